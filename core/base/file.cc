@@ -1,0 +1,94 @@
+#include "core/base/file.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdio>
+#include <filesystem>
+
+#include "core/base/text.h"
+
+namespace lockstep {
+
+Fd::~Fd() {
+  if (valid()) close(fd_);
+}
+
+absl::StatusOr<std::shared_ptr<Mapping>> Mapping::Create(const Fd& file, Access access) {
+  struct stat info{};
+  if (fstat(file.get(), &info) != 0) return SystemError("cannot read the file's size");
+  void* data = nullptr;
+  if (info.st_size > 0) {
+    const int protection = access == Access::kRead ? PROT_READ : PROT_READ | PROT_WRITE;
+    data = mmap(nullptr, info.st_size, protection, MAP_SHARED, file.get(), 0);
+    if (data == MAP_FAILED) return SystemError("cannot map ", FormatBytes(info.st_size));
+  }
+  return std::shared_ptr<Mapping>(new Mapping(static_cast<char*>(data), info.st_size));
+}
+
+Mapping::~Mapping() {
+  if (size_ > 0) munmap(data_, size_);
+}
+
+absl::StatusOr<Fd> OpenForReading(const std::string& path) {
+  Fd file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file.valid()) return SystemError("cannot open ", path);
+  std::error_code ignored;
+  if (std::filesystem::is_directory(path, ignored)) {
+    return Invalid(path, " is a folder; name a file");
+  }
+  return file;
+}
+
+absl::StatusOr<Fd> CreateMemoryFile(const char* label) {
+  Fd file(memfd_create(label, MFD_CLOEXEC));
+  if (!file.valid()) return SystemError("cannot create shared memory");
+  return file;
+}
+
+absl::StatusOr<std::string> ReadFile(const std::string& path, size_t max_bytes) {
+  LS_TRY_ASSIGN(const Fd file, OpenForReading(path));
+  std::string content;
+  std::array<char, 1 << 16> block;
+  while (true) {
+    const ssize_t count = read(file.get(), block.data(), block.size());
+    if (count == 0) return content;
+    if (count < 0 && errno != EINTR) return SystemError("cannot read ", path);
+    if (count > 0) content.append(block.data(), count);
+    if (content.size() > max_bytes) {
+      return Invalid(path, " is over the limit of ", FormatBytes(max_bytes),
+                     "; is it the right file?");
+    }
+  }
+}
+
+absl::Status WriteAll(const Fd& file, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = write(file.get(), bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) return SystemError("cannot write");
+    if (count > 0) bytes.remove_prefix(count);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status WriteFileDurably(const std::string& path, std::string_view bytes) {
+  const Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  if (!file.valid()) return SystemError("cannot create ", path);
+  LS_TRY(At(path, WriteAll(file, bytes)));
+  if (fsync(file.get()) != 0) return SystemError("cannot write ", path);
+  return absl::OkStatus();
+}
+
+absl::Status PublishFile(const std::string& from, const std::string& to) {
+  if (rename(from.c_str(), to.c_str()) != 0) return SystemError("cannot rename ", from, " to ", to);
+  // Some file systems cannot sync a folder. The file is whole either way.
+  const std::filesystem::path parent = std::filesystem::path(to).parent_path() / ".";
+  const Fd folder(open(parent.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (folder.valid()) fsync(folder.get());
+  return absl::OkStatus();
+}
+
+}  // namespace lockstep

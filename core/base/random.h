@@ -1,0 +1,44 @@
+// Counter-based randomness: a draw is a pure function of a key, so it cannot depend on which rank
+// or thread makes it. Saved runs depend on these functions; their results must never change.
+
+#ifndef LOCKSTEP_CORE_BASE_RANDOM_H_
+#define LOCKSTEP_CORE_BASE_RANDOM_H_
+
+#include <cstdint>
+#include <string_view>
+
+namespace lockstep {
+
+// What a seed's draws are for. Each purpose gets keys of its own.
+enum class Purpose : uint64_t { kInitialWeights = 1, kSampleOrder = 2, kLayerDraws = 3 };
+
+// The SplitMix64 finalizer: a bijection in which each input bit affects every output bit.
+constexpr uint64_t Mix(uint64_t x) {
+  x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
+  x = (x ^ (x >> 27)) * 0x94d049bb133111eb;
+  return x ^ (x >> 31);
+}
+
+// The `index`th of a key's sub-keys, which serves as 64 random bits too.
+constexpr uint64_t Derive(uint64_t key, uint64_t index) {
+  return Mix(Mix(key) + (index + 1) * 0x9e3779b97f4a7c15);
+}
+
+constexpr uint64_t KeyFor(uint64_t seed, Purpose purpose) {
+  return Derive(seed, static_cast<uint64_t>(purpose));
+}
+
+// Random bits as a number strictly between 0 and 1.
+constexpr double ToUnitInterval(uint64_t bits) {
+  return (static_cast<double>(bits >> 12) + 0.5) * 0x1p-52;
+}
+
+// XXH3: the same in every process and release.
+uint64_t HashBytes(std::string_view bytes);
+
+// Bits from the system, for names and secrets that must differ between runs.
+uint64_t FreshNonce();
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_BASE_RANDOM_H_

@@ -1,0 +1,80 @@
+#include "core/base/resources.h"
+
+#include <sched.h>
+#include <sys/sysinfo.h>
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "core/base/file.h"
+
+namespace lockstep {
+namespace {
+
+std::string ReadOrEmpty(const std::string& path) { return ReadFile(path, 1 << 20).value_or(""); }
+
+// The `index`th word of a cgroup file. "max" and -1, which mean no limit, give nothing.
+std::optional<int64_t> ReadLimit(const std::string& path, size_t index = 0) {
+  const std::vector<std::string> words = absl::StrSplit(ReadOrEmpty(path), ' ');
+  int64_t value = 0;
+  if (index >= words.size() || !absl::SimpleAtoi(words[index], &value) || value <= 0) return {};
+  return value;
+}
+
+// The folders of this process's cgroup and its ancestors; a limit on any of them applies.
+std::vector<std::string> CgroupFolders(const std::string& root, const std::string& controller) {
+  std::vector<std::string> folders;
+  const std::string membership = ReadOrEmpty(root + "/proc/self/cgroup");
+  for (const std::string_view line : absl::StrSplit(membership, '\n')) {
+    const std::vector<std::string> fields = absl::StrSplit(line, absl::MaxSplits(':', 2));
+    if (fields.size() != 3) continue;
+    const std::vector<std::string> controllers = absl::StrSplit(fields[1], ',');
+    const bool is_v2 = fields[1].empty();
+    if (!is_v2 && std::ranges::count(controllers, controller) == 0) continue;
+    for (std::filesystem::path group = fields[2];; group = group.parent_path()) {
+      folders.push_back(
+          absl::StrCat(root, "/sys/fs/cgroup/", is_v2 ? "" : controller, group.string(), "/"));
+      if (!group.has_relative_path()) break;
+    }
+  }
+  return folders;
+}
+
+int64_t CoresInAffinityMask() {
+  std::array<cpu_set_t, 16> mask{};  // One cpu_set_t holds only 1,024 cores.
+  if (sched_getaffinity(0, sizeof(mask), mask.data()) != 0) return 1;
+  return CPU_COUNT_S(sizeof(mask), mask.data());
+}
+
+}  // namespace
+
+int AvailableCores(const std::string& root) {
+  int64_t cores = CoresInAffinityMask();
+  const auto apply = [&](std::optional<int64_t> quota, std::optional<int64_t> period) {
+    if (quota && period) cores = std::min(cores, *quota / *period);
+  };
+  for (const std::string& folder : CgroupFolders(root, "cpu")) {
+    apply(ReadLimit(folder + "cpu.max", 0), ReadLimit(folder + "cpu.max", 1));
+    apply(ReadLimit(folder + "cpu.cfs_quota_us"), ReadLimit(folder + "cpu.cfs_period_us"));
+  }
+  return static_cast<int>(std::max<int64_t>(cores, 1));
+}
+
+uint64_t AvailableMemory(const std::string& root) {
+  struct sysinfo info{};
+  PCHECK(sysinfo(&info) == 0);
+  uint64_t bytes = (info.totalram + info.totalswap) * info.mem_unit;
+  for (const std::string& folder : CgroupFolders(root, "memory")) {
+    for (const char* file : {"memory.max", "memory.limit_in_bytes"}) {
+      if (const auto limit = ReadLimit(folder + file)) bytes = std::min<uint64_t>(bytes, *limit);
+    }
+  }
+  return bytes;
+}
+
+}  // namespace lockstep

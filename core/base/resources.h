@@ -1,0 +1,20 @@
+// What this process may use, which in a container or under a scheduler is less than the machine.
+
+#ifndef LOCKSTEP_CORE_BASE_RESOURCES_H_
+#define LOCKSTEP_CORE_BASE_RESOURCES_H_
+
+#include <cstdint>
+#include <string>
+
+namespace lockstep {
+
+// The affinity mask's size, capped by the cgroup (v1 or v2) CPU quota. At least 1.
+// `root` is where /proc and /sys are looked for.
+int AvailableCores(const std::string& root = "");
+
+// Memory and swap in bytes, capped by the cgroup's limit.
+uint64_t AvailableMemory(const std::string& root = "");
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_BASE_RESOURCES_H_

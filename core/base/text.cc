@@ -1,0 +1,96 @@
+#include "core/base/text.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <numeric>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+
+namespace lockstep {
+namespace {
+
+// Levenshtein distance, ignoring case.
+size_t EditDistance(std::string_view a, std::string_view b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (size_t i = 1; i <= a.size(); ++i) {
+    size_t diagonal = std::exchange(row[0], i);
+    for (size_t j = 1; j <= b.size(); ++j) {
+      const bool differ = absl::ascii_tolower(a[i - 1]) != absl::ascii_tolower(b[j - 1]);
+      const size_t best = std::min({row[j] + 1, row[j - 1] + 1, diagonal + (differ ? 1 : 0)});
+      diagonal = std::exchange(row[j], best);
+    }
+  }
+  return row.back();
+}
+
+std::string Initials(std::string_view word) {
+  std::string initials;
+  for (size_t i = 0; i < word.size(); ++i) {
+    if (i == 0 || word[i - 1] == '_') initials += word[i];
+  }
+  return initials;
+}
+
+// Catches `warmup` for `warmup_steps` and `learning_rate` for `lr`.
+bool IsShortFor(std::string_view brief, std::string_view full) {
+  return (brief.size() >= 3 && absl::StrContains(full, brief)) ||
+         (brief.size() >= 2 && Initials(full) == brief);
+}
+
+}  // namespace
+
+std::string Suggest(std::string_view word, std::span<const std::string> known) {
+  const size_t limit = std::max<size_t>(word.size() > 3 ? 2 : 1, word.size() / 3);
+  const std::string* best = nullptr;
+  size_t best_distance = 0;
+  for (const std::string& candidate : known) {
+    const size_t distance = EditDistance(word, candidate);
+    const bool close =
+        distance <= limit || IsShortFor(word, candidate) || IsShortFor(candidate, word);
+    if (close && (best == nullptr || distance < best_distance)) {
+      best = &candidate;
+      best_distance = distance;
+    }
+  }
+  if (best != nullptr) return absl::StrCat("did you mean '", *best, "'?");
+  constexpr size_t kMostListed = 24;
+  return absl::StrCat(
+      "expected one of: ", absl::StrJoin(known.first(std::min(known.size(), kMostListed)), ", "),
+      known.size() > kMostListed ? ", ..." : "");
+}
+
+std::string FormatBytes(uint64_t bytes) {
+  if (bytes < 1024) return Plural(static_cast<int64_t>(bytes), "byte");
+  constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  double value = static_cast<double>(bytes) / 1024;
+  size_t unit = 0;
+  for (; value >= 1024; value /= 1024) ++unit;
+  return absl::StrFormat("%.1f %s", value, kUnits[unit]);
+}
+
+std::string FormatCount(int64_t count) {
+  std::string text = absl::StrCat(count);
+  const int first_digit = count < 0 ? 1 : 0;
+  for (int at = static_cast<int>(text.size()) - 3; at > first_digit; at -= 3) text.insert(at, ",");
+  return text;
+}
+
+std::string Plural(int64_t count, std::string_view noun) {
+  return absl::StrCat(FormatCount(count), " ", noun, count == 1 ? "" : "s");
+}
+
+std::string FormatNumber(double value) {
+  std::array<char, 32> text;
+  const auto result = std::to_chars(text.begin(), text.end(), value, std::chars_format::general);
+  return {text.begin(), result.ptr};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,26 @@
+// Wording for messages.
+
+#ifndef LOCKSTEP_CORE_BASE_TEXT_H_
+#define LOCKSTEP_CORE_BASE_TEXT_H_
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace lockstep {
+
+// The end of a message about an unknown word: "did you mean 'x'?" if one of `known` is close,
+// otherwise "expected one of: a, b".
+std::string Suggest(std::string_view word, std::span<const std::string> known);
+
+std::string FormatBytes(uint64_t bytes);                   // "1.5 MiB"
+std::string FormatCount(int64_t count);                    // "60,000"
+std::string Plural(int64_t count, std::string_view noun);  // "1 rank", "2 ranks"
+
+// The shortest text that reads back as the same number.
+std::string FormatNumber(double value);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_BASE_TEXT_H_

@@ -1,0 +1,65 @@
+// Collective operations among the ranks of one group.
+
+#ifndef LOCKSTEP_CORE_COLLECTIVE_COMMUNICATOR_H_
+#define LOCKSTEP_CORE_COLLECTIVE_COMMUNICATOR_H_
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "core/collective/rendezvous.h"
+#include "core/device/device.h"
+#include "core/tensor/tensor_spec.h"
+
+namespace lockstep {
+
+// All ranks make the same calls in the same order, one thread at a time; only Abort may come from
+// another thread. Buffers are the device's memory and must be idle (Region::AwaitIdle).
+//
+// OK means that the data has arrived and that no peer will touch the buffers again. After an error
+// their contents are undefined and every later call fails too:
+//   UNAVAILABLE          a peer died, failed or was aborted
+//   FAILED_PRECONDITION  the ranks' calls differ
+//   Abort's reason       this rank was aborted
+//   Rendezvous::health   the group failed while this rank waited, as when a peer froze
+class Communicator {
+ public:
+  virtual ~Communicator() = default;
+
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
+
+  // Zeroed memory that collectives move without a copy. This too is a collective call. The
+  // memory may be held until the communicator goes.
+  virtual absl::StatusOr<Buffer> Allocate(size_t bytes) = 0;
+
+  // Sums in place, leaving the same bits on every rank. Takes float32, float64, int32 and int64.
+  virtual absl::Status AllReduce(void* data, int64_t count, DType dtype) = 0;
+
+  virtual absl::Status Broadcast(void* data, size_t bytes, int root) = 0;
+
+  // `target` gets every rank's `bytes`, in rank order. `source` may be this rank's part of it.
+  virtual absl::Status AllGather(const void* source, void* target, size_t bytes) = 0;
+
+  // `source` holds send_bytes[r] for each rank r, back to back, and `target` gets
+  // receive_bytes[r] from each, likewise. They must not overlap.
+  virtual absl::Status AllToAll(const void* source, std::span<const size_t> send_bytes,
+                                void* target, std::span<const size_t> receive_bytes) = 0;
+
+  // Ends the current call and all later ones with `reason`, and makes the peers' calls fail.
+  virtual void Abort(const absl::Status& reason) = 0;
+};
+
+// The registry's entry for a communicator.
+struct CommunicatorDef {
+  static constexpr std::string_view kKind = "communicator";
+
+  int priority = 0;  // `auto` takes the highest.
+  // A collective call. The rendezvous and the device must outlive the result.
+  std::function<absl::StatusOr<std::unique_ptr<Communicator>>(Rendezvous&, Device&)> connect;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_COLLECTIVE_COMMUNICATOR_H_

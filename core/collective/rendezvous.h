@@ -1,0 +1,36 @@
+#ifndef LOCKSTEP_CORE_COLLECTIVE_RENDEZVOUS_H_
+#define LOCKSTEP_CORE_COLLECTIVE_RENDEZVOUS_H_
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "core/base/status.h"
+
+namespace lockstep {
+
+// How long ranks wait for a live peer to finish setting up. Dead ones are noticed much sooner.
+inline constexpr absl::Duration kSetupTimeout = absl::Minutes(10);
+
+// The slow, separate channel by which ranks find each other and compare verdicts.
+class Rendezvous {
+ public:
+  virtual ~Rendezvous() = default;
+
+  virtual int rank() const = 0;
+  virtual int size() const = 0;
+
+  // A barrier at which each rank leaves a small value and gets all of them, by rank. It fails
+  // everywhere if ranks give different names, if one is lost, or at the timeout.
+  virtual absl::StatusOr<std::vector<std::string>> Exchange(std::string_view name,
+                                                            std::string_view value,
+                                                            absl::Duration timeout) = 0;
+
+  // An error once the group is known to have failed. Thread-safe, and never blocks.
+  virtual absl::Status health() const = 0;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_COLLECTIVE_RENDEZVOUS_H_

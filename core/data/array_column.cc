@@ -1,0 +1,103 @@
+#include "core/data/array_column.h"
+
+#include <cmath>
+#include <span>
+#include <vector>
+
+#include "core/base/text.h"
+#include "core/tensor/convert.h"
+
+namespace lockstep {
+namespace {
+
+// For each element of a sample in row-major order, its distance from the sample's first element
+// in a column-major array.
+std::vector<int64_t> ColumnMajorOffsets(const Shape& shape) {
+  std::vector<int64_t> offsets = {0};
+  int64_t stride = shape.front();
+  for (const int64_t size : SampleOf(shape)) {
+    std::vector<int64_t> longer;
+    for (const int64_t offset : offsets) {
+      for (int64_t i = 0; i < size; ++i) longer.push_back(offset + i * stride);
+    }
+    offsets = std::move(longer);
+    stride *= size;
+  }
+  return offsets;
+}
+
+bool Allows(const ValueRule& rule, double value) {
+  if (value == rule.exception) return true;
+  return value >= rule.min && value <= rule.max &&
+         (IsFloating(rule.dtype) || value == std::trunc(value));
+}
+
+class ArrayColumn : public Column {
+ public:
+  ArrayColumn(std::string path, std::shared_ptr<const Mapping> file, StoredArray array)
+      : path_(std::move(path)),
+        file_(std::move(file)),
+        view_(std::move(array.view)),
+        sample_elements_(NumElements(SampleOf(view_.spec.shape))) {
+    if (array.column_major) scattered_offsets_ = ColumnMajorOffsets(view_.spec.shape);
+  }
+
+  const std::string& source() const override { return path_; }
+  const Shape& shape() const override { return view_.spec.shape; }
+
+  absl::Status Check(const ValueRule& rule) const override {
+    const bool takes_any_integer = rule.min <= -0x1p63 && rule.max >= 0x1p64;
+    if (takes_any_integer && !IsFloating(view_.spec.dtype)) return absl::OkStatus();
+    constexpr int64_t kBlock = 4096;
+    const int64_t total = view_.spec.elements();
+    std::vector<double> block;
+    for (int64_t first = 0; first < total; first += kBlock) {
+      block.resize(std::min(kBlock, total - first));
+      ReadElements<double>(view_, first, block);
+      for (int64_t i = 0; i < std::ssize(block); ++i) {
+        if (Allows(rule, block[i])) continue;
+        const int64_t sample = scattered_offsets_.empty() ? (first + i) / sample_elements_
+                                                          : (first + i) % shape().front();
+        return Invalid(path_, ": sample ", sample, " (counting from 0) holds ",
+                       FormatNumber(block[i]), ", but ", rule.explanation);
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Read(int64_t sample, DType dtype, void* out) const override {
+    CHECK(sample >= 0 && sample < shape().front());
+    if (dtype == DType::kF32) {
+      ReadAs(sample, static_cast<float*>(out));
+    } else {
+      ReadAs(sample, static_cast<int32_t*>(out));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  template <typename T>
+  void ReadAs(int64_t sample, T* out) const {
+    if (scattered_offsets_.empty()) {
+      ReadElements(view_, sample * sample_elements_, std::span<T>(out, sample_elements_));
+    }
+    for (const int64_t offset : scattered_offsets_) {
+      ReadElements(view_, sample + offset, std::span<T>(out++, 1));
+    }
+  }
+
+  std::string path_;
+  std::shared_ptr<const Mapping> file_;
+  TensorView view_;
+  int64_t sample_elements_;
+  std::vector<int64_t> scattered_offsets_;  // Empty if each sample is contiguous.
+};
+
+}  // namespace
+
+std::unique_ptr<Column> MakeArrayColumn(std::string path, std::shared_ptr<const Mapping> file,
+                                        StoredArray array) {
+  return std::make_unique<ArrayColumn>(std::move(path), std::move(file), std::move(array));
+}
+
+}  // namespace lockstep

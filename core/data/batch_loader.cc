@@ -1,0 +1,87 @@
+#include "core/data/batch_loader.h"
+
+#include <cstring>
+
+namespace lockstep {
+
+absl::Status BatchLayout::ReadSample(const Dataset& dataset, int64_t sample, char* block,
+                                     int64_t index, int64_t count) const {
+  LS_TRY(dataset.inputs->Read(sample, input_dtype_, block + kInputsOffset + index * input_bytes_));
+  return dataset.targets->Read(sample, target_dtype_,
+                               block + TargetsOffset(count) + index * target_bytes_);
+}
+
+absl::StatusOr<std::unique_ptr<BatchLoader>> BatchLoader::Start(Device& device,
+                                                                const Source& source) {
+  std::unique_ptr<BatchLoader> loader(new BatchLoader(source));
+  LS_TRY_ASSIGN(loader->stream_, device.NewStream());
+  const size_t bytes = source.layout.Bytes(source.share.micro_batch_size);
+  for (Slot& slot : loader->slots_) {
+    LS_TRY_ASSIGN(slot.pinned, Region::Pinned(device, bytes));
+    LS_TRY_ASSIGN(slot.on_device, Region::OnDevice(device, bytes));
+  }
+  loader->thread_ = std::thread([self = loader.get()] {
+    absl::Status end = self->LoadAll();
+    if (end.ok()) end = absl::OutOfRangeError("no micro-batch is left");
+    const std::lock_guard lock(self->mutex_);
+    self->end_.Update(end);
+    self->changed_.notify_all();
+  });
+  return loader;
+}
+
+BatchLoader::~BatchLoader() {
+  {
+    const std::lock_guard lock(mutex_);
+    end_.Update(absl::CancelledError());
+  }
+  changed_.notify_all();
+  if (thread_.joinable()) thread_.join();
+  for (Slot& slot : slots_) slot.on_device.AwaitIdle().IgnoreError();
+}
+
+absl::StatusOr<Region*> BatchLoader::Next() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return loaded_ > taken_ || !end_.ok(); });
+  if (loaded_ == taken_) return end_;
+  Region* batch = &slots_[taken_++ % kSlots].on_device;
+  lock.unlock();
+  changed_.notify_all();
+  return batch;
+}
+
+absl::Status BatchLoader::LoadAll() {
+  for (int64_t step = source_.steps.begin; step < source_.steps.end; ++step) {
+    const GlobalBatch batch = source_.sampler.BatchAt(step);
+    const int64_t size = batch.positions.size();
+    for (int64_t index = 0; index < source_.share.CountMicroBatches(size); ++index) {
+      std::unique_lock lock(mutex_);
+      changed_.wait(lock, [&] { return loaded_ - taken_ < kSlots - 1 || !end_.ok(); });
+      LS_TRY(end_);
+      Slot& slot = slots_[loaded_ % kSlots];
+      lock.unlock();
+      LS_TRY(Load(slot, step, batch, source_.share.MicroBatch(size, index)));
+      lock.lock();
+      ++loaded_;
+      changed_.notify_all();
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status BatchLoader::Load(Slot& slot, int64_t step, const GlobalBatch& batch,
+                               Range micro_batch) {
+  LS_TRY(slot.pinned.AwaitIdle());
+  const DrawPosition position = {source_.sampler.seed(), static_cast<uint64_t>(step),
+                                 static_cast<uint64_t>(micro_batch.begin)};
+  std::memcpy(slot.pinned.data(), &position, sizeof(position));
+  const int64_t count = micro_batch.size();
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t sample =
+        source_.sampler.SampleAt(batch.epoch, batch.positions.begin + micro_batch.begin + i);
+    LS_TRY(source_.layout.ReadSample(source_.dataset, sample, slot.pinned.data(), i, count));
+  }
+  return Copy(*stream_, slot.on_device, slot.pinned, source_.layout.Bytes(count));
+}
+
+}  // namespace lockstep

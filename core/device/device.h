@@ -1,0 +1,84 @@
+// A device gives memory and streams. It knows no op: kernels live in the registry.
+
+#ifndef LOCKSTEP_CORE_DEVICE_DEVICE_H_
+#define LOCKSTEP_CORE_DEVICE_DEVICE_H_
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "core/base/status.h"
+#include "core/device/buffer.h"
+
+namespace lockstep {
+
+// A point in a stream's work. One that was never recorded counts as reached.
+class Event {
+ public:
+  virtual ~Event() = default;
+
+  // Blocks the calling thread until the latest recording is reached.
+  virtual absl::Status Synchronize() = 0;
+};
+
+// Work that runs in order, perhaps long after the call that queued it returned. Different streams
+// have no order among them but through events; use Region rather than Record and Wait directly.
+// One thread at a time may use a stream.
+class Stream {
+ public:
+  virtual ~Stream() = default;
+
+  // Either side may be this device's memory or host memory.
+  virtual absl::Status Copy(void* target, const void* source, size_t bytes) = 0;
+  virtual absl::Status Zero(void* target, size_t bytes) = 0;
+
+  virtual absl::Status Record(Event& event) = 0;
+  // Holds back later work until the event's latest recording, as of this call, is reached.
+  virtual absl::Status Wait(Event& event) = 0;
+
+  // Blocks the calling thread until all queued work is done.
+  virtual absl::Status Synchronize() = 0;
+};
+
+struct DeviceInfo {
+  std::string kind;  // Selects the kernels: "cpu".
+  std::string name;  // For people and the metrics.
+  // Streams do their work inside the call that queues it, on the caller's own cores.
+  bool runs_inline = false;
+  int threads = 1;  // As in DeviceOptions.
+};
+
+// Thread-safe. It must outlive all that it gives out.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual const DeviceInfo& info() const = 0;
+
+  // Aligned to kTensorAlignment, with undefined contents. Only streams and kernels may touch it.
+  virtual absl::StatusOr<Buffer> Allocate(size_t bytes) = 0;
+  // Host memory that streams can copy to and from without blocking.
+  virtual absl::StatusOr<Buffer> AllocatePinned(size_t bytes) = 0;
+
+  virtual absl::StatusOr<std::unique_ptr<Stream>> NewStream() = 0;
+  virtual absl::StatusOr<std::unique_ptr<Event>> NewEvent() = 0;
+};
+
+struct DeviceOptions {
+  int local_rank = 0;  // Among the ranks on this machine.
+  int threads = 1;     // Host threads that kernels may use.
+};
+
+// The registry's entry for a kind of device.
+struct DeviceDef {
+  static constexpr std::string_view kKind = "device";
+
+  int priority = 0;  // `auto` takes the highest.
+  std::function<absl::StatusOr<std::unique_ptr<Device>>(const DeviceOptions&)> open;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_DEVICE_DEVICE_H_

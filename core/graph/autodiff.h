@@ -1,0 +1,62 @@
+// Reverse-mode differentiation, which extends a graph with the nodes of its gradient.
+
+#ifndef LOCKSTEP_CORE_GRAPH_AUTODIFF_H_
+#define LOCKSTEP_CORE_GRAPH_AUTODIFF_H_
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "core/graph/graph.h"
+
+namespace lockstep {
+
+// The registry's entry that names the ops which core needs for sums, under kName.
+struct SumOps {
+  static constexpr std::string_view kKind = "set of sum ops";
+  static constexpr std::string_view kName = "default";
+
+  std::string add;          // (a, b) -> a + b, in float32 or float64, in place over a.
+  std::string sum_squares;  // (float32 x) -> float64 [1].
+};
+
+// What an op's gradient function sees of one node.
+class Backward {
+ public:
+  Backward(Graph& graph, Node node, ValueId output_gradient, std::vector<bool> needed);
+
+  Graph& graph() const { return graph_; }
+  const Attrs& attrs() const { return node_.attrs; }
+  size_t num_inputs() const { return node_.inputs.size(); }
+  ValueId input(size_t index) const { return node_.inputs.at(index); }
+  ValueId output(size_t index = 0) const { return node_.outputs.at(index); }
+  ValueId output_gradient() const { return output_gradient_; }
+
+  // Whether anything wants this input's gradient. False past the last input.
+  bool Needs(size_t index) const { return index < needed_.size() && needed_[index]; }
+
+  // Gives an input's gradient, which is dropped if not needed.
+  void Set(size_t index, ValueId gradient);
+  // The same, as the output of a new node.
+  absl::Status Derive(size_t index, std::string_view op, std::vector<ValueId> inputs,
+                      Attrs attrs = {});
+
+  std::optional<ValueId> gradient(size_t index) const { return gradients_.at(index); }
+
+ private:
+  Graph& graph_;
+  Node node_;
+  ValueId output_gradient_;
+  std::vector<bool> needed_;
+  std::vector<std::optional<ValueId>> gradients_;
+};
+
+// Given the gradient of `output`, gives that of each of `inputs`, or nothing for one that
+// `output` does not depend on.
+absl::StatusOr<std::vector<std::optional<ValueId>>> Differentiate(Graph& graph, ValueId output,
+                                                                  ValueId output_gradient,
+                                                                  std::span<const ValueId> inputs);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_GRAPH_AUTODIFF_H_

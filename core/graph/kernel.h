@@ -1,0 +1,69 @@
+// A kernel computes one op on one kind of device.
+
+#ifndef LOCKSTEP_CORE_GRAPH_KERNEL_H_
+#define LOCKSTEP_CORE_GRAPH_KERNEL_H_
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "core/device/device.h"
+#include "core/graph/graph.h"
+
+namespace lockstep {
+
+// What a kernel is prepared for. Valid only during KernelDef::prepare.
+struct KernelSetup {
+  Device& device;
+  const Specs& inputs;
+  const Specs& outputs;
+  const Attrs& attrs;
+};
+
+// Addresses on the device, which may change from run to run. Valid only during Kernel::Run.
+struct KernelArgs {
+  Stream& stream;
+  std::span<void* const> inputs;
+  std::span<void* const> outputs;
+  void* scratch;
+
+  template <typename T = float>
+  const T* in(size_t index) const {
+    return static_cast<const T*>(inputs[index]);
+  }
+  template <typename T = float>
+  T* out(size_t index) const {
+    return static_cast<T*>(outputs[index]);
+  }
+};
+
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+
+  // Memory that Run may use as it likes. It keeps nothing between runs.
+  virtual size_t scratch_bytes() const { return 0; }
+
+  // Queues the op on the stream, to write every element of every output. Allocates nothing.
+  virtual absl::Status Run(const KernelArgs& args) = 0;
+};
+
+using KernelOrError = absl::StatusOr<std::unique_ptr<Kernel>>;
+
+// The registry's entry for a kernel, under KernelName.
+struct KernelDef {
+  static constexpr std::string_view kKind = "kernel";
+
+  // Does all the work that depends only on shapes and attributes.
+  std::function<KernelOrError(const KernelSetup&)> prepare;
+};
+
+inline std::string KernelName(std::string_view op, std::string_view device_kind) {
+  return absl::StrCat(op, "/", device_kind);
+}
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_GRAPH_KERNEL_H_

@@ -1,0 +1,154 @@
+#include "core/graph/memory_plan.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "core/base/arithmetic.h"
+
+namespace lockstep {
+namespace {
+
+// Workspace memory that one value, or a chain of values computed in place, holds from the step
+// `first` to the step `last`. A step is a position in MemoryPlan::nodes.
+struct Slot {
+  size_t bytes;
+  size_t first;
+  size_t last;
+  size_t offset = 0;
+};
+
+std::vector<int> LiveNodes(const Graph& graph) {
+  std::vector<bool> wanted(graph.nodes().size());
+  const auto want = [&](ValueId id) {
+    const int producer = graph.value(graph.value(id).storage).producer;
+    if (producer >= 0) wanted[producer] = true;
+  };
+  for (const Graph::Result& result : graph.results()) want(result.value);
+  std::vector<int> live;
+  for (int index = static_cast<int>(wanted.size()) - 1; index >= 0; --index) {
+    if (!wanted[index]) continue;
+    live.push_back(index);
+    std::ranges::for_each(graph.nodes()[index].inputs, want);
+  }
+  std::ranges::reverse(live);
+  return live;
+}
+
+// Largest first, each at the lowest offset that is free for its whole life. Gives the total size.
+size_t AssignOffsets(std::vector<Slot>& slots) {
+  std::vector<Slot*> by_size;
+  by_size.reserve(slots.size());
+  for (Slot& slot : slots) by_size.push_back(&slot);
+  std::ranges::stable_sort(by_size, std::greater<>(), &Slot::bytes);
+  std::vector<const Slot*> by_offset;
+  size_t total = 0;
+  for (Slot* slot : by_size) {
+    for (const Slot* other : by_offset) {
+      if (other->last < slot->first || slot->last < other->first) continue;
+      if (slot->offset + slot->bytes <= other->offset) break;
+      slot->offset = std::max(slot->offset, other->offset + other->bytes);
+    }
+    by_offset.insert(std::ranges::upper_bound(by_offset, slot->offset, {}, &Slot::offset), slot);
+    total = std::max(total, slot->offset + slot->bytes);
+  }
+  return total;
+}
+
+class Planner {
+ public:
+  explicit Planner(const Graph& graph)
+      : graph_(graph),
+        external_(graph.values().size()),
+        last_use_(graph.values().size()),
+        slot_of_(graph.values().size(), -1) {}
+
+  MemoryPlan Plan() && {
+    plan_.nodes = LiveNodes(graph_);
+    PlaceExternalValues();
+    FindLastUses();
+    AssignSlots();
+    plan_.workspace_bytes = AssignOffsets(slots_);
+    for (const Value& value : graph_.values()) {
+      const int slot = slot_of_[value.storage];
+      const Location in_workspace = {kWorkspacePort, slot < 0 ? 0 : slots_[slot].offset};
+      plan_.locations.push_back(external_[value.storage].value_or(in_workspace));
+    }
+    return std::move(plan_);
+  }
+
+ private:
+  ValueId StorageOf(ValueId id) const { return graph_.value(id).storage; }
+  const Node& NodeAt(size_t step) const { return graph_.nodes()[plan_.nodes[step]]; }
+
+  void CheckBound(ValueId id) const {
+    const Value& storage = graph_.value(StorageOf(id));
+    CHECK(storage.producer >= 0 || storage.binding) << "input " << id << " is not bound";
+  }
+
+  void PlaceExternalValues() {
+    for (size_t id = 0; id < external_.size(); ++id) external_[id] = graph_.values()[id].binding;
+    for (const auto& [value, location] : graph_.results()) {
+      CheckBound(value);
+      std::optional<Location>& place = external_[StorageOf(value)];
+      if (place) {
+        plan_.copies.push_back({location, *place, graph_.spec(value).bytes()});
+      } else {
+        place = location;
+      }
+    }
+  }
+
+  void FindLastUses() {
+    for (size_t step = 0; step < plan_.nodes.size(); ++step) {
+      for (const ValueId input : NodeAt(step).inputs) {
+        CheckBound(input);
+        last_use_[StorageOf(input)] = step;
+      }
+      for (const ValueId output : NodeAt(step).outputs) last_use_[output] = step;
+    }
+  }
+
+  // The slot of an input that dies at this step and that output 0 may overwrite, or -1.
+  int SlotToTakeOver(size_t step) const {
+    const Node& node = NodeAt(step);
+    for (const int index : node.def->may_overwrite) {
+      const ValueId input = StorageOf(node.inputs.at(index));
+      const auto reads =
+          std::ranges::count(node.inputs, input, [&](ValueId id) { return StorageOf(id); });
+      if (slot_of_[input] >= 0 && last_use_[input] == step && reads == 1 &&
+          graph_.spec(input).bytes() == graph_.spec(node.outputs.front()).bytes()) {
+        return slot_of_[input];
+      }
+    }
+    return -1;
+  }
+
+  void AssignSlots() {
+    for (size_t step = 0; step < plan_.nodes.size(); ++step) {
+      for (const ValueId output : NodeAt(step).outputs) {
+        if (external_[output]) continue;
+        int slot = output == NodeAt(step).outputs.front() ? SlotToTakeOver(step) : -1;
+        if (slot < 0) {
+          slot = static_cast<int>(slots_.size());
+          slots_.push_back({.bytes = AlignUp(graph_.spec(output).bytes()), .first = step});
+        }
+        slots_[slot].last = last_use_[output];
+        slot_of_[output] = slot;
+      }
+    }
+  }
+
+  const Graph& graph_;
+  MemoryPlan plan_;
+  std::vector<Slot> slots_;
+  // These three are indexed by storage.
+  std::vector<std::optional<Location>> external_;
+  std::vector<size_t> last_use_;
+  std::vector<int> slot_of_;
+};
+
+}  // namespace
+
+MemoryPlan PlanMemory(const Graph& graph) { return Planner(graph).Plan(); }
+
+}  // namespace lockstep

@@ -1,0 +1,59 @@
+// The graph executor.
+
+#ifndef LOCKSTEP_CORE_GRAPH_PROGRAM_H_
+#define LOCKSTEP_CORE_GRAPH_PROGRAM_H_
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "core/device/region.h"
+#include "core/graph/kernel.h"
+#include "core/graph/memory_plan.h"
+
+namespace lockstep {
+
+// A graph with its memory planned and its kernels prepared. One thread at a time may run it.
+class Program {
+ public:
+  // Told of each port as soon as all the program's work on it is queued. It may use the port's
+  // region, or hand it to another thread, while the rest of the program goes on.
+  using PortDone = absl::FunctionRef<absl::Status(int port)>;
+
+  static absl::StatusOr<Program> Compile(const Graph& graph, Device& device);
+
+  Program() = default;
+
+  // Programs that run on one stream can share a workspace of the largest size among them.
+  size_t workspace_bytes() const { return workspace_bytes_; }
+
+  // Queues the graph on `stream`, after whatever other streams still have to do on the ports that
+  // it touches. The others may be null. Allocates nothing.
+  absl::Status Run(Stream& stream, const Buffer& workspace, std::span<Region* const> ports);
+  absl::Status Run(Stream& stream, const Buffer& workspace, std::span<Region* const> ports,
+                   PortDone port_done);
+
+ private:
+  struct Step {
+    std::string op;
+    std::unique_ptr<Kernel> kernel;
+    std::vector<Location> operands;  // The inputs, then the outputs.
+    size_t num_inputs = 0;
+    std::vector<int> first_uses;  // Ports that no earlier step touches.
+    std::vector<int> last_uses;   // Ports that no later step touches.
+  };
+
+  void TouchPort(Location location, size_t bytes);
+  void FindPortUses();
+
+  std::vector<Step> steps_;
+  std::vector<size_t> port_bytes_;  // The least size of each port.
+  std::vector<void*> addresses_;    // Room for one step's operands.
+  size_t scratch_offset_ = 0;
+  size_t workspace_bytes_ = 0;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_GRAPH_PROGRAM_H_

@@ -1,0 +1,29 @@
+#include "core/plugin/registry.h"
+
+#include "core/base/text.h"
+
+namespace lockstep {
+
+void Registry::AddErased(std::string_view kind, std::string_view name,
+                         std::shared_ptr<const void> entry) {
+  const bool added =
+      entries_.try_emplace({std::string(kind), std::string(name)}, std::move(entry)).second;
+  CHECK(added) << kind << " '" << name << "' is registered twice";
+}
+
+absl::StatusOr<const void*> Registry::FindErased(std::string_view kind,
+                                                 std::string_view name) const {
+  const auto found = entries_.find({std::string(kind), std::string(name)});
+  if (found != entries_.end()) return found->second.get();
+  return Invalid("unknown ", kind, " '", name, "'; ", Suggest(name, NamesOf(kind)));
+}
+
+std::vector<std::string> Registry::NamesOf(std::string_view kind) const {
+  std::vector<std::string> names;
+  for (const auto& [key, entry] : entries_) {
+    if (key.first == kind) names.push_back(key.second);
+  }
+  return names;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,80 @@
+#include "core/train/batch_runner.h"
+
+#include <cstring>
+
+#include "core/base/fault.h"
+
+namespace lockstep {
+
+BatchRunner::BatchRunner(const JobPlan& plan, Mode mode, const RankContext& rank, Stream& stream)
+    : device_(rank.device),
+      stream_(stream),
+      source_{*plan.data(mode), BatchLayoutOf(plan.model()), plan.sampler(mode),
+              plan.ShareOf(rank.communicator.rank())} {}
+
+absl::StatusOr<std::unique_ptr<BatchRunner>> BatchRunner::Create(const JobPlan& plan, Mode mode,
+                                                                 const RankContext& rank,
+                                                                 Stream& stream, bool overlaps) {
+  std::unique_ptr<BatchRunner> runner(new BatchRunner(plan, mode, rank, stream));
+  const Share& share = runner->source_.share;
+  for (const int64_t size : plan.MicroBatchSizes(share.rank, mode)) {
+    LS_TRY_ASSIGN(const Graph graph, plan.BuildGraph(size, mode));
+    LS_TRY_ASSIGN(runner->programs_[size], Program::Compile(graph, rank.device));
+  }
+  const TensorSpec totals_only = {DType::kF64, {LossTotals::kCount}};
+  const auto buckets =
+      mode == Mode::kTraining ? plan.layout().buckets() : std::span(&totals_only, 1);
+  const int64_t batch_size = runner->source_.sampler.BatchAt(1).positions.size();
+  const ReducerOptions options = {share.CountMicroBatches(batch_size) > 1, overlaps};
+  LS_TRY_ASSIGN(runner->reducer_,
+                Reducer::Create(plan.model().graph.registry(), rank, stream, buckets, options));
+  runner->ports_.resize(kFirstBucketPort + buckets.size());
+  runner->totals_.resize(buckets.front().elements());
+  return runner;
+}
+
+size_t BatchRunner::workspace_bytes() const {
+  size_t bytes = 0;
+  for (const auto& [size, program] : programs_) bytes = std::max(bytes, program.workspace_bytes());
+  return bytes;
+}
+
+absl::Status BatchRunner::Prefetch(Range steps) {
+  source_.steps = steps;
+  loader_.reset();
+  LS_TRY_ASSIGN(loader_, BatchLoader::Start(device_, source_));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<LossTotals> BatchRunner::Run(int64_t step, Region& weights,
+                                            const Buffer& workspace) {
+  const int64_t batch_size = source_.sampler.BatchAt(step).positions.size();
+  const int64_t micro_batches = source_.share.CountMicroBatches(batch_size);
+  ports_[kWeightsPort] = &weights;
+  LS_TRY(reducer_->Begin(micro_batches));
+  for (int64_t index = 0; index < micro_batches; ++index) {
+    LS_TRY_ASSIGN(ports_[kBatchPort], loader_->Next());
+    for (int bucket = 0; bucket < reducer_->num_buckets(); ++bucket) {
+      ports_[kFirstBucketPort + bucket] = &reducer_->Target(bucket, index);
+    }
+    Program& program = programs_.at(source_.share.MicroBatch(batch_size, index).size());
+    LS_TRY(program.Run(stream_, workspace, ports_, [&](int port) {
+      return port < kFirstBucketPort ? absl::OkStatus()
+                                     : reducer_->Written(port - kFirstBucketPort, index);
+    }));
+  }
+  LS_TRY(reducer_->Finish());
+
+  LS_TRY(Download(stream_, totals_.data(), reducer_->sum(0)));
+  LossTotals totals;
+  static_assert(sizeof(totals) == LossTotals::kCount * sizeof(double));
+  std::memcpy(&totals.samples, totals_.data(), sizeof(totals));
+  if (totals.samples != static_cast<double>(batch_size)) {
+    return AsFault(fault::kBadReduction,
+                   absl::DataLossError(absl::StrCat("the ranks' sums cover ", totals.samples,
+                                                    " samples of a batch of ", batch_size)));
+  }
+  return totals;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,46 @@
+#ifndef LOCKSTEP_CORE_TRAIN_BATCH_RUNNER_H_
+#define LOCKSTEP_CORE_TRAIN_BATCH_RUNNER_H_
+
+#include <map>
+#include <memory>
+
+#include "core/train/job_plan.h"
+#include "core/train/reducer.h"
+
+namespace lockstep {
+
+// Takes global batches through the model, in training or in evaluation: this rank's micro-batches
+// one by one, and then the sum over all ranks. It changes no lasting state.
+class BatchRunner {
+ public:
+  // A collective call. It prepares a program for each micro-batch size.
+  static absl::StatusOr<std::unique_ptr<BatchRunner>> Create(const JobPlan& plan, Mode mode,
+                                                             const RankContext& rank,
+                                                             Stream& stream, bool overlaps);
+
+  size_t workspace_bytes() const;
+
+  // Starts to load the batches of `steps`, which Run must then take in order.
+  absl::Status Prefetch(Range steps);
+
+  // A collective call. The gradient's sums are then in the reducer. Allocates nothing.
+  absl::StatusOr<LossTotals> Run(int64_t step, Region& weights, const Buffer& workspace);
+
+  Reducer& reducer() { return *reducer_; }
+
+ private:
+  BatchRunner(const JobPlan& plan, Mode mode, const RankContext& rank, Stream& stream);
+
+  Device& device_;
+  Stream& stream_;
+  BatchLoader::Source source_;
+  std::map<int64_t, Program> programs_;  // By micro-batch size.
+  std::vector<Region*> ports_;
+  std::vector<double> totals_;  // Bucket 0 on the host.
+  std::unique_ptr<Reducer> reducer_;
+  std::unique_ptr<BatchLoader> loader_;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_TRAIN_BATCH_RUNNER_H_

@@ -1,0 +1,76 @@
+// A training job as plain data. An `origin` says where the user wrote something ("job.yaml:12");
+// errors about it start with that.
+
+#ifndef LOCKSTEP_CORE_TRAIN_JOB_H_
+#define LOCKSTEP_CORE_TRAIN_JOB_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/base/attrs.h"
+#include "core/data/dataset.h"
+#include "core/train/schedule.h"
+
+namespace lockstep {
+
+// A loss or an optimizer from the registry, with its settings.
+struct Component {
+  std::string type;
+  Attrs attrs;
+  std::string origin;
+};
+
+struct LayerSpec {
+  std::string type;
+  Attrs attrs;
+  std::string name;  // Empty: its index.
+  Strings inputs;    // Empty: the previous layer. The batch is "input".
+  std::string origin;
+};
+
+// Globs on whole tensor names.
+struct Patterns {
+  Strings globs;
+  std::string origin;
+};
+
+struct DataSpec {
+  DataSource train;
+  std::optional<DataSource> eval;
+  std::optional<Normalization> normalize;
+  bool shuffle = true;
+  bool drop_last = false;
+};
+
+struct ModelSpec {
+  std::vector<LayerSpec> layers;
+  std::string weights;  // A safetensors file; empty to draw them from the seed.
+  Patterns freeze;
+};
+
+struct TrainSpec {
+  int64_t batch_size = 0;                   // Of all ranks together.
+  std::optional<int64_t> micro_batch_size;  // Default: a rank's whole share.
+  std::optional<int64_t> epochs;            // Exactly one of these two.
+  std::optional<int64_t> steps;
+  std::optional<double> clip_grad_norm;
+  std::optional<int64_t> eval_every_steps;  // Default: each epoch.
+  std::string origin;
+};
+
+struct Job {
+  uint64_t seed = 0;
+  DataSpec data;
+  ModelSpec model;
+  Component loss;
+  Component optimizer;
+  Patterns no_decay;
+  Schedule schedule;
+  TrainSpec train;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_TRAIN_JOB_H_

@@ -1,0 +1,172 @@
+#include "core/train/job_plan.h"
+
+#include "core/base/text.h"
+#include "core/graph/memory_plan.h"
+
+namespace lockstep {
+namespace {
+
+absl::Status CheckSameSamples(const Column& train, const Column& eval, const std::string& origin) {
+  const auto squeezed = [](const Column& column) {
+    const Shape sample = SampleOf(column.shape());
+    return sample == Shape{1} ? Shape{} : sample;
+  };
+  if (squeezed(train) == squeezed(eval)) return absl::OkStatus();
+  return At(origin, Invalid(eval.source(), " is ", FormatShape(eval.shape()), " but ",
+                            train.source(), " is ", FormatShape(train.shape()),
+                            "; they may differ only in the number of samples"));
+}
+
+// A loss over no targets is undefined, and reporting 0 would look like success.
+absl::Status CheckSomeTargetCounts(const Column& targets, const ValueRule& rule) {
+  if (!rule.exception) return absl::OkStatus();
+  const ValueRule only_ignored = {.min = *rule.exception, .max = *rule.exception};
+  if (!targets.Check(only_ignored).ok()) return absl::OkStatus();
+  return Invalid(targets.source(), ": every target is ", FormatNumber(*rule.exception),
+                 ", which the loss ignores; check the file and ignore_index");
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<JobPlan>> JobPlan::Create(const Registry& registry, Job job,
+                                                         PlanOptions options, InputFiles& files) {
+  std::unique_ptr<JobPlan> plan(new JobPlan(registry, std::move(job), options));
+  LS_TRY(plan->OpenFiles(files));
+  LS_TRY(plan->PlanModel());
+  if (options.mode == Mode::kTraining) LS_TRY(plan->PlanTraining());
+  return plan;
+}
+
+absl::Status JobPlan::OpenFiles(InputFiles& files) {
+  const DataSpec& data = job_.data;
+  if (mode() == Mode::kTraining) {
+    LS_TRY_ASSIGN(train_data_, OpenDataset(data.train, data.normalize, files));
+  } else if (!data.eval) {
+    return At(data.train.origin, Invalid("there is nothing to evaluate on; add data.eval"));
+  }
+  if (data.eval) {
+    LS_TRY_ASSIGN(eval_data_, OpenDataset(*data.eval, data.normalize, files));
+  }
+  if (train_data_ && eval_data_) {
+    LS_TRY(CheckSameSamples(*train_data_->inputs, *eval_data_->inputs, data.eval->origin));
+    LS_TRY(CheckSameSamples(*train_data_->targets, *eval_data_->targets, data.eval->origin));
+  }
+  if (!job_.model.weights.empty()) {
+    LS_TRY_ASSIGN(weights_file_, files.Map(job_.model.weights));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status JobPlan::PlanModel() {
+  const TrainSpec& train = job_.train;
+  if (train.batch_size < 1 || train.micro_batch_size.value_or(1) < 1) {
+    return At(train.origin, Invalid("batch sizes must be at least 1"));
+  }
+  const int64_t share = DivideRoundingUp(std::min(train.batch_size, data(mode())->size()), ranks());
+  micro_batch_size_ = std::min(train.micro_batch_size.value_or(share), share);
+  LS_TRY_ASSIGN(model_, BuildModel(registry_, job_, *data(mode()), micro_batch_size_, mode()));
+  layout_.emplace(*model_, options_.bucket_bytes);
+  layout_->Attach(*model_);
+  return absl::OkStatus();
+}
+
+absl::Status JobPlan::PlanTraining() {
+  const TrainSpec& train = job_.train;
+  if (train.epochs.has_value() == train.steps.has_value()) {
+    return At(train.origin, Invalid("set exactly one of train.epochs and train.steps"));
+  }
+  const int64_t steps_per_epoch = sampler(Mode::kTraining).steps_per_epoch();
+  if (steps_per_epoch == 0) {
+    return At(train.origin, Invalid("drop_last leaves no batch of ", train.batch_size, " from ",
+                                    Plural(train_data_->size(), "sample"), "; lower batch_size"));
+  }
+  total_steps_ = train.steps ? *train.steps : *train.epochs * steps_per_epoch;
+  if (train.eval_every_steps && !eval_data_) {
+    return At(train.origin, Invalid("eval_every_steps needs data.eval; add that, or remove this"));
+  }
+  if (micro_batch_size_ == 1 && !model_->needs_several_samples.empty()) {
+    return At(train.origin,
+              Invalid(model_->needs_several_samples, ", but on ", Plural(ranks(), "rank"),
+                      " a micro-batch is one sample; raise the batch sizes or use fewer ranks"));
+  }
+  if (layout_->trained().empty()) {
+    const Patterns& freeze = job_.model.freeze;
+    if (!freeze.globs.empty()) {
+      return At(freeze.origin, Invalid("freeze leaves nothing to train; narrow its patterns"));
+    }
+    return At(job_.optimizer.origin,
+              Invalid("the model has no parameters to train; add a layer such as linear"));
+  }
+  LS_TRY_ASSIGN(commit_, BuildCommitGraphs(job_, *model_, *layout_));
+  if (job_.schedule.min_lr > commit_->lr) {
+    return At(job_.schedule.origin, Invalid("min_lr is above the optimizer's lr of ",
+                                            FormatNumber(commit_->lr), "; lower it"));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status JobPlan::CheckValues() const {
+  for (const Dataset* dataset : {data(Mode::kTraining), data(Mode::kEvaluation)}) {
+    if (dataset == nullptr) continue;
+    LS_TRY(dataset->targets->Check(model_->target_rule));
+    LS_TRY(CheckSomeTargetCounts(*dataset->targets, model_->target_rule));
+    LS_TRY(dataset->inputs->Check(model_->input_rule));
+  }
+  return weights_file_ ? InitialWeights().status() : absl::OkStatus();
+}
+
+const Dataset* JobPlan::data(Mode mode) const {
+  const std::optional<Dataset>& dataset = mode == Mode::kTraining ? train_data_ : eval_data_;
+  return dataset ? &*dataset : nullptr;
+}
+
+Sampler JobPlan::sampler(Mode mode) const {
+  const int64_t samples = data(mode)->size();
+  if (mode == Mode::kEvaluation) return Sampler({samples, samples, job_.seed, /*shuffle=*/false});
+  return Sampler(
+      {samples, job_.train.batch_size, job_.seed, job_.data.shuffle, job_.data.drop_last});
+}
+
+bool JobPlan::EvaluatesAfter(int64_t step) const {
+  const int64_t period =
+      job_.train.eval_every_steps.value_or(sampler(Mode::kTraining).steps_per_epoch());
+  return eval_data_ && (step % period == 0 || step == total_steps_);
+}
+
+std::set<int64_t> JobPlan::MicroBatchSizes(int rank, Mode mode) const {
+  const Sampler batches = sampler(mode);
+  const Share share = ShareOf(rank);
+  std::set<int64_t> sizes;
+  // Only an epoch's last batch, and a share's last micro-batch, can be short.
+  for (const int64_t step : {int64_t{1}, batches.steps_per_epoch()}) {
+    const int64_t batch_size = batches.BatchAt(step).positions.size();
+    const int64_t count = share.CountMicroBatches(batch_size);
+    if (count == 0) continue;
+    sizes.insert(share.MicroBatch(batch_size, 0).size());
+    sizes.insert(share.MicroBatch(batch_size, count - 1).size());
+  }
+  return sizes;
+}
+
+absl::StatusOr<Graph> JobPlan::BuildGraph(int64_t micro_batch_size, Mode mode) const {
+  LS_TRY_ASSIGN(Model model, BuildModel(registry_, job_, *data(mode), micro_batch_size, mode));
+  layout_->Attach(model);
+  return std::move(model.graph);
+}
+
+absl::StatusOr<HostWeights> JobPlan::InitialWeights() const {
+  if (!weights_file_) return DrawWeights(*model_, *layout_, job_.seed);
+  return At(job_.model.weights, ParseWeights(*model_, *layout_, weights_file_->bytes()));
+}
+
+MemoryEstimate JobPlan::EstimateMemory() const {
+  const int64_t batch_size = sampler(mode()).BatchAt(1).positions.size();
+  const bool accumulates = ShareOf(0).CountMicroBatches(batch_size) > 1;
+  const size_t batches = 2 * BatchLoader::kSlots * BatchLayoutOf(*model_).Bytes(micro_batch_size_);
+  return {.weights = layout_->weights_bytes(),
+          .gradients = layout_->trained_bytes() * (accumulates ? 2 : 1),
+          .optimizer = commit_ ? commit_->state_bytes : 0,
+          .activations = PlanMemory(model_->graph).workspace_bytes + batches};
+}
+
+}  // namespace lockstep

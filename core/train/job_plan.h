@@ -1,0 +1,89 @@
+// All that follows from a job and a rank count before any device is touched.
+
+#ifndef LOCKSTEP_CORE_TRAIN_JOB_PLAN_H_
+#define LOCKSTEP_CORE_TRAIN_JOB_PLAN_H_
+
+#include <memory>
+#include <optional>
+#include <set>
+
+#include "core/train/optimizer.h"
+#include "core/train/weights.h"
+
+namespace lockstep {
+
+struct PlanOptions {
+  int ranks = 1;
+  Mode mode = Mode::kTraining;  // kEvaluation needs neither training data nor an optimizer.
+  size_t bucket_bytes = 4 << 20;
+};
+
+// What a rank allocates, in bytes, not counting kernels' scratch memory.
+struct MemoryEstimate {
+  size_t weights = 0;
+  size_t gradients = 0;
+  size_t optimizer = 0;
+  size_t activations = 0;  // With the batches.
+
+  size_t total() const { return weights + gradients + optimizer + activations; }
+};
+
+// The same on every rank, and thread-safe. Every error here is the user's to fix.
+class JobPlan {
+ public:
+  // Checks everything but the values in the files. The registry must outlive the plan.
+  static absl::StatusOr<std::unique_ptr<JobPlan>> Create(const Registry& registry, Job job,
+                                                         PlanOptions options, InputFiles& files);
+
+  // Reads all the data and the weights. Once per machine is enough, but it must come before
+  // training: kernels rely on ids and labels being in range.
+  absl::Status CheckValues() const;
+
+  const Job& job() const { return job_; }
+  Mode mode() const { return options_.mode; }
+  int ranks() const { return options_.ranks; }
+  int64_t micro_batch_size() const { return micro_batch_size_; }
+  int64_t total_steps() const { return total_steps_; }
+  Share ShareOf(int rank) const { return {rank, ranks(), micro_batch_size_}; }
+
+  // Null if absent.
+  const Dataset* data(Mode mode) const;
+  // An evaluation is one step whose batch is the whole data set.
+  Sampler sampler(Mode mode) const;
+  bool EvaluatesAfter(int64_t step) const;
+
+  // For the full micro-batch size.
+  const Model& model() const { return *model_; }
+  const StateLayout& layout() const { return *layout_; }
+  const CommitGraphs& commit() const { return *commit_; }
+
+  // The sizes of all the micro-batches that `rank` will see, and a graph for one of them.
+  std::set<int64_t> MicroBatchSizes(int rank, Mode mode) const;
+  absl::StatusOr<Graph> BuildGraph(int64_t micro_batch_size, Mode mode) const;
+
+  absl::StatusOr<HostWeights> InitialWeights() const;
+  MemoryEstimate EstimateMemory() const;
+
+ private:
+  JobPlan(const Registry& registry, Job job, PlanOptions options)
+      : registry_(registry), job_(std::move(job)), options_(options) {}
+  absl::Status OpenFiles(InputFiles& files);
+  absl::Status PlanModel();
+  absl::Status PlanTraining();
+
+  const Registry& registry_;
+  const Job job_;
+  const PlanOptions options_;
+  std::optional<Dataset> train_data_;
+  std::optional<Dataset> eval_data_;
+  std::shared_ptr<const Mapping> weights_file_;
+  int64_t micro_batch_size_ = 0;
+  int64_t total_steps_ = 0;
+  std::optional<Model> model_;
+  std::optional<StateLayout> layout_;
+  std::optional<CommitGraphs> commit_;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_TRAIN_JOB_PLAN_H_

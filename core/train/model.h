@@ -1,0 +1,90 @@
+// A model and its loss as a graph, for one micro-batch size.
+
+#ifndef LOCKSTEP_CORE_TRAIN_MODEL_H_
+#define LOCKSTEP_CORE_TRAIN_MODEL_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/graph/graph.h"
+#include "core/train/job.h"
+
+namespace lockstep {
+
+struct Initializer {
+  enum class Kind { kConstant, kUniform, kNormal };
+
+  Kind kind = Kind::kConstant;
+  double scale = 0;  // The constant, the bound on either side of 0, or the standard deviation.
+  std::optional<int64_t> zero_row;
+};
+
+// One of the model's tensors, with PyTorch's name and layout.
+struct Variable {
+  std::string name;
+  TensorSpec spec;
+  Initializer initializer;
+  bool is_parameter = true;  // Otherwise state that the optimizer never touches.
+  bool frozen = false;
+  ValueId value;
+  std::optional<ValueId> gradient;  // Of the micro-batch's summed loss, if it is trained.
+};
+
+// A change of state that happens once a step, from sums over the whole global batch:
+// op(statistics, variables...) gives the variables' new values, in place.
+struct StateUpdate {
+  std::string op;
+  Attrs attrs;
+  ValueId statistics;          // float64 sums over the micro-batch.
+  std::vector<int> variables;  // Indices into Model::variables.
+};
+
+// What a loss adds up. A graph sees it as float64 [5].
+struct LossTotals {
+  double samples = 0;
+  double targets = 0;  // Those that count toward the loss.
+  double loss = 0;
+  double correct = 0;
+  double absolute_error = 0;
+
+  static constexpr int64_t kCount = 5;
+  double Mean(double total) const { return targets > 0 ? total / targets : 0; }
+};
+
+enum class Task { kClassification, kRegression };
+enum class Mode { kTraining, kEvaluation };
+
+struct LayerSummary {
+  std::string name;
+  std::string type;
+  Shape output;  // Of one sample.
+  int64_t parameters = 0;
+};
+
+// Its inputs are not bound yet, and it has no results; see StateLayout.
+struct Model {
+  Graph graph;
+  ValueId draw_position = -1;
+  ValueId inputs = -1;
+  ValueId targets = -1;
+  ValueId totals = -1;
+  std::vector<Variable> variables;  // The same for every micro-batch size and mode.
+  std::vector<StateUpdate> updates;
+
+  ValueRule input_rule;
+  ValueRule target_rule;
+  Task task = Task::kClassification;
+  std::vector<LayerSummary> layers;
+  // Why micro-batches of one sample would not train; empty if they would.
+  std::string needs_several_samples;
+  Strings notes;  // What a user should know about how this model trains.
+};
+
+// Takes only the shapes from `data`. Errors name the layer and where it was written.
+absl::StatusOr<Model> BuildModel(const Registry& registry, const Job& job, const Dataset& data,
+                                 int64_t micro_batch_size, Mode mode);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_TRAIN_MODEL_H_

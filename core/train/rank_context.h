@@ -1,0 +1,18 @@
+#ifndef LOCKSTEP_CORE_TRAIN_RANK_CONTEXT_H_
+#define LOCKSTEP_CORE_TRAIN_RANK_CONTEXT_H_
+
+#include "core/collective/communicator.h"
+#include "core/device/device.h"
+
+namespace lockstep {
+
+// What one rank works with. There is no global rank state, so ranks can be threads too.
+struct RankContext {
+  Device& device;
+  Communicator& communicator;
+  Rendezvous& rendezvous;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_TRAIN_RANK_CONTEXT_H_

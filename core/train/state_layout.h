@@ -1,0 +1,60 @@
+// Where a model's tensors lie in the flat arenas that the training programs share.
+
+#ifndef LOCKSTEP_CORE_TRAIN_STATE_LAYOUT_H_
+#define LOCKSTEP_CORE_TRAIN_STATE_LAYOUT_H_
+
+#include <span>
+#include <vector>
+
+#include "core/data/batch_loader.h"
+#include "core/train/model.h"
+
+namespace lockstep {
+
+// The ports of every training program. Bucket b is port kFirstBucketPort + b.
+inline constexpr int kWeightsPort = 0;
+inline constexpr int kBatchPort = 1;
+inline constexpr int kOptimizerStatePort = 2;
+inline constexpr int kScalarsPort = 3;
+inline constexpr int kFirstBucketPort = 4;
+
+// The weights arena holds the trained variables, last layer first, then all the others. Gradients
+// and optimizer state repeat the layout of the trained part.
+//
+// A bucket is something that ranks add up with one collective. Bucket 0 holds the LossTotals and
+// the statistics of the state updates; the others are consecutive slices of the gradient, in the
+// order in which backward finishes them. Gaps between tensors are zero.
+class StateLayout {
+ public:
+  // A bucket is closed once it holds `bucket_bytes`; no variable is split.
+  StateLayout(const Model& model, size_t bucket_bytes);
+
+  size_t weights_bytes() const { return weights_bytes_; }
+  size_t trained_bytes() const { return trained_bytes_; }
+  std::span<const TensorSpec> buckets() const { return buckets_; }
+  // Indices into Model::variables, in the arena's order.
+  std::span<const int> trained() const { return trained_; }
+
+  Location Weight(int variable) const { return {kWeightsPort, offsets_[variable]}; }
+  Location Gradient(int variable) const { return gradients_[variable]; }
+  Location Statistics(int update) const { return {kFirstBucketPort, statistics_[update]}; }
+
+  // Binds the model's inputs and stores its results. It may be of any micro-batch size, and
+  // evaluate although this layout's model trains.
+  void Attach(Model& model) const;
+
+ private:
+  std::vector<size_t> offsets_;
+  std::vector<Location> gradients_;
+  std::vector<size_t> statistics_;
+  std::vector<int> trained_;
+  Specs buckets_;
+  size_t weights_bytes_ = 0;
+  size_t trained_bytes_ = 0;
+};
+
+BatchLayout BatchLayoutOf(const Model& model);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_TRAIN_STATE_LAYOUT_H_

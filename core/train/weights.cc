@@ -1,0 +1,135 @@
+#include "core/train/weights.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "absl/strings/str_join.h"
+#include "core/base/fault.h"
+#include "core/base/random.h"
+#include "core/tensor/convert.h"
+#include "core/tensor/safetensors.h"
+
+namespace lockstep {
+namespace {
+
+template <typename T, typename Byte>
+std::span<T> ElementsAt(Byte* data, const TensorSpec& spec) {
+  return {reinterpret_cast<T*>(data), static_cast<size_t>(spec.elements())};
+}
+
+double Draw(const Initializer& init, uint64_t bits) {
+  switch (init.kind) {
+    case Initializer::Kind::kConstant:
+      break;
+    case Initializer::Kind::kUniform:
+      return init.scale * (2 * ToUnitInterval(bits) - 1);
+    case Initializer::Kind::kNormal:  // Box-Muller
+      return init.scale * std::sqrt(-2 * std::log(ToUnitInterval(bits))) *
+             std::cos(2 * std::numbers::pi * ToUnitInterval(Mix(bits)));
+  }
+  return init.scale;
+}
+
+void Initialize(const Variable& variable, uint64_t seed, char* data) {
+  const Initializer& init = variable.initializer;
+  if (variable.spec.dtype == DType::kI64) {
+    std::ranges::fill(ElementsAt<int64_t>(data, variable.spec), static_cast<int64_t>(init.scale));
+    return;
+  }
+  const uint64_t key = Derive(KeyFor(seed, Purpose::kInitialWeights), HashBytes(variable.name));
+  const std::span<float> values = ElementsAt<float>(data, variable.spec);
+  for (size_t i = 0; i < values.size(); ++i) {
+    values[i] = static_cast<float>(Draw(init, Derive(key, i)));
+  }
+  if (init.zero_row) {
+    const size_t width = values.size() / variable.spec.shape.front();
+    std::ranges::fill(values.subspan(*init.zero_row * width, width), 0.0F);
+  }
+}
+
+absl::Status CheckFinite(const Variable& variable, const char* data) {
+  const auto finite = [](float x) { return std::isfinite(x); };
+  if (variable.spec.dtype != DType::kF32 ||
+      std::ranges::all_of(ElementsAt<const float>(data, variable.spec), finite)) {
+    return absl::OkStatus();
+  }
+  return NonFinite("tensor '", variable.name, "' holds NaN or infinity");
+}
+
+std::string ListSome(const Strings& names) {
+  constexpr size_t kMost = 4;
+  if (names.size() <= kMost) return absl::StrJoin(names, ", ");
+  return absl::StrCat(absl::StrJoin(std::span(names).first(kMost), ", "), " and ",
+                      names.size() - kMost, " more");
+}
+
+absl::Status CheckNames(const Model& model, NamedTensors stored) {
+  Strings missing;
+  for (const Variable& variable : model.variables) {
+    // As in PyTorch, a file may lack batch norm's counter.
+    const bool is_counter = !IsFloating(variable.spec.dtype);
+    if (stored.erase(variable.name) == 0 && !is_counter) missing.push_back(variable.name);
+  }
+  Strings extra;
+  for (const auto& [name, view] : stored) extra.push_back(name);
+  Strings faults;
+  if (!missing.empty()) faults.push_back("it lacks " + ListSome(missing));
+  if (!extra.empty()) faults.push_back("the model has no " + ListSome(extra));
+  if (faults.empty()) return absl::OkStatus();
+  return Invalid("the weights do not match the model: ", absl::StrJoin(faults, ", and "),
+                 "; give the layers the names that the file uses, or choose another file");
+}
+
+absl::Status ReadTensor(const Variable& variable, const TensorView& stored, char* data) {
+  if (stored.spec.shape != variable.spec.shape ||
+      IsFloating(stored.spec.dtype) != IsFloating(variable.spec.dtype)) {
+    return Invalid("tensor '", variable.name, "' is ", FormatSpec(stored.spec),
+                   " but the model's is ", FormatSpec(variable.spec),
+                   "; change the layer to match, or choose another file");
+  }
+  if (variable.spec.dtype == DType::kI64) {
+    ReadElements(stored, 0, ElementsAt<int64_t>(data, variable.spec));
+  } else {
+    ReadElements(stored, 0, ElementsAt<float>(data, variable.spec));
+  }
+  const absl::Status finite = CheckFinite(variable, data);
+  return finite.ok() ? finite : Invalid(finite.message(), "; choose another file");
+}
+
+}  // namespace
+
+HostWeights DrawWeights(const Model& model, const StateLayout& layout, uint64_t seed) {
+  HostWeights weights(layout.weights_bytes());
+  for (int i = 0; i < std::ssize(model.variables); ++i) {
+    Initialize(model.variables[i], seed, weights.data() + layout.Weight(i).offset);
+  }
+  return weights;
+}
+
+absl::StatusOr<HostWeights> ParseWeights(const Model& model, const StateLayout& layout,
+                                         std::string_view file) {
+  LS_TRY_ASSIGN(const NamedTensors stored, ParseSafetensors(file));
+  LS_TRY(CheckNames(model, stored));
+  HostWeights weights(layout.weights_bytes());
+  for (int i = 0; i < std::ssize(model.variables); ++i) {
+    const auto found = stored.find(model.variables[i].name);
+    if (found == stored.end()) continue;
+    LS_TRY(ReadTensor(model.variables[i], found->second, weights.data() + layout.Weight(i).offset));
+  }
+  return weights;
+}
+
+absl::StatusOr<std::string> SerializeWeights(const Model& model, const StateLayout& layout,
+                                             const HostWeights& weights) {
+  NamedTensors tensors;
+  for (int i = 0; i < std::ssize(model.variables); ++i) {
+    const Variable& variable = model.variables[i];
+    const char* data = weights.data() + layout.Weight(i).offset;
+    LS_TRY(CheckFinite(variable, data));
+    tensors[variable.name] = {variable.spec, data};
+  }
+  return SerializeSafetensors(tensors);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,30 @@
+// A model's weights arena in host memory: drawing it, reading it from a file, writing it to one.
+
+#ifndef LOCKSTEP_CORE_TRAIN_WEIGHTS_H_
+#define LOCKSTEP_CORE_TRAIN_WEIGHTS_H_
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/train/state_layout.h"
+
+namespace lockstep {
+
+using HostWeights = std::vector<char>;
+
+// A tensor's values depend on the seed and its name alone.
+HostWeights DrawWeights(const Model& model, const StateLayout& layout, uint64_t seed);
+
+// The safetensors `file` must hold exactly the model's tensors, with finite values.
+absl::StatusOr<HostWeights> ParseWeights(const Model& model, const StateLayout& layout,
+                                         std::string_view file);
+
+// Gives a safetensors file. Refuses values that are not finite.
+absl::StatusOr<std::string> SerializeWeights(const Model& model, const StateLayout& layout,
+                                             const HostWeights& weights);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_TRAIN_WEIGHTS_H_
