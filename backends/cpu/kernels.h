@@ -1,0 +1,46 @@
+// Shared by the CPU kernels. Each file here has the kernels of the file of that name in ops/,
+// which documents their operands.
+
+#ifndef LOCKSTEP_BACKENDS_CPU_KERNELS_H_
+#define LOCKSTEP_BACKENDS_CPU_KERNELS_H_
+
+#include <functional>
+
+#include "core/base/arithmetic.h"
+#include "core/graph/kernel.h"
+
+namespace lockstep::cpu {
+
+inline constexpr const char* kDeviceKind = "cpu";
+
+void RegisterConvolution(Registry& registry);
+void RegisterDropout(Registry& registry);
+void RegisterElementwise(Registry& registry);
+void RegisterEmbedding(Registry& registry);
+void RegisterLayout(Registry& registry);
+void RegisterLinear(Registry& registry);
+void RegisterLosses(Registry& registry);
+void RegisterNormalization(Registry& registry);
+void RegisterOptimizers(Registry& registry);
+void RegisterPooling(Registry& registry);
+void RegisterSums(Registry& registry);
+
+void AddKernel(Registry& registry, std::string_view op,
+               std::function<KernelOrError(const KernelSetup&)> prepare);
+
+// Independent items that a kernel may spread over threads.
+struct Work {
+  int64_t items;
+  int64_t elements_per_item = 1;  // Small kernels are not worth waking threads for.
+  size_t scratch_bytes = 0;
+};
+
+// A kernel that calls `body` on disjoint ranges that cover the items, and then `finish` once.
+// An item's result must not depend on the range that it came in.
+std::unique_ptr<Kernel> ParallelKernel(const KernelSetup& setup, Work work,
+                                       std::function<void(const KernelArgs&, Range)> body,
+                                       std::function<void(const KernelArgs&)> finish = nullptr);
+
+}  // namespace lockstep::cpu
+
+#endif  // LOCKSTEP_BACKENDS_CPU_KERNELS_H_

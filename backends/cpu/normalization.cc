@@ -1,0 +1,143 @@
+#include "backends/cpu/onednn.h"
+
+namespace lockstep::cpu {
+namespace {
+
+using Flags = dnnl::normalization_flags;
+
+// What the two kinds of norm have in common.
+struct Norm {
+  explicit Norm(const KernelSetup& setup)
+      : rows(setup.inputs[0].shape[0]),
+        columns(setup.inputs[0].shape[1]),
+        affine_inputs(setup.attrs.GetInt("affine_inputs")),
+        fixed(setup.attrs.GetBool("fixed")),
+        eps(static_cast<float>(setup.attrs.GetFloat("eps"))),
+        affine(F32Desc({columns}, Tag::a)) {
+    if (affine_inputs > 0) flags |= Flags::use_scale;
+    if (affine_inputs > 1) flags |= Flags::use_shift;
+    if (fixed) flags |= Flags::use_global_stats;
+  }
+
+  int64_t rows;
+  int64_t columns;
+  size_t affine_inputs;
+  bool fixed;
+  float eps;
+  Flags flags = Flags::none;
+  Desc affine;
+  Desc data;
+  Desc statistics;
+};
+
+struct BatchNorm : Norm {
+  explicit BatchNorm(const KernelSetup& setup) : Norm(setup) {
+    data = F32Desc({1, columns, rows, 1}, Tag::nhwc);
+    statistics = affine;
+  }
+  dnnl::batch_normalization_forward::primitive_desc Forward(const OneDnnKernel& kernel) const {
+    return {kernel.engine(), dnnl::prop_kind::forward_training, data, data, eps, flags,
+            kernel.attr()};
+  }
+  dnnl::batch_normalization_backward::primitive_desc Backward(const OneDnnKernel& kernel) const {
+    return {kernel.engine(), dnnl::prop_kind::backward, data,         data, data, eps,
+            flags,           Forward(kernel),           kernel.attr()};
+  }
+};
+
+struct LayerNorm : Norm {
+  explicit LayerNorm(const KernelSetup& setup) : Norm(setup) {
+    data = F32Desc({rows, columns}, Tag::ab);
+    statistics = F32Desc({rows}, Tag::a);
+  }
+  dnnl::layer_normalization_forward::primitive_desc Forward(const OneDnnKernel& kernel) const {
+    return {kernel.engine(), dnnl::prop_kind::forward_training, data, data, statistics, eps, flags,
+            kernel.attr()};
+  }
+  dnnl::layer_normalization_backward::primitive_desc Backward(const OneDnnKernel& kernel) const {
+    return {kernel.engine(), dnnl::prop_kind::backward, data,         data, data, statistics, eps,
+            flags,           Forward(kernel),           kernel.attr()};
+  }
+};
+
+template <typename Kind>
+void BuildForward(OneDnnKernel& kernel, const KernelSetup& setup) {
+  const Kind norm(setup);
+  const auto statistic = [&](size_t index) {
+    return norm.fixed ? Operand::Input(norm.affine_inputs + index, norm.statistics)
+                      : Operand::Output(index, norm.statistics);
+  };
+  OneDnnKernel::Arguments arguments = {{DNNL_ARG_SRC, Operand::Input(0, norm.data)},
+                                       {DNNL_ARG_DST, Operand::Output(0, norm.data)},
+                                       {DNNL_ARG_MEAN, statistic(1)},
+                                       {DNNL_ARG_VARIANCE, statistic(2)}};
+  for (size_t i = 1; i <= norm.affine_inputs; ++i) {
+    arguments.emplace_back(i == 1 ? DNNL_ARG_SCALE : DNNL_ARG_SHIFT,
+                           Operand::Input(i, norm.affine));
+  }
+  kernel.Append(norm.Forward(kernel), arguments);
+}
+
+template <typename Kind>
+void BuildBackward(OneDnnKernel& kernel, const KernelSetup& setup) {
+  const Kind norm(setup);
+  OneDnnKernel::Arguments arguments = {{DNNL_ARG_DIFF_DST, Operand::Input(0, norm.data)},
+                                       {DNNL_ARG_SRC, Operand::Input(1, norm.data)},
+                                       {DNNL_ARG_MEAN, Operand::Input(2, norm.statistics)},
+                                       {DNNL_ARG_VARIANCE, Operand::Input(3, norm.statistics)},
+                                       {DNNL_ARG_DIFF_SRC, Operand::Output(0, norm.data)}};
+  if (norm.affine_inputs > 0)
+    arguments.emplace_back(DNNL_ARG_SCALE, Operand::Input(4, norm.affine));
+  for (size_t i = 1; i <= norm.affine_inputs; ++i) {
+    arguments.emplace_back(i == 1 ? DNNL_ARG_DIFF_SCALE : DNNL_ARG_DIFF_SHIFT,
+                           Operand::Output(i, norm.affine));
+  }
+  kernel.Append(norm.Backward(kernel), arguments);
+}
+
+KernelOrError PrepareSums(const KernelSetup& setup) {
+  const int64_t channels = setup.inputs[0].elements();
+  const auto rows = static_cast<double>(setup.attrs.GetInt("rows"));
+  return ParallelKernel(setup, {1}, [=](const KernelArgs& args, Range) {
+    auto* sums = args.out<double>(0);
+    sums[0] = rows;
+    for (int64_t c = 0; c < channels; ++c) {
+      const double mean = args.in(0)[c];
+      sums[1 + c] = rows * mean;
+      sums[1 + channels + c] = rows * (args.in(1)[c] + mean * mean);
+    }
+  });
+}
+
+KernelOrError PrepareUpdate(const KernelSetup& setup) {
+  const int64_t channels = setup.inputs[1].elements();
+  const double momentum = setup.attrs.GetFloat("momentum");
+  return ParallelKernel(setup, {1}, [=](const KernelArgs& args, Range) {
+    const auto* sums = args.in<double>(0);
+    const double count = sums[0];
+    for (int64_t c = 0; c < channels; ++c) {
+      const double mean = sums[1 + c] / count;
+      const double deviations = std::max(0.0, sums[1 + channels + c] - count * mean * mean);
+      const double old_mean = args.in(1)[c];
+      const double old_variance = args.in(2)[c];
+      // One value says nothing about the variance.
+      const double variance = count > 1 ? deviations / (count - 1) : old_variance;
+      args.out(0)[c] = static_cast<float>(old_mean + momentum * (mean - old_mean));
+      args.out(1)[c] = static_cast<float>(old_variance + momentum * (variance - old_variance));
+    }
+    *args.out<int64_t>(2) = *args.in<int64_t>(3) + 1;
+  });
+}
+
+}  // namespace
+
+void RegisterNormalization(Registry& registry) {
+  AddOneDnnKernel(registry, "batch_norm", BuildForward<BatchNorm>);
+  AddOneDnnKernel(registry, "batch_norm_grad", BuildBackward<BatchNorm>);
+  AddOneDnnKernel(registry, "layer_norm", BuildForward<LayerNorm>);
+  AddOneDnnKernel(registry, "layer_norm_grad", BuildBackward<LayerNorm>);
+  AddKernel(registry, "batch_norm_sums", PrepareSums);
+  AddKernel(registry, "batch_norm_update", PrepareUpdate);
+}
+
+}  // namespace lockstep::cpu

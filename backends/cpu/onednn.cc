@@ -1,0 +1,94 @@
+#include "backends/cpu/onednn.h"
+
+// Declared here because the linter's compiler has no omp.h.
+extern "C" void omp_set_num_threads(int threads);
+
+namespace lockstep::cpu {
+namespace {
+
+char* AddressOf(const Operand& operand, const KernelArgs& args) {
+  if (operand.kind == Operand::Kind::kScratch) {
+    return static_cast<char*>(args.scratch) + operand.position;
+  }
+  const auto& addresses = operand.kind == Operand::Kind::kInput ? args.inputs : args.outputs;
+  return static_cast<char*>(addresses[operand.position]);
+}
+
+}  // namespace
+
+OneDnnKernel::OneDnnKernel(int threads) : threads_(threads), stream_(engine()) {
+  omp_set_num_threads(threads_);  // Primitives divide their work when they are created.
+  attr_.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  attr_.set_fpmath_mode(dnnl::fpmath_mode::strict);  // Whatever ONEDNN_DEFAULT_FPMATH_MODE says.
+}
+
+const dnnl::engine& OneDnnKernel::engine() const {
+  static const auto* const kEngine = new dnnl::engine(dnnl::engine::kind::cpu, 0);
+  return *kEngine;
+}
+
+void OneDnnKernel::Append(const dnnl::primitive_desc_base& primitive, Arguments arguments) {
+  if (const Desc scratchpad = primitive.scratchpad_desc(); scratchpad.get_size() > 0) {
+    arguments.emplace_back(DNNL_ARG_SCRATCHPAD, Temporary(scratchpad));
+  }
+  Call call = {dnnl::primitive(primitive.get())};
+  for (const auto& [role, operand] : arguments) {
+    call.operands.push_back(operand);
+    call.memories.emplace_back(operand.desc, engine(), nullptr);
+    call.arguments.push_back({role, call.memories.back().get()});
+  }
+  calls_.push_back(std::move(call));
+}
+
+void OneDnnKernel::AppendReorder(const Operand& from, const Operand& to) {
+  Append(dnnl::reorder::primitive_desc(engine(), from.desc, engine(), to.desc, attr()),
+         {{DNNL_ARG_FROM, from}, {DNNL_ARG_TO, to}});
+}
+
+Operand OneDnnKernel::Temporary(const Desc& desc) {
+  const size_t offset = std::exchange(scratch_bytes_, scratch_bytes_ + AlignUp(desc.get_size()));
+  return {Operand::Kind::kScratch, offset, desc};
+}
+
+Operand OneDnnKernel::InLayout(const Operand& operand, const Desc& desc) {
+  if (operand.desc == desc) return operand;
+  Operand reordered = Temporary(desc);
+  AppendReorder(operand, reordered);
+  return reordered;
+}
+
+// Uses the C interface, as the C++ one builds a vector at each call.
+absl::Status OneDnnKernel::Run(const KernelArgs& args) {
+  omp_set_num_threads(threads_);
+  for (const Call& call : calls_) {
+    dnnl_status_t status = dnnl_success;
+    for (size_t i = 0; i < call.operands.size() && status == dnnl_success; ++i) {
+      status =
+          dnnl_memory_set_data_handle(call.arguments[i].memory, AddressOf(call.operands[i], args));
+    }
+    if (status == dnnl_success) {
+      status =
+          dnnl_primitive_execute(call.primitive.get(), stream_.get(),
+                                 static_cast<int>(call.arguments.size()), call.arguments.data());
+    }
+    if (status != dnnl_success) {
+      return absl::InternalError(absl::StrCat("oneDNN failed with status ", status));
+    }
+  }
+  return absl::OkStatus();
+}
+
+void AddOneDnnKernel(Registry& registry, std::string_view op,
+                     std::function<void(OneDnnKernel&, const KernelSetup&)> build) {
+  AddKernel(registry, op, [build = std::move(build)](const KernelSetup& setup) -> KernelOrError {
+    try {
+      auto kernel = std::make_unique<OneDnnKernel>(setup.device.info().threads);
+      build(*kernel, setup);
+      return kernel;
+    } catch (const dnnl::error& error) {
+      return absl::InternalError(absl::StrCat("oneDNN: ", error.what()));
+    }
+  });
+}
+
+}  // namespace lockstep::cpu

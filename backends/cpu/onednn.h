@@ -1,0 +1,73 @@
+// Kernels made of oneDNN primitives.
+
+#ifndef LOCKSTEP_BACKENDS_CPU_ONEDNN_H_
+#define LOCKSTEP_BACKENDS_CPU_ONEDNN_H_
+
+#include <oneapi/dnnl/dnnl.hpp>
+#include <vector>
+
+#include "backends/cpu/kernels.h"
+
+namespace lockstep::cpu {
+
+using Desc = dnnl::memory::desc;
+using Tag = dnnl::memory::format_tag;
+
+inline Desc F32Desc(const dnnl::memory::dims& dims, Tag tag) {
+  return {dims, dnnl::memory::data_type::f32, tag};
+}
+
+// Where a primitive's argument lies when the kernel runs.
+struct Operand {
+  enum class Kind { kInput, kOutput, kScratch };
+
+  static Operand Input(size_t index, Desc desc) { return {Kind::kInput, index, std::move(desc)}; }
+  static Operand Output(size_t index, Desc desc) { return {Kind::kOutput, index, std::move(desc)}; }
+
+  Kind kind;
+  size_t position;  // An index, or an offset into the scratch memory.
+  Desc desc;
+};
+
+// Runs primitives in the order in which they were appended.
+class OneDnnKernel : public Kernel {
+ public:
+  using Arguments = std::vector<std::pair<int, Operand>>;  // By DNNL_ARG_*.
+
+  explicit OneDnnKernel(int threads);
+
+  // Every primitive descriptor must be made with these.
+  const dnnl::engine& engine() const;
+  const dnnl::primitive_attr& attr() const { return attr_; }
+
+  void Append(const dnnl::primitive_desc_base& primitive, Arguments arguments);
+  void AppendReorder(const Operand& from, const Operand& to);
+  Operand Temporary(const Desc& desc);
+  // `operand` itself if it already has that layout, otherwise a temporary reordered from it.
+  Operand InLayout(const Operand& operand, const Desc& desc);
+
+  size_t scratch_bytes() const override { return scratch_bytes_; }
+  absl::Status Run(const KernelArgs& args) override;
+
+ private:
+  struct Call {
+    dnnl::primitive primitive;
+    std::vector<Operand> operands;
+    std::vector<dnnl::memory> memories;  // Own what `arguments` points to.
+    std::vector<dnnl_exec_arg_t> arguments;
+  };
+
+  int threads_;
+  dnnl::primitive_attr attr_;
+  dnnl::stream stream_;
+  std::vector<Call> calls_;
+  size_t scratch_bytes_ = 0;
+};
+
+// `build` appends the primitives. oneDNN's exceptions become errors.
+void AddOneDnnKernel(Registry& registry, std::string_view op,
+                     std::function<void(OneDnnKernel&, const KernelSetup&)> build);
+
+}  // namespace lockstep::cpu
+
+#endif  // LOCKSTEP_BACKENDS_CPU_ONEDNN_H_

@@ -1,0 +1,76 @@
+// The vector types and formulas of the instruction set that Highway is compiling for. Include it
+// after hwy/foreach_target.h; the guard below lets it in once for each instruction set.
+
+#include <cstdint>
+
+#include "backends/cpu/kernels.h"
+#include "ops/optimizers.h"
+
+#if defined(LOCKSTEP_BACKENDS_CPU_SIMD_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef LOCKSTEP_BACKENDS_CPU_SIMD_INL_H_
+#undef LOCKSTEP_BACKENDS_CPU_SIMD_INL_H_
+#else
+#define LOCKSTEP_BACKENDS_CPU_SIMD_INL_H_
+#endif
+
+#include <hwy/contrib/math/math-inl.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace lockstep::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+inline constexpr hn::ScalableTag<float> kReals;
+inline constexpr hn::ScalableTag<uint32_t> kWords;
+inline constexpr int64_t kLanes = hn::MaxLanes(kReals);
+using Real = hn::Vec<hn::ScalableTag<float>>;
+using Word = hn::Vec<hn::ScalableTag<uint32_t>>;
+
+#define LOCKSTEP_MATH HWY_INLINE
+
+using hn::ShiftRight;
+HWY_INLINE Real Splat(float x) { return hn::Set(kReals, x); }
+HWY_INLINE Word SplatWord(uint32_t x) { return hn::Set(kWords, x); }
+// Highway's own may turn NaN into a number, which would hide a diverged model.
+HWY_INLINE Real Exp(Real x) { return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(kReals, x)); }
+HWY_INLINE Real Tanh(Real x) { return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(kReals, x)); }
+
+#include "ops/elementwise_math.inc"
+
+// A run of `count` elements, at most a vector's worth, that starts at index `at` of any array.
+template <bool kFull>
+struct Lanes {
+  int64_t at;
+  int64_t count;
+
+  // Lanes past the end are zero.
+  template <typename T>
+  HWY_INLINE auto Load(const T* array) const {
+    const hn::ScalableTag<T> tag;
+    return kFull ? hn::LoadU(tag, array + at) : hn::LoadN(tag, array + at, count);
+  }
+  // Replaces the lanes past the end.
+  HWY_INLINE Real Padded(Real values, Real padding) const {
+    return kFull ? values : hn::IfThenElse(hn::FirstN(kReals, count), values, padding);
+  }
+  template <typename T, typename Vector>
+  HWY_INLINE void Store(Vector values, T* array) const {
+    const hn::ScalableTag<T> tag;
+    kFull ? hn::StoreU(values, tag, array + at) : hn::StoreN(values, tag, array + at, count);
+  }
+};
+
+// Calls `body` with Lanes that cover `range`. The tail runs the same instructions as the rest, so
+// an element's result does not depend on where it falls.
+template <typename Body>
+HWY_INLINE void ForEachVector(Range range, const Body& body) {
+  int64_t at = range.begin;
+  for (; at + kLanes <= range.end; at += kLanes) body(Lanes<true>{at, kLanes});
+  if (at < range.end) body(Lanes<false>{at, range.end - at});
+}
+
+}  // namespace lockstep::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

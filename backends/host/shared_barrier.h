@@ -1,0 +1,31 @@
+#ifndef LOCKSTEP_BACKENDS_HOST_SHARED_BARRIER_H_
+#define LOCKSTEP_BACKENDS_HOST_SHARED_BARRIER_H_
+
+#include <cstdint>
+
+#include "backends/host/shared_segment.h"
+
+namespace lockstep::host {
+
+// A barrier in shared memory. A waiting rank spins briefly, then yields its core, then sleeps.
+class SharedBarrier {
+ public:
+  // A collective call.
+  static absl::StatusOr<SharedBarrier> Create(Mesh& mesh);
+
+  SharedBarrier() = default;
+
+  // What any rank wrote before its call is visible to all after theirs. An error fails the mesh.
+  absl::Status Sync();
+
+ private:
+  absl::Status AwaitPeer(int peer);
+
+  Mesh* mesh_ = nullptr;
+  SharedSegment segment_;
+  uint32_t round_ = 0;
+};
+
+}  // namespace lockstep::host
+
+#endif  // LOCKSTEP_BACKENDS_HOST_SHARED_BARRIER_H_

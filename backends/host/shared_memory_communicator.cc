@@ -1,0 +1,264 @@
+// A rank reads its peers' memory and writes only its own. A call begins with each rank's notice:
+// its signature and the place of its source data, which is one of
+//
+//   the notice itself, if the data is small;
+//   a segment, if it came from Allocate;
+//   nowhere, if it is private. All ranks then pass their data through a staging segment, one
+//   window at a time.
+
+#include "backends/host/shared_memory_communicator.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <numeric>
+
+#include "backends/host/dialer.h"
+#include "backends/host/shared_barrier.h"
+#include "backends/host/signature.h"
+#include "backends/host/sum.h"
+#include "core/base/arithmetic.h"
+
+namespace lockstep::host {
+namespace {
+
+using Kind = Signature::Kind;
+
+constexpr int kMaxRanks = 512;
+constexpr size_t kWindowBytes = 512 << 10;
+
+struct Notice {
+  static constexpr int32_t kInline = -1;
+  static constexpr int32_t kPrivate = -2;
+
+  Signature signature;
+  int32_t segment;
+  size_t offset;
+  size_t bytes;
+  alignas(64) std::array<char, 4096> payload;
+  std::array<size_t, kMaxRanks> send_bytes;  // Of an all_to_all.
+};
+
+// What this rank takes from one rank's source data.
+struct Piece {
+  size_t offset = 0;
+  size_t bytes = 0;
+  char* target = nullptr;
+};
+
+class SharedMemoryCommunicator : public Communicator {
+ public:
+  SharedMemoryCommunicator(Rendezvous& rendezvous, std::vector<Fd> sockets)
+      : mesh_(rendezvous, std::move(sockets)),
+        sources_(size()),
+        addends_(size()),
+        pieces_(size()) {}
+
+  absl::Status CreateSharedState() {
+    LS_TRY_ASSIGN(barrier_, SharedBarrier::Create(mesh_));
+    LS_TRY_ASSIGN(notices_, SharedSegment::Create(mesh_, 2 * sizeof(Notice)));
+    LS_TRY_ASSIGN(staging_, SharedSegment::Create(mesh_, kWindowBytes));
+    return absl::OkStatus();
+  }
+
+  int rank() const final { return mesh_.rank(); }
+  int size() const final { return mesh_.size(); }
+  void Abort(const absl::Status& reason) override { mesh_.Fail(reason).IgnoreError(); }
+
+  absl::StatusOr<Buffer> Allocate(size_t bytes) override {
+    LS_TRY(Agree({.kind = Kind::kAllocate, .count = static_cast<int64_t>(bytes)}, nullptr, 0));
+    absl::StatusOr<SharedSegment> segment = SharedSegment::Create(mesh_, bytes);
+    LS_TRY(mesh_.Fail(segment.status()));
+    return segments_.emplace_back(*std::move(segment)).own();
+  }
+
+  absl::Status AllReduce(void* data, int64_t count, DType dtype) override {
+    char* const values = static_cast<char*>(data);
+    const size_t bytes = count * SizeOf(dtype);
+    LS_TRY(Agree({.kind = Kind::kAllReduce, .dtype = dtype, .count = count}, values, bytes));
+    if (size() == 1) return absl::OkStatus();
+    if (AllInline()) {
+      Sum(dtype, sources_, count, values);
+      return absl::OkStatus();
+    }
+    if (!AnyPrivate()) return ReduceInPlace(values, count, dtype);
+
+    char* const window = UseStaging();
+    for (size_t first = 0; first < bytes; first += kWindowBytes) {
+      const size_t window_bytes = std::min(kWindowBytes, bytes - first);
+      std::memcpy(window, values + first, window_bytes);
+      LS_TRY(barrier_.Sync());
+      LS_TRY(ReduceInPlace(window, static_cast<int64_t>(window_bytes / SizeOf(dtype)), dtype));
+      std::memcpy(values + first, window, window_bytes);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Broadcast(void* data, size_t bytes, int root) override {
+    char* const values = static_cast<char*>(data);
+    LS_TRY(Agree({.kind = Kind::kBroadcast, .root = root, .count = static_cast<int64_t>(bytes)},
+                 values, root == rank() ? bytes : 0));
+    std::ranges::fill(pieces_, Piece());
+    if (root != rank()) pieces_[root] = {0, bytes, values};
+    return TakePieces(values);
+  }
+
+  absl::Status AllGather(const void* source, void* target, size_t bytes) override {
+    const char* const values = static_cast<const char*>(source);
+    LS_TRY(Agree({.kind = Kind::kAllGather, .count = static_cast<int64_t>(bytes)}, values, bytes));
+    for (int r = 0; r < size(); ++r)
+      pieces_[r] = {0, bytes, static_cast<char*>(target) + r * bytes};
+    if (pieces_[rank()].target == values) pieces_[rank()] = {};
+    return TakePieces(values);
+  }
+
+  absl::Status AllToAll(const void* source, std::span<const size_t> send_bytes, void* target,
+                        std::span<const size_t> receive_bytes) override {
+    CHECK(std::ssize(send_bytes) == size() && std::ssize(receive_bytes) == size());
+    const char* const values = static_cast<const char*>(source);
+    LS_TRY(Agree({.kind = Kind::kAllToAll}, values,
+                 std::reduce(send_bytes.begin(), send_bytes.end()), send_bytes));
+    char* next = static_cast<char*>(target);
+    for (int r = 0; r < size(); next += receive_bytes[r++]) {
+      const auto& theirs = NoticeOf(r).send_bytes;
+      const auto call = [](size_t bytes) {
+        return Signature{.kind = Kind::kAllToAll, .count = static_cast<int64_t>(bytes)};
+      };
+      LS_TRY(mesh_.Fail(CheckSameCall(rank(), call(receive_bytes[r]), r, call(theirs[rank()]))));
+      pieces_[r] = {std::reduce(theirs.begin(), theirs.begin() + rank()), receive_bytes[r], next};
+    }
+    return TakePieces(values);
+  }
+
+ private:
+  // Notices alternate between two places. A rank that writes one has passed a barrier of the
+  // previous call, so every peer is done with the call before that.
+  const Notice& NoticeOf(int r) const {
+    return reinterpret_cast<const Notice*>(notices_.of(r))[calls_ % 2];
+  }
+
+  void Describe(const char* data, size_t bytes, Notice& notice) const {
+    notice.bytes = bytes;
+    if (bytes <= notice.payload.size()) {
+      notice.segment = Notice::kInline;
+      std::copy_n(data, bytes, notice.payload.data());
+      return;
+    }
+    notice.segment = Notice::kPrivate;
+    for (size_t i = 0; i < segments_.size(); ++i) {
+      const Buffer& own = segments_[i].own();
+      if (std::less()(data, own.data()) || std::less()(own.data() + own.size(), data + bytes)) {
+        continue;
+      }
+      notice.segment = static_cast<int32_t>(i);
+      notice.offset = data - own.data();
+    }
+  }
+
+  // Posts this rank's notice, checks everyone's, and sets sources_: null for private data.
+  absl::Status Agree(const Signature& call, const char* data, size_t bytes,
+                     std::span<const size_t> send_bytes = {}) {
+    LS_TRY(mesh_.Fail(CheckCall(call, size())));
+    Notice& own = notices_.own().as<Notice>()[++calls_ % 2];
+    own.signature = call;
+    Describe(data, bytes, own);
+    std::ranges::copy(send_bytes, own.send_bytes.begin());
+    LS_TRY(barrier_.Sync());
+    for (int r = 0; r < size(); ++r) {
+      const Notice& notice = NoticeOf(r);
+      LS_TRY(mesh_.Fail(CheckSameCall(rank(), call, r, notice.signature)));
+      sources_[r] = notice.segment == Notice::kInline ? notice.payload.data() : nullptr;
+      if (notice.segment >= 0) sources_[r] = segments_.at(notice.segment).of(r) + notice.offset;
+    }
+    return absl::OkStatus();
+  }
+
+  bool AnyPrivate() const { return std::ranges::count(sources_, nullptr) > 0; }
+
+  // Then no peer reads the caller's buffers, and the call needs no closing barrier.
+  bool AllInline() const {
+    for (int r = 0; r < size(); ++r) {
+      if (NoticeOf(r).segment != Notice::kInline) return false;
+    }
+    return true;
+  }
+
+  // Points sources_ at the staging windows and gives this rank's.
+  char* UseStaging() {
+    for (int r = 0; r < size(); ++r) sources_[r] = staging_.of(r);
+    return staging_.own().data();
+  }
+
+  // Each rank sums one share of sources_ into `own`, then copies the other shares from their ranks.
+  absl::Status ReduceInPlace(char* own, int64_t count, DType dtype) {
+    const auto width = static_cast<int64_t>(SizeOf(dtype));
+    const Range mine = EvenShare(count, size(), rank());
+    for (int r = 0; r < size(); ++r) addends_[r] = sources_[r] + mine.begin * width;
+    Sum(dtype, addends_, mine.size(), own + mine.begin * width);
+    LS_TRY(barrier_.Sync());
+    for (int r = 0; r < size(); ++r) {
+      if (r == rank()) continue;
+      const Range share = EvenShare(count, size(), r);
+      std::memcpy(own + share.begin * width, sources_[r] + share.begin * width,
+                  share.size() * width);
+    }
+    return barrier_.Sync();
+  }
+
+  // Copies the parts of pieces_ that lie in [first, first + bytes), where sources_ now start.
+  void CopyPieces(size_t first, size_t bytes) {
+    for (int r = 0; r < size(); ++r) {
+      const Piece& piece = pieces_[r];
+      const size_t begin = std::max(piece.offset, first);
+      const size_t end = std::min(piece.offset + piece.bytes, first + bytes);
+      if (begin >= end) continue;
+      std::memcpy(piece.target + (begin - piece.offset), sources_[r] + (begin - first),
+                  end - begin);
+    }
+  }
+
+  absl::Status TakePieces(const char* own_source) {
+    size_t longest = 0;
+    for (int r = 0; r < size(); ++r) longest = std::max(longest, NoticeOf(r).bytes);
+    if (!AnyPrivate()) {
+      CopyPieces(0, longest);
+      return AllInline() ? absl::OkStatus() : barrier_.Sync();
+    }
+    char* const window = UseStaging();
+    const size_t own_bytes = NoticeOf(rank()).bytes;
+    for (size_t first = 0; first < longest; first += kWindowBytes) {
+      if (first < own_bytes) {
+        std::memcpy(window, own_source + first, std::min(kWindowBytes, own_bytes - first));
+      }
+      LS_TRY(barrier_.Sync());
+      CopyPieces(first, kWindowBytes);
+      LS_TRY(barrier_.Sync());
+    }
+    return absl::OkStatus();
+  }
+
+  Mesh mesh_;
+  SharedBarrier barrier_;
+  SharedSegment notices_;
+  SharedSegment staging_;
+  std::vector<SharedSegment> segments_;
+  uint64_t calls_ = 0;
+  // These three are by rank.
+  std::vector<const char*> sources_;
+  std::vector<const char*> addends_;
+  std::vector<Piece> pieces_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Communicator>> ConnectSharedMemory(Rendezvous& rendezvous) {
+  if (rendezvous.size() > kMaxRanks) {
+    return Invalid("shared memory serves at most ", kMaxRanks, " ranks");
+  }
+  LS_TRY_ASSIGN(std::vector<Fd> sockets, DialAllPeers(rendezvous, Family::kUnix));
+  auto communicator = std::make_unique<SharedMemoryCommunicator>(rendezvous, std::move(sockets));
+  LS_TRY(communicator->CreateSharedState());
+  return communicator;
+}
+
+}  // namespace lockstep::host

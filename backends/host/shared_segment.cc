@@ -1,0 +1,33 @@
+#include "backends/host/shared_segment.h"
+
+#include <fcntl.h>
+
+#include "core/base/text.h"
+
+namespace lockstep::host {
+
+absl::StatusOr<SharedSegment> SharedSegment::Create(Mesh& mesh, size_t bytes) {
+  LS_TRY_ASSIGN(const Fd file, CreateMemoryFile("lockstep-segment"));
+  while (bytes > 0 && fallocate(file.get(), 0, 0, static_cast<off_t>(bytes)) != 0) {
+    if (errno == EINTR) continue;
+    return SystemError("cannot reserve ", FormatBytes(bytes),
+                       " of shared memory (cluster.communicator: tcp needs none)");
+  }
+  SharedSegment segment;
+  segment.pieces_.resize(mesh.size());
+  std::shared_ptr<Mapping>& own = segment.pieces_[mesh.rank()];
+  LS_TRY_ASSIGN(own, Mapping::Create(file, Mapping::Access::kReadWrite));
+  segment.own_ = Buffer(std::shared_ptr<char>(own, own->data()), bytes);
+
+  // In rounds, which keeps few descriptors in flight.
+  for (int distance = 1; distance < mesh.size(); ++distance) {
+    const int from = (mesh.rank() + mesh.size() - distance) % mesh.size();
+    LS_TRY(mesh.SendDescriptor((mesh.rank() + distance) % mesh.size(), file));
+    LS_TRY_ASSIGN(const Fd theirs, mesh.ReceiveDescriptor(from));
+    LS_TRY_ASSIGN(segment.pieces_[from], Mapping::Create(theirs, Mapping::Access::kRead));
+    CHECK_EQ(segment.pieces_[from]->bytes().size(), bytes);
+  }
+  return segment;
+}
+
+}  // namespace lockstep::host

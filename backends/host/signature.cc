@@ -1,0 +1,46 @@
+#include "backends/host/signature.h"
+
+#include <string>
+
+#include "backends/host/sum.h"
+#include "core/base/fault.h"
+
+namespace lockstep::host {
+namespace {
+
+std::string Describe(const Signature& call) {
+  switch (call.kind) {
+    using enum Signature::Kind;
+    case kAllocate:
+      return absl::StrCat("allocate of ", call.count, " bytes");
+    case kAllReduce:
+      return absl::StrCat("all_reduce of ", call.count, " ", DTypeName(call.dtype));
+    case kBroadcast:
+      return absl::StrCat("broadcast of ", call.count, " bytes from rank ", call.root);
+    case kAllGather:
+      return absl::StrCat("all_gather of ", call.count, " bytes");
+    case kAllToAll:
+      return absl::StrCat("all_to_all of ", call.count, " bytes");
+  }
+  return "an unknown collective";
+}
+
+}  // namespace
+
+absl::Status CheckCall(const Signature& call, int ranks) {
+  const bool sums = call.kind == Signature::Kind::kAllReduce;
+  if (call.count >= 0 && call.root >= 0 && call.root < ranks && (!sums || CanSum(call.dtype))) {
+    return absl::OkStatus();
+  }
+  return Invalid(Describe(call), " is not possible among ", ranks, " ranks");
+}
+
+absl::Status CheckSameCall(int rank, const Signature& call, int peer, const Signature& peer_call) {
+  if (call == peer_call) return absl::OkStatus();
+  return AsFault(fault::kCollectiveMismatch,
+                 absl::FailedPreconditionError(absl::StrCat("rank ", rank, " is in ",
+                                                            Describe(call), " but rank ", peer,
+                                                            " is in ", Describe(peer_call))));
+}
+
+}  // namespace lockstep::host

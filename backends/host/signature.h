@@ -1,0 +1,32 @@
+#ifndef LOCKSTEP_BACKENDS_HOST_SIGNATURE_H_
+#define LOCKSTEP_BACKENDS_HOST_SIGNATURE_H_
+
+#include <cstdint>
+#include <span>
+
+#include "core/tensor/tensor_spec.h"
+
+namespace lockstep::host {
+
+// What a rank believes that the current collective is. Ranks compare these before any data moves.
+struct Signature {
+  enum class Kind : uint8_t { kAllocate, kAllReduce, kBroadcast, kAllGather, kAllToAll };
+
+  Kind kind;
+  DType dtype = DType::kU8;
+  uint16_t unused = 0;  // Leaves no padding to go on the wire.
+  int32_t root = 0;
+  int64_t count = 0;  // For all_to_all, the bytes that go from one of two ranks to the other.
+
+  bool operator==(const Signature&) const = default;
+};
+
+// Whether this rank's own call makes sense among `ranks` ranks.
+absl::Status CheckCall(const Signature& call, int ranks);
+
+// Names both calls if they differ.
+absl::Status CheckSameCall(int rank, const Signature& call, int peer, const Signature& peer_call);
+
+}  // namespace lockstep::host
+
+#endif  // LOCKSTEP_BACKENDS_HOST_SIGNATURE_H_

@@ -1,0 +1,18 @@
+#ifndef LOCKSTEP_BACKENDS_HOST_SUM_H_
+#define LOCKSTEP_BACKENDS_HOST_SUM_H_
+
+#include <cstdint>
+#include <span>
+
+#include "core/tensor/tensor_spec.h"
+
+namespace lockstep::host {
+
+bool CanSum(DType dtype);
+
+// target = ((sources[0] + sources[1]) + ...), elementwise. It may be one of the sources.
+void Sum(DType dtype, std::span<const char* const> sources, int64_t count, char* target);
+
+}  // namespace lockstep::host
+
+#endif  // LOCKSTEP_BACKENDS_HOST_SUM_H_

@@ -1,0 +1,102 @@
+// Images are [N, H, W, C] and filters [O, C / groups, KH, KW]. Attributes: a Window's, `groups`,
+// and for the gradients `input_shape`.
+//
+//   conv2d              x, filters, optional bias [O] -> y
+//   conv2d_grad_input   dy, filters -> dx
+//   conv2d_grad_filter  dy, x -> dfilters
+
+#include "ops/family.h"
+#include "ops/window.h"
+
+namespace lockstep {
+namespace {
+
+struct ConvolutionSpecs {
+  TensorSpec input;
+  TensorSpec filters;
+  TensorSpec output;
+};
+
+absl::StatusOr<ConvolutionSpecs> SpecsFor(const Shape& input, int64_t out_channels,
+                                          const Attrs& attrs) {
+  LS_TRY_ASSIGN(const Window window, MakeWindow(input, attrs));
+  const int64_t groups = attrs.GetInt("groups");
+  if (window.channels % groups != 0 || out_channels % groups != 0) {
+    return Invalid("groups is ", groups, "; choose a number that divides both its ",
+                   window.channels, " input channels and its ", out_channels, " out_channels");
+  }
+  return ConvolutionSpecs{
+      F32(input),
+      F32({out_channels, window.channels / groups, window.rows.kernel, window.columns.kernel}),
+      F32(window.OutputShape(out_channels))};
+}
+
+absl::StatusOr<Specs> InferForward(const Specs& in, const Attrs& attrs) {
+  LS_TRY(ExpectRank(in, 1, 4));
+  const int64_t out_channels = in[1].shape[0];
+  LS_TRY_ASSIGN(const ConvolutionSpecs specs, SpecsFor(in[0].shape, out_channels, attrs));
+  Specs expected = {specs.input, specs.filters};
+  if (in.size() > 2) expected.push_back(F32({out_channels}));
+  LS_TRY(ExpectInputs(in, expected));
+  return Specs{specs.output};
+}
+
+// The gradient of one operand, from dy and the other.
+OpDef GradientOp(TensorSpec ConvolutionSpecs::* operand, TensorSpec ConvolutionSpecs::* other) {
+  return {[=](const Specs& in, const Attrs& attrs) -> absl::StatusOr<Specs> {
+    LS_TRY(ExpectRank(in, 0, 4));
+    LS_TRY_ASSIGN(const ConvolutionSpecs specs,
+                  SpecsFor(attrs.GetInts("input_shape"), in[0].shape[3], attrs));
+    LS_TRY(ExpectInputs(in, {specs.output, specs.*other}));
+    return Specs{specs.*operand};
+  }};
+}
+
+absl::Status ConvolutionGradient(Backward& b) {
+  const ValueId dy = b.output_gradient();
+  const Attrs attrs = b.attrs().With("input_shape", b.graph().spec(b.input(0)).shape);
+  LS_TRY(b.Derive(2, "sum_rows", {AsMatrix(b.graph(), dy, 3)}));
+  LS_TRY(b.Derive(1, "conv2d_grad_filter", {dy, b.input(0)}, attrs));
+  return b.Derive(0, "conv2d_grad_input", {dy, b.input(1)}, attrs);
+}
+
+absl::StatusOr<Activation> BuildConv2d(LayerContext& layer) {
+  LS_TRY_ASSIGN(const ValueId x, ImageInput(layer));
+  LS_TRY(CheckGivenSize(layer, "in_channels", layer.input_shape()[1]));
+  const int64_t out_channels = layer.attrs().GetInt("out_channels");
+  LS_TRY_ASSIGN(const ConvolutionSpecs specs,
+                SpecsFor(layer.graph().spec(x).shape, out_channels, layer.attrs()));
+  LS_TRY(CheckShape(specs.filters.shape));
+
+  const Initializer init = UniformForFanIn(specs.filters.elements() / out_channels);
+  std::vector<ValueId> inputs = {x};
+  LS_TRY_ASSIGN(inputs.emplace_back(), layer.AddParameter("weight", specs.filters.shape, init));
+  if (layer.attrs().GetBool("bias")) {
+    LS_TRY_ASSIGN(inputs.emplace_back(), layer.AddParameter("bias", {out_channels}, init));
+  }
+  LS_TRY_ASSIGN(const ValueId y, layer.graph().Apply("conv2d", inputs, layer.attrs()));
+  return Activation{y, /*channels_last=*/true};
+}
+
+}  // namespace
+
+void RegisterConvolution(Registry& registry) {
+  using enum ParamType;
+  registry.Add("conv2d", OpDef{InferForward, ConvolutionGradient});
+  registry.Add("conv2d_grad_input",
+               GradientOp(&ConvolutionSpecs::input, &ConvolutionSpecs::filters));
+  registry.Add("conv2d_grad_filter",
+               GradientOp(&ConvolutionSpecs::filters, &ConvolutionSpecs::input));
+  registry.Add("conv2d", LayerDef{{Optional("in_channels", kInt, kSize),
+                                   Required("out_channels", kInt, kSize),
+                                   Required("kernel_size", kIntPair, kSize),
+                                   {"stride", kIntPair, 1, kSize},
+                                   {"padding", kIntPair, 0, kSizeOrZero, {"same", "valid"}},
+                                   {"dilation", kIntPair, 1, kSize},
+                                   {"groups", kInt, 1, kSize},
+                                   Flag("bias", true),
+                                   Choice("padding_mode", {"zeros"})},
+                                  BuildConv2d});
+}
+
+}  // namespace lockstep

@@ -1,0 +1,190 @@
+// x is [R, C]; scale and shift are [C]. Batch norm takes statistics of each column and layer norm
+// of each row; variances are biased. Attributes: `eps`; `affine_inputs`, which is 0, 1 (scale) or
+// 2 (scale and shift); and `fixed`, which makes the statistics inputs rather than outputs.
+//
+//   batch_norm, layer_norm  x, affine inputs -> y, mean, variance
+//                           when fixed: x, affine inputs, mean, variance -> y
+//   <norm>_grad             dy, x, mean, variance, scale if any -> dx, affine inputs' gradients
+//   batch_norm_sums         mean, variance -> float64 [1 + 2C]: `rows`, sums, sums of squares
+//   batch_norm_update       sums, running mean, running variance, int64 counter -> the last three
+
+#include "ops/family.h"
+#include "ops/layout.h"
+
+namespace lockstep {
+namespace {
+
+// The axis of x that the statistics run along.
+constexpr size_t kPerRow = 0;
+constexpr size_t kPerColumn = 1;
+
+struct NormSpecs {
+  TensorSpec x;
+  Specs affine;
+  Specs statistics;
+};
+
+absl::StatusOr<NormSpecs> SpecsFor(const Specs& in, const Attrs& attrs, size_t statistics_axis) {
+  LS_TRY(ExpectRank(in, 0, 2));
+  const Shape& shape = in[0].shape;
+  return NormSpecs{F32(shape), Specs(attrs.GetInt("affine_inputs"), F32({shape[1]})),
+                   Specs(2, F32({shape[statistics_axis]}))};
+}
+
+Specs Join(std::initializer_list<Specs> groups) {
+  Specs all;
+  for (const Specs& group : groups) all.insert(all.end(), group.begin(), group.end());
+  return all;
+}
+
+absl::Status NormGradient(Backward& b, const std::string& gradient_op) {
+  const size_t affine = b.attrs().GetInt("affine_inputs");
+  std::vector<ValueId> inputs = {b.output_gradient(), b.input(0)};
+  for (const size_t i : {1, 2}) {
+    inputs.push_back(b.attrs().GetBool("fixed") ? b.input(affine + i) : b.output(i));
+  }
+  if (affine > 0) inputs.push_back(b.input(1));
+  LS_TRY_ASSIGN(const auto gradients, b.graph().AddNode(gradient_op, inputs, b.attrs()));
+  for (size_t i = 0; i < gradients.size(); ++i) b.Set(i, gradients[i]);
+  return absl::OkStatus();
+}
+
+void RegisterNormOps(Registry& registry, const std::string& name, size_t axis) {
+  const auto infer = [axis](const Specs& in, const Attrs& attrs) -> absl::StatusOr<Specs> {
+    LS_TRY_ASSIGN(const NormSpecs s, SpecsFor(in, attrs, axis));
+    const bool fixed = attrs.GetBool("fixed");
+    LS_TRY(ExpectInputs(in, Join({{s.x}, s.affine, fixed ? s.statistics : Specs{}})));
+    return Join({{s.x}, fixed ? Specs{} : s.statistics});
+  };
+  const auto infer_gradient = [axis](const Specs& in, const Attrs& attrs) -> absl::StatusOr<Specs> {
+    LS_TRY_ASSIGN(const NormSpecs s, SpecsFor(in, attrs, axis));
+    const Specs scale = s.affine.empty() ? Specs{} : Specs{s.affine[0]};
+    LS_TRY(ExpectInputs(in, Join({{s.x, s.x}, s.statistics, scale})));
+    return Join({{s.x}, s.affine});
+  };
+  registry.Add(name, OpDef{infer, [name](Backward& b) { return NormGradient(b, name + "_grad"); }});
+  registry.Add(name + "_grad", OpDef{infer_gradient});
+}
+
+TensorSpec SumsSpec(const TensorSpec& mean) { return {DType::kF64, {1 + 2 * mean.shape[0]}}; }
+
+absl::StatusOr<Specs> InferSums(const Specs& in, const Attrs&) {
+  LS_TRY(ExpectRank(in, 0, 1));
+  LS_TRY(ExpectInputs(in, Specs(2, F32(in[0].shape))));
+  return Specs{SumsSpec(in[0])};
+}
+
+absl::StatusOr<Specs> InferUpdate(const Specs& in, const Attrs&) {
+  LS_TRY(ExpectRank(in, 1, 1));
+  const Specs state = {F32(in[1].shape), F32(in[1].shape), {DType::kI64, {}}};
+  LS_TRY(ExpectInputs(in, Join({{SumsSpec(in[1])}, state})));
+  return state;
+}
+
+// Adds `count` of weight and bias to the layer and to `inputs`, and gives the op's attributes.
+absl::StatusOr<Attrs> AddAffine(LayerContext& layer, const Shape& shape, int64_t count,
+                                std::vector<ValueId>& inputs) {
+  for (int64_t i = 0; i < count; ++i) {
+    LS_TRY_ASSIGN(const ValueId parameter, i == 0
+                                               ? layer.AddParameter("weight", shape, {.scale = 1})
+                                               : layer.AddParameter("bias", shape, {.scale = 0}));
+    inputs.push_back(layer.graph().View(parameter, {NumElements(shape)}));
+  }
+  return Attrs{{"eps", layer.attrs().Get("eps")}, {"affine_inputs", count}, {"fixed", false}};
+}
+
+absl::StatusOr<Activation> BuildLayerNorm(LayerContext& layer) {
+  Graph& graph = layer.graph();
+  const Attrs& settings = layer.attrs();
+  const Shape shape = layer.input_shape();
+  const Shape normalized =
+      settings.Has("normalized_shape") ? settings.GetInts("normalized_shape") : Shape{shape.back()};
+  if (normalized.size() >= shape.size() ||
+      !std::equal(normalized.rbegin(), normalized.rend(), shape.rbegin())) {
+    return Invalid("normalized_shape is ", FormatShape(normalized), " but its input is ",
+                   FormatSampleShape(SampleOf(shape)), "; give the last axes, or leave it out");
+  }
+  LS_TRY_ASSIGN(const ValueId x, ToVisibleOrder(graph, layer.input()));
+  std::vector<ValueId> inputs = {AsMatrix(graph, x, shape.size() - normalized.size())};
+  int64_t affine = settings.GetBool("bias") ? 2 : 1;
+  if (!settings.GetBool("elementwise_affine")) affine = 0;
+  LS_TRY_ASSIGN(const Attrs attrs, AddAffine(layer, normalized, affine, inputs));
+  LS_TRY_ASSIGN(const ValueId y, graph.Apply("layer_norm", inputs, attrs));
+  return Activation{graph.View(y, shape)};
+}
+
+absl::StatusOr<std::vector<ValueId>> AddRunningStatistics(LayerContext& layer, int64_t channels) {
+  std::vector<ValueId> state;
+  if (!layer.attrs().GetBool("track_running_stats")) return state;
+  LS_TRY_ASSIGN(state.emplace_back(), layer.AddState("running_mean", F32({channels}), 0));
+  LS_TRY_ASSIGN(state.emplace_back(), layer.AddState("running_var", F32({channels}), 1));
+  LS_TRY_ASSIGN(state.emplace_back(), layer.AddState("num_batches_tracked", {DType::kI64, {}}, 0));
+  return state;
+}
+
+// Normalizes the matrix `x`, whose columns are channels.
+absl::StatusOr<ValueId> NormalizeChannels(LayerContext& layer, ValueId x) {
+  Graph& graph = layer.graph();
+  const int64_t rows = graph.spec(x).shape[0];
+  const int64_t channels = graph.spec(x).shape[1];
+  const bool affine = layer.attrs().GetBool("affine");
+  std::vector<ValueId> inputs = {x};
+  LS_TRY_ASSIGN(const Attrs attrs, AddAffine(layer, {channels}, affine ? 2 : 0, inputs));
+  LS_TRY_ASSIGN(const auto state, AddRunningStatistics(layer, channels));
+
+  const bool frozen = layer.IsFrozen("running_mean") || layer.IsFrozen("running_var") ||
+                      (affine && layer.IsFrozen("weight") && layer.IsFrozen("bias"));
+  if (!state.empty() && (frozen || !layer.training())) {
+    inputs.insert(inputs.end(), {state[0], state[1]});
+    return graph.Apply("batch_norm", inputs, attrs.With("fixed", true));
+  }
+  layer.Note("batch norm normalizes each micro-batch alone, so results depend on its size");
+  if (rows == layer.input_shape()[0]) layer.NeedSeveralSamples("normalizes across samples");
+  LS_TRY_ASSIGN(const auto outputs, graph.AddNode("batch_norm", inputs, attrs));
+  if (!state.empty()) {
+    LS_TRY_ASSIGN(const ValueId sums,
+                  graph.Apply("batch_norm_sums", {outputs[1], outputs[2]}, {{"rows", rows}}));
+    layer.UpdateEachStep("batch_norm_update", layer.attrs(), sums, state);
+  }
+  return outputs[0];
+}
+
+absl::StatusOr<Activation> BuildBatchNorm(LayerContext& layer, bool for_images) {
+  Graph& graph = layer.graph();
+  const Shape visible = layer.input_shape();
+  if (for_images ? visible.size() != 4 : visible.size() > 3) {
+    return Invalid("it needs ", for_images ? "[N, C, H, W]" : "[N, C] or [N, C, L]",
+                   " but its input is ", FormatSampleShape(SampleOf(visible)), "; use batch_norm",
+                   for_images ? "1d" : "2d", " or reshape the input");
+  }
+  LS_TRY(CheckGivenSize(layer, "num_features", visible[1]));
+  LS_TRY_ASSIGN(const ValueId x, ToChannelsLast(graph, layer.input()));
+  LS_TRY_ASSIGN(const ValueId y, NormalizeChannels(layer, AsMatrix(graph, x, visible.size() - 1)));
+  return Activation{graph.View(y, graph.spec(x).shape), /*channels_last=*/visible.size() > 2};
+}
+
+}  // namespace
+
+void RegisterNormalization(Registry& registry) {
+  using enum ParamType;
+  RegisterNormOps(registry, "batch_norm", kPerColumn);
+  RegisterNormOps(registry, "layer_norm", kPerRow);
+  registry.Add("batch_norm_sums", OpDef{InferSums});
+  registry.Add("batch_norm_update", OpDef{InferUpdate});
+
+  const Param eps = {"eps", kFloat, 1e-5, kPositive};
+  registry.Add("layer_norm", LayerDef{{Optional("normalized_shape", kInts, kSize), eps,
+                                       Flag("elementwise_affine", true), Flag("bias", true)},
+                                      BuildLayerNorm});
+  const Params params = {Optional("num_features", kInt, kSize),
+                         eps,
+                         {"momentum", kFloat, 0.1, kZeroToOne},
+                         Flag("affine", true),
+                         Flag("track_running_stats", true)};
+  for (const bool for_images : {false, true}) {
+    registry.Add(for_images ? "batch_norm2d" : "batch_norm1d",
+                 LayerDef{params, [=](LayerContext& l) { return BuildBatchNorm(l, for_images); }});
+  }
+}
+
+}  // namespace lockstep

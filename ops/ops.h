@@ -1,0 +1,13 @@
+#ifndef LOCKSTEP_OPS_OPS_H_
+#define LOCKSTEP_OPS_OPS_H_
+
+#include "core/plugin/registry.h"
+
+namespace lockstep {
+
+// Adds the built-in ops, layers, losses and optimizers. Their kernels come from a back end.
+void RegisterOps(Registry& registry);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_OPS_OPS_H_

@@ -1,0 +1,107 @@
+// Images are [N, H, W, C]. Attributes: a Window's, `count_include_pad` for averages, and for the
+// gradients `input_shape`.
+//
+//   max_pool2d       x -> y, winners (int32: row * W + column of each window's first maximum)
+//   max_pool2d_grad  dy, winners -> dx
+//   avg_pool2d       x -> y
+//   avg_pool2d_grad  dy -> dx
+
+#include "ops/family.h"
+#include "ops/window.h"
+
+namespace lockstep {
+namespace {
+
+enum class Pool { kMax, kAverage };
+
+absl::StatusOr<Specs> PooledSpecs(Pool pool, const Shape& input, const Attrs& attrs) {
+  LS_TRY_ASSIGN(const Window window, MakeWindow(input, attrs));
+  for (const WindowAxis& axis : {window.rows, window.columns}) {
+    if (2 * axis.pad_begin > axis.kernel) {
+      return Invalid("padding is ", axis.pad_begin, "; make it at most half of kernel_size");
+    }
+  }
+  Specs specs = {F32(window.OutputShape(window.channels))};
+  if (pool == Pool::kMax) specs.push_back({DType::kI32, specs[0].shape});
+  return specs;
+}
+
+void RegisterPoolOps(Registry& registry, const std::string& name, Pool pool) {
+  const auto infer = [pool](const Specs& in, const Attrs& attrs) -> absl::StatusOr<Specs> {
+    LS_TRY(ExpectRank(in, 0, 4));
+    LS_TRY(ExpectInputs(in, {F32(in[0].shape)}));
+    return PooledSpecs(pool, in[0].shape, attrs);
+  };
+  const auto gradient = [name, pool](Backward& b) {
+    std::vector<ValueId> inputs = {b.output_gradient()};
+    if (pool == Pool::kMax) inputs.push_back(b.output(1));
+    return b.Derive(0, name + "_grad", inputs,
+                    b.attrs().With("input_shape", b.graph().spec(b.input(0)).shape));
+  };
+  const auto infer_gradient = [pool](const Specs& in, const Attrs& attrs) -> absl::StatusOr<Specs> {
+    LS_TRY_ASSIGN(const Specs pooled, PooledSpecs(pool, attrs.GetInts("input_shape"), attrs));
+    LS_TRY(ExpectInputs(in, pooled));
+    return Specs{F32(attrs.GetInts("input_shape"))};
+  };
+  registry.Add(name, OpDef{infer, gradient});
+  registry.Add(name + "_grad", OpDef{infer_gradient});
+}
+
+absl::StatusOr<Activation> ApplyPool(LayerContext& layer, std::string_view op, ValueId x) {
+  Attrs attrs = layer.attrs();
+  if (!attrs.Has("stride")) attrs.Set("stride", attrs.Get("kernel_size"));
+  LS_TRY_ASSIGN(const ValueId y, layer.graph().Apply(op, {x}, attrs));
+  return Activation{y, /*channels_last=*/true};
+}
+
+// Pooling before a ReLU gives the same values and gradients as pooling after it, and leaves the
+// ReLU a fraction of the elements. The first ReLU no longer runs unless something else uses it.
+absl::StatusOr<Activation> BuildMaxPool(LayerContext& layer) {
+  Graph& graph = layer.graph();
+  LS_TRY_ASSIGN(const ValueId x, ImageInput(layer));
+  const int producer = graph.value(x).producer;
+  if (producer < 0 || graph.nodes()[producer].op != "relu")
+    return ApplyPool(layer, "max_pool2d", x);
+  LS_TRY_ASSIGN(Activation y, ApplyPool(layer, "max_pool2d", graph.nodes()[producer].inputs[0]));
+  LS_TRY_ASSIGN(y.value, graph.Apply("relu", {y.value}));
+  return y;
+}
+
+absl::StatusOr<Activation> BuildAveragePool(LayerContext& layer) {
+  LS_TRY_ASSIGN(const ValueId x, ImageInput(layer));
+  return ApplyPool(layer, "avg_pool2d", x);
+}
+
+absl::StatusOr<Activation> BuildGlobalAveragePool(LayerContext& layer) {
+  LS_TRY_ASSIGN(const ValueId x, ImageInput(layer));
+  const Shape shape = layer.input_shape();
+  const Attrs whole_image = {{"kernel_size", Ints{shape[2], shape[3]}},
+                             {"stride", Ints{1, 1}},
+                             {"padding", Ints{0, 0}},
+                             {"count_include_pad", true}};
+  LS_TRY_ASSIGN(const ValueId y, layer.graph().Apply("avg_pool2d", {x}, whole_image));
+  return Activation{layer.graph().View(y, {shape[0], shape[1]})};
+}
+
+Params PoolParams(Param own) {
+  using enum ParamType;
+  return {Required("kernel_size", kIntPair, kSize),
+          Optional("stride", kIntPair, kSize),
+          {"padding", kIntPair, 0, kSizeOrZero},
+          Flag("ceil_mode", false),
+          std::move(own)};
+}
+
+}  // namespace
+
+void RegisterPooling(Registry& registry) {
+  RegisterPoolOps(registry, "max_pool2d", Pool::kMax);
+  RegisterPoolOps(registry, "avg_pool2d", Pool::kAverage);
+  registry.Add("max_pool2d",
+               LayerDef{PoolParams({"dilation", ParamType::kIntPair, 1, kSize}), BuildMaxPool});
+  registry.Add("avg_pool2d",
+               LayerDef{PoolParams(Flag("count_include_pad", true)), BuildAveragePool});
+  registry.Add("global_avg_pool2d", LayerDef{{}, BuildGlobalAveragePool});
+}
+
+}  // namespace lockstep
