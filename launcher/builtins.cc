@@ -1,0 +1,17 @@
+#include "launcher/builtins.h"
+
+#include "backends/cpu/cpu_backend.h"
+#include "backends/host/host_backend.h"
+#include "ops/ops.h"
+
+namespace lockstep {
+
+Registry BuiltinRegistry() {
+  Registry registry;
+  RegisterOps(registry);
+  RegisterCpuBackend(registry);
+  RegisterHostBackend(registry);
+  return registry;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,36 @@
+// The commands. Results go to standard output; progress and messages go to standard error.
+
+#ifndef LOCKSTEP_LAUNCHER_COMMANDS_H_
+#define LOCKSTEP_LAUNCHER_COMMANDS_H_
+
+#include <iostream>
+#include <string>
+
+#include "launcher/preflight.h"
+
+namespace lockstep {
+
+enum class ExitCode { kDone = 0, kFailed = 1, kBadInput = 2 };
+
+inline ExitCode Complain(ExitCode code, const absl::Status& error) {
+  std::cerr << absl::StrCat("lockstep: ", error.message(), "\n");
+  return code;
+}
+
+struct TrainOptions {
+  std::string output;
+  bool overwrite = false;
+};
+
+struct EvalOptions {
+  std::string weights;
+  bool json = false;
+};
+
+ExitCode TrainCommand(const Registry& registry, const JobOptions& job, const TrainOptions& options);
+ExitCode CheckCommand(const Registry& registry, const JobOptions& job);
+ExitCode EvalCommand(const Registry& registry, const JobOptions& job, const EvalOptions& options);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_LAUNCHER_COMMANDS_H_

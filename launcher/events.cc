@@ -1,0 +1,109 @@
+#include "launcher/events.h"
+
+#include <array>
+
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "core/base/text.h"
+#include "nlohmann/json.hpp"
+
+namespace lockstep {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+std::string Line(std::string_view event, const Json& fields, absl::Time time = absl::Now()) {
+  Json line = {{"event", event}, {"time", static_cast<double>(absl::ToUnixMicros(time)) / 1e6}};
+  line.update(fields);
+  return line.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+}
+
+using Metric = std::pair<const char*, std::optional<double> EvalReport::*>;
+constexpr std::array<Metric, 3> kMetrics = {
+    {{"accuracy", &EvalReport::accuracy}, {"mae", &EvalReport::mae}, {"rmse", &EvalReport::rmse}}};
+
+Json EvalFields(const EvalReport& report) {
+  Json fields = {{"loss", report.loss}, {"samples", report.samples}};
+  for (const auto& [name, member] : kMetrics) {
+    if (report.*member) fields[name] = *(report.*member);
+  }
+  return fields;
+}
+
+}  // namespace
+
+std::string MembershipEvent(const Membership& group, absl::Time formed_at,
+                            std::string_view communicator) {
+  Json ranks = Json::array();
+  for (const Member& member : group.members()) {
+    ranks.push_back({{"rank", ranks.size()},
+                     {"host", member.id.host},
+                     {"pid", member.pid},
+                     {"device", member.device}});
+  }
+  return Line(
+      "membership",
+      {{"generation", group.generation()}, {"communicator", communicator}, {"ranks", ranks}},
+      formed_at);
+}
+
+std::string StepEvent(const StepReport& report, absl::Duration elapsed) {
+  return Line("step", {{"step", report.step},
+                       {"epoch", report.epoch},
+                       {"loss", report.loss},
+                       {"lr", report.lr},
+                       {"grad_norm", report.grad_norm},
+                       {"samples", report.samples},
+                       {"seconds", absl::ToDoubleSeconds(elapsed)}});
+}
+
+std::string EvalEvent(const EvalReport& report) {
+  Json fields = {{"step", report.step}};
+  fields.update(EvalFields(report));
+  return Line("eval", fields);
+}
+
+std::string FaultEvent(const Failure& failure) {
+  return Line("fault", {{"step", failure.step},
+                        {"ranks", failure.ranks},
+                        {"message", failure.status.message()},
+                        {"kind", failure.kind},
+                        {"action", "stop"}});
+}
+
+std::string EndEvent(int64_t step, EndStatus status) {
+  constexpr std::array kNames = {"done", "stopped", "failed"};
+  return Line("end", {{"step", step}, {"status", kNames.at(static_cast<size_t>(status))}});
+}
+
+ParsedEvent ParseEvent(const std::string& line) {
+  const Json json = Json::parse(line, nullptr, /*allow_exceptions=*/false);
+  if (!json.is_object() || !json.contains("event")) return {};
+  const auto number = [&](const char* key) {
+    return json.contains(key) && json[key].is_number() ? json[key].get<double>() : 0.0;
+  };
+  const auto count = [&](const char* key) { return static_cast<int64_t>(number(key)); };
+  ParsedEvent parsed;
+  if (json["event"] == "step") {
+    parsed.step = {count("step"), count("epoch"),      number("loss"),
+                   number("lr"),  number("grad_norm"), count("samples")};
+    parsed.seconds = number("seconds");
+  } else if (json["event"] == "eval") {
+    parsed.eval = {count("step"), number("loss"), count("samples")};
+    for (const auto& [name, member] : kMetrics) {
+      if (json.contains(name)) (*parsed.eval).*member = number(name);
+    }
+  }
+  return parsed;
+}
+
+std::string FormatEval(const EvalReport& report) {
+  std::string text = absl::StrFormat("loss %.4g", report.loss);
+  if (report.accuracy) absl::StrAppendFormat(&text, ", accuracy %.2f%%", 100 * *report.accuracy);
+  if (report.mae) absl::StrAppendFormat(&text, ", mae %.4g, rmse %.4g", *report.mae, *report.rmse);
+  return absl::StrCat(text, " on ", Plural(report.samples, "sample"));
+}
+
+std::string FormatEvalAsJson(const EvalReport& report) { return EvalFields(report).dump(); }
+
+}  // namespace lockstep

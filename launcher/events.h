@@ -1,0 +1,37 @@
+// The lines of metrics.jsonl. Each is one JSON object with `event` and `time`.
+
+#ifndef LOCKSTEP_LAUNCHER_EVENTS_H_
+#define LOCKSTEP_LAUNCHER_EVENTS_H_
+
+#include <string>
+#include <string_view>
+
+#include "core/cluster/membership.h"
+#include "core/train/trainer.h"
+
+namespace lockstep {
+
+enum class EndStatus { kDone, kStopped, kFailed };
+
+std::string MembershipEvent(const Membership& group, absl::Time formed_at,
+                            std::string_view communicator);
+std::string StepEvent(const StepReport& report, absl::Duration elapsed);
+std::string EvalEvent(const EvalReport& report);
+std::string FaultEvent(const Failure& failure);
+std::string EndEvent(int64_t step, EndStatus status);
+
+// What the launcher learns from a worker's line. Other events leave both empty.
+struct ParsedEvent {
+  std::optional<StepReport> step;
+  double seconds = 0;
+  std::optional<EvalReport> eval;
+};
+ParsedEvent ParseEvent(const std::string& line);
+
+// The result of `lockstep eval`, for people and for programs.
+std::string FormatEval(const EvalReport& report);
+std::string FormatEvalAsJson(const EvalReport& report);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_LAUNCHER_EVENTS_H_

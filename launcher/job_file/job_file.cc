@@ -1,0 +1,228 @@
+#include "launcher/job_file/job_file.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "core/collective/communicator.h"
+#include "core/train/layer.h"
+#include "core/train/optimizer.h"
+#include "launcher/job_file/section.h"
+#include "launcher/job_file/values.h"
+
+namespace lockstep {
+namespace {
+
+using enum ParamType;
+
+std::optional<int64_t> OptionalInt(const Attrs& attrs, std::string_view name) {
+  return attrs.Has(name) ? std::optional(attrs.GetInt(name)) : std::nullopt;
+}
+
+Strings OptionalStrings(const Attrs& attrs, std::string_view name) {
+  return attrs.Has(name) ? attrs.GetStrings(name) : Strings();
+}
+
+absl::StatusOr<DataSource> ReadSource(const Section& data, std::string_view key) {
+  LS_TRY_ASSIGN(Section source, data.Require(key));
+  const Param format = {
+      .name = "format", .type = kString, .words = {"idx", "npy"}, .required = true};
+  if (source.Get("format") != nullptr) LS_TRY(source.Peek(format).status());
+  LS_TRY_ASSIGN(
+      const Attrs attrs,
+      source.Read({.params = {format, Required("inputs", kPath), Required("targets", kPath)},
+                   .unavailable = {"split", "max_samples"}}));
+  return DataSource{attrs.GetString("format"), attrs.GetString("inputs"),
+                    attrs.GetString("targets"), source.origin()};
+}
+
+absl::StatusOr<Normalization> ReadNormalization(const Section& data) {
+  if (!data.Get("normalize")->is(YamlNode::Kind::kMap)) {
+    return Invalid(data.OriginOf("normalize"), ": write data.normalize as {mean: 0.5, std: 0.25}");
+  }
+  LS_TRY_ASSIGN(Section normalize, data.Require("normalize"));
+  LS_TRY_ASSIGN(const Attrs attrs,
+                normalize.Read({{{"mean", kFloats, 0.0}, {"std", kFloats, 1.0, kPositive}}}));
+  return Normalization{attrs.GetFloats("mean"), attrs.GetFloats("std"), normalize.origin()};
+}
+
+absl::Status ReadData(const Section& root, DataSpec& spec) {
+  LS_TRY_ASSIGN(Section data, root.Require("data"));
+  LS_TRY_ASSIGN(const Attrs attrs,
+                data.Read({.params = {Flag("shuffle", true), Flag("drop_last", false)},
+                           .nested = {"train", "eval", "normalize"},
+                           .unavailable = {"augment"}}));
+  spec.shuffle = attrs.GetBool("shuffle");
+  spec.drop_last = attrs.GetBool("drop_last");
+  LS_TRY_ASSIGN(spec.train, ReadSource(data, "train"));
+  if (data.Get("eval") != nullptr) {
+    LS_TRY_ASSIGN(spec.eval, ReadSource(data, "eval"));
+  }
+  if (data.Get("normalize") != nullptr) {
+    LS_TRY_ASSIGN(spec.normalize, ReadNormalization(data));
+  }
+  return absl::OkStatus();
+}
+
+// Reads a map whose `type` names a Def in the registry. Its keys are that Def's, which go to the
+// result, and `common`, which go to `all`.
+template <typename Def>
+absl::StatusOr<Component> ReadComponent(const Registry& registry, Section section,
+                                        const Params& common, Attrs& all) {
+  Params params = {Required("type", kString)};
+  LS_TRY_ASSIGN(const std::string type, section.Peek(params.front()));
+  LS_TRY_ASSIGN(const Def* def, At(section.OriginOf("type"), registry.Find<Def>(type)));
+  params.insert(params.end(), common.begin(), common.end());
+  params.insert(params.end(), def->params.begin(), def->params.end());
+  LS_TRY_ASSIGN(all, section.Read({params}));
+  Component component = {.type = type, .origin = section.origin()};
+  for (const Param& param : def->params) {
+    if (all.Has(param.name)) component.attrs.Set(param.name, all.Get(param.name));
+  }
+  return component;
+}
+
+absl::StatusOr<LayerSpec> ReadLayer(const Registry& registry, YamlNode& node, size_t index) {
+  LS_TRY_ASSIGN(Section section, Section::Of(node, absl::StrCat("layer ", index)));
+  Attrs all;
+  const Params common = {{"name", kString, absl::StrCat(index)}, Optional("inputs", kStrings)};
+  LS_TRY_ASSIGN(Component layer, ReadComponent<LayerDef>(registry, section, common, all));
+  const std::string& name = all.GetString("name");
+  const auto allowed = [](char c) {
+    return absl::ascii_isalnum(c) || c == '_' || c == '.' || c == '-';
+  };
+  if (!std::ranges::all_of(name, allowed)) {
+    return Invalid(section.OriginOf("name"), ": the name '", name,
+                   "' may hold only ASCII letters, digits, '_', '.' and '-'");
+  }
+  return LayerSpec{layer.type, layer.attrs, name, OptionalStrings(all, "inputs"), layer.origin};
+}
+
+absl::Status ReadModel(const Registry& registry, const Section& root, ModelSpec& spec) {
+  LS_TRY_ASSIGN(Section model, root.Require("model"));
+  LS_TRY_ASSIGN(const Attrs attrs,
+                model.Read({.params = {Optional("weights", kPath), Optional("freeze", kStrings)},
+                            .nested = {"layers"},
+                            .unavailable = {"type", "config", "pretrained"}}));
+  if (attrs.Has("weights")) spec.weights = attrs.GetString("weights");
+  spec.freeze = {OptionalStrings(attrs, "freeze"), model.OriginOf("freeze")};
+  YamlNode* layers = model.Get("layers");
+  if (layers == nullptr || !layers->is(YamlNode::Kind::kList) || layers->children.empty()) {
+    return Invalid(model.OriginOf("layers"), ": model.layers must be a list of layers, each as in ",
+                   "- {type: linear, out_features: 10}");
+  }
+  for (YamlNode& node : layers->children) {
+    LS_TRY_ASSIGN(LayerSpec layer, ReadLayer(registry, node, spec.layers.size()));
+    spec.layers.push_back(std::move(layer));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ReadObjective(const Registry& registry, const Section& root, Job& job) {
+  Attrs all;
+  LS_TRY_ASSIGN(const Section loss, root.Require("loss"));
+  LS_TRY_ASSIGN(job.loss, ReadComponent<LossDef>(registry, loss, {}, all));
+  LS_TRY_ASSIGN(const Section optimizer, root.Require("optimizer"));
+  LS_TRY_ASSIGN(job.optimizer, ReadComponent<OptimizerDef>(registry, optimizer,
+                                                           {Optional("no_decay", kStrings)}, all));
+  job.no_decay = {OptionalStrings(all, "no_decay"), optimizer.OriginOf("no_decay")};
+  return absl::OkStatus();
+}
+
+absl::Status ReadSchedule(Section& root, Schedule& schedule) {
+  LS_TRY_ASSIGN(Section section, root.Child("schedule"));
+  const Param type = Choice("type", {"constant", "linear", "cosine", "step"});  // As in Decay.
+  LS_TRY_ASSIGN(const std::string name, section.Peek(type));
+  schedule.decay =
+      static_cast<Schedule::Decay>(std::ranges::find(type.words, name) - type.words.begin());
+
+  Params params = {type, {"warmup_steps", kInt, 0, kSizeOrZero}};
+  if (schedule.decay != Schedule::Decay::kConstant)
+    params.push_back({"min_lr", kFloat, 0.0, kNonNegative});
+  if (schedule.decay == Schedule::Decay::kStep) {
+    params.push_back(Required("step_size", kInt, kSize));
+    params.push_back({"gamma", kFloat, 0.1, kPositive});
+  } else if (schedule.decay != Schedule::Decay::kConstant) {
+    params.push_back(Optional("total_steps", kInt, kSize));
+  }
+  LS_TRY_ASSIGN(const Attrs attrs, section.Read({params}));
+  schedule.warmup_steps = attrs.GetInt("warmup_steps");
+  schedule.total_steps = OptionalInt(attrs, "total_steps");
+  schedule.step_size = OptionalInt(attrs, "step_size").value_or(1);
+  if (attrs.Has("min_lr")) schedule.min_lr = attrs.GetFloat("min_lr");
+  if (attrs.Has("gamma")) schedule.gamma = attrs.GetFloat("gamma");
+  schedule.origin = section.origin();
+  return absl::OkStatus();
+}
+
+absl::Status ReadTrain(const Section& root, TrainSpec& spec) {
+  LS_TRY_ASSIGN(Section train, root.Require("train"));
+  LS_TRY_ASSIGN(
+      const Attrs attrs,
+      train.Read({{Required("batch_size", kInt, kSize), Optional("micro_batch_size", kInt, kSize),
+                   Optional("epochs", kInt, kSize), Optional("steps", kInt, kSize),
+                   Optional("clip_grad_norm", kFloat, kPositive),
+                   Optional("eval_every_steps", kInt, kSize), Flag("reproducible", false),
+                   Choice("precision", {"fp32"})}}));
+  if (attrs.GetBool("reproducible")) {
+    return Invalid(
+        train.OriginOf("reproducible"),
+        ": 'reproducible: true' is not available in this version of Lockstep; remove it");
+  }
+  spec = {.batch_size = attrs.GetInt("batch_size"),
+          .micro_batch_size = OptionalInt(attrs, "micro_batch_size"),
+          .epochs = OptionalInt(attrs, "epochs"),
+          .steps = OptionalInt(attrs, "steps"),
+          .eval_every_steps = OptionalInt(attrs, "eval_every_steps"),
+          .origin = train.origin()};
+  if (attrs.Has("clip_grad_norm")) spec.clip_grad_norm = attrs.GetFloat("clip_grad_norm");
+  return absl::OkStatus();
+}
+
+absl::Status ReadCluster(const Registry& registry, Section& root, JobFile& file) {
+  LS_TRY_ASSIGN(Section cluster, root.Child("cluster"));
+  LS_TRY_ASSIGN(const Attrs attrs,
+                cluster.Read({.params = {{"communicator", kString, "auto"},
+                                         Choice("algorithm", {"auto"}),
+                                         {"threads", kInt, "auto", {1, 1024}, {"auto"}},
+                                         {"heartbeat_timeout", kSeconds, 10.0, {0.5, 86400}}},
+                              .unavailable = {"min_ranks", "max_restarts"}}));
+  LS_TRY_ASSIGN(file.communicator,
+                At(cluster.OriginOf("communicator"),
+                   registry.Resolve<CommunicatorDef>(attrs.GetString("communicator"))));
+  if (const auto* threads = std::get_if<int64_t>(&attrs.Get("threads"))) file.threads = *threads;
+  file.heartbeat_timeout = absl::Seconds(attrs.GetFloat("heartbeat_timeout"));
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<JobFile> ReadJobFile(const Registry& registry, YamlNode tree) {
+  LS_TRY_ASSIGN(Section root, Section::Of(tree, std::string(kRootTitle)));
+  LS_TRY_ASSIGN(const Attrs attrs,
+                root.Read({.params = {{"seed", kInt, 0, kNonNegative}, {"device", kString, "auto"}},
+                           .nested = {"extends", "data", "model", "loss", "optimizer", "schedule",
+                                      "train", "cluster"},
+                           .unavailable = {"checkpoint", "checks", "plugins"}}));
+  JobFile file;
+  file.job.seed = attrs.GetInt("seed");
+  LS_TRY_ASSIGN(file.device, At(root.OriginOf("device"),
+                                registry.Resolve<DeviceDef>(attrs.GetString("device"))));
+  LS_TRY(ReadData(root, file.job.data));
+  LS_TRY(ReadModel(registry, root, file.job.model));
+  LS_TRY(ReadObjective(registry, root, file.job));
+  LS_TRY(ReadSchedule(root, file.job.schedule));
+  LS_TRY(ReadTrain(root, file.job.train));
+  LS_TRY(ReadCluster(registry, root, file));
+  file.resolved = std::move(tree);
+  return file;
+}
+
+std::string FormatJobFile(const JobFile& file, int64_t micro_batch_size) {
+  YamlNode tree = file.resolved;
+  if (!file.job.train.micro_batch_size) {
+    tree.Find("train")->Put(WriteValue(Optional("micro_batch_size", kInt), micro_batch_size));
+  }
+  return FormatYaml(tree);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,34 @@
+// The job file's keys. docs/job-file.md describes them.
+
+#ifndef LOCKSTEP_LAUNCHER_JOB_FILE_JOB_FILE_H_
+#define LOCKSTEP_LAUNCHER_JOB_FILE_JOB_FILE_H_
+
+#include <optional>
+#include <string>
+
+#include "absl/time/time.h"
+#include "core/plugin/registry.h"
+#include "core/train/job.h"
+#include "launcher/job_file/yaml_tree.h"
+
+namespace lockstep {
+
+struct JobFile {
+  Job job;
+  std::string device;        // A name in the registry: `auto` has been decided.
+  std::string communicator;  // Likewise.
+  std::optional<int> threads;
+  absl::Duration heartbeat_timeout;
+
+  // The tree with defaults filled in and absolute paths, and `auto` left as it is.
+  YamlNode resolved;
+};
+
+absl::StatusOr<JobFile> ReadJobFile(const Registry& registry, YamlNode tree);
+
+// The text of job.yaml. `micro_batch_size` is filled in if the user gave none.
+std::string FormatJobFile(const JobFile& file, int64_t micro_batch_size);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_LAUNCHER_JOB_FILE_JOB_FILE_H_

@@ -1,0 +1,102 @@
+#include "launcher/job_file/section.h"
+
+#include <algorithm>
+
+#include "core/base/text.h"
+#include "launcher/job_file/values.h"
+
+namespace lockstep {
+
+using Kind = YamlNode::Kind;
+
+absl::StatusOr<Section> Section::Of(YamlNode& node, std::string title) {
+  if (node.is(Kind::kMap)) return Section(node, std::move(title));
+  return Invalid(
+      node.origin, ": ", title, " must be a map of keys and values",
+      node.is(Kind::kScalar) ? ", as in {type: NAME}, with a space after each colon" : "");
+}
+
+std::string Section::OriginOf(std::string_view key) const {
+  return Get(key) != nullptr ? Get(key)->origin : origin();
+}
+
+YamlNode* Section::Get(std::string_view key) const {
+  YamlNode* entry = node_->Find(key);
+  return entry != nullptr && !entry->is(Kind::kNull) ? entry : nullptr;
+}
+
+absl::StatusOr<Section> Section::Require(std::string_view key) const {
+  if (Get(key) == nullptr) return Missing(key, "add it");
+  return Of(*Get(key), TitleOf(key));
+}
+
+absl::StatusOr<Section> Section::Child(const std::string& key) {
+  if (Get(key) == nullptr) node_->Put({.kind = Kind::kMap, .key = key, .origin = origin()});
+  return Require(key);
+}
+
+absl::StatusOr<Attrs> Section::Read(const Keys& keys) {
+  LS_TRY(CheckKeys(keys));
+  Attrs attrs;
+  std::vector<YamlNode> resolved;
+  for (const Param& param : keys.params) {
+    const YamlNode* entry = Get(param.name);
+    if (entry == nullptr && param.required) {
+      return Missing(param.name, "set it to " + DescribeParam(param));
+    }
+    if (entry == nullptr && !param.default_value) continue;
+    LS_TRY_ASSIGN(Attr value, entry != nullptr ? ReadValue(param, *entry)
+                                               : CheckParam(param, *param.default_value));
+    resolved.push_back(WriteValue(param, value));
+    resolved.back().origin = OriginOf(param.name);
+    attrs.Set(param.name, std::move(value));
+  }
+  for (const std::string& key : keys.nested) {
+    if (Get(key) != nullptr) resolved.push_back(std::move(*Get(key)));
+  }
+  node_->children = std::move(resolved);
+  return attrs;
+}
+
+absl::StatusOr<std::string> Section::Peek(const Param& param) const {
+  if (const YamlNode* entry = Get(param.name)) {
+    LS_TRY_ASSIGN(const Attr value, ReadValue(param, *entry));
+    return std::get<std::string>(value);
+  }
+  if (param.default_value) return std::get<std::string>(*param.default_value);
+  for (const YamlNode& entry : node_->children) {  // Perhaps it is only misspelt.
+    if (!Suggest(entry.key, {&param.name, 1}).ends_with('?')) continue;
+    return Invalid(entry.origin, ": unknown key '", entry.key, "' in ", title_, "; did you mean '",
+                   param.name, ": ...'?");
+  }
+  return Missing(param.name, "set it to " + DescribeParam(param));
+}
+
+absl::Status Section::CheckKeys(const Keys& keys) const {
+  Strings known;
+  for (const Param& param : keys.params) known.push_back(param.name);
+  known.insert(known.end(), keys.nested.begin(), keys.nested.end());
+  for (const YamlNode& entry : node_->children) {
+    if (std::ranges::count(known, entry.key) > 0) continue;
+    if (std::ranges::count(keys.unavailable, entry.key) > 0) {
+      if (entry.is(Kind::kNull)) continue;
+      return Invalid(entry.origin, ": '", TitleOf(entry.key),
+                     "' is not available in this version of Lockstep; remove it");
+    }
+    const bool has_value = entry.key.find_first_of(":=") != std::string::npos;
+    return Invalid(
+        entry.origin, ": unknown key '", entry.key, "' in ", title_, "; ",
+        has_value ? "write 'key: value', with a space after the colon" : Suggest(entry.key, known));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Section::Missing(std::string_view key, std::string_view advice) const {
+  return Invalid(origin(), ": ", title_, " has no '", key, "'; ", advice);
+}
+
+std::string Section::TitleOf(std::string_view key) const {
+  return title_ == kRootTitle ? std::string(key) : absl::StrCat(title_, ".", key);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,53 @@
+#ifndef LOCKSTEP_LAUNCHER_JOB_FILE_SECTION_H_
+#define LOCKSTEP_LAUNCHER_JOB_FILE_SECTION_H_
+
+#include <string>
+
+#include "core/base/params.h"
+#include "launcher/job_file/yaml_tree.h"
+
+namespace lockstep {
+
+// The keys that a map of the job file may have.
+struct Keys {
+  Params params;
+  Strings nested;       // Maps and lists that the caller reads itself.
+  Strings unavailable;  // Reserved for features that this version lacks.
+};
+
+// One map of the job file. Reading it also rewrites it as job.yaml shows it: with defaults filled
+// in and paths absolute. It lasts until its parent is read or gains a key.
+class Section {
+ public:
+  // `title` names it in messages, as in "data.train".
+  static absl::StatusOr<Section> Of(YamlNode& node, std::string title);
+
+  const std::string& origin() const { return node_->origin; }
+  std::string OriginOf(std::string_view key) const;
+
+  // Null if the key is absent or null.
+  YamlNode* Get(std::string_view key) const;
+  absl::StatusOr<Section> Require(std::string_view key) const;
+  // An absent one is added, empty.
+  absl::StatusOr<Section> Child(const std::string& key);
+
+  // Refuses any key that is not in `keys`.
+  absl::StatusOr<Attrs> Read(const Keys& keys);
+  // Reads one key before the others, for a `type` that decides what they are.
+  absl::StatusOr<std::string> Peek(const Param& param) const;
+
+ private:
+  Section(YamlNode& node, std::string title) : node_(&node), title_(std::move(title)) {}
+  absl::Status CheckKeys(const Keys& keys) const;
+  absl::Status Missing(std::string_view key, std::string_view advice) const;
+  std::string TitleOf(std::string_view key) const;
+
+  YamlNode* node_;
+  std::string title_;
+};
+
+inline constexpr std::string_view kRootTitle = "the job";
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_LAUNCHER_JOB_FILE_SECTION_H_

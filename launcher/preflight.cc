@@ -1,0 +1,82 @@
+#include "launcher/preflight.h"
+
+#include <filesystem>
+
+#include "core/base/resources.h"
+#include "core/base/text.h"
+#include "launcher/job_file/overlay.h"
+#include "launcher/run_folder.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+using Kind = YamlNode::Kind;
+
+absl::StatusOr<YamlNode> LoadTree(const JobOptions& options, const std::string& weights) {
+  fs::path path = options.job;
+  if (options.IsRunFolder()) {
+    path /= RunFolder::kJobFile;
+    if (std::error_code ignored; !fs::exists(path, ignored)) {
+      return Invalid(options.job, " is a folder with no job.yaml; name a job file or a run folder");
+    }
+  }
+  LS_TRY_ASSIGN(YamlNode tree, LoadJobTree(path, options.settings));
+  if (!options.device.empty()) {
+    tree.Put({Kind::kScalar, "device", "--device", options.device});
+  }
+  if (YamlNode* model = tree.Find("model"); model && model->is(Kind::kMap) && !weights.empty()) {
+    model->Put({Kind::kScalar, "weights", "--weights", weights});
+  }
+  return tree;
+}
+
+absl::Status CheckMemory(const JobPlan& plan) {
+  const MemoryEstimate memory = plan.EstimateMemory();
+  const uint64_t available = AvailableMemory();
+  if (memory.total() <= available / plan.ranks()) return absl::OkStatus();
+  const bool activations_dominate = 2 * memory.activations > memory.total();
+  return At(plan.job().train.origin,
+            Invalid("the job needs ", FormatBytes(memory.total()), " on each of ",
+                    Plural(plan.ranks(), "rank"), " but the machine has ", FormatBytes(available),
+                    " in all; ",
+                    activations_dominate ? "lower train.micro_batch_size"
+                                         : "use fewer ranks or a smaller model"));
+}
+
+}  // namespace
+
+bool JobOptions::IsRunFolder() const {
+  std::error_code ignored;
+  return fs::is_directory(job, ignored);
+}
+
+Launch CheckedJob::MakeLaunch() const {
+  return {.membership = {.ranks = plan->ranks(), .heartbeat_timeout = file.heartbeat_timeout},
+          .threads = threads,
+          .communicator = file.communicator,
+          .job_text = FormatJobFile(file, plan->micro_batch_size()),
+          .files = files};
+}
+
+std::string CheckedJob::DescribeRanks() const {
+  return absl::StrCat(Plural(plan->ranks(), "rank"), " (", file.device, ", ",
+                      Plural(threads, "thread"), " each, communicator ", file.communicator, ")");
+}
+
+absl::StatusOr<CheckedJob> CheckJob(const Registry& registry, const JobOptions& options, Mode mode,
+                                    const std::string& weights) {
+  CheckedJob checked;
+  LS_TRY_ASSIGN(YamlNode tree, LoadTree(options, weights));
+  LS_TRY_ASSIGN(checked.file, ReadJobFile(registry, std::move(tree)));
+  const int cores = AvailableCores();
+  const int ranks = options.ranks.value_or(cores);
+  checked.threads = checked.file.threads.value_or(std::max(1, cores / ranks));
+  LS_TRY_ASSIGN(checked.plan,
+                JobPlan::Create(registry, checked.file.job, {ranks, mode}, checked.files));
+  LS_TRY(CheckMemory(*checked.plan));
+  LS_TRY(checked.plan->CheckValues());
+  return checked;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,43 @@
+// Everything that is checked before a worker starts or a file is written.
+
+#ifndef LOCKSTEP_LAUNCHER_PREFLIGHT_H_
+#define LOCKSTEP_LAUNCHER_PREFLIGHT_H_
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "core/train/job_plan.h"
+#include "launcher/job_file/job_file.h"
+#include "launcher/supervisor.h"
+
+namespace lockstep {
+
+// The part of the command line that train, check and eval share.
+struct JobOptions {
+  std::string job;  // A job file or a run folder.
+  std::optional<int> ranks;
+  std::string device;
+  Strings settings;
+
+  bool IsRunFolder() const;
+};
+
+struct CheckedJob {
+  JobFile file;
+  InputFiles files;
+  std::unique_ptr<JobPlan> plan;
+  int threads = 1;
+
+  // Without a model path or logs.
+  Launch MakeLaunch() const;
+  std::string DescribeRanks() const;  // "2 ranks (cpu, 1 thread each, communicator host)"
+};
+
+// `weights`, if not empty, replaces model.weights. Every error is the user's to fix.
+absl::StatusOr<CheckedJob> CheckJob(const Registry& registry, const JobOptions& options, Mode mode,
+                                    const std::string& weights);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_LAUNCHER_PREFLIGHT_H_

@@ -1,0 +1,50 @@
+#ifndef LOCKSTEP_LAUNCHER_RUN_FOLDER_H_
+#define LOCKSTEP_LAUNCHER_RUN_FOLDER_H_
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "core/base/file.h"
+
+namespace lockstep {
+
+// The folder that a training run writes. One launcher holds it at a time.
+class RunFolder {
+ public:
+  static constexpr const char* kJobFile = "job.yaml";
+  static constexpr const char* kModelFile = "model.safetensors";
+
+  struct Options {
+    bool overwrite = false;
+    std::vector<std::string> inputs;  // Files that the job reads, and that must survive.
+  };
+
+  // Creates the folder and its job.yaml. If it is refused, nothing in it has changed.
+  static absl::StatusOr<RunFolder> Create(const std::filesystem::path& path,
+                                          const std::string& job_text, const Options& options);
+
+  std::string model_path() const { return path_ / kModelFile; }
+  // Where a worker writes the weights, for PublishModel.
+  std::string unpublished_model_path() const { return model_path() + ".partial"; }
+  std::string LogPath(int rank) const;
+
+  // Writes through, so a reader sees the line at once.
+  absl::Status AppendEvent(const std::string& line);
+
+  absl::Status PublishModel() const;
+  void DiscardUnpublishedModel() const;
+
+ private:
+  absl::Status Lock();
+  std::vector<std::filesystem::path> FilesInOurPlaces() const;
+  absl::Status ClearEarlierRun(const Options& options) const;
+
+  std::filesystem::path path_;
+  Fd lock_;
+  Fd metrics_;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_LAUNCHER_RUN_FOLDER_H_
