@@ -39,6 +39,7 @@ void RegisterPoolOps(Registry& registry, const std::string& name, Pool pool) {
                     b.attrs().With("input_shape", b.graph().spec(b.input(0)).shape));
   };
   const auto infer_gradient = [pool](const Specs& in, const Attrs& attrs) -> absl::StatusOr<Specs> {
+    LS_TRY(ExpectRank(in, 0, 4));
     LS_TRY_ASSIGN(const Specs pooled, PooledSpecs(pool, attrs.GetInts("input_shape"), attrs));
     LS_TRY(ExpectInputs(in, pooled));
     return Specs{F32(attrs.GetInts("input_shape"))};

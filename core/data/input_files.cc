@@ -1,6 +1,5 @@
 #include "core/data/input_files.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 #include <zlib.h>
 
@@ -8,6 +7,7 @@
 #include <filesystem>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "core/base/resources.h"
 #include "core/base/text.h"
 
@@ -21,28 +21,39 @@ bool IsGzip(const Fd& file) {
          std::string_view(magic.data(), magic.size()) == "\x1f\x8b\x08";
 }
 
+// With inflate rather than gzread, which can take a file that lacks its checksum for a whole one.
 absl::StatusOr<Fd> Unpack(const Fd& file) {
-  const std::unique_ptr<gzFile_s, int (*)(gzFile)> source(
-      gzdopen(fcntl(file.get(), F_DUPFD_CLOEXEC, 0), "rb"), gzclose);
-  if (source == nullptr) return SystemError("cannot unpack it");
-  std::vector<char> block(1 << 20);
-  gzbuffer(source.get(), block.size() / 4);
+  LS_TRY_ASSIGN(const auto mapping, Mapping::Create(file, Mapping::Access::kRead));
   LS_TRY_ASSIGN(Fd unpacked, CreateMemoryFile("lockstep-data"));
+  constexpr int kGzipWindowBits = 16 + MAX_WBITS;
+  z_stream stream{};
+  CHECK_EQ(inflateInit2(&stream, kGzipWindowBits), Z_OK);
+  const absl::Cleanup end = [&] { inflateEnd(&stream); };
+
   const uint64_t limit = AvailableMemory() / 2;
-  uint64_t total = 0;
-  for (int count; (count = gzread(source.get(), block.data(), block.size())) > 0;) {
-    total += count;
-    if (total > limit) {
-      return Invalid("it unpacks to more than half the memory (", FormatBytes(limit),
-                     "); unpack it with gunzip, and it will be read from disk");
+  std::vector<char> block(1 << 20);
+  std::string_view rest = mapping->bytes();
+  for (uint64_t total = 0; total <= limit;) {
+    const size_t offered = std::min(rest.size(), block.size());
+    stream.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(rest.data()));
+    stream.avail_in = offered;
+    stream.next_out = reinterpret_cast<Bytef*>(block.data());
+    stream.avail_out = block.size();
+    const int result = inflate(&stream, Z_NO_FLUSH);
+    if (result != Z_OK && result != Z_STREAM_END) {
+      return Invalid("the gzip file is ", result == Z_BUF_ERROR ? "truncated" : "damaged",
+                     "; download or copy it again");
     }
-    LS_TRY(WriteAll(unpacked, {block.data(), static_cast<size_t>(count)}));
+    rest.remove_prefix(offered - stream.avail_in);
+    total += block.size() - stream.avail_out;
+    LS_TRY(WriteAll(unpacked, {block.data(), block.size() - stream.avail_out}));
+    if (result != Z_STREAM_END) continue;
+    // Zero padding may follow, or another member.
+    if (rest.find_first_not_of('\0') == std::string_view::npos) return unpacked;
+    inflateReset(&stream);
   }
-  int error = Z_OK;
-  gzerror(source.get(), &error);
-  if (error == Z_OK) return unpacked;
-  return Invalid("the gzip file is ", error == Z_BUF_ERROR ? "truncated" : "damaged",
-                 "; download or copy it again");
+  return Invalid("it unpacks to more than half the memory (", FormatBytes(limit),
+                 "); unpack it with gunzip, and it will be read from disk");
 }
 
 absl::StatusOr<Fd> OpenUnpacked(const std::string& path) {

@@ -128,8 +128,8 @@ absl::Status ReadObjective(const Registry& registry, const Section& root, Job& j
   return absl::OkStatus();
 }
 
-absl::Status ReadSchedule(Section& root, Schedule& schedule) {
-  LS_TRY_ASSIGN(Section section, root.Child("schedule"));
+absl::Status ReadSchedule(const Section& root, Schedule& schedule) {
+  LS_TRY_ASSIGN(Section section, root.Require("schedule"));
   const Param type = Choice("type", {"constant", "linear", "cosine", "step"});  // As in Decay.
   LS_TRY_ASSIGN(const std::string name, section.Peek(type));
   schedule.decay =
@@ -158,11 +158,10 @@ absl::Status ReadTrain(const Section& root, TrainSpec& spec) {
   LS_TRY_ASSIGN(Section train, root.Require("train"));
   LS_TRY_ASSIGN(
       const Attrs attrs,
-      train.Read({{Required("batch_size", kInt, kSize), Optional("micro_batch_size", kInt, kSize),
-                   Optional("epochs", kInt, kSize), Optional("steps", kInt, kSize),
-                   Optional("clip_grad_norm", kFloat, kPositive),
+      train.Read({{Required("batch_size", kInt, kSize), Optional("epochs", kInt, kSize),
+                   Optional("steps", kInt, kSize), Optional("clip_grad_norm", kFloat, kPositive),
                    Optional("eval_every_steps", kInt, kSize), Flag("reproducible", false),
-                   Choice("precision", {"fp32"})}}));
+                   Choice("precision", {"fp32"}), Optional("micro_batch_size", kInt, kSize)}}));
   if (attrs.GetBool("reproducible")) {
     return Invalid(
         train.OriginOf("reproducible"),
@@ -178,8 +177,8 @@ absl::Status ReadTrain(const Section& root, TrainSpec& spec) {
   return absl::OkStatus();
 }
 
-absl::Status ReadCluster(const Registry& registry, Section& root, JobFile& file) {
-  LS_TRY_ASSIGN(Section cluster, root.Child("cluster"));
+absl::Status ReadCluster(const Registry& registry, const Section& root, JobFile& file) {
+  LS_TRY_ASSIGN(Section cluster, root.Require("cluster"));
   LS_TRY_ASSIGN(const Attrs attrs,
                 cluster.Read({.params = {{"communicator", kString, "auto"},
                                          Choice("algorithm", {"auto"}),
@@ -198,6 +197,8 @@ absl::Status ReadCluster(const Registry& registry, Section& root, JobFile& file)
 
 absl::StatusOr<JobFile> ReadJobFile(const Registry& registry, YamlNode tree) {
   LS_TRY_ASSIGN(Section root, Section::Of(tree, std::string(kRootTitle)));
+  root.AddEmptyIfAbsent("schedule");
+  root.AddEmptyIfAbsent("cluster");
   LS_TRY_ASSIGN(const Attrs attrs,
                 root.Read({.params = {{"seed", kInt, 0, kNonNegative}, {"device", kString, "auto"}},
                            .nested = {"extends", "data", "model", "loss", "optimizer", "schedule",

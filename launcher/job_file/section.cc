@@ -30,9 +30,8 @@ absl::StatusOr<Section> Section::Require(std::string_view key) const {
   return Of(*Get(key), TitleOf(key));
 }
 
-absl::StatusOr<Section> Section::Child(const std::string& key) {
+void Section::AddEmptyIfAbsent(const std::string& key) {
   if (Get(key) == nullptr) node_->Put({.kind = Kind::kMap, .key = key, .origin = origin()});
-  return Require(key);
 }
 
 absl::StatusOr<Attrs> Section::Read(const Keys& keys) {

@@ -28,8 +28,8 @@ class Section {
   // Null if the key is absent or null.
   YamlNode* Get(std::string_view key) const;
   absl::StatusOr<Section> Require(std::string_view key) const;
-  // An absent one is added, empty.
-  absl::StatusOr<Section> Child(const std::string& key);
+  // For a map that is all defaults.
+  void AddEmptyIfAbsent(const std::string& key);
 
   // Refuses any key that is not in `keys`.
   absl::StatusOr<Attrs> Read(const Keys& keys);

@@ -1,0 +1,299 @@
+// What core/collective/communicator.h promises, against every registered communicator.
+
+#include <csignal>
+#include <cstring>
+#include <numeric>
+#include <thread>
+
+#include "tests/support/graph_runner.h"
+#include "tests/support/ranks.h"
+#include "tests/support/scenario.h"
+
+namespace lockstep::test {
+namespace {
+
+// In float32 elements: nothing, odd sizes, and either side of each point where an algorithm
+// changes.
+constexpr std::array<int64_t, 8> kCounts = {0, 1, 7, 1024, 1025, 5003, 131073, 262147};
+
+// Whose buffers come from Communicator::Allocate.
+enum class Memory { kShared, kPrivate, kMixed };
+constexpr std::array kMemories = {Memory::kShared, Memory::kPrivate, Memory::kMixed};
+
+// Depends on the position and on who sends it.
+float Pattern(int64_t index, int from, int to = 0) {
+  return static_cast<float>(index % 1009 + 2003 * from + 31 * to);
+}
+
+class Rank {
+ public:
+  Rank(const std::string& name, Rendezvous& group)
+      : rank(group.rank()),
+        size(group.size()),
+        device_(OpenCpu()),
+        comm(Connect(name, group, *device_)) {}
+
+  // At an address that is not aligned to a vector.
+  template <typename T = float>
+  std::span<T> Array(Memory memory, int64_t count) {
+    const size_t bytes = (count + 1) * sizeof(T);
+    Buffer buffer =
+        Must(memory == Memory::kPrivate ? device_->Allocate(bytes) : comm->Allocate(bytes));
+    if (memory == Memory::kMixed && rank % 2 == 1) buffer = Must(device_->Allocate(bytes));
+    return {buffers_.emplace_back(buffer).as<T>() + 1, static_cast<size_t>(count)};
+  }
+
+  const int rank;
+  const int size;
+
+ private:
+  std::unique_ptr<Device> device_;
+  std::vector<Buffer> buffers_;
+
+ public:
+  const std::unique_ptr<Communicator> comm;
+};
+
+template <typename T, typename F>
+void Fill(std::span<T> values, F f) {
+  T* data = values.data();
+  for (int64_t i = 0, count = std::ssize(values); i < count; ++i) data[i] = f(i);
+}
+
+// Compares, then scribbles: a peer that still read the buffer would get the wrong answer.
+template <typename T, typename F>
+void ExpectThenSpoil(std::span<T> values, F f) {
+  const T* data = values.data();
+  int64_t wrong = 0;
+  for (int64_t i = 0, count = std::ssize(values); i < count; ++i) wrong += data[i] == f(i) ? 0 : 1;
+  std::memset(values.data(), 0xff, values.size_bytes());
+  EXPECT_EQ(wrong, 0) << "of " << values.size();
+}
+
+class Contract : public testing::TestWithParam<std::tuple<std::string, int>> {
+ protected:
+  static void OnEveryRank(const std::function<void(Rank&)>& body) {
+    RunRanks(std::get<1>(GetParam()), [&](Rendezvous& group) {
+      Rank self(std::get<0>(GetParam()), group);
+      body(self);
+    });
+  }
+
+  static void ForEachMemoryAndCount(const std::function<void(Rank&, Memory, int64_t)>& body) {
+    OnEveryRank([&](Rank& self) {
+      for (const Memory memory : kMemories) {
+        for (const int64_t count : kCounts) body(self, memory, count);
+      }
+    });
+  }
+};
+
+TEST_P(Contract, AllReduceSums) {
+  ForEachMemoryAndCount([](Rank& self, Memory memory, int64_t count) {
+    const std::span<float> values = self.Array(memory, count);
+    Fill(values, [&](int64_t i) { return Pattern(i, self.rank); });
+    Must(self.comm->AllReduce(values.data(), count, DType::kF32));
+    const int n = self.size;
+    ExpectThenSpoil(values, [&](int64_t i) { return n * (Pattern(i, 0) + Pattern(i, n - 1)) / 2; });
+  });
+}
+
+template <typename T>
+void CheckWideSum(Rank& self, DType dtype, T unit) {
+  for (const int64_t count : {3, 1031}) {
+    const std::span<T> values = self.Array<T>(Memory::kPrivate, count);
+    Fill(values, [&](int64_t i) { return static_cast<T>(unit * self.rank - i); });
+    Must(self.comm->AllReduce(values.data(), count, dtype));
+    const int n = self.size;
+    ExpectThenSpoil(values,
+                    [&](int64_t i) { return static_cast<T>(unit * (n - 1) * n / 2 - i * n); });
+  }
+}
+
+TEST_P(Contract, AllReduceKeepsEveryTypesPrecision) {
+  OnEveryRank([](Rank& self) {
+    CheckWideSum<double>(self, DType::kF64, 0x1p40 + 1);
+    CheckWideSum<int32_t>(self, DType::kI32, (1 << 25) + 1);
+    CheckWideSum<int64_t>(self, DType::kI64, (int64_t{1} << 55) + 1);
+  });
+}
+
+TEST_P(Contract, AllReduceLeavesTheSameBitsOnEveryRank) {
+  const uint64_t seed = SeededRandom()();
+  OnEveryRank([&](Rank& self) {
+    std::mt19937_64 random(seed + self.rank);
+    for (const size_t count : {5, 3001}) {
+      std::vector<float> values(count);
+      for (float& value : values) value = std::lognormal_distribution<float>(0, 5)(random);
+      std::vector<float> all(count * self.size);
+      Must(self.comm->AllReduce(values.data(), count, DType::kF32));
+      Must(self.comm->AllGather(values.data(), all.data(), count * sizeof(float)));
+      ExpectThenSpoil<float>(all, [&](int64_t i) { return values[i % count]; });
+    }
+  });
+}
+
+TEST_P(Contract, BroadcastCopiesFromAnyRoot) {
+  ForEachMemoryAndCount([](Rank& self, Memory memory, int64_t count) {
+    const int root = static_cast<int>(count % self.size);
+    const std::span<float> values = self.Array(memory, count);
+    Fill(values, [&](int64_t i) { return Pattern(i, self.rank); });
+    Must(self.comm->Broadcast(values.data(), values.size_bytes(), root));
+    ExpectThenSpoil(values, [&](int64_t i) { return Pattern(i, root); });
+  });
+}
+
+TEST_P(Contract, AllGatherJoinsInRankOrderAlsoInPlace) {
+  ForEachMemoryAndCount([](Rank& self, Memory memory, int64_t count) {
+    if (count * self.size > 600'000) count /= self.size;
+    const std::span<float> all = self.Array(memory, count * self.size);
+    const std::span<float> own =
+        count % 2 == 1 ? all.subspan(self.rank * count, count) : self.Array(memory, count);
+    Fill(own, [&](int64_t i) { return Pattern(i, self.rank); });
+    Must(self.comm->AllGather(own.data(), all.data(), own.size_bytes()));
+    ExpectThenSpoil(all,
+                    [&](int64_t i) { return Pattern(i % count, static_cast<int>(i / count)); });
+  });
+}
+
+TEST_P(Contract, AllToAllMovesUnequalAndEmptyParts) {
+  ForEachMemoryAndCount([](Rank& self, Memory memory, int64_t count) {
+    const auto elements = [&](int from, int to) {
+      return (2 * from + to + 1) % 3 * count / self.size;
+    };
+    const std::span<float> source = self.Array(memory, 2 * count);
+    const std::span<float> target = self.Array(memory, 2 * count);
+    std::vector<size_t> send_bytes;
+    std::vector<size_t> receive_bytes;
+    for (int r = 0, at = 0; r < self.size; at += elements(self.rank, r++)) {
+      Fill(source.subspan(at, elements(self.rank, r)),
+           [&](int64_t i) { return Pattern(i, self.rank, r); });
+      send_bytes.push_back(elements(self.rank, r) * sizeof(float));
+      receive_bytes.push_back(elements(r, self.rank) * sizeof(float));
+    }
+    Must(self.comm->AllToAll(source.data(), send_bytes, target.data(), receive_bytes));
+    std::memset(source.data(), 0xff, source.size_bytes());
+    for (int r = 0, at = 0; r < self.size; at += elements(r++, self.rank)) {
+      ExpectThenSpoil(target.subspan(at, elements(r, self.rank)),
+                      [&](int64_t i) { return Pattern(i, r, self.rank); });
+    }
+  });
+}
+
+TEST_P(Contract, ManySmallCallsNeverMix) {
+  OnEveryRank([](Rank& self) {
+    for (int64_t call = 0; call < 300; ++call) {
+      int64_t value = call + self.rank;
+      Must(self.comm->AllReduce(&value, 1, DType::kI64));
+      ASSERT_EQ(value, call * self.size + self.size * (self.size - 1) / 2);
+    }
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(All, Contract,
+                         testing::Combine(testing::ValuesIn(Builtins().Names<CommunicatorDef>()),
+                                          testing::Range(1, 9)),
+                         [](const auto& info) {
+                           return absl::StrCat(std::get<0>(info.param), "_",
+                                               std::get<1>(info.param));
+                         });
+
+class Failures : public testing::TestWithParam<std::string> {
+ protected:
+  // Ranks 0 and 1 all-reduce with a third in another process, which then gets `signal`.
+  static void SignalAPeerMidway(int signal, int64_t count, absl::Duration heartbeat_timeout,
+                                const std::function<void(const absl::Status&)>& check) {
+    const auto coordinator =
+        Must(Coordinator::Start({.ranks = 3, .heartbeat_timeout = heartbeat_timeout}));
+    const Process peer({"tests/backends/doomed_peer", coordinator->address(), "2", GetParam(),
+                        absl::StrCat(count)});
+    RunWorkers(*coordinator, 2, [&](Rendezvous& group) {
+      Rank self(GetParam(), group);
+      const Buffer buffer = Must(self.comm->Allocate(count * sizeof(float)));
+      absl::Status status;
+      for (int call = 0; status.ok(); ++call) {
+        if (call == 5 && self.rank == 0) kill(peer.pid(), signal);
+        status = self.comm->AllReduce(buffer.data(), count, DType::kF32);
+      }
+      check(status);
+      EXPECT_EQ(self.comm->Broadcast(buffer.data(), 0, 0), status);
+    });
+  }
+};
+
+// The heartbeat timeout is beyond the test's own, so only the communicator can have noticed.
+TEST_P(Failures, APeerThatDiesFailsEveryOtherRank) {
+  for (const int64_t count : {1, 1'000'003}) {
+    SignalAPeerMidway(SIGKILL, count, absl::Hours(1), [](const absl::Status& status) {
+      EXPECT_TRUE(absl::IsUnavailable(status)) << status;
+      EXPECT_TRUE(FailsWith(status, {"lost the connection to rank"}));
+    });
+  }
+}
+
+TEST_P(Failures, APeerThatFreezesEndsTheWaitWhenItsHeartbeatsStop) {
+  SignalAPeerMidway(SIGSTOP, 1'000'003, absl::Seconds(1), [](const absl::Status& status) {
+    EXPECT_TRUE(absl::IsUnavailable(status) || FailsWith(status, {"rank 2", "no heartbeat"}))
+        << status;
+  });
+}
+
+TEST_P(Failures, AbortFromAnotherThreadEndsAWaitAndFailsThePeers) {
+  RunRanks(2, [](Rendezvous& group) {
+    Rank self(GetParam(), group);
+    float value = 0;
+    if (self.rank == 0) {
+      const std::jthread aborter([&] {
+        absl::SleepFor(absl::Milliseconds(50));
+        self.comm->Abort(absl::CancelledError("enough"));
+      });
+      EXPECT_EQ(self.comm->AllReduce(&value, 1, DType::kF32), absl::CancelledError("enough"));
+    }
+    Must(group.Exchange("aborted", "", absl::Minutes(1)));
+    // Rank 0's contribution to the first call may have arrived whole.
+    absl::Status status = self.comm->AllReduce(&value, 1, DType::kF32);
+    status.Update(self.comm->AllReduce(&value, 1, DType::kF32));
+    EXPECT_EQ(status.code(),
+              self.rank == 0 ? absl::StatusCode::kCancelled : absl::StatusCode::kUnavailable);
+    Must(group.Exchange("done", "", absl::Minutes(1)));
+  });
+}
+
+TEST_P(Failures, DifferentCallsFailWithBothNamed) {
+  const auto check = [](const std::function<absl::Status(Communicator&, void*)>& odd_call,
+                        const std::string& name) {
+    RunRanks(2, [&](Rendezvous& group) {
+      Rank self(GetParam(), group);
+      std::vector<double> data(9);
+      const absl::Status status = self.rank == 0 ? self.comm->AllReduce(data.data(), 8, DType::kF32)
+                                                 : odd_call(*self.comm, data.data());
+      EXPECT_TRUE(
+          FailsWith(status, {"rank 0 is in all_reduce of 8 float32", "rank 1 is in " + name}));
+    });
+  };
+  check([](Communicator& c, void* data) { return c.AllReduce(data, 9, DType::kF32); },
+        "all_reduce of 9 float32");
+  check([](Communicator& c, void* data) { return c.AllReduce(data, 8, DType::kF64); },
+        "all_reduce of 8 float64");
+  check([](Communicator& c, void* data) { return c.Broadcast(data, 8, 1); },
+        "broadcast of 8 bytes from rank 1");
+}
+
+TEST_P(Failures, ImpossibleCallsAreRefused) {
+  RunRanks(1, [](Rendezvous& group) {
+    char byte = 0;
+    EXPECT_TRUE(absl::IsInvalidArgument(Rank(GetParam(), group).comm->Broadcast(&byte, 1, 1)));
+    EXPECT_TRUE(
+        absl::IsInvalidArgument(Rank(GetParam(), group).comm->AllReduce(&byte, 1, DType::kU8)));
+    const std::vector<size_t> one = {1};
+    const std::vector<size_t> none = {0};
+    EXPECT_TRUE(absl::IsFailedPrecondition(
+        Rank(GetParam(), group).comm->AllToAll(&byte, one, nullptr, none)));
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(All, Failures, testing::ValuesIn(Builtins().Names<CommunicatorDef>()),
+                         [](const auto& info) { return info.param; });
+
+}  // namespace
+}  // namespace lockstep::test

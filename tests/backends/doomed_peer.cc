@@ -1,0 +1,18 @@
+// A rank in a process of its own, for tests to kill or freeze. It all-reduces until it cannot.
+//
+//   doomed_peer ADDRESS SLOT COMMUNICATOR COUNT
+
+#include "tests/support/graph_runner.h"
+#include "tests/support/ranks.h"
+
+int main(int argc, char** argv) {
+  using namespace lockstep::test;  // NOLINT(google-build-using-namespace)
+  CHECK_EQ(argc, 5);
+  const int64_t count = std::stoll(argv[4]);
+  const auto device = OpenCpu();
+  const auto group = JoinAs(argv[1], std::stoi(argv[2]));
+  const auto communicator = Connect(argv[3], *group, *device);
+  const lockstep::Buffer buffer = Must(communicator->Allocate(count * sizeof(float)));
+  while (communicator->AllReduce(buffer.data(), count, lockstep::DType::kF32).ok()) {
+  }
+}

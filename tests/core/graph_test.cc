@@ -1,0 +1,121 @@
+#include <cmath>
+
+#include "core/graph/autodiff.h"
+#include "tests/support/graph_runner.h"
+
+namespace lockstep::test {
+namespace {
+
+const TensorSpec kVector = {DType::kF32, {64}};
+
+TEST(Graph, InfersShapesAndRefusesThoseThatDoNotFit) {
+  Graph graph(Builtins());
+  const ValueId a = graph.Input({DType::kF32, {2, 3}});
+  const Attrs plain = {{"transpose_a", false}, {"transpose_b", false}};
+  EXPECT_EQ(graph.spec(Must(graph.Apply("matmul", {a, graph.View(a, {3, 2})}, plain))).shape,
+            (Shape{2, 2}));
+  EXPECT_TRUE(FailsWith(graph.Apply("matmul", {a, a}, plain).status(), {"[3, 3]", "[2, 3]"}));
+  EXPECT_TRUE(FailsWith(graph.Apply("rellu", {a}).status(), {"did you mean 'relu'"}));
+}
+
+TEST(Autodiff, SumsOverEveryUseAndViewAndKnowsWhatHasNoGradient) {
+  Graph graph(Builtins());
+  const std::vector<ValueId> in = {graph.Input({DType::kF32, {2}}),
+                                   graph.Input({DType::kF32, {2}})};
+  const ValueId column = graph.View(in[0], {2, 1});
+  const ValueId square = Must(graph.Apply("mul", {column, column}));
+  Must(graph.Apply("relu", {in[1]}));
+  const ValueId y = Must(graph.Apply("add", {graph.View(square, {2}), in[0]}));
+  const ValueId dy = graph.Input({DType::kF32, {2}});
+  const auto gradients = Must(Differentiate(graph, y, dy, in));
+  EXPECT_EQ(gradients[1], std::nullopt);
+  EXPECT_THAT(
+      RunGraph(graph, {{in[0], {{2}, {3, -5}}}, {dy, {{2}, {1, 10}}}}, {*gradients[0]})[0].values,
+      ElementsAre(7, -90));
+}
+
+TEST(Autodiff, RefusesAnOpWithNoGradient) {
+  Graph graph(Builtins());
+  const std::vector<ValueId> x = {graph.Input({DType::kF32, {2, 2}})};
+  const ValueId y = Must(graph.Apply("sum_rows", x));
+  EXPECT_TRUE(FailsWith(Differentiate(graph, y, y, x).status(), {"'sum_rows' has no gradient"}));
+}
+
+TEST(MemoryPlan, AChainRunsInPlaceAndDeadNodesDoNotRun) {
+  Graph graph(Builtins());
+  const ValueId x = graph.Input(kVector, Location{0});
+  Must(graph.Apply("gelu", {x}));
+  ValueId y = x;
+  for (int i = 0; i < 10; ++i) y = Must(graph.Apply("tanh", {y}));
+  graph.Store(y, {1});
+  const MemoryPlan plan = PlanMemory(graph);
+  EXPECT_EQ(plan.nodes.size(), 10);
+  EXPECT_EQ(plan.workspace_bytes, kVector.bytes());
+}
+
+TEST(MemoryPlan, ReusesMemoryBetweenOpsThatCannotRunInPlace) {
+  Graph graph(Builtins());
+  ValueId y = graph.Input({DType::kF32, {1, 8, 8}}, Location{0});
+  for (int i = 0; i < 10; ++i) y = Must(graph.Apply("transpose", {y}));
+  graph.Store(y, {1});
+  EXPECT_EQ(PlanMemory(graph).workspace_bytes, 2 * kVector.bytes());
+}
+
+// Values that wrongly shared memory would differ from the same arithmetic on separate arrays.
+TEST(Program, RandomGraphsComputeWhatSeparateArraysDo) {
+  auto random = SeededRandom();
+  for (int round = 0; round < 100; ++round) {
+    Graph graph(Builtins());
+    const ValueId input = graph.Input({DType::kF32, {1, 67}});
+    std::vector<std::pair<ValueId, Array>> pool = {{input, Array::Normal({1, 67}, random)}};
+    for (int node = 0; node < 30; ++node) {
+      const auto [a, x] = pool[random() % pool.size()];
+      const auto [b, other] = pool[random() % pool.size()];
+      Array y = x;
+      if (x.shape == other.shape && random() % 2 == 0) {
+        std::ranges::transform(x.values, other.values, y.values.begin(), std::plus<>());
+        pool.emplace_back(Must(graph.Apply("add", {a, b})), y);
+      } else if (x.shape[1] + other.shape[1] < 300 && random() % 3 == 0) {
+        y.values.insert(y.values.end(), other.values.begin(), other.values.end());
+        y.shape[1] += other.shape[1];
+        pool.emplace_back(Must(graph.Apply("concat_columns", {a, b})), y);
+      } else {
+        for (double& value : y.values) value = std::tanh(value);
+        pool.emplace_back(
+            graph.View(Must(graph.Apply("tanh", {graph.View(a, {x.shape[1]})})), x.shape), y);
+      }
+    }
+    const std::vector<size_t> picks = {30, 29, 28, random() % 31, random() % 31};
+    std::vector<ValueId> outputs;
+    outputs.reserve(picks.size());
+    for (const size_t pick : picks) outputs.push_back(pool[pick].first);
+    const std::vector<Array> results = RunGraph(graph, {pool[0]}, outputs);
+    for (size_t i = 0; i < picks.size(); ++i)
+      ASSERT_TRUE(Close(results[i], pool[picks[i]].second, 1e-4));
+  }
+}
+
+TEST(Program, ReleasesEachPortAfterItsLastUse) {
+  Graph graph(Builtins());
+  const ValueId early = Must(graph.Apply("relu", {graph.Input(kVector, Location{0})}));
+  const ValueId middle = Must(graph.Apply("relu", {graph.Input(kVector, Location{1})}));
+  graph.Store(Must(graph.Apply("relu", {early})), {2});
+  graph.Store(early, {3});
+  graph.Store(middle, {4});
+  const auto device = OpenCpu();
+  std::array<Region, 5> regions;
+  std::vector<Region*> ports;
+  ports.reserve(regions.size());
+  for (Region& region : regions)
+    ports.push_back(&(region = Must(Region::OnDevice(*device, kVector.bytes()))));
+  std::vector<int> released;
+  ASSERT_OK(Must(Program::Compile(graph, *device))
+                .Run(*Must(device->NewStream()), {}, ports, [&](int port) {
+                  released.push_back(port);
+                  return absl::OkStatus();
+                }));
+  EXPECT_THAT(released, ElementsAre(0, 1, 4, 2, 3));
+}
+
+}  // namespace
+}  // namespace lockstep::test

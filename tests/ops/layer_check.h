@@ -1,0 +1,37 @@
+// Checks a layer's output against a reference, and its gradients against finite differences.
+
+#ifndef LOCKSTEP_TESTS_OPS_LAYER_CHECK_H_
+#define LOCKSTEP_TESTS_OPS_LAYER_CHECK_H_
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "core/train/job.h"
+#include "tests/ops/reference.h"
+
+namespace lockstep::test {
+
+// Calls body(threads) for one thread and for several, on each instruction set that this
+// processor and the kernels have in common.
+void ForEachCpuVariant(const std::function<void(int threads)>& body);
+
+// Compares `gradient` with central differences of `f` at `x`: along one random direction, which
+// involves every element, and for some single elements.
+void ExpectGradient(const Array& gradient, const Array& x,
+                    const std::function<double(const Array&)>& f, std::mt19937_64& random);
+
+struct LayerCase {
+  std::vector<LayerSpec> layers;  // The first takes all the inputs, each later one the previous.
+  std::vector<Shape> inputs;
+  std::function<Array(reference::Operands)> expected;
+  Strings freeze;
+  double input_scale = 1;
+};
+
+// Inputs with three or more axes are tried in both layouts.
+void CheckLayers(const LayerCase& layer_case);
+
+}  // namespace lockstep::test
+
+#endif  // LOCKSTEP_TESTS_OPS_LAYER_CHECK_H_

@@ -1,0 +1,247 @@
+// Losses, optimizers, dropout and sums against float64 loops.
+
+#include <cmath>
+#include <numeric>
+
+#include "core/graph/autodiff.h"
+#include "core/train/optimizer.h"
+#include "tests/ops/layer_check.h"
+#include "tests/support/graph_runner.h"
+
+namespace lockstep::test {
+namespace {
+
+using LossReference = std::function<LossTotals(const Array& predictions)>;
+
+void CheckLoss(const std::string& op, const Attrs& attrs, const Array& predictions,
+               const Array& targets, const LossReference& reference, std::mt19937_64& random) {
+  SCOPED_TRACE(op + " on " + FormatShape(predictions.shape));
+  const LossTotals t = reference(predictions);
+  const Array expected = {
+      {5},
+      {static_cast<double>(predictions.shape[0]), t.targets, t.loss, t.correct, t.absolute_error}};
+  Graph graph(Builtins());
+  const ValueId x = graph.Input({DType::kF32, predictions.shape});
+  const ValueId y = graph.Input({op == "cross_entropy" ? DType::kI32 : DType::kF32, targets.shape});
+  const ValueId alone = Must(graph.Apply(op, {x, y}, attrs.With("gradient", false)));
+  const auto both = Must(graph.AddNode(op, {x, y}, attrs.With("gradient", true)));
+  ForEachCpuVariant([&](int threads) {
+    const auto out = RunGraph(graph, {{x, predictions}, {y, targets}}, {alone, both[1], both[0]},
+                              threads, {{both[0], x}});
+    EXPECT_TRUE(Close(out[0], expected, 1e-6));
+    EXPECT_EQ(out[1].values, out[0].values);
+    ExpectGradient(out[2], predictions, [&](const Array& p) { return reference(p).loss; }, random);
+  });
+}
+
+LossTotals CrossEntropy(const Array& logits, const Array& targets, double smoothing,
+                        double ignored) {
+  LossTotals totals;
+  const int64_t classes = logits.shape.back();
+  for (size_t i = 0; i < targets.values.size(); ++i) {
+    if (targets.values[i] == ignored) continue;
+    const std::span<const double> row(&logits.values[i * classes], classes);
+    const auto peak = std::ranges::max_element(row);
+    double sum = 0;
+    for (const double x : row) sum += std::exp(x - *peak);
+    for (int64_t c = 0; c < classes; ++c) {
+      const double weight = smoothing / classes + (c == targets.values[i] ? 1 - smoothing : 0);
+      totals.loss -= weight * (row[c] - *peak - std::log(sum));
+    }
+    totals.targets += 1;
+    totals.correct += peak - row.begin() == targets.values[i] ? 1 : 0;
+  }
+  return totals;
+}
+
+TEST(Losses, CrossEntropy) {
+  auto random = SeededRandom();
+  for (const Shape& shape : {Shape{1, 1, 2}, Shape{7, 3, 17}, Shape{19, 1, 1031}}) {
+    for (const auto& [smoothing, scale] : {std::pair{0.0, 1.0}, {0.25, 1.0}, {0.0, 256.0}}) {
+      const Array logits =
+          reference::Map(Array::Normal(shape, random), [&](double x) { return x * scale; });
+      Array targets = Array::Below({shape[0], shape[1]}, static_cast<int>(shape[2]), random);
+      if (shape[0] > 1) targets.values[2] = -100;
+      CheckLoss(
+          "cross_entropy", {{"ignore_index", -100}, {"label_smoothing", smoothing}}, logits,
+          targets, [&](const Array& x) { return CrossEntropy(x, targets, smoothing, -100); },
+          random);
+    }
+  }
+}
+
+TEST(Losses, CrossEntropyCountsOnlyTheFirstOfTiedClassesAsPredicted) {
+  auto random = SeededRandom();
+  const Array targets = {{3, 1}, {0, 1, 2}};
+  CheckLoss(
+      "cross_entropy", {{"ignore_index", 2}, {"label_smoothing", 0.0}}, Array::Filled({3, 1, 3}, 1),
+      targets, [&](const Array& x) { return CrossEntropy(x, targets, 0, 2); }, random);
+}
+
+TEST(Losses, MseAndBinaryCrossEntropy) {
+  auto random = SeededRandom();
+  for (const Shape& shape : {Shape{1, 1}, Shape{5, 19}, Shape{33, 517}}) {
+    const Array predictions =
+        reference::Map(Array::Normal(shape, random), [](double x) { return 8 * x; });
+    const Array targets =
+        reference::Map(Array::Below(shape, 5, random), [](double x) { return x / 4; });
+    const auto summed = [&](auto add) {
+      return [&, add](const Array& p) {
+        LossTotals totals = {.targets = static_cast<double>(p.values.size())};
+        for (size_t i = 0; i < p.values.size(); ++i) add(totals, p.values[i], targets.values[i]);
+        return totals;
+      };
+    };
+    CheckLoss("mse", {}, predictions, targets, summed([](LossTotals& totals, double x, double t) {
+                totals.loss += (x - t) * (x - t);
+                totals.absolute_error += std::abs(x - t);
+              }),
+              random);
+    CheckLoss("bce_with_logits", {}, predictions, targets,
+              summed([](LossTotals& totals, double x, double t) {
+                totals.loss += t * std::log1p(std::exp(-x)) + (1 - t) * std::log1p(std::exp(x));
+                totals.correct += (x > 0) == (t > 0.5) ? 1 : 0;
+              }),
+              random);
+  }
+}
+
+// One weight under the algorithms in the documentation of torch.optim.
+struct ReferenceWeight {
+  void Step(const std::string& type, const Attrs& a, double g, double lr, int t) {
+    if (a.GetBool("maximize")) g = -g;
+    if (type == "adamw") {
+      w -= lr * a.GetFloat("weight_decay") * w;
+    } else {
+      g += a.GetFloat("weight_decay") * w;
+    }
+    if (type == "sgd") {
+      const double momentum = a.GetFloat("momentum");
+      m = t == 1 ? g : momentum * m + (1 - a.GetFloat("dampening")) * g;
+      w -= lr * (momentum == 0 ? g : a.GetBool("nesterov") ? g + momentum * m : m);
+      return;
+    }
+    const Floats& betas = a.GetFloats("betas");
+    m = betas[0] * m + (1 - betas[0]) * g;
+    v = betas[1] * v + (1 - betas[1]) * g * g;
+    peak = a.GetBool("amsgrad") ? std::max(peak, v) : v;
+    w -= lr * m / (1 - std::pow(betas[0], t)) /
+         (std::sqrt(peak / (1 - std::pow(betas[1], t))) + a.GetFloat("eps"));
+  }
+
+  double w, m = 0, v = 0, peak = 0;
+};
+
+void CheckOptimizer(const std::string& type, const Attrs& given, int threads) {
+  auto random = SeededRandom();
+  const Shape shape = {threads > 1 ? 16411 : 37};
+  const OptimizerDef& def = *Must(Builtins().Find<OptimizerDef>(type));
+  const Attrs attrs = Must(CompleteAttrs(def.params, given));
+  Graph graph(Builtins());
+  std::vector<ValueId> in = {graph.Input({DType::kF32, shape}), graph.Input({DType::kF32, shape}),
+                             graph.Input({DType::kF64, {3}})};
+  std::map<ValueId, Array> feed = {{in[0], Array::Normal(shape, random)}};
+  for (size_t i = Must(def.state(attrs)).size(); i > 0; --i) {
+    feed[in.emplace_back(graph.Input({DType::kF32, shape}))] = Array::Filled(shape, 0);
+  }
+  const auto out = Must(graph.AddNode(def.op, in, attrs));
+  std::map<ValueId, ValueId> in_place;
+  for (size_t i = 0; i < out.size(); ++i) in_place[out[i]] = in[i == 0 ? 0 : i + 2];
+
+  std::vector<ReferenceWeight> weights;
+  for (const double w : feed[in[0]].values) weights.push_back({w});
+  Array expected = feed[in[0]];
+  for (int step = 1; step <= 4; ++step) {
+    const double lr = 0.1 / step;
+    feed[in[1]] = Array::Normal(shape, random);
+    feed[in[2]] = {{3}, {lr, 0.25, static_cast<double>(step)}};
+    const auto results = RunGraph(graph, feed, out, threads, in_place);
+    for (size_t i = 0; i < out.size(); ++i) feed[in_place[out[i]]] = results[i];
+    for (size_t i = 0; i < weights.size(); ++i) {
+      weights[i].Step(type, attrs, 0.25 * feed[in[1]].values[i], lr, step);
+      expected.values[i] = weights[i].w;
+    }
+  }
+  EXPECT_TRUE(Close(feed[in[0]], expected, 2e-5)) << type;
+}
+
+TEST(Optimizers, FollowPyTorchsFormulas) {
+  ForEachCpuVariant([](int threads) {
+    CheckOptimizer("sgd", {}, threads);
+    CheckOptimizer("sgd", {{"momentum", 0.9}, {"dampening", 0.3}, {"weight_decay", 0.1}}, threads);
+    CheckOptimizer("sgd", {{"momentum", 0.5}, {"nesterov", true}, {"maximize", true}}, threads);
+    CheckOptimizer("adam", {{"weight_decay", 0.2}, {"eps", 0.01}}, threads);
+    CheckOptimizer("adam", {{"betas", Floats{0.5, 0.3}}, {"amsgrad", true}, {"maximize", true}},
+                   threads);
+    CheckOptimizer("adamw", {{"weight_decay", 0.2}}, threads);
+  });
+}
+
+struct Dropped {
+  Array y;
+  Array dx;
+};
+
+// Of ones, and with ones for dy, so that both are the mask times its scale.
+Dropped Dropout(const Shape& shape, double p, const Floats& position, int64_t layer = 0,
+                int threads = 1) {
+  Graph graph(Builtins());
+  const std::vector<ValueId> x = {graph.Input({DType::kF32, shape})};
+  const ValueId at = graph.Input({DType::kI64, {3}});
+  const ValueId y = Must(graph.Apply("dropout", {x[0], at}, {{"p", p}, {"layer", layer}}));
+  const ValueId dx = *Must(Differentiate(graph, y, x[0], x))[0];
+  const auto out =
+      RunGraph(graph, {{x[0], Array::Filled(shape, 1)}, {at, {{3}, position}}}, {y, dx}, threads);
+  return {out[0], out[1]};
+}
+
+TEST(Dropout, KeepsTheRightShareScaledAndItsGradientUsesTheSameMask) {
+  const Shape shape = {7, 10007};
+  const Dropped first = Dropout(shape, 0.75, {1, 2, 0});
+  const auto kept = std::ranges::count(first.y.values, 4.0);
+  EXPECT_EQ(kept + std::ranges::count(first.y.values, 0.0), NumElements(shape));
+  EXPECT_NEAR(static_cast<double>(kept) / NumElements(shape), 0.25, 0.007);
+  EXPECT_EQ(first.dx.values, first.y.values);
+  ForEachCpuVariant([&](int threads) {
+    EXPECT_EQ(Dropout(shape, 0.75, {1, 2, 0}, 0, threads).y.values, first.y.values);
+  });
+  EXPECT_EQ(Dropout({2, 3}, 1, {1, 2, 0}).y.values, Floats(6, 0));
+}
+
+TEST(Dropout, MasksAreIndependentAcrossSeedStepSampleAndLayer) {
+  const Shape shape = {1, 10000};
+  const Array base = Dropout(shape, 0.5, {1, 1, 0}).y;
+  for (const Dropped& other : {Dropout(shape, 0.5, {2, 1, 0}), Dropout(shape, 0.5, {1, 2, 0}),
+                               Dropout(shape, 0.5, {1, 1, 1}), Dropout(shape, 0.5, {1, 1, 0}, 1)}) {
+    const int same =
+        std::inner_product(base.values.begin(), base.values.end(), other.y.values.begin(), 0,
+                           std::plus<>(), std::equal_to<>());
+    EXPECT_NEAR(same, 5000, 250);
+  }
+}
+
+TEST(Sums, SumSquaresNeitherOverflowsNorVanishes) {
+  auto random = SeededRandom();
+  for (const auto& [count, scale] : {std::pair{1, 1.0}, {49157, 0x1p100}, {19, 0x1p-100}}) {
+    const Array x =
+        reference::Map(Array::Normal({count}, random), [&](double v) { return v * scale; });
+    Graph graph(Builtins());
+    const ValueId in = graph.Input({DType::kF32, x.shape});
+    const ValueId sum = Must(graph.Apply("sum_squares", {in}));
+    const double expected =
+        std::inner_product(x.values.begin(), x.values.end(), x.values.begin(), 0.0);
+    ForEachCpuVariant([&](int threads) {
+      EXPECT_NEAR(RunGraph(graph, {{in, x}}, {sum}, threads)[0].values[0] / expected, 1, 1e-12);
+    });
+  }
+}
+
+TEST(Ops, EveryOpHasACpuKernelAndRefusesWrongInputs) {
+  for (const std::string& op : Builtins().Names<OpDef>()) {
+    EXPECT_OK(Builtins().Find<KernelDef>(KernelName(op, "cpu")).status());
+    EXPECT_FALSE(Graph(Builtins()).Apply(op, {}).ok()) << op;
+  }
+}
+
+}  // namespace
+}  // namespace lockstep::test

@@ -1,0 +1,205 @@
+// Processes: signals, deaths, cores and shared memory.
+
+#include <fcntl.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <thread>
+
+#include "absl/strings/str_split.h"
+#include "absl/time/clock.h"
+#include "core/base/file.h"
+#include "core/base/resources.h"
+#include "tests/support/scenario.h"
+
+namespace lockstep::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+class Launching : public Scenario {
+ protected:
+  Launching() { WriteClassifier(8); }
+
+  // The run failed, with one message that is also its last line and its one fault event.
+  static void ExpectOneCause(const Result& result, int rank, const Strings& cause) {
+    EXPECT_EQ(result.code, 1);
+    const std::vector<Json> faults = Events("fault");
+    ASSERT_EQ(faults.size(), 1);
+    const std::string message = faults[0].at("message");
+    EXPECT_EQ(result.err.substr(result.err.find("lockstep: ")), "lockstep: " + message + "\n");
+    EXPECT_EQ(faults[0].at("ranks"), Json::array({rank}));
+    EXPECT_TRUE(Mentions(message, cause));
+    EXPECT_TRUE(Mentions(
+        message, {absl::StrCat("at step ", faults[0].at("step").dump(), ", rank ", rank, " ")}));
+
+    // Every finished step is on record, whichever rank was lost.
+    const Floats steps = Field("step", "step");
+    EXPECT_EQ(steps.back(), steps.size());
+    EXPECT_NEAR(faults[0].at("step"), steps.back(), 1);
+    EXPECT_EQ(Events("end").at(0).at("status"), "failed");
+    EXPECT_FALSE(fs::exists("run/model.safetensors"));
+    for (const pid_t pid : WorkerPids()) EXPECT_FALSE(IsAlive(pid));
+  }
+
+  static std::string MapsOf(pid_t pid) { return ReadText(absl::StrCat("/proc/", pid, "/maps")); }
+};
+
+// The shared memory has no name, so it is gone when the processes are.
+TEST_F(Launching, L1_NothingOutlivesTheLauncherEvenAFrozenWorker) {
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGKILL}) {
+    for (const bool freeze : {false, true}) {
+      const auto launcher = StartEndless(2);
+      const std::vector<pid_t> workers = WorkerPids();
+      for (const std::string_view line : absl::StrSplit(MapsOf(workers[0]), '\n')) {
+        if (!Mentions(line, {"w-s "})) continue;
+        EXPECT_THAT(line, HasSubstr("/memfd:lockstep"));
+      }
+      if (freeze) kill(workers[1], SIGSTOP);
+      kill(launcher->pid(), signal);
+      const Result result = launcher->Wait();
+      WaitUntil([&] { return std::ranges::none_of(workers, IsAlive); });
+      if (signal == SIGKILL) continue;
+      EXPECT_EQ(result.code, 1);
+      EXPECT_TRUE(Mentions(result.err, {"stopped by SIG", "no weights were saved"}));
+      EXPECT_EQ(Events("end").at(0).at("status"), "stopped");
+    }
+  }
+}
+
+// With a heartbeat timeout of an hour, only noticing the death itself can end the job.
+TEST_F(Launching, L2_AKilledRankIsNamedOnceWithItsStep) {
+  for (const auto& [rank, signal, name, communicator] : {std::tuple{2, SIGKILL, "SIGKILL", "host"},
+                                                         {2, SIGTERM, "SIGTERM", "tcp"},
+                                                         {0, SIGKILL, "SIGKILL", "tcp"}}) {
+    const auto launcher = StartEndless(
+        4, absl::StrCat("--set cluster.heartbeat_timeout=1h --set cluster.communicator=",
+                        communicator));
+    const pid_t victim = WorkerPids()[rank];
+    kill(victim, signal);
+    ExpectOneCause(launcher->Wait(), rank,
+                   {absl::StrCat("pid ", victim), absl::StrCat("killed by ", name)});
+  }
+}
+
+TEST_F(Launching, L2_ARankThatCrashesIsNamedWithItsLastWords) {
+  const auto launcher = StartEndless(4, "--set data.shuffle=false");
+  // The last label but one is rank 2's. The file is mapped, so the worker sees the change.
+  const float label = 77;
+  const Fd file(open("y.npy", O_WRONLY));
+  ASSERT_EQ(pwrite(file.get(), &label, sizeof(label), fs::file_size("y.npy") - 2 * sizeof(label)),
+            sizeof(label));
+  ExpectOneCause(launcher->Wait(), 2, {"label 77 is out of range"});
+}
+
+TEST_F(Launching, L2_ARankThatFailsIsNamedWithItsError) {
+  const auto launcher = StartEndless(2, "--set train.steps=40000");
+  fs::create_directories("run/model.safetensors.partial/in the way");
+  ExpectOneCause(launcher->Wait(), 0, {"cannot create", "Is a directory"});
+}
+
+TEST_F(Launching, AFrozenRankIsNamedAfterTheHeartbeatTimeout) {
+  const auto launcher = StartEndless(3, "--set cluster.heartbeat_timeout=1500ms");
+  kill(WorkerPids()[1], SIGSTOP);
+  ExpectOneCause(launcher->Wait(), 1, {"no heartbeat for 1.5s"});
+}
+
+TEST_F(Launching, AJobThatIsSuspendedAsAWholeGoesOn) {
+  const auto launcher = StartEndless(2, "--set cluster.heartbeat_timeout=1500ms");
+  std::vector<pid_t> job = WorkerPids();
+  job.push_back(launcher->pid());
+  for (const pid_t pid : job) kill(pid, SIGSTOP);
+  absl::SleepFor(absl::Seconds(2));
+  for (const pid_t pid : job) kill(pid, SIGCONT);
+  absl::SleepFor(absl::Milliseconds(500));
+  const uintmax_t size = fs::file_size("run/metrics.jsonl");
+  WaitUntil([&] { return fs::file_size("run/metrics.jsonl") > size; });
+  EXPECT_TRUE(std::ranges::all_of(job, IsAlive));
+}
+
+// The cgroup quota's part is in tests/core/base_test.cc.
+TEST_F(Launching, L3_RanksAndThreadsFollowTheAffinityMask) {
+  WriteJob(Array::Filled({64, 512}, 1), Array::Filled({64}, 0), R"(
+model: {layers: [{type: linear, out_features: 512}, {type: relu}]}
+loss: {type: cross_entropy}
+optimizer: {type: sgd}
+train: {batch_size: 64, steps: 1})");
+  // OpenMP's threads keep the program's name; gRPC renames its own.
+  const auto compute_threads = [&](const std::string& arguments) {
+    const auto launcher = StartEndless(1, arguments);
+    int count = 0;
+    for (const auto& task :
+         fs::directory_iterator(absl::StrCat("/proc/", WorkerPids()[0], "/task"))) {
+      count += ReadFile(task.path() / "comm", 100).value_or("") == "lockstep\n" ? 1 : 0;
+    }
+    return count;
+  };
+  const int baseline = compute_threads("--set cluster.threads=1");
+  EXPECT_EQ(compute_threads("--set cluster.threads=3"), baseline + 2);
+  EXPECT_EQ(compute_threads(""), baseline + AvailableCores() - 1);
+
+  std::jthread([&] {  // Processes inherit the mask of the thread that starts them.
+    cpu_set_t one_core;
+    CPU_ZERO(&one_core);
+    CPU_SET(sched_getcpu(), &one_core);
+    ASSERT_EQ(sched_setaffinity(0, sizeof(one_core), &one_core), 0);
+    EXPECT_EQ(compute_threads(""), baseline);
+    EXPECT_THAT(Lockstep("check job.yaml").out, HasSubstr("1 rank (cpu, 1 thread each"));
+    EXPECT_THAT(Lockstep("check job.yaml -n 4").out, HasSubstr("4 ranks (cpu, 1 thread each"));
+  })
+      .join();
+}
+
+TEST_F(Launching, L4_ATinyDevShmDoesNotMatter) {
+  Strings command = {"unshare", "--map-root-user",
+                     "--mount", "sh",
+                     "-c",      "mount -t tmpfs -o size=64k tmpfs /dev/shm && exec \"$@\"",
+                     "sh"};
+  command.emplace_back("true");
+  if (Process(command).Wait().code != 0) GTEST_SKIP() << "this user cannot make a mount namespace";
+  command.pop_back();
+  NoteRanks(2);
+  for (const std::string& word :
+       Command("train job.yaml --output run -n 2 --set model.layers.0.out_features=200000")) {
+    command.push_back(word);
+  }
+  const Result result = Process(command).Wait();
+  EXPECT_EQ(result.code, 0) << result.err;
+  EXPECT_EQ(Events("membership").at(0).at("communicator"), "host");
+}
+
+TEST_F(Launching, L4_RanksShareTheDataAndUseNoDevShm) {
+  ASSERT_EQ(Process({"gzip", "x.npy"}).Wait().code, 0);
+  const auto launcher = StartEndless(2, "--set data.train.inputs=x.npy.gz");
+  Strings inodes;
+  for (const pid_t pid : WorkerPids()) {
+    const std::string maps = MapsOf(pid);
+    EXPECT_TRUE(Mentions(maps, {"/y.npy", "/memfd:lockstep-segment"}));
+    EXPECT_THAT(maps, Not(HasSubstr("/dev/shm")));
+    for (const std::string_view line : absl::StrSplit(maps, '\n')) {
+      const Strings fields = absl::StrSplit(line, ' ');
+      if (Mentions(line, {"/memfd:lockstep-data"})) inodes.push_back(fields.at(4));
+    }
+  }
+  ASSERT_EQ(inodes.size(), 2);
+  EXPECT_EQ(inodes[0], inodes[1]);
+}
+
+TEST_F(Launching, TwoJobsCannotShareARunFolder) {
+  const auto launcher = StartEndless(1);
+  const Result second = Lockstep("train job.yaml --output run --overwrite");
+  EXPECT_EQ(second.code, 2);
+  EXPECT_THAT(second.err, HasSubstr("another job is running"));
+  EXPECT_TRUE(IsAlive(WorkerPids()[0]));
+}
+
+TEST_F(Launching, ProxySettingsDoNotDivertTheCoordinator) {
+  Strings command = Command("train job.yaml --output run -n 2");
+  command.insert(command.begin(),
+                 {"env", "http_proxy=http://127.0.0.1:1", "grpc_proxy=http://127.0.0.1:1"});
+  EXPECT_EQ(Process(command).Wait().code, 0);
+}
+
+}  // namespace
+}  // namespace lockstep::test

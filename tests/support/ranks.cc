@@ -1,0 +1,42 @@
+#include "tests/support/ranks.h"
+
+#include <unistd.h>
+
+#include <thread>
+
+#include "tests/support/testing.h"
+
+namespace lockstep::test {
+
+std::unique_ptr<CoordinatorClient> JoinAs(const std::string& address, int slot) {
+  return Must(
+      CoordinatorClient::Join(address, {{"test", slot}, getpid(), "cpu"}, absl::Minutes(1)));
+}
+
+std::unique_ptr<Communicator> Connect(const std::string& name, Rendezvous& group, Device& device) {
+  return Must(Must(Builtins().Find<CommunicatorDef>(name))->connect(group, device));
+}
+
+void RunWorkers(Coordinator& coordinator, int count,
+                const std::function<void(CoordinatorClient&)>& body) {
+  NoteRanks(count);
+  std::vector<std::jthread> threads;
+  threads.reserve(count);
+  for (int slot = 0; slot < count; ++slot) {
+    threads.emplace_back([&, slot] {
+      try {
+        body(*JoinAs(coordinator.address(), slot));
+      } catch (const std::exception& error) {
+        ADD_FAILURE() << "rank " << slot << ": " << error.what();
+        coordinator.ReportExit({"test", slot}, "threw");
+      }
+    });
+  }
+}
+
+void RunRanks(int ranks, const std::function<void(CoordinatorClient&)>& body) {
+  RunWorkers(*Must(Coordinator::Start({.ranks = ranks, .heartbeat_timeout = absl::Minutes(1)})),
+             ranks, body);
+}
+
+}  // namespace lockstep::test

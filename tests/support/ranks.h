@@ -1,0 +1,30 @@
+// Ranks as threads, around a real coordinator.
+
+#ifndef LOCKSTEP_TESTS_SUPPORT_RANKS_H_
+#define LOCKSTEP_TESTS_SUPPORT_RANKS_H_
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "core/cluster/coordinator.h"
+#include "core/cluster/coordinator_client.h"
+#include "core/collective/communicator.h"
+
+namespace lockstep::test {
+
+// Joins as worker `slot`, which becomes that rank.
+std::unique_ptr<CoordinatorClient> JoinAs(const std::string& address, int slot);
+
+std::unique_ptr<Communicator> Connect(const std::string& name, Rendezvous& group, Device& device);
+
+// Runs `body` as workers [0, count) of `coordinator`. If one throws, the test and the group fail.
+void RunWorkers(Coordinator& coordinator, int count,
+                const std::function<void(CoordinatorClient&)>& body);
+
+// The same for a whole group with a coordinator of its own.
+void RunRanks(int ranks, const std::function<void(CoordinatorClient&)>& body);
+
+}  // namespace lockstep::test
+
+#endif  // LOCKSTEP_TESTS_SUPPORT_RANKS_H_

@@ -1,0 +1,73 @@
+// Tests that run the real program.
+
+#ifndef LOCKSTEP_TESTS_SUPPORT_SCENARIO_H_
+#define LOCKSTEP_TESTS_SUPPORT_SCENARIO_H_
+
+#include <sys/types.h>
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "core/base/attrs.h"
+#include "nlohmann/json.hpp"
+#include "tests/support/files.h"
+
+namespace lockstep::test {
+
+using Json = nlohmann::json;
+
+struct Result {
+  int code;  // The exit status, or minus the signal.
+  std::string out;
+  std::string err;
+};
+
+// Killed, if it still runs, when this goes.
+class Process {
+ public:
+  explicit Process(const Strings& command);
+  Process(const Process&) = delete;
+  ~Process();
+
+  pid_t pid() const { return pid_; }
+  Result Wait();
+
+ private:
+  pid_t pid_ = 0;
+  bool ended_ = false;
+  std::string output_stem_;
+};
+
+// Polls until `done`, and ends the test as failed if that takes a minute.
+void WaitUntil(const std::function<bool()>& done);
+
+// A zombie does not count.
+bool IsAlive(pid_t pid);
+
+// The run folder is "run" and the job "job.yaml", unless a test says otherwise.
+class Scenario : public InTempFolder {
+ protected:
+  // The program's path, then `arguments` split at spaces.
+  Strings Command(const std::string& arguments) const;
+  Result Lockstep(const std::string& arguments) const { return Process(Command(arguments)).Wait(); }
+
+  // Must succeed. Gives the final weights.
+  Arrays Train(int ranks, const std::string& more_arguments = "") const;
+  // Starts a run that would take hours, and returns once it is making steps.
+  std::unique_ptr<Process> StartEndless(int ranks, const std::string& more_arguments = "") const;
+
+  // Writes a job that trains and evaluates on x.npy and y.npy, with `rest` as its other keys.
+  static void WriteJob(const Array& inputs, const Array& targets, const std::string& rest);
+  // A classifier of 4 numbers into 3 classes, in batches of 4. Its lines are numbered below.
+  static void WriteClassifier(int64_t samples);
+
+  // All of them if `kind` is empty.
+  static std::vector<Json> Events(const std::string& kind);
+  static std::vector<double> Field(const std::string& kind, const std::string& field);
+  static std::vector<pid_t> WorkerPids();
+};
+
+}  // namespace lockstep::test
+
+#endif  // LOCKSTEP_TESTS_SUPPORT_SCENARIO_H_

@@ -1,0 +1,191 @@
+"""The job in a run folder's job.yaml, written with PyTorch's own layers, losses and optimizers."""
+
+import gzip
+import math
+from collections.abc import Callable, Iterator
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from runs import Settings
+
+
+class Apply(nn.Module):
+    """A layer with no state."""
+
+    def __init__(self, function: Callable[..., Tensor]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return self.function(*inputs)
+
+
+# Settings go to PyTorch's constructors under their own names. `x` is an example of the input.
+LAYERS: dict[str, Callable[..., nn.Module]] = {
+    "linear": lambda x, **s: nn.Linear(**{"in_features": x.shape[-1]} | s),
+    "conv2d": lambda x, **s: nn.Conv2d(**{"in_channels": x.shape[1]} | s),
+    "batch_norm1d": lambda x, **s: nn.BatchNorm1d(**{"num_features": x.shape[1]} | s),
+    "batch_norm2d": lambda x, **s: nn.BatchNorm2d(**{"num_features": x.shape[1]} | s),
+    "layer_norm": lambda x, **s: nn.LayerNorm(**{"normalized_shape": x.shape[-1]} | s),
+    "embedding": lambda x, **s: nn.Embedding(**s),
+    "dropout": lambda x, **s: nn.Dropout(**s),
+    "relu": lambda x: nn.ReLU(),
+    "gelu": lambda x, **s: nn.GELU(**s),
+    "silu": lambda x: nn.SiLU(),
+    "tanh": lambda x: nn.Tanh(),
+    "sigmoid": lambda x: nn.Sigmoid(),
+    "max_pool2d": lambda x, **s: nn.MaxPool2d(**s),
+    "avg_pool2d": lambda x, **s: nn.AvgPool2d(**s),
+    "global_avg_pool2d": lambda x: Apply(lambda a: a.mean((2, 3))),
+    "flatten": lambda x, **s: nn.Flatten(**s),
+    "reshape": lambda x, shape: Apply(lambda a: a.reshape(len(a), *shape)),
+    "add": lambda x: Apply(lambda *a: sum(a)),
+    "mul": lambda x: Apply(lambda *a: math.prod(a)),
+    "concat": lambda x, dim: Apply(lambda *a: torch.cat(a, dim)),
+}
+OPTIMIZERS = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
+
+
+def without(settings: Settings, *keys: str) -> Settings:
+    return {key: value for key, value in settings.items() if key not in keys}
+
+
+def matches(name: str, patterns: list[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+class Model(nn.Module):
+    def __init__(self, spec: Settings, example: Tensor) -> None:
+        super().__init__()
+        self.wiring: list[tuple[str, list[str]]] = []
+        self.freeze = spec.get("freeze", [])
+        outputs = {"input": example}
+        for layer in spec["layers"]:
+            name, inputs = layer["name"], layer.get("inputs", [list(outputs)[-1]])
+            settings = without(layer, "type", "name", "inputs")
+            module = LAYERS[layer["type"]](outputs[inputs[0]], **settings).eval()
+            self.add_module(name, module)
+            self.wiring.append((name, inputs))
+            outputs[name] = module(*(outputs[source] for source in inputs))
+        for name, parameter in self.named_parameters():
+            parameter.requires_grad_(not matches(name, self.freeze))
+        self.start_training()
+
+    def start_training(self) -> None:
+        self.train()
+        for name, module in self.named_children():
+            if hasattr(module, "running_mean") and matches(f"{name}.running_mean", self.freeze):
+                module.eval()
+
+    def forward(self, x: Tensor) -> Tensor:
+        outputs = {"input": x}
+        for name, inputs in self.wiring:
+            x = outputs[name] = getattr(self, name)(*(outputs[source] for source in inputs))
+        return x
+
+
+def read_array(path: str, file_format: str) -> Tensor:
+    if file_format == "npy":
+        return torch.from_numpy(np.load(path))
+    raw = gzip.decompress(Path(path).read_bytes())
+    if raw[2] != 0x08:
+        raise ValueError(f"{path}: only IDX files of bytes are read here")
+    shape = list(np.frombuffer(raw, ">u4", raw[3], 4))
+    if len(shape) == 3:
+        shape.insert(1, 1)
+    return torch.from_numpy(
+        np.frombuffer(raw, np.uint8, offset=4 + 4 * raw[3]).reshape(shape).copy()
+    )
+
+
+class Data:
+    """A data set in memory, as stored."""
+
+    def __init__(self, job: Settings, split: str) -> None:
+        source = job["data"][split]
+        self.inputs = read_array(source["inputs"], source["format"])
+        self.targets = read_array(source["targets"], source["format"])
+        self.are_ids = any(layer["type"] == "embedding" for layer in job["model"]["layers"])
+        normalize = job["data"].get("normalize", {"mean": [0.0], "std": [1.0]})
+        per_channel = [-1] + [1] * (self.inputs.dim() - 2)
+        self.mean = torch.tensor(normalize["mean"]).reshape(per_channel)
+        self.std = torch.tensor(normalize["std"]).reshape(per_channel)
+
+    def take(self, samples: Tensor | slice) -> tuple[Tensor, Tensor]:
+        x = self.inputs[samples]
+        x = x.long() if self.are_ids else (x.float() - self.mean) / self.std
+        return x, self.targets[samples]
+
+    def batches(self, job: Settings) -> Iterator[Tensor]:
+        """Yields the samples of each global batch, without end."""
+        order = torch.Generator().manual_seed(job["seed"])
+        count = len(self.inputs)
+        while True:
+            shuffles = job["data"]["shuffle"]
+            epoch = torch.randperm(count, generator=order) if shuffles else torch.arange(count)
+            yield from epoch.split(job["train"]["batch_size"])
+
+
+def mean_loss(spec: Settings, output: Tensor, targets: Tensor) -> Tensor:
+    if spec["type"] == "cross_entropy":
+        rows = output.flatten(0, -2)
+        return nn.functional.cross_entropy(rows, targets.flatten().long(), **without(spec, "type"))
+    pointwise = {
+        "mse": nn.functional.mse_loss,
+        "bce_with_logits": nn.functional.binary_cross_entropy_with_logits,
+    }
+    return pointwise[spec["type"]](output, targets.float().reshape(output.shape))
+
+
+def make_optimizer(spec: Settings, model: Model, **options: Any) -> torch.optim.Optimizer:
+    decayed: list[Tensor] = []
+    exempt: list[Tensor] = []
+    for name, parameter in model.named_parameters():
+        if parameter.requires_grad:
+            (exempt if matches(name, spec.get("no_decay", [])) else decayed).append(parameter)
+    groups: list[Settings] = [{"params": decayed}, {"params": exempt, "weight_decay": 0.0}]
+    settings = without(spec, "type", "no_decay")
+    return OPTIMIZERS[spec["type"]]([g for g in groups if g["params"]], **settings, **options)
+
+
+def learning_rate(job: Settings, step: int) -> float:
+    """The formula of docs/job-file.md, for a job that gives train.steps."""
+    schedule = job["schedule"]
+    lr: float = job["optimizer"]["lr"]
+    warmup: int = schedule["warmup_steps"]
+    floor: float = schedule.get("min_lr", 0.0)
+    if step <= warmup:
+        return lr * step / warmup
+    progress = (step - warmup - 1) / (schedule.get("total_steps", job["train"]["steps"]) - warmup)
+    match schedule["type"]:
+        case "linear":
+            return float(lr + (floor - lr) * progress)
+        case "cosine":
+            return floor + (lr - floor) * (1 + math.cos(math.pi * progress)) / 2
+        case "step":
+            decays = (step - warmup - 1) // schedule["step_size"]
+            return float(max(floor, lr * schedule["gamma"] ** decays))
+    return lr
+
+
+def take_step(
+    job: Settings,
+    step: int,
+    model: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    batch: tuple[Tensor, Tensor],
+) -> float:
+    for group in optimizer.param_groups:
+        group["lr"] = learning_rate(job, step)
+    optimizer.zero_grad()
+    loss = mean_loss(job["loss"], model(batch[0]), batch[1])
+    loss.backward()
+    if limit := job["train"].get("clip_grad_norm"):
+        nn.utils.clip_grad_norm_(model.parameters(), limit)
+    optimizer.step()
+    return float(loss.item())
