@@ -1,10 +1,7 @@
-#include <filesystem>
-
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "core/base/text.h"
 #include "launcher/commands.h"
-#include "launcher/run_folder.h"
 
 namespace lockstep {
 namespace {
@@ -57,11 +54,7 @@ void PrintSummary(const CheckedJob& checked) {
 }  // namespace
 
 ExitCode CheckCommand(const Registry& registry, const JobOptions& job) {
-  // A run that has not finished has no weights of its own yet.
-  const std::string weights = std::filesystem::path(job.job) / RunFolder::kModelFile;
-  std::error_code ignored;
-  const auto checked = CheckJob(registry, job, Mode::kTraining,
-                                std::filesystem::exists(weights, ignored) ? weights : "");
+  const auto checked = CheckJob(registry, job, Mode::kTraining, RunWeights::kIfPresent);
   if (!checked.ok()) return Complain(ExitCode::kBadInput, checked.status());
   PrintLayers(checked->plan->model());
   std::cout << "\n";

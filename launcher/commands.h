@@ -17,13 +17,16 @@ inline ExitCode Complain(ExitCode code, const absl::Status& error) {
   return code;
 }
 
+inline void PrintNotes(const JobPlan& plan) {
+  for (const std::string& note : plan.model().notes) std::cerr << "Note: " << note << "\n";
+}
+
 struct TrainOptions {
   std::string output;
   bool overwrite = false;
 };
 
 struct EvalOptions {
-  std::string weights;
   bool json = false;
 };
 

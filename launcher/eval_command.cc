@@ -1,18 +1,12 @@
-#include <filesystem>
-
 #include "launcher/commands.h"
 #include "launcher/events.h"
-#include "launcher/run_folder.h"
 
 namespace lockstep {
 namespace {
 
-absl::StatusOr<CheckedJob> CheckEvaluation(const Registry& registry, const JobOptions& job,
-                                           std::string weights) {
-  if (weights.empty() && job.IsRunFolder()) {
-    weights = std::filesystem::path(job.job) / RunFolder::kModelFile;
-  }
-  LS_TRY_ASSIGN(CheckedJob checked, CheckJob(registry, job, Mode::kEvaluation, weights));
+absl::StatusOr<CheckedJob> CheckEvaluation(const Registry& registry, const JobOptions& job) {
+  LS_TRY_ASSIGN(CheckedJob checked,
+                CheckJob(registry, job, Mode::kEvaluation, RunWeights::kRequired));
   if (checked.file.job.model.weights.empty() && !checked.plan->model().variables.empty()) {
     return Invalid(job.job, " names no weights to evaluate; give a run folder, or pass --weights");
   }
@@ -35,8 +29,9 @@ absl::StatusOr<EvalReport> Evaluate(const CheckedJob& checked) {
 }  // namespace
 
 ExitCode EvalCommand(const Registry& registry, const JobOptions& job, const EvalOptions& options) {
-  const absl::StatusOr<CheckedJob> checked = CheckEvaluation(registry, job, options.weights);
+  const absl::StatusOr<CheckedJob> checked = CheckEvaluation(registry, job);
   if (!checked.ok()) return Complain(ExitCode::kBadInput, checked.status());
+  PrintNotes(*checked->plan);
   const absl::StatusOr<EvalReport> report = Evaluate(*checked);
   if (!report.ok()) return Complain(ExitCode::kFailed, report.status());
   std::cout << (options.json ? FormatEvalAsJson(*report) : FormatEval(*report)) << "\n";

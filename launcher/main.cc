@@ -1,15 +1,12 @@
 // The command line.
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <CLI/CLI.hpp>
-#include <csignal>
 
-#include "absl/log/initialize.h"
 #include "core/base/text.h"
 #include "launcher/builtins.h"
 #include "launcher/commands.h"
+#include "launcher/job_file/values.h"
+#include "launcher/process.h"
 #include "launcher/worker.h"
 
 namespace lockstep {
@@ -17,14 +14,24 @@ namespace {
 
 constexpr int kMaxLocalRanks = 512;
 
+// An empty value, as from an unset shell variable, must not quietly mean the default.
+std::string NotEmpty(const std::string& value) { return value.empty() ? "the value is empty" : ""; }
+
+// The shell leaves the ~ in --output=~/run alone.
+std::string Expanded(const std::string& path) {
+  return path.starts_with('~') ? ExpandPath(path).value_or(path) : path;
+}
+
 CLI::App* AddJobCommand(CLI::App& app, const std::string& name, const std::string& purpose,
                         JobOptions& job) {
   CLI::App* command = app.add_subcommand(name, purpose);
-  command->add_option("JOB", job.job, "A job file or a run folder")->required();
+  command->add_option("JOB", job.job, "A job file or a run folder")->required()->check(NotEmpty);
   command->add_option("-n", job.ranks, "Ranks on this machine (default: one per available core)")
       ->check(CLI::Range(1, kMaxLocalRanks))
       ->option_text("RANKS");
-  command->add_option("--device", job.device, "Replaces the job's device")->option_text("NAME");
+  command->add_option("--device", job.device, "Replaces the job's device")
+      ->check(NotEmpty)
+      ->option_text("NAME");
   command
       ->add_option_function<std::string>(
           "--set", [&job](const std::string& setting) { job.settings.push_back(setting); },
@@ -45,19 +52,7 @@ CLI::App* AddWorkerCommand(CLI::App& app, WorkerOptions& worker) {
   return command;
 }
 
-void PrepareProcess() {
-  // A file that we open must not be taken for a standard stream that the caller closed.
-  for (int descriptor = 0; descriptor <= STDERR_FILENO; ++descriptor) {
-    if (fcntl(descriptor, F_GETFD) < 0) open("/dev/null", O_RDWR);
-  }
-  // A closed pipe or a file-size limit becomes an error from write, not a silent death.
-  std::signal(SIGPIPE, SIG_IGN);
-  std::signal(SIGXFSZ, SIG_IGN);
-  absl::InitializeLog();
-}
-
-ExitCode Main(int argc, char** argv) {
-  PrepareProcess();
+ExitCode RunCommand(int argc, char** argv) {
   CLI::App app("Lockstep: data-parallel training from one YAML file.", "lockstep");
   app.require_subcommand(1);
 
@@ -65,6 +60,8 @@ ExitCode Main(int argc, char** argv) {
   TrainOptions train_options;
   CLI::App* train = AddJobCommand(app, "train", "Train a model", job);
   train->add_option("--output", train_options.output, "The run folder (default: runs/<job's name>)")
+      ->check(NotEmpty)
+      ->transform(Expanded)
       ->option_text("DIR");
   train->add_flag("--overwrite", train_options.overwrite, "Replace the run in that folder");
 
@@ -73,7 +70,8 @@ ExitCode Main(int argc, char** argv) {
 
   EvalOptions eval_options;
   CLI::App* eval = AddJobCommand(app, "eval", "Evaluate weights on the job's data.eval", job);
-  eval->add_option("--weights", eval_options.weights, "Default: the run's, or model.weights")
+  eval->add_option("--weights", job.weights, "Default: the run's, or model.weights")
+      ->check(NotEmpty)
       ->option_text("FILE");
   eval->add_flag("--json", eval_options.json, "Print the result as one JSON object");
 
@@ -99,6 +97,18 @@ ExitCode Main(int argc, char** argv) {
   if (check->parsed()) return CheckCommand(registry, job);
   if (eval->parsed()) return EvalCommand(registry, job, eval_options);
   return RunWorker(registry, worker_options).ok() ? ExitCode::kDone : ExitCode::kFailed;
+}
+
+ExitCode Main(int argc, char** argv) {
+  PrepareProcess();
+  try {
+    const ExitCode code = RunCommand(argc, argv);
+    if (std::cout.flush()) return code;
+    return Complain(ExitCode::kFailed, SystemError("cannot write to standard output"));
+  } catch (const std::exception& error) {  // The system refused memory or a thread.
+    return Complain(ExitCode::kFailed, absl::InternalError(absl::StrCat(
+                                           error.what(), "; check the limits in `ulimit -a`")));
+  }
 }
 
 }  // namespace

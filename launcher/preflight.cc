@@ -5,6 +5,7 @@
 #include "core/base/resources.h"
 #include "core/base/text.h"
 #include "launcher/job_file/overlay.h"
+#include "launcher/job_file/values.h"
 #include "launcher/run_folder.h"
 
 namespace lockstep {
@@ -13,7 +14,28 @@ namespace {
 namespace fs = std::filesystem;
 using Kind = YamlNode::Kind;
 
-absl::StatusOr<YamlNode> LoadTree(const JobOptions& options, const std::string& weights) {
+absl::Status ChooseWeights(const JobOptions& options, RunWeights run_weights, YamlNode& model) {
+  if (!options.weights.empty()) {
+    model.Put(WriteValue(Optional("weights", ParamType::kPath), options.weights)).origin =
+        "--weights";
+    return absl::OkStatus();
+  }
+  const YamlNode* given = model.Find("weights");
+  if (!options.IsRunFolder() || run_weights == RunWeights::kIgnored ||
+      (given != nullptr && given->origin.starts_with("--set"))) {
+    return absl::OkStatus();
+  }
+  const std::string path = fs::path(options.job) / RunFolder::kModelFile;
+  if (std::error_code ignored; fs::exists(path, ignored)) {
+    model.Put(WriteValue(Optional("weights", ParamType::kPath), path)).origin = options.job;
+  } else if (run_weights == RunWeights::kRequired) {
+    return Invalid(path, " does not exist, as that run has not finished; name other weights with ",
+                   "--set model.weights=FILE");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<YamlNode> LoadTree(const JobOptions& options, RunWeights run_weights) {
   fs::path path = options.job;
   if (options.IsRunFolder()) {
     path /= RunFolder::kJobFile;
@@ -25,8 +47,8 @@ absl::StatusOr<YamlNode> LoadTree(const JobOptions& options, const std::string& 
   if (!options.device.empty()) {
     tree.Put({Kind::kScalar, "device", "--device", options.device});
   }
-  if (YamlNode* model = tree.Find("model"); model && model->is(Kind::kMap) && !weights.empty()) {
-    model->Put({Kind::kScalar, "weights", "--weights", weights});
+  if (YamlNode* model = tree.Find("model"); model && model->is(Kind::kMap)) {
+    LS_TRY(ChooseWeights(options, run_weights, *model));
   }
   return tree;
 }
@@ -35,13 +57,13 @@ absl::Status CheckMemory(const JobPlan& plan) {
   const MemoryEstimate memory = plan.EstimateMemory();
   const uint64_t available = AvailableMemory();
   if (memory.total() <= available / plan.ranks()) return absl::OkStatus();
-  const bool activations_dominate = 2 * memory.activations > memory.total();
+  std::string_view advice = "use a smaller model";
+  if (memory.total() <= available) advice = "use fewer ranks";
+  if (2 * memory.activations > memory.total()) advice = "lower train.micro_batch_size";
   return At(plan.job().train.origin,
-            Invalid("the job needs ", FormatBytes(memory.total()), " on each of ",
+            Invalid("the job needs ", FormatBytes(memory.total()), " per rank on ",
                     Plural(plan.ranks(), "rank"), " but the machine has ", FormatBytes(available),
-                    " in all; ",
-                    activations_dominate ? "lower train.micro_batch_size"
-                                         : "use fewer ranks or a smaller model"));
+                    "; ", advice));
 }
 
 }  // namespace
@@ -65,9 +87,9 @@ std::string CheckedJob::DescribeRanks() const {
 }
 
 absl::StatusOr<CheckedJob> CheckJob(const Registry& registry, const JobOptions& options, Mode mode,
-                                    const std::string& weights) {
+                                    RunWeights run_weights) {
   CheckedJob checked;
-  LS_TRY_ASSIGN(YamlNode tree, LoadTree(options, weights));
+  LS_TRY_ASSIGN(YamlNode tree, LoadTree(options, run_weights));
   LS_TRY_ASSIGN(checked.file, ReadJobFile(registry, std::move(tree)));
   const int cores = AvailableCores();
   const int ranks = options.ranks.value_or(cores);

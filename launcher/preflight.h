@@ -18,6 +18,7 @@ struct JobOptions {
   std::string job;  // A job file or a run folder.
   std::optional<int> ranks;
   std::string device;
+  std::string weights;
   Strings settings;
 
   bool IsRunFolder() const;
@@ -34,9 +35,12 @@ struct CheckedJob {
   std::string DescribeRanks() const;  // "2 ranks (cpu, 1 thread each, communicator host)"
 };
 
-// `weights`, if not empty, replaces model.weights. Every error is the user's to fix.
+// Whether a job that is a run folder brings that run's final weights. --set and --weights win.
+enum class RunWeights { kIgnored, kIfPresent, kRequired };
+
+// Every error is the user's to fix.
 absl::StatusOr<CheckedJob> CheckJob(const Registry& registry, const JobOptions& options, Mode mode,
-                                    const std::string& weights);
+                                    RunWeights run_weights);
 
 }  // namespace lockstep
 

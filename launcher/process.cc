@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
@@ -9,12 +10,21 @@
 
 #include <array>
 #include <csignal>
+#include <cstdlib>
 #include <cstring>
 #include <filesystem>
 #include <map>
 
+#include "absl/log/initialize.h"
+
 namespace lockstep {
 namespace {
+
+// With OMP_PROC_BIND or its like set, OpenMP binds the process to one core as the library loads,
+// and every worker would inherit that. This runs before any library's constructor.
+std::array<cpu_set_t, 16> initial_affinity;
+void SaveAffinity() { sched_getaffinity(0, sizeof(initial_affinity), initial_affinity.data()); }
+[[gnu::used, gnu::section(".preinit_array")]] void (*const kSaveAffinity)() = SaveAffinity;
 
 std::string SignalName(int signal) {
   const std::map<int, std::string> names = {
@@ -49,6 +59,23 @@ std::string_view LikelyCause(int signal) {
 }
 
 }  // namespace
+
+void PrepareProcess() {
+  // A file that we open must not be taken for a standard stream that the caller closed.
+  for (int descriptor = 0; descriptor <= STDERR_FILENO; ++descriptor) {
+    if (fcntl(descriptor, F_GETFD) < 0) open("/dev/null", O_RDWR);
+  }
+  // A closed pipe or a file-size limit becomes an error from write, not a silent death.
+  signal(SIGPIPE, SIG_IGN);
+  signal(SIGXFSZ, SIG_IGN);
+  // These are meant for one process; cluster.threads decides for the workers.
+  sched_setaffinity(0, sizeof(initial_affinity), initial_affinity.data());
+  for (const char* name :
+       {"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "OMP_THREAD_LIMIT"}) {
+    unsetenv(name);
+  }
+  absl::InitializeLog();
+}
 
 absl::StatusOr<Child> Child::Start(const std::vector<std::string>& arguments, const Fd& log,
                                    const std::vector<int>& inherited) {

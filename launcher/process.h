@@ -14,6 +14,9 @@
 
 namespace lockstep {
 
+// Puts right what the process inherited from its surroundings. Call it first in main.
+void PrepareProcess();
+
 // A copy of this program. It dies with the thread that started it, even if that is killed, and
 // leaves Ctrl-C and hang-ups to it.
 class Child {

@@ -47,7 +47,7 @@ void Progress::AddStep(const StepReport& report, double seconds) {
   if (on_terminal) {
     DrawBar();
   } else {
-    PrintLine(Figures());
+    PrintLine(Figures(std::string::npos));
   }
 }
 
@@ -56,27 +56,35 @@ void Progress::PrintLine(const std::string& line) {
   if (bar_is_drawn_) DrawBar();
 }
 
-std::string Progress::Figures() const {
+// Gives up the epoch, then the step, to fit in `room`.
+std::string Progress::Figures(size_t room) const {
+  const double loss = recent_loss_ / recent_steps_;
   const double seconds_left =
       static_cast<double>(total_steps_ - latest_.step) * recent_seconds_ / recent_steps_;
-  return absl::StrFormat("step %d/%d  epoch %d  loss %#.4g  %s samples/s  %s left", latest_.step,
-                         total_steps_, latest_.epoch, recent_loss_ / recent_steps_,
-                         FormatCount(std::llround(recent_samples_ / recent_seconds_)),
-                         FormatClock(seconds_left));
+  const std::string step = absl::StrFormat("step %d/%d  ", latest_.step, total_steps_);
+  const std::string rest = absl::StrFormat(
+      "loss %s  %s samples/s  %s left",
+      loss >= 1e-3 && loss < 100 ? absl::StrFormat("%.4f", loss) : absl::StrFormat("%.1e", loss),
+      FormatCount(std::llround(recent_samples_ / recent_seconds_)), FormatClock(seconds_left));
+  for (const std::string& start : {absl::StrCat(step, "epoch ", latest_.epoch, "  "), step}) {
+    if (start.size() + rest.size() <= room) return start + rest;
+  }
+  return rest.substr(0, room);
 }
 
 // A line that wrapped could not be erased, so it always fits.
 void Progress::DrawBar() {
-  constexpr int64_t kRoomForFigures = 68;
+  constexpr int64_t kBrackets = 3;
+  constexpr int64_t kNarrowestBar = 5;
   const int64_t columns = std::max(columns_() - 1, 0);
-  const int64_t width = std::min<int64_t>(columns - kRoomForFigures, 30);
-  std::string line;
-  if (width >= 5) {
+  std::string line = Figures(columns);
+  widest_figures_ = std::max(widest_figures_, std::ssize(line));  // Keeps the bar from jittering.
+  const int64_t width = std::min<int64_t>(columns - widest_figures_ - kBrackets, 30);
+  if (width >= kNarrowestBar) {
     const int64_t done = width * latest_.step / total_steps_;
-    line = absl::StrCat("[", std::string(done, '#'), std::string(width - done, '.'), "] ");
+    line = absl::StrCat("[", std::string(done, '#'), std::string(width - done, '.'), "] ", line);
   }
-  line += Figures();
-  out_ << absl::StrCat(kEraseLine, line.substr(0, columns)) << std::flush;
+  out_ << absl::StrCat(kEraseLine, line) << std::flush;
   bar_is_drawn_ = true;
 }
 

@@ -22,7 +22,7 @@ class Progress {
   void PrintLine(const std::string& line);
 
  private:
-  std::string Figures() const;
+  std::string Figures(size_t room) const;
   void DrawBar();
 
   std::ostream& out_;
@@ -35,6 +35,7 @@ class Progress {
   double recent_samples_ = 0;
   double recent_seconds_ = 0;
   double seconds_since_shown_ = 0;
+  int64_t widest_figures_ = 0;
   bool bar_is_drawn_ = false;
 };
 

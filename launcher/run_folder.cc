@@ -5,7 +5,6 @@
 
 #include <fstream>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 
@@ -20,9 +19,9 @@ constexpr const char* kLogFolder = "logs";
 constexpr std::string_view kJobHeader =
     "# Written by Lockstep: this run's job, with defaults filled in.";
 
-bool IsRankLog(std::string_view name) {
+bool IsRankLog(std::string_view name, const std::string& suffix) {
   int rank = 0;
-  return absl::ConsumePrefix(&name, "rank-") && absl::ConsumeSuffix(&name, ".log") &&
+  return absl::ConsumePrefix(&name, "rank-") && absl::ConsumeSuffix(&name, ".log" + suffix) &&
          absl::SimpleAtoi(name, &rank);
 }
 
@@ -47,14 +46,18 @@ absl::StatusOr<RunFolder> RunFolder::Create(const fs::path& path, const std::str
   folder.path_ = path;
   LS_TRY(MakeFolder(path));
   LS_TRY(folder.Lock());
-  LS_TRY(folder.ClearEarlierRun(options));
+  const std::vector<fs::path> earlier = folder.FilesInOurPlaces("");
+  folder.keeps_earlier_run_ = !earlier.empty();
+  if (folder.keeps_earlier_run_) LS_TRY(folder.CheckReplaceable(earlier, options));
+  folder.RemoveUnfinishedFiles();
+
   LS_TRY(MakeFolder(path / kLogFolder));
-  const std::string job_path = path / kJobFile;
-  LS_TRY(WriteFileDurably(job_path + ".partial", absl::StrCat(kJobHeader, "\n", job_text)));
-  LS_TRY(PublishFile(job_path + ".partial", job_path));
-  const std::string metrics_path = path / kMetricsFile;
+  LS_TRY(WriteFileDurably((path / kJobFile).string() + kUnfinished,
+                          absl::StrCat(kJobHeader, "\n", job_text)));
+  const std::string metrics_path = (path / kMetricsFile).string() + kUnfinished;
   folder.metrics_ = Fd(open(metrics_path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
   if (!folder.metrics_.valid()) return SystemError("cannot create ", metrics_path);
+  if (!folder.keeps_earlier_run_) LS_TRY(folder.TakeFinalNames());
   return folder;
 }
 
@@ -68,21 +71,21 @@ absl::Status RunFolder::Lock() {
   return absl::OkStatus();
 }
 
-std::vector<fs::path> RunFolder::FilesInOurPlaces() const {
+std::vector<fs::path> RunFolder::FilesInOurPlaces(const std::string& suffix) const {
   std::error_code ignored;
-  std::vector<fs::path> files = {model_path(), path_ / kJobFile, path_ / kMetricsFile,
-                                 unpublished_model_path()};
-  std::erase_if(files,
-                [&](const fs::path& f) { return !fs::exists(fs::symlink_status(f, ignored)); });
+  std::vector<fs::path> files;
+  for (const char* name : {kModelFile, kJobFile, kMetricsFile}) {
+    const fs::path file = path_ / (name + suffix);
+    if (fs::exists(fs::symlink_status(file, ignored))) files.push_back(file);
+  }
   for (const fs::path& log : fs::directory_iterator(path_ / kLogFolder, ignored)) {
-    if (IsRankLog(log.filename().string())) files.push_back(log);
+    if (IsRankLog(log.filename().string(), suffix)) files.push_back(log);
   }
   return files;
 }
 
-absl::Status RunFolder::ClearEarlierRun(const Options& options) const {
-  const std::vector<fs::path> files = FilesInOurPlaces();
-  if (files.empty()) return absl::OkStatus();
+absl::Status RunFolder::CheckReplaceable(const std::vector<fs::path>& files,
+                                         const Options& options) const {
   if (!IsOurJobFile(path_ / kJobFile)) {
     return Invalid(files.front().string(), " is in the way, and is not part of a Lockstep run; ",
                    "choose another --output");
@@ -99,16 +102,32 @@ absl::Status RunFolder::ClearEarlierRun(const Options& options) const {
                      "--output");
     }
   }
+  return absl::OkStatus();
+}
+
+absl::Status RunFolder::ReplaceEarlierRun() {
+  if (!std::exchange(keeps_earlier_run_, false)) return absl::OkStatus();
   // job.yaml stays until it is replaced, so that the folder is always known to be ours.
-  for (const fs::path& file : files) {
-    if (file.filename() == kJobFile || fs::remove(file, error)) continue;
-    return Invalid("cannot remove ", file.string(), ": ", error.message());
+  for (const fs::path& file : FilesInOurPlaces("")) {
+    std::error_code error;
+    if (file.filename() != kJobFile) fs::remove(file, error);
+    if (error) return Invalid("cannot remove ", file.string(), ": ", error.message());
+  }
+  return TakeFinalNames();
+}
+
+absl::Status RunFolder::TakeFinalNames() const {
+  for (const fs::path& file : FilesInOurPlaces(kUnfinished)) {
+    if (file != unpublished_model_path()) {
+      LS_TRY(PublishFile(file, fs::path(file).replace_extension()));
+    }
   }
   return absl::OkStatus();
 }
 
 std::string RunFolder::LogPath(int rank) const {
-  return path_ / kLogFolder / absl::StrCat("rank-", rank, ".log");
+  return path_ / kLogFolder /
+         absl::StrCat("rank-", rank, ".log", keeps_earlier_run_ ? kUnfinished : "");
 }
 
 absl::Status RunFolder::AppendEvent(const std::string& line) {
@@ -119,9 +138,9 @@ absl::Status RunFolder::PublishModel() const {
   return PublishFile(unpublished_model_path(), model_path());
 }
 
-void RunFolder::DiscardUnpublishedModel() const {
+void RunFolder::RemoveUnfinishedFiles() const {
   std::error_code ignored;
-  fs::remove(unpublished_model_path(), ignored);
+  for (const fs::path& file : FilesInOurPlaces(kUnfinished)) fs::remove(file, ignored);
 }
 
 }  // namespace lockstep

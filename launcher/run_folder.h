@@ -10,6 +10,9 @@
 namespace lockstep {
 
 // The folder that a training run writes. One launcher holds it at a time.
+//
+// Beside an earlier run, the new files keep temporary names until ReplaceEarlierRun, so a job that
+// cannot even make a step costs nothing.
 class RunFolder {
  public:
   static constexpr const char* kJobFile = "job.yaml";
@@ -26,23 +29,34 @@ class RunFolder {
 
   std::string model_path() const { return path_ / kModelFile; }
   // Where a worker writes the weights, for PublishModel.
-  std::string unpublished_model_path() const { return model_path() + ".partial"; }
+  std::string unpublished_model_path() const { return model_path() + kUnfinished; }
+  // For opening at once: an open file follows its renaming.
   std::string LogPath(int rank) const;
+
+  bool keeps_earlier_run() const { return keeps_earlier_run_; }
+  // Does nothing if there is none.
+  absl::Status ReplaceEarlierRun();
 
   // Writes through, so a reader sees the line at once.
   absl::Status AppendEvent(const std::string& line);
 
   absl::Status PublishModel() const;
-  void DiscardUnpublishedModel() const;
+  void RemoveUnfinishedFiles() const;
 
  private:
+  static constexpr const char* kUnfinished = ".partial";
+
   absl::Status Lock();
-  std::vector<std::filesystem::path> FilesInOurPlaces() const;
-  absl::Status ClearEarlierRun(const Options& options) const;
+  // The files that have our names, followed by `suffix`.
+  std::vector<std::filesystem::path> FilesInOurPlaces(const std::string& suffix) const;
+  absl::Status CheckReplaceable(const std::vector<std::filesystem::path>& files,
+                                const Options& options) const;
+  absl::Status TakeFinalNames() const;
 
   std::filesystem::path path_;
   Fd lock_;
   Fd metrics_;
+  bool keeps_earlier_run_ = false;
 };
 
 }  // namespace lockstep

@@ -34,7 +34,7 @@ std::string LastWords(const Fd& log) {
   if (!mapping.ok()) return "";
   std::string words;
   for (const std::string_view line : absl::StrSplit((*mapping)->bytes(), '\n')) {
-    for (const char* sign : {"stopped: ", "Check failed: ", "what(): "}) {
+    for (const char* sign : {"stopped: ", "lockstep: ", "Check failed: ", "what(): "}) {
       if (!absl::StrContains(line, sign)) continue;
       words = absl::StrCat("; its log says: ", line.substr(line.find(sign)));
     }

@@ -17,10 +17,9 @@ fs::path OutputFolder(const JobOptions& job, const TrainOptions& options) {
 }
 
 // Training a run folder into another starts from its weights; into itself, it starts over.
-std::string WeightsBroughtAlong(const JobOptions& job, const fs::path& output) {
+RunWeights WeightsBroughtAlong(const JobOptions& job, const fs::path& output) {
   std::error_code ignored;
-  if (!job.IsRunFolder() || fs::equivalent(job.job, output, ignored)) return "";
-  return fs::path(job.job) / RunFolder::kModelFile;
+  return fs::equivalent(job.job, output, ignored) ? RunWeights::kIgnored : RunWeights::kRequired;
 }
 
 void Announce(const CheckedJob& checked) {
@@ -32,9 +31,7 @@ void Announce(const CheckedJob& checked) {
   if (!plan.job().model.weights.empty()) {
     std::cerr << "Starting from " << plan.job().model.weights << "\n";
   }
-  for (const std::string& note : plan.model().notes) {
-    std::cerr << "Note: " << note << " (" << plan.micro_batch_size() << ")\n";
-  }
+  PrintNotes(plan);
 }
 
 class TrainingRun {
@@ -43,8 +40,11 @@ class TrainingRun {
 
   absl::Status Run() {
     const absl::Status status = TrainAndPublish();
-    if (!status.ok()) folder_.DiscardUnpublishedModel();
     const absl::Status recorded = folder_.AppendEvent(EndEvent(last_step_, end_));
+    folder_.RemoveUnfinishedFiles();
+    if (folder_.keeps_earlier_run()) {
+      return {status.code(), absl::StrCat(status.message(), "; the earlier run is unchanged")};
+    }
     LS_TRY(status);
     LS_TRY(recorded);
     if (last_eval_) std::cout << "Final evaluation: " << FormatEval(*last_eval_) << "\n";
@@ -60,9 +60,10 @@ class TrainingRun {
       launch.log_paths.push_back(folder_.LogPath(rank));
     }
     Progress progress(std::cerr, StandardErrorColumns, checked_.plan->total_steps());
-    return Supervise(launch, [&](const std::string& line) {
+    return Supervise(launch, [&](const std::string& line) -> absl::Status {
       const ParsedEvent event = ParseEvent(line);
       if (event.step) {
+        LS_TRY(folder_.ReplaceEarlierRun());
         last_step_ = event.step->step;
         progress.AddStep(*event.step, event.seconds);
       }
@@ -107,8 +108,9 @@ ExitCode TrainCommand(const Registry& registry, const JobOptions& job,
   if (!checked.ok()) return Complain(ExitCode::kBadInput, checked.status());
 
   RunFolder::Options folder_options = {.overwrite = options.overwrite};
-  for (const auto& [path, file] : checked->files.descriptors())
+  for (const auto& [path, file] : checked->files.descriptors()) {
     folder_options.inputs.push_back(path);
+  }
   auto folder = RunFolder::Create(output, checked->MakeLaunch().job_text, folder_options);
   if (!folder.ok()) return Complain(ExitCode::kBadInput, folder.status());
 

@@ -82,6 +82,7 @@ absl::StatusOr<Activation> BuildConv2d(LayerContext& layer) {
 
 void RegisterConvolution(Registry& registry) {
   using enum ParamType;
+  constexpr double kMaxStep = 4096;  // oneDNN's memory grows with the square of a stride.
   registry.Add("conv2d", OpDef{InferForward, ConvolutionGradient});
   registry.Add("conv2d_grad_input",
                GradientOp(&ConvolutionSpecs::input, &ConvolutionSpecs::filters));
@@ -90,9 +91,9 @@ void RegisterConvolution(Registry& registry) {
   registry.Add("conv2d", LayerDef{{Optional("in_channels", kInt, kSize),
                                    Required("out_channels", kInt, kSize),
                                    Required("kernel_size", kIntPair, kSize),
-                                   {"stride", kIntPair, 1, kSize},
-                                   {"padding", kIntPair, 0, kSizeOrZero, {"same", "valid"}},
-                                   {"dilation", kIntPair, 1, kSize},
+                                   {"stride", kIntPair, 1, {1, kMaxStep}},
+                                   {"padding", kIntPair, 0, {0, kMaxStep}, {"same", "valid"}},
+                                   {"dilation", kIntPair, 1, {1, kMaxStep}},
                                    {"groups", kInt, 1, kSize},
                                    Flag("bias", true),
                                    Choice("padding_mode", {"zeros"})},

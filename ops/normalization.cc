@@ -76,7 +76,7 @@ absl::StatusOr<Specs> InferSums(const Specs& in, const Attrs&) {
 
 absl::StatusOr<Specs> InferUpdate(const Specs& in, const Attrs&) {
   LS_TRY(ExpectRank(in, 1, 1));
-  const Specs state = {F32(in[1].shape), F32(in[1].shape), {DType::kI64, {}}};
+  Specs state = {F32(in[1].shape), F32(in[1].shape), {DType::kI64, {}}};
   LS_TRY(ExpectInputs(in, Join({{SumsSpec(in[1])}, state})));
   return state;
 }
@@ -138,7 +138,9 @@ absl::StatusOr<ValueId> NormalizeChannels(LayerContext& layer, ValueId x) {
     inputs.insert(inputs.end(), {state[0], state[1]});
     return graph.Apply("batch_norm", inputs, attrs.With("fixed", true));
   }
-  layer.Note("batch norm normalizes each micro-batch alone, so results depend on its size");
+  layer.Note(absl::StrCat(
+      "batch norm normalizes each micro-batch alone, so results depend on its size, here ",
+      layer.input_shape()[0]));
   if (rows == layer.input_shape()[0]) layer.NeedSeveralSamples("normalizes across samples");
   LS_TRY_ASSIGN(const auto outputs, graph.AddNode("batch_norm", inputs, attrs));
   if (!state.empty()) {

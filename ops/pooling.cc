@@ -61,8 +61,9 @@ absl::StatusOr<Activation> BuildMaxPool(LayerContext& layer) {
   Graph& graph = layer.graph();
   LS_TRY_ASSIGN(const ValueId x, ImageInput(layer));
   const int producer = graph.value(x).producer;
-  if (producer < 0 || graph.nodes()[producer].op != "relu")
+  if (producer < 0 || graph.nodes()[producer].op != "relu") {
     return ApplyPool(layer, "max_pool2d", x);
+  }
   LS_TRY_ASSIGN(Activation y, ApplyPool(layer, "max_pool2d", graph.nodes()[producer].inputs[0]));
   LS_TRY_ASSIGN(y.value, graph.Apply("relu", {y.value}));
   return y;

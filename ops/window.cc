@@ -9,8 +9,9 @@ absl::Status SetPadding(WindowAxis& axis, const Attr& padding, size_t index) {
   if (const auto* sizes = std::get_if<Ints>(&padding)) {
     axis.pad_begin = axis.pad_end = sizes->at(index);
   } else if (std::get<std::string>(padding) == "same") {
-    if (axis.stride != 1)
+    if (axis.stride != 1) {
       return Invalid("padding: same needs stride 1; give the padding in pixels");
+    }
     const int64_t total = axis.dilation * (axis.kernel - 1);
     axis.pad_begin = total / 2;
     axis.pad_end = total - axis.pad_begin;
@@ -29,8 +30,9 @@ absl::StatusOr<WindowAxis> MakeAxis(const Shape& input, const Attrs& attrs, size
   const int64_t room =
       axis.input + axis.pad_begin + axis.pad_end - span + (rounds_up ? axis.stride - 1 : 0);
   if (room < 0) {
-    return Invalid("its window spans ", span, " pixels but its input is only ", input[1], "x",
-                   input[2], "; shrink kernel_size, add padding or downsample less before it");
+    return Invalid(
+        "its window spans ", span, " pixels but its input is only ", input[1], "x", input[2],
+        "; shrink kernel_size, add padding, or check that images are stored as [N, C, H, W]");
   }
   axis.output = room / axis.stride + 1;
   // Rounding up never adds a window that starts beyond the image.

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "backends/cpu/kernels.h"
+#include "backends/cpu/threads.h"
 
 namespace lockstep::cpu {
 namespace {
@@ -47,15 +48,18 @@ class CpuDevice : public Device {
   DeviceInfo info_;
 };
 
+absl::StatusOr<std::unique_ptr<Device>> Open(const DeviceOptions& options) {
+  LS_TRY(CheckThreadsAreGranted(options.threads));
+  return std::make_unique<CpuDevice>(options.threads);
+}
+
 }  // namespace
 }  // namespace lockstep::cpu
 
 namespace lockstep {
 
 void RegisterCpuBackend(Registry& registry) {
-  registry.Add(cpu::kDeviceKind, DeviceDef{.open = [](const DeviceOptions& options) {
-                 return std::make_unique<cpu::CpuDevice>(options.threads);
-               }});
+  registry.Add(cpu::kDeviceKind, DeviceDef{.open = cpu::Open});
   cpu::RegisterConvolution(registry);
   cpu::RegisterDropout(registry);
   cpu::RegisterElementwise(registry);

@@ -86,8 +86,9 @@ void BuildBackward(OneDnnKernel& kernel, const KernelSetup& setup) {
                                        {DNNL_ARG_MEAN, Operand::Input(2, norm.statistics)},
                                        {DNNL_ARG_VARIANCE, Operand::Input(3, norm.statistics)},
                                        {DNNL_ARG_DIFF_SRC, Operand::Output(0, norm.data)}};
-  if (norm.affine_inputs > 0)
+  if (norm.affine_inputs > 0) {
     arguments.emplace_back(DNNL_ARG_SCALE, Operand::Input(4, norm.affine));
+  }
   for (size_t i = 1; i <= norm.affine_inputs; ++i) {
     arguments.emplace_back(i == 1 ? DNNL_ARG_DIFF_SCALE : DNNL_ARG_DIFF_SHIFT,
                            Operand::Output(i, norm.affine));

@@ -1,7 +1,6 @@
 #include "backends/cpu/onednn.h"
 
-// Declared here because the linter's compiler has no omp.h.
-extern "C" void omp_set_num_threads(int threads);
+#include "backends/cpu/threads.h"
 
 namespace lockstep::cpu {
 namespace {
@@ -17,7 +16,7 @@ char* AddressOf(const Operand& operand, const KernelArgs& args) {
 }  // namespace
 
 OneDnnKernel::OneDnnKernel(int threads) : threads_(threads), stream_(engine()) {
-  omp_set_num_threads(threads_);  // Primitives divide their work when they are created.
+  UseThreads(threads_);  // Primitives divide their work when they are created.
   attr_.set_scratchpad_mode(dnnl::scratchpad_mode::user);
   attr_.set_fpmath_mode(dnnl::fpmath_mode::strict);  // Whatever ONEDNN_DEFAULT_FPMATH_MODE says.
 }
@@ -59,7 +58,7 @@ Operand OneDnnKernel::InLayout(const Operand& operand, const Desc& desc) {
 
 // Uses the C interface, as the C++ one builds a vector at each call.
 absl::Status OneDnnKernel::Run(const KernelArgs& args) {
-  omp_set_num_threads(threads_);
+  UseThreads(threads_);
   for (const Call& call : calls_) {
     dnnl_status_t status = dnnl_success;
     for (size_t i = 0; i < call.operands.size() && status == dnnl_success; ++i) {

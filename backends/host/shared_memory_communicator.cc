@@ -106,8 +106,9 @@ class SharedMemoryCommunicator : public Communicator {
   absl::Status AllGather(const void* source, void* target, size_t bytes) override {
     const char* const values = static_cast<const char*>(source);
     LS_TRY(Agree({.kind = Kind::kAllGather, .count = static_cast<int64_t>(bytes)}, values, bytes));
-    for (int r = 0; r < size(); ++r)
+    for (int r = 0; r < size(); ++r) {
       pieces_[r] = {0, bytes, static_cast<char*>(target) + r * bytes};
+    }
     if (pieces_[rank()].target == values) pieces_[rank()] = {};
     return TakePieces(values);
   }

@@ -128,7 +128,7 @@ Param Choice(std::string name, Strings words) {
 }
 
 std::string DescribeParam(const Param& param) {
-  const std::string words = absl::StrJoin(param.words, " or ");
+  std::string words = absl::StrJoin(param.words, " or ");
   if (param.type == ParamType::kString && !words.empty()) return words;
   return absl::StrCat(DescribeType(param.type), DescribeBounds(param.bounds),
                       words.empty() ? "" : " or ", words);

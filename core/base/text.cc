@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <charconv>
+#include <cmath>
 #include <numeric>
 #include <utility>
 #include <vector>
@@ -70,10 +72,8 @@ std::string Suggest(std::string_view word, std::span<const std::string> known) {
 std::string FormatBytes(uint64_t bytes) {
   if (bytes < 1024) return Plural(static_cast<int64_t>(bytes), "byte");
   constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-  double value = static_cast<double>(bytes) / 1024;
-  size_t unit = 0;
-  for (; value >= 1024; value /= 1024) ++unit;
-  return absl::StrFormat("%.1f %s", value, kUnits[unit]);
+  const int power = (std::bit_width(bytes) - 1) / 10;
+  return absl::StrFormat("%.1f %s", std::ldexp(bytes, -10 * power), kUnits.at(power - 1));
 }
 
 std::string FormatCount(int64_t count) {
@@ -88,6 +88,7 @@ std::string Plural(int64_t count, std::string_view noun) {
 }
 
 std::string FormatNumber(double value) {
+  if (value == std::trunc(value) && std::abs(value) < 1e15) return absl::StrFormat("%.0f", value);
   std::array<char, 32> text;
   const auto result = std::to_chars(text.begin(), text.end(), value, std::chars_format::general);
   return {text.begin(), result.ptr};

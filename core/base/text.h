@@ -18,7 +18,7 @@ std::string FormatBytes(uint64_t bytes);                   // "1.5 MiB"
 std::string FormatCount(int64_t count);                    // "60,000"
 std::string Plural(int64_t count, std::string_view noun);  // "1 rank", "2 ranks"
 
-// The shortest text that reads back as the same number.
+// Short, and reads back as the same number.
 std::string FormatNumber(double value);
 
 }  // namespace lockstep

@@ -102,8 +102,7 @@ class GrpcClient final : public CoordinatorClient {
     Reply reply;
     const grpc::Status answer = ((*stub_).*method)(&context, request, &reply);
     if (answer.ok()) return reply;
-    const absl::Status status(static_cast<absl::StatusCode>(answer.error_code()),
-                              answer.error_message());
+    absl::Status status(static_cast<absl::StatusCode>(answer.error_code()), answer.error_message());
     if (!absl::IsAborted(status)) return At("the coordinator at " + address_, status);
     const std::lock_guard lock(mutex_);
     health_.Update(status);

@@ -65,24 +65,28 @@ class ArrayColumn : public Column {
     return absl::OkStatus();
   }
 
-  absl::Status Read(int64_t sample, DType dtype, void* out) const override {
-    CHECK(sample >= 0 && sample < shape().front());
+  absl::Status Read(int64_t sample, Range elements, DType dtype, void* out) const override {
+    CHECK(sample >= 0 && sample < shape().front() && elements.end <= sample_elements_);
     if (dtype == DType::kF32) {
-      ReadAs(sample, static_cast<float*>(out));
+      ReadAs(sample, elements, static_cast<float*>(out));
+    } else if (dtype == DType::kF64) {
+      ReadAs(sample, elements, static_cast<double*>(out));
     } else {
-      ReadAs(sample, static_cast<int32_t*>(out));
+      ReadAs(sample, elements, static_cast<int32_t*>(out));
     }
     return absl::OkStatus();
   }
 
  private:
   template <typename T>
-  void ReadAs(int64_t sample, T* out) const {
+  void ReadAs(int64_t sample, Range elements, T* out) const {
     if (scattered_offsets_.empty()) {
-      ReadElements(view_, sample * sample_elements_, std::span<T>(out, sample_elements_));
+      ReadElements(view_, sample * sample_elements_ + elements.begin,
+                   std::span<T>(out, elements.size()));
+      return;
     }
-    for (const int64_t offset : scattered_offsets_) {
-      ReadElements(view_, sample + offset, std::span<T>(out++, 1));
+    for (int64_t i = elements.begin; i < elements.end; ++i) {
+      ReadElements(view_, sample + scattered_offsets_[i], std::span<T>(out++, 1));
     }
   }
 

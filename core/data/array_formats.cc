@@ -79,7 +79,7 @@ absl::Status ParseNpyType(std::string_view descr, TensorView& view) {
 }
 
 absl::StatusOr<StoredArray> ParseNpyDict(std::string_view dict) {
-  const absl::Status damaged = Invalid("its header is damaged; save it again with np.save");
+  absl::Status damaged = Invalid("its header is damaged; save it again with np.save");
   const std::string_view descr = DictValue(dict, "descr", ",}");
   const std::string_view order = DictValue(dict, "fortran_order", ",}");
   std::string_view sizes = DictValue(dict, "shape", ")");

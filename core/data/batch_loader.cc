@@ -6,9 +6,12 @@ namespace lockstep {
 
 absl::Status BatchLayout::ReadSample(const Dataset& dataset, int64_t sample, char* block,
                                      int64_t index, int64_t count) const {
-  LS_TRY(dataset.inputs->Read(sample, input_dtype_, block + kInputsOffset + index * input_bytes_));
-  return dataset.targets->Read(sample, target_dtype_,
-                               block + TargetsOffset(count) + index * target_bytes_);
+  const auto read = [&](const Column& column, DType dtype, size_t bytes, size_t offset) {
+    const Range all = {0, static_cast<int64_t>(bytes / SizeOf(dtype))};
+    return column.Read(sample, all, dtype, block + offset + index * bytes);
+  };
+  LS_TRY(read(*dataset.inputs, input_dtype_, input_bytes_, kInputsOffset));
+  return read(*dataset.targets, target_dtype_, target_bytes_, TargetsOffset(count));
 }
 
 absl::StatusOr<std::unique_ptr<BatchLoader>> BatchLoader::Start(Device& device,

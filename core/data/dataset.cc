@@ -1,5 +1,7 @@
 #include "core/data/dataset.h"
 
+#include <array>
+
 #include "core/base/text.h"
 #include "core/data/array_column.h"
 
@@ -24,9 +26,9 @@ class NormalizedColumn : public Column {
   NormalizedColumn(std::unique_ptr<Column> raw, Normalization normalization)
       : raw_(std::move(raw)),
         normalization_(std::move(normalization)),
-        groups_(
-            static_cast<int64_t>(std::max(normalization_.mean.size(), normalization_.std.size()))),
-        group_elements_(NumElements(SampleOf(raw_->shape())) / groups_) {}
+        group_elements_(NumElements(SampleOf(raw_->shape())) /
+                        std::max(std::ssize(normalization_.mean), std::ssize(normalization_.std))) {
+  }
 
   const std::string& source() const override { return raw_->source(); }
   const Shape& shape() const override { return raw_->shape(); }
@@ -38,14 +40,22 @@ class NormalizedColumn : public Column {
                       "'normalize'"));
   }
 
-  absl::Status Read(int64_t sample, DType dtype, void* out) const override {
+  // In float64: values such as timestamps would lose their differences in float32.
+  absl::Status Read(int64_t sample, Range elements, DType dtype, void* out) const override {
     CHECK(dtype == DType::kF32);
-    LS_TRY(raw_->Read(sample, dtype, out));
-    float* values = static_cast<float*>(out);
-    for (int64_t group = 0; group < groups_; ++group, values += group_elements_) {
-      const auto mean = static_cast<float>(normalization_.mean[group % normalization_.mean.size()]);
-      const auto std = static_cast<float>(normalization_.std[group % normalization_.std.size()]);
-      for (int64_t i = 0; i < group_elements_; ++i) values[i] = (values[i] - mean) / std;
+    auto* next = static_cast<float*>(out);
+    std::array<double, 1024> block;
+    for (int64_t first = elements.begin; first < elements.end; first += std::ssize(block)) {
+      const int64_t end = std::min(first + std::ssize(block), elements.end);
+      LS_TRY(raw_->Read(sample, {first, end}, DType::kF64, block.data()));
+      for (int64_t at = first; at < end;) {
+        const int64_t group = at / group_elements_;
+        const double mean = normalization_.mean[group % normalization_.mean.size()];
+        const double scale = 1 / normalization_.std[group % normalization_.std.size()];
+        for (const int64_t stop = std::min(end, (group + 1) * group_elements_); at < stop; ++at) {
+          *next++ = static_cast<float>((block[at - first] - mean) * scale);
+        }
+      }
     }
     return absl::OkStatus();
   }
@@ -53,8 +63,7 @@ class NormalizedColumn : public Column {
  private:
   std::unique_ptr<Column> raw_;
   Normalization normalization_;
-  int64_t groups_;  // Runs of a sample's elements that share a mean and std.
-  int64_t group_elements_;
+  int64_t group_elements_;  // A group is a run of a sample's elements that share a mean and std.
 };
 
 enum class Role { kInputs, kTargets };
@@ -68,7 +77,7 @@ absl::StatusOr<std::unique_ptr<Column>> OpenColumn(const DataSource& source, Rol
   Shape& shape = array.view.spec.shape;
   if (shape.empty() || NumElements(shape) == 0) {
     return Invalid(path, ": its shape ", FormatShape(shape),
-                   " holds no samples; the first axis must count them");
+                   " holds no samples, or empty ones; the first axis must count them");
   }
   // Grey images get their channel, and lone numbers become one column.
   if (role == Role::kInputs && (shape.size() == 1 || (is_idx && shape.size() == 3))) {

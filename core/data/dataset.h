@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "core/base/arithmetic.h"
 #include "core/base/attrs.h"
 #include "core/data/input_files.h"
 #include "core/tensor/tensor_spec.h"
@@ -32,8 +33,9 @@ class Column {
   // Looks at every value, and names the first sample that breaks the rule.
   virtual absl::Status Check(const ValueRule& rule) const = 0;
 
-  // Writes one sample as kF32 or kI32. Allocates nothing.
-  virtual absl::Status Read(int64_t sample, DType dtype, void* out) const = 0;
+  // Writes some of a sample's elements, in row-major order, as kF32, kF64 or kI32. Allocates
+  // nothing.
+  virtual absl::Status Read(int64_t sample, Range elements, DType dtype, void* out) const = 0;
 };
 
 // Inputs become (x - mean) / std. Each list has one value, or one per channel or column.

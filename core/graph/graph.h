@@ -69,7 +69,7 @@ class Graph {
   void Bind(ValueId input, Location location);
 
   // The same elements under another shape. It costs nothing at run time.
-  ValueId View(ValueId value, Shape shape);
+  ValueId View(ValueId id, Shape shape);
 
   absl::StatusOr<std::vector<ValueId>> AddNode(std::string_view op, std::vector<ValueId> inputs,
                                                Attrs attrs = {});

@@ -6,9 +6,9 @@ namespace lockstep {
 
 void Registry::AddErased(std::string_view kind, std::string_view name,
                          std::shared_ptr<const void> entry) {
-  const bool added =
-      entries_.try_emplace({std::string(kind), std::string(name)}, std::move(entry)).second;
-  CHECK(added) << kind << " '" << name << "' is registered twice";
+  auto& place = entries_[{std::string(kind), std::string(name)}];
+  CHECK(place == nullptr) << kind << " '" << name << "' is registered twice";
+  place = std::move(entry);
 }
 
 absl::StatusOr<const void*> Registry::FindErased(std::string_view kind,

@@ -34,6 +34,7 @@ absl::StatusOr<std::unique_ptr<JobPlan>> JobPlan::Create(const Registry& registr
   LS_TRY(plan->OpenFiles(files));
   LS_TRY(plan->PlanModel());
   if (options.mode == Mode::kTraining) LS_TRY(plan->PlanTraining());
+  LS_TRY(plan->CheckLoneSamples());
   return plan;
 }
 
@@ -70,6 +71,26 @@ absl::Status JobPlan::PlanModel() {
   return absl::OkStatus();
 }
 
+// An epoch's short batch may have lone samples too, but only once an epoch.
+absl::Status JobPlan::CheckLoneSamples() {
+  if (model_->needs_several_samples.empty()) return absl::OkStatus();
+  const int64_t batch_size = sampler(mode()).BatchAt(1).positions.size();
+  int64_t lone = 0;
+  for (int rank = 0; rank < ranks(); ++rank) {
+    const int64_t share = EvenShare(batch_size, ranks(), rank).size();
+    lone += micro_batch_size_ == 1 ? share : static_cast<int64_t>(share % micro_batch_size_ == 1);
+  }
+  if (lone == 0) return absl::OkStatus();
+  const std::string problem =
+      absl::StrCat(model_->needs_several_samples, ", but on ", Plural(ranks(), "rank"), " it gets ",
+                   lone, " of every ", batch_size,
+                   " in micro-batches of one sample, which it turns into its bias; change the "
+                   "batch sizes or use fewer ranks");
+  if (2 * lone > batch_size) return At(job_.train.origin, Invalid(problem));
+  model_->notes.push_back(problem);
+  return absl::OkStatus();
+}
+
 absl::Status JobPlan::PlanTraining() {
   const TrainSpec& train = job_.train;
   if (train.epochs.has_value() == train.steps.has_value()) {
@@ -83,11 +104,6 @@ absl::Status JobPlan::PlanTraining() {
   total_steps_ = train.steps ? *train.steps : *train.epochs * steps_per_epoch;
   if (train.eval_every_steps && !eval_data_) {
     return At(train.origin, Invalid("eval_every_steps needs data.eval; add that, or remove this"));
-  }
-  if (micro_batch_size_ == 1 && !model_->needs_several_samples.empty()) {
-    return At(train.origin,
-              Invalid(model_->needs_several_samples, ", but on ", Plural(ranks(), "rank"),
-                      " a micro-batch is one sample; raise the batch sizes or use fewer ranks"));
   }
   if (layout_->trained().empty()) {
     const Patterns& freeze = job_.model.freeze;

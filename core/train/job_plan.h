@@ -70,6 +70,7 @@ class JobPlan {
   absl::Status OpenFiles(InputFiles& files);
   absl::Status PlanModel();
   absl::Status PlanTraining();
+  absl::Status CheckLoneSamples();
 
   const Registry& registry_;
   const Job job_;

@@ -55,7 +55,7 @@ class LayerContext {
   // Has the data checked for ids outside [0, count).
   void LimitIds(int64_t count, std::string explanation);
 
-  // Has the job refused if its full micro-batch is one sample.
+  // Has the user warned of micro-batches of one sample, and the job refused if most are.
   void NeedSeveralSamples(std::string_view reason);
   void Note(std::string note);
 

@@ -77,8 +77,11 @@ absl::Status CheckNames(const Model& model, NamedTensors stored) {
   if (!missing.empty()) faults.push_back("it lacks " + ListSome(missing));
   if (!extra.empty()) faults.push_back("the model has no " + ListSome(extra));
   if (faults.empty()) return absl::OkStatus();
+  const bool is_wrapped = !extra.empty() && extra.front().starts_with("module.");
   return Invalid("the weights do not match the model: ", absl::StrJoin(faults, ", and "),
-                 "; give the layers the names that the file uses, or choose another file");
+                 is_wrapped
+                     ? "; save model.module.state_dict() rather than DDP's own"
+                     : "; give the layers the names that the file uses, or choose another file");
 }
 
 absl::Status ReadTensor(const Variable& variable, const TensorView& stored, char* data) {

@@ -31,8 +31,13 @@ absl::StatusOr<DataSource> ReadSource(const Section& data, std::string_view key)
       const Attrs attrs,
       source.Read({.params = {format, Required("inputs", kPath), Required("targets", kPath)},
                    .unavailable = {"split", "max_samples"}}));
+  // Errors about the files point at a --set, if one changed them.
+  std::string origin = source.origin();
+  for (const char* changed : {"format", "inputs", "targets"}) {
+    if (source.OriginOf(changed).starts_with("--set")) origin = source.OriginOf(changed);
+  }
   return DataSource{attrs.GetString("format"), attrs.GetString("inputs"),
-                    attrs.GetString("targets"), source.origin()};
+                    attrs.GetString("targets"), origin};
 }
 
 absl::StatusOr<Normalization> ReadNormalization(const Section& data) {
@@ -41,7 +46,7 @@ absl::StatusOr<Normalization> ReadNormalization(const Section& data) {
   }
   LS_TRY_ASSIGN(Section normalize, data.Require("normalize"));
   LS_TRY_ASSIGN(const Attrs attrs,
-                normalize.Read({{{"mean", kFloats, 0.0}, {"std", kFloats, 1.0, kPositive}}}));
+                normalize.Read({{{"mean", kFloats, 0.0}, {"std", kFloats, 1.0, {.min = 1e-30}}}}));
   return Normalization{attrs.GetFloats("mean"), attrs.GetFloats("std"), normalize.origin()};
 }
 
@@ -136,8 +141,9 @@ absl::Status ReadSchedule(const Section& root, Schedule& schedule) {
       static_cast<Schedule::Decay>(std::ranges::find(type.words, name) - type.words.begin());
 
   Params params = {type, {"warmup_steps", kInt, 0, kSizeOrZero}};
-  if (schedule.decay != Schedule::Decay::kConstant)
+  if (schedule.decay != Schedule::Decay::kConstant) {
     params.push_back({"min_lr", kFloat, 0.0, kNonNegative});
+  }
   if (schedule.decay == Schedule::Decay::kStep) {
     params.push_back(Required("step_size", kInt, kSize));
     params.push_back({"gamma", kFloat, 0.1, kPositive});
@@ -166,6 +172,9 @@ absl::Status ReadTrain(const Section& root, TrainSpec& spec) {
     return Invalid(
         train.OriginOf("reproducible"),
         ": 'reproducible: true' is not available in this version of Lockstep; remove it");
+  }
+  if (attrs.Has("epochs") && attrs.Has("steps")) {
+    return Invalid(train.OriginOf("steps"), ": train has both 'steps' and 'epochs'; keep one");
   }
   spec = {.batch_size = attrs.GetInt("batch_size"),
           .micro_batch_size = OptionalInt(attrs, "micro_batch_size"),

@@ -28,6 +28,17 @@ bool ChangesType(const YamlNode& base, const YamlNode& overlay) {
   });
 }
 
+void MarkDeletions(YamlNode& overlay) {
+  overlay.deletes = overlay.is(Kind::kNull);
+  if (overlay.is(Kind::kMap)) std::ranges::for_each(overlay.children, MarkDeletions);
+}
+
+// Whether a --set, which is a chain of maps down to its value, ends in a null.
+bool Deletes(const YamlNode& setting) {
+  return setting.deletes ||
+         (setting.is(Kind::kMap) && setting.children.size() == 1 && Deletes(setting.children[0]));
+}
+
 absl::Status Merge(YamlNode& base, const YamlNode& overlay);
 
 // A map with numbers for keys changes those items of a list, as in model.layers.0.stride=2.
@@ -80,11 +91,13 @@ absl::StatusOr<YamlNode> LoadFile(const fs::path& path, const std::string& named
   if (!Sets(tree, "extends")) return tree;
 
   const YamlNode extends = *tree.Find("extends");
-  if (!extends.is(Kind::kScalar))
+  if (!extends.is(Kind::kScalar)) {
     return Invalid(extends.origin, ": 'extends' must be one file's path");
+  }
   LS_TRY_ASSIGN(const std::string parent, At(extends.origin, ExpandPath(extends.text)));
   chain.push_back(path);
   LS_TRY_ASSIGN(YamlNode base, LoadFile(path.parent_path() / parent, extends.origin, chain));
+  MarkDeletions(tree);
   LS_TRY(Merge(base, tree));
   base.origin = tree.origin;
   return base;
@@ -100,9 +113,11 @@ absl::StatusOr<YamlNode> ParseSetting(const std::string& setting) {
   if (keys.front() == "extends") return Invalid(origin, ": only a file can extend another");
   LS_TRY_ASSIGN(YamlNode node, ParseYaml(setting.substr(equals + 1), origin, /*with_lines=*/false));
   // An unset shell variable should not quietly delete a key.
-  if (equals + 1 == setting.size())
+  if (equals + 1 == setting.size()) {
     return Invalid(origin, ": the value is empty; null deletes a key");
+  }
   node.origin = origin;
+  MarkDeletions(node);
   for (const std::string& key : std::views::reverse(keys)) {
     node.key = key;
     node = {.kind = Kind::kMap, .origin = origin, .children = {node}};
@@ -119,6 +134,7 @@ absl::StatusOr<YamlNode> LoadJobTree(const std::string& path,
   YamlNode overlay = {.kind = Kind::kMap};
   for (const std::string& setting : settings) {
     LS_TRY_ASSIGN(const YamlNode one, ParseSetting(setting));
+    if (Deletes(one)) LS_TRY(Merge(tree, one));  // A later setting may put a new map in its place.
     LS_TRY(Merge(overlay, one));
   }
   LS_TRY(Merge(tree, overlay));

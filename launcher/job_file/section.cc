@@ -2,12 +2,28 @@
 
 #include <algorithm>
 
+#include "absl/strings/ascii.h"
 #include "core/base/text.h"
 #include "launcher/job_file/values.h"
 
 namespace lockstep {
+namespace {
 
 using Kind = YamlNode::Kind;
+
+// Inside braces, a comma starts a new key, and a colon without a space does not end one.
+std::string AdviceForKey(const std::string& key, const Strings& known) {
+  if (key.find_first_of(":=") != std::string::npos) {
+    return "write 'key: value', with a space after the colon";
+  }
+  if (key.ends_with(')')) return "write lists in square brackets, as in [2, 2]";
+  if (!key.empty() && absl::ascii_isdigit(key[0])) {
+    return "write numbers without commas, and lists in square brackets";
+  }
+  return Suggest(key, known);
+}
+
+}  // namespace
 
 absl::StatusOr<Section> Section::Of(YamlNode& node, std::string title) {
   if (node.is(Kind::kMap)) return Section(node, std::move(title));
@@ -44,6 +60,11 @@ absl::StatusOr<Attrs> Section::Read(const Keys& keys) {
       return Missing(param.name, "set it to " + DescribeParam(param));
     }
     if (entry == nullptr && !param.default_value) continue;
+    // A blank value is a slip, and PyTorch's None seldom means the default.
+    if (const YamlNode* blank = node_->Find(param.name); !entry && blank && !blank->deletes) {
+      return Invalid(blank->origin, ": '", param.name, "' has no value; set it to ",
+                     DescribeParam(param), ", or remove it for the default");
+    }
     LS_TRY_ASSIGN(Attr value, entry != nullptr ? ReadValue(param, *entry)
                                                : CheckParam(param, *param.default_value));
     resolved.push_back(WriteValue(param, value));
@@ -82,10 +103,8 @@ absl::Status Section::CheckKeys(const Keys& keys) const {
       return Invalid(entry.origin, ": '", TitleOf(entry.key),
                      "' is not available in this version of Lockstep; remove it");
     }
-    const bool has_value = entry.key.find_first_of(":=") != std::string::npos;
-    return Invalid(
-        entry.origin, ": unknown key '", entry.key, "' in ", title_, "; ",
-        has_value ? "write 'key: value', with a space after the colon" : Suggest(entry.key, known));
+    return Invalid(entry.origin, ": unknown key '", entry.key, "' in ", title_, "; ",
+                   AdviceForKey(entry.key, known));
   }
   return absl::OkStatus();
 }

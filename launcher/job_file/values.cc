@@ -46,8 +46,9 @@ std::optional<int64_t> ParseInt(const std::string& text) {
 
 std::optional<double> ParseSeconds(const std::string& text) {
   absl::Duration duration;
-  if (!absl::ParseDuration(absl::StrReplaceAll(text, {{" ", ""}}), &duration))
+  if (!absl::ParseDuration(absl::StrReplaceAll(text, {{" ", ""}}), &duration)) {
     return ParseFloat(text);
+  }
   return absl::ToDoubleSeconds(duration);
 }
 
@@ -141,6 +142,10 @@ YamlNode Write(const std::vector<T>& values) {
 absl::StatusOr<std::string> ExpandPath(const std::string& path) {
   std::string expanded = path == "~" || path.starts_with("~/") ? "${HOME}" + path.substr(1) : path;
   for (size_t at = 0; (at = expanded.find("${", at)) != std::string::npos;) {
+    if (at > 0 && expanded[at - 1] == '$') {
+      expanded.erase(at++, 1);
+      continue;
+    }
     const size_t end = expanded.find('}', at);
     if (end == std::string::npos) return Invalid("'${' has no '}' in ", path);
     const std::string name = expanded.substr(at + 2, end - at - 2);
@@ -172,6 +177,7 @@ YamlNode WriteValue(const Param& param, const Attr& value) {
   YamlNode node = param.type == ParamType::kSeconds
                       ? Scalar(absl::FormatDuration(absl::Seconds(std::get<double>(value))))
                       : std::visit([](const auto& held) { return Write(held); }, value);
+  if (param.type == ParamType::kPath) absl::StrReplaceAll({{"${", "$${"}}, &node.text);
   node.key = param.name;
   return node;
 }

@@ -10,7 +10,7 @@
 
 namespace lockstep {
 
-// Replaces a leading ~ and each ${VAR}.
+// Replaces a leading ~ and each ${VAR}. $${ stands for ${ itself.
 absl::StatusOr<std::string> ExpandPath(const std::string& path);
 
 // Paths come back absolute. Errors start with the node's origin.

@@ -125,8 +125,9 @@ class TreeBuilder : public YAML::EventHandler {
 
   // A map's own keys win over merged ones, and earlier merged ones over later.
   static void Merge(const YamlNode& map, OpenNode& into) {
-    if (!map.is(Kind::kMap))
+    if (!map.is(Kind::kMap)) {
       Refuse(map.origin, "'<<' needs a map or a list of maps, as in <<: *name");
+    }
     for (const YamlNode& entry : map.children) {
       if (into.seen.emplace(entry.key, entry.origin).second) into.node.children.push_back(entry);
     }
@@ -169,15 +170,19 @@ class TreeBuilder : public YAML::EventHandler {
   int64_t nodes_ = 0;
 };
 
-// yaml-cpp takes some lines that are indented with tabs for text, and then misreads the rest.
-absl::Status CheckIndentation(const std::string& text, const std::string& source) {
+// The parser's own messages are no help with characters that cannot be seen.
+absl::Status CheckWhiteSpace(const std::string& text, const std::string& source) {
   int number = 0;
-  for (const std::string_view line : absl::StrSplit(text, '\n')) {
+  for (std::string_view line : absl::StrSplit(text, '\n')) {
     ++number;
+    line = line.substr(0, line.find('#'));
     const size_t content = line.find_first_not_of(" \t\r");
-    if (content == std::string_view::npos || line[content] == '#') continue;
+    if (content == std::string_view::npos) continue;
     if (absl::StrContains(line.substr(0, content), '\t')) {
       return Invalid(source, ":", number, ": the line is indented with a tab; use spaces");
+    }
+    if (absl::StrContains(line, "\u00a0")) {
+      return Invalid(source, ":", number, ": the line has a no-break space; use ordinary ones");
     }
   }
   return absl::OkStatus();
@@ -235,11 +240,14 @@ absl::StatusOr<YamlNode> ParseYaml(const std::string& text, const std::string& s
   } catch (const Refusal& refusal) {
     status = refusal.status;
   } catch (const YAML::Exception& error) {
-    status =
-        Invalid(builder.Origin(error.mark), ": not valid YAML: ", error.msg,
-                "; check the indentation, brackets and quotes on this line and the one before");
+    const bool is_alias =
+        absl::StrContains(error.msg, "anchor") || absl::StrContains(error.msg, "alias");
+    status = Invalid(
+        builder.Origin(error.mark), ": not valid YAML: ", error.msg,
+        is_alias ? "; a pattern that starts with * needs quotes"
+                 : "; check the indentation, brackets and quotes on this line and the one before");
   }
-  LS_TRY(CheckIndentation(text, source));
+  LS_TRY(CheckWhiteSpace(text, source));
   return status;
 }
 

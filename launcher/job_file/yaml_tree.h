@@ -19,6 +19,7 @@ struct YamlNode {
   std::string origin;  // "job.yaml:12"; for a map's entry, where its key is.
   std::string text;    // A scalar's.
   bool quoted = false;
+  bool deletes = false;  // A null that was laid over another file, rather than a value left out.
   std::vector<YamlNode> children;
 
   bool is(Kind other) const { return kind == other; }

@@ -25,8 +25,9 @@ TEST(Permute, IsABijectionForEverySize) {
 
 TEST(Permute, MakesEveryOrderOfASmallSetAboutEquallyLikely) {
   std::map<Ints, int> counts;
-  for (uint64_t key = 0; key < 24000; ++key)
+  for (uint64_t key = 0; key < 24000; ++key) {
     ++counts[{Permute(0, 4, key), Permute(1, 4, key), Permute(2, 4, key)}];
+  }
   EXPECT_EQ(counts.size(), 24);
   for (const auto& [order, count] : counts) EXPECT_NEAR(count, 1000, 130);
 }
@@ -77,7 +78,7 @@ class DataFiles : public InTempFolder {
 
   static std::vector<float> Sample(const Column& column, int64_t index) {
     std::vector<float> values(NumElements(SampleOf(column.shape())));
-    Must(column.Read(index, DType::kF32, values.data()));
+    Must(column.Read(index, {0, std::ssize(values)}, DType::kF32, values.data()));
     return values;
   }
 
@@ -148,6 +149,17 @@ TEST_F(DataFiles, NormalizesPerChannel) {
               ElementsAre(1, 2, 1, 2));
   EXPECT_TRUE(
       FailsWith(Open("npy", file, Normalization{{0, 4, 1}, {2}}).status(), {"3 values", "or 2"}));
+}
+
+TEST_F(DataFiles, NormalizesBeforeRoundingToFloat32) {
+  Array stamps = Array::Filled({1, 3, 700}, 0);
+  std::iota(stamps.values.begin(), stamps.values.end(), 1.7e9);
+  const Normalization per_channel = {{1.7e9, 1.7e9 + 700, 1.7e9 + 1400}, {1}};
+  const auto values = Sample(
+      *Must(Open("npy", Npy("'<f8'", "(1, 3, 700)", stamps.ToBytes(DType::kF64)), per_channel))
+           .inputs,
+      0);
+  for (size_t i = 0; i < values.size(); ++i) ASSERT_EQ(values[i], i % 700);
 }
 
 TEST_F(DataFiles, EveryTruncationIsRefusedByName) {

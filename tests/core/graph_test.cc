@@ -90,8 +90,9 @@ TEST(Program, RandomGraphsComputeWhatSeparateArraysDo) {
     outputs.reserve(picks.size());
     for (const size_t pick : picks) outputs.push_back(pool[pick].first);
     const std::vector<Array> results = RunGraph(graph, {pool[0]}, outputs);
-    for (size_t i = 0; i < picks.size(); ++i)
+    for (size_t i = 0; i < picks.size(); ++i) {
       ASSERT_TRUE(Close(results[i], pool[picks[i]].second, 1e-4));
+    }
   }
 }
 
@@ -106,8 +107,9 @@ TEST(Program, ReleasesEachPortAfterItsLastUse) {
   std::array<Region, 5> regions;
   std::vector<Region*> ports;
   ports.reserve(regions.size());
-  for (Region& region : regions)
+  for (Region& region : regions) {
     ports.push_back(&(region = Must(Region::OnDevice(*device, kVector.bytes()))));
+  }
   std::vector<int> released;
   ASSERT_OK(Must(Program::Compile(graph, *device))
                 .Run(*Must(device->NewStream()), {}, ports, [&](int port) {

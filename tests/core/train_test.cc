@@ -166,8 +166,9 @@ class Training : public InTempFolder {
   static double Distance(const Arrays& a, const Arrays& b) {
     double squares = 0;
     for (const auto& [name, array] : a) {
-      for (size_t i = 0; i < array.values.size(); ++i)
+      for (size_t i = 0; i < array.values.size(); ++i) {
         squares += std::pow(array.values[i] - b.at(name).values[i], 2);
+      }
     }
     return std::sqrt(squares);
   }
@@ -217,8 +218,9 @@ TEST_F(Training, AStepAllocatesNothing) {
                            {{"batch_norm2d"}, {"relu"}, {"max_pool2d", {{"kernel_size", 2}}}});
   job_.optimizer = {"adamw"};
   job_.train.micro_batch_size = 3;
-  for (const char* communicator : {"host", "tcp"})
+  for (const char* communicator : {"host", "tcp"}) {
     EXPECT_EQ(Train({2, communicator, 1}).allocations, 0);
+  }
   EXPECT_GT(Train({.open = [] { return OpenLazyDevice(); }}).allocations, 0)
       << "the counter is broken";
 }

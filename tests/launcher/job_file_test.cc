@@ -74,6 +74,11 @@ TEST_F(JobFiles, MistakesAreRefusedWithTheLineAndTheFix) {
       {Edited("      out_features: 10\n", ""), {"job.yaml:6:", "no 'out_features'"}},
       {Edited("optimizer", "optimiser"), {"job.yaml:9:", "did you mean 'optimizer'"}},
       {Edited("lr: 0.001", "lr:0.001"), {"job.yaml:9:", "space after the colon"}},
+      {Edited("0.001", ""), {"job.yaml:9:", "'lr' has no value"}},
+      {Edited("0.001", "0,001"), {"job.yaml:9:", "without commas"}},
+      {Edited("size: 3", "size: (3, 3)"), {"job.yaml:5:", "square brackets"}},
+      {Edited("amsgrad: true", "no_decay: [*.bias]"), {"job.yaml:9:", "needs quotes"}},
+      {Edited("epochs: 2", "epochs: 2, steps: 1"), {"job.yaml:10:", "keep one"}},
       {Edited("0.001", "-1"), {"job.yaml:9:", "at least 0"}},
       {Edited("0.001", "nan"), {"job.yaml:9:", "finite"}},
       {Edited("1000", "10.5"), {"job.yaml:10:", "whole number"}},
@@ -88,8 +93,9 @@ TEST_F(JobFiles, MistakesAreRefusedWithTheLineAndTheFix) {
       {absl::StrCat(kJob, "schedule: {min_lr: 0}\n"), {"job.yaml:11:", "min_lr"}},
       {"", {"job.yaml", "not a job file"}},
       {",", {"job.yaml"}}};
-  for (const auto& [text, parts] : mistakes)
+  for (const auto& [text, parts] : mistakes) {
     EXPECT_TRUE(FailsWith(Read(text).status(), parts)) << text;
+  }
 }
 
 TEST_F(JobFiles, KeysOfFeaturesThatAreNotBuiltAreRefusedNotIgnored) {
@@ -104,8 +110,9 @@ TEST_F(JobFiles, KeysOfFeaturesThatAreNotBuiltAreRefusedNotIgnored) {
 
 TEST_F(JobFiles, AbsurdFilesAreRefused) {
   std::string bomb = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n";
-  for (int i = 1; i < 30; ++i)
+  for (int i = 1; i < 30; ++i) {
     absl::StrAppend(&bomb, "a", i, ": &a", i, " [*a", i - 1, ", *a", i - 1, ", *a", i - 1, "]\n");
+  }
   EXPECT_TRUE(FailsWith(Read(bomb).status(), {"limit of 200,000"}));
   EXPECT_TRUE(FailsWith(Read("a: " + std::string(1000, '[') + std::string(1000, ']')).status(),
                         {"nests deeper"}));
@@ -127,6 +134,8 @@ TEST_F(JobFiles, ExtendsStartsAtTheFileAndErrorsNameTheFileAtFault) {
 TEST_F(JobFiles, SetMergesMapsReplacesListsAndStartsAfreshForANewType) {
   EXPECT_EQ(Resolved(kJob, {"optimizer.momentum=0.5", "optimizer.type=sgd"}),
             Resolved(Edited("adamw, lr: 0.001, amsgrad: true", "sgd, momentum: 0.5")));
+  EXPECT_EQ(Resolved(kJob, {"optimizer=null", "optimizer.type=adamw"}),
+            Resolved(kJob, {"optimizer.amsgrad=null"}));
   EXPECT_EQ(Resolved(kJob, {"train.steps=3", "train.epochs=2"}), Resolved(kJob));
   EXPECT_EQ(Resolved(kJob, {"model.layers.1.out_features=3"}),
             Resolved(Edited("features: 10", "features: 3")));
@@ -142,6 +151,9 @@ TEST_F(JobFiles, PathsExpandHomeAndVariables) {
   setenv("PART", "a b", 1);
   EXPECT_EQ(Must(Read(Edited("x.npy", "'~/${PART}/x.npy'"))).job.data.train.inputs,
             "/home/ada/a b/x.npy");
+  setenv("PART", "${HOME}", 1);
+  const std::string resolved = Resolved(Edited("x.npy", "'/${PART}/x.npy'"));
+  EXPECT_EQ(Must(Read(resolved)).job.data.train.inputs, "/${HOME}/x.npy");
 }
 
 TEST_F(JobFiles, TheShippedJobsAndTheManualsExampleAreValid) {

@@ -33,13 +33,15 @@ TEST(Progress, PrintsAPlainLineEveryFewSecondsOffATerminal) {
 TEST(Progress, RedrawsOneBarOnATerminal) {
   const std::string shown = Show([] { return 79; });
   EXPECT_EQ(std::ranges::count(shown, '\n'), 2);
-  EXPECT_TRUE(Mentions(
-      shown, {"\r\x1b[Khalfway\n\r\x1b[K[#####.....] step 50/100", "[##########] step 100/100"}));
+  EXPECT_TRUE(Mentions(shown, {"\r\x1b[Khalfway\n\r\x1b[K[########........] step 50/100",
+                               "[###############] step 100/100"}));
 }
 
-TEST(Progress, NeverWrapsOnANarrowTerminal) {
-  for (const std::string_view line : absl::StrSplit(Show([] { return 30; }), "\r\x1b[K")) {
-    EXPECT_LT(line.substr(0, line.find('\n')).size(), 30);
+TEST(Progress, KeepsItsFiguresAndNeverWrapsOnANarrowTerminal) {
+  for (const std::string_view line : absl::StrSplit(Show([] { return 45; }), "\r\x1b[K")) {
+    EXPECT_LT(line.substr(0, line.find('\n')).size(), 45);
+    if (line.empty() || line.starts_with("halfway")) continue;
+    EXPECT_TRUE(Mentions(line, {"loss", "samples/s", "left"}));
   }
 }
 

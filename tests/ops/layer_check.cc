@@ -23,6 +23,7 @@ class LayerGraph {
   LayerGraph(const LayerCase& c, bool channels_last, std::mt19937_64& random)
       : case_(c), random_(random), model_{.graph = Graph(Builtins())} {
     std::vector<Activation> activations;
+    activations.reserve(c.inputs.size());
     for (const Shape& shape : c.inputs) activations.push_back(AddInput(shape, channels_last));
     const Patterns freeze = {c.freeze};
     for (LayerSpec spec : c.layers) {

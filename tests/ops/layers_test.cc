@@ -242,8 +242,9 @@ TEST(Layers, AddAndMul) {
   const auto fold = [](auto combine) {
     return [=](Operands in) {
       Array y = in[0];
-      for (const Array& x : in.subspan(1))
+      for (const Array& x : in.subspan(1)) {
         std::ranges::transform(y.values, x.values, y.values.begin(), combine);
+      }
       return y;
     };
   };

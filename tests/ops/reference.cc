@@ -13,7 +13,10 @@ Array Tabulate(const Shape& shape, const std::function<double(const Shape&)>& f)
   Shape index(shape.size());
   for (double& value : array.values) {
     value = f(index);
-    for (size_t axis = shape.size(); axis-- > 0 && ++index[axis] == shape[axis];) index[axis] = 0;
+    for (size_t axis = shape.size(); axis-- > 0;) {
+      if (++index[axis] < shape[axis]) break;
+      index[axis] = 0;
+    }
   }
   return array;
 }
@@ -79,8 +82,9 @@ Array Linear(Operands in) {
   Array y =
       Matmul({{NumElements(shape) / shape.back(), shape.back()}, in[0].values}, in[1], false, true);
   shape.back() = in[1].shape[0];
-  for (size_t i = 0; i < y.values.size() && in.size() > 2; ++i)
+  for (size_t i = 0; i < y.values.size() && in.size() > 2; ++i) {
     y.values[i] += in[2].values[i % shape.back()];
+  }
   return {shape, y.values};
 }
 

@@ -107,7 +107,48 @@ TEST_F(Commands, OverwriteRemovesOnlyOurOwnFiles) {
   EXPECT_EQ(ReadText("job.yaml"), job);
 }
 
+TEST_F(Commands, ARunThatCannotMakeAStepLeavesTheEarlierOne) {
+  Train(1);
+  const auto earlier = RunFolderContents();
+  WriteNpy("x.npy", Array::Filled({10, 4}, 1e30));
+  const Result result =
+      Lockstep("train job.yaml --output run --overwrite -n 2 --set data.normalize.std=1e-20");
+  EXPECT_EQ(result.code, 1);
+  EXPECT_TRUE(Mentions(result.err, {"at step 1,", "the earlier run is unchanged"}));
+  EXPECT_TRUE(RunFolderContents() == earlier);
+}
+
+TEST_F(Commands, WeightsOnTheCommandLineWinOverARunFoldersOwn) {
+  Train(1);
+  const std::string first = Lockstep("eval run").out;
+  fs::copy_file("run/model.safetensors", "first.safetensors");
+  Train(1, "--set seed=9");
+  EXPECT_NE(Lockstep("eval run").out, first);
+  EXPECT_EQ(Lockstep("eval run --set model.weights=first.safetensors").out, first);
+  EXPECT_EQ(Lockstep("eval run --set model.weights=absent --weights first.safetensors").out, first);
+  fs::remove("run/model.safetensors");
+  ExpectRefusal("eval run", {"has not finished"});
+}
+
+TEST_F(Commands, AResultThatCannotBeWrittenIsAFailure) {
+  Strings command = Command("check job.yaml");
+  command.insert(command.begin(), {"sh", "-c", "\"$@\" >/dev/full", "sh"});
+  EXPECT_EQ(Process(command).Wait().code, 1);
+}
+
+TEST_F(Commands, BatchNormOnLoneSamplesIsNotedAndRefusedIfMostAre) {
+  Edit("{type: tanh}", "{type: batch_norm1d, track_running_stats: false}");
+  EXPECT_THAT(Lockstep("check job.yaml -n 2").out, Not(HasSubstr("one sample")));
+  EXPECT_THAT(Lockstep("check job.yaml -n 3").out, HasSubstr("2 of every 4"));
+  ExpectRefusal("train job.yaml -n 7 --set train.batch_size=8", {"6 of every 8", "fewer ranks"});
+  Train(1);
+  ExpectRefusal("eval run --set train.micro_batch_size=1", {"10 of every 10"});
+}
+
 TEST_F(Commands, WrongCommandLinesExit2) {
+  Strings empty_output = Command("train job.yaml --overwrite --output");
+  empty_output.emplace_back();
+  EXPECT_EQ(Process(empty_output).Wait().code, 2);
   ExpectRefusal("trian job.yaml", {"did you mean 'train'"});
   ExpectRefusal("train", {"JOB"});
   ExpectRefusal("train job.yaml -n 0", {"-n"});
@@ -173,8 +214,6 @@ TEST_F(BadInput, ModelsThatDoNotFit) {
   }
   Edit("{type: tanh}", "{type: tanh, inputs: [input]}");
   ExpectRefused({"job.yaml:6:", "nothing uses its output"});
-  Edit("{type: tanh}", "{type: batch_norm1d}");
-  ExpectRefused({"one sample"}, "--set train.micro_batch_size=1");
   Edit("cross_entropy", "mse");
   ExpectRefused({"job.yaml:9:", "[N, 3]", "y.npy is [10]", "broadcast"});
   ExpectRefused({"matches no", "head.*"}, "--set model.freeze=head");

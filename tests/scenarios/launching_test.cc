@@ -43,6 +43,13 @@ class Launching : public Scenario {
     for (const pid_t pid : WorkerPids()) EXPECT_FALSE(IsAlive(pid));
   }
 
+  Result LockstepWith(const Strings& variables, const std::string& arguments) const {
+    Strings command = Command(arguments);
+    command.insert(command.begin(), variables.begin(), variables.end());
+    command.insert(command.begin(), "env");
+    return Process(command).Wait();
+  }
+
   static std::string MapsOf(pid_t pid) { return ReadText(absl::StrCat("/proc/", pid, "/maps")); }
 };
 
@@ -151,6 +158,19 @@ train: {batch_size: 64, steps: 1})");
       .join();
 }
 
+TEST_F(Launching, L3_OpenMpVariablesChangeNeitherTheNumbersNorTheCores) {
+  const std::string wide = " --set model.layers.0.out_features=50000 --set cluster.threads=3";
+  const Arrays expected = Train(1, wide);
+  const std::string cores = Lockstep("check job.yaml").out;
+  for (const char* variable : {"OMP_THREAD_LIMIT=1", "OMP_DYNAMIC=true", "OMP_MAX_ACTIVE_LEVELS=0",
+                               "OMP_PROC_BIND=true"}) {
+    EXPECT_EQ(LockstepWith({variable}, "train job.yaml --output run --overwrite -n 1" + wide).code,
+              0);
+    EXPECT_TRUE(Close(ParseArrays(ReadText("run/model.safetensors")), expected, 0)) << variable;
+    EXPECT_EQ(LockstepWith({variable}, "check job.yaml").out, cores) << variable;
+  }
+}
+
 TEST_F(Launching, L4_ATinyDevShmDoesNotMatter) {
   Strings command = {"unshare", "--map-root-user",
                      "--mount", "sh",
@@ -195,10 +215,8 @@ TEST_F(Launching, TwoJobsCannotShareARunFolder) {
 }
 
 TEST_F(Launching, ProxySettingsDoNotDivertTheCoordinator) {
-  Strings command = Command("train job.yaml --output run -n 2");
-  command.insert(command.begin(),
-                 {"env", "http_proxy=http://127.0.0.1:1", "grpc_proxy=http://127.0.0.1:1"});
-  EXPECT_EQ(Process(command).Wait().code, 0);
+  const Strings proxies = {"http_proxy=http://127.0.0.1:1", "grpc_proxy=http://127.0.0.1:1"};
+  EXPECT_EQ(LockstepWith(proxies, "train job.yaml --output run -n 2").code, 0);
 }
 
 }  // namespace

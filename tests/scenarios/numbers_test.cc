@@ -132,8 +132,9 @@ train: {batch_size: 4, epochs: 1})");
     const Array weights = Train(ranks, arguments).at("1.weight");
     std::vector<uint64_t> by_sample(4);
     for (int i = 0; i < 4; ++i) {
-      for (const double w : weights.values)
+      for (const double w : weights.values) {
         by_sample[i] = by_sample[i] << 1 | (std::lround(w) >> i & 1);
+      }
     }
     return by_sample;
   };

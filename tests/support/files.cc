@@ -55,8 +55,9 @@ void WriteWeights(const std::string& path, const Arrays& weights) {
 
 Arrays ParseArrays(std::string_view safetensors) {
   Arrays arrays;
-  for (const auto& [name, view] : Must(ParseSafetensors(safetensors)))
+  for (const auto& [name, view] : Must(ParseSafetensors(safetensors))) {
     arrays[name] = Array::From(view);
+  }
   return arrays;
 }
 
@@ -65,8 +66,9 @@ testing::AssertionResult Close(const Arrays& actual, const Arrays& expected, dou
     return testing::AssertionFailure() << actual.size() << " tensors against " << expected.size();
   }
   for (const auto& [name, array] : expected) {
-    if (auto close = Close(actual.at(name), array, tolerance); !close)
+    if (auto close = Close(actual.at(name), array, tolerance); !close) {
       return close << " in " << name;
+    }
   }
   return testing::AssertionSuccess();
 }

@@ -93,8 +93,9 @@ testing::AssertionResult Close(const Array& actual, const Array& expected, doubl
   }
   for (size_t i = 0; i < actual.values.size(); ++i) {
     const double wanted = expected.values[i];
-    if (std::abs(actual.values[i] - wanted) <= tolerance * std::max(1.0, std::abs(wanted)))
+    if (std::abs(actual.values[i] - wanted) <= tolerance * std::max(1.0, std::abs(wanted))) {
       continue;
+    }
     return testing::AssertionFailure()
            << "element " << i << " is " << actual.values[i] << ", not " << wanted;
   }
