@@ -101,9 +101,10 @@ TEST_F(Launching, L2_ARankThatCrashesIsNamedWithItsLastWords) {
 }
 
 TEST_F(Launching, L2_ARankThatFailsIsNamedWithItsError) {
-  const auto launcher = StartEndless(2, "--set train.steps=40000");
+  NoteRanks(2);
   fs::create_directories("run/model.safetensors.partial/in the way");
-  ExpectOneCause(launcher->Wait(), 0, {"cannot create", "Is a directory"});
+  ExpectOneCause(Lockstep("train job.yaml --output run -n 2"), 0,
+                 {"cannot create", "Is a directory"});
 }
 
 TEST_F(Launching, AFrozenRankIsNamedAfterTheHeartbeatTimeout) {
