@@ -3,10 +3,11 @@
 
 MICROMAMBA_URL=https://github.com/mamba-org/micromamba-releases/releases/download/2.9.0-0/micromamba-linux-64
 
-# An environment's folder is named after its file's content, so a changed pin gives a new one.
-environment_path() {
-  echo "$CACHE/env-$1-$(sha256sum <"$ROOT/tools/env/$1.yaml" | cut -c1-12)"
-}
+# Prints an environment's packages, one a line.
+packages() { sed -n 's/^ *- \([^ ]*\).*/\1/p' "$ROOT/tools/env/$1.yaml"; }
+
+# An environment's folder is named after its packages, so a changed pin gives a new one.
+environment_path() { echo "$CACHE/env-$1-$(packages "$1" | sha256sum | cut -c1-12)"; }
 
 download() {
   if command -v curl >/dev/null; then
@@ -48,9 +49,10 @@ ensure_environment() {
     installer=$(find_installer) || exit
     say "installing the $1 environment in $prefix"
     rm -rf "$prefix"
-    create=(env create --yes)
-    [[ $installer == *micromamba ]] && create=(create --yes --root-prefix "$CACHE/mamba")
-    "$installer" "${create[@]}" --quiet --prefix "$prefix" --file "$ROOT/tools/env/$1.yaml" >&2 ||
+    # The one form in which all three installers leave the user's other channels out.
+    mapfile -t wanted < <(packages "$1")
+    MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$CACHE/mamba} "$installer" create --yes --quiet \
+      --prefix "$prefix" --override-channels --channel conda-forge "${wanted[@]}" >&2 ||
       die "$installer could not install tools/env/$1.yaml"
     touch "$prefix/.complete"
   ) 9>"$CACHE/environment.lock"

@@ -1,5 +1,5 @@
-# The compiler, libraries and linters. `./dev` installs this and rebuilds it when the file changes.
-channels: [conda-forge, nodefaults]
+# The compiler, libraries and linters. `./dev` installs this and rebuilds it when a pin changes.
+channels: [conda-forge]
 dependencies:
   # Build
   - bazel=7.7.1

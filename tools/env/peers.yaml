@@ -1,5 +1,5 @@
 # PyTorch, for `./dev bench` and `./dev parity`. Building and testing do not need it.
-channels: [conda-forge, nodefaults]
+channels: [conda-forge]
 dependencies:
   - python=3.13
   - pytorch-cpu=2.14.1
