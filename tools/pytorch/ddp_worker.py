@@ -7,9 +7,9 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from torch_job import Data, Model, make_optimizer, take_step
 
 from runs import read_job
+from torch_job import Data, Model, make_optimizer, take_step
 
 
 def main() -> None:

@@ -25,9 +25,9 @@ import torch
 import yaml
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
-from torch_job import Data, Model, make_optimizer, mean_loss, take_step
 
 from runs import WORKLOADS, Settings, read_events, read_job, train
+from torch_job import Data, Model, make_optimizer, mean_loss, take_step
 
 STEPS = 20
 TOLERANCE = 1e-4
