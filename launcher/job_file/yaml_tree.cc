@@ -11,6 +11,7 @@
 #include <sstream>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "core/base/text.h"
 
@@ -229,7 +230,9 @@ absl::StatusOr<YamlNode> ParseYaml(const std::string& text, const std::string& s
   TreeBuilder builder(source, with_lines);
   absl::Status status;
   try {
-    std::istringstream stream(text);
+    // The parser knows LF and CRLF, but not CR alone.
+    std::istringstream stream(
+        absl::StrContains(text, '\n') ? text : absl::StrReplaceAll(text, {{"\r", "\n"}}));
     YAML::Parser parser(stream);
     // Bounded, as the parser finds empty documents without end after some stray characters.
     constexpr int kMaxDocuments = 8;

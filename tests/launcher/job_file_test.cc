@@ -58,7 +58,7 @@ TEST_F(JobFiles, OtherSpellingsOfTheSameJobAgree) {
        {Edited("0.001", "1e-3"), Edited("0.001", "1.0E-03"), Edited("0.001", "'.001'"),
         Edited("1000", "1_000"), Edited("1000", "1e3"), Edited("true", "True"),
         Edited("true", "yes"), Edited("size: 3", "size: [3, 3]"), Edited("\n", "\r\n"),
-        Edited("\n", "  # why\n\n"), absl::StrCat("\xEF\xBB\xBF", kJob),
+        Edited("\n", "\r"), Edited("\n", "  # why\n\n"), absl::StrCat("\xEF\xBB\xBF", kJob),
         absl::StrCat("---\n", kJob, "schedule:\n...\n"),
         Edited("{batch_size: 1000, epochs: 2}",
                "{<<: [{epochs: &two 2}, {epochs: 9, batch_size: *two}], batch_size: 1000}")}) {
