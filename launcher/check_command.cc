@@ -47,14 +47,17 @@ void PrintSummary(const CheckedJob& checked) {
   line("Runs on:", checked.DescribeRanks());
   line("Memory per rank:", FormatBytes(memory.total()), " (weights ", FormatBytes(memory.weights),
        ", gradients ", FormatBytes(memory.gradients), ", optimizer ", FormatBytes(memory.optimizer),
-       ", activations ", FormatBytes(memory.activations), ")");
+       ", activations ", FormatBytes(memory.activations), ", snapshot ",
+       FormatBytes(memory.snapshot), ")");
   for (const std::string& note : plan.model().notes) line("Note:", note);
 }
 
 }  // namespace
 
 ExitCode CheckCommand(const Registry& registry, const JobOptions& job) {
-  const auto checked = CheckJob(registry, job, Mode::kTraining, RunWeights::kIfPresent);
+  absl::StatusOr<JobFile> file = LoadJob(registry, job, RunWeights::kIfPresent);
+  if (!file.ok()) return Complain(ExitCode::kBadInput, file.status());
+  const auto checked = CheckJob(registry, *std::move(file), job.ranks, Mode::kTraining);
   if (!checked.ok()) return Complain(ExitCode::kBadInput, checked.status());
   PrintLayers(checked->plan->model());
   std::cout << "\n";

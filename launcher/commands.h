@@ -10,20 +10,26 @@
 
 namespace lockstep {
 
-enum class ExitCode { kDone = 0, kFailed = 1, kBadInput = 2 };
+enum class ExitCode { kDone = 0, kFailed = 1, kBadInput = 2, kStopped = 75 };
 
 inline ExitCode Complain(ExitCode code, const absl::Status& error) {
   std::cerr << absl::StrCat("lockstep: ", error.message(), "\n");
   return code;
 }
 
-inline void PrintNotes(const JobPlan& plan) {
-  for (const std::string& note : plan.model().notes) std::cerr << "Note: " << note << "\n";
+inline void PrintNotes(const Strings& notes) {
+  for (const std::string& note : notes) std::cerr << "Note: " << note << "\n";
+}
+
+inline std::string WarningOf(const decision::Survived& fault) {
+  return absl::StrCat("Warning: ", fault.failure.status.message(),
+                      fault.replaced ? "; starting a replacement" : "");
 }
 
 struct TrainOptions {
   std::string output;
   bool overwrite = false;
+  bool resume = false;
 };
 
 struct EvalOptions {

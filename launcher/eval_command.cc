@@ -5,25 +5,35 @@ namespace lockstep {
 namespace {
 
 absl::StatusOr<CheckedJob> CheckEvaluation(const Registry& registry, const JobOptions& job) {
+  LS_TRY_ASSIGN(JobFile file, LoadJob(registry, job, RunWeights::kRequired));
   LS_TRY_ASSIGN(CheckedJob checked,
-                CheckJob(registry, job, Mode::kEvaluation, RunWeights::kRequired));
+                CheckJob(registry, std::move(file), job.ranks, Mode::kEvaluation));
   if (checked.file.job.model.weights.empty() && !checked.plan->model().variables.empty()) {
     return Invalid(job.job, " names no weights to evaluate; give a run folder, or pass --weights");
   }
   return checked;
 }
 
-absl::StatusOr<EvalReport> Evaluate(const CheckedJob& checked) {
+struct EvalObserver : JobObserver {
+  absl::Status OnRecord(const std::string& line) override {
+    report = ParseEvent(line).eval;
+    return absl::OkStatus();
+  }
+  void OnFault(absl::Time, const decision::Survived& fault, const Strings&) override {
+    std::cerr << WarningOf(fault) << "\n";
+  }
+
   std::optional<EvalReport> report;
-  LS_TRY_ASSIGN(const Outcome outcome,
-                Supervise(checked.MakeLaunch(), [&](const std::string& line) {
-                  if (const ParsedEvent event = ParseEvent(line); event.eval) report = event.eval;
-                  return absl::OkStatus();
-                }));
+};
+
+absl::StatusOr<EvalReport> Evaluate(const CheckedJob& checked) {
+  LS_TRY_ASSIGN(SignalWatch signals, SignalWatch::Create());
+  EvalObserver observer;
+  LS_TRY_ASSIGN(const Outcome outcome, Supervise(checked.MakeLaunch(), signals, observer));
   if (outcome.stop_signal) return absl::CancelledError("stopped by " + *outcome.stop_signal);
-  if (outcome.failure) return outcome.failure->status;
-  CHECK(report.has_value());
-  return *report;
+  if (outcome.ending->failure) return outcome.ending->failure->status;
+  CHECK(observer.report.has_value());
+  return *observer.report;
 }
 
 }  // namespace
@@ -31,7 +41,7 @@ absl::StatusOr<EvalReport> Evaluate(const CheckedJob& checked) {
 ExitCode EvalCommand(const Registry& registry, const JobOptions& job, const EvalOptions& options) {
   const absl::StatusOr<CheckedJob> checked = CheckEvaluation(registry, job);
   if (!checked.ok()) return Complain(ExitCode::kBadInput, checked.status());
-  PrintNotes(*checked->plan);
+  PrintNotes(checked->plan->model().notes);
   const absl::StatusOr<EvalReport> report = Evaluate(*checked);
   if (!report.ok()) return Complain(ExitCode::kFailed, report.status());
   std::cout << (options.json ? FormatEvalAsJson(*report) : FormatEval(*report)) << "\n";

@@ -32,19 +32,18 @@ Json EvalFields(const EvalReport& report) {
 
 }  // namespace
 
-std::string MembershipEvent(const Membership& group, absl::Time formed_at,
+std::string MembershipEvent(const decision::Formed& group, absl::Time time,
                             std::string_view communicator) {
   Json ranks = Json::array();
-  for (const Member& member : group.members()) {
+  for (const Member& member : group.members) {
     ranks.push_back({{"rank", ranks.size()},
                      {"host", member.id.host},
                      {"pid", member.pid},
                      {"device", member.device}});
   }
-  return Line(
-      "membership",
-      {{"generation", group.generation()}, {"communicator", communicator}, {"ranks", ranks}},
-      formed_at);
+  return Line("membership",
+              {{"generation", group.generation}, {"communicator", communicator}, {"ranks", ranks}},
+              time);
 }
 
 std::string StepEvent(const StepReport& report, absl::Duration elapsed) {
@@ -63,12 +62,15 @@ std::string EvalEvent(const EvalReport& report) {
   return Line("eval", fields);
 }
 
-std::string FaultEvent(const Failure& failure) {
-  return Line("fault", {{"step", failure.step},
-                        {"ranks", failure.ranks},
-                        {"message", failure.status.message()},
-                        {"kind", failure.kind},
-                        {"action", "stop"}});
+std::string FaultEvent(const Failure& failure, std::string_view action, absl::Time time,
+                       const Strings& during) {
+  Json fields = {{"step", failure.step},
+                 {"ranks", failure.ranks},
+                 {"message", failure.status.message()},
+                 {"kind", failure.kind},
+                 {"action", action}};
+  if (!during.empty()) fields["during"] = during;
+  return Line("fault", fields, time);
 }
 
 std::string EndEvent(int64_t step, EndStatus status) {

@@ -13,11 +13,13 @@ namespace lockstep {
 
 enum class EndStatus { kDone, kStopped, kFailed };
 
-std::string MembershipEvent(const Membership& group, absl::Time formed_at,
+std::string MembershipEvent(const decision::Formed& group, absl::Time time,
                             std::string_view communicator);
 std::string StepEvent(const StepReport& report, absl::Duration elapsed);
 std::string EvalEvent(const EvalReport& report);
-std::string FaultEvent(const Failure& failure);
+// `during` is what a lost worker was doing, and may be empty.
+std::string FaultEvent(const Failure& failure, std::string_view action, absl::Time time,
+                       const Strings& during);
 std::string EndEvent(int64_t step, EndStatus status);
 
 // What the launcher learns from a worker's line. Other events leave both empty.

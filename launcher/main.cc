@@ -7,7 +7,7 @@
 #include "launcher/commands.h"
 #include "launcher/job_file/values.h"
 #include "launcher/process.h"
-#include "launcher/worker.h"
+#include "launcher/worker/worker.h"
 
 namespace lockstep {
 namespace {
@@ -45,10 +45,18 @@ CLI::App* AddWorkerCommand(CLI::App& app, WorkerOptions& worker) {
   CLI::App* command = app.add_subcommand("worker")->group("");  // Hidden.
   command->add_option("--coordinator", worker.coordinator)->required();
   command->add_option("--slot", worker.slot)->required();
+  command->add_option("--incarnation", worker.incarnation)->required();
+  command->add_option("--ranks", worker.ranks)->required();
   command->add_option("--threads", worker.threads)->required();
   command->add_option("--job", worker.job_descriptor)->required();
+  command->add_option("--activity", worker.activity_descriptor)->required();
   command->add_option("--file", worker.files);
-  command->add_option("--model", worker.model_path);
+  command->add_option("--folder", worker.folder);
+  command->add_option("--run", worker.run);
+  command->add_option("--fingerprint", worker.fingerprints);
+  command->add_option("--start-steps", worker.start.steps);
+  command->add_option("--start-epoch", worker.start.epoch);
+  command->add_option("--start-samples", worker.start.samples);
   return command;
 }
 
@@ -63,7 +71,11 @@ ExitCode RunCommand(int argc, char** argv) {
       ->check(NotEmpty)
       ->transform(Expanded)
       ->option_text("DIR");
-  train->add_flag("--overwrite", train_options.overwrite, "Replace the run in that folder");
+  CLI::Option* resume =
+      train->add_flag("--resume", train_options.resume,
+                      "Go on from that folder's newest checkpoint, if it has one");
+  train->add_flag("--overwrite", train_options.overwrite, "Replace the run in that folder")
+      ->excludes(resume);
 
   CLI::App* check =
       AddJobCommand(app, "check", "Check a job and its data; print layers, shapes and memory", job);

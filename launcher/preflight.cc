@@ -6,7 +6,7 @@
 #include "core/base/text.h"
 #include "launcher/job_file/overlay.h"
 #include "launcher/job_file/values.h"
-#include "launcher/run_folder.h"
+#include "launcher/run/names.h"
 
 namespace lockstep {
 namespace {
@@ -25,7 +25,7 @@ absl::Status ChooseWeights(const JobOptions& options, RunWeights run_weights, Ya
       (given != nullptr && given->origin.starts_with("--set"))) {
     return absl::OkStatus();
   }
-  const std::string path = fs::path(options.job) / RunFolder::kModelFile;
+  const std::string path = fs::path(options.job) / run_file::kModel;
   if (std::error_code ignored; fs::exists(path, ignored)) {
     model.Put(WriteValue(Optional("weights", ParamType::kPath), path)).origin = options.job;
   } else if (run_weights == RunWeights::kRequired) {
@@ -38,7 +38,7 @@ absl::Status ChooseWeights(const JobOptions& options, RunWeights run_weights, Ya
 absl::StatusOr<YamlNode> LoadTree(const JobOptions& options, RunWeights run_weights) {
   fs::path path = options.job;
   if (options.IsRunFolder()) {
-    path /= RunFolder::kJobFile;
+    path /= run_file::kJob;
     if (std::error_code ignored; !fs::exists(path, ignored)) {
       return Invalid(options.job, " is a folder with no job.yaml; name a job file or a run folder");
     }
@@ -74,9 +74,11 @@ bool JobOptions::IsRunFolder() const {
 }
 
 Launch CheckedJob::MakeLaunch() const {
-  return {.membership = {.ranks = plan->ranks(), .heartbeat_timeout = file.heartbeat_timeout},
-          .threads = threads,
-          .communicator = file.communicator,
+  return {.membership = {.ranks = plan->ranks(),
+                         .min_ranks = plan->mode() == Mode::kTraining ? file.min_ranks : 1,
+                         .max_restarts = file.max_restarts,
+                         .heartbeat_timeout = file.heartbeat_timeout},
+          .worker = {.ranks = plan->ranks(), .threads = threads, .start = file.job.start},
           .job_text = FormatJobFile(file, plan->micro_batch_size()),
           .files = files};
 }
@@ -86,16 +88,28 @@ std::string CheckedJob::DescribeRanks() const {
                       Plural(threads, "thread"), " each, communicator ", file.communicator, ")");
 }
 
-absl::StatusOr<CheckedJob> CheckJob(const Registry& registry, const JobOptions& options, Mode mode,
-                                    RunWeights run_weights) {
-  CheckedJob checked;
+absl::StatusOr<JobFile> LoadJob(const Registry& registry, const JobOptions& options,
+                                RunWeights run_weights) {
   LS_TRY_ASSIGN(YamlNode tree, LoadTree(options, run_weights));
-  LS_TRY_ASSIGN(checked.file, ReadJobFile(registry, std::move(tree)));
+  return ReadJobFile(registry, std::move(tree));
+}
+
+absl::StatusOr<CheckedJob> CheckJob(const Registry& registry, JobFile file,
+                                    std::optional<int> ranks, Mode mode) {
   const int cores = AvailableCores();
-  const int ranks = options.ranks.value_or(cores);
-  checked.threads = checked.file.threads.value_or(std::max(1, cores / ranks));
+  const int count = ranks.value_or(cores);
+  if (mode == Mode::kTraining && file.min_ranks > count) {
+    return At(file.resolved.Find("cluster")->Find("min_ranks")->origin,
+              Invalid("min_ranks is ", file.min_ranks, ", but the job would start with ",
+                      Plural(count, "rank"), "; lower it, or raise -n"));
+  }
+  // Sums are split by thread, so a reproducible job's count must not follow the machine.
+  const int threads =
+      file.threads.value_or(file.job.train.reproducible ? 1 : std::max(1, cores / count));
+  CheckedJob checked = {.file = std::move(file), .threads = threads};
   LS_TRY_ASSIGN(checked.plan,
-                JobPlan::Create(registry, checked.file.job, {ranks, mode}, checked.files));
+                JobPlan::Create(registry, checked.file.job,
+                                PlanOptionsOf(checked.file, count, mode), checked.files));
   LS_TRY(CheckMemory(*checked.plan));
   LS_TRY(checked.plan->CheckValues());
   return checked;

@@ -30,7 +30,7 @@ struct CheckedJob {
   std::unique_ptr<JobPlan> plan;
   int threads = 1;
 
-  // Without a model path or logs.
+  // Without a run folder or logs.
   Launch MakeLaunch() const;
   std::string DescribeRanks() const;  // "2 ranks (cpu, 1 thread each, communicator host)"
 };
@@ -38,9 +38,11 @@ struct CheckedJob {
 // Whether a job that is a run folder brings that run's final weights. --set and --weights win.
 enum class RunWeights { kIgnored, kIfPresent, kRequired };
 
-// Every error is the user's to fix.
-absl::StatusOr<CheckedJob> CheckJob(const Registry& registry, const JobOptions& options, Mode mode,
-                                    RunWeights run_weights);
+// In both, every error is the user's to fix.
+absl::StatusOr<JobFile> LoadJob(const Registry& registry, const JobOptions& options,
+                                RunWeights run_weights);
+absl::StatusOr<CheckedJob> CheckJob(const Registry& registry, JobFile file,
+                                    std::optional<int> ranks, Mode mode);
 
 }  // namespace lockstep
 

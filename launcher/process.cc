@@ -26,18 +26,25 @@ std::array<cpu_set_t, 16> initial_affinity;
 void SaveAffinity() { sched_getaffinity(0, sizeof(initial_affinity), initial_affinity.data()); }
 [[gnu::used, gnu::section(".preinit_array")]] void (*const kSaveAffinity)() = SaveAffinity;
 
-std::string SignalName(int signal) {
-  const std::map<int, std::string> names = {
-      {SIGABRT, "SIGABRT"}, {SIGBUS, "SIGBUS"},   {SIGHUP, "SIGHUP"},   {SIGILL, "SIGILL"},
-      {SIGINT, "SIGINT"},   {SIGKILL, "SIGKILL"}, {SIGSEGV, "SIGSEGV"}, {SIGTERM, "SIGTERM"}};
-  if (names.contains(signal)) return names.at(signal);
-  return absl::StrCat("signal ", signal, " (", strsignal(signal), ")");
+// SIGHUP is one too, unless it is ignored, as under nohup.
+constexpr std::array kStopSignals = {SIGINT, SIGTERM, SIGUSR1};
+
+sigset_t StopSignals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int signal : kStopSignals) sigaddset(&signals, signal);
+  struct sigaction hang_up{};
+  sigaction(SIGHUP, nullptr, &hang_up);
+  if (hang_up.sa_handler != SIG_IGN) sigaddset(&signals, SIGHUP);
+  return signals;
 }
 
-std::string_view LikelyCause(int signal) {
-  if (signal == SIGKILL) return " (by someone, or by the system for lack of memory)";
-  if (signal == SIGBUS) return " (was a data file shortened while in use?)";
-  return "";
+volatile std::sig_atomic_t early_stop_status = 0;
+
+void StopEarly(int) {
+  constexpr std::string_view kMessage = "lockstep: stopped by a signal before training began\n";
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+  _exit(early_stop_status);
 }
 
 // Runs between fork and exec in a process with threads, so it may only make system calls.
@@ -45,11 +52,8 @@ std::string_view LikelyCause(int signal) {
                                const std::vector<int>& inherited) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(1);
-  signal(SIGINT, SIG_IGN);
-  signal(SIGHUP, SIG_IGN);
-  sigset_t none;
-  sigemptyset(&none);
-  sigprocmask(SIG_SETMASK, &none, nullptr);
+  const sigset_t held = StopSignals();
+  sigprocmask(SIG_SETMASK, &held, nullptr);
   dup2(log, STDOUT_FILENO);
   dup2(log, STDERR_FILENO);
   for (const int descriptor : inherited) fcntl(descriptor, F_SETFD, 0);
@@ -77,6 +81,15 @@ void PrepareProcess() {
   absl::InitializeLog();
 }
 
+std::string SignalName(int signal) {
+  const std::map<int, std::string> names = {
+      {SIGABRT, "SIGABRT"}, {SIGBUS, "SIGBUS"},   {SIGHUP, "SIGHUP"},
+      {SIGILL, "SIGILL"},   {SIGINT, "SIGINT"},   {SIGKILL, "SIGKILL"},
+      {SIGSEGV, "SIGSEGV"}, {SIGTERM, "SIGTERM"}, {SIGUSR1, "SIGUSR1"}};
+  if (names.contains(signal)) return names.at(signal);
+  return absl::StrCat("signal ", signal, " (", strsignal(signal), ")");
+}
+
 absl::StatusOr<Child> Child::Start(const std::vector<std::string>& arguments, const Fd& log,
                                    const std::vector<int>& inherited) {
   // By its own path where possible, so that `ps` and `top` show the program's name.
@@ -94,28 +107,45 @@ absl::StatusOr<Child> Child::Start(const std::vector<std::string>& arguments, co
 }
 
 Child::~Child() {
-  if (!running()) return;
-  kill(pid_, SIGKILL);
+  if (pid_ == 0) return;
+  Signal(SIGKILL);
   waitpid(pid_, nullptr, 0);
 }
 
-std::optional<std::string> Child::Reap() {
+void Child::Signal(int signal) const {
+  if (pid_ != 0) kill(pid_, signal);
+}
+
+std::optional<Child::End> Child::Reap() {
   int status = 0;
-  if (!running() || waitpid(pid_, &status, WNOHANG) != pid_) return std::nullopt;
+  if (pid_ == 0 || waitpid(pid_, &status, WNOHANG) != pid_) return std::nullopt;
   pid_ = 0;
-  if (WIFEXITED(status)) return absl::StrCat("exited with status ", WEXITSTATUS(status));
-  return absl::StrCat("was killed by ", SignalName(WTERMSIG(status)),
-                      LikelyCause(WTERMSIG(status)));
+  if (WIFEXITED(status)) return End{0, absl::StrCat("exited with status ", WEXITSTATUS(status))};
+  return End{WTERMSIG(status), "was killed by " + SignalName(WTERMSIG(status))};
+}
+
+std::optional<std::string> PendingStopSignal() {
+  sigset_t pending;
+  sigpending(&pending);
+  for (const int signal : kStopSignals) {
+    if (sigismember(&pending, signal) == 1) return SignalName(signal);
+  }
+  if (sigismember(&pending, SIGHUP) == 1) return SignalName(SIGHUP);
+  return std::nullopt;
+}
+
+void ExitOnStopSignals(int status) {
+  early_stop_status = status;
+  const sigset_t signals = StopSignals();
+  for (int number = 1; number < SIGRTMIN; ++number) {
+    if (sigismember(&signals, number) == 1) signal(number, StopEarly);
+  }
 }
 
 absl::StatusOr<SignalWatch> SignalWatch::Create() {
   signal(SIGCHLD, SIG_DFL);  // If it were inherited as ignored, children could not be waited for.
-  sigset_t watched;
-  sigemptyset(&watched);
-  for (const int signal : {SIGCHLD, SIGINT, SIGTERM}) sigaddset(&watched, signal);
-  struct sigaction hang_up{};
-  sigaction(SIGHUP, nullptr, &hang_up);
-  if (hang_up.sa_handler != SIG_IGN) sigaddset(&watched, SIGHUP);  // Respects nohup.
+  sigset_t watched = StopSignals();
+  sigaddset(&watched, SIGCHLD);
   pthread_sigmask(SIG_BLOCK, &watched, nullptr);
 
   SignalWatch watch;
@@ -124,13 +154,14 @@ absl::StatusOr<SignalWatch> SignalWatch::Create() {
   return watch;
 }
 
-std::optional<std::string> SignalWatch::Wait(absl::Duration timeout) {
+std::vector<int> SignalWatch::Wait(absl::Duration timeout) {
   pollfd watched = {signals_.get(), POLLIN};
   poll(&watched, 1, static_cast<int>(absl::ToInt64Milliseconds(timeout)));
+  std::vector<int> signals;
   for (signalfd_siginfo info{}; read(signals_.get(), &info, sizeof(info)) == sizeof(info);) {
-    if (info.ssi_signo != SIGCHLD) return SignalName(static_cast<int>(info.ssi_signo));
+    if (info.ssi_signo != SIGCHLD) signals.push_back(static_cast<int>(info.ssi_signo));
   }
-  return std::nullopt;
+  return signals;
 }
 
 std::string HostName() {

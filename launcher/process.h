@@ -17,10 +17,17 @@ namespace lockstep {
 // Puts right what the process inherited from its surroundings. Call it first in main.
 void PrepareProcess();
 
-// A copy of this program. It dies with the thread that started it, even if that is killed, and
-// leaves Ctrl-C and hang-ups to it.
+std::string SignalName(int signal);
+
+// A copy of this program. It dies with the thread that started it, even if that is killed. Signals
+// that ask it to stop only become pending; see PendingStopSignal.
 class Child {
  public:
+  struct End {
+    int signal;       // 0 if it exited.
+    std::string how;  // "was killed by SIGKILL"
+  };
+
   // Its output and errors go to `log`. It keeps the `inherited` descriptors, by number.
   static absl::StatusOr<Child> Start(const std::vector<std::string>& arguments, const Fd& log,
                                      const std::vector<int>& inherited);
@@ -29,15 +36,22 @@ class Child {
   // Kills the process, if it still runs, and waits for it.
   ~Child();
 
-  bool running() const { return pid_ != 0; }
+  pid_t pid() const { return pid_; }  // 0 once it is reaped.
+  void Signal(int signal) const;
 
-  // If the process has just ended, says how: "was killed by SIGKILL".
-  std::optional<std::string> Reap();
+  // Empty unless the process has just ended.
+  std::optional<End> Reap();
 
  private:
   explicit Child(pid_t pid) : pid_(pid) {}
   pid_t pid_;
 };
+
+// In a Child: the name of a signal that has asked it to stop, if any has.
+std::optional<std::string> PendingStopSignal();
+
+// Until a SignalWatch is made, a signal that asks to stop ends this process with `status`.
+void ExitOnStopSignals(int status);
 
 // Turns the signals that ask the launcher to stop, and the ends of its children, into something to
 // wait for. Create it before any thread, so that all of them leave these signals to it.
@@ -45,8 +59,8 @@ class SignalWatch {
  public:
   static absl::StatusOr<SignalWatch> Create();
 
-  // Returns early if a child ends, or with a signal's name if one asks to stop.
-  std::optional<std::string> Wait(absl::Duration timeout);
+  // Returns early if a child ends or a signal asks to stop, and gives all such signals.
+  std::vector<int> Wait(absl::Duration timeout);
 
  private:
   Fd signals_;

@@ -31,7 +31,7 @@ Progress::~Progress() {
 }
 
 void Progress::AddStep(const StepReport& report, double seconds) {
-  latest_ = report;
+  const bool is_first = std::exchange(latest_, report).step == 0;
   recent_steps_ = recent_steps_ * kKeptPerStep + 1;
   recent_loss_ = recent_loss_ * kKeptPerStep + report.loss;
   recent_samples_ = recent_samples_ * kKeptPerStep + static_cast<double>(report.samples);
@@ -39,7 +39,7 @@ void Progress::AddStep(const StepReport& report, double seconds) {
   seconds_since_shown_ += seconds;
 
   const bool on_terminal = columns_() > 0;
-  if (report.step > 1 && report.step < total_steps_ &&
+  if (!is_first && report.step < total_steps_ &&
       seconds_since_shown_ < (on_terminal ? kSecondsBetweenRedraws : kSecondsBetweenLines)) {
     return;
   }

@@ -1,131 +1,108 @@
 #include "launcher/supervisor.h"
 
-#include <fcntl.h>
+#include <csignal>
 
-#include <algorithm>
-
-#include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
-#include "absl/strings/str_split.h"
+#include "absl/functional/overload.h"
 #include "absl/time/clock.h"
 #include "core/cluster/coordinator.h"
-#include "launcher/events.h"
-#include "launcher/process.h"
-#include "launcher/worker.h"
+#include "launcher/workforce.h"
 
 namespace lockstep {
 namespace {
 
 constexpr absl::Duration kPollPeriod = absl::Milliseconds(50);
-// After a failure, how long workers get to hand in their records and their side of the story.
+// Once the job is over, how long workers get to hand in their records and their side of the story.
 constexpr absl::Duration kGracePeriod = absl::Milliseconds(750);
-
-absl::StatusOr<Fd> OpenLog(const Launch& launch, int slot) {
-  if (launch.log_paths.empty()) return CreateMemoryFile("lockstep-log");
-  const std::string& path = launch.log_paths[slot];
-  Fd log(open(path.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
-  if (!log.valid()) return SystemError("cannot create ", path);
-  return log;
-}
-
-// The line in which a worker that could not tell the coordinator said why it was stopping.
-std::string LastWords(const Fd& log) {
-  const auto mapping = Mapping::Create(log, Mapping::Access::kRead);
-  if (!mapping.ok()) return "";
-  std::string words;
-  for (const std::string_view line : absl::StrSplit((*mapping)->bytes(), '\n')) {
-    for (const char* sign : {"stopped: ", "lockstep: ", "Check failed: ", "what(): "}) {
-      if (!absl::StrContains(line, sign)) continue;
-      words = absl::StrCat("; its log says: ", line.substr(line.find(sign)));
-    }
-  }
-  return words;
-}
 
 class Supervisor {
  public:
-  Supervisor(const Launch& launch, Coordinator& coordinator,
-             const std::function<absl::Status(const std::string&)>& on_event)
-      : launch_(launch), coordinator_(coordinator), on_event_(on_event) {}
-
-  absl::Status StartWorkers() {
-    LS_TRY_ASSIGN(const Fd job, CreateMemoryFile("lockstep-job"));
-    LS_TRY(At("the job's text", WriteAll(job, launch_.job_text)));
-    WorkerOptions options = {.coordinator = coordinator_.address(),
-                             .threads = launch_.threads,
-                             .job_descriptor = job.get(),
-                             .model_path = launch_.model_path};
-    std::vector<int> inherited = {job.get()};
-    for (const auto& [path, file] : launch_.files.descriptors()) {
-      options.files.emplace_back(file.get(), path);
-      inherited.push_back(file.get());
-    }
-    for (; options.slot < launch_.membership.ranks; ++options.slot) {
-      LS_TRY_ASSIGN(Fd log, OpenLog(launch_, options.slot));
-      LS_TRY_ASSIGN(Child child, Child::Start(WorkerArguments(options), log, inherited));
-      workers_.push_back({std::move(child), std::move(log)});
-    }
-    return absl::OkStatus();
-  }
+  Supervisor(Coordinator& coordinator, Workforce& workforce, JobObserver& observer, bool saves)
+      : coordinator_(coordinator), workforce_(workforce), observer_(observer), saves_(saves) {}
 
   absl::StatusOr<Outcome> Watch(SignalWatch& signals) {
-    Outcome outcome;
     absl::Time deadline = absl::InfiniteFuture();
     do {
-      outcome.stop_signal = signals.Wait(kPollPeriod);
-      ReportExits();
-      LS_TRY(ForwardEvents());
-      outcome.failure = coordinator_.Snapshot().failure();
-      if (outcome.failure) deadline = std::min(deadline, absl::Now() + kGracePeriod);
-    } while (!outcome.stop_signal && absl::Now() < deadline &&
-             std::ranges::any_of(workers_, [](const Worker& w) { return w.process.running(); }));
-    // A signal to the whole process group can reach the workers first.
-    if (outcome.failure && !outcome.stop_signal) outcome.stop_signal = signals.Wait({});
-    if (outcome.stop_signal) outcome.failure.reset();
-    return outcome;
+      const bool goes_on = Obey(signals.Wait(kPollPeriod));
+      const std::vector<Workforce::Exit> exits = workforce_.Reap();
+      for (const auto& [member, how, would_repeat] : exits)
+        coordinator_.ReportExit(member, how, would_repeat);
+      outcome_.ending = coordinator_.ending();  // First, so that no news of it is left unheard.
+      for (const News& news : coordinator_.TakeNews()) LS_TRY(Hear(news));
+      for (const Workforce::Exit& exit : exits) observer_.OnWorkerGone(exit.member.pid);
+      if (!goes_on) break;
+      if (outcome_.ending) deadline = std::min(deadline, absl::Now() + kGracePeriod);
+    } while (!outcome_.ending || (workforce_.any_running() && absl::Now() < deadline));
+    if (outcome_.ending && outcome_.ending->failure && outcome_.ending->failure->lost) {
+      outcome_.during = workforce_.LastActivity(*outcome_.ending->failure->lost);
+    }
+    return outcome_;
   }
 
  private:
-  struct Worker {
-    Child process;
-    Fd log;
-  };
-
-  void ReportExits() {
-    for (int slot = 0; slot < std::ssize(workers_); ++slot) {
-      if (const std::optional<std::string> how = workers_[slot].process.Reap()) {
-        coordinator_.ReportExit({HostName(), slot}, *how + LastWords(workers_[slot].log));
-      }
+  // False if the job must end at once.
+  bool Obey(const std::vector<int>& signals) {
+    for (const int signal : signals) {
+      Stop(SignalName(signal));
+      if (!saves_ || (signal == SIGINT && ++interrupts_ > 1)) return false;
     }
+    return true;
   }
 
-  // Takes the records first, so that the group that made them is sure to be announced before them.
-  absl::Status ForwardEvents() {
-    const std::vector<std::string> records = coordinator_.TakeRecords();
-    const Membership group = coordinator_.Snapshot();
-    if (std::exchange(generation_, group.generation()) != group.generation()) {
-      LS_TRY(on_event_(MembershipEvent(group, coordinator_.formed_at(), launch_.communicator)));
+  void Stop(const std::string& signal) {
+    if (outcome_.stop_signal) return;
+    outcome_.stop_signal = signal;
+    coordinator_.StopReplacing();
+    workforce_.AskToStop();
+    observer_.OnStopping(signal);
+  }
+
+  absl::Status Hear(const News& news) {
+    if (const auto* record = std::get_if<News::Record>(&news.what))
+      return observer_.OnRecord(record->text);
+    if (const auto* encoded = std::get_if<News::Report>(&news.what)) {
+      LS_TRY_ASSIGN(const Report report, DecodeReport(encoded->text));
+      if (report.kind == Report::Kind::kStopAsked) Stop(report.text);
+      return observer_.OnReport(report);
     }
-    for (const std::string& record : records) LS_TRY(on_event_(record));
+    std::visit(
+        absl::Overload{[&](const decision::Formed& group) { observer_.OnGroup(news.time, group); },
+                       [&](const decision::Evict& order) { workforce_.Kill(order.member); },
+                       [&](const decision::Start& order) { StartReplacement(order.member); },
+                       [&](const decision::Survived& fault) {
+                         const std::optional<Member>& lost = fault.failure.lost;
+                         observer_.OnFault(news.time, fault,
+                                           lost ? workforce_.LastActivity(*lost) : Strings());
+                       }},
+        std::get<Decision::What>(news.what));
     return absl::OkStatus();
   }
 
-  const Launch& launch_;
+  void StartReplacement(const Member& member) {
+    if (const absl::Status status = workforce_.Start(member); !status.ok()) {
+      coordinator_.ReportExit(member, absl::StrCat("did not start: ", status.message()),
+                              /*would_repeat=*/false);
+    }
+  }
+
   Coordinator& coordinator_;
-  const std::function<absl::Status(const std::string&)>& on_event_;
-  std::vector<Worker> workers_;
-  int64_t generation_ = 0;
+  Workforce& workforce_;
+  JobObserver& observer_;
+  const bool saves_;
+  int interrupts_ = 0;
+  Outcome outcome_;
 };
 
 }  // namespace
 
-absl::StatusOr<Outcome> Supervise(const Launch& launch,
-                                  const std::function<absl::Status(const std::string&)>& on_event) {
-  LS_TRY_ASSIGN(SignalWatch signals, SignalWatch::Create());
+absl::StatusOr<Outcome> Supervise(const Launch& launch, SignalWatch& signals,
+                                  JobObserver& observer) {
   LS_TRY_ASSIGN(const auto coordinator, Coordinator::Start(launch.membership));
-  Supervisor supervisor(launch, *coordinator, on_event);
-  LS_TRY(supervisor.StartWorkers());
-  return supervisor.Watch(signals);
+  LS_TRY_ASSIGN(Workforce workforce, Workforce::Create(launch, coordinator->address()));
+  for (int slot = 0; slot < launch.membership.ranks; ++slot) {
+    LS_TRY(workforce.Start({.id = {HostName(), slot}}));
+  }
+  return Supervisor(*coordinator, workforce, observer, !launch.worker.folder.empty())
+      .Watch(signals);
 }
 
 }  // namespace lockstep

@@ -3,36 +3,54 @@
 #ifndef LOCKSTEP_LAUNCHER_SUPERVISOR_H_
 #define LOCKSTEP_LAUNCHER_SUPERVISOR_H_
 
-#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "core/base/attrs.h"
 #include "core/cluster/membership.h"
 #include "core/data/input_files.h"
+#include "launcher/process.h"
+#include "launcher/worker/options.h"
+#include "launcher/worker/report.h"
 
 namespace lockstep {
 
 struct Launch {
   MembershipOptions membership;
-  int threads = 1;
-  std::string communicator;
+  WorkerOptions worker;  // As far as all workers have them in common.
   std::string job_text;
   const InputFiles& files;
-  std::string model_path;              // As in WorkerOptions.
-  std::vector<std::string> log_paths;  // By rank. Empty: keep no logs.
+  std::vector<std::string> log_paths;  // By slot. Empty: keep no logs.
 };
 
-// Neither is set if every worker finished.
+// Hears what happens in a job, in order. An error from it ends the job at once.
+class JobObserver {
+ public:
+  virtual ~JobObserver() = default;
+
+  // A step or eval event.
+  virtual absl::Status OnRecord(const std::string& line) = 0;
+  // `during` is what the lost worker was doing; see Activity.
+  virtual void OnFault(absl::Time time, const decision::Survived& fault, const Strings& during) = 0;
+  virtual void OnGroup(absl::Time, const decision::Formed&) {}
+  virtual absl::Status OnReport(const Report&) { return absl::OkStatus(); }
+  // The workers have been asked to save and stop.
+  virtual void OnStopping(const std::string& /*signal*/) {}
+  // No more will be heard from that process.
+  virtual void OnWorkerGone(int /*pid*/) {}
+};
+
 struct Outcome {
-  std::optional<std::string> stop_signal;
-  std::optional<Failure> failure;
+  std::optional<std::string> stop_signal;  // The first.
+  std::optional<Ending> ending;            // Empty if a signal ended the job at once.
+  Strings during;                          // As in OnFault, for the ending's failure.
 };
 
-// Passes each membership, step and eval event to `on_event`; an error from that ends the job. No
-// worker is left when it returns. Call it from the main thread, before any other is started.
-absl::StatusOr<Outcome> Supervise(const Launch& launch,
-                                  const std::function<absl::Status(const std::string&)>& on_event);
+// A job that trains saves before it stops, unless Ctrl-C comes twice. No worker is left when this
+// returns. Call it from the main thread.
+absl::StatusOr<Outcome> Supervise(const Launch& launch, SignalWatch& signals,
+                                  JobObserver& observer);
 
 }  // namespace lockstep
 

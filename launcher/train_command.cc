@@ -1,10 +1,11 @@
 #include <filesystem>
 
+#include "core/base/hash.h"
+#include "core/base/random.h"
 #include "core/base/text.h"
 #include "launcher/commands.h"
-#include "launcher/events.h"
-#include "launcher/progress.h"
-#include "launcher/run_folder.h"
+#include "launcher/run/resumption.h"
+#include "launcher/run/training_run.h"
 
 namespace lockstep {
 namespace {
@@ -16,107 +17,96 @@ fs::path OutputFolder(const JobOptions& job, const TrainOptions& options) {
   return job.IsRunFolder() ? fs::path(job.job) : "runs" / fs::path(job.job).stem();
 }
 
-// Training a run folder into another starts from its weights; into itself, it starts over.
+// Training a run folder into another starts from its weights; into itself, it does not.
 RunWeights WeightsBroughtAlong(const JobOptions& job, const fs::path& output) {
   std::error_code ignored;
   return fs::equivalent(job.job, output, ignored) ? RunWeights::kIgnored : RunWeights::kRequired;
 }
 
-void Announce(const CheckedJob& checked) {
-  const JobPlan& plan = *checked.plan;
+struct PreparedRun {
+  RunFolder folder;
+  Resumption resumption;
+  CheckedJob checked;
+  std::map<std::string, std::string> fingerprints;
+};
+
+// Writes nothing.
+absl::StatusOr<PreparedRun> Prepare(const Registry& registry, const JobOptions& job,
+                                    const TrainOptions& options) {
+  using enum RunFolder::IfTaken;
+  const fs::path output = OutputFolder(job, options);
+  LS_TRY_ASSIGN(JobFile file, LoadJob(registry, job, WeightsBroughtAlong(job, output)));
+  PreparedRun run;
+  LS_TRY_ASSIGN(run.folder, RunFolder::Open(output, options.resume      ? kResume
+                                                    : options.overwrite ? kOverwrite
+                                                                        : kRefuse));
+  if (options.resume) {
+    LS_TRY_ASSIGN(run.resumption, Resumption::Find(registry, run.folder, file));
+  }
+  LS_TRY_ASSIGN(run.checked, CheckJob(registry, std::move(file), job.ranks, Mode::kTraining));
+  run.fingerprints = run.checked.plan->FingerprintData();
+  LS_TRY(run.resumption.Check(*run.checked.plan, run.fingerprints));
+  return run;
+}
+
+void Announce(const PreparedRun& run, const TrainOptions& options) {
+  const JobPlan& plan = *run.checked.plan;
   int64_t parameters = 0;
   for (const LayerSummary& layer : plan.model().layers) parameters += layer.parameters;
   std::cerr << "Training " << Plural(parameters, "parameter") << " for "
-            << Plural(plan.total_steps(), "step") << " on " << checked.DescribeRanks() << "\n";
-  if (!plan.job().model.weights.empty()) {
-    std::cerr << "Starting from " << plan.job().model.weights << "\n";
+            << Plural(plan.total_steps(), "step") << " on " << run.checked.DescribeRanks() << "\n";
+  if (const std::optional<Checkpoint>& checkpoint = run.resumption.checkpoint()) {
+    std::cerr << "Resuming after step " << checkpoint->position().steps << " from "
+              << checkpoint->folder().string() << "\n";
+  } else {
+    if (options.resume) {
+      std::cerr << "Nothing to resume in " << run.folder.path().string()
+                << ": starting from step 1\n";
+    }
+    if (!plan.job().model.weights.empty())
+      std::cerr << "Starting from " << plan.job().model.weights << "\n";
   }
-  PrintNotes(plan);
+  PrintNotes(run.resumption.Notes(plan));
+  PrintNotes(plan.model().notes);
 }
 
-class TrainingRun {
- public:
-  TrainingRun(const CheckedJob& checked, RunFolder& folder) : checked_(checked), folder_(folder) {}
+ExitCode SayItHasFinished(const PreparedRun& run) {
+  for (const auto& damage : run.resumption.damaged())
+    std::cerr << "Warning: " << damage.message << "\n";
+  PrintNotes(run.resumption.Notes(*run.checked.plan));
+  std::cerr << run.folder.path().string()
+            << " has already finished; to go on, raise train.steps or train.epochs\n";
+  return ExitCode::kDone;
+}
 
-  absl::Status Run() {
-    const absl::Status status = TrainAndPublish();
-    const absl::Status recorded = folder_.AppendEvent(EndEvent(last_step_, end_));
-    folder_.RemoveUnfinishedFiles();
-    if (folder_.keeps_earlier_run()) {
-      return {status.code(), absl::StrCat(status.message(), "; the earlier run is unchanged")};
-    }
-    LS_TRY(status);
-    LS_TRY(recorded);
-    if (last_eval_) std::cout << "Final evaluation: " << FormatEval(*last_eval_) << "\n";
-    std::cout << "Saved " << folder_.model_path() << "\n";
-    return absl::OkStatus();
+ExitCode Train(PreparedRun& run, const TrainOptions& options, SignalWatch& signals) {
+  Launch launch = run.checked.MakeLaunch();
+  const std::optional<Checkpoint>& checkpoint = run.resumption.checkpoint();
+  launch.worker.run = checkpoint ? checkpoint->provenance().run : FormatHash(FreshNonce());
+  launch.worker.fingerprints = run.fingerprints;
+  Strings inputs;
+  for (const auto& [path, file] : run.checked.files.descriptors()) inputs.push_back(path);
+  if (const absl::Status begun = run.folder.Begin(launch.job_text, inputs); !begun.ok()) {
+    return Complain(ExitCode::kBadInput, begun);
   }
-
- private:
-  absl::StatusOr<Outcome> Train() {
-    Launch launch = checked_.MakeLaunch();
-    launch.model_path = folder_.unpublished_model_path();
-    for (int rank = 0; rank < launch.membership.ranks; ++rank) {
-      launch.log_paths.push_back(folder_.LogPath(rank));
-    }
-    Progress progress(std::cerr, StandardErrorColumns, checked_.plan->total_steps());
-    return Supervise(launch, [&](const std::string& line) -> absl::Status {
-      const ParsedEvent event = ParseEvent(line);
-      if (event.step) {
-        LS_TRY(folder_.ReplaceEarlierRun());
-        last_step_ = event.step->step;
-        progress.AddStep(*event.step, event.seconds);
-      }
-      if (event.eval) {
-        last_eval_ = event.eval;
-        progress.PrintLine(
-            absl::StrCat("eval at step ", event.eval->step, ": ", FormatEval(*event.eval)));
-      }
-      return folder_.AppendEvent(line);
-    });
-  }
-
-  absl::Status TrainAndPublish() {
-    LS_TRY_ASSIGN(const Outcome outcome, Train());
-    if (outcome.stop_signal) {
-      end_ = EndStatus::kStopped;
-      return absl::CancelledError(absl::StrCat("stopped by ", *outcome.stop_signal, " after step ",
-                                               last_step_, "; no weights were saved"));
-    }
-    if (outcome.failure) {
-      folder_.AppendEvent(FaultEvent(*outcome.failure)).IgnoreError();
-      return outcome.failure->status;
-    }
-    LS_TRY(folder_.PublishModel());
-    end_ = EndStatus::kDone;
-    return absl::OkStatus();
-  }
-
-  const CheckedJob& checked_;
-  RunFolder& folder_;
-  int64_t last_step_ = 0;
-  std::optional<EvalReport> last_eval_;
-  EndStatus end_ = EndStatus::kFailed;
-};
+  Announce(run, options);
+  TrainingRun training(run.checked, run.folder);
+  for (const auto& damage : run.resumption.damaged()) training.SetAside(damage);
+  run.resumption = {};  // Its maps would keep pruned files on the disk.
+  return training.Run(std::move(launch), signals);
+}
 
 }  // namespace
 
 ExitCode TrainCommand(const Registry& registry, const JobOptions& job,
                       const TrainOptions& options) {
-  const fs::path output = OutputFolder(job, options);
-  const auto checked = CheckJob(registry, job, Mode::kTraining, WeightsBroughtAlong(job, output));
-  if (!checked.ok()) return Complain(ExitCode::kBadInput, checked.status());
-
-  RunFolder::Options folder_options = {.overwrite = options.overwrite};
-  for (const auto& [path, file] : checked->files.descriptors()) {
-    folder_options.inputs.push_back(path);
-  }
-  auto folder = RunFolder::Create(output, checked->MakeLaunch().job_text, folder_options);
-  if (!folder.ok()) return Complain(ExitCode::kBadInput, folder.status());
-
-  Announce(*checked);
-  const absl::Status status = TrainingRun(*checked, *folder).Run();
-  return status.ok() ? ExitCode::kDone : Complain(ExitCode::kFailed, status);
+  ExitOnStopSignals(static_cast<int>(ExitCode::kStopped));
+  absl::StatusOr<PreparedRun> run = Prepare(registry, job, options);
+  if (!run.ok()) return Complain(ExitCode::kBadInput, run.status());
+  if (run->resumption.IsFinished(*run->checked.plan)) return SayItHasFinished(*run);
+  absl::StatusOr<SignalWatch> signals = SignalWatch::Create();
+  return signals.ok() ? Train(*run, options, *signals)
+                      : Complain(ExitCode::kFailed, signals.status());
 }
 
 }  // namespace lockstep

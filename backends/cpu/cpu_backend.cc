@@ -1,7 +1,12 @@
 #include "backends/cpu/cpu_backend.h"
 
+#include <hwy/timer.h>
+#include <oneapi/dnnl/dnnl.h>
+
+#include <array>
 #include <cstring>
 
+#include "absl/strings/ascii.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/threads.h"
 
@@ -29,10 +34,25 @@ class CpuStream : public Stream {
   absl::Status Synchronize() override { return absl::OkStatus(); }
 };
 
+// oneDNN chooses its kernels and blocking by the model, and by what its environment variables
+// allow.
+std::string DescribeProcessor() {
+  std::array<char, 100> model{};
+  hwy::platform::GetCpuString(model.data());
+  const dnnl_version_t& version = *dnnl_version();
+  return absl::StrCat(absl::StripAsciiWhitespace(model.data()), " (oneDNN ", version.major, ".",
+                      version.minor, ".", version.patch, ", instruction set ",
+                      absl::Hex(static_cast<unsigned>(dnnl_get_effective_cpu_isa())), ")");
+}
+
 class CpuDevice : public Device {
  public:
   explicit CpuDevice(int threads)
-      : info_{.kind = kDeviceKind, .name = kDeviceKind, .runs_inline = true, .threads = threads} {}
+      : info_{.kind = kDeviceKind,
+              .name = kDeviceKind,
+              .runs_inline = true,
+              .threads = threads,
+              .processor = DescribeProcessor()} {}
 
   const DeviceInfo& info() const override { return info_; }
   absl::StatusOr<Buffer> Allocate(size_t bytes) override { return AllocatePages(bytes); }

@@ -12,6 +12,8 @@
 namespace lockstep {
 
 namespace fault {
+inline constexpr const char* kBadCheckpoint = "bad_checkpoint";
+inline constexpr const char* kBadLink = "bad_link";
 inline constexpr const char* kBadReduction = "bad_reduction";
 inline constexpr const char* kCollectiveMismatch = "collective_mismatch";
 inline constexpr const char* kNonFinite = "nonfinite";

@@ -43,6 +43,11 @@ absl::StatusOr<Fd> OpenForReading(const std::string& path) {
   return file;
 }
 
+absl::StatusOr<std::shared_ptr<Mapping>> MapForReading(const std::string& path) {
+  LS_TRY_ASSIGN(const Fd file, OpenForReading(path));
+  return At(path, Mapping::Create(file, Mapping::Access::kRead));
+}
+
 absl::StatusOr<Fd> CreateMemoryFile(const char* label) {
   Fd file(memfd_create(label, MFD_CLOEXEC));
   if (!file.valid()) return SystemError("cannot create shared memory");
@@ -74,20 +79,22 @@ absl::Status WriteAll(const Fd& file, std::string_view bytes) {
   return absl::OkStatus();
 }
 
-absl::Status WriteFileDurably(const std::string& path, std::string_view bytes) {
+absl::Status WriteFileDurably(const std::string& path, std::span<const std::string_view> pieces) {
   const Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
   if (!file.valid()) return SystemError("cannot create ", path);
-  LS_TRY(At(path, WriteAll(file, bytes)));
+  for (const std::string_view bytes : pieces) LS_TRY(At(path, WriteAll(file, bytes)));
   if (fsync(file.get()) != 0) return SystemError("cannot write ", path);
   return absl::OkStatus();
 }
 
+void SyncFolder(const std::string& path) {
+  const Fd folder(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (folder.valid()) fsync(folder.get());
+}
+
 absl::Status PublishFile(const std::string& from, const std::string& to) {
   if (rename(from.c_str(), to.c_str()) != 0) return SystemError("cannot rename ", from, " to ", to);
-  // Some file systems cannot sync a folder. The file is whole either way.
-  const std::filesystem::path parent = std::filesystem::path(to).parent_path() / ".";
-  const Fd folder(open(parent.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (folder.valid()) fsync(folder.get());
+  SyncFolder(std::filesystem::path(to).parent_path() / ".");
   return absl::OkStatus();
 }
 

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -51,6 +52,7 @@ class Mapping {
 };
 
 absl::StatusOr<Fd> OpenForReading(const std::string& path);
+absl::StatusOr<std::shared_ptr<Mapping>> MapForReading(const std::string& path);
 
 // An empty file that lives in memory, has no path, and goes with its last descriptor.
 absl::StatusOr<Fd> CreateMemoryFile(const char* label);
@@ -61,7 +63,13 @@ absl::StatusOr<std::string> ReadFile(const std::string& path, size_t max_bytes);
 absl::Status WriteAll(const Fd& file, std::string_view bytes);
 
 // Creates or replaces `path` and waits until the bytes are on disk.
-absl::Status WriteFileDurably(const std::string& path, std::string_view bytes);
+absl::Status WriteFileDurably(const std::string& path, std::span<const std::string_view> pieces);
+inline absl::Status WriteFileDurably(const std::string& path, std::string_view bytes) {
+  return WriteFileDurably(path, {&bytes, 1});
+}
+
+// Waits until the folder's entries are on disk, where the file system can do that.
+void SyncFolder(const std::string& path);
 
 // Gives a finished file its final name, so that readers see all of it or none.
 absl::Status PublishFile(const std::string& from, const std::string& to);

@@ -5,7 +5,6 @@
 #define LOCKSTEP_CORE_BASE_RANDOM_H_
 
 #include <cstdint>
-#include <string_view>
 
 namespace lockstep {
 
@@ -32,9 +31,6 @@ constexpr uint64_t KeyFor(uint64_t seed, Purpose purpose) {
 constexpr double ToUnitInterval(uint64_t bits) {
   return (static_cast<double>(bits >> 12) + 0.5) * 0x1p-52;
 }
-
-// XXH3: the same in every process and release.
-uint64_t HashBytes(std::string_view bytes);
 
 // Bits from the system, for names and secrets that must differ between runs.
 uint64_t FreshNonce();

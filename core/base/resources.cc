@@ -11,6 +11,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "core/base/file.h"
 
 namespace lockstep {
@@ -75,6 +76,18 @@ uint64_t AvailableMemory(const std::string& root) {
     }
   }
   return bytes;
+}
+
+int64_t CountOutOfMemoryKills(const std::string& root) {
+  for (const std::string& folder : CgroupFolders(root, "memory")) {
+    const std::string text =
+        ReadOrEmpty(folder + "memory.events") + ReadOrEmpty(folder + "memory.oom_control");
+    for (std::string_view line : absl::StrSplit(text, '\n')) {
+      int64_t kills = 0;
+      if (absl::ConsumePrefix(&line, "oom_kill ") && absl::SimpleAtoi(line, &kills)) return kills;
+    }
+  }
+  return 0;
 }
 
 }  // namespace lockstep

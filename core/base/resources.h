@@ -15,6 +15,9 @@ int AvailableCores(const std::string& root = "");
 // Memory and swap in bytes, capped by the cgroup's limit.
 uint64_t AvailableMemory(const std::string& root = "");
 
+// How many processes of this cgroup the system has killed for lack of memory; 0 if it cannot say.
+int64_t CountOutOfMemoryKills(const std::string& root = "");
+
 }  // namespace lockstep
 
 #endif  // LOCKSTEP_CORE_BASE_RESOURCES_H_

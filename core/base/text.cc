@@ -87,6 +87,10 @@ std::string Plural(int64_t count, std::string_view noun) {
   return absl::StrCat(FormatCount(count), " ", noun, count == 1 ? "" : "s");
 }
 
+std::string NameRanks(std::span<const int> ranks) {
+  return absl::StrCat(ranks.size() == 1 ? "rank " : "ranks ", absl::StrJoin(ranks, ", "));
+}
+
 std::string FormatNumber(double value) {
   if (value == std::trunc(value) && std::abs(value) < 1e15) return absl::StrFormat("%.0f", value);
   std::array<char, 32> text;

@@ -17,6 +17,7 @@ std::string Suggest(std::string_view word, std::span<const std::string> known);
 std::string FormatBytes(uint64_t bytes);                   // "1.5 MiB"
 std::string FormatCount(int64_t count);                    // "60,000"
 std::string Plural(int64_t count, std::string_view noun);  // "1 rank", "2 ranks"
+std::string NameRanks(std::span<const int> ranks);         // "rank 1", "ranks 0, 2"
 
 // Short, and reads back as the same number.
 std::string FormatNumber(double value);

@@ -8,21 +8,19 @@
 #include <mutex>
 #include <thread>
 
-#include "core/base/fault.h"
+#include "absl/time/clock.h"
+#include "core/cluster/wire.h"
 #include "proto/coordinator.grpc.pb.h"
 
 namespace lockstep {
 namespace {
 
+using wire::Decode;
+using wire::ToGrpc;
+
 constexpr std::chrono::milliseconds kTickPeriod(50);
 
 Instant Now() { return absl::FromChrono(std::chrono::steady_clock::now().time_since_epoch()); }
-
-WorkerId FromProto(const v1::WorkerId& id) { return {id.host(), id.slot()}; }
-
-grpc::Status ToGrpc(const absl::Status& status) {
-  return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
-}
 
 class GrpcCoordinator final : public Coordinator, public v1::Coordinator::Service {
  public:
@@ -56,108 +54,141 @@ class GrpcCoordinator final : public Coordinator, public v1::Coordinator::Servic
 
   const std::string& address() const override { return address_; }
 
-  void ReportExit(const WorkerId& id, const std::string& how) override {
+  void ReportExit(const Member& member, const std::string& how, bool would_repeat) override {
     const std::lock_guard lock(mutex_);
-    membership_.Exited(id, how);
-    changed_.notify_all();
+    membership_.Exited(member, how, would_repeat, Now());
+    Announce();
   }
 
-  Membership Snapshot() const override {
+  void StopReplacing() override {
     const std::lock_guard lock(mutex_);
-    return membership_;
+    membership_.StopReplacing();
   }
 
-  absl::Time formed_at() const override {
+  std::optional<Ending> ending() const override {
     const std::lock_guard lock(mutex_);
-    return formed_at_;
+    return membership_.ending();
   }
 
-  std::vector<std::string> TakeRecords() override {
+  std::vector<News> TakeNews() override {
     const std::lock_guard lock(mutex_);
-    return std::exchange(records_, {});
-  }
-
-  grpc::Status Join(grpc::ServerContext* context, const v1::JoinRequest* request,
-                    v1::JoinReply* reply) override {
-    const WorkerId id = FromProto(request->worker());
-    std::unique_lock lock(mutex_);
-    absl::Status status = membership_.Join({id, request->pid(), request->device()}, Now());
-    if (membership_.generation() > 0) formed_at_ = std::min(formed_at_, absl::Now());
-    if (status.ok()) status = Await(lock, *context, [&] { return membership_.generation() > 0; });
-    if (!status.ok()) return ToGrpc(status);
-    reply->set_generation(membership_.generation());
-    reply->set_rank(*membership_.RankOf(id));
-    reply->set_size(options_.ranks);
-    reply->set_heartbeat_seconds(
-        absl::ToDoubleSeconds(std::min(options_.heartbeat_timeout / 5, absl::Milliseconds(200))));
-    return grpc::Status::OK;
+    return std::exchange(news_, {});
   }
 
   grpc::Status Heartbeat(grpc::ServerContext*, const v1::Progress* request,
                          v1::HeartbeatReply* reply) override {
     const std::lock_guard lock(mutex_);
-    const absl::Status status =
-        membership_.Heartbeat(FromProto(request->worker()), request->step(), Now());
-    if (!absl::IsNotFound(status)) KeepRecords(*request);
-    reply->set_records_kept(records_kept_);
+    const absl::Status status = Hear(*request);
+    reply->set_heartbeat_seconds(
+        absl::ToDoubleSeconds(std::min(options_.heartbeat_timeout / 5, absl::Milliseconds(200))));
+    reply->set_ended(membership_.HealthOf(request->generation()).message());
+    if (request->generation() == membership_.generation()) {
+      reply->set_records_kept(records_kept_);
+      reply->set_newcomer_waits(membership_.newcomer_waits());
+    }
     return ToGrpc(status);
+  }
+
+  grpc::Status Join(grpc::ServerContext* context, const v1::JoinRequest* request,
+                    v1::JoinReply* reply) override {
+    const absl::StatusOr<Assignment> place = AwaitPlace(*context, *request);
+    if (!place.ok()) return ToGrpc(place.status());
+    reply->set_generation(place->generation);
+    reply->set_rank(place->rank);
+    reply->set_size(place->size);
+    reply->set_must_stop(place->must_stop);
+    return grpc::Status::OK;
   }
 
   grpc::Status Barrier(grpc::ServerContext* context, const v1::BarrierRequest* request,
                        v1::BarrierReply* reply) override {
-    const auto values = [&] { return membership_.BarrierValues(request->sequence()); };
+    const Arrival arrival = {request->generation(), request->channel(),
+                             request->sequence(),   request->name(),
+                             request->value(),      absl::Seconds(request->timeout_seconds())};
     std::unique_lock lock(mutex_);
-    absl::Status status =
-        membership_.Arrive(FromProto(request->worker()), request->sequence(), request->name(),
-                           request->value(), absl::Seconds(request->timeout_seconds()), Now());
-    if (status.ok()) status = Await(lock, *context, [&] { return values() != nullptr; });
-    if (status.ok()) reply->mutable_values()->Assign(values()->begin(), values()->end());
+    absl::Status status = membership_.Arrive(Decode(request->worker()), arrival, Now());
+    Announce();
+    while (status.ok()) {
+      if (const std::vector<std::string>* values = membership_.BarrierValues(arrival)) {
+        reply->mutable_values()->Assign(values->begin(), values->end());
+        break;
+      }
+      status = membership_.HealthOf(arrival.generation);
+      if (status.ok()) status = AwaitChange(lock, *context);
+    }
+    return ToGrpc(status);
+  }
+
+  grpc::Status Report(grpc::ServerContext*, const v1::ReportRequest* request,
+                      v1::ReportReply*) override {
+    const std::lock_guard lock(mutex_);
+    const absl::Status status = Hear(request->progress());
+    if (status.ok()) news_.push_back({absl::Now(), News::Report{request->message()}});
     return ToGrpc(status);
   }
 
   grpc::Status Leave(grpc::ServerContext*, const v1::LeaveRequest* request,
                      v1::LeaveReply*) override {
-    const v1::Progress& progress = request->progress();
-    const absl::Status outcome =
-        AsFault(request->fault_kind(),
-                {static_cast<absl::StatusCode>(request->code()), request->message()});
     const std::lock_guard lock(mutex_);
-    const absl::Status status =
-        membership_.Leave(FromProto(progress.worker()), progress.step(), outcome);
-    if (status.ok()) KeepRecords(progress);
-    changed_.notify_all();
+    absl::Status status = Hear(request->progress());
+    if (status.ok()) {
+      status = membership_.Leave(Decode(request->progress().worker()), Decode(request->outcome()),
+                                 Now());
+    }
+    Announce();
     return ToGrpc(status);
   }
 
  private:
-  // Announces the caller's change of state, then waits for `done`.
-  template <typename Predicate>
-  absl::Status Await(std::unique_lock<std::mutex>& lock, const grpc::ServerContext& context,
-                     Predicate done) {
-    changed_.notify_all();
-    while (!done()) {
-      LS_TRY(membership_.health());
-      if (stopping_ || context.IsCancelled()) {
-        return absl::UnavailableError("the coordinator stopped waiting");
-      }
-      changed_.wait_for(lock, kTickPeriod);
+  absl::StatusOr<Assignment> AwaitPlace(const grpc::ServerContext& context,
+                                        const v1::JoinRequest& request) {
+    const Member member = Decode(request.progress().worker());
+    const int64_t after = request.progress().generation();
+    std::unique_lock lock(mutex_);
+    LS_TRY(Hear(request.progress()));
+    LS_TRY(membership_.Join(member, after, Decode(request.reason()), Now()));
+    Announce();
+    while (true) {
+      LS_TRY_ASSIGN(const std::optional<Assignment> place, membership_.AssignmentOf(member, after));
+      if (place) return *place;
+      LS_TRY(AwaitChange(lock, context));
+    }
+  }
+
+  absl::Status AwaitChange(std::unique_lock<std::mutex>& lock, const grpc::ServerContext& context) {
+    if (stopping_ || context.IsCancelled()) {
+      return absl::UnavailableError("the coordinator stopped waiting");
+    }
+    changed_.wait_for(lock, kTickPeriod);
+    return absl::OkStatus();
+  }
+
+  absl::Status Hear(const v1::Progress& progress) {
+    LS_TRY(membership_.Heartbeat(Decode(progress.worker()), progress.step(), Now()));
+    if (progress.generation() != membership_.generation()) return absl::OkStatus();
+    int64_t position = progress.first_record();
+    for (const std::string& record : progress.records()) {
+      if (position++ != records_kept_) continue;
+      news_.push_back({absl::Now(), News::Record{record}});
+      ++records_kept_;
     }
     return absl::OkStatus();
   }
 
-  void KeepRecords(const v1::Progress& progress) {
-    int64_t position = progress.first_record();
-    for (const std::string& record : progress.records()) {
-      if (position++ != records_kept_) continue;
-      records_.push_back(record);
-      ++records_kept_;
+  // Follows each change to the membership.
+  void Announce() {
+    for (Decision& decision : membership_.TakeDecisions()) {
+      if (std::holds_alternative<decision::Formed>(decision.what)) records_kept_ = 0;
+      news_.push_back({absl::Now() - (Now() - decision.at), std::move(decision.what)});
     }
+    changed_.notify_all();
   }
 
   void KeepTime() {
     std::unique_lock lock(mutex_);
     while (!changed_.wait_for(lock, kTickPeriod, [&] { return stopping_; })) {
       membership_.Tick(Now());
+      Announce();
     }
   }
 
@@ -167,9 +198,8 @@ class GrpcCoordinator final : public Coordinator, public v1::Coordinator::Servic
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   Membership membership_;
-  std::vector<std::string> records_;
-  int64_t records_kept_ = 0;
-  absl::Time formed_at_ = absl::InfiniteFuture();
+  std::vector<News> news_;
+  int64_t records_kept_ = 0;  // Of the latest group.
   bool stopping_ = false;
 
   std::thread ticker_;

@@ -3,11 +3,25 @@
 
 #include <memory>
 #include <string>
+#include <variant>
 #include <vector>
 
 #include "core/cluster/membership.h"
 
 namespace lockstep {
+
+// Something for the launcher to record or to do.
+struct News {
+  struct Record {  // A group's records come in order, each once.
+    std::string text;
+  };
+  struct Report {
+    std::string text;
+  };
+
+  absl::Time time;
+  std::variant<Record, Report, Decision::What> what;
+};
 
 // Serves proto/coordinator.proto over gRPC, on threads of its own. It only translates: Membership
 // makes the decisions. Thread-safe.
@@ -23,15 +37,13 @@ class Coordinator {
   // HOST:PORT, with the port that was taken.
   virtual const std::string& address() const = 0;
 
-  // For the supervisor, who learns of a death long before the heartbeats do.
-  virtual void ReportExit(const WorkerId& id, const std::string& how) = 0;
+  // These three are Membership's. The launcher learns of a death long before the heartbeats do.
+  virtual void ReportExit(const Member& member, const std::string& how, bool would_repeat) = 0;
+  virtual void StopReplacing() = 0;
+  virtual std::optional<Ending> ending() const = 0;
 
-  virtual Membership Snapshot() const = 0;
-  // By the wall clock. Meaningful once the group has formed.
-  virtual absl::Time formed_at() const = 0;
-
-  // The records that arrived since the last call: in order, each once, with no gap.
-  virtual std::vector<std::string> TakeRecords() = 0;
+  // All that has happened since the last call, in order.
+  virtual std::vector<News> TakeNews() = 0;
 };
 
 }  // namespace lockstep

@@ -8,11 +8,13 @@
 #include <thread>
 
 #include "absl/synchronization/notification.h"
-#include "core/base/fault.h"
+#include "core/cluster/wire.h"
 #include "proto/coordinator.grpc.pb.h"
 
 namespace lockstep {
 namespace {
+
+using Stub = v1::Coordinator::Stub;
 
 // For calls that the coordinator answers at once. Also the slack that lets its own timeouts,
 // which can name who is missing, come before ours.
@@ -29,135 +31,213 @@ std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address) {
 }
 
 class GrpcClient final : public CoordinatorClient {
-  using Stub = v1::Coordinator::Stub;
-
  public:
-  GrpcClient(const std::string& address, const WorkerId& id)
-      : address_(address), stub_(v1::Coordinator::NewStub(OpenChannel(address))) {
-    id_.set_host(id.host);
-    id_.set_slot(id.slot);
+  GrpcClient(const std::string& address, const Member& self)
+      : address_(address),
+        stub_(v1::Coordinator::NewStub(OpenChannel(address))),
+        self_(wire::Encode(self)),
+        heart_([this] { Beat(); }) {}
+
+  ~GrpcClient() override {
+    stop_.Notify();
+    {
+      const std::lock_guard lock(mutex_);
+      if (beat_ != nullptr) beat_->TryCancel();
+    }
+    heart_.join();
   }
 
-  ~GrpcClient() override { StopHeartbeats(); }
-
-  absl::Status JoinGroup(const Member& self, absl::Duration timeout) {
+  absl::StatusOr<Group> Join(const absl::Status& reason, absl::Duration timeout) override {
     v1::JoinRequest request;
-    *request.mutable_worker() = id_;
-    request.set_pid(self.pid);
-    request.set_device(self.device);
-    LS_TRY_ASSIGN(group_, Call(&Stub::Join, request, timeout));
-    heart_ = std::thread([this] { Beat(); });
-    return absl::OkStatus();
-  }
-
-  int rank() const override { return group_.rank(); }
-  int size() const override { return group_.size(); }
-
-  absl::StatusOr<std::vector<std::string>> Exchange(std::string_view name, std::string_view value,
-                                                    absl::Duration timeout) override {
-    v1::BarrierRequest request;
-    *request.mutable_worker() = id_;
-    request.set_sequence(++barriers_);
-    request.set_name(name);
-    request.set_value(value);
-    request.set_timeout_seconds(absl::ToDoubleSeconds(timeout));
-    LS_TRY_ASSIGN(const auto reply, Call(&Stub::Barrier, request, timeout + kCallTimeout));
-    return std::vector<std::string>(reply.values().begin(), reply.values().end());
-  }
-
-  absl::Status health() const override {
+    LS_TRY_ASSIGN(*request.mutable_progress(), ProgressWithLastRecords());
+    *request.mutable_reason() = wire::Encode(reason);
+    LS_TRY_ASSIGN(const auto reply, Call(&Stub::Join, request, timeout));
+    const Assignment place = {reply.generation(), reply.rank(), reply.size(), reply.must_stop()};
     const std::lock_guard lock(mutex_);
-    return health_;
+    group_ = {.place = place};
+    return Group{place, std::make_shared<Channel>(*this, place, 0),
+                 std::make_shared<Channel>(*this, place, 1)};
   }
 
   void SetStep(int64_t step) override { step_.store(step, std::memory_order_relaxed); }
 
   void AddRecord(std::string record) override {
     const std::lock_guard lock(mutex_);
-    records_.push_back(std::move(record));
+    group_.records.push_back(std::move(record));
+  }
+
+  bool newcomer_waits() const override {
+    const std::lock_guard lock(mutex_);
+    return group_.newcomer_waits;
+  }
+
+  absl::Status Report(const std::string& message) override {
+    v1::ReportRequest request;
+    LS_TRY_ASSIGN(*request.mutable_progress(), ProgressWithLastRecords());
+    request.set_message(message);
+    return Call(&Stub::Report, request, kSetupTimeout).status();
   }
 
   absl::Status Leave(const absl::Status& outcome) override {
-    StopHeartbeats();
     v1::LeaveRequest request;
-    request.set_code(static_cast<int>(outcome.code()));
-    request.set_message(outcome.message());
-    request.set_fault_kind(FaultKindOf(outcome));
-    do {
-      *request.mutable_progress() = Progress(/*with_records=*/true);
-    } while (request.progress().records_size() < std::ssize(records_) &&
-             SendHeartbeat(request.progress()).ok());
+    LS_TRY_ASSIGN(*request.mutable_progress(), ProgressWithLastRecords());
+    *request.mutable_outcome() = wire::Encode(outcome);
     // A worker that has done its job can afford to wait for a coordinator that was paused.
     return Call(&Stub::Leave, request, outcome.ok() ? kSetupTimeout : kCallTimeout).status();
   }
 
  private:
+  // What belongs to this worker's latest group.
+  struct GroupState {
+    Assignment place;
+    absl::Status health;
+    bool newcomer_waits = false;
+    std::deque<std::string> records;  // Those that the coordinator may lack.
+    int64_t first_record = 0;
+  };
+
+  class Channel final : public Rendezvous {
+   public:
+    Channel(GrpcClient& client, Assignment place, int index)
+        : client_(client), place_(place), index_(index) {}
+
+    int rank() const override { return place_.rank; }
+    int size() const override { return place_.size; }
+
+    absl::StatusOr<std::vector<std::string>> Exchange(std::string_view name, std::string_view value,
+                                                      absl::Duration timeout) override {
+      v1::BarrierRequest request;
+      *request.mutable_worker() = client_.self_;
+      request.set_generation(place_.generation);
+      request.set_channel(index_);
+      request.set_sequence(++barriers_);
+      request.set_name(name);
+      request.set_value(value);
+      request.set_timeout_seconds(absl::ToDoubleSeconds(timeout));
+      const auto reply = client_.Call(&Stub::Barrier, request, timeout + kCallTimeout);
+      if (reply.ok())
+        return std::vector<std::string>(reply->values().begin(), reply->values().end());
+      // Whatever kept this rank from the barrier, its group cannot go on.
+      const absl::Status ended = absl::AbortedError(reply.status().message());
+      client_.MarkEnded(place_.generation, ended);
+      return ended;
+    }
+
+    absl::Status health() const override {
+      const std::lock_guard lock(client_.mutex_);
+      if (client_.group_.place.generation == place_.generation) return client_.group_.health;
+      return absl::AbortedError("the group has ended");
+    }
+
+   private:
+    GrpcClient& client_;
+    const Assignment place_;
+    const int index_;
+    int64_t barriers_ = 0;
+  };
+
   template <typename Request, typename Reply>
-  absl::StatusOr<Reply> Call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
-                                                          Reply*),
-                             const Request& request, absl::Duration timeout) {
-    grpc::ClientContext context;
+  using Method = grpc::Status (Stub::*)(grpc::ClientContext*, const Request&, Reply*);
+
+  template <typename Request, typename Reply>
+  absl::StatusOr<Reply> Call(Method<Request, Reply> method, const Request& request,
+                             absl::Duration timeout, grpc::ClientContext& context) {
     context.set_deadline(absl::ToChronoTime(absl::Now() + timeout));
     context.set_wait_for_ready(true);
     Reply reply;
-    const grpc::Status answer = ((*stub_).*method)(&context, request, &reply);
-    if (answer.ok()) return reply;
-    absl::Status status(static_cast<absl::StatusCode>(answer.error_code()), answer.error_message());
-    if (!absl::IsAborted(status)) return At("the coordinator at " + address_, status);
-    const std::lock_guard lock(mutex_);
-    health_.Update(status);
-    return status;
+    const absl::Status status = wire::FromGrpc(((*stub_).*method)(&context, request, &reply));
+    if (status.ok()) return reply;
+    return absl::IsAborted(status) ? status : At("the coordinator at " + address_, status);
   }
 
-  v1::Progress Progress(bool with_records) const {
+  template <typename Request, typename Reply>
+  absl::StatusOr<Reply> Call(Method<Request, Reply> method, const Request& request,
+                             absl::Duration timeout) {
+    grpc::ClientContext context;
+    return Call(method, request, timeout, context);
+  }
+
+  void MarkEnded(int64_t generation, const absl::Status& reason) {
+    const std::lock_guard lock(mutex_);
+    if (generation == group_.place.generation) group_.health.Update(reason);
+  }
+
+  // Sets `more` if the records do not all fit.
+  v1::Progress Progress(bool with_records, bool& more) const {
     v1::Progress progress;
-    *progress.mutable_worker() = id_;
+    *progress.mutable_worker() = self_;
     progress.set_step(step_.load(std::memory_order_relaxed));
     const std::lock_guard lock(mutex_);
-    progress.set_first_record(first_record_);
+    progress.set_generation(group_.place.generation);
+    progress.set_first_record(group_.first_record);
     size_t bytes = 0;
-    for (const std::string& record : records_) {
-      if (!with_records || bytes > kMaxRecordBytesPerCall) break;
+    // Rank 0 sends its records as they come; the others hold theirs until they are known to be in.
+    for (const std::string& record : group_.records) {
+      if ((!with_records && group_.place.rank != 0) || bytes > kMaxRecordBytesPerCall) break;
       progress.add_records(record);
       bytes += record.size();
     }
+    more = progress.records_size() < std::ssize(group_.records);
     return progress;
   }
 
-  absl::Status SendHeartbeat(const v1::Progress& progress) {
-    LS_TRY_ASSIGN(const auto reply, Call(&Stub::Heartbeat, progress, kCallTimeout));
+  // Delivers records until the rest fit in one message, and gives that.
+  absl::StatusOr<v1::Progress> ProgressWithLastRecords() {
+    while (true) {
+      bool more = false;
+      v1::Progress progress = Progress(/*with_records=*/true, more);
+      if (!more) return progress;
+      LS_TRY_ASSIGN(const auto reply, Call(&Stub::Heartbeat, progress, kSetupTimeout));
+      if (reply.records_kept() <= progress.first_record())
+        return progress;  // A later group's turn.
+      Hear(progress.generation(), reply);
+    }
+  }
+
+  void Hear(int64_t generation, const v1::HeartbeatReply& reply) {
     const std::lock_guard lock(mutex_);
-    for (; first_record_ < reply.records_kept() && !records_.empty(); ++first_record_) {
-      records_.pop_front();
+    if (generation != group_.place.generation) return;
+    if (!reply.ended().empty()) group_.health.Update(absl::AbortedError(reply.ended()));
+    group_.newcomer_waits = reply.newcomer_waits();
+    for (; group_.first_record < reply.records_kept() && !group_.records.empty();
+         ++group_.first_record) {
+      group_.records.pop_front();
     }
-    return absl::OkStatus();
   }
 
-  // Only rank 0 sends its records; the others hold theirs until the coordinator has them. An
-  // unreachable coordinator is no reason to stop training.
+  void SetBeat(grpc::ClientContext* context) {
+    const std::lock_guard lock(mutex_);
+    beat_ = context;
+  }
+
+  // An unreachable coordinator is no reason to stop training.
   void Beat() {
-    while (!stop_.WaitForNotificationWithTimeout(absl::Seconds(group_.heartbeat_seconds()))) {
-      SendHeartbeat(Progress(/*with_records=*/rank() == 0)).IgnoreError();
-    }
-  }
-
-  void StopHeartbeats() {
-    if (!heart_.joinable()) return;
-    stop_.Notify();
-    heart_.join();
+    absl::Duration period = absl::Milliseconds(100);
+    do {
+      bool more = false;
+      const v1::Progress progress = Progress(/*with_records=*/false, more);
+      grpc::ClientContext context;
+      SetBeat(&context);
+      if (stop_.HasBeenNotified()) context.TryCancel();
+      const auto reply = Call(&Stub::Heartbeat, progress, kCallTimeout, context);
+      SetBeat(nullptr);
+      if (reply.ok()) {
+        period = absl::Seconds(reply->heartbeat_seconds());
+        Hear(progress.generation(), *reply);
+      } else if (absl::IsNotFound(reply.status())) {
+        MarkEnded(progress.generation(), absl::AbortedError(reply.status().message()));
+      }
+    } while (!stop_.WaitForNotificationWithTimeout(period));
   }
 
   const std::string address_;
   const std::unique_ptr<Stub> stub_;
-  v1::WorkerId id_;
-  v1::JoinReply group_;
-  int64_t barriers_ = 0;
+  const v1::Worker self_;
   std::atomic<int64_t> step_ = 0;
 
   mutable std::mutex mutex_;
-  std::deque<std::string> records_;
-  int64_t first_record_ = 0;
-  absl::Status health_;
+  GroupState group_;
+  grpc::ClientContext* beat_ = nullptr;  // The heartbeat that is under way.
 
   absl::Notification stop_;
   std::thread heart_;
@@ -165,11 +245,9 @@ class GrpcClient final : public CoordinatorClient {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<CoordinatorClient>> CoordinatorClient::Join(
-    const std::string& address, const Member& self, absl::Duration timeout) {
-  auto client = std::make_unique<GrpcClient>(address, self.id);
-  LS_TRY(client->JoinGroup(self, timeout));
-  return client;
+std::unique_ptr<CoordinatorClient> CoordinatorClient::Connect(const std::string& address,
+                                                              const Member& self) {
+  return std::make_unique<GrpcClient>(address, self);
 }
 
 }  // namespace lockstep

@@ -4,28 +4,50 @@
 #include <memory>
 #include <string>
 
-#include "core/cluster/membership.h"
+#include "core/cluster/member.h"
 #include "core/collective/rendezvous.h"
 
 namespace lockstep {
 
-// A worker's membership in a group. Heartbeats come from a thread of its own, so a slow rank is
-// not taken for a dead one, and no training step waits on the coordinator.
-class CoordinatorClient : public Rendezvous {
- public:
-  // Returns when the whole group has joined. The coordinator need not be up yet.
-  static absl::StatusOr<std::unique_ptr<CoordinatorClient>> Join(const std::string& address,
-                                                                 const Member& self,
-                                                                 absl::Duration timeout);
+// A worker's place in one group. Once that has ended, both channels fail with ABORTED.
+struct Group {
+  Assignment assignment;
+  std::shared_ptr<Rendezvous> rendezvous;
+  std::shared_ptr<Rendezvous> background;  // For one more thread, with barriers of its own.
+};
 
-  // These two never block: what they are given goes with a later heartbeat.
+// A worker's link to the coordinator, through all its groups. Heartbeats come from a thread of its
+// own, so a slow rank is not taken for a dead one, and no training step waits on the coordinator.
+// It must outlive the groups that it gives out.
+class CoordinatorClient {
+ public:
+  // The coordinator need not be up yet.
+  static std::unique_ptr<CoordinatorClient> Connect(const std::string& address, const Member& self);
+
+  virtual ~CoordinatorClient() = default;
+
+  // Ends this worker's group, if it has one, and returns when the next has formed. `reason` is
+  // the error that it met there, if any.
+  virtual absl::StatusOr<Group> Join(const absl::Status& reason, absl::Duration timeout) = 0;
+
+  // These three never block: they go and come with the heartbeats.
   virtual void SetStep(int64_t step) = 0;
-  // Every rank must add the same sequence of records, so that none is lost with a rank.
+  // A group's ranks must all add the same sequence of records, so that none is lost with a rank.
   virtual void AddRecord(std::string record) = 0;
+  virtual bool newcomer_waits() const = 0;
+
+  // Delivers the records so far and then `message`, which only this worker has. Any thread may
+  // call it.
+  virtual absl::Status Report(const std::string& message) = 0;
 
   // Delivers the remaining records and the outcome. No other call may follow.
   virtual absl::Status Leave(const absl::Status& outcome) = 0;
 };
+
+// Whether an error only says that a peer or the group is gone, so that the next group can go on.
+inline bool IsLossOfGroup(const absl::Status& error) {
+  return absl::IsUnavailable(error) || absl::IsAborted(error);
+}
 
 }  // namespace lockstep
 

@@ -3,227 +3,350 @@
 #include <algorithm>
 #include <numeric>
 
-#include "absl/strings/str_join.h"
 #include "core/base/fault.h"
 
 namespace lockstep {
 namespace {
 
 constexpr absl::Duration kLongestTickGap = absl::Milliseconds(250);
+constexpr int kMaxFruitlessGroups = 3;
+constexpr Instant kNever = absl::InfiniteDuration();
 
-std::string NameRanks(const std::vector<int>& ranks) {
-  return absl::StrCat(ranks.size() == 1 ? "rank " : "ranks ", absl::StrJoin(ranks, ", "));
-}
+std::string Name(const WorkerId& id) { return absl::StrCat("worker ", id.slot, " of ", id.host); }
 
 }  // namespace
 
 Membership::Membership(MembershipOptions options, Instant now)
-    : options_(options), join_deadline_(now + options.join_timeout), last_tick_(now) {}
+    : options_(options),
+      join_deadline_(now + options.join_timeout),
+      last_tick_(now),
+      restarts_left_(options.max_restarts),
+      size_(options.ranks),
+      health_(absl::AbortedError("no group has formed")) {}
 
-absl::Status Membership::Join(const Member& member, Instant now) {
-  LS_TRY(health());
-  if (const std::optional<int> rank = RankOf(member.id)) {
-    if (states_[*rank].member.pid == member.pid) return absl::OkStatus();
-    return absl::AlreadyExistsError(absl::StrCat("another process has joined as worker ",
-                                                 member.id.slot, " of ", member.id.host));
-  }
-  if (generation_ > 0) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("the job already has all its ", options_.ranks, " ranks"));
-  }
-  const auto id_of = [](const State& state) { return state.member.id; };
-  states_.insert(std::ranges::upper_bound(states_, member.id, {}, id_of), {.member = member});
-  if (std::ssize(states_) == options_.ranks) {
-    generation_ = 1;
-    for (State& state : states_) state.last_heard = now;
-  }
+absl::Status Membership::Heartbeat(const Member& member, int64_t step, Instant now) {
+  LS_TRY(Admit(member, now).status());
+  step_ = std::max(step_, step);
   return absl::OkStatus();
 }
 
-absl::Status Membership::Heartbeat(const WorkerId& id, int64_t step, Instant now) {
-  LS_TRY_ASSIGN(const int rank, Find(id));
-  states_[rank].last_heard = std::max(states_[rank].last_heard, now);
-  states_[rank].step = std::max(states_[rank].step, step);
-  return health();
-}
-
-absl::Status Membership::Arrive(const WorkerId& id, int64_t sequence, const std::string& name,
-                                std::string value, absl::Duration timeout, Instant now) {
-  LS_TRY_ASSIGN(const int rank, Find(id));
-  LS_TRY(health());
-  if (sequence == barriers_done_ && sequence > 0) return absl::OkStatus();
-  if (sequence != barriers_done_ + 1) {
-    return absl::FailedPreconditionError(absl::StrCat("barrier ", sequence, " is out of turn"));
+absl::Status Membership::Join(const Member& member, int64_t after, const absl::Status& reason,
+                              Instant now) {
+  LS_TRY_ASSIGN(Worker * worker, Admit(member, now));
+  if (worker->stage == Stage::kRanked) {
+    if (after < generation_) return absl::OkStatus();  // It has yet to hear of its place.
+    const Cause cause = Blame(*worker, reason, now);
+    if (health_.ok() && !reason.ok()) complaint_ = cause;
+    EndGroup(absl::AbortedError(cause.subject + " has left the group"), now);
+    could_be_whole_ = false;
   }
-  if (!barrier_) barrier_ = {name, rank, timeout, now + timeout};
-  if (barrier_->name != name) {
-    Fail({.kind = fault::kCollectiveMismatch,
-          .ranks = {barrier_->first_rank, rank},
-          .what = absl::FailedPreconditionError(
-              absl::StrCat("rank ", barrier_->first_rank, " is in barrier '", barrier_->name,
-                           "' but rank ", rank, " is in barrier '", name, "'"))});
-    return health();
-  }
-  states_[rank].arrival = std::move(value);
-  CloseBarrierIfDecided();
+  worker->stage = Stage::kWaiting;
+  worker->deadline = kNever;
+  Advance(now);
   return absl::OkStatus();
 }
 
-absl::Status Membership::Leave(const WorkerId& id, int64_t step, const absl::Status& outcome) {
-  LS_TRY_ASSIGN(const int rank, Find(id));
-  State& state = states_[rank];
-  if (state.outcome) return absl::OkStatus();
-  state.outcome = outcome;
-  state.step = std::max(state.step, step);
-  if (!outcome.ok()) {
-    const std::string kind = FaultKindOf(outcome);
-    Fail({.kind = kind.empty() ? fault::kRankLost : kind,
-          .ranks = {rank},
-          .subject = Describe(rank) + " failed:",
-          .what = outcome,
-          .is_symptom = absl::IsUnavailable(outcome) || absl::IsAborted(outcome)});
+absl::Status Membership::Arrive(const Member& member, const Arrival& arrival, Instant now) {
+  LS_TRY_ASSIGN(const Worker* worker, Admit(member, now));
+  if (BarrierValues(arrival) != nullptr) return absl::OkStatus();
+  LS_TRY(HealthOf(arrival.generation));
+  if (!worker->rank || arrival.channel < 0 || arrival.channel >= kChannels ||
+      !barriers_[arrival.channel].IsInTurn(arrival.sequence)) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("barrier ", arrival.sequence, " is out of turn"));
   }
-  CloseBarrierIfDecided();
-  return absl::OkStatus();
+  if (const auto trouble = barriers_[arrival.channel].Arrive(*worker->rank, arrival, now)) {
+    Fail({.kind = trouble->kind, .ranks = trouble->ranks, .what = trouble->what}, now);
+  }
+  return health_;
 }
 
-void Membership::Exited(const WorkerId& id, const std::string& how) {
-  Cause cause = {.kind = fault::kRankLost, .what = absl::UnavailableError(how)};
-  if (const absl::StatusOr<int> rank = Find(id); rank.ok()) {
-    if (states_[*rank].outcome) return;
-    cause.ranks = {*rank};
-    cause.subject = Describe(*rank);
+absl::Status Membership::Leave(const Member& member, const absl::Status& outcome, Instant now) {
+  LS_TRY_ASSIGN(Worker * worker, Admit(member, now));
+  Cause cause = Blame(*worker, outcome, now);
+  Bury(*worker, now);
+  if (outcome.ok()) {
+    EndGroup(absl::AbortedError(cause.subject + " has finished"), now);
+    over_ = true;
   } else {
-    cause.subject = absl::StrCat("worker ", id.slot, " on ", id.host);
+    if (!fatal_ && !over_) yet_to_share_fatal_ = size_;
+    if (yet_to_share_fatal_ && (!fatal_ || fatal_->what == outcome)) --*yet_to_share_fatal_;
+    cause.subject += " failed:";
+    Fail(std::move(cause), now);
   }
-  Fail(std::move(cause));
+  Advance(now);
+  return absl::OkStatus();
+}
+
+void Membership::Exited(const Member& member, const std::string& how, bool would_repeat,
+                        Instant now) {
+  Admit(member, now).IgnoreError();  // It may have died before its first word.
+  const auto found = workers_.find(member.id);
+  if (found == workers_.end()) return;
+  Worker& worker = found->second;
+  if (worker.member.incarnation != member.incarnation || worker.stage == Stage::kGone) return;
+  if (worker.stage != Stage::kEvicted && would_repeat) {
+    Fail(Blame(worker, absl::InternalError(how), now), now);
+  } else if (worker.stage != Stage::kEvicted) {
+    Lose(worker, how, now);
+  }
+  Bury(worker, now);
+  Advance(now);
 }
 
 void Membership::Tick(Instant now) {
-  if (const absl::Duration gap = now - std::exchange(last_tick_, now); gap > kLongestTickGap) {
-    join_deadline_ += gap;
-    if (barrier_) barrier_->deadline += gap;
-    for (State& state : states_) state.last_heard = std::min(state.last_heard + gap, now);
-  }
-  if (generation_ == 0) {
-    if (now < join_deadline_) return;
+  const absl::Duration gap = now - std::exchange(last_tick_, now);
+  if (gap > kLongestTickGap) Postpone(gap, now);
+  if (over_) return;
+  if (std::ssize(workers_) < options_.ranks && now >= join_deadline_) {
     Fail({.kind = fault::kStall,
           .what = absl::DeadlineExceededError(
-              absl::StrCat("only ", states_.size(), " of ", options_.ranks, " workers joined in ",
-                           absl::FormatDuration(options_.join_timeout)))});
-    return;
+              absl::StrCat("only ", workers_.size(), " of ", options_.ranks, " workers joined in ",
+                           absl::FormatDuration(options_.join_timeout)))},
+         now);
   }
-  for (int rank = 0; rank < options_.ranks; ++rank) {
-    const State& state = states_[rank];
-    if (state.outcome || now - state.last_heard <= options_.heartbeat_timeout) continue;
-    Fail({.kind = fault::kRankLost,
-          .ranks = {rank},
-          .subject = Describe(rank),
-          .what = absl::UnavailableError(absl::StrCat(
-              "sent no heartbeat for ", absl::FormatDuration(options_.heartbeat_timeout),
-              " (cluster.heartbeat_timeout); it is frozen or cut off"))});
-  }
-  if (barrier_ && now >= barrier_->deadline) {
-    const std::vector<int> missing = MissingFromBarrier();
-    Fail({.kind = fault::kStall,
-          .ranks = missing,
-          .what = absl::DeadlineExceededError(
-              absl::StrCat(NameRanks(missing), " did not reach barrier '", barrier_->name, "' in ",
-                           absl::FormatDuration(barrier_->timeout)))});
-  }
-}
-
-std::vector<Member> Membership::members() const {
-  std::vector<Member> members;
-  members.reserve(states_.size());
-  for (const State& state : states_) members.push_back(state.member);
-  return members;
-}
-
-std::optional<int> Membership::RankOf(const WorkerId& id) const {
-  const auto found =
-      std::ranges::find_if(states_, [&](const State& state) { return state.member.id == id; });
-  if (found == states_.end()) return std::nullopt;
-  return static_cast<int>(found - states_.begin());
-}
-
-const std::vector<std::string>* Membership::BarrierValues(int64_t sequence) const {
-  return sequence == barriers_done_ ? &last_barrier_values_ : nullptr;
-}
-
-int64_t Membership::furthest_step() const {
-  int64_t step = 0;
-  for (const State& state : states_) step = std::max(step, state.step);
-  return step;
-}
-
-std::optional<Failure> Membership::failure() const {
-  if (!cause_) return std::nullopt;
-  // A lost rank's own last report may be stale, but its peers stop at the step that it was in.
-  Failure failure = {cause_->kind, cause_->ranks, furthest_step()};
-  std::string subject = cause_->subject;
-  if (cause_->ranks.size() == 1 && states_[cause_->ranks.front()].outcome == cause_->what) {
-    failure.step = states_[cause_->ranks.front()].step;
-    const auto agrees = [&](const State& state) { return state.outcome == cause_->what; };
-    if (std::ranges::all_of(states_, agrees)) {  // Then no one rank is at fault.
-      subject.clear();
-      failure.ranks.resize(states_.size());
-      std::iota(failure.ranks.begin(), failure.ranks.end(), 0);
+  for (auto& [id, worker] : workers_) CheckDeadlines(worker, now);
+  for (const BarrierSequence& barriers : barriers_) {
+    if (const auto trouble = barriers.CheckDeadline(now); trouble && health_.ok()) {
+      Fail({.kind = trouble->kind, .ranks = trouble->ranks, .what = trouble->what}, now);
     }
   }
-  const std::string when =
-      failure.step == 0 ? "at start-up, " : absl::StrCat("at step ", failure.step, ", ");
-  failure.status = {cause_->what.code(), absl::StrCat(when, subject, subject.empty() ? "" : " ",
-                                                      cause_->what.message())};
-  return failure;
+  Advance(now);
 }
 
-absl::Status Membership::health() const {
-  return cause_ ? absl::AbortedError(failure()->status.message()) : absl::OkStatus();
+absl::Status Membership::HealthOf(int64_t generation) const {
+  return generation == generation_ ? health_ : absl::AbortedError("the group has ended");
 }
 
-absl::StatusOr<int> Membership::Find(const WorkerId& id) const {
-  const std::optional<int> rank = RankOf(id);
-  if (generation_ > 0 && rank) return *rank;
-  return absl::NotFoundError(
-      absl::StrCat("worker ", id.slot, " of ", id.host, " is not a member of the group"));
+bool Membership::newcomer_waits() const {
+  return health_.ok() && !must_stop_ && Count(Stage::kWaiting) > 0;
 }
 
-std::string Membership::Describe(int rank) const {
-  const Member& member = states_[rank].member;
-  return absl::StrCat("rank ", rank, " (pid ", member.pid, " on ", member.id.host, ")");
-}
-
-std::vector<int> Membership::MissingFromBarrier() const {
-  std::vector<int> missing;
-  for (int rank = 0; rank < options_.ranks; ++rank) {
-    if (!states_[rank].arrival) missing.push_back(rank);
+absl::StatusOr<std::optional<Assignment>> Membership::AssignmentOf(const Member& member,
+                                                                   int64_t after) const {
+  LS_TRY(CheckKnown(member));
+  const Worker& worker = workers_.at(member.id);
+  if (worker.stage == Stage::kRanked && after < generation_) {
+    return Assignment{generation_, *worker.rank, size_, must_stop_};
   }
-  return missing;
+  if (over_) return absl::FailedPreconditionError("the job is over");
+  return std::nullopt;
 }
 
-void Membership::CloseBarrierIfDecided() {
-  if (!barrier_ || cause_) return;
-  const std::vector<int> missing = MissingFromBarrier();
-  for (const int rank : missing) {
-    if (!states_[rank].outcome) continue;
-    Fail({.kind = fault::kCollectiveMismatch,
-          .ranks = {rank},
-          .subject = Describe(rank),
-          .what = absl::FailedPreconditionError(
-              absl::StrCat("finished while others wait in barrier '", barrier_->name, "'"))});
+const std::vector<std::string>* Membership::BarrierValues(const Arrival& arrival) const {
+  if (arrival.generation != generation_ || arrival.channel < 0 || arrival.channel >= kChannels) {
+    return nullptr;
   }
-  if (!missing.empty()) return;
-  last_barrier_values_.clear();
-  for (State& state : states_) {
-    last_barrier_values_.push_back(*std::exchange(state.arrival, std::nullopt));
-  }
-  barrier_.reset();
-  ++barriers_done_;
+  return barriers_[arrival.channel].Values(arrival.sequence);
 }
 
-void Membership::Fail(Cause cause) {
-  if (!cause_ || (cause_->is_symptom && !cause.is_symptom)) cause_ = std::move(cause);
+std::optional<Ending> Membership::ending() const {
+  if (!over_) return std::nullopt;
+  if (!fatal_) return Ending{.too_few_ranks = must_stop_ ? std::optional(size_) : std::nullopt};
+  if (yet_to_share_fatal_ != 0) return Ending{Account(*fatal_)};
+  Cause shared = {.kind = fatal_->kind, .ranks = std::vector<int>(size_), .what = fatal_->what};
+  std::iota(shared.ranks.begin(), shared.ranks.end(), 0);
+  return Ending{Account(shared)};
+}
+
+absl::Status Membership::CheckKnown(const Member& member) const {
+  const auto found = workers_.find(member.id);
+  if (found == workers_.end() || found->second.member.incarnation != member.incarnation ||
+      found->second.stage == Stage::kEvicted || found->second.stage == Stage::kGone) {
+    return absl::NotFoundError(Name(member.id) + " is no longer part of the job");
+  }
+  const int pid = found->second.member.pid;
+  if (pid == 0 || pid == member.pid) return absl::OkStatus();
+  return absl::AlreadyExistsError("another process has joined as " + Name(member.id));
+}
+
+// Notes that the worker is alive, and registers it if this is its first message.
+absl::StatusOr<Membership::Worker*> Membership::Admit(const Member& member, Instant now) {
+  if (!workers_.contains(member.id)) {
+    if (std::ssize(workers_) == options_.ranks) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat("the job already has all its ", options_.ranks, " ranks"));
+    }
+    workers_[member.id] = {.member = member, .deadline = now + options_.join_timeout};
+  }
+  LS_TRY(CheckKnown(member));
+  Worker& worker = workers_[member.id];
+  if (!worker.last_heard) worker.member = member;
+  worker.last_heard = now;
+  return &worker;
+}
+
+int Membership::Count(Stage stage) const {
+  return static_cast<int>(std::ranges::count_if(
+      workers_, [&](const auto& entry) { return entry.second.stage == stage; }));
+}
+
+// Workers that have yet to ask for their first place, started or not.
+int Membership::CountComing() const {
+  const auto replacements =
+      std::ranges::count_if(workers_, [](const auto& entry) { return entry.second.gets_replaced; });
+  return static_cast<int>(options_.ranks - std::ssize(workers_) + replacements) +
+         Count(Stage::kStarting);
+}
+
+Membership::Cause Membership::Blame(const Worker& worker, absl::Status what, Instant now) {
+  const Member& member = worker.member;
+  const std::string kind = FaultKindOf(what);
+  const std::string name =
+      worker.rank ? absl::StrCat("rank ", *worker.rank) : absl::StrCat("worker ", member.id.slot);
+  return {.kind = kind.empty() ? fault::kRankLost : kind,
+          .ranks = worker.rank ? std::vector{*worker.rank} : std::vector<int>(),
+          .subject = absl::StrCat(name, " (pid ", member.pid, " on ", member.id.host, ")"),
+          .what = std::move(what),
+          .lost = member,
+          .at = now};
+}
+
+// A lost rank's own last report may be stale, but its peers stop at the step that it was in.
+Failure Membership::Account(const Cause& cause) const {
+  const std::string when = step_ == 0 ? "at start-up, " : absl::StrCat("at step ", step_, ", ");
+  return {cause.kind,
+          cause.ranks,
+          step_,
+          {cause.what.code(), absl::StrCat(when, cause.subject, cause.subject.empty() ? "" : " ",
+                                           cause.what.message())},
+          cause.lost};
+}
+
+void Membership::Lose(Worker& worker, const std::string& how, Instant now) {
+  if (over_) return;
+  Cause cause = Blame(worker, absl::UnavailableError(how), now);
+  if (worker.stage == Stage::kRanked) {
+    EndGroup(absl::AbortedError(Account(cause).status.message()), now);
+  }
+  worker.gets_replaced = cause.replaced = restarts_left_ > 0;
+  if (cause.replaced) --restarts_left_;
+  faults_.push_back(std::move(cause));
+}
+
+// The process is known to do nothing more.
+void Membership::Bury(Worker& worker, Instant now) {
+  if (worker.rank) could_be_whole_ = false;
+  worker.stage = Stage::kGone;
+  if (!std::exchange(worker.gets_replaced, false) || over_ || fatal_) return;
+  worker = {.member = {.id = worker.member.id, .incarnation = worker.member.incarnation + 1},
+            .deadline = now + options_.join_timeout};
+  decisions_.push_back({now, decision::Start{worker.member}});
+}
+
+// The survivors of one rank's error get to save their state. What a check has found could have
+// reached all of them, so then nothing is saved.
+void Membership::Fail(Cause cause, Instant now) {
+  if (over_) return;
+  EndGroup(absl::AbortedError(Account(cause).status.message()), now);
+  StopReplacing();
+  if (cause.kind != fault::kRankLost) over_ = true;
+  if (!fatal_) fatal_ = std::move(cause);
+}
+
+void Membership::EndGroup(const absl::Status& reason, Instant now) {
+  if (!health_.ok()) return;
+  health_ = reason;
+  for (auto& [id, worker] : workers_) {
+    if (worker.stage == Stage::kRanked) worker.deadline = now + options_.rejoin_timeout;
+  }
+}
+
+void Membership::Postpone(absl::Duration delay, Instant now) {
+  join_deadline_ += delay;
+  for (BarrierSequence& barriers : barriers_) barriers.Postpone(delay);
+  for (auto& [id, worker] : workers_) {
+    worker.deadline += delay;
+    if (worker.last_heard) worker.last_heard = std::min(*worker.last_heard + delay, now);
+  }
+}
+
+void Membership::CheckDeadlines(Worker& worker, Instant now) {
+  if (worker.stage == Stage::kGone) return;
+  if (worker.stage == Stage::kEvicted) {  // One that even SIGKILL cannot end will never run again.
+    if (now >= worker.deadline) Bury(worker, now);
+    return;
+  }
+  if (worker.last_heard && now - *worker.last_heard > options_.heartbeat_timeout) {
+    Lose(worker,
+         absl::StrCat("sent no heartbeat for ", absl::FormatDuration(options_.heartbeat_timeout),
+                      " (cluster.heartbeat_timeout); it is frozen or cut off"),
+         now);
+  } else if (now >= worker.deadline) {
+    const bool is_new = worker.stage == Stage::kStarting;
+    Lose(worker,
+         "did not join in " +
+             absl::FormatDuration(is_new ? options_.join_timeout : options_.rejoin_timeout),
+         now);
+  } else {
+    return;
+  }
+  worker.stage = Stage::kEvicted;
+  worker.deadline = now + options_.join_timeout;
+  decisions_.push_back({now, decision::Evict{worker.member}});
+}
+
+// Forms the next group, or ends the job, if the time has come.
+void Membership::Advance(Instant now) {
+  if (over_) return;
+  if (health_.ok()) return AnnounceFaults(must_stop_);  // Of workers that were not members yet.
+  if (Count(Stage::kRanked) > 0 || could_be_whole_) return;
+  CountFruitlessGroup(now);
+  const int waiting = Count(Stage::kWaiting);
+  const int possible = waiting + CountComing();
+  if (possible == 0 && !fatal_) {
+    fatal_ = {.kind = fault::kRankLost, .what = absl::UnavailableError("no rank is left to go on")};
+    if (!faults_.empty()) {
+      fatal_ = std::move(faults_.back());
+      faults_.pop_back();
+      fatal_->what = absl::UnavailableError(
+          absl::StrCat(fatal_->what.message(), ", and no rank is left to go on"));
+    }
+  }
+  const bool must_stop = fatal_ || possible < options_.min_ranks;
+  AnnounceFaults(must_stop);
+  if (fatal_ && (generation_ == 0 || waiting == 0)) over_ = true;  // There is nothing to save.
+  const int enough = must_stop ? 1 : options_.min_ranks;
+  if (!over_ && waiting >= (generation_ == 0 ? possible : enough)) Form(must_stop, now);
+}
+
+// A group that ended with an error, though nobody was lost, may well do so again.
+void Membership::CountFruitlessGroup(Instant now) {
+  std::optional<Cause> complaint = std::exchange(complaint_, std::nullopt);
+  if (!complaint || !faults_.empty() || fatal_) return;
+  complaint->kind = fault::kBadLink;
+  complaint->subject += " reports:";
+  complaint->lost.reset();
+  if (std::exchange(fruitless_step_, step_) != step_) fruitless_groups_ = 0;
+  if (++fruitless_groups_ < kMaxFruitlessGroups) return faults_.push_back(*std::move(complaint));
+  complaint->what = {complaint->what.code(),
+                     absl::StrCat(complaint->what.message(), ", ", kMaxFruitlessGroups,
+                                  " times in a row; try another cluster.communicator")};
+  Fail(*std::move(complaint), now);
+}
+
+void Membership::AnnounceFaults(bool must_stop) {
+  for (const Cause& cause : std::exchange(faults_, {})) {
+    decisions_.push_back({cause.at, decision::Survived{Account(cause), cause.replaced, must_stop}});
+  }
+}
+
+void Membership::Form(bool must_stop, Instant now) {
+  decision::Formed formed = {++generation_};
+  for (auto& [id, worker] : workers_) {
+    worker.rank.reset();
+    if (worker.stage != Stage::kWaiting) continue;
+    worker.stage = Stage::kRanked;
+    worker.rank = formed.members.size();
+    formed.members.push_back(worker.member);
+  }
+  size_ = static_cast<int>(formed.members.size());
+  must_stop_ = must_stop;
+  health_ = absl::OkStatus();
+  could_be_whole_ = true;
+  if (!fatal_) step_ = 0;  // A group with no survivor goes back to a checkpoint.
+  barriers_.fill(BarrierSequence(size_));
+  decisions_.push_back({now, std::move(formed)});
 }
 
 }  // namespace lockstep

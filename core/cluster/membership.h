@@ -1,120 +1,170 @@
-// Who is in the job, and why it failed. A pure state machine: messages and time go in, decisions
-// come out, and it never blocks or reads a clock.
+// Who trains with whom, who is replaced, and how the job ends. A pure state machine: messages and
+// time go in, decisions come out, and it never blocks or reads a clock.
 
 #ifndef LOCKSTEP_CORE_CLUSTER_MEMBERSHIP_H_
 #define LOCKSTEP_CORE_CLUSTER_MEMBERSHIP_H_
 
-#include <compare>
-#include <cstdint>
+#include <array>
+#include <map>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
-#include "absl/time/time.h"
-#include "core/base/status.h"
+#include "core/cluster/barrier.h"
+#include "core/cluster/member.h"
 
 namespace lockstep {
 
-// Time since some fixed moment, on a clock that never jumps.
-using Instant = absl::Duration;
-
-struct WorkerId {
-  std::string host;
-  int slot = 0;  // Among the host's workers.
-
-  auto operator<=>(const WorkerId&) const = default;
-};
-
-struct Member {
-  WorkerId id;
-  int pid = 0;
-  std::string device;
-};
-
 struct MembershipOptions {
   int ranks = 1;
-  absl::Duration join_timeout = absl::Minutes(2);
+  int min_ranks = 1;
+  int max_restarts = 0;  // Over the whole job.
   absl::Duration heartbeat_timeout = absl::Seconds(10);
+  absl::Duration join_timeout = absl::Minutes(2);     // For a new process.
+  absl::Duration rejoin_timeout = absl::Minutes(10);  // For a live rank whose group has ended.
 };
 
-// Why the group failed.
-struct Failure {
-  std::string kind;        // One of core/base/fault.h.
-  std::vector<int> ranks;  // Those at fault.
-  int64_t step = 0;
-  absl::Status status;  // The message names the ranks, the step and the cause.
+namespace decision {
+
+struct Formed {
+  int64_t generation;
+  std::vector<Member> members;  // By rank.
 };
 
-// A group forms when all workers have joined, and ends when all have left or at its first failure.
-// Messages may be repeated. An error from a method is the answer for the sender: ABORTED once the
-// group has failed, NOT_FOUND for a stranger.
+// The process must be killed, and its exit reported.
+struct Evict {
+  Member member;
+};
+
+// A process must be started with this id and incarnation.
+struct Start {
+  Member member;
+};
+
+// A fault that does not fail the job. It comes once the survivors have told their last steps.
+struct Survived {
+  Failure failure;
+  bool replaced = false;
+  bool must_stop = false;
+};
+
+}  // namespace decision
+
+struct Decision {
+  using What = std::variant<decision::Formed, decision::Evict, decision::Start, decision::Survived>;
+
+  Instant at;  // When its cause happened.
+  What what;
+};
+
+// With neither, a group did all that it was asked to.
+struct Ending {
+  std::optional<Failure> failure;
+  std::optional<int> too_few_ranks;  // How many were left.
+};
+
+// A group ends when one of its members is lost or asks to join again. The next forms once every
+// member has asked or is gone, and never while the last could still be whole.
+//
+// Messages may be lost, late or repeated. An error from a method is the answer for the sender, as
+// in proto/coordinator.proto.
 class Membership {
  public:
+  static constexpr int kChannels = 2;
+
   Membership(MembershipOptions options, Instant now);
 
-  absl::Status Join(const Member& member, Instant now);
-  absl::Status Heartbeat(const WorkerId& id, int64_t step, Instant now);
-  // The worker reached its `sequence`th barrier. See BarrierValues.
-  absl::Status Arrive(const WorkerId& id, int64_t sequence, const std::string& name,
-                      std::string value, absl::Duration timeout, Instant now);
-  absl::Status Leave(const WorkerId& id, int64_t step, const absl::Status& outcome);
-  // The worker's process has ended; `how` reads as "was killed by SIGKILL".
-  void Exited(const WorkerId& id, const std::string& how);
+  absl::Status Heartbeat(const Member& member, int64_t step, Instant now);
+  // Asks for a place in a generation later than `after`. See AssignmentOf.
+  absl::Status Join(const Member& member, int64_t after, const absl::Status& reason, Instant now);
+  // See BarrierValues.
+  absl::Status Arrive(const Member& member, const Arrival& arrival, Instant now);
+  // An error is one that would only repeat, so the worker is not replaced and the job fails.
+  absl::Status Leave(const Member& member, const absl::Status& outcome, Instant now);
+  // The process has ended; `how` reads as "was killed by SIGKILL".
+  void Exited(const Member& member, const std::string& how, bool would_repeat, Instant now);
+  // The job is about to stop, so nobody is worth replacing.
+  void StopReplacing() { restarts_left_ = 0; }
   // Applies the timeouts. Call it often: a long gap is taken for a pause of the coordinator
   // itself, which is not held against the workers.
   void Tick(Instant now);
 
-  // 0 until the group has formed.
-  int64_t generation() const { return generation_; }
-  // In rank order once the group has formed.
-  std::vector<Member> members() const;
-  std::optional<int> RankOf(const WorkerId& id) const;
-  // What each rank brought to the barrier, or null if it is not complete.
-  const std::vector<std::string>* BarrierValues(int64_t sequence) const;
-  int64_t furthest_step() const;
+  std::vector<Decision> TakeDecisions() { return std::exchange(decisions_, {}); }
 
-  // The best account so far. One rank's death makes the others fail too, and their reports may
-  // come first, so a later message can replace a symptom with its cause.
-  std::optional<Failure> failure() const;
-  absl::Status health() const;
+  // Of the latest group; 0 before the first.
+  int64_t generation() const { return generation_; }
+  absl::Status HealthOf(int64_t generation) const;
+  bool newcomer_waits() const;
+  // Empty while the worker has to wait.
+  absl::StatusOr<std::optional<Assignment>> AssignmentOf(const Member& member, int64_t after) const;
+  // What each rank brought, or null if the barrier is not complete.
+  const std::vector<std::string>* BarrierValues(const Arrival& arrival) const;
+  // Empty while the job goes on. Later messages may still improve its account of a failure.
+  std::optional<Ending> ending() const;
 
  private:
-  struct State {
+  enum class Stage { kStarting, kWaiting, kRanked, kEvicted, kGone };
+  struct Worker {
     Member member;
-    Instant last_heard;
-    int64_t step = 0;
-    std::optional<absl::Status> outcome;  // Set when it leaves.
-    std::optional<std::string> arrival;   // What it brought to the open barrier.
-  };
-  struct OpenBarrier {
-    std::string name;
-    int first_rank;
-    absl::Duration timeout;
-    Instant deadline;
+    Stage stage = Stage::kStarting;
+    Instant deadline;  // For leaving this stage; infinite if it may stay.
+    std::optional<Instant> last_heard;
+    std::optional<int> rank;  // In the latest group.
+    bool gets_replaced = false;
   };
   struct Cause {
     std::string kind;
     std::vector<int> ranks;
     std::string subject;  // Who did it, if the text does not say.
     absl::Status what;
-    bool is_symptom = false;
+    std::optional<Member> lost;
+    Instant at;
+    bool replaced = false;
   };
 
-  absl::StatusOr<int> Find(const WorkerId& id) const;
-  std::string Describe(int rank) const;
-  std::vector<int> MissingFromBarrier() const;
-  void CloseBarrierIfDecided();
-  void Fail(Cause cause);
+  absl::Status CheckKnown(const Member& member) const;
+  absl::StatusOr<Worker*> Admit(const Member& member, Instant now);
+  int Count(Stage stage) const;
+  int CountComing() const;
+  static Cause Blame(const Worker& worker, absl::Status what, Instant now);
+  Failure Account(const Cause& cause) const;
+
+  void Lose(Worker& worker, const std::string& how, Instant now);
+  void Bury(Worker& worker, Instant now);
+  void Fail(Cause cause, Instant now);
+  void EndGroup(const absl::Status& reason, Instant now);
+  void Postpone(absl::Duration delay, Instant now);
+  void CheckDeadlines(Worker& worker, Instant now);
+  void Advance(Instant now);
+  void CountFruitlessGroup(Instant now);
+  void AnnounceFaults(bool must_stop);
+  void Form(bool must_stop, Instant now);
 
   MembershipOptions options_;
   Instant join_deadline_;
   Instant last_tick_;
+  int restarts_left_;
+  std::map<WorkerId, Worker> workers_;
+  std::vector<Decision> decisions_;
+
+  // The latest group.
   int64_t generation_ = 0;
-  std::vector<State> states_;  // Sorted by id, so once all have joined the index is the rank.
-  std::optional<OpenBarrier> barrier_;
-  int64_t barriers_done_ = 0;
-  std::vector<std::string> last_barrier_values_;
-  std::optional<Cause> cause_;
+  int size_;
+  bool must_stop_ = false;
+  absl::Status health_;
+  bool could_be_whole_ = false;  // No member is known to have left it.
+  int64_t step_ = 0;             // The furthest that a worker has told.
+  std::array<BarrierSequence, kChannels> barriers_;
+  std::vector<Cause> faults_;       // Not announced yet.
+  std::optional<Cause> complaint_;  // The error with which a member ended it.
+
+  int fruitless_groups_ = 0;  // In a row, that a complaint ended at `fruitless_step_`.
+  int64_t fruitless_step_ = 0;
+  std::optional<Cause> fatal_;
+  // For an error that a worker left with: how many of its group have not left with the same.
+  std::optional<int> yet_to_share_fatal_;
+  bool over_ = false;
 };
 
 }  // namespace lockstep

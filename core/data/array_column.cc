@@ -4,6 +4,8 @@
 #include <span>
 #include <vector>
 
+#include "absl/strings/str_join.h"
+#include "core/base/hash.h"
 #include "core/base/text.h"
 #include "core/tensor/convert.h"
 
@@ -63,6 +65,16 @@ class ArrayColumn : public Column {
       }
     }
     return absl::OkStatus();
+  }
+
+  uint64_t Fingerprint() const override {
+    const DType dtype = view_.spec.dtype;
+    Hasher hasher;
+    hasher.Add(absl::StrCat(DTypeName(dtype), " ", absl::StrJoin(shape(), ","),
+                            view_.big_endian && SizeOf(dtype) > 1 ? " big" : "",
+                            scattered_offsets_.empty() ? "" : " columns", "\n"));
+    hasher.Add({view_.data, view_.spec.bytes()});
+    return hasher.hash();
   }
 
   absl::Status Read(int64_t sample, Range elements, DType dtype, void* out) const override {

@@ -32,6 +32,7 @@ class NormalizedColumn : public Column {
 
   const std::string& source() const override { return raw_->source(); }
   const Shape& shape() const override { return raw_->shape(); }
+  uint64_t Fingerprint() const override { return raw_->Fingerprint(); }
 
   absl::Status Check(const ValueRule& rule) const override {
     if (rule.dtype == DType::kF32) return raw_->Check(rule);

@@ -33,6 +33,10 @@ class Column {
   // Looks at every value, and names the first sample that breaks the rule.
   virtual absl::Status Check(const ValueRule& rule) const = 0;
 
+  // A hash of all the values as they are stored, whatever the file is called. Checkpoints hold it,
+  // so it must never change.
+  virtual uint64_t Fingerprint() const = 0;
+
   // Writes some of a sample's elements, in row-major order, as kF32, kF64 or kI32. Allocates
   // nothing.
   virtual absl::Status Read(int64_t sample, Range elements, DType dtype, void* out) const = 0;

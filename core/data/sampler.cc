@@ -26,15 +26,49 @@ int64_t Permute(int64_t index, int64_t size, uint64_t key) {
   return index;
 }
 
-int64_t Sampler::steps_per_epoch() const {
-  return options_.drop_last ? options_.samples / options_.batch_size
-                            : DivideRoundingUp(options_.samples, options_.batch_size);
+int64_t Sampler::StepsFor(int64_t samples) const {
+  return options_.drop_last ? samples / options_.batch_size
+                            : DivideRoundingUp(samples, options_.batch_size);
+}
+
+int64_t Sampler::steps_per_epoch() const { return StepsFor(options_.samples); }
+
+int64_t Sampler::LastStepOf(int64_t epoch) const {
+  const DataPosition& start = options_.start;
+  return start.steps + StepsFor(std::max<int64_t>(options_.samples - start.samples, 0)) +
+         (epoch - start.epoch) * steps_per_epoch();
+}
+
+bool Sampler::EndsEpoch(int64_t step) const {
+  const int64_t later = step - LastStepOf(options_.start.epoch);
+  return later >= 0 && later % steps_per_epoch() == 0;
 }
 
 GlobalBatch Sampler::BatchAt(int64_t step) const {
-  const int64_t begin = (step - 1) % steps_per_epoch() * options_.batch_size;
-  return {.epoch = (step - 1) / steps_per_epoch() + 1,
-          .positions = {begin, std::min(begin + options_.batch_size, options_.samples)}};
+  const DataPosition& start = options_.start;
+  int64_t epoch = start.epoch;
+  int64_t begin = start.samples + (step - 1 - start.steps) * options_.batch_size;
+  if (const int64_t later = step - 1 - LastStepOf(epoch); later >= 0) {
+    epoch += 1 + later / steps_per_epoch();
+    begin = later % steps_per_epoch() * options_.batch_size;
+  }
+  return {epoch, {begin, std::min(begin + options_.batch_size, options_.samples)}};
+}
+
+DataPosition Sampler::PositionAfter(int64_t step) const {
+  if (step == options_.start.steps) return options_.start;
+  const GlobalBatch batch = BatchAt(step);
+  return {step, batch.epoch, batch.positions.end};
+}
+
+// Only an epoch's last batch can be short.
+std::set<int64_t> Sampler::BatchSizes() const {
+  std::set<int64_t> sizes = {largest_batch()};
+  for (const int64_t epoch : {options_.start.epoch, options_.start.epoch + 1}) {
+    const int64_t step = LastStepOf(epoch);
+    if (step > options_.start.steps) sizes.insert(BatchAt(step).positions.size());
+  }
+  return sizes;
 }
 
 int64_t Sampler::SampleAt(int64_t epoch, int64_t position) const {
@@ -43,12 +77,18 @@ int64_t Sampler::SampleAt(int64_t epoch, int64_t position) const {
                  Derive(KeyFor(options_.seed, Purpose::kSampleOrder), epoch));
 }
 
+Range Share::Samples(int64_t batch_size) const {
+  const int64_t unit = fixed_micro_batches ? micro_batch_size : 1;
+  const Range units = EvenShare(DivideRoundingUp(batch_size, unit), ranks, rank);
+  return {std::min(units.begin * unit, batch_size), std::min(units.end * unit, batch_size)};
+}
+
 int64_t Share::CountMicroBatches(int64_t batch_size) const {
-  return DivideRoundingUp(EvenShare(batch_size, ranks, rank).size(), micro_batch_size);
+  return DivideRoundingUp(Samples(batch_size).size(), micro_batch_size);
 }
 
 Range Share::MicroBatch(int64_t batch_size, int64_t index) const {
-  const Range mine = EvenShare(batch_size, ranks, rank);
+  const Range mine = Samples(batch_size);
   const int64_t begin = mine.begin + index * micro_batch_size;
   return {begin, std::min(begin + micro_batch_size, mine.end)};
 }

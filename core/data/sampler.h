@@ -5,6 +5,7 @@
 #define LOCKSTEP_CORE_DATA_SAMPLER_H_
 
 #include <cstdint>
+#include <set>
 
 #include "core/base/arithmetic.h"
 
@@ -14,12 +15,21 @@ namespace lockstep {
 // Saved runs depend on it, so its results must never change.
 int64_t Permute(int64_t index, int64_t size, uint64_t key);
 
+// How far a run has come through its data.
+struct DataPosition {
+  int64_t steps = 0;
+  int64_t epoch = 1;
+  int64_t samples = 0;  // Those taken from that epoch's order.
+};
+
 struct SamplerOptions {
   int64_t samples = 0;
   int64_t batch_size = 0;
   uint64_t seed = 0;
   bool shuffle = true;
   bool drop_last = false;
+  // Where a resumed run takes over. The steps before may have had another batch size.
+  DataPosition start;
 };
 
 // The samples of one step, as positions in an epoch's order. Steps and epochs count from 1.
@@ -34,11 +44,19 @@ class Sampler {
 
   // 0 if drop_last leaves nothing; no batch may then be asked for.
   int64_t steps_per_epoch() const;
-  GlobalBatch BatchAt(int64_t step) const;
+  GlobalBatch BatchAt(int64_t step) const;  // For a step after the start.
+  DataPosition PositionAfter(int64_t step) const;
+  int64_t LastStepOf(int64_t epoch) const;
+  bool EndsEpoch(int64_t step) const;
+  // Every size that a batch can have.
+  std::set<int64_t> BatchSizes() const;
+  int64_t largest_batch() const { return std::min(options_.batch_size, options_.samples); }
   int64_t SampleAt(int64_t epoch, int64_t position) const;
   uint64_t seed() const { return options_.seed; }
 
  private:
+  int64_t StepsFor(int64_t samples) const;
+
   SamplerOptions options_;
 };
 
@@ -47,7 +65,11 @@ struct Share {
   int rank = 0;
   int ranks = 1;
   int64_t micro_batch_size = 1;
+  // The batch is cut first, and ranks share out whole micro-batches, which are therefore the same
+  // on any number of ranks. Otherwise they share out the samples, as evenly as can be.
+  bool fixed_micro_batches = false;
 
+  Range Samples(int64_t batch_size) const;
   int64_t CountMicroBatches(int64_t batch_size) const;
   // As offsets into the batch. All but the last are full.
   Range MicroBatch(int64_t batch_size, int64_t index) const;

@@ -48,6 +48,8 @@ struct DeviceInfo {
   // Streams do their work inside the call that queues it, on the caller's own cores.
   bool runs_inline = false;
   int threads = 1;  // As in DeviceOptions.
+  // The kind of hardware and the kernels' libraries: all that can change a result's last bits.
+  std::string processor;
 };
 
 // Thread-safe. It must outlive all that it gives out.

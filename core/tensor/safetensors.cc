@@ -6,6 +6,7 @@
 #include <set>
 #include <vector>
 
+#include "absl/strings/str_join.h"
 #include "core/base/arithmetic.h"
 #include "core/base/text.h"
 #include "nlohmann/json.hpp"
@@ -25,7 +26,7 @@ absl::Status Truncated(uint64_t needed, uint64_t present) {
                  FormatCount(present), "; copy or save it again");
 }
 
-absl::StatusOr<Json> ParseHeader(std::string_view text) {
+absl::StatusOr<Json> ParseHeader(std::string_view text, Metadata* metadata) {
   std::set<std::string> names;
   std::string repeated;
   const auto watch = [&](int depth, Json::parse_event_t event, const Json& parsed) {
@@ -37,6 +38,12 @@ absl::StatusOr<Json> ParseHeader(std::string_view text) {
   Json header = Json::parse(text, watch, /*allow_exceptions=*/false);
   if (!header.is_object()) return Invalid("the header is not valid JSON; save the file again");
   if (!repeated.empty()) return Invalid("the header lists '", repeated, "' twice");
+  if (const auto found = header.find("__metadata__");
+      found != header.end() && metadata != nullptr) {
+    for (const auto& [key, value] : found->items()) {
+      if (value.is_string()) (*metadata)[key] = value;
+    }
+  }
   header.erase("__metadata__");
   return header;
 }
@@ -69,7 +76,7 @@ absl::StatusOr<Range> ParseEntry(const Json& entry, TensorSpec& spec) {
 
 }  // namespace
 
-absl::StatusOr<NamedTensors> ParseSafetensors(std::string_view file) {
+absl::StatusOr<NamedTensors> ParseSafetensors(std::string_view file, Metadata* metadata) {
   uint64_t header_bytes = 0;
   if (file.size() <= sizeof(header_bytes)) return Truncated(sizeof(header_bytes) + 2, file.size());
   std::memcpy(&header_bytes, file.data(), sizeof(header_bytes));
@@ -80,7 +87,8 @@ absl::StatusOr<NamedTensors> ParseSafetensors(std::string_view file) {
   }
   const uint64_t data_start = sizeof(header_bytes) + header_bytes;
   if (data_start > file.size()) return Truncated(data_start, file.size());
-  LS_TRY_ASSIGN(const Json header, ParseHeader(file.substr(sizeof(header_bytes), header_bytes)));
+  LS_TRY_ASSIGN(const Json header,
+                ParseHeader(file.substr(sizeof(header_bytes), header_bytes), metadata));
 
   NamedTensors tensors;
   std::vector<std::pair<uint64_t, uint64_t>> places;
@@ -104,14 +112,15 @@ absl::StatusOr<NamedTensors> ParseSafetensors(std::string_view file) {
   return tensors;
 }
 
-std::string SerializeSafetensors(const NamedTensors& tensors) {
+SafetensorsFile::SafetensorsFile(const NamedTensors& tensors, Metadata metadata) {
   // Wider elements come first, which leaves every tensor aligned for readers that map the file.
   std::vector<const NamedTensors::value_type*> order;
   for (const auto& entry : tensors) order.push_back(&entry);
   std::ranges::stable_sort(order, std::greater<>(),
                            [](const auto* entry) { return SizeOf(entry->second.spec.dtype); });
 
-  Json header = {{"__metadata__", {{"format", "pt"}}}};
+  metadata["format"] = "pt";
+  Json header = {{"__metadata__", metadata}};
   size_t data_bytes = 0;
   for (const auto* entry : order) {
     const TensorSpec& spec = entry->second.spec;
@@ -124,11 +133,13 @@ std::string SerializeSafetensors(const NamedTensors& tensors) {
   text.resize(AlignUp(text.size(), sizeof(uint64_t)), ' ');
 
   const uint64_t header_bytes = text.size();
-  std::string file(reinterpret_cast<const char*>(&header_bytes), sizeof(header_bytes));
-  file.reserve(file.size() + text.size() + data_bytes);
-  file += text;
-  for (const auto* entry : order) file.append(entry->second.data, entry->second.spec.bytes());
-  return file;
+  header_.assign(reinterpret_cast<const char*>(&header_bytes), sizeof(header_bytes)).append(text);
+  pieces_.reserve(1 + order.size());
+  pieces_.emplace_back(header_);
+  for (const auto* entry : order)
+    pieces_.emplace_back(entry->second.data, entry->second.spec.bytes());
 }
+
+std::string SafetensorsFile::Join() const { return absl::StrJoin(pieces_, ""); }
 
 }  // namespace lockstep

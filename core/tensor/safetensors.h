@@ -4,8 +4,10 @@
 #define LOCKSTEP_CORE_TENSOR_SAFETENSORS_H_
 
 #include <map>
+#include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/tensor/tensor_spec.h"
 
@@ -13,11 +15,24 @@ namespace lockstep {
 
 using NamedTensors = std::map<std::string, TensorView>;
 
-// The views point into `file`.
-absl::StatusOr<NamedTensors> ParseSafetensors(std::string_view file);
+using Metadata = std::map<std::string, std::string>;
 
-// Equal tensors give equal bytes.
-std::string SerializeSafetensors(const NamedTensors& tensors);
+// The views point into `file`.
+absl::StatusOr<NamedTensors> ParseSafetensors(std::string_view file, Metadata* metadata = nullptr);
+
+// A file's bytes, without a copy of the tensors'. Equal tensors and metadata give equal bytes.
+class SafetensorsFile {
+ public:
+  explicit SafetensorsFile(const NamedTensors& tensors, Metadata metadata = {});
+  SafetensorsFile(const SafetensorsFile&) = delete;
+
+  std::span<const std::string_view> pieces() const { return pieces_; }
+  std::string Join() const;
+
+ private:
+  std::string header_;
+  std::vector<std::string_view> pieces_;
+};
 
 }  // namespace lockstep
 

@@ -8,28 +8,29 @@ namespace lockstep {
 
 BatchRunner::BatchRunner(const JobPlan& plan, Mode mode, const RankContext& rank, Stream& stream)
     : device_(rank.device),
+      rendezvous_(rank.rendezvous),
       stream_(stream),
       source_{*plan.data(mode), BatchLayoutOf(plan.model()), plan.sampler(mode),
-              plan.ShareOf(rank.communicator.rank())} {}
+              plan.ShareOf(rank.communicator.rank(), rank.communicator.size())} {}
 
 absl::StatusOr<std::unique_ptr<BatchRunner>> BatchRunner::Create(const JobPlan& plan, Mode mode,
                                                                  const RankContext& rank,
                                                                  Stream& stream, bool overlaps) {
   std::unique_ptr<BatchRunner> runner(new BatchRunner(plan, mode, rank, stream));
   const Share& share = runner->source_.share;
-  for (const int64_t size : plan.MicroBatchSizes(share.rank, mode)) {
+  for (const int64_t size : plan.MicroBatchSizes(share, mode)) {
     LS_TRY_ASSIGN(const Graph graph, plan.BuildGraph(size, mode));
     LS_TRY_ASSIGN(runner->programs_[size], Program::Compile(graph, rank.device));
   }
   const TensorSpec totals_only = {DType::kF64, {LossTotals::kCount}};
   const auto buckets =
       mode == Mode::kTraining ? plan.layout().buckets() : std::span(&totals_only, 1);
-  const int64_t batch_size = runner->source_.sampler.BatchAt(1).positions.size();
-  const ReducerOptions options = {share.CountMicroBatches(batch_size) > 1, overlaps};
+  const ReducerOptions options = {share, runner->source_.sampler.BatchSizes(), plan.SumSlots(mode),
+                                  overlaps};
   LS_TRY_ASSIGN(runner->reducer_,
                 Reducer::Create(plan.model().graph.registry(), rank, stream, buckets, options));
   runner->ports_.resize(kFirstBucketPort + buckets.size());
-  runner->totals_.resize(buckets.front().elements());
+  runner->totals_.resize(runner->reducer_->sum(0).size() / sizeof(double));
   return runner;
 }
 
@@ -46,13 +47,13 @@ absl::Status BatchRunner::Prefetch(Range steps) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<LossTotals> BatchRunner::Run(int64_t step, Region& weights,
-                                            const Buffer& workspace) {
+absl::StatusOr<LossTotals> BatchRunner::Run(int64_t step, Region& state, const Buffer& workspace) {
   const int64_t batch_size = source_.sampler.BatchAt(step).positions.size();
   const int64_t micro_batches = source_.share.CountMicroBatches(batch_size);
-  ports_[kWeightsPort] = &weights;
-  LS_TRY(reducer_->Begin(micro_batches));
+  ports_[kStatePort] = &state;
+  LS_TRY(reducer_->Begin(batch_size));
   for (int64_t index = 0; index < micro_batches; ++index) {
+    if (index > 0) LS_TRY(rendezvous_.health());  // The next collective may be far off.
     LS_TRY_ASSIGN(ports_[kBatchPort], loader_->Next());
     for (int bucket = 0; bucket < reducer_->num_buckets(); ++bucket) {
       ports_[kFirstBucketPort + bucket] = &reducer_->Target(bucket, index);

@@ -24,7 +24,7 @@ class BatchRunner {
   absl::Status Prefetch(Range steps);
 
   // A collective call. The gradient's sums are then in the reducer. Allocates nothing.
-  absl::StatusOr<LossTotals> Run(int64_t step, Region& weights, const Buffer& workspace);
+  absl::StatusOr<LossTotals> Run(int64_t step, Region& state, const Buffer& workspace);
 
   Reducer& reducer() { return *reducer_; }
 
@@ -32,6 +32,7 @@ class BatchRunner {
   BatchRunner(const JobPlan& plan, Mode mode, const RankContext& rank, Stream& stream);
 
   Device& device_;
+  Rendezvous& rendezvous_;
   Stream& stream_;
   BatchLoader::Source source_;
   std::map<int64_t, Program> programs_;  // By micro-batch size.

@@ -9,8 +9,10 @@
 #include <string>
 #include <vector>
 
+#include "absl/time/time.h"
 #include "core/base/attrs.h"
 #include "core/data/dataset.h"
+#include "core/data/sampler.h"
 #include "core/train/schedule.h"
 
 namespace lockstep {
@@ -58,6 +60,22 @@ struct TrainSpec {
   std::optional<double> clip_grad_norm;
   std::optional<int64_t> eval_every_steps;  // Default: each epoch.
   std::string origin;
+  bool reproducible = false;  // The same bits on any number of ranks.
+};
+
+// Which evaluation's weights to keep.
+struct BestRule {
+  std::string metric;  // loss, accuracy, mae or rmse
+  bool maximize = false;
+  std::string origin;
+};
+
+// There is always one at the end.
+struct CheckpointSpec {
+  std::optional<int64_t> every_steps;
+  absl::Duration every = absl::Minutes(10);
+  int64_t keep = 3;
+  std::optional<BestRule> best;
 };
 
 struct Job {
@@ -69,6 +87,8 @@ struct Job {
   Patterns no_decay;
   Schedule schedule;
   TrainSpec train;
+  CheckpointSpec checkpoint;
+  DataPosition start;  // Where a resumed run takes over.
 };
 
 }  // namespace lockstep

@@ -1,7 +1,9 @@
 #include "core/train/job_plan.h"
 
+#include "core/base/hash.h"
 #include "core/base/text.h"
 #include "core/graph/memory_plan.h"
+#include "core/train/sum_plan.h"
 
 namespace lockstep {
 namespace {
@@ -52,7 +54,7 @@ absl::Status JobPlan::OpenFiles(InputFiles& files) {
     LS_TRY(CheckSameSamples(*train_data_->inputs, *eval_data_->inputs, data.eval->origin));
     LS_TRY(CheckSameSamples(*train_data_->targets, *eval_data_->targets, data.eval->origin));
   }
-  if (!job_.model.weights.empty()) {
+  if (!job_.model.weights.empty() && job_.start.steps == 0) {
     LS_TRY_ASSIGN(weights_file_, files.Map(job_.model.weights));
   }
   return absl::OkStatus();
@@ -63,7 +65,16 @@ absl::Status JobPlan::PlanModel() {
   if (train.batch_size < 1 || train.micro_batch_size.value_or(1) < 1) {
     return At(train.origin, Invalid("batch sizes must be at least 1"));
   }
-  const int64_t share = DivideRoundingUp(std::min(train.batch_size, data(mode())->size()), ranks());
+  if (train.reproducible && !train.micro_batch_size) {
+    return At(
+        train.origin,
+        Invalid("reproducible needs micro_batch_size, which fixes how a batch is split on any "
+                "number of ranks; set it, to batch_size over the most ranks that you will use"));
+  }
+  const int64_t samples =
+      std::max(data(mode())->size(), train.reproducible && eval_data_ ? eval_data_->size() : 0);
+  const int64_t share =
+      DivideRoundingUp(std::min(train.batch_size, samples), train.reproducible ? 1 : ranks());
   micro_batch_size_ = std::min(train.micro_batch_size.value_or(share), share);
   LS_TRY_ASSIGN(model_, BuildModel(registry_, job_, *data(mode()), micro_batch_size_, mode()));
   layout_.emplace(*model_, options_.bucket_bytes);
@@ -74,10 +85,10 @@ absl::Status JobPlan::PlanModel() {
 // An epoch's short batch may have lone samples too, but only once an epoch.
 absl::Status JobPlan::CheckLoneSamples() {
   if (model_->needs_several_samples.empty()) return absl::OkStatus();
-  const int64_t batch_size = sampler(mode()).BatchAt(1).positions.size();
+  const int64_t batch_size = sampler(mode()).largest_batch();
   int64_t lone = 0;
   for (int rank = 0; rank < ranks(); ++rank) {
-    const int64_t share = EvenShare(batch_size, ranks(), rank).size();
+    const int64_t share = ShareOf(rank, ranks()).Samples(batch_size).size();
     lone += micro_batch_size_ == 1 ? share : static_cast<int64_t>(share % micro_batch_size_ == 1);
   }
   if (lone == 0) return absl::OkStatus();
@@ -101,7 +112,7 @@ absl::Status JobPlan::PlanTraining() {
     return At(train.origin, Invalid("drop_last leaves no batch of ", train.batch_size, " from ",
                                     Plural(train_data_->size(), "sample"), "; lower batch_size"));
   }
-  total_steps_ = train.steps ? *train.steps : *train.epochs * steps_per_epoch;
+  total_steps_ = train.steps ? *train.steps : sampler(Mode::kTraining).LastStepOf(*train.epochs);
   if (train.eval_every_steps && !eval_data_) {
     return At(train.origin, Invalid("eval_every_steps needs data.eval; add that, or remove this"));
   }
@@ -118,7 +129,19 @@ absl::Status JobPlan::PlanTraining() {
     return At(job_.schedule.origin, Invalid("min_lr is above the optimizer's lr of ",
                                             FormatNumber(commit_->lr), "; lower it"));
   }
-  return absl::OkStatus();
+  return CheckBestRule();
+}
+
+absl::Status JobPlan::CheckBestRule() const {
+  const std::optional<BestRule>& best = job_.checkpoint.best;
+  if (!best) return absl::OkStatus();
+  if (!eval_data_) {
+    return At(best->origin, Invalid("checkpoint.best needs data.eval; add that, or remove this"));
+  }
+  const bool classifies = model_->task == Task::kClassification;
+  if (best->metric == "loss" || (best->metric == "accuracy") == classifies) return absl::OkStatus();
+  return At(best->origin, Invalid("the loss ", job_.loss.type, " gives no ", best->metric, "; use ",
+                                  classifies ? "loss or accuracy" : "loss, mae or rmse"));
 }
 
 absl::Status JobPlan::CheckValues() const {
@@ -131,6 +154,22 @@ absl::Status JobPlan::CheckValues() const {
   return weights_file_ ? InitialWeights().status() : absl::OkStatus();
 }
 
+std::map<std::string, std::string> JobPlan::FingerprintData() const {
+  std::map<std::string, std::string> fingerprints;
+  for (const auto& [key, dataset] :
+       {std::pair{"data.train", data(Mode::kTraining)}, {"data.eval", data(Mode::kEvaluation)}}) {
+    if (dataset == nullptr) continue;
+    fingerprints[absl::StrCat(key, ".inputs")] = FormatHash(dataset->inputs->Fingerprint());
+    fingerprints[absl::StrCat(key, ".targets")] = FormatHash(dataset->targets->Fingerprint());
+  }
+  return fingerprints;
+}
+
+size_t JobPlan::state_bytes() const {
+  return layout_->weights_bytes() +
+         (commit_ ? commit_->state_names.size() : 0) * layout_->trained_bytes();
+}
+
 const Dataset* JobPlan::data(Mode mode) const {
   const std::optional<Dataset>& dataset = mode == Mode::kTraining ? train_data_ : eval_data_;
   return dataset ? &*dataset : nullptr;
@@ -139,23 +178,32 @@ const Dataset* JobPlan::data(Mode mode) const {
 Sampler JobPlan::sampler(Mode mode) const {
   const int64_t samples = data(mode)->size();
   if (mode == Mode::kEvaluation) return Sampler({samples, samples, job_.seed, /*shuffle=*/false});
-  return Sampler(
-      {samples, job_.train.batch_size, job_.seed, job_.data.shuffle, job_.data.drop_last});
+  return Sampler({samples, job_.train.batch_size, job_.seed, job_.data.shuffle, job_.data.drop_last,
+                  job_.start});
 }
 
 bool JobPlan::EvaluatesAfter(int64_t step) const {
-  const int64_t period =
-      job_.train.eval_every_steps.value_or(sampler(Mode::kTraining).steps_per_epoch());
-  return eval_data_ && (step % period == 0 || step == total_steps_);
+  const std::optional<int64_t>& period = job_.train.eval_every_steps;
+  const bool is_due = period ? step % *period == 0 : sampler(Mode::kTraining).EndsEpoch(step);
+  return eval_data_ && (is_due || step == total_steps_);
 }
 
-std::set<int64_t> JobPlan::MicroBatchSizes(int rank, Mode mode) const {
-  const Sampler batches = sampler(mode);
-  const Share share = ShareOf(rank);
+int JobPlan::SumSlots(Mode mode) const {
+  int slots = 1;
+  for (const int64_t batch_size : sampler(mode).BatchSizes()) {
+    for (int left = options_.min_ranks.value_or(ranks()); left <= ranks(); ++left) {
+      for (int rank = 0; rank < left; ++rank) {
+        slots = std::max(slots, SumPlan(ShareOf(rank, left), batch_size).slots());
+      }
+    }
+  }
+  return slots;
+}
+
+// Only a share's last micro-batch can be short.
+std::set<int64_t> JobPlan::MicroBatchSizes(const Share& share, Mode mode) const {
   std::set<int64_t> sizes;
-  // Only an epoch's last batch, and a share's last micro-batch, can be short.
-  for (const int64_t step : {int64_t{1}, batches.steps_per_epoch()}) {
-    const int64_t batch_size = batches.BatchAt(step).positions.size();
+  for (const int64_t batch_size : sampler(mode).BatchSizes()) {
     const int64_t count = share.CountMicroBatches(batch_size);
     if (count == 0) continue;
     sizes.insert(share.MicroBatch(batch_size, 0).size());
@@ -176,13 +224,12 @@ absl::StatusOr<HostWeights> JobPlan::InitialWeights() const {
 }
 
 MemoryEstimate JobPlan::EstimateMemory() const {
-  const int64_t batch_size = sampler(mode()).BatchAt(1).positions.size();
-  const bool accumulates = ShareOf(0).CountMicroBatches(batch_size) > 1;
   const size_t batches = 2 * BatchLoader::kSlots * BatchLayoutOf(*model_).Bytes(micro_batch_size_);
   return {.weights = layout_->weights_bytes(),
-          .gradients = layout_->trained_bytes() * (accumulates ? 2 : 1),
-          .optimizer = commit_ ? commit_->state_bytes : 0,
-          .activations = PlanMemory(model_->graph).workspace_bytes + batches};
+          .gradients = layout_->trained_bytes() * SumSlots(mode()),
+          .optimizer = state_bytes() - layout_->weights_bytes(),
+          .activations = PlanMemory(model_->graph).workspace_bytes + batches,
+          .snapshot = commit_ ? state_bytes() : 0};
 }
 
 }  // namespace lockstep

@@ -3,6 +3,7 @@
 #ifndef LOCKSTEP_CORE_TRAIN_JOB_PLAN_H_
 #define LOCKSTEP_CORE_TRAIN_JOB_PLAN_H_
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -16,6 +17,9 @@ struct PlanOptions {
   int ranks = 1;
   Mode mode = Mode::kTraining;  // kEvaluation needs neither training data nor an optimizer.
   size_t bucket_bytes = 4 << 20;
+  // The fewest that may be left. Each rank reserves what it would need then, so that going on with
+  // fewer cannot run out of memory. Default: `ranks`.
+  std::optional<int> min_ranks;
 };
 
 // What a rank allocates, in bytes, not counting kernels' scratch memory.
@@ -24,8 +28,9 @@ struct MemoryEstimate {
   size_t gradients = 0;
   size_t optimizer = 0;
   size_t activations = 0;  // With the batches.
+  size_t snapshot = 0;     // In host memory, for saves.
 
-  size_t total() const { return weights + gradients + optimizer + activations; }
+  size_t total() const { return weights + gradients + optimizer + activations + snapshot; }
 };
 
 // The same on every rank, and thread-safe. Every error here is the user's to fix.
@@ -38,13 +43,21 @@ class JobPlan {
   // Reads all the data and the weights. Once per machine is enough, but it must come before
   // training: kernels rely on ids and labels being in range.
   absl::Status CheckValues() const;
+  // Reads all the data too. By the job file's keys, such as "data.train.inputs".
+  std::map<std::string, std::string> FingerprintData() const;
 
   const Job& job() const { return job_; }
   Mode mode() const { return options_.mode; }
-  int ranks() const { return options_.ranks; }
+  int ranks() const { return options_.ranks; }  // At launch; a group may have fewer.
   int64_t micro_batch_size() const { return micro_batch_size_; }
   int64_t total_steps() const { return total_steps_; }
-  Share ShareOf(int rank) const { return {rank, ranks(), micro_batch_size_}; }
+  int64_t schedule_steps() const { return job_.schedule.total_steps.value_or(total_steps_); }
+  size_t state_bytes() const;  // The weights and the optimizer's state.
+  Share ShareOf(int rank, int ranks) const {
+    return {rank, ranks, micro_batch_size_, job_.train.reproducible};
+  }
+  // How many partial sums of each bucket a rank may have to hold at once; see SumPlan.
+  int SumSlots(Mode mode) const;
 
   // Null if absent.
   const Dataset* data(Mode mode) const;
@@ -57,8 +70,8 @@ class JobPlan {
   const StateLayout& layout() const { return *layout_; }
   const CommitGraphs& commit() const { return *commit_; }
 
-  // The sizes of all the micro-batches that `rank` will see, and a graph for one of them.
-  std::set<int64_t> MicroBatchSizes(int rank, Mode mode) const;
+  // The sizes of all the micro-batches in a share, and a graph for one of them.
+  std::set<int64_t> MicroBatchSizes(const Share& share, Mode mode) const;
   absl::StatusOr<Graph> BuildGraph(int64_t micro_batch_size, Mode mode) const;
 
   absl::StatusOr<HostWeights> InitialWeights() const;
@@ -71,6 +84,7 @@ class JobPlan {
   absl::Status PlanModel();
   absl::Status PlanTraining();
   absl::Status CheckLoneSamples();
+  absl::Status CheckBestRule() const;
 
   const Registry& registry_;
   const Job job_;

@@ -1,63 +1,103 @@
 #include "core/train/mirrored_variables.h"
 
-#include "absl/strings/str_join.h"
+#include "absl/strings/numbers.h"
 #include "core/base/fault.h"
-#include "core/base/random.h"
+#include "core/base/hash.h"
+#include "core/base/text.h"
 
 namespace lockstep {
 namespace {
 
-std::string HashOf(const HostWeights& weights) {
-  return absl::StrCat(HashBytes({weights.data(), weights.size()}));
+constexpr size_t kChunkBytes = 1 << 20;
+
+absl::Status Mismatch(std::span<const int> ranks, std::string_view problem) {
+  if (ranks.empty()) return absl::OkStatus();
+  return AsFault(fault::kReplicaMismatch, absl::DataLossError(absl::StrCat(
+                                              "the weights on ", NameRanks(ranks), " ", problem)));
 }
 
-absl::Status CheckHashes(const std::vector<std::string>& hashes, const std::string& expected,
-                         std::string_view problem) {
-  std::vector<size_t> differing;
-  for (size_t rank = 0; rank < hashes.size(); ++rank) {
-    if (hashes[rank] != expected) differing.push_back(rank);
+// Copies part of `whole` to the start of `chunk` or back, and waits for it.
+enum class Direction { kToChunk, kFromChunk };
+absl::Status CopyChunk(Stream& stream, Region& whole, size_t offset, Region& chunk,
+                       Direction direction) {
+  char* target = chunk.data();
+  char* source = whole.data() + offset;
+  if (direction == Direction::kFromChunk) std::swap(target, source);
+  for (Region* region : {&whole, &chunk}) LS_TRY(region->BeginUse(stream));
+  LS_TRY(stream.Copy(target, source, std::min(kChunkBytes, whole.size() - offset)));
+  for (Region* region : {&whole, &chunk}) LS_TRY(region->EndUse(stream));
+  return chunk.AwaitIdle();
+}
+
+absl::StatusOr<uint64_t> HashOf(Region& region, Device& device, Stream& stream) {
+  LS_TRY_ASSIGN(Region chunk, Region::Pinned(device, kChunkBytes));
+  Hasher hasher;
+  for (size_t offset = 0; offset < region.size(); offset += kChunkBytes) {
+    LS_TRY(CopyChunk(stream, region, offset, chunk, Direction::kToChunk));
+    hasher.Add({chunk.data(), std::min(kChunkBytes, region.size() - offset)});
   }
-  if (differing.empty()) return absl::OkStatus();
-  return AsFault(
-      fault::kReplicaMismatch,
-      absl::DataLossError(absl::StrCat("the weights on rank", differing.size() > 1 ? "s " : " ",
-                                       absl::StrJoin(differing, ", "), " ", problem)));
+  return hasher.hash();
 }
 
 }  // namespace
 
-absl::StatusOr<MirroredVariables> MirroredVariables::Mirror(const RankContext& rank, Stream& stream,
-                                                            size_t bytes,
-                                                            const HostWeights& initial) {
-  MirroredVariables variables;
-  LS_TRY_ASSIGN(variables.region_, Region::OnDevice(rank.device, bytes));
-  if (rank.communicator.rank() == 0) {
-    CHECK_EQ(initial.size(), bytes);
-    LS_TRY(Upload(stream, variables.region_, initial.data()));
+absl::Status MirroredVariables::Assign(std::span<const char> values) {
+  CHECK_EQ(values.size(), bytes_);
+  LS_TRY_ASSIGN(region_, Region::OnDevice(device_, bytes_));
+  return Upload(stream_, region_, values.data());
+}
+
+absl::StatusOr<uint64_t> MirroredVariables::Hash() { return HashOf(region_, device_, stream_); }
+
+// Through a chunk, since a collective that fails may spoil the memory that it was given.
+absl::Status MirroredVariables::Mirror(const RankContext& rank, int root, uint64_t expected,
+                                       bool receives) {
+  Communicator& communicator = rank.communicator;
+  LS_TRY_ASSIGN(Buffer shared, communicator.Allocate(kChunkBytes));
+  LS_TRY_ASSIGN(Region chunk, Region::Over(device_, std::move(shared)));
+  LS_TRY_ASSIGN(Region arrived, Region::OnDevice(device_, receives ? bytes_ : 0));
+  for (size_t offset = 0; offset < bytes_; offset += kChunkBytes) {
+    if (communicator.rank() == root) {
+      LS_TRY(CopyChunk(stream_, region_, offset, chunk, Direction::kToChunk));
+    }
+    LS_TRY(communicator.Broadcast(chunk.data(), std::min(kChunkBytes, bytes_ - offset), root));
+    if (receives) LS_TRY(CopyChunk(stream_, arrived, offset, chunk, Direction::kFromChunk));
   }
-  LS_TRY(rank.communicator.Broadcast(variables.region_.data(), bytes, 0));
-  LS_TRY_ASSIGN(const HostWeights copy, variables.Read(stream));
-  LS_TRY_ASSIGN(const auto sent,
-                rank.rendezvous.Exchange("weights sent", HashOf(initial), kSetupTimeout));
-  LS_TRY_ASSIGN(const auto received,
-                rank.rendezvous.Exchange("weights received", HashOf(copy), kSetupTimeout));
-  LS_TRY(CheckHashes(received, sent.front(),
-                     "did not arrive as sent; try another cluster.communicator"));
-  return variables;
+  uint64_t hash = expected;
+  if (receives) {
+    LS_TRY_ASSIGN(hash, HashOf(arrived, device_, stream_));
+  }
+  LS_TRY_ASSIGN(
+      const auto verdicts,
+      rank.rendezvous.Exchange("state received", hash == expected ? "" : "bad", kSetupTimeout));
+  std::vector<int> spoiled;
+  for (int r = 0; r < std::ssize(verdicts); ++r) {
+    if (!verdicts[r].empty()) spoiled.push_back(r);
+  }
+  LS_TRY(Mismatch(spoiled, "did not arrive as sent; try another cluster.communicator"));
+  if (!receives) return absl::OkStatus();
+  LS_TRY(region_.AwaitIdle());
+  region_ = std::move(arrived);
+  return absl::OkStatus();
 }
 
-absl::StatusOr<HostWeights> MirroredVariables::ReadAgreed(Rendezvous& rendezvous, Stream& stream) {
-  LS_TRY_ASSIGN(HostWeights copy, Read(stream));
-  LS_TRY_ASSIGN(const auto hashes,
-                rendezvous.Exchange("weights read", HashOf(copy), kSetupTimeout));
-  LS_TRY(CheckHashes(hashes, hashes.front(), "have come to differ from rank 0's"));
+absl::StatusOr<std::vector<char>> MirroredVariables::ReadAgreed(Rendezvous& rendezvous) {
+  std::vector<char> copy(bytes_);
+  LS_TRY(Download(stream_, copy.data(), region_));
+  const std::string own = absl::StrCat(HashBytes({copy.data(), copy.size()}));
+  LS_TRY_ASSIGN(const auto texts, rendezvous.Exchange("state read", own, kSetupTimeout));
+  std::vector<std::optional<uint64_t>> hashes;
+  for (const std::string& text : texts) CHECK(absl::SimpleAtoi(text, &*hashes.emplace_back(0)));
+  LS_TRY(CheckCopiesAgree(hashes, 0));
   return copy;
 }
 
-absl::StatusOr<HostWeights> MirroredVariables::Read(Stream& stream) {
-  HostWeights copy(region_.size());
-  LS_TRY(Download(stream, copy.data(), region_));
-  return copy;
+absl::Status CheckCopiesAgree(std::span<const std::optional<uint64_t>> hashes, int reference) {
+  std::vector<int> differing;
+  for (int rank = 0; rank < std::ssize(hashes); ++rank) {
+    if (hashes[rank] && hashes[rank] != hashes[reference]) differing.push_back(rank);
+  }
+  return Mismatch(differing, absl::StrCat("have come to differ from rank ", reference, "'s"));
 }
 
 }  // namespace lockstep

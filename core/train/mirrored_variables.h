@@ -1,33 +1,44 @@
 #ifndef LOCKSTEP_CORE_TRAIN_MIRRORED_VARIABLES_H_
 #define LOCKSTEP_CORE_TRAIN_MIRRORED_VARIABLES_H_
 
+#include <span>
+#include <vector>
+
 #include "core/device/region.h"
 #include "core/train/rank_context.h"
-#include "core/train/weights.h"
 
 namespace lockstep {
 
-// An arena of which every rank holds an equal copy on its device. Both calls are collective. They
-// compare hashes of the copies over the rendezvous, never over the link that made them, and
-// fail on every rank with DATA_LOSS if one differs.
+// An arena of which every rank holds an equal copy on its device. Copies are compared by their
+// hashes over the rendezvous, never over the link that made them, and a difference is DATA_LOSS.
 class MirroredVariables {
  public:
-  // Broadcasts rank 0's `initial`, which the others may leave empty, and reads every copy back.
-  static absl::StatusOr<MirroredVariables> Mirror(const RankContext& rank, Stream& stream,
-                                                  size_t bytes, const HostWeights& initial);
+  // It holds nothing until Assign or Mirror. The device and the stream must outlive it.
+  MirroredVariables(Device& device, Stream& stream, size_t bytes)
+      : device_(device), stream_(stream), bytes_(bytes) {}
 
-  MirroredVariables() = default;
+  // These two concern this rank's copy alone.
+  absl::Status Assign(std::span<const char> values);
+  absl::StatusOr<uint64_t> Hash();
 
-  // Reads this rank's copy back.
-  absl::StatusOr<HostWeights> ReadAgreed(Rendezvous& rendezvous, Stream& stream);
+  // A collective call, which sends `root`'s copy to the ranks that pass `receives`. A rank keeps
+  // what it had until the new copy has arrived whole and has the hash that is expected.
+  absl::Status Mirror(const RankContext& rank, int root, uint64_t expected, bool receives);
+
+  // A collective call, which reads this rank's copy back.
+  absl::StatusOr<std::vector<char>> ReadAgreed(Rendezvous& rendezvous);
 
   Region& region() { return region_; }
 
  private:
-  absl::StatusOr<HostWeights> Read(Stream& stream);
-
+  Device& device_;
+  Stream& stream_;
+  size_t bytes_;
   Region region_;
 };
+
+// Names the ranks whose hash is not `reference`'s. One with no hash holds no copy.
+absl::Status CheckCopiesAgree(std::span<const std::optional<uint64_t>> hashes, int reference);
 
 }  // namespace lockstep
 

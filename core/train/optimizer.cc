@@ -8,7 +8,7 @@ namespace {
 
 // Neighbouring variables that one kernel can update: in one bucket, and all decayed or none.
 struct Segment {
-  Location weights;
+  int first_variable;
   Location gradient;
   size_t bytes = 0;
   bool decays;
@@ -19,7 +19,7 @@ std::vector<Segment> FindSegments(const Model& model, const StateLayout& layout,
   std::vector<Segment> segments;
   for (const int index : layout.trained()) {
     const Variable& variable = model.variables[index];
-    const Segment own = {.weights = layout.Weight(index),
+    const Segment own = {.first_variable = index,
                          .gradient = layout.Gradient(index),
                          .decays = !Matches(no_decay, variable.name)};
     if (segments.empty() || segments.back().gradient.port != own.gradient.port ||
@@ -31,12 +31,27 @@ std::vector<Segment> FindSegments(const Model& model, const StateLayout& layout,
   return segments;
 }
 
-absl::Status AddNorm(Graph& graph, const StateLayout& layout) {
+// By bucket, which takes the fewest kernels, unless the result must not depend on the buckets.
+std::vector<ValueId> GradientPieces(Graph& graph, const Job& job, const Model& model,
+                                    const StateLayout& layout) {
+  std::vector<ValueId> pieces;
+  if (job.train.reproducible) {
+    for (const int index : layout.trained()) {
+      const TensorSpec flat = {DType::kF32, {model.variables[index].spec.elements()}};
+      pieces.push_back(graph.Input(flat, layout.Gradient(index)));
+    }
+    return pieces;
+  }
+  for (int bucket = 1; bucket < std::ssize(layout.buckets()); ++bucket) {
+    pieces.push_back(graph.Input(layout.buckets()[bucket], Location{kFirstBucketPort + bucket}));
+  }
+  return pieces;
+}
+
+absl::Status AddNorm(Graph& graph, const Job& job, const Model& model, const StateLayout& layout) {
   LS_TRY_ASSIGN(const SumOps* ops, graph.registry().Find<SumOps>(SumOps::kName));
   std::optional<ValueId> total;
-  for (int bucket = 1; bucket < std::ssize(layout.buckets()); ++bucket) {
-    const ValueId gradient =
-        graph.Input(layout.buckets()[bucket], Location{kFirstBucketPort + bucket});
+  for (const ValueId gradient : GradientPieces(graph, job, model, layout)) {
     LS_TRY_ASSIGN(ValueId sum, graph.Apply(ops->sum_squares, {gradient}));
     if (total) {
       LS_TRY_ASSIGN(sum, graph.Apply(ops->add, {*total, sum}));
@@ -86,18 +101,16 @@ absl::StatusOr<CommitGraphs> BuildCommitGraphs(const Job& job, const Model& mode
   }
   LS_TRY(CheckAllMatch(job.no_decay, "no_decay", names));
 
-  CommitGraphs graphs = {Graph(registry), Graph(registry), attrs.GetFloat("lr"),
-                         state.size() * layout.trained_bytes()};
-  LS_TRY(AddNorm(graphs.norm, layout));
+  CommitGraphs graphs = {Graph(registry), Graph(registry), attrs.GetFloat("lr"), state};
+  LS_TRY(AddNorm(graphs.norm, job, model, layout));
   Graph& graph = graphs.commit;
   const ValueId scalars = graph.Input({DType::kF64, {3}}, Location{kScalarsPort});
   for (const Segment& segment : FindSegments(model, layout, job.no_decay)) {
     const TensorSpec flat = {DType::kF32, {static_cast<int64_t>(segment.bytes / sizeof(float))}};
-    std::vector<ValueId> updated = {graph.Input(flat, segment.weights)};
+    std::vector<ValueId> updated = {graph.Input(flat, layout.Weight(segment.first_variable))};
     std::vector<ValueId> inputs = {updated[0], graph.Input(flat, segment.gradient), scalars};
-    for (size_t i = 0; i < state.size(); ++i) {
-      const size_t offset = i * layout.trained_bytes() + segment.weights.offset;
-      updated.push_back(graph.Input(flat, Location{kOptimizerStatePort, offset}));
+    for (int kind = 0; kind < std::ssize(state); ++kind) {
+      updated.push_back(graph.Input(flat, layout.OptimizerState(kind, segment.first_variable)));
       inputs.push_back(updated.back());
     }
     LS_TRY(AddInPlace(graph, def->op, segment.decays ? attrs : attrs.With("weight_decay", 0.0),

@@ -34,7 +34,7 @@ struct CommitGraphs {
   Graph norm;    // Stores the summed gradient's squared norm, float64, at kScalarsPort.
   Graph commit;  // Reads StepScalars at kScalarsPort; runs the optimizer and the state updates.
   double lr;     // Before the schedule.
-  size_t state_bytes;
+  Strings state_names;
 };
 
 // `model` must train at least one variable.

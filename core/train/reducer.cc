@@ -10,28 +10,53 @@ namespace lockstep {
 absl::StatusOr<std::unique_ptr<Reducer>> Reducer::Create(const Registry& registry,
                                                          const RankContext& rank, Stream& stream,
                                                          std::span<const TensorSpec> buckets,
-                                                         ReducerOptions options) {
+                                                         const ReducerOptions& options) {
   std::unique_ptr<Reducer> reducer(new Reducer(rank.communicator, stream));
-  size_t bytes = 0;
-  for (const TensorSpec& spec : buckets) bytes += AlignUp(spec.bytes());
-  LS_TRY_ASSIGN(const Buffer arena, rank.communicator.Allocate(bytes));
-  size_t offset = 0;
-  for (const TensorSpec& spec : buckets) {
-    LS_TRY_ASSIGN(Region sum, Region::Over(rank.device, arena.Slice(offset, spec.bytes())));
-    reducer->buckets_.push_back({.spec = spec, .sum = std::move(sum)});
-    offset += AlignUp(spec.bytes());
+  for (const int64_t size : options.batch_sizes) {
+    CHECK_LE(reducer->plans_.try_emplace(size, options.share, size).first->second.slots(),
+             options.slots);
   }
-  if (options.accumulates) LS_TRY(reducer->PrepareAccumulation(registry, rank.device));
+  if (options.share.fixed_micro_batches && options.share.ranks > 1) {
+    LS_TRY_ASSIGN(reducer->tree_, TreeExchange::Create(registry, rank, buckets, options.share,
+                                                       options.batch_sizes));
+  }
+  LS_TRY(reducer->AllocateSlots(rank.device, buckets, options.slots));
+  if (options.slots > 1) LS_TRY(reducer->PrepareMerging(registry, rank.device));
   if (options.overlaps) reducer->thread_ = std::thread(&Reducer::ReduceInBackground, reducer.get());
   return reducer;
 }
 
-absl::Status Reducer::PrepareAccumulation(const Registry& registry, Device& device) {
+// The slots that go to other ranks are the communicator's memory.
+absl::Status Reducer::AllocateSlots(Device& device, std::span<const TensorSpec> buckets,
+                                    int slots) {
+  const auto bytes_of = [&](const TensorSpec& spec) {
+    return TreeExchange::PaddedBytes(spec, tree_ ? communicator_.size() : 1);
+  };
+  size_t bytes = 0;
+  for (const TensorSpec& spec : buckets) {
+    buckets_.push_back({.spec = spec});
+    bytes += bytes_of(spec);
+  }
+  for (int slot = 0; slot < slots; ++slot) {
+    const bool is_sent = slot < (tree_ ? tree_->most_parts() : 1);
+    LS_TRY_ASSIGN(const Buffer arena,
+                  is_sent ? communicator_.Allocate(bytes) : device.Allocate(bytes));
+    size_t offset = 0;
+    for (Bucket& bucket : buckets_) {
+      LS_TRY_ASSIGN(Region region,
+                    Region::Over(device, arena.Slice(offset, bytes_of(bucket.spec))));
+      LS_TRY(Zero(stream_, region));  // The gaps between tensors are never written.
+      offset += region.size();
+      bucket.slots.push_back(std::move(region));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Reducer::PrepareMerging(const Registry& registry, Device& device) {
   LS_TRY_ASSIGN(const SumOps* ops, registry.Find<SumOps>(SumOps::kName));
   size_t workspace_bytes = 0;
   for (Bucket& bucket : buckets_) {
-    LS_TRY_ASSIGN(bucket.addend, Region::OnDevice(device, bucket.spec.bytes()));
-    LS_TRY(Zero(stream_, bucket.addend));  // The gaps between tensors are never written.
     Graph graph(registry);
     LS_TRY_ASSIGN(const ValueId sum,
                   graph.Apply(ops->add, {graph.Input(bucket.spec, Location{0}),
@@ -53,30 +78,34 @@ Reducer::~Reducer() {
   }
   changed_.notify_all();
   if (thread_.joinable()) thread_.join();
+  stream_.Synchronize().IgnoreError();  // Queued work may still use the slots.
 }
 
-absl::Status Reducer::Begin(int64_t micro_batches) {
+absl::Status Reducer::Begin(int64_t batch_size) {
   CHECK(!in_round_);
   in_round_ = true;
-  micro_batches_ = micro_batches;
-  if (micro_batches > 0) return absl::OkStatus();
+  batch_size_ = batch_size;
+  if (plans_.at(batch_size).micro_batches() > 0) return absl::OkStatus();
   for (Bucket& bucket : buckets_) {
-    LS_TRY(Zero(stream_, bucket.sum));
+    LS_TRY(Zero(stream_, bucket.slots.front()));
     MarkReady(bucket);
   }
   return absl::OkStatus();
 }
 
 Region& Reducer::Target(int bucket, int64_t micro_batch) {
-  return micro_batch == 0 ? buckets_[bucket].sum : buckets_[bucket].addend;
+  return buckets_[bucket].slots[plans_.at(batch_size_).MoveOf(micro_batch).slot];
 }
 
 absl::Status Reducer::Written(int bucket, int64_t micro_batch) {
+  const SumPlan& plan = plans_.at(batch_size_);
+  const SumPlan::Move move = plan.MoveOf(micro_batch);
   Bucket& written = buckets_[bucket];
-  if (micro_batch > 0) {
-    LS_TRY(written.add.Run(stream_, workspace_, std::array{&written.sum, &written.addend}));
+  for (int top = move.slot; top > move.slot - move.merges; --top) {
+    LS_TRY(written.add.Run(stream_, workspace_,
+                           std::array{&written.slots[top - 1], &written.slots[top]}));
   }
-  if (micro_batch + 1 == micro_batches_) MarkReady(written);
+  if (micro_batch + 1 == plan.micro_batches()) MarkReady(written);
   return absl::OkStatus();
 }
 
@@ -87,7 +116,7 @@ absl::Status Reducer::Finish() {
     changed_.wait(lock, [&] { return reduced_ == num_buckets() || !status_.ok(); });
     LS_TRY(status_);
   } else {
-    for (Bucket& bucket : buckets_) LS_TRY(Reduce(bucket));
+    for (int bucket = 0; bucket < num_buckets(); ++bucket) LS_TRY(Reduce(bucket));
   }
   for (Bucket& bucket : buckets_) bucket.ready = false;
   reduced_ = 0;
@@ -103,9 +132,11 @@ void Reducer::MarkReady(Bucket& bucket) {
   changed_.notify_all();
 }
 
-absl::Status Reducer::Reduce(Bucket& bucket) {
-  LS_TRY(bucket.sum.AwaitIdle());
-  return communicator_.AllReduce(bucket.sum.data(), bucket.spec.elements(), bucket.spec.dtype);
+absl::Status Reducer::Reduce(int bucket) {
+  const TensorSpec& spec = buckets_[bucket].spec;
+  if (tree_) return tree_->Reduce(spec, batch_size_, buckets_[bucket].slots);
+  LS_TRY(sum(bucket).AwaitIdle());
+  return communicator_.AllReduce(sum(bucket).data(), spec.elements(), spec.dtype);
 }
 
 void Reducer::ReduceInBackground() {
@@ -115,7 +146,7 @@ void Reducer::ReduceInBackground() {
       return !status_.ok() || (reduced_ < num_buckets() && buckets_[reduced_].ready);
     });
     if (!status_.ok()) return;
-    Bucket& bucket = buckets_[reduced_];
+    const int bucket = reduced_;
     lock.unlock();
     const absl::Status status = Reduce(bucket);
     lock.lock();

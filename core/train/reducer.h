@@ -2,26 +2,30 @@
 #define LOCKSTEP_CORE_TRAIN_REDUCER_H_
 
 #include <condition_variable>
+#include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <span>
 #include <thread>
 #include <vector>
 
 #include "core/graph/program.h"
-#include "core/train/rank_context.h"
+#include "core/train/tree_exchange.h"
 
 namespace lockstep {
 
 struct ReducerOptions {
-  bool accumulates = false;  // A rank may have more than one micro-batch.
-  bool overlaps = false;     // A thread reduces each bucket while backward goes on.
+  Share share;
+  std::set<int64_t> batch_sizes;  // All that Begin may be given.
+  int slots = 1;                  // Room for this many partial sums of each bucket; see SumPlan.
+  bool overlaps = false;          // A thread reduces each bucket while backward goes on.
 };
 
 // Adds buckets up over a rank's micro-batches and then over all ranks. One round is
 //
-//   Begin(n); for each of the n micro-batches, write every bucket to Target() and report it with
-//   Written(); Finish(); read sum().
+//   Begin(); for each of the share's micro-batches, write every bucket to Target() and report it
+//   with Written(); Finish(); read sum().
 //
 // The first micro-batch writes straight into the communicator's memory. Ranks reduce buckets in
 // index order, whatever the order in which they were written.
@@ -31,42 +35,43 @@ class Reducer {
   static absl::StatusOr<std::unique_ptr<Reducer>> Create(const Registry& registry,
                                                          const RankContext& rank, Stream& stream,
                                                          std::span<const TensorSpec> buckets,
-                                                         ReducerOptions options);
+                                                         const ReducerOptions& options);
   // Aborts the communicator if a round is unfinished.
   ~Reducer();
 
   int num_buckets() const { return static_cast<int>(buckets_.size()); }
 
-  // A rank with no micro-batch contributes zeros.
-  absl::Status Begin(int64_t micro_batches);
+  absl::Status Begin(int64_t batch_size);
   Region& Target(int bucket, int64_t micro_batch);
   // All work that writes the target is queued on the stream.
   absl::Status Written(int bucket, int64_t micro_batch);
   absl::Status Finish();
 
-  Region& sum(int bucket) { return buckets_[bucket].sum; }
+  Region& sum(int bucket) { return buckets_[bucket].slots.front(); }
 
  private:
   struct Bucket {
     TensorSpec spec;
-    Region sum;
-    Region addend;  // A later micro-batch's contribution.
+    std::vector<Region> slots;
     Program add;
     bool ready = false;  // Guarded by mutex_.
   };
 
   Reducer(Communicator& communicator, Stream& stream)
       : communicator_(communicator), stream_(stream) {}
-  absl::Status PrepareAccumulation(const Registry& registry, Device& device);
+  absl::Status AllocateSlots(Device& device, std::span<const TensorSpec> buckets, int slots);
+  absl::Status PrepareMerging(const Registry& registry, Device& device);
   void MarkReady(Bucket& bucket);
-  absl::Status Reduce(Bucket& bucket);
+  absl::Status Reduce(int bucket);
   void ReduceInBackground();
 
   Communicator& communicator_;
   Stream& stream_;
   std::vector<Bucket> buckets_;
   Buffer workspace_;
-  int64_t micro_batches_ = 0;
+  std::map<int64_t, SumPlan> plans_;    // By batch size.
+  std::unique_ptr<TreeExchange> tree_;  // Null if an all-reduce will do.
+  int64_t batch_size_ = 0;
   bool in_round_ = false;
 
   std::mutex mutex_;

@@ -12,14 +12,14 @@
 namespace lockstep {
 
 // The ports of every training program. Bucket b is port kFirstBucketPort + b.
-inline constexpr int kWeightsPort = 0;
+inline constexpr int kStatePort = 0;
 inline constexpr int kBatchPort = 1;
-inline constexpr int kOptimizerStatePort = 2;
-inline constexpr int kScalarsPort = 3;
-inline constexpr int kFirstBucketPort = 4;
+inline constexpr int kScalarsPort = 2;
+inline constexpr int kFirstBucketPort = 3;
 
-// The weights arena holds the trained variables, last layer first, then all the others. Gradients
-// and optimizer state repeat the layout of the trained part.
+// The state arena holds the weights: the trained variables, last layer first, then all the others.
+// Each kind of optimizer state follows, and repeats the layout of the trained part. So do
+// gradients.
 //
 // A bucket is something that ranks add up with one collective. Bucket 0 holds the LossTotals and
 // the statistics of the state updates; the others are consecutive slices of the gradient, in the
@@ -35,7 +35,10 @@ class StateLayout {
   // Indices into Model::variables, in the arena's order.
   std::span<const int> trained() const { return trained_; }
 
-  Location Weight(int variable) const { return {kWeightsPort, offsets_[variable]}; }
+  Location Weight(int variable) const { return {kStatePort, offsets_[variable]}; }
+  Location OptimizerState(int kind, int variable) const {
+    return {kStatePort, weights_bytes_ + kind * trained_bytes_ + offsets_[variable]};
+  }
   Location Gradient(int variable) const { return gradients_[variable]; }
   Location Statistics(int update) const { return {kFirstBucketPort, statistics_[update]}; }
 

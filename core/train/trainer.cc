@@ -6,49 +6,42 @@
 
 namespace lockstep {
 
-absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const JobPlan& plan,
-                                                         const RankContext& rank,
+std::optional<double> EvalReport::Metric(std::string_view name) const {
+  if (name == "accuracy") return accuracy;
+  if (name == "mae") return mae;
+  if (name == "rmse") return rmse;
+  return name == "loss" ? std::optional(loss) : std::nullopt;
+}
+
+absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(Replica& replica, const RankContext& rank,
                                                          TrainerOptions options) {
-  CHECK_EQ(plan.ranks(), rank.communicator.size());
-  std::unique_ptr<Trainer> trainer(new Trainer(plan, rank));
-  LS_TRY_ASSIGN(trainer->stream_, rank.device.NewStream());
-  Stream& stream = *trainer->stream_;
+  const JobPlan& plan = replica.plan();
+  std::unique_ptr<Trainer> trainer(new Trainer(replica, rank));
   if (plan.mode() == Mode::kTraining) {
     LS_TRY(trainer->PrepareTraining(options.overlaps.value_or(!rank.device.info().runs_inline)));
   }
   if (plan.data(Mode::kEvaluation) != nullptr) {
-    LS_TRY_ASSIGN(trainer->evaluation_,
-                  BatchRunner::Create(plan, Mode::kEvaluation, rank, stream, /*overlaps=*/false));
+    LS_TRY_ASSIGN(trainer->evaluation_, BatchRunner::Create(plan, Mode::kEvaluation, rank,
+                                                            replica.stream(), /*overlaps=*/false));
   }
   LS_TRY(trainer->AllocateWorkspace());
-  HostWeights initial;
-  if (rank.communicator.rank() == 0) {
-    LS_TRY_ASSIGN(initial, plan.InitialWeights());
-  }
-  LS_TRY_ASSIGN(trainer->variables_,
-                MirroredVariables::Mirror(rank, stream, plan.layout().weights_bytes(), initial));
   return trainer;
 }
 
 // Queued work may still use the memory that is about to be freed.
-Trainer::~Trainer() {
-  if (stream_) stream_->Synchronize().IgnoreError();
-}
+Trainer::~Trainer() { stream_.Synchronize().IgnoreError(); }
 
 absl::Status Trainer::PrepareTraining(bool overlaps) {
   Device& device = rank_.device;
-  LS_TRY_ASSIGN(training_, BatchRunner::Create(plan_, Mode::kTraining, rank_, *stream_, overlaps));
-  LS_TRY(training_->Prefetch({1, plan_.total_steps() + 1}));
+  LS_TRY_ASSIGN(training_, BatchRunner::Create(plan_, Mode::kTraining, rank_, stream_, overlaps));
+  LS_TRY(training_->Prefetch({replica_.position().steps + 1, plan_.total_steps() + 1}));
   LS_TRY_ASSIGN(norm_, Program::Compile(plan_.commit().norm, device));
   LS_TRY_ASSIGN(commit_, Program::Compile(plan_.commit().commit, device));
-  LS_TRY_ASSIGN(optimizer_state_, Region::OnDevice(device, plan_.commit().state_bytes));
-  LS_TRY(Zero(*stream_, optimizer_state_));
   LS_TRY_ASSIGN(squared_norm_, Region::OnDevice(device, sizeof(double)));
   LS_TRY_ASSIGN(scalars_, Region::OnDevice(device, sizeof(StepScalars)));
 
   commit_ports_.resize(kFirstBucketPort);
-  commit_ports_[kWeightsPort] = &variables_.region();
-  commit_ports_[kOptimizerStatePort] = &optimizer_state_;
+  commit_ports_[kStatePort] = &state();
   Reducer& reducer = training_->reducer();
   for (int bucket = 0; bucket < reducer.num_buckets(); ++bucket) {
     commit_ports_.push_back(&reducer.sum(bucket));
@@ -66,9 +59,10 @@ absl::Status Trainer::AllocateWorkspace() {
 }
 
 absl::StatusOr<StepReport> Trainer::Step() {
-  CHECK(training_ != nullptr && steps_done_ < plan_.total_steps());
-  const int64_t step = steps_done_ + 1;
-  LS_TRY_ASSIGN(const LossTotals totals, training_->Run(step, variables_.region(), workspace_));
+  RunPosition& position = replica_.position();
+  CHECK(training_ != nullptr && position.steps < plan_.total_steps());
+  const int64_t step = position.steps + 1;
+  LS_TRY_ASSIGN(const LossTotals totals, training_->Run(step, state(), workspace_));
   LS_TRY_ASSIGN(const double summed_norm, SummedGradientNorm());
   const Job& job = plan_.job();
   const StepReport report = {
@@ -88,33 +82,35 @@ absl::StatusOr<StepReport> Trainer::Step() {
     scale *= std::min(1.0, *job.train.clip_grad_norm / (report.grad_norm + 1e-6));
   }
   LS_TRY(Commit({report.lr, scale, static_cast<double>(step)}));
-  steps_done_ = step;
+  position.steps = step;
+  position.settled = false;
   return report;
 }
 
 absl::StatusOr<double> Trainer::SummedGradientNorm() {
   commit_ports_[kScalarsPort] = &squared_norm_;
-  LS_TRY(norm_.Run(*stream_, workspace_, commit_ports_));
+  LS_TRY(norm_.Run(stream_, workspace_, commit_ports_));
   double squared = 0;
-  LS_TRY(Download(*stream_, &squared, squared_norm_));
+  LS_TRY(Download(stream_, &squared, squared_norm_));
   return std::sqrt(squared);
 }
 
 absl::Status Trainer::Commit(const StepScalars& scalars) {
-  LS_TRY(Upload(*stream_, scalars_, &scalars));
+  LS_TRY(Upload(stream_, scalars_, &scalars));
   commit_ports_[kScalarsPort] = &scalars_;
-  return commit_.Run(*stream_, workspace_, commit_ports_);
+  return commit_.Run(stream_, workspace_, commit_ports_);
 }
 
 absl::StatusOr<EvalReport> Trainer::Evaluate() {
   CHECK(evaluation_ != nullptr);
   LS_TRY(evaluation_->Prefetch({1, 2}));
-  LS_TRY_ASSIGN(const LossTotals totals, evaluation_->Run(1, variables_.region(), workspace_));
+  LS_TRY_ASSIGN(const LossTotals totals, evaluation_->Run(1, state(), workspace_));
   if (!std::isfinite(totals.loss)) {
     return NonFinite(
         "the evaluation loss is not finite; the weights or the evaluation inputs are too large");
   }
-  EvalReport report = {steps_done_, totals.Mean(totals.loss), static_cast<int64_t>(totals.samples)};
+  EvalReport report = {replica_.position().steps, totals.Mean(totals.loss),
+                       static_cast<int64_t>(totals.samples)};
   if (plan_.model().task == Task::kClassification) {
     report.accuracy = totals.Mean(totals.correct);
   } else {
@@ -122,10 +118,6 @@ absl::StatusOr<EvalReport> Trainer::Evaluate() {
     report.rmse = std::sqrt(report.loss);
   }
   return report;
-}
-
-absl::StatusOr<HostWeights> Trainer::ReadWeights() {
-  return variables_.ReadAgreed(rank_.rendezvous, *stream_);
 }
 
 }  // namespace lockstep

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "core/train/batch_runner.h"
-#include "core/train/mirrored_variables.h"
+#include "core/train/replica.h"
 
 namespace lockstep {
 
@@ -28,6 +28,9 @@ struct EvalReport {
   std::optional<double> accuracy;
   std::optional<double> mae;
   std::optional<double> rmse;
+
+  // By its name in the metrics; empty if this task has none such.
+  std::optional<double> Metric(std::string_view name) const;
 };
 
 struct TrainerOptions {
@@ -36,50 +39,45 @@ struct TrainerOptions {
   std::optional<bool> overlaps;
 };
 
-// Every call is collective, and gives the same answer on every rank. After an error the trainer
-// can only be destroyed.
+// Works on a replica within one group. Every call is collective, and gives the same answer on every
+// rank. After an error the trainer can only be destroyed; a step that failed has not touched the
+// replica.
 class Trainer {
  public:
-  // Prepares every kernel, allocates all memory and mirrors the weights. The plan and the
-  // context's parts must outlive the trainer.
-  static absl::StatusOr<std::unique_ptr<Trainer>> Create(const JobPlan& plan,
-                                                         const RankContext& rank,
+  // Prepares every kernel and allocates all memory. The replica must be synchronized, and it and
+  // the context's parts must outlive the trainer.
+  static absl::StatusOr<std::unique_ptr<Trainer>> Create(Replica& replica, const RankContext& rank,
                                                          TrainerOptions options = {});
   ~Trainer();
 
-  int64_t steps_done() const { return steps_done_; }
-
-  // Allocates nothing. OUT_OF_RANGE, with the state untouched, if the loss or the gradient is not
+  // Allocates nothing. OUT_OF_RANGE if the loss or the gradient is not
   // finite.
   absl::StatusOr<StepReport> Step();
 
   absl::StatusOr<EvalReport> Evaluate();
 
-  // The weights, once every rank is seen to hold the same.
-  absl::StatusOr<HostWeights> ReadWeights();
-
  private:
-  Trainer(const JobPlan& plan, const RankContext& rank) : plan_(plan), rank_(rank) {}
+  Trainer(Replica& replica, const RankContext& rank)
+      : plan_(replica.plan()), replica_(replica), stream_(replica.stream()), rank_(rank) {}
+  Region& state() { return replica_.variables().region(); }
   absl::Status PrepareTraining(bool overlaps);
   absl::Status AllocateWorkspace();
   absl::StatusOr<double> SummedGradientNorm();
   absl::Status Commit(const StepScalars& scalars);
 
   const JobPlan& plan_;
+  Replica& replica_;
+  Stream& stream_;
   const RankContext rank_;
-  std::unique_ptr<Stream> stream_;
   Buffer workspace_;
-  MirroredVariables variables_;
   std::unique_ptr<BatchRunner> training_;
   std::unique_ptr<BatchRunner> evaluation_;
 
   Program norm_;
   Program commit_;
-  Region optimizer_state_;
   Region squared_norm_;
   Region scalars_;
   std::vector<Region*> commit_ports_;
-  int64_t steps_done_ = 0;
 };
 
 }  // namespace lockstep

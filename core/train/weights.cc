@@ -6,9 +6,9 @@
 
 #include "absl/strings/str_join.h"
 #include "core/base/fault.h"
+#include "core/base/hash.h"
 #include "core/base/random.h"
 #include "core/tensor/convert.h"
-#include "core/tensor/safetensors.h"
 
 namespace lockstep {
 namespace {
@@ -123,8 +123,8 @@ absl::StatusOr<HostWeights> ParseWeights(const Model& model, const StateLayout& 
   return weights;
 }
 
-absl::StatusOr<std::string> SerializeWeights(const Model& model, const StateLayout& layout,
-                                             const HostWeights& weights) {
+absl::StatusOr<NamedTensors> NameWeights(const Model& model, const StateLayout& layout,
+                                         std::span<const char> weights) {
   NamedTensors tensors;
   for (int i = 0; i < std::ssize(model.variables); ++i) {
     const Variable& variable = model.variables[i];
@@ -132,7 +132,7 @@ absl::StatusOr<std::string> SerializeWeights(const Model& model, const StateLayo
     LS_TRY(CheckFinite(variable, data));
     tensors[variable.name] = {variable.spec, data};
   }
-  return SerializeSafetensors(tensors);
+  return tensors;
 }
 
 }  // namespace lockstep

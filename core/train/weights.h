@@ -1,4 +1,4 @@
-// A model's weights arena in host memory: drawing it, reading it from a file, writing it to one.
+// A model's weights arena in host memory: drawing it, reading it from a file, naming its parts.
 
 #ifndef LOCKSTEP_CORE_TRAIN_WEIGHTS_H_
 #define LOCKSTEP_CORE_TRAIN_WEIGHTS_H_
@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/tensor/safetensors.h"
 #include "core/train/state_layout.h"
 
 namespace lockstep {
@@ -21,9 +22,10 @@ HostWeights DrawWeights(const Model& model, const StateLayout& layout, uint64_t 
 absl::StatusOr<HostWeights> ParseWeights(const Model& model, const StateLayout& layout,
                                          std::string_view file);
 
-// Gives a safetensors file. Refuses values that are not finite.
-absl::StatusOr<std::string> SerializeWeights(const Model& model, const StateLayout& layout,
-                                             const HostWeights& weights);
+// The model's tensors, as views into an arena that starts with the weights. Refuses values that are
+// not finite.
+absl::StatusOr<NamedTensors> NameWeights(const Model& model, const StateLayout& layout,
+                                         std::span<const char> weights);
 
 }  // namespace lockstep
 

@@ -168,11 +168,6 @@ absl::Status ReadTrain(const Section& root, TrainSpec& spec) {
                    Optional("steps", kInt, kSize), Optional("clip_grad_norm", kFloat, kPositive),
                    Optional("eval_every_steps", kInt, kSize), Flag("reproducible", false),
                    Choice("precision", {"fp32"}), Optional("micro_batch_size", kInt, kSize)}}));
-  if (attrs.GetBool("reproducible")) {
-    return Invalid(
-        train.OriginOf("reproducible"),
-        ": 'reproducible: true' is not available in this version of Lockstep; remove it");
-  }
   if (attrs.Has("epochs") && attrs.Has("steps")) {
     return Invalid(train.OriginOf("steps"), ": train has both 'steps' and 'epochs'; keep one");
   }
@@ -181,8 +176,42 @@ absl::Status ReadTrain(const Section& root, TrainSpec& spec) {
           .epochs = OptionalInt(attrs, "epochs"),
           .steps = OptionalInt(attrs, "steps"),
           .eval_every_steps = OptionalInt(attrs, "eval_every_steps"),
-          .origin = train.origin()};
+          .origin = train.origin(),
+          .reproducible = attrs.GetBool("reproducible")};
   if (attrs.Has("clip_grad_norm")) spec.clip_grad_norm = attrs.GetFloat("clip_grad_norm");
+  return absl::OkStatus();
+}
+
+absl::StatusOr<BestRule> ReadBestRule(const Section& checkpoint) {
+  if (!checkpoint.Get("best")->is(YamlNode::Kind::kMap)) {
+    return Invalid(checkpoint.OriginOf("best"),
+                   ": write checkpoint.best as {metric: accuracy, mode: max}");
+  }
+  LS_TRY_ASSIGN(Section best, checkpoint.Require("best"));
+  // The mode is left out of job.yaml unless it was given, so that it follows a --set of the metric.
+  LS_TRY_ASSIGN(const Attrs attrs,
+                best.Read({{Choice("metric", {"loss", "accuracy", "mae", "rmse"}),
+                            {.name = "mode", .type = kString, .words = {"min", "max"}}}}));
+  const std::string& metric = attrs.GetString("metric");
+  return BestRule{metric,
+                  attrs.Has("mode") ? attrs.GetString("mode") == "max" : metric == "accuracy",
+                  best.origin()};
+}
+
+absl::Status ReadCheckpoint(const Section& root, CheckpointSpec& spec) {
+  LS_TRY_ASSIGN(Section checkpoint, root.Require("checkpoint"));
+  LS_TRY_ASSIGN(const Attrs attrs,
+                checkpoint.Read({.params = {Optional("every_steps", kInt, kSize),
+                                            Optional("every", kSeconds, {0.01, 1e7}),
+                                            {"keep", kInt, spec.keep, kSize}},
+                                 .nested = {"best"}}));
+  spec.every_steps = OptionalInt(attrs, "every_steps");
+  if (spec.every_steps) spec.every = absl::InfiniteDuration();
+  if (attrs.Has("every")) spec.every = absl::Seconds(attrs.GetFloat("every"));
+  spec.keep = attrs.GetInt("keep");
+  if (checkpoint.Get("best") != nullptr) {
+    LS_TRY_ASSIGN(spec.best, ReadBestRule(checkpoint));
+  }
   return absl::OkStatus();
 }
 
@@ -192,12 +221,15 @@ absl::Status ReadCluster(const Registry& registry, const Section& root, JobFile&
                 cluster.Read({.params = {{"communicator", kString, "auto"},
                                          Choice("algorithm", {"auto"}),
                                          {"threads", kInt, "auto", {1, 1024}, {"auto"}},
-                                         {"heartbeat_timeout", kSeconds, 10.0, {0.5, 86400}}},
-                              .unavailable = {"min_ranks", "max_restarts"}}));
+                                         {"min_ranks", kInt, 1, kSize},
+                                         {"max_restarts", kInt, 3, kSizeOrZero},
+                                         {"heartbeat_timeout", kSeconds, 10.0, {0.5, 86400}}}}));
   LS_TRY_ASSIGN(file.communicator,
                 At(cluster.OriginOf("communicator"),
                    registry.Resolve<CommunicatorDef>(attrs.GetString("communicator"))));
   if (const auto* threads = std::get_if<int64_t>(&attrs.Get("threads"))) file.threads = *threads;
+  file.min_ranks = static_cast<int>(attrs.GetInt("min_ranks"));
+  file.max_restarts = static_cast<int>(attrs.GetInt("max_restarts"));
   file.heartbeat_timeout = absl::Seconds(attrs.GetFloat("heartbeat_timeout"));
   return absl::OkStatus();
 }
@@ -207,12 +239,13 @@ absl::Status ReadCluster(const Registry& registry, const Section& root, JobFile&
 absl::StatusOr<JobFile> ReadJobFile(const Registry& registry, YamlNode tree) {
   LS_TRY_ASSIGN(Section root, Section::Of(tree, std::string(kRootTitle)));
   root.AddEmptyIfAbsent("schedule");
+  root.AddEmptyIfAbsent("checkpoint");
   root.AddEmptyIfAbsent("cluster");
   LS_TRY_ASSIGN(const Attrs attrs,
                 root.Read({.params = {{"seed", kInt, 0, kNonNegative}, {"device", kString, "auto"}},
                            .nested = {"extends", "data", "model", "loss", "optimizer", "schedule",
-                                      "train", "cluster"},
-                           .unavailable = {"checkpoint", "checks", "plugins"}}));
+                                      "train", "checkpoint", "cluster"},
+                           .unavailable = {"checks", "plugins"}}));
   JobFile file;
   file.job.seed = attrs.GetInt("seed");
   LS_TRY_ASSIGN(file.device, At(root.OriginOf("device"),
@@ -222,9 +255,14 @@ absl::StatusOr<JobFile> ReadJobFile(const Registry& registry, YamlNode tree) {
   LS_TRY(ReadObjective(registry, root, file.job));
   LS_TRY(ReadSchedule(root, file.job.schedule));
   LS_TRY(ReadTrain(root, file.job.train));
+  LS_TRY(ReadCheckpoint(root, file.job.checkpoint));
   LS_TRY(ReadCluster(registry, root, file));
   file.resolved = std::move(tree);
   return file;
+}
+
+PlanOptions PlanOptionsOf(const JobFile& file, int ranks, Mode mode) {
+  return {.ranks = ranks, .mode = mode, .min_ranks = mode == Mode::kTraining ? file.min_ranks : 1};
 }
 
 std::string FormatJobFile(const JobFile& file, int64_t micro_batch_size) {

@@ -8,7 +8,7 @@
 
 #include "absl/time/time.h"
 #include "core/plugin/registry.h"
-#include "core/train/job.h"
+#include "core/train/job_plan.h"
 #include "launcher/job_file/yaml_tree.h"
 
 namespace lockstep {
@@ -18,6 +18,8 @@ struct JobFile {
   std::string device;        // A name in the registry: `auto` has been decided.
   std::string communicator;  // Likewise.
   std::optional<int> threads;
+  int min_ranks = 1;
+  int max_restarts = 0;
   absl::Duration heartbeat_timeout;
 
   // The tree with defaults filled in and absolute paths, and `auto` left as it is.
@@ -25,6 +27,8 @@ struct JobFile {
 };
 
 absl::StatusOr<JobFile> ReadJobFile(const Registry& registry, YamlNode tree);
+
+PlanOptions PlanOptionsOf(const JobFile& file, int ranks, Mode mode);
 
 // The text of job.yaml. `micro_batch_size` is filled in if the user gave none.
 std::string FormatJobFile(const JobFile& file, int64_t micro_batch_size);

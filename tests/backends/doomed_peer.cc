@@ -10,8 +10,8 @@ int main(int argc, char** argv) {
   CHECK_EQ(argc, 5);
   const int64_t count = std::stoll(argv[4]);
   const auto device = OpenCpu();
-  const auto group = JoinAs(argv[1], std::stoi(argv[2]));
-  const auto communicator = Connect(argv[3], *group, *device);
+  const Joined joined = JoinAs(argv[1], std::stoi(argv[2]));
+  const auto communicator = Connect(argv[3], *joined.group.rendezvous, *device);
   const lockstep::Buffer buffer = Must(communicator->Allocate(count * sizeof(float)));
   while (communicator->AllReduce(buffer.data(), count, lockstep::DType::kF32).ok()) {
   }

@@ -32,6 +32,10 @@ TEST_F(Resources, CoresAndMemoryFollowCgroupV1Limits) {
   WriteText("root/sys/fs/cgroup/memory/docker/a/memory.limit_in_bytes", "1048576\n");
   EXPECT_EQ(AvailableCores("root"), 1);
   EXPECT_EQ(AvailableMemory("root"), 1 << 20);
+  EXPECT_EQ(CountOutOfMemoryKills("root"), 0);
+  WriteText("root/sys/fs/cgroup/memory/docker/a/memory.oom_control",
+            "oom_kill_disable 1\nunder_oom 0\noom_kill 2\n");
+  EXPECT_EQ(CountOutOfMemoryKills("root"), 2);
 }
 
 TEST(Text, SuggestsTheNearestWordOrListsThemAll) {
@@ -82,8 +86,9 @@ TEST(Safetensors, ReadsHalfPrecisionScalarsAndEmptyTensors) {
 TEST(Safetensors, WritesSortedAlignedAndExactlyCovered) {
   const std::string bytes = "0123456789ab";
   EXPECT_EQ(
-      SerializeSafetensors(
-          {{"a", {{DType::kF32, {1}}, bytes.data()}}, {"n", {{DType::kI64, {}}, &bytes[4]}}}),
+      SafetensorsFile(
+          {{"a", {{DType::kF32, {1}}, bytes.data()}}, {"n", {{DType::kI64, {}}, &bytes[4]}}})
+          .Join(),
       FileWith(
           R"({"__metadata__":{"format":"pt"},"a":{"data_offsets":[8,12],"dtype":"F32","shape":[1]},)"
           R"("n":{"data_offsets":[0,8],"dtype":"I64","shape":[]}}      )",

@@ -48,6 +48,28 @@ TEST(Sampler, AnEpochEndsInAShortBatchUnlessItIsDropped) {
   EXPECT_EQ(Sampler({.samples = 10, .batch_size = 4, .drop_last = true}).BatchAt(3).epoch, 2);
 }
 
+TEST(Sampler, AResumedOneTakesTheSameBatchesOrWithAnotherSizeTheSameSamples) {
+  for (const bool drop_last : {false, true}) {
+    const Sampler whole({.samples = 10, .batch_size = 4, .drop_last = drop_last});
+    for (int64_t done = 0; done < 8; ++done) {
+      const Sampler resumed({.samples = 10,
+                             .batch_size = 4,
+                             .drop_last = drop_last,
+                             .start = whole.PositionAfter(done)});
+      EXPECT_EQ(resumed.LastStepOf(9), whole.LastStepOf(9));
+      for (int64_t step = done + 1; step < 12; ++step) {
+        EXPECT_EQ(resumed.BatchAt(step).positions, whole.BatchAt(step).positions);
+        EXPECT_EQ(resumed.BatchAt(step).epoch, whole.BatchAt(step).epoch);
+        EXPECT_EQ(resumed.EndsEpoch(step), step % (drop_last ? 2 : 3) == 0);
+      }
+    }
+  }
+  const Sampler wider({.samples = 10, .batch_size = 7, .start = {4, 2, 4}});
+  EXPECT_EQ(wider.BatchAt(5).positions, (Range{4, 10}));
+  EXPECT_EQ(wider.BatchAt(6).epoch, 3);
+  EXPECT_THAT(wider.BatchSizes(), ElementsAre(3, 6, 7));
+}
+
 TEST(Share, RanksAndMicroBatchesCoverABatchExactlyOnce) {
   for (int64_t batch = 1; batch <= 20; ++batch) {
     for (int ranks = 1; ranks <= 8; ++ranks) {

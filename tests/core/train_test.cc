@@ -7,6 +7,7 @@
 #include <cstdlib>
 #include <numeric>
 
+#include "core/train/saver.h"
 #include "core/train/trainer.h"
 #include "launcher/builtins.h"
 #include "tests/support/files.h"
@@ -122,20 +123,23 @@ class Training : public InTempFolder {
 
   static absl::Status RunRank(const JobPlan& plan, const RankContext& rank, TrainerOptions options,
                               Trained& result) {
-    const auto read = [&](Trainer& trainer) -> absl::StatusOr<Arrays> {
-      LS_TRY_ASSIGN(const HostWeights weights, trainer.ReadWeights());
-      return ParseArrays(Must(SerializeWeights(plan.model(), plan.layout(), weights)));
+    LS_TRY_ASSIGN(const auto replica, Replica::Create(plan, rank.device));
+    const auto read = [&]() -> absl::StatusOr<Arrays> {
+      LS_TRY_ASSIGN(const auto arena, replica->variables().ReadAgreed(rank.rendezvous));
+      return ParseArrays(
+          SafetensorsFile(Must(NameWeights(plan.model(), plan.layout(), arena))).Join());
     };
-    LS_TRY_ASSIGN(const auto trainer, Trainer::Create(plan, rank, options));
-    LS_TRY_ASSIGN(result.initial, read(*trainer));
-    while (trainer->steps_done() < plan.total_steps()) {
-      if (trainer->steps_done() > 0) allocation_count = &result.allocations;
+    LS_TRY(replica->Synchronize(rank, [&] { return InitialState(plan); }));
+    LS_TRY_ASSIGN(const auto trainer, Trainer::Create(*replica, rank, options));
+    LS_TRY_ASSIGN(result.initial, read());
+    while (replica->position().steps < plan.total_steps()) {
+      if (replica->position().steps > 0) allocation_count = &result.allocations;
       const absl::StatusOr<StepReport> report = trainer->Step();
       allocation_count = nullptr;
       LS_TRY_ASSIGN(result.steps.emplace_back(), report);
     }
     LS_TRY_ASSIGN(result.eval, trainer->Evaluate());
-    LS_TRY_ASSIGN(result.weights, read(*trainer));
+    LS_TRY_ASSIGN(result.weights, read());
     return absl::OkStatus();
   }
 
@@ -213,6 +217,80 @@ TEST_F(Training, LateStreamsAndOverlapChangeNoBitUnlessWaitsAreLost) {
   EXPECT_FALSE(unordered.status.ok() && Close(unordered.weights, Train().weights, 1e-3));
 }
 
+TEST_F(Training, ReproducibleModeIgnoresBucketsOverlapAndLateStreams) {
+  job_.train = {.batch_size = 10, .micro_batch_size = 1, .steps = 7, .clip_grad_norm = 0.5};
+  const Trained plain = Train();
+  job_.train.reproducible = true;
+  const Trained alone = Train();
+  EXPECT_TRUE(Close(alone.weights, plain.weights, 1e-5));
+  for (const Cluster& cluster :
+       std::vector<Cluster>{{3, "tcp", 1, {.overlaps = true}},
+                            {4, "host", 1, {}, [] { return OpenLazyDevice(); }}}) {
+    const Trained split = Train(cluster);
+    EXPECT_TRUE(Close(split.weights, alone.weights, 0));
+    EXPECT_EQ(split.steps.back().grad_norm, alone.steps.back().grad_norm);
+    EXPECT_EQ(split.eval.loss, alone.eval.loss);
+  }
+}
+
+TEST_F(Training, ReproducibleModeRefusesRanksThatAreNotAlike) {
+  job_.train.micro_batch_size = 2;
+  job_.train.reproducible = true;
+  std::atomic<int> threads = 0;
+  EXPECT_TRUE(FailsWith(Attempt({.ranks = 2, .open = [&] { return OpenCpu(++threads); }}).status,
+                        {"alike", "1 thread", "2 threads"}));
+}
+
+// Rank 1 is a step behind rank 0 and rank 2 has no state. The first transfer is spoiled.
+TEST_F(Training, RanksTakeTheFurthestStateAndKeepTheirOwnUntilItHasArrived) {
+  InputFiles files;
+  const auto plan = Must(JobPlan::Create(Builtins(), job_, {3}, files));
+  RunRanks(3, [&](Rendezvous& group) {
+    const auto device = OpenCpu();
+    const auto sound = Connect("host", group, *device);
+    FaultyCommunicator faulty(*sound,
+                              [](std::string_view, int, std::span<char> data) { data[0] ^= 1; });
+    const auto replica = Must(Replica::Create(*plan, *device));
+    const auto load = [&] { return InitialState(*plan); };
+    Must(replica->Synchronize({*device, *sound, group}, load));
+    const uint64_t old_hash = Must(replica->variables().Hash());
+    const auto newcomer = Must(Replica::Create(*plan, *device));
+    Replica& own = group.rank() == 2 ? *newcomer : *replica;
+    const std::vector<char> later(plan->state_bytes(), 7);
+    if (group.rank() == 0) {
+      Must(own.variables().Assign(later));
+      own.position() = {1, false, 0.5};
+    }
+    EXPECT_TRUE(
+        FailsWith(own.Synchronize({*device, faulty, group}, load), {"ranks 1, 2 did not arrive"}));
+    EXPECT_TRUE(group.rank() != 1 || Must(own.variables().Hash()) == old_hash);
+    Must(own.Synchronize({*device, *sound, group}, load));
+    EXPECT_TRUE(Must(own.variables().ReadAgreed(group)) == later);
+    EXPECT_TRUE(own.position().steps == 1 && !own.position().settled && own.position().best == 0.5);
+  });
+}
+
+TEST_F(Training, ASnapshotThatRanksDisagreeOnIsNotWritten) {
+  InputFiles files;
+  const auto plan = Must(JobPlan::Create(Builtins(), job_, {2}, files));
+  std::atomic<int> writes = 0;
+  RunRanks(2, [&](Rendezvous& group) {
+    const auto device = OpenCpu();
+    const auto replica = Must(Replica::Create(*plan, *device));
+    const auto saver = Must(Saver::Create(*device, plan->state_bytes(), [&](const Snapshot&) {
+      ++writes;
+      return absl::OkStatus();
+    }));
+    saver->Attach({std::shared_ptr<Rendezvous>(), &group});
+    for (const int value : {0, group.rank()}) {
+      Must(replica->variables().Assign(std::vector(plan->state_bytes(), static_cast<char>(value))));
+      Must(saver->Save(*replica, {.checkpoint = true}));
+    }
+    EXPECT_TRUE(FailsWith(saver->Wait(), {"rank 1", "differ from rank 0"}));
+  });
+  EXPECT_EQ(writes, 1);
+}
+
 TEST_F(Training, AStepAllocatesNothing) {
   job_.model.layers.insert(job_.model.layers.begin() + 1,
                            {{"batch_norm2d"}, {"relu"}, {"max_pool2d", {{"kernel_size", 2}}}});
@@ -221,6 +299,8 @@ TEST_F(Training, AStepAllocatesNothing) {
   for (const char* communicator : {"host", "tcp"}) {
     EXPECT_EQ(Train({2, communicator, 1}).allocations, 0);
   }
+  job_.train.reproducible = true;
+  EXPECT_EQ(Train({3, "host", 1}).allocations, 0);
   EXPECT_GT(Train({.open = [] { return OpenLazyDevice(); }}).allocations, 0)
       << "the counter is broken";
 }

@@ -20,14 +20,6 @@ class Commands : public Scenario {
     WriteText("job.yaml", absl::StrReplaceAll(job, {{from, to}}));
   }
 
-  static std::map<std::string, std::string> RunFolderContents() {
-    std::map<std::string, std::string> contents;
-    for (const auto& entry : fs::recursive_directory_iterator("run")) {
-      contents[entry.path()] = entry.is_directory() ? "" : ReadText(entry.path());
-    }
-    return contents;
-  }
-
   void ExpectRefusal(const std::string& command, const Strings& parts) const {
     const Result result = Lockstep(command);
     EXPECT_EQ(result.code, 2) << command << "\n" << result.err;
@@ -46,7 +38,7 @@ TEST_F(Commands, TrainWritesTheWholeRunFolder) {
   EXPECT_EQ(result.err.find_first_of("\r\x1b"), std::string::npos);
 
   fs::rename("runs/job", "run");
-  EXPECT_EQ(RunFolderContents().size(), 6);
+  EXPECT_EQ(FolderContents("run").size(), 12);
   EXPECT_THAT(ReadText("run/logs/rank-1.log"), HasSubstr("rank 1 of 2"));
   EXPECT_EQ(ParseArrays(ReadText("run/model.safetensors")).at("hidden.weight").shape,
             (Shape{8, 4}));
@@ -109,13 +101,13 @@ TEST_F(Commands, OverwriteRemovesOnlyOurOwnFiles) {
 
 TEST_F(Commands, ARunThatCannotMakeAStepLeavesTheEarlierOne) {
   Train(1);
-  const auto earlier = RunFolderContents();
+  const auto earlier = FolderContents("run");
   WriteNpy("x.npy", Array::Filled({10, 4}, 1e30));
   const Result result =
       Lockstep("train job.yaml --output run --overwrite -n 2 --set data.normalize.std=1e-20");
   EXPECT_EQ(result.code, 1);
   EXPECT_TRUE(Mentions(result.err, {"at step 1,", "the earlier run is unchanged"}));
-  EXPECT_TRUE(RunFolderContents() == earlier);
+  EXPECT_TRUE(FolderContents("run") == earlier);
 }
 
 TEST_F(Commands, WeightsOnTheCommandLineWinOverARunFoldersOwn) {
@@ -164,13 +156,13 @@ class BadInput : public Commands {
  protected:
   BadInput() {
     Train(1);
-    earlier_ = RunFolderContents();
+    earlier_ = FolderContents("run");
   }
 
   void ExpectRefused(const Strings& parts, const std::string& arguments = "") {
     ExpectRefusal("train job.yaml -n 2 --output run --overwrite " + arguments, parts);
     ExpectRefusal("check job.yaml -n 2 " + arguments, parts);
-    EXPECT_TRUE(RunFolderContents() == earlier_);
+    EXPECT_TRUE(FolderContents("run") == earlier_);
     WriteClassifier(10);
   }
 

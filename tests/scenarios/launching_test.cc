@@ -22,13 +22,13 @@ class Launching : public Scenario {
  protected:
   Launching() { WriteClassifier(8); }
 
-  // The run failed, with one message that is also its last line and its one fault event.
-  static void ExpectOneCause(const Result& result, int rank, const Strings& cause) {
-    EXPECT_EQ(result.code, 1);
+  // The run has ended, with one message that is also its one fault event.
+  static void ExpectOneCause(const Result& result, int code, int rank, const Strings& cause) {
+    EXPECT_EQ(result.code, code);
     const std::vector<Json> faults = Events("fault");
     ASSERT_EQ(faults.size(), 1);
     const std::string message = faults[0].at("message");
-    EXPECT_EQ(result.err.substr(result.err.find("lockstep: ")), "lockstep: " + message + "\n");
+    EXPECT_EQ(CountOf(message, result.err), 1);
     EXPECT_EQ(faults[0].at("ranks"), Json::array({rank}));
     EXPECT_TRUE(Mentions(message, cause));
     EXPECT_TRUE(Mentions(
@@ -38,7 +38,8 @@ class Launching : public Scenario {
     const Floats steps = Field("step", "step");
     EXPECT_EQ(steps.back(), steps.size());
     EXPECT_NEAR(faults[0].at("step"), steps.back(), 1);
-    EXPECT_EQ(Events("end").at(0).at("status"), "failed");
+    EXPECT_EQ(Events("end").at(0).at("status"), code == 1 ? "failed" : "stopped");
+    EXPECT_THAT(result.err, HasSubstr("is saved"));
     EXPECT_FALSE(fs::exists("run/model.safetensors"));
     for (const pid_t pid : WorkerPids()) EXPECT_FALSE(IsAlive(pid));
   }
@@ -57,7 +58,7 @@ class Launching : public Scenario {
 TEST_F(Launching, L1_NothingOutlivesTheLauncherEvenAFrozenWorker) {
   for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGKILL}) {
     for (const bool freeze : {false, true}) {
-      const auto launcher = StartEndless(2);
+      const auto launcher = StartEndless(2, "--set cluster.heartbeat_timeout=1s");
       const std::vector<pid_t> workers = WorkerPids();
       for (const std::string_view line : absl::StrSplit(MapsOf(workers[0]), '\n')) {
         if (!Mentions(line, {"w-s "})) continue;
@@ -68,8 +69,8 @@ TEST_F(Launching, L1_NothingOutlivesTheLauncherEvenAFrozenWorker) {
       const Result result = launcher->Wait();
       WaitUntil([&] { return std::ranges::none_of(workers, IsAlive); });
       if (signal == SIGKILL) continue;
-      EXPECT_EQ(result.code, 1);
-      EXPECT_TRUE(Mentions(result.err, {"stopped by SIG", "no weights were saved"}));
+      EXPECT_EQ(result.code, 75);
+      EXPECT_TRUE(Mentions(result.err, {"stopped by SIG", "is saved"}));
       EXPECT_EQ(Events("end").at(0).at("status"), "stopped");
     }
   }
@@ -78,39 +79,42 @@ TEST_F(Launching, L1_NothingOutlivesTheLauncherEvenAFrozenWorker) {
 // With a heartbeat timeout of an hour, only noticing the death itself can end the job.
 TEST_F(Launching, L2_AKilledRankIsNamedOnceWithItsStep) {
   for (const auto& [rank, signal, name, communicator] : {std::tuple{2, SIGKILL, "SIGKILL", "host"},
-                                                         {2, SIGTERM, "SIGTERM", "tcp"},
+                                                         {2, SIGSEGV, "SIGSEGV", "tcp"},
                                                          {0, SIGKILL, "SIGKILL", "tcp"}}) {
     const auto launcher = StartEndless(
-        4, absl::StrCat("--set cluster.heartbeat_timeout=1h --set cluster.communicator=",
+        4, absl::StrCat("--set cluster.min_ranks=4 --set cluster.max_restarts=0 "
+                        "--set cluster.heartbeat_timeout=1h --set cluster.communicator=",
                         communicator));
     const pid_t victim = WorkerPids()[rank];
     kill(victim, signal);
-    ExpectOneCause(launcher->Wait(), rank,
+    ExpectOneCause(launcher->Wait(), 75, rank,
                    {absl::StrCat("pid ", victim), absl::StrCat("killed by ", name)});
   }
 }
 
-TEST_F(Launching, L2_ARankThatCrashesIsNamedWithItsLastWords) {
+TEST_F(Launching, L2_BadDataIsNamedWithTheRanksLastWordsAndNotRetried) {
   const auto launcher = StartEndless(4, "--set data.shuffle=false");
   // The last label but one is rank 2's. The file is mapped, so the worker sees the change.
   const float label = 77;
   const Fd file(open("y.npy", O_WRONLY));
   ASSERT_EQ(pwrite(file.get(), &label, sizeof(label), fs::file_size("y.npy") - 2 * sizeof(label)),
             sizeof(label));
-  ExpectOneCause(launcher->Wait(), 2, {"label 77 is out of range"});
+  ExpectOneCause(launcher->Wait(), 1, 2, {"label 77 is out of range"});
+  EXPECT_EQ(CountOf(" pid ", ReadText("run/logs/rank-2.log")), 1) << "it was tried again";
 }
 
-TEST_F(Launching, L2_ARankThatFailsIsNamedWithItsError) {
+// The limit lets a rank start, and not allocate its activations.
+TEST_F(Launching, L2_RunningOutOfMemoryIsNamedAndNotRetried) {
   NoteRanks(2);
-  fs::create_directories("run/model.safetensors.partial/in the way");
-  ExpectOneCause(Lockstep("train job.yaml --output run -n 2"), 0,
-                 {"cannot create", "Is a directory"});
-}
-
-TEST_F(Launching, AFrozenRankIsNamedAfterTheHeartbeatTimeout) {
-  const auto launcher = StartEndless(3, "--set cluster.heartbeat_timeout=1500ms");
-  kill(WorkerPids()[1], SIGSTOP);
-  ExpectOneCause(launcher->Wait(), 1, {"no heartbeat for 1.5s"});
+  WriteClassifier(2000);
+  Strings command = Command(
+      "train job.yaml --output run -n 2 --set train.batch_size=2000 --set "
+      "model.layers.0.out_features=100000");
+  command.insert(command.begin(), {"sh", "-c", "ulimit -d 700000 && exec \"$@\"", "sh"});
+  const Result result = Process(command).Wait();
+  EXPECT_EQ(result.code, 1);
+  EXPECT_EQ(CountOf("out of memory", result.err), 1) << result.err;
+  EXPECT_THAT(result.err, Not(HasSubstr("replacement")));
 }
 
 TEST_F(Launching, AJobThatIsSuspendedAsAWholeGoesOn) {

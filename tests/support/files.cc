@@ -50,7 +50,7 @@ void WriteWeights(const std::string& path, const Arrays& weights) {
     bytes[name] = array.ToBytes(DType::kF32);
     tensors[name] = {{DType::kF32, array.shape}, bytes[name].data()};
   }
-  WriteText(path, SerializeSafetensors(tensors));
+  WriteText(path, SafetensorsFile(tensors).Join());
 }
 
 Arrays ParseArrays(std::string_view safetensors) {

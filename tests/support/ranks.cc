@@ -8,33 +8,33 @@
 
 namespace lockstep::test {
 
-std::unique_ptr<CoordinatorClient> JoinAs(const std::string& address, int slot) {
-  return Must(
-      CoordinatorClient::Join(address, {{"test", slot}, getpid(), "cpu"}, absl::Minutes(1)));
+Joined JoinAs(const std::string& address, int slot) {
+  Joined joined = {CoordinatorClient::Connect(address, {{"test", slot}, getpid(), "cpu"})};
+  joined.group = Must(joined.client->Join(absl::OkStatus(), absl::Minutes(1)));
+  return joined;
 }
 
 std::unique_ptr<Communicator> Connect(const std::string& name, Rendezvous& group, Device& device) {
   return Must(Must(Builtins().Find<CommunicatorDef>(name))->connect(group, device));
 }
 
-void RunWorkers(Coordinator& coordinator, int count,
-                const std::function<void(CoordinatorClient&)>& body) {
+void RunWorkers(Coordinator& coordinator, int count, const std::function<void(Rendezvous&)>& body) {
   NoteRanks(count);
   std::vector<std::jthread> threads;
   threads.reserve(count);
   for (int slot = 0; slot < count; ++slot) {
     threads.emplace_back([&, slot] {
       try {
-        body(*JoinAs(coordinator.address(), slot));
+        body(*JoinAs(coordinator.address(), slot).group.rendezvous);
       } catch (const std::exception& error) {
         ADD_FAILURE() << "rank " << slot << ": " << error.what();
-        coordinator.ReportExit({"test", slot}, "threw");
+        coordinator.ReportExit({{"test", slot}}, "threw", /*would_repeat=*/true);
       }
     });
   }
 }
 
-void RunRanks(int ranks, const std::function<void(CoordinatorClient&)>& body) {
+void RunRanks(int ranks, const std::function<void(Rendezvous&)>& body) {
   RunWorkers(*Must(Coordinator::Start({.ranks = ranks, .heartbeat_timeout = absl::Minutes(1)})),
              ranks, body);
 }

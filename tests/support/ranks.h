@@ -13,17 +13,21 @@
 
 namespace lockstep::test {
 
+struct Joined {
+  std::unique_ptr<CoordinatorClient> client;
+  Group group;
+};
+
 // Joins as worker `slot`, which becomes that rank.
-std::unique_ptr<CoordinatorClient> JoinAs(const std::string& address, int slot);
+Joined JoinAs(const std::string& address, int slot);
 
 std::unique_ptr<Communicator> Connect(const std::string& name, Rendezvous& group, Device& device);
 
 // Runs `body` as workers [0, count) of `coordinator`. If one throws, the test and the group fail.
-void RunWorkers(Coordinator& coordinator, int count,
-                const std::function<void(CoordinatorClient&)>& body);
+void RunWorkers(Coordinator& coordinator, int count, const std::function<void(Rendezvous&)>& body);
 
 // The same for a whole group with a coordinator of its own.
-void RunRanks(int ranks, const std::function<void(CoordinatorClient&)>& body);
+void RunRanks(int ranks, const std::function<void(Rendezvous&)>& body);
 
 }  // namespace lockstep::test
 

@@ -8,11 +8,22 @@
 #include <csignal>
 
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "core/base/file.h"
 
 namespace lockstep::test {
+namespace {
+
+// The last may still be being written.
+std::string WholeMetricsLines(const std::string& folder) {
+  std::string text = ReadFile(folder + "/metrics.jsonl", 1 << 30).value_or("");
+  text.resize(text.rfind('\n') + 1);
+  return text;
+}
+
+}  // namespace
 
 Process::Process(const Strings& command) {
   static int count = 0;
@@ -68,6 +79,42 @@ bool IsAlive(pid_t pid) {
   return status.ok() && !absl::StrContains(*status, "State:\tZ");
 }
 
+std::vector<pid_t> ChildrenOf(pid_t parent) {
+  std::vector<pid_t> children;
+  for (const std::filesystem::path& entry : std::filesystem::directory_iterator("/proc")) {
+    pid_t pid = 0;
+    if (absl::SimpleAtoi(entry.filename().string(), &pid) &&
+        std::cmp_equal(StatusField(pid, "PPid", 10), parent) && IsAlive(pid)) {
+      children.push_back(pid);
+    }
+  }
+  return children;
+}
+
+uint64_t StatusField(pid_t pid, const std::string& name, int base) {
+  const std::string status = ReadFile(absl::StrCat("/proc/", pid, "/status"), 1 << 20).value_or("");
+  const size_t line = status.find("\n" + name + ":");
+  return line == std::string::npos
+             ? 0
+             : std::stoull(status.substr(line + name.size() + 2), nullptr, base);
+}
+
+bool Catches(pid_t pid, int signal) {
+  return (StatusField(pid, "SigCgt", 16) >> (signal - 1) & 1) != 0;
+}
+
+int CountOf(std::string_view part, std::string_view text) {
+  return static_cast<int>(std::vector<std::string_view>(absl::StrSplit(text, part)).size()) - 1;
+}
+
+std::map<std::string, std::string> FolderContents(const std::string& folder) {
+  std::map<std::string, std::string> contents;
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(folder)) {
+    contents[entry.path()] = entry.is_directory() ? "" : ReadText(entry.path());
+  }
+  return contents;
+}
+
 Strings Scenario::Command(const std::string& arguments) const {
   Strings command = absl::StrSplit(arguments, ' ', absl::SkipEmpty());
   command.insert(command.begin(), start_folder_ / "launcher/lockstep");
@@ -119,14 +166,18 @@ train: {batch_size: 4, epochs: 2}
 )");
 }
 
-std::vector<Json> Scenario::Events(const std::string& kind) {
-  Strings lines = absl::StrSplit(ReadText("run/metrics.jsonl"), '\n');
-  lines.pop_back();  // Empty, or still being written.
+std::vector<Json> Scenario::Events(const std::string& kind, const std::string& folder) {
+  const std::string text = WholeMetricsLines(folder);
   std::vector<Json> events;
-  for (const std::string& line : lines) {
+  for (const std::string_view line : absl::StrSplit(text, '\n')) {
     if (absl::StrContains(line, "{\"event\":\"" + kind)) events.push_back(Json::parse(line));
   }
   return events;
+}
+
+Json Scenario::LastEvent() {
+  const std::string text = WholeMetricsLines("run");
+  return text.empty() ? Json() : Json::parse(text.substr(text.rfind('\n', text.size() - 2) + 1));
 }
 
 std::vector<double> Scenario::Field(const std::string& kind, const std::string& field) {
@@ -137,7 +188,7 @@ std::vector<double> Scenario::Field(const std::string& kind, const std::string& 
 
 std::vector<pid_t> Scenario::WorkerPids() {
   std::vector<pid_t> pids;
-  const Json membership = Events("membership").at(0);
+  const Json membership = Events("membership").back();
   for (const Json& rank : membership.at("ranks")) pids.push_back(rank.at("pid"));
   return pids;
 }

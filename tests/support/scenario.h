@@ -32,6 +32,7 @@ class Process {
 
   pid_t pid() const { return pid_; }
   Result Wait();
+  std::string ErrorsSoFar() const { return ReadText(output_stem_ + ".2"); }
 
  private:
   pid_t pid_ = 0;
@@ -44,6 +45,14 @@ void WaitUntil(const std::function<bool()>& done);
 
 // A zombie does not count.
 bool IsAlive(pid_t pid);
+std::vector<pid_t> ChildrenOf(pid_t parent);
+// A number from /proc/PID/status, or 0.
+uint64_t StatusField(pid_t pid, const std::string& name, int base);
+bool Catches(pid_t pid, int signal);
+
+int CountOf(std::string_view part, std::string_view text);
+// Each file's bytes, and nothing for each folder, by path.
+std::map<std::string, std::string> FolderContents(const std::string& folder);
 
 // The run folder is "run" and the job "job.yaml", unless a test says otherwise.
 class Scenario : public InTempFolder {
@@ -63,9 +72,10 @@ class Scenario : public InTempFolder {
   static void WriteClassifier(int64_t samples);
 
   // All of them if `kind` is empty.
-  static std::vector<Json> Events(const std::string& kind);
+  static std::vector<Json> Events(const std::string& kind, const std::string& folder = "run");
+  static Json LastEvent();  // Null if there is none.
   static std::vector<double> Field(const std::string& kind, const std::string& field);
-  static std::vector<pid_t> WorkerPids();
+  static std::vector<pid_t> WorkerPids();  // Of the latest group.
 };
 
 }  // namespace lockstep::test

@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "core/base/attrs.h"
 #include "core/plugin/registry.h"
 #include "core/tensor/tensor_spec.h"
 

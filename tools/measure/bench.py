@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import platform
 import sys
 import tempfile
 from collections import defaultdict
@@ -11,7 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 from statistics import fmean, median
 
-from runs import WORKLOADS, Finished, read_events, read_job, run, train
+from runs import WORKLOADS, Finished, describe_machine, read_events, read_job, run, train
 
 RANKS = 2
 WARMUP_STEPS = 20
@@ -82,13 +81,6 @@ def report(job: Path, results: dict[str, list[Measurement]]) -> None:
     )
 
 
-def processor() -> str:
-    for line in Path("/proc/cpuinfo").read_text().splitlines():
-        if line.startswith("model name"):
-            return line.partition(":")[2].strip()
-    return platform.machine()
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
     parser.add_argument("jobs", nargs="*", type=Path, help="default: configs/workloads/*.yaml")
@@ -97,7 +89,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=200, help="timed steps in a run")
     arguments = parser.parse_args()
 
-    print(f"{processor()}, {len(os.sched_getaffinity(0))} cores, PyTorch {version('torch')}")
+    print(f"{describe_machine()}, PyTorch {version('torch')}")
     print(f"Medians of {arguments.rounds} runs of {arguments.steps} steps after {WARMUP_STEPS}")
     for job in arguments.jobs or sorted(WORKLOADS.glob("*.yaml")):
         report(job, compare(arguments.lockstep, job, arguments.rounds, arguments.steps))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import subprocess
 import sys
 import tempfile
@@ -9,8 +10,6 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import yaml
 
 type Settings = dict[str, Any]
 
@@ -38,18 +37,34 @@ def run(command: list[str], environment: dict[str, str] | None = None) -> Finish
     return Finished(started, usage.ru_maxrss / 1024)
 
 
-def train(program: str, job: Path, folder: Path, ranks: int, settings: Settings) -> Finished:
+def train_command(
+    program: str, job: Path, folder: Path, ranks: int, settings: Settings
+) -> list[str]:
     command = [program, "train", str(job), "-n", str(ranks), "--output", str(folder), "--overwrite"]
     for key, value in settings.items():
         command += ["--set", f"{key}={json.dumps(value)}"]
-    return run(command)
+    return command
+
+
+def train(program: str, job: Path, folder: Path, ranks: int, settings: Settings) -> Finished:
+    return run(train_command(program, job, folder, ranks, settings))
 
 
 def read_events(metrics: Path, kind: str) -> list[Settings]:
-    events = [json.loads(line) for line in metrics.read_text().splitlines()]
+    """The job may still be running, or only starting."""
+    text = metrics.read_text() if metrics.exists() else ""
+    events = [json.loads(line) for line in text.split("\n")[:-1]]
     return [event for event in events if event["event"] == kind]
 
 
 def read_job(path: Path) -> Settings:
+    import yaml  # Only the environment with PyTorch has it.
+
     job: Settings = yaml.safe_load(path.read_text())
     return job
+
+
+def describe_machine() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    models = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    return f"{models[0] if models else platform.machine()}, {len(os.sched_getaffinity(0))} cores"

@@ -1,0 +1,54 @@
+// The words in which workers, the coordinator and the launcher speak of a job's members.
+
+#ifndef LOCKSTEP_CORE_CLUSTER_MEMBER_H_
+#define LOCKSTEP_CORE_CLUSTER_MEMBER_H_
+
+#include <compare>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "core/base/status.h"
+
+namespace lockstep {
+
+// Time since some fixed moment, on a clock that never jumps.
+using Instant = absl::Duration;
+
+struct WorkerId {
+  std::string host;
+  int slot = 0;  // Among the host's workers.
+
+  auto operator<=>(const WorkerId&) const = default;
+};
+
+// One process. Its replacement has the same id and the next incarnation.
+struct Member {
+  WorkerId id;
+  int pid = 0;
+  std::string device;
+  int incarnation = 0;
+};
+
+// A worker's place in a group.
+struct Assignment {
+  int64_t generation = 0;  // From 1.
+  int rank = 0;
+  int size = 0;
+  bool must_stop = false;  // The group is only to save its state and leave.
+};
+
+// Something that went wrong, whether or not the job survives it.
+struct Failure {
+  std::string kind;        // One of core/base/fault.h.
+  std::vector<int> ranks;  // Those at fault.
+  int64_t step = 0;
+  absl::Status status;  // The message names the ranks, the step and the cause.
+  std::optional<Member> lost;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_CLUSTER_MEMBER_H_

@@ -1,0 +1,51 @@
+// The cluster's types as proto/coordinator.proto carries them. Only for this folder's sources.
+
+#ifndef LOCKSTEP_CORE_CLUSTER_WIRE_H_
+#define LOCKSTEP_CORE_CLUSTER_WIRE_H_
+
+#include <grpcpp/support/status.h>
+
+#include "core/base/fault.h"
+#include "core/cluster/member.h"
+#include "proto/coordinator.pb.h"
+
+namespace lockstep::wire {
+
+inline v1::Worker Encode(const Member& member) {
+  v1::Worker worker;
+  worker.set_host(member.id.host);
+  worker.set_slot(member.id.slot);
+  worker.set_incarnation(member.incarnation);
+  worker.set_pid(member.pid);
+  worker.set_device(member.device);
+  return worker;
+}
+
+inline Member Decode(const v1::Worker& worker) {
+  return {{worker.host(), worker.slot()}, worker.pid(), worker.device(), worker.incarnation()};
+}
+
+inline v1::Outcome Encode(const absl::Status& status) {
+  v1::Outcome outcome;
+  outcome.set_code(static_cast<int>(status.code()));
+  outcome.set_message(status.message());
+  outcome.set_fault_kind(FaultKindOf(status));
+  return outcome;
+}
+
+inline absl::Status Decode(const v1::Outcome& outcome) {
+  return AsFault(outcome.fault_kind(),
+                 {static_cast<absl::StatusCode>(outcome.code()), outcome.message()});
+}
+
+inline grpc::Status ToGrpc(const absl::Status& status) {
+  return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
+}
+
+inline absl::Status FromGrpc(const grpc::Status& status) {
+  return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
+}
+
+}  // namespace lockstep::wire
+
+#endif  // LOCKSTEP_CORE_CLUSTER_WIRE_H_

@@ -1,0 +1,106 @@
+#include "core/train/checkpoint_shelf.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+#include <cstdio>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kSetAside = ".damaged";
+
+fs::path Suffixed(const fs::path& path, std::string_view suffix) {
+  return absl::StrCat(path.string(), suffix);
+}
+
+// Renames it first, so that no half of it is ever taken for a checkpoint.
+absl::Status Remove(const fs::path& path) {
+  const fs::path doomed = Suffixed(path, kUnfinished);
+  std::error_code error;
+  fs::remove_all(doomed, error);
+  fs::rename(path, doomed, error);
+  if (!error) fs::remove_all(doomed, error);
+  if (!error || error == std::errc::no_such_file_or_directory) return absl::OkStatus();
+  return absl::ErrnoToStatus(error.value(), "cannot remove " + path.string());
+}
+
+}  // namespace
+
+fs::path CheckpointShelf::PathOf(int64_t step) const {
+  return folder_ / absl::StrCat(kPrefix, absl::Dec(step, absl::kZeroPad8));
+}
+
+std::vector<int64_t> CheckpointShelf::Steps() const { return StepsWithSuffix(""); }
+
+std::vector<int64_t> CheckpointShelf::StepsWithSuffix(std::string_view suffix) const {
+  std::vector<int64_t> steps;
+  std::error_code ignored;
+  for (const fs::path& path : fs::directory_iterator(folder_, ignored)) {
+    const std::string name = path.filename();
+    int64_t step = 0;
+    if (absl::SimpleAtoi(absl::StripSuffix(absl::StripPrefix(name, kPrefix), suffix), &step) &&
+        path == Suffixed(PathOf(step), suffix)) {
+      steps.push_back(step);
+    }
+  }
+  std::ranges::sort(steps, std::greater<>());
+  return steps;
+}
+
+absl::StatusOr<CheckpointShelf::Search> CheckpointShelf::FindNewest(
+    const std::optional<std::string>& run) const {
+  Search search;
+  const std::vector<int64_t> steps = Steps();
+  for (const int64_t step : steps) {
+    absl::StatusOr<Checkpoint> checkpoint = Checkpoint::Open(PathOf(step));
+    if (absl::IsDataLoss(checkpoint.status())) {
+      if (Steps() != steps) return FindNewest(run);  // It was pruned while it was read.
+      search.damaged.push_back({step, absl::StrCat(PathOf(step).string(), " is damaged: ",
+                                                   checkpoint.status().message())});
+      continue;
+    }
+    if (run && absl::IsUnimplemented(checkpoint.status())) continue;
+    LS_TRY(checkpoint.status());
+    if (run && checkpoint->provenance().run != *run) continue;
+    search.newest = *std::move(checkpoint);
+    break;
+  }
+  return search;
+}
+
+absl::Status CheckpointShelf::Publish(const fs::path& finished, int64_t step) const {
+  const fs::path path = PathOf(step);
+  if (renameat2(AT_FDCWD, finished.c_str(), AT_FDCWD, path.c_str(), RENAME_EXCHANGE) == 0) {
+    SyncFolder(folder_);
+    return Remove(finished);
+  }
+  LS_TRY(Remove(path));  // There is none, or the file system cannot swap.
+  return PublishFile(finished, path);
+}
+
+absl::Status CheckpointShelf::Prune(int64_t keep) const {
+  const std::vector<int64_t> steps = Steps();
+  for (int64_t i = std::ssize(steps) - 1; i >= keep; --i) LS_TRY(Remove(PathOf(steps[i])));
+  return absl::OkStatus();
+}
+
+absl::Status CheckpointShelf::SetAside(int64_t step) const {
+  const fs::path aside = Suffixed(PathOf(step), kSetAside);
+  LS_TRY(Remove(aside));
+  return PublishFile(PathOf(step), aside);
+}
+
+absl::Status CheckpointShelf::Clear() const {
+  for (const int64_t step : StepsWithSuffix(kSetAside)) {
+    LS_TRY(Remove(Suffixed(PathOf(step), kSetAside)));
+  }
+  return Prune(0);
+}
+
+}  // namespace lockstep

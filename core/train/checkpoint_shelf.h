@@ -1,0 +1,57 @@
+#ifndef LOCKSTEP_CORE_TRAIN_CHECKPOINT_SHELF_H_
+#define LOCKSTEP_CORE_TRAIN_CHECKPOINT_SHELF_H_
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/train/checkpoint.h"
+
+namespace lockstep {
+
+// The folder that holds a run's checkpoints. It leaves alone whatever has a name that it would
+// not give. At any moment, each checkpoint that has its final name is whole.
+class CheckpointShelf {
+ public:
+  static constexpr std::string_view kPrefix = "step-";
+
+  struct Damage {
+    int64_t step;
+    std::string message;
+  };
+  struct Search {
+    std::optional<Checkpoint> newest;  // Of those that are whole.
+    std::vector<Damage> damaged;       // Those that are newer.
+  };
+
+  explicit CheckpointShelf(std::filesystem::path folder) : folder_(std::move(folder)) {}
+
+  const std::filesystem::path& folder() const { return folder_; }
+  std::filesystem::path PathOf(int64_t step) const;
+  // Newest first.
+  std::vector<int64_t> Steps() const;
+
+  // With a `run`, it passes over the checkpoints of other runs.
+  absl::StatusOr<Search> FindNewest(const std::optional<std::string>& run = std::nullopt) const;
+
+  // Gives a finished folder its final name, in place of any other of that step.
+  absl::Status Publish(const std::filesystem::path& finished, int64_t step) const;
+  absl::Status Prune(int64_t keep) const;
+  // Keeps a damaged checkpoint for inspection, under a name that no longer counts.
+  absl::Status SetAside(int64_t step) const;
+  // Removes those that were set aside too.
+  absl::Status Clear() const;
+
+ private:
+  std::vector<int64_t> StepsWithSuffix(std::string_view suffix) const;
+
+  std::filesystem::path folder_;
+};
+
+// Ends the name of whatever is being written or removed. Nothing of value has it.
+inline constexpr std::string_view kUnfinished = ".partial";
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_TRAIN_CHECKPOINT_SHELF_H_

@@ -1,0 +1,82 @@
+#include "core/train/replica.h"
+
+#include "core/base/file.h"
+#include "core/base/hash.h"
+#include "core/base/text.h"
+
+namespace lockstep {
+namespace {
+
+std::string HashThisProgram() {
+  const auto program = MapForReading("/proc/self/exe");
+  return program.ok() ? FormatHash(HashBytes((*program)->bytes())) : "unknown";
+}
+
+absl::Status CheckSamePlatform(const RankContext& rank) {
+  LS_TRY_ASSIGN(const auto platforms,
+                rank.rendezvous.Exchange("platform", DescribePlatform(rank.device), kSetupTimeout));
+  for (size_t other = 1; other < platforms.size(); ++other) {
+    if (platforms[other] == platforms.front()) continue;
+    return absl::FailedPreconditionError(absl::StrCat(
+        "train.reproducible needs all ranks alike, but rank 0 has ", platforms.front(),
+        " and rank ", other, " has ", platforms[other], "; use one kind, or turn it off"));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<HostState> InitialState(const JobPlan& plan) {
+  HostState state;
+  LS_TRY_ASSIGN(state.arena, plan.InitialWeights());
+  state.arena.resize(plan.state_bytes());
+  return state;
+}
+
+std::string DescribePlatform(const Device& device) {
+  static const std::string kBuild = HashThisProgram();
+  const DeviceInfo& info = device.info();
+  return absl::StrCat("build ", kBuild, " on ", info.processor, " with ",
+                      Plural(info.threads, "thread"));
+}
+
+absl::StatusOr<std::unique_ptr<Replica>> Replica::Create(const JobPlan& plan, Device& device) {
+  LS_TRY_ASSIGN(std::unique_ptr<Stream> stream, device.NewStream());
+  return std::unique_ptr<Replica>(new Replica(plan, device, std::move(stream)));
+}
+
+// Queued work may still use the memory that is about to be freed.
+Replica::~Replica() { stream_->Synchronize().IgnoreError(); }
+
+absl::Status Replica::Synchronize(const RankContext& rank,
+                                  absl::FunctionRef<absl::StatusOr<HostState>()> load) {
+  if (plan_.job().train.reproducible) LS_TRY(CheckSamePlatform(rank));
+  const int self = rank.rendezvous.rank();
+  LS_TRY_ASSIGN(Offers offers, CompareWithPeers(rank.rendezvous));
+  if (!offers.leader) {
+    if (self == 0) {
+      LS_TRY_ASSIGN(const HostState state, load());
+      LS_TRY(variables_.Assign(state.arena));
+      position_ = state.position;
+    }
+    LS_TRY_ASSIGN(offers, CompareWithPeers(rank.rendezvous));
+  }
+  bool any_lags = false;
+  for (int r = 0; r < rank.rendezvous.size(); ++r) any_lags |= offers.Lags(r);
+  if (any_lags) {
+    LS_TRY(variables_.Mirror(rank, *offers.leader, offers.latest().hash, offers.Lags(self)));
+  }
+  position_ = offers.latest().position;
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Offers> Replica::CompareWithPeers(Rendezvous& rendezvous) {
+  std::optional<Offer> own;
+  if (position_) {
+    LS_TRY_ASSIGN(const uint64_t hash, variables_.Hash());
+    own = {*position_, hash};
+  }
+  return CompareOffers(rendezvous, "state held", own, kSetupTimeout);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,58 @@
+#ifndef LOCKSTEP_CORE_TRAIN_REPLICA_H_
+#define LOCKSTEP_CORE_TRAIN_REPLICA_H_
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "core/train/job_plan.h"
+#include "core/train/mirrored_variables.h"
+#include "core/train/offers.h"
+
+namespace lockstep {
+
+// All that training needs to go on, in host memory.
+struct HostState {
+  RunPosition position;
+  std::vector<char> arena;  // The weights, then the optimizer's state; see StateLayout.
+};
+
+// The state before step 1.
+absl::StatusOr<HostState> InitialState(const JobPlan& plan);
+
+// What a reproducible result depends on beside the job: the build, the processor and the threads.
+std::string DescribePlatform(const Device& device);
+
+// One rank's copy of the training state. It outlives the groups that the rank is in.
+class Replica {
+ public:
+  // The plan and the device must outlive it. It holds no state until Synchronize.
+  static absl::StatusOr<std::unique_ptr<Replica>> Create(const JobPlan& plan, Device& device);
+  ~Replica();
+
+  // A collective call, the first in each group. Afterwards every rank holds the state of the one
+  // that had come furthest. If none had any, rank 0 calls `load`. An error costs no rank the state
+  // that it had.
+  absl::Status Synchronize(const RankContext& rank,
+                           absl::FunctionRef<absl::StatusOr<HostState>()> load);
+
+  const JobPlan& plan() const { return plan_; }
+  Stream& stream() { return *stream_; }
+  MirroredVariables& variables() { return variables_; }
+  RunPosition& position() { return position_.value(); }
+
+ private:
+  Replica(const JobPlan& plan, Device& device, std::unique_ptr<Stream> stream)
+      : plan_(plan), stream_(std::move(stream)), variables_(device, *stream_, plan.state_bytes()) {}
+  absl::StatusOr<Offers> CompareWithPeers(Rendezvous& rendezvous);
+
+  const JobPlan& plan_;
+  std::unique_ptr<Stream> stream_;
+  MirroredVariables variables_;
+  std::optional<RunPosition> position_;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_TRAIN_REPLICA_H_

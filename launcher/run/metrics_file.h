@@ -1,0 +1,30 @@
+#ifndef LOCKSTEP_LAUNCHER_RUN_METRICS_FILE_H_
+#define LOCKSTEP_LAUNCHER_RUN_METRICS_FILE_H_
+
+#include <string>
+
+#include "core/base/file.h"
+
+namespace lockstep {
+
+// Appends lines, and writes them through so that a reader sees them at once. What does not fit on
+// the disk is held, and written when there is room again.
+class MetricsFile {
+ public:
+  // Cuts off a last line that a killed run left unfinished.
+  static absl::StatusOr<MetricsFile> Open(const std::string& path);
+
+  // An error if anything is still being held.
+  absl::Status Append(const std::string& line);
+  absl::Status Sync();
+
+ private:
+  absl::Status Flush();
+
+  Fd file_;
+  std::string held_;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_LAUNCHER_RUN_METRICS_FILE_H_

@@ -1,0 +1,27 @@
+// What a run folder holds.
+
+#ifndef LOCKSTEP_LAUNCHER_RUN_NAMES_H_
+#define LOCKSTEP_LAUNCHER_RUN_NAMES_H_
+
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "core/train/checkpoint_shelf.h"
+
+namespace lockstep::run_file {
+
+inline constexpr const char* kBest = "best.safetensors";
+inline constexpr const char* kCheckpoints = "checkpoints";
+inline constexpr const char* kJob = "job.yaml";
+inline constexpr const char* kLogs = "logs";
+inline constexpr const char* kMetrics = "metrics.jsonl";
+inline constexpr const char* kModel = "model.safetensors";
+// A finished run's model, while that run is being made longer.
+inline constexpr const char* kPreviousModel = "model.previous.safetensors";
+
+// Ends the names of what that worker is writing.
+inline std::string DraftSuffix(int pid) { return absl::StrCat("-", pid, kUnfinished); }
+
+}  // namespace lockstep::run_file
+
+#endif  // LOCKSTEP_LAUNCHER_RUN_NAMES_H_

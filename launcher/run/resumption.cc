@@ -1,0 +1,133 @@
+#include "launcher/run/resumption.h"
+
+#include "absl/strings/str_join.h"
+#include "core/base/text.h"
+
+namespace lockstep {
+namespace {
+
+constexpr std::string_view kStartAnew = "or start a new run with --overwrite or another --output";
+
+// With the defaults of keys that are newer than the text.
+absl::StatusOr<YamlNode> ResolveEarlierJob(const Registry& registry, const std::string& text,
+                                           const std::string& source) {
+  LS_TRY_ASSIGN(YamlNode tree, ParseYaml(text, source));
+  // It may name a device that this machine lacks, and is then compared as it stands.
+  absl::StatusOr<JobFile> file = ReadJobFile(registry, tree);
+  return file.ok() ? std::move(file->resolved) : tree;
+}
+
+bool AffectsResult(const Change& change) {
+  return !change.IsUnder("cluster") && !change.IsUnder("checkpoint") && !change.IsUnder("device");
+}
+
+}  // namespace
+
+absl::StatusOr<Resumption> Resumption::Find(const Registry& registry, const RunFolder& folder,
+                                            JobFile& file) {
+  Resumption found;
+  found.folder_ = folder.path();
+  found.final_model_ = MapForReading(folder.path() / run_file::kModel).value_or(nullptr);
+  LS_TRY_ASSIGN(found.search_, folder.shelf().FindNewest());
+  if (found.checkpoint()) {
+    LS_TRY(found.CompareJobs(registry, found.checkpoint()->provenance().job_text, file));
+    for (const Change& change : found.changes_) {
+      if ((change.IsUnder("model") && change.key != "model.weights") ||
+          change.IsUnder("data.normalize")) {
+        return found.Refuse(change);
+      }
+    }
+    file.job.start = found.checkpoint()->position();
+    return found;
+  }
+  if (found.final_model_) {
+    LS_TRY_ASSIGN(const std::string text, ReadFile(folder.path() / run_file::kJob, kMaxYamlBytes));
+    LS_TRY(found.CompareJobs(registry, text, file));
+    const auto change = std::ranges::find_if(found.changes_, AffectsResult);
+    if (change == found.changes_.end()) return found;
+    if (found.damaged().empty()) {
+      return At(
+          change->origin,
+          Invalid("this changes ", change->Describe(), ", but ", folder.path().string(),
+                  " has finished and has no checkpoint to go on from; undo that, ", kStartAnew));
+    }
+  }
+  if (found.damaged().empty()) return found;
+  const auto message = [](std::string* out, const auto& damage) { *out += damage.message; };
+  return Invalid("no checkpoint is whole: ", absl::StrJoin(found.damaged(), "; ", message),
+                 "; restore one, ", kStartAnew);
+}
+
+absl::Status Resumption::CompareJobs(const Registry& registry, const std::string& earlier_text,
+                                     JobFile& file) {
+  LS_TRY_ASSIGN(const YamlNode earlier,
+                ResolveEarlierJob(registry, earlier_text, folder_ / run_file::kJob));
+  // Its default is the share at first launch, so that fewer ranks need no more memory.
+  const YamlNode* train = earlier.Find("train");
+  const YamlNode* size = train != nullptr ? train->Find("micro_batch_size") : nullptr;
+  if (size != nullptr && !file.job.train.micro_batch_size && !file.job.train.reproducible) {
+    YamlNode tree = file.resolved;
+    tree.Find("train")->Put(*size);
+    LS_TRY_ASSIGN(file, ReadJobFile(registry, std::move(tree)));
+  }
+  changes_ = FindChanges(earlier, file.resolved);
+  return absl::OkStatus();
+}
+
+absl::Status Resumption::Refuse(const Change& change) const {
+  return At(change.origin, Invalid("cannot resume ", folder_.string(), ": the ",
+                                   change.IsUnder("model") ? "model" : "data", " has changed (",
+                                   change.Describe(), "); undo that, ", kStartAnew));
+}
+
+absl::Status Resumption::Check(const JobPlan& plan,
+                               const std::map<std::string, std::string>& fingerprints) const {
+  if (!checkpoint()) return absl::OkStatus();
+  // An evaluation set may come or go.
+  for (const auto& [key, hash] : checkpoint()->provenance().fingerprints) {
+    if (!fingerprints.contains(key) || fingerprints.at(key) == hash) continue;
+    const DataSpec& data = plan.job().data;
+    const DataSource& source = key.starts_with("data.train") ? data.train : *data.eval;
+    return At(source.origin,
+              Invalid("cannot resume ", folder_.string(), ": the data has changed (", key, ", ",
+                      key.ends_with("inputs") ? source.inputs : source.targets,
+                      ", holds other values than it did); restore it, ", kStartAnew));
+  }
+  if (const int64_t steps = checkpoint()->position().steps; plan.total_steps() < steps) {
+    return At(
+        plan.job().train.origin,
+        Invalid("cannot resume ", folder_.string(), ": it has already made ", Plural(steps, "step"),
+                ", more than this job asks for; raise train.steps or train.epochs, ", kStartAnew));
+  }
+  return checkpoint()->ReadState(plan).status();
+}
+
+bool Resumption::IsFinished(const JobPlan& plan) const {
+  if (!final_model_ || !checkpoint()) return final_model_ != nullptr;
+  return checkpoint()->position().steps == plan.total_steps() &&
+         checkpoint()->model_file() == final_model_->bytes();
+}
+
+Strings Resumption::Notes(const JobPlan& plan) const {
+  Strings notes;
+  bool reorders = false;
+  for (const Change& change : changes_) {
+    notes.push_back("changed since the run was saved: " + change.Describe());
+    reorders |= change.key == "seed" || change.key == "data.shuffle";
+  }
+  if (!checkpoint()) return notes;
+  if (reorders)
+    notes.emplace_back(
+        "the order of the samples changes, so this epoch may repeat some and skip others");
+  const Schedule::Decay decay = plan.job().schedule.decay;
+  if ((decay == Schedule::Decay::kLinear || decay == Schedule::Decay::kCosine) &&
+      plan.schedule_steps() != checkpoint()->schedule_steps()) {
+    notes.push_back(absl::StrCat(
+        "the schedule now spans ", Plural(plan.schedule_steps(), "step"), " rather than ",
+        FormatCount(checkpoint()->schedule_steps()),
+        ", so the learning rate jumps; set schedule.total_steps to keep the old curve"));
+  }
+  return notes;
+}
+
+}  // namespace lockstep

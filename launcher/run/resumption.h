@@ -1,0 +1,46 @@
+#ifndef LOCKSTEP_LAUNCHER_RUN_RESUMPTION_H_
+#define LOCKSTEP_LAUNCHER_RUN_RESUMPTION_H_
+
+#include <optional>
+
+#include "launcher/job_file/changes.h"
+#include "launcher/preflight.h"
+#include "launcher/run/run_folder.h"
+
+namespace lockstep {
+
+// What --resume finds in a run folder, and whether a job can go on from it. It changes nothing
+// there, and every error is the user's to fix.
+class Resumption {
+ public:
+  // Refuses a changed model. Makes `file` start where the checkpoint ends.
+  static absl::StatusOr<Resumption> Find(const Registry& registry, const RunFolder& folder,
+                                         JobFile& file);
+
+  Resumption() = default;  // Of nothing.
+
+  // Refuses changed data, and a state or a length that does not fit.
+  absl::Status Check(const JobPlan& plan,
+                     const std::map<std::string, std::string>& fingerprints) const;
+
+  const std::optional<Checkpoint>& checkpoint() const { return search_.newest; }
+  const std::vector<CheckpointShelf::Damage>& damaged() const { return search_.damaged; }
+  // The folder already holds this job's final model.
+  bool IsFinished(const JobPlan& plan) const;
+  // What the user should know about the differences.
+  Strings Notes(const JobPlan& plan) const;
+
+ private:
+  absl::Status CompareJobs(const Registry& registry, const std::string& earlier_text,
+                           JobFile& file);
+  absl::Status Refuse(const Change& change) const;
+
+  std::filesystem::path folder_;
+  CheckpointShelf::Search search_;
+  std::shared_ptr<const Mapping> final_model_;
+  std::vector<Change> changes_;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_LAUNCHER_RUN_RESUMPTION_H_

@@ -1,0 +1,191 @@
+#include "launcher/run/run_folder.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include <fstream>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The first line of job.yaml, by which a run is told from someone else's files of the same names.
+constexpr std::string_view kJobHeader =
+    "# Written by Lockstep: this run's job, with defaults filled in.";
+
+bool IsRankLog(std::string_view name, std::string_view suffix) {
+  int rank = 0;
+  return absl::ConsumePrefix(&name, "rank-") && absl::ConsumeSuffix(&name, suffix) &&
+         absl::ConsumeSuffix(&name, ".log") && absl::SimpleAtoi(name, &rank);
+}
+
+bool IsOurJobFile(const fs::path& path) {
+  std::string line;
+  return std::getline(std::ifstream(path), line) && line.starts_with(kJobHeader);
+}
+
+bool Exists(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored));
+}
+
+absl::Status MakeFolder(const fs::path& path) {
+  std::error_code error;
+  fs::create_directories(path, error);
+  if (!error) return absl::OkStatus();
+  return Invalid("cannot create the folder ", path.string(), ": ", error.message(),
+                 "; choose another --output");
+}
+
+}  // namespace
+
+absl::StatusOr<RunFolder> RunFolder::Open(const fs::path& path, IfTaken if_taken) {
+  RunFolder folder;
+  folder.path_ = path;
+  folder.if_taken_ = if_taken;
+  if (std::error_code ignored; fs::is_directory(path, ignored)) LS_TRY(folder.Lock());
+  return folder;
+}
+
+// Some network file systems cannot lock a folder; a run there goes unguarded.
+absl::Status RunFolder::Lock() {
+  lock_ = Fd(open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!lock_.valid()) return SystemError("cannot open ", path_.string());
+  if (flock(lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    return Invalid("another job is running in ", path_.string(), "; choose another --output");
+  }
+  const std::vector<fs::path> earlier = EarlierFiles();
+  if (earlier.empty()) return absl::OkStatus();
+  // Checkpoints that were copied here alone are enough to resume from.
+  const bool only_checkpoints = FilesInOurPlaces("").empty();
+  if (!only_checkpoints && !IsOurJobFile(path_ / run_file::kJob)) {
+    return Invalid(earlier.front().string(), " is in the way, and is not part of a Lockstep run; ",
+                   "choose another --output");
+  }
+  if (if_taken_ != IfTaken::kRefuse) return absl::OkStatus();
+  return Invalid(path_.string(), " already holds a run; pass --resume to go on with it or ",
+                 "--overwrite to replace it, or choose another --output");
+}
+
+absl::Status RunFolder::Begin(const std::string& job_text, const std::vector<std::string>& inputs) {
+  LS_TRY(MakeFolder(path_));
+  if (!lock_.valid()) LS_TRY(Lock());
+  LS_TRY(CheckInputsSurvive(inputs));
+  const bool is_taken = !EarlierFiles().empty();
+  RemoveUnfinishedFiles();
+
+  is_waiting_ = true;
+  LS_TRY(WriteFileDurably(absl::StrCat((path_ / run_file::kJob).string(), kUnfinished),
+                          absl::StrCat(kJobHeader, "\n", job_text)));
+  if (!is_taken || (if_taken_ == IfTaken::kResume && !Exists(path_ / run_file::kJob)))
+    LS_TRY(TakeOver());
+  LS_TRY(MakeFolder(path_ / run_file::kLogs));
+  LS_TRY_ASSIGN(metrics_, MetricsFile::Open(absl::StrCat((path_ / run_file::kMetrics).string(),
+                                                         keeps_other_run() ? kUnfinished : "")));
+  return absl::OkStatus();
+}
+
+std::vector<fs::path> RunFolder::FilesInOurPlaces(std::string_view suffix) const {
+  using namespace run_file;  // NOLINT(google-build-using-namespace)
+  std::vector<fs::path> files;
+  for (const char* name : {kModel, kPreviousModel, kBest, kJob, kMetrics}) {
+    const fs::path file = path_ / absl::StrCat(name, suffix);
+    if (Exists(file)) files.push_back(file);
+  }
+  std::error_code ignored;
+  for (const fs::path& log : fs::directory_iterator(path_ / kLogs, ignored)) {
+    if (IsRankLog(log.filename().string(), suffix)) files.push_back(log);
+  }
+  return files;
+}
+
+std::vector<fs::path> RunFolder::EarlierFiles() const {
+  std::vector<fs::path> files = FilesInOurPlaces("");
+  for (const int64_t step : shelf().Steps()) files.push_back(shelf().PathOf(step));
+  return files;
+}
+
+absl::Status RunFolder::CheckInputsSurvive(const std::vector<std::string>& inputs) const {
+  std::error_code ignored;
+  for (const fs::path& file : EarlierFiles()) {
+    for (const fs::path input : inputs) {
+      if (!fs::equivalent(file, input, ignored) &&
+          !fs::equivalent(file, fs::canonical(input, ignored).parent_path(), ignored)) {
+        continue;
+      }
+      return Invalid("the job reads ", input.string(), ", which this run would remove; choose ",
+                     "another --output");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RunFolder::TakeOver() {
+  if (!is_waiting_) return absl::OkStatus();
+  if (keeps_other_run()) {
+    // job.yaml stays until it is replaced, so that the folder is always known to be ours.
+    LS_TRY(shelf().Clear());
+    for (const fs::path& file : FilesInOurPlaces("")) {
+      std::error_code error;
+      if (file.filename() != run_file::kJob) fs::remove(file, error);
+      if (error) return Invalid("cannot remove ", file.string(), ": ", error.message());
+    }
+  } else if (Exists(path_ / run_file::kModel)) {
+    LS_TRY(PublishFile(path_ / run_file::kModel, path_ / run_file::kPreviousModel));
+  }
+  is_waiting_ = false;
+  for (const fs::path& file : FilesInOurPlaces(kUnfinished)) {
+    LS_TRY(PublishFile(file, fs::path(file).replace_extension()));
+  }
+  return absl::OkStatus();
+}
+
+std::string RunFolder::LogPath(int slot) const {
+  return path_ / run_file::kLogs /
+         absl::StrCat("rank-", slot, ".log", keeps_other_run() ? kUnfinished : "");
+}
+
+absl::Status RunFolder::PublishCheckpoint(const std::string& draft, int64_t step, int64_t keep) {
+  LS_TRY(TakeOver());
+  metrics_.Sync().IgnoreError();  // So that a run resumed from here has no gap.
+  LS_TRY(shelf().Publish(shelf().folder() / draft, step));
+  return shelf().Prune(keep);
+}
+
+absl::Status RunFolder::PublishBest(const std::string& draft) {
+  LS_TRY(TakeOver());
+  return PublishFile(path_ / draft, path_ / run_file::kBest);
+}
+
+absl::Status RunFolder::PublishModel(const std::string& draft) {
+  LS_TRY(TakeOver());
+  LS_TRY(PublishFile(path_ / draft, path_ / run_file::kModel));
+  std::error_code ignored;
+  fs::remove(path_ / run_file::kPreviousModel, ignored);
+  return absl::OkStatus();
+}
+
+void RunFolder::RemoveDrafts(std::string_view suffix) const {
+  std::error_code ignored;
+  for (const fs::path& folder : {path_, shelf().folder()}) {
+    for (const fs::path& entry : fs::directory_iterator(folder, ignored)) {
+      const std::string name = entry.filename();
+      const bool is_ours =
+          folder == path_ ? name.starts_with(run_file::kModel) || name.starts_with(run_file::kBest)
+                          : name.starts_with(CheckpointShelf::kPrefix);
+      if (is_ours && name.ends_with(suffix)) fs::remove_all(entry, ignored);
+    }
+  }
+}
+
+void RunFolder::RemoveUnfinishedFiles() const {
+  RemoveDrafts(kUnfinished);
+  std::error_code ignored;
+  for (const fs::path& file : FilesInOurPlaces(kUnfinished)) fs::remove(file, ignored);
+}
+
+}  // namespace lockstep

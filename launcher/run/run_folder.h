@@ -1,0 +1,63 @@
+#ifndef LOCKSTEP_LAUNCHER_RUN_RUN_FOLDER_H_
+#define LOCKSTEP_LAUNCHER_RUN_RUN_FOLDER_H_
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "launcher/run/metrics_file.h"
+#include "launcher/run/names.h"
+
+namespace lockstep {
+
+// The folder that a training run writes. One launcher holds it at a time.
+//
+// What an earlier run left there stays as it is until TakeOver, so a job that cannot even make a
+// step costs nothing.
+class RunFolder {
+ public:
+  enum class IfTaken { kRefuse, kOverwrite, kResume };
+
+  // Locks the folder if it exists, and changes nothing.
+  static absl::StatusOr<RunFolder> Open(const std::filesystem::path& path, IfTaken if_taken);
+
+  // Creates the folder and the run's files. `inputs` are files that the job reads, and that must
+  // survive. If it is refused, nothing has changed.
+  absl::Status Begin(const std::string& job_text, const std::vector<std::string>& inputs);
+
+  const std::filesystem::path& path() const { return path_; }
+  CheckpointShelf shelf() const { return CheckpointShelf(path_ / run_file::kCheckpoints); }
+  MetricsFile& metrics() { return metrics_; }
+  // For opening at once: an open file follows its renaming.
+  std::string LogPath(int slot) const;
+
+  // The folder holds another run, which TakeOver will remove.
+  bool keeps_other_run() const { return is_waiting_ && if_taken_ == IfTaken::kOverwrite; }
+  // Does nothing the second time.
+  absl::Status TakeOver();
+
+  // These take the names of a worker's drafts.
+  absl::Status PublishCheckpoint(const std::string& draft, int64_t step, int64_t keep);
+  absl::Status PublishBest(const std::string& draft);
+  absl::Status PublishModel(const std::string& draft);
+
+  void RemoveDrafts(std::string_view suffix) const;
+  void RemoveUnfinishedFiles() const;
+
+ private:
+  absl::Status Lock();
+  // The files that have our names, followed by `suffix`.
+  std::vector<std::filesystem::path> FilesInOurPlaces(std::string_view suffix) const;
+  std::vector<std::filesystem::path> EarlierFiles() const;
+  absl::Status CheckInputsSurvive(const std::vector<std::string>& inputs) const;
+
+  std::filesystem::path path_;
+  IfTaken if_taken_ = IfTaken::kRefuse;
+  Fd lock_;
+  MetricsFile metrics_;
+  bool is_waiting_ = false;  // For TakeOver.
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_LAUNCHER_RUN_RUN_FOLDER_H_

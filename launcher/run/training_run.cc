@@ -1,0 +1,181 @@
+#include "launcher/run/training_run.h"
+
+#include "absl/time/clock.h"
+#include "core/base/fault.h"
+#include "core/base/text.h"
+#include "launcher/events.h"
+
+namespace lockstep {
+
+TrainingRun::TrainingRun(const CheckedJob& checked, RunFolder& folder)
+    : checked_(checked), folder_(folder), last_step_(checked.plan->job().start.steps) {
+  progress_.emplace(std::cerr, StandardErrorColumns, checked.plan->total_steps());
+  if (last_step_ > 0) saved_step_ = last_step_;
+}
+
+void TrainingRun::SetAside(const CheckpointShelf::Damage& damage) {
+  if (folder_.keeps_other_run()) return;
+  const absl::Status moved = folder_.shelf().SetAside(damage.step);
+  WarnOfFile(damage.step, absl::StrCat(damage.message, "; ",
+                                       moved.ok() ? "it has been set aside" : moved.message()));
+}
+
+ExitCode TrainingRun::Run(Launch launch, SignalWatch& signals) {
+  launch.worker.folder = folder_.path();
+  for (int slot = 0; slot < launch.membership.ranks; ++slot) {
+    launch.log_paths.push_back(folder_.LogPath(slot));
+  }
+  const absl::StatusOr<Outcome> outcome = Supervise(launch, signals, *this);
+  const bool is_done = model_ && model_->ok();
+  const auto [code, message] =
+      is_done ? std::pair(ExitCode::kDone, std::string()) : Explain(outcome);
+  const bool is_stopped = code == ExitCode::kStopped || (outcome.ok() && !outcome->ending);
+  Record(EndEvent(last_step_, is_done      ? EndStatus::kDone
+                              : is_stopped ? EndStatus::kStopped
+                                           : EndStatus::kFailed));
+  folder_.RemoveUnfinishedFiles();
+  progress_.reset();
+  if (!is_done) return Complain(code, absl::AbortedError(message));
+  if (last_eval_) std::cout << "Final evaluation: " << FormatEval(*last_eval_) << "\n";
+  std::cout << "Saved " << (folder_.path() / run_file::kModel).string() << "\n";
+  return code;
+}
+
+std::pair<ExitCode, std::string> TrainingRun::Explain(const absl::StatusOr<Outcome>& outcome) {
+  const auto failed = [&](std::string_view why) {
+    return std::pair(ExitCode::kFailed, absl::StrCat(why, DescribeSaved()));
+  };
+  if (!outcome.ok()) return failed(outcome.status().message());
+  if (!outcome->ending) {
+    return failed(
+        absl::StrCat("stopped by a second SIGINT after step ", last_step_, ", without saving"));
+  }
+  std::optional<Failure> failure = outcome->ending->failure;
+  if (!failure && model_) {
+    const std::string kind = FaultKindOf(*model_);
+    failure = {.kind = kind.empty() ? fault::kBadCheckpoint : kind,
+               .step = last_step_,
+               .status = At("the final model was not saved", *model_)};
+  }
+  if (failure) {
+    Record(FaultEvent(*failure, "stop", absl::Now(), outcome->during));
+    return failed(failure->status.message());
+  }
+  const std::optional<int> left = outcome->ending->too_few_ranks;
+  const std::string why =
+      left ? absl::StrCat("stopped with ", Plural(*left, "rank"),
+                          " left, fewer than cluster.min_ranks (", checked_.file.min_ranks, ")")
+           : "stopped by " + outcome->stop_signal.value_or("a signal");
+  if (!last_save_.ok())
+    return failed(absl::StrCat(why, ", but could not save: ", last_save_.message()));
+  return {ExitCode::kStopped,
+          why + (saved_step_ ? "" : " before the first step") + DescribeSaved()};
+}
+
+std::string TrainingRun::DescribeSaved() const {
+  if (folder_.keeps_other_run()) return "; the earlier run is unchanged";
+  if (!saved_step_) return "";
+  return absl::StrCat("; step ", *saved_step_, " is saved in ",
+                      folder_.shelf().PathOf(*saved_step_).string(),
+                      ", and --resume goes on from there");
+}
+
+absl::Status TrainingRun::OnRecord(const std::string& line) {
+  const ParsedEvent event = ParseEvent(line);
+  if (event.step) {
+    LS_TRY(folder_.TakeOver());
+    last_step_ = event.step->step;
+    progress_->AddStep(*event.step, event.seconds);
+  }
+  if (event.eval) {
+    last_eval_ = event.eval;
+    progress_->PrintLine(
+        absl::StrCat("eval at step ", event.eval->step, ": ", FormatEval(*event.eval)));
+  }
+  Record(line);
+  return absl::OkStatus();
+}
+
+void TrainingRun::OnFault(absl::Time time, const decision::Survived& fault, const Strings& during) {
+  progress_->PrintLine(WarningOf(fault));
+  Record(FaultEvent(fault.failure, fault.must_stop ? "stop" : "reform", time, during));
+}
+
+void TrainingRun::OnGroup(absl::Time time, const decision::Formed& group) {
+  generation_ = group.generation;
+  if (generation_ > 1) progress_->PrintLine("Now on " + Plural(std::ssize(group.members), "rank"));
+  Record(MembershipEvent(group, time, checked_.file.communicator));
+}
+
+absl::Status TrainingRun::OnReport(const Report& report) {
+  switch (report.kind) {
+    case Report::Kind::kCheckpoint:
+    case Report::Kind::kBest:
+    case Report::Kind::kModel:
+      Publish(report);
+      break;
+    case Report::Kind::kDamaged:
+      SetAside({report.step, report.text});
+      break;
+    case Report::Kind::kLoaded:
+      if (generation_ > 1) {
+        progress_->PrintLine(
+            absl::StrCat("No rank has kept the state; going on from step ", report.step + 1));
+      }
+      last_step_ = report.step;
+      saved_step_ = report.step > 0 ? std::optional(report.step) : std::nullopt;
+      break;
+    case Report::Kind::kNote:
+      progress_->PrintLine("Note: " + report.text);
+      break;
+    case Report::Kind::kStopAsked:
+      break;
+  }
+  return absl::OkStatus();
+}
+
+void TrainingRun::Publish(const Report& report) {
+  absl::Status status = report.error;
+  if (report.kind == Report::Kind::kModel) {
+    if (status.ok()) status = folder_.PublishModel(report.text);
+    if (!model_ || !model_->ok()) model_ = status;
+    return;
+  }
+  const bool is_best = report.kind == Report::Kind::kBest;
+  if (status.ok()) {
+    status = is_best ? folder_.PublishBest(report.text)
+                     : folder_.PublishCheckpoint(report.text, report.step,
+                                                 checked_.file.job.checkpoint.keep);
+  }
+  if (!is_best) last_save_ = status;
+  if (!is_best && status.ok()) saved_step_ = std::max(saved_step_.value_or(0), report.step);
+  if (status.ok()) return;
+  WarnOfFile(report.step,
+             absl::StrCat("at step ", report.step, ", the ",
+                          is_best ? "best weights were" : "checkpoint was",
+                          " not saved: ", status.message(), "; what was saved before is kept"));
+}
+
+void TrainingRun::OnStopping(const std::string& signal) {
+  progress_->PrintLine(absl::StrCat("Got ", signal, ": saving, then stopping",
+                                    signal == "SIGINT" ? " (Ctrl-C again stops at once)" : ""));
+}
+
+void TrainingRun::OnWorkerGone(int pid) { folder_.RemoveDrafts(run_file::DraftSuffix(pid)); }
+
+void TrainingRun::Record(const std::string& line) {
+  const absl::Status status = folder_.metrics().Append(line);
+  if (std::exchange(metrics_lag_, !status.ok()) || status.ok()) return;
+  progress_->PrintLine(absl::StrCat("Warning: ", (folder_.path() / run_file::kMetrics).string(),
+                                    ": ", status.message(),
+                                    "; its lines are held until there is room"));
+}
+
+void TrainingRun::WarnOfFile(int64_t step, const std::string& message) {
+  progress_->PrintLine("Warning: " + message);
+  Record(FaultEvent(
+      {.kind = fault::kBadCheckpoint, .step = step, .status = absl::DataLossError(message)}, "warn",
+      absl::Now(), {}));
+}
+
+}  // namespace lockstep

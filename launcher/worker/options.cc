@@ -1,0 +1,30 @@
+#include "launcher/worker/options.h"
+
+#include "absl/strings/str_cat.h"
+
+namespace lockstep {
+
+std::vector<std::string> WorkerArguments(const WorkerOptions& options) {
+  std::vector<std::string> arguments = {"worker"};
+  const auto add = [&](const char* flag, const auto&... values) {
+    arguments.insert(arguments.end(), {flag, absl::StrCat(values)...});
+  };
+  add("--slot", options.slot);
+  add("--incarnation", options.incarnation);
+  add("--coordinator", options.coordinator);
+  add("--ranks", options.ranks);
+  add("--threads", options.threads);
+  add("--job", options.job_descriptor);
+  add("--activity", options.activity_descriptor);
+  for (const auto& [descriptor, path] : options.files) add("--file", descriptor, path);
+  if (options.folder.empty()) return arguments;
+  arguments.push_back("--folder=" + options.folder);
+  add("--run", options.run);
+  for (const auto& [key, hash] : options.fingerprints) add("--fingerprint", key, hash);
+  add("--start-steps", options.start.steps);
+  add("--start-epoch", options.start.epoch);
+  add("--start-samples", options.start.samples);
+  return arguments;
+}
+
+}  // namespace lockstep

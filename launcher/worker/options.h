@@ -1,0 +1,35 @@
+#ifndef LOCKSTEP_LAUNCHER_WORKER_OPTIONS_H_
+#define LOCKSTEP_LAUNCHER_WORKER_OPTIONS_H_
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "core/data/sampler.h"
+
+namespace lockstep {
+
+// What the launcher tells a worker, on its command line.
+struct WorkerOptions {
+  std::string coordinator;
+  int slot = 0;
+  int incarnation = 0;
+  int ranks = 1;  // At launch.
+  int threads = 1;
+  int job_descriptor = -1;                         // Holds the text of job.yaml.
+  int activity_descriptor = -1;                    // See Activity.
+  std::vector<std::pair<int, std::string>> files;  // InputFiles' descriptors and their paths.
+
+  // The rest is for training.
+  std::string folder;  // The run folder. Empty: only evaluate.
+  std::string run;     // These two are as in Provenance.
+  std::map<std::string, std::string> fingerprints;
+  DataPosition start;
+};
+
+// The command line that main.cc turns back into these options.
+std::vector<std::string> WorkerArguments(const WorkerOptions& options);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_LAUNCHER_WORKER_OPTIONS_H_

@@ -1,0 +1,45 @@
+#ifndef LOCKSTEP_LAUNCHER_WORKER_STATE_FILES_H_
+#define LOCKSTEP_LAUNCHER_WORKER_STATE_FILES_H_
+
+#include <filesystem>
+
+#include "core/cluster/coordinator_client.h"
+#include "core/train/checkpoint_shelf.h"
+#include "core/train/saver.h"
+#include "launcher/worker/report.h"
+
+namespace lockstep {
+
+// A worker's dealings with the run folder. It writes under temporary names only, and the launcher
+// publishes what it reports, so a worker that has been evicted can spoil nothing.
+class StateFiles {
+ public:
+  StateFiles(const JobPlan& plan, std::filesystem::path folder, Provenance provenance,
+             CoordinatorClient& launcher);
+
+  // From the run's newest whole checkpoint, or the initial state if it has none.
+  absl::StatusOr<HostState> Load() const;
+
+  // Fails only if the launcher cannot be told how it went.
+  absl::Status Write(const Snapshot& snapshot);
+
+ private:
+  absl::Status Tell(const Report& report) const { return launcher_.Report(EncodeReport(report)); }
+  absl::Status WriteAndTell(Report::Kind kind, const std::filesystem::path& place,
+                            const Snapshot& snapshot);
+  absl::Status WriteWeights(const std::string& path, std::span<const char> arena,
+                            Metadata metadata) const;
+  Metadata BestLabel() const;
+  std::optional<double> ReadBestValue() const;
+
+  const JobPlan& plan_;
+  const std::filesystem::path folder_;
+  const CheckpointShelf shelf_;
+  const Provenance provenance_;
+  CoordinatorClient& launcher_;
+  int64_t writes_ = 0;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_LAUNCHER_WORKER_STATE_FILES_H_

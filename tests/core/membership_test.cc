@@ -1,0 +1,235 @@
+// The state machine, with time under the test's control.
+
+#include "core/cluster/membership.h"
+
+#include "core/base/fault.h"
+#include "tests/support/testing.h"
+
+namespace lockstep::test {
+namespace {
+
+Member Worker(int slot, int incarnation = 0) {
+  return {{"a", slot}, 100 + slot + 10 * incarnation, "cpu", incarnation};
+}
+
+class Job : public testing::Test {
+ protected:
+  void Form(int min_ranks = 1, int max_restarts = 0) {
+    job_ = Membership({3, min_ranks, max_restarts}, now_);
+    for (int slot = 0; slot < 3; ++slot) Join(Worker(slot));
+    Decisions();
+  }
+
+  void Join(const Member& member, const absl::Status& reason = absl::OkStatus()) {
+    Must(job_.Join(member, job_.generation(), reason, now_));
+  }
+
+  void Kill(const Member& member) {
+    job_.Exited(member, "was killed", /*would_repeat=*/false, now_);
+  }
+
+  // Lets time pass, with heartbeats from the given slots.
+  void Pass(absl::Duration time, const std::vector<int>& beating) {
+    for (const Instant end = now_ + time; now_ < end;) {
+      now_ += absl::Milliseconds(100);
+      for (const int slot : beating) job_.Heartbeat(Worker(slot), 7, now_).IgnoreError();
+      job_.Tick(now_);
+    }
+  }
+
+  static Arrival At(const std::string& name, int64_t sequence = 1, int slot = 0) {
+    return {1, 0, sequence, name, absl::StrCat("from ", slot), absl::Seconds(30)};
+  }
+  absl::Status Arrive(int slot, const std::string& name, int64_t sequence = 1) {
+    return job_.Arrive(Worker(slot), At(name, sequence, slot), now_);
+  }
+
+  // Those since the last call, in words.
+  Strings Decisions() {
+    Strings words;
+    for (const Decision& next : job_.TakeDecisions()) {
+      std::string& text = words.emplace_back();
+      if (const auto* formed = std::get_if<decision::Formed>(&next.what)) {
+        text = "form";
+        for (const Member& member : formed->members) absl::StrAppend(&text, " ", member.pid);
+      } else if (const auto* evict = std::get_if<decision::Evict>(&next.what)) {
+        text = absl::StrCat("evict ", evict->member.pid);
+      } else if (const auto* start = std::get_if<decision::Start>(&next.what)) {
+        text = absl::StrCat("start ", start->member.id.slot, "/", start->member.incarnation);
+      } else {
+        text = std::get<decision::Survived>(next.what).failure.status.message();
+      }
+    }
+    return words;
+  }
+
+  Assignment PlaceOf(const Member& member) { return Must(job_.AssignmentOf(member, 0)).value(); }
+  Failure FinalFailure() const { return job_.ending().value().failure.value(); }
+
+  Instant now_;
+  Membership job_{{.ranks = 3}, now_};
+};
+
+TEST_F(Job, RanksFollowHostAndSlotWhateverTheOrderOfJoining) {
+  for (const Member& member : {Member{{"b", 0}, 1}, {{"a", 1}, 2}, {{"a", 1}, 2}}) Join(member);
+  EXPECT_EQ(job_.generation(), 0);
+  EXPECT_TRUE(absl::IsAlreadyExists(job_.Heartbeat({{"a", 1}, 9}, 0, now_)));
+  Join({{"a", 0}, 3});
+  EXPECT_THAT(Decisions(), ElementsAre("form 3 2 1"));
+  EXPECT_TRUE(absl::IsResourceExhausted(
+      job_.Leave({{"c", 0}, 4}, absl::InternalError("a stranger's"), now_)));
+  EXPECT_OK(job_.HealthOf(1));
+}
+
+TEST_F(Job, FailsIfWorkersNeverJoin) {
+  Join(Worker(0));
+  Pass(absl::Seconds(119), {0});
+  EXPECT_FALSE(job_.ending());
+  Pass(absl::Seconds(2), {0});
+  EXPECT_TRUE(FailsWith(FinalFailure().status, {"only 1 of 3 workers joined"}));
+}
+
+TEST_F(Job, AWorkerThatDiesAtStartUpIsReplacedOrDoneWithout) {
+  job_ = Membership({3, 1, 1}, now_);
+  Join(Worker(0));
+  Kill(Worker(1));
+  Kill(Worker(2));
+  Join(Worker(1, 1));
+  EXPECT_THAT(Decisions(), ElementsAre("start 1/1", HasSubstr("at start-up, worker 1"),
+                                       HasSubstr("worker 2"), "form 100 111"));
+}
+
+TEST_F(Job, ASilentRankIsEvictedButASlowOneIsNot) {
+  Form(1, 1);
+  Pass(absl::Minutes(30), {0, 1, 2});
+  Pass(absl::Seconds(9), {0, 2});
+  EXPECT_OK(job_.HealthOf(1));
+  Pass(absl::Seconds(2), {0, 2});
+  EXPECT_TRUE(
+      FailsWith(job_.HealthOf(1), {"at step 7", "rank 1 (pid 101", "no heartbeat for 10s"}));
+  Join(Worker(0));
+  Join(Worker(2));
+  EXPECT_THAT(Decisions(), ElementsAre("evict 101", HasSubstr("no heartbeat"), "form 100 102"));
+
+  // It wakes, and can do nothing. Its replacement starts only once it is dead.
+  EXPECT_TRUE(absl::IsNotFound(job_.Join(Worker(1), 1, absl::OkStatus(), now_)));
+  EXPECT_TRUE(absl::IsNotFound(job_.Leave(Worker(1), absl::InternalError("confused"), now_)));
+  EXPECT_OK(job_.HealthOf(2));
+  Kill(Worker(1));
+  EXPECT_THAT(Decisions(), ElementsAre("start 1/1"));
+}
+
+TEST_F(Job, ARankThatNeverRejoinsIsEvictedThoughItsHeartBeats) {
+  Form();
+  Kill(Worker(0));
+  Join(Worker(1));
+  Pass(absl::Minutes(11), {1, 2});
+  EXPECT_THAT(Decisions(), ElementsAre("evict 102", HasSubstr("was killed"),
+                                       HasSubstr("did not join in 10m"), "form 101"));
+}
+
+TEST_F(Job, SurvivorsGoOnAtOnceAndTakeTheReplacementInLater) {
+  Form(1, 1);
+  Join(Worker(1), absl::UnavailableError("lost a peer"));
+  Kill(Worker(0));
+  Join(Worker(2), absl::UnavailableError("lost a peer"));
+  EXPECT_THAT(Decisions(), ElementsAre("start 0/1", HasSubstr("rank 0 (pid 100 on a) was killed"),
+                                       "form 101 102"));
+  EXPECT_FALSE(job_.newcomer_waits());
+  Join(Worker(0, 1));
+  EXPECT_TRUE(job_.newcomer_waits());
+  EXPECT_OK(job_.HealthOf(2));
+  Join(Worker(1));
+  Join(Worker(2));
+  EXPECT_THAT(Decisions(), ElementsAre("form 110 101 102"));
+}
+
+TEST_F(Job, TooFewRanksWaitForAReplacementOrElseStop) {
+  Form(3, 1);
+  Kill(Worker(2));
+  Join(Worker(0));
+  Join(Worker(1));
+  EXPECT_EQ(job_.generation(), 1);
+  Join(Worker(2, 1));
+  EXPECT_FALSE(PlaceOf(Worker(0)).must_stop);
+  Kill(Worker(2, 1));
+  Join(Worker(0));
+  Join(Worker(1));
+  EXPECT_TRUE(PlaceOf(Worker(0)).must_stop);
+  Must(job_.Leave(Worker(0), absl::OkStatus(), now_));
+  EXPECT_EQ(job_.ending().value().too_few_ranks, 2);
+}
+
+TEST_F(Job, FailsWhenTheLastRankIsLost) {
+  Form();
+  for (const int slot : {0, 1, 2}) Kill(Worker(slot));
+  EXPECT_TRUE(FailsWith(FinalFailure().status, {"rank 2", "no rank is left"}));
+}
+
+TEST_F(Job, AnErrorThatWouldRepeatIsNotRetriedButSurvivorsSave) {
+  Form(1, 5);
+  Must(job_.Heartbeat(Worker(1), 41, now_));
+  Must(job_.Leave(Worker(1), absl::ResourceExhaustedError("out of memory"), now_));
+  Kill(Worker(1));
+  Join(Worker(0));
+  Join(Worker(2));
+  EXPECT_THAT(Decisions(), ElementsAre("form 100 102"));
+  EXPECT_TRUE(PlaceOf(Worker(2)).must_stop);
+  Must(job_.Leave(Worker(0), absl::OkStatus(), now_));
+  EXPECT_EQ(FinalFailure().status.message(),
+            "at step 41, rank 1 (pid 101 on a) failed: out of memory");
+  EXPECT_THAT(FinalFailure().ranks, ElementsAre(1));
+}
+
+TEST_F(Job, AChecksFindingEndsTheJobWithoutASaveAndBlamesNoneIfAllShareIt) {
+  Form(1, 5);
+  Must(job_.Heartbeat(Worker(1), 5, now_));
+  for (const int slot : {1, 0, 2}) {
+    Must(job_.Leave(Worker(slot), NonFinite("the loss is NaN"), now_));
+    EXPECT_EQ(FinalFailure().kind, fault::kNonFinite);
+  }
+  EXPECT_EQ(FinalFailure().status.message(), "at step 5, the loss is NaN");
+}
+
+TEST_F(Job, GroupsThatKeepFailingWithNobodyLostEndTheJob) {
+  Form();
+  for (int round = 0; round < 3; ++round) {
+    EXPECT_FALSE(job_.ending());
+    for (const int slot : {2, 0, 1}) Join(Worker(slot), absl::UnavailableError("cannot connect"));
+  }
+  EXPECT_TRUE(FailsWith(FinalFailure().status, {"rank 2", "cannot connect", "3 times"}));
+}
+
+TEST_F(Job, APauseOfTheWholeJobLosesNobody) {
+  Form();
+  ASSERT_OK(Arrive(0, "x"));
+  now_ += absl::Hours(1);
+  Pass(absl::Seconds(1), {});
+  EXPECT_OK(job_.HealthOf(1));
+}
+
+TEST_F(Job, ABarrierOpensForAllAndMayBeRetried) {
+  Form();
+  for (const int slot : {2, 0, 0}) ASSERT_OK(Arrive(slot, "x"));
+  EXPECT_EQ(job_.BarrierValues(At("x")), nullptr);
+  for (const int slot : {1, 1}) ASSERT_OK(Arrive(slot, "x"));
+  ASSERT_OK(Arrive(0, "y", 2));
+  EXPECT_THAT(*job_.BarrierValues(At("x")), ElementsAre("from 0", "from 1", "from 2"));
+  EXPECT_EQ(job_.BarrierValues(At("y", 2)), nullptr);
+}
+
+TEST_F(Job, DifferentBarriersFailAtOnceWithBothNames) {
+  Form();
+  ASSERT_OK(Arrive(0, "save"));
+  EXPECT_TRUE(
+      FailsWith(Arrive(2, "eval"), {"rank 0 is in barrier 'save'", "rank 2 is in barrier 'eval'"}));
+}
+
+TEST_F(Job, ABarrierFailsWhenARankThatItNeedsFinishes) {
+  Form();
+  ASSERT_OK(job_.Leave(Worker(1), absl::OkStatus(), now_));
+  EXPECT_TRUE(FailsWith(Arrive(0, "x"), {"rank 1", "has finished"}));
+}
+
+}  // namespace
+}  // namespace lockstep::test

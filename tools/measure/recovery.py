@@ -1,0 +1,164 @@
+"""Measures what reliability costs: a lost rank, a save, and reproducible mode."""
+
+import argparse
+import ctypes
+import os
+import random
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import fmean, median
+
+from runs import WORKLOADS, Settings, describe_machine, read_events, train, train_command
+
+HEARTBEAT_TIMEOUT = 2
+NO_EVALUATION: Settings = {"data.eval": None, "cluster.threads": 1}
+
+
+def wait_for[T](find: Callable[[], list[T]]) -> T:
+    deadline = time.time() + 60
+    while not (found := find()):
+        if time.time() > deadline:
+            sys.exit("the job has stopped making progress")
+        time.sleep(0.1)
+    return found[0]
+
+
+def await_full_group(metrics: Path, ranks: int, after: float) -> Settings:
+    """Gives the first group of all ranks that formed after `after`, once it has made some steps."""
+    group = wait_for(
+        lambda: [
+            event
+            for event in read_events(metrics, "membership")
+            if event["time"] > after and len(event["ranks"]) == ranks
+        ]
+    )
+    wait_for(lambda: [e for e in read_events(metrics, "step") if e["time"] > group["time"]][3:])
+    return group
+
+
+def measure_faults(
+    program: str, job: Path, folder: Path, ranks: int, fault: signal.Signals, trials: int
+) -> None:
+    settings = NO_EVALUATION | {
+        "train.steps": 10**9,
+        "cluster.max_restarts": trials,
+        "cluster.heartbeat_timeout": f"{HEARTBEAT_TIMEOUT}s",
+    }
+    metrics = folder / "metrics.jsonl"
+    delays, longest_steps = [], []
+    command = train_command(program, job, folder, ranks, settings)
+    moment = time.time()
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as launcher:
+        try:
+            group = await_full_group(metrics, ranks, moment)
+            for trial in range(trials):
+                time.sleep(random.uniform(0, 0.2))
+                moment = time.time()
+                os.kill(group["ranks"][trial % ranks]["pid"], fault)
+                group = await_full_group(metrics, ranks, moment)
+                formed = min(
+                    e["time"] for e in read_events(metrics, "membership") if e["time"] > moment
+                )
+                later = [e for e in read_events(metrics, "step") if e["time"] > formed]
+                delays.append(later[0]["time"] - moment)
+                ends = [event["time"] for event in later]
+                longest_steps.append(max(b - a for a, b in zip(ends, ends[1:], strict=False)))
+        finally:
+            launcher.terminate()
+    steps = [event["step"] for event in read_events(metrics, "step")]
+    print(
+        f"{job.name}, {ranks} ranks, {fault.name} x {trials}: next step after"
+        f" {median(delays):.2f} s (at most {max(delays):.2f}); taking the replacement in holds a"
+        f" step for at most {max(longest_steps):.2f} s; {len(steps) - len(set(steps))} steps"
+        f" repeated, {max(steps) - len(set(steps))} missing",
+        flush=True,
+    )
+
+
+def copy_ms(size: int) -> float:
+    """The median time of a plain copy, with other work in between as there is in training."""
+    source, target, other = (ctypes.create_string_buffer(n) for n in (size, size, 256 << 20))
+    times = []
+    for value in range(21):
+        ctypes.memset(other, value, len(other))
+        ctypes.memset(source, value, size)
+        start = time.perf_counter()
+        ctypes.memmove(target, source, size)
+        times.append(1000 * (time.perf_counter() - start))
+    return median(times)
+
+
+def step_ms(folder: Path) -> list[float]:
+    return [1000 * event["seconds"] for event in read_events(folder / "metrics.jsonl", "step")]
+
+
+def measure_saves(program: str, job: Path, folder: Path, ranks: int) -> None:
+    period, saves = 40, 15
+    settings = NO_EVALUATION | {
+        "train.steps": period * (saves + 1),
+        "checkpoint.every_steps": period,
+    }
+    train(program, job, folder, ranks, settings)
+    log = (folder / "logs" / "rank-0.log").read_text()
+    pauses = [float(ms) for ms in re.findall(r"wrote step-.* paused for (\S+) ms", log)]
+    size = sum(f.stat().st_size for f in max((folder / "checkpoints").iterdir()).iterdir())
+    steps = step_ms(folder)
+    cycles = [steps[start : start + period] for start in range(period, len(steps), period)]
+    extra = [sum(cycle[: period // 2]) - sum(cycle[period // 2 :]) for cycle in cycles]
+    copy = copy_ms(size)
+    print(
+        f"{job.name}, {ranks} ranks, {size / 2**20:.0f} MiB: a save pauses training for"
+        f" {median(pauses):.2f} ms, {median(pauses) / copy:.2f} times a copy's {copy:.2f} ms;"
+        f" with the writer's use of the cores it costs {median(extra):.0f} ms",
+        flush=True,
+    )
+
+
+def measure_reproducible(program: str, job: Path, folder: Path, size: int, rounds: int) -> None:
+    times: dict[bool, list[float]] = {False: [], True: []}
+    for _ in range(rounds):
+        for mode, results in times.items():
+            settings = {
+                "train.steps": 170,
+                "train.micro_batch_size": size,
+                "train.reproducible": mode,
+            }
+            train(program, job, folder, 2, NO_EVALUATION | settings)
+            results.append(fmean(step_ms(folder)[20:]))
+    plain, exact = median(times[False]), median(times[True])
+    print(
+        f"{job.name}, 2 ranks, micro-batches of {size}: {plain:.2f} ms a step,"
+        f" {exact:.2f} ms in reproducible mode ({exact / plain - 1:+.1%})",
+        flush=True,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./dev bench-recovery", description=__doc__)
+    parser.add_argument("--lockstep", required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--rounds", type=int, default=7, help="runs with and without reproducible")
+    arguments = parser.parse_args()
+    program = arguments.lockstep
+    cnn, mlp = WORKLOADS / "cnn.yaml", WORKLOADS / "mlp.yaml"
+    random.seed(1)
+
+    print(f"{describe_machine()}; heartbeat_timeout {HEARTBEAT_TIMEOUT} s")
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "run")
+        for job, ranks in ((cnn, 2), (cnn, 4), (mlp, 2), (mlp, 4)):
+            measure_faults(program, job, folder, ranks, signal.SIGKILL, trials=12)
+        measure_faults(program, cnn, folder, 3, signal.SIGSTOP, trials=6)
+        for job, ranks in ((cnn, 2), (mlp, 2), (mlp, 1)):
+            measure_saves(program, job, folder, ranks)
+        for size in (64, 16):
+            measure_reproducible(program, cnn, folder, size, arguments.rounds)
+
+
+if __name__ == "__main__":
+    main()
