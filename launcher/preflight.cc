@@ -29,8 +29,9 @@ absl::Status ChooseWeights(const JobOptions& options, RunWeights run_weights, Ya
   if (std::error_code ignored; fs::exists(path, ignored)) {
     model.Put(WriteValue(Optional("weights", ParamType::kPath), path)).origin = options.job;
   } else if (run_weights == RunWeights::kRequired) {
-    return Invalid(path, " does not exist, as that run has not finished; name other weights with ",
-                   "--set model.weights=FILE");
+    return Invalid(path,
+                   " does not exist, as that run has not finished; name other weights, such as ",
+                   "a checkpoint's model.safetensors, with --set model.weights=FILE");
   }
   return absl::OkStatus();
 }

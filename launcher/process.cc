@@ -116,6 +116,12 @@ void Child::Signal(int signal) const {
   if (pid_ != 0) kill(pid_, signal);
 }
 
+bool Child::IsSuspended() const {
+  siginfo_t info{};
+  return pid_ != 0 && waitid(P_PID, pid_, &info, WSTOPPED | WNOHANG | WNOWAIT) == 0 &&
+         info.si_pid == pid_;
+}
+
 std::optional<Child::End> Child::Reap() {
   int status = 0;
   if (pid_ == 0 || waitpid(pid_, &status, WNOHANG) != pid_) return std::nullopt;

@@ -39,6 +39,7 @@ class Child {
   pid_t pid() const { return pid_; }  // 0 once it is reaped.
   void Signal(int signal) const;
 
+  bool IsSuspended() const;
   // Empty unless the process has just ended.
   std::optional<End> Reap();
 

@@ -26,6 +26,7 @@ class Supervisor {
       const std::vector<Workforce::Exit> exits = workforce_.Reap();
       for (const auto& [member, how, would_repeat] : exits)
         coordinator_.ReportExit(member, how, would_repeat);
+      for (const Member& member : workforce_.Suspended()) coordinator_.ReportSuspension(member);
       outcome_.ending = coordinator_.ending();  // First, so that no news of it is left unheard.
       for (const News& news : coordinator_.TakeNews()) LS_TRY(Hear(news));
       for (const Workforce::Exit& exit : exits) observer_.OnWorkerGone(exit.member.pid);

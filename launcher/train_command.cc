@@ -87,6 +87,7 @@ ExitCode Train(PreparedRun& run, const TrainOptions& options, SignalWatch& signa
   Strings inputs;
   for (const auto& [path, file] : run.checked.files.descriptors()) inputs.push_back(path);
   if (const absl::Status begun = run.folder.Begin(launch.job_text, inputs); !begun.ok()) {
+    run.folder.RemoveUnfinishedFiles();
     return Complain(ExitCode::kBadInput, begun);
   }
   Announce(run, options);

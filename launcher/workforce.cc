@@ -100,6 +100,14 @@ std::vector<Workforce::Exit> Workforce::Reap() {
   return exits;
 }
 
+std::vector<Member> Workforce::Suspended() const {
+  std::vector<Member> members;
+  for (const Slot& slot : slots_) {
+    if (slot.process && slot.process->IsSuspended()) members.push_back(slot.member);
+  }
+  return members;
+}
+
 bool Workforce::any_running() const {
   return std::ranges::any_of(slots_, [](const Slot& slot) { return slot.process.has_value(); });
 }

@@ -28,6 +28,7 @@ class Workforce {
 
   // The processes that have ended since the last call.
   std::vector<Exit> Reap();
+  std::vector<Member> Suspended() const;
   bool any_running() const;
   // Empty if the process is unknown.
   Strings LastActivity(const Member& member) const;

@@ -60,6 +60,11 @@ class GrpcCoordinator final : public Coordinator, public v1::Coordinator::Servic
     Announce();
   }
 
+  void ReportSuspension(const Member& member) override {
+    const std::lock_guard lock(mutex_);
+    membership_.Suspended(member, Now());
+  }
+
   void StopReplacing() override {
     const std::lock_guard lock(mutex_);
     membership_.StopReplacing();

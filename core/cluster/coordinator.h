@@ -37,8 +37,9 @@ class Coordinator {
   // HOST:PORT, with the port that was taken.
   virtual const std::string& address() const = 0;
 
-  // These three are Membership's. The launcher learns of a death long before the heartbeats do.
+  // These four are Membership's. The launcher learns of a death long before the heartbeats do.
   virtual void ReportExit(const Member& member, const std::string& how, bool would_repeat) = 0;
+  virtual void ReportSuspension(const Member& member) = 0;
   virtual void StopReplacing() = 0;
   virtual std::optional<Ending> ending() const = 0;
 

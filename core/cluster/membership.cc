@@ -64,13 +64,15 @@ absl::Status Membership::Arrive(const Member& member, const Arrival& arrival, In
 absl::Status Membership::Leave(const Member& member, const absl::Status& outcome, Instant now) {
   LS_TRY_ASSIGN(Worker * worker, Admit(member, now));
   Cause cause = Blame(*worker, outcome, now);
+  const bool is_of_group = worker->rank || generation_ == 0;
   Bury(*worker, now);
   if (outcome.ok()) {
     EndGroup(absl::AbortedError(cause.subject + " has finished"), now);
     over_ = true;
   } else {
     if (!fatal_ && !over_) yet_to_share_fatal_ = size_;
-    if (yet_to_share_fatal_ && (!fatal_ || fatal_->what == outcome)) --*yet_to_share_fatal_;
+    if (is_of_group && yet_to_share_fatal_ && (!fatal_ || fatal_->what == outcome))
+      --*yet_to_share_fatal_;
     cause.subject += " failed:";
     Fail(std::move(cause), now);
   }
@@ -92,6 +94,11 @@ void Membership::Exited(const Member& member, const std::string& how, bool would
   }
   Bury(worker, now);
   Advance(now);
+}
+
+void Membership::Suspended(const Member& member, Instant now) {
+  const auto found = workers_.find(member.id);
+  if (found == workers_.end() || !found->second.last_heard) Admit(member, now).IgnoreError();
 }
 
 void Membership::Tick(Instant now) {
@@ -219,7 +226,7 @@ void Membership::Lose(Worker& worker, const std::string& how, Instant now) {
   if (worker.stage == Stage::kRanked) {
     EndGroup(absl::AbortedError(Account(cause).status.message()), now);
   }
-  worker.gets_replaced = cause.replaced = restarts_left_ > 0;
+  worker.gets_replaced = cause.replaced = restarts_left_ > 0 && !is_stopping_;
   if (cause.replaced) --restarts_left_;
   faults_.push_back(std::move(cause));
 }
@@ -303,17 +310,18 @@ void Membership::Advance(Instant now) {
           absl::StrCat(fatal_->what.message(), ", and no rank is left to go on"));
     }
   }
-  const bool must_stop = fatal_ || possible < options_.min_ranks;
+  const bool must_stop = fatal_ || (is_stopping_ ? waiting : possible) < options_.min_ranks;
   AnnounceFaults(must_stop);
   if (fatal_ && (generation_ == 0 || waiting == 0)) over_ = true;  // There is nothing to save.
   const int enough = must_stop ? 1 : options_.min_ranks;
-  if (!over_ && waiting >= (generation_ == 0 ? possible : enough)) Form(must_stop, now);
+  if (!over_ && waiting >= (generation_ == 0 && !is_stopping_ ? possible : enough))
+    Form(must_stop, now);
 }
 
 // A group that ended with an error, though nobody was lost, may well do so again.
 void Membership::CountFruitlessGroup(Instant now) {
   std::optional<Cause> complaint = std::exchange(complaint_, std::nullopt);
-  if (!complaint || !faults_.empty() || fatal_) return;
+  if (!complaint || !faults_.empty()) return;
   complaint->kind = fault::kBadLink;
   complaint->subject += " reports:";
   complaint->lost.reset();

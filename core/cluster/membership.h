@@ -84,8 +84,10 @@ class Membership {
   absl::Status Leave(const Member& member, const absl::Status& outcome, Instant now);
   // The process has ended; `how` reads as "was killed by SIGKILL".
   void Exited(const Member& member, const std::string& how, bool would_repeat, Instant now);
-  // The job is about to stop, so nobody is worth replacing.
-  void StopReplacing() { restarts_left_ = 0; }
+  // The process was stopped. If it has not spoken yet, its heartbeats are due from now on.
+  void Suspended(const Member& member, Instant now);
+  // The job is about to stop, so nobody is worth replacing or waiting for.
+  void StopReplacing() { is_stopping_ = true; }
   // Applies the timeouts. Call it often: a long gap is taken for a pause of the coordinator
   // itself, which is not held against the workers.
   void Tick(Instant now);
@@ -145,6 +147,7 @@ class Membership {
   Instant join_deadline_;
   Instant last_tick_;
   int restarts_left_;
+  bool is_stopping_ = false;
   std::map<WorkerId, Worker> workers_;
   std::vector<Decision> decisions_;
 

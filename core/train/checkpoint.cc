@@ -15,6 +15,7 @@ namespace {
 namespace fs = std::filesystem;
 using Json = nlohmann::ordered_json;
 
+constexpr const char* kFormat = "lockstep-checkpoint";
 constexpr const char* kManifestFile = "manifest.json";
 constexpr const char* kModelFile = "model.safetensors";
 constexpr const char* kOptimizerFile = "optimizer.safetensors";
@@ -99,7 +100,7 @@ absl::Status WriteCheckpoint(const fs::path& folder, const JobPlan& plan,
   LS_TRY(WriteListed(folder / kJobFile, {&job_text, 1}, files));
 
   const DataPosition data = plan.sampler(Mode::kTraining).PositionAfter(position.steps);
-  const Json manifest = {{"format", "lockstep-checkpoint"},
+  const Json manifest = {{"format", kFormat},
                          {"version", Checkpoint::kVersion},
                          {"run", provenance.run},
                          {"step", position.steps},
@@ -116,6 +117,11 @@ absl::Status WriteCheckpoint(const fs::path& folder, const JobPlan& plan,
       WriteFileDurably(folder / kManifestFile, Sealed(text.substr(0, text.rfind(kChecksumKey)))));
   SyncFolder(folder);
   return absl::OkStatus();
+}
+
+bool Checkpoint::IsOurs(const fs::path& folder) {
+  const auto manifest = MapPart(folder / kManifestFile);
+  return manifest.ok() && (*manifest)->bytes().find(kFormat) != std::string_view::npos;
 }
 
 absl::StatusOr<Checkpoint> Checkpoint::Open(const fs::path& folder) {

@@ -31,6 +31,9 @@ class Checkpoint {
  public:
   static constexpr int kVersion = 1;
 
+  // Whether Lockstep wrote it, as far as its manifest says.
+  static bool IsOurs(const std::filesystem::path& folder);
+
   // Checks every byte. DATA_LOSS: it is damaged. UNIMPLEMENTED: its format is newer.
   static absl::StatusOr<Checkpoint> Open(const std::filesystem::path& folder);
 

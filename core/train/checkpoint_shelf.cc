@@ -1,9 +1,6 @@
 #include "core/train/checkpoint_shelf.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
-#include <cstdio>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
@@ -12,8 +9,6 @@ namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr std::string_view kSetAside = ".damaged";
 
 fs::path Suffixed(const fs::path& path, std::string_view suffix) {
   return absl::StrCat(path.string(), suffix);
@@ -76,11 +71,11 @@ absl::StatusOr<CheckpointShelf::Search> CheckpointShelf::FindNewest(
 
 absl::Status CheckpointShelf::Publish(const fs::path& finished, int64_t step) const {
   const fs::path path = PathOf(step);
-  if (renameat2(AT_FDCWD, finished.c_str(), AT_FDCWD, path.c_str(), RENAME_EXCHANGE) == 0) {
-    SyncFolder(folder_);
-    return Remove(finished);
+  if (Checkpoint::Open(path).ok()) {
+    Remove(finished).IgnoreError();
+    return absl::OkStatus();
   }
-  LS_TRY(Remove(path));  // There is none, or the file system cannot swap.
+  LS_TRY(Remove(path));
   return PublishFile(finished, path);
 }
 

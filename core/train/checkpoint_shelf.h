@@ -15,6 +15,7 @@ namespace lockstep {
 class CheckpointShelf {
  public:
   static constexpr std::string_view kPrefix = "step-";
+  static constexpr std::string_view kSetAside = ".damaged";
 
   struct Damage {
     int64_t step;
@@ -35,7 +36,7 @@ class CheckpointShelf {
   // With a `run`, it passes over the checkpoints of other runs.
   absl::StatusOr<Search> FindNewest(const std::optional<std::string>& run = std::nullopt) const;
 
-  // Gives a finished folder its final name, in place of any other of that step.
+  // Gives a finished folder its final name, unless it is a second copy of that step.
   absl::Status Publish(const std::filesystem::path& finished, int64_t step) const;
   absl::Status Prune(int64_t keep) const;
   // Keeps a damaged checkpoint for inspection, under a name that no longer counts.

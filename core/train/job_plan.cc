@@ -96,7 +96,8 @@ absl::Status JobPlan::CheckLoneSamples() {
       absl::StrCat(model_->needs_several_samples, ", but on ", Plural(ranks(), "rank"), " it gets ",
                    lone, " of every ", batch_size,
                    " in micro-batches of one sample, which it turns into its bias; change the "
-                   "batch sizes or use fewer ranks");
+                   "batch sizes",
+                   ranks() > 1 && !job_.train.reproducible ? " or use fewer ranks" : "");
   if (2 * lone > batch_size) return At(job_.train.origin, Invalid(problem));
   model_->notes.push_back(problem);
   return absl::OkStatus();

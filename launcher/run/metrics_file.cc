@@ -3,20 +3,31 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 namespace lockstep {
 
 absl::StatusOr<MetricsFile> MetricsFile::Open(const std::string& path) {
   MetricsFile metrics;
   metrics.file_ = Fd(open(path.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
   if (!metrics.file_.valid()) return SystemError("cannot create ", path);
-  LS_TRY_ASSIGN(const auto earlier,
-                At(path, Mapping::Create(metrics.file_, Mapping::Access::kRead)));
-  const size_t whole = earlier->bytes().rfind('\n') + 1;  // 0 if there is no line end.
-  if (whole < earlier->bytes().size() &&
-      ftruncate(metrics.file_.get(), static_cast<off_t>(whole)) != 0) {
-    return SystemError("cannot write ", path);
-  }
+  LS_TRY(At(path, metrics.CutUnfinishedLine()));
   return metrics;
+}
+
+absl::Status MetricsFile::CutUnfinishedLine() {
+  LS_TRY_ASSIGN(const auto text, Mapping::Create(file_, Mapping::Access::kRead));
+  const size_t whole = text->bytes().rfind('\n') + 1;  // 0 if there is no line end.
+  if (whole == text->bytes().size() || ftruncate(file_.get(), static_cast<off_t>(whole)) == 0) {
+    return absl::OkStatus();
+  }
+  return SystemError("cannot write");
+}
+
+int64_t MetricsFile::Close() {
+  if (!Flush().ok()) CutUnfinishedLine().IgnoreError();
+  file_ = Fd();
+  return std::ranges::count(held_, '\n');
 }
 
 absl::Status MetricsFile::Append(const std::string& line) {

@@ -17,9 +17,12 @@ class MetricsFile {
   // An error if anything is still being held.
   absl::Status Append(const std::string& line);
   absl::Status Sync();
+  // Leaves only whole lines in the file. Gives the number of those that it could not write.
+  int64_t Close();
 
  private:
   absl::Status Flush();
+  absl::Status CutUnfinishedLine();
 
   Fd file_;
   std::string held_;

@@ -17,6 +17,10 @@ absl::StatusOr<YamlNode> ResolveEarlierJob(const Registry& registry, const std::
   return file.ok() ? std::move(file->resolved) : tree;
 }
 
+bool AffectsLength(const Change& change) {
+  return change.key == "train.steps" || change.key == "train.epochs";
+}
+
 bool AffectsResult(const Change& change) {
   return !change.IsUnder("cluster") && !change.IsUnder("checkpoint") && !change.IsUnder("device");
 }
@@ -29,6 +33,14 @@ absl::StatusOr<Resumption> Resumption::Find(const Registry& registry, const RunF
   found.folder_ = folder.path();
   found.final_model_ = MapForReading(folder.path() / run_file::kModel).value_or(nullptr);
   LS_TRY_ASSIGN(found.search_, folder.shelf().FindNewest());
+  std::optional<Change> since_finishing;
+  if (found.final_model_) {
+    LS_TRY_ASSIGN(const std::string text, ReadFile(folder.path() / run_file::kJob, kMaxYamlBytes));
+    LS_TRY(found.CompareJobs(registry, text, file));
+    const auto change = std::ranges::find_if(found.changes_, AffectsResult);
+    if (change != found.changes_.end()) since_finishing = *change;
+    found.has_its_length_ = std::ranges::none_of(found.changes_, AffectsLength);
+  }
   if (found.checkpoint()) {
     LS_TRY(found.CompareJobs(registry, found.checkpoint()->provenance().job_text, file));
     for (const Change& change : found.changes_) {
@@ -40,17 +52,12 @@ absl::StatusOr<Resumption> Resumption::Find(const Registry& registry, const RunF
     file.job.start = found.checkpoint()->position();
     return found;
   }
-  if (found.final_model_) {
-    LS_TRY_ASSIGN(const std::string text, ReadFile(folder.path() / run_file::kJob, kMaxYamlBytes));
-    LS_TRY(found.CompareJobs(registry, text, file));
-    const auto change = std::ranges::find_if(found.changes_, AffectsResult);
-    if (change == found.changes_.end()) return found;
-    if (found.damaged().empty()) {
-      return At(
-          change->origin,
-          Invalid("this changes ", change->Describe(), ", but ", folder.path().string(),
-                  " has finished and has no checkpoint to go on from; undo that, ", kStartAnew));
-    }
+  if (found.final_model_ && !since_finishing) return found;
+  if (since_finishing && found.damaged().empty()) {
+    return At(
+        since_finishing->origin,
+        Invalid("this changes ", since_finishing->Describe(), ", but ", folder.path().string(),
+                " has finished and has no checkpoint to go on from; undo that, ", kStartAnew));
   }
   if (found.damaged().empty()) return found;
   const auto message = [](std::string* out, const auto& damage) { *out += damage.message; };
@@ -88,12 +95,14 @@ absl::Status Resumption::Check(const JobPlan& plan,
     if (!fingerprints.contains(key) || fingerprints.at(key) == hash) continue;
     const DataSpec& data = plan.job().data;
     const DataSource& source = key.starts_with("data.train") ? data.train : *data.eval;
-    return At(source.origin,
-              Invalid("cannot resume ", folder_.string(), ": the data has changed (", key, ", ",
-                      key.ends_with("inputs") ? source.inputs : source.targets,
-                      ", holds other values than it did); restore it, ", kStartAnew));
+    return At(
+        source.origin,
+        Invalid("cannot resume ", folder_.string(), ": the data has changed (", key, ", ",
+                key.ends_with("inputs") ? source.inputs : source.targets,
+                ", holds other values than the run was saved with); undo that, ", kStartAnew));
   }
-  if (const int64_t steps = checkpoint()->position().steps; plan.total_steps() < steps) {
+  const auto [steps, epoch, samples] = checkpoint()->position();
+  if (plan.total_steps() < steps || plan.job().train.epochs.value_or(epoch) < epoch) {
     return At(
         plan.job().train.origin,
         Invalid("cannot resume ", folder_.string(), ": it has already made ", Plural(steps, "step"),
@@ -104,6 +113,8 @@ absl::Status Resumption::Check(const JobPlan& plan,
 
 bool Resumption::IsFinished(const JobPlan& plan) const {
   if (!final_model_ || !checkpoint()) return final_model_ != nullptr;
+  if (has_its_length_ && damaged().empty())
+    return true;  // Its last checkpoint may not have fitted.
   return checkpoint()->position().steps == plan.total_steps() &&
          checkpoint()->model_file() == final_model_->bytes();
 }

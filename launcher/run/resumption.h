@@ -38,6 +38,7 @@ class Resumption {
   std::filesystem::path folder_;
   CheckpointShelf::Search search_;
   std::shared_ptr<const Mapping> final_model_;
+  bool has_its_length_ = false;  // The job is as long as the one that made the final model.
   std::vector<Change> changes_;
 };
 

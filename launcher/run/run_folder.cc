@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/file.h>
 
+#include <algorithm>
 #include <fstream>
 
 #include "absl/strings/numbers.h"
@@ -26,6 +27,15 @@ bool IsRankLog(std::string_view name, std::string_view suffix) {
 bool IsOurJobFile(const fs::path& path) {
   std::string line;
   return std::getline(std::ifstream(path), line) && line.starts_with(kJobHeader);
+}
+
+// A place's name, then numbers and the suffixes that we add.
+bool IsDraftOf(std::string_view name, std::string_view place) {
+  while (absl::ConsumeSuffix(&name, kUnfinished) ||
+         absl::ConsumeSuffix(&name, CheckpointShelf::kSetAside)) {
+  }
+  return absl::ConsumePrefix(&name, place) && !name.empty() &&
+         name.find_first_not_of("0123456789.-") == std::string_view::npos;
 }
 
 bool Exists(const fs::path& path) {
@@ -58,11 +68,18 @@ absl::Status RunFolder::Lock() {
   if (flock(lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     return Invalid("another job is running in ", path_.string(), "; choose another --output");
   }
+  if (Checkpoint::IsOurs(path_)) {
+    return Invalid(path_.string(), " is a checkpoint; name the run folder that holds it");
+  }
+  if (std::error_code ignored;
+      Exists(shelf().folder()) && !fs::is_directory(shelf().folder(), ignored)) {
+    return Invalid(shelf().folder().string(),
+                   " is not a folder, or a link to one that is gone; restore or remove it");
+  }
   const std::vector<fs::path> earlier = EarlierFiles();
   if (earlier.empty()) return absl::OkStatus();
   // Checkpoints that were copied here alone are enough to resume from.
-  const bool only_checkpoints = FilesInOurPlaces("").empty();
-  if (!only_checkpoints && !IsOurJobFile(path_ / run_file::kJob)) {
+  if (!std::ranges::all_of(earlier, Checkpoint::IsOurs) && !IsOurJobFile(path_ / run_file::kJob)) {
     return Invalid(earlier.front().string(), " is in the way, and is not part of a Lockstep run; ",
                    "choose another --output");
   }
@@ -149,11 +166,10 @@ std::string RunFolder::LogPath(int slot) const {
          absl::StrCat("rank-", slot, ".log", keeps_other_run() ? kUnfinished : "");
 }
 
-absl::Status RunFolder::PublishCheckpoint(const std::string& draft, int64_t step, int64_t keep) {
+absl::Status RunFolder::PublishCheckpoint(const std::string& draft, int64_t step) {
   LS_TRY(TakeOver());
   metrics_.Sync().IgnoreError();  // So that a run resumed from here has no gap.
-  LS_TRY(shelf().Publish(shelf().folder() / draft, step));
-  return shelf().Prune(keep);
+  return shelf().Publish(shelf().folder() / draft, step);
 }
 
 absl::Status RunFolder::PublishBest(const std::string& draft) {
@@ -175,8 +191,8 @@ void RunFolder::RemoveDrafts(std::string_view suffix) const {
     for (const fs::path& entry : fs::directory_iterator(folder, ignored)) {
       const std::string name = entry.filename();
       const bool is_ours =
-          folder == path_ ? name.starts_with(run_file::kModel) || name.starts_with(run_file::kBest)
-                          : name.starts_with(CheckpointShelf::kPrefix);
+          folder == path_ ? IsDraftOf(name, run_file::kModel) || IsDraftOf(name, run_file::kBest)
+                          : IsDraftOf(name, CheckpointShelf::kPrefix);
       if (is_ours && name.ends_with(suffix)) fs::remove_all(entry, ignored);
     }
   }

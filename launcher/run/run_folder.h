@@ -31,13 +31,14 @@ class RunFolder {
   // For opening at once: an open file follows its renaming.
   std::string LogPath(int slot) const;
 
+  bool is_as_found() const { return is_waiting_; }
   // The folder holds another run, which TakeOver will remove.
   bool keeps_other_run() const { return is_waiting_ && if_taken_ == IfTaken::kOverwrite; }
   // Does nothing the second time.
   absl::Status TakeOver();
 
   // These take the names of a worker's drafts.
-  absl::Status PublishCheckpoint(const std::string& draft, int64_t step, int64_t keep);
+  absl::Status PublishCheckpoint(const std::string& draft, int64_t step);
   absl::Status PublishBest(const std::string& draft);
   absl::Status PublishModel(const std::string& draft);
 

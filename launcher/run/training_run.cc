@@ -29,11 +29,19 @@ ExitCode TrainingRun::Run(Launch launch, SignalWatch& signals) {
   const bool is_done = model_ && model_->ok();
   const auto [code, message] =
       is_done ? std::pair(ExitCode::kDone, std::string()) : Explain(outcome);
-  const bool is_stopped = code == ExitCode::kStopped || (outcome.ok() && !outcome->ending);
+  const bool is_stopped = code == ExitCode::kStopped;
   Record(EndEvent(last_step_, is_done      ? EndStatus::kDone
                               : is_stopped ? EndStatus::kStopped
                                            : EndStatus::kFailed));
+  if (const int64_t lost = folder_.metrics().Close(); lost > 0) {
+    progress_->PrintLine(absl::StrCat("Warning: the last ", Plural(lost, "line"), " of ",
+                                      run_file::kMetrics, " did not fit on the disk"));
+  }
   folder_.RemoveUnfinishedFiles();
+  if (!last_best_.ok()) {
+    progress_->PrintLine(absl::StrCat("Warning: ", run_file::kBest,
+                                      " is not the best evaluation's, which could not be saved"));
+  }
   progress_.reset();
   if (!is_done) return Complain(code, absl::AbortedError(message));
   if (last_eval_) std::cout << "Final evaluation: " << FormatEval(*last_eval_) << "\n";
@@ -63,17 +71,22 @@ std::pair<ExitCode, std::string> TrainingRun::Explain(const absl::StatusOr<Outco
   }
   const std::optional<int> left = outcome->ending->too_few_ranks;
   const std::string why =
-      left ? absl::StrCat("stopped with ", Plural(*left, "rank"),
-                          " left, fewer than cluster.min_ranks (", checked_.file.min_ranks, ")")
-           : "stopped by " + outcome->stop_signal.value_or("a signal");
+      left && !outcome->stop_signal
+          ? absl::StrCat("stopped with ", Plural(*left, "rank"),
+                         " left, fewer than cluster.min_ranks (", checked_.file.min_ranks, ")")
+          : "stopped by " + outcome->stop_signal.value_or("a signal");
   if (!last_save_.ok())
     return failed(absl::StrCat(why, ", but could not save: ", last_save_.message()));
+  if (folder_.is_as_found()) {
+    return {ExitCode::kStopped,
+            why + " before its first step" + DescribeSaved() + ", so repeat this command"};
+  }
   return {ExitCode::kStopped,
           why + (saved_step_ ? "" : " before the first step") + DescribeSaved()};
 }
 
 std::string TrainingRun::DescribeSaved() const {
-  if (folder_.keeps_other_run()) return "; the earlier run is unchanged";
+  if (folder_.is_as_found()) return "; the earlier run is unchanged";
   if (!saved_step_) return "";
   return absl::StrCat("; step ", *saved_step_, " is saved in ",
                       folder_.shelf().PathOf(*saved_step_).string(),
@@ -142,13 +155,15 @@ void TrainingRun::Publish(const Report& report) {
     return;
   }
   const bool is_best = report.kind == Report::Kind::kBest;
-  if (status.ok()) {
+  if (status.ok())
     status = is_best ? folder_.PublishBest(report.text)
-                     : folder_.PublishCheckpoint(report.text, report.step,
-                                                 checked_.file.job.checkpoint.keep);
+                     : folder_.PublishCheckpoint(report.text, report.step);
+  (is_best ? last_best_ : last_save_) = status;
+  if (status.ok() && !is_best) {
+    saved_step_ = std::max(saved_step_.value_or(0), report.step);
+    const absl::Status pruned = folder_.shelf().Prune(checked_.file.job.checkpoint.keep);
+    if (!pruned.ok()) WarnOfFile(report.step, std::string(pruned.message()));
   }
-  if (!is_best) last_save_ = status;
-  if (!is_best && status.ok()) saved_step_ = std::max(saved_step_.value_or(0), report.step);
   if (status.ok()) return;
   WarnOfFile(report.step,
              absl::StrCat("at step ", report.step, ", the ",

@@ -42,6 +42,7 @@ class TrainingRun : private JobObserver {
   std::optional<EvalReport> last_eval_;
   std::optional<int64_t> saved_step_;  // Of the newest checkpoint.
   absl::Status last_save_;
+  absl::Status last_best_;
   std::optional<absl::Status> model_;  // How its saving went.
   bool metrics_lag_ = false;
 };

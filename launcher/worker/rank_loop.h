@@ -32,6 +32,11 @@ class RankLoop {
   // After an error for which IsLossOfGroup holds, it can go on in another group.
   absl::StatusOr<Next> RunIn(const Group& group);
 
+  // A save that is under way is from before any error, and still good.
+  void FinishSaving() {
+    if (saver_) saver_->Wait().IgnoreError();
+  }
+
  private:
   using Clock = std::chrono::steady_clock;
 

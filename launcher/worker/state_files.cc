@@ -41,6 +41,12 @@ absl::StatusOr<HostState> StateFiles::Load() const {
   }
   LS_TRY_ASSIGN(HostState state, checkpoint ? checkpoint->ReadState(plan_) : InitialState(plan_));
   if (plan_.job().checkpoint.best) state.position.best = ReadBestValue();
+  if (std::error_code ignored; plan_.job().checkpoint.best && checkpoint && !state.position.best &&
+                               fs::exists(folder_ / run_file::kBest, ignored)) {
+    LS_TRY(Tell({Kind::kNote, steps,
+                 absl::StrCat(run_file::kBest, " was chosen by another metric or on other data, ",
+                              "so the next evaluation's weights will replace it")}));
+  }
   LS_TRY(Tell({Kind::kLoaded, steps}));
   return state;
 }
@@ -71,6 +77,7 @@ absl::Status StateFiles::WriteAndTell(Kind kind, const fs::path& place, const Sn
       kind == Kind::kCheckpoint
           ? WriteCheckpoint(path, plan_, provenance_, position, snapshot.arena)
           : WriteWeights(path, snapshot.arena, metadata);
+  if (kind == Kind::kBest) best_is_unsaved_ = !written.ok();
   if (written.ok()) {
     Log("wrote ", place.filename().string(), " in ",
         absl::ToDoubleMilliseconds(absl::Now() - start), " ms; training paused for ",

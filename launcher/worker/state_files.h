@@ -1,6 +1,7 @@
 #ifndef LOCKSTEP_LAUNCHER_WORKER_STATE_FILES_H_
 #define LOCKSTEP_LAUNCHER_WORKER_STATE_FILES_H_
 
+#include <atomic>
 #include <filesystem>
 
 #include "core/cluster/coordinator_client.h"
@@ -23,6 +24,11 @@ class StateFiles {
   // Fails only if the launcher cannot be told how it went.
   absl::Status Write(const Snapshot& snapshot);
 
+  // That of the weights on the disk.
+  std::optional<double> ReadBestValue() const;
+  // Whether the latest best weights could not be written. It says so once.
+  bool TakeUnsavedBest() { return best_is_unsaved_.exchange(false); }
+
  private:
   absl::Status Tell(const Report& report) const { return launcher_.Report(EncodeReport(report)); }
   absl::Status WriteAndTell(Report::Kind kind, const std::filesystem::path& place,
@@ -30,7 +36,6 @@ class StateFiles {
   absl::Status WriteWeights(const std::string& path, std::span<const char> arena,
                             Metadata metadata) const;
   Metadata BestLabel() const;
-  std::optional<double> ReadBestValue() const;
 
   const JobPlan& plan_;
   const std::filesystem::path folder_;
@@ -38,6 +43,7 @@ class StateFiles {
   const Provenance provenance_;
   CoordinatorClient& launcher_;
   int64_t writes_ = 0;
+  std::atomic<bool> best_is_unsaved_ = false;
 };
 
 }  // namespace lockstep

@@ -28,6 +28,7 @@ class Worker {
     coordinator_ = CoordinatorClient::Connect(options_.coordinator, self);
     absl::Status outcome = Prepare();
     if (outcome.ok()) outcome = RunInGroups();
+    if (loop_) loop_->FinishSaving();
     outcome.Update(coordinator_->Leave(outcome));
     return outcome;
   }

@@ -48,6 +48,25 @@ TEST_F(Checkpoints, TheNewestAreKeptAndHoldPyTorchsNames) {
   EXPECT_THAT(Shelf(), ElementsAre("step-00000001.mine", "step-00000002"));
 }
 
+TEST_F(Checkpoints, AnotherProgramsAreNeverRemoved) {
+  fs::create_directories("run/checkpoints/step-00001000");
+  WriteText("run/model.safetensors.partial", "mine");
+  EXPECT_THAT(Lockstep("train job.yaml --output run --overwrite").err,
+              HasSubstr("not part of a Lockstep run"));
+  fs::rename("run/checkpoints/step-00001000", "run/checkpoints/step-mine.partial");
+  fs::rename("run/model.safetensors.partial", "run/model.safetensors.mine.partial");
+  Train(1);
+  EXPECT_THAT(Shelf(), ElementsAre("step-00000025", "step-mine.partial"));
+  EXPECT_EQ(ReadText("run/model.safetensors.mine.partial"), "mine");
+}
+
+TEST_F(Checkpoints, OneThatIsBeingWrittenSurvivesAFailureOfTheNextStep) {
+  const Result result =
+      Process(Resume(2, "--set checkpoint.every_steps=1 --set optimizer.lr=1e30")).Wait();
+  EXPECT_EQ(result.code, 1);
+  EXPECT_TRUE(Mentions(result.err, {"at step 2,", "not finite", "step 1 is saved"}));
+}
+
 TEST_F(Checkpoints, AreAlsoMadeByTheClock) {
   Process launcher(Resume(2, "--set train.steps=1e9 --set checkpoint.every=50ms"));
   WaitUntil([] { return Shelf().size() >= 3; });

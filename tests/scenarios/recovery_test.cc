@@ -66,6 +66,15 @@ TEST_F(Recovery, AFrozenRankIsEvictedKilledAndReplaced) {
   ExpectNoStepLostOrSkipped();
 }
 
+TEST_F(Recovery, AWorkerThatFreezesBeforeItsFirstWordIsReplacedToo) {
+  Process launcher(Resume(2, "--set train.steps=1e9 --set cluster.heartbeat_timeout=1s"));
+  std::vector<pid_t> workers;
+  while ((workers = ChildrenOf(launcher.pid())).empty()) ASSERT_TRUE(IsAlive(launcher.pid()));
+  kill(workers[0], SIGSTOP);
+  AwaitGroup(0, 2);
+  EXPECT_THAT(launcher.ErrorsSoFar(), HasSubstr("no heartbeat for 1s"));
+}
+
 TEST_F(Recovery, WithNoSurvivorReplacementsLoadTheLastCheckpoint) {
   const auto launcher = Start(1, "--set checkpoint.every=100ms");
   WaitUntil([] { return Shelf().size() > 1; });

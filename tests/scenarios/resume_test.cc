@@ -55,6 +55,15 @@ TEST_F(Resuming, AFinishedRunIsLeftAsItIsEvenWithoutCheckpoints) {
   ExpectRefused("--set train.steps=30", {"train.steps", "no checkpoint"});
 }
 
+TEST_F(Resuming, AFinishedRunWhoseLastCheckpointIsMissingIsStillFinished) {
+  ResumeToEnd(1, "--set checkpoint.every_steps=20");
+  fs::remove_all("run/checkpoints/step-00000025");
+  EXPECT_THAT(ResumeToEnd(1, "--set optimizer.lr=1"), HasSubstr("already finished"));
+  EXPECT_THAT(ResumeToEnd(1, "--set train.steps=20"), HasSubstr("Resuming after step 20"));
+  ExpectUnbroken("--set train.steps=20");
+  ExpectRefused("--set train.epochs=1 --set train.batch_size=215", {"already made 20 steps"});
+}
+
 TEST_F(Resuming, WritesTheModelAgainIfOnlyThatIsMissing) {
   ResumeToEnd(1, "");
   fs::remove("run/model.safetensors");
@@ -104,6 +113,12 @@ TEST_F(Resuming, AnotherBatchSizeGoesOnAtTheSameSample) {
   const Floats samples = Field("step", "samples");
   EXPECT_THAT(Floats(samples.begin() + 7, samples.end()), ElementsAre(50, 4, 100, 100, 15));
   EXPECT_THAT(Field("eval", "step"), ElementsAre(7, 8, 9, 12));
+}
+
+TEST_F(Resuming, RefusesCheckpointsThatAreOnADiskThatIsGone) {
+  fs::create_directory("run");
+  fs::create_directory_symlink("unmounted", "run/checkpoints");
+  EXPECT_THAT(Process(Resume(1, "")).Wait().err, HasSubstr("link to one that is gone"));
 }
 
 TEST_F(Resuming, RefusesANewerFormat) {
