@@ -11,6 +11,7 @@ Registry BuiltinRegistry() {
   RegisterOps(registry);
   RegisterCpuBackend(registry);
   RegisterHostBackend(registry);
+  CHECK_OK(registry.status());
   return registry;
 }
 

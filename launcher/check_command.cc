@@ -1,7 +1,7 @@
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "core/base/text.h"
 #include "launcher/commands.h"
+#include "launcher/table.h"
 
 namespace lockstep {
 namespace {
@@ -14,15 +14,7 @@ void PrintLayers(const Model& model) {
     rows.push_back({layer.name, layer.type, FormatSampleShape(layer.output),
                     layer.parameters > 0 ? FormatCount(layer.parameters) : ""});
   }
-  std::vector<int> widths(rows.front().size());
-  for (const Strings& row : rows) {
-    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max<int>(widths[i], row[i].size());
-  }
-  for (const Strings& row : rows) {
-    const std::string line = absl::StrFormat("%-*s  %-*s  %-*s  %*s", widths[0], row[0], widths[1],
-                                             row[1], widths[2], row[2], widths[3], row[3]);
-    std::cout << absl::StripTrailingAsciiWhitespace(line) << "\n";
-  }
+  PrintTable(std::cout, rows, 3);
 }
 
 void PrintSummary(const CheckedJob& checked) {
@@ -54,10 +46,10 @@ void PrintSummary(const CheckedJob& checked) {
 
 }  // namespace
 
-ExitCode CheckCommand(const Registry& registry, const JobOptions& job) {
+ExitCode CheckCommand(Registry& registry, const JobOptions& job) {
   absl::StatusOr<JobFile> file = LoadJob(registry, job, RunWeights::kIfPresent);
   if (!file.ok()) return Complain(ExitCode::kBadInput, file.status());
-  const auto checked = CheckJob(registry, *std::move(file), job.ranks, Mode::kTraining);
+  const auto checked = CheckJob(registry, *std::move(file), job, Mode::kTraining);
   if (!checked.ok()) return Complain(ExitCode::kBadInput, checked.status());
   PrintLayers(checked->plan->model());
   std::cout << "\n";

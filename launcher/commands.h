@@ -36,9 +36,33 @@ struct EvalOptions {
   bool json = false;
 };
 
-ExitCode TrainCommand(const Registry& registry, const JobOptions& job, const TrainOptions& options);
-ExitCode CheckCommand(const Registry& registry, const JobOptions& job);
-ExitCode EvalCommand(const Registry& registry, const JobOptions& job, const EvalOptions& options);
+struct DoctorOptions {
+  bool json = false;
+};
+
+struct BenchOptions {
+  std::string collective;
+  std::optional<int64_t> min_bytes;
+  std::optional<int64_t> max_bytes;
+  int factor = 2;
+  int iterations = 20;
+  int warmups = 5;
+  std::string communicator;
+  bool json = false;
+};
+
+struct StatusOptions {
+  std::string folder;
+  std::string coordinator;
+};
+
+// The registry gains the job's plugins.
+ExitCode TrainCommand(Registry& registry, const JobOptions& job, const TrainOptions& options);
+ExitCode CheckCommand(Registry& registry, const JobOptions& job);
+ExitCode EvalCommand(Registry& registry, const JobOptions& job, const EvalOptions& options);
+ExitCode DoctorCommand(Registry& registry, const JobOptions& job, const DoctorOptions& options);
+ExitCode BenchCommand(Registry& registry, JobOptions job, const BenchOptions& options);
+ExitCode StatusCommand(const StatusOptions& options);
 
 }  // namespace lockstep
 

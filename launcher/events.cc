@@ -1,9 +1,11 @@
 #include "launcher/events.h"
 
 #include <array>
+#include <cmath>
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
+#include "core/base/fault.h"
 #include "core/base/text.h"
 #include "nlohmann/json.hpp"
 
@@ -73,6 +75,19 @@ std::string FaultEvent(const Failure& failure, std::string_view action, absl::Ti
   return Line("fault", fields, time);
 }
 
+std::string FindingEvent(const absl::Status& finding, int64_t step, std::string_view action,
+                         std::string_view remedy) {
+  const std::string message =
+      absl::StrCat(AtStep(step), finding.message(), remedy.empty() ? "" : "; ", remedy);
+  return FaultEvent(
+      {FaultKindOf(finding), FaultRanksOf(finding), step, absl::DataLossError(message)}, action,
+      absl::Now(), {});
+}
+
+std::string ConnectedEvent(std::string_view communicator) {
+  return Line("connected", {{"communicator", communicator}});
+}
+
 std::string EndEvent(int64_t step, EndStatus status) {
   constexpr std::array kNames = {"done", "stopped", "failed"};
   return Line("end", {{"step", step}, {"status", kNames.at(static_cast<size_t>(status))}});
@@ -82,9 +97,11 @@ ParsedEvent ParseEvent(const std::string& line) {
   const Json json = Json::parse(line, nullptr, /*allow_exceptions=*/false);
   if (!json.is_object() || !json.contains("event")) return {};
   const auto number = [&](const char* key) {
-    return json.contains(key) && json[key].is_number() ? json[key].get<double>() : 0.0;
+    return json.contains(key) && json[key].is_number() ? json[key].get<double>() : NAN;
   };
-  const auto count = [&](const char* key) { return static_cast<int64_t>(number(key)); };
+  const auto count = [&](const char* key) {
+    return std::isnan(number(key)) ? 0 : static_cast<int64_t>(number(key));
+  };
   ParsedEvent parsed;
   if (json["event"] == "step") {
     parsed.step = {count("step"), count("epoch"),      number("loss"),
@@ -95,6 +112,12 @@ ParsedEvent ParseEvent(const std::string& line) {
     for (const auto& [name, member] : kMetrics) {
       if (json.contains(name)) (*parsed.eval).*member = number(name);
     }
+  } else if (json["event"] == "fault") {
+    parsed.fault = json.value("message", "");
+  } else if (json["event"] == "connected") {
+    parsed.communicator = json.value("communicator", "");
+  } else if (json["event"] == "end") {
+    parsed.end = absl::StrCat("ended as ", json.value("status", ""), " after step ", count("step"));
   }
   return parsed;
 }

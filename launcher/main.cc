@@ -12,8 +12,6 @@
 namespace lockstep {
 namespace {
 
-constexpr int kMaxLocalRanks = 512;
-
 // An empty value, as from an unset shell variable, must not quietly mean the default.
 std::string NotEmpty(const std::string& value) { return value.empty() ? "the value is empty" : ""; }
 
@@ -22,27 +20,80 @@ std::string Expanded(const std::string& path) {
   return path.starts_with('~') ? ExpandPath(path).value_or(path) : path;
 }
 
-CLI::App* AddJobCommand(CLI::App& app, const std::string& name, const std::string& purpose,
-                        JobOptions& job) {
+// Each use of the flag adds one value.
+void AddRepeatable(CLI::App& command, const std::string& flag, Strings& values,
+                   const std::string& purpose, const std::string& value_name) {
+  command
+      .add_option_function<std::string>(
+          flag, [&values](const std::string& value) { values.push_back(value); }, purpose)
+      ->trigger_on_parse()
+      ->option_text(value_name);
+}
+
+CLI::App* AddCommandOnRanks(CLI::App& app, const std::string& name, const std::string& purpose,
+                            JobOptions& job) {
   CLI::App* command = app.add_subcommand(name, purpose);
-  command->add_option("JOB", job.job, "A job file or a run folder")->required()->check(NotEmpty);
-  command->add_option("-n", job.ranks, "Ranks on this machine (default: one per available core)")
+  command
+      ->add_option("-n", job.ranks,
+                   "Ranks on this machine (default: one per device, else per core)")
       ->check(CLI::Range(1, kMaxLocalRanks))
       ->option_text("RANKS");
   command->add_option("--device", job.device, "Replaces the job's device")
       ->check(NotEmpty)
       ->option_text("NAME");
+  AddRepeatable(*command, "--set", job.settings,
+                "Changes a key of the job, as in --set train.epochs=5", "KEY=VALUE");
+  if (name != "check") {
+    AddRepeatable(*command, "--drill", job.drills, "Injects a fault, as in zero-link:from=0,to=1",
+                  "FAULT");
+  }
+  return command;
+}
+
+CLI::App* AddJobCommand(CLI::App& app, const std::string& name, const std::string& purpose,
+                        JobOptions& job) {
+  CLI::App* command = AddCommandOnRanks(app, name, purpose, job);
+  command->add_option("JOB", job.job, "A job file or a run folder")->required()->check(NotEmpty);
+  return command;
+}
+
+CLI::App* AddBenchCommand(CLI::App& app, JobOptions& job, BenchOptions& bench) {
+  CLI::App* command =
+      AddCommandOnRanks(app, "bench", "Time a collective, and check its results", job);
   command
-      ->add_option_function<std::string>(
-          "--set", [&job](const std::string& setting) { job.settings.push_back(setting); },
-          "Changes a key of the job, as in --set train.epochs=5")
-      ->trigger_on_parse()
-      ->option_text("KEY=VALUE");
+      ->add_option("COLLECTIVE", bench.collective,
+                   "all_reduce, broadcast, all_gather or all_to_all")
+      ->required();
+  const CLI::Validator size = CLI::Range(int64_t{1}, int64_t{1} << 40);
+  command
+      ->add_option("-b,--minbytes", bench.min_bytes,
+                   "The smallest size, as in 8, 64K or 1M (default: 8)")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false))
+      ->check(size)
+      ->option_text("MIN");
+  command->add_option("-e,--maxbytes", bench.max_bytes, "The largest size (default: 32M)")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false))
+      ->check(size)
+      ->option_text("MAX");
+  command->add_option("-f,--stepfactor", bench.factor, "From one size to the next (default: 2)")
+      ->check(CLI::Range(2, 1 << 20))
+      ->option_text("FACTOR");
+  command->add_option("--iters", bench.iterations, "Timed calls at each size (default: 20)")
+      ->check(CLI::Range(1, 100'000))
+      ->option_text("N");
+  command->add_option("-w,--warmup_iters", bench.warmups, "Untimed calls before them (default: 5)")
+      ->check(CLI::Range(0, 100'000))
+      ->option_text("N");
+  command->add_option("--communicator", bench.communicator, "Default: the device's best")
+      ->check(NotEmpty)
+      ->option_text("NAME");
+  command->add_flag("--json", bench.json, "Print one JSON object for each size");
   return command;
 }
 
 CLI::App* AddWorkerCommand(CLI::App& app, WorkerOptions& worker) {
   CLI::App* command = app.add_subcommand("worker")->group("");  // Hidden.
+  command->add_option("--task", worker.task)->required();
   command->add_option("--coordinator", worker.coordinator)->required();
   command->add_option("--slot", worker.slot)->required();
   command->add_option("--incarnation", worker.incarnation)->required();
@@ -51,6 +102,11 @@ CLI::App* AddWorkerCommand(CLI::App& app, WorkerOptions& worker) {
   command->add_option("--job", worker.job_descriptor)->required();
   command->add_option("--activity", worker.activity_descriptor)->required();
   command->add_option("--file", worker.files);
+  command->add_option("--drill", worker.drills);
+  command->add_option("--collective", worker.bench.collective);
+  command->add_option("--size", worker.bench.sizes);
+  command->add_option("--iterations", worker.bench.iterations);
+  command->add_option("--warmups", worker.bench.warmups);
   command->add_option("--folder", worker.folder);
   command->add_option("--run", worker.run);
   command->add_option("--fingerprint", worker.fingerprints);
@@ -87,6 +143,20 @@ ExitCode RunCommand(int argc, char** argv) {
       ->option_text("FILE");
   eval->add_flag("--json", eval_options.json, "Print the result as one JSON object");
 
+  DoctorOptions doctor_options;
+  CLI::App* doctor = AddCommandOnRanks(
+      app, "doctor", "Check this machine's devices and every link between them", job);
+  doctor->add_flag("--json", doctor_options.json, "Print the findings as one JSON object");
+
+  BenchOptions bench_options;
+  CLI::App* bench = AddBenchCommand(app, job, bench_options);
+
+  StatusOptions status_options;
+  CLI::App* status = app.add_subcommand("status", "Show what each rank of a running job is doing");
+  status->add_option("RUN_DIR", status_options.folder, "The job's run folder");
+  status->add_option("--coordinator", status_options.coordinator, "Or its coordinator")
+      ->option_text("HOST:PORT");
+
   WorkerOptions worker_options;
   AddWorkerCommand(app, worker_options);
 
@@ -99,15 +169,19 @@ ExitCode RunCommand(int argc, char** argv) {
     if (app.get_subcommands().empty() && argc > 1 && argv[1][0] != '-') {
       return Complain(ExitCode::kBadInput,
                       Invalid("unknown command '", argv[1], "'; ",
-                              Suggest(argv[1], Strings{"train", "check", "eval"})));
+                              Suggest(argv[1], Strings{"train", "check", "eval", "doctor", "bench",
+                                                       "status"})));
     }
     return Complain(ExitCode::kBadInput, Invalid(error.what(), "; see --help"));
   }
 
-  const Registry registry = BuiltinRegistry();
+  if (status->parsed()) return StatusCommand(status_options);
+  Registry registry = BuiltinRegistry();
   if (train->parsed()) return TrainCommand(registry, job, train_options);
   if (check->parsed()) return CheckCommand(registry, job);
   if (eval->parsed()) return EvalCommand(registry, job, eval_options);
+  if (doctor->parsed()) return DoctorCommand(registry, job, doctor_options);
+  if (bench->parsed()) return BenchCommand(registry, job, bench_options);
   return RunWorker(registry, worker_options).ok() ? ExitCode::kDone : ExitCode::kFailed;
 }
 

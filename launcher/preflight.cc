@@ -4,7 +4,10 @@
 
 #include "core/base/resources.h"
 #include "core/base/text.h"
+#include "core/collective/ladder.h"
+#include "launcher/drill.h"
 #include "launcher/job_file/overlay.h"
+#include "launcher/job_file/plugins.h"
 #include "launcher/job_file/values.h"
 #include "launcher/run/names.h"
 
@@ -36,7 +39,8 @@ absl::Status ChooseWeights(const JobOptions& options, RunWeights run_weights, Ya
   return absl::OkStatus();
 }
 
-absl::StatusOr<YamlNode> LoadTree(const JobOptions& options, RunWeights run_weights) {
+absl::StatusOr<YamlNode> LoadTree(Registry& registry, const JobOptions& options,
+                                  RunWeights run_weights) {
   fs::path path = options.job;
   if (options.IsRunFolder()) {
     path /= run_file::kJob;
@@ -51,6 +55,7 @@ absl::StatusOr<YamlNode> LoadTree(const JobOptions& options, RunWeights run_weig
   if (YamlNode* model = tree.Find("model"); model && model->is(Kind::kMap)) {
     LS_TRY(ChooseWeights(options, run_weights, *model));
   }
+  LS_TRY(LoadPlugins(tree, registry));
   return tree;
 }
 
@@ -67,6 +72,35 @@ absl::Status CheckMemory(const JobPlan& plan) {
                     "; ", advice));
 }
 
+absl::Status CheckDrill(const Registry& registry, const std::string& text,
+                        const CheckedSetup& setup) {
+  LS_TRY_ASSIGN(const Drill drill, ParseDrill(text, setup.ranks));
+  Strings paths = CommunicatorLadder(registry, setup.file.device);
+  paths.emplace_back("all");
+  if (drill.path.empty() || std::ranges::count(paths, drill.path) > 0) return absl::OkStatus();
+  return Invalid("--drill ", text, ": unknown path '", drill.path, "'; ",
+                 Suggest(drill.path, paths));
+}
+
+// By default there is one rank for each device, or else for each core, within `usual`.
+absl::StatusOr<CheckedSetup> PlaceRanks(const Registry& registry, JobFile file,
+                                        const JobOptions& options, Range usual) {
+  CheckedSetup setup = {.file = std::move(file), .drills = options.drills};
+  const DeviceDef& device = **registry.Find<DeviceDef>(setup.file.device);
+  if (device.list) {
+    LS_TRY_ASSIGN(setup.inventory, device.list());
+  }
+  const int cores = AvailableCores();
+  const int64_t places =
+      device.list ? std::ssize(setup.inventory.devices) : std::min<int64_t>(cores, usual.end);
+  setup.ranks = options.ranks.value_or(std::max(places, usual.begin));
+  // Sums are split by thread, so a reproducible job's count must not follow the machine.
+  setup.threads = setup.file.threads.value_or(
+      setup.file.job.train.reproducible ? 1 : std::max(1, cores / setup.ranks));
+  for (const std::string& drill : setup.drills) LS_TRY(CheckDrill(registry, drill, setup));
+  return setup;
+}
+
 }  // namespace
 
 bool JobOptions::IsRunFolder() const {
@@ -74,43 +108,64 @@ bool JobOptions::IsRunFolder() const {
   return fs::is_directory(job, ignored);
 }
 
-Launch CheckedJob::MakeLaunch() const {
-  return {.membership = {.ranks = plan->ranks(),
-                         .min_ranks = plan->mode() == Mode::kTraining ? file.min_ranks : 1,
-                         .max_restarts = file.max_restarts,
-                         .heartbeat_timeout = file.heartbeat_timeout},
-          .worker = {.ranks = plan->ranks(), .threads = threads, .start = file.job.start},
-          .job_text = FormatJobFile(file, plan->micro_batch_size()),
+Launch CheckedSetup::MakeLaunch(const std::string& task) const {
+  return {.membership = {.ranks = ranks,
+                         .min_ranks = ranks,
+                         .heartbeat_timeout = file.heartbeat_timeout,
+                         .stall_timeout = file.stall_timeout},
+          .worker = {.task = task,
+                     .ranks = ranks,
+                     .threads = threads,
+                     .drills = drills,
+                     .start = file.job.start},
+          .job_text = FormatYaml(file.resolved),
           .files = files};
 }
 
-std::string CheckedJob::DescribeRanks() const {
-  return absl::StrCat(Plural(plan->ranks(), "rank"), " (", file.device, ", ",
-                      Plural(threads, "thread"), " each, communicator ", file.communicator, ")");
+Launch CheckedJob::MakeLaunch() const {
+  const bool trains = plan->mode() == Mode::kTraining;
+  Launch launch = CheckedSetup::MakeLaunch(trains ? task::kTrain : task::kEval);
+  launch.membership.min_ranks = trains ? file.min_ranks : 1;
+  launch.membership.max_restarts = file.max_restarts;
+  launch.job_text = FormatJobFile(file, plan->micro_batch_size());
+  return launch;
 }
 
-absl::StatusOr<JobFile> LoadJob(const Registry& registry, const JobOptions& options,
+std::string CheckedSetup::DescribeRanks() const {
+  return absl::StrCat(Plural(ranks, "rank"), " (", file.device, ", ", Plural(threads, "thread"),
+                      " each, communicator ", file.communicators.front(), ")");
+}
+
+absl::StatusOr<CheckedSetup> CheckSetup(Registry& registry, const JobOptions& options) {
+  LS_TRY_ASSIGN(YamlNode tree, LoadTree(registry, options, RunWeights::kIgnored));
+  LS_TRY_ASSIGN(JobFile file, ReadSetup(registry, std::move(tree)));
+  return PlaceRanks(registry, std::move(file), options, {2, 8});
+}
+
+absl::StatusOr<JobFile> LoadJob(Registry& registry, const JobOptions& options,
                                 RunWeights run_weights) {
-  LS_TRY_ASSIGN(YamlNode tree, LoadTree(options, run_weights));
+  LS_TRY_ASSIGN(YamlNode tree, LoadTree(registry, options, run_weights));
   return ReadJobFile(registry, std::move(tree));
 }
 
 absl::StatusOr<CheckedJob> CheckJob(const Registry& registry, JobFile file,
-                                    std::optional<int> ranks, Mode mode) {
-  const int cores = AvailableCores();
-  const int count = ranks.value_or(cores);
-  if (mode == Mode::kTraining && file.min_ranks > count) {
-    return At(file.resolved.Find("cluster")->Find("min_ranks")->origin,
-              Invalid("min_ranks is ", file.min_ranks, ", but the job would start with ",
-                      Plural(count, "rank"), "; lower it, or raise -n"));
+                                    const JobOptions& options, Mode mode) {
+  LS_TRY_ASSIGN(CheckedSetup setup,
+                PlaceRanks(registry, std::move(file), options, {1, kMaxLocalRanks}));
+  CheckedJob checked = {std::move(setup)};
+  if (mode == Mode::kTraining && checked.file.min_ranks > checked.ranks) {
+    return At(checked.file.resolved.Find("cluster")->Find("min_ranks")->origin,
+              Invalid("min_ranks is ", checked.file.min_ranks, ", but the job would start with ",
+                      Plural(checked.ranks, "rank"), "; lower it, or raise -n"));
   }
-  // Sums are split by thread, so a reproducible job's count must not follow the machine.
-  const int threads =
-      file.threads.value_or(file.job.train.reproducible ? 1 : std::max(1, cores / count));
-  CheckedJob checked = {.file = std::move(file), .threads = threads};
   LS_TRY_ASSIGN(checked.plan,
                 JobPlan::Create(registry, checked.file.job,
-                                PlanOptionsOf(checked.file, count, mode), checked.files));
+                                PlanOptionsOf(checked.file, checked.ranks, mode), checked.files));
+  for (const std::string& text : checked.drills) {
+    if (ParseDrill(text, checked.ranks)->step <= checked.plan->total_steps()) continue;
+    return Invalid("--drill ", text, " would never fire, as the job makes ",
+                   Plural(checked.plan->total_steps(), "step"), "; lower its step");
+  }
   LS_TRY(CheckMemory(*checked.plan));
   LS_TRY(checked.plan->CheckValues());
   return checked;

@@ -13,36 +13,50 @@
 
 namespace lockstep {
 
-// The part of the command line that train, check and eval share.
+inline constexpr int kMaxLocalRanks = 512;
+
+// The part of the command line that the commands share.
 struct JobOptions {
-  std::string job;  // A job file or a run folder.
+  std::string job;  // A job file or a run folder, if the command takes one.
   std::optional<int> ranks;
   std::string device;
   std::string weights;
   Strings settings;
+  Strings drills;
 
   bool IsRunFolder() const;
 };
 
-struct CheckedJob {
+// Where a command will run.
+struct CheckedSetup {
   JobFile file;
-  InputFiles files;
-  std::unique_ptr<JobPlan> plan;
+  Inventory inventory;
+  int ranks = 1;
   int threads = 1;
+  Strings drills;
+  InputFiles files;
 
   // Without a run folder or logs.
-  Launch MakeLaunch() const;
+  Launch MakeLaunch(const std::string& task) const;
   std::string DescribeRanks() const;  // "2 ranks (cpu, 1 thread each, communicator host)"
+};
+
+struct CheckedJob : CheckedSetup {
+  std::unique_ptr<JobPlan> plan;
+
+  Launch MakeLaunch() const;
 };
 
 // Whether a job that is a run folder brings that run's final weights. --set and --weights win.
 enum class RunWeights { kIgnored, kIfPresent, kRequired };
 
-// In both, every error is the user's to fix.
-absl::StatusOr<JobFile> LoadJob(const Registry& registry, const JobOptions& options,
+// In all three, every error is the user's to fix. The first two load plugins.
+absl::StatusOr<CheckedSetup> CheckSetup(Registry& registry,
+                                        const JobOptions& options);  // With no job.
+absl::StatusOr<JobFile> LoadJob(Registry& registry, const JobOptions& options,
                                 RunWeights run_weights);
 absl::StatusOr<CheckedJob> CheckJob(const Registry& registry, JobFile file,
-                                    std::optional<int> ranks, Mode mode);
+                                    const JobOptions& options, Mode mode);
 
 }  // namespace lockstep
 

@@ -1,6 +1,7 @@
 #include "launcher/process.h"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <poll.h>
 #include <sched.h>
 #include <sys/prctl.h>
@@ -78,6 +79,8 @@ void PrepareProcess() {
        {"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "OMP_THREAD_LIMIT"}) {
     unsetenv(name);
   }
+  // Left to adapt, malloc would keep the large buffers of every group that a worker has been in.
+  mallopt(M_MMAP_THRESHOLD, 256 << 10);
   absl::InitializeLog();
 }
 

@@ -32,8 +32,11 @@ Progress::~Progress() {
 
 void Progress::AddStep(const StepReport& report, double seconds) {
   const bool is_first = std::exchange(latest_, report).step == 0;
+  // A step that was skipped may have no loss.
+  const double loss =
+      std::isfinite(report.loss) ? report.loss : recent_loss_ / std::max(recent_steps_, 1.0);
   recent_steps_ = recent_steps_ * kKeptPerStep + 1;
-  recent_loss_ = recent_loss_ * kKeptPerStep + report.loss;
+  recent_loss_ = recent_loss_ * kKeptPerStep + loss;
   recent_samples_ = recent_samples_ * kKeptPerStep + static_cast<double>(report.samples);
   recent_seconds_ = recent_seconds_ * kKeptPerStep + std::max(seconds, 1e-9);
   seconds_since_shown_ += seconds;

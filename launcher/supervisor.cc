@@ -65,6 +65,10 @@ class Supervisor {
       if (report.kind == Report::Kind::kStopAsked) Stop(report.text);
       return observer_.OnReport(report);
     }
+    if (const auto* stall = std::get_if<News::Stall>(&news.what)) {
+      observer_.OnStall(news.time, stall->failure);
+      return absl::OkStatus();
+    }
     std::visit(
         absl::Overload{[&](const decision::Formed& group) { observer_.OnGroup(news.time, group); },
                        [&](const decision::Evict& order) { workforce_.Kill(order.member); },
@@ -98,11 +102,12 @@ class Supervisor {
 absl::StatusOr<Outcome> Supervise(const Launch& launch, SignalWatch& signals,
                                   JobObserver& observer) {
   LS_TRY_ASSIGN(const auto coordinator, Coordinator::Start(launch.membership));
+  observer.OnCoordinator(coordinator->address());
   LS_TRY_ASSIGN(Workforce workforce, Workforce::Create(launch, coordinator->address()));
   for (int slot = 0; slot < launch.membership.ranks; ++slot) {
     LS_TRY(workforce.Start({.id = {HostName(), slot}}));
   }
-  return Supervisor(*coordinator, workforce, observer, !launch.worker.folder.empty())
+  return Supervisor(*coordinator, workforce, observer, launch.worker.task == task::kTrain)
       .Watch(signals);
 }
 

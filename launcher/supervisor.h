@@ -29,10 +29,12 @@ class JobObserver {
  public:
   virtual ~JobObserver() = default;
 
-  // A step or eval event.
+  // One of the lines that all ranks produce.
   virtual absl::Status OnRecord(const std::string& line) = 0;
   // `during` is what the lost worker was doing; see Activity.
   virtual void OnFault(absl::Time time, const decision::Survived& fault, const Strings& during) = 0;
+  virtual void OnStall(absl::Time time, const Failure& stall) = 0;
+  virtual void OnCoordinator(const std::string& /*address*/) {}
   virtual void OnGroup(absl::Time, const decision::Formed&) {}
   virtual absl::Status OnReport(const Report&) { return absl::OkStatus(); }
   // The workers have been asked to save and stop.

@@ -31,7 +31,7 @@ struct PreparedRun {
 };
 
 // Writes nothing.
-absl::StatusOr<PreparedRun> Prepare(const Registry& registry, const JobOptions& job,
+absl::StatusOr<PreparedRun> Prepare(Registry& registry, const JobOptions& job,
                                     const TrainOptions& options) {
   using enum RunFolder::IfTaken;
   const fs::path output = OutputFolder(job, options);
@@ -43,7 +43,7 @@ absl::StatusOr<PreparedRun> Prepare(const Registry& registry, const JobOptions& 
   if (options.resume) {
     LS_TRY_ASSIGN(run.resumption, Resumption::Find(registry, run.folder, file));
   }
-  LS_TRY_ASSIGN(run.checked, CheckJob(registry, std::move(file), job.ranks, Mode::kTraining));
+  LS_TRY_ASSIGN(run.checked, CheckJob(registry, std::move(file), job, Mode::kTraining));
   run.fingerprints = run.checked.plan->FingerprintData();
   LS_TRY(run.resumption.Check(*run.checked.plan, run.fingerprints));
   return run;
@@ -99,8 +99,7 @@ ExitCode Train(PreparedRun& run, const TrainOptions& options, SignalWatch& signa
 
 }  // namespace
 
-ExitCode TrainCommand(const Registry& registry, const JobOptions& job,
-                      const TrainOptions& options) {
+ExitCode TrainCommand(Registry& registry, const JobOptions& job, const TrainOptions& options) {
   ExitOnStopSignals(static_cast<int>(ExitCode::kStopped));
   absl::StatusOr<PreparedRun> run = Prepare(registry, job, options);
   if (!run.ok()) return Complain(ExitCode::kBadInput, run.status());

@@ -1,7 +1,9 @@
 // Both add in fixed blocks, so their results do not depend on the number of threads.
 //
-//   sum_rows     [R, C] -> [C]
-//   sum_squares  [N] -> float64 [1]
+//   sum_rows  [R, C] -> [C]
+//   project   [N] -> float64 [pieces, 2], as SumOps describes, with the signs of sums.h
+
+#include <algorithm>
 
 #include "ops/family.h"
 
@@ -14,18 +16,23 @@ absl::StatusOr<Specs> InferSumRows(const Specs& in, const Attrs&) {
   return Specs{F32({in[0].shape[1]})};
 }
 
-absl::StatusOr<Specs> InferSumSquares(const Specs& in, const Attrs&) {
+absl::StatusOr<Specs> InferProject(const Specs& in, const Attrs& attrs) {
   LS_TRY(ExpectRank(in, 0, 1));
-  LS_TRY(ExpectInputs(in, {F32(in[0].shape)}));
-  return Specs{{DType::kF64, {1}}};
+  if (in[0].dtype != DType::kF64) LS_TRY(ExpectInputs(in, {F32(in[0].shape)}));
+  const Ints& bounds = attrs.GetInts("bounds");
+  if (bounds.empty() || bounds.size() % 2 != 0 || !std::ranges::is_sorted(bounds) ||
+      bounds.front() < 0 || bounds.back() > in[0].shape[0]) {
+    return Invalid("the bounds must be pairs, in order and inside the input");
+  }
+  return Specs{{DType::kF64, {std::ssize(bounds) / 2, 2}}};
 }
 
 }  // namespace
 
 void RegisterSums(Registry& registry) {
   registry.Add("sum_rows", OpDef{InferSumRows});
-  registry.Add("sum_squares", OpDef{InferSumSquares});
-  registry.Add(SumOps::kName, SumOps{.add = "add", .sum_squares = "sum_squares"});
+  registry.Add("project", OpDef{InferProject});
+  registry.Add(SumOps::kName, SumOps{.add = "add", .project = "project"});
 }
 
 }  // namespace lockstep

@@ -9,6 +9,7 @@
 #include "absl/strings/ascii.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/threads.h"
+#include "core/device/checksum.h"
 
 namespace lockstep::cpu {
 namespace {
@@ -27,6 +28,10 @@ class CpuStream : public Stream {
   }
   absl::Status Zero(void* target, size_t bytes) override {
     if (bytes > 0) std::memset(target, 0, bytes);
+    return absl::OkStatus();
+  }
+  absl::Status Checksum(const void* data, size_t bytes, uint64_t* result) override {
+    *result = lockstep::Checksum(data, bytes);
     return absl::OkStatus();
   }
   absl::Status Record(Event&) override { return absl::OkStatus(); }
@@ -52,12 +57,13 @@ class CpuDevice : public Device {
               .name = kDeviceKind,
               .runs_inline = true,
               .threads = threads,
-              .processor = DescribeProcessor()} {}
+              .processor = DescribeProcessor(),
+              .has_host_memory = true} {}
 
   const DeviceInfo& info() const override { return info_; }
   absl::StatusOr<Buffer> Allocate(size_t bytes) override { return AllocatePages(bytes); }
   absl::StatusOr<Buffer> AllocatePinned(size_t bytes) override { return AllocatePages(bytes); }
-  absl::StatusOr<std::unique_ptr<Stream>> NewStream() override {
+  absl::StatusOr<std::unique_ptr<Stream>> NewStream(std::string_view) override {
     return std::make_unique<CpuStream>();
   }
   absl::StatusOr<std::unique_ptr<Event>> NewEvent() override {

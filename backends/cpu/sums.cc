@@ -1,5 +1,8 @@
+#include "ops/sums.h"
+
 #include <algorithm>
-#include <numeric>
+#include <array>
+#include <cmath>
 
 #include "backends/cpu/kernels.h"
 
@@ -27,18 +30,41 @@ void SumRows(const float* matrix, int64_t rows, int64_t columns, float* sums) {
 }
 
 // In float64, where the square of no float32 overflows or vanishes.
-double SumSquares(const float* x, Range range) {
+template <bool kSigns, bool kSquares>
+void ProjectAs(const float* x, int64_t count, const double* signs, double* row) {
   const hn::ScalableTag<double> doubles;
-  auto lower = hn::Zero(doubles);
-  auto upper = hn::Zero(doubles);
-  ForEachVector(range, [&](auto lanes) HWY_ATTR {
-    const Real values = lanes.Load(x);
-    const auto low = hn::PromoteLowerTo(doubles, values);
-    const auto high = hn::PromoteUpperTo(doubles, values);
-    lower = hn::MulAdd(low, low, lower);
-    upper = hn::MulAdd(high, high, upper);
-  });
-  return hn::ReduceSum(doubles, lower + upper);
+  const hn::Rebind<float, decltype(doubles)> floats;
+  constexpr int64_t kHalf = kLanes / 2;
+  // Two of each, since one would wait for its own additions.
+  auto low_sum = hn::Zero(doubles);
+  auto high_sum = low_sum;
+  auto low_size = low_sum;
+  auto high_size = low_sum;
+  const auto add = [&](auto narrow, const double* own_signs, auto& sum, auto& size) HWY_ATTR {
+    const auto wide = hn::PromoteTo(doubles, narrow);
+    if constexpr (kSigns) sum = hn::MulAdd(wide, hn::LoadU(doubles, own_signs), sum);
+    size = kSquares ? hn::MulAdd(wide, wide, size) : size + hn::Abs(wide);
+  };
+  for (int64_t first = 0; first < count; first += kSignPeriod) {
+    const float* values = x + first;
+    const int64_t end = std::min(kSignPeriod, count - first);
+    int64_t at = 0;
+    for (; at + kLanes <= end; at += kLanes) {
+      add(hn::LoadU(floats, values + at), signs + at, low_sum, low_size);
+      add(hn::LoadU(floats, values + at + kHalf), signs + at + kHalf, high_sum, high_size);
+    }
+    for (; at < end; at += kHalf)
+      add(hn::LoadN(floats, values + at, end - at), signs + at, low_sum, low_size);
+  }
+  row[0] = hn::ReduceSum(doubles, low_sum + high_sum);
+  row[1] = hn::ReduceSum(doubles, low_size + high_size);
+}
+
+void Project(const float* x, int64_t count, const double* signs, bool uses_signs, bool squares,
+             double* row) {
+  if (!uses_signs)
+    return (squares ? ProjectAs<false, true> : ProjectAs<false, false>)(x, count, signs, row);
+  (squares ? ProjectAs<true, true> : ProjectAs<true, false>)(x, count, signs, row);
 }
 
 }  // namespace
@@ -50,10 +76,9 @@ namespace lockstep::cpu {
 namespace {
 
 HWY_EXPORT(SumRows);
-HWY_EXPORT(SumSquares);
+HWY_EXPORT(Project);
 
 constexpr int64_t kRowsPerBlock = 256;
-constexpr int64_t kSquaresPerBlock = 16384;
 
 KernelOrError PrepareSumRows(const KernelSetup& setup) {
   const int64_t rows = setup.inputs[0].shape[0];
@@ -75,21 +100,41 @@ KernelOrError PrepareSumRows(const KernelSetup& setup) {
       });
 }
 
-KernelOrError PrepareSumSquares(const KernelSetup& setup) {
-  const int64_t count = setup.inputs[0].elements();
-  const int64_t blocks = DivideRoundingUp(count, kSquaresPerBlock);
+const double* Signs() {
+  alignas(64) static constexpr std::array<double, kSignPeriod> kTable = [] {
+    std::array<double, kSignPeriod> table{};
+    for (int64_t i = 0; i < kSignPeriod; ++i) table[i] = ProjectionSign(i);
+    return table;
+  }();
+  return kTable.data();
+}
+
+// Only the few totals of a step come in float64.
+void ProjectWide(const double* x, int64_t count, bool uses_signs, bool squares, double* row) {
+  row[0] = row[1] = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    if (uses_signs) row[0] += x[i] * Signs()[i % kSignPeriod];
+    row[1] += squares ? x[i] * x[i] : std::abs(x[i]);
+  }
+}
+
+KernelOrError PrepareProject(const KernelSetup& setup) {
+  const int64_t pieces = setup.outputs[0].shape[0];
   return ParallelKernel(
-      setup, {blocks, kSquaresPerBlock, blocks * sizeof(double)},
-      [=](const KernelArgs& args, Range range) {
-        for (int64_t block = range.begin; block < range.end; ++block) {
-          const int64_t first = block * kSquaresPerBlock;
-          static_cast<double*>(args.scratch)[block] = HWY_DYNAMIC_DISPATCH(SumSquares)(
-              args.in(0), {first, std::min(first + kSquaresPerBlock, count)});
+      setup, {pieces, setup.inputs[0].elements() / pieces},
+      [bounds = setup.attrs.GetInts("bounds"), signs = setup.attrs.GetBool("signs"),
+       squares = setup.attrs.GetBool("squares"),
+       is_wide = setup.inputs[0].dtype == DType::kF64](const KernelArgs& args, Range range) {
+        for (int64_t piece = range.begin; piece < range.end; ++piece) {
+          const int64_t first = bounds[2 * piece];
+          const int64_t count = bounds[2 * piece + 1] - first;
+          double* row = args.out<double>(0) + 2 * piece;
+          if (is_wide) {
+            ProjectWide(args.in<double>(0) + first, count, signs, squares, row);
+          } else {
+            HWY_DYNAMIC_DISPATCH(Project)(args.in(0) + first, count, Signs(), signs, squares, row);
+          }
         }
-      },
-      [=](const KernelArgs& args) {
-        const auto* sums = static_cast<double*>(args.scratch);
-        *args.out<double>(0) = std::accumulate(sums, sums + blocks, 0.0);
       });
 }
 
@@ -97,7 +142,7 @@ KernelOrError PrepareSumSquares(const KernelSetup& setup) {
 
 void RegisterSums(Registry& registry) {
   AddKernel(registry, "sum_rows", PrepareSumRows);
-  AddKernel(registry, "sum_squares", PrepareSumSquares);
+  AddKernel(registry, "project", PrepareProject);
 }
 
 }  // namespace lockstep::cpu

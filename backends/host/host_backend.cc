@@ -6,11 +6,11 @@
 namespace lockstep {
 
 void RegisterHostBackend(Registry& registry) {
-  registry.Add("host", CommunicatorDef{20, [](Rendezvous& rendezvous, Device&) {
-                                         return host::ConnectSharedMemory(rendezvous);
+  registry.Add("host", CommunicatorDef{20, [](Rendezvous& rendezvous, Device&, LinkTap* tap) {
+                                         return host::ConnectSharedMemory(rendezvous, tap);
                                        }});
-  registry.Add("tcp", CommunicatorDef{10, [](Rendezvous& rendezvous, Device&) {
-                                        return host::ConnectTcp(rendezvous);
+  registry.Add("tcp", CommunicatorDef{10, [](Rendezvous& rendezvous, Device&, LinkTap* tap) {
+                                        return host::ConnectTcp(rendezvous, tap);
                                       }});
 }
 

@@ -6,6 +6,8 @@
 #include <array>
 #include <cstring>
 
+#include "core/base/hash.h"
+
 namespace lockstep::host {
 namespace {
 
@@ -31,11 +33,13 @@ struct DescriptorMessage {
 
 }  // namespace
 
-Mesh::Mesh(Rendezvous& rendezvous, std::vector<Fd> sockets)
+Mesh::Mesh(Rendezvous& rendezvous, std::vector<Fd> sockets, LinkTap* tap)
     : rendezvous_(rendezvous),
       rank_(rendezvous.rank()),
       sockets_(std::move(sockets)),
-      transfers_(sockets_.size()),
+      tap_(tap),
+      out_(sockets_.size()),
+      in_(sockets_.size()),
       watched_(sockets_.size(), kUnwatched) {}
 
 absl::Status Mesh::Fail(const absl::Status& error) {
@@ -58,14 +62,20 @@ absl::Status Mesh::Probe(int peer) const {
   return poll(&socket, 1, 0) > 0 ? Lost(peer) : rendezvous_.health();
 }
 
+std::array<iovec, 2> Mesh::Transfer::Rest() {
+  const size_t of_data = std::min(moved, bytes);
+  const size_t of_hash = moved - of_data;
+  return {{{data + of_data, bytes - of_data},
+           {reinterpret_cast<char*>(&hash) + of_hash, sizeof(hash) - of_hash}}};
+}
+
 void Mesh::Send(int peer, const void* data, size_t bytes) {
-  transfers_[peer].out = static_cast<const char*>(data);
-  transfers_[peer].out_bytes = bytes;
+  const auto* first = static_cast<const char*>(data);
+  out_[peer] = {const_cast<char*>(first), bytes, HashBytes({first, bytes})};
 }
 
 void Mesh::Receive(int peer, void* data, size_t bytes) {
-  transfers_[peer].in = static_cast<char*>(data);
-  transfers_[peer].in_bytes = bytes;
+  in_[peer] = {static_cast<char*>(data), bytes};
 }
 
 absl::Status Mesh::Flush() {
@@ -80,24 +90,41 @@ absl::Status Mesh::Flush() {
 
 // Moves what it can without blocking, and notes what is left to wait for.
 absl::Status Mesh::Advance(int peer) {
-  Transfer& transfer = transfers_[peer];
+  Transfer& out = out_[peer];
+  Transfer& in = in_[peer];
   const int socket = sockets_[peer].get();
-  if (transfer.out_bytes > 0) {
+  std::array<iovec, 2> rest;
+  msghdr message = {.msg_iov = rest.data(), .msg_iovlen = rest.size()};
+  if (out.is_pending()) {
     // A peer that has shut its socket with our data unread may never make `send` fail.
     if ((watched_[peer].revents & POLLRDHUP) != 0) return Fail(Lost(peer));
-    const ssize_t sent = send(socket, transfer.out, transfer.out_bytes, kSendFlags);
+    rest = out.Rest();
+    const ssize_t sent = sendmsg(socket, &message, kSendFlags);
     if (sent < 0 && !WouldBlock()) return Fail(Lost(peer));
-    if (sent > 0) Send(peer, transfer.out + sent, transfer.out_bytes - sent);
+    if (sent > 0) out.moved += sent;
   }
-  if (transfer.in_bytes > 0) {
-    const ssize_t received = recv(socket, transfer.in, transfer.in_bytes, MSG_DONTWAIT);
+  if (in.is_pending()) {
+    rest = in.Rest();
+    const ssize_t received = recvmsg(socket, &message, MSG_DONTWAIT);
     if (received == 0 || (received < 0 && !WouldBlock())) return Fail(Lost(peer));
-    if (received > 0) Receive(peer, transfer.in + received, transfer.in_bytes - received);
+    if (received > 0) in.moved += received;
+    if (!in.is_pending()) LS_TRY(CheckArrival(peer));
   }
-  const auto events = static_cast<int16_t>((transfer.out_bytes > 0 ? POLLOUT | POLLRDHUP : 0) |
-                                           (transfer.in_bytes > 0 ? POLLIN : 0));
+  const auto events = static_cast<int16_t>((out.is_pending() ? POLLOUT | POLLRDHUP : 0) |
+                                           (in.is_pending() ? POLLIN : 0));
   watched_[peer] = events == 0 ? kUnwatched : pollfd{socket, events};
   return absl::OkStatus();
+}
+
+absl::Status Mesh::CheckArrival(int peer) {
+  const Transfer& in = in_[peer];
+  if (tap_ != nullptr && tap_->Taps(peer)) {
+    const std::vector<char> sent(in.data, in.data + in.bytes);
+    std::fill_n(in.data, in.bytes, '\x55');  // For a link that drops it.
+    tap_->Deliver(peer, sent.data(), in.data, in.bytes);
+  }
+  if (HashBytes({in.data, in.bytes}) == in.hash) return absl::OkStatus();
+  return Fail(ChecksumMismatch(peer, rank_));
 }
 
 absl::Status Mesh::AwaitWatched() {

@@ -2,12 +2,15 @@
 #define LOCKSTEP_BACKENDS_HOST_MESH_H_
 
 #include <poll.h>
+#include <sys/uio.h>
 
+#include <array>
 #include <atomic>
 #include <mutex>
 #include <vector>
 
 #include "core/base/file.h"
+#include "core/collective/link_tap.h"
 #include "core/collective/rendezvous.h"
 
 namespace lockstep::host {
@@ -21,7 +24,7 @@ class Mesh {
   // Waits look at the rendezvous's health this often.
   static constexpr int kPatienceMilliseconds = 20;
 
-  Mesh(Rendezvous& rendezvous, std::vector<Fd> sockets);
+  Mesh(Rendezvous& rendezvous, std::vector<Fd> sockets, LinkTap* tap = nullptr);
 
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(sockets_.size()); }
@@ -34,6 +37,7 @@ class Mesh {
   absl::Status Probe(int peer) const;
 
   // Plan at most one of each per peer. Flush then moves them all at once, so no order deadlocks.
+  // Each transfer ends with a hash of its bytes, since TCP's own checksum lets errors through.
   void Send(int peer, const void* data, size_t bytes);
   void Receive(int peer, void* data, size_t bytes);
   absl::Status Flush();
@@ -44,13 +48,17 @@ class Mesh {
 
  private:
   struct Transfer {
-    const char* out = nullptr;
-    size_t out_bytes = 0;
-    char* in = nullptr;
-    size_t in_bytes = 0;
+    char* data = nullptr;
+    size_t bytes = 0;
+    uint64_t hash = 0;
+    size_t moved = 0;  // Of the bytes and then the hash.
+
+    bool is_pending() const { return bytes > 0 && moved < bytes + sizeof(hash); }
+    std::array<iovec, 2> Rest();
   };
 
   absl::Status Advance(int peer);
+  absl::Status CheckArrival(int peer);
   absl::Status AwaitWatched();
   // Waits, if the call that just failed on `peer`'s socket can be tried again.
   absl::Status AwaitRetry(int peer, int16_t events);
@@ -58,8 +66,10 @@ class Mesh {
   Rendezvous& rendezvous_;
   const int rank_;
   const std::vector<Fd> sockets_;
-  std::vector<Transfer> transfers_;
-  std::vector<pollfd> watched_;  // By peer.
+  LinkTap* const tap_;
+  std::vector<Transfer> out_;  // These three are by peer.
+  std::vector<Transfer> in_;
+  std::vector<pollfd> watched_;
 
   std::atomic<bool> failed_ = false;
   std::mutex mutex_;

@@ -11,13 +11,14 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <map>
 #include <numeric>
 
 #include "backends/host/dialer.h"
 #include "backends/host/shared_barrier.h"
-#include "backends/host/signature.h"
 #include "backends/host/sum.h"
 #include "core/base/arithmetic.h"
+#include "core/collective/signature.h"
 
 namespace lockstep::host {
 namespace {
@@ -48,8 +49,9 @@ struct Piece {
 
 class SharedMemoryCommunicator : public Communicator {
  public:
-  SharedMemoryCommunicator(Rendezvous& rendezvous, std::vector<Fd> sockets)
+  SharedMemoryCommunicator(Rendezvous& rendezvous, std::vector<Fd> sockets, LinkTap* tap)
       : mesh_(rendezvous, std::move(sockets)),
+        tap_(tap),
         sources_(size()),
         addends_(size()),
         pieces_(size()) {}
@@ -78,7 +80,7 @@ class SharedMemoryCommunicator : public Communicator {
     LS_TRY(Agree({.kind = Kind::kAllReduce, .dtype = dtype, .count = count}, values, bytes));
     if (size() == 1) return absl::OkStatus();
     if (AllInline()) {
-      Sum(dtype, sources_, count, values);
+      SumShares(dtype, {0, count}, values);
       return absl::OkStatus();
     }
     if (!AnyPrivate()) return ReduceInPlace(values, count, dtype);
@@ -190,18 +192,36 @@ class SharedMemoryCommunicator : public Communicator {
     return staging_.own().data();
   }
 
+  bool IsTapped(int from) const { return tap_ != nullptr && from != rank() && tap_->Taps(from); }
+
+  void Take(int from, char* target, const char* source, size_t bytes) {
+    if (IsTapped(from)) return tap_->Deliver(from, source, target, bytes);
+    std::memcpy(target, source, bytes);
+  }
+
+  // Sums those elements of all sources_ into the same of `own`.
+  void SumShares(DType dtype, Range share, char* own) {
+    const size_t offset = share.begin * SizeOf(dtype);
+    const size_t bytes = share.size() * SizeOf(dtype);
+    for (int r = 0; r < size(); ++r) {
+      addends_[r] = sources_[r] + offset;
+      if (!IsTapped(r)) continue;
+      std::vector<char>& arrived = tapped_[r];
+      arrived.resize(std::max(arrived.size(), bytes));
+      tap_->Deliver(r, std::exchange(addends_[r], arrived.data()), arrived.data(), bytes);
+    }
+    Sum(dtype, addends_, share.size(), own + offset);
+  }
+
   // Each rank sums one share of sources_ into `own`, then copies the other shares from their ranks.
   absl::Status ReduceInPlace(char* own, int64_t count, DType dtype) {
     const auto width = static_cast<int64_t>(SizeOf(dtype));
-    const Range mine = EvenShare(count, size(), rank());
-    for (int r = 0; r < size(); ++r) addends_[r] = sources_[r] + mine.begin * width;
-    Sum(dtype, addends_, mine.size(), own + mine.begin * width);
+    SumShares(dtype, EvenShare(count, size(), rank()), own);
     LS_TRY(barrier_.Sync());
     for (int r = 0; r < size(); ++r) {
       if (r == rank()) continue;
       const Range share = EvenShare(count, size(), r);
-      std::memcpy(own + share.begin * width, sources_[r] + share.begin * width,
-                  share.size() * width);
+      Take(r, own + share.begin * width, sources_[r] + share.begin * width, share.size() * width);
     }
     return barrier_.Sync();
   }
@@ -213,8 +233,7 @@ class SharedMemoryCommunicator : public Communicator {
       const size_t begin = std::max(piece.offset, first);
       const size_t end = std::min(piece.offset + piece.bytes, first + bytes);
       if (begin >= end) continue;
-      std::memcpy(piece.target + (begin - piece.offset), sources_[r] + (begin - first),
-                  end - begin);
+      Take(r, piece.target + (begin - piece.offset), sources_[r] + (begin - first), end - begin);
     }
   }
 
@@ -239,6 +258,8 @@ class SharedMemoryCommunicator : public Communicator {
   }
 
   Mesh mesh_;
+  LinkTap* const tap_;
+  std::map<int, std::vector<char>> tapped_;  // What came through the tap, by rank.
   SharedBarrier barrier_;
   SharedSegment notices_;
   SharedSegment staging_;
@@ -252,12 +273,14 @@ class SharedMemoryCommunicator : public Communicator {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Communicator>> ConnectSharedMemory(Rendezvous& rendezvous) {
+absl::StatusOr<std::unique_ptr<Communicator>> ConnectSharedMemory(Rendezvous& rendezvous,
+                                                                  LinkTap* tap) {
   if (rendezvous.size() > kMaxRanks) {
     return Invalid("shared memory serves at most ", kMaxRanks, " ranks");
   }
   LS_TRY_ASSIGN(std::vector<Fd> sockets, DialAllPeers(rendezvous, Family::kUnix));
-  auto communicator = std::make_unique<SharedMemoryCommunicator>(rendezvous, std::move(sockets));
+  auto communicator =
+      std::make_unique<SharedMemoryCommunicator>(rendezvous, std::move(sockets), tap);
   LS_TRY(communicator->CreateSharedState());
   return communicator;
 }

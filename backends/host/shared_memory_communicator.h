@@ -7,7 +7,8 @@
 
 namespace lockstep::host {
 
-absl::StatusOr<std::unique_ptr<Communicator>> ConnectSharedMemory(Rendezvous& rendezvous);
+absl::StatusOr<std::unique_ptr<Communicator>> ConnectSharedMemory(Rendezvous& rendezvous,
+                                                                  LinkTap* tap);
 
 }  // namespace lockstep::host
 

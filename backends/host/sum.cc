@@ -1,5 +1,7 @@
 #include "backends/host/sum.h"
 
+#include "core/collective/signature.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/host/sum.cc"
 #include <hwy/foreach_target.h>
@@ -47,11 +49,6 @@ HWY_AFTER_NAMESPACE();
 namespace lockstep::host {
 
 HWY_EXPORT(SumAnyType);
-
-bool CanSum(DType dtype) {
-  using enum DType;
-  return dtype == kF32 || dtype == kF64 || dtype == kI32 || dtype == kI64;
-}
 
 void Sum(DType dtype, std::span<const char* const> sources, int64_t count, char* target) {
   CHECK(CanSum(dtype));

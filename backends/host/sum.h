@@ -8,8 +8,6 @@
 
 namespace lockstep::host {
 
-bool CanSum(DType dtype);
-
 // target = ((sources[0] + sources[1]) + ...), elementwise. It may be one of the sources.
 void Sum(DType dtype, std::span<const char* const> sources, int64_t count, char* target);
 

@@ -4,9 +4,9 @@
 
 #include "backends/host/dialer.h"
 #include "backends/host/mesh.h"
-#include "backends/host/signature.h"
 #include "backends/host/sum.h"
 #include "core/base/arithmetic.h"
+#include "core/collective/signature.h"
 
 namespace lockstep::host {
 namespace {
@@ -18,8 +18,8 @@ constexpr size_t kChunkBytes = 1 << 20;
 
 class TcpCommunicator : public Communicator {
  public:
-  TcpCommunicator(Rendezvous& rendezvous, std::vector<Fd> sockets)
-      : mesh_(rendezvous, std::move(sockets)),
+  TcpCommunicator(Rendezvous& rendezvous, std::vector<Fd> sockets, LinkTap* tap)
+      : mesh_(rendezvous, std::move(sockets), tap),
         sent_(size()),
         expected_(size()),
         received_(size()),
@@ -149,9 +149,9 @@ class TcpCommunicator : public Communicator {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Communicator>> ConnectTcp(Rendezvous& rendezvous) {
+absl::StatusOr<std::unique_ptr<Communicator>> ConnectTcp(Rendezvous& rendezvous, LinkTap* tap) {
   LS_TRY_ASSIGN(std::vector<Fd> sockets, DialAllPeers(rendezvous, Family::kTcp));
-  return std::make_unique<TcpCommunicator>(rendezvous, std::move(sockets));
+  return std::make_unique<TcpCommunicator>(rendezvous, std::move(sockets), tap);
 }
 
 }  // namespace lockstep::host

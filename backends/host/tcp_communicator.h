@@ -7,7 +7,7 @@
 
 namespace lockstep::host {
 
-absl::StatusOr<std::unique_ptr<Communicator>> ConnectTcp(Rendezvous& rendezvous);
+absl::StatusOr<std::unique_ptr<Communicator>> ConnectTcp(Rendezvous& rendezvous, LinkTap* tap);
 
 }  // namespace lockstep::host
 

@@ -3,10 +3,11 @@
 #ifndef LOCKSTEP_CORE_BASE_FAULT_H_
 #define LOCKSTEP_CORE_BASE_FAULT_H_
 
+#include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
-#include "absl/strings/cord.h"
 #include "core/base/status.h"
 
 namespace lockstep {
@@ -20,19 +21,18 @@ inline constexpr const char* kNonFinite = "nonfinite";
 inline constexpr const char* kRankLost = "rank_lost";
 inline constexpr const char* kReplicaMismatch = "replica_mismatch";
 inline constexpr const char* kStall = "stall";
-
-inline constexpr std::string_view kPayloadKey = "lockstep/fault";
 }  // namespace fault
 
-inline absl::Status AsFault(std::string_view kind, absl::Status status) {
-  if (!kind.empty()) status.SetPayload(fault::kPayloadKey, absl::Cord(kind));
-  return status;
-}
+// With `ranks`, the message must name them itself.
+absl::Status AsFault(std::string_view kind, absl::Status status, std::span<const int> ranks = {});
 
-// Empty if the error is not marked.
-inline std::string FaultKindOf(const absl::Status& status) {
-  return std::string(status.GetPayload(fault::kPayloadKey).value_or(absl::Cord()));
-}
+// Empty if the error is not marked so.
+std::string FaultKindOf(const absl::Status& status);
+std::vector<int> FaultRanksOf(const absl::Status& status);
+
+// A status with its marks, as text for another process.
+std::string PackStatus(const absl::Status& status);
+absl::Status UnpackStatus(std::string_view packed);
 
 template <typename... Parts>
 absl::Status NonFinite(const Parts&... parts) {

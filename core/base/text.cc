@@ -87,6 +87,10 @@ std::string Plural(int64_t count, std::string_view noun) {
   return absl::StrCat(FormatCount(count), " ", noun, count == 1 ? "" : "s");
 }
 
+std::string AtStep(int64_t step) {
+  return step == 0 ? "at start-up, " : absl::StrCat("at step ", step, ", ");
+}
+
 std::string NameRanks(std::span<const int> ranks) {
   return absl::StrCat(ranks.size() == 1 ? "rank " : "ranks ", absl::StrJoin(ranks, ", "));
 }

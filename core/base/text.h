@@ -18,6 +18,7 @@ std::string FormatBytes(uint64_t bytes);                   // "1.5 MiB"
 std::string FormatCount(int64_t count);                    // "60,000"
 std::string Plural(int64_t count, std::string_view noun);  // "1 rank", "2 ranks"
 std::string NameRanks(std::span<const int> ranks);         // "rank 1", "ranks 0, 2"
+std::string AtStep(int64_t step);  // "at step 5, ", or for step 0 "at start-up, "
 
 // Short, and reads back as the same number.
 std::string FormatNumber(double value);

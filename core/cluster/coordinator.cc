@@ -5,10 +5,12 @@
 
 #include <chrono>
 #include <condition_variable>
+#include <map>
 #include <mutex>
 #include <thread>
 
 #include "absl/time/clock.h"
+#include "core/cluster/watchdog.h"
 #include "core/cluster/wire.h"
 #include "proto/coordinator.grpc.pb.h"
 
@@ -25,7 +27,7 @@ Instant Now() { return absl::FromChrono(std::chrono::steady_clock::now().time_si
 class GrpcCoordinator final : public Coordinator, public v1::Coordinator::Service {
  public:
   explicit GrpcCoordinator(const MembershipOptions& options)
-      : options_(options), membership_(options, Now()) {}
+      : options_(options), membership_(options, Now()), watchdog_(options.stall_timeout) {}
 
   ~GrpcCoordinator() override {
     {
@@ -144,7 +146,24 @@ class GrpcCoordinator final : public Coordinator, public v1::Coordinator::Servic
     return ToGrpc(status);
   }
 
+  grpc::Status Status(grpc::ServerContext*, const v1::StatusRequest*,
+                      v1::StatusReply* reply) override {
+    const std::lock_guard lock(mutex_);
+    for (const Member& member : group_) {
+      v1::StatusReply::Rank& rank = *reply->add_ranks();
+      *rank.mutable_worker() = wire::Encode(member);
+      *rank.mutable_doing() = wire::Encode(heard_[member.id].status);
+      rank.set_silent_seconds(absl::ToDoubleSeconds(Now() - heard_[member.id].at));
+    }
+    return grpc::Status::OK;
+  }
+
  private:
+  struct Heard {
+    RankStatus status;
+    Instant at;
+  };
+
   absl::StatusOr<Assignment> AwaitPlace(const grpc::ServerContext& context,
                                         const v1::JoinRequest& request) {
     const Member member = Decode(request.progress().worker());
@@ -169,7 +188,8 @@ class GrpcCoordinator final : public Coordinator, public v1::Coordinator::Servic
   }
 
   absl::Status Hear(const v1::Progress& progress) {
-    LS_TRY(membership_.Heartbeat(Decode(progress.worker()), progress.step(), Now()));
+    LS_TRY(membership_.Heartbeat(Decode(progress.worker()), progress.doing().step(), Now()));
+    heard_[Decode(progress.worker()).id] = {Decode(progress.doing()), Now()};
     if (progress.generation() != membership_.generation()) return absl::OkStatus();
     int64_t position = progress.first_record();
     for (const std::string& record : progress.records()) {
@@ -183,7 +203,10 @@ class GrpcCoordinator final : public Coordinator, public v1::Coordinator::Servic
   // Follows each change to the membership.
   void Announce() {
     for (Decision& decision : membership_.TakeDecisions()) {
-      if (std::holds_alternative<decision::Formed>(decision.what)) records_kept_ = 0;
+      if (const auto* formed = std::get_if<decision::Formed>(&decision.what)) {
+        group_ = formed->members;
+        records_kept_ = 0;
+      }
       news_.push_back({absl::Now() - (Now() - decision.at), std::move(decision.what)});
     }
     changed_.notify_all();
@@ -194,6 +217,11 @@ class GrpcCoordinator final : public Coordinator, public v1::Coordinator::Servic
     while (!changed_.wait_for(lock, kTickPeriod, [&] { return stopping_; })) {
       membership_.Tick(Now());
       Announce();
+      std::vector<RankStatus> ranks;
+      ranks.reserve(group_.size());
+      for (const Member& member : group_) ranks.push_back(heard_[member.id].status);
+      if (auto stall = watchdog_.Look(ranks, Now()))
+        news_.push_back({absl::Now(), News::Stall{*std::move(stall)}});
     }
   }
 
@@ -203,6 +231,9 @@ class GrpcCoordinator final : public Coordinator, public v1::Coordinator::Servic
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   Membership membership_;
+  Watchdog watchdog_;
+  std::vector<Member> group_;  // The latest, by rank.
+  std::map<WorkerId, Heard> heard_;
   std::vector<News> news_;
   int64_t records_kept_ = 0;  // Of the latest group.
   bool stopping_ = false;

@@ -19,8 +19,12 @@ struct News {
     std::string text;
   };
 
+  struct Stall {
+    Failure failure;
+  };
+
   absl::Time time;
-  std::variant<Record, Report, Decision::What> what;
+  std::variant<Record, Report, Stall, Decision::What> what;
 };
 
 // Serves proto/coordinator.proto over gRPC, on threads of its own. It only translates: Membership

@@ -2,7 +2,6 @@
 
 #include <grpcpp/create_channel.h>
 
-#include <atomic>
 #include <deque>
 #include <mutex>
 #include <thread>
@@ -25,6 +24,7 @@ constexpr size_t kMaxRecordBytesPerCall = 1 << 20;
 std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address) {
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);  // http_proxy is meant for the internet.
+  arguments.SetMaxReceiveMessageSize(-1);           // A barrier's reply holds every rank's value.
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
   return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
@@ -32,10 +32,11 @@ std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address) {
 
 class GrpcClient final : public CoordinatorClient {
  public:
-  GrpcClient(const std::string& address, const Member& self)
+  GrpcClient(const std::string& address, const Member& self, std::function<RankStatus()> doing)
       : address_(address),
         stub_(v1::Coordinator::NewStub(OpenChannel(address))),
         self_(wire::Encode(self)),
+        doing_(std::move(doing)),
         heart_([this] { Beat(); }) {}
 
   ~GrpcClient() override {
@@ -58,8 +59,6 @@ class GrpcClient final : public CoordinatorClient {
     return Group{place, std::make_shared<Channel>(*this, place, 0),
                  std::make_shared<Channel>(*this, place, 1)};
   }
-
-  void SetStep(int64_t step) override { step_.store(step, std::memory_order_relaxed); }
 
   void AddRecord(std::string record) override {
     const std::lock_guard lock(mutex_);
@@ -114,7 +113,9 @@ class GrpcClient final : public CoordinatorClient {
       request.set_name(name);
       request.set_value(value);
       request.set_timeout_seconds(absl::ToDoubleSeconds(timeout));
+      NoteBarrier(name);
       const auto reply = client_.Call(&Stub::Barrier, request, timeout + kCallTimeout);
+      NoteBarrier("");
       if (reply.ok())
         return std::vector<std::string>(reply->values().begin(), reply->values().end());
       // Whatever kept this rank from the barrier, its group cannot go on.
@@ -130,6 +131,11 @@ class GrpcClient final : public CoordinatorClient {
     }
 
    private:
+    void NoteBarrier(std::string_view name) {
+      const std::lock_guard lock(client_.mutex_);
+      if (index_ == 0) client_.barrier_ = name;
+    }
+
     GrpcClient& client_;
     const Assignment place_;
     const int index_;
@@ -166,8 +172,10 @@ class GrpcClient final : public CoordinatorClient {
   v1::Progress Progress(bool with_records, bool& more) const {
     v1::Progress progress;
     *progress.mutable_worker() = self_;
-    progress.set_step(step_.load(std::memory_order_relaxed));
+    RankStatus status = doing_ ? doing_() : RankStatus();
     const std::lock_guard lock(mutex_);
+    if (!barrier_.empty()) status.waits_in = "barrier '" + barrier_ + "'";
+    *progress.mutable_doing() = wire::Encode(status);
     progress.set_generation(group_.place.generation);
     progress.set_first_record(group_.first_record);
     size_t bytes = 0;
@@ -233,10 +241,11 @@ class GrpcClient final : public CoordinatorClient {
   const std::string address_;
   const std::unique_ptr<Stub> stub_;
   const v1::Worker self_;
-  std::atomic<int64_t> step_ = 0;
+  const std::function<RankStatus()> doing_;
 
   mutable std::mutex mutex_;
   GroupState group_;
+  std::string barrier_;                  // That the first channel is in.
   grpc::ClientContext* beat_ = nullptr;  // The heartbeat that is under way.
 
   absl::Notification stop_;
@@ -246,8 +255,25 @@ class GrpcClient final : public CoordinatorClient {
 }  // namespace
 
 std::unique_ptr<CoordinatorClient> CoordinatorClient::Connect(const std::string& address,
-                                                              const Member& self) {
-  return std::make_unique<GrpcClient>(address, self);
+                                                              const Member& self,
+                                                              std::function<RankStatus()> doing) {
+  return std::make_unique<GrpcClient>(address, self, std::move(doing));
+}
+
+absl::StatusOr<std::vector<RankReport>> QueryStatus(const std::string& address,
+                                                    absl::Duration timeout) {
+  grpc::ClientContext context;
+  context.set_deadline(absl::ToChronoTime(absl::Now() + timeout));
+  v1::StatusReply reply;
+  LS_TRY(At("no answer from a coordinator at " + address,
+            wire::FromGrpc(
+                v1::Coordinator::NewStub(OpenChannel(address))->Status(&context, {}, &reply))));
+  std::vector<RankReport> ranks;
+  for (const auto& rank : reply.ranks()) {
+    ranks.push_back({wire::Decode(rank.worker()), wire::Decode(rank.doing()),
+                     absl::Seconds(rank.silent_seconds())});
+  }
+  return ranks;
 }
 
 }  // namespace lockstep

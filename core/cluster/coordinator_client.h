@@ -1,6 +1,7 @@
 #ifndef LOCKSTEP_CORE_CLUSTER_COORDINATOR_CLIENT_H_
 #define LOCKSTEP_CORE_CLUSTER_COORDINATOR_CLIENT_H_
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -21,8 +22,9 @@ struct Group {
 // It must outlive the groups that it gives out.
 class CoordinatorClient {
  public:
-  // The coordinator need not be up yet.
-  static std::unique_ptr<CoordinatorClient> Connect(const std::string& address, const Member& self);
+  // The coordinator need not be up yet. Other threads call `doing`, which must not block.
+  static std::unique_ptr<CoordinatorClient> Connect(const std::string& address, const Member& self,
+                                                    std::function<RankStatus()> doing = nullptr);
 
   virtual ~CoordinatorClient() = default;
 
@@ -30,8 +32,7 @@ class CoordinatorClient {
   // the error that it met there, if any.
   virtual absl::StatusOr<Group> Join(const absl::Status& reason, absl::Duration timeout) = 0;
 
-  // These three never block: they go and come with the heartbeats.
-  virtual void SetStep(int64_t step) = 0;
+  // These two never block: they go and come with the heartbeats.
   // A group's ranks must all add the same sequence of records, so that none is lost with a rank.
   virtual void AddRecord(std::string record) = 0;
   virtual bool newcomer_waits() const = 0;
@@ -43,6 +44,10 @@ class CoordinatorClient {
   // Delivers the remaining records and the outcome. No other call may follow.
   virtual absl::Status Leave(const absl::Status& outcome) = 0;
 };
+
+// What each rank of that coordinator's latest group is doing.
+absl::StatusOr<std::vector<RankReport>> QueryStatus(const std::string& address,
+                                                    absl::Duration timeout);
 
 // Whether an error only says that a peer or the group is gone, so that the next group can go on.
 inline bool IsLossOfGroup(const absl::Status& error) {

@@ -40,6 +40,23 @@ struct Assignment {
   bool must_stop = false;  // The group is only to save its state and leave.
 };
 
+// What a worker is doing, as its heartbeats tell.
+struct RankStatus {
+  int64_t step = 0;  // The one under way; 0 before the first.
+  std::string phase;
+  std::string last_collective;  // With its number in the group's sequence.
+  std::string waits_in;         // A collective or a barrier; empty if it is not waiting.
+
+  bool operator==(const RankStatus&) const = default;
+};
+
+// One line of `lockstep status`.
+struct RankReport {
+  Member member;
+  RankStatus status;
+  absl::Duration silence;  // Since its last heartbeat.
+};
+
 // Something that went wrong, whether or not the job survives it.
 struct Failure {
   std::string kind;        // One of core/base/fault.h.

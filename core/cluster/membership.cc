@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/base/fault.h"
+#include "core/base/text.h"
 
 namespace lockstep {
 namespace {
@@ -37,6 +38,7 @@ absl::Status Membership::Join(const Member& member, int64_t after, const absl::S
     if (after < generation_) return absl::OkStatus();  // It has yet to hear of its place.
     const Cause cause = Blame(*worker, reason, now);
     if (health_.ok() && !reason.ok()) complaint_ = cause;
+    is_being_repaired_ |= !FaultKindOf(reason).empty();
     EndGroup(absl::AbortedError(cause.subject + " has left the group"), now);
     could_be_whole_ = false;
   }
@@ -74,6 +76,8 @@ absl::Status Membership::Leave(const Member& member, const absl::Status& outcome
     if (is_of_group && yet_to_share_fatal_ && (!fatal_ || fatal_->what == outcome))
       --*yet_to_share_fatal_;
     cause.subject += " failed:";
+    if (!FaultRanksOf(outcome).empty())
+      cause = {.kind = cause.kind, .ranks = FaultRanksOf(outcome), .what = outcome};
     Fail(std::move(cause), now);
   }
   Advance(now);
@@ -150,7 +154,7 @@ const std::vector<std::string>* Membership::BarrierValues(const Arrival& arrival
 std::optional<Ending> Membership::ending() const {
   if (!over_) return std::nullopt;
   if (!fatal_) return Ending{.too_few_ranks = must_stop_ ? std::optional(size_) : std::nullopt};
-  if (yet_to_share_fatal_ != 0) return Ending{Account(*fatal_)};
+  if (yet_to_share_fatal_ != 0 || fatal_->subject.empty()) return Ending{Account(*fatal_)};
   Cause shared = {.kind = fatal_->kind, .ranks = std::vector<int>(size_), .what = fatal_->what};
   std::iota(shared.ranks.begin(), shared.ranks.end(), 0);
   return Ending{Account(shared)};
@@ -211,12 +215,11 @@ Membership::Cause Membership::Blame(const Worker& worker, absl::Status what, Ins
 
 // A lost rank's own last report may be stale, but its peers stop at the step that it was in.
 Failure Membership::Account(const Cause& cause) const {
-  const std::string when = step_ == 0 ? "at start-up, " : absl::StrCat("at step ", step_, ", ");
   return {cause.kind,
           cause.ranks,
           step_,
-          {cause.what.code(), absl::StrCat(when, cause.subject, cause.subject.empty() ? "" : " ",
-                                           cause.what.message())},
+          {cause.what.code(), absl::StrCat(AtStep(step_), cause.subject,
+                                           cause.subject.empty() ? "" : " ", cause.what.message())},
           cause.lost};
 }
 
@@ -321,7 +324,7 @@ void Membership::Advance(Instant now) {
 // A group that ended with an error, though nobody was lost, may well do so again.
 void Membership::CountFruitlessGroup(Instant now) {
   std::optional<Cause> complaint = std::exchange(complaint_, std::nullopt);
-  if (!complaint || !faults_.empty()) return;
+  if (!complaint || is_being_repaired_ || !faults_.empty()) return;
   complaint->kind = fault::kBadLink;
   complaint->subject += " reports:";
   complaint->lost.reset();
@@ -352,6 +355,7 @@ void Membership::Form(bool must_stop, Instant now) {
   must_stop_ = must_stop;
   health_ = absl::OkStatus();
   could_be_whole_ = true;
+  is_being_repaired_ = false;
   if (!fatal_) step_ = 0;  // A group with no survivor goes back to a checkpoint.
   barriers_.fill(BarrierSequence(size_));
   decisions_.push_back({now, std::move(formed)});

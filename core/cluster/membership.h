@@ -23,6 +23,7 @@ struct MembershipOptions {
   absl::Duration heartbeat_timeout = absl::Seconds(10);
   absl::Duration join_timeout = absl::Minutes(2);     // For a new process.
   absl::Duration rejoin_timeout = absl::Minutes(10);  // For a live rank whose group has ended.
+  absl::Duration stall_timeout = absl::Seconds(30);   // See Watchdog.
 };
 
 namespace decision {
@@ -160,6 +161,7 @@ class Membership {
   int64_t step_ = 0;             // The furthest that a worker has told.
   std::array<BarrierSequence, kChannels> barriers_;
   std::vector<Cause> faults_;       // Not announced yet.
+  bool is_being_repaired_ = false;  // A member ended it for a fault that the workers deal with.
   std::optional<Cause> complaint_;  // The error with which a member ended it.
 
   int fruitless_groups_ = 0;  // In a row, that a complaint ended at `fruitless_step_`.

@@ -30,12 +30,27 @@ inline v1::Outcome Encode(const absl::Status& status) {
   outcome.set_code(static_cast<int>(status.code()));
   outcome.set_message(status.message());
   outcome.set_fault_kind(FaultKindOf(status));
+  for (const int rank : FaultRanksOf(status)) outcome.add_fault_ranks(rank);
   return outcome;
 }
 
 inline absl::Status Decode(const v1::Outcome& outcome) {
   return AsFault(outcome.fault_kind(),
-                 {static_cast<absl::StatusCode>(outcome.code()), outcome.message()});
+                 {static_cast<absl::StatusCode>(outcome.code()), outcome.message()},
+                 std::vector<int>(outcome.fault_ranks().begin(), outcome.fault_ranks().end()));
+}
+
+inline v1::Doing Encode(const RankStatus& status) {
+  v1::Doing doing;
+  doing.set_step(status.step);
+  doing.set_phase(status.phase);
+  doing.set_last_collective(status.last_collective);
+  doing.set_waits_in(status.waits_in);
+  return doing;
+}
+
+inline RankStatus Decode(const v1::Doing& doing) {
+  return {doing.step(), doing.phase(), doing.last_collective(), doing.waits_in()};
 }
 
 inline grpc::Status ToGrpc(const absl::Status& status) {

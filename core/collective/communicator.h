@@ -8,6 +8,7 @@
 #include <span>
 #include <string_view>
 
+#include "core/collective/link_tap.h"
 #include "core/collective/rendezvous.h"
 #include "core/device/device.h"
 #include "core/tensor/tensor_spec.h"
@@ -21,6 +22,7 @@ namespace lockstep {
 // their contents are undefined and every later call fails too:
 //   UNAVAILABLE          a peer died, failed or was aborted
 //   FAILED_PRECONDITION  the ranks' calls differ
+//   DATA_LOSS            a bad_link fault: bytes did not match their checksum
 //   Abort's reason       this rank was aborted
 //   Rendezvous::health   the group failed while this rank waited, as when a peer froze
 class Communicator {
@@ -29,6 +31,9 @@ class Communicator {
 
   virtual int rank() const = 0;
   virtual int size() const = 0;
+
+  // False if data from that rank takes a detour, because this communicator has no path of its own.
+  virtual bool HasPathFrom(int /*peer*/) const { return true; }
 
   // Zeroed memory that collectives move without a copy. This too is a collective call. The
   // memory may be held until the communicator goes.
@@ -55,9 +60,12 @@ class Communicator {
 struct CommunicatorDef {
   static constexpr std::string_view kKind = "communicator";
 
-  int priority = 0;  // `auto` takes the highest.
-  // A collective call. The rendezvous and the device must outlive the result.
-  std::function<absl::StatusOr<std::unique_ptr<Communicator>>(Rendezvous&, Device&)> connect;
+  int priority = 0;  // `auto` tries the highest first.
+  // A collective call. All three must outlive the result, and the tap may be null. UNIMPLEMENTED if
+  // these devices have no such path, which is no fault.
+  std::function<absl::StatusOr<std::unique_ptr<Communicator>>(Rendezvous&, Device&, LinkTap*)>
+      connect;
+  std::string device_kind;  // Whose memory it moves. Empty: the host's.
 };
 
 }  // namespace lockstep

@@ -17,7 +17,7 @@ absl::Status BatchLayout::ReadSample(const Dataset& dataset, int64_t sample, cha
 absl::StatusOr<std::unique_ptr<BatchLoader>> BatchLoader::Start(Device& device,
                                                                 const Source& source) {
   std::unique_ptr<BatchLoader> loader(new BatchLoader(source));
-  LS_TRY_ASSIGN(loader->stream_, device.NewStream());
+  LS_TRY_ASSIGN(loader->stream_, device.NewStream("loader"));
   const size_t bytes = source.layout.Bytes(source.share.micro_batch_size);
   for (Slot& slot : loader->slots_) {
     LS_TRY_ASSIGN(slot.pinned, Region::Pinned(device, bytes));

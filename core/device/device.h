@@ -8,6 +8,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/base/status.h"
 #include "core/device/buffer.h"
@@ -33,6 +34,8 @@ class Stream {
   // Either side may be this device's memory or host memory.
   virtual absl::Status Copy(void* target, const void* source, size_t bytes) = 0;
   virtual absl::Status Zero(void* target, size_t bytes) = 0;
+  // Of the device's memory, as checksum.h defines it, into pinned memory.
+  virtual absl::Status Checksum(const void* data, size_t bytes, uint64_t* result) = 0;
 
   virtual absl::Status Record(Event& event) = 0;
   // Holds back later work until the event's latest recording, as of this call, is reached.
@@ -50,6 +53,10 @@ struct DeviceInfo {
   int threads = 1;  // As in DeviceOptions.
   // The kind of hardware and the kernels' libraries: all that can change a result's last bits.
   std::string processor;
+  bool has_host_memory = false;  // The host may touch what it allocates.
+  std::string bus_id;            // Empty if it has none.
+
+  std::string Label() const { return bus_id.empty() ? name : name + " at " + bus_id; }
 };
 
 // Thread-safe. It must outlive all that it gives out.
@@ -64,7 +71,8 @@ class Device {
   // Host memory that streams can copy to and from without blocking.
   virtual absl::StatusOr<Buffer> AllocatePinned(size_t bytes) = 0;
 
-  virtual absl::StatusOr<std::unique_ptr<Stream>> NewStream() = 0;
+  // `purpose` names it in diagnostics.
+  virtual absl::StatusOr<std::unique_ptr<Stream>> NewStream(std::string_view purpose) = 0;
   virtual absl::StatusOr<std::unique_ptr<Event>> NewEvent() = 0;
 };
 
@@ -73,12 +81,23 @@ struct DeviceOptions {
   int threads = 1;     // Host threads that kernels may use.
 };
 
+// The devices of one kind that this process can see. Local rank r takes device r, round and round.
+struct Inventory {
+  std::vector<std::string> devices;  // Their labels.
+  // How each pair is connected, in the words of `nvidia-smi topo -m`: "PIX", "SYS".
+  std::vector<std::vector<std::string>> topology;
+  std::vector<std::pair<std::string, std::string>> facts;  // Such as the driver's version.
+  std::vector<std::string> advice_for_bad_links;
+};
+
 // The registry's entry for a kind of device.
 struct DeviceDef {
   static constexpr std::string_view kKind = "device";
 
   int priority = 0;  // `auto` takes the highest.
   std::function<absl::StatusOr<std::unique_ptr<Device>>(const DeviceOptions&)> open;
+  // Null if all ranks share the host's processor. The launcher calls it, so it must open nothing.
+  std::function<absl::StatusOr<Inventory>()> list;
 };
 
 }  // namespace lockstep

@@ -16,8 +16,11 @@ struct SumOps {
   static constexpr std::string_view kKind = "set of sum ops";
   static constexpr std::string_view kName = "default";
 
-  std::string add;          // (a, b) -> a + b, in float32 or float64, in place over a.
-  std::string sum_squares;  // (float32 x) -> float64 [1].
+  std::string add;  // (a, b) -> a + b, in float32 or float64, in place over a.
+  // (float32 or float64 x) -> float64 [pieces, 2]. The attribute `bounds` has each piece's begin
+  // and end in x. A row holds the piece's projection onto fixed signs (0 unless `signs`), and then
+  // its squared norm if `squares`, else its L1 norm.
+  std::string project;
 };
 
 // What an op's gradient function sees of one node.

@@ -7,8 +7,12 @@ namespace lockstep {
 void Registry::AddErased(std::string_view kind, std::string_view name,
                          std::shared_ptr<const void> entry) {
   auto& place = entries_[{std::string(kind), std::string(name)}];
-  CHECK(place == nullptr) << kind << " '" << name << "' is registered twice";
-  place = std::move(entry);
+  if (place == nullptr) {
+    place = std::move(entry);
+  } else {
+    status_.Update(
+        Invalid("there already is a ", kind, " '", name, "'; give this one another name"));
+  }
 }
 
 absl::StatusOr<const void*> Registry::FindErased(std::string_view kind,

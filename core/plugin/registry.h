@@ -19,7 +19,7 @@ namespace lockstep {
 // Fill it first; after that, any number of threads may read it.
 class Registry {
  public:
-  // Stops the process if the name is taken.
+  // If the name is taken, the first entry stays; see status.
   template <typename Entry>
   void Add(std::string_view name, Entry entry) {
     AddErased(Entry::kKind, name, std::make_shared<const Entry>(std::move(entry)));
@@ -44,6 +44,9 @@ class Registry {
     return std::string(name);
   }
 
+  // An error if a name was added twice.
+  const absl::Status& status() const { return status_; }
+
   // Sorted.
   template <typename Entry>
   std::vector<std::string> Names() const {
@@ -56,6 +59,7 @@ class Registry {
   std::vector<std::string> NamesOf(std::string_view kind) const;
 
   std::map<std::pair<std::string, std::string>, std::shared_ptr<const void>> entries_;
+  absl::Status status_;
 };
 
 }  // namespace lockstep

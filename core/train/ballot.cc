@@ -1,27 +1,51 @@
 #include "core/train/ballot.h"
 
 #include <array>
+#include <bit>
+
+#include "core/base/fault.h"
+#include "core/base/random.h"
 
 namespace lockstep {
 namespace {
 
-using Votes = std::array<int32_t, 3>;
+constexpr size_t kCounts = sizeof(Votes) / sizeof(int64_t);
+
+struct Paper {
+  std::array<uint64_t, kCounts> counts;
+  uint64_t seal;
+};
+
+// Linear in the counts and the voters, so the seal of a sum is the sum of the seals.
+uint64_t SealOf(const Paper& paper, uint64_t round, uint64_t voters) {
+  uint64_t seal = voters * Derive(1, round);
+  for (size_t i = 0; i < kCounts; ++i) seal += paper.counts[i] * (Derive(2, i) | 1);
+  return seal;
+}
 
 }  // namespace
 
 absl::StatusOr<Ballot> Ballot::Create(const RankContext& rank) {
   Ballot ballot(rank.communicator);
-  LS_TRY_ASSIGN(ballot.stream_, rank.device.NewStream());
-  LS_TRY_ASSIGN(ballot.votes_, Region::OnDevice(rank.device, sizeof(Votes)));
+  LS_TRY_ASSIGN(ballot.stream_, rank.device.NewStream("ballot"));
+  LS_TRY_ASSIGN(ballot.paper_, Region::OnDevice(rank.device, sizeof(Paper)));
   return ballot;
 }
 
-absl::StatusOr<Wishes> Ballot::Hold(Wishes own) {
-  Votes votes = {own.stop ? 1 : 0, own.save ? 1 : 0, own.regroup ? 1 : 0};
-  LS_TRY(Upload(*stream_, votes_, votes.data()));
-  LS_TRY(communicator_.AllReduce(votes_.data(), votes.size(), DType::kI32));
-  LS_TRY(Download(*stream_, votes.data(), votes_));
-  return Wishes{votes[0] > 0, votes[1] > 0, votes[2] > 0};
+absl::StatusOr<Votes> Ballot::Hold(const Votes& own) {
+  if (communicator_->size() == 1) return own;
+  Paper paper = {std::bit_cast<decltype(Paper::counts)>(own)};
+  paper.seal = SealOf(paper, ++round_, 1);
+  LS_TRY(Upload(*stream_, paper_, &paper));
+  LS_TRY(communicator_->AllReduce(paper_.data(), kCounts + 1, DType::kI64));
+  LS_TRY(Download(*stream_, &paper, paper_));
+  if (paper.seal == SealOf(paper, round_, communicator_->size()))
+    return std::bit_cast<Votes>(paper.counts);
+  const int rank = communicator_->rank();
+  return AsFault(fault::kBadReduction,
+                 absl::DataLossError(
+                     absl::StrCat("the sum of the ranks' votes came out wrong on rank ", rank)),
+                 std::array{rank});
 }
 
 }  // namespace lockstep

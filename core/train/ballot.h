@@ -8,29 +8,36 @@
 
 namespace lockstep {
 
-// What a rank would like all ranks to do before the next step.
-struct Wishes {
-  bool stop = false;
-  bool save = false;
-  bool regroup = false;
+// What a rank has to say between two steps. A ballot adds each up over the ranks.
+struct Votes {
+  int64_t stop = 0;
+  int64_t save = 0;
+  int64_t regroup = 0;
+  int64_t compare_replicas = 0;
+  int64_t still_saving = 0;
+  int64_t best_unsaved = 0;
+  int64_t nonfinite = 0;
+  // Of the previous step: how long the rank worked rather than waited, and on how many samples.
+  int64_t microseconds = 0;
+  int64_t samples = 0;
 };
 
 // Lets ranks that hear of something at different moments act on it at the same step, with no call
-// to the coordinator.
+// to the coordinator. A rank that has come through one also knows that every rank has reached it.
 class Ballot {
  public:
   static absl::StatusOr<Ballot> Create(const RankContext& rank);
 
-  // A collective call. Gives all that any rank wishes.
-  absl::StatusOr<Wishes> Hold(Wishes own);
+  // A collective call. It checks the sum exactly, and a wrong one is a bad_reduction fault.
+  absl::StatusOr<Votes> Hold(const Votes& own);
 
  private:
-  explicit Ballot(Communicator& communicator) : communicator_(communicator) {}
+  explicit Ballot(Communicator& communicator) : communicator_(&communicator) {}
 
-  Communicator& communicator_;
-  std::unique_ptr<Stream>
-      stream_;  // Its own, so that it does not wait for the step's last kernels.
-  Region votes_;
+  Communicator* communicator_;
+  std::unique_ptr<Stream> stream_;  // Its own, so that it does not wait for the step's kernels.
+  Region paper_;
+  uint64_t round_ = 0;
 };
 
 }  // namespace lockstep

@@ -15,8 +15,10 @@ BatchRunner::BatchRunner(const JobPlan& plan, Mode mode, const RankContext& rank
 
 absl::StatusOr<std::unique_ptr<BatchRunner>> BatchRunner::Create(const JobPlan& plan, Mode mode,
                                                                  const RankContext& rank,
-                                                                 Stream& stream, bool overlaps) {
+                                                                 Stream& stream, bool overlaps,
+                                                                 GradientTap tap) {
   std::unique_ptr<BatchRunner> runner(new BatchRunner(plan, mode, rank, stream));
+  runner->tap_ = std::move(tap);
   const Share& share = runner->source_.share;
   for (const int64_t size : plan.MicroBatchSizes(share, mode)) {
     LS_TRY_ASSIGN(const Graph graph, plan.BuildGraph(size, mode));
@@ -26,9 +28,11 @@ absl::StatusOr<std::unique_ptr<BatchRunner>> BatchRunner::Create(const JobPlan& 
   const auto buckets =
       mode == Mode::kTraining ? plan.layout().buckets() : std::span(&totals_only, 1);
   const ReducerOptions options = {share, runner->source_.sampler.BatchSizes(), plan.SumSlots(mode),
-                                  overlaps};
-  LS_TRY_ASSIGN(runner->reducer_,
-                Reducer::Create(plan.model().graph.registry(), rank, stream, buckets, options));
+                                  overlaps, plan.job().checks.reduction};
+  const auto tensors =
+      plan.layout().tensors().first(mode == Mode::kTraining ? plan.layout().tensors().size() : 1);
+  LS_TRY_ASSIGN(runner->reducer_, Reducer::Create(plan.model().graph.registry(), rank, stream,
+                                                  buckets, tensors, options));
   runner->ports_.resize(kFirstBucketPort + buckets.size());
   runner->totals_.resize(runner->reducer_->sum(0).size() / sizeof(double));
   return runner;
@@ -47,7 +51,7 @@ absl::Status BatchRunner::Prefetch(Range steps) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<LossTotals> BatchRunner::Run(int64_t step, Region& state, const Buffer& workspace) {
+absl::StatusOr<BatchSums> BatchRunner::Run(int64_t step, Region& state, const Buffer& workspace) {
   const int64_t batch_size = source_.sampler.BatchAt(step).positions.size();
   const int64_t micro_batches = source_.share.CountMicroBatches(batch_size);
   ports_[kStatePort] = &state;
@@ -60,11 +64,12 @@ absl::StatusOr<LossTotals> BatchRunner::Run(int64_t step, Region& state, const B
     }
     Program& program = programs_.at(source_.share.MicroBatch(batch_size, index).size());
     LS_TRY(program.Run(stream_, workspace, ports_, [&](int port) {
+      if (tap_ && port == kFirstBucketPort + 1) LS_TRY(tap_(stream_, *ports_[port]));
       return port < kFirstBucketPort ? absl::OkStatus()
                                      : reducer_->Written(port - kFirstBucketPort, index);
     }));
   }
-  LS_TRY(reducer_->Finish());
+  LS_TRY_ASSIGN(const SumVerdict verdict, reducer_->Finish());
 
   LS_TRY(Download(stream_, totals_.data(), reducer_->sum(0)));
   LossTotals totals;
@@ -75,7 +80,7 @@ absl::StatusOr<LossTotals> BatchRunner::Run(int64_t step, Region& state, const B
                    absl::DataLossError(absl::StrCat("the ranks' sums cover ", totals.samples,
                                                     " samples of a batch of ", batch_size)));
   }
-  return totals;
+  return BatchSums{totals, verdict};
 }
 
 }  // namespace lockstep

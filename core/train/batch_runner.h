@@ -1,6 +1,7 @@
 #ifndef LOCKSTEP_CORE_TRAIN_BATCH_RUNNER_H_
 #define LOCKSTEP_CORE_TRAIN_BATCH_RUNNER_H_
 
+#include <functional>
 #include <map>
 #include <memory>
 
@@ -9,6 +10,14 @@
 
 namespace lockstep {
 
+struct BatchSums {
+  LossTotals totals;
+  SumVerdict verdict;
+};
+
+// For drills. It sees the first bucket of each micro-batch's gradient before any check does.
+using GradientTap = std::function<absl::Status(Stream&, Region& gradient)>;
+
 // Takes global batches through the model, in training or in evaluation: this rank's micro-batches
 // one by one, and then the sum over all ranks. It changes no lasting state.
 class BatchRunner {
@@ -16,7 +25,8 @@ class BatchRunner {
   // A collective call. It prepares a program for each micro-batch size.
   static absl::StatusOr<std::unique_ptr<BatchRunner>> Create(const JobPlan& plan, Mode mode,
                                                              const RankContext& rank,
-                                                             Stream& stream, bool overlaps);
+                                                             Stream& stream, bool overlaps,
+                                                             GradientTap tap = nullptr);
 
   size_t workspace_bytes() const;
 
@@ -24,7 +34,7 @@ class BatchRunner {
   absl::Status Prefetch(Range steps);
 
   // A collective call. The gradient's sums are then in the reducer. Allocates nothing.
-  absl::StatusOr<LossTotals> Run(int64_t step, Region& state, const Buffer& workspace);
+  absl::StatusOr<BatchSums> Run(int64_t step, Region& state, const Buffer& workspace);
 
   Reducer& reducer() { return *reducer_; }
 
@@ -36,6 +46,7 @@ class BatchRunner {
   Stream& stream_;
   BatchLoader::Source source_;
   std::map<int64_t, Program> programs_;  // By micro-batch size.
+  GradientTap tap_;
   std::vector<Region*> ports_;
   std::vector<double> totals_;  // Bucket 0 on the host.
   std::unique_ptr<Reducer> reducer_;

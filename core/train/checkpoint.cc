@@ -104,6 +104,7 @@ absl::Status WriteCheckpoint(const fs::path& folder, const JobPlan& plan,
                          {"version", Checkpoint::kVersion},
                          {"run", provenance.run},
                          {"step", position.steps},
+                         {"skipped_steps", position.skipped},
                          {"position", {{"epoch", data.epoch}, {"samples", data.samples}}},
                          {"evaluated", position.settled || !plan.EvaluatesAfter(position.steps)},
                          {"schedule", {{"total_steps", plan.schedule_steps()}}},
@@ -155,6 +156,7 @@ absl::Status Checkpoint::ReadFiles(std::string_view manifest_text) {
                  manifest.at("platform")};
   position_ = {manifest.at("step"), manifest.at("position").at("epoch"),
                manifest.at("position").at("samples")};
+  skipped_ = manifest.value("skipped_steps", int64_t{0});
   evaluated_ = manifest.at("evaluated");
   schedule_steps_ = manifest.at("schedule").at("total_steps");
   return absl::OkStatus();
@@ -162,7 +164,8 @@ absl::Status Checkpoint::ReadFiles(std::string_view manifest_text) {
 
 absl::StatusOr<HostState> Checkpoint::ReadState(const JobPlan& plan) const {
   // A run that has been cut down to this step has yet to make its final evaluation.
-  HostState state = {{position_.steps, evaluated_ && position_.steps < plan.total_steps()}};
+  HostState state = {{position_.steps, evaluated_ && position_.steps < plan.total_steps(),
+                      std::nullopt, skipped_}};
   LS_TRY_ASSIGN(state.arena, At((folder_ / kModelFile).string(),
                                 ParseWeights(plan.model(), plan.layout(), model_->bytes())));
   state.arena.resize(plan.state_bytes());

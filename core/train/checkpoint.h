@@ -53,6 +53,7 @@ class Checkpoint {
   std::filesystem::path folder_;
   Provenance provenance_;
   DataPosition position_;
+  int64_t skipped_ = 0;
   bool evaluated_ = true;
   int64_t schedule_steps_ = 0;
   std::shared_ptr<const Mapping> model_;

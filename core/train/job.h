@@ -78,6 +78,13 @@ struct CheckpointSpec {
   std::optional<BestRule> best;
 };
 
+struct ChecksSpec {
+  bool links = true;                   // Before each group's first step.
+  bool reduction = true;               // In each step.
+  int64_t replicas_every_steps = 100;  // 0: only before saves.
+  bool skips_nonfinite = false;
+};
+
 struct Job {
   uint64_t seed = 0;
   DataSpec data;
@@ -88,6 +95,7 @@ struct Job {
   Schedule schedule;
   TrainSpec train;
   CheckpointSpec checkpoint;
+  ChecksSpec checks;
   DataPosition start;  // Where a resumed run takes over.
 };
 

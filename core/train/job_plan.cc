@@ -125,7 +125,7 @@ absl::Status JobPlan::PlanTraining() {
     return At(job_.optimizer.origin,
               Invalid("the model has no parameters to train; add a layer such as linear"));
   }
-  LS_TRY_ASSIGN(commit_, BuildCommitGraphs(job_, *model_, *layout_));
+  LS_TRY_ASSIGN(commit_, BuildCommitGraph(job_, *model_, *layout_));
   if (job_.schedule.min_lr > commit_->lr) {
     return At(job_.schedule.origin, Invalid("min_lr is above the optimizer's lr of ",
                                             FormatNumber(commit_->lr), "; lower it"));
@@ -230,7 +230,7 @@ MemoryEstimate JobPlan::EstimateMemory() const {
           .gradients = layout_->trained_bytes() * SumSlots(mode()),
           .optimizer = state_bytes() - layout_->weights_bytes(),
           .activations = PlanMemory(model_->graph).workspace_bytes + batches,
-          .snapshot = commit_ ? state_bytes() : 0};
+          .snapshot = commit_ ? snapshots() * state_bytes() : 0};
 }
 
 }  // namespace lockstep

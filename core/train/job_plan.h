@@ -28,7 +28,7 @@ struct MemoryEstimate {
   size_t gradients = 0;
   size_t optimizer = 0;
   size_t activations = 0;  // With the batches.
-  size_t snapshot = 0;     // In host memory, for saves.
+  size_t snapshot = 0;     // In host memory, for saves and roll-backs.
 
   size_t total() const { return weights + gradients + optimizer + activations + snapshot; }
 };
@@ -53,6 +53,9 @@ class JobPlan {
   int64_t total_steps() const { return total_steps_; }
   int64_t schedule_steps() const { return job_.schedule.total_steps.value_or(total_steps_); }
   size_t state_bytes() const;  // The weights and the optimizer's state.
+  int snapshots() const {
+    return ranks() > 1 ? 2 : 1;
+  }  // Copies of that in host memory; see Saver.
   Share ShareOf(int rank, int ranks) const {
     return {rank, ranks, micro_batch_size_, job_.train.reproducible};
   }
@@ -68,7 +71,7 @@ class JobPlan {
   // For the full micro-batch size.
   const Model& model() const { return *model_; }
   const StateLayout& layout() const { return *layout_; }
-  const CommitGraphs& commit() const { return *commit_; }
+  const CommitGraph& commit() const { return *commit_; }
 
   // The sizes of all the micro-batches in a share, and a graph for one of them.
   std::set<int64_t> MicroBatchSizes(const Share& share, Mode mode) const;
@@ -96,7 +99,7 @@ class JobPlan {
   int64_t total_steps_ = 0;
   std::optional<Model> model_;
   std::optional<StateLayout> layout_;
-  std::optional<CommitGraphs> commit_;
+  std::optional<CommitGraph> commit_;
 };
 
 }  // namespace lockstep

@@ -1,5 +1,7 @@
 #include "core/train/mirrored_variables.h"
 
+#include <map>
+
 #include "absl/strings/numbers.h"
 #include "core/base/fault.h"
 #include "core/base/hash.h"
@@ -9,12 +11,6 @@ namespace lockstep {
 namespace {
 
 constexpr size_t kChunkBytes = 1 << 20;
-
-absl::Status Mismatch(std::span<const int> ranks, std::string_view problem) {
-  if (ranks.empty()) return absl::OkStatus();
-  return AsFault(fault::kReplicaMismatch, absl::DataLossError(absl::StrCat(
-                                              "the weights on ", NameRanks(ranks), " ", problem)));
-}
 
 // Copies part of `whole` to the start of `chunk` or back, and waits for it.
 enum class Direction { kToChunk, kFromChunk };
@@ -43,7 +39,9 @@ absl::StatusOr<uint64_t> HashOf(Region& region, Device& device, Stream& stream) 
 
 absl::Status MirroredVariables::Assign(std::span<const char> values) {
   CHECK_EQ(values.size(), bytes_);
-  LS_TRY_ASSIGN(region_, Region::OnDevice(device_, bytes_));
+  if (region_.data() == nullptr) {
+    LS_TRY_ASSIGN(region_, Region::OnDevice(device_, bytes_));
+  }
   return Upload(stream_, region_, values.data());
 }
 
@@ -74,7 +72,12 @@ absl::Status MirroredVariables::Mirror(const RankContext& rank, int root, uint64
   for (int r = 0; r < std::ssize(verdicts); ++r) {
     if (!verdicts[r].empty()) spoiled.push_back(r);
   }
-  LS_TRY(Mismatch(spoiled, "did not arrive as sent; try another cluster.communicator"));
+  if (!spoiled.empty()) {
+    return AsFault(fault::kBadLink,
+                   absl::DataLossError(absl::StrCat("the weights on ", NameRanks(spoiled),
+                                                    " did not arrive as sent by rank ", root)),
+                   spoiled);
+  }
   if (!receives) return absl::OkStatus();
   LS_TRY(region_.AwaitIdle());
   region_ = std::move(arrived);
@@ -88,16 +91,28 @@ absl::StatusOr<std::vector<char>> MirroredVariables::ReadAgreed(Rendezvous& rend
   LS_TRY_ASSIGN(const auto texts, rendezvous.Exchange("state read", own, kSetupTimeout));
   std::vector<std::optional<uint64_t>> hashes;
   for (const std::string& text : texts) CHECK(absl::SimpleAtoi(text, &*hashes.emplace_back(0)));
-  LS_TRY(CheckCopiesAgree(hashes, 0));
+  LS_TRY(CheckCopiesAgree(hashes));
   return copy;
 }
 
-absl::Status CheckCopiesAgree(std::span<const std::optional<uint64_t>> hashes, int reference) {
-  std::vector<int> differing;
-  for (int rank = 0; rank < std::ssize(hashes); ++rank) {
-    if (hashes[rank] && hashes[rank] != hashes[reference]) differing.push_back(rank);
+absl::Status CheckCopiesAgree(std::span<const std::optional<uint64_t>> hashes) {
+  std::map<uint64_t, size_t> holders;
+  size_t copies = 0;
+  for (const std::optional<uint64_t>& hash : hashes) {
+    if (!hash) continue;
+    ++holders[*hash];
+    ++copies;
   }
-  return Mismatch(differing, absl::StrCat("have come to differ from rank ", reference, "'s"));
+  if (holders.size() <= 1) return absl::OkStatus();
+  std::vector<int> outvoted;
+  for (int rank = 0; rank < std::ssize(hashes); ++rank) {
+    if (hashes[rank] && 2 * holders[*hashes[rank]] <= copies) outvoted.push_back(rank);
+  }
+  return AsFault(fault::kReplicaMismatch,
+                 absl::DataLossError(absl::StrCat(
+                     "the weights on ", NameRanks(outvoted), " have come to differ from ",
+                     outvoted.size() == copies ? "each other" : "the other ranks'")),
+                 outvoted);
 }
 
 }  // namespace lockstep

@@ -37,8 +37,8 @@ class MirroredVariables {
   Region region_;
 };
 
-// Names the ranks whose hash is not `reference`'s. One with no hash holds no copy.
-absl::Status CheckCopiesAgree(std::span<const std::optional<uint64_t>> hashes, int reference);
+// Names the ranks that are not in the majority. One with no hash holds no copy.
+absl::Status CheckCopiesAgree(std::span<const std::optional<uint64_t>> hashes);
 
 }  // namespace lockstep
 

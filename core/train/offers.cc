@@ -10,6 +10,7 @@ namespace {
 // An Offer with no padding.
 struct Packed {
   int64_t steps;
+  int64_t skipped;
   uint64_t hash;
   double best;
   int32_t has_best;
@@ -18,8 +19,8 @@ struct Packed {
 
 std::string Pack(const Offer& offer) {
   const RunPosition& at = offer.position;
-  const Packed packed = {at.steps, offer.hash, at.best.value_or(0), at.best ? 1 : 0,
-                         at.settled ? 1 : 0};
+  const Packed packed = {at.steps,        at.skipped,        offer.hash, at.best.value_or(0),
+                         at.best ? 1 : 0, at.settled ? 1 : 0};
   return {reinterpret_cast<const char*>(&packed), sizeof(packed)};
 }
 
@@ -27,7 +28,7 @@ std::optional<Offer> Unpack(const std::string& bytes) {
   Packed packed;
   if (bytes.size() != sizeof(packed)) return std::nullopt;
   std::memcpy(&packed, bytes.data(), sizeof(packed));
-  Offer offer = {{packed.steps, packed.settled != 0}, packed.hash};
+  Offer offer = {{packed.steps, packed.settled != 0, std::nullopt, packed.skipped}, packed.hash};
   if (packed.has_best != 0) offer.position.best = packed.best;
   return offer;
 }
@@ -52,7 +53,7 @@ absl::StatusOr<Offers> CompareOffers(Rendezvous& rendezvous, std::string_view na
   for (int rank = 0; rank < std::ssize(values); ++rank) {
     if (!offers.Lags(rank)) hashes[rank] = offers.by_rank[rank]->hash;
   }
-  LS_TRY(CheckCopiesAgree(hashes, *offers.leader));
+  LS_TRY(CheckCopiesAgree(hashes));
   return offers;
 }
 

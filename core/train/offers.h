@@ -16,6 +16,7 @@ struct RunPosition {
   int64_t steps = 0;
   bool settled = true;         // The evaluation and the save that follow this step are done.
   std::optional<double> best;  // Of the metric that checkpoint.best names.
+  int64_t skipped = 0;         // Steps that changed nothing, because they were not finite.
 };
 
 // A copy of the training state that a rank holds.

@@ -1,6 +1,5 @@
 #include "core/train/optimizer.h"
 
-#include "core/graph/autodiff.h"
 #include "core/train/patterns.h"
 
 namespace lockstep {
@@ -31,37 +30,6 @@ std::vector<Segment> FindSegments(const Model& model, const StateLayout& layout,
   return segments;
 }
 
-// By bucket, which takes the fewest kernels, unless the result must not depend on the buckets.
-std::vector<ValueId> GradientPieces(Graph& graph, const Job& job, const Model& model,
-                                    const StateLayout& layout) {
-  std::vector<ValueId> pieces;
-  if (job.train.reproducible) {
-    for (const int index : layout.trained()) {
-      const TensorSpec flat = {DType::kF32, {model.variables[index].spec.elements()}};
-      pieces.push_back(graph.Input(flat, layout.Gradient(index)));
-    }
-    return pieces;
-  }
-  for (int bucket = 1; bucket < std::ssize(layout.buckets()); ++bucket) {
-    pieces.push_back(graph.Input(layout.buckets()[bucket], Location{kFirstBucketPort + bucket}));
-  }
-  return pieces;
-}
-
-absl::Status AddNorm(Graph& graph, const Job& job, const Model& model, const StateLayout& layout) {
-  LS_TRY_ASSIGN(const SumOps* ops, graph.registry().Find<SumOps>(SumOps::kName));
-  std::optional<ValueId> total;
-  for (const ValueId gradient : GradientPieces(graph, job, model, layout)) {
-    LS_TRY_ASSIGN(ValueId sum, graph.Apply(ops->sum_squares, {gradient}));
-    if (total) {
-      LS_TRY_ASSIGN(sum, graph.Apply(ops->add, {*total, sum}));
-    }
-    total = sum;
-  }
-  graph.Store(*total, {kScalarsPort});
-  return absl::OkStatus();
-}
-
 // Adds a node whose outputs replace the inputs `updated`.
 absl::Status AddInPlace(Graph& graph, const std::string& op, const Attrs& attrs,
                         std::vector<ValueId> inputs, const std::vector<ValueId>& updated) {
@@ -88,8 +56,8 @@ absl::Status AddStateUpdates(Graph& graph, const Model& model, const StateLayout
 
 }  // namespace
 
-absl::StatusOr<CommitGraphs> BuildCommitGraphs(const Job& job, const Model& model,
-                                               const StateLayout& layout) {
+absl::StatusOr<CommitGraph> BuildCommitGraph(const Job& job, const Model& model,
+                                             const StateLayout& layout) {
   const Registry& registry = model.graph.registry();
   const std::string& origin = job.optimizer.origin;
   LS_TRY_ASSIGN(const auto* def, At(origin, registry.Find<OptimizerDef>(job.optimizer.type)));
@@ -101,9 +69,8 @@ absl::StatusOr<CommitGraphs> BuildCommitGraphs(const Job& job, const Model& mode
   }
   LS_TRY(CheckAllMatch(job.no_decay, "no_decay", names));
 
-  CommitGraphs graphs = {Graph(registry), Graph(registry), attrs.GetFloat("lr"), state};
-  LS_TRY(AddNorm(graphs.norm, job, model, layout));
-  Graph& graph = graphs.commit;
+  CommitGraph commit = {Graph(registry), attrs.GetFloat("lr"), state};
+  Graph& graph = commit.graph;
   const ValueId scalars = graph.Input({DType::kF64, {3}}, Location{kScalarsPort});
   for (const Segment& segment : FindSegments(model, layout, job.no_decay)) {
     const TensorSpec flat = {DType::kF32, {static_cast<int64_t>(segment.bytes / sizeof(float))}};
@@ -117,7 +84,7 @@ absl::StatusOr<CommitGraphs> BuildCommitGraphs(const Job& job, const Model& mode
                       inputs, updated));
   }
   LS_TRY(AddStateUpdates(graph, model, layout));
-  return graphs;
+  return commit;
 }
 
 }  // namespace lockstep

@@ -16,7 +16,7 @@ namespace lockstep {
 struct StepScalars {
   double lr;
   double gradient_scale;  // Turns the summed gradient into the mean, and clips it.
-  double step;            // From 1.
+  double step;            // From 1, not counting those that were skipped.
 };
 
 // The registry's entry for an optimizer. Its `params` include `lr` and `weight_decay`.
@@ -30,16 +30,15 @@ struct OptimizerDef {
   std::function<absl::StatusOr<Strings>(const Attrs&)> state;
 };
 
-struct CommitGraphs {
-  Graph norm;    // Stores the summed gradient's squared norm, float64, at kScalarsPort.
-  Graph commit;  // Reads StepScalars at kScalarsPort; runs the optimizer and the state updates.
-  double lr;     // Before the schedule.
+struct CommitGraph {
+  Graph graph;  // Reads StepScalars at kScalarsPort; runs the optimizer and the state updates.
+  double lr;    // Before the schedule.
   Strings state_names;
 };
 
 // `model` must train at least one variable.
-absl::StatusOr<CommitGraphs> BuildCommitGraphs(const Job& job, const Model& model,
-                                               const StateLayout& layout);
+absl::StatusOr<CommitGraph> BuildCommitGraph(const Job& job, const Model& model,
+                                             const StateLayout& layout);
 
 }  // namespace lockstep
 

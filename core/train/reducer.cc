@@ -1,6 +1,7 @@
 #include "core/train/reducer.h"
 
 #include <array>
+#include <bit>
 
 #include "core/base/arithmetic.h"
 #include "core/graph/autodiff.h"
@@ -10,6 +11,7 @@ namespace lockstep {
 absl::StatusOr<std::unique_ptr<Reducer>> Reducer::Create(const Registry& registry,
                                                          const RankContext& rank, Stream& stream,
                                                          std::span<const TensorSpec> buckets,
+                                                         std::span<const BucketTensor> tensors,
                                                          const ReducerOptions& options) {
   std::unique_ptr<Reducer> reducer(new Reducer(rank.communicator, stream));
   for (const int64_t size : options.batch_sizes) {
@@ -22,6 +24,13 @@ absl::StatusOr<std::unique_ptr<Reducer>> Reducer::Create(const Registry& registr
   }
   LS_TRY(reducer->AllocateSlots(rank.device, buckets, options.slots));
   if (options.slots > 1) LS_TRY(reducer->PrepareMerging(registry, rank.device));
+  SumCheckOptions check = {options.verifies, 1, options.share.ranks - 1};
+  if (reducer->tree_) {
+    check.most_parts = reducer->tree_->most_parts();
+    check.depth = std::bit_width<uint64_t>(
+        DivideRoundingUp(*options.batch_sizes.rbegin(), options.share.micro_batch_size) - 1);
+  }
+  LS_TRY_ASSIGN(reducer->check_, SumCheck::Create(registry, rank, stream, buckets, tensors, check));
   if (options.overlaps) reducer->thread_ = std::thread(&Reducer::ReduceInBackground, reducer.get());
   return reducer;
 }
@@ -105,18 +114,33 @@ absl::Status Reducer::Written(int bucket, int64_t micro_batch) {
     LS_TRY(written.add.Run(stream_, workspace_,
                            std::array{&written.slots[top - 1], &written.slots[top]}));
   }
-  if (micro_batch + 1 == plan.micro_batches()) MarkReady(written);
+  if (micro_batch + 1 < plan.micro_batches()) return absl::OkStatus();
+  for (int part = 0; part < std::ssize(plan.parts()); ++part)
+    LS_TRY(check_->NoteOwn(bucket, part, written.slots[part]));
+  MarkReady(written);
   return absl::OkStatus();
 }
 
-absl::Status Reducer::Finish() {
+absl::StatusOr<SumVerdict> Reducer::Finish() {
+  LS_TRY(AwaitAllReduced());
+  if (thread_.joinable()) {
+    for (int bucket = 0; bucket < num_buckets(); ++bucket)
+      LS_TRY(check_->NoteResult(bucket, sum(bucket)));
+  }
+  return check_->Judge(static_cast<int>(plans_.at(batch_size_).parts().size()));
+}
+
+absl::Status Reducer::AwaitAllReduced() {
   std::unique_lock lock(mutex_);
   for (const Bucket& bucket : buckets_) CHECK(bucket.ready) << "a bucket was never written";
   if (thread_.joinable()) {
     changed_.wait(lock, [&] { return reduced_ == num_buckets() || !status_.ok(); });
     LS_TRY(status_);
   } else {
-    for (int bucket = 0; bucket < num_buckets(); ++bucket) LS_TRY(Reduce(bucket));
+    for (int bucket = 0; bucket < num_buckets(); ++bucket) {
+      LS_TRY(Reduce(bucket));
+      LS_TRY(check_->NoteResult(bucket, sum(bucket)));  // While it is in the cache.
+    }
   }
   for (Bucket& bucket : buckets_) bucket.ready = false;
   reduced_ = 0;

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "core/graph/program.h"
+#include "core/train/sum_check.h"
 #include "core/train/tree_exchange.h"
 
 namespace lockstep {
@@ -20,9 +21,11 @@ struct ReducerOptions {
   std::set<int64_t> batch_sizes;  // All that Begin may be given.
   int slots = 1;                  // Room for this many partial sums of each bucket; see SumPlan.
   bool overlaps = false;          // A thread reduces each bucket while backward goes on.
+  bool verifies = true;           // See SumCheck.
 };
 
-// Adds buckets up over a rank's micro-batches and then over all ranks. One round is
+// Adds buckets up over a rank's micro-batches and then over all ranks, and checks the result. One
+// round is
 //
 //   Begin(); for each of the share's micro-batches, write every bucket to Target() and report it
 //   with Written(); Finish(); read sum().
@@ -35,6 +38,7 @@ class Reducer {
   static absl::StatusOr<std::unique_ptr<Reducer>> Create(const Registry& registry,
                                                          const RankContext& rank, Stream& stream,
                                                          std::span<const TensorSpec> buckets,
+                                                         std::span<const BucketTensor> tensors,
                                                          const ReducerOptions& options);
   // Aborts the communicator if a round is unfinished.
   ~Reducer();
@@ -45,7 +49,7 @@ class Reducer {
   Region& Target(int bucket, int64_t micro_batch);
   // All work that writes the target is queued on the stream.
   absl::Status Written(int bucket, int64_t micro_batch);
-  absl::Status Finish();
+  absl::StatusOr<SumVerdict> Finish();
 
   Region& sum(int bucket) { return buckets_[bucket].slots.front(); }
 
@@ -61,6 +65,7 @@ class Reducer {
       : communicator_(communicator), stream_(stream) {}
   absl::Status AllocateSlots(Device& device, std::span<const TensorSpec> buckets, int slots);
   absl::Status PrepareMerging(const Registry& registry, Device& device);
+  absl::Status AwaitAllReduced();
   void MarkReady(Bucket& bucket);
   absl::Status Reduce(int bucket);
   void ReduceInBackground();
@@ -71,6 +76,7 @@ class Reducer {
   Buffer workspace_;
   std::map<int64_t, SumPlan> plans_;    // By batch size.
   std::unique_ptr<TreeExchange> tree_;  // Null if an all-reduce will do.
+  std::unique_ptr<SumCheck> check_;
   int64_t batch_size_ = 0;
   bool in_round_ = false;
 

@@ -41,7 +41,7 @@ std::string DescribePlatform(const Device& device) {
 }
 
 absl::StatusOr<std::unique_ptr<Replica>> Replica::Create(const JobPlan& plan, Device& device) {
-  LS_TRY_ASSIGN(std::unique_ptr<Stream> stream, device.NewStream());
+  LS_TRY_ASSIGN(std::unique_ptr<Stream> stream, device.NewStream("compute"));
   return std::unique_ptr<Replica>(new Replica(plan, device, std::move(stream)));
 }
 
@@ -56,8 +56,7 @@ absl::Status Replica::Synchronize(const RankContext& rank,
   if (!offers.leader) {
     if (self == 0) {
       LS_TRY_ASSIGN(const HostState state, load());
-      LS_TRY(variables_.Assign(state.arena));
-      position_ = state.position;
+      LS_TRY(Restore(state.position, state.arena));
     }
     LS_TRY_ASSIGN(offers, CompareWithPeers(rank.rendezvous));
   }
@@ -67,6 +66,12 @@ absl::Status Replica::Synchronize(const RankContext& rank,
     LS_TRY(variables_.Mirror(rank, *offers.leader, offers.latest().hash, offers.Lags(self)));
   }
   position_ = offers.latest().position;
+  return absl::OkStatus();
+}
+
+absl::Status Replica::Restore(const RunPosition& position, std::span<const char> arena) {
+  LS_TRY(variables_.Assign(arena));
+  position_ = position;
   return absl::OkStatus();
 }
 

@@ -37,6 +37,11 @@ class Replica {
   absl::Status Synchronize(const RankContext& rank,
                            absl::FunctionRef<absl::StatusOr<HostState>()> load);
 
+  // A collective call. A replica_mismatch fault if ranks at the latest step hold different states.
+  absl::StatusOr<Offers> CompareWithPeers(Rendezvous& rendezvous);
+
+  absl::Status Restore(const RunPosition& position, std::span<const char> arena);
+
   const JobPlan& plan() const { return plan_; }
   Stream& stream() { return *stream_; }
   MirroredVariables& variables() { return variables_; }
@@ -45,7 +50,6 @@ class Replica {
  private:
   Replica(const JobPlan& plan, Device& device, std::unique_ptr<Stream> stream)
       : plan_(plan), stream_(std::move(stream)), variables_(device, *stream_, plan.state_bytes()) {}
-  absl::StatusOr<Offers> CompareWithPeers(Rendezvous& rendezvous);
 
   const JobPlan& plan_;
   std::unique_ptr<Stream> stream_;

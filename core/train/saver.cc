@@ -15,10 +15,14 @@ constexpr absl::Duration kWriteTimeout = absl::Hours(1);
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Saver>> Saver::Create(Device& device, size_t bytes, Write write) {
-  LS_TRY_ASSIGN(Buffer memory, device.AllocatePinned(bytes));
-  std::memset(memory.data(), 0, bytes);  // Or the first save would wait for the pages.
-  std::unique_ptr<Saver> saver(new Saver(std::move(memory), std::move(write)));
+absl::StatusOr<std::unique_ptr<Saver>> Saver::Create(const JobPlan& plan, Device& device,
+                                                     Write write) {
+  std::unique_ptr<Saver> saver(new Saver(std::move(write)));
+  for (Slot& slot : std::span(saver->slots_).first(plan.snapshots())) {
+    LS_TRY_ASSIGN(slot.memory, device.AllocatePinned(plan.state_bytes()));
+    std::memset(slot.memory.data(), 0,
+                slot.memory.size());  // Or the first save would wait for the pages.
+  }
   saver->thread_ = std::thread(&Saver::Serve, saver.get());
   return saver;
 }
@@ -40,14 +44,19 @@ void Saver::Attach(std::shared_ptr<Rendezvous> channel) {
   changed_.notify_all();
 }
 
+absl::Status Saver::Fill(Slot& slot, Replica& replica, const SaveOrder& order) {
+  slot.snapshot = {order, {slot.memory.data(), slot.memory.size()}};
+  return Download(replica.stream(), slot.memory.data(), replica.variables().region());
+}
+
 absl::Status Saver::Save(Replica& replica, const SaveOrder& order) {
   const auto start = std::chrono::steady_clock::now();
   LS_TRY(Wait());
-  LS_TRY(Download(replica.stream(), memory_.data(), replica.variables().region()));
-  unsaved_ = {order,
-              {memory_.data(), memory_.size()},
-              absl::FromChrono(std::chrono::steady_clock::now() - start)};
   const std::lock_guard lock(mutex_);
+  Slot& slot = slots_[agreed_ == slots_.data() && slots_[1].memory.size() > 0 ? 1 : 0];
+  LS_TRY(Fill(slot, replica, order));
+  slot.snapshot.pause = absl::FromChrono(std::chrono::steady_clock::now() - start);
+  unsaved_ = &slot;
   asked_ = true;
   changed_.notify_all();
   return absl::OkStatus();
@@ -64,6 +73,37 @@ absl::Status Saver::status() const {
   return status_;
 }
 
+bool Saver::is_busy() const {
+  const std::lock_guard lock(mutex_);
+  return asked_ || busy_;
+}
+
+bool Saver::holds_unsaved_best() const {
+  const std::lock_guard lock(mutex_);
+  return unsaved_ != nullptr && unsaved_->snapshot.order.best;
+}
+
+std::optional<int64_t> Saver::agreed_step() const {
+  const std::lock_guard lock(mutex_);
+  return agreed_ != nullptr ? std::optional(agreed_->snapshot.order.position.steps) : std::nullopt;
+}
+
+absl::Status Saver::KeepFirstCopy(Replica& replica) {
+  const std::lock_guard lock(mutex_);
+  if (agreed_ != nullptr) return absl::OkStatus();
+  LS_TRY(Fill(slots_[0], replica, {replica.position()}));
+  agreed_ = slots_.data();
+  return absl::OkStatus();
+}
+
+absl::Status Saver::RollBack(Replica& replica) {
+  Wait().IgnoreError();
+  const std::lock_guard lock(mutex_);
+  if (unsaved_ != agreed_) unsaved_ = nullptr;
+  if (agreed_ == nullptr) return absl::OkStatus();
+  return replica.Restore(agreed_->snapshot.order.position, agreed_->snapshot.arena);
+}
+
 void Saver::Serve() {
   pthread_setname_np(pthread_self(), "saver");
   const sched_param ordinary{};
@@ -73,26 +113,31 @@ void Saver::Serve() {
     changed_.wait(lock, [&] { return asked_ || stopping_; });
     if (stopping_) return;
     const std::shared_ptr<Rendezvous> channel = channel_;
+    Slot* const own = unsaved_;
     asked_ = false;
     busy_ = true;
     lock.unlock();
-    const absl::Status status = SaveWithPeers(*channel);
+    const absl::Status status = SaveWithPeers(*channel, own);
     lock.lock();
     busy_ = false;
+    if (status.ok()) unsaved_ = nullptr;
     if (channel == channel_) status_ = status;
     changed_.notify_all();
   }
 }
 
-absl::Status Saver::SaveWithPeers(Rendezvous& channel) {
-  std::optional<Offer> own;
-  if (unsaved_) own = {unsaved_->order.position, HashBytes({memory_.data(), memory_.size()})};
-  LS_TRY_ASSIGN(const Offers offers, CompareOffers(channel, "snapshot", own, kWriteTimeout));
+absl::Status Saver::SaveWithPeers(Rendezvous& channel, Slot* own) {
+  std::optional<Offer> offer;
+  if (own != nullptr)
+    offer = {own->snapshot.order.position, HashBytes({own->memory.data(), own->memory.size()})};
+  LS_TRY_ASSIGN(const Offers offers, CompareOffers(channel, "snapshot", offer, kWriteTimeout));
   if (!offers.leader) return absl::OkStatus();
-  if (*offers.leader == channel.rank()) LS_TRY(write_(*unsaved_));
-  LS_TRY(channel.Exchange("snapshot written", "", kWriteTimeout).status());
-  unsaved_.reset();
-  return absl::OkStatus();
+  if (!offers.Lags(channel.rank())) {
+    const std::lock_guard lock(mutex_);
+    agreed_ = own;
+  }
+  if (own != nullptr && *offers.leader == channel.rank()) LS_TRY(write_(own->snapshot));
+  return channel.Exchange("snapshot written", "", kWriteTimeout).status();
 }
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #ifndef LOCKSTEP_CORE_TRAIN_SAVER_H_
 #define LOCKSTEP_CORE_TRAIN_SAVER_H_
 
+#include <array>
 #include <condition_variable>
 #include <functional>
 #include <memory>
@@ -12,7 +13,7 @@
 
 namespace lockstep {
 
-// The files to make from one snapshot.
+// The files to make from one snapshot. With none, the replicas are only compared.
 struct SaveOrder {
   RunPosition position;
   bool checkpoint = false;
@@ -26,9 +27,10 @@ struct Snapshot {
   absl::Duration pause;         // How long training waited for it.
 };
 
-// Saves the training state while training goes on. Every rank copies its state to host memory.
-// Then, in the background, they compare hashes and one of them writes. All keep their copies until
-// that is done, so the next group finishes a save whose writer was lost.
+// Compares and saves the training state while training goes on. Every rank copies its state to host
+// memory. Then, in the background, they compare hashes and one of them writes. All keep the last
+// copy that they agreed on: the next group finishes a save whose writer was lost, and all can roll
+// back to it.
 class Saver {
  public:
   // Runs on the saver's thread. A file that cannot be written is its own matter: an error from it
@@ -36,7 +38,8 @@ class Saver {
   using Write = std::function<absl::Status(const Snapshot&)>;
 
   // Takes all its memory now, so that a save is only a copy.
-  static absl::StatusOr<std::unique_ptr<Saver>> Create(Device& device, size_t bytes, Write write);
+  static absl::StatusOr<std::unique_ptr<Saver>> Create(const JobPlan& plan, Device& device,
+                                                       Write write);
   // The group must have ended, or the save be done.
   ~Saver();
 
@@ -46,20 +49,36 @@ class Saver {
   absl::Status Save(Replica& replica, const SaveOrder& order);
   absl::Status Wait();
 
-  // An error if a save has failed in this group. Never blocks.
+  // These never block. The status is an error if a save has failed in this group, and a
+  // replica_mismatch fault if the hashes differed.
   absl::Status status() const;
+  bool is_busy() const;
+  bool holds_unsaved_best() const;
+  std::optional<int64_t> agreed_step() const;
+
+  // Takes a replica that has just been synchronized for the agreed copy, if there is none yet.
+  absl::Status KeepFirstCopy(Replica& replica);
+  // Puts the agreed copy back, if there is one. Call it before Attach.
+  absl::Status RollBack(Replica& replica);
 
  private:
-  Saver(Buffer memory, Write write) : memory_(std::move(memory)), write_(std::move(write)) {}
-  void Serve();
-  absl::Status SaveWithPeers(Rendezvous& channel);
+  struct Slot {
+    Buffer memory;
+    Snapshot snapshot;
+  };
 
-  const Buffer memory_;
+  explicit Saver(Write write) : write_(std::move(write)) {}
+  static absl::Status Fill(Slot& slot, Replica& replica, const SaveOrder& order);
+  void Serve();
+  absl::Status SaveWithPeers(Rendezvous& channel, Slot* own);
+
   const Write write_;
-  std::optional<Snapshot> unsaved_;  // Belongs to the thread while it is asked or busy.
+  std::array<Slot, 2> slots_;  // One rank has nobody to disagree with, and uses only the first.
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;
+  Slot* agreed_ = nullptr;
+  Slot* unsaved_ = nullptr;  // It may be the agreed one.
   std::shared_ptr<Rendezvous> channel_;
   bool asked_ = false;
   bool busy_ = false;

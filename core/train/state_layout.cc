@@ -4,10 +4,18 @@ namespace lockstep {
 
 StateLayout::StateLayout(const Model& model, size_t bucket_bytes)
     : offsets_(model.variables.size()), gradients_(model.variables.size()) {
+  const auto note = [&](Location place, const TensorSpec& spec, std::string name) {
+    const auto first = static_cast<int64_t>(place.offset / SizeOf(spec.dtype));
+    tensors_.push_back(
+        {place.port - kFirstBucketPort, {first, first + spec.elements()}, std::move(name)});
+  };
+  note({kFirstBucketPort}, {DType::kF64, {LossTotals::kCount}}, "the loss");
   size_t totals_bytes = sizeof(LossTotals);
   for (const StateUpdate& update : model.updates) {
     statistics_.push_back(AlignUp(totals_bytes));
     totals_bytes = statistics_.back() + model.graph.spec(update.statistics).bytes();
+    note({kFirstBucketPort, statistics_.back()}, model.graph.spec(update.statistics),
+         "the update of " + model.variables[update.variables.front()].name);
   }
   buckets_.push_back({DType::kF64, {static_cast<int64_t>(totals_bytes / sizeof(double))}});
 
@@ -25,6 +33,8 @@ StateLayout::StateLayout(const Model& model, size_t bucket_bytes)
     trained_.push_back(variable);
     gradients_[variable] = {kFirstBucketPort + static_cast<int>(buckets_.size()) - 1,
                             buckets_.back().bytes()};
+    note(gradients_[variable], model.variables[variable].spec,
+         "the gradient of " + model.variables[variable].name);
     buckets_.back().shape[0] += place(variable) / sizeof(float);
   }
   trained_bytes_ = weights_bytes_;

@@ -17,6 +17,12 @@ inline constexpr int kBatchPort = 1;
 inline constexpr int kScalarsPort = 2;
 inline constexpr int kFirstBucketPort = 3;
 
+struct BucketTensor {
+  int bucket;
+  Range elements;
+  std::string name;  // For messages: "the gradient of head.weight".
+};
+
 // The state arena holds the weights: the trained variables, last layer first, then all the others.
 // Each kind of optimizer state follows, and repeats the layout of the trained part. So do
 // gradients.
@@ -32,6 +38,8 @@ class StateLayout {
   size_t weights_bytes() const { return weights_bytes_; }
   size_t trained_bytes() const { return trained_bytes_; }
   std::span<const TensorSpec> buckets() const { return buckets_; }
+  // All that the buckets hold, in order. The LossTotals come first.
+  std::span<const BucketTensor> tensors() const { return tensors_; }
   // Indices into Model::variables, in the arena's order.
   std::span<const int> trained() const { return trained_; }
 
@@ -52,6 +60,7 @@ class StateLayout {
   std::vector<size_t> statistics_;
   std::vector<int> trained_;
   Specs buckets_;
+  std::vector<BucketTensor> tensors_;
   size_t weights_bytes_ = 0;
   size_t trained_bytes_ = 0;
 };

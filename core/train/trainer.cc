@@ -1,8 +1,10 @@
 #include "core/train/trainer.h"
 
+#include <array>
 #include <cmath>
 
 #include "core/base/fault.h"
+#include "core/base/text.h"
 
 namespace lockstep {
 
@@ -14,12 +16,11 @@ std::optional<double> EvalReport::Metric(std::string_view name) const {
 }
 
 absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(Replica& replica, const RankContext& rank,
-                                                         TrainerOptions options) {
+                                                         const TrainerOptions& options) {
   const JobPlan& plan = replica.plan();
-  std::unique_ptr<Trainer> trainer(new Trainer(replica, rank));
-  if (plan.mode() == Mode::kTraining) {
-    LS_TRY(trainer->PrepareTraining(options.overlaps.value_or(!rank.device.info().runs_inline)));
-  }
+  LS_TRY_ASSIGN(Ballot ballot, Ballot::Create(rank));
+  std::unique_ptr<Trainer> trainer(new Trainer(replica, rank, std::move(ballot)));
+  if (plan.mode() == Mode::kTraining) LS_TRY(trainer->PrepareTraining(options));
   if (plan.data(Mode::kEvaluation) != nullptr) {
     LS_TRY_ASSIGN(trainer->evaluation_, BatchRunner::Create(plan, Mode::kEvaluation, rank,
                                                             replica.stream(), /*overlaps=*/false));
@@ -31,17 +32,18 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(Replica& replica, const
 // Queued work may still use the memory that is about to be freed.
 Trainer::~Trainer() { stream_.Synchronize().IgnoreError(); }
 
-absl::Status Trainer::PrepareTraining(bool overlaps) {
+absl::Status Trainer::PrepareTraining(const TrainerOptions& options) {
   Device& device = rank_.device;
-  LS_TRY_ASSIGN(training_, BatchRunner::Create(plan_, Mode::kTraining, rank_, stream_, overlaps));
+  const bool overlaps = options.overlaps.value_or(!device.info().runs_inline);
+  LS_TRY_ASSIGN(training_,
+                BatchRunner::Create(plan_, Mode::kTraining, rank_, stream_, overlaps, options.tap));
   LS_TRY(training_->Prefetch({replica_.position().steps + 1, plan_.total_steps() + 1}));
-  LS_TRY_ASSIGN(norm_, Program::Compile(plan_.commit().norm, device));
-  LS_TRY_ASSIGN(commit_, Program::Compile(plan_.commit().commit, device));
-  LS_TRY_ASSIGN(squared_norm_, Region::OnDevice(device, sizeof(double)));
+  LS_TRY_ASSIGN(commit_, Program::Compile(plan_.commit().graph, device));
   LS_TRY_ASSIGN(scalars_, Region::OnDevice(device, sizeof(StepScalars)));
 
   commit_ports_.resize(kFirstBucketPort);
   commit_ports_[kStatePort] = &state();
+  commit_ports_[kScalarsPort] = &scalars_;
   Reducer& reducer = training_->reducer();
   for (int bucket = 0; bucket < reducer.num_buckets(); ++bucket) {
     commit_ports_.push_back(&reducer.sum(bucket));
@@ -50,7 +52,7 @@ absl::Status Trainer::PrepareTraining(bool overlaps) {
 }
 
 absl::Status Trainer::AllocateWorkspace() {
-  size_t bytes = std::max(norm_.workspace_bytes(), commit_.workspace_bytes());
+  size_t bytes = commit_.workspace_bytes();
   for (const BatchRunner* runner : {training_.get(), evaluation_.get()}) {
     if (runner != nullptr) bytes = std::max(bytes, runner->workspace_bytes());
   }
@@ -58,57 +60,85 @@ absl::Status Trainer::AllocateWorkspace() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<StepReport> Trainer::Step() {
+absl::StatusOr<StepReport> Trainer::Step(Votes* votes) {
   RunPosition& position = replica_.position();
   CHECK(training_ != nullptr && position.steps < plan_.total_steps());
   const int64_t step = position.steps + 1;
-  LS_TRY_ASSIGN(const LossTotals totals, training_->Run(step, state(), workspace_));
-  LS_TRY_ASSIGN(const double summed_norm, SummedGradientNorm());
+  LS_TRY_ASSIGN(const BatchSums sums, training_->Run(step, state(), workspace_));
+  const LossTotals& totals = sums.totals;
   const Job& job = plan_.job();
-  const StepReport report = {
-      .step = step,
-      .epoch = plan_.sampler(Mode::kTraining).BatchAt(step).epoch,
-      .loss = totals.Mean(totals.loss),
-      .lr = job.schedule.RateAt(step, plan_.commit().lr, plan_.total_steps()),
-      .grad_norm = totals.Mean(summed_norm),
-      .samples = static_cast<int64_t>(totals.samples)};
-  if (!std::isfinite(totals.loss) || !std::isfinite(summed_norm)) {
-    return NonFinite("the ", std::isfinite(totals.loss) ? "gradient" : "loss",
-                     " is not finite; lower optimizer.lr, set train.clip_grad_norm or normalize "
-                     "the data");
+  StepReport report = {.step = step,
+                       .epoch = plan_.sampler(Mode::kTraining).BatchAt(step).epoch,
+                       .loss = totals.Mean(totals.loss),
+                       .lr = job.schedule.RateAt(step, plan_.commit().lr, plan_.total_steps()),
+                       .grad_norm = totals.Mean(std::sqrt(sums.verdict.squared_norm)),
+                       .samples = static_cast<int64_t>(totals.samples)};
+  Votes none;
+  const absl::Status confirmed =
+      Confirm(sums.verdict, votes != nullptr ? *votes : none,
+              job.checks.skips_nonfinite
+                  ? ""
+                  : "; lower optimizer.lr, normalize the data, or set checks.on_nonfinite: skip");
+  if (job.checks.skips_nonfinite && FaultKindOf(confirmed) == fault::kNonFinite) {
+    report.skipped = confirmed;
+    ++position.skipped;
+  } else {
+    LS_TRY(confirmed);
+    double scale = totals.Mean(1);
+    if (job.train.clip_grad_norm) {  // As torch.nn.utils.clip_grad_norm_.
+      scale *= std::min(1.0, *job.train.clip_grad_norm / (report.grad_norm + 1e-6));
+    }
+    LS_TRY(Commit({report.lr, scale, static_cast<double>(step - position.skipped)}));
   }
-  double scale = totals.Mean(1);
-  if (job.train.clip_grad_norm) {  // As torch.nn.utils.clip_grad_norm_.
-    scale *= std::min(1.0, *job.train.clip_grad_norm / (report.grad_norm + 1e-6));
-  }
-  LS_TRY(Commit({report.lr, scale, static_cast<double>(step)}));
   position.steps = step;
   position.settled = false;
   return report;
 }
 
-absl::StatusOr<double> Trainer::SummedGradientNorm() {
-  commit_ports_[kScalarsPort] = &squared_norm_;
-  LS_TRY(norm_.Run(stream_, workspace_, commit_ports_));
-  double squared = 0;
-  LS_TRY(Download(stream_, &squared, squared_norm_));
-  return std::sqrt(squared);
+absl::Status Trainer::Confirm(const SumVerdict& verdict, Votes& votes, std::string_view advice) {
+  votes.nonfinite = verdict.own_nonfinite != nullptr || verdict.overflowed != nullptr ? 1 : 0;
+  LS_TRY_ASSIGN(votes, ballot_.Hold(votes));
+  if (votes.nonfinite > 0) return ExplainNonFinite(verdict, advice);
+  if (!verdict.is_incomplete) return absl::OkStatus();
+  const int rank = rank_.communicator.rank();
+  return AsFault(fault::kBadReduction,
+                 absl::DataLossError(
+                     absl::StrCat("sums that were finite on every rank are not on rank ", rank)),
+                 std::array{rank});
+}
+
+absl::Status Trainer::ExplainNonFinite(const SumVerdict& verdict, std::string_view advice) {
+  LS_TRY(replica_.CompareWithPeers(rank_.rendezvous).status());  // A damaged copy would explain it.
+  const auto exchange = [&](const std::string* tensor) {
+    return rank_.rendezvous.Exchange("not finite", tensor != nullptr ? *tensor : "", kSetupTimeout);
+  };
+  LS_TRY_ASSIGN(const Strings own, exchange(verdict.own_nonfinite));
+  std::vector<int> ranks;
+  for (int rank = 0; rank < std::ssize(own); ++rank) {
+    if (!own[rank].empty()) ranks.push_back(rank);
+  }
+  if (!ranks.empty()) {
+    return AsFault(fault::kNonFinite,
+                   NonFinite(own[ranks.front()], " is not finite on ", NameRanks(ranks), advice),
+                   ranks);
+  }
+  LS_TRY_ASSIGN(const Strings summed, exchange(verdict.overflowed));
+  return NonFinite(std::ranges::max(summed), " is not finite", advice);
 }
 
 absl::Status Trainer::Commit(const StepScalars& scalars) {
   LS_TRY(Upload(stream_, scalars_, &scalars));
-  commit_ports_[kScalarsPort] = &scalars_;
   return commit_.Run(stream_, workspace_, commit_ports_);
 }
 
 absl::StatusOr<EvalReport> Trainer::Evaluate() {
   CHECK(evaluation_ != nullptr);
   LS_TRY(evaluation_->Prefetch({1, 2}));
-  LS_TRY_ASSIGN(const LossTotals totals, evaluation_->Run(1, state(), workspace_));
-  if (!std::isfinite(totals.loss)) {
-    return NonFinite(
-        "the evaluation loss is not finite; the weights or the evaluation inputs are too large");
-  }
+  LS_TRY_ASSIGN(const BatchSums sums, evaluation_->Run(1, state(), workspace_));
+  Votes none;
+  LS_TRY(Confirm(sums.verdict, none,
+                 " in evaluation; the weights or the evaluation inputs are too large"));
+  const LossTotals& totals = sums.totals;
   EvalReport report = {replica_.position().steps, totals.Mean(totals.loss),
                        static_cast<int64_t>(totals.samples)};
   if (plan_.model().task == Task::kClassification) {

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 
+#include "core/train/ballot.h"
 #include "core/train/batch_runner.h"
 #include "core/train/replica.h"
 
@@ -19,6 +20,7 @@ struct StepReport {
   double lr;
   double grad_norm;  // Before clipping.
   int64_t samples;
+  absl::Status skipped;  // The nonfinite fault for which the step changed nothing, if any.
 };
 
 struct EvalReport {
@@ -37,45 +39,54 @@ struct TrainerOptions {
   // Whether buckets are reduced while backward goes on. By default they are on devices that
   // compute apart from the host's cores.
   std::optional<bool> overlaps;
+  GradientTap tap;
 };
 
 // Works on a replica within one group. Every call is collective, and gives the same answer on every
 // rank. After an error the trainer can only be destroyed; a step that failed has not touched the
-// replica.
+// replica. No rank commits a step until every rank has checked its sums.
 class Trainer {
  public:
   // Prepares every kernel and allocates all memory. The replica must be synchronized, and it and
   // the context's parts must outlive the trainer.
   static absl::StatusOr<std::unique_ptr<Trainer>> Create(Replica& replica, const RankContext& rank,
-                                                         TrainerOptions options = {});
+                                                         const TrainerOptions& options = {});
   ~Trainer();
 
-  // Allocates nothing. OUT_OF_RANGE if the loss or the gradient is not
-  // finite.
-  absl::StatusOr<StepReport> Step();
+  // Allocates nothing. If the loss or the gradient is not finite, it fails or skips the step, as
+  // the job says. `votes` goes in as this rank's and comes back as the sum.
+  absl::StatusOr<StepReport> Step(Votes* votes = nullptr);
 
   absl::StatusOr<EvalReport> Evaluate();
 
+  // For votes between steps.
+  Ballot& ballot() { return ballot_; }
+
  private:
-  Trainer(Replica& replica, const RankContext& rank)
-      : plan_(replica.plan()), replica_(replica), stream_(replica.stream()), rank_(rank) {}
+  Trainer(Replica& replica, const RankContext& rank, Ballot ballot)
+      : plan_(replica.plan()),
+        replica_(replica),
+        stream_(replica.stream()),
+        rank_(rank),
+        ballot_(std::move(ballot)) {}
   Region& state() { return replica_.variables().region(); }
-  absl::Status PrepareTraining(bool overlaps);
+  absl::Status PrepareTraining(const TrainerOptions& options);
   absl::Status AllocateWorkspace();
-  absl::StatusOr<double> SummedGradientNorm();
+  // Gives a nonfinite fault on every rank or on none.
+  absl::Status Confirm(const SumVerdict& verdict, Votes& votes, std::string_view advice);
+  absl::Status ExplainNonFinite(const SumVerdict& verdict, std::string_view advice);
   absl::Status Commit(const StepScalars& scalars);
 
   const JobPlan& plan_;
   Replica& replica_;
   Stream& stream_;
   const RankContext rank_;
+  Ballot ballot_;
   Buffer workspace_;
   std::unique_ptr<BatchRunner> training_;
   std::unique_ptr<BatchRunner> evaluation_;
 
-  Program norm_;
   Program commit_;
-  Region squared_norm_;
   Region scalars_;
   std::vector<Region*> commit_ports_;
 };

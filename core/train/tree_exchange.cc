@@ -73,7 +73,7 @@ absl::StatusOr<std::unique_ptr<TreeExchange>> TreeExchange::Create(
       workspace_bytes = std::max(workspace_bytes, program.workspace_bytes());
     }
   }
-  LS_TRY_ASSIGN(exchange->stream_, rank.device.NewStream());
+  LS_TRY_ASSIGN(exchange->stream_, rank.device.NewStream("tree"));
   LS_TRY_ASSIGN(exchange->inbox_, Region::OnDevice(rank.device, inbox_bytes));
   LS_TRY_ASSIGN(Buffer outbox, rank.communicator.Allocate(outbox_bytes));
   LS_TRY_ASSIGN(exchange->outbox_, Region::Over(rank.device, std::move(outbox)));

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
-#include "core/collective/communicator.h"
+#include "core/collective/ladder.h"
 #include "core/train/layer.h"
 #include "core/train/optimizer.h"
 #include "launcher/job_file/section.h"
@@ -215,6 +215,36 @@ absl::Status ReadCheckpoint(const Section& root, CheckpointSpec& spec) {
   return absl::OkStatus();
 }
 
+absl::Status ReadChecks(const Section& root, JobFile& file) {
+  LS_TRY_ASSIGN(Section checks, root.Require("checks"));
+  const ChecksSpec defaults;
+  LS_TRY_ASSIGN(
+      const Attrs attrs,
+      checks.Read(
+          {{Flag("links", defaults.links),
+            Flag("reduction", defaults.reduction),
+            {"replicas_every_steps", kInt, defaults.replicas_every_steps, kSizeOrZero},
+            Choice("on_nonfinite", {"stop", "skip"}),
+            {"stall_timeout", kSeconds, absl::ToDoubleSeconds(file.stall_timeout), {0.5, 1e7}}}}));
+  file.job.checks = {attrs.GetBool("links"), attrs.GetBool("reduction"),
+                     attrs.GetInt("replicas_every_steps"),
+                     attrs.GetString("on_nonfinite") == "skip"};
+  file.stall_timeout = absl::Seconds(attrs.GetFloat("stall_timeout"));
+  return absl::OkStatus();
+}
+
+absl::Status ChooseCommunicators(const Registry& registry, const std::string& name, JobFile& file) {
+  file.communicators = CommunicatorLadder(registry, file.device);
+  file.communicator_is_named = name != "auto";
+  if (!file.communicator_is_named) return absl::OkStatus();
+  LS_TRY(registry.Find<CommunicatorDef>(name).status());
+  if (std::ranges::count(file.communicators, name) == 0) {
+    return Invalid("communicator ", name, " does not serve device ", file.device, "; use auto");
+  }
+  file.communicators = {name};
+  return absl::OkStatus();
+}
+
 absl::Status ReadCluster(const Registry& registry, const Section& root, JobFile& file) {
   LS_TRY_ASSIGN(Section cluster, root.Require("cluster"));
   LS_TRY_ASSIGN(const Attrs attrs,
@@ -224,9 +254,8 @@ absl::Status ReadCluster(const Registry& registry, const Section& root, JobFile&
                                          {"min_ranks", kInt, 1, kSize},
                                          {"max_restarts", kInt, 3, kSizeOrZero},
                                          {"heartbeat_timeout", kSeconds, 10.0, {0.5, 86400}}}}));
-  LS_TRY_ASSIGN(file.communicator,
-                At(cluster.OriginOf("communicator"),
-                   registry.Resolve<CommunicatorDef>(attrs.GetString("communicator"))));
+  LS_TRY(At(cluster.OriginOf("communicator"),
+            ChooseCommunicators(registry, attrs.GetString("communicator"), file)));
   if (const auto* threads = std::get_if<int64_t>(&attrs.Get("threads"))) file.threads = *threads;
   file.min_ranks = static_cast<int>(attrs.GetInt("min_ranks"));
   file.max_restarts = static_cast<int>(attrs.GetInt("max_restarts"));
@@ -240,12 +269,12 @@ absl::StatusOr<JobFile> ReadJobFile(const Registry& registry, YamlNode tree) {
   LS_TRY_ASSIGN(Section root, Section::Of(tree, std::string(kRootTitle)));
   root.AddEmptyIfAbsent("schedule");
   root.AddEmptyIfAbsent("checkpoint");
+  root.AddEmptyIfAbsent("checks");
   root.AddEmptyIfAbsent("cluster");
   LS_TRY_ASSIGN(const Attrs attrs,
                 root.Read({.params = {{"seed", kInt, 0, kNonNegative}, {"device", kString, "auto"}},
                            .nested = {"extends", "data", "model", "loss", "optimizer", "schedule",
-                                      "train", "checkpoint", "cluster"},
-                           .unavailable = {"checks", "plugins"}}));
+                                      "train", "checkpoint", "checks", "cluster", "plugins"}}));
   JobFile file;
   file.job.seed = attrs.GetInt("seed");
   LS_TRY_ASSIGN(file.device, At(root.OriginOf("device"),
@@ -256,6 +285,20 @@ absl::StatusOr<JobFile> ReadJobFile(const Registry& registry, YamlNode tree) {
   LS_TRY(ReadSchedule(root, file.job.schedule));
   LS_TRY(ReadTrain(root, file.job.train));
   LS_TRY(ReadCheckpoint(root, file.job.checkpoint));
+  LS_TRY(ReadChecks(root, file));
+  LS_TRY(ReadCluster(registry, root, file));
+  file.resolved = std::move(tree);
+  return file;
+}
+
+absl::StatusOr<JobFile> ReadSetup(const Registry& registry, YamlNode tree) {
+  LS_TRY_ASSIGN(Section root, Section::Of(tree, std::string(kRootTitle)));
+  root.AddEmptyIfAbsent("cluster");
+  LS_TRY_ASSIGN(const Attrs attrs, root.Read({.params = {{"device", kString, "auto"}},
+                                              .nested = {"cluster", "plugins"}}));
+  JobFile file;
+  LS_TRY_ASSIGN(file.device, At(root.OriginOf("device"),
+                                registry.Resolve<DeviceDef>(attrs.GetString("device"))));
   LS_TRY(ReadCluster(registry, root, file));
   file.resolved = std::move(tree);
   return file;

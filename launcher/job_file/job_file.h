@@ -15,18 +15,23 @@ namespace lockstep {
 
 struct JobFile {
   Job job;
-  std::string device;        // A name in the registry: `auto` has been decided.
-  std::string communicator;  // Likewise.
+  std::string device;     // A name in the registry: `auto` has been decided.
+  Strings communicators;  // Those to try, best first.
+  bool communicator_is_named = false;
   std::optional<int> threads;
   int min_ranks = 1;
   int max_restarts = 0;
   absl::Duration heartbeat_timeout;
+  absl::Duration stall_timeout = absl::Seconds(30);
 
   // The tree with defaults filled in and absolute paths, and `auto` left as it is.
   YamlNode resolved;
 };
 
+// The job's plugins must have been loaded.
 absl::StatusOr<JobFile> ReadJobFile(const Registry& registry, YamlNode tree);
+// The same for a command that has no model, and takes only `device`, `cluster` and `plugins`.
+absl::StatusOr<JobFile> ReadSetup(const Registry& registry, YamlNode tree);
 
 PlanOptions PlanOptionsOf(const JobFile& file, int ranks, Mode mode);
 

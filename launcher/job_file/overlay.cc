@@ -129,7 +129,10 @@ absl::StatusOr<YamlNode> ParseSetting(const std::string& setting) {
 
 absl::StatusOr<YamlNode> LoadJobTree(const std::string& path,
                                      std::span<const std::string> settings) {
-  LS_TRY_ASSIGN(YamlNode tree, LoadFile(path, "", {}));
+  YamlNode tree = {.kind = Kind::kMap};
+  if (!path.empty()) {
+    LS_TRY_ASSIGN(tree, LoadFile(path, "", {}));
+  }
   // The settings become one overlay first, so that a new type keeps the others in any order.
   YamlNode overlay = {.kind = Kind::kMap};
   for (const std::string& setting : settings) {

@@ -22,7 +22,8 @@ bool AffectsLength(const Change& change) {
 }
 
 bool AffectsResult(const Change& change) {
-  return !change.IsUnder("cluster") && !change.IsUnder("checkpoint") && !change.IsUnder("device");
+  return !change.IsUnder("cluster") && !change.IsUnder("checkpoint") && !change.IsUnder("device") &&
+         !change.IsUnder("checks");
 }
 
 }  // namespace

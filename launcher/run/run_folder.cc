@@ -106,6 +106,20 @@ absl::Status RunFolder::Begin(const std::string& job_text, const std::vector<std
   return absl::OkStatus();
 }
 
+// A launcher that was killed leaves the address behind, but not its lock on that file.
+std::optional<std::string> RunFolder::FindCoordinator(const fs::path& path) {
+  const auto file = OpenForReading(path / run_file::kCoordinator);
+  if (!file.ok() || flock(file->get(), LOCK_SH | LOCK_NB) == 0) return std::nullopt;
+  const auto address = ReadFile(path / run_file::kCoordinator, 1 << 10);
+  return address.ok() ? std::optional(*address) : std::nullopt;
+}
+
+void RunFolder::NoteCoordinator(const std::string& address) {
+  address_file_ = Fd(open((path_ / run_file::kCoordinator).c_str(),
+                          O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  if (WriteAll(address_file_, address).ok()) flock(address_file_.get(), LOCK_EX);
+}
+
 std::vector<fs::path> RunFolder::FilesInOurPlaces(std::string_view suffix) const {
   using namespace run_file;  // NOLINT(google-build-using-namespace)
   std::vector<fs::path> files;
@@ -201,6 +215,7 @@ void RunFolder::RemoveDrafts(std::string_view suffix) const {
 void RunFolder::RemoveUnfinishedFiles() const {
   RemoveDrafts(kUnfinished);
   std::error_code ignored;
+  fs::remove(path_ / run_file::kCoordinator, ignored);
   for (const fs::path& file : FilesInOurPlaces(kUnfinished)) fs::remove(file, ignored);
 }
 

@@ -2,6 +2,7 @@
 #define LOCKSTEP_LAUNCHER_RUN_RUN_FOLDER_H_
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,10 @@ class RunFolder {
   // Creates the folder and the run's files. `inputs` are files that the job reads, and that must
   // survive. If it is refused, nothing has changed.
   absl::Status Begin(const std::string& job_text, const std::vector<std::string>& inputs);
+
+  // For `lockstep status`. Empty if no job is running there.
+  static std::optional<std::string> FindCoordinator(const std::filesystem::path& path);
+  void NoteCoordinator(const std::string& address);
 
   const std::filesystem::path& path() const { return path_; }
   CheckpointShelf shelf() const { return CheckpointShelf(path_ / run_file::kCheckpoints); }
@@ -55,6 +60,7 @@ class RunFolder {
   std::filesystem::path path_;
   IfTaken if_taken_ = IfTaken::kRefuse;
   Fd lock_;
+  Fd address_file_;
   MetricsFile metrics_;
   bool is_waiting_ = false;  // For TakeOver.
 };

@@ -95,6 +95,11 @@ std::string TrainingRun::DescribeSaved() const {
 
 absl::Status TrainingRun::OnRecord(const std::string& line) {
   const ParsedEvent event = ParseEvent(line);
+  if (event.communicator) {
+    Record(MembershipEvent(group_, formed_at_, *event.communicator));
+    return absl::OkStatus();
+  }
+  if (event.fault) progress_->PrintLine("Warning: " + *event.fault);
   if (event.step) {
     LS_TRY(folder_.TakeOver());
     last_step_ = event.step->step;
@@ -114,10 +119,20 @@ void TrainingRun::OnFault(absl::Time time, const decision::Survived& fault, cons
   Record(FaultEvent(fault.failure, fault.must_stop ? "stop" : "reform", time, during));
 }
 
+void TrainingRun::OnStall(absl::Time time, const Failure& stall) {
+  progress_->PrintLine(absl::StrCat("Warning: ", stall.status.message()));
+  Record(FaultEvent(stall, "warn", time, {}));
+}
+
+void TrainingRun::OnCoordinator(const std::string& address) { folder_.NoteCoordinator(address); }
+
 void TrainingRun::OnGroup(absl::Time time, const decision::Formed& group) {
-  generation_ = group.generation;
-  if (generation_ > 1) progress_->PrintLine("Now on " + Plural(std::ssize(group.members), "rank"));
-  Record(MembershipEvent(group, time, checked_.file.communicator));
+  if (group.generation > 1 &&
+      !std::ranges::equal(group.members, group_.members, {}, &Member::pid, &Member::pid)) {
+    progress_->PrintLine("Now on " + Plural(std::ssize(group.members), "rank"));
+  }
+  group_ = group;
+  formed_at_ = time;
 }
 
 absl::Status TrainingRun::OnReport(const Report& report) {
@@ -131,7 +146,7 @@ absl::Status TrainingRun::OnReport(const Report& report) {
       SetAside({report.step, report.text});
       break;
     case Report::Kind::kLoaded:
-      if (generation_ > 1) {
+      if (group_.generation > 1 && last_step_ > checked_.plan->job().start.steps) {
         progress_->PrintLine(
             absl::StrCat("No rank has kept the state; going on from step ", report.step + 1));
       }
@@ -141,6 +156,8 @@ absl::Status TrainingRun::OnReport(const Report& report) {
     case Report::Kind::kNote:
       progress_->PrintLine("Note: " + report.text);
       break;
+    case Report::Kind::kFinding:
+      return OnRecord(FindingEvent(report.error, report.step, "warn", ""));
     case Report::Kind::kStopAsked:
       break;
   }

@@ -22,6 +22,8 @@ class TrainingRun : private JobObserver {
  private:
   absl::Status OnRecord(const std::string& line) override;
   void OnFault(absl::Time time, const decision::Survived& fault, const Strings& during) override;
+  void OnStall(absl::Time time, const Failure& stall) override;
+  void OnCoordinator(const std::string& address) override;
   void OnGroup(absl::Time time, const decision::Formed& group) override;
   absl::Status OnReport(const Report& report) override;
   void OnStopping(const std::string& signal) override;
@@ -38,7 +40,9 @@ class TrainingRun : private JobObserver {
   RunFolder& folder_;
   std::optional<Progress> progress_;
   int64_t last_step_;
-  int64_t generation_ = 0;
+  // The latest group. It is announced once it has a communicator.
+  decision::Formed group_{};
+  absl::Time formed_at_;
   std::optional<EvalReport> last_eval_;
   std::optional<int64_t> saved_step_;  // Of the newest checkpoint.
   absl::Status last_save_;

@@ -9,6 +9,7 @@ std::vector<std::string> WorkerArguments(const WorkerOptions& options) {
   const auto add = [&](const char* flag, const auto&... values) {
     arguments.insert(arguments.end(), {flag, absl::StrCat(values)...});
   };
+  add("--task", options.task);
   add("--slot", options.slot);
   add("--incarnation", options.incarnation);
   add("--coordinator", options.coordinator);
@@ -17,7 +18,14 @@ std::vector<std::string> WorkerArguments(const WorkerOptions& options) {
   add("--job", options.job_descriptor);
   add("--activity", options.activity_descriptor);
   for (const auto& [descriptor, path] : options.files) add("--file", descriptor, path);
-  if (options.folder.empty()) return arguments;
+  for (const std::string& drill : options.drills) add("--drill", drill);
+  if (options.task == task::kBench) {
+    add("--collective", options.bench.collective);
+    for (const int64_t bytes : options.bench.sizes) add("--size", bytes);
+    add("--iterations", options.bench.iterations);
+    add("--warmups", options.bench.warmups);
+  }
+  if (options.task != task::kTrain) return arguments;
   arguments.push_back("--folder=" + options.folder);
   add("--run", options.run);
   for (const auto& [key, hash] : options.fingerprints) add("--fingerprint", key, hash);

@@ -9,8 +9,23 @@
 
 namespace lockstep {
 
+namespace task {
+inline constexpr const char* kBench = "bench";
+inline constexpr const char* kDoctor = "doctor";
+inline constexpr const char* kEval = "eval";
+inline constexpr const char* kTrain = "train";
+}  // namespace task
+
+struct BenchPlan {
+  std::string collective;
+  std::vector<int64_t> sizes;  // In bytes, rising.
+  int iterations = 0;
+  int warmups = 0;
+};
+
 // What the launcher tells a worker, on its command line.
 struct WorkerOptions {
+  std::string task;
   std::string coordinator;
   int slot = 0;
   int incarnation = 0;
@@ -19,9 +34,11 @@ struct WorkerOptions {
   int job_descriptor = -1;                         // Holds the text of job.yaml.
   int activity_descriptor = -1;                    // See Activity.
   std::vector<std::pair<int, std::string>> files;  // InputFiles' descriptors and their paths.
+  std::vector<std::string> drills;
+  BenchPlan bench;
 
   // The rest is for training.
-  std::string folder;  // The run folder. Empty: only evaluate.
+  std::string folder;  // The run folder.
   std::string run;     // These two are as in Provenance.
   std::map<std::string, std::string> fingerprints;
   DataPosition start;

@@ -12,21 +12,18 @@ namespace lockstep {
 std::string EncodeReport(const Report& report) {
   constexpr std::string_view kNul("\0", 1);
   return absl::StrCat(static_cast<int>(report.kind), kNul, report.step, kNul, report.text, kNul,
-                      report.error.raw_code(), kNul, FaultKindOf(report.error), kNul,
-                      report.error.message());
+                      PackStatus(report.error));
 }
 
 absl::StatusOr<Report> DecodeReport(std::string_view encoded) {
   const std::vector<std::string> fields = absl::StrSplit(encoded, '\0');
   int kind = 0;
   int64_t step = 0;
-  int code = 0;
-  if (fields.size() != 6 || !absl::SimpleAtoi(fields[0], &kind) ||
-      !absl::SimpleAtoi(fields[1], &step) || !absl::SimpleAtoi(fields[3], &code)) {
+  if (fields.size() != 4 || !absl::SimpleAtoi(fields[0], &kind) ||
+      !absl::SimpleAtoi(fields[1], &step)) {
     return absl::InternalError("a worker's report cannot be read");
   }
-  return Report{static_cast<Report::Kind>(kind), step, fields[2],
-                AsFault(fields[4], {static_cast<absl::StatusCode>(code), fields[5]})};
+  return Report{static_cast<Report::Kind>(kind), step, fields[2], UnpackStatus(fields[3])};
 }
 
 }  // namespace lockstep

@@ -3,10 +3,11 @@
 #include <unistd.h>
 
 #include "core/base/text.h"
-#include "launcher/job_file/job_file.h"
+#include "core/collective/ladder.h"
+#include "launcher/job_file/plugins.h"
 #include "launcher/process.h"
 #include "launcher/worker/log.h"
-#include "launcher/worker/rank_loop.h"
+#include "launcher/worker/task.h"
 
 namespace lockstep {
 namespace {
@@ -16,51 +17,56 @@ constexpr absl::Duration kJoinTimeout = absl::Hours(1);
 
 class Worker {
  public:
-  Worker(const Registry& registry, const WorkerOptions& options)
+  Worker(Registry& registry, const WorkerOptions& options)
       : registry_(registry), options_(options) {}
 
   absl::Status Run() {
-    LS_TRY(OpenDevice());
+    LS_TRY(ReadJob());
+    LS_TRY_ASSIGN(activity_, Activity::In(Fd(options_.activity_descriptor)));
+    LS_TRY_ASSIGN(const DeviceDef* def, registry_.Find<DeviceDef>(file_.device));
+    LS_TRY_ASSIGN(device_, def->open({options_.slot, options_.threads}));
     const Member self = {
-        {HostName(), options_.slot}, getpid(), device_->info().name, options_.incarnation};
+        {HostName(), options_.slot}, getpid(), device_->info().Label(), options_.incarnation};
     Log("pid ", self.pid, " on ", self.id.host, ", device ", self.device, ", ",
-        Plural(options_.threads, "thread"), ", communicator ", file_.communicator);
-    coordinator_ = CoordinatorClient::Connect(options_.coordinator, self);
-    absl::Status outcome = Prepare();
-    if (outcome.ok()) outcome = RunInGroups();
-    if (loop_) loop_->FinishSaving();
+        Plural(options_.threads, "thread"));
+    coordinator_ = CoordinatorClient::Connect(options_.coordinator, self,
+                                              [this] { return activity_.ToStatus(); });
+    absl::Status outcome = CreateTask();
+    if (outcome.ok()) {
+      outcome = RunInGroups();
+      task_->Finish();
+    }
     outcome.Update(coordinator_->Leave(outcome));
     return outcome;
   }
 
  private:
-  absl::Status OpenDevice() {
+  absl::Status ReadJob() {
     LS_TRY_ASSIGN(const auto text,
                   Mapping::Create(Fd(options_.job_descriptor), Mapping::Access::kRead));
     job_text_ = text->bytes();
     LS_TRY_ASSIGN(YamlNode tree, ParseYaml(job_text_, "job.yaml"));
-    LS_TRY_ASSIGN(file_, ReadJobFile(registry_, std::move(tree)));
-    LS_TRY_ASSIGN(const DeviceDef* def, registry_.Find<DeviceDef>(file_.device));
-    LS_TRY_ASSIGN(device_, def->open({options_.slot, options_.threads}));
+    LS_TRY(LoadPlugins(tree, registry_));
+    const bool has_model = options_.task == task::kTrain || options_.task == task::kEval;
+    LS_TRY_ASSIGN(file_, (has_model ? ReadJobFile : ReadSetup)(registry_, std::move(tree)));
+    file_.job.start = options_.start;
     return absl::OkStatus();
   }
 
-  absl::Status Prepare() {
-    LS_TRY_ASSIGN(activity_, Activity::In(Fd(options_.activity_descriptor)));
-    for (const auto& [descriptor, path] : options_.files) inputs_.Adopt(path, Fd(descriptor));
-    const Mode mode = options_.folder.empty() ? Mode::kEvaluation : Mode::kTraining;
-    file_.job.start = options_.start;
-    LS_TRY_ASSIGN(plan_, JobPlan::Create(registry_, file_.job,
-                                         PlanOptionsOf(file_, options_.ranks, mode), inputs_));
-    if (mode == Mode::kTraining) {
-      state_files_.emplace(
-          *plan_, options_.folder,
-          Provenance{options_.run, job_text_, options_.fingerprints, DescribePlatform(*device_)},
-          *coordinator_);
+  absl::Status CreateTask() {
+    std::vector<Drill> drills;
+    for (const std::string& text : options_.drills) {
+      LS_TRY_ASSIGN(drills.emplace_back(), ParseDrill(text, options_.ranks));
     }
-    LS_TRY_ASSIGN(const auto* communicator, registry_.Find<CommunicatorDef>(file_.communicator));
-    LS_TRY_ASSIGN(loop_, RankLoop::Create({*plan_, *device_, *communicator, *coordinator_,
-                                           activity_, state_files_ ? &*state_files_ : nullptr}));
+    saboteur_.emplace(drills, CommunicatorLadder(registry_, file_.device).front());
+    const WorkerParts parts = {registry_, options_,      job_text_, file_,
+                               *device_,  *coordinator_, activity_, *saboteur_};
+    const std::string& name = options_.task;
+    LS_TRY_ASSIGN(task_, name == task::kBench ? CreateBenchTask(parts)
+                         : name == task::kDoctor
+                             ? CreateDoctorTask(parts)
+                             : CreateTrainingTask(parts, name == task::kTrain ? Mode::kTraining
+                                                                              : Mode::kEvaluation));
     return absl::OkStatus();
   }
 
@@ -72,8 +78,8 @@ class Worker {
       LS_TRY(group.status());
       const Assignment& place = group->assignment;
       Log("rank ", place.rank, " of ", place.size, " in generation ", place.generation);
-      const absl::StatusOr<RankLoop::Next> next = loop_->RunIn(*group);
-      if (next.ok() && *next == RankLoop::Next::kLeave) return absl::OkStatus();
+      const absl::StatusOr<WorkerTask::Next> next = task_->RunIn(*group);
+      if (next.ok() && *next == WorkerTask::Next::kLeave) return absl::OkStatus();
       trouble = next.status();
       if (!trouble.ok() && !IsLossOfGroup(trouble)) return trouble;
       activity_.Enter(Activity::Phase::kRecovery);
@@ -82,22 +88,20 @@ class Worker {
     }
   }
 
-  const Registry& registry_;
+  Registry& registry_;
   const WorkerOptions& options_;
   std::string job_text_;
   JobFile file_;
+  Activity activity_;
   std::unique_ptr<Device> device_;
   std::unique_ptr<CoordinatorClient> coordinator_;
-  Activity activity_;
-  InputFiles inputs_;
-  std::unique_ptr<JobPlan> plan_;
-  std::optional<StateFiles> state_files_;
-  std::unique_ptr<RankLoop> loop_;
+  std::optional<Saboteur> saboteur_;
+  std::unique_ptr<WorkerTask> task_;
 };
 
 }  // namespace
 
-absl::Status RunWorker(const Registry& registry, const WorkerOptions& options) {
+absl::Status RunWorker(Registry& registry, const WorkerOptions& options) {
   absl::Status outcome = Worker(registry, options).Run();
   Log(outcome.ok() ? "done" : "stopped: ", outcome.message());
   return outcome;

@@ -9,7 +9,7 @@
 namespace lockstep {
 
 // Logs to standard error, and tells the coordinator how it ended.
-absl::Status RunWorker(const Registry& registry, const WorkerOptions& options);
+absl::Status RunWorker(Registry& registry, const WorkerOptions& options);
 
 }  // namespace lockstep
 

@@ -1,10 +1,12 @@
-// What core/collective/communicator.h promises, against every registered communicator.
+// What core/collective/communicator.h promises, against every communicator, and against host
+// staging on the simulated device.
 
 #include <csignal>
 #include <cstring>
 #include <numeric>
 #include <thread>
 
+#include "absl/strings/strip.h"
 #include "tests/support/graph_runner.h"
 #include "tests/support/ranks.h"
 #include "tests/support/scenario.h"
@@ -25,13 +27,27 @@ float Pattern(int64_t index, int from, int to = 0) {
   return static_cast<float>(index % 1009 + 2003 * from + 31 * to);
 }
 
+// These tests fill and read buffers directly. In the training tests the host cannot.
+const Registry& WithOpenSim() {
+  static const auto* const kRegistry = new Registry(WithSim({.exposes_memory = true}));
+  return *kRegistry;
+}
+
+// "staged_tcp" is tcp on the simulated device.
+Strings Subjects() {
+  Strings names = Builtins().Names<CommunicatorDef>();
+  for (const std::string& name : Builtins().Names<CommunicatorDef>())
+    names.push_back("staged_" + name);
+  return names;
+}
+
 class Rank {
  public:
   Rank(const std::string& name, Rendezvous& group)
       : rank(group.rank()),
         size(group.size()),
-        device_(OpenCpu()),
-        comm(Connect(name, group, *device_)) {}
+        device_(name.starts_with("staged_") ? OpenSim(WithOpenSim(), rank) : OpenCpu()),
+        comm(Connect(std::string(absl::StripPrefix(name, "staged_")), group, *device_)) {}
 
   // At an address that is not aligned to a vector.
   template <typename T = float>
@@ -190,9 +206,17 @@ TEST_P(Contract, ManySmallCallsNeverMix) {
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(All, Contract,
-                         testing::Combine(testing::ValuesIn(Builtins().Names<CommunicatorDef>()),
-                                          testing::Range(1, 9)),
+std::vector<std::tuple<std::string, int>> SubjectsAndRanks() {
+  std::vector<std::tuple<std::string, int>> cases;
+  for (const std::string& name : Subjects()) {
+    for (int ranks = 1; ranks <= 8; ++ranks) {
+      if (!name.starts_with("staged_") || ranks <= 3 || ranks == 7) cases.emplace_back(name, ranks);
+    }
+  }
+  return cases;
+}
+
+INSTANTIATE_TEST_SUITE_P(All, Contract, testing::ValuesIn(SubjectsAndRanks()),
                          [](const auto& info) {
                            return absl::StrCat(std::get<0>(info.param), "_",
                                                std::get<1>(info.param));
@@ -292,7 +316,7 @@ TEST_P(Failures, ImpossibleCallsAreRefused) {
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(All, Failures, testing::ValuesIn(Builtins().Names<CommunicatorDef>()),
+INSTANTIATE_TEST_SUITE_P(All, Failures, testing::ValuesIn(Subjects()),
                          [](const auto& info) { return info.param; });
 
 }  // namespace

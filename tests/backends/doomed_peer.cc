@@ -2,6 +2,7 @@
 //
 //   doomed_peer ADDRESS SLOT COMMUNICATOR COUNT
 
+#include "absl/strings/strip.h"
 #include "tests/support/graph_runner.h"
 #include "tests/support/ranks.h"
 
@@ -9,9 +10,10 @@ int main(int argc, char** argv) {
   using namespace lockstep::test;  // NOLINT(google-build-using-namespace)
   CHECK_EQ(argc, 5);
   const int64_t count = std::stoll(argv[4]);
-  const auto device = OpenCpu();
+  std::string_view name = argv[3];
+  const auto device = absl::ConsumePrefix(&name, "staged_") ? OpenSim(WithSim({}), 0) : OpenCpu();
   const Joined joined = JoinAs(argv[1], std::stoi(argv[2]));
-  const auto communicator = Connect(argv[3], *joined.group.rendezvous, *device);
+  const auto communicator = Connect(std::string(name), *joined.group.rendezvous, *device);
   const lockstep::Buffer buffer = Must(communicator->Allocate(count * sizeof(float)));
   while (communicator->AllReduce(buffer.data(), count, lockstep::DType::kF32).ok()) {
   }

@@ -112,7 +112,7 @@ TEST(Program, ReleasesEachPortAfterItsLastUse) {
   }
   std::vector<int> released;
   ASSERT_OK(Must(Program::Compile(graph, *device))
-                .Run(*Must(device->NewStream()), {}, ports, [&](int port) {
+                .Run(*Must(device->NewStream("test")), {}, ports, [&](int port) {
                   released.push_back(port);
                   return absl::OkStatus();
                 }));

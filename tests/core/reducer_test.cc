@@ -37,15 +37,16 @@ TEST(Reducer, AddsMicroBatchesInOneTreeOnAnyNumberOfRanks) {
     options.batch_sizes.insert(std::ssize(options.batch_sizes) + 1);
   }
   const TensorSpec bucket = {DType::kF32, {kElements}};
+  const BucketTensor tensor = {0, {0, kElements}, "w"};
   for (const int ranks : {1, 2, 3, 5, 7}) {
     RunRanks(ranks, [&](Rendezvous& group) {
       const auto device = OpenCpu();
-      const auto stream = Must(device->NewStream());
+      const auto stream = Must(device->NewStream("test"));
       const auto communicator = Connect(ranks == 3 ? "tcp" : "host", group, *device);
       ReducerOptions own = options;
       own.share = {group.rank(), ranks, 1, /*fixed_micro_batches=*/true};
-      const auto reducer = Must(
-          Reducer::Create(Builtins(), {*device, *communicator, group}, *stream, {&bucket, 1}, own));
+      const auto reducer = Must(Reducer::Create(Builtins(), {*device, *communicator, group},
+                                                *stream, {&bucket, 1}, {&tensor, 1}, own));
       for (const int64_t count : own.batch_sizes) {
         Must(reducer->Begin(count));
         for (int64_t i = 0; i < own.share.CountMicroBatches(count); ++i) {

@@ -9,10 +9,9 @@
 
 #include "core/train/saver.h"
 #include "core/train/trainer.h"
-#include "launcher/builtins.h"
+#include "tests/sim/forwarding_communicator.h"
 #include "tests/support/files.h"
 #include "tests/support/graph_runner.h"
-#include "tests/support/lazy_device.h"
 #include "tests/support/ranks.h"
 
 namespace {
@@ -36,39 +35,21 @@ void operator delete(void* data, size_t) noexcept { std::free(data); }
 namespace lockstep::test {
 namespace {
 
-const Registry& WithLazyDevice() {
-  static const Registry* const kRegistry = [] {
-    auto* registry = new Registry(BuiltinRegistry());
-    RegisterLazyKernels(*registry);
-    return registry;
-  }();
-  return *kRegistry;
-}
-
 // Passes everything on, and then lets a test spoil what arrived.
-class FaultyCommunicator : public Communicator {
+class FaultyCommunicator : public ForwardingCommunicator {
  public:
   using Spoil = std::function<void(std::string_view call, int rank, std::span<char> data)>;
 
-  FaultyCommunicator(Communicator& inner, Spoil spoil) : inner_(inner), spoil_(std::move(spoil)) {}
+  FaultyCommunicator(Communicator& inner, Spoil spoil)
+      : ForwardingCommunicator({std::shared_ptr<Communicator>(), &inner}),
+        spoil_(std::move(spoil)) {}
 
-  int rank() const override { return inner_.rank(); }
-  int size() const override { return inner_.size(); }
-  void Abort(const absl::Status& reason) override { inner_.Abort(reason); }
-  absl::StatusOr<Buffer> Allocate(size_t bytes) override { return inner_.Allocate(bytes); }
-  absl::Status AllGather(const void* source, void* target, size_t bytes) override {
-    return inner_.AllGather(source, target, bytes);
-  }
-  absl::Status AllToAll(const void* source, std::span<const size_t> sent, void* target,
-                        std::span<const size_t> received) override {
-    return inner_.AllToAll(source, sent, target, received);
-  }
   absl::Status AllReduce(void* data, int64_t count, DType dtype) override {
-    LS_TRY(inner_.AllReduce(data, count, dtype));
+    LS_TRY(ForwardingCommunicator::AllReduce(data, count, dtype));
     return After(DTypeName(dtype), data, count * SizeOf(dtype));
   }
   absl::Status Broadcast(void* data, size_t bytes, int root) override {
-    LS_TRY(inner_.Broadcast(data, bytes, root));
+    LS_TRY(ForwardingCommunicator::Broadcast(data, bytes, root));
     return After("broadcast", data, bytes);
   }
 
@@ -78,7 +59,6 @@ class FaultyCommunicator : public Communicator {
     return absl::OkStatus();
   }
 
-  Communicator& inner_;
   Spoil spoil_;
 };
 
@@ -89,6 +69,7 @@ struct Cluster {
   TrainerOptions options;
   std::function<std::unique_ptr<Device>()> open = [] { return OpenCpu(); };
   FaultyCommunicator::Spoil spoil;
+  std::optional<uint64_t> sim_seed;  // Takes the simulated device instead.
 };
 
 struct Trained {
@@ -121,8 +102,8 @@ class Training : public InTempFolder {
     job_.train = {.batch_size = 10, .steps = 7};
   }
 
-  static absl::Status RunRank(const JobPlan& plan, const RankContext& rank, TrainerOptions options,
-                              Trained& result) {
+  static absl::Status RunRank(const JobPlan& plan, const RankContext& rank,
+                              const TrainerOptions& options, Trained& result) {
     LS_TRY_ASSIGN(const auto replica, Replica::Create(plan, rank.device));
     const auto read = [&]() -> absl::StatusOr<Arrays> {
       LS_TRY_ASSIGN(const auto arena, replica->variables().ReadAgreed(rank.rendezvous));
@@ -146,13 +127,14 @@ class Training : public InTempFolder {
   // Gives the last rank's view.
   Trained Attempt(const Cluster& cluster) const {
     InputFiles files;
+    const Registry registry = WithSim({.seed = cluster.sim_seed.value_or(0)});
     const auto plan = Must(JobPlan::Create(
-        WithLazyDevice(), job_, {cluster.ranks, Mode::kTraining, cluster.bucket_bytes}, files));
+        registry, job_, {cluster.ranks, Mode::kTraining, cluster.bucket_bytes}, files));
     Must(plan->CheckValues());
     std::vector<Trained> results(cluster.ranks);
     RunRanks(cluster.ranks, [&](Rendezvous& group) {
-      const auto device = cluster.open();
-      const auto inner = Connect(cluster.communicator, group, *device);
+      const auto device = cluster.sim_seed ? OpenSim(registry, group.rank()) : cluster.open();
+      const auto inner = Connect(cluster.communicator, group, *device, registry);
       FaultyCommunicator communicator(*inner, cluster.spoil);
       Trained& result = results[group.rank()];
       result.status = RunRank(*plan, {*device, communicator, group}, cluster.options, result);
@@ -203,18 +185,21 @@ TEST_F(Training, AnySplitIntoRanksMicroBatchesAndBucketsMatchesOneRank) {
   }
 }
 
-TEST_F(Training, LateStreamsAndOverlapChangeNoBitUnlessWaitsAreLost) {
-  job_.train.micro_batch_size = 2;
-  const Trained inline_run = Train({4, "host", 1});
-  for (const char* communicator : {"host", "tcp"}) {
-    EXPECT_TRUE(Close(Train({4, communicator, 1, {}, [] { return OpenLazyDevice(); }}).weights,
-                      inline_run.weights, 0));
+// tests/scenarios/checks_test.cc shows that this would fail without any one kind of wait.
+TEST_F(Training, A_AnyScheduleOfTheStreamsGivesTheSameBits) {
+  job_.train.micro_batch_size = 1;
+  auto random = SeededRandom();
+  for (const bool reproducible : {false, true}) {
+    job_.train.reproducible = reproducible;
+    const Trained inline_run = Train({2, "host", 1});
+    for (int schedule = 0; schedule < (IsLongRun() ? 100 : 15); ++schedule) {
+      const char* communicator = std::array{"sim_peer", "host", "tcp"}[schedule % 3];
+      const Trained late = Train(
+          {.ranks = 2, .communicator = communicator, .bucket_bytes = 1, .sim_seed = random()});
+      ASSERT_TRUE(Close(late.weights, inline_run.weights, 0)) << schedule;
+      EXPECT_EQ(late.eval.loss, inline_run.eval.loss);
+    }
   }
-  job_.loss = {"mse"};  // Labels that were never copied would stop the process.
-  job_.model.layers.back().attrs.Set("out_features", 1);
-  const Trained unordered =
-      Attempt({.open = [] { return OpenLazyDevice({.ignores_waits = true}); }});
-  EXPECT_FALSE(unordered.status.ok() && Close(unordered.weights, Train().weights, 1e-3));
 }
 
 TEST_F(Training, ReproducibleModeIgnoresBucketsOverlapAndLateStreams) {
@@ -223,9 +208,8 @@ TEST_F(Training, ReproducibleModeIgnoresBucketsOverlapAndLateStreams) {
   job_.train.reproducible = true;
   const Trained alone = Train();
   EXPECT_TRUE(Close(alone.weights, plain.weights, 1e-5));
-  for (const Cluster& cluster :
-       std::vector<Cluster>{{3, "tcp", 1, {.overlaps = true}},
-                            {4, "host", 1, {}, [] { return OpenLazyDevice(); }}}) {
+  for (const Cluster& cluster : std::vector<Cluster>{
+           {3, "tcp", 1, {.overlaps = true}}, {.ranks = 4, .bucket_bytes = 1, .sim_seed = 1}}) {
     const Trained split = Train(cluster);
     EXPECT_TRUE(Close(split.weights, alone.weights, 0));
     EXPECT_EQ(split.steps.back().grad_norm, alone.steps.back().grad_norm);
@@ -277,7 +261,7 @@ TEST_F(Training, ASnapshotThatRanksDisagreeOnIsNotWritten) {
   RunRanks(2, [&](Rendezvous& group) {
     const auto device = OpenCpu();
     const auto replica = Must(Replica::Create(*plan, *device));
-    const auto saver = Must(Saver::Create(*device, plan->state_bytes(), [&](const Snapshot&) {
+    const auto saver = Must(Saver::Create(*plan, *device, [&](const Snapshot&) {
       ++writes;
       return absl::OkStatus();
     }));
@@ -286,7 +270,7 @@ TEST_F(Training, ASnapshotThatRanksDisagreeOnIsNotWritten) {
       Must(replica->variables().Assign(std::vector(plan->state_bytes(), static_cast<char>(value))));
       Must(saver->Save(*replica, {.checkpoint = true}));
     }
-    EXPECT_TRUE(FailsWith(saver->Wait(), {"rank 1", "differ from rank 0"}));
+    EXPECT_TRUE(FailsWith(saver->Wait(), {"ranks 0, 1", "differ from each other"}));
   });
   EXPECT_EQ(writes, 1);
 }
@@ -301,8 +285,7 @@ TEST_F(Training, AStepAllocatesNothing) {
   }
   job_.train.reproducible = true;
   EXPECT_EQ(Train({3, "host", 1}).allocations, 0);
-  EXPECT_GT(Train({.open = [] { return OpenLazyDevice(); }}).allocations, 0)
-      << "the counter is broken";
+  EXPECT_GT(Train({.sim_seed = 1}).allocations, 0) << "the counter is broken";
 }
 
 TEST_F(Training, ACopyThatArrivesAsZerosIsCaughtBeforeStep1) {
@@ -314,14 +297,16 @@ TEST_F(Training, ACopyThatArrivesAsZerosIsCaughtBeforeStep1) {
 }
 
 TEST_F(Training, ReplicasThatDriftedApartAreNotSaved) {
+  job_.checks.reduction = false;
   const Trained run =
       Attempt({.ranks = 2, .spoil = [](std::string_view call, int rank, std::span<char> data) {
                  if (call == "float32" && rank == 1) data[2] ^= 1;
                }});
-  EXPECT_TRUE(FailsWith(run.status, {"rank 1", "differ from rank 0"}));
+  EXPECT_TRUE(FailsWith(run.status, {"ranks 0, 1", "differ from each other"}));
 }
 
 TEST_F(Training, ASumThatMissesSamplesIsCaught) {
+  job_.checks.reduction = false;
   const Trained run =
       Attempt({.ranks = 2, .spoil = [](std::string_view call, int, std::span<char> data) {
                  if (call == "float64") std::ranges::fill(data, 0);

@@ -100,8 +100,7 @@ TEST_F(JobFiles, MistakesAreRefusedWithTheLineAndTheFix) {
 
 TEST_F(JobFiles, KeysOfFeaturesThatAreNotBuiltAreRefusedNotIgnored) {
   for (const char* setting :
-       {"checks.on_nonfinite=skip", "plugins=[a.so]", "data.augment.flip=true",
-        "data.eval.split=0.1", "model.pretrained=x"}) {
+       {"data.augment.flip=true", "data.eval.split=0.1", "model.pretrained=x"}) {
     EXPECT_TRUE(FailsWith(Read(kJob, {setting}).status(), {setting, "not available"}));
   }
   EXPECT_TRUE(FailsWith(Read(kJob, {"train.precision=bf16"}).status(), {"must be fp32"}));

@@ -5,6 +5,7 @@
 
 #include "core/graph/autodiff.h"
 #include "core/train/optimizer.h"
+#include "ops/sums.h"
 #include "tests/ops/layer_check.h"
 #include "tests/support/graph_runner.h"
 
@@ -220,19 +221,33 @@ TEST(Dropout, MasksAreIndependentAcrossSeedStepSampleAndLayer) {
   }
 }
 
-TEST(Sums, SumSquaresNeitherOverflowsNorVanishes) {
+TEST(Sums, ProjectMatchesFloat64AndNeitherOverflowsNorVanishes) {
   auto random = SeededRandom();
-  for (const auto& [count, scale] : {std::pair{1, 1.0}, {49157, 0x1p100}, {19, 0x1p-100}}) {
-    const Array x =
-        reference::Map(Array::Normal({count}, random), [&](double v) { return v * scale; });
-    Graph graph(Builtins());
-    const ValueId in = graph.Input({DType::kF32, x.shape});
-    const ValueId sum = Must(graph.Apply("sum_squares", {in}));
-    const double expected =
-        std::inner_product(x.values.begin(), x.values.end(), x.values.begin(), 0.0);
-    ForEachCpuVariant([&](int threads) {
-      EXPECT_NEAR(RunGraph(graph, {{in, x}}, {sum}, threads)[0].values[0] / expected, 1, 1e-12);
-    });
+  const Ints bounds = {0, 1, 3, 22, 22, 9157};
+  for (const auto& [dtype, scale] : {std::pair{DType::kF32, 1.0},
+                                     {DType::kF32, 0x1p100},
+                                     {DType::kF32, 0x1p-100},
+                                     {DType::kF64, 1.0}}) {
+    for (const bool squares : {false, true}) {
+      const Array x =
+          reference::Map(Array::Normal({9160}, random), [&](double v) { return v * scale; });
+      Array expected = Array::Filled({3, 2}, 0);
+      for (int64_t piece = 0; piece < 3; ++piece) {
+        for (int64_t i = bounds[2 * piece]; i < bounds[2 * piece + 1]; ++i) {
+          expected.at({piece, 0}) += x.values[i] * ProjectionSign(i - bounds[2 * piece]);
+          expected.at({piece, 1}) += std::pow(std::abs(x.values[i]), squares ? 2 : 1);
+        }
+      }
+      Graph graph(Builtins());
+      const ValueId in = graph.Input({dtype, x.shape});
+      const ValueId sums = Must(graph.Apply(
+          "project", {in}, {{"bounds", bounds}, {"signs", true}, {"squares", squares}}));
+      ForEachCpuVariant([&](int threads) {
+        const Array actual = RunGraph(graph, {{in, x}}, {sums}, threads)[0];
+        for (size_t i = 0; i < actual.values.size(); ++i)
+          EXPECT_NEAR(actual.values[i] / expected.values[i], 1, 1e-10);
+      });
+    }
   }
 }
 

@@ -1,8 +1,7 @@
 // Kills and freezes at random moments, after which the result must be an undisturbed run's.
-// LOCKSTEP_CHAOS_FAULTS sets how many there are; `./dev chaos` runs the long version.
+// `./dev chaos` runs the long version.
 
 #include <csignal>
-#include <cstdlib>
 #include <set>
 
 #include "absl/time/clock.h"
@@ -127,8 +126,7 @@ class Chaos : public ReproducibleJob {
 };
 
 TEST_F(Chaos, TheResultIsAnUndisturbedRuns) {
-  const char* asked = std::getenv("LOCKSTEP_CHAOS_FAULTS");
-  const int faults = asked != nullptr ? std::stoi(asked) : 20;
+  const int faults = IsLongRun() ? 300 : 20;
   Launch();
   // A short run goes on until every phase has been hit.
   int done = 0;
@@ -142,7 +140,8 @@ TEST_F(Chaos, TheResultIsAnUndisturbedRuns) {
   StopAndExpectUnbroken(*launcher_, kJob);
   ExpectAtMostOneStepRepeatedWhileARankSurvives();
   EXPECT_TRUE(AllPhasesAreHit());
-  for (const Json& fault : Events("fault")) EXPECT_EQ(fault.at("kind"), "rank_lost") << fault;
+  for (const Json& fault : Events("fault"))
+    EXPECT_THAT(fault.at("kind"), testing::AnyOf("rank_lost", "stall")) << fault;
   EXPECT_THAT(Shelf(), testing::AllOf(testing::SizeIs(3), testing::Each(testing::SizeIs(13))));
   std::cout << done << " faults (" << signals_ << " kills and freezes), of which "
             << inflicted_[kTwoAtOnce] << " hit two at once, " << inflicted_[kAllWorkers]

@@ -43,7 +43,7 @@ std::vector<Array> RunGraph(Graph graph, const std::map<ValueId, Array>& inputs,
   }
   Program program = Must(Program::Compile(graph, *device));
   regions.push_back(GuardedRegion(*device, program.workspace_bytes()));
-  Must(program.Run(*Must(device->NewStream()), regions.back().buffer(), ports));
+  Must(program.Run(*Must(device->NewStream("test")), regions.back().buffer(), ports));
 
   for (const Region& region : regions) {
     EXPECT_EQ(std::string_view(region.data() + region.size(), kGuardBytes),

@@ -4,7 +4,7 @@
 
 #include <thread>
 
-#include "tests/support/testing.h"
+#include "core/collective/ladder.h"
 
 namespace lockstep::test {
 
@@ -14,8 +14,19 @@ Joined JoinAs(const std::string& address, int slot) {
   return joined;
 }
 
-std::unique_ptr<Communicator> Connect(const std::string& name, Rendezvous& group, Device& device) {
-  return Must(Must(Builtins().Find<CommunicatorDef>(name))->connect(group, device));
+Registry WithSim(const SimOptions& options) {
+  Registry registry = Builtins();
+  Must(RegisterSim(registry, options));
+  return registry;
+}
+
+std::unique_ptr<Device> OpenSim(const Registry& registry, int rank) {
+  return Must(Must(registry.Find<DeviceDef>("sim"))->open({rank}));
+}
+
+std::unique_ptr<Communicator> Connect(const std::string& name, Rendezvous& group, Device& device,
+                                      const Registry& registry) {
+  return Must(ConnectCommunicator(registry, name, group, device));
 }
 
 void RunWorkers(Coordinator& coordinator, int count, const std::function<void(Rendezvous&)>& body) {

@@ -10,6 +10,8 @@
 #include "core/cluster/coordinator.h"
 #include "core/cluster/coordinator_client.h"
 #include "core/collective/communicator.h"
+#include "tests/sim/sim.h"
+#include "tests/support/testing.h"
 
 namespace lockstep::test {
 
@@ -21,7 +23,12 @@ struct Joined {
 // Joins as worker `slot`, which becomes that rank.
 Joined JoinAs(const std::string& address, int slot);
 
-std::unique_ptr<Communicator> Connect(const std::string& name, Rendezvous& group, Device& device);
+// The built-ins and the simulated accelerator.
+Registry WithSim(const SimOptions& options);
+std::unique_ptr<Device> OpenSim(const Registry& registry, int rank);
+
+std::unique_ptr<Communicator> Connect(const std::string& name, Rendezvous& group, Device& device,
+                                      const Registry& registry = Builtins());
 
 // Runs `body` as workers [0, count) of `coordinator`. If one throws, the test and the group fail.
 void RunWorkers(Coordinator& coordinator, int count, const std::function<void(Rendezvous&)>& body);

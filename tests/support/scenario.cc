@@ -175,6 +175,27 @@ std::vector<Json> Scenario::Events(const std::string& kind, const std::string& f
   return events;
 }
 
+std::string Scenario::Plugin(const std::string& name) const {
+  if (!std::filesystem::exists(name))
+    std::filesystem::create_symlink(start_folder_ / "tests/sim" / name, name);
+  return name;
+}
+
+std::string Scenario::UseSim(const std::string& options) const {
+  setenv("LOCKSTEP_SIM", options.c_str(), /*replace=*/1);
+  return " --device sim --set plugins=" + Plugin("sim.so");
+}
+
+Strings Scenario::Faults() {
+  Strings faults;
+  for (const Json& fault : Events("fault")) {
+    faults.push_back(absl::StrCat(fault.at("kind").get<std::string>(), " ",
+                                  fault.at("action").get<std::string>(), " ",
+                                  fault.at("ranks").dump()));
+  }
+  return faults;
+}
+
 Json Scenario::LastEvent() {
   const std::string text = WholeMetricsLines("run");
   return text.empty() ? Json() : Json::parse(text.substr(text.rfind('\n', text.size() - 2) + 1));

@@ -71,8 +71,14 @@ class Scenario : public InTempFolder {
   // A classifier of 4 numbers into 3 classes, in batches of 4. Its lines are numbered below.
   static void WriteClassifier(int64_t samples);
 
+  // A path to one of tests/sim's plugins, with no space in it.
+  std::string Plugin(const std::string& name) const;
+  // Sets LOCKSTEP_SIM, and gives the arguments that take the simulated device.
+  std::string UseSim(const std::string& options) const;
+
   // All of them if `kind` is empty.
   static std::vector<Json> Events(const std::string& kind, const std::string& folder = "run");
+  static Strings Faults();  // As "bad_link stop [0,1]".
   static Json LastEvent();  // Null if there is none.
   static std::vector<double> Field(const std::string& kind, const std::string& field);
   static std::vector<pid_t> WorkerPids();  // Of the latest group.

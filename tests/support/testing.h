@@ -6,6 +6,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <cstdlib>
 #include <random>
 #include <stdexcept>
 #include <string>
@@ -46,6 +47,9 @@ const Registry& Builtins();
 
 // Seeded by LOCKSTEP_TEST_SEED, or 1. It prints the seed.
 std::mt19937_64 SeededRandom();
+
+// Whether campaigns run in full, as `./dev campaign` asks, or only a slice.
+inline bool IsLongRun() { return std::getenv("LOCKSTEP_LONG_RUN") != nullptr; }
 
 // Records that this test runs `ranks` ranks; `./dev test` fails if no test ran several.
 void NoteRanks(int ranks);

@@ -1,12 +1,12 @@
-#ifndef LOCKSTEP_BACKENDS_HOST_SIGNATURE_H_
-#define LOCKSTEP_BACKENDS_HOST_SIGNATURE_H_
+#ifndef LOCKSTEP_CORE_COLLECTIVE_SIGNATURE_H_
+#define LOCKSTEP_CORE_COLLECTIVE_SIGNATURE_H_
 
 #include <cstdint>
-#include <span>
+#include <string>
 
 #include "core/tensor/tensor_spec.h"
 
-namespace lockstep::host {
+namespace lockstep {
 
 // What a rank believes that the current collective is. Ranks compare these before any data moves.
 struct Signature {
@@ -21,12 +21,17 @@ struct Signature {
   bool operator==(const Signature&) const = default;
 };
 
+bool CanSum(DType dtype);
+
+// "all_reduce of 8 float32"
+std::string Describe(const Signature& call);
+
 // Whether this rank's own call makes sense among `ranks` ranks.
 absl::Status CheckCall(const Signature& call, int ranks);
 
 // Names both calls if they differ.
 absl::Status CheckSameCall(int rank, const Signature& call, int peer, const Signature& peer_call);
 
-}  // namespace lockstep::host
+}  // namespace lockstep
 
-#endif  // LOCKSTEP_BACKENDS_HOST_SIGNATURE_H_
+#endif  // LOCKSTEP_CORE_COLLECTIVE_SIGNATURE_H_

@@ -1,12 +1,17 @@
-#include "backends/host/signature.h"
+#include "core/collective/signature.h"
 
+#include <algorithm>
+#include <array>
 #include <string>
 
-#include "backends/host/sum.h"
 #include "core/base/fault.h"
 
-namespace lockstep::host {
-namespace {
+namespace lockstep {
+
+bool CanSum(DType dtype) {
+  using enum DType;
+  return dtype == kF32 || dtype == kF64 || dtype == kI32 || dtype == kI64;
+}
 
 std::string Describe(const Signature& call) {
   switch (call.kind) {
@@ -25,8 +30,6 @@ std::string Describe(const Signature& call) {
   return "an unknown collective";
 }
 
-}  // namespace
-
 absl::Status CheckCall(const Signature& call, int ranks) {
   const bool sums = call.kind == Signature::Kind::kAllReduce;
   if (call.count >= 0 && call.root >= 0 && call.root < ranks && (!sums || CanSum(call.dtype))) {
@@ -40,7 +43,8 @@ absl::Status CheckSameCall(int rank, const Signature& call, int peer, const Sign
   return AsFault(fault::kCollectiveMismatch,
                  absl::FailedPreconditionError(absl::StrCat("rank ", rank, " is in ",
                                                             Describe(call), " but rank ", peer,
-                                                            " is in ", Describe(peer_call))));
+                                                            " is in ", Describe(peer_call))),
+                 std::array{std::min(rank, peer), std::max(rank, peer)});
 }
 
-}  // namespace lockstep::host
+}  // namespace lockstep

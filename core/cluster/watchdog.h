@@ -1,0 +1,34 @@
+#ifndef LOCKSTEP_CORE_CLUSTER_WATCHDOG_H_
+#define LOCKSTEP_CORE_CLUSTER_WATCHDOG_H_
+
+#include <optional>
+#include <span>
+#include <string>
+
+#include "core/cluster/member.h"
+
+namespace lockstep {
+
+// "waits in all_reduce of 8 float32 (collective 12)", or "is in evaluation".
+std::string DescribeDoing(const RankStatus& status);
+
+// Notices a group in which nothing moves although every heart beats. It reads no clock.
+class Watchdog {
+ public:
+  explicit Watchdog(absl::Duration timeout) : timeout_(timeout) {}
+
+  // Call it often, with the latest of each rank. Once in each stall, it says who waits where and
+  // for whom. A long gap between calls is taken for a pause of the whole job.
+  std::optional<Failure> Look(std::span<const RankStatus> ranks, Instant now);
+
+ private:
+  absl::Duration timeout_;
+  std::vector<RankStatus> seen_;
+  Instant last_look_;
+  absl::Duration quiet_;
+  bool has_told_ = false;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_CLUSTER_WATCHDOG_H_

@@ -1,0 +1,218 @@
+#include "core/collective/link_check.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "core/base/fault.h"
+#include "core/base/text.h"
+#include "core/device/region.h"
+
+namespace lockstep {
+namespace {
+
+using Words = std::vector<uint32_t>;
+
+constexpr uint32_t kSentinel = 0xdeadbeef;
+constexpr size_t kSmallWords = 3;
+constexpr size_t kSharedBytes = 1 << 20;  // Of the communicator's memory, which it may keep.
+constexpr size_t kBucketBytes = 4 << 20;
+
+// Never zero or the sentinel, and different in every round, so that stale data shows.
+uint32_t Pattern(int round, int from, int to, size_t index) {
+  const auto key = static_cast<uint32_t>((round * 1021 + from) * 1031 + to);
+  return (key * 0x85ebca6bU + static_cast<uint32_t>(index) * 0x9e3779b1U) >> 1 | 1;
+}
+
+// Empty if all of it is right.
+template <typename Expected>
+std::string DescribeArrival(std::span<const uint32_t> arrived, Expected expected) {
+  int64_t wrong = 0;
+  for (size_t i = 0; i < arrived.size(); ++i) wrong += arrived[i] == expected(i) ? 0 : 1;
+  if (wrong == 0) return "";
+  if (std::ranges::count(arrived, 0) == std::ssize(arrived)) return "arrived as zeros";
+  if (std::ranges::count(arrived, kSentinel) == std::ssize(arrived)) return "never arrived";
+  return absl::StrCat("arrived with ", FormatCount(wrong), " of ",
+                      Plural(std::ssize(arrived), "word"), " wrong");
+}
+
+// One rank's side of the check.
+class Prober {
+ public:
+  Prober(Communicator& communicator, Device& device)
+      : communicator_(communicator),
+        device_(device),
+        self_(communicator.rank()),
+        size_(communicator.size()) {}
+
+  absl::Status Run() {
+    LS_TRY_ASSIGN(stream_, device_.NewStream("link check"));
+    LS_TRY_ASSIGN(const Buffer shared, communicator_.Allocate(kSharedBytes));
+    LS_TRY_ASSIGN(const Buffer plain, device_.Allocate(kBucketBytes));
+    LS_TRY_ASSIGN(target_, device_.Allocate(kBucketBytes));
+    for (const Buffer& source :
+         {shared.Slice(0, kSmallWords * size_ * sizeof(uint32_t)), shared, plain}) {
+      LS_TRY(SendToEachPeer(source));
+    }
+    for (const size_t words : {kSmallWords, kSharedBytes / sizeof(uint32_t) / size_})
+      LS_TRY(RunCollectives(shared, words));
+    return absl::OkStatus();
+  }
+
+  // What came wrong from each rank.
+  const std::map<int, std::string>& findings() const { return findings_; }
+
+ private:
+  template <typename Value>
+  absl::Status Write(const Buffer& buffer, size_t words, Value value) {
+    host_.resize(words);
+    for (size_t i = 0; i < words; ++i) host_[i] = value(i);
+    LS_TRY(stream_->Copy(buffer.data(), host_.data(), words * sizeof(uint32_t)));
+    return stream_->Synchronize();
+  }
+
+  absl::Status Read(const Buffer& buffer, size_t words) {
+    host_.resize(words);
+    LS_TRY(stream_->Copy(host_.data(), buffer.data(), words * sizeof(uint32_t)));
+    return stream_->Synchronize();
+  }
+
+  // The target holds `words` from each rank, which sent them to `to`.
+  absl::Status CheckEachRanksPart(size_t words, int to) {
+    LS_TRY(Read(target_, words * size_));
+    for (int from = 0; from < size_; ++from) {
+      const std::string what =
+          DescribeArrival(std::span(host_).subspan(from * words, words),
+                          [&](size_t i) { return Pattern(round_, from, to, i); });
+      if (!what.empty()) findings_.emplace(from, what);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status SendToEachPeer(const Buffer& source) {
+    ++round_;
+    const size_t words = source.size() / sizeof(uint32_t) / size_;
+    for (int to = 0; to < size_; ++to) {
+      const Buffer part = source.Slice(to * words * sizeof(uint32_t), words * sizeof(uint32_t));
+      LS_TRY(Write(part, words, [&](size_t i) { return Pattern(round_, self_, to, i); }));
+    }
+    LS_TRY(Write(target_, words * size_, [](size_t) { return kSentinel; }));
+    const std::vector<size_t> bytes(size_, words * sizeof(uint32_t));
+    LS_TRY(communicator_.AllToAll(source.data(), bytes, target_.data(), bytes));
+    return CheckEachRanksPart(words, self_);
+  }
+
+  // It goes on after a wrong answer, since its peers do.
+  absl::Status RunCollectives(const Buffer& buffer, size_t words) {
+    const auto own = [&](size_t i) { return Pattern(round_, self_, 0, i); };
+    ++round_;
+    LS_TRY(Write(buffer, words, own));
+    LS_TRY(Write(target_, words * size_, [](size_t) { return kSentinel; }));
+    LS_TRY(communicator_.AllGather(buffer.data(), target_.data(), words * sizeof(uint32_t)));
+    LS_TRY(CheckEachRanksPart(words, 0));
+
+    ++round_;
+    LS_TRY(Write(buffer, words, own));
+    LS_TRY(communicator_.Broadcast(buffer.data(), words * sizeof(uint32_t), 0));
+    LS_TRY(Read(buffer, words));
+    NoteAnswer("broadcast",
+               DescribeArrival(host_, [&](size_t i) { return Pattern(round_, 0, 0, i); }));
+
+    ++round_;
+    LS_TRY(Write(buffer, words, own));
+    LS_TRY(communicator_.AllReduce(buffer.data(), static_cast<int64_t>(words), DType::kI32));
+    LS_TRY(Read(buffer, words));
+    NoteAnswer("all_reduce", DescribeArrival(host_, [&](size_t i) {
+                 uint32_t sum = 0;
+                 for (int from = 0; from < size_; ++from) sum += Pattern(round_, from, 0, i);
+                 return sum;
+               }));
+    return absl::OkStatus();
+  }
+
+  void NoteAnswer(std::string_view collective, const std::string& what) {
+    if (what.empty()) return;
+    findings_.emplace(size_,
+                      absl::StrCat("the result of ", collective, " on rank ", self_, " ", what));
+  }
+
+  Communicator& communicator_;
+  Device& device_;
+  const int self_;
+  const int size_;
+  std::unique_ptr<Stream> stream_;
+  Buffer target_;
+  Words host_;
+  int round_ = 0;
+  std::map<int, std::string> findings_;  // Under `size_`, one that names no sender.
+};
+
+// Lines: the device's label, the error, and then what came from each rank.
+std::string Probe(const absl::StatusOr<std::unique_ptr<Communicator>>& communicator, int size,
+                  Device& device) {
+  absl::Status error = communicator.status();
+  std::vector<std::string> arrivals(size + 1);
+  if (error.ok() && size > 1) {
+    Prober prober(**communicator, device);
+    error = prober.Run();
+    if (!error.ok()) (*communicator)->Abort(error);
+    for (const auto& [from, what] : prober.findings()) arrivals[from] = what;
+  }
+  if (!arrivals.back().empty()) error.Update(absl::DataLossError(arrivals.back()));
+  arrivals.pop_back();
+  // A communicator's own checksums stop it at the first wrong bytes, and name their link.
+  if (const std::vector<int> pair = FaultRanksOf(error);
+      pair.size() == 2 && FaultKindOf(error) == fault::kBadLink) {
+    arrivals.at(pair.front()) = "did not match its checksum";
+  }
+  return absl::StrCat(device.info().Label(), "\n", absl::StrJoin(arrivals, "\n"), "\n",
+                      PackStatus(error));
+}
+
+}  // namespace
+
+absl::Status LinkVerdict::ToStatus() const {
+  if (bad_links.empty())
+    return FaultKindOf(trouble).empty() ? AsFault(fault::kBadLink, trouble) : trouble;
+  constexpr size_t kMostNamed = 12;
+  const auto name = [&](int rank) { return absl::StrCat("rank ", rank, " (", devices[rank], ")"); };
+  std::vector<std::string> parts;
+  std::set<int> ranks;
+  for (const auto& [from, to, what] : bad_links) {
+    ranks.insert({from, to});
+    if (parts.size() < kMostNamed)
+      parts.push_back(absl::StrCat("from ", name(from), " to ", name(to), " ", what));
+  }
+  if (bad_links.size() > kMostNamed)
+    parts.push_back(absl::StrCat("and so did ", bad_links.size() - kMostNamed, " more links"));
+  return AsFault(fault::kBadLink, absl::DataLossError("data sent " + absl::StrJoin(parts, ", ")),
+                 std::vector(ranks.begin(), ranks.end()));
+}
+
+absl::StatusOr<LinkVerdict> CheckLinks(
+    const absl::StatusOr<std::unique_ptr<Communicator>>& communicator, Rendezvous& rendezvous,
+    Device& device) {
+  const int size = rendezvous.size();
+  LS_TRY_ASSIGN(
+      const auto reports,
+      rendezvous.Exchange("link check", Probe(communicator, size, device), kSetupTimeout));
+  LinkVerdict verdict;
+  for (int to = 0; to < size; ++to) {
+    const std::vector<std::string> lines =
+        absl::StrSplit(reports[to], absl::MaxSplits('\n', size + 1));
+    verdict.devices.push_back(lines.at(0));
+    for (int from = 0; from < size; ++from) {
+      if (!lines.at(1 + from).empty()) verdict.bad_links.push_back({from, to, lines[1 + from]});
+    }
+    // One rank's error makes its peers lose their connections, which is only the symptom.
+    const absl::Status error = UnpackStatus(lines.back());
+    verdict.is_complete &= error.ok() || (absl::IsDataLoss(error) && FaultKindOf(error).empty());
+    if (!error.ok() && (verdict.trouble.ok() || absl::IsUnavailable(verdict.trouble)))
+      verdict.trouble = error;
+  }
+  return verdict;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,42 @@
+// Finds links that deliver wrong data while every call reports success.
+
+#ifndef LOCKSTEP_CORE_COLLECTIVE_LINK_CHECK_H_
+#define LOCKSTEP_CORE_COLLECTIVE_LINK_CHECK_H_
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/collective/communicator.h"
+
+namespace lockstep {
+
+struct BadLink {
+  int from;
+  int to;
+  std::string what;  // "arrived as zeros"
+};
+
+// The same on every rank.
+struct LinkVerdict {
+  std::vector<std::string> devices;  // Their labels, by rank.
+  std::vector<BadLink> bad_links;
+  // A failure that no one link explains. UNIMPLEMENTED: the communicator does not exist here.
+  absl::Status trouble;
+  bool is_complete = true;  // The communicator lasted through the check, and still works.
+
+  // A bad_link fault that names the pairs, the directions and what arrived.
+  absl::Status ToStatus() const;
+};
+
+// A collective call, which takes what connecting gave, an error too. Every rank sends every other
+// patterns that depend on both ranks and the position, in small and bucket sizes, into buffers that
+// hold a sentinel. Then all run each collective on known answers. The verdict travels over the
+// rendezvous, never over the link in doubt; an error means that the group has ended.
+absl::StatusOr<LinkVerdict> CheckLinks(
+    const absl::StatusOr<std::unique_ptr<Communicator>>& communicator, Rendezvous& rendezvous,
+    Device& device);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_COLLECTIVE_LINK_CHECK_H_

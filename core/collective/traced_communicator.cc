@@ -1,0 +1,89 @@
+#include "core/collective/traced_communicator.h"
+
+#include <chrono>
+#include <numeric>
+
+namespace lockstep {
+namespace {
+
+using Kind = Signature::Kind;
+constexpr auto kRelaxed = std::memory_order_relaxed;
+
+class TracedCommunicator : public Communicator {
+ public:
+  TracedCommunicator(std::unique_ptr<Communicator> inner, std::shared_ptr<CollectiveTrace> trace)
+      : inner_(std::move(inner)), trace_(std::move(trace)) {
+    trace_->calls = 0;
+  }
+
+  int rank() const override { return inner_->rank(); }
+  int size() const override { return inner_->size(); }
+  bool HasPathFrom(int peer) const override { return inner_->HasPathFrom(peer); }
+  void Abort(const absl::Status& reason) override { inner_->Abort(reason); }
+
+  absl::StatusOr<Buffer> Allocate(size_t bytes) override {
+    const Call call(*trace_, {.kind = Kind::kAllocate, .count = static_cast<int64_t>(bytes)});
+    return inner_->Allocate(bytes);
+  }
+  absl::Status AllReduce(void* data, int64_t count, DType dtype) override {
+    const Call call(*trace_, {.kind = Kind::kAllReduce, .dtype = dtype, .count = count});
+    return inner_->AllReduce(data, count, dtype);
+  }
+  absl::Status Broadcast(void* data, size_t bytes, int root) override {
+    const Call call(*trace_,
+                    {.kind = Kind::kBroadcast, .root = root, .count = static_cast<int64_t>(bytes)});
+    return inner_->Broadcast(data, bytes, root);
+  }
+  absl::Status AllGather(const void* source, void* target, size_t bytes) override {
+    const Call call(*trace_, {.kind = Kind::kAllGather, .count = static_cast<int64_t>(bytes)});
+    return inner_->AllGather(source, target, bytes);
+  }
+  absl::Status AllToAll(const void* source, std::span<const size_t> send_bytes, void* target,
+                        std::span<const size_t> receive_bytes) override {
+    const auto bytes = static_cast<int64_t>(std::reduce(send_bytes.begin(), send_bytes.end()));
+    const Call call(*trace_, {.kind = Kind::kAllToAll, .count = bytes});
+    return inner_->AllToAll(source, send_bytes, target, receive_bytes);
+  }
+
+ private:
+  class Call {
+   public:
+    Call(CollectiveTrace& trace, const Signature& signature) : trace_(trace) {
+      trace.SetLast(signature);
+      trace.calls.fetch_add(1, kRelaxed);
+      trace.is_inside.store(true, kRelaxed);
+    }
+    ~Call() {
+      trace_.is_inside.store(false, kRelaxed);
+      trace_.nanoseconds_inside.fetch_add(
+          std::chrono::nanoseconds(std::chrono::steady_clock::now() - start_).count(), kRelaxed);
+    }
+
+   private:
+    CollectiveTrace& trace_;
+    const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  };
+
+  std::unique_ptr<Communicator> inner_;
+  std::shared_ptr<CollectiveTrace> trace_;
+};
+
+}  // namespace
+
+void CollectiveTrace::SetLast(const Signature& call) {
+  kind_.store(call.kind, kRelaxed);
+  dtype_.store(call.dtype, kRelaxed);
+  root_.store(call.root, kRelaxed);
+  count_.store(call.count, kRelaxed);
+}
+
+Signature CollectiveTrace::last() const {
+  return {.kind = kind_, .dtype = dtype_, .root = root_, .count = count_};
+}
+
+std::unique_ptr<Communicator> Trace(std::unique_ptr<Communicator> inner,
+                                    std::shared_ptr<CollectiveTrace> trace) {
+  return std::make_unique<TracedCommunicator>(std::move(inner), std::move(trace));
+}
+
+}  // namespace lockstep

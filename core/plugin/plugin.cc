@@ -1,0 +1,34 @@
+#include "core/plugin/plugin.h"
+
+#include <dlfcn.h>
+
+namespace lockstep {
+namespace {
+
+struct LoadedPlugin {
+  static constexpr std::string_view kKind = "loaded plugin";
+};
+
+}  // namespace
+
+absl::Status LoadPlugin(const std::string& path, Registry& registry) {
+  // Lazily, or a plugin of another version would fail on a missing function before it could say so.
+  void* library = dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL | RTLD_NODELETE);
+  if (library == nullptr) return Invalid("cannot load the plugin: ", dlerror());
+  const auto* entry = static_cast<const PluginEntry*>(dlsym(library, "kLockstepPlugin"));
+  if (entry == nullptr) {
+    return Invalid(path, " is not a Lockstep plugin; define one with LOCKSTEP_PLUGIN");
+  }
+  if (entry->version != LOCKSTEP_PLUGIN_VERSION) {
+    return Invalid(path, " was built for plugin version ", entry->version,
+                   ", and this Lockstep has version ", LOCKSTEP_PLUGIN_VERSION,
+                   "; rebuild it against this Lockstep's headers");
+  }
+  const std::string identity = absl::StrCat(absl::Hex(entry));
+  if (registry.Find<LoadedPlugin>(identity).ok()) return absl::OkStatus();
+  registry.Add(identity, LoadedPlugin());
+  LS_TRY(At(path, entry->add_to(registry)));
+  return At(path, registry.status());
+}
+
+}  // namespace lockstep

@@ -1,0 +1,44 @@
+#include "launcher/brief_job.h"
+
+#include "launcher/commands.h"
+#include "launcher/events.h"
+
+namespace lockstep {
+namespace {
+
+class Listener : public JobObserver {
+ public:
+  explicit Listener(const std::function<void(const std::string&)>& on_record)
+      : on_record_(on_record) {}
+
+  absl::Status OnRecord(const std::string& line) override {
+    if (const std::optional<std::string> fault = ParseEvent(line).fault)
+      std::cerr << "Warning: " << *fault << "\n";
+    on_record_(line);
+    return absl::OkStatus();
+  }
+  void OnFault(absl::Time, const decision::Survived& fault, const Strings&) override {
+    std::cerr << WarningOf(fault) << "\n";
+  }
+  void OnStall(absl::Time, const Failure& stall) override {
+    std::cerr << "Warning: " << stall.status.message() << "\n";
+  }
+
+ private:
+  const std::function<void(const std::string&)>& on_record_;
+};
+
+}  // namespace
+
+absl::Status RunBriefJob(const Launch& launch,
+                         const std::function<void(const std::string&)>& on_record) {
+  LS_TRY_ASSIGN(SignalWatch signals, SignalWatch::Create());
+  Listener listener(on_record);
+  LS_TRY_ASSIGN(const Outcome outcome, Supervise(launch, signals, listener));
+  if (outcome.stop_signal) return absl::CancelledError("stopped by " + *outcome.stop_signal);
+  if (outcome.ending->failure) return outcome.ending->failure->status;
+  return outcome.ending->too_few_ranks ? absl::UnavailableError("a rank was lost")
+                                       : absl::OkStatus();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,25 @@
+#ifndef LOCKSTEP_LAUNCHER_WORKER_PACE_H_
+#define LOCKSTEP_LAUNCHER_WORKER_PACE_H_
+
+#include <optional>
+#include <string>
+
+#include "absl/time/time.h"
+#include "core/train/ballot.h"
+
+namespace lockstep {
+
+// Notices that this rank keeps the others waiting, step after step.
+class Pace {
+ public:
+  // Takes this rank's votes in a ballot and their sum. Once, it gives the words for a slow rank.
+  std::optional<std::string> Judge(const Votes& own, const Votes& sum, int ranks);
+
+ private:
+  int slow_steps_ = 0;  // In a row.
+  bool has_told_ = false;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_LAUNCHER_WORKER_PACE_H_

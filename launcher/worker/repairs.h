@@ -1,0 +1,66 @@
+#ifndef LOCKSTEP_LAUNCHER_WORKER_REPAIRS_H_
+#define LOCKSTEP_LAUNCHER_WORKER_REPAIRS_H_
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "core/cluster/coordinator_client.h"
+#include "core/collective/communicator.h"
+#include "core/plugin/registry.h"
+#include "launcher/job_file/job_file.h"
+#include "launcher/worker/saboteur.h"
+
+namespace lockstep {
+
+// What the ranks do about their checks' findings. A finding needs no protocol of its own: it ends
+// the group, and the next begins by agreeing on what to do. Every decision is the same on all
+// ranks, and is recorded as a fault event. An error other than a loss of the group is beyond
+// repair.
+class Repairs {
+ public:
+  // What a rank brings to a new group.
+  struct Holdings {
+    std::optional<int64_t> agreed_step;  // Of the snapshot that it can roll back to.
+    bool unsaved_best = false;
+  };
+  struct Agreement {
+    bool rolls_back = false;
+    bool unsaved_best = false;  // On any rank.
+  };
+
+  // All must outlive it.
+  Repairs(const Registry& registry, const JobFile& file, CoordinatorClient& coordinator)
+      : registry_(registry), file_(file), coordinator_(coordinator) {}
+
+  static bool CanTry(const absl::Status& error);
+  void Note(const absl::Status& finding, int64_t step);
+
+  // Collective calls, in this order, at the start of each group. Connect takes the best
+  // communicator that passes the link check.
+  absl::StatusOr<Agreement> Agree(Rendezvous& rendezvous, const Holdings& own);
+  absl::StatusOr<std::unique_ptr<Communicator>> Connect(Rendezvous& rendezvous, Device& device,
+                                                        Saboteur& saboteur, int64_t step);
+
+ private:
+  absl::Status RepairLink(const absl::Status& finding, int64_t step);
+  absl::Status RepairReplicas(const absl::Status& finding, int64_t step, int64_t agreed_step);
+  absl::Status StepDown(const absl::Status& finding, int64_t step, std::string_view why);
+  absl::Status GiveUp(const absl::Status& finding, std::string_view why) const;
+  void Record(const absl::Status& finding, int64_t step, std::string_view action,
+              std::string_view remedy);
+
+  const Registry& registry_;
+  const JobFile& file_;
+  CoordinatorClient& coordinator_;
+  absl::Status finding_;  // Not yet shared with the other ranks.
+  int64_t finding_step_ = 0;
+  // These only grow, so the ranks merge them by taking the largest.
+  int64_t rung_ = 0;              // An index into the job's communicators.
+  int64_t last_link_fault_ = -1;  // Its step.
+  int64_t last_roll_back_ = -1;   // The step that it went back to.
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_LAUNCHER_WORKER_REPAIRS_H_

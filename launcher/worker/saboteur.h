@@ -1,0 +1,49 @@
+#ifndef LOCKSTEP_LAUNCHER_WORKER_SABOTEUR_H_
+#define LOCKSTEP_LAUNCHER_WORKER_SABOTEUR_H_
+
+#include <atomic>
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "core/device/region.h"
+#include "launcher/drill.h"
+
+namespace lockstep {
+
+// Carries out a worker's drills. Each logs a line when it first takes effect.
+class Saboteur : private LinkTap {
+ public:
+  // `direct_path` names the communicator that link drills break by default.
+  Saboteur(const std::vector<Drill>& drills, const std::string& direct_path);
+
+  // Call it for each communicator that is about to be connected. Null if no drill concerns it.
+  LinkTap* TapFor(const std::string& communicator, int rank);
+
+  // Before each attempt at a step. `weights` may be null.
+  absl::Status BeforeStep(int64_t step, Stream& stream, Region* weights);
+  absl::Status OnGradient(Stream& stream, Region& gradient);
+
+ private:
+  struct Armed {
+    Drill drill;
+    LinkFault fault;
+    int64_t steps_begun = 0;  // Since it was due.
+    int64_t transfers = 0;    // While it was on.
+    std::atomic<bool> is_on = false;
+    std::atomic<bool> has_fired = false;
+  };
+
+  bool Taps(int from) const override;
+  void Deliver(int from, const char* source, char* target, size_t bytes) override;
+  bool Breaks(const Armed& armed, int from) const;
+  static void Fire(Armed& armed);
+
+  std::deque<Armed> drills_;
+  std::string communicator_;
+  int rank_ = 0;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_LAUNCHER_WORKER_SABOTEUR_H_

@@ -1,0 +1,47 @@
+#ifndef LOCKSTEP_LAUNCHER_WORKER_TASK_H_
+#define LOCKSTEP_LAUNCHER_WORKER_TASK_H_
+
+#include "core/cluster/coordinator_client.h"
+#include "core/data/input_files.h"
+#include "core/plugin/registry.h"
+#include "launcher/job_file/job_file.h"
+#include "launcher/worker/activity.h"
+#include "launcher/worker/options.h"
+#include "launcher/worker/saboteur.h"
+
+namespace lockstep {
+
+// What a worker has set up for its task, all of which outlives it.
+struct WorkerParts {
+  const Registry& registry;
+  const WorkerOptions& options;
+  const std::string& job_text;
+  const JobFile& file;
+  Device& device;
+  CoordinatorClient& coordinator;
+  const Activity& activity;
+  Saboteur& saboteur;
+};
+
+// What a worker does as a rank of each group in turn.
+class WorkerTask {
+ public:
+  enum class Next { kLeave, kRegroup };
+
+  virtual ~WorkerTask() = default;
+
+  // After an error for which IsLossOfGroup holds, it can go on in another group.
+  virtual absl::StatusOr<Next> RunIn(const Group& group) = 0;
+  // Comes before the worker leaves, whether or not it has failed.
+  virtual void Finish() {}
+};
+
+using TaskOrError = absl::StatusOr<std::unique_ptr<WorkerTask>>;
+
+TaskOrError CreateTrainingTask(const WorkerParts& parts, Mode mode);
+TaskOrError CreateBenchTask(const WorkerParts& parts);
+TaskOrError CreateDoctorTask(const WorkerParts& parts);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_LAUNCHER_WORKER_TASK_H_

@@ -1,0 +1,47 @@
+// A plugin whose communicators make the mistakes that hang other trainers: one rank calls something
+// that the others do not.
+
+#include "core/plugin/plugin.h"
+#include "tests/sim/forwarding_communicator.h"
+
+namespace lockstep::test {
+namespace {
+
+// Rank 1 gets its first sum of gradients wrong.
+class OddOneOut : public ForwardingCommunicator {
+ public:
+  OddOneOut(std::unique_ptr<Communicator> inner, std::string mistake)
+      : ForwardingCommunicator(std::move(inner)), mistake_(std::move(mistake)) {}
+
+  absl::Status AllReduce(void* data, int64_t count, DType dtype) override {
+    if (rank() == 1 && dtype == DType::kF32) {
+      if (mistake_ == "collective") return Broadcast(data, count, 0);
+      if (mistake_ == "dtype") dtype = DType::kI32;
+      if (mistake_ == "count") --count;
+    }
+    return ForwardingCommunicator::AllReduce(data, count, dtype);
+  }
+
+ private:
+  std::string mistake_;
+};
+
+absl::Status AddMistakes(Registry& registry) {
+  LS_TRY_ASSIGN(const CommunicatorDef* host, registry.Find<CommunicatorDef>("host"));
+  for (const std::string mistake : {"count", "dtype", "collective", "barrier"}) {
+    const auto connect = [=](Rendezvous& group, Device& device,
+                             LinkTap* tap) -> absl::StatusOr<std::unique_ptr<Communicator>> {
+      if (mistake == "barrier" && group.rank() == 0)
+        LS_TRY(group.Exchange("rank 0 only", "", kSetupTimeout).status());
+      LS_TRY_ASSIGN(auto inner, host->connect(group, device, tap));
+      return std::make_unique<OddOneOut>(std::move(inner), mistake);
+    };
+    registry.Add("odd_" + mistake, CommunicatorDef{-1, connect});
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace lockstep::test
+
+LOCKSTEP_PLUGIN(registry) { return lockstep::test::AddMistakes(registry); }

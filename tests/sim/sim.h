@@ -1,0 +1,44 @@
+// A simulated accelerator, "sim", with a direct path between devices, "sim_peer".
+//
+// The host cannot touch its memory, which starts as NaN. Its streams run late and in seeded random
+// order, so code that leaves out a wait reads stale data. Its kernels are the CPU's.
+
+#ifndef LOCKSTEP_TESTS_SIM_SIM_H_
+#define LOCKSTEP_TESTS_SIM_SIM_H_
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "core/collective/link_tap.h"
+#include "core/plugin/registry.h"
+
+namespace lockstep::test {
+
+// Devices are named by their physical numbers.
+struct SimOptions {
+  uint64_t seed = 0;
+  std::vector<int> visible = {0, 1};  // As CUDA_VISIBLE_DEVICES.
+  // Devices under one switch have a direct path, and others take a detour. Empty: all are under
+  // one.
+  std::vector<std::vector<int>> switches;
+  bool has_peer_path = true;
+  std::map<std::pair<int, int>, LinkFault::Kind> bad_links;  // From, to.
+  std::map<int, int>
+      bad_staging_copy;  // On that device, this one of host staging's copies flips a bit.
+
+  // A kind of wait is "<stream that recorded>><stream that waits, or host>".
+  std::string ignored_wait;
+  std::string wait_log;  // A file to which each kind is appended when it first occurs.
+  // For tests that fill and read buffers without streams.
+  bool exposes_memory = false;
+};
+
+// Needs the CPU's kernels and the host communicator in the registry.
+absl::Status RegisterSim(Registry& registry, const SimOptions& options);
+
+std::string SimBusId(int physical);
+
+}  // namespace lockstep::test
+
+#endif  // LOCKSTEP_TESTS_SIM_SIM_H_

@@ -1,0 +1,17 @@
+#!/usr/bin/env bash
+# Runs a test that was built with ThreadSanitizer.
+
+# These libraries come prebuilt, so it cannot see how they order their own threads' work.
+cat >"$TEST_TMPDIR/suppressions" <<'END'
+race:libgrpc
+race:libgpr
+race:libprotobuf
+race:libabsl
+race:grpc::
+race:grpc_core::
+race:lockstep::v1::
+race:libgomp
+END
+export TSAN_OPTIONS="suppressions=$TEST_TMPDIR/suppressions"
+# It needs addresses that are less random than newer kernels make them.
+exec setarch -R "$@"
