@@ -41,7 +41,10 @@ struct Diagnosis {
             : "None of these communicators is sound, so do not train on them."};
     const Strings& specific = setup.inventory.advice_for_bad_links;
     advice.insert(advice.end(), specific.begin(), specific.end());
-    if (specific.empty())
+    const auto has_wrong_data = [](const Json& link) {
+      return link.value("detail", "").starts_with("data ");
+    };
+    if (specific.empty() && std::ranges::any_of(links, has_wrong_data))
       advice.emplace_back(
           "Wrong data between processes points to the memory or the kernel: run a memory test, and "
           "read `dmesg`.");
@@ -80,6 +83,7 @@ void PrintDevices(const CheckedSetup& setup) {
   const Inventory& inventory = setup.inventory;
   std::cout << "Devices (" << setup.file.device << ", " << Plural(setup.ranks, "rank") << ")\n";
   std::vector<Strings> rows;
+  rows.reserve(inventory.devices.size());
   for (const std::string& device : inventory.devices)
     rows.push_back({absl::StrCat(rows.size()), device});
   for (const auto& [name, value] : inventory.facts) rows.push_back({name, value});
@@ -124,7 +128,7 @@ void PrintText(const Diagnosis& diagnosis) {
   rows.reserve(diagnosis.limits.size());
   for (const auto& [name, value, advice] : diagnosis.limits) rows.push_back({name, value, advice});
   PrintTable(std::cout, rows, SIZE_MAX, "  ");
-  std::cout << (diagnosis.HasBadLink() ? "\nVerdict: a link delivers wrong data\n"
+  std::cout << (diagnosis.HasBadLink() ? "\nVerdict: a link is bad\n"
                                        : "\nVerdict: every link is sound\n");
   for (const std::string& advice : diagnosis.Advice()) std::cout << "  - " << advice << "\n";
 }

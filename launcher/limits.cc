@@ -35,7 +35,7 @@ std::vector<Limit> FindLimits(int ranks) {
   add("memory", FormatBytes(AvailableMemory()), false, "");
   const rlim_t files = SoftLimit(RLIMIT_NOFILE);
   add("open files", files == RLIM_INFINITY ? "unlimited" : absl::StrCat(files),
-      files < static_cast<rlim_t>(4 * ranks + 128),
+      files < 4 * static_cast<rlim_t>(ranks) + 128,
       "each rank needs sockets to all others; raise `ulimit -n`");
   const rlim_t file_size = SoftLimit(RLIMIT_FSIZE);
   add("file size", BytesOrUnlimited(file_size), file_size != RLIM_INFINITY,

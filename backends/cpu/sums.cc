@@ -42,7 +42,7 @@ void ProjectAs(const float* x, int64_t count, const double* signs, double* row) 
   auto high_size = low_sum;
   const auto add = [&](auto narrow, const double* own_signs, auto& sum, auto& size) HWY_ATTR {
     const auto wide = hn::PromoteTo(doubles, narrow);
-    if constexpr (kSigns) sum = hn::MulAdd(wide, hn::LoadU(doubles, own_signs), sum);
+    if (kSigns) sum = hn::MulAdd(wide, hn::LoadU(doubles, own_signs), sum);
     size = kSquares ? hn::MulAdd(wide, wide, size) : size + hn::Abs(wide);
   };
   for (int64_t first = 0; first < count; first += kSignPeriod) {

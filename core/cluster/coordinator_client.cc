@@ -119,7 +119,7 @@ class GrpcClient final : public CoordinatorClient {
       if (reply.ok())
         return std::vector<std::string>(reply->values().begin(), reply->values().end());
       // Whatever kept this rank from the barrier, its group cannot go on.
-      const absl::Status ended = absl::AbortedError(reply.status().message());
+      absl::Status ended = absl::AbortedError(reply.status().message());
       client_.MarkEnded(place_.generation, ended);
       return ended;
     }

@@ -84,7 +84,7 @@ class HostStaging : public Communicator {
   HostStaging(std::unique_ptr<Communicator> host, Device& device)
       : host_(std::move(host)),
         device_(device),
-        peer_bytes_(AlignUp(kChunkBytes / size())),
+        peer_bytes_(AlignUp(DivideRoundingUp(kChunkBytes, size()))),
         sent_(size()),
         expected_(size()),
         received_(size()),

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <thread>
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "absl/synchronization/notification.h"
 #include "core/base/fault.h"
 #include "core/base/text.h"
 #include "core/device/region.h"
@@ -156,7 +158,15 @@ std::string Probe(const absl::StatusOr<std::unique_ptr<Communicator>>& communica
   std::vector<std::string> arrivals(size + 1);
   if (error.ok() && size > 1) {
     Prober prober(**communicator, device);
+    absl::Notification done;
+    const std::jthread timer([&] {
+      if (done.WaitForNotificationWithTimeout(timeout)) return;
+      (*communicator)
+          ->Abort(absl::DeadlineExceededError("its collectives hung for " +
+                                              absl::FormatDuration(timeout)));
+    });
     error = prober.Run();
+    done.Notify();
     if (!error.ok()) (*communicator)->Abort(error);
     for (const auto& [from, what] : prober.findings()) arrivals[from] = what;
   }
@@ -197,7 +207,7 @@ absl::StatusOr<LinkVerdict> CheckLinks(
   const int size = rendezvous.size();
   LS_TRY_ASSIGN(
       const auto reports,
-      rendezvous.Exchange("link check", Probe(communicator, size, device), kSetupTimeout));
+      rendezvous.Exchange("link check", Probe(communicator, size, device, timeout), kSetupTimeout));
   LinkVerdict verdict;
   for (int to = 0; to < size; ++to) {
     const std::vector<std::string> lines =

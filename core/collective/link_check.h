@@ -32,10 +32,11 @@ struct LinkVerdict {
 // A collective call, which takes what connecting gave, an error too. Every rank sends every other
 // patterns that depend on both ranks and the position, in small and bucket sizes, into buffers that
 // hold a sentinel. Then all run each collective on known answers. The verdict travels over the
-// rendezvous, never over the link in doubt; an error means that the group has ended.
+// rendezvous, never over the link in doubt; an error means that the group has ended. A communicator
+// that hangs is aborted at the timeout, and fails the check.
 absl::StatusOr<LinkVerdict> CheckLinks(
     const absl::StatusOr<std::unique_ptr<Communicator>>& communicator, Rendezvous& rendezvous,
-    Device& device);
+    Device& device, absl::Duration timeout = absl::Minutes(1));
 
 }  // namespace lockstep
 

@@ -33,10 +33,10 @@ absl::Status LoadPlugin(const std::string& path, Registry& registry);
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define LOCKSTEP_PLUGIN(registry)                                                           \
-  static absl::Status LockstepAddTo(lockstep::Registry&);                                   \
+  [[gnu::visibility("hidden")]] absl::Status LockstepAddTo(lockstep::Registry&);            \
   extern "C" [[gnu::visibility("default")]] const lockstep::PluginEntry kLockstepPlugin = { \
       LOCKSTEP_PLUGIN_VERSION, LockstepAddTo};                                              \
-  static absl::Status LockstepAddTo(lockstep::Registry& registry)
+  absl::Status LockstepAddTo(lockstep::Registry& registry)
 // NOLINTEND(bugprone-macro-parentheses)
 
 #endif  // LOCKSTEP_CORE_PLUGIN_PLUGIN_H_

@@ -45,6 +45,7 @@ class Replica {
   const JobPlan& plan() const { return plan_; }
   Stream& stream() { return *stream_; }
   MirroredVariables& variables() { return variables_; }
+  const std::optional<RunPosition>& position_if_any() const { return position_; }
   RunPosition& position() { return position_.value(); }
 
  private:

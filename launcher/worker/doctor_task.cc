@@ -67,7 +67,7 @@ class DoctorTask : public WorkerTask {
     LS_TRY_ASSIGN(const auto speeds, rendezvous.Exchange("speeds", own_speeds, kSetupTimeout));
     for (int from = 0; from < rendezvous.size(); ++from) {
       for (int to = 0; to < rendezvous.size(); ++to) {
-        if (from == to) continue;
+        if (from == to && FindBad(verdict, from, to) == nullptr) continue;
         const Strings into = absl::StrSplit(speeds[to], ' ');
         double speed = 0;
         if (verdict.is_complete) CHECK(absl::SimpleAtod(into.at(from), &speed));
@@ -77,6 +77,13 @@ class DoctorTask : public WorkerTask {
     return absl::OkStatus();
   }
 
+  static const BadLink* FindBad(const LinkVerdict& verdict, int from, int to) {
+    for (const BadLink& link : verdict.bad_links) {
+      if (link.from == from && link.to == to) return &link;
+    }
+    return nullptr;
+  }
+
   static std::string Describe(const std::string& name, const LinkVerdict& verdict, int from, int to,
                               double speed) {
     nlohmann::ordered_json link = {{"communicator", name},
@@ -84,10 +91,7 @@ class DoctorTask : public WorkerTask {
                                    {"to", to},
                                    {"from_device", verdict.devices[from]},
                                    {"to_device", verdict.devices[to]}};
-    const auto bad = std::ranges::find_if(verdict.bad_links, [&](const BadLink& other) {
-      return other.from == from && other.to == to;
-    });
-    if (bad != verdict.bad_links.end()) {
+    if (const BadLink* bad = FindBad(verdict, from, to)) {
       link.update({{"verdict", "bad"}, {"detail", "data " + bad->what}});
     } else if (verdict.bad_links.empty() && !verdict.trouble.ok()) {
       link.update({{"verdict", absl::IsUnimplemented(verdict.trouble) ? "unsupported" : "bad"},

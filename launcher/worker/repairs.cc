@@ -15,6 +15,9 @@ namespace {
 // A link that fails twice within this many steps is given up.
 constexpr int64_t kProbationSteps = 100;
 
+// More steps than any run has, so that each communicator starts with a clean record.
+constexpr int64_t kRungSpan = int64_t{1} << 56;
+
 // What ranks merge by taking the largest.
 enum Number {
   kRung,
@@ -23,6 +26,8 @@ enum Number {
   kAgreedStep,
   kUnsavedBest,
   kFindingStep,
+  kFurthest,
+  kNegatedLeast,
   kNumbers
 };
 using Numbers = std::array<int64_t, kNumbers>;
@@ -52,12 +57,16 @@ void Repairs::Note(const absl::Status& finding, int64_t step) {
 }
 
 absl::StatusOr<Repairs::Agreement> Repairs::Agree(Rendezvous& rendezvous, const Holdings& own) {
+  std::optional<int64_t> progress;
+  if (own.position) progress = 2 * own.position->steps + (own.position->settled ? 1 : 0);
   Numbers most = {rung_,
                   last_link_fault_,
                   last_roll_back_,
                   own.agreed_step.value_or(-1),
                   own.unsaved_best ? 1 : 0,
-                  finding_step_};
+                  finding_step_,
+                  progress.value_or(-1),
+                  -progress.value_or(INT64_MAX)};
   const std::string message =
       std::string(reinterpret_cast<const char*>(most.data()), sizeof(most)) + PackStatus(finding_);
   LS_TRY_ASSIGN(const auto messages, rendezvous.Exchange("findings", message, kSetupTimeout));
@@ -76,22 +85,28 @@ absl::StatusOr<Repairs::Agreement> Repairs::Agree(Rendezvous& rendezvous, const 
   last_link_fault_ = most[kLastLinkFault];
   last_roll_back_ = most[kLastRollBack];
 
-  const bool rolls_back = FaultKindOf(finding) == fault::kReplicaMismatch;
+  bool rolls_back = FaultKindOf(finding) == fault::kReplicaMismatch;
   if (rolls_back) {
     LS_TRY(RepairReplicas(finding, most[kFindingStep], most[kAgreedStep]));
   } else if (!finding.ok()) {
-    LS_TRY(RepairLink(finding, most[kFindingStep]));
+    // Replicas at different steps cannot be compared, and taking the furthest could hide damage.
+    rolls_back = most[kFurthest] > -most[kNegatedLeast] && most[kAgreedStep] >= 0;
+    LS_TRY(RepairLink(
+        finding, most[kFindingStep],
+        rolls_back ? absl::StrCat("from step ", most[kAgreedStep] + 1) : "with nothing changed"));
   }
   return Agreement{rolls_back, most[kUnsavedBest] > 0};
 }
 
-absl::Status Repairs::RepairLink(const absl::Status& finding, int64_t step) {
-  const int64_t previous = std::exchange(last_link_fault_, std::max(last_link_fault_, step));
-  if (previous >= 0 && step - previous < kProbationSteps) {
+absl::Status Repairs::RepairLink(const absl::Status& finding, int64_t step,
+                                 std::string_view whence) {
+  const int64_t moment = rung_ * kRungSpan + step;
+  const int64_t previous = std::exchange(last_link_fault_, std::max(last_link_fault_, moment));
+  if (previous >= 0 && moment - previous < kProbationSteps) {
     return StepDown(finding, step,
                     absl::StrCat("the second such fault within ", kProbationSteps, " steps"));
   }
-  Record(finding, step, "redo", "nothing was changed, and the ranks try again");
+  Record(finding, step, "redo", absl::StrCat("the ranks try again ", whence));
   return absl::OkStatus();
 }
 
@@ -139,8 +154,11 @@ absl::StatusOr<std::unique_ptr<Communicator>> Repairs::Connect(Rendezvous& rende
                                             saboteur.TapFor(name, rendezvous.rank()));
     absl::Status flaw = communicator.status();
     if (file_.job.checks.links) {
+      const absl::Time start = absl::Now();
       LS_TRY_ASSIGN(const LinkVerdict verdict, CheckLinks(communicator, rendezvous, device));
       flaw = verdict.ToStatus();
+      Log("checked the links of ", name, " in ", absl::ToDoubleMilliseconds(absl::Now() - start),
+          " ms");
     }
     if (flaw.ok()) {
       rung_ = rung;

@@ -8,6 +8,7 @@
 #include "core/cluster/coordinator_client.h"
 #include "core/collective/communicator.h"
 #include "core/plugin/registry.h"
+#include "core/train/offers.h"
 #include "launcher/job_file/job_file.h"
 #include "launcher/worker/saboteur.h"
 
@@ -23,6 +24,7 @@ class Repairs {
   struct Holdings {
     std::optional<int64_t> agreed_step;  // Of the snapshot that it can roll back to.
     bool unsaved_best = false;
+    std::optional<RunPosition> position;
   };
   struct Agreement {
     bool rolls_back = false;
@@ -43,7 +45,7 @@ class Repairs {
                                                         Saboteur& saboteur, int64_t step);
 
  private:
-  absl::Status RepairLink(const absl::Status& finding, int64_t step);
+  absl::Status RepairLink(const absl::Status& finding, int64_t step, std::string_view whence);
   absl::Status RepairReplicas(const absl::Status& finding, int64_t step, int64_t agreed_step);
   absl::Status StepDown(const absl::Status& finding, int64_t step, std::string_view why);
   absl::Status GiveUp(const absl::Status& finding, std::string_view why) const;
@@ -57,7 +59,7 @@ class Repairs {
   int64_t finding_step_ = 0;
   // These only grow, so the ranks merge them by taking the largest.
   int64_t rung_ = 0;              // An index into the job's communicators.
-  int64_t last_link_fault_ = -1;  // Its step.
+  int64_t last_link_fault_ = -1;  // Its communicator and step, as one number.
   int64_t last_roll_back_ = -1;   // The step that it went back to.
 };
 

@@ -76,8 +76,9 @@ class TrainingTask : public WorkerTask {
  private:
   absl::Status AgreeOnRepairs(const Group& group) {
     if (!saver_) return repairs_.Agree(*group.rendezvous, {}).status();
-    LS_TRY_ASSIGN(agreement_, repairs_.Agree(*group.rendezvous, {saver_->agreed_step(),
-                                                                 saver_->holds_unsaved_best()}));
+    LS_TRY_ASSIGN(agreement_, repairs_.Agree(*group.rendezvous,
+                                             {saver_->agreed_step(), saver_->holds_unsaved_best(),
+                                              replica_->position_if_any()}));
     if (agreement_.rolls_back) LS_TRY(saver_->RollBack(*replica_));
     saver_->Attach(group.background);
     return absl::OkStatus();

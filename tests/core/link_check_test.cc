@@ -3,10 +3,12 @@
 
 #include "core/collective/link_check.h"
 
-#include <numeric>
+#include <future>
 
 #include "core/collective/ladder.h"
 #include "core/train/mirrored_variables.h"
+#include "tests/sim/forwarding_communicator.h"
+#include "tests/support/graph_runner.h"
 #include "tests/support/ranks.h"
 
 namespace lockstep::test {
@@ -93,6 +95,25 @@ TEST(LinkCheck, SaysWhatArrivedAndInWhichDirection) {
       EXPECT_TRUE(FailsWith(verdict.ToStatus(), {"from rank 2 (sim2", "to rank 1 (sim1", what}));
     });
   }
+}
+
+TEST(LinkCheck, ACommunicatorThatHangsFailsIt) {
+  struct Hanging : ForwardingCommunicator {
+    using ForwardingCommunicator::ForwardingCommunicator;
+    void Abort(const absl::Status& reason) override {
+      if (!std::exchange(is_aborted, true)) aborted.set_value(reason);
+    }
+    absl::Status Broadcast(void*, size_t, int) override { return aborted.get_future().get(); }
+    bool is_aborted = false;
+    std::promise<absl::Status> aborted;
+  };
+  RunRanks(2, [](Rendezvous& group) {
+    const auto device = OpenCpu();
+    const LinkVerdict verdict =
+        Must(CheckLinks(std::make_unique<Hanging>(Connect("host", group, *device)), group, *device,
+                        absl::Milliseconds(200)));
+    EXPECT_TRUE(FailsWith(verdict.ToStatus(), {"hung for 200ms"}));
+  });
 }
 
 TEST(SimDeathTest, TheHostCannotTouchDeviceMemory) {

@@ -13,7 +13,7 @@ class Campaign : public ReproducibleJob {
     std::string arguments;
     std::string drill;
     bool is_curable = true;
-    bool is_one_direct_flip = false;  // The one kind that may be too small to see.
+    bool may_pass = false;  // It may be too small to see.
     int victim = 0;
   };
 
@@ -27,8 +27,10 @@ class Campaign : public ReproducibleJob {
     if (device < 2)
       trial.arguments = UseSim(absl::StrCat("seed=", Draw(1000), is_staged ? ";no_peer" : ""));
     if (Draw(8) == 0) {
-      trial.drill = absl::StrCat("flip-weight:rank=", trial.victim, ",step=", 1 + Draw(25),
-                                 ",bit=", 12 + Draw(20));
+      const int bit = Draw(32);
+      trial.may_pass = bit < 12;  // Rounding may merge the copies again before they are compared.
+      trial.drill =
+          absl::StrCat("flip-weight:rank=", trial.victim, ",step=", 1 + Draw(25), ",bit=", bit);
       absl::StrAppend(&trial.arguments, " --set checks.replicas_every_steps=", 1 + Draw(30));
       return trial;
     }
@@ -51,7 +53,7 @@ class Campaign : public ReproducibleJob {
       absl::StrAppend(&trial.drill, ",path=host");
     }
     trial.is_curable = when > 1 || path > 1;
-    trial.is_one_direct_flip = kind == "flip" && when > 2 && path != 1;
+    trial.may_pass = kind == "flip" && when > 2 && path != 1;
     return trial;
   }
 
@@ -85,7 +87,7 @@ TEST_F(Campaign, EveryFaultIsRepairedOrNamed) {
     } else if (ReadText("run/model.safetensors") == healthy_file) {
       ++outcomes[Events("fault").empty() ? "harmless" : Events("fault").back().at("action")];
     } else {
-      EXPECT_TRUE(trial.is_one_direct_flip && Events("fault").empty()) << result.err;
+      EXPECT_TRUE(trial.may_pass && Events("fault").empty()) << result.err;
       Arrays weights = ParseArrays(ReadText("run/model.safetensors"));
       // Adam turns the rounding noise that is this bias's whole gradient into full steps.
       for (const char* noise : {"conv.bias", "norm.running_mean"})

@@ -134,6 +134,26 @@ TEST_F(Links, APassingFaultIsRedoneAndASecondSoonAfterStepsDown) {
   ExpectUnbroken("--set train.steps=130");
 }
 
+TEST_F(Links, TheNextCommunicatorStartsWithACleanRecord) {
+  Train(2,
+        "--drill zero-link:from=0,to=1,step=5 --drill zero-link:from=0,to=1,step=9,for=1,path=tcp");
+  EXPECT_EQ(Faults().back(), "bad_link redo [0,1]");
+  ExpectUnbroken("");
+}
+
+// Whichever transfer it hits, even the last of a step, when the other rank has already gone on.
+TEST_F(Links, AFaultDoesNotHideAnEarlierDamageToAReplica) {
+  const std::string plain = "--set train.reproducible=false --set train.steps=9";
+  const Arrays healthy = Train(2, plain);
+  for (int transfer = 1; transfer <= 5; ++transfer) {
+    const Arrays weights = Train(2, absl::StrCat(plain,
+                                                 " --drill flip-weight:rank=1,step=2 --drill "
+                                                 "zero-link:from=0,to=1,step=6,for=1,transfer=",
+                                                 transfer));
+    EXPECT_TRUE(Close(weights, healthy, 0)) << transfer;
+  }
+}
+
 TEST_F(Links, ChecksumsCatchTheSmallestFlipOverTcpAndInStaging) {
   Train(2,
         "--set cluster.communicator=tcp --drill "

@@ -1,4 +1,4 @@
-"""Measures what reliability costs: a lost rank, a save, and reproducible mode."""
+"""Measures what reliability costs: a lost rank, a save, reproducible mode, and the checks."""
 
 import argparse
 import ctypes
@@ -120,44 +120,62 @@ def measure_saves(program: str, job: Path, folder: Path, ranks: int) -> None:
     )
 
 
-def measure_reproducible(program: str, job: Path, folder: Path, size: int, rounds: int) -> None:
-    times: dict[bool, list[float]] = {False: [], True: []}
-    for _ in range(rounds):
-        for mode, results in times.items():
-            settings = {
-                "train.steps": 170,
-                "train.micro_batch_size": size,
-                "train.reproducible": mode,
-            }
-            train(program, job, folder, 2, NO_EVALUATION | settings)
-            results.append(fmean(step_ms(folder)[20:]))
-    plain, exact = median(times[False]), median(times[True])
-    print(
-        f"{job.name}, 2 ranks, micro-batches of {size}: {plain:.2f} ms a step,"
-        f" {exact:.2f} ms in reproducible mode ({exact / plain - 1:+.1%})",
-        flush=True,
+def compare_steps(
+    program: str, job: Path, folder: Path, base: Settings, change: Settings, rounds: int
+) -> str:
+    """Runs the job on 2 ranks with and without `change`, by turns."""
+    pairs = []
+    for turn in range(rounds):
+        pair = {}
+        for changed in (turn % 2 == 0, turn % 2 == 1):
+            settings = NO_EVALUATION | {"train.steps": 120} | base | (change if changed else {})
+            train(program, job, folder, 2, settings)
+            pair[changed] = fmean(step_ms(folder)[20:])
+        pairs.append(pair)
+    costs = [pair[True] / pair[False] - 1 for pair in pairs]
+    return (
+        f"{median(costs):+.1%} ({min(costs):+.1%} to {max(costs):+.1%})"
+        f" on {median(pair[False] for pair in pairs):.1f} ms a step"
     )
 
 
+def measure_checks(program: str, job: Path, folder: Path, rounds: int) -> None:
+    off: Settings = {"checks.reduction": False, "checks.replicas_every_steps": 0}
+    on: Settings = {"checks.reduction": True, "checks.replicas_every_steps": 100}
+    cost = compare_steps(program, job, folder, off, on, rounds)
+    links = re.findall(r"links of \S+ in (\S+) ms", (folder / "logs" / "rank-0.log").read_text())
+    print(f"{job.name}, 2 ranks: the checks cost {cost}; the link check {links[0]} ms", flush=True)
+
+
 def main() -> None:
+    parts = ["faults", "saves", "reproducible", "checks"]
     parser = argparse.ArgumentParser(prog="./dev bench-recovery", description=__doc__)
+    parser.add_argument("parts", nargs="*", choices=parts, help="default: all")
     parser.add_argument("--lockstep", required=True, help=argparse.SUPPRESS)
-    parser.add_argument("--rounds", type=int, default=7, help="runs with and without reproducible")
+    parser.add_argument("--rounds", type=int, default=9, help="pairs of runs for each cost")
     arguments = parser.parse_args()
-    program = arguments.lockstep
+    program, rounds, parts = arguments.lockstep, arguments.rounds, arguments.parts or parts
     cnn, mlp = WORKLOADS / "cnn.yaml", WORKLOADS / "mlp.yaml"
     random.seed(1)
 
     print(f"{describe_machine()}; heartbeat_timeout {HEARTBEAT_TIMEOUT} s")
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "run")
-        for job, ranks in ((cnn, 2), (cnn, 4), (mlp, 2), (mlp, 4)):
-            measure_faults(program, job, folder, ranks, signal.SIGKILL, trials=12)
-        measure_faults(program, cnn, folder, 3, signal.SIGSTOP, trials=6)
-        for job, ranks in ((cnn, 2), (mlp, 2), (mlp, 1)):
-            measure_saves(program, job, folder, ranks)
-        for size in (64, 16):
-            measure_reproducible(program, cnn, folder, size, arguments.rounds)
+        if "faults" in parts:
+            for job, ranks in ((cnn, 2), (cnn, 4), (mlp, 2), (mlp, 4)):
+                measure_faults(program, job, folder, ranks, signal.SIGKILL, trials=12)
+            measure_faults(program, cnn, folder, 3, signal.SIGSTOP, trials=6)
+        if "saves" in parts:
+            for job in (cnn, mlp):
+                measure_saves(program, job, folder, 2)
+        if "reproducible" in parts:
+            for size in (64, 16):
+                base, change = {"train.micro_batch_size": size}, {"train.reproducible": True}
+                cost = compare_steps(program, cnn, folder, base, change, rounds)
+                print(f"{cnn.name}, micro-batches of {size}: reproducible costs {cost}", flush=True)
+        if "checks" in parts:
+            for job in (cnn, mlp):
+                measure_checks(program, job, folder, rounds)
 
 
 if __name__ == "__main__":
