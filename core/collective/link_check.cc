@@ -153,7 +153,7 @@ class Prober {
 
 // Lines: the device's label, the error, and then what came from each rank.
 std::string Probe(const absl::StatusOr<std::unique_ptr<Communicator>>& communicator, int size,
-                  Device& device) {
+                  Device& device, absl::Duration timeout) {
   absl::Status error = communicator.status();
   std::vector<std::string> arrivals(size + 1);
   if (error.ok() && size > 1) {
@@ -203,7 +203,7 @@ absl::Status LinkVerdict::ToStatus() const {
 
 absl::StatusOr<LinkVerdict> CheckLinks(
     const absl::StatusOr<std::unique_ptr<Communicator>>& communicator, Rendezvous& rendezvous,
-    Device& device) {
+    Device& device, absl::Duration timeout) {
   const int size = rendezvous.size();
   LS_TRY_ASSIGN(
       const auto reports,
