@@ -10,6 +10,8 @@ race:libabsl
 race:grpc::
 race:grpc_core::
 race:lockstep::v1::
+race:libcares
+race:libdnnl
 race:libgomp
 END
 export TSAN_OPTIONS="suppressions=$TEST_TMPDIR/suppressions"
