@@ -158,9 +158,10 @@ model: {layers: [{type: linear, out_features: 30, bias: false}, {type: linear, o
 loss: {type: mse}
 optimizer: {type: sgd, lr: 0}
 train: {batch_size: 3, micro_batch_size: 1})");
-  for (const char* mode : {"false", "true"}) {
-    Train(3, absl::StrCat("--set data.eval=null --set train.reproducible=", mode,
-                          " --set train.steps=", IsLongRun() ? 50'000 : 2000));
+  for (int run = 0; run < (IsLongRun() ? 20 : 2); ++run) {
+    Train(3, absl::StrCat(
+                 "--set data.eval=null --set train.reproducible=", run % 2 == 0 ? "false" : "true",
+                 " --set seed=", run, " --set train.steps=", IsLongRun() ? 5000 : 2000));
     EXPECT_THAT(Faults(), ElementsAre());
     const Floats norms = Field("step", "grad_norm");
     EXPECT_THAT(norms, testing::Contains(0));
