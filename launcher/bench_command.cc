@@ -55,7 +55,7 @@ ExitCode BenchCommand(Registry& registry, JobOptions job, const BenchOptions& op
   if (!options.communicator.empty())
     job.settings.push_back("cluster.communicator=" + options.communicator);
   const absl::StatusOr<CheckedSetup> setup = CheckSetup(registry, job);
-  if (!setup.ok()) return Complain(ExitCode::kBadInput, setup.status());
+  if (!setup.ok()) return Refuse(setup.status());
   const absl::StatusOr<BenchPlan> plan = PlanBench(options, setup->ranks);
   if (!plan.ok()) return Complain(ExitCode::kBadInput, plan.status());
 

@@ -2,6 +2,7 @@
 
 #include "launcher/commands.h"
 #include "launcher/events.h"
+#include "launcher/trials.h"
 
 namespace lockstep {
 namespace {
@@ -34,7 +35,7 @@ absl::Status RunBriefJob(const Launch& launch,
                          const std::function<void(const std::string&)>& on_record) {
   LS_TRY_ASSIGN(SignalWatch signals, SignalWatch::Create());
   Listener listener(on_record);
-  LS_TRY_ASSIGN(const Outcome outcome, Supervise(launch, signals, listener));
+  LS_TRY_ASSIGN(const Outcome outcome, SuperviseAfterTrials(launch, signals, listener));
   if (outcome.stop_signal) return absl::CancelledError("stopped by " + *outcome.stop_signal);
   if (outcome.ending->failure) return outcome.ending->failure->status;
   return outcome.ending->too_few_ranks ? absl::UnavailableError("a rank was lost")

@@ -17,6 +17,11 @@ inline ExitCode Complain(ExitCode code, const absl::Status& error) {
   return code;
 }
 
+// For an error from preflight.h.
+inline ExitCode Refuse(const absl::Status& error) {
+  return Complain(absl::IsUnavailable(error) ? ExitCode::kFailed : ExitCode::kBadInput, error);
+}
+
 inline void PrintNotes(const Strings& notes) {
   for (const std::string& note : notes) std::cerr << "Note: " << note << "\n";
 }

@@ -4,6 +4,7 @@
 #include "launcher/commands.h"
 #include "launcher/limits.h"
 #include "launcher/table.h"
+#include "launcher/trials.h"
 #include "nlohmann/json.hpp"
 
 namespace lockstep {
@@ -51,6 +52,43 @@ struct Diagnosis {
     return advice;
   }
 };
+
+// A communicator that hangs or crashes its processes has no sound link.
+void CondemnLinks(const CheckedSetup& setup, const std::string& communicator,
+                  const absl::Status& why, std::vector<Json>& links) {
+  const Strings& devices = setup.inventory.devices;
+  const auto device = [&](int rank) {
+    return devices.empty() ? setup.file.device : devices[rank % devices.size()];
+  };
+  for (int from = 0; from < setup.ranks; ++from) {
+    for (int to = 0; to < setup.ranks; ++to) {
+      if (from == to) continue;
+      links.push_back({{"communicator", communicator},
+                       {"from", from},
+                       {"to", to},
+                       {"from_device", device(from)},
+                       {"to_device", device(to)},
+                       {"verdict", "bad"},
+                       {"detail", why.message()}});
+    }
+  }
+}
+
+absl::Status ExamineLinks(const CheckedSetup& setup, std::vector<Json>& links) {
+  const auto add = [&](const std::string& line) { links.push_back(Json::parse(line)); };
+  Launch rest = setup.MakeLaunch(task::kDoctor);
+  for (const std::string& name : setup.need_own_process) {
+    std::erase(rest.worker.communicators, name);
+    Launch alone = rest;
+    alone.worker.communicators = {name};
+    alone.timeout = TrialTimeout();
+    const size_t known = links.size();
+    absl::Status status = RunBriefJob(alone, add);
+    if (absl::IsCancelled(status)) return status;
+    if (links.size() == known) CondemnLinks(setup, name, status, links);
+  }
+  return rest.worker.communicators.empty() ? absl::OkStatus() : RunBriefJob(rest, add);
+}
 
 void PrintJson(const Diagnosis& diagnosis) {
   const Inventory& inventory = diagnosis.setup.inventory;
@@ -137,16 +175,11 @@ void PrintText(const Diagnosis& diagnosis) {
 
 ExitCode DoctorCommand(Registry& registry, const JobOptions& job, const DoctorOptions& options) {
   const absl::StatusOr<CheckedSetup> setup = CheckSetup(registry, job);
-  if (!setup.ok())
-    return Complain(
-        absl::IsInvalidArgument(setup.status()) ? ExitCode::kBadInput : ExitCode::kFailed,
-        setup.status());
+  if (!setup.ok()) return Refuse(setup.status());
   if (setup->ranks < 2)
     return Complain(ExitCode::kBadInput, Invalid("a link needs two ranks; raise -n"));
   Diagnosis diagnosis = {*setup, FindLimits(setup->ranks)};
-  const absl::Status status =
-      RunBriefJob(setup->MakeLaunch(task::kDoctor),
-                  [&](const std::string& line) { diagnosis.links.push_back(Json::parse(line)); });
+  const absl::Status status = ExamineLinks(*setup, diagnosis.links);
   if (!status.ok()) return Complain(ExitCode::kFailed, status);
   options.json ? PrintJson(diagnosis) : PrintText(diagnosis);
   return diagnosis.HasBadLink() ? ExitCode::kFailed : ExitCode::kDone;

@@ -27,7 +27,7 @@ absl::StatusOr<EvalReport> Evaluate(const CheckedJob& checked) {
 
 ExitCode EvalCommand(Registry& registry, const JobOptions& job, const EvalOptions& options) {
   const absl::StatusOr<CheckedJob> checked = CheckEvaluation(registry, job);
-  if (!checked.ok()) return Complain(ExitCode::kBadInput, checked.status());
+  if (!checked.ok()) return Refuse(checked.status());
   PrintNotes(checked->plan->model().notes);
   const absl::StatusOr<EvalReport> report = Evaluate(*checked);
   if (!report.ok()) return Complain(ExitCode::kFailed, report.status());

@@ -99,6 +99,8 @@ CLI::App* AddWorkerCommand(CLI::App& app, WorkerOptions& worker) {
   command->add_option("--incarnation", worker.incarnation)->required();
   command->add_option("--ranks", worker.ranks)->required();
   command->add_option("--threads", worker.threads)->required();
+  command->add_option("--device", worker.device)->required();
+  command->add_option("--communicator", worker.communicators)->required();
   command->add_option("--job", worker.job_descriptor)->required();
   command->add_option("--activity", worker.activity_descriptor)->required();
   command->add_option("--file", worker.files);

@@ -5,10 +5,12 @@
 #include "core/base/resources.h"
 #include "core/base/text.h"
 #include "core/collective/ladder.h"
+#include "launcher/devices.h"
 #include "launcher/drill.h"
 #include "launcher/job_file/overlay.h"
 #include "launcher/job_file/plugins.h"
 #include "launcher/job_file/values.h"
+#include "launcher/memory.h"
 #include "launcher/run/names.h"
 
 namespace lockstep {
@@ -56,20 +58,16 @@ absl::StatusOr<YamlNode> LoadTree(Registry& registry, const JobOptions& options,
     LS_TRY(ChooseWeights(options, run_weights, *model));
   }
   LS_TRY(LoadPlugins(tree, registry));
+  LS_TRY(LoadDeviceOf(tree, registry));
   return tree;
 }
 
-absl::Status CheckMemory(const JobPlan& plan) {
-  const MemoryEstimate memory = plan.EstimateMemory();
-  const uint64_t available = AvailableMemory();
-  if (memory.total() <= available / plan.ranks()) return absl::OkStatus();
-  std::string_view advice = "use a smaller model";
-  if (memory.total() <= available) advice = "use fewer ranks";
-  if (2 * memory.activations > memory.total()) advice = "lower train.micro_batch_size";
-  return At(plan.job().train.origin,
-            Invalid("the job needs ", FormatBytes(memory.total()), " per rank on ",
-                    Plural(plan.ranks(), "rank"), " but the machine has ", FormatBytes(available),
-                    "; ", advice));
+absl::Status CheckPrecision(const JobFile& file, const DeviceDef& device) {
+  const Precision wanted = file.job.train.precision;
+  if (std::ranges::count(device.precisions, wanted) > 0) return absl::OkStatus();
+  return At(file.resolved.Find("train")->Find("precision")->origin,
+            Invalid("device ", file.device, " has no ", PrecisionName(wanted),
+                    "; set train.precision: ", PrecisionName(device.precisions.front())));
 }
 
 absl::Status CheckDrill(const Registry& registry, const std::string& text,
@@ -87,8 +85,12 @@ absl::StatusOr<CheckedSetup> PlaceRanks(const Registry& registry, JobFile file,
                                         const JobOptions& options, Range usual) {
   CheckedSetup setup = {.file = std::move(file), .drills = options.drills};
   const DeviceDef& device = **registry.Find<DeviceDef>(setup.file.device);
-  if (device.list) {
-    LS_TRY_ASSIGN(setup.inventory, device.list());
+  LS_TRY(CheckPrecision(setup.file, device));
+  LS_TRY_ASSIGN(setup.inventory, ListDevices(registry, setup.file.device));
+  for (const std::string& name : setup.file.communicators) {
+    const CommunicatorDef& def = **registry.Find<CommunicatorDef>(name);
+    if (def.needs_own_process) setup.need_own_process.push_back(name);
+    if (!def.library.empty()) setup.inventory.facts.emplace_back(name, def.library);
   }
   const int cores = AvailableCores();
   const int64_t places =
@@ -116,6 +118,8 @@ Launch CheckedSetup::MakeLaunch(const std::string& task) const {
           .worker = {.task = task,
                      .ranks = ranks,
                      .threads = threads,
+                     .device = file.device,
+                     .communicators = file.communicators,
                      .drills = drills,
                      .start = file.job.start},
           .job_text = FormatYaml(file.resolved),
@@ -127,6 +131,8 @@ Launch CheckedJob::MakeLaunch() const {
   Launch launch = CheckedSetup::MakeLaunch(trains ? task::kTrain : task::kEval);
   launch.membership.min_ranks = trains ? file.min_ranks : 1;
   launch.membership.max_restarts = file.max_restarts;
+  if (ranks > 1 && file.job.checks.links) launch.to_try = need_own_process;
+  launch.communicator_is_named = file.communicator_is_named;
   launch.job_text = FormatJobFile(file, plan->micro_batch_size());
   return launch;
 }
@@ -166,7 +172,7 @@ absl::StatusOr<CheckedJob> CheckJob(const Registry& registry, JobFile file,
     return Invalid("--drill ", text, " would never fire, as the job makes ",
                    Plural(checked.plan->total_steps(), "step"), "; lower its step");
   }
-  LS_TRY(CheckMemory(*checked.plan));
+  LS_TRY(CheckMemory(*checked.plan, checked.inventory));
   LS_TRY(checked.plan->CheckValues());
   return checked;
 }

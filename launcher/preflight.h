@@ -31,6 +31,7 @@ struct JobOptions {
 struct CheckedSetup {
   JobFile file;
   Inventory inventory;
+  Strings need_own_process;  // Of the file's communicators.
   int ranks = 1;
   int threads = 1;
   Strings drills;
@@ -50,7 +51,8 @@ struct CheckedJob : CheckedSetup {
 // Whether a job that is a run folder brings that run's final weights. --set and --weights win.
 enum class RunWeights { kIgnored, kIfPresent, kRequired };
 
-// In all three, every error is the user's to fix. The first two load plugins.
+// In all three, every error is in the user's input but UNAVAILABLE, which is the machine's. The
+// first two load plugins.
 absl::StatusOr<CheckedSetup> CheckSetup(Registry& registry,
                                         const JobOptions& options);  // With no job.
 absl::StatusOr<JobFile> LoadJob(Registry& registry, const JobOptions& options,

@@ -17,6 +17,7 @@
 #include <map>
 
 #include "absl/log/initialize.h"
+#include "absl/time/clock.h"
 
 namespace lockstep {
 namespace {
@@ -61,6 +62,12 @@ void StopEarly(int) {
   execv(program, argv);
   execv("/proc/self/exe", argv);  // The file was replaced since the launcher started.
   _exit(127);
+}
+
+Child::End EndOf(int status) {
+  if (WIFEXITED(status))
+    return {0, absl::StrCat("exited with status ", WEXITSTATUS(status)), WEXITSTATUS(status)};
+  return {WTERMSIG(status), "was killed by " + SignalName(WTERMSIG(status))};
 }
 
 }  // namespace
@@ -129,8 +136,31 @@ std::optional<Child::End> Child::Reap() {
   int status = 0;
   if (pid_ == 0 || waitpid(pid_, &status, WNOHANG) != pid_) return std::nullopt;
   pid_ = 0;
-  if (WIFEXITED(status)) return End{0, absl::StrCat("exited with status ", WEXITSTATUS(status))};
-  return End{WTERMSIG(status), "was killed by " + SignalName(WTERMSIG(status))};
+  return EndOf(status);
+}
+
+absl::StatusOr<std::string> AskForkedProcess(const std::function<std::string()>& answer,
+                                             absl::Duration timeout) {
+  LS_TRY_ASSIGN(const Fd file, CreateMemoryFile("lockstep-answer"));
+  signal(SIGCHLD, SIG_DFL);
+  const pid_t pid = fork();
+  if (pid < 0) return SystemError("cannot start a process");
+  if (pid == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    _exit(WriteAll(file, answer()).ok() ? 0 : 1);
+  }
+  const absl::Time deadline = absl::Now() + timeout;
+  int status = 0;
+  while (waitpid(pid, &status, WNOHANG) == 0) {
+    if (absl::Now() > deadline) {
+      kill(pid, SIGKILL);  // It is not waited for, since a driver may never let it go.
+      return absl::UnavailableError("no answer came in " + absl::FormatDuration(timeout));
+    }
+    absl::SleepFor(absl::Milliseconds(1));
+  }
+  if (status != 0) return absl::UnavailableError("the process " + EndOf(status).how);
+  LS_TRY_ASSIGN(const auto text, Mapping::Create(file, Mapping::Access::kRead));
+  return std::string(text->bytes());
 }
 
 std::optional<std::string> PendingStopSignal() {

@@ -5,6 +5,7 @@
 
 #include <sys/types.h>
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -26,6 +27,7 @@ class Child {
   struct End {
     int signal;       // 0 if it exited.
     std::string how;  // "was killed by SIGKILL"
+    int status = 0;   // If it exited.
   };
 
   // Its output and errors go to `log`. It keeps the `inherited` descriptors, by number.
@@ -47,6 +49,11 @@ class Child {
   explicit Child(pid_t pid) : pid_(pid) {}
   pid_t pid_;
 };
+
+// Gives what `answer` returns in a forked copy of this process, which must have no other threads.
+// UNAVAILABLE if that crashes or is too slow.
+absl::StatusOr<std::string> AskForkedProcess(const std::function<std::string()>& answer,
+                                             absl::Duration timeout);
 
 // In a Child: the name of a signal that has asked it to stop, if any has.
 std::optional<std::string> PendingStopSignal();

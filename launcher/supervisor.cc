@@ -19,7 +19,8 @@ class Supervisor {
   Supervisor(Coordinator& coordinator, Workforce& workforce, JobObserver& observer, bool saves)
       : coordinator_(coordinator), workforce_(workforce), observer_(observer), saves_(saves) {}
 
-  absl::StatusOr<Outcome> Watch(SignalWatch& signals) {
+  absl::StatusOr<Outcome> Watch(SignalWatch& signals, absl::Duration timeout) {
+    const absl::Time start = absl::Now();
     absl::Time deadline = absl::InfiniteFuture();
     do {
       const bool goes_on = Obey(signals.Wait(kPollPeriod));
@@ -31,6 +32,8 @@ class Supervisor {
       for (const News& news : coordinator_.TakeNews()) LS_TRY(Hear(news));
       for (const Workforce::Exit& exit : exits) observer_.OnWorkerGone(exit.member.pid);
       if (!goes_on) break;
+      if (absl::Now() - start > timeout)
+        return absl::DeadlineExceededError("it hung for " + absl::FormatDuration(timeout));
       if (outcome_.ending) deadline = std::min(deadline, absl::Now() + kGracePeriod);
     } while (!outcome_.ending || (workforce_.any_running() && absl::Now() < deadline));
     if (outcome_.ending && outcome_.ending->failure && outcome_.ending->failure->lost) {
@@ -108,7 +111,7 @@ absl::StatusOr<Outcome> Supervise(const Launch& launch, SignalWatch& signals,
     LS_TRY(workforce.Start({.id = {HostName(), slot}}));
   }
   return Supervisor(*coordinator, workforce, observer, launch.worker.task == task::kTrain)
-      .Watch(signals);
+      .Watch(signals, launch.timeout);
 }
 
 }  // namespace lockstep

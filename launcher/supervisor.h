@@ -21,7 +21,10 @@ struct Launch {
   WorkerOptions worker;  // As far as all workers have them in common.
   std::string job_text;
   const InputFiles& files;
-  std::vector<std::string> log_paths;  // By slot. Empty: keep no logs.
+  std::vector<std::string> log_paths;                 // By slot. Empty: keep no logs.
+  absl::Duration timeout = absl::InfiniteDuration();  // Then it ends with DEADLINE_EXCEEDED.
+  Strings to_try;                                     // These two are for SuperviseAfterTrials.
+  bool communicator_is_named = false;
 };
 
 // Hears what happens in a job, in order. An error from it ends the job at once.

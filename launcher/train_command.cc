@@ -102,7 +102,7 @@ ExitCode Train(PreparedRun& run, const TrainOptions& options, SignalWatch& signa
 ExitCode TrainCommand(Registry& registry, const JobOptions& job, const TrainOptions& options) {
   ExitOnStopSignals(static_cast<int>(ExitCode::kStopped));
   absl::StatusOr<PreparedRun> run = Prepare(registry, job, options);
-  if (!run.ok()) return Complain(ExitCode::kBadInput, run.status());
+  if (!run.ok()) return Refuse(run.status());
   if (run->resumption.IsFinished(*run->checked.plan)) return SayItHasFinished(*run);
   absl::StatusOr<SignalWatch> signals = SignalWatch::Create();
   return signals.ok() ? Train(*run, options, *signals)

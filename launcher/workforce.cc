@@ -128,6 +128,7 @@ Workforce::Exit Workforce::Explain(const Slot& slot, const Child::End& end) cons
   if (end.signal == SIGBUS)
     return {slot.member, end.how + " (was a data file shortened while in use?)", true};
   const std::string words = LastWords(slot.log, slot.log_start);
+  if (end.status == kDeviceLostStatus) return {slot.member, "lost its device" + words, false};
   return {slot.member, end.how + words, end.signal == 0 || !words.empty()};
 }
 

@@ -28,7 +28,7 @@ absl::StatusOr<ConvolutionSpecs> SpecsFor(const Shape& input, int64_t out_channe
   return ConvolutionSpecs{
       F32(input),
       F32({out_channels, window.channels / groups, window.rows.kernel, window.columns.kernel}),
-      F32(window.OutputShape(out_channels))};
+      F32(OutputShape(window, out_channels))};
 }
 
 absl::StatusOr<Specs> InferForward(const Specs& in, const Attrs& attrs) {

@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "core/base/random.h"
-#include "core/data/batch_loader.h"
+#include "core/data/draw_position.h"
 
 namespace lockstep {
 
@@ -18,6 +18,8 @@ constexpr uint64_t DropoutKey(const DrawPosition& position, uint64_t layer, uint
 
 // An element is kept if the top 31 of its random bits are at least this.
 constexpr uint32_t DropoutThreshold(double p) { return static_cast<uint32_t>(p * 0x1p31); }
+
+constexpr float DropoutScale(double p) { return p < 1 ? static_cast<float>(1 / (1 - p)) : 0; }
 
 }  // namespace lockstep
 

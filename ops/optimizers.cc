@@ -2,6 +2,7 @@
 
 #include "ops/optimizers.h"
 
+#include "core/train/optimizer.h"
 #include "ops/family.h"
 
 namespace lockstep {

@@ -5,10 +5,17 @@
 
 #include <cmath>
 
-#include "core/base/attrs.h"
-#include "core/train/optimizer.h"
+#include "core/train/step_scalars.h"
+
+#ifdef __CUDACC__
+#define LOCKSTEP_ON_ANY_DEVICE __host__ __device__
+#else
+#define LOCKSTEP_ON_ANY_DEVICE
+#endif
 
 namespace lockstep {
+
+class Attrs;
 
 // Turns the summed gradient into the direction to descend against.
 struct Descent {
@@ -38,7 +45,7 @@ struct AdamCoefficients {
 struct SgdSettings {
   explicit SgdSettings(const Attrs& attrs);
 
-  SgdCoefficients At(const StepScalars& s) const {
+  LOCKSTEP_ON_ANY_DEVICE SgdCoefficients At(const StepScalars& s) const {
     return {{static_cast<float>(sign * s.gradient_scale), static_cast<float>(weight_decay)},
             static_cast<float>(s.lr),
             static_cast<float>(momentum),
@@ -58,7 +65,7 @@ struct AdamSettings {
   enum class Decay { kCoupled, kDecoupled };
   AdamSettings(const Attrs& attrs, Decay decay);
 
-  AdamCoefficients At(const StepScalars& s) const {
+  LOCKSTEP_ON_ANY_DEVICE AdamCoefficients At(const StepScalars& s) const {
     return {{static_cast<float>(sign * s.gradient_scale), static_cast<float>(coupled_decay)},
             static_cast<float>(1 - s.lr * decoupled_decay),
             static_cast<float>(1 - beta1),

@@ -21,7 +21,7 @@ absl::StatusOr<Specs> PooledSpecs(Pool pool, const Shape& input, const Attrs& at
       return Invalid("padding is ", axis.pad_begin, "; make it at most half of kernel_size");
     }
   }
-  Specs specs = {F32(window.OutputShape(window.channels))};
+  Specs specs = {F32(OutputShape(window, window.channels))};
   if (pool == Pool::kMax) specs.push_back({DType::kI32, specs[0].shape});
   return specs;
 }

@@ -2,6 +2,13 @@
 
 load("@rules_cc//cc:defs.bzl", "cc_test")
 
+# The environment of a test that has //tests/cuda:plugins_on_doubles as its data.
+ON_DOUBLES = {
+    "LOCKSTEP_DOUBLES": "",
+    "LOCKSTEP_PLUGIN_DIR": "tests/cuda",
+    "LOCKSTEP_TEST_DEVICE": "cuda",
+}
+
 def lockstep_test(name, deps = [], **kwargs):
     cc_test(
         name = name,

@@ -14,7 +14,7 @@ namespace {
 
 void DropFromSample(const float* x, float* y, int64_t count, uint64_t key, double p) {
   const Word threshold = SplatWord(DropoutThreshold(p));
-  const Real scale = Splat(p < 1 ? static_cast<float>(1 / (1 - p)) : 0);
+  const Real scale = Splat(DropoutScale(p));
   ForEachVector({0, count}, [&](auto lanes) HWY_ATTR {
     const Word bits = RandomWord(key, hn::Iota(kWords, static_cast<uint32_t>(lanes.at)));
     const auto dropped = hn::RebindMask(kReals, ShiftRight<1>(bits) < threshold);

@@ -1,3 +1,5 @@
+#include "ops/normalization.h"
+
 #include "backends/cpu/onednn.h"
 
 namespace lockstep::cpu {
@@ -100,13 +102,8 @@ KernelOrError PrepareSums(const KernelSetup& setup) {
   const int64_t channels = setup.inputs[0].elements();
   const auto rows = static_cast<double>(setup.attrs.GetInt("rows"));
   return ParallelKernel(setup, {1}, [=](const KernelArgs& args, Range) {
-    auto* sums = args.out<double>(0);
-    sums[0] = rows;
-    for (int64_t c = 0; c < channels; ++c) {
-      const double mean = args.in(0)[c];
-      sums[1 + c] = rows * mean;
-      sums[1 + channels + c] = rows * (args.in(1)[c] + mean * mean);
-    }
+    for (int64_t c = 0; c < channels; ++c)
+      WriteChannelSums(c, channels, rows, args.in(0)[c], args.in(1)[c], args.out<double>(0));
   });
 }
 
@@ -114,17 +111,11 @@ KernelOrError PrepareUpdate(const KernelSetup& setup) {
   const int64_t channels = setup.inputs[1].elements();
   const double momentum = setup.attrs.GetFloat("momentum");
   return ParallelKernel(setup, {1}, [=](const KernelArgs& args, Range) {
-    const auto* sums = args.in<double>(0);
-    const double count = sums[0];
     for (int64_t c = 0; c < channels; ++c) {
-      const double mean = sums[1 + c] / count;
-      const double deviations = std::max(0.0, sums[1 + channels + c] - count * mean * mean);
-      const double old_mean = args.in(1)[c];
-      const double old_variance = args.in(2)[c];
-      // One value says nothing about the variance.
-      const double variance = count > 1 ? deviations / (count - 1) : old_variance;
-      args.out(0)[c] = static_cast<float>(old_mean + momentum * (mean - old_mean));
-      args.out(1)[c] = static_cast<float>(old_variance + momentum * (variance - old_variance));
+      const Moments updated =
+          UpdateChannel(c, channels, args.in<double>(0), momentum, {args.in(1)[c], args.in(2)[c]});
+      args.out(0)[c] = updated.mean;
+      args.out(1)[c] = updated.variance;
     }
     *args.out<int64_t>(2) = *args.in<int64_t>(3) + 1;
   });

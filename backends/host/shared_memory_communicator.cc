@@ -67,6 +67,13 @@ class SharedMemoryCommunicator : public Communicator {
   int size() const final { return mesh_.size(); }
   void Abort(const absl::Status& reason) override { mesh_.Fail(reason).IgnoreError(); }
 
+  absl::Status ProbePeers() const override {
+    for (int peer = 0; peer < size(); ++peer) {
+      if (peer != rank()) LS_TRY(mesh_.Probe(peer));
+    }
+    return absl::OkStatus();
+  }
+
   absl::StatusOr<Buffer> Allocate(size_t bytes) override {
     LS_TRY(Agree({.kind = Kind::kAllocate, .count = static_cast<int64_t>(bytes)}, nullptr, 0));
     absl::StatusOr<SharedSegment> segment = SharedSegment::Create(mesh_, bytes);

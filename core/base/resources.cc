@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <filesystem>
 #include <optional>
 #include <vector>
@@ -88,6 +89,20 @@ int64_t CountOutOfMemoryKills(const std::string& root) {
     }
   }
   return 0;
+}
+
+std::string SystemRoot() {
+  const char* root = std::getenv("LOCKSTEP_SYSTEM_ROOT");
+  return root != nullptr ? root : "";
+}
+
+std::string ReadSystemLine(const std::string& path) {
+  const std::string text = ReadOrEmpty(path);
+  return text.substr(0, text.find('\n'));
+}
+
+std::string MachineId() {
+  return absl::StrCat("boot ", ReadSystemLine("/proc/sys/kernel/random/boot_id"));
 }
 
 }  // namespace lockstep

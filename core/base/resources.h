@@ -18,6 +18,16 @@ uint64_t AvailableMemory(const std::string& root = "");
 // How many processes of this cgroup the system has killed for lack of memory; 0 if it cannot say.
 int64_t CountOutOfMemoryKills(const std::string& root = "");
 
+// Where hardware is looked for: before /sys, /proc and /dev. Empty, unless LOCKSTEP_SYSTEM_ROOT is
+// set.
+std::string SystemRoot();
+
+// The first line of a small file; empty if it cannot be read.
+std::string ReadSystemLine(const std::string& path);
+
+// The same in all processes under one running kernel.
+std::string MachineId();
+
 }  // namespace lockstep
 
 #endif  // LOCKSTEP_CORE_BASE_RESOURCES_H_

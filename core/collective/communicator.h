@@ -4,6 +4,7 @@
 #define LOCKSTEP_CORE_COLLECTIVE_COMMUNICATOR_H_
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -35,12 +36,20 @@ class Communicator {
   // False if data from that rank takes a detour, because this communicator has no path of its own.
   virtual bool HasPathFrom(int /*peer*/) const { return true; }
 
+  // For waits elsewhere: an error if a peer is known to have died, failed or left. It never blocks.
+  virtual absl::Status ProbePeers() const { return absl::OkStatus(); }
+
   // Zeroed memory that collectives move without a copy. This too is a collective call. The
   // memory may be held until the communicator goes.
   virtual absl::StatusOr<Buffer> Allocate(size_t bytes) = 0;
 
   // Sums in place, leaving the same bits on every rank. Takes float32, float64, int32 and int64.
   virtual absl::Status AllReduce(void* data, int64_t count, DType dtype) = 0;
+
+  // The same for a few numbers in host memory. A communicator of other memory must override it.
+  virtual absl::Status AllReduceHost(void* data, int64_t count, DType dtype) {
+    return AllReduce(data, count, dtype);
+  }
 
   virtual absl::Status Broadcast(void* data, size_t bytes, int root) = 0;
 
@@ -56,6 +65,9 @@ class Communicator {
   virtual void Abort(const absl::Status& reason) = 0;
 };
 
+// What came wrong from each rank, as in "arrived as zeros".
+using BadArrivals = std::map<int, std::string>;
+
 // The registry's entry for a communicator.
 struct CommunicatorDef {
   static constexpr std::string_view kKind = "communicator";
@@ -66,6 +78,15 @@ struct CommunicatorDef {
   std::function<absl::StatusOr<std::unique_ptr<Communicator>>(Rendezvous&, Device&, LinkTap*)>
       connect;
   std::string device_kind;  // Whose memory it moves. Empty: the host's.
+  std::string library;      // With its version, for `doctor`.
+
+  // Its library keeps its settings for the life of a process, and may hang or crash one. It is
+  // tried in processes that are then discarded, and a worker uses only one such communicator.
+  bool needs_own_process = false;
+  std::map<std::string, std::string> environment;  // Set as such a process starts.
+  // A collective call, in those trials, which tests the hardware paths that it may take. May be
+  // null.
+  std::function<absl::StatusOr<BadArrivals>(Rendezvous&, Device&)> check_paths;
 };
 
 }  // namespace lockstep

@@ -7,7 +7,7 @@
 #include "absl/functional/function_ref.h"
 #include "core/base/arithmetic.h"
 #include "core/base/fault.h"
-#include "core/collective/signature.h"
+#include "core/collective/device_communicator.h"
 #include "core/device/checksum.h"
 
 namespace lockstep {
@@ -79,42 +79,24 @@ struct Piece {
   size_t bytes;
 };
 
-class HostStaging : public Communicator {
+class HostStaging : public DeviceCommunicator {
  public:
   HostStaging(std::unique_ptr<Communicator> host, Device& device)
-      : host_(std::move(host)),
-        device_(device),
+      : DeviceCommunicator(std::move(host), device),
         peer_bytes_(AlignUp(DivideRoundingUp(kChunkBytes, size()))),
-        sent_(size()),
-        expected_(size()),
-        received_(size()),
-        notice_bytes_(size(), sizeof(Notice)),
         send_bytes_(size()),
         receive_bytes_(size()) {}
 
   ~HostStaging() override { Drain(); }
 
   absl::Status Prepare() {
-    LS_TRY_ASSIGN(down_, device_.NewStream("staging down"));
-    LS_TRY_ASSIGN(up_, device_.NewStream("staging up"));
+    LS_TRY_ASSIGN(down_, device().NewStream("staging down"));
+    LS_TRY_ASSIGN(up_, device().NewStream("staging up"));
     for (Slot& slot : slots_) {
       for (Leg* leg : {&slot.down, &slot.up})
-        LS_TRY(leg->Prepare(device_, peer_bytes_ * size(), size()));
+        LS_TRY(leg->Prepare(device(), peer_bytes_ * size(), size()));
     }
     return absl::OkStatus();
-  }
-
-  int rank() const final { return host_->rank(); }
-  int size() const final { return host_->size(); }
-  void Abort(const absl::Status& reason) override { host_->Abort(reason); }
-
-  absl::StatusOr<Buffer> Allocate(size_t bytes) override {
-    LS_TRY(Agree({.kind = Kind::kAllocate, .count = static_cast<int64_t>(bytes)}));
-    absl::StatusOr<Buffer> buffer = device_.Allocate(bytes);
-    LS_TRY(Fail(buffer.status()));
-    LS_TRY(Fail(up_->Zero(buffer->data(), bytes)));
-    LS_TRY(Fail(up_->Synchronize()));
-    return buffer;
   }
 
   absl::Status AllReduce(void* data, int64_t count, DType dtype) override {
@@ -122,7 +104,7 @@ class HostStaging : public Communicator {
     if (size() == 1) return absl::OkStatus();
     return InPlace(static_cast<char*>(data), count * SizeOf(dtype), /*sends=*/true,
                    /*receives=*/true, [&](char* chunk, size_t bytes) {
-                     return host_->AllReduce(chunk, static_cast<int64_t>(bytes / SizeOf(dtype)),
+                     return host().AllReduce(chunk, static_cast<int64_t>(bytes / SizeOf(dtype)),
                                              dtype);
                    });
   }
@@ -130,7 +112,7 @@ class HostStaging : public Communicator {
   absl::Status Broadcast(void* data, size_t bytes, int root) override {
     LS_TRY(Agree({.kind = Kind::kBroadcast, .root = root, .count = static_cast<int64_t>(bytes)}));
     return InPlace(static_cast<char*>(data), bytes, rank() == root, rank() != root,
-                   [&](char* chunk, size_t size) { return host_->Broadcast(chunk, size, root); });
+                   [&](char* chunk, size_t size) { return host().Broadcast(chunk, size, root); });
   }
 
   absl::Status AllGather(const void* source, void* target, size_t bytes) override {
@@ -141,7 +123,7 @@ class HostStaging : public Communicator {
     };
     return Pipeline(bytes, peer_bytes_, down, [&](size_t index, Slot& slot) {
       const Piece piece(bytes, peer_bytes_, index);
-      LS_TRY(host_->AllGather(slot.down.data(), slot.up.data(), piece.bytes));
+      LS_TRY(host().AllGather(slot.down.data(), slot.up.data(), piece.bytes));
       for (int r = 0; r < size(); ++r) {
         LS_TRY(
             slot.up.Up(*up_, static_cast<char*>(target) + r * bytes + piece.offset, piece.bytes));
@@ -152,14 +134,7 @@ class HostStaging : public Communicator {
 
   absl::Status AllToAll(const void* source, std::span<const size_t> send_bytes, void* target,
                         std::span<const size_t> receive_bytes) override {
-    CHECK(std::ssize(send_bytes) == size() && std::ssize(receive_bytes) == size());
-    const size_t own_longest = std::ranges::max(send_bytes);
-    for (int r = 0; r < size(); ++r) {
-      sent_[r] = {{.kind = Kind::kAllToAll, .count = static_cast<int64_t>(send_bytes[r])},
-                  own_longest};
-      expected_[r] = {.kind = Kind::kAllToAll, .count = static_cast<int64_t>(receive_bytes[r])};
-    }
-    LS_TRY(CompareNotices());
+    LS_TRY_ASSIGN(const size_t longest, AgreeOnAllToAll(send_bytes, receive_bytes));
     const auto down = [&](size_t index, Leg& leg) {
       const char* part = static_cast<const char*>(source);
       for (const size_t bytes : send_bytes) {
@@ -168,13 +143,13 @@ class HostStaging : public Communicator {
       }
       return absl::OkStatus();
     };
-    const size_t longest = std::ranges::max(received_, {}, &Notice::longest).longest;
+
     return Pipeline(longest, peer_bytes_, down, [&](size_t index, Slot& slot) {
       for (int r = 0; r < size(); ++r) {
         send_bytes_[r] = Piece(send_bytes[r], peer_bytes_, index).bytes;
         receive_bytes_[r] = Piece(receive_bytes[r], peer_bytes_, index).bytes;
       }
-      LS_TRY(host_->AllToAll(slot.down.data(), send_bytes_, slot.up.data(), receive_bytes_));
+      LS_TRY(host().AllToAll(slot.down.data(), send_bytes_, slot.up.data(), receive_bytes_));
       char* part = static_cast<char*>(target);
       for (const size_t bytes : receive_bytes) {
         const Piece piece(bytes, peer_bytes_, index);
@@ -189,44 +164,11 @@ class HostStaging : public Communicator {
     Leg down;
     Leg up;
   };
-  // The host's communicator sees only chunks, so the whole calls are compared first.
-  struct Notice {
-    Signature call;
-    size_t longest = 0;  // Of the sender's parts in an all_to_all.
-    uint64_t seal = 0;
-
-    uint64_t SealIn(uint64_t round) const { return Checksum(this, offsetof(Notice, seal)) + round; }
-  };
-
-  absl::Status Fail(const absl::Status& error) {
-    if (!error.ok()) host_->Abort(error);
-    return error;
-  }
 
   void Drain() {
     for (Stream* stream : {down_.get(), up_.get()}) {
       if (stream != nullptr) stream->Synchronize().IgnoreError();
     }
-  }
-
-  absl::Status Agree(const Signature& call) {
-    LS_TRY(Fail(CheckCall(call, size())));
-    std::ranges::fill(sent_, Notice{call});
-    std::ranges::fill(expected_, call);
-    return CompareNotices();
-  }
-
-  absl::Status CompareNotices() {
-    ++calls_;
-    for (Notice& notice : sent_) notice.seal = notice.SealIn(calls_);
-    LS_TRY(host_->AllToAll(sent_.data(), notice_bytes_, received_.data(), notice_bytes_));
-    for (int r = 0; r < size(); ++r) {
-      if (received_[r].seal != received_[r].SealIn(calls_))
-        return Fail(ChecksumMismatch(r, rank()));
-    }
-    for (int r = 0; r < size(); ++r)
-      LS_TRY(Fail(CheckSameCall(rank(), expected_[r], r, received_[r].call)));
-    return absl::OkStatus();
   }
 
   absl::Status InPlace(char* data, size_t bytes, bool sends, bool receives,
@@ -272,22 +214,15 @@ class HostStaging : public Communicator {
     return AsFault(
         fault::kBadLink,
         absl::DataLossError(absl::StrCat("a copy ", direction, " the device of rank ", rank(), " (",
-                                         device_.info().Label(), ") does not match its checksum")),
+                                         device().info().Label(), ") does not match its checksum")),
         std::array{rank()});
   }
 
-  const std::unique_ptr<Communicator> host_;
-  Device& device_;
   const size_t peer_bytes_;  // One rank's part of a chunk.
   std::unique_ptr<Stream> down_;
   std::unique_ptr<Stream> up_;
   std::array<Slot, kSlots> slots_;
-  uint64_t calls_ = 0;
   // These are by rank.
-  std::vector<Notice> sent_;
-  std::vector<Signature> expected_;
-  std::vector<Notice> received_;
-  const std::vector<size_t> notice_bytes_;
   std::vector<size_t> send_bytes_;
   std::vector<size_t> receive_bytes_;
 };

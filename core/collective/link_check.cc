@@ -1,15 +1,18 @@
 #include "core/collective/link_check.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <map>
 #include <set>
 #include <thread>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/synchronization/notification.h"
 #include "core/base/fault.h"
 #include "core/base/text.h"
+#include "core/collective/link_pattern.h"
 #include "core/device/region.h"
 
 namespace lockstep {
@@ -17,28 +20,9 @@ namespace {
 
 using Words = std::vector<uint32_t>;
 
-constexpr uint32_t kSentinel = 0xdeadbeef;
 constexpr size_t kSmallWords = 3;
 constexpr size_t kSharedBytes = 1 << 20;  // Of the communicator's memory, which it may keep.
 constexpr size_t kBucketBytes = 4 << 20;
-
-// Never zero or the sentinel, and different in every round, so that stale data shows.
-uint32_t Pattern(int round, int from, int to, size_t index) {
-  const auto key = static_cast<uint32_t>((round * 1021 + from) * 1031 + to);
-  return (key * 0x85ebca6bU + static_cast<uint32_t>(index) * 0x9e3779b1U) >> 1 | 1;
-}
-
-// Empty if all of it is right.
-template <typename Expected>
-std::string DescribeArrival(std::span<const uint32_t> arrived, Expected expected) {
-  int64_t wrong = 0;
-  for (size_t i = 0; i < arrived.size(); ++i) wrong += arrived[i] == expected(i) ? 0 : 1;
-  if (wrong == 0) return "";
-  if (std::ranges::count(arrived, 0) == std::ssize(arrived)) return "arrived as zeros";
-  if (std::ranges::count(arrived, kSentinel) == std::ssize(arrived)) return "never arrived";
-  return absl::StrCat("arrived with ", FormatCount(wrong), " of ",
-                      Plural(std::ssize(arrived), "word"), " wrong");
-}
 
 // One rank's side of the check.
 class Prober {
@@ -64,7 +48,7 @@ class Prober {
   }
 
   // What came wrong from each rank.
-  const std::map<int, std::string>& findings() const { return findings_; }
+  const BadArrivals& findings() const { return findings_; }
 
  private:
   template <typename Value>
@@ -87,7 +71,7 @@ class Prober {
     for (int from = 0; from < size_; ++from) {
       const std::string what =
           DescribeArrival(std::span(host_).subspan(from * words, words),
-                          [&](size_t i) { return Pattern(round_, from, to, i); });
+                          [&](size_t i) { return LinkPattern(round_, from, to, i); });
       if (!what.empty()) findings_.emplace(from, what);
     }
     return absl::OkStatus();
@@ -98,9 +82,9 @@ class Prober {
     const size_t words = source.size() / sizeof(uint32_t) / size_;
     for (int to = 0; to < size_; ++to) {
       const Buffer part = source.Slice(to * words * sizeof(uint32_t), words * sizeof(uint32_t));
-      LS_TRY(Write(part, words, [&](size_t i) { return Pattern(round_, self_, to, i); }));
+      LS_TRY(Write(part, words, [&](size_t i) { return LinkPattern(round_, self_, to, i); }));
     }
-    LS_TRY(Write(target_, words * size_, [](size_t) { return kSentinel; }));
+    LS_TRY(Write(target_, words * size_, [](size_t) { return kLinkSentinel; }));
     const std::vector<size_t> bytes(size_, words * sizeof(uint32_t));
     LS_TRY(communicator_.AllToAll(source.data(), bytes, target_.data(), bytes));
     return CheckEachRanksPart(words, self_);
@@ -108,10 +92,10 @@ class Prober {
 
   // It goes on after a wrong answer, since its peers do.
   absl::Status RunCollectives(const Buffer& buffer, size_t words) {
-    const auto own = [&](size_t i) { return Pattern(round_, self_, 0, i); };
+    const auto own = [&](size_t i) { return LinkPattern(round_, self_, 0, i); };
     ++round_;
     LS_TRY(Write(buffer, words, own));
-    LS_TRY(Write(target_, words * size_, [](size_t) { return kSentinel; }));
+    LS_TRY(Write(target_, words * size_, [](size_t) { return kLinkSentinel; }));
     LS_TRY(communicator_.AllGather(buffer.data(), target_.data(), words * sizeof(uint32_t)));
     LS_TRY(CheckEachRanksPart(words, 0));
 
@@ -120,7 +104,7 @@ class Prober {
     LS_TRY(communicator_.Broadcast(buffer.data(), words * sizeof(uint32_t), 0));
     LS_TRY(Read(buffer, words));
     NoteAnswer("broadcast",
-               DescribeArrival(host_, [&](size_t i) { return Pattern(round_, 0, 0, i); }));
+               DescribeArrival(host_, [&](size_t i) { return LinkPattern(round_, 0, 0, i); }));
 
     ++round_;
     LS_TRY(Write(buffer, words, own));
@@ -128,7 +112,7 @@ class Prober {
     LS_TRY(Read(buffer, words));
     NoteAnswer("all_reduce", DescribeArrival(host_, [&](size_t i) {
                  uint32_t sum = 0;
-                 for (int from = 0; from < size_; ++from) sum += Pattern(round_, from, 0, i);
+                 for (int from = 0; from < size_; ++from) sum += LinkPattern(round_, from, 0, i);
                  return sum;
                }));
     return absl::OkStatus();
@@ -148,14 +132,18 @@ class Prober {
   Buffer target_;
   Words host_;
   int round_ = 0;
-  std::map<int, std::string> findings_;  // Under `size_`, one that names no sender.
+  BadArrivals findings_;  // Under `size_`, one that names no sender.
 };
 
-// Lines: the device's label, the error, and then what came from each rank.
-std::string Probe(const absl::StatusOr<std::unique_ptr<Communicator>>& communicator, int size,
-                  Device& device, absl::Duration timeout) {
+struct Findings {
+  absl::Status error;
+  BadArrivals arrivals;
+};
+
+Findings Probe(const absl::StatusOr<std::unique_ptr<Communicator>>& communicator, int size,
+               Device& device, absl::Duration timeout) {
   absl::Status error = communicator.status();
-  std::vector<std::string> arrivals(size + 1);
+  BadArrivals arrivals;
   if (error.ok() && size > 1) {
     Prober prober(**communicator, device);
     absl::Notification done;
@@ -168,17 +156,42 @@ std::string Probe(const absl::StatusOr<std::unique_ptr<Communicator>>& communica
     error = prober.Run();
     done.Notify();
     if (!error.ok()) (*communicator)->Abort(error);
-    for (const auto& [from, what] : prober.findings()) arrivals[from] = what;
+    arrivals = prober.findings();
   }
-  if (!arrivals.back().empty()) error.Update(absl::DataLossError(arrivals.back()));
-  arrivals.pop_back();
+  if (const auto unexplained = arrivals.extract(size))
+    error.Update(absl::DataLossError(unexplained.mapped()));
   // A communicator's own checksums stop it at the first wrong bytes, and name their link.
   if (const std::vector<int> pair = FaultRanksOf(error);
       pair.size() == 2 && FaultKindOf(error) == fault::kBadLink) {
-    arrivals.at(pair.front()) = "did not match its checksum";
+    arrivals[pair.front()] = "did not match its checksum";
   }
-  return absl::StrCat(device.info().Label(), "\n", absl::StrJoin(arrivals, "\n"), "\n",
-                      PackStatus(error));
+  return {error, arrivals};
+}
+
+// A rank's report has these lines: its device's label, what came from each rank, and the error.
+absl::StatusOr<LinkVerdict> ShareFindings(const Findings& own, Rendezvous& rendezvous,
+                                          const Device& device) {
+  const int size = rendezvous.size();
+  std::vector<std::string> arrivals(size);
+  for (const auto& [from, what] : own.arrivals) arrivals.at(from) = what;
+  const std::string report = absl::StrCat(
+      device.info().Label(), "\n", absl::StrJoin(arrivals, "\n"), "\n", PackStatus(own.error));
+  LS_TRY_ASSIGN(const auto reports, rendezvous.Exchange("link check", report, kSetupTimeout));
+  LinkVerdict verdict;
+  for (int to = 0; to < size; ++to) {
+    const std::vector<std::string> lines =
+        absl::StrSplit(reports[to], absl::MaxSplits('\n', size + 1));
+    verdict.devices.push_back(lines.at(0));
+    for (int from = 0; from < size; ++from) {
+      if (!lines.at(1 + from).empty()) verdict.bad_links.push_back({from, to, lines[1 + from]});
+    }
+    // One rank's error makes its peers lose their connections, which is only the symptom.
+    const absl::Status error = UnpackStatus(lines.back());
+    verdict.is_complete &= error.ok() || (absl::IsDataLoss(error) && FaultKindOf(error).empty());
+    if (!error.ok() && (verdict.trouble.ok() || absl::IsUnavailable(verdict.trouble)))
+      verdict.trouble = error;
+  }
+  return verdict;
 }
 
 }  // namespace
@@ -201,27 +214,25 @@ absl::Status LinkVerdict::ToStatus() const {
                  std::vector(ranks.begin(), ranks.end()));
 }
 
+absl::Duration LinkTimeout() {
+  const char* text = std::getenv("LOCKSTEP_LINK_TIMEOUT");
+  double seconds = 0;
+  return absl::Seconds(text != nullptr && absl::SimpleAtod(text, &seconds) && seconds > 0 ? seconds
+                                                                                          : 60);
+}
+
 absl::StatusOr<LinkVerdict> CheckLinks(
     const absl::StatusOr<std::unique_ptr<Communicator>>& communicator, Rendezvous& rendezvous,
     Device& device, absl::Duration timeout) {
-  const int size = rendezvous.size();
-  LS_TRY_ASSIGN(
-      const auto reports,
-      rendezvous.Exchange("link check", Probe(communicator, size, device, timeout), kSetupTimeout));
-  LinkVerdict verdict;
-  for (int to = 0; to < size; ++to) {
-    const std::vector<std::string> lines =
-        absl::StrSplit(reports[to], absl::MaxSplits('\n', size + 1));
-    verdict.devices.push_back(lines.at(0));
-    for (int from = 0; from < size; ++from) {
-      if (!lines.at(1 + from).empty()) verdict.bad_links.push_back({from, to, lines[1 + from]});
-    }
-    // One rank's error makes its peers lose their connections, which is only the symptom.
-    const absl::Status error = UnpackStatus(lines.back());
-    verdict.is_complete &= error.ok() || (absl::IsDataLoss(error) && FaultKindOf(error).empty());
-    if (!error.ok() && (verdict.trouble.ok() || absl::IsUnavailable(verdict.trouble)))
-      verdict.trouble = error;
-  }
+  return ShareFindings(Probe(communicator, rendezvous.size(), device, timeout), rendezvous, device);
+}
+
+absl::StatusOr<LinkVerdict> CheckPaths(const CommunicatorDef& def, Rendezvous& rendezvous,
+                                       Device& device) {
+  LS_TRY_ASSIGN(const BadArrivals arrivals,
+                def.check_paths ? def.check_paths(rendezvous, device) : BadArrivals());
+  LS_TRY_ASSIGN(LinkVerdict verdict, ShareFindings({.arrivals = arrivals}, rendezvous, device));
+  verdict.is_complete = verdict.bad_links.empty();
   return verdict;
 }
 

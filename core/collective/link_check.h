@@ -29,6 +29,9 @@ struct LinkVerdict {
   absl::Status ToStatus() const;
 };
 
+// How long a link may move nothing before it counts as hung: LOCKSTEP_LINK_TIMEOUT seconds, or 60.
+absl::Duration LinkTimeout();
+
 // A collective call, which takes what connecting gave, an error too. Every rank sends every other
 // patterns that depend on both ranks and the position, in small and bucket sizes, into buffers that
 // hold a sentinel. Then all run each collective on known answers. The verdict travels over the
@@ -36,7 +39,11 @@ struct LinkVerdict {
 // that hangs is aborted at the timeout, and fails the check.
 absl::StatusOr<LinkVerdict> CheckLinks(
     const absl::StatusOr<std::unique_ptr<Communicator>>& communicator, Rendezvous& rendezvous,
-    Device& device, absl::Duration timeout = absl::Minutes(1));
+    Device& device, absl::Duration timeout = LinkTimeout());
+
+// The same for the paths under a communicator, before it is connected. It may hang.
+absl::StatusOr<LinkVerdict> CheckPaths(const CommunicatorDef& def, Rendezvous& rendezvous,
+                                       Device& device);
 
 }  // namespace lockstep
 

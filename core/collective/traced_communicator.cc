@@ -29,6 +29,10 @@ class TracedCommunicator : public Communicator {
     const Call call(*trace_, {.kind = Kind::kAllReduce, .dtype = dtype, .count = count});
     return inner_->AllReduce(data, count, dtype);
   }
+  absl::Status AllReduceHost(void* data, int64_t count, DType dtype) override {
+    const Call call(*trace_, {.kind = Kind::kAllReduce, .dtype = dtype, .count = count});
+    return inner_->AllReduceHost(data, count, dtype);
+  }
   absl::Status Broadcast(void* data, size_t bytes, int root) override {
     const Call call(*trace_,
                     {.kind = Kind::kBroadcast, .root = root, .count = static_cast<int64_t>(bytes)});

@@ -10,17 +10,11 @@
 #include <thread>
 
 #include "core/data/dataset.h"
+#include "core/data/draw_position.h"
 #include "core/data/sampler.h"
 #include "core/device/region.h"
 
 namespace lockstep {
-
-// All that random draws may depend on, beside the layer. A graph sees it as int64 [3].
-struct DrawPosition {
-  uint64_t seed;
-  uint64_t step;
-  uint64_t first_sample;  // The micro-batch's offset in the global batch.
-};
 
 // A micro-batch is one block of memory: its DrawPosition, then its inputs, then its targets.
 class BatchLayout {

@@ -12,6 +12,7 @@
 
 #include "core/base/status.h"
 #include "core/device/buffer.h"
+#include "core/device/precision.h"
 
 namespace lockstep {
 
@@ -54,7 +55,8 @@ struct DeviceInfo {
   // The kind of hardware and the kernels' libraries: all that can change a result's last bits.
   std::string processor;
   bool has_host_memory = false;  // The host may touch what it allocates.
-  std::string bus_id;            // Empty if it has none.
+  std::string bus_id;            // Empty if it has none, like the next.
+  std::string uuid;
 
   std::string Label() const { return bus_id.empty() ? name : name + " at " + bus_id; }
 };
@@ -74,11 +76,16 @@ class Device {
   // `purpose` names it in diagnostics.
   virtual absl::StatusOr<std::unique_ptr<Stream>> NewStream(std::string_view purpose) = 0;
   virtual absl::StatusOr<std::unique_ptr<Event>> NewEvent() = 0;
+
+  // Whether the hardware has failed in a way that only a new process can get over.
+  virtual bool IsLost() { return false; }
 };
 
 struct DeviceOptions {
   int local_rank = 0;  // Among the ranks on this machine.
   int threads = 1;     // Host threads that kernels may use.
+  Precision precision = Precision::kFp32;
+  bool deterministic = false;  // Kernels must give the same bits every time.
 };
 
 // The devices of one kind that this process can see. Local rank r takes device r, round and round.
@@ -88,6 +95,7 @@ struct Inventory {
   std::vector<std::vector<std::string>> topology;
   std::vector<std::pair<std::string, std::string>> facts;  // Such as the driver's version.
   std::vector<std::string> advice_for_bad_links;
+  std::vector<uint64_t> memory_bytes;  // By device. Empty if unknown.
 };
 
 // The registry's entry for a kind of device.
@@ -96,8 +104,11 @@ struct DeviceDef {
 
   int priority = 0;  // `auto` takes the highest.
   std::function<absl::StatusOr<std::unique_ptr<Device>>(const DeviceOptions&)> open;
-  // Null if all ranks share the host's processor. The launcher calls it, so it must open nothing.
+  // Null if all ranks share the host's processor. NOT_FOUND if there is none. The launcher calls it
+  // in a
+  // process that it then discards.
   std::function<absl::StatusOr<Inventory>()> list;
+  std::vector<Precision> precisions = {Precision::kFp32};
 };
 
 }  // namespace lockstep

@@ -64,6 +64,12 @@ inline std::string KernelName(std::string_view op, std::string_view device_kind)
   return absl::StrCat(op, "/", device_kind);
 }
 
+// A device may have a kernel under this name that does one op and then, in place, another that
+// takes only that result and has no attributes. It gets the first op's setup.
+inline std::string FusedOp(std::string_view first, std::string_view second) {
+  return absl::StrCat(first, "+", second);
+}
+
 }  // namespace lockstep
 
 #endif  // LOCKSTEP_CORE_GRAPH_KERNEL_H_

@@ -18,8 +18,26 @@ class CopyKernel : public Kernel {
   size_t bytes_;
 };
 
-KernelOrError PrepareKernel(const Graph& graph, const Node& node, Device& device) {
-  const auto def = graph.registry().Find<KernelDef>(KernelName(node.op, device.info().kind));
+// Running in place means that nothing else needs the first result.
+bool CanFuse(const Graph& graph, const MemoryPlan& plan, const Node& first, const Node& second,
+             const Device& device) {
+  if (first.outputs.size() != 1 || second.inputs.size() != 1 || second.outputs.size() != 1)
+    return false;
+  const ValueId result = first.outputs[0];
+  const auto is_result = [&](ValueId value) {
+    return plan.locations[value].port == plan.locations[result].port &&
+           plan.locations[value].offset == plan.locations[result].offset &&
+           graph.spec(value).bytes() == graph.spec(result).bytes();
+  };
+  return is_result(second.inputs[0]) && is_result(second.outputs[0]) &&
+         graph.registry()
+             .Find<KernelDef>(KernelName(FusedOp(first.op, second.op), device.info().kind))
+             .ok();
+}
+
+KernelOrError PrepareKernel(const Graph& graph, const std::string& op, const Node& node,
+                            Device& device) {
+  const auto def = graph.registry().Find<KernelDef>(KernelName(op, device.info().kind));
   if (!def.ok()) return absl::UnimplementedError("no kernel for device " + device.info().kind);
   return (*def)->prepare(
       {device, graph.SpecsOf(node.inputs), graph.SpecsOf(node.outputs), node.attrs});
@@ -31,10 +49,14 @@ absl::StatusOr<Program> Program::Compile(const Graph& graph, Device& device) {
   const MemoryPlan plan = PlanMemory(graph);
   Program program;
   size_t scratch_bytes = 0;
-  for (const int index : plan.nodes) {
-    const Node& node = graph.nodes()[index];
+  for (size_t i = 0; i < plan.nodes.size(); ++i) {
+    const Node& node = graph.nodes()[plan.nodes[i]];
     Step step = {.op = node.op, .num_inputs = node.inputs.size()};
-    LS_TRY_ASSIGN(step.kernel, At(node.op, PrepareKernel(graph, node, device)));
+    if (i + 1 < plan.nodes.size() &&
+        CanFuse(graph, plan, node, graph.nodes()[plan.nodes[i + 1]], device)) {
+      step.op = FusedOp(node.op, graph.nodes()[plan.nodes[++i]].op);
+    }
+    LS_TRY_ASSIGN(step.kernel, At(step.op, PrepareKernel(graph, step.op, node, device)));
     scratch_bytes = std::max(scratch_bytes, step.kernel->scratch_bytes());
     for (const auto* values : {&node.inputs, &node.outputs}) {
       for (const ValueId value : *values) {

@@ -25,20 +25,11 @@ uint64_t SealOf(const Paper& paper, uint64_t round, uint64_t voters) {
 
 }  // namespace
 
-absl::StatusOr<Ballot> Ballot::Create(const RankContext& rank) {
-  Ballot ballot(rank.communicator);
-  LS_TRY_ASSIGN(ballot.stream_, rank.device.NewStream("ballot"));
-  LS_TRY_ASSIGN(ballot.paper_, Region::OnDevice(rank.device, sizeof(Paper)));
-  return ballot;
-}
-
 absl::StatusOr<Votes> Ballot::Hold(const Votes& own) {
   if (communicator_->size() == 1) return own;
   Paper paper = {std::bit_cast<decltype(Paper::counts)>(own)};
   paper.seal = SealOf(paper, ++round_, 1);
-  LS_TRY(Upload(*stream_, paper_, &paper));
-  LS_TRY(communicator_->AllReduce(paper_.data(), kCounts + 1, DType::kI64));
-  LS_TRY(Download(*stream_, &paper, paper_));
+  LS_TRY(communicator_->AllReduceHost(&paper, kCounts + 1, DType::kI64));
   if (paper.seal == SealOf(paper, round_, communicator_->size()))
     return std::bit_cast<Votes>(paper.counts);
   const int rank = communicator_->rank();

@@ -1,10 +1,7 @@
 #ifndef LOCKSTEP_CORE_TRAIN_BALLOT_H_
 #define LOCKSTEP_CORE_TRAIN_BALLOT_H_
 
-#include <memory>
-
-#include "core/device/region.h"
-#include "core/train/rank_context.h"
+#include "core/collective/communicator.h"
 
 namespace lockstep {
 
@@ -26,17 +23,13 @@ struct Votes {
 // to the coordinator. A rank that has come through one also knows that every rank has reached it.
 class Ballot {
  public:
-  static absl::StatusOr<Ballot> Create(const RankContext& rank);
+  explicit Ballot(Communicator& communicator) : communicator_(&communicator) {}
 
   // A collective call. It checks the sum exactly, and a wrong one is a bad_reduction fault.
   absl::StatusOr<Votes> Hold(const Votes& own);
 
  private:
-  explicit Ballot(Communicator& communicator) : communicator_(&communicator) {}
-
   Communicator* communicator_;
-  std::unique_ptr<Stream> stream_;  // Its own, so that it does not wait for the step's kernels.
-  Region paper_;
   uint64_t round_ = 0;
 };
 

@@ -1,7 +1,5 @@
 #include "core/train/batch_runner.h"
 
-#include <cstring>
-
 #include "core/base/fault.h"
 
 namespace lockstep {
@@ -34,7 +32,7 @@ absl::StatusOr<std::unique_ptr<BatchRunner>> BatchRunner::Create(const JobPlan& 
   LS_TRY_ASSIGN(runner->reducer_, Reducer::Create(plan.model().graph.registry(), rank, stream,
                                                   buckets, tensors, options));
   runner->ports_.resize(kFirstBucketPort + buckets.size());
-  runner->totals_.resize(runner->reducer_->sum(0).size() / sizeof(double));
+  LS_TRY_ASSIGN(runner->totals_, Region::Pinned(rank.device, sizeof(LossTotals)));
   return runner;
 }
 
@@ -69,12 +67,11 @@ absl::StatusOr<BatchSums> BatchRunner::Run(int64_t step, Region& state, const Bu
                                      : reducer_->Written(port - kFirstBucketPort, index);
     }));
   }
-  LS_TRY_ASSIGN(const SumVerdict verdict, reducer_->Finish());
+  LS_TRY_ASSIGN(const SumVerdict verdict, reducer_->Finish(&totals_));
 
-  LS_TRY(Download(stream_, totals_.data(), reducer_->sum(0)));
-  LossTotals totals;
-  static_assert(sizeof(totals) == LossTotals::kCount * sizeof(double));
-  std::memcpy(&totals.samples, totals_.data(), sizeof(totals));
+  LS_TRY(totals_.AwaitIdle());
+  static_assert(sizeof(LossTotals) == LossTotals::kCount * sizeof(double));
+  const LossTotals totals = *totals_.buffer().as<LossTotals>();
   if (totals.samples != static_cast<double>(batch_size)) {
     return AsFault(fault::kBadReduction,
                    absl::DataLossError(absl::StrCat("the ranks' sums cover ", totals.samples,

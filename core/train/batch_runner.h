@@ -48,7 +48,7 @@ class BatchRunner {
   std::map<int64_t, Program> programs_;  // By micro-batch size.
   GradientTap tap_;
   std::vector<Region*> ports_;
-  std::vector<double> totals_;  // Bucket 0 on the host.
+  Region totals_;  // Bucket 0, pinned.
   std::unique_ptr<Reducer> reducer_;
   std::unique_ptr<BatchLoader> loader_;
 };

@@ -13,6 +13,7 @@
 #include "core/base/attrs.h"
 #include "core/data/dataset.h"
 #include "core/data/sampler.h"
+#include "core/device/precision.h"
 #include "core/train/schedule.h"
 
 namespace lockstep {
@@ -61,6 +62,7 @@ struct TrainSpec {
   std::optional<int64_t> eval_every_steps;  // Default: each epoch.
   std::string origin;
   bool reproducible = false;  // The same bits on any number of ranks.
+  Precision precision = Precision::kFp32;
 };
 
 // Which evaluation's weights to keep.

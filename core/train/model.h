@@ -9,6 +9,7 @@
 
 #include "core/graph/graph.h"
 #include "core/train/job.h"
+#include "core/train/loss_totals.h"
 
 namespace lockstep {
 
@@ -38,18 +39,6 @@ struct StateUpdate {
   Attrs attrs;
   ValueId statistics;          // float64 sums over the micro-batch.
   std::vector<int> variables;  // Indices into Model::variables.
-};
-
-// What a loss adds up. A graph sees it as float64 [5].
-struct LossTotals {
-  double samples = 0;
-  double targets = 0;  // Those that count toward the loss.
-  double loss = 0;
-  double correct = 0;
-  double absolute_error = 0;
-
-  static constexpr int64_t kCount = 5;
-  double Mean(double total) const { return targets > 0 ? total / targets : 0; }
 };
 
 enum class Task { kClassification, kRegression };

@@ -9,15 +9,9 @@
 
 #include "core/base/params.h"
 #include "core/train/state_layout.h"
+#include "core/train/step_scalars.h"
 
 namespace lockstep {
-
-// What changes from one commit to the next. A graph sees it as float64 [3].
-struct StepScalars {
-  double lr;
-  double gradient_scale;  // Turns the summed gradient into the mean, and clips it.
-  double step;            // From 1, not counting those that were skipped.
-};
 
 // The registry's entry for an optimizer. Its `params` include `lr` and `weight_decay`.
 struct OptimizerDef {

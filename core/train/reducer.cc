@@ -121,12 +121,13 @@ absl::Status Reducer::Written(int bucket, int64_t micro_batch) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<SumVerdict> Reducer::Finish() {
+absl::StatusOr<SumVerdict> Reducer::Finish(Region* head) {
   LS_TRY(AwaitAllReduced());
   if (thread_.joinable()) {
     for (int bucket = 0; bucket < num_buckets(); ++bucket)
       LS_TRY(check_->NoteResult(bucket, sum(bucket)));
   }
+  if (head != nullptr) LS_TRY(Copy(stream_, *head, sum(0), head->size()));
   return check_->Judge(static_cast<int>(plans_.at(batch_size_).parts().size()));
 }
 
@@ -158,6 +159,7 @@ void Reducer::MarkReady(Bucket& bucket) {
 
 absl::Status Reducer::Reduce(int bucket) {
   const TensorSpec& spec = buckets_[bucket].spec;
+  if (communicator_.size() == 1) return absl::OkStatus();
   if (tree_) return tree_->Reduce(spec, batch_size_, buckets_[bucket].slots);
   LS_TRY(sum(bucket).AwaitIdle());
   return communicator_.AllReduce(sum(bucket).data(), spec.elements(), spec.dtype);

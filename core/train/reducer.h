@@ -49,7 +49,9 @@ class Reducer {
   Region& Target(int bucket, int64_t micro_batch);
   // All work that writes the target is queued on the stream.
   absl::Status Written(int bucket, int64_t micro_batch);
-  absl::StatusOr<SumVerdict> Finish();
+  // `head` gets the start of the first sum, within the one wait for the device that the check
+  // takes.
+  absl::StatusOr<SumVerdict> Finish(Region* head = nullptr);
 
   Region& sum(int bucket) { return buckets_[bucket].slots.front(); }
 

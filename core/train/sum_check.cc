@@ -36,11 +36,9 @@ absl::StatusOr<std::unique_ptr<SumCheck>> SumCheck::Create(const Registry& regis
   }
   LS_TRY_ASSIGN(check->workspace_, rank.device.Allocate(workspace_bytes));
   check->host_sums_.resize((1 + options.most_parts) * check->total_pieces_);
-  check->host_claims_.resize(check->total_pieces_);
+  check->claims_.resize(check->total_pieces_);
   LS_TRY_ASSIGN(check->sums_,
                 Region::OnDevice(rank.device, std::span(check->host_sums_).size_bytes()));
-  LS_TRY_ASSIGN(check->claims_,
-                Region::OnDevice(rank.device, std::span(check->host_claims_).size_bytes()));
   return check;
 }
 
@@ -97,7 +95,7 @@ absl::StatusOr<SumVerdict> SumCheck::Judge(int parts) {
 
 absl::Status SumCheck::AddUpClaims(int parts, double canary, SumVerdict& verdict) {
   for (size_t i = 0; i < pieces_.size(); ++i) {
-    Claim& claim = host_claims_[i] = {0, 0, canary};
+    Claim& claim = claims_[i] = {0, 0, canary};
     for (int part = 0; part < parts; ++part) {
       const Sums& own = host_sums_[(1 + part) * pieces_.size() + i];
       claim.signed_sum += own.signed_sum;
@@ -106,15 +104,14 @@ absl::Status SumCheck::AddUpClaims(int parts, double canary, SumVerdict& verdict
     if (!std::isfinite(claim.l1_norm) && verdict.own_nonfinite == nullptr)
       verdict.own_nonfinite = &pieces_[i].tensor;
   }
-  LS_TRY(Upload(stream_, claims_, host_claims_.data()));
-  LS_TRY(communicator_.AllReduce(
-      claims_.data(), static_cast<int64_t>(claims_.size() / sizeof(double)), DType::kF64));
-  return Download(stream_, host_claims_.data(), claims_);
+  return communicator_.AllReduceHost(
+      claims_.data(), static_cast<int64_t>(std::span(claims_).size_bytes() / sizeof(double)),
+      DType::kF64);
 }
 
 absl::Status SumCheck::JudgePiece(size_t index, double canary, SumVerdict& verdict) const {
   const Piece& piece = pieces_[index];
-  const Claim& claim = host_claims_[index];
+  const Claim& claim = claims_[index];
   const double result = host_sums_[index].signed_sum;
   const bool is_narrow = piece.dtype == DType::kF32;
   const auto elements = static_cast<double>(piece.elements);

@@ -91,8 +91,8 @@ class SumCheck {
   Buffer workspace_;
   Region sums_;  // The result's rows, then each part's.
   std::vector<Sums> host_sums_;
-  Region claims_;
-  std::vector<Claim> host_claims_;
+
+  std::vector<Claim> claims_;
   int64_t round_ = 0;
 };
 

@@ -18,8 +18,8 @@ std::optional<double> EvalReport::Metric(std::string_view name) const {
 absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(Replica& replica, const RankContext& rank,
                                                          const TrainerOptions& options) {
   const JobPlan& plan = replica.plan();
-  LS_TRY_ASSIGN(Ballot ballot, Ballot::Create(rank));
-  std::unique_ptr<Trainer> trainer(new Trainer(replica, rank, std::move(ballot)));
+
+  std::unique_ptr<Trainer> trainer(new Trainer(replica, rank));
   if (plan.mode() == Mode::kTraining) LS_TRY(trainer->PrepareTraining(options));
   if (plan.data(Mode::kEvaluation) != nullptr) {
     LS_TRY_ASSIGN(trainer->evaluation_, BatchRunner::Create(plan, Mode::kEvaluation, rank,
@@ -34,11 +34,13 @@ Trainer::~Trainer() { stream_.Synchronize().IgnoreError(); }
 
 absl::Status Trainer::PrepareTraining(const TrainerOptions& options) {
   Device& device = rank_.device;
-  const bool overlaps = options.overlaps.value_or(!device.info().runs_inline);
+  const bool overlaps =
+      options.overlaps.value_or(!device.info().runs_inline && rank_.communicator.size() > 1);
   LS_TRY_ASSIGN(training_,
                 BatchRunner::Create(plan_, Mode::kTraining, rank_, stream_, overlaps, options.tap));
   LS_TRY(training_->Prefetch({replica_.position().steps + 1, plan_.total_steps() + 1}));
   LS_TRY_ASSIGN(commit_, Program::Compile(plan_.commit().graph, device));
+  LS_TRY_ASSIGN(pinned_scalars_, Region::Pinned(device, sizeof(StepScalars)));
   LS_TRY_ASSIGN(scalars_, Region::OnDevice(device, sizeof(StepScalars)));
 
   commit_ports_.resize(kFirstBucketPort);
@@ -127,7 +129,9 @@ absl::Status Trainer::ExplainNonFinite(const SumVerdict& verdict, std::string_vi
 }
 
 absl::Status Trainer::Commit(const StepScalars& scalars) {
-  LS_TRY(Upload(stream_, scalars_, &scalars));
+  LS_TRY(pinned_scalars_.AwaitIdle());
+  *pinned_scalars_.buffer().as<StepScalars>() = scalars;
+  LS_TRY(Copy(stream_, scalars_, pinned_scalars_, sizeof(scalars)));
   return commit_.Run(stream_, workspace_, commit_ports_);
 }
 

@@ -37,7 +37,7 @@ struct EvalReport {
 
 struct TrainerOptions {
   // Whether buckets are reduced while backward goes on. By default they are on devices that
-  // compute apart from the host's cores.
+  // compute apart from the host's cores, if there are peers.
   std::optional<bool> overlaps;
   GradientTap tap;
 };
@@ -63,12 +63,12 @@ class Trainer {
   Ballot& ballot() { return ballot_; }
 
  private:
-  Trainer(Replica& replica, const RankContext& rank, Ballot ballot)
+  Trainer(Replica& replica, const RankContext& rank)
       : plan_(replica.plan()),
         replica_(replica),
         stream_(replica.stream()),
         rank_(rank),
-        ballot_(std::move(ballot)) {}
+        ballot_(rank.communicator) {}
   Region& state() { return replica_.variables().region(); }
   absl::Status PrepareTraining(const TrainerOptions& options);
   absl::Status AllocateWorkspace();
@@ -87,6 +87,7 @@ class Trainer {
   std::unique_ptr<BatchRunner> evaluation_;
 
   Program commit_;
+  Region pinned_scalars_;
   Region scalars_;
   std::vector<Region*> commit_ports_;
 };

@@ -167,7 +167,8 @@ absl::Status ReadTrain(const Section& root, TrainSpec& spec) {
       train.Read({{Required("batch_size", kInt, kSize), Optional("epochs", kInt, kSize),
                    Optional("steps", kInt, kSize), Optional("clip_grad_norm", kFloat, kPositive),
                    Optional("eval_every_steps", kInt, kSize), Flag("reproducible", false),
-                   Choice("precision", {"fp32"}), Optional("micro_batch_size", kInt, kSize)}}));
+                   Choice("precision", {kPrecisionNames.begin(), kPrecisionNames.end()}),
+                   Optional("micro_batch_size", kInt, kSize)}}));
   if (attrs.Has("epochs") && attrs.Has("steps")) {
     return Invalid(train.OriginOf("steps"), ": train has both 'steps' and 'epochs'; keep one");
   }
@@ -178,6 +179,8 @@ absl::Status ReadTrain(const Section& root, TrainSpec& spec) {
           .eval_every_steps = OptionalInt(attrs, "eval_every_steps"),
           .origin = train.origin(),
           .reproducible = attrs.GetBool("reproducible")};
+  spec.precision = static_cast<Precision>(
+      std::ranges::find(kPrecisionNames, attrs.GetString("precision")) - kPrecisionNames.begin());
   if (attrs.Has("clip_grad_norm")) spec.clip_grad_norm = attrs.GetFloat("clip_grad_norm");
   return absl::OkStatus();
 }

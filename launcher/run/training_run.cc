@@ -4,6 +4,7 @@
 #include "core/base/fault.h"
 #include "core/base/text.h"
 #include "launcher/events.h"
+#include "launcher/trials.h"
 
 namespace lockstep {
 
@@ -25,7 +26,7 @@ ExitCode TrainingRun::Run(Launch launch, SignalWatch& signals) {
   for (int slot = 0; slot < launch.membership.ranks; ++slot) {
     launch.log_paths.push_back(folder_.LogPath(slot));
   }
-  const absl::StatusOr<Outcome> outcome = Supervise(launch, signals, *this);
+  const absl::StatusOr<Outcome> outcome = SuperviseAfterTrials(launch, signals, *this);
   const bool is_done = model_ && model_->ok();
   const auto [code, message] =
       is_done ? std::pair(ExitCode::kDone, std::string()) : Explain(outcome);

@@ -57,9 +57,14 @@ class DoctorTask : public WorkerTask {
 
  private:
   absl::Status Examine(const std::string& name, Rendezvous& rendezvous) {
-    const auto communicator = ConnectCommunicator(parts_.registry, name, rendezvous, parts_.device,
-                                                  parts_.saboteur.TapFor(name, rendezvous.rank()));
-    LS_TRY_ASSIGN(const LinkVerdict verdict, CheckLinks(communicator, rendezvous, parts_.device));
+    LS_TRY_ASSIGN(const CommunicatorDef* def, parts_.registry.Find<CommunicatorDef>(name));
+    LS_TRY_ASSIGN(LinkVerdict verdict, CheckPaths(*def, rendezvous, parts_.device));
+    absl::StatusOr<std::unique_ptr<Communicator>> communicator;
+    if (verdict.is_complete) {
+      communicator = ConnectCommunicator(parts_.registry, name, rendezvous, parts_.device,
+                                         parts_.saboteur.TapFor(name, rendezvous.rank()));
+      LS_TRY_ASSIGN(verdict, CheckLinks(communicator, rendezvous, parts_.device));
+    }
     std::string own_speeds;
     if (verdict.is_complete) {
       LS_TRY_ASSIGN(own_speeds, TimeLinks(**communicator));

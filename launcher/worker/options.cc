@@ -15,6 +15,8 @@ std::vector<std::string> WorkerArguments(const WorkerOptions& options) {
   add("--coordinator", options.coordinator);
   add("--ranks", options.ranks);
   add("--threads", options.threads);
+  add("--device", options.device);
+  for (const std::string& name : options.communicators) add("--communicator", name);
   add("--job", options.job_descriptor);
   add("--activity", options.activity_descriptor);
   for (const auto& [descriptor, path] : options.files) add("--file", descriptor, path);

@@ -14,7 +14,11 @@ inline constexpr const char* kBench = "bench";
 inline constexpr const char* kDoctor = "doctor";
 inline constexpr const char* kEval = "eval";
 inline constexpr const char* kTrain = "train";
+inline constexpr const char* kTrial = "trial";
 }  // namespace task
+
+// A worker's exit status when a new process may do better with its device.
+inline constexpr int kDeviceLostStatus = 69;
 
 struct BenchPlan {
   std::string collective;
@@ -31,6 +35,8 @@ struct WorkerOptions {
   int incarnation = 0;
   int ranks = 1;  // At launch.
   int threads = 1;
+  std::string device;  // These two replace the job's.
+  std::vector<std::string> communicators;
   int job_descriptor = -1;                         // Holds the text of job.yaml.
   int activity_descriptor = -1;                    // See Activity.
   std::vector<std::pair<int, std::string>> files;  // InputFiles' descriptors and their paths.

@@ -7,6 +7,7 @@
 #include "core/collective/ladder.h"
 #include "core/collective/link_check.h"
 #include "launcher/events.h"
+#include "launcher/rejections.h"
 #include "launcher/worker/log.h"
 
 namespace lockstep {
@@ -31,11 +32,6 @@ enum Number {
   kNumbers
 };
 using Numbers = std::array<int64_t, kNumbers>;
-
-// The same finding with a longer message.
-absl::Status Reworded(const absl::Status& finding, const std::string& message) {
-  return AsFault(FaultKindOf(finding), absl::DataLossError(message), FaultRanksOf(finding));
-}
 
 // Wrong weights matter most, and a checksum names a link where a wrong sum cannot.
 int Weight(const absl::Status& finding) {
@@ -125,22 +121,13 @@ absl::Status Repairs::RepairReplicas(const absl::Status& finding, int64_t step,
 
 absl::Status Repairs::StepDown(const absl::Status& finding, int64_t step, std::string_view why) {
   const Strings& ladder = file_.communicators;
-  if (rung_ + 1 == std::ssize(ladder)) return GiveUp(finding, absl::StrCat(", ", why));
+  if (rung_ + 1 == std::ssize(ladder))
+    return GiveUp(finding, absl::StrCat(", ", why), file_.communicator_is_named);
   ++rung_;
   Record(finding, step, "fall_back",
          absl::StrCat(why, ", so communicator ", ladder[rung_], " takes over from ",
                       ladder[rung_ - 1]));
   return absl::OkStatus();
-}
-
-absl::Status Repairs::GiveUp(const absl::Status& finding, std::string_view why) const {
-  return Reworded(
-      finding,
-      absl::StrCat(
-          finding.message(), why,
-          file_.communicator_is_named
-              ? "; set cluster.communicator: auto to fall back to another, or run `lockstep doctor`"
-              : "; no other communicator is left, so run `lockstep doctor`"));
 }
 
 absl::StatusOr<std::unique_ptr<Communicator>> Repairs::Connect(Rendezvous& rendezvous,
@@ -171,13 +158,9 @@ absl::StatusOr<std::unique_ptr<Communicator>> Repairs::Connect(Rendezvous& rende
     if (IsLossOfGroup(flaw)) return absl::Status(flaw.code(), flaw.message());
     if (absl::IsUnimplemented(flaw) && rung + 1 < std::ssize(ladder)) continue;
     if (FaultKindOf(flaw) != fault::kBadLink) return flaw;
-    const std::string text =
-        absl::StrCat("communicator ", name, " failed its check: ", flaw.message());
-    rejections = rejections.ok()
-                     ? Reworded(flaw, text)
-                     : Reworded(rejections, absl::StrCat(rejections.message(), "; ", text));
+    AddRejection(rejections, name, flaw);
   }
-  return GiveUp(rejections, "");
+  return GiveUp(rejections, "", file_.communicator_is_named);
 }
 
 void Repairs::Record(const absl::Status& finding, int64_t step, std::string_view action,

@@ -48,7 +48,7 @@ class Repairs {
   absl::Status RepairLink(const absl::Status& finding, int64_t step, std::string_view whence);
   absl::Status RepairReplicas(const absl::Status& finding, int64_t step, int64_t agreed_step);
   absl::Status StepDown(const absl::Status& finding, int64_t step, std::string_view why);
-  absl::Status GiveUp(const absl::Status& finding, std::string_view why) const;
+
   void Record(const absl::Status& finding, int64_t step, std::string_view action,
               std::string_view remedy);
 

@@ -41,6 +41,7 @@ using TaskOrError = absl::StatusOr<std::unique_ptr<WorkerTask>>;
 TaskOrError CreateTrainingTask(const WorkerParts& parts, Mode mode);
 TaskOrError CreateBenchTask(const WorkerParts& parts);
 TaskOrError CreateDoctorTask(const WorkerParts& parts);
+TaskOrError CreateTrialTask(const WorkerParts& parts);
 
 }  // namespace lockstep
 

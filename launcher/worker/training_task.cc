@@ -10,6 +10,7 @@
 #include "core/base/text.h"
 #include "core/train/trainer.h"
 #include "launcher/events.h"
+#include "launcher/memory.h"
 #include "launcher/process.h"
 #include "launcher/worker/log.h"
 #include "launcher/worker/pace.h"
@@ -94,7 +95,9 @@ class TrainingTask : public WorkerTask {
     const auto tap = [&](Stream& stream, Region& gradient) {
       return parts_.saboteur.OnGradient(stream, gradient);
     };
-    LS_TRY_ASSIGN(const auto trainer, Trainer::Create(*replica_, rank, {.tap = tap}));
+    auto created = Trainer::Create(*replica_, rank, {.tap = tap});
+    LS_TRY(AdviseOnMemory(*plan_, created.status()));
+    const std::unique_ptr<Trainer> trainer = *std::move(created);
     Log("ready after ", Plural(position().steps, "step"));
     if (saver_) {
       LS_TRY(saver_->KeepFirstCopy(*replica_));

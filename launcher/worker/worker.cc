@@ -2,8 +2,11 @@
 
 #include <unistd.h>
 
+#include <cstdlib>
+
 #include "core/base/text.h"
 #include "core/collective/ladder.h"
+#include "launcher/devices.h"
 #include "launcher/job_file/plugins.h"
 #include "launcher/process.h"
 #include "launcher/worker/log.h"
@@ -15,6 +18,14 @@ namespace {
 // Longer than any of the coordinator's own timeouts, which can say who is missing.
 constexpr absl::Duration kJoinTimeout = absl::Hours(1);
 
+TaskOrError CreateTaskFrom(const WorkerParts& parts) {
+  const std::string& name = parts.options.task;
+  if (name == task::kBench) return CreateBenchTask(parts);
+  if (name == task::kDoctor) return CreateDoctorTask(parts);
+  if (name == task::kTrial) return CreateTrialTask(parts);
+  return CreateTrainingTask(parts, name == task::kTrain ? Mode::kTraining : Mode::kEvaluation);
+}
+
 class Worker {
  public:
   Worker(Registry& registry, const WorkerOptions& options)
@@ -22,12 +33,16 @@ class Worker {
 
   absl::Status Run() {
     LS_TRY(ReadJob());
+    LS_TRY(AdoptCommunicators());
     LS_TRY_ASSIGN(activity_, Activity::In(Fd(options_.activity_descriptor)));
     LS_TRY_ASSIGN(const DeviceDef* def, registry_.Find<DeviceDef>(file_.device));
-    LS_TRY_ASSIGN(device_, def->open({options_.slot, options_.threads}));
+    const TrainSpec& train = file_.job.train;
+    LS_TRY_ASSIGN(
+        device_, def->open({options_.slot, options_.threads, train.precision, train.reproducible}));
     const Member self = {
         {HostName(), options_.slot}, getpid(), device_->info().Label(), options_.incarnation};
-    Log("pid ", self.pid, " on ", self.id.host, ", device ", self.device, ", ",
+    Log("pid ", self.pid, " on ", self.id.host, ", device ", self.device,
+        device_->info().uuid.empty() ? "" : " ", device_->info().uuid, ", ",
         Plural(options_.threads, "thread"));
     coordinator_ = CoordinatorClient::Connect(options_.coordinator, self,
                                               [this] { return activity_.ToStatus(); });
@@ -47,9 +62,25 @@ class Worker {
     job_text_ = text->bytes();
     LS_TRY_ASSIGN(YamlNode tree, ParseYaml(job_text_, "job.yaml"));
     LS_TRY(LoadPlugins(tree, registry_));
-    const bool has_model = options_.task == task::kTrain || options_.task == task::kEval;
+    LS_TRY(LoadChosenDevice(options_.device, registry_));
+    tree.Put({YamlNode::Kind::kScalar, "device", "--device", options_.device});
+    const bool has_model = tree.Find("model") != nullptr;
     LS_TRY_ASSIGN(file_, (has_model ? ReadJobFile : ReadSetup)(registry_, std::move(tree)));
     file_.job.start = options_.start;
+    return absl::OkStatus();
+  }
+
+  // Before there are threads, since it changes the environment.
+  absl::Status AdoptCommunicators() {
+    file_.communicators.clear();
+    bool is_taken = false;
+    for (const std::string& name : options_.communicators) {
+      LS_TRY_ASSIGN(const CommunicatorDef* def, registry_.Find<CommunicatorDef>(name));
+      if (def->needs_own_process && std::exchange(is_taken, true)) continue;
+      file_.communicators.push_back(name);
+      for (const auto& [key, value] : def->environment)
+        setenv(key.c_str(), value.c_str(), /*replace=*/1);
+    }
     return absl::OkStatus();
   }
 
@@ -61,13 +92,15 @@ class Worker {
     saboteur_.emplace(drills, CommunicatorLadder(registry_, file_.device).front());
     const WorkerParts parts = {registry_, options_,      job_text_, file_,
                                *device_,  *coordinator_, activity_, *saboteur_};
-    const std::string& name = options_.task;
-    LS_TRY_ASSIGN(task_, name == task::kBench ? CreateBenchTask(parts)
-                         : name == task::kDoctor
-                             ? CreateDoctorTask(parts)
-                             : CreateTrainingTask(parts, name == task::kTrain ? Mode::kTraining
-                                                                              : Mode::kEvaluation));
+    LS_TRY_ASSIGN(task_, CreateTaskFrom(parts));
     return absl::OkStatus();
+  }
+
+  // At once, since tearing down needs the device. The launcher starts a replacement.
+  void ExitIfDeviceIsLost(const absl::Status& trouble) {
+    if (trouble.ok() || !device_->IsLost()) return;
+    Log("stopped: ", trouble.message());
+    _exit(kDeviceLostStatus);
   }
 
   absl::Status RunInGroups() {
@@ -81,6 +114,7 @@ class Worker {
       const absl::StatusOr<WorkerTask::Next> next = task_->RunIn(*group);
       if (next.ok() && *next == WorkerTask::Next::kLeave) return absl::OkStatus();
       trouble = next.status();
+      ExitIfDeviceIsLost(trouble);
       if (!trouble.ok() && !IsLossOfGroup(trouble)) return trouble;
       activity_.Enter(Activity::Phase::kRecovery);
       Log("leaving generation ", place.generation, ": ",

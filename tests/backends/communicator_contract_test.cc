@@ -1,5 +1,5 @@
 // What core/collective/communicator.h promises, against every communicator, and against host
-// staging on the simulated device.
+// staging on the simulated device. With a GPU under test, against NCCL.
 
 #include <csignal>
 #include <cstring>
@@ -35,6 +35,7 @@ const Registry& WithOpenSim() {
 
 // "staged_tcp" is tcp on the simulated device.
 Strings Subjects() {
+  if (DeviceUnderTest() == "cuda") return {"nccl"};
   Strings names = Builtins().Names<CommunicatorDef>();
   for (const std::string& name : Builtins().Names<CommunicatorDef>())
     names.push_back("staged_" + name);
@@ -46,7 +47,8 @@ class Rank {
   Rank(const std::string& name, Rendezvous& group)
       : rank(group.rank()),
         size(group.size()),
-        device_(name.starts_with("staged_") ? OpenSim(WithOpenSim(), rank) : OpenCpu()),
+        device_(name.starts_with("staged_") ? OpenSim(WithOpenSim(), rank)
+                                            : OpenDeviceUnderTest({rank})),
         comm(Connect(std::string(absl::StripPrefix(name, "staged_")), group, *device_)) {}
 
   // At an address that is not aligned to a vector.
@@ -210,7 +212,8 @@ std::vector<std::tuple<std::string, int>> SubjectsAndRanks() {
   std::vector<std::tuple<std::string, int>> cases;
   for (const std::string& name : Subjects()) {
     for (int ranks = 1; ranks <= 8; ++ranks) {
-      if (!name.starts_with("staged_") || ranks <= 3 || ranks == 7) cases.emplace_back(name, ranks);
+      if ((!name.starts_with("staged_") && name != "nccl") || ranks <= 3 || ranks == 7)
+        cases.emplace_back(name, ranks);
     }
   }
   return cases;
@@ -250,7 +253,8 @@ TEST_P(Failures, APeerThatDiesFailsEveryOtherRank) {
   for (const int64_t count : {1, 1'000'003}) {
     SignalAPeerMidway(SIGKILL, count, absl::Hours(1), [](const absl::Status& status) {
       EXPECT_TRUE(absl::IsUnavailable(status)) << status;
-      EXPECT_TRUE(FailsWith(status, {"lost the connection to rank"}));
+      EXPECT_TRUE(FailsWith(status, {GetParam() == "nccl" ? "lost the connection to"
+                                                          : "lost the connection to rank"}));
     });
   }
 }

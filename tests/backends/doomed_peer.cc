@@ -11,7 +11,9 @@ int main(int argc, char** argv) {
   CHECK_EQ(argc, 5);
   const int64_t count = std::stoll(argv[4]);
   std::string_view name = argv[3];
-  const auto device = absl::ConsumePrefix(&name, "staged_") ? OpenSim(WithSim({}), 0) : OpenCpu();
+  const auto device = absl::ConsumePrefix(&name, "staged_")
+                          ? OpenSim(WithSim({}), 0)
+                          : OpenDeviceUnderTest({std::stoi(argv[2])});
   const Joined joined = JoinAs(argv[1], std::stoi(argv[2]));
   const auto communicator = Connect(std::string(name), *joined.group.rendezvous, *device);
   const lockstep::Buffer buffer = Must(communicator->Allocate(count * sizeof(float)));

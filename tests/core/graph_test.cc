@@ -41,6 +41,21 @@ TEST(Autodiff, RefusesAnOpWithNoGradient) {
   EXPECT_TRUE(FailsWith(Differentiate(graph, y, y, x).status(), {"'sum_rows' has no gradient"}));
 }
 
+// The stand-in for a fused kernel is sigmoid's, so the result shows which ran.
+TEST(Program, FusesTwoOpsOnlyIfNothingElseNeedsWhatLiesBetween) {
+  Registry registry = Builtins();
+  registry.Add(KernelName(FusedOp("tanh", "relu"), "cpu"),
+               *Must(registry.Find<KernelDef>(KernelName("sigmoid", "cpu"))));
+  for (const bool is_needed : {false, true}) {
+    Graph graph(registry);
+    const ValueId x = graph.Input({DType::kF32, {1}});
+    const ValueId between = Must(graph.Apply("tanh", {x}));
+    const ValueId y = Must(graph.Apply("relu", {between}));
+    const ValueId sum = Must(graph.Apply("add", {y, is_needed ? between : y}));
+    EXPECT_EQ(RunGraph(graph, {{x, {{1}, {0}}}}, {sum})[0].values[0], is_needed ? 0 : 1);
+  }
+}
+
 TEST(MemoryPlan, AChainRunsInPlaceAndDeadNodesDoNotRun) {
   Graph graph(Builtins());
   const ValueId x = graph.Input(kVector, Location{0});

@@ -103,7 +103,7 @@ TEST_F(JobFiles, KeysOfFeaturesThatAreNotBuiltAreRefusedNotIgnored) {
        {"data.augment.flip=true", "data.eval.split=0.1", "model.pretrained=x"}) {
     EXPECT_TRUE(FailsWith(Read(kJob, {setting}).status(), {setting, "not available"}));
   }
-  EXPECT_TRUE(FailsWith(Read(kJob, {"train.precision=bf16"}).status(), {"must be fp32"}));
+  EXPECT_TRUE(FailsWith(Read(kJob, {"train.precision=fp16"}).status(), {"fp32", "tf32", "bf16"}));
 }
 
 TEST_F(JobFiles, AbsurdFilesAreRefused) {

@@ -136,6 +136,7 @@ class LayerGraph {
 }  // namespace
 
 void ForEachCpuVariant(const std::function<void(int threads)>& body) {
+  if (DeviceUnderTest() != "cpu") return body(3);  // For which tests take their larger sizes.
   hwy::SetSupportedTargetsForTest(0);
   const int64_t supported = hwy::SupportedTargets();
   int threads = 1;

@@ -13,7 +13,7 @@
 namespace lockstep::test {
 
 // Calls body(threads) for one thread and for several, on each instruction set that this
-// processor and the kernels have in common.
+// processor and the kernels have in common. With another device under test, it calls it once.
 void ForEachCpuVariant(const std::function<void(int threads)>& body);
 
 // Compares `gradient` with central differences of `f` at `x`: along one random direction, which

@@ -91,6 +91,9 @@ class PeerCommunicator : public ForwardingCommunicator {
   absl::Status AllReduce(void* data, int64_t count, DType dtype) override {
     return Host::AllReduce(device_.Resolve(data), count, dtype);
   }
+  absl::Status AllReduceHost(void* data, int64_t count, DType dtype) override {
+    return Host::AllReduce(data, count, dtype);
+  }
   absl::Status Broadcast(void* data, size_t bytes, int root) override {
     return Host::Broadcast(device_.Resolve(data), bytes, root);
   }

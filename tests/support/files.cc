@@ -15,7 +15,15 @@ InTempFolder::InTempFolder() {
   std::filesystem::current_path(folder_);
 }
 
+void InTempFolder::SetVariable(const std::string& name, const std::optional<std::string>& value) {
+  const char* earlier = std::getenv(name.c_str());
+  earlier_variables_.emplace(
+      name, earlier != nullptr ? std::optional<std::string>(earlier) : std::nullopt);
+  value ? setenv(name.c_str(), value->c_str(), /*replace=*/1) : unsetenv(name.c_str());
+}
+
 InTempFolder::~InTempFolder() {
+  for (const auto& [name, value] : earlier_variables_) SetVariable(name, value);
   std::filesystem::current_path(start_folder_);
   std::filesystem::remove_all(folder_);
 }

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 
 #include "tests/support/testing.h"
@@ -15,10 +16,14 @@ class InTempFolder : public testing::Test {
   InTempFolder();
   ~InTempFolder() override;
 
+  // Sets or removes an environment variable, until the test ends.
+  void SetVariable(const std::string& name, const std::optional<std::string>& value);
+
   const std::filesystem::path start_folder_ = std::filesystem::current_path();
 
  private:
   std::filesystem::path folder_;
+  std::map<std::string, std::optional<std::string>> earlier_variables_;
 };
 
 using Arrays = std::map<std::string, Array>;

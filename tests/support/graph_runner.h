@@ -11,10 +11,16 @@
 namespace lockstep::test {
 
 std::unique_ptr<Device> OpenCpu(int threads = 1);
+std::unique_ptr<Device> OpenDeviceUnderTest(const DeviceOptions& options = {});
 
-// Runs a graph on the CPU and gives the values `outputs`. The workspace and the outputs start as
-// NaN, so a kernel that reads or leaves unwritten memory shows. An output that is a key of
-// `in_place` is stored over that input.
+// Runs a graph and gives the values `outputs`. The workspace and the outputs start as NaN, so a
+// kernel that reads or leaves unwritten memory shows. An output that is a key of `in_place` is
+// stored over that input.
+std::vector<Array> RunGraphOn(Device& device, Graph graph, const std::map<ValueId, Array>& inputs,
+                              const std::vector<ValueId>& outputs,
+                              const std::map<ValueId, ValueId>& in_place = {});
+
+// On the device under test.
 std::vector<Array> RunGraph(Graph graph, const std::map<ValueId, Array>& inputs,
                             const std::vector<ValueId>& outputs, int threads = 1,
                             const std::map<ValueId, ValueId>& in_place = {});

@@ -2,9 +2,11 @@
 
 #include <cmath>
 #include <cstdlib>
+#include <filesystem>
 #include <iostream>
 
 #include "absl/strings/match.h"
+#include "core/plugin/plugin.h"
 #include "core/tensor/convert.h"
 #include "launcher/builtins.h"
 
@@ -17,7 +19,32 @@ std::string BytesAs(const std::vector<double>& values) {
   return {reinterpret_cast<const char*>(converted.data()), converted.size() * sizeof(T)};
 }
 
+// Before any test changes its folder or starts a process.
+[[gnu::constructor]] void PrepareEnvironment() {
+  if (const char* folder = std::getenv("LOCKSTEP_PLUGIN_DIR"))
+    setenv("LOCKSTEP_PLUGIN_DIR", std::filesystem::absolute(folder).c_str(), /*replace=*/1);
+  // Bazel hides the real GPUs.
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  if (std::getenv("LOCKSTEP_DOUBLES") != nullptr && visible != nullptr && *visible == '\0')
+    unsetenv("CUDA_VISIBLE_DEVICES");
+}
+
+Registry LoadRegistry() {
+  Registry registry = BuiltinRegistry();
+  if (DeviceUnderTest() != "cuda") return registry;
+  const char* folder = std::getenv("LOCKSTEP_PLUGIN_DIR");
+  CHECK(folder != nullptr);
+  for (const char* name : {"/cuda.so", "/nccl.so"})
+    CHECK_OK(LoadPlugin(absl::StrCat(folder, name), registry));
+  return registry;
+}
+
 }  // namespace
+
+std::string DeviceUnderTest() {
+  const char* name = std::getenv("LOCKSTEP_TEST_DEVICE");
+  return name != nullptr ? name : "cpu";
+}
 
 testing::AssertionResult Mentions(std::string_view text, const std::vector<std::string>& parts) {
   for (const std::string& part : parts) {
@@ -34,7 +61,7 @@ testing::AssertionResult FailsWith(const absl::Status& status,
 }
 
 const Registry& Builtins() {
-  static const Registry* const kRegistry = new Registry(BuiltinRegistry());
+  static const Registry* const kRegistry = new Registry(LoadRegistry());
   return *kRegistry;
 }
 

@@ -43,6 +43,10 @@ testing::AssertionResult Mentions(std::string_view text, const std::vector<std::
 testing::AssertionResult FailsWith(const absl::Status& status,
                                    const std::vector<std::string>& parts);
 
+// LOCKSTEP_TEST_DEVICE, or "cpu".
+std::string DeviceUnderTest();
+
+// With the plugins for that device, from LOCKSTEP_PLUGIN_DIR.
 const Registry& Builtins();
 
 // Seeded by LOCKSTEP_TEST_SEED, or 1. It prints the seed.

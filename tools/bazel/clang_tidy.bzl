@@ -31,6 +31,7 @@ def _clang_tidy_impl(target, ctx):
         arguments = ctx.actions.args()
         arguments.add_all([stamp, ctx.file._program, "--quiet", source, "--"] + _FLAGS)
         arguments.add_all(context.quote_includes, format_each = "-iquote%s")
+        arguments.add_all(context.system_includes, format_each = "-isystem%s")
         arguments.add_all(context.defines, format_each = "-D%s")
         ctx.actions.run_shell(
             command = 'stamp=$1; shift; "$@" > "$stamp" 2>&1 || { cat "$stamp"; exit 1; }',

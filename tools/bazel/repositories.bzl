@@ -1,4 +1,6 @@
-"""External repositories. All of them come from the environment, so Bazel downloads nothing."""
+"""External repositories. All of them come from this machine, so Bazel downloads nothing."""
+
+load(":cuda_repository.bzl", "cuda_repository")
 
 # Target name in @env: a pkg-config module, or the linker flags where there is none.
 _LIBRARIES = {
@@ -64,8 +66,9 @@ def _native_aliases(rules):
 
 # buildifier: disable=unnamed-macro
 def lockstep_repositories():
-    """Declares @env, and stand-ins for the rule sets that Bazel would otherwise download."""
+    """Declares @env, @cuda, and stand-ins for the rule sets that Bazel would otherwise download."""
     _environment(name = "env")
+    cuda_repository(name = "cuda")
     _stand_in(
         name = "rules_cc",
         file = "cc/defs.bzl",

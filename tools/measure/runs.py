@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import re
 import subprocess
 import sys
 import tempfile
@@ -61,6 +62,35 @@ def read_job(path: Path) -> Settings:
     import yaml  # Only the environment with PyTorch has it.
 
     job: Settings = yaml.safe_load(path.read_text())
+    return job
+
+
+def read_resolved_job(path: Path) -> Settings:
+    """Reads a run folder's job.yaml with no YAML library.
+
+    Lockstep writes nested block maps, whose values and list items take one line each.
+    """
+
+    def to_json(token: re.Match[str]) -> str:
+        is_json = re.fullmatch(r'".*"|true|false|-?\d+(\.\d+)?(e[-+]?\d+)?', token[0])
+        return token[0] if is_json else json.dumps(token[0])
+
+    def parse(flow: str) -> Any:
+        return json.loads(re.sub(r'"(\\.|[^"\\])*"|[^][{},:\s][^][{},:]*', to_json, flow))
+
+    job: Settings = {}
+    maps = {0: job}  # The latest at each indentation.
+    for line in path.read_text().splitlines():
+        text = line.lstrip()
+        indent = len(line) - len(text)
+        if text.startswith("- "):
+            parent = maps[indent - 2]
+            key = next(reversed(parent))
+            parent[key] = [*parent[key], parse(text[2:])]
+        elif text.endswith(":"):
+            maps[indent + 2] = maps[indent][text[:-1]] = {}
+        elif text and not text.startswith("#"):
+            maps[indent] |= parse(f"{{{text}}}")
     return job
 
 

@@ -1,0 +1,120 @@
+// Each team scores one part of the predictions, and SumTotals adds the parts up. The gradient is
+// null if it is not wanted, and may be the same memory as the predictions.
+
+#ifndef LOCKSTEP_BACKENDS_CUDA_KERNELS_LOSSES_H_
+#define LOCKSTEP_BACKENDS_CUDA_KERNELS_LOSSES_H_
+
+#include "backends/cuda/kernels/math.h"
+#include "core/train/loss_totals.h"
+
+namespace lockstep::cuda {
+
+LOCKSTEP_MATH LossTotals Add(const LossTotals& a, const LossTotals& b) {
+  return {0, a.targets + b.targets, a.loss + b.loss, a.correct + b.correct,
+          a.absolute_error + b.absolute_error};
+}
+
+struct CrossEntropyRows {
+  struct Peak {
+    float value;
+    int32_t at;
+  };
+
+  template <typename Team>
+  __device__ void operator()(int64_t row, const Team& team) const {
+    const float* x = logits + row * classes;
+    float* dx = gradient != nullptr ? gradient + row * classes : nullptr;
+    const int64_t target = targets[row];
+    if (target == ignored) {
+      if (dx != nullptr) team.ForEach(classes, [&](int64_t c) { dx[c] = 0; });
+      if (team.leads()) parts[row] = {};
+      return;
+    }
+    // A label out of range, as when a file changes under a job, gives NaN and so stops it.
+    const float chosen = target >= 0 && target < classes ? x[target] : NAN;
+    const Peak peak = team.Reduce(
+        classes, Peak{-INFINITY, INT32_MAX},
+        [&](int64_t c) { return Peak{x[c], static_cast<int32_t>(c)}; },
+        [](Peak a, Peak b) {
+          return b.value > a.value || (b.value == a.value && b.at < a.at) ? b : a;
+        });
+    const Pair sums = team.Sum(
+        classes, [&](int64_t c) { return Pair{Exp(x[c] - peak.value), x[c] - peak.value}; });
+    const double spread = smoothing / static_cast<double>(classes);
+    if (team.leads()) {
+      const double loss = log(sums.first) - spread * sums.second -
+                          (1 - smoothing) * (static_cast<double>(chosen) - peak.value);
+      parts[row] = {0, 1, loss, peak.at == target ? 1.0 : 0.0, 0};
+    }
+    if (dx == nullptr) return;
+    const auto scale = static_cast<float>(1 / sums.first);
+    const auto floor = static_cast<float>(spread);
+    const auto top = static_cast<float>(spread + 1 - smoothing);
+    team.ForEach(classes, [&](int64_t c) {
+      dx[c] = Exp(x[c] - peak.value) * scale - (c == target ? top : floor);
+    });
+  }
+
+  const float* logits;
+  const int32_t* targets;
+  float* gradient;
+  LossTotals* parts;
+  int64_t classes;
+  int64_t ignored;
+  double smoothing;
+};
+
+struct PointwiseLoss {
+  enum class Kind { kSquaredError, kBinaryCrossEntropy };
+  static constexpr int64_t kPartElements = 2048;
+
+  template <typename Team>
+  __device__ void operator()(int64_t part, const Team& team) const {
+    const int64_t first = part * kPartElements;
+    const LossTotals totals = team.Reduce(
+        elements - first < kPartElements ? elements - first : kPartElements, LossTotals(),
+        [&](int64_t i) { return Score(first + i); },
+        [](const LossTotals& a, const LossTotals& b) { return Add(a, b); });
+    if (team.leads()) parts[part] = totals;
+  }
+
+  __device__ LossTotals Score(int64_t i) const {
+    const float x = predictions[i];
+    const float target = targets[i];
+    if (kind == Kind::kSquaredError) {
+      const float error = x - target;
+      if (gradient != nullptr) gradient[i] = error + error;
+      return {0, 1, error * error, 0, Abs(error)};
+    }
+    if (gradient != nullptr) gradient[i] = Sigmoid(x) - target;
+    return {0, 1, Relu(x) - x * target + log1pf(Exp(-Abs(x))),
+            (x > 0) == (target > 0.5F) ? 1.0 : 0.0, 0};
+  }
+
+  Kind kind;
+  const float* predictions;
+  const float* targets;
+  float* gradient;
+  LossTotals* parts;
+  int64_t elements;
+};
+
+struct SumTotals {
+  template <typename Team>
+  __device__ void operator()(int64_t, const Team& team) const {
+    LossTotals sum = team.Reduce(
+        count, LossTotals(), [&](int64_t i) { return parts[i]; },
+        [](const LossTotals& a, const LossTotals& b) { return Add(a, b); });
+    sum.samples = samples;
+    if (team.leads()) *totals = sum;
+  }
+
+  const LossTotals* parts;
+  int64_t count;
+  double samples;
+  LossTotals* totals;
+};
+
+}  // namespace lockstep::cuda
+
+#endif  // LOCKSTEP_BACKENDS_CUDA_KERNELS_LOSSES_H_

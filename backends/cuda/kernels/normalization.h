@@ -1,0 +1,173 @@
+// Layer norm; batch norm where cuDNN does not do it; and what goes around cuDNN's.
+
+#ifndef LOCKSTEP_BACKENDS_CUDA_KERNELS_NORMALIZATION_H_
+#define LOCKSTEP_BACKENDS_CUDA_KERNELS_NORMALIZATION_H_
+
+#include "backends/cuda/kernels/math.h"
+#include "ops/normalization.h"
+
+namespace lockstep::cuda {
+
+// A matrix's elements under its statistics.
+struct Standardized {
+  __device__ float operator()(int64_t i) const {
+    const int64_t s = per_row ? i / columns : i % columns;
+    return (x[i] - mean[s]) * InverseDeviation(s);
+  }
+  __device__ float InverseDeviation(int64_t s) const { return 1 / Sqrt(variance[s] + eps); }
+
+  const float* x;
+  const float* mean;
+  const float* variance;
+  int64_t columns;
+  float eps;
+  bool per_row;
+};
+
+// Either may be null.
+struct Affine {
+  __device__ float ScaleAt(int64_t column) const { return scale != nullptr ? scale[column] : 1; }
+
+  const float* scale;
+  const float* shift;
+};
+
+struct Normalize {
+  __device__ void operator()(int64_t i) const {
+    const int64_t column = i % x.columns;
+    y[i] = x(i) * affine.ScaleAt(column) + (affine.shift != nullptr ? affine.shift[column] : 0);
+  }
+
+  Standardized x;
+  Affine affine;
+  float* y;
+};
+
+struct RowStatistics {
+  template <typename Team>
+  __device__ void operator()(int64_t row, const Team& team) const {
+    const float* own = x + row * columns;
+    const auto count = static_cast<float>(columns);
+    const float center = team.Sum(columns, [&](int64_t c) { return own[c]; }) / count;
+    const float squares =
+        team.Sum(columns, [&](int64_t c) { return (own[c] - center) * (own[c] - center); });
+    if (!team.leads()) return;
+    mean[row] = center;
+    variance[row] = squares / count;
+  }
+
+  const float* x;
+  int64_t columns;
+  float* mean;
+  float* variance;
+};
+
+// Terms of column sums.
+struct SquaredDeviation {
+  __device__ float operator()(int64_t i) const {
+    const float deviation = x[i] - mean[i % columns];
+    return deviation * deviation;
+  }
+
+  const float* x;
+  const float* mean;
+  int64_t columns;
+};
+
+struct ScaleGradient {
+  __device__ float operator()(int64_t i) const { return dy[i] * x(i); }
+
+  const float* dy;
+  Standardized x;
+};
+
+struct LayerNormGradient {
+  template <typename Team>
+  __device__ void operator()(int64_t row, const Team& team) const {
+    const int64_t first = row * x.columns;
+    const auto scaled = [&](int64_t c) { return dy[first + c] * affine.ScaleAt(c); };
+    const Pair sums =
+        team.Sum(x.columns, [&](int64_t c) { return Pair{scaled(c), scaled(c) * x(first + c)}; });
+    const float mean = static_cast<float>(sums.first) * share;
+    const float slope = static_cast<float>(sums.second) * share;
+    team.ForEach(x.columns, [&](int64_t c) {
+      dx[first + c] = (scaled(c) - mean - x(first + c) * slope) * x.InverseDeviation(row);
+    });
+  }
+
+  const float* dy;
+  Standardized x;
+  Affine affine;
+  float share;  // Of an element in its statistics; 0 if those are fixed.
+  float* dx;
+};
+
+struct BatchNormGradient {
+  __device__ void operator()(int64_t i) const {
+    const int64_t c = i % x.columns;
+    const float through_statistics =
+        share > 0 ? (shift_gradient[c] + x(i) * scale_gradient[c]) * share : 0;
+    dx[i] = (dy[i] - through_statistics) * affine.ScaleAt(c) * x.InverseDeviation(c);
+  }
+
+  const float* dy;
+  Standardized x;
+  Affine affine;
+  float share;  // As above.
+  const float* scale_gradient;
+  const float* shift_gradient;
+  float* dx;
+};
+
+// cuDNN keeps 1 / sqrt(variance + eps) where we keep the variance.
+struct ToInverseDeviation {
+  __device__ void operator()(int64_t c) const { inverse[c] = x.InverseDeviation(c); }
+
+  Standardized x;
+  float* inverse;
+};
+
+struct ToVariance {
+  __device__ void operator()(int64_t c) const {
+    values[c] = Relu(1 / (values[c] * values[c]) - eps);
+  }
+
+  float* values;
+  float eps;
+};
+
+struct SumStatistics {
+  __device__ void operator()(int64_t c) const {
+    WriteChannelSums(c, channels, rows, mean[c], variance[c], sums);
+  }
+
+  const float* mean;
+  const float* variance;
+  double* sums;
+  int64_t channels;
+  double rows;
+};
+
+struct UpdateStatistics {
+  __device__ void operator()(int64_t c) const {
+    const Moments updated =
+        UpdateChannel(c, channels, sums, momentum, {old_mean[c], old_variance[c]});
+    mean[c] = updated.mean;
+    variance[c] = updated.variance;
+    if (c == 0) *counter = *old_counter + 1;
+  }
+
+  const double* sums;
+  const float* old_mean;
+  const float* old_variance;
+  const int64_t* old_counter;
+  float* mean;
+  float* variance;
+  int64_t* counter;
+  int64_t channels;
+  double momentum;
+};
+
+}  // namespace lockstep::cuda
+
+#endif  // LOCKSTEP_BACKENDS_CUDA_KERNELS_NORMALIZATION_H_

@@ -1,0 +1,181 @@
+#include "backends/cuda/ops/cudnn.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace lockstep::cuda {
+namespace {
+
+constexpr int64_t kMostOperands = 12;
+constexpr int64_t kMostWorkspaceBytes = int64_t{1} << 30;
+
+absl::Status CheckCudnn(cudnnStatus_t status) {
+  if (status == CUDNN_STATUS_SUCCESS) return absl::OkStatus();
+  std::array<char, 512> detail{};
+  cudnnGetLastErrorString(detail.data(), detail.size());
+  absl::StatusCode code = absl::StatusCode::kInternal;
+  if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED)
+    code = absl::StatusCode::kUnimplemented;
+  if (status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED)
+    code = absl::StatusCode::kResourceExhausted;
+  return {code, absl::StrCat("cuDNN: ", cudnnGetErrorString(status), " ", detail.data())};
+}
+
+Descriptor Tensor(int64_t id, const Shape& shape, cudnnDataType_t type, int64_t alignment) {
+  const auto [n, h, w, c] = std::array{shape[0], shape[1], shape[2], shape[3]};
+  return Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
+      .Set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, type)
+      .Set(CUDNN_ATTR_TENSOR_DIMENSIONS, {n, c, h, w})
+      .Set(CUDNN_ATTR_TENSOR_STRIDES, {h * w * c, 1, w * c, c})
+      .Set(CUDNN_ATTR_TENSOR_UNIQUE_ID, {id + 1})
+      .Set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, {alignment});
+}
+
+// Best first. Heuristics that know nothing of a graph give none.
+std::vector<Descriptor> EngineConfigs(const Descriptor& graph, cudnnBackendHeurMode_t mode) {
+  Descriptor heuristics(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
+  heuristics.Set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
+      .Set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode)
+      .Finalize();
+  const int64_t count =
+      heuristics.Get(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, 0, nullptr);
+  if (count == 0) return {};
+  std::vector<Descriptor> configs;
+  std::vector<cudnnBackendDescriptor_t> to_fill(count);
+  for (cudnnBackendDescriptor_t& config : to_fill)
+    config = configs.emplace_back(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR).get();
+  const int64_t filled =
+      heuristics.Get(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_TYPE_BACKEND_DESCRIPTOR, count,
+                     static_cast<void*>(to_fill.data()));
+  configs.erase(configs.begin() + std::min(filled, count), configs.end());
+  for (Descriptor& config : configs) config.KeepAlive(heuristics);
+  return configs;
+}
+
+// cuDNN takes TF32 unless its tensor-core engines are left out.
+bool KeepsPromises(Descriptor& config, const DeviceOptions& options) {
+  Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
+  cudnnBackendDescriptor_t to_fill = engine.get();
+  if (config.Get(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
+                 static_cast<void*>(&to_fill)) == 0)
+    return false;
+  std::array<cudnnBackendNumericalNote_t, 4 * CUDNN_NUMERICAL_NOTE_TYPE_COUNT>
+      room{};  // A newer library has more.
+  const auto notes = std::span(room).first(engine.Get(
+      CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, room.size(), room.data()));
+  return engine.status().ok() && std::ranges::none_of(notes, [&](cudnnBackendNumericalNote_t note) {
+           return note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
+                  note == CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION ||
+                  (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE &&
+                   options.precision == Precision::kFp32) ||
+                  (note == CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC && options.deterministic);
+         });
+}
+
+}  // namespace
+
+Descriptor::State::~State() {
+  if (descriptor != nullptr) cudnnBackendDestroyDescriptor(descriptor);
+}
+
+Descriptor::Descriptor(cudnnBackendDescriptorType_t type) {
+  state_->status = CheckCudnn(cudnnBackendCreateDescriptor(type, &state_->descriptor));
+}
+
+Descriptor& Descriptor::Set(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
+                            int64_t count, const void* values) {
+  if (status().ok())
+    state_->status = CheckCudnn(cudnnBackendSetAttribute(get(), name, type, count, values));
+  return *this;
+}
+
+Descriptor& Descriptor::Set(cudnnBackendAttributeName_t name,
+                            std::initializer_list<int64_t> values) {
+  return Set(name, CUDNN_TYPE_INT64, std::ssize(values), values.begin());
+}
+
+Descriptor& Descriptor::Set(cudnnBackendAttributeName_t name, const Descriptor& part) {
+  state_->status.Update(part.status());
+  KeepAlive(part);
+  return Set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, part.get());
+}
+
+Descriptor& Descriptor::Finalize() {
+  if (status().ok()) state_->status = CheckCudnn(cudnnBackendFinalize(get()));
+  return *this;
+}
+
+int64_t Descriptor::Get(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
+                        int64_t room, void* values) {
+  int64_t count = 0;
+  if (status().ok())
+    state_->status = CheckCudnn(cudnnBackendGetAttribute(get(), name, type, room, &count, values));
+  return status().ok() ? count : 0;
+}
+
+Descriptor ChannelsLast(int64_t id, const Shape& shape, cudnnDataType_t type) {
+  return Tensor(id, shape, type, /*alignment=*/32).Finalize();
+}
+
+Descriptor HostScalar(int64_t id) {
+  return Tensor(id, {1, 1, 1, 1}, CUDNN_DATA_FLOAT, alignof(float))
+      .Set(CUDNN_ATTR_TENSOR_IS_BY_VALUE, CUDNN_TYPE_BOOLEAN, true)
+      .Finalize();
+}
+
+absl::StatusOr<std::optional<CudnnPlan>> CudnnPlan::Find(CudaDevice& device,
+                                                         const Descriptor& operation,
+                                                         Scratch& scratch) {
+  CudaDevice::Libraries& libraries = device.libraries();
+  const std::lock_guard lock(libraries.mutex);
+  cudnnHandle_t handle = libraries.cudnn.get();
+  if (handle == nullptr) {
+    LS_TRY(CheckCudnn(cudnnCreate(&handle)));
+    libraries.cudnn.reset(handle, cudnnDestroy);
+  }
+  Descriptor graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
+  graph.Set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operation)
+      .Set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle)
+      .Finalize();
+  if (absl::IsUnimplemented(graph.status())) return std::nullopt;
+  LS_TRY(graph.status());
+
+  for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
+    for (Descriptor& config : EngineConfigs(graph, mode)) {
+      if (!KeepsPromises(config, device.options())) continue;
+      Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+      plan.Set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config)
+          .Set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle)
+          .Finalize();
+      int64_t bytes = 0;
+      plan.Get(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &bytes);
+      // The choice must not depend on how much memory happens to be free.
+      if (absl::IsResourceExhausted(plan.status())) return plan.status();
+      if (plan.status().ok() && bytes <= kMostWorkspaceBytes)
+        return CudnnPlan(device, plan, scratch.Add<char>(bytes));
+    }
+  }
+  return std::nullopt;
+}
+
+void CudnnPlan::Run(Launcher& run, std::initializer_list<const void*> addresses) const {
+  run.Try([&] {
+    CHECK_LE(std::ssize(addresses), kMostOperands);
+    std::array<int64_t, kMostOperands> ids{};
+    std::iota(ids.begin(), ids.end(), 1);
+    Descriptor pack(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
+    pack.Set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, std::ssize(addresses),
+             ids.data())
+        .Set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, std::ssize(addresses),
+             static_cast<const void*>(addresses.begin()))
+        .Set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, run.at(workspace_))
+        .Finalize();
+    LS_TRY(pack.status());
+    CudaDevice::Libraries& libraries = device_->libraries();
+    const std::lock_guard lock(libraries.mutex);
+    LS_TRY(CheckCudnn(cudnnSetStream(libraries.cudnn.get(), Native(run.stream))));
+    return CheckCudnn(cudnnBackendExecute(libraries.cudnn.get(), plan_.get(), pack.get()));
+  });
+}
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,82 @@
+// Graphs of one operation, through cuDNN 9's backend API.
+
+#ifndef LOCKSTEP_BACKENDS_CUDA_OPS_CUDNN_H_
+#define LOCKSTEP_BACKENDS_CUDA_OPS_CUDNN_H_
+
+#include <cudnn.h>
+
+#include <array>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "backends/cuda/ops/kernel.h"
+#include "ops/window_geometry.h"
+
+namespace lockstep::cuda {
+
+// A backend descriptor, which keeps those that it was given alive. Copies share it. The first error
+// stays, and passes to any descriptor that it is given to.
+class Descriptor {
+ public:
+  explicit Descriptor(cudnnBackendDescriptorType_t type);
+
+  Descriptor& Set(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, int64_t count,
+                  const void* values);
+  template <typename T>
+  Descriptor& Set(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
+                  const T& value) {
+    return Set(name, type, 1, static_cast<const void*>(&value));
+  }
+  Descriptor& Set(cudnnBackendAttributeName_t name, std::initializer_list<int64_t> values);
+  Descriptor& Set(cudnnBackendAttributeName_t name, const Descriptor& part);
+  Descriptor& Finalize();
+  void KeepAlive(const Descriptor& part) { state_->parts.push_back(part); }
+
+  // Gives how many values there are, or 0 after an error.
+  int64_t Get(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, int64_t room,
+              void* values);
+
+  cudnnBackendDescriptor_t get() const { return state_->descriptor; }
+  // UNIMPLEMENTED if cuDNN does not support it.
+  const absl::Status& status() const { return state_->status; }
+
+ private:
+  struct State {
+    ~State();
+
+    cudnnBackendDescriptor_t descriptor = nullptr;
+    std::vector<Descriptor> parts;
+    absl::Status status;
+  };
+
+  std::shared_ptr<State> state_ = std::make_shared<State>();
+};
+
+// `id` is its place in CudnnPlan::Run's addresses, and `shape` is [N, H, W, C].
+Descriptor ChannelsLast(int64_t id, const Shape& shape, cudnnDataType_t type = CUDNN_DATA_FLOAT);
+// A float32 whose address is the host's.
+Descriptor HostScalar(int64_t id);
+
+class CudnnPlan {
+ public:
+  // The first that the heuristics offer within the device's precision and determinism. Empty if
+  // there is none.
+  static absl::StatusOr<std::optional<CudnnPlan>> Find(CudaDevice& device,
+                                                       const Descriptor& operation,
+                                                       Scratch& scratch);
+
+  void Run(Launcher& run, std::initializer_list<const void*> addresses) const;
+
+ private:
+  CudnnPlan(CudaDevice& device, Descriptor plan, Temporary<char> workspace)
+      : device_(&device), plan_(std::move(plan)), workspace_(workspace) {}
+
+  CudaDevice* device_;
+  Descriptor plan_;
+  Temporary<char> workspace_;
+};
+
+}  // namespace lockstep::cuda
+
+#endif  // LOCKSTEP_BACKENDS_CUDA_OPS_CUDNN_H_

@@ -1,0 +1,45 @@
+#include "backends/cuda/kernels/layout.h"
+
+#include "backends/cuda/ops/kernel.h"
+
+namespace lockstep::cuda {
+namespace {
+
+KernelOrError PrepareTranspose(const KernelSetup& setup) {
+  return MakeKernel(setup, {}, [shape = setup.inputs[0].shape](Launcher& run) {
+    run.Each(NumElements(shape),
+             Transpose<float, float>{run.in(0), run.out(0), shape[1], shape[2]});
+  });
+}
+
+KernelOrError PrepareConcat(const KernelSetup& setup) {
+  return MakeKernel(
+      setup, {}, [inputs = setup.inputs, total = setup.outputs[0].shape[1]](Launcher& run) {
+        float* target = run.out(0);
+        for (size_t i = 0; i < inputs.size(); ++i) {
+          const int64_t width = inputs[i].shape[1];
+          run.Each(inputs[i].elements(), CopyColumns{run.in(i), target, width, width, total});
+          target += width;
+        }
+      });
+}
+
+KernelOrError PrepareSlice(const KernelSetup& setup) {
+  const int64_t begin = setup.attrs.GetInt("begin");
+  const int64_t total = setup.inputs[0].shape[1];
+  const Shape shape = setup.outputs[0].shape;
+  return MakeKernel(setup, {}, [=](Launcher& run) {
+    run.Each(NumElements(shape),
+             CopyColumns{run.in(0) + begin, run.out(0), shape[1], total, shape[1]});
+  });
+}
+
+}  // namespace
+
+void RegisterLayout(Registry& registry) {
+  AddKernel(registry, "transpose", PrepareTranspose);
+  AddKernel(registry, "concat_columns", PrepareConcat);
+  AddKernel(registry, "slice_columns", PrepareSlice);
+}
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,155 @@
+// cuBLASLt is column-major, so it sees each of our matrices transposed, and gets the operands
+// swapped: C' = B' A'. Our columns are then its rows, which is how its bias runs.
+
+#include <cublasLt.h>
+
+#include "backends/cuda/kernels/layout.h"
+#include "backends/cuda/ops/kernel.h"
+
+namespace lockstep::cuda {
+namespace {
+
+constexpr uint64_t kMostWorkspaceBytes = 32 << 20;
+
+absl::Status CheckLt(cublasStatus_t status) {
+  if (status == CUBLAS_STATUS_SUCCESS) return absl::OkStatus();
+  return {status == CUBLAS_STATUS_ALLOC_FAILED ? absl::StatusCode::kResourceExhausted
+                                               : absl::StatusCode::kInternal,
+          absl::StrCat("cuBLASLt: ", cublasLtGetStatusString(status))};
+}
+
+template <typename T, typename... Arguments>
+absl::StatusOr<std::shared_ptr<T>> Create(cublasStatus_t (*create)(T**, Arguments...),
+                                          cublasStatus_t (*destroy)(T*),
+                                          std::type_identity_t<Arguments>... arguments) {
+  T* object = nullptr;
+  LS_TRY(CheckLt(create(&object, arguments...)));
+  return std::shared_ptr<T>(object, destroy);
+}
+
+auto Layout(cudaDataType type, int64_t rows, int64_t columns) {
+  return Create(cublasLtMatrixLayoutCreate, cublasLtMatrixLayoutDestroy, type, columns, rows,
+                columns);
+}
+
+// One product, with its operands in float32 or both in bfloat16.
+class Product {
+ public:
+  absl::Status Describe(const KernelSetup& setup) {
+    CudaDevice::Libraries& libraries = DeviceOf(setup).libraries();
+    if (const std::lock_guard lock(libraries.mutex); libraries.lt == nullptr) {
+      LS_TRY_ASSIGN(libraries.lt, Create(cublasLtCreate, cublasLtDestroy));
+    }
+    handle_ = libraries.lt.get();
+
+    const Precision precision = DeviceOf(setup).options().precision;
+    const cudaDataType type = precision == Precision::kBf16 ? CUDA_R_16BF : CUDA_R_32F;
+    LS_TRY_ASSIGN(a_, Layout(type, setup.inputs[0].shape[0], setup.inputs[0].shape[1]));
+    LS_TRY_ASSIGN(b_, Layout(type, setup.inputs[1].shape[0], setup.inputs[1].shape[1]));
+    LS_TRY_ASSIGN(c_, Layout(CUDA_R_32F, setup.outputs[0].shape[0], setup.outputs[0].shape[1]));
+    LS_TRY_ASSIGN(operation_, Create(cublasLtMatmulDescCreate, cublasLtMatmulDescDestroy,
+                                     precision == Precision::kTf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                                   : CUBLAS_COMPUTE_32F,
+                                     CUDA_R_32F));
+    const auto transposition = [&](const char* key) -> int32_t {
+      return setup.attrs.GetBool(key) ? CUBLAS_OP_T : CUBLAS_OP_N;
+    };
+    LS_TRY(Set(CUBLASLT_MATMUL_DESC_TRANSA, transposition("transpose_b")));
+    return Set(CUBLASLT_MATMUL_DESC_TRANSB, transposition("transpose_a"));
+  }
+
+  // Gives whether there is an algorithm with that epilogue. The heuristics take every operand to be
+  // aligned to 256 bytes, as tensors are.
+  absl::StatusOr<bool> Choose(uint32_t epilogue) {
+    static_assert(kTensorAlignment % 256 == 0);
+    has_bias_ = (epilogue & CUBLASLT_EPILOGUE_BIAS) != 0;
+    LS_TRY(Set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue));
+    LS_TRY_ASSIGN(const auto preference,
+                  Create(cublasLtMatmulPreferenceCreate, cublasLtMatmulPreferenceDestroy));
+    LS_TRY(CheckLt(cublasLtMatmulPreferenceSetAttribute(
+        preference.get(), CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, &kMostWorkspaceBytes,
+        sizeof(kMostWorkspaceBytes))));
+    int found = 0;
+    const cublasStatus_t status =
+        cublasLtMatmulAlgoGetHeuristic(handle_, operation_.get(), b_.get(), a_.get(), c_.get(),
+                                       c_.get(), preference.get(), 1, &choice_, &found);
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED) return false;
+    LS_TRY(CheckLt(status));
+    return found > 0 && choice_.state == CUBLAS_STATUS_SUCCESS;
+  }
+
+  int64_t workspace_bytes() const { return static_cast<int64_t>(choice_.workspaceSize); }
+
+  absl::Status Run(const void* a, const void* b, const float* bias, float* c, void* workspace,
+                   cudaStream_t stream) const {
+    if (has_bias_) LS_TRY(Set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, static_cast<const void*>(bias)));
+    const float one = 1;
+    const float zero = 0;
+    return CheckLt(cublasLtMatmul(handle_, operation_.get(), &one, b, b_.get(), a, a_.get(), &zero,
+                                  c, c_.get(), c, c_.get(), &choice_.algo, workspace,
+                                  choice_.workspaceSize, stream));
+  }
+
+ private:
+  template <typename T>
+  absl::Status Set(cublasLtMatmulDescAttributes_t attribute, T value) const {
+    return CheckLt(cublasLtMatmulDescSetAttribute(operation_.get(), attribute,
+                                                  static_cast<const void*>(&value), sizeof(T)));
+  }
+
+  cublasLtHandle_t handle_ = nullptr;
+  std::shared_ptr<cublasLtMatmulDescOpaque_t> operation_;
+  std::shared_ptr<cublasLtMatrixLayoutOpaque_t> a_, b_, c_;
+  cublasLtMatmulHeuristicResult_t choice_{};
+  bool has_bias_ = false;
+};
+
+KernelOrError PrepareMatmul(const KernelSetup& setup, bool applies_relu) {
+  Product product;
+  LS_TRY(product.Describe(setup));
+  const bool has_bias = setup.inputs.size() > 2;
+  const cublasLtEpilogue_t epilogue =
+      has_bias ? (applies_relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS)
+               : (applies_relu ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_DEFAULT);
+  LS_TRY_ASSIGN(const bool is_fused, product.Choose(epilogue));
+  if (!is_fused) {
+    LS_TRY_ASSIGN(const bool exists, product.Choose(CUBLASLT_EPILOGUE_DEFAULT));
+    if (!exists) {
+      return absl::UnimplementedError(absl::StrCat("cuBLASLt cannot multiply ",
+                                                   FormatShape(setup.inputs[0].shape), " and ",
+                                                   FormatShape(setup.inputs[1].shape)));
+    }
+  }
+
+  const bool narrows = DeviceOf(setup).options().precision == Precision::kBf16;
+  const std::array<int64_t, 2> counts = {setup.inputs[0].elements(), setup.inputs[1].elements()};
+  Scratch scratch;
+  const auto workspace = scratch.Add<char>(product.workspace_bytes());
+  const std::array narrowed = {scratch.Add<BFloat16>(narrows ? counts[0] : 0),
+                               scratch.Add<BFloat16>(narrows ? counts[1] : 0)};
+  return MakeKernel(setup, scratch, [=, shape = setup.outputs[0].shape](Launcher& run) {
+    std::array<const void*, 2> operands = {run.in(0), run.in(1)};
+    for (size_t i = 0; narrows && i < operands.size(); ++i) {
+      run.Each(counts[i], Transpose<float, BFloat16>{run.in(i), run.at(narrowed[i])});
+      operands[i] = run.at(narrowed[i]);
+    }
+    run.Try([&] {
+      return product.Run(operands[0], operands[1], run.in_if_any(2), run.out(0), run.at(workspace),
+                         Native(run.stream));
+    });
+    if (is_fused) return;
+    run.Each(NumElements(shape),
+             Epilogue<float>{run.out(0), run.in_if_any(2), run.out(0), shape[1], applies_relu});
+  });
+}
+
+}  // namespace
+
+void RegisterLinear(Registry& registry) {
+  AddKernel(registry, "matmul",
+            [](const KernelSetup& setup) { return PrepareMatmul(setup, false); });
+  AddKernel(registry, FusedOp("matmul", "relu"),
+            [](const KernelSetup& setup) { return PrepareMatmul(setup, true); });
+}
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,164 @@
+// Batch norm goes through cuDNN when it takes statistics and has a scale and a shift.
+
+#include "backends/cuda/kernels/normalization.h"
+
+#include "backends/cuda/ops/cudnn.h"
+
+namespace lockstep::cuda {
+namespace {
+
+struct Norm {
+  Norm(const KernelSetup& setup, bool per_row)
+      : rows(setup.inputs[0].shape[0]),
+        columns(setup.inputs[0].shape[1]),
+        affine_inputs(setup.attrs.GetInt("affine_inputs")),
+        eps(static_cast<float>(setup.attrs.GetFloat("eps"))),
+        is_fixed(setup.attrs.GetBool("fixed")),
+        per_row(per_row) {}
+
+  Standardized Under(const float* x, const float* mean, const float* variance) const {
+    return {x, mean, variance, columns, eps, per_row};
+  }
+  bool SuitsCudnn() const { return !per_row && !is_fixed && affine_inputs == 2 && rows > 1; }
+  Descriptor Matrix(int64_t id) const { return ChannelsLast(id, {1, rows, 1, columns}); }
+  Descriptor Vector(int64_t id) const { return ChannelsLast(id, {1, 1, 1, columns}); }
+
+  int64_t rows;
+  int64_t columns;
+  size_t affine_inputs;
+  float eps;
+  bool is_fixed;
+  bool per_row;
+};
+
+Descriptor DescribeForward(const Norm& norm) {
+  return Descriptor(CUDNN_BACKEND_OPERATION_NORM_FORWARD_DESCRIPTOR)
+      .Set(CUDNN_ATTR_OPERATION_NORM_FWD_MODE, CUDNN_TYPE_NORM_MODE, CUDNN_BATCH_NORM)
+      .Set(CUDNN_ATTR_OPERATION_NORM_FWD_PHASE, CUDNN_TYPE_NORM_FWD_PHASE, CUDNN_NORM_FWD_TRAINING)
+      .Set(CUDNN_ATTR_OPERATION_NORM_FWD_XDESC, norm.Matrix(0))
+      .Set(CUDNN_ATTR_OPERATION_NORM_FWD_SCALE_DESC, norm.Vector(1))
+      .Set(CUDNN_ATTR_OPERATION_NORM_FWD_BIAS_DESC, norm.Vector(2))
+      .Set(CUDNN_ATTR_OPERATION_NORM_FWD_EPSILON_DESC, HostScalar(3))
+      .Set(CUDNN_ATTR_OPERATION_NORM_FWD_YDESC, norm.Matrix(4))
+      .Set(CUDNN_ATTR_OPERATION_NORM_FWD_MEAN_DESC, norm.Vector(5))
+      .Set(CUDNN_ATTR_OPERATION_NORM_FWD_INV_VARIANCE_DESC, norm.Vector(6))
+      .Finalize();
+}
+
+Descriptor DescribeBackward(const Norm& norm) {
+  return Descriptor(CUDNN_BACKEND_OPERATION_NORM_BACKWARD_DESCRIPTOR)
+      .Set(CUDNN_ATTR_OPERATION_NORM_BWD_MODE, CUDNN_TYPE_NORM_MODE, CUDNN_BATCH_NORM)
+      .Set(CUDNN_ATTR_OPERATION_NORM_BWD_DYDESC, norm.Matrix(0))
+      .Set(CUDNN_ATTR_OPERATION_NORM_BWD_XDESC, norm.Matrix(1))
+      .Set(CUDNN_ATTR_OPERATION_NORM_BWD_MEAN_DESC, norm.Vector(2))
+      .Set(CUDNN_ATTR_OPERATION_NORM_BWD_INV_VARIANCE_DESC, norm.Vector(3))
+      .Set(CUDNN_ATTR_OPERATION_NORM_BWD_SCALE_DESC, norm.Vector(4))
+      .Set(CUDNN_ATTR_OPERATION_NORM_BWD_DXDESC, norm.Matrix(5))
+      .Set(CUDNN_ATTR_OPERATION_NORM_BWD_DSCALE_DESC, norm.Vector(6))
+      .Set(CUDNN_ATTR_OPERATION_NORM_BWD_DBIAS_DESC, norm.Vector(7))
+      .Finalize();
+}
+
+KernelOrError PrepareForward(const KernelSetup& setup, const Norm& norm) {
+  Scratch scratch;
+  if (norm.SuitsCudnn()) {
+    LS_TRY_ASSIGN(const auto plan,
+                  CudnnPlan::Find(DeviceOf(setup), DescribeForward(norm), scratch));
+    if (plan) {
+      return MakeKernel(setup, scratch, [=](Launcher& run) {
+        plan->Run(run,
+                  {run.in(0), run.in(1), run.in(2), &norm.eps, run.out(0), run.out(1), run.out(2)});
+        run.Each(norm.columns, ToVariance{run.out(2), norm.eps});
+      });
+    }
+  }
+  const ColumnSums sums({norm.per_row ? 0 : norm.rows, norm.columns}, scratch);
+  return MakeKernel(setup, scratch, [=](Launcher& run) {
+    const float* x = run.in(0);
+    const auto statistic = [&](size_t i) {
+      return norm.is_fixed ? run.in(norm.affine_inputs + i) : run.out(i);
+    };
+    if (!norm.is_fixed && norm.per_row) {
+      run.Teams(norm.rows, norm.columns, RowStatistics{x, norm.columns, run.out(1), run.out(2)});
+    } else if (!norm.is_fixed) {
+      const double share = 1 / static_cast<double>(norm.rows);
+      sums.Run(run, Element{x}, run.out(1), share);
+      sums.Run(run, SquaredDeviation{x, run.out(1), norm.columns}, run.out(2), share);
+    }
+    const Affine affine = {norm.affine_inputs > 0 ? run.in(1) : nullptr,
+                           norm.affine_inputs > 1 ? run.in(2) : nullptr};
+    run.Each(norm.rows * norm.columns,
+             Normalize{norm.Under(x, statistic(1), statistic(2)), affine, run.out(0)});
+  });
+}
+
+KernelOrError PrepareBackward(const KernelSetup& setup, const Norm& norm) {
+  Scratch scratch;
+  const std::array spares = {scratch.Add(norm.columns), scratch.Add(norm.columns)};
+  if (norm.SuitsCudnn()) {
+    LS_TRY_ASSIGN(const auto plan,
+                  CudnnPlan::Find(DeviceOf(setup), DescribeBackward(norm), scratch));
+    if (plan) {
+      return MakeKernel(setup, scratch, [=](Launcher& run) {
+        float* inverse = run.at(spares[0]);
+        run.Each(norm.columns,
+                 ToInverseDeviation{norm.Under(run.in(1), run.in(2), run.in(3)), inverse});
+        plan->Run(run, {run.in(0), run.in(1), run.in(2), inverse, run.in(4), run.out(0), run.out(1),
+                        run.out(2)});
+      });
+    }
+  }
+  const ColumnSums sums(setup.inputs[0].shape, scratch);
+  const float share =
+      norm.is_fixed ? 0 : 1 / static_cast<float>(norm.per_row ? norm.columns : norm.rows);
+  return MakeKernel(setup, scratch, [=](Launcher& run) {
+    const float* dy = run.in(0);
+    const Standardized x = norm.Under(run.in(1), run.in(2), run.in(3));
+    const Affine affine = {run.in_if_any(4), nullptr};
+    // Batch norm's dx needs both of these, even where nothing else does.
+    const auto gradient = [&](size_t i) {
+      return norm.per_row || i <= norm.affine_inputs ? run.out_if_any(i) : run.at(spares[i - 1]);
+    };
+    if (gradient(1) != nullptr) sums.Run(run, ScaleGradient{dy, x}, gradient(1));
+    if (gradient(2) != nullptr) sums.Run(run, Element{dy}, gradient(2));
+    if (norm.per_row)
+      return run.Teams(norm.rows, norm.columns,
+                       LayerNormGradient{dy, x, affine, share, run.out(0)});
+    run.Each(norm.rows * norm.columns,
+             BatchNormGradient{dy, x, affine, share, gradient(1), gradient(2), run.out(0)});
+  });
+}
+
+KernelOrError PrepareSums(const KernelSetup& setup) {
+  const int64_t channels = setup.inputs[0].elements();
+  const auto rows = static_cast<double>(setup.attrs.GetInt("rows"));
+  return MakeKernel(setup, {}, [=](Launcher& run) {
+    run.Each(channels, SumStatistics{run.in(0), run.in(1), run.out<double>(0), channels, rows});
+  });
+}
+
+KernelOrError PrepareUpdate(const KernelSetup& setup) {
+  const int64_t channels = setup.inputs[1].elements();
+  const double momentum = setup.attrs.GetFloat("momentum");
+  return MakeKernel(setup, {}, [=](Launcher& run) {
+    run.Each(channels,
+             UpdateStatistics{run.in<double>(0), run.in(1), run.in(2), run.in<int64_t>(3),
+                              run.out(0), run.out(1), run.out<int64_t>(2), channels, momentum});
+  });
+}
+
+}  // namespace
+
+void RegisterNormalization(Registry& registry) {
+  for (const bool per_row : {false, true}) {
+    const std::string op = per_row ? "layer_norm" : "batch_norm";
+    AddKernel(registry, op,
+              [=](const KernelSetup& setup) { return PrepareForward(setup, {setup, per_row}); });
+    AddKernel(registry, op + "_grad",
+              [=](const KernelSetup& setup) { return PrepareBackward(setup, {setup, per_row}); });
+  }
+  AddKernel(registry, "batch_norm_sums", PrepareSums);
+  AddKernel(registry, "batch_norm_update", PrepareUpdate);
+}
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,49 @@
+#include "backends/cuda/ops/kernel.h"
+#include "core/device/region.h"
+
+namespace lockstep::cuda {
+namespace {
+
+KernelOrError PrepareSumRows(const KernelSetup& setup) {
+  Scratch scratch;
+  const ColumnSums sums(setup.inputs[0].shape, scratch);
+  return MakeKernel(setup, scratch,
+                    [=](Launcher& run) { sums.Run(run, Element{run.in(0)}, run.out(0)); });
+}
+
+template <typename T>
+KernelOrError PrepareProject(const KernelSetup& setup) {
+  const Ints& host_bounds = setup.attrs.GetInts("bounds");
+  LS_TRY_ASSIGN(const auto stream, setup.device.NewStream("kernel setup"));
+  LS_TRY_ASSIGN(Region uploaded,
+                Region::OnDevice(setup.device, std::span(host_bounds).size_bytes()));
+  LS_TRY(Upload(*stream, uploaded, host_bounds.data()));
+
+  const int64_t pieces = setup.outputs[0].shape[0];
+  int64_t longest = 0;
+  for (int64_t i = 0; i < pieces; ++i)
+    longest = std::max(longest, host_bounds[2 * i + 1] - host_bounds[2 * i]);
+  const bool signs = setup.attrs.GetBool("signs");
+  const bool squares = setup.attrs.GetBool("squares");
+  Scratch scratch;
+  const auto parts = scratch.Add<Pair>(pieces * kPartsPerPiece);
+  return MakeKernel(setup, scratch, [=, bounds = uploaded.buffer()](Launcher& run) {
+    // The teams' size changes the last bits, and only the shapes decide it.
+    run.Teams(pieces * kPartsPerPiece, longest / kPartsPerPiece,
+              ProjectParts<T>{run.in<T>(0), bounds.as<int64_t>(), run.at(parts), signs, squares});
+    run.Teams(pieces, kPartsPerPiece,
+              SumParts<Pair>{run.at(parts), kPartsPerPiece, run.out<Pair>(0)});
+  });
+}
+
+}  // namespace
+
+void RegisterSums(Registry& registry) {
+  AddKernel(registry, "sum_rows", PrepareSumRows);
+  AddKernel(registry, "project", [](const KernelSetup& setup) {
+    return setup.inputs[0].dtype == DType::kF64 ? PrepareProject<double>(setup)
+                                                : PrepareProject<float>(setup);
+  });
+}
+
+}  // namespace lockstep::cuda

@@ -1,0 +1,22 @@
+#include "core/plugin/plugin.h"
+
+#include "backends/cuda/inventory.h"
+#include "backends/cuda/ops/kernel.h"
+
+LOCKSTEP_PLUGIN(registry) {
+  using namespace lockstep::cuda;  // NOLINT(google-build-using-namespace)
+  using enum lockstep::Precision;
+  registry.Add(kDeviceKind,
+               lockstep::DeviceDef{1, CudaDevice::Open, ListGpus, {kFp32, kTf32, kBf16}});
+  RegisterConvolution(registry);
+  RegisterElementwise(registry);
+  RegisterEmbedding(registry);
+  RegisterLayout(registry);
+  RegisterLinear(registry);
+  RegisterLosses(registry);
+  RegisterNormalization(registry);
+  RegisterOptimizers(registry);
+  RegisterPooling(registry);
+  RegisterSums(registry);
+  return absl::OkStatus();
+}

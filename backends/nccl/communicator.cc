@@ -1,0 +1,152 @@
+#include "backends/nccl/communicator.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <mutex>
+#include <numeric>
+
+#include "backends/nccl/session.h"
+#include "core/base/resources.h"
+#include "core/collective/device_communicator.h"
+#include "core/collective/device_tap.h"
+#include "core/collective/host_staging.h"
+
+namespace lockstep::nccl {
+namespace {
+
+using Kind = Signature::Kind;
+
+ncclDataType_t TypeOf(DType dtype) {
+  if (dtype == DType::kF64) return ncclFloat64;
+  if (dtype == DType::kI32) return ncclInt32;
+  return dtype == DType::kI64 ? ncclInt64 : ncclFloat32;
+}
+
+class NcclCommunicator : public DeviceCommunicator {
+ public:
+  NcclCommunicator(std::unique_ptr<Communicator> host, Rendezvous& rendezvous, cuda::Gpu& gpu,
+                   LinkTap* tap)
+      : DeviceCommunicator(std::move(host), gpu),
+        rendezvous_(rendezvous),
+        tap_(tap),
+        session_(gpu, this->host(), [this] { return Interruption(); }) {}
+
+  absl::Status Start() {
+    LS_TRY_ASSIGN(stream_, device().NewStream("nccl"));
+    return session_.Connect(rendezvous_);
+  }
+
+  // NCCL itself is aborted by the thread that uses it, which it requires.
+  void Abort(const absl::Status& reason) override {
+    {
+      const std::lock_guard lock(mutex_);
+      aborted_.Update(reason);
+    }
+    DeviceCommunicator::Abort(reason);
+  }
+
+  absl::Status AllReduce(void* data, int64_t count, DType dtype) override {
+    LS_TRY(Agree({.kind = Kind::kAllReduce, .dtype = dtype, .count = count}));
+    const size_t bytes = count * SizeOf(dtype);
+    for (int from = 0; from < size(); ++from) LS_TRY(Expect(from, data, bytes));
+    return Run("all_reduce", bytes, [&](ncclComm_t comm) {
+      return ncclAllReduce(data, data, count, TypeOf(dtype), ncclSum, comm, stream());
+    });
+  }
+
+  absl::Status Broadcast(void* data, size_t bytes, int root) override {
+    LS_TRY(Agree({.kind = Kind::kBroadcast, .root = root, .count = static_cast<int64_t>(bytes)}));
+    LS_TRY(Expect(root, data, bytes));
+    return Run("broadcast", bytes, [&](ncclComm_t comm) {
+      return ncclBroadcast(data, data, bytes, ncclUint8, root, comm, stream());
+    });
+  }
+
+  absl::Status AllGather(const void* source, void* target, size_t bytes) override {
+    LS_TRY(Agree({.kind = Kind::kAllGather, .count = static_cast<int64_t>(bytes)}));
+    for (int from = 0; from < size(); ++from)
+      LS_TRY(Expect(from, static_cast<char*>(target) + from * bytes, bytes));
+    return Run("all_gather", bytes * size(), [&](ncclComm_t comm) {
+      return ncclAllGather(source, target, bytes, ncclUint8, comm, stream());
+    });
+  }
+
+  absl::Status AllToAll(const void* source, std::span<const size_t> send_bytes, void* target,
+                        std::span<const size_t> receive_bytes) override {
+    LS_TRY_ASSIGN(const size_t longest, AgreeOnAllToAll(send_bytes, receive_bytes));
+    char* part = static_cast<char*>(target);
+    for (int from = 0; from < size(); part += receive_bytes[from++])
+      LS_TRY(Expect(from, part, receive_bytes[from]));
+    return Run("all_to_all", longest * size(), [&](ncclComm_t comm) {
+      const char* out = static_cast<const char*>(source);
+      char* in = static_cast<char*>(target);
+      ncclResult_t result = ncclGroupStart();
+      const auto goes_on = [&] { return result == ncclSuccess || result == ncclInProgress; };
+      for (int peer = 0; peer < size();
+           out += send_bytes[peer], in += receive_bytes[peer], ++peer) {
+        if (goes_on() && send_bytes[peer] > 0)
+          result = ncclSend(out, send_bytes[peer], ncclUint8, peer, comm, stream());
+        if (goes_on() && receive_bytes[peer] > 0)
+          result = ncclRecv(in, receive_bytes[peer], ncclUint8, peer, comm, stream());
+      }
+      const ncclResult_t ended = ncclGroupEnd();  // Even after an error, or the thread stays in it.
+      return goes_on() ? ended : result;
+    });
+  }
+
+ private:
+  cudaStream_t stream() const { return cuda::Native(*stream_); }
+
+  absl::Status Interruption() const {
+    const std::lock_guard lock(mutex_);
+    return aborted_.ok() ? rendezvous_.health() : aborted_;
+  }
+
+  absl::Status Expect(int from, void* target, size_t bytes) {
+    return from == rank() || bytes == 0 ? absl::OkStatus()
+                                        : Fail(tap_.Expect(*stream_, from, target, bytes));
+  }
+
+  absl::Status Run(std::string_view what, size_t bytes,
+                   absl::FunctionRef<ncclResult_t(ncclComm_t)> enqueue) {
+    if (bytes == 0) return absl::OkStatus();
+    LS_TRY(Fail(session_.Run(what, bytes, stream(), enqueue)));
+    return Fail(tap_.Deliver(*stream_));
+  }
+
+  Rendezvous& rendezvous_;
+  DeviceTap tap_;
+  mutable std::mutex mutex_;
+  absl::Status aborted_;
+  std::unique_ptr<Stream> stream_;
+  Session session_;  // Last, since it uses all the others until it ends.
+};
+
+absl::Status CheckOneRankToAGpu(Rendezvous& rendezvous, const Device& gpu) {
+  LS_TRY_ASSIGN(auto places,
+                rendezvous.Exchange("gpus", absl::StrCat(gpu.info().bus_id, " ", MachineId()),
+                                    kSetupTimeout));
+  std::ranges::sort(places);
+  if (SharesGpus() || std::ranges::adjacent_find(places) == places.end()) return absl::OkStatus();
+  return absl::UnimplementedError(
+      "NCCL needs a GPU for each rank; lower -n, or set cluster.communicator: auto");
+}
+
+}  // namespace
+
+bool SharesGpus() {
+  const char* value = std::getenv("LOCKSTEP_NCCL_SHARE_GPU");
+  return value != nullptr && std::string_view(value) == "1";
+}
+
+absl::StatusOr<std::unique_ptr<Communicator>> Connect(std::unique_ptr<Communicator> host,
+                                                      Rendezvous& rendezvous, cuda::Gpu& gpu,
+                                                      LinkTap* tap) {
+  if (rendezvous.size() == 1) return StageThroughHost(std::move(host), gpu);  // Nothing will move.
+  LS_TRY(CheckOneRankToAGpu(rendezvous, gpu));
+  auto communicator = std::make_unique<NcclCommunicator>(std::move(host), rendezvous, gpu, tap);
+  LS_TRY(communicator->Start());
+  return communicator;
+}
+
+}  // namespace lockstep::nccl

@@ -1,0 +1,118 @@
+#include "backends/nccl/session.h"
+
+#include <array>
+#include <chrono>
+#include <cstring>
+#include <thread>
+
+#include "absl/time/clock.h"
+#include "core/base/fault.h"
+#include "core/collective/link_check.h"
+
+namespace lockstep::nccl {
+namespace {
+
+// Peers have already arrived, so most waits are shorter than a sleep.
+constexpr absl::Duration kSpinTime = absl::Milliseconds(2);
+// A peer that has finished may leave this long before our side of its last operation ends.
+constexpr absl::Duration kPeerLead = absl::Milliseconds(200);
+constexpr absl::Duration kFarewellTimeout = absl::Seconds(2);
+constexpr double kSlowestBytesPerSecond = 1e7;
+
+absl::Status Check(ncclResult_t result) {
+  if (result == ncclSuccess || result == ncclInProgress) return absl::OkStatus();
+  const std::string_view detail = ncclGetLastError(nullptr);
+  const std::string text =
+      absl::StrCat(ncclGetErrorString(result), detail.empty() ? "" : ": ", detail);
+  return result == ncclRemoteError
+             ? absl::UnavailableError("lost the connection to a peer: " + text)
+             : absl::InternalError(text);
+}
+
+}  // namespace
+
+Session::~Session() {
+  if (comm_ == nullptr) return;
+  gpu_.Select().IgnoreError();
+  if (!interruption_().ok() || !host_.ProbePeers().ok()) {
+    ncclCommAbort(comm_);
+  } else if (Await("end", ncclCommFinalize(comm_), nullptr, kFarewellTimeout).ok()) {
+    ncclCommDestroy(comm_);
+  }
+}
+
+absl::Status Session::Connect(Rendezvous& rendezvous) {
+  LS_TRY(gpu_.Select());
+  ncclUniqueId id{};
+  const ncclResult_t made = host_.rank() == 0 ? ncclGetUniqueId(&id) : ncclSuccess;
+  const std::string offer =
+      made == ncclSuccess ? std::string(id.internal, sizeof(id.internal)) : "";
+  LS_TRY_ASSIGN(const auto offers, rendezvous.Exchange("nccl id", offer, kSetupTimeout));
+  if (made != ncclSuccess) return Await("start", made, nullptr, absl::ZeroDuration());
+  if (offers.front().empty()) return absl::UnavailableError("rank 0 could not start NCCL");
+  std::memcpy(id.internal, offers.front().data(), sizeof(id.internal));
+
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  return Await("start",
+               ncclCommInitRankConfig(&comm_, rendezvous.size(), id, host_.rank(), &config),
+               nullptr, 2 * LinkTimeout());
+}
+
+absl::Status Session::Run(std::string_view what, size_t bytes, cudaStream_t stream,
+                          absl::FunctionRef<ncclResult_t(ncclComm_t)> enqueue) {
+  CHECK(comm_ != nullptr);
+  LS_TRY(gpu_.Select());
+  return Await(what, enqueue(comm_), stream,
+               LinkTimeout() + absl::Seconds(std::floor(bytes / kSlowestBytesPerSecond)));
+}
+
+absl::Status Session::Await(std::string_view what, ncclResult_t result, cudaStream_t stream,
+                            absl::Duration timeout) {
+  absl::Status status = Poll(result, stream, timeout);
+  if (status.ok()) return status;
+  // Before the abort, which makes peers fail too.
+  absl::Status interruption = interruption_();
+  interruption.Update(host_.ProbePeers());
+  if (comm_ != nullptr) ncclCommAbort(std::exchange(comm_, nullptr));
+  LS_TRY(interruption);
+  if (absl::IsUnavailable(status)) return At("NCCL", status);
+  return AsFault(
+      fault::kBadLink,
+      absl::DataLossError(absl::StrCat("NCCL's ", what, " failed on rank ", host_.rank(), " (",
+                                       gpu_.info().Label(), "): ", status.message())),
+      std::array{host_.rank()});
+}
+
+absl::Status Session::Poll(ncclResult_t result, cudaStream_t stream, absl::Duration timeout) const {
+  LS_TRY(Check(result));
+  const auto start = std::chrono::steady_clock::now();
+  absl::Duration peers_last_seen = kSpinTime;
+  while (true) {
+    // While it is in progress, the work is not yet on the stream.
+    LS_TRY(Check(ncclCommGetAsyncError(comm_, &result)));
+    LS_TRY(Check(result));
+    if (result == ncclSuccess) {
+      const cudaError_t state = stream != nullptr ? cudaStreamQuery(stream) : cudaSuccess;
+      if (state != cudaErrorNotReady) {
+        LS_TRY(cuda::Check(state, "its stream"));
+        // A kernel that gave up leaves an empty stream too.
+        LS_TRY(Check(ncclCommGetAsyncError(comm_, &result)));
+        return Check(result);
+      }
+    }
+    LS_TRY(interruption_());
+    const absl::Duration waited = absl::FromChrono(std::chrono::steady_clock::now() - start);
+    if (waited > kSpinTime) {
+      absl::Status peers = host_.ProbePeers();
+      if (peers.ok()) peers_last_seen = waited;
+      if (waited - peers_last_seen > kPeerLead) return peers;
+    }
+    if (waited > timeout)
+      return absl::DeadlineExceededError("it hung for " + absl::FormatDuration(timeout));
+    waited < kSpinTime ? std::this_thread::yield()
+                       : absl::SleepFor(std::min(waited / 50, absl::Milliseconds(5)));
+  }
+}
+
+}  // namespace lockstep::nccl

@@ -1,0 +1,85 @@
+#include "launcher/trials.h"
+
+#include "core/collective/link_check.h"
+#include "launcher/events.h"
+#include "launcher/rejections.h"
+
+namespace lockstep {
+namespace {
+
+// The one record of a trial is its verdict.
+class Trial : public JobObserver {
+ public:
+  explicit Trial(JobObserver& job) : job_(job) {}
+
+  // Gives the signal, if one stopped it.
+  std::optional<std::string> Run(Launch launch, const std::string& communicator,
+                                 SignalWatch& signals) {
+    launch.membership.min_ranks = launch.membership.ranks;
+    launch.membership.max_restarts = 0;
+    launch.worker.task = task::kTrial;
+    launch.worker.communicators = {communicator};
+    launch.timeout = TrialTimeout();
+    const absl::StatusOr<Outcome> outcome = Supervise(launch, signals, *this);
+    mishap_.Update(outcome.status());
+    if (!outcome.ok()) return std::nullopt;
+    if (outcome->ending && outcome->ending->failure)
+      mishap_.Update(outcome->ending->failure->status);
+    return outcome->stop_signal;
+  }
+
+  absl::Status flaw() const {
+    if (verdict_) return *verdict_;
+    return AsFault(fault::kBadLink,
+                   absl::DataLossError(mishap_.ok() ? "a rank was lost" : mishap_.message()));
+  }
+
+  absl::Status OnRecord(const std::string& line) override {
+    verdict_ = UnpackStatus(line);
+    return absl::OkStatus();
+  }
+  void OnFault(absl::Time, const decision::Survived& fault, const Strings&) override {
+    mishap_.Update(fault.failure.status);
+  }
+  void OnStall(absl::Time time, const Failure& stall) override { job_.OnStall(time, stall); }
+
+ private:
+  JobObserver& job_;
+  std::optional<absl::Status> verdict_;
+  absl::Status mishap_;
+};
+
+}  // namespace
+
+absl::Duration TrialTimeout() { return 4 * LinkTimeout(); }
+
+absl::StatusOr<Outcome> SuperviseAfterTrials(Launch launch, SignalWatch& signals,
+                                             JobObserver& observer) {
+  Strings& ladder = launch.worker.communicators;
+  std::string chosen;
+  absl::Status rejections;
+  for (const std::string& name : launch.to_try) {
+    Trial trial(observer);
+    if (auto signal = trial.Run(launch, name, signals)) return Outcome{std::move(signal), Ending()};
+    const absl::Status flaw = trial.flaw();
+    if (flaw.ok()) chosen = name;
+    if (absl::IsUnimplemented(flaw) && launch.communicator_is_named) return flaw;
+    if (flaw.ok() || absl::IsUnimplemented(flaw)) break;  // The later ones are the same library.
+    AddRejection(rejections, name, flaw);
+  }
+  std::erase_if(ladder, [&](const std::string& name) {
+    return name != chosen && std::ranges::count(launch.to_try, name) > 0;
+  });
+  if (ladder.empty()) {
+    const Failure failure = {.kind = fault::kBadLink,
+                             .ranks = FaultRanksOf(rejections),
+                             .status = GiveUp(rejections, "", launch.communicator_is_named)};
+    return Outcome{.ending = Ending{failure}};
+  }
+  if (!rejections.ok())
+    LS_TRY(
+        observer.OnRecord(FindingEvent(rejections, 0, "fall_back", "now using " + ladder.front())));
+  return Supervise(launch, signals, observer);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,37 @@
+// Batch norm's running statistics, for every back end's kernels. Ranks add up `sums`: the number of
+// rows, each channel's sum, and each channel's sum of squares.
+
+#ifndef LOCKSTEP_OPS_NORMALIZATION_H_
+#define LOCKSTEP_OPS_NORMALIZATION_H_
+
+#include <cstdint>
+
+namespace lockstep {
+
+struct Moments {
+  float mean;
+  float variance;
+};
+
+constexpr void WriteChannelSums(int64_t channel, int64_t channels, double rows, double mean,
+                                double variance, double* sums) {
+  if (channel == 0) sums[0] = rows;
+  sums[1 + channel] = rows * mean;
+  sums[1 + channels + channel] = rows * (variance + mean * mean);
+}
+
+constexpr Moments UpdateChannel(int64_t channel, int64_t channels, const double* sums,
+                                double momentum, Moments old) {
+  const double count = sums[0];
+  const double mean = sums[1 + channel] / count;
+  const double deviations = sums[1 + channels + channel] - count * mean * mean;
+  // One value says nothing about the variance.
+  const double variance =
+      count > 1 ? (deviations > 0 ? deviations : 0) / (count - 1) : old.variance;
+  return {static_cast<float>(old.mean + momentum * (mean - old.mean)),
+          static_cast<float>(old.variance + momentum * (variance - old.variance))};
+}
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_OPS_NORMALIZATION_H_

@@ -1,0 +1,30 @@
+// Runs a CUDA grid on the CPU. A process runs one block at a time, so a kernel's built-in variables
+// can be globals and its shared memory static.
+
+#ifndef LOCKSTEP_TESTS_CUDA_DOUBLES_BLOCKS_H_
+#define LOCKSTEP_TESTS_CUDA_DOUBLES_BLOCKS_H_
+
+#include <cuda_runtime_api.h>
+
+#include <functional>
+
+namespace lockstep::doubles {
+
+struct Place {
+  uint3 thread, block;
+  dim3 block_size, grid_size;
+};
+
+// Of the GPU thread that is running.
+extern Place place;
+
+// Queues one call of `thread` for each thread of the grid, in an order that is not ascending.
+cudaError_t LaunchGrid(dim3 grid_size, dim3 block_size, cudaStream_t stream,
+                       std::function<void()> thread);
+
+// __syncthreads. It is a breach if the threads of a block do not all call it equally often.
+void Barrier();
+
+}  // namespace lockstep::doubles
+
+#endif  // LOCKSTEP_TESTS_CUDA_DOUBLES_BLOCKS_H_

@@ -1,0 +1,87 @@
+// The operations and engines behind the double of cuDNN's backend API.
+
+#ifndef LOCKSTEP_TESTS_CUDA_DOUBLES_CUDNN_ENGINES_H_
+#define LOCKSTEP_TESTS_CUDA_DOUBLES_CUDNN_ENGINES_H_
+
+#include <cudnn_graph.h>
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lockstep::doubles::cudnn {
+
+// Thrown inside the double, and returned as a status from its entry points.
+struct Refusal {
+  cudnnStatus_t status;
+  std::string why;
+};
+
+inline void Require(bool holds, std::string_view why,
+                    cudnnStatus_t status = CUDNN_STATUS_BAD_PARAM) {
+  if (!holds) throw Refusal{status, std::string(why)};
+}
+
+// Dimensions are NCHW, or KCRS for a filter, whatever the layout.
+struct Tensor {
+  int64_t id, alignment;
+  cudnnDataType_t type;
+  std::vector<int64_t> dims, strides;
+  bool by_value;
+  bool output = false;
+};
+
+// A convolution's gradients take the roles of the tensors that they are gradients of.
+enum Role {
+  kNoRole,
+  kX,
+  kW,
+  kY,
+  kDx,
+  kDy,
+  kScale,
+  kBias,
+  kDScale,
+  kDBias,
+  kMean,
+  kInvStd,
+  kEpsilon,
+  kFactor,
+  kOldMean,
+  kOldVariance,
+  kNewMean,
+  kNewVariance
+};
+
+struct Operation {
+  using Pair = std::array<int64_t, 2>;
+
+  cudnnBackendDescriptorType_t type;
+  std::map<Role, Tensor> tensors;
+  double alpha = 1, beta = 0;
+  Pair window = {}, stride = {}, before = {}, after = {}, dilation = {1, 1};
+  bool flips_filter = false, counts_padding = false;
+};
+
+// In the order of the heuristics; the value is the global index.
+enum Engine { kUnbuildable, kNondeterministic, kDownConverting, kTensorCore, kPlain };
+
+inline constexpr int64_t kWorkspaceBytes = 4096;
+
+// These refuse what is malformed, or what no engine supports.
+void Check(const Tensor& tensor);
+void Check(const Operation& op);
+
+std::vector<Engine> Heuristics(const Operation& op, cudnnBackendHeurMode_t mode);
+std::vector<cudnnBackendNumericalNote_t> Notes(Engine engine);
+
+// Checks the pointers, which are keyed by unique id, and queues the work.
+void Launch(const Operation& op, Engine engine, const std::map<int64_t, void*>& pointers,
+            void* workspace, cudaStream_t stream);
+
+}  // namespace lockstep::doubles::cudnn
+
+#endif  // LOCKSTEP_TESTS_CUDA_DOUBLES_CUDNN_ENGINES_H_

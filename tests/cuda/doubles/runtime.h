@@ -1,0 +1,76 @@
+// What the parts of the CUDA runtime's double share with each other and with NCCL's.
+
+#ifndef LOCKSTEP_TESTS_CUDA_DOUBLES_RUNTIME_H_
+#define LOCKSTEP_TESTS_CUDA_DOUBLES_RUNTIME_H_
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include "tests/cuda/doubles/machine.h"
+
+namespace lockstep::doubles {
+
+// Removes the first field from the list.
+std::string_view TakeField(std::string_view& list, char separator);
+
+// The error that every call gives now, if any. The first use initializes the runtime.
+cudaError_t StandingError();
+
+// Keeps a failure for cudaGetLastError.
+cudaError_t Remember(cudaError_t error);
+
+// Makes an uncorrectable error stand, if `ecc_file` says so.
+void MaybeFailEcc();
+
+// The size of each GPU's memory.
+int64_t GpuBytes();
+
+// The frame of a runtime function. A body that cannot fail gives nothing.
+template <typename Body>
+cudaError_t Call(const Body& body) {
+  if (const cudaError_t error = StandingError(); error != cudaSuccess) return Remember(error);
+  if constexpr (std::is_void_v<decltype(body())>) {
+    body();
+    return cudaSuccess;
+  } else {
+    return Remember(body());
+  }
+}
+
+// While one exists, all threads can touch device memory.
+class DeviceAccess {
+ public:
+  DeviceAccess();
+  ~DeviceAccess();
+  DeviceAccess(const DeviceAccess&) = delete;
+  DeviceAccess& operator=(const DeviceAccess&) = delete;
+};
+
+// A stream's work, which may outlive the stream.
+struct Queue;
+
+// The end of the first `count` pieces of work in a queue.
+struct Point {
+  std::shared_ptr<Queue> queue;
+  uint64_t count = 0;
+};
+
+// It is a breach if the stream is not of the current device.
+std::shared_ptr<Queue> QueueOf(cudaStream_t stream);
+
+// Gives the point after the work.
+Point Push(const std::shared_ptr<Queue>& queue, std::function<bool()> work);
+
+// Runs what can run now before the point, and gives whether that is reached. Work may call it.
+bool Advance(const Point& point);
+
+// Blocks until all are reached, or an error stands.
+cudaError_t Await(std::vector<Point> points);
+
+}  // namespace lockstep::doubles
+
+#endif  // LOCKSTEP_TESTS_CUDA_DOUBLES_RUNTIME_H_

@@ -1,0 +1,236 @@
+// The plugins on machines that are unfit or faulty, which only the doubles can supply.
+
+#include <regex>
+
+#include "tests/cuda/gpu_machine.h"
+
+namespace lockstep::test {
+namespace {
+
+class Gpus : public GpuMachine {
+ protected:
+  Gpus() { WriteSystemFile("dev/nvidiactl", ""); }
+
+  void Have(const std::string& settings) { SetVariable("LOCKSTEP_DOUBLES", settings); }
+  void WaitOnlyBriefly() { SetVariable("LOCKSTEP_LINK_TIMEOUT", "2"); }
+
+  // Trains on two GPUs, to the result of a healthy one. Gives the messages.
+  std::string Survive(const std::string& fault, const std::string& arguments = "") {
+    Have("gpus=2;" + fault);
+    std::string messages = ResumeToEnd(2, kShort + arguments);
+    Have("");
+    ExpectUnbroken(kShort);
+    return messages;
+  }
+
+  static Strings Communicators() {
+    Strings names;
+    for (const Json& group : Events("membership")) names.push_back(group.at("communicator"));
+    return names;
+  }
+
+  static constexpr const char* kShort = " --set train.steps=8 ";
+};
+
+TEST_F(Gpus, AutoTakesOneRankForEachAndNcclBetweenThem) {
+  Have("gpus=3");
+  NoteRanks(3);
+  const Result result = Lockstep("train job.yaml --output run --set train.steps=2");
+  EXPECT_TRUE(Mentions(result.err, {"3 ranks (cuda,"}));
+  EXPECT_THAT(Communicators(), ElementsAre("nccl"));
+  EXPECT_THAT(Faults(), ElementsAre());
+}
+
+TEST_F(Gpus, MoreRanksThanGpusAreStagedUnlessNcclIsNamed) {
+  Have("gpus=2");
+  ResumeToEnd(3, kShort);
+  EXPECT_THAT(Communicators(), ElementsAre("host"));
+  ExpectUnbroken(kShort);
+  const Result named = Lockstep("train job.yaml -n 3 --set cluster.communicator=nccl");
+  EXPECT_EQ(named.code, 1);
+  EXPECT_TRUE(Mentions(named.err, {"NCCL needs a GPU for each rank"}));
+}
+
+TEST_F(Gpus, UnfitOnesFailAutoAndDoctorWithTheReason) {
+  WriteSystemFile("proc/driver/nvidia/version",
+                  "NVRM version: NVIDIA UNIX x86_64 Kernel Module  470.82.01  Wed Oct 27");
+  for (const char* command : {"train job.yaml", "doctor"}) {
+    Have("driver=11040");
+    ExpectRefusal(command, 1, {"driver 470.82.01 (CUDA up to 11.4) is too old"});
+    Have("capability=7");
+    ExpectRefusal(command, 1, {"compute capability 7."});
+  }
+}
+
+TEST_F(Gpus, WithNoneVisibleAutoSaysThatItTakesTheCpu) {
+  Have("gpus=0");
+  const Result result = Lockstep("check job.yaml");
+  EXPECT_TRUE(
+      Mentions(result.err + result.out, {"shows no GPU, so device auto is the CPU", "(cpu,"}));
+  ExpectRefusal("train job.yaml --device cuda", 2, {"shows no GPU"});
+}
+
+TEST_F(Gpus, AMissingNcclPluginIsAWarning) {
+  Have("gpus=2");
+  std::filesystem::create_symlink(start_folder_ / "tests/cuda/cuda.so", "cuda.so");
+  SetVariable("LOCKSTEP_PLUGIN_DIR", std::filesystem::current_path());
+  SetVariable("LD_LIBRARY_PATH", start_folder_ / "tests/cuda/doubles");
+  EXPECT_TRUE(Mentions(ResumeToEnd(2, kShort), {"Warning: without NCCL", "nccl.so is missing"}));
+}
+
+TEST_F(Gpus, BadPeerCopiesOrStoresStepDownToNcclWithoutThem) {
+  for (const auto& [fault, what] : {std::pair{"bad_copy=0>1", "by a peer copy arrived as zeros"},
+                                    {"bad_store=0>1", "by a kernel's stores never arrived"},
+                                    {"nccl_zero=0>1", "arrived as zeros"}}) {
+    std::filesystem::remove_all("run");
+    EXPECT_TRUE(Mentions(
+        Survive(fault),
+        {"from rank 0 (Double GPU at 0000:1a:00.0) to rank 1 (Double GPU at 0000:1b:00.0) " +
+             std::string(what),
+         "now using nccl_no_p2p"}));
+    EXPECT_THAT(Communicators(), ElementsAre("nccl_no_p2p"));
+    EXPECT_THAT(Faults(), ElementsAre("bad_link fall_back [0,1]"));
+  }
+}
+
+TEST_F(Gpus, WhenNcclFailsEitherWayTheHostStages) {
+  EXPECT_TRUE(
+      Mentions(Survive("nccl_zero_always=1>0"),
+               {"communicator nccl failed", "communicator nccl_no_p2p failed", "now using host"}));
+  EXPECT_THAT(Communicators(), ElementsAre("host"));
+}
+
+TEST_F(Gpus, ANamedNcclThatFailsStopsTheJob) {
+  Have("gpus=2;bad_copy=1>0");
+  const Result result = Process(Resume(2, "--set cluster.communicator=nccl")).Wait();
+  EXPECT_EQ(result.code, 1);
+  EXPECT_TRUE(
+      Mentions(result.err, {"from rank 1", "arrived as zeros", "cluster.communicator: auto"}));
+  EXPECT_THAT(Faults(), ElementsAre("bad_link stop [0,1]"));
+}
+
+TEST_F(Gpus, ATrialThatHangsOrCrashesCostsOnlyItsProcesses) {
+  WaitOnlyBriefly();
+  for (const auto& [fault, what] : {std::pair{"nccl_hang_init", "NCCL's start failed"},
+                                    {"hang_copy=0>1", "it hung for 8s"},
+                                    {"nccl_crash", "SIGSEGV"}}) {
+    std::filesystem::remove_all("run");
+    EXPECT_TRUE(Mentions(Survive(fault), {what, "now using nccl_no_p2p"}));
+  }
+}
+
+TEST_F(Gpus, ALateErrorOrAHangWhileTrainingIsRedoneAndThenStaged) {
+  WaitOnlyBriefly();
+  for (const auto& [fault, what] : {std::pair{"nccl_error_after=20", "failed on rank 1"},
+                                    {"nccl_hang_after=20", "it hung for 2s"}}) {
+    std::filesystem::remove_all("run");
+    EXPECT_TRUE(
+        Mentions(Survive(fault), {"NCCL's", what, "communicator host takes over from nccl"}));
+    EXPECT_THAT(Communicators(), ElementsAre("nccl", "nccl", "host"));
+  }
+}
+
+TEST_F(Gpus, DrillsReachNccl) {
+  EXPECT_TRUE(Mentions(Survive("", "--drill zero-link:from=0,to=1"),
+                       {"arrived as zeros", "now using nccl_no_p2p"}));
+  std::filesystem::remove_all("run");
+  Survive("", "--drill stale-link:from=1,to=0,step=3");
+  EXPECT_THAT(Communicators(), ElementsAre("nccl", "host"));
+}
+
+TEST_F(Gpus, ARankWhoseGpuFailsIsReplaced) {
+  Have("gpus=2;ecc_file=" + std::filesystem::absolute("ecc").string());
+  Process launcher(Resume(2, "--set train.steps=1e9"));
+  AwaitGroup(0, 2);
+  WriteText("ecc", "");
+  AwaitGroup(1, 2);
+  EXPECT_TRUE(
+      Mentions(launcher.ErrorsSoFar(), {"lost its device", "0000:1b:00.0", "CUDA error 214"}));
+  StopAndExpectUnbroken(launcher);
+}
+
+TEST_F(Gpus, LackOfMemoryNamesTheBytesAndAMicroBatchSizeThatFits) {
+  auto random = SeededRandom();
+  WriteJob(Array::Normal({1024, 1, 16, 16}, random), Array::Filled({1024}, 0), R"(
+model: {layers: [{type: conv2d, out_channels: 16, kernel_size: 1}, {type: tanh}, {type: global_avg_pool2d}]}
+loss: {type: cross_entropy}
+optimizer: {type: sgd}
+train: {batch_size: 1024, steps: 1}
+)");
+  for (const auto& [machine, code, what] :
+       {std::tuple{"memory=30000000", 2, "MiB for 1 rank on device 0, which has 28.6 MiB"},
+        {"free=36000000", 1, "MiB more are needed"}}) {
+    Have(machine);
+    const Result result = Lockstep("train job.yaml --set data.eval=null --overwrite");
+    EXPECT_EQ(result.code, code);
+    EXPECT_TRUE(Mentions(result.err, {what}));
+    std::smatch size;
+    ASSERT_TRUE(std::regex_search(result.err, size, std::regex(R"(micro_batch_size: (\d+))")))
+        << result.err;
+    Train(1, "--set data.eval=null --set train.micro_batch_size=" + size.str(1));
+  }
+}
+
+TEST_F(Gpus, OneRankWaitsForItsGpuOnceInAStep) {
+  Have("count_waits");
+  const auto waits = [&](int steps) {
+    Train(1, absl::StrCat("--set data.eval=null --set train.steps=", steps));
+    const std::string log = ReadText("run/logs/rank-0.log");
+    std::smatch count;
+    return std::regex_search(log, count, std::regex(R"((\d+) host waits)")) ? std::stoi(count[1])
+                                                                            : -1;
+  };
+  EXPECT_EQ(waits(25) - waits(5), 20);
+}
+
+TEST_F(Gpus, DoctorNamesThemByIdentityInAnyOrderWithTopologyAndAdvice) {
+  const std::string first_switch = "pci0000:00/0000:00:01.0/0000:01:00.0/";
+  PlugInGpu(0, first_switch + "0000:02:00.0");
+  PlugInGpu(1, first_switch + "0000:02:01.0");
+  PlugInGpu(2, first_switch + "0000:02:02.0/0000:05:00.0/0000:06:00.0");
+  PlugInGpu(3, "pci0000:00/0000:00:02.0");
+  PlugInGpu(4, "pci0000:40/0000:40:01.0");
+  PlugInGpu(5, "pci0000:80/0000:80:01.0", /*numa_node=*/1);
+  WriteSystemFile("proc/driver/nvidia/version",
+                  "NVRM version: NVIDIA UNIX x86_64 Kernel Module  545.23.06  Sun Oct 15");
+  Have("gpus=6;bad_copy=0>1");
+  SetVariable("CUDA_VISIBLE_DEVICES", "GPU-0202,0,5,4,3,2");
+  NoteRanks(2);
+  const Result result = Lockstep("doctor -n 2 --json");
+  ASSERT_EQ(result.code, 1) << result.err;
+  const Json report = Json::parse(result.out);
+  EXPECT_TRUE(Mentions(report["devices"][0].dump(),
+                       {"0000:1b:00.0", "GPU-02020202-0202-0202-0202-020202020202"}));
+  EXPECT_EQ(report["topology"][0], Json({"X", "PIX", "SYS", "NODE", "PHB", "PXB"}));
+  EXPECT_TRUE(
+      Mentions(report["facts"].dump(), {"545.23.06", "cuDNN", "NCCL 2.", "on, translating"}));
+  EXPECT_TRUE(Mentions(report["advice"].dump(), {"communicator nccl_no_p2p", "iommu=pt",
+                                                 "NCCL_P2P_DISABLE=1", "DataParallel"}));
+  Strings bad;
+  for (const Json& link : report["links"]) {
+    if (link["verdict"] == "bad")
+      bad.push_back(absl::StrCat(link["communicator"].dump(), link["from_device"].dump(),
+                                 link["from"].dump()));
+  }
+  EXPECT_THAT(bad, ElementsAre(R"("nccl""Double GPU at 0000:1a:00.0"1)"));
+}
+
+TEST_F(Gpus, DoctorOutlivesACrashOfNccl) {
+  Have("gpus=2;nccl_crash");
+  const Result result = Lockstep("doctor");
+  EXPECT_EQ(result.code, 1);
+  EXPECT_TRUE(Mentions(result.err + result.out,
+                       {"SIGSEGV", "trains correctly here on communicator nccl_no_p2p"}));
+}
+
+TEST_F(Gpus, BenchChecksEachOfNcclsCollectives) {
+  Have("gpus=3");
+  for (const std::string collective : {"all_reduce", "broadcast", "all_gather", "all_to_all"}) {
+    const Result result = Lockstep("bench " + collective + " -b 12 -e 1M -f 64 --iters 1 -w 0");
+    EXPECT_EQ(result.code, 0) << result.err;
+    EXPECT_THAT(result.out, HasSubstr("3 ranks (cuda, communicator nccl)"));
+  }
+}
+
+}  // namespace
+}  // namespace lockstep::test

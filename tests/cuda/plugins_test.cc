@@ -1,0 +1,55 @@
+// The real plugins, with NVIDIA's libraries, where there is no driver.
+
+#include <dlfcn.h>
+
+#include "core/collective/communicator.h"
+#include "core/graph/kernel.h"
+#include "core/plugin/plugin.h"
+#include "tests/cuda/gpu_machine.h"
+
+namespace lockstep::test {
+namespace {
+
+using Plugins = GpuMachine;
+
+TEST_F(Plugins, BothLoadAndHaveAKernelForEveryOp) {
+  Registry registry = Builtins();
+  for (const char* name : {"cuda.so", "nccl.so"})
+    ASSERT_OK(LoadPlugin(start_folder_ / "launcher/plugins" / name, registry));
+  for (const std::string& op : registry.Names<OpDef>())
+    EXPECT_OK(registry.Find<KernelDef>(KernelName(op, "cuda")).status());
+  EXPECT_THAT(Must(registry.Find<CommunicatorDef>("nccl"))->library,
+              testing::StartsWith("NCCL 2."));
+}
+
+TEST_F(Plugins, WithNoGpuAutoIsTheCpuAndCudaIsOneLine) {
+  EXPECT_THAT(Lockstep("check job.yaml").out, HasSubstr("(cpu,"));
+  if (dlopen("libcuda.so.1", RTLD_LAZY) != nullptr) GTEST_SKIP() << "there is a driver";
+  ExpectRefusal("train job.yaml --device cuda", 2,
+                {"device cuda: this machine has no NVIDIA GPU; use auto or cpu"});
+}
+
+TEST_F(Plugins, TheCpuSaysThatItLacksAPrecision) {
+  ExpectRefusal("train job.yaml --set train.precision=bf16", 2,
+                {"--set train.precision=bf16", "device cpu has no bf16"});
+}
+
+TEST_F(Plugins, AGpuWithNoDriverFailsAutoAndDoctor) {
+  if (dlopen("libcuda.so.1", RTLD_LAZY) != nullptr) GTEST_SKIP() << "there is a driver";
+  PlugInGpu(0);
+  for (const char* command : {"train job.yaml", "doctor"})
+    ExpectRefusal(command, 1, {"cannot be used", "no NVIDIA driver", "--device cpu"});
+  EXPECT_EQ(Lockstep("check job.yaml --device cpu").code, 0);
+}
+
+TEST_F(Plugins, AGpuWithNoPluginFailsAutoAndDoctor) {
+  WriteSystemFile("dev/nvidiactl", "");
+  SetVariable("LOCKSTEP_PLUGIN_DIR", "nowhere");
+  for (const char* command : {"train job.yaml", "doctor"})
+    ExpectRefusal(command, 1, {"nowhere/cuda.so is missing", "LOCKSTEP_CUDA"});
+  SetVariable("CUDA_VISIBLE_DEVICES", "");
+  EXPECT_THAT(Lockstep("check job.yaml").out, HasSubstr("(cpu,"));
+}
+
+}  // namespace
+}  // namespace lockstep::test

@@ -1,0 +1,63 @@
+# shellcheck shell=bash
+# Chooses the CUDA toolkit by LOCKSTEP_CUDA, which docs/gpu.md describes.
+
+# Older ones do not take the environment's compiler.
+OLDEST_CUDA=12.8
+
+# Prints the first of the folders in $1, which are joined by colons, that has the file $2.
+folder_with() {
+  local folder folders
+  IFS=: read -ra folders <<<"$1"
+  for folder in "${folders[@]}"; do
+    [[ -e $folder/$2 ]] && echo "$folder" && return
+  done
+  return 1
+}
+
+# Takes the toolkit in $1, or sets NO_CUDA to what it lacks. A system's packages put cuDNN and NCCL
+# beside its other libraries.
+take_toolkit() {
+  local file version includes=$1/targets/x86_64-linux/include:$1/include
+  local libraries=$1/targets/x86_64-linux/lib:$1/lib64:$1/lib
+  if [[ $1 != "$CACHE"/* ]]; then
+    includes+=:/usr/include/x86_64-linux-gnu:/usr/include
+    libraries+=:/usr/lib/x86_64-linux-gnu:/usr/lib64
+  fi
+  NO_CUDA="no CUDA toolkit is in $1"
+  version=$("$1/bin/nvcc" --version 2>/dev/null | sed -n 's/.*release \([0-9.]*\).*/\1/p') || return
+  NO_CUDA="CUDA $version in $1 is older than $OLDEST_CUDA"
+  printf '%s\n' "$OLDEST_CUDA" "$version" | sort --check=quiet --version-sort || return
+  for file in cuda_runtime_api.h cublasLt.h cudnn_graph.h nccl.h libcudart.so libcublasLt.so libcudnn.so libnccl.so; do
+    NO_CUDA="the CUDA toolkit in $1 lacks $file"
+    folder_with "$includes:$libraries" "$file" >/dev/null || return
+  done
+  NO_CUDA=
+  export CUDA_HOME=$1 LOCKSTEP_NVCC=$1/bin/nvcc
+  export LOCKSTEP_CUDA_INCLUDES=$includes LOCKSTEP_CUDA_LIBRARIES=$libraries
+}
+
+set_up_toolkit() {
+  ensure_environment "cuda-$1"
+  take_toolkit "$(environment_path "cuda-$1")" || die "$NO_CUDA"
+}
+
+# Sets CUDA_HOME; or leaves it empty, with the reason in NO_CUDA.
+choose_toolkit() {
+  local installed=${CUDA_HOME:-/usr/local/cuda} nvcc
+  if [[ -z ${CUDA_HOME:-} ]] && nvcc=$(command -v nvcc); then
+    installed=$(dirname "$(dirname "$(readlink -f "$nvcc")")")
+  fi
+  CUDA_HOME=
+  case ${LOCKSTEP_CUDA:-auto} in
+    auto) take_toolkit "$installed" || true ;;
+    required) take_toolkit "$installed" || set_up_toolkit 12 ;;
+    12 | 13) set_up_toolkit "$LOCKSTEP_CUDA" ;;
+    none) NO_CUDA="LOCKSTEP_CUDA is none" ;;
+    /*) take_toolkit "$LOCKSTEP_CUDA" || die "$NO_CUDA" ;;
+    *) die "LOCKSTEP_CUDA must be auto, required, 12, 13, none, or a toolkit's full path" ;;
+  esac
+}
+
+say_if_gpus_are_skipped() {
+  [[ -n $CUDA_HOME ]] || say "skipping the GPU plugins: $NO_CUDA; LOCKSTEP_CUDA=12 or 13 sets one up"
+}
