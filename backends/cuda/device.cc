@@ -152,7 +152,7 @@ bool CudaDevice::IsLost() {
 }
 
 absl::StatusOr<BadArrivals> CudaDevice::CheckPeerPaths(Rendezvous& rendezvous) {
-  return TryPeerPaths(*this, ordinal_, rendezvous);
+  return TryPeerPaths(*this, rendezvous);
 }
 
 }  // namespace lockstep::cuda

@@ -1,6 +1,7 @@
 #ifndef LOCKSTEP_BACKENDS_CUDA_DEVICE_H_
 #define LOCKSTEP_BACKENDS_CUDA_DEVICE_H_
 
+#include <map>
 #include <memory>
 #include <mutex>
 
@@ -12,6 +13,8 @@ struct cudnnContext;
 
 namespace lockstep::cuda {
 
+class Descriptor;
+
 class CudaDevice : public Gpu {
  public:
   // Made by the first kernel that needs them, since each takes time and memory.
@@ -19,6 +22,7 @@ class CudaDevice : public Gpu {
     std::mutex mutex;  // Held while a handle is made, and while cuDNN's is used.
     std::shared_ptr<cublasLtContext> lt;
     std::shared_ptr<cudnnContext> cudnn;
+    std::map<std::string, std::shared_ptr<Descriptor>> cudnn_plans;
   };
 
   static absl::StatusOr<std::unique_ptr<Device>> Open(const DeviceOptions& options);
@@ -31,6 +35,7 @@ class CudaDevice : public Gpu {
   absl::StatusOr<std::unique_ptr<Event>> NewEvent() override;
   bool IsLost() override;
 
+  int ordinal() const override { return ordinal_; }
   absl::Status Select() const final { return Check(cudaSetDevice(ordinal_), label_); }
   absl::StatusOr<BadArrivals> CheckPeerPaths(Rendezvous& rendezvous) override;
 

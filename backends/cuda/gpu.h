@@ -29,6 +29,8 @@ inline cudaStream_t Native(Stream& stream) { return static_cast<GpuStream&>(stre
 
 class Gpu : public Device {
  public:
+  virtual int ordinal() const = 0;  // Among the visible ones.
+
   // Each thread must, before it calls CUDA or one of its libraries.
   virtual absl::Status Select() const = 0;
 

@@ -30,8 +30,8 @@ constexpr int64_t kWordsPerSender = 2 * kLarge + 64;
 // Each rank has an inbox with room for every sender.
 class PeerTrials {
  public:
-  PeerTrials(Gpu& gpu, int ordinal, Rendezvous& rendezvous)
-      : gpu_(gpu), ordinal_(ordinal), rendezvous_(rendezvous), self_(rendezvous.rank()) {}
+  PeerTrials(Gpu& gpu, Rendezvous& rendezvous)
+      : gpu_(gpu), rendezvous_(rendezvous), self_(rendezvous.rank()) {}
 
   absl::StatusOr<BadArrivals> Run() {
     LS_TRY_ASSIGN(stream_, gpu_.NewStream("peer paths"));
@@ -74,6 +74,15 @@ class PeerTrials {
                         std::string_view(handle.reserved, sizeof(handle.reserved)));
   }
 
+  // NCCL also takes paths to GPUs that are hidden from this process.
+  bool MayReach(const std::string& bus_id) const {
+    int peer = 0;
+    int can_access = 0;
+    if (!Check(cudaDeviceGetByPCIBusId(&peer, bus_id.c_str()), "").ok()) return true;
+    return Check(cudaDeviceCanAccessPeer(&can_access, gpu_.ordinal(), peer), "").ok() &&
+           can_access != 0;
+  }
+
   // Gives whether there is a path at all.
   absl::StatusOr<bool> Send(int to, const std::string& address) {
     const std::vector<std::string> lines = absl::StrSplit(address, absl::MaxSplits('\n', 2));
@@ -81,14 +90,10 @@ class PeerTrials {
     cudaIpcMemHandle_t handle;
     CHECK_EQ(lines.at(2).size(), sizeof(handle));
     std::memcpy(&handle, lines[2].data(), sizeof(handle));
-    int peer = 0;
-    int can_access = 0;
     void* inbox = nullptr;
-    if (!Check(cudaDeviceGetByPCIBusId(&peer, lines[1].c_str()), "").ok() ||
-        !Check(cudaDeviceCanAccessPeer(&can_access, ordinal_, peer), "").ok() || can_access == 0 ||
-        !Check(cudaIpcOpenMemHandle(&inbox, handle, cudaIpcMemLazyEnablePeerAccess), "").ok()) {
+    if (!MayReach(lines[1]) ||
+        !Check(cudaIpcOpenMemHandle(&inbox, handle, cudaIpcMemLazyEnablePeerAccess), "").ok())
       return false;
-    }
     absl::Status status = Write(to, static_cast<float*>(inbox) + self_ * kWordsPerSender);
     status.Update(Check(cudaIpcCloseMemHandle(inbox), "cudaIpcCloseMemHandle"));
     LS_TRY(At(absl::StrCat("writing to the GPU at ", lines[1]), status));
@@ -111,7 +116,7 @@ class PeerTrials {
   }
 
   Gpu& gpu_;
-  const int ordinal_;
+
   Rendezvous& rendezvous_;
   const int self_;
   std::unique_ptr<Stream> stream_;
@@ -120,8 +125,8 @@ class PeerTrials {
 
 }  // namespace
 
-absl::StatusOr<BadArrivals> TryPeerPaths(Gpu& gpu, int ordinal, Rendezvous& rendezvous) {
-  return PeerTrials(gpu, ordinal, rendezvous).Run();
+absl::StatusOr<BadArrivals> TryPeerPaths(Gpu& gpu, Rendezvous& rendezvous) {
+  return PeerTrials(gpu, rendezvous).Run();
 }
 
 }  // namespace lockstep::cuda

@@ -7,7 +7,7 @@ namespace lockstep::cuda {
 
 // A collective call. Each rank writes into every GPU of this machine that its own can reach, once
 // with a copy engine and once from a kernel, since either may fail alone. Gives what came wrong.
-absl::StatusOr<BadArrivals> TryPeerPaths(Gpu& gpu, int ordinal, Rendezvous& rendezvous);
+absl::StatusOr<BadArrivals> TryPeerPaths(Gpu& gpu, Rendezvous& rendezvous);
 
 }  // namespace lockstep::cuda
 

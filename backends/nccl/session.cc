@@ -3,6 +3,7 @@
 #include <array>
 #include <chrono>
 #include <cstring>
+#include <future>
 #include <thread>
 
 #include "absl/time/clock.h"
@@ -35,10 +36,25 @@ Session::~Session() {
   if (comm_ == nullptr) return;
   gpu_.Select().IgnoreError();
   if (!interruption_().ok() || !host_.ProbePeers().ok()) {
-    ncclCommAbort(comm_);
+    Release(ncclCommAbort);
   } else if (Await("end", ncclCommFinalize(comm_), nullptr, kFarewellTimeout).ok()) {
-    ncclCommDestroy(comm_);
+    Release(ncclCommDestroy);
   }
+}
+
+// Both calls can wait without end for a frozen peer to close its sockets, but stop our kernels
+// first.
+void Session::Release(ncclResult_t (*release)(ncclComm_t)) {
+  std::packaged_task<void()> task(
+      [release, device = gpu_.ordinal(), comm = std::exchange(comm_, nullptr)] {
+        cudaSetDevice(device);
+        release(comm);
+      });
+  const std::future<void> done = task.get_future();
+  std::thread thread(std::move(task));
+  done.wait_for(absl::ToChronoSeconds(kFarewellTimeout)) == std::future_status::ready
+      ? thread.join()
+      : thread.detach();
 }
 
 absl::Status Session::Connect(Rendezvous& rendezvous) {
@@ -74,7 +90,7 @@ absl::Status Session::Await(std::string_view what, ncclResult_t result, cudaStre
   // Before the abort, which makes peers fail too.
   absl::Status interruption = interruption_();
   interruption.Update(host_.ProbePeers());
-  if (comm_ != nullptr) ncclCommAbort(std::exchange(comm_, nullptr));
+  if (comm_ != nullptr) Release(ncclCommAbort);
   LS_TRY(interruption);
   if (absl::IsUnavailable(status)) return At("NCCL", status);
   return AsFault(
@@ -100,6 +116,7 @@ absl::Status Session::Poll(ncclResult_t result, cudaStream_t stream, absl::Durat
         LS_TRY(Check(ncclCommGetAsyncError(comm_, &result)));
         return Check(result);
       }
+      cudaGetLastError();  // Or a library would take it for its own.
     }
     LS_TRY(interruption_());
     const absl::Duration waited = absl::FromChrono(std::chrono::steady_clock::now() - start);

@@ -36,6 +36,7 @@ class Session {
   absl::Status Await(std::string_view what, ncclResult_t result, cudaStream_t stream,
                      absl::Duration timeout);
   absl::Status Poll(ncclResult_t result, cudaStream_t stream, absl::Duration timeout) const;
+  void Release(ncclResult_t (*release)(ncclComm_t));
 
   const cuda::Gpu& gpu_;
   const Communicator& host_;

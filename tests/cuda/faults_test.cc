@@ -122,7 +122,7 @@ TEST_F(Gpus, ATrialThatHangsOrCrashesCostsOnlyItsProcesses) {
 TEST_F(Gpus, ALateErrorOrAHangWhileTrainingIsRedoneAndThenStaged) {
   WaitOnlyBriefly();
   for (const auto& [fault, what] : {std::pair{"nccl_error_after=20", "failed on rank 1"},
-                                    {"nccl_hang_after=20", "it hung for 2s"}}) {
+                                    {"nccl_hang_after=20;nccl_hang_abort", "it hung for 2s"}}) {
     std::filesystem::remove_all("run");
     EXPECT_TRUE(
         Mentions(Survive(fault), {"NCCL's", what, "communicator host takes over from nccl"}));

@@ -94,6 +94,24 @@ TEST(Device, EachPrecisionIsAsExactAsItSays) {
   }
 }
 
+TEST(Device, PoolingIsFloat32InEveryPrecision) {
+  auto random = SeededRandom();
+  Graph graph(Builtins());
+  const ValueId x = graph.Input({DType::kF32, {2, 8, 8, 16}});
+  const ValueId y = Must(graph.Apply("avg_pool2d", {x},
+                                     {{"kernel_size", Ints{2, 2}},
+                                      {"stride", Ints{2, 2}},
+                                      {"padding", Ints{0, 0}},
+                                      {"count_include_pad", true}}));
+  const std::map<ValueId, Array> feed = {{x, Array::Normal({2, 8, 8, 16}, random)}};
+  for (const Precision precision :
+       Must(Builtins().Find<DeviceDef>(DeviceUnderTest()))->precisions) {
+    EXPECT_TRUE(
+        Close(RunGraphOn(*OpenDeviceUnderTest({.precision = precision}), graph, feed, {y})[0],
+              RunGraphOn(*OpenCpu(), graph, feed, {y})[0], 1e-6));
+  }
+}
+
 TEST(Device, DropsWhatTheCpuDrops) {
   auto random = SeededRandom();
   Graph graph(Builtins());

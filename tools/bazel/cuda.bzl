@@ -44,4 +44,4 @@ cuda_object = rule(
 
 def plugin(name, **kwargs):
     """A shared object in which every symbol is resolved when it is linked."""
-    cc_binary(name = name, linkopts = ["-Wl,--no-undefined"], linkshared = True, **kwargs)
+    cc_binary(name = name, linkopts = ["-Wl,--no-undefined", "-ldl"], linkshared = True, **kwargs)

@@ -156,7 +156,7 @@ KernelOrError Prepare(const KernelSetup& setup, const Direction& direction, bool
   LS_TRY_ASSIGN(
       const auto plan,
       CudnnPlan::Find(DeviceOf(setup), c.Describe(narrows ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_FLOAT),
-                      scratch));
+                      scratch, DeviceOf(setup).options().precision));
   if (!plan) return WithOwnKernels(setup, c);
   return narrows ? WithCudnn<BFloat16>(setup, c, *plan, scratch)
                  : WithCudnn<float>(setup, c, *plan, scratch);

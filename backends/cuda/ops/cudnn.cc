@@ -1,6 +1,10 @@
 #include "backends/cuda/ops/cudnn.h"
 
+#include <dlfcn.h>
+
 #include <algorithm>
+#include <filesystem>
+#include <iostream>
 #include <numeric>
 
 namespace lockstep::cuda {
@@ -72,6 +76,57 @@ bool KeepsPromises(Descriptor& config, const DeviceOptions& options) {
          });
 }
 
+int64_t WorkspaceBytes(Descriptor& plan) {
+  int64_t bytes = 0;
+  plan.Get(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &bytes);
+  return bytes;
+}
+
+// Null if there is none.
+absl::StatusOr<std::shared_ptr<Descriptor>> MakePlan(cudnnHandle_t handle,
+                                                     const Descriptor& operation,
+                                                     const DeviceOptions& options) {
+  Descriptor graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
+  graph.Set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operation)
+      .Set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle)
+      .Finalize();
+  if (absl::IsUnimplemented(graph.status())) return nullptr;
+  LS_TRY(graph.status());
+
+  absl::Status mishap;
+  for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
+    for (Descriptor& config : EngineConfigs(graph, mode)) {
+      if (!KeepsPromises(config, options)) continue;
+      Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+      plan.Set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config)
+          .Set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle)
+          .Finalize();
+      const int64_t bytes = WorkspaceBytes(plan);
+      // The choice must not depend on how much memory happens to be free.
+      if (absl::IsResourceExhausted(plan.status())) return plan.status();
+      if (plan.status().ok() && bytes <= kMostWorkspaceBytes)
+        return std::make_shared<Descriptor>(plan);
+      if (!absl::IsUnimplemented(plan.status())) mishap.Update(plan.status());
+    }
+  }
+  if (!mishap.ok())
+    std::cerr << absl::StrCat("our own kernel stands in after this error: ", mishap.message(),
+                              "\n");
+  return nullptr;
+}
+
+// NVRTC opens a part of itself by name, which fails in a toolkit that only our run path leads to.
+void LoadRuntimeCompiler() {
+  Dl_info runtime{};
+  if (dladdr(reinterpret_cast<void*>(&cudaGetDeviceCount), &runtime) == 0) return;
+  const std::string prefix = absl::StrCat("libnvrtc-builtins.so.", CUDART_VERSION / 1000, ".");
+  std::error_code ignored;
+  for (const std::filesystem::path& file : std::filesystem::directory_iterator(
+           std::filesystem::path(runtime.dli_fname).parent_path(), ignored)) {
+    if (file.filename().string().starts_with(prefix)) dlopen(file.c_str(), RTLD_LAZY);
+  }
+}
+
 }  // namespace
 
 Descriptor::State::~State() {
@@ -79,11 +134,12 @@ Descriptor::State::~State() {
 }
 
 Descriptor::Descriptor(cudnnBackendDescriptorType_t type) {
+  state_->key = absl::StrCat(type, ":");
   state_->status = CheckCudnn(cudnnBackendCreateDescriptor(type, &state_->descriptor));
 }
 
-Descriptor& Descriptor::Set(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
-                            int64_t count, const void* values) {
+Descriptor& Descriptor::Assign(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
+                               int64_t count, const void* values) {
   if (status().ok())
     state_->status = CheckCudnn(cudnnBackendSetAttribute(get(), name, type, count, values));
   return *this;
@@ -91,13 +147,15 @@ Descriptor& Descriptor::Set(cudnnBackendAttributeName_t name, cudnnBackendAttrib
 
 Descriptor& Descriptor::Set(cudnnBackendAttributeName_t name,
                             std::initializer_list<int64_t> values) {
-  return Set(name, CUDNN_TYPE_INT64, std::ssize(values), values.begin());
+  return SetAll<int64_t>(name, CUDNN_TYPE_INT64, values);
 }
 
 Descriptor& Descriptor::Set(cudnnBackendAttributeName_t name, const Descriptor& part) {
   state_->status.Update(part.status());
   KeepAlive(part);
-  return Set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, part.get());
+  absl::StrAppend(&state_->key, name, "=(", part.key(), ")");
+  return Assign(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
+                static_cast<const void*>(&part.state_->descriptor));
 }
 
 Descriptor& Descriptor::Finalize() {
@@ -125,37 +183,25 @@ Descriptor HostScalar(int64_t id) {
 
 absl::StatusOr<std::optional<CudnnPlan>> CudnnPlan::Find(CudaDevice& device,
                                                          const Descriptor& operation,
-                                                         Scratch& scratch) {
+                                                         Scratch& scratch, Precision precision) {
   CudaDevice::Libraries& libraries = device.libraries();
   const std::lock_guard lock(libraries.mutex);
-  cudnnHandle_t handle = libraries.cudnn.get();
-  if (handle == nullptr) {
+  if (libraries.cudnn == nullptr) {
+    LoadRuntimeCompiler();
+    cudnnHandle_t handle = nullptr;
     LS_TRY(CheckCudnn(cudnnCreate(&handle)));
     libraries.cudnn.reset(handle, cudnnDestroy);
   }
-  Descriptor graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
-  graph.Set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operation)
-      .Set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle)
-      .Finalize();
-  if (absl::IsUnimplemented(graph.status())) return std::nullopt;
-  LS_TRY(graph.status());
-
-  for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
-    for (Descriptor& config : EngineConfigs(graph, mode)) {
-      if (!KeepsPromises(config, device.options())) continue;
-      Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
-      plan.Set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config)
-          .Set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle)
-          .Finalize();
-      int64_t bytes = 0;
-      plan.Get(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1, &bytes);
-      // The choice must not depend on how much memory happens to be free.
-      if (absl::IsResourceExhausted(plan.status())) return plan.status();
-      if (plan.status().ok() && bytes <= kMostWorkspaceBytes)
-        return CudnnPlan(device, plan, scratch.Add<char>(bytes));
-    }
+  const std::string key = PrecisionName(precision) + operation.key();
+  if (!libraries.cudnn_plans.contains(key)) {
+    LS_TRY_ASSIGN(auto made, MakePlan(libraries.cudnn.get(), operation,
+                                      {.precision = precision,
+                                       .deterministic = device.options().deterministic}));
+    libraries.cudnn_plans[key] = std::move(made);
   }
-  return std::nullopt;
+  const std::shared_ptr<Descriptor>& plan = libraries.cudnn_plans[key];
+  if (plan == nullptr) return std::nullopt;
+  return CudnnPlan(device, *plan, scratch.Add<char>(WorkspaceBytes(*plan)));
 }
 
 void CudnnPlan::Run(Launcher& run, std::initializer_list<const void*> addresses) const {
@@ -164,10 +210,9 @@ void CudnnPlan::Run(Launcher& run, std::initializer_list<const void*> addresses)
     std::array<int64_t, kMostOperands> ids{};
     std::iota(ids.begin(), ids.end(), 1);
     Descriptor pack(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
-    pack.Set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, std::ssize(addresses),
-             ids.data())
-        .Set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, std::ssize(addresses),
-             static_cast<const void*>(addresses.begin()))
+    pack.SetAll<int64_t>(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64,
+                         std::span(ids).first(addresses.size()))
+        .SetAll<const void*>(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, addresses)
         .Set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, run.at(workspace_))
         .Finalize();
     LS_TRY(pack.status());

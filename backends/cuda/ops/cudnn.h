@@ -21,12 +21,18 @@ class Descriptor {
  public:
   explicit Descriptor(cudnnBackendDescriptorType_t type);
 
-  Descriptor& Set(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, int64_t count,
-                  const void* values);
   template <typename T>
   Descriptor& Set(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
                   const T& value) {
-    return Set(name, type, 1, static_cast<const void*>(&value));
+    return SetAll(name, type, std::span(&value, 1));
+  }
+  template <typename T>
+  Descriptor& SetAll(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
+                     std::span<const T> values) {
+    absl::StrAppend(
+        &state_->key, name, "=",
+        std::string_view(reinterpret_cast<const char*>(values.data()), values.size_bytes()));
+    return Assign(name, type, std::ssize(values), static_cast<const void*>(values.data()));
   }
   Descriptor& Set(cudnnBackendAttributeName_t name, std::initializer_list<int64_t> values);
   Descriptor& Set(cudnnBackendAttributeName_t name, const Descriptor& part);
@@ -41,13 +47,20 @@ class Descriptor {
   // UNIMPLEMENTED if cuDNN does not support it.
   const absl::Status& status() const { return state_->status; }
 
+  // The same for descriptors that were made alike.
+  const std::string& key() const { return state_->key; }
+
  private:
+  Descriptor& Assign(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
+                     int64_t count, const void* values);
+
   struct State {
     ~State();
 
     cudnnBackendDescriptor_t descriptor = nullptr;
     std::vector<Descriptor> parts;
     absl::Status status;
+    std::string key;
   };
 
   std::shared_ptr<State> state_ = std::make_shared<State>();
@@ -60,11 +73,12 @@ Descriptor HostScalar(int64_t id);
 
 class CudnnPlan {
  public:
-  // The first that the heuristics offer within the device's precision and determinism. Empty if
-  // there is none.
+  // The first that the heuristics offer within `precision` and the device's determinism. Empty if
+  // there is none. The device keeps the answer, since cuDNN compiles some plans as it makes them.
   static absl::StatusOr<std::optional<CudnnPlan>> Find(CudaDevice& device,
                                                        const Descriptor& operation,
-                                                       Scratch& scratch);
+                                                       Scratch& scratch,
+                                                       Precision precision = Precision::kFp32);
 
   void Run(Launcher& run, std::initializer_list<const void*> addresses) const;
 

@@ -1,7 +1,10 @@
 // cuBLASLt is column-major, so it sees each of our matrices transposed, and gets the operands
-// swapped: C' = B' A'. Our columns are then its rows, which is how its bias runs.
+// swapped: C' = B' A'. Our columns are then its rows, which is how its bias runs. Its ReLU
+// epilogue is left alone, since nothing says that it passes NaN on.
 
 #include <cublasLt.h>
+
+#include <bit>
 
 #include "backends/cuda/kernels/layout.h"
 #include "backends/cuda/ops/kernel.h"
@@ -60,10 +63,14 @@ class Product {
 
   // Gives whether there is an algorithm with that epilogue. The heuristics take every operand to be
   // aligned to 256 bytes, as tensors are.
-  absl::StatusOr<bool> Choose(uint32_t epilogue) {
+  absl::StatusOr<bool> Choose(bool has_bias) {
     static_assert(kTensorAlignment % 256 == 0);
-    has_bias_ = (epilogue & CUBLASLT_EPILOGUE_BIAS) != 0;
-    LS_TRY(Set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue));
+    has_bias_ = has_bias;
+    LS_TRY(Set<uint32_t>(CUBLASLT_MATMUL_DESC_EPILOGUE,
+                         has_bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT));
+    // They look at the bias's address, for its alignment alone.
+    if (has_bias)
+      LS_TRY(Set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, std::bit_cast<const void*>(kTensorAlignment)));
     LS_TRY_ASSIGN(const auto preference,
                   Create(cublasLtMatmulPreferenceCreate, cublasLtMatmulPreferenceDestroy));
     LS_TRY(CheckLt(cublasLtMatmulPreferenceSetAttribute(
@@ -73,7 +80,9 @@ class Product {
     const cublasStatus_t status =
         cublasLtMatmulAlgoGetHeuristic(handle_, operation_.get(), b_.get(), a_.get(), c_.get(),
                                        c_.get(), preference.get(), 1, &choice_, &found);
-    if (status == CUBLAS_STATUS_NOT_SUPPORTED) return false;
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED ||
+        (has_bias && status == CUBLAS_STATUS_INVALID_VALUE))
+      return false;
     LS_TRY(CheckLt(status));
     return found > 0 && choice_.state == CUBLAS_STATUS_SUCCESS;
   }
@@ -104,16 +113,13 @@ class Product {
   bool has_bias_ = false;
 };
 
-KernelOrError PrepareMatmul(const KernelSetup& setup, bool applies_relu) {
+KernelOrError PrepareMatmul(const KernelSetup& setup) {
   Product product;
   LS_TRY(product.Describe(setup));
   const bool has_bias = setup.inputs.size() > 2;
-  const cublasLtEpilogue_t epilogue =
-      has_bias ? (applies_relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS)
-               : (applies_relu ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_DEFAULT);
-  LS_TRY_ASSIGN(const bool is_fused, product.Choose(epilogue));
+  LS_TRY_ASSIGN(const bool is_fused, product.Choose(has_bias));
   if (!is_fused) {
-    LS_TRY_ASSIGN(const bool exists, product.Choose(CUBLASLT_EPILOGUE_DEFAULT));
+    LS_TRY_ASSIGN(const bool exists, product.Choose(/*has_bias=*/false));
     if (!exists) {
       return absl::UnimplementedError(absl::StrCat("cuBLASLt cannot multiply ",
                                                    FormatShape(setup.inputs[0].shape), " and ",
@@ -139,17 +145,12 @@ KernelOrError PrepareMatmul(const KernelSetup& setup, bool applies_relu) {
     });
     if (is_fused) return;
     run.Each(NumElements(shape),
-             Epilogue<float>{run.out(0), run.in_if_any(2), run.out(0), shape[1], applies_relu});
+             Epilogue<float>{run.out(0), run.in_if_any(2), run.out(0), shape[1], false});
   });
 }
 
 }  // namespace
 
-void RegisterLinear(Registry& registry) {
-  AddKernel(registry, "matmul",
-            [](const KernelSetup& setup) { return PrepareMatmul(setup, false); });
-  AddKernel(registry, FusedOp("matmul", "relu"),
-            [](const KernelSetup& setup) { return PrepareMatmul(setup, true); });
-}
+void RegisterLinear(Registry& registry) { AddKernel(registry, "matmul", PrepareMatmul); }
 
 }  // namespace lockstep::cuda

@@ -1,5 +1,6 @@
-// Averages go through cuDNN, unless ceil_mode takes a window past the padding. Maxima never do:
-// cuDNN's record of them is opaque, and it does not say which of two equal pixels wins.
+// Averages go through cuDNN, unless ceil_mode takes a window past the padding. Their gradients do
+// not, as its one engine for those may round to TF32. Nor do maxima: cuDNN's record of them is
+// opaque, and it does not say which of two equal pixels wins.
 
 #include "backends/cuda/kernels/windows.h"
 #include "backends/cuda/ops/cudnn.h"
@@ -24,8 +25,7 @@ KernelOrError PrepareMax(const KernelSetup& setup) {
 }
 
 // Tensor 0 is the op's input and 1 its output.
-Descriptor DescribeAverage(const KernelSetup& setup, const Window& w, bool counts_padding,
-                           bool is_forward) {
+Descriptor DescribeAverage(const KernelSetup& setup, const Window& w, bool counts_padding) {
   Descriptor resample(CUDNN_BACKEND_RESAMPLE_DESCRIPTOR);
   resample
       .Set(CUDNN_ATTR_RESAMPLE_MODE, CUDNN_TYPE_RESAMPLE_MODE,
@@ -41,26 +41,15 @@ Descriptor DescribeAverage(const KernelSetup& setup, const Window& w, bool count
         {CUDNN_ATTR_RESAMPLE_POST_PADDINGS, &WindowAxis::pad_end},
         {CUDNN_ATTR_RESAMPLE_STRIDES, &WindowAxis::stride}}) {
     const std::array<cudnnFraction_t, 2> sizes = {{{w.rows.*member, 1}, {w.columns.*member, 1}}};
-    resample.Set(name, CUDNN_TYPE_FRACTION, sizes.size(), sizes.data());
+    resample.SetAll<cudnnFraction_t>(name, CUDNN_TYPE_FRACTION, sizes);
   }
   resample.Finalize();
-  const Descriptor input = ChannelsLast(0, setup.inputs[0].shape);
-  const Descriptor output = ChannelsLast(1, setup.outputs[0].shape);
-  if (is_forward) {
-    return Descriptor(CUDNN_BACKEND_OPERATION_RESAMPLE_FWD_DESCRIPTOR)
-        .Set(CUDNN_ATTR_OPERATION_RESAMPLE_FWD_XDESC, input)
-        .Set(CUDNN_ATTR_OPERATION_RESAMPLE_FWD_YDESC, output)
-        .Set(CUDNN_ATTR_OPERATION_RESAMPLE_FWD_ALPHA, CUDNN_TYPE_DOUBLE, 1.0)
-        .Set(CUDNN_ATTR_OPERATION_RESAMPLE_FWD_BETA, CUDNN_TYPE_DOUBLE, 0.0)
-        .Set(CUDNN_ATTR_OPERATION_RESAMPLE_FWD_DESC, resample)
-        .Finalize();
-  }
-  return Descriptor(CUDNN_BACKEND_OPERATION_RESAMPLE_BWD_DESCRIPTOR)
-      .Set(CUDNN_ATTR_OPERATION_RESAMPLE_BWD_DYDESC, input)
-      .Set(CUDNN_ATTR_OPERATION_RESAMPLE_BWD_DXDESC, output)
-      .Set(CUDNN_ATTR_OPERATION_RESAMPLE_BWD_ALPHA, CUDNN_TYPE_DOUBLE, 1.0)
-      .Set(CUDNN_ATTR_OPERATION_RESAMPLE_BWD_BETA, CUDNN_TYPE_DOUBLE, 0.0)
-      .Set(CUDNN_ATTR_OPERATION_RESAMPLE_BWD_DESC, resample)
+  return Descriptor(CUDNN_BACKEND_OPERATION_RESAMPLE_FWD_DESCRIPTOR)
+      .Set(CUDNN_ATTR_OPERATION_RESAMPLE_FWD_XDESC, ChannelsLast(0, setup.inputs[0].shape))
+      .Set(CUDNN_ATTR_OPERATION_RESAMPLE_FWD_YDESC, ChannelsLast(1, setup.outputs[0].shape))
+      .Set(CUDNN_ATTR_OPERATION_RESAMPLE_FWD_ALPHA, CUDNN_TYPE_DOUBLE, 1.0)
+      .Set(CUDNN_ATTR_OPERATION_RESAMPLE_FWD_BETA, CUDNN_TYPE_DOUBLE, 0.0)
+      .Set(CUDNN_ATTR_OPERATION_RESAMPLE_FWD_DESC, resample)
       .Finalize();
 }
 
@@ -73,10 +62,9 @@ KernelOrError PrepareAverage(const KernelSetup& setup) {
   };
   Scratch scratch;
   std::optional<CudnnPlan> plan;
-  if (!overhangs(w.rows) && !overhangs(w.columns)) {
-    LS_TRY_ASSIGN(plan,
-                  CudnnPlan::Find(DeviceOf(setup),
-                                  DescribeAverage(setup, w, counts_padding, is_forward), scratch));
+  if (is_forward && !overhangs(w.rows) && !overhangs(w.columns)) {
+    LS_TRY_ASSIGN(
+        plan, CudnnPlan::Find(DeviceOf(setup), DescribeAverage(setup, w, counts_padding), scratch));
   }
   return MakeKernel(setup, scratch, [=, count = setup.outputs[0].elements()](Launcher& run) {
     if (plan) return plan->Run(run, {run.in(0), run.out(0)});

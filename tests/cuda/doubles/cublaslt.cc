@@ -124,7 +124,8 @@ struct Problem {
         sum *= alpha;
         if (beta != 0) sum += beta * Load(C, j * c.ld + i, false);
         if (HasBias()) sum += Load(op.bias, i, false);
-        if ((op.epilogue & CUBLASLT_EPILOGUE_RELU) != 0 && sum < 0) sum = 0;
+        // Nothing promises that NaN survives it.
+        if ((op.epilogue & CUBLASLT_EPILOGUE_RELU) != 0 && !(sum > 0)) sum = 0;
         Store(D, j * d.ld + i, false, sum);
       }
     }

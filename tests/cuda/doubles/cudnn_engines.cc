@@ -292,7 +292,7 @@ void Launch(const Operation& op, Engine engine, const std::map<int64_t, void*>& 
     range.CheckOnDevice(name, t.alignment);
     if (range.Overlaps(scratch)) Breach(name + " overlaps the workspace");
     // An average's gradient reads neither X nor Y.
-    if (op.type == CUDNN_BACKEND_OPERATION_RESAMPLE_BWD_DESCRIPTOR && role < kDx) continue;
+
     for (const auto& [other, other_range] : ranges) {
       const bool in_place =
           pointer == other_range.data && ((other == kOldMean && role == kNewMean) ||

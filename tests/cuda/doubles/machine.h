@@ -23,6 +23,7 @@
 //   nccl_zero_always=A>B   The same, even if it is on.
 //   nccl_hang_init         Init stays in progress, unless NCCL_P2P_DISABLE is on.
 //   nccl_crash             Init raises SIGSEGV on rank 1, unless NCCL_P2P_DISABLE is on.
+//   nccl_hang_abort        ncclCommAbort does its work, but never returns.
 //   nccl_hang_after=N      A communicator's operations after the first N never finish. A group is
 //                          one operation. No error shows until a peer aborts or dies.
 //   nccl_error_after=N     The same, but rank 1 gets ncclSystemError a few polls later.

@@ -4,6 +4,7 @@
 // sent.
 
 #include <nccl.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -482,7 +483,11 @@ ncclResult_t ncclCommFinalize(ncclComm_t comm) {
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) { return Release(comm, &Communicator::Destroy); }
 
-ncclResult_t ncclCommAbort(ncclComm_t comm) { return Release(comm, &Communicator::Abort); }
+ncclResult_t ncclCommAbort(ncclComm_t comm) {
+  const ncclResult_t result = Release(comm, &Communicator::Abort);
+  while (Setting("nccl_hang_abort")) pause();
+  return result;
+}
 
 const char* ncclGetErrorString(ncclResult_t result) {
   static constexpr std::array<const char*, 8> kTexts = {
