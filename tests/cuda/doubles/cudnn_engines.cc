@@ -131,17 +131,14 @@ void Convolve(const Operation& op, Values& v) {
 }
 
 void Pool(const Operation& op, Values& v) {
-  const bool backward = op.tensors.contains(kDx);
-  const Role x_role = backward ? kDx : kX, y_role = backward ? kDy : kY;
-  const Dims &x = op.tensors.at(x_role).dims, &y = op.tensors.at(y_role).dims;
+  const Dims &x = op.tensors.at(kX).dims, &y = op.tensors.at(kY).dims;
   std::vector<double> divisor(y[2] * y[3], op.counts_padding ? op.window[0] * op.window[1] : 0);
   if (!op.counts_padding)
     ForEachTap(op, x, y, [&](int64_t out, int64_t, int64_t) { ++divisor[out]; });
-  double *xs = v[x_role].data(), *ys = v[y_role].data();
+  double *xs = v[kX].data(), *ys = v[kY].data();
   ForEachTap(op, x, y, [&](int64_t out, int64_t, int64_t in) {
     for (int64_t plane = 0; plane < x[0] * x[1]; ++plane) {
-      double &xv = xs[plane * x[2] * x[3] + in], &yv = ys[plane * y[2] * y[3] + out];
-      (backward ? xv : yv) += (backward ? yv : xv) / divisor[out];
+      ys[plane * y[2] * y[3] + out] += xs[plane * x[2] * x[3] + in] / divisor[out];
     }
   });
 }
@@ -291,7 +288,6 @@ void Launch(const Operation& op, Engine engine, const std::map<int64_t, void*>& 
     const Range range{pointer, static_cast<size_t>((Offset(t, Count(t.dims) - 1) + 1) * Width(t))};
     range.CheckOnDevice(name, t.alignment);
     if (range.Overlaps(scratch)) Breach(name + " overlaps the workspace");
-    // An average's gradient reads neither X nor Y.
 
     for (const auto& [other, other_range] : ranges) {
       const bool in_place =
