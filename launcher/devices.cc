@@ -77,9 +77,9 @@ absl::Status LoadDeviceOf(const YamlNode& job, Registry& registry) {
   if (registry.Find<DeviceDef>(kCuda).ok()) return absl::OkStatus();  // The job's own plugin.
   if (!is_named && (!is_auto || GpusAreHidden() || !HasNvidiaGpu())) return absl::OkStatus();
 
-  const absl::Status status = GpusAreHidden()
-                                  ? absl::NotFoundError("CUDA_VISIBLE_DEVICES hides every GPU")
-                                  : AddGpus(registry);
+  absl::Status status = GpusAreHidden()
+                            ? absl::NotFoundError("CUDA_VISIBLE_DEVICES hides every GPU")
+                            : AddGpus(registry);
   if (status.ok()) return status;
   const bool has_none = absl::IsNotFound(status) || !HasNvidiaGpu();
   if (!has_none) {

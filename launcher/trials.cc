@@ -61,7 +61,7 @@ absl::StatusOr<Outcome> SuperviseAfterTrials(Launch launch, SignalWatch& signals
   for (const std::string& name : launch.to_try) {
     Trial trial(observer);
     if (auto signal = trial.Run(launch, name, signals)) return Outcome{std::move(signal), Ending()};
-    const absl::Status flaw = trial.flaw();
+    absl::Status flaw = trial.flaw();
     if (flaw.ok()) chosen = name;
     if (absl::IsUnimplemented(flaw) && launch.communicator_is_named) return flaw;
     if (flaw.ok() || absl::IsUnimplemented(flaw)) break;  // The later ones are the same library.

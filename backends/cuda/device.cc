@@ -110,7 +110,7 @@ absl::StatusOr<std::unique_ptr<Device>> CudaDevice::Open(const DeviceOptions& op
 absl::StatusOr<Buffer> CudaDevice::Allocate(size_t bytes) {
   if (bytes == 0) return Buffer();
   void* data = nullptr;
-  const absl::Status status = Do([&] { return cudaMalloc(&data, bytes); });
+  absl::Status status = Do([&] { return cudaMalloc(&data, bytes); });
   if (status.ok()) return Owning(*this, data, bytes, cudaFree);
   size_t free = 0;
   size_t total = 0;

@@ -69,11 +69,12 @@ TEST(Device, EachPrecisionIsAsExactAsItSays) {
                                         {"conv2d", {4, 8, 8, 32}, {32, 32, 3, 3}, window}}) {
     Graph graph(Builtins());
     const std::vector<ValueId> in = {graph.Input({DType::kF32, a}), graph.Input({DType::kF32, b})};
-    const ValueId y = Must(graph.Apply(op, in, attrs));
+    const ValueId bias = graph.Input({DType::kF32, {b[op == "matmul" ? 1 : 0]}});
+    const ValueId y = Must(graph.Apply(op, {in[0], in[1], bias}, attrs));
     const ValueId dy = graph.Input(graph.spec(y));
     const auto gradients = Must(Differentiate(graph, y, dy, in));
     std::map<ValueId, Array> feed;
-    for (const ValueId id : {in[0], in[1], dy})
+    for (const ValueId id : {in[0], in[1], bias, dy})
       feed[id] = Array::Normal(graph.spec(id).shape, random);
     const std::vector<ValueId> outputs = {y, *gradients[0], *gradients[1]};
     const std::vector<Array> expected = RunGraphOn(*OpenCpu(), graph, feed, outputs);

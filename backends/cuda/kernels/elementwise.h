@@ -76,13 +76,6 @@ struct AddDoubles {
   double* out;
 };
 
-struct Fill {
-  __device__ void operator()(int64_t i) const { out[i] = value; }
-
-  float value;
-  float* out;
-};
-
 struct Dropout {
   __device__ void operator()(int64_t i) const {
     const uint64_t key = DropoutKey(*position, layer, i / sample_elements);

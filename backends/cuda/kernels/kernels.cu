@@ -64,7 +64,7 @@ cudaError_t LaunchTeams(cudaStream_t stream, int64_t count, int64_t width, const
 // elementwise.h
 EACH(Elementwise);
 EACH(AddDoubles);
-EACH(Fill);
+
 EACH(Dropout);
 
 // embedding.h
