@@ -16,8 +16,8 @@ std::optional<BarrierSequence::Trouble> BarrierSequence::Arrive(int rank, const 
                        absl::StrCat("rank ", open_->first_rank, " is in barrier '", open_->name,
                                     "' but rank ", rank, " is in barrier '", arrival.name, "'"))};
   }
-  arrivals_[rank] = arrival.value;
-  if (!Missing().empty()) return std::nullopt;
+  if (!std::exchange(arrivals_[rank], arrival.value)) ++open_->arrived;
+  if (open_->arrived < arrivals_.size()) return std::nullopt;
   last_values_.clear();
   for (auto& value : arrivals_) last_values_.push_back(*std::exchange(value, std::nullopt));
   open_.reset();

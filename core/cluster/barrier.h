@@ -43,6 +43,7 @@ class BarrierSequence {
     int first_rank;
     absl::Duration timeout;
     Instant deadline;
+    size_t arrived = 0;
   };
 
   std::vector<int> Missing() const;

@@ -4,12 +4,12 @@
 #include <grpcpp/server_builder.h>
 
 #include <chrono>
-#include <condition_variable>
 #include <map>
 #include <mutex>
 #include <thread>
 
 #include "absl/time/clock.h"
+#include "core/cluster/call_queue.h"
 #include "core/cluster/watchdog.h"
 #include "core/cluster/wire.h"
 #include "proto/coordinator.grpc.pb.h"
@@ -18,25 +18,35 @@ namespace lockstep {
 namespace {
 
 using wire::Decode;
-using wire::ToGrpc;
+using Answer = CallQueue::Answer;
 
-constexpr std::chrono::milliseconds kTickPeriod(50);
+constexpr absl::Duration kTickPeriod = absl::Milliseconds(50);
 
 Instant Now() { return absl::FromChrono(std::chrono::steady_clock::now().time_since_epoch()); }
 
-class GrpcCoordinator final : public Coordinator, public v1::Coordinator::Service {
+Answer AtOnce(const absl::Status& status) {
+  return [status] { return status; };
+}
+
+// Large groups beat more slowly, to keep to about 1,000 calls a second.
+absl::Duration HeartbeatPeriod(const MembershipOptions& options) {
+  return std::min(options.heartbeat_timeout / 5, absl::Milliseconds(std::max(200, options.ranks)));
+}
+
+class GrpcCoordinator final : public Coordinator {
  public:
   explicit GrpcCoordinator(const MembershipOptions& options)
       : options_(options), membership_(options, Now()), watchdog_(options.stall_timeout) {}
 
   ~GrpcCoordinator() override {
+    if (!thread_.joinable()) return;
     {
       const std::lock_guard lock(mutex_);
-      stopping_ = true;
+      calls_->Refuse(absl::UnavailableError("the coordinator stopped waiting"));
     }
-    changed_.notify_all();
-    if (ticker_.joinable()) ticker_.join();
-    if (server_) server_->Shutdown(std::chrono::system_clock::now() + kTickPeriod);
+    if (server_) server_->Shutdown(absl::ToChronoTime(absl::Now() + kTickPeriod));
+    calls_->Close();
+    thread_.join();
   }
 
   absl::Status Listen(const std::string& listen) {
@@ -44,13 +54,29 @@ class GrpcCoordinator final : public Coordinator, public v1::Coordinator::Servic
     grpc::ServerBuilder builder;
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);  // Or two jobs could share a port.
     builder.AddListeningPort(listen, grpc::InsecureServerCredentials(), &port);
-    builder.RegisterService(this);
+    // All ranks call at once, and gRPC would turn away those beyond the first thousand.
+    for (const char* limit :
+         {"grpc.server.max_pending_requests", "grpc.server.max_pending_requests_hard_limit"})
+      builder.AddChannelArgument(limit, 1000 + 4 * options_.ranks);
+    builder.RegisterService(&service_);
+    calls_.emplace(builder.AddCompletionQueue());
     server_ = builder.BuildAndStart();
+    thread_ = std::thread([this] { Serve(); });
     if (server_ == nullptr || port == 0) {
       return absl::UnavailableError("the coordinator cannot listen on " + listen);
     }
     address_ = absl::StrCat(listen.substr(0, listen.rfind(':')), ":", port);
-    ticker_ = std::thread([this] { KeepTime(); });
+    using Service = v1::Coordinator::AsyncService;
+    const std::lock_guard lock(mutex_);
+    const auto serve = [&](auto accept, auto handle) {
+      calls_->Serve(service_, accept, std::bind_front(handle, this));
+    };
+    serve(&Service::RequestHeartbeat, &GrpcCoordinator::Heartbeat);
+    serve(&Service::RequestJoin, &GrpcCoordinator::Join);
+    serve(&Service::RequestBarrier, &GrpcCoordinator::Barrier);
+    serve(&Service::RequestReport, &GrpcCoordinator::Report);
+    serve(&Service::RequestLeave, &GrpcCoordinator::Leave);
+    serve(&Service::RequestStatus, &GrpcCoordinator::Status);
     return absl::OkStatus();
   }
 
@@ -59,7 +85,7 @@ class GrpcCoordinator final : public Coordinator, public v1::Coordinator::Servic
   void ReportExit(const Member& member, const std::string& how, bool would_repeat) override {
     const std::lock_guard lock(mutex_);
     membership_.Exited(member, how, would_repeat, Now());
-    Announce();
+    Announce(/*may_concern_all=*/true);
   }
 
   void ReportSuspension(const Member& member) override {
@@ -82,109 +108,82 @@ class GrpcCoordinator final : public Coordinator, public v1::Coordinator::Servic
     return std::exchange(news_, {});
   }
 
-  grpc::Status Heartbeat(grpc::ServerContext*, const v1::Progress* request,
-                         v1::HeartbeatReply* reply) override {
-    const std::lock_guard lock(mutex_);
-    const absl::Status status = Hear(*request);
-    reply->set_heartbeat_seconds(
-        absl::ToDoubleSeconds(std::min(options_.heartbeat_timeout / 5, absl::Milliseconds(200))));
-    reply->set_ended(membership_.HealthOf(request->generation()).message());
-    if (request->generation() == membership_.generation()) {
-      reply->set_records_kept(records_kept_);
-      reply->set_newcomer_waits(membership_.newcomer_waits());
-    }
-    return ToGrpc(status);
-  }
-
-  grpc::Status Join(grpc::ServerContext* context, const v1::JoinRequest* request,
-                    v1::JoinReply* reply) override {
-    const absl::StatusOr<Assignment> place = AwaitPlace(*context, *request);
-    if (!place.ok()) return ToGrpc(place.status());
-    reply->set_generation(place->generation);
-    reply->set_rank(place->rank);
-    reply->set_size(place->size);
-    reply->set_must_stop(place->must_stop);
-    return grpc::Status::OK;
-  }
-
-  grpc::Status Barrier(grpc::ServerContext* context, const v1::BarrierRequest* request,
-                       v1::BarrierReply* reply) override {
-    const Arrival arrival = {request->generation(), request->channel(),
-                             request->sequence(),   request->name(),
-                             request->value(),      absl::Seconds(request->timeout_seconds())};
-    std::unique_lock lock(mutex_);
-    absl::Status status = membership_.Arrive(Decode(request->worker()), arrival, Now());
-    Announce();
-    while (status.ok()) {
-      if (const std::vector<std::string>* values = membership_.BarrierValues(arrival)) {
-        reply->mutable_values()->Assign(values->begin(), values->end());
-        break;
-      }
-      status = membership_.HealthOf(arrival.generation);
-      if (status.ok()) status = AwaitChange(lock, *context);
-    }
-    return ToGrpc(status);
-  }
-
-  grpc::Status Report(grpc::ServerContext*, const v1::ReportRequest* request,
-                      v1::ReportReply*) override {
-    const std::lock_guard lock(mutex_);
-    const absl::Status status = Hear(request->progress());
-    if (status.ok()) news_.push_back({absl::Now(), News::Report{request->message()}});
-    return ToGrpc(status);
-  }
-
-  grpc::Status Leave(grpc::ServerContext*, const v1::LeaveRequest* request,
-                     v1::LeaveReply*) override {
-    const std::lock_guard lock(mutex_);
-    absl::Status status = Hear(request->progress());
-    if (status.ok()) {
-      status = membership_.Leave(Decode(request->progress().worker()), Decode(request->outcome()),
-                                 Now());
-    }
-    Announce();
-    return ToGrpc(status);
-  }
-
-  grpc::Status Status(grpc::ServerContext*, const v1::StatusRequest*,
-                      v1::StatusReply* reply) override {
-    const std::lock_guard lock(mutex_);
-    for (const Member& member : group_) {
-      v1::StatusReply::Rank& rank = *reply->add_ranks();
-      *rank.mutable_worker() = wire::Encode(member);
-      *rank.mutable_doing() = wire::Encode(heard_[member.id].status);
-      rank.set_silent_seconds(absl::ToDoubleSeconds(Now() - heard_[member.id].at));
-    }
-    return grpc::Status::OK;
-  }
-
  private:
   struct Heard {
     RankStatus status;
     Instant at;
   };
 
-  absl::StatusOr<Assignment> AwaitPlace(const grpc::ServerContext& context,
-                                        const v1::JoinRequest& request) {
-    const Member member = Decode(request.progress().worker());
-    const int64_t after = request.progress().generation();
-    std::unique_lock lock(mutex_);
-    LS_TRY(Hear(request.progress()));
-    LS_TRY(membership_.Join(member, after, Decode(request.reason()), Now()));
-    Announce();
-    while (true) {
-      LS_TRY_ASSIGN(const std::optional<Assignment> place, membership_.AssignmentOf(member, after));
-      if (place) return *place;
-      LS_TRY(AwaitChange(lock, context));
+  // The calls. These and all that follows run under the mutex.
+  Answer Heartbeat(const v1::Progress& request, v1::HeartbeatReply& reply) {
+    const absl::Status status = Hear(request);
+    reply.set_heartbeat_seconds(absl::ToDoubleSeconds(HeartbeatPeriod(options_)));
+    reply.set_ended(membership_.HealthOf(request.generation()).message());
+    if (request.generation() == membership_.generation()) {
+      reply.set_records_kept(records_kept_);
+      reply.set_newcomer_waits(membership_.newcomer_waits());
     }
+    return AtOnce(status);
   }
 
-  absl::Status AwaitChange(std::unique_lock<std::mutex>& lock, const grpc::ServerContext& context) {
-    if (stopping_ || context.IsCancelled()) {
-      return absl::UnavailableError("the coordinator stopped waiting");
+  Answer Join(const v1::JoinRequest& request, v1::JoinReply& reply) {
+    const Member member = Decode(request.progress().worker());
+    const int64_t after = request.progress().generation();
+    absl::Status status = Hear(request.progress());
+    if (status.ok()) status = membership_.Join(member, after, Decode(request.reason()), Now());
+    if (!status.ok()) return AtOnce(status);
+    Announce(/*may_concern_all=*/false);
+    return [this, member, after, &reply]() -> std::optional<absl::Status> {
+      LS_TRY_ASSIGN(const std::optional<Assignment> place, membership_.AssignmentOf(member, after));
+      if (!place) return std::nullopt;
+      reply.set_generation(place->generation);
+      reply.set_rank(place->rank);
+      reply.set_size(place->size);
+      reply.set_must_stop(place->must_stop);
+      return absl::OkStatus();
+    };
+  }
+
+  Answer Barrier(const v1::BarrierRequest& request, v1::BarrierReply& reply) {
+    const Arrival arrival = {request.generation(), request.channel(),
+                             request.sequence(),   request.name(),
+                             request.value(),      absl::Seconds(request.timeout_seconds())};
+    const absl::Status status = membership_.Arrive(Decode(request.worker()), arrival, Now());
+    Announce(/*may_concern_all=*/membership_.BarrierValues(arrival) != nullptr);
+    if (!status.ok()) return AtOnce(status);
+    return [this, arrival, &reply]() -> std::optional<absl::Status> {
+      if (const std::vector<std::string>* values = membership_.BarrierValues(arrival)) {
+        reply = wire::Encode(*values);
+        return absl::OkStatus();
+      }
+      LS_TRY(membership_.HealthOf(arrival.generation));
+      return std::nullopt;
+    };
+  }
+
+  Answer Report(const v1::ReportRequest& request, v1::ReportReply&) {
+    const absl::Status status = Hear(request.progress());
+    if (status.ok()) news_.push_back({absl::Now(), News::Report{request.message()}});
+    return AtOnce(status);
+  }
+
+  Answer Leave(const v1::LeaveRequest& request, v1::LeaveReply&) {
+    absl::Status status = Hear(request.progress());
+    if (status.ok())
+      status =
+          membership_.Leave(Decode(request.progress().worker()), Decode(request.outcome()), Now());
+    Announce(/*may_concern_all=*/true);
+    return AtOnce(status);
+  }
+
+  Answer Status(const v1::StatusRequest&, v1::StatusReply& reply) {
+    for (const Member& member : group_) {
+      v1::StatusReply::Rank& rank = *reply.add_ranks();
+      *rank.mutable_worker() = wire::Encode(member);
+      *rank.mutable_doing() = wire::Encode(heard_[member.id].status);
+      rank.set_silent_seconds(absl::ToDoubleSeconds(Now() - heard_[member.id].at));
     }
-    changed_.wait_for(lock, kTickPeriod);
-    return absl::OkStatus();
+    return AtOnce(absl::OkStatus());
   }
 
   absl::Status Hear(const v1::Progress& progress) {
@@ -200,28 +199,40 @@ class GrpcCoordinator final : public Coordinator, public v1::Coordinator::Servic
     return absl::OkStatus();
   }
 
-  // Follows each change to the membership.
-  void Announce() {
+  // Follows each change to the membership. Looking at all waiting calls after each would take time
+  // that grows with the square of the ranks.
+  void Announce(bool may_concern_all) {
     for (Decision& decision : membership_.TakeDecisions()) {
+      may_concern_all = true;
       if (const auto* formed = std::get_if<decision::Formed>(&decision.what)) {
         group_ = formed->members;
         records_kept_ = 0;
       }
       news_.push_back({absl::Now() - (Now() - decision.at), std::move(decision.what)});
     }
-    changed_.notify_all();
+    const bool is_whole = membership_.HealthOf(membership_.generation()).ok();
+    if (std::exchange(was_whole_, is_whole) != is_whole || may_concern_all) calls_->AnswerWaiting();
   }
 
-  void KeepTime() {
-    std::unique_lock lock(mutex_);
-    while (!changed_.wait_for(lock, kTickPeriod, [&] { return stopping_; })) {
-      membership_.Tick(Now());
-      Announce();
-      std::vector<RankStatus> ranks;
-      ranks.reserve(group_.size());
-      for (const Member& member : group_) ranks.push_back(heard_[member.id].status);
-      if (auto stall = watchdog_.Look(ranks, Now()))
-        news_.push_back({absl::Now(), News::Stall{*std::move(stall)}});
+  void Tick() {
+    membership_.Tick(Now());
+    Announce(/*may_concern_all=*/true);
+    std::vector<RankStatus> ranks;
+    ranks.reserve(group_.size());
+    for (const Member& member : group_) ranks.push_back(heard_[member.id].status);
+    if (auto stall = watchdog_.Look(ranks, Now()))
+      news_.push_back({absl::Now(), News::Stall{*std::move(stall)}});
+  }
+
+  // The one thread, which takes the mutex for each event.
+  void Serve() {
+    Instant next_tick = Now() + kTickPeriod;
+    while (const auto event = calls_->Await(std::max(next_tick - Now(), absl::ZeroDuration()))) {
+      const std::lock_guard lock(mutex_);
+      calls_->Handle(*event);
+      if (Now() < next_tick) continue;
+      Tick();
+      next_tick = Now() + kTickPeriod;
     }
   }
 
@@ -229,17 +240,19 @@ class GrpcCoordinator final : public Coordinator, public v1::Coordinator::Servic
   std::string address_;
 
   mutable std::mutex mutex_;
-  std::condition_variable changed_;
+
   Membership membership_;
   Watchdog watchdog_;
   std::vector<Member> group_;  // The latest, by rank.
   std::map<WorkerId, Heard> heard_;
   std::vector<News> news_;
   int64_t records_kept_ = 0;  // Of the latest group.
-  bool stopping_ = false;
+  bool was_whole_ = false;
 
-  std::thread ticker_;
+  v1::Coordinator::AsyncService service_;
+  std::optional<CallQueue> calls_;
   std::unique_ptr<grpc::Server> server_;
+  std::thread thread_;
 };
 
 }  // namespace

@@ -27,8 +27,8 @@ struct News {
   std::variant<Record, Report, Stall, Decision::What> what;
 };
 
-// Serves proto/coordinator.proto over gRPC, on threads of its own. It only translates: Membership
-// makes the decisions. Thread-safe.
+// Serves proto/coordinator.proto over gRPC, on one thread for any number of ranks. It only
+// translates: Membership makes the decisions. Thread-safe.
 class Coordinator {
  public:
   // Port 0 takes a free one.

@@ -25,6 +25,7 @@ std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address) {
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);  // http_proxy is meant for the internet.
   arguments.SetMaxReceiveMessageSize(-1);           // A barrier's reply holds every rank's value.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);  // A connection of its own.
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
   return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
@@ -116,8 +117,7 @@ class GrpcClient final : public CoordinatorClient {
       NoteBarrier(name);
       const auto reply = client_.Call(&Stub::Barrier, request, timeout + kCallTimeout);
       NoteBarrier("");
-      if (reply.ok())
-        return std::vector<std::string>(reply->values().begin(), reply->values().end());
+      if (reply.ok()) return wire::Decode(*reply);
       // Whatever kept this rank from the barrier, its group cannot go on.
       absl::Status ended = absl::AbortedError(reply.status().message());
       client_.MarkEnded(place_.generation, ended);

@@ -53,6 +53,26 @@ inline RankStatus Decode(const v1::Doing& doing) {
   return {doing.step(), doing.phase(), doing.last_collective(), doing.waits_in()};
 }
 
+inline v1::BarrierReply Encode(const std::vector<std::string>& values) {
+  v1::BarrierReply reply;
+  std::string& joined = *reply.mutable_values();
+  reply.mutable_sizes()->Reserve(static_cast<int>(values.size()));
+  for (const std::string& value : values) {
+    joined += value;
+    reply.add_sizes(value.size());
+  }
+  return reply;
+}
+
+inline std::vector<std::string> Decode(const v1::BarrierReply& reply) {
+  std::vector<std::string> values;
+  values.reserve(reply.sizes_size());
+  std::string_view rest = reply.values();
+  for (const uint32_t size : reply.sizes())
+    rest.remove_prefix(values.emplace_back(rest.substr(0, size)).size());
+  return values;
+}
+
 inline grpc::Status ToGrpc(const absl::Status& status) {
   return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
 }

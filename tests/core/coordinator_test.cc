@@ -1,5 +1,6 @@
 // The coordinator and its client, over real gRPC.
 
+#include <filesystem>
 #include <thread>
 
 #include "absl/time/clock.h"
@@ -27,6 +28,20 @@ TEST(Coordinator, ExchangesValuesRoundAfterRound) {
       EXPECT_THAT(Must(group.Exchange("round", value(group.rank()), kLong)),
                   ElementsAre(value(0), value(1), value(2)));
     }
+  });
+}
+
+TEST(Coordinator, NeedsNoThreadForARankThatWaits) {
+  static constexpr int kRanks = 128;
+  RunRanks(kRanks, [](Rendezvous& group) {
+    if (group.rank() == 0) {
+      absl::SleepFor(absl::Milliseconds(500));  // The others reach the barrier.
+      const auto threads =
+          std::distance(std::filesystem::directory_iterator("/proc/self/task"), {});
+      EXPECT_LT(threads - 2 * kRanks, kRanks * 3 / 4)
+          << "beyond each rank's own and its heartbeat's";
+    }
+    EXPECT_EQ(Must(group.Exchange("all", "", kLong)).size(), kRanks);
   });
 }
 
