@@ -7,6 +7,7 @@
 
 #include "core/base/fault.h"
 #include "core/base/resources.h"
+#include "core/collective/communicator.h"
 #include "core/device/pci.h"
 #include "core/plugin/plugin.h"
 #include "launcher/process.h"
@@ -95,6 +96,18 @@ absl::Status LoadDeviceOf(const YamlNode& job, Registry& registry) {
   }
   std::cerr << "Note: " << status.message() << ", so device auto is the CPU\n";
   return absl::OkStatus();
+}
+
+absl::Status CheckNcclIsLoaded(const YamlNode& job, const Registry& registry) {
+  const YamlNode* cluster = job.Find("cluster");
+  const YamlNode* name = cluster != nullptr ? cluster->Find("communicator") : nullptr;
+  if (name == nullptr || !name->text.starts_with("nccl") ||
+      registry.Find<CommunicatorDef>("nccl").ok())
+    return absl::OkStatus();
+  return At(
+      name->origin,
+      Invalid("communicator ", name->text,
+              " needs device cuda and the NCCL plugin; pass --set cluster.communicator=auto"));
 }
 
 absl::Status LoadChosenDevice(const std::string& kind, Registry& registry) {

@@ -16,6 +16,9 @@ namespace lockstep {
 // a GPU that cannot be used, which must never be a quiet switch to the CPU.
 absl::Status LoadDeviceOf(const YamlNode& job, Registry& registry);
 
+// If the job names it, which would otherwise look like a misspelling.
+absl::Status CheckNcclIsLoaded(const YamlNode& job, const Registry& registry);
+
 // For a worker, whose launcher has done the above.
 absl::Status LoadChosenDevice(const std::string& kind, Registry& registry);
 

@@ -84,7 +84,7 @@ absl::Status ExamineLinks(const CheckedSetup& setup, std::vector<Json>& links) {
     alone.timeout = TrialTimeout();
     const size_t known = links.size();
     absl::Status status = RunBriefJob(alone, add);
-    if (absl::IsCancelled(status)) return status;
+    if (absl::IsCancelled(status) || absl::IsResourceExhausted(status)) return status;
     if (links.size() == known) CondemnLinks(setup, name, status, links);
   }
   return rest.worker.communicators.empty() ? absl::OkStatus() : RunBriefJob(rest, add);
@@ -181,6 +181,12 @@ ExitCode DoctorCommand(Registry& registry, const JobOptions& job, const DoctorOp
   Diagnosis diagnosis = {*setup, FindLimits(setup->ranks)};
   const absl::Status status = ExamineLinks(*setup, diagnosis.links);
   if (!status.ok()) return Complain(ExitCode::kFailed, status);
+  if (std::ranges::all_of(diagnosis.links,
+                          [](const Json& link) { return link["verdict"] == "unsupported"; })) {
+    return Complain(ExitCode::kBadInput,
+                    Invalid("communicator ", setup->file.communicators.front(),
+                            " has no link between these ranks to test; use auto"));
+  }
   options.json ? PrintJson(diagnosis) : PrintText(diagnosis);
   return diagnosis.HasBadLink() ? ExitCode::kFailed : ExitCode::kDone;
 }

@@ -50,19 +50,20 @@ absl::Status CheckDeviceMemory(const JobPlan& plan, const std::string& device, u
 absl::Status CheckMemory(const JobPlan& plan, const Inventory& inventory) {
   const int64_t devices = std::ssize(inventory.memory_bytes);
   for (int64_t i = 0; i < std::min<int64_t>(devices, plan.ranks()); ++i) {
-    LS_TRY(At(plan.job().train.origin,
-              CheckDeviceMemory(plan, absl::StrCat("device ", i), inventory.memory_bytes[i],
-                                EvenShare(plan.ranks(), devices, i).size())));
+    LS_TRY(At(
+        plan.job().train.origin,
+        CheckDeviceMemory(plan, inventory.devices[i].substr(0, inventory.devices[i].find(',')),
+                          inventory.memory_bytes[i], EvenShare(plan.ranks(), devices, i).size())));
   }
   return At(plan.job().train.origin, CheckHostMemory(plan, /*holds_all=*/devices == 0));
 }
 
 absl::Status AdviseOnMemory(const JobPlan& plan, const absl::Status& error) {
-  if (!absl::IsResourceExhausted(error)) return error;
+  if (!IsOutOfDeviceMemory(error)) return error;
   const MemoryEstimate memory = plan.EstimateMemory();
   const bool can_split =
       plan.micro_batch_size() > 1 && memory.activations / 2 > plan.layout().trained_bytes();
-  return absl::ResourceExhaustedError(absl::StrCat(
+  return OutOfDeviceMemory(absl::StrCat(
       error.message(), "; a rank needs at least ", FormatBytes(OnDevice(memory)),
       " in all, so stop other programs there or ",
       can_split ? TryMicroBatches(plan.micro_batch_size() / 2) : "use a smaller model"));

@@ -11,7 +11,7 @@ namespace lockstep {
 // Against the machine's memory and the devices' own.
 absl::Status CheckMemory(const JobPlan& plan, const Inventory& inventory);
 
-// Adds advice to a RESOURCE_EXHAUSTED from allocating what the plan needs. Other errors pass.
+// Adds advice to a lack of device memory. Other errors pass.
 absl::Status AdviseOnMemory(const JobPlan& plan, const absl::Status& error);
 
 }  // namespace lockstep

@@ -59,6 +59,7 @@ absl::StatusOr<YamlNode> LoadTree(Registry& registry, const JobOptions& options,
   }
   LS_TRY(LoadPlugins(tree, registry));
   LS_TRY(LoadDeviceOf(tree, registry));
+  LS_TRY(CheckNcclIsLoaded(tree, registry));
   return tree;
 }
 
@@ -90,7 +91,10 @@ absl::StatusOr<CheckedSetup> PlaceRanks(const Registry& registry, JobFile file,
   for (const std::string& name : setup.file.communicators) {
     const CommunicatorDef& def = **registry.Find<CommunicatorDef>(name);
     if (def.needs_own_process) setup.need_own_process.push_back(name);
-    if (!def.library.empty()) setup.inventory.facts.emplace_back(name, def.library);
+    auto& facts = setup.inventory.facts;
+    const auto names_it = [&](const auto& fact) { return fact.second == def.library; };
+    if (!def.library.empty() && std::ranges::none_of(facts, names_it))
+      facts.emplace_back(name, def.library);
   }
   const int cores = AvailableCores();
   const int64_t places =

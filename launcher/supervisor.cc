@@ -4,6 +4,7 @@
 
 #include "absl/functional/overload.h"
 #include "absl/time/clock.h"
+#include "core/base/patience.h"
 #include "core/cluster/coordinator.h"
 #include "launcher/workforce.h"
 
@@ -20,7 +21,7 @@ class Supervisor {
       : coordinator_(coordinator), workforce_(workforce), observer_(observer), saves_(saves) {}
 
   absl::StatusOr<Outcome> Watch(SignalWatch& signals, absl::Duration timeout) {
-    const absl::Time start = absl::Now();
+    Patience patience;
     absl::Time deadline = absl::InfiniteFuture();
     do {
       const bool goes_on = Obey(signals.Wait(kPollPeriod));
@@ -32,7 +33,7 @@ class Supervisor {
       for (const News& news : coordinator_.TakeNews()) LS_TRY(Hear(news));
       for (const Workforce::Exit& exit : exits) observer_.OnWorkerGone(exit.member.pid);
       if (!goes_on) break;
-      if (absl::Now() - start > timeout)
+      if (patience.Elapsed() > timeout)
         return absl::DeadlineExceededError("it hung for " + absl::FormatDuration(timeout));
       if (outcome_.ending) deadline = std::min(deadline, absl::Now() + kGracePeriod);
     } while (!outcome_.ending || (workforce_.any_running() && absl::Now() < deadline));

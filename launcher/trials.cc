@@ -12,20 +12,25 @@ class Trial : public JobObserver {
  public:
   explicit Trial(JobObserver& job) : job_(job) {}
 
-  // Gives the signal, if one stopped it.
-  std::optional<std::string> Run(Launch launch, const std::string& communicator,
-                                 SignalWatch& signals) {
+  // Gives how the job ends, if a signal or a full device ends it here.
+  std::optional<Outcome> Run(Launch launch, const std::string& communicator, SignalWatch& signals) {
     launch.membership.min_ranks = launch.membership.ranks;
     launch.membership.max_restarts = 0;
     launch.worker.task = task::kTrial;
     launch.worker.communicators = {communicator};
     launch.timeout = TrialTimeout();
-    const absl::StatusOr<Outcome> outcome = Supervise(launch, signals, *this);
-    mishap_.Update(outcome.status());
-    if (!outcome.ok()) return std::nullopt;
-    if (outcome->ending && outcome->ending->failure)
-      mishap_.Update(outcome->ending->failure->status);
-    return outcome->stop_signal;
+    // A process may be lost for reasons that have nothing to do with the links.
+    for (int attempt = 0; attempt < 2 && !verdict_; ++attempt) {
+      const absl::StatusOr<Outcome> outcome = Supervise(launch, signals, *this);
+      mishap_.Update(outcome.status());
+      if (!outcome.ok()) break;
+      if (outcome->stop_signal) return Outcome{outcome->stop_signal, Ending()};
+      if (const std::optional<Failure>& failure = outcome->ending->failure) {
+        if (absl::IsResourceExhausted(failure->status)) return *outcome;
+        mishap_.Update(failure->status);
+      }
+    }
+    return std::nullopt;
   }
 
   absl::Status flaw() const {
@@ -41,6 +46,7 @@ class Trial : public JobObserver {
   void OnFault(absl::Time, const decision::Survived& fault, const Strings&) override {
     mishap_.Update(fault.failure.status);
   }
+  void OnCoordinator(const std::string& address) override { job_.OnCoordinator(address); }
   void OnStall(absl::Time time, const Failure& stall) override { job_.OnStall(time, stall); }
 
  private:
@@ -60,11 +66,20 @@ absl::StatusOr<Outcome> SuperviseAfterTrials(Launch launch, SignalWatch& signals
   absl::Status rejections;
   for (const std::string& name : launch.to_try) {
     Trial trial(observer);
-    if (auto signal = trial.Run(launch, name, signals)) return Outcome{std::move(signal), Ending()};
-    absl::Status flaw = trial.flaw();
-    if (flaw.ok()) chosen = name;
-    if (absl::IsUnimplemented(flaw) && launch.communicator_is_named) return flaw;
-    if (flaw.ok() || absl::IsUnimplemented(flaw)) break;  // The later ones are the same library.
+    if (std::optional<Outcome> end = trial.Run(launch, name, signals)) return *std::move(end);
+    const absl::Status flaw = trial.flaw();
+    if (flaw.ok()) {
+      chosen = name;
+      break;
+    }
+    if (absl::IsUnimplemented(flaw)) {  // And so are the later ones, of the same library.
+      if (launch.communicator_is_named)
+        return Invalid(flaw.message(), "; lower -n, or set cluster.communicator: auto");
+      LS_TRY(observer.OnReport(
+          {.kind = Report::Kind::kNote,
+           .text = absl::StrCat(flaw.message(), ", so data goes through host memory")}));
+      break;
+    }
     AddRejection(rejections, name, flaw);
   }
   std::erase_if(ladder, [&](const std::string& name) {

@@ -116,16 +116,17 @@ absl::StatusOr<Buffer> CudaDevice::Allocate(size_t bytes) {
   size_t total = 0;
   if (!absl::IsResourceExhausted(status) || !Do([&] { return cudaMemGetInfo(&free, &total); }).ok())
     return status;
-  return absl::ResourceExhaustedError(
-      absl::StrCat("out of memory on ", label_, ": ", FormatBytes(bytes), " more are needed, and ",
-                   FormatBytes(free), " of ", FormatBytes(total), " are free"));
+  return OutOfDeviceMemory(absl::StrCat("out of memory on ", label_, ": ", FormatBytes(bytes),
+                                        " more are needed, and ", FormatBytes(free), " of ",
+                                        FormatBytes(total), " are free"));
 }
 
 absl::StatusOr<Buffer> CudaDevice::AllocatePinned(size_t bytes) {
   if (bytes == 0) return Buffer();
   void* data = nullptr;
-  LS_TRY(At(absl::StrCat("cannot pin ", FormatBytes(bytes), " of host memory"),
-            Do([&] { return cudaHostAlloc(&data, bytes, cudaHostAllocMapped); })));
+  absl::Status status = Do([&] { return cudaHostAlloc(&data, bytes, cudaHostAllocMapped); });
+  status.ErasePayload(kDeviceMemoryMark);
+  LS_TRY(At(absl::StrCat("cannot pin ", FormatBytes(bytes), " of host memory"), status));
   return Owning(*this, data, bytes, cudaFreeHost);
 }
 

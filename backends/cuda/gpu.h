@@ -15,9 +15,10 @@ inline constexpr const char* kDeviceKind = "cuda";
 inline absl::Status Check(cudaError_t error, std::string_view what) {
   if (error == cudaSuccess) return absl::OkStatus();
   cudaGetLastError();  // Or a library would take it for its own.
-  return {error == cudaErrorMemoryAllocation ? absl::StatusCode::kResourceExhausted
-                                             : absl::StatusCode::kInternal,
-          absl::StrCat(what, ": ", cudaGetErrorString(error), " (CUDA error ", error, ")")};
+  const std::string message =
+      absl::StrCat(what, ": ", cudaGetErrorString(error), " (CUDA error ", error, ")");
+  return error == cudaErrorMemoryAllocation ? OutOfDeviceMemory(message)
+                                            : absl::InternalError(message);
 }
 
 class GpuStream : public Stream {

@@ -49,7 +49,7 @@ std::string FormatUuid(const cudaUUID_t& uuid) {
 
 std::vector<std::string> AdviceForBadLinks(bool iommu_translates) {
   std::vector<std::string> advice = {
-      absl::StrCat("Try another driver than ", DescribeDriver(),
+      absl::StrCat("Try another driver; this one is ", DescribeDriver(),
                    ". Some 545 drivers offer peer-to-peer on GeForce cards that cannot do it, and "
                    "copies then arrive as zeros; 535.129.03 does not.")};
   if (iommu_translates) {

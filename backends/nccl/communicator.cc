@@ -128,8 +128,7 @@ absl::Status CheckOneRankToAGpu(Rendezvous& rendezvous, const Device& gpu) {
                                     kSetupTimeout));
   std::ranges::sort(places);
   if (SharesGpus() || std::ranges::adjacent_find(places) == places.end()) return absl::OkStatus();
-  return absl::UnimplementedError(
-      "NCCL needs a GPU for each rank; lower -n, or set cluster.communicator: auto");
+  return absl::UnimplementedError("NCCL needs a GPU for each rank");
 }
 
 }  // namespace

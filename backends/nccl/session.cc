@@ -8,6 +8,7 @@
 
 #include "absl/time/clock.h"
 #include "core/base/fault.h"
+#include "core/base/patience.h"
 #include "core/collective/link_check.h"
 
 namespace lockstep::nccl {
@@ -42,8 +43,7 @@ Session::~Session() {
   }
 }
 
-// Both calls can wait without end for a frozen peer to close its sockets, but stop our kernels
-// first.
+// Both calls can wait without end for a frozen peer to hang up, but first stop our kernels.
 void Session::Release(ncclResult_t (*release)(ncclComm_t)) {
   std::packaged_task<void()> task(
       [release, device = gpu_.ordinal(), comm = std::exchange(comm_, nullptr)] {
@@ -102,7 +102,7 @@ absl::Status Session::Await(std::string_view what, ncclResult_t result, cudaStre
 
 absl::Status Session::Poll(ncclResult_t result, cudaStream_t stream, absl::Duration timeout) const {
   LS_TRY(Check(result));
-  const auto start = std::chrono::steady_clock::now();
+  Patience patience;
   absl::Duration peers_last_seen = kSpinTime;
   while (true) {
     // While it is in progress, the work is not yet on the stream.
@@ -119,7 +119,7 @@ absl::Status Session::Poll(ncclResult_t result, cudaStream_t stream, absl::Durat
       cudaGetLastError();  // Or a library would take it for its own.
     }
     LS_TRY(interruption_());
-    const absl::Duration waited = absl::FromChrono(std::chrono::steady_clock::now() - start);
+    const absl::Duration waited = patience.Elapsed();
     if (waited > kSpinTime) {
       absl::Status peers = host_.ProbePeers();
       if (peers.ok()) peers_last_seen = waited;

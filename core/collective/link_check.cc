@@ -224,7 +224,9 @@ absl::Duration LinkTimeout() {
 absl::StatusOr<LinkVerdict> CheckLinks(
     const absl::StatusOr<std::unique_ptr<Communicator>>& communicator, Rendezvous& rendezvous,
     Device& device, absl::Duration timeout) {
-  return ShareFindings(Probe(communicator, rendezvous.size(), device, timeout), rendezvous, device);
+  const Findings own = Probe(communicator, rendezvous.size(), device, timeout);
+  if (IsOutOfDeviceMemory(own.error) || (!own.error.ok() && device.IsLost())) return own.error;
+  return ShareFindings(own, rendezvous, device);
 }
 
 absl::StatusOr<LinkVerdict> CheckPaths(const CommunicatorDef& def, Rendezvous& rendezvous,

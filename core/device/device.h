@@ -61,6 +61,17 @@ struct DeviceInfo {
   std::string Label() const { return bus_id.empty() ? name : name + " at " + bus_id; }
 };
 
+// Marks a RESOURCE_EXHAUSTED as a lack of a device's own memory, which no communicator can help.
+inline constexpr std::string_view kDeviceMemoryMark = "lockstep/device-memory";
+inline absl::Status OutOfDeviceMemory(std::string_view message) {
+  absl::Status status = absl::ResourceExhaustedError(message);
+  status.SetPayload(kDeviceMemoryMark, {});
+  return status;
+}
+inline bool IsOutOfDeviceMemory(const absl::Status& status) {
+  return status.GetPayload(kDeviceMemoryMark).has_value();
+}
+
 // Thread-safe. It must outlive all that it gives out.
 class Device {
  public:
@@ -90,7 +101,7 @@ struct DeviceOptions {
 
 // The devices of one kind that this process can see. Local rank r takes device r, round and round.
 struct Inventory {
-  std::vector<std::string> devices;  // Their labels.
+  std::vector<std::string> devices;  // Their labels, each perhaps with more after a comma.
   // How each pair is connected, in the words of `nvidia-smi topo -m`: "PIX", "SYS".
   std::vector<std::vector<std::string>> topology;
   std::vector<std::pair<std::string, std::string>> facts;  // Such as the driver's version.
@@ -105,8 +116,7 @@ struct DeviceDef {
   int priority = 0;  // `auto` takes the highest.
   std::function<absl::StatusOr<std::unique_ptr<Device>>(const DeviceOptions&)> open;
   // Null if all ranks share the host's processor. NOT_FOUND if there is none. The launcher calls it
-  // in a
-  // process that it then discards.
+  // in a process that it then discards.
   std::function<absl::StatusOr<Inventory>()> list;
   std::vector<Precision> precisions = {Precision::kFp32};
 };

@@ -55,6 +55,18 @@ class TrainingTask : public WorkerTask {
   }
 
   absl::StatusOr<Next> RunIn(const Group& group) override {
+    absl::StatusOr<Next> next = ConnectAndWork(group);
+    LS_TRY(AdviseOnMemory(*plan_, next.status()));
+    return next;
+  }
+
+  // A save that is under way is from before any error, and still good.
+  void Finish() override {
+    if (saver_) saver_->Wait().IgnoreError();
+  }
+
+ private:
+  absl::StatusOr<Next> ConnectAndWork(const Group& group) {
     if (group.assignment.generation > 1) parts_.activity.Enter(Phase::kRecovery);
     LS_TRY(AgreeOnRepairs(group));
     LS_TRY_ASSIGN(auto connected, repairs_.Connect(*group.rendezvous, parts_.device,
@@ -69,12 +81,6 @@ class TrainingTask : public WorkerTask {
     return AsFault(FaultKindOf(next.status()), absl::AbortedError(next.status().message()));
   }
 
-  // A save that is under way is from before any error, and still good.
-  void Finish() override {
-    if (saver_) saver_->Wait().IgnoreError();
-  }
-
- private:
   absl::Status AgreeOnRepairs(const Group& group) {
     if (!saver_) return repairs_.Agree(*group.rendezvous, {}).status();
     LS_TRY_ASSIGN(agreement_, repairs_.Agree(*group.rendezvous,
@@ -95,9 +101,7 @@ class TrainingTask : public WorkerTask {
     const auto tap = [&](Stream& stream, Region& gradient) {
       return parts_.saboteur.OnGradient(stream, gradient);
     };
-    auto created = Trainer::Create(*replica_, rank, {.tap = tap});
-    LS_TRY(AdviseOnMemory(*plan_, created.status()));
-    const std::unique_ptr<Trainer> trainer = *std::move(created);
+    LS_TRY_ASSIGN(const auto trainer, Trainer::Create(*replica_, rank, {.tap = tap}));
     Log("ready after ", Plural(position().steps, "step"));
     if (saver_) {
       LS_TRY(saver_->KeepFirstCopy(*replica_));

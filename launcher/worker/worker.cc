@@ -37,8 +37,9 @@ class Worker {
     LS_TRY_ASSIGN(activity_, Activity::In(Fd(options_.activity_descriptor)));
     LS_TRY_ASSIGN(const DeviceDef* def, registry_.Find<DeviceDef>(file_.device));
     const TrainSpec& train = file_.job.train;
-    LS_TRY_ASSIGN(
-        device_, def->open({options_.slot, options_.threads, train.precision, train.reproducible}));
+    auto opened = def->open({options_.slot, options_.threads, train.precision, train.reproducible});
+    ExitIfDeviceIsLost(opened.status());
+    LS_TRY_ASSIGN(device_, std::move(opened));
     const Member self = {
         {HostName(), options_.slot}, getpid(), device_->info().Label(), options_.incarnation};
     Log("pid ", self.pid, " on ", self.id.host, ", device ", self.device,
@@ -47,6 +48,7 @@ class Worker {
     coordinator_ = CoordinatorClient::Connect(options_.coordinator, self,
                                               [this] { return activity_.ToStatus(); });
     absl::Status outcome = CreateTask();
+    ExitIfDeviceIsLost(outcome);
     if (outcome.ok()) {
       outcome = RunInGroups();
       task_->Finish();
@@ -96,9 +98,13 @@ class Worker {
     return absl::OkStatus();
   }
 
-  // At once, since tearing down needs the device. The launcher starts a replacement.
+  // At once, since tearing down needs the device. The job goes on as after any loss of a rank,
+  // which
+  // it should also do if a replacement finds the device closed or full.
   void ExitIfDeviceIsLost(const absl::Status& trouble) {
-    if (trouble.ok() || !device_->IsLost()) return;
+    if (trouble.ok()) return;
+    const bool is_unfit = device_ == nullptr || IsOutOfDeviceMemory(trouble);
+    if (is_unfit ? options_.incarnation == 0 : !device_->IsLost()) return;
     Log("stopped: ", trouble.message());
     _exit(kDeviceLostStatus);
   }

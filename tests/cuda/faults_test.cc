@@ -1,7 +1,9 @@
 // The plugins on machines that are unfit or faulty, which only the doubles can supply.
 
+#include <csignal>
 #include <regex>
 
+#include "absl/time/clock.h"
 #include "tests/cuda/gpu_machine.h"
 
 namespace lockstep::test {
@@ -43,7 +45,7 @@ TEST_F(Gpus, AutoTakesOneRankForEachAndNcclBetweenThem) {
 
 TEST_F(Gpus, MoreRanksThanGpusAreStagedUnlessNcclIsNamed) {
   Have("gpus=2");
-  ResumeToEnd(3, kShort);
+  EXPECT_THAT(ResumeToEnd(3, kShort), HasSubstr("so data goes through host memory"));
   EXPECT_THAT(Communicators(), ElementsAre("host"));
   ExpectUnbroken(kShort);
   const Result named = Lockstep("train job.yaml -n 3 --set cluster.communicator=nccl");
@@ -149,6 +151,60 @@ TEST_F(Gpus, ARankWhoseGpuFailsIsReplaced) {
   StopAndExpectUnbroken(launcher);
 }
 
+TEST_F(Gpus, AGpuThatFailsWhileTheRanksRegroupCostsOnlyItsRank) {
+  Have("gpus=2;ecc_file=" + std::filesystem::absolute("ecc").string());
+  Process launcher(Resume(3, "--set train.steps=1e9"));
+  AwaitGroup(0, 3);
+  const pid_t victim = WorkerPids()[1];
+  kill(victim, SIGSTOP);  // So that its replacement is the one to meet the error.
+  WriteText("ecc", "");
+  kill(victim, SIGKILL);
+  WaitUntil([&] { return CountOf("lost its device", launcher.ErrorsSoFar()) > 0; });
+  AwaitGroup(2, 3);
+  EXPECT_THAT(Communicators(), testing::Each("host"));
+  StopAndExpectUnbroken(launcher);
+}
+
+TEST_F(Gpus, AFullGpuIsNoBadLink) {
+  Have("gpus=2;free=6000000");
+  for (const char* command : {"train job.yaml", "train job.yaml --overwrite -n 3", "doctor"}) {
+    const Result result = Lockstep(command);
+    EXPECT_EQ(result.code, 1);
+    EXPECT_TRUE(Mentions(result.err, {"out of memory on Double GPU"}));
+    EXPECT_THAT(result.err + result.out, Not(HasSubstr("failed its check")));
+  }
+}
+
+TEST_F(Gpus, ATrialShowsInStatusAndOutlastsAPauseAndAKill) {
+  Have("gpus=2;hang_copy=0>1");
+  WaitOnlyBriefly();
+  Process launcher(Resume(2, kShort));
+  WaitUntil([&] { return CountOf("Double GPU", Lockstep("status run").out) == 2; });
+  kill(launcher.pid(), SIGSTOP);
+  absl::SleepFor(absl::Seconds(8.5));
+  kill(launcher.pid(), SIGCONT);
+  absl::SleepFor(absl::Milliseconds(300));
+  EXPECT_THAT(launcher.ErrorsSoFar(), Not(HasSubstr("hung")));
+  const std::vector<pid_t> first = ChildrenOf(launcher.pid());
+  ASSERT_EQ(first.size(), 2);
+  for (const pid_t pid : first) kill(pid, SIGKILL);
+  WaitUntil([&] {
+    const std::vector<pid_t> second = ChildrenOf(launcher.pid());
+    return second.size() == 2 && second != first &&
+           CountOf("Double GPU", Lockstep("status run").out) == 2;
+  });
+  EXPECT_THAT(ReadText(absl::StrCat("/proc/", ChildrenOf(launcher.pid()).front(), "/cmdline")),
+              Not(HasSubstr("nccl_no_p2p")));
+  kill(launcher.pid(), SIGTERM);
+  EXPECT_EQ(launcher.Wait().code, 75);
+}
+
+TEST_F(Gpus, NamingNcclWhereItCannotRunSaysSo) {
+  ExpectRefusal("train job.yaml --device cpu --set cluster.communicator=nccl", 2,
+                {"nccl needs device cuda"});
+  ExpectRefusal("doctor --set cluster.communicator=nccl", 2, {"no link between these ranks"});
+}
+
 TEST_F(Gpus, LackOfMemoryNamesTheBytesAndAMicroBatchSizeThatFits) {
   auto random = SeededRandom();
   WriteJob(Array::Normal({1024, 1, 16, 16}, random), Array::Filled({1024}, 0), R"(
@@ -158,7 +214,8 @@ optimizer: {type: sgd}
 train: {batch_size: 1024, steps: 1}
 )");
   for (const auto& [machine, code, what] :
-       {std::tuple{"memory=30000000", 2, "MiB for 1 rank on device 0, which has 28.6 MiB"},
+       {std::tuple{"memory=30000000", 2,
+                   "MiB for 1 rank on Double GPU at 0000:1a:00.0, which has 28.6 MiB"},
         {"free=36000000", 1, "MiB more are needed"}}) {
     Have(machine);
     const Result result = Lockstep("train job.yaml --set data.eval=null --overwrite");

@@ -10,6 +10,11 @@ package(default_visibility = ["//visibility:public"])
 
 exports_files(["version.txt"])
 
+# No platform has this. Bazel's own constraint of that kind would need a download.
+constraint_setting(name = "toolkit")
+
+constraint_value(name = "absent", constraint_setting = ":toolkit")
+
 cc_library(
     name = "headers",
     hdrs = glob(["include/**"]),
@@ -28,7 +33,7 @@ def _cuda_impl(ctx):
     nvcc = ctx.os.environ.get("LOCKSTEP_NVCC", "")
     includes = ctx.os.environ.get("LOCKSTEP_CUDA_INCLUDES", "").split(":")
     folders = ctx.os.environ.get("LOCKSTEP_CUDA_LIBRARIES", "").split(":")
-    build = _BUILD.format(constraints = [] if nvcc else ["@platforms//:incompatible"])
+    build = _BUILD.format(constraints = [] if nvcc else [":absent"])
     for name in _LIBRARIES:
         flags = []
         if nvcc:

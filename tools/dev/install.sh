@@ -31,6 +31,7 @@ run_install() {
   local name
   build_program --plugins
   install_program "$PROGRAM" "$1"
+  rm -f "$1"/lib/lockstep/plugins/{cuda,nccl}.so # An earlier build's would not fit.
   for name in ${CUDA_HOME:+cuda nccl}; do install_plugin "${PROGRAM%/*}/plugins/$name.so" "$1"; done
   "$1/bin/lockstep" --help >/dev/null || die "$1/bin/lockstep does not run"
   say "installed $1/bin/lockstep"

@@ -1,8 +1,10 @@
-# PyTorch, for `./dev bench` and `./dev parity`. Building and testing do not need it.
+# PyTorch and Open MPI, to measure and compare with. Building and testing do not need them.
 channels: [conda-forge]
 dependencies:
   - python=3.13
   - pytorch-cpu=2.14.1
+  - openmpi=5
+  - mpi4py=4
   - numpy=2
   - pyyaml=6
   - safetensors

@@ -20,9 +20,11 @@ absl::Status CheckCudnn(cudnnStatus_t status) {
   absl::StatusCode code = absl::StatusCode::kInternal;
   if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED)
     code = absl::StatusCode::kUnimplemented;
+  const std::string message =
+      absl::StrCat("cuDNN: ", cudnnGetErrorString(status), " ", detail.data());
   if (status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED)
-    code = absl::StatusCode::kResourceExhausted;
-  return {code, absl::StrCat("cuDNN: ", cudnnGetErrorString(status), " ", detail.data())};
+    return OutOfDeviceMemory(message);
+  return {code, message};
 }
 
 Descriptor Tensor(int64_t id, const Shape& shape, cudnnDataType_t type, int64_t alignment) {

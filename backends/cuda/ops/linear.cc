@@ -16,9 +16,9 @@ constexpr uint64_t kMostWorkspaceBytes = 32 << 20;
 
 absl::Status CheckLt(cublasStatus_t status) {
   if (status == CUBLAS_STATUS_SUCCESS) return absl::OkStatus();
-  return {status == CUBLAS_STATUS_ALLOC_FAILED ? absl::StatusCode::kResourceExhausted
-                                               : absl::StatusCode::kInternal,
-          absl::StrCat("cuBLASLt: ", cublasLtGetStatusString(status))};
+  const std::string message = absl::StrCat("cuBLASLt: ", cublasLtGetStatusString(status));
+  return status == CUBLAS_STATUS_ALLOC_FAILED ? OutOfDeviceMemory(message)
+                                              : absl::InternalError(message);
 }
 
 template <typename T, typename... Arguments>
