@@ -1,9 +1,11 @@
 #include "backends/host/mesh.h"
 
+#include <sched.h>
 #include <sys/socket.h>
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <cstring>
 
 #include "core/base/hash.h"
@@ -79,11 +81,16 @@ void Mesh::Receive(int peer, void* data, size_t bytes) {
 }
 
 absl::Status Mesh::Flush() {
+  const auto may_sleep_at = std::chrono::steady_clock::now() + kYieldingTime;
   while (true) {
     LS_TRY(status());
     for (int peer = 0; peer < size(); ++peer) LS_TRY(Advance(peer));
     if (std::ranges::all_of(watched_, [](const pollfd& w) { return w.fd < 0; })) break;
-    LS_TRY(AwaitWatched());
+    if (std::chrono::steady_clock::now() < may_sleep_at) {
+      sched_yield();
+    } else {
+      LS_TRY(AwaitWatched());
+    }
   }
   return absl::OkStatus();
 }

@@ -6,6 +6,7 @@
 
 #include <array>
 #include <atomic>
+#include <chrono>
 #include <mutex>
 #include <vector>
 
@@ -23,6 +24,9 @@ class Mesh {
  public:
   // Waits look at the rendezvous's health this often.
   static constexpr int kPatienceMilliseconds = 20;
+  // Waits yield this long before they sleep: longer than ranks usually differ within a step, since
+  // waking is slow.
+  static constexpr std::chrono::microseconds kYieldingTime{2000};
 
   Mesh(Rendezvous& rendezvous, std::vector<Fd> sockets, LinkTap* tap = nullptr);
 

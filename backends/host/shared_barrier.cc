@@ -14,8 +14,6 @@ namespace lockstep::host {
 namespace {
 
 constexpr int kSpins = 200;
-// Longer than ranks usually differ within a step, since waking from sleep is slow.
-constexpr std::chrono::microseconds kYieldingTime(2000);
 
 // Each on a cache line of its own, and written only by its rank.
 struct Flags {
@@ -67,7 +65,7 @@ absl::Status SharedBarrier::AwaitPeer(int peer) {
     if (theirs != behind) return absl::OkStatus();
     _mm_pause();
   }
-  const auto until = std::chrono::steady_clock::now() + kYieldingTime;
+  const auto until = std::chrono::steady_clock::now() + Mesh::kYieldingTime;
   while (std::chrono::steady_clock::now() < until) {
     if (theirs != behind) return absl::OkStatus();
     sched_yield();

@@ -1,0 +1,67 @@
+"""Times all-reduce over TCP on loopback in Lockstep, Gloo and Open MPI in turn."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+from collections import defaultdict
+from pathlib import Path
+from statistics import median
+
+from runs import describe_machine
+
+SIZES_MIB = [1, 4, 16, 64]
+ITERATIONS = 30
+
+
+def commands(program: str, ranks: int) -> dict[str, list[str]]:
+    """Each prints a JSON line with `bytes` and `seconds` for each size."""
+    sizes = ["-b", f"{SIZES_MIB[0]}M", "-e", f"{SIZES_MIB[-1]}M", "-f", "4"]
+    ours = [program, "bench", "all_reduce", "-n", str(ranks), "--device=cpu", "--communicator=tcp"]
+    worker = str(Path(__file__).with_name("all_reduce_worker.py"))
+    plan = [str(ITERATIONS), *(str(size << 20) for size in SIZES_MIB)]
+    torchrun = [sys.executable, "-B", "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+    torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    mpirun = [str(Path(sys.executable).with_name("mpirun")), "-n", str(ranks)]
+    mpirun += ["--allow-run-as-root", "--use-hwthread-cpus"]
+    mpirun += ["--mca", "pml", "ob1", "--mca", "btl", "tcp,self"]
+    mpirun += ["--mca", "btl_tcp_if_include", "lo"]
+    if ranks > len(os.sched_getaffinity(0)):
+        mpirun.append("--oversubscribe")
+    return {
+        "Lockstep": [*ours, *sizes, "--iters", str(ITERATIONS), "--json"],
+        "Gloo": [*torchrun, worker, "gloo", *plan],
+        "Open MPI": [*mpirun, sys.executable, "-B", worker, "mpi", *plan],
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./dev bench-tcp", description=__doc__)
+    parser.add_argument("--lockstep", required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--ranks", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=5, help="runs of each contender")
+    arguments = parser.parse_args()
+
+    contenders = commands(arguments.lockstep, arguments.ranks)
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    seconds: dict[tuple[str, int], list[float]] = defaultdict(list)
+    for _ in range(arguments.rounds):
+        for name, command in contenders.items():
+            done = subprocess.run(command, env=environment, capture_output=True, text=True)
+            if done.returncode != 0:
+                sys.exit(f"{name} failed:\n{done.stderr}")
+            for line in done.stdout.splitlines():
+                if line.startswith("{"):
+                    row = json.loads(line)
+                    seconds[name, row["bytes"] >> 20].append(row["seconds"])
+
+    print(f"{describe_machine()}; {arguments.ranks} ranks; ms, median of {arguments.rounds} runs")
+    print(f"{'MiB':>4}", *(f"{name:>9}" for name in contenders), " Speed beside the better peer")
+    for size in SIZES_MIB:
+        ours, *peers = (1000 * median(seconds[name, size]) for name in contenders)
+        print(f"{size:4}", *(f"{ms:9.2f}" for ms in (ours, *peers)), f" {min(peers) / ours:.2f}")
+
+
+if __name__ == "__main__":
+    main()
