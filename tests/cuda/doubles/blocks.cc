@@ -69,7 +69,9 @@ struct Fibers {
 };
 constinit Fibers fibers;
 
-void EndTurn(bool has_ended) {
+// The frames of these two outlive the host's thread, and with it any place where ASan would put
+// them.
+[[gnu::no_sanitize_address]] void EndTurn(bool has_ended) {
   const uint64_t own = fibers.turn;
   if (own == 0) fibers.first_has_ended = has_ended;
   if (has_ended != fibers.first_has_ended) Breach(kUneven);
@@ -78,7 +80,7 @@ void EndTurn(bool has_ended) {
   SwitchFiber(&fibers.saved[own], has_ended && next == 0 ? &fibers.host : &fibers.saved[next]);
 }
 
-void FiberMain() {
+[[gnu::no_sanitize_address]] void FiberMain() {
   while (true) {
     const std::function<void()>& thread = *fibers.thread;
     thread();
