@@ -37,7 +37,7 @@ class CallQueue {
              void (Base::*accept)(grpc::ServerContext*, Request*,
                                   grpc::ServerAsyncResponseWriter<Reply>*, grpc::CompletionQueue*,
                                   grpc::ServerCompletionQueue*, void*),
-             std::type_identity_t<std::function<Answer(const Request&, Reply&)>> handle) {
+             const std::type_identity_t<std::function<Answer(const Request&, Reply&)>>& handle) {
     auto* call = new Unary<Request, Reply>();  // The queue hands it back.
     call->begin = [=, this, &service] {
       Serve(service, accept, handle);
