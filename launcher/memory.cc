@@ -17,8 +17,7 @@ std::string TryMicroBatches(int64_t size) {
 
 uint64_t OnDevice(const MemoryEstimate& memory) { return memory.total() - memory.snapshot; }
 
-absl::Status CheckHostMemory(const JobPlan& plan, bool holds_all) {
-  const MemoryEstimate memory = plan.EstimateMemory();
+absl::Status CheckHostMemory(const JobPlan& plan, const MemoryEstimate& memory, bool holds_all) {
   const uint64_t needed = holds_all ? memory.total() : memory.snapshot;
   const uint64_t available = AvailableMemory();
   if (needed <= available / plan.ranks()) return absl::OkStatus();
@@ -29,9 +28,8 @@ absl::Status CheckHostMemory(const JobPlan& plan, bool holds_all) {
                  "; ", advice);
 }
 
-absl::Status CheckDeviceMemory(const JobPlan& plan, const std::string& device, uint64_t available,
-                               int64_t ranks) {
-  const MemoryEstimate memory = plan.EstimateMemory();
+absl::Status CheckDeviceMemory(const JobPlan& plan, const MemoryEstimate& memory,
+                               const std::string& device, uint64_t available, int64_t ranks) {
   if (OnDevice(memory) <= available / ranks) return absl::OkStatus();
   // Several micro-batches need one more copy of the gradient.
   const double room = kUsableShare * available / ranks - (OnDevice(memory) - memory.activations) -
@@ -48,14 +46,15 @@ absl::Status CheckDeviceMemory(const JobPlan& plan, const std::string& device, u
 }  // namespace
 
 absl::Status CheckMemory(const JobPlan& plan, const Inventory& inventory) {
+  const MemoryEstimate memory = plan.EstimateMemory();
+  const std::string& origin = plan.job().train.origin;
   const int64_t devices = std::ssize(inventory.memory_bytes);
   for (int64_t i = 0; i < std::min<int64_t>(devices, plan.ranks()); ++i) {
-    LS_TRY(At(
-        plan.job().train.origin,
-        CheckDeviceMemory(plan, inventory.devices[i].substr(0, inventory.devices[i].find(',')),
-                          inventory.memory_bytes[i], EvenShare(plan.ranks(), devices, i).size())));
+    const std::string label = inventory.devices[i].substr(0, inventory.devices[i].find(','));
+    const int64_t ranks = EvenShare(plan.ranks(), devices, i).size();
+    LS_TRY(At(origin, CheckDeviceMemory(plan, memory, label, inventory.memory_bytes[i], ranks)));
   }
-  return At(plan.job().train.origin, CheckHostMemory(plan, /*holds_all=*/devices == 0));
+  return At(origin, CheckHostMemory(plan, memory, /*holds_all=*/devices == 0));
 }
 
 absl::Status AdviseOnMemory(const JobPlan& plan, const absl::Status& error) {

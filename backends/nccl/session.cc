@@ -9,7 +9,6 @@
 #include "absl/time/clock.h"
 #include "core/base/fault.h"
 #include "core/base/patience.h"
-#include "core/collective/link_check.h"
 
 namespace lockstep::nccl {
 namespace {
@@ -72,7 +71,7 @@ absl::Status Session::Connect(Rendezvous& rendezvous) {
   config.blocking = 0;
   return Await("start",
                ncclCommInitRankConfig(&comm_, rendezvous.size(), id, host_.rank(), &config),
-               nullptr, 2 * LinkTimeout());
+               nullptr, 2 * link_timeout_);
 }
 
 absl::Status Session::Run(std::string_view what, size_t bytes, cudaStream_t stream,
@@ -80,7 +79,7 @@ absl::Status Session::Run(std::string_view what, size_t bytes, cudaStream_t stre
   CHECK(comm_ != nullptr);
   LS_TRY(gpu_.Select());
   return Await(what, enqueue(comm_), stream,
-               LinkTimeout() + absl::Seconds(std::floor(bytes / kSlowestBytesPerSecond)));
+               link_timeout_ + absl::Seconds(std::floor(bytes / kSlowestBytesPerSecond)));
 }
 
 absl::Status Session::Await(std::string_view what, ncclResult_t result, cudaStream_t stream,

@@ -7,6 +7,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "backends/cuda/gpu.h"
+#include "core/collective/link_check.h"
 
 namespace lockstep::nccl {
 
@@ -42,6 +43,7 @@ class Session {
   const Communicator& host_;
   const std::function<absl::Status()> interruption_;
 
+  const absl::Duration link_timeout_ = LinkTimeout();
   ncclComm_t comm_ = nullptr;
 };
 

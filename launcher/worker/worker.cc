@@ -98,9 +98,8 @@ class Worker {
     return absl::OkStatus();
   }
 
-  // At once, since tearing down needs the device. The job goes on as after any loss of a rank,
-  // which
-  // it should also do if a replacement finds the device closed or full.
+  // Exits at once, since tearing down needs the device. The job goes on as after any loss of a
+  // rank, as it also should if a replacement finds the device closed or full.
   void ExitIfDeviceIsLost(const absl::Status& trouble) {
     if (trouble.ok()) return;
     const bool is_unfit = device_ == nullptr || IsOutOfDeviceMemory(trouble);

@@ -4,12 +4,12 @@
 # Older ones do not take the environment's compiler.
 OLDEST_CUDA=12.8
 
-# Prints the first of the folders in $1, which are joined by colons, that has the file $2.
-folder_with() {
+# Whether any of the folders in $1, which are joined by colons, has the file $2.
+any_holds() {
   local folder folders
   IFS=: read -ra folders <<<"$1"
   for folder in "${folders[@]}"; do
-    [[ -e $folder/$2 ]] && echo "$folder" && return
+    [[ -e $folder/$2 ]] && return
   done
   return 1
 }
@@ -29,7 +29,7 @@ take_toolkit() {
   printf '%s\n' "$OLDEST_CUDA" "$version" | sort --check=quiet --version-sort || return
   for file in cuda_runtime_api.h cublasLt.h cudnn_graph.h nccl.h libcudart.so libcublasLt.so libcudnn.so libnccl.so; do
     NO_CUDA="the CUDA toolkit in $1 lacks $file"
-    folder_with "$includes:$libraries" "$file" >/dev/null || return
+    any_holds "$includes:$libraries" "$file" || return
   done
   NO_CUDA=
   export CUDA_HOME=$1 LOCKSTEP_NVCC=$1/bin/nvcc

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import sys
 import tempfile
 from collections import defaultdict
 from dataclasses import dataclass
@@ -10,7 +9,16 @@ from importlib.metadata import version
 from pathlib import Path
 from statistics import fmean, median
 
-from runs import WORKLOADS, Finished, describe_machine, read_events, read_job, run, train
+from runs import (
+    WORKLOADS,
+    Finished,
+    describe_machine,
+    read_events,
+    read_job,
+    run,
+    torchrun_command,
+    train,
+)
 
 RANKS = 2
 WARMUP_STEPS = 20
@@ -36,11 +44,9 @@ def measure(finished: Finished, metrics: Path) -> Measurement:
 
 
 def run_ddp(job: Path, metrics: Path, flags: list[str]) -> Measurement:
-    torchrun = [sys.executable, "-B", "-m", "torch.distributed.run", f"--nproc-per-node={RANKS}"]
-    loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     worker = [str(Path(__file__).with_name("ddp_worker.py")), str(job), str(metrics), *flags]
     settings = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "PYTHONDONTWRITEBYTECODE": "1"}
-    return measure(run(torchrun + loopback + worker, os.environ | settings), metrics)
+    return measure(run(torchrun_command(RANKS) + worker, os.environ | settings), metrics)
 
 
 def compare(program: str, job: Path, rounds: int, steps: int) -> dict[str, list[Measurement]]:

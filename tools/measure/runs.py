@@ -51,6 +51,17 @@ def train(program: str, job: Path, folder: Path, ranks: int, settings: Settings)
     return run(train_command(program, job, folder, ranks, settings))
 
 
+def torchrun_command(ranks: int) -> list[str]:
+    """Its ranks meet on loopback. The worker and its arguments come after."""
+    torchrun = [sys.executable, "-B", "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
+    return [
+        *torchrun,
+        "--rdzv-backend=c10d",
+        "--rdzv-endpoint=127.0.0.1:0",
+        "--local-addr=127.0.0.1",
+    ]
+
+
 def read_events(metrics: Path, kind: str) -> list[Settings]:
     """The job may still be running, or only starting."""
     text = metrics.read_text() if metrics.exists() else ""

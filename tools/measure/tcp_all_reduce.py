@@ -9,7 +9,7 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
-from runs import describe_machine
+from runs import describe_machine, torchrun_command
 
 SIZES_MIB = [1, 4, 16, 64]
 ITERATIONS = 30
@@ -21,8 +21,6 @@ def commands(program: str, ranks: int) -> dict[str, list[str]]:
     ours = [program, "bench", "all_reduce", "-n", str(ranks), "--device=cpu", "--communicator=tcp"]
     worker = str(Path(__file__).with_name("all_reduce_worker.py"))
     plan = [str(ITERATIONS), *(str(size << 20) for size in SIZES_MIB)]
-    torchrun = [sys.executable, "-B", "-m", "torch.distributed.run", f"--nproc-per-node={ranks}"]
-    torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     mpirun = [str(Path(sys.executable).with_name("mpirun")), "-n", str(ranks)]
     mpirun += ["--allow-run-as-root", "--use-hwthread-cpus"]
     mpirun += ["--mca", "pml", "ob1", "--mca", "btl", "tcp,self"]
@@ -31,7 +29,7 @@ def commands(program: str, ranks: int) -> dict[str, list[str]]:
         mpirun.append("--oversubscribe")
     return {
         "Lockstep": [*ours, *sizes, "--iters", str(ITERATIONS), "--json"],
-        "Gloo": [*torchrun, worker, "gloo", *plan],
+        "Gloo": [*torchrun_command(ranks), worker, "gloo", *plan],
         "Open MPI": [*mpirun, sys.executable, "-B", worker, "mpi", *plan],
     }
 
