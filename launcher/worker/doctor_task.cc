@@ -5,8 +5,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
-#include "core/collective/ladder.h"
-#include "core/collective/link_check.h"
+#include "launcher/worker/examination.h"
 #include "launcher/worker/task.h"
 #include "nlohmann/json.hpp"
 
@@ -57,17 +56,11 @@ class DoctorTask : public WorkerTask {
 
  private:
   absl::Status Examine(const std::string& name, Rendezvous& rendezvous) {
-    LS_TRY_ASSIGN(const CommunicatorDef* def, parts_.registry.Find<CommunicatorDef>(name));
-    LS_TRY_ASSIGN(LinkVerdict verdict, CheckPaths(*def, rendezvous, parts_.device));
-    absl::StatusOr<std::unique_ptr<Communicator>> communicator;
-    if (verdict.is_complete) {
-      communicator = ConnectCommunicator(parts_.registry, name, rendezvous, parts_.device,
-                                         parts_.saboteur.TapFor(name, rendezvous.rank()));
-      LS_TRY_ASSIGN(verdict, CheckLinks(communicator, rendezvous, parts_.device));
-    }
+    LS_TRY_ASSIGN(const Examination found, ExamineCommunicator(parts_, name, rendezvous));
+    const LinkVerdict& verdict = found.verdict;
     std::string own_speeds;
     if (verdict.is_complete) {
-      LS_TRY_ASSIGN(own_speeds, TimeLinks(**communicator));
+      LS_TRY_ASSIGN(own_speeds, TimeLinks(*found.communicator));
     }
     LS_TRY_ASSIGN(const auto speeds, rendezvous.Exchange("speeds", own_speeds, kSetupTimeout));
     for (int from = 0; from < rendezvous.size(); ++from) {

@@ -1,0 +1,18 @@
+#include "launcher/worker/examination.h"
+
+#include "core/collective/ladder.h"
+
+namespace lockstep {
+
+absl::StatusOr<Examination> ExamineCommunicator(const WorkerParts& parts, const std::string& name,
+                                                Rendezvous& rendezvous) {
+  LS_TRY_ASSIGN(const CommunicatorDef* def, parts.registry.Find<CommunicatorDef>(name));
+  LS_TRY_ASSIGN(LinkVerdict verdict, CheckPaths(*def, rendezvous, parts.device));
+  if (!verdict.is_complete) return Examination{std::move(verdict)};
+  auto communicator = ConnectCommunicator(parts.registry, name, rendezvous, parts.device,
+                                          parts.saboteur.TapFor(name, rendezvous.rank()));
+  LS_TRY_ASSIGN(verdict, CheckLinks(communicator, rendezvous, parts.device));
+  return Examination{std::move(verdict), std::move(communicator).value_or(nullptr)};
+}
+
+}  // namespace lockstep
