@@ -2,14 +2,16 @@
 
 #include <xxhash.h>
 
-#include "core/base/hash_avx2.h"
+#include "core/base/hash_wide.h"
 #include "core/base/status.h"
 
 namespace lockstep {
 
 uint64_t HashBytes(std::string_view bytes) {
-  static const bool kHasAvx2 = __builtin_cpu_supports("avx2");
-  return (kHasAvx2 ? HashWithAvx2 : XXH3_64bits)(bytes.data(), bytes.size());
+  static const auto kHash = __builtin_cpu_supports("avx512f") ? HashWithAvx512
+                            : __builtin_cpu_supports("avx2")  ? HashWithAvx2
+                                                              : XXH3_64bits;
+  return kHash(bytes.data(), bytes.size());
 }
 
 std::string FormatHash(uint64_t hash) { return absl::StrCat(absl::Hex(hash, absl::kZeroPad16)); }

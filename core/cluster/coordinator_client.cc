@@ -124,6 +124,8 @@ class GrpcClient final : public CoordinatorClient {
       return ended;
     }
 
+    Whereabouts whereabouts() const override { return {}; }
+    std::string Sign(std::string_view) const override { return {}; }
     absl::Status health() const override {
       const std::lock_guard lock(client_.mutex_);
       if (client_.group_.place.generation == place_.generation) return client_.group_.health;

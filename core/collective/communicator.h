@@ -75,8 +75,9 @@ struct CommunicatorDef {
   int priority = 0;  // `auto` tries the highest first.
   // A collective call. All three must outlive the result, and the tap may be null. UNIMPLEMENTED if
   // these devices have no such path, which is no fault.
-  std::function<absl::StatusOr<std::unique_ptr<Communicator>>(Rendezvous&, Device&, LinkTap*)>
-      connect;
+  using Connect =
+      std::function<absl::StatusOr<std::unique_ptr<Communicator>>(Rendezvous&, Device&, LinkTap*)>;
+  Connect connect;
   std::string device_kind;  // Whose memory it moves. Empty: the host's.
   std::string library;      // With its version, for `doctor`.
 
@@ -87,6 +88,10 @@ struct CommunicatorDef {
   // A collective call, in those trials, which tests the hardware paths that it may take. May be
   // null.
   std::function<absl::StatusOr<BadArrivals>(Rendezvous&, Device&)> check_paths;
+
+  std::map<std::string, Connect> algorithms;  // In place of `connect`, by cluster.algorithm.
+  // False if its library ends every process when one dies, so that no rank can be replaced.
+  bool outlives_peers = true;
 };
 
 }  // namespace lockstep

@@ -29,9 +29,12 @@ std::vector<std::string> CommunicatorLadder(const Registry& registry,
 absl::StatusOr<std::unique_ptr<Communicator>> ConnectCommunicator(const Registry& registry,
                                                                   std::string_view name,
                                                                   Rendezvous& rendezvous,
-                                                                  Device& device, LinkTap* tap) {
+                                                                  Device& device, LinkTap* tap,
+                                                                  const std::string& algorithm) {
   LS_TRY_ASSIGN(const CommunicatorDef* def, registry.Find<CommunicatorDef>(name));
-  LS_TRY_ASSIGN(std::unique_ptr<Communicator> communicator, def->connect(rendezvous, device, tap));
+  const auto& connect =
+      def->algorithms.contains(algorithm) ? def->algorithms.at(algorithm) : def->connect;
+  LS_TRY_ASSIGN(std::unique_ptr<Communicator> communicator, connect(rendezvous, device, tap));
   if (!IsStaged(*def, device)) return communicator;
   return StageThroughHost(std::move(communicator), device);
 }

@@ -15,12 +15,11 @@ namespace lockstep {
 // The names of those that serve this kind of device, best first: its own, then the host's.
 std::vector<std::string> CommunicatorLadder(const Registry& registry, std::string_view device_kind);
 
-// A collective call. A communicator of host memory is staged if the device needs that.
-absl::StatusOr<std::unique_ptr<Communicator>> ConnectCommunicator(const Registry& registry,
-                                                                  std::string_view name,
-                                                                  Rendezvous& rendezvous,
-                                                                  Device& device,
-                                                                  LinkTap* tap = nullptr);
+// A collective call. A communicator of host memory is staged if the device needs that. One that
+// lacks the algorithm chooses for itself.
+absl::StatusOr<std::unique_ptr<Communicator>> ConnectCommunicator(
+    const Registry& registry, std::string_view name, Rendezvous& rendezvous, Device& device,
+    LinkTap* tap = nullptr, const std::string& algorithm = "auto");
 
 // For messages: "tcp", or "host (staged through host memory)".
 std::string DescribeCommunicator(const Registry& registry, std::string_view name,

@@ -13,6 +13,15 @@ namespace lockstep {
 // How long ranks wait for a live peer to finish setting up. Dead ones are noticed much sooner.
 inline constexpr absl::Duration kSetupTimeout = absl::Minutes(10);
 
+// Where a rank is in the network.
+struct Whereabouts {
+  std::string machine;  // The same for ranks that can share memory.
+  // IP addresses: the one at which it reached the coordinator, and its own on the way there.
+  std::string coordinator = "127.0.0.1";
+  std::string own = "127.0.0.1";
+  bool has_remote_peers = false;  // They may call even if `own` is a loopback address.
+};
+
 // The slow, separate channel by which ranks find each other and compare verdicts.
 class Rendezvous {
  public:
@@ -29,6 +38,10 @@ class Rendezvous {
 
   // An error once the group is known to have failed. Thread-safe, and never blocks.
   virtual absl::Status health() const = 0;
+
+  virtual Whereabouts whereabouts() const = 0;
+  // 32 bytes that only those who hold the job's token can work out from `message`.
+  virtual std::string Sign(std::string_view message) const = 0;
 };
 
 }  // namespace lockstep

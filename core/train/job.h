@@ -12,8 +12,10 @@
 #include "absl/time/time.h"
 #include "core/base/attrs.h"
 #include "core/data/dataset.h"
+#include "core/data/job_data.h"
 #include "core/data/sampler.h"
 #include "core/device/precision.h"
+#include "core/train/model_spec.h"
 #include "core/train/schedule.h"
 
 namespace lockstep {
@@ -23,34 +25,6 @@ struct Component {
   std::string type;
   Attrs attrs;
   std::string origin;
-};
-
-struct LayerSpec {
-  std::string type;
-  Attrs attrs;
-  std::string name;  // Empty: its index.
-  Strings inputs;    // Empty: the previous layer. The batch is "input".
-  std::string origin;
-};
-
-// Globs on whole tensor names.
-struct Patterns {
-  Strings globs;
-  std::string origin;
-};
-
-struct DataSpec {
-  DataSource train;
-  std::optional<DataSource> eval;
-  std::optional<Normalization> normalize;
-  bool shuffle = true;
-  bool drop_last = false;
-};
-
-struct ModelSpec {
-  std::vector<LayerSpec> layers;
-  std::string weights;  // A safetensors file; empty to draw them from the seed.
-  Patterns freeze;
 };
 
 struct TrainSpec {

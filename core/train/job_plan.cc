@@ -1,34 +1,10 @@
 #include "core/train/job_plan.h"
 
-#include "core/base/hash.h"
 #include "core/base/text.h"
 #include "core/graph/memory_plan.h"
 #include "core/train/sum_plan.h"
 
 namespace lockstep {
-namespace {
-
-absl::Status CheckSameSamples(const Column& train, const Column& eval, const std::string& origin) {
-  const auto squeezed = [](const Column& column) {
-    const Shape sample = SampleOf(column.shape());
-    return sample == Shape{1} ? Shape{} : sample;
-  };
-  if (squeezed(train) == squeezed(eval)) return absl::OkStatus();
-  return At(origin, Invalid(eval.source(), " is ", FormatShape(eval.shape()), " but ",
-                            train.source(), " is ", FormatShape(train.shape()),
-                            "; they may differ only in the number of samples"));
-}
-
-// A loss over no targets is undefined, and reporting 0 would look like success.
-absl::Status CheckSomeTargetCounts(const Column& targets, const ValueRule& rule) {
-  if (!rule.exception) return absl::OkStatus();
-  const ValueRule only_ignored = {.min = *rule.exception, .max = *rule.exception};
-  if (!targets.Check(only_ignored).ok()) return absl::OkStatus();
-  return Invalid(targets.source(), ": every target is ", FormatNumber(*rule.exception),
-                 ", which the loss ignores; check the file and ignore_index");
-}
-
-}  // namespace
 
 absl::StatusOr<std::unique_ptr<JobPlan>> JobPlan::Create(const Registry& registry, Job job,
                                                          PlanOptions options, InputFiles& files) {
@@ -41,19 +17,7 @@ absl::StatusOr<std::unique_ptr<JobPlan>> JobPlan::Create(const Registry& registr
 }
 
 absl::Status JobPlan::OpenFiles(InputFiles& files) {
-  const DataSpec& data = job_.data;
-  if (mode() == Mode::kTraining) {
-    LS_TRY_ASSIGN(train_data_, OpenDataset(data.train, data.normalize, files));
-  } else if (!data.eval) {
-    return At(data.train.origin, Invalid("there is nothing to evaluate on; add data.eval"));
-  }
-  if (data.eval) {
-    LS_TRY_ASSIGN(eval_data_, OpenDataset(*data.eval, data.normalize, files));
-  }
-  if (train_data_ && eval_data_) {
-    LS_TRY(CheckSameSamples(*train_data_->inputs, *eval_data_->inputs, data.eval->origin));
-    LS_TRY(CheckSameSamples(*train_data_->targets, *eval_data_->targets, data.eval->origin));
-  }
+  LS_TRY_ASSIGN(data_, JobData::Open(job_.data, job_.seed, mode() == Mode::kTraining, files));
   if (!job_.model.weights.empty() && job_.start.steps == 0) {
     LS_TRY_ASSIGN(weights_file_, files.Map(job_.model.weights));
   }
@@ -72,7 +36,7 @@ absl::Status JobPlan::PlanModel() {
                 "number of ranks; set it, to batch_size over the most ranks that you will use"));
   }
   const int64_t samples =
-      std::max(data(mode())->size(), train.reproducible && eval_data_ ? eval_data_->size() : 0);
+      std::max(data(mode())->size(), train.reproducible && data_.eval ? data_.eval->size() : 0);
   const int64_t share =
       DivideRoundingUp(std::min(train.batch_size, samples), train.reproducible ? 1 : ranks());
   micro_batch_size_ = std::min(train.micro_batch_size.value_or(share), share);
@@ -111,10 +75,10 @@ absl::Status JobPlan::PlanTraining() {
   const int64_t steps_per_epoch = sampler(Mode::kTraining).steps_per_epoch();
   if (steps_per_epoch == 0) {
     return At(train.origin, Invalid("drop_last leaves no batch of ", train.batch_size, " from ",
-                                    Plural(train_data_->size(), "sample"), "; lower batch_size"));
+                                    Plural(data_.train->size(), "sample"), "; lower batch_size"));
   }
   total_steps_ = train.steps ? *train.steps : sampler(Mode::kTraining).LastStepOf(*train.epochs);
-  if (train.eval_every_steps && !eval_data_) {
+  if (train.eval_every_steps && !data_.eval) {
     return At(train.origin, Invalid("eval_every_steps needs data.eval; add that, or remove this"));
   }
   if (layout_->trained().empty()) {
@@ -136,7 +100,7 @@ absl::Status JobPlan::PlanTraining() {
 absl::Status JobPlan::CheckBestRule() const {
   const std::optional<BestRule>& best = job_.checkpoint.best;
   if (!best) return absl::OkStatus();
-  if (!eval_data_) {
+  if (!data_.eval) {
     return At(best->origin, Invalid("checkpoint.best needs data.eval; add that, or remove this"));
   }
   const bool classifies = model_->task == Task::kClassification;
@@ -146,24 +110,8 @@ absl::Status JobPlan::CheckBestRule() const {
 }
 
 absl::Status JobPlan::CheckValues() const {
-  for (const Dataset* dataset : {data(Mode::kTraining), data(Mode::kEvaluation)}) {
-    if (dataset == nullptr) continue;
-    LS_TRY(dataset->targets->Check(model_->target_rule));
-    LS_TRY(CheckSomeTargetCounts(*dataset->targets, model_->target_rule));
-    LS_TRY(dataset->inputs->Check(model_->input_rule));
-  }
+  LS_TRY(data_.Check(model_->input_rule, model_->target_rule));
   return weights_file_ ? InitialWeights().status() : absl::OkStatus();
-}
-
-std::map<std::string, std::string> JobPlan::FingerprintData() const {
-  std::map<std::string, std::string> fingerprints;
-  for (const auto& [key, dataset] :
-       {std::pair{"data.train", data(Mode::kTraining)}, {"data.eval", data(Mode::kEvaluation)}}) {
-    if (dataset == nullptr) continue;
-    fingerprints[absl::StrCat(key, ".inputs")] = FormatHash(dataset->inputs->Fingerprint());
-    fingerprints[absl::StrCat(key, ".targets")] = FormatHash(dataset->targets->Fingerprint());
-  }
-  return fingerprints;
 }
 
 size_t JobPlan::state_bytes() const {
@@ -172,7 +120,7 @@ size_t JobPlan::state_bytes() const {
 }
 
 const Dataset* JobPlan::data(Mode mode) const {
-  const std::optional<Dataset>& dataset = mode == Mode::kTraining ? train_data_ : eval_data_;
+  const std::optional<Dataset>& dataset = mode == Mode::kTraining ? data_.train : data_.eval;
   return dataset ? &*dataset : nullptr;
 }
 
@@ -186,13 +134,13 @@ Sampler JobPlan::sampler(Mode mode) const {
 bool JobPlan::EvaluatesAfter(int64_t step) const {
   const std::optional<int64_t>& period = job_.train.eval_every_steps;
   const bool is_due = period ? step % *period == 0 : sampler(Mode::kTraining).EndsEpoch(step);
-  return eval_data_ && (is_due || step == total_steps_);
+  return data_.eval && (is_due || step == total_steps_);
 }
 
 int JobPlan::SumSlots(Mode mode) const {
   int slots = 1;
   for (const int64_t batch_size : sampler(mode).BatchSizes()) {
-    for (int left = options_.min_ranks.value_or(ranks()); left <= ranks(); ++left) {
+    for (int left = options_.min_ranks.value_or(ranks()); left <= max_ranks(); ++left) {
       for (int rank = 0; rank < left; ++rank) {
         slots = std::max(slots, SumPlan(ShareOf(rank, left), batch_size).slots());
       }

@@ -20,6 +20,7 @@ struct PlanOptions {
   // The fewest that may be left. Each rank reserves what it would need then, so that going on with
   // fewer cannot run out of memory. Default: `ranks`.
   std::optional<int> min_ranks;
+  std::optional<int> max_ranks;  // The same for a job that machines may join.
 };
 
 // What a rank allocates, in bytes, not counting kernels' scratch memory.
@@ -44,24 +45,25 @@ class JobPlan {
   // training: kernels rely on ids and labels being in range.
   absl::Status CheckValues() const;
   // Reads all the data too. By the job file's keys, such as "data.train.inputs".
-  std::map<std::string, std::string> FingerprintData() const;
+  std::map<std::string, std::string> FingerprintData() const { return data_.Fingerprints(); }
 
   const Job& job() const { return job_; }
   Mode mode() const { return options_.mode; }
-  int ranks() const { return options_.ranks; }  // At launch; a group may have fewer.
+  int ranks() const { return options_.ranks; }  // At launch; a group may have another number.
+  int max_ranks() const { return options_.max_ranks.value_or(ranks()); }
   int64_t micro_batch_size() const { return micro_batch_size_; }
   int64_t total_steps() const { return total_steps_; }
   int64_t schedule_steps() const { return job_.schedule.total_steps.value_or(total_steps_); }
   size_t state_bytes() const;  // The weights and the optimizer's state.
-  int snapshots() const {
-    return ranks() > 1 ? 2 : 1;
-  }  // Copies of that in host memory; see Saver.
+  // Copies of that in host memory; see Saver.
+  int snapshots() const { return max_ranks() > 1 ? 2 : 1; }
   Share ShareOf(int rank, int ranks) const {
     return {rank, ranks, micro_batch_size_, job_.train.reproducible};
   }
   // How many partial sums of each bucket a rank may have to hold at once; see SumPlan.
   int SumSlots(Mode mode) const;
 
+  const JobData& data() const { return data_; }
   // Null if absent.
   const Dataset* data(Mode mode) const;
   // An evaluation is one step whose batch is the whole data set.
@@ -92,8 +94,7 @@ class JobPlan {
   const Registry& registry_;
   const Job job_;
   const PlanOptions options_;
-  std::optional<Dataset> train_data_;
-  std::optional<Dataset> eval_data_;
+  JobData data_;
   std::shared_ptr<const Mapping> weights_file_;
   int64_t micro_batch_size_ = 0;
   int64_t total_steps_ = 0;

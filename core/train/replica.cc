@@ -48,16 +48,14 @@ absl::StatusOr<std::unique_ptr<Replica>> Replica::Create(const JobPlan& plan, De
 // Queued work may still use the memory that is about to be freed.
 Replica::~Replica() { stream_->Synchronize().IgnoreError(); }
 
-absl::Status Replica::Synchronize(const RankContext& rank,
-                                  absl::FunctionRef<absl::StatusOr<HostState>()> load) {
+absl::Status Replica::Synchronize(
+    const RankContext& rank, absl::FunctionRef<absl::StatusOr<std::optional<HostState>>()> load) {
   if (plan_.job().train.reproducible) LS_TRY(CheckSamePlatform(rank));
   const int self = rank.rendezvous.rank();
   LS_TRY_ASSIGN(Offers offers, CompareWithPeers(rank.rendezvous));
   if (!offers.leader) {
-    if (self == 0) {
-      LS_TRY_ASSIGN(const HostState state, load());
-      LS_TRY(Restore(state.position, state.arena));
-    }
+    LS_TRY_ASSIGN(const std::optional<HostState> state, load());
+    if (state) LS_TRY(Restore(state->position, state->arena));
     LS_TRY_ASSIGN(offers, CompareWithPeers(rank.rendezvous));
   }
   bool any_lags = false;

@@ -32,10 +32,10 @@ class Replica {
   ~Replica();
 
   // A collective call, the first in each group. Afterwards every rank holds the state of the one
-  // that had come furthest. If none had any, rank 0 calls `load`. An error costs no rank the state
-  // that it had.
+  // that had come furthest. If none had any, all call `load`, which must give a state on at least
+  // one. An error costs no rank the state that it had.
   absl::Status Synchronize(const RankContext& rank,
-                           absl::FunctionRef<absl::StatusOr<HostState>()> load);
+                           absl::FunctionRef<absl::StatusOr<std::optional<HostState>>()> load);
 
   // A collective call. A replica_mismatch fault if ranks at the latest step hold different states.
   absl::StatusOr<Offers> CompareWithPeers(Rendezvous& rendezvous);

@@ -36,9 +36,10 @@ Saver::~Saver() {
   if (thread_.joinable()) thread_.join();
 }
 
-void Saver::Attach(std::shared_ptr<Rendezvous> channel) {
+void Saver::Attach(std::shared_ptr<Rendezvous> channel, Range writers) {
   const std::lock_guard lock(mutex_);
   channel_ = std::move(channel);
+  writers_ = writers;
   status_ = absl::OkStatus();
   asked_ = true;
   changed_.notify_all();
@@ -113,11 +114,12 @@ void Saver::Serve() {
     changed_.wait(lock, [&] { return asked_ || stopping_; });
     if (stopping_) return;
     const std::shared_ptr<Rendezvous> channel = channel_;
+    const Range writers = writers_;
     Slot* const own = unsaved_;
     asked_ = false;
     busy_ = true;
     lock.unlock();
-    const absl::Status status = SaveWithPeers(*channel, own);
+    const absl::Status status = SaveWithPeers(*channel, writers, own);
     lock.lock();
     busy_ = false;
     if (status.ok()) unsaved_ = nullptr;
@@ -126,7 +128,7 @@ void Saver::Serve() {
   }
 }
 
-absl::Status Saver::SaveWithPeers(Rendezvous& channel, Slot* own) {
+absl::Status Saver::SaveWithPeers(Rendezvous& channel, Range writers, Slot* own) {
   std::optional<Offer> offer;
   if (own != nullptr)
     offer = {own->snapshot.order.position, HashBytes({own->memory.data(), own->memory.size()})};
@@ -136,7 +138,10 @@ absl::Status Saver::SaveWithPeers(Rendezvous& channel, Slot* own) {
     const std::lock_guard lock(mutex_);
     agreed_ = own;
   }
-  if (own != nullptr && *offers.leader == channel.rank()) LS_TRY(write_(own->snapshot));
+  int writer = static_cast<int>(writers.begin);
+  while (writer < channel.size() && offers.Lags(writer)) ++writer;
+  if (own != nullptr && writer == channel.rank() && writer < writers.end)
+    LS_TRY(write_(own->snapshot));
   return channel.Exchange("snapshot written", "", kWriteTimeout).status();
 }
 

@@ -2,6 +2,7 @@
 #define LOCKSTEP_CORE_TRAIN_SAVER_H_
 
 #include <array>
+#include <climits>
 #include <condition_variable>
 #include <functional>
 #include <memory>
@@ -9,6 +10,7 @@
 #include <optional>
 #include <thread>
 
+#include "core/base/arithmetic.h"
 #include "core/train/replica.h"
 
 namespace lockstep {
@@ -28,9 +30,9 @@ struct Snapshot {
 };
 
 // Compares and saves the training state while training goes on. Every rank copies its state to host
-// memory. Then, in the background, they compare hashes and one of them writes. All keep the last
-// copy that they agreed on: the next group finishes a save whose writer was lost, and all can roll
-// back to it.
+// memory. Then, in the background, they compare hashes and one for each disk writes. All keep the
+// last copy that they agreed on: the next group finishes a save whose writer was lost, and all can
+// roll back to it.
 class Saver {
  public:
   // Runs on the saver's thread. A file that cannot be written is its own matter: an error from it
@@ -45,7 +47,9 @@ class Saver {
 
   // Collective calls, all three. Attach comes first in each group, with a channel that nothing else
   // uses. Save waits for the previous save to finish, if it has not.
-  void Attach(std::shared_ptr<Rendezvous> channel);
+  //
+  // `writers` are the ranks that can write to this rank's disk; the first that has a snapshot does.
+  void Attach(std::shared_ptr<Rendezvous> channel, Range writers = {0, INT_MAX});
   absl::Status Save(Replica& replica, const SaveOrder& order);
   absl::Status Wait();
 
@@ -70,7 +74,7 @@ class Saver {
   explicit Saver(Write write) : write_(std::move(write)) {}
   static absl::Status Fill(Slot& slot, Replica& replica, const SaveOrder& order);
   void Serve();
-  absl::Status SaveWithPeers(Rendezvous& channel, Slot* own);
+  absl::Status SaveWithPeers(Rendezvous& channel, Range writers, Slot* own);
 
   const Write write_;
   std::array<Slot, 2> slots_;  // One rank has nobody to disagree with, and uses only the first.
@@ -80,6 +84,7 @@ class Saver {
   Slot* agreed_ = nullptr;
   Slot* unsaved_ = nullptr;  // It may be the agreed one.
   std::shared_ptr<Rendezvous> channel_;
+  Range writers_;
   bool asked_ = false;
   bool busy_ = false;
   bool stopping_ = false;

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 
-#include "absl/strings/ascii.h"
 #include "core/collective/ladder.h"
 #include "core/train/layer.h"
 #include "core/train/optimizer.h"
+#include "launcher/job_file/component.h"
+#include "launcher/job_file/data_section.h"
+#include "launcher/job_file/model_section.h"
 #include "launcher/job_file/section.h"
 #include "launcher/job_file/values.h"
 
@@ -13,114 +15,6 @@ namespace lockstep {
 namespace {
 
 using enum ParamType;
-
-std::optional<int64_t> OptionalInt(const Attrs& attrs, std::string_view name) {
-  return attrs.Has(name) ? std::optional(attrs.GetInt(name)) : std::nullopt;
-}
-
-Strings OptionalStrings(const Attrs& attrs, std::string_view name) {
-  return attrs.Has(name) ? attrs.GetStrings(name) : Strings();
-}
-
-absl::StatusOr<DataSource> ReadSource(const Section& data, std::string_view key) {
-  LS_TRY_ASSIGN(Section source, data.Require(key));
-  const Param format = {
-      .name = "format", .type = kString, .words = {"idx", "npy"}, .required = true};
-  if (source.Get("format") != nullptr) LS_TRY(source.Peek(format).status());
-  LS_TRY_ASSIGN(
-      const Attrs attrs,
-      source.Read({.params = {format, Required("inputs", kPath), Required("targets", kPath)},
-                   .unavailable = {"split", "max_samples"}}));
-  // Errors about the files point at a --set, if one changed them.
-  std::string origin = source.origin();
-  for (const char* changed : {"format", "inputs", "targets"}) {
-    if (source.OriginOf(changed).starts_with("--set")) origin = source.OriginOf(changed);
-  }
-  return DataSource{attrs.GetString("format"), attrs.GetString("inputs"),
-                    attrs.GetString("targets"), origin};
-}
-
-absl::StatusOr<Normalization> ReadNormalization(const Section& data) {
-  if (!data.Get("normalize")->is(YamlNode::Kind::kMap)) {
-    return Invalid(data.OriginOf("normalize"), ": write data.normalize as {mean: 0.5, std: 0.25}");
-  }
-  LS_TRY_ASSIGN(Section normalize, data.Require("normalize"));
-  LS_TRY_ASSIGN(const Attrs attrs,
-                normalize.Read({{{"mean", kFloats, 0.0}, {"std", kFloats, 1.0, {.min = 1e-30}}}}));
-  return Normalization{attrs.GetFloats("mean"), attrs.GetFloats("std"), normalize.origin()};
-}
-
-absl::Status ReadData(const Section& root, DataSpec& spec) {
-  LS_TRY_ASSIGN(Section data, root.Require("data"));
-  LS_TRY_ASSIGN(const Attrs attrs,
-                data.Read({.params = {Flag("shuffle", true), Flag("drop_last", false)},
-                           .nested = {"train", "eval", "normalize"},
-                           .unavailable = {"augment"}}));
-  spec.shuffle = attrs.GetBool("shuffle");
-  spec.drop_last = attrs.GetBool("drop_last");
-  LS_TRY_ASSIGN(spec.train, ReadSource(data, "train"));
-  if (data.Get("eval") != nullptr) {
-    LS_TRY_ASSIGN(spec.eval, ReadSource(data, "eval"));
-  }
-  if (data.Get("normalize") != nullptr) {
-    LS_TRY_ASSIGN(spec.normalize, ReadNormalization(data));
-  }
-  return absl::OkStatus();
-}
-
-// Reads a map whose `type` names a Def in the registry. Its keys are that Def's, which go to the
-// result, and `common`, which go to `all`.
-template <typename Def>
-absl::StatusOr<Component> ReadComponent(const Registry& registry, Section section,
-                                        const Params& common, Attrs& all) {
-  Params params = {Required("type", kString)};
-  LS_TRY_ASSIGN(const std::string type, section.Peek(params.front()));
-  LS_TRY_ASSIGN(const Def* def, At(section.OriginOf("type"), registry.Find<Def>(type)));
-  params.insert(params.end(), common.begin(), common.end());
-  params.insert(params.end(), def->params.begin(), def->params.end());
-  LS_TRY_ASSIGN(all, section.Read({params}));
-  Component component = {.type = type, .origin = section.origin()};
-  for (const Param& param : def->params) {
-    if (all.Has(param.name)) component.attrs.Set(param.name, all.Get(param.name));
-  }
-  return component;
-}
-
-absl::StatusOr<LayerSpec> ReadLayer(const Registry& registry, YamlNode& node, size_t index) {
-  LS_TRY_ASSIGN(Section section, Section::Of(node, absl::StrCat("layer ", index)));
-  Attrs all;
-  const Params common = {{"name", kString, absl::StrCat(index)}, Optional("inputs", kStrings)};
-  LS_TRY_ASSIGN(Component layer, ReadComponent<LayerDef>(registry, section, common, all));
-  const std::string& name = all.GetString("name");
-  const auto allowed = [](char c) {
-    return absl::ascii_isalnum(c) || c == '_' || c == '.' || c == '-';
-  };
-  if (!std::ranges::all_of(name, allowed)) {
-    return Invalid(section.OriginOf("name"), ": the name '", name,
-                   "' may hold only ASCII letters, digits, '_', '.' and '-'");
-  }
-  return LayerSpec{layer.type, layer.attrs, name, OptionalStrings(all, "inputs"), layer.origin};
-}
-
-absl::Status ReadModel(const Registry& registry, const Section& root, ModelSpec& spec) {
-  LS_TRY_ASSIGN(Section model, root.Require("model"));
-  LS_TRY_ASSIGN(const Attrs attrs,
-                model.Read({.params = {Optional("weights", kPath), Optional("freeze", kStrings)},
-                            .nested = {"layers"},
-                            .unavailable = {"type", "config", "pretrained"}}));
-  if (attrs.Has("weights")) spec.weights = attrs.GetString("weights");
-  spec.freeze = {OptionalStrings(attrs, "freeze"), model.OriginOf("freeze")};
-  YamlNode* layers = model.Get("layers");
-  if (layers == nullptr || !layers->is(YamlNode::Kind::kList) || layers->children.empty()) {
-    return Invalid(model.OriginOf("layers"), ": model.layers must be a list of layers, each as in ",
-                   "- {type: linear, out_features: 10}");
-  }
-  for (YamlNode& node : layers->children) {
-    LS_TRY_ASSIGN(LayerSpec layer, ReadLayer(registry, node, spec.layers.size()));
-    spec.layers.push_back(std::move(layer));
-  }
-  return absl::OkStatus();
-}
 
 absl::Status ReadObjective(const Registry& registry, const Section& root, Job& job) {
   Attrs all;

@@ -94,12 +94,10 @@ absl::Status Resumption::Check(const JobPlan& plan,
   // An evaluation set may come or go.
   for (const auto& [key, hash] : checkpoint()->provenance().fingerprints) {
     if (!fingerprints.contains(key) || fingerprints.at(key) == hash) continue;
-    const DataSpec& data = plan.job().data;
-    const DataSource& source = key.starts_with("data.train") ? data.train : *data.eval;
+    const auto [origin, file] = plan.job().data.FileOf(key);
     return At(
-        source.origin,
-        Invalid("cannot resume ", folder_.string(), ": the data has changed (", key, ", ",
-                key.ends_with("inputs") ? source.inputs : source.targets,
+        origin,
+        Invalid("cannot resume ", folder_.string(), ": the data has changed (", key, ", ", file,
                 ", holds other values than the run was saved with); undo that, ", kStartAnew));
   }
   const auto [steps, epoch, samples] = checkpoint()->position();

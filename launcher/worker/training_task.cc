@@ -94,8 +94,10 @@ class TrainingTask : public WorkerTask {
   absl::StatusOr<Next> Work(const RankContext& rank, bool must_stop) {
     // Best weights that only some ranks hold must be on disk before the others take them for saved.
     if (agreement_.unsaved_best) LS_TRY(saver_->Wait());
-    LS_TRY(replica_->Synchronize(rank,
-                                 [&] { return files_ ? files_->Load() : InitialState(*plan_); }));
+    LS_TRY(replica_->Synchronize(rank, [&]() -> absl::StatusOr<std::optional<HostState>> {
+      if (rank.rendezvous.rank() > 0) return std::nullopt;
+      return files_ ? files_->Load() : InitialState(*plan_);
+    }));
     parts_.activity.SetStep(position().steps);
     if (must_stop) return saver_ ? SaveAndLeave(/*finished=*/false) : Next::kLeave;
     const auto tap = [&](Stream& stream, Region& gradient) {

@@ -42,6 +42,8 @@ class HookedRendezvous : public Rendezvous {
 
   int rank() const override { return inner_.rank(); }
   int size() const override { return inner_.size(); }
+  Whereabouts whereabouts() const override { return inner_.whereabouts(); }
+  std::string Sign(std::string_view message) const override { return inner_.Sign(message); }
   absl::Status health() const override { return inner_.health(); }
   absl::StatusOr<std::vector<std::string>> Exchange(std::string_view name, std::string_view value,
                                                     absl::Duration timeout) override {

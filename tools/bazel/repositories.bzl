@@ -6,17 +6,21 @@ load(":cuda_repository.bzl", "cuda_repository")
 _LIBRARIES = {
     "absl": "absl_check absl_cord absl_log absl_log_initialize absl_statusor absl_strings absl_str_format absl_time absl_synchronization",
     "cli11": [],
+    "crypto": ["-lcrypto"],
     "grpc": "grpc++ protobuf",
     "gtest": "gmock gtest",
     "highway": "libhwy",
+    "jpeg": ["-lturbojpeg"],
     "json": [],
+    "mpi": ["-lmpi"],
     "onednn": ["-ldnnl", "-fopenmp"],
+    "png": ["-lpng16"],
     "xxhash": "libxxhash",
     "yaml": "yaml-cpp",
     "zlib": "zlib",
 }
 
-_PROGRAMS = ["clang-tidy", "grpc_cpp_plugin", "protoc", "python"]
+_PROGRAMS = ["clang-tidy", "grpc_cpp_plugin", "mpirun", "openssl", "protoc", "python"]
 
 _TOOLCHAIN = """
 load("@lockstep//tools/bazel:toolchain.bzl", "conda_toolchain")

@@ -16,9 +16,13 @@ dependencies:
   - libabseil=20260107
   - libgrpc=1.78
   - libhwy=1.4
+  - libjpeg-turbo=3
+  - libpng=1.6
   - libprotobuf=6.33
   - nlohmann_json=3.12
   - onednn=3.13.4=omp*
+  - openmpi=5.0
+  - openssl=3
   - xxhash=0.8
   - yaml-cpp=0.8
   - zlib=1.3

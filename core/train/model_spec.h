@@ -1,0 +1,35 @@
+// A job's model as plain data.
+
+#ifndef LOCKSTEP_CORE_TRAIN_MODEL_SPEC_H_
+#define LOCKSTEP_CORE_TRAIN_MODEL_SPEC_H_
+
+#include <string>
+#include <vector>
+
+#include "core/base/attrs.h"
+
+namespace lockstep {
+
+struct LayerSpec {
+  std::string type;
+  Attrs attrs;
+  std::string name;  // Empty: its index.
+  Strings inputs;    // Empty: the previous layer. The batch is "input".
+  std::string origin;
+};
+
+// Globs on whole tensor names.
+struct Patterns {
+  Strings globs;
+  std::string origin;
+};
+
+struct ModelSpec {
+  std::vector<LayerSpec> layers;
+  std::string weights;  // A safetensors file; empty to draw them from the seed.
+  Patterns freeze;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_TRAIN_MODEL_SPEC_H_
