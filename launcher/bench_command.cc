@@ -1,7 +1,9 @@
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "core/base/resources.h"
 #include "core/base/text.h"
 #include "launcher/brief_job.h"
+#include "launcher/cluster/facts.h"
 #include "launcher/commands.h"
 #include "nlohmann/json.hpp"
 
@@ -54,23 +56,29 @@ void PrintRow(const std::string& collective, const nlohmann::json& row) {
 ExitCode BenchCommand(Registry& registry, JobOptions job, const BenchOptions& options) {
   if (!options.communicator.empty())
     job.settings.push_back("cluster.communicator=" + options.communicator);
-  const absl::StatusOr<CheckedSetup> setup = CheckSetup(registry, job);
+  absl::StatusOr<CheckedSetup> setup = CheckSetup(registry, job);
   if (!setup.ok()) return Refuse(setup.status());
   const absl::StatusOr<BenchPlan> plan = PlanBench(options, setup->ranks);
   if (!plan.ok()) return Complain(ExitCode::kBadInput, plan.status());
 
+  const std::string command =
+      absl::StrCat("bench ", plan->collective, " of ", absl::StrJoin(plan->sizes, ","), " bytes, ",
+                   plan->warmups, "+", plan->iterations, " times");
+  const auto machine = JoinBriefJob(registry, ApplicationOf(*setup, command), *setup);
+  if (!machine.ok()) return Refuse(machine.status());
   Launch launch = setup->MakeLaunch(task::kBench);
   launch.worker.bench = *plan;
   bool has_header = false;
   int64_t wrong = 0;
-  const absl::Status status = RunBriefJob(launch, [&](const std::string& line) {
+  const absl::Status status = RunBriefJob(launch, **machine, [&](const std::string& line) {
     const auto row = nlohmann::json::parse(line);
     wrong += row.at("wrong").get<int64_t>();
     if (options.json) {
       std::cout << line << "\n";
     } else {
       if (!std::exchange(has_header, true))
-        PrintHeader(plan->collective, setup->ranks, setup->file.device, row.at("communicator"));
+        PrintHeader(plan->collective, setup->terms.ranks, setup->file.device,
+                    row.at("communicator"));
       PrintRow(plan->collective, row);
     }
     std::cout.flush();

@@ -25,17 +25,18 @@ class Listener : public JobObserver {
     std::cerr << "Warning: " << stall.status.message() << "\n";
   }
 
+  void OnNote(const std::string& text) override { std::cerr << "Note: " << text << "\n"; }
+
  private:
   const std::function<void(const std::string&)>& on_record_;
 };
 
 }  // namespace
 
-absl::Status RunBriefJob(const Launch& launch,
+absl::Status RunBriefJob(const Launch& launch, Machine& machine,
                          const std::function<void(const std::string&)>& on_record) {
-  LS_TRY_ASSIGN(SignalWatch signals, SignalWatch::Create());
   Listener listener(on_record);
-  LS_TRY_ASSIGN(const Outcome outcome, SuperviseAfterTrials(launch, signals, listener));
+  LS_TRY_ASSIGN(const Outcome outcome, SuperviseAfterTrials(launch, machine, listener));
   if (outcome.stop_signal) return absl::CancelledError("stopped by " + *outcome.stop_signal);
   if (outcome.ending->failure) return outcome.ending->failure->status;
   return outcome.ending->too_few_ranks ? absl::UnavailableError("a rank was lost")

@@ -17,9 +17,11 @@ inline ExitCode Complain(ExitCode code, const absl::Status& error) {
   return code;
 }
 
-// For an error from preflight.h.
+// For an error from preflight.h, or from joining a job.
 inline ExitCode Refuse(const absl::Status& error) {
-  return Complain(absl::IsUnavailable(error) ? ExitCode::kFailed : ExitCode::kBadInput, error);
+  const bool is_not_input =
+      absl::IsUnavailable(error) || absl::IsDeadlineExceeded(error) || absl::IsCancelled(error);
+  return Complain(is_not_input ? ExitCode::kFailed : ExitCode::kBadInput, error);
 }
 
 inline void PrintNotes(const Strings& notes) {
@@ -56,18 +58,14 @@ struct BenchOptions {
   bool json = false;
 };
 
-struct StatusOptions {
-  std::string folder;
-  std::string coordinator;
-};
-
 // The registry gains the job's plugins.
 ExitCode TrainCommand(Registry& registry, const JobOptions& job, const TrainOptions& options);
 ExitCode CheckCommand(Registry& registry, const JobOptions& job);
 ExitCode EvalCommand(Registry& registry, const JobOptions& job, const EvalOptions& options);
 ExitCode DoctorCommand(Registry& registry, const JobOptions& job, const DoctorOptions& options);
 ExitCode BenchCommand(Registry& registry, JobOptions job, const BenchOptions& options);
-ExitCode StatusCommand(const StatusOptions& options);
+ExitCode StatusCommand(const std::string& folder, const ClusterFlags& flags);
+ExitCode CoordinatorCommand(const std::string& listen, const ClusterFlags& flags);
 
 }  // namespace lockstep
 

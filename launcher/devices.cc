@@ -40,13 +40,6 @@ bool GpusAreHidden() {
   return visible != nullptr && (*visible == '\0' || *visible == '-');
 }
 
-fs::path PluginFolder() {
-  if (const char* given = std::getenv("LOCKSTEP_PLUGIN_DIR")) return given;
-  std::error_code ignored;
-  const fs::path bin = fs::read_symlink("/proc/self/exe", ignored).parent_path();
-  return Exists(bin / "plugins") ? bin / "plugins" : bin.parent_path() / "lib/lockstep/plugins";
-}
-
 absl::Status LoadBundled(const std::string& file, Registry& registry) {
   const fs::path path = PluginFolder() / file;
   if (Exists(path)) return LoadPlugin(path, registry);
@@ -70,6 +63,13 @@ absl::Status AddGpus(Registry& registry) {
 }
 
 }  // namespace
+
+fs::path PluginFolder() {
+  if (const char* given = std::getenv("LOCKSTEP_PLUGIN_DIR")) return given;
+  std::error_code ignored;
+  const fs::path bin = fs::read_symlink("/proc/self/exe", ignored).parent_path();
+  return Exists(bin / "plugins") ? bin / "plugins" : bin.parent_path() / "lib/lockstep/plugins";
+}
 
 absl::Status LoadDeviceOf(const YamlNode& job, Registry& registry) {
   const YamlNode* node = job.Find("device");

@@ -4,6 +4,7 @@
 #ifndef LOCKSTEP_LAUNCHER_DEVICES_H_
 #define LOCKSTEP_LAUNCHER_DEVICES_H_
 
+#include <filesystem>
 #include <string>
 
 #include "core/device/device.h"
@@ -11,6 +12,8 @@
 #include "launcher/job_file/yaml_tree.h"
 
 namespace lockstep {
+
+std::filesystem::path PluginFolder();
 
 // Adds what the job's `device` asks for, and for `auto` what the machine has. UNAVAILABLE if it has
 // a GPU that cannot be used, which must never be a quiet switch to the CPU.

@@ -1,6 +1,9 @@
+#include <set>
+
 #include "absl/strings/str_format.h"
 #include "core/base/text.h"
 #include "launcher/brief_job.h"
+#include "launcher/cluster/facts.h"
 #include "launcher/commands.h"
 #include "launcher/limits.h"
 #include "launcher/table.h"
@@ -60,8 +63,8 @@ void CondemnLinks(const CheckedSetup& setup, const std::string& communicator,
   const auto device = [&](int rank) {
     return devices.empty() ? setup.file.device : devices[rank % devices.size()];
   };
-  for (int from = 0; from < setup.ranks; ++from) {
-    for (int to = 0; to < setup.ranks; ++to) {
+  for (int from = 0; from < setup.terms.ranks; ++from) {
+    for (int to = 0; to < setup.terms.ranks; ++to) {
       if (from == to) continue;
       links.push_back({{"communicator", communicator},
                        {"from", from},
@@ -74,7 +77,7 @@ void CondemnLinks(const CheckedSetup& setup, const std::string& communicator,
   }
 }
 
-absl::Status ExamineLinks(const CheckedSetup& setup, std::vector<Json>& links) {
+absl::Status ExamineLinks(const CheckedSetup& setup, Machine& machine, std::vector<Json>& links) {
   const auto add = [&](const std::string& line) { links.push_back(Json::parse(line)); };
   Launch rest = setup.MakeLaunch(task::kDoctor);
   for (const std::string& name : setup.need_own_process) {
@@ -83,11 +86,11 @@ absl::Status ExamineLinks(const CheckedSetup& setup, std::vector<Json>& links) {
     alone.worker.communicators = {name};
     alone.timeout = TrialTimeout();
     const size_t known = links.size();
-    absl::Status status = RunBriefJob(alone, add);
+    absl::Status status = RunBriefJob(alone, machine, add);
     if (absl::IsCancelled(status) || absl::IsResourceExhausted(status)) return status;
     if (links.size() == known) CondemnLinks(setup, name, status, links);
   }
-  return rest.worker.communicators.empty() ? absl::OkStatus() : RunBriefJob(rest, add);
+  return rest.worker.communicators.empty() ? absl::OkStatus() : RunBriefJob(rest, machine, add);
 }
 
 void PrintJson(const Diagnosis& diagnosis) {
@@ -99,7 +102,7 @@ void PrintJson(const Diagnosis& diagnosis) {
   for (const auto& [name, value] : inventory.facts) facts[name] = value;
   std::cout << Json{{"verdict", diagnosis.HasBadLink() ? "bad" : "ok"},
                     {"device", diagnosis.setup.file.device},
-                    {"ranks", diagnosis.setup.ranks},
+                    {"ranks", diagnosis.setup.terms.ranks},
                     {"devices", inventory.devices},
                     {"topology", inventory.topology},
                     {"facts", facts},
@@ -119,14 +122,17 @@ std::vector<Strings> Matrix(size_t size) {
 
 void PrintDevices(const CheckedSetup& setup) {
   const Inventory& inventory = setup.inventory;
-  std::cout << "Devices (" << setup.file.device << ", " << Plural(setup.ranks, "rank") << ")\n";
+  std::cout << "Devices (" << setup.file.device << ", " << Plural(setup.terms.ranks, "rank")
+            << ")\n";
   std::vector<Strings> rows;
   rows.reserve(inventory.devices.size());
   for (const std::string& device : inventory.devices)
     rows.push_back({absl::StrCat(rows.size()), device});
   for (const auto& [name, value] : inventory.facts) rows.push_back({name, value});
   if (inventory.devices.empty())
-    rows.push_back({"all ranks share this machine's processor and memory"});
+    rows.push_back({setup.terms.machines > 1
+                        ? "each machine's ranks share its processor and memory"
+                        : "all ranks share this machine's processor and memory"});
   PrintTable(std::cout, rows, SIZE_MAX, "  ");
   if (inventory.topology.empty()) return;
   std::cout << "\nTopology\n";
@@ -136,10 +142,24 @@ void PrintDevices(const CheckedSetup& setup) {
   PrintTable(std::cout, rows, 1, "  ");
 }
 
+void PrintMachines(const Diagnosis& diagnosis) {
+  std::map<std::string, std::set<int>> machines;
+  for (const Json& link : diagnosis.links) {
+    if (link.contains("from_host")) machines[link["from_host"]].insert(link["from"].get<int>());
+  }
+  if (machines.size() < 2) return;
+  std::cout << "\nMachines (the devices and limits are those of " << HostName() << ")\n";
+  std::vector<Strings> rows;
+  rows.reserve(machines.size());
+  for (const auto& [host, ranks] : machines)
+    rows.push_back({host, NameRanks(std::vector(ranks.begin(), ranks.end()))});
+  PrintTable(std::cout, rows, SIZE_MAX, "  ");
+}
+
 void PrintLinks(const Diagnosis& diagnosis, const std::string& communicator) {
   std::cout << "\nLinks of communicator " << communicator
             << ", from the row's rank to the column's\n";
-  std::vector<Strings> rows = Matrix(diagnosis.setup.ranks);
+  std::vector<Strings> rows = Matrix(diagnosis.setup.terms.ranks);
   Strings faults;
   for (const Json& link : diagnosis.links) {
     if (link["communicator"] != communicator) continue;
@@ -160,6 +180,7 @@ void PrintLinks(const Diagnosis& diagnosis, const std::string& communicator) {
 
 void PrintText(const Diagnosis& diagnosis) {
   PrintDevices(diagnosis.setup);
+  PrintMachines(diagnosis);
   for (const std::string& name : diagnosis.setup.file.communicators) PrintLinks(diagnosis, name);
   std::cout << "\nLimits\n";
   std::vector<Strings> rows;
@@ -174,12 +195,14 @@ void PrintText(const Diagnosis& diagnosis) {
 }  // namespace
 
 ExitCode DoctorCommand(Registry& registry, const JobOptions& job, const DoctorOptions& options) {
-  const absl::StatusOr<CheckedSetup> setup = CheckSetup(registry, job);
+  absl::StatusOr<CheckedSetup> setup = CheckSetup(registry, job);
   if (!setup.ok()) return Refuse(setup.status());
-  if (setup->ranks < 2)
+  const auto machine = JoinBriefJob(registry, ApplicationOf(*setup, "doctor"), *setup);
+  if (!machine.ok()) return Refuse(machine.status());
+  if (setup->terms.ranks < 2)
     return Complain(ExitCode::kBadInput, Invalid("a link needs two ranks; raise -n"));
-  Diagnosis diagnosis = {*setup, FindLimits(setup->ranks)};
-  const absl::Status status = ExamineLinks(*setup, diagnosis.links);
+  Diagnosis diagnosis = {*setup, FindLimits(setup->terms.ranks)};
+  const absl::Status status = ExamineLinks(*setup, **machine, diagnosis.links);
   if (!status.ok()) return Complain(ExitCode::kFailed, status);
   if (std::ranges::all_of(diagnosis.links,
                           [](const Json& link) { return link["verdict"] == "unsupported"; })) {

@@ -1,4 +1,5 @@
 #include "launcher/brief_job.h"
+#include "launcher/cluster/facts.h"
 #include "launcher/commands.h"
 #include "launcher/events.h"
 
@@ -14,22 +15,28 @@ absl::StatusOr<CheckedJob> CheckEvaluation(Registry& registry, const JobOptions&
   return checked;
 }
 
-absl::StatusOr<EvalReport> Evaluate(const CheckedJob& checked) {
+absl::StatusOr<EvalReport> Evaluate(const CheckedJob& checked, Machine& machine) {
   std::optional<EvalReport> report;
-  LS_TRY(RunBriefJob(checked.MakeLaunch(), [&](const std::string& line) {
+  LS_TRY(RunBriefJob(checked.MakeLaunch(), machine, [&](const std::string& line) {
     if (const ParsedEvent event = ParseEvent(line); event.eval) report = event.eval;
   }));
-  CHECK(report.has_value());
+  if (!report)
+    return absl::UnavailableError("this machine's ranks were lost; the others have the result");
   return *report;
 }
 
 }  // namespace
 
 ExitCode EvalCommand(Registry& registry, const JobOptions& job, const EvalOptions& options) {
-  const absl::StatusOr<CheckedJob> checked = CheckEvaluation(registry, job);
+  absl::StatusOr<CheckedJob> checked = CheckEvaluation(registry, job);
   if (!checked.ok()) return Refuse(checked.status());
+  const auto fingerprints = job.placement.is_cluster() ? checked->plan->FingerprintData()
+                                                       : std::map<std::string, std::string>();
+  const auto machine = JoinBriefJob(
+      registry, ApplicationOf(registry, *checked, checked->file.resolved, fingerprints), *checked);
+  if (!machine.ok()) return Refuse(machine.status());
   PrintNotes(checked->plan->model().notes);
-  const absl::StatusOr<EvalReport> report = Evaluate(*checked);
+  const absl::StatusOr<EvalReport> report = Evaluate(*checked, **machine);
   if (!report.ok()) return Complain(ExitCode::kFailed, report.status());
   std::cout << (options.json ? FormatEvalAsJson(*report) : FormatEval(*report)) << "\n";
   return ExitCode::kDone;

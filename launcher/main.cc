@@ -12,6 +12,8 @@
 namespace lockstep {
 namespace {
 
+constexpr const char* kClusterGroup = "Several machines";
+
 // An empty value, as from an unset shell variable, must not quietly mean the default.
 std::string NotEmpty(const std::string& value) { return value.empty() ? "the value is empty" : ""; }
 
@@ -28,6 +30,38 @@ void AddRepeatable(CLI::App& command, const std::string& flag, Strings& values,
           flag, [&values](const std::string& value) { values.push_back(value); }, purpose)
       ->trigger_on_parse()
       ->option_text(value_name);
+}
+
+void AddAccessFlags(CLI::App& command, ClusterFlags& flags) {
+  const auto add = [&](const char* flag, std::string& path, const char* purpose) {
+    command.add_option(flag, path, purpose)
+        ->check(NotEmpty)
+        ->transform(Expanded)
+        ->option_text("FILE")
+        ->group(kClusterGroup);
+  };
+  add("--token-file", flags.token_file, "The job's shared secret (default: LOCKSTEP_TOKEN)");
+  command.add_flag("--insecure", flags.insecure, "Let in anyone who can reach the machines")
+      ->group(kClusterGroup);
+  add("--tls-cert", flags.tls_cert, "The coordinator's certificate, for TLS");
+  add("--tls-key", flags.tls_key, "Its private key");
+  add("--tls-ca", flags.tls_ca, "Who has signed it (default: the certificate itself)");
+}
+
+void AddClusterFlags(CLI::App& command, ClusterFlags& flags) {
+  command
+      .add_option("--nodes", flags.nodes,
+                  "How many machines run this command; with a range, they may come and go")
+      ->check(NotEmpty)
+      ->option_text("N|MIN:MAX")
+      ->group(kClusterGroup);
+  command
+      .add_option("--coordinator", flags.coordinator,
+                  "One of them, or where `lockstep coordinator` listens")
+      ->check(NotEmpty)
+      ->option_text("HOST:PORT")
+      ->group(kClusterGroup);
+  AddAccessFlags(command, flags);
 }
 
 CLI::App* AddCommandOnRanks(CLI::App& app, const std::string& name, const std::string& purpose,
@@ -98,6 +132,15 @@ CLI::App* AddWorkerCommand(CLI::App& app, WorkerOptions& worker) {
   command->add_option("--slot", worker.slot)->required();
   command->add_option("--incarnation", worker.incarnation)->required();
   command->add_option("--ranks", worker.ranks)->required();
+  command->add_option("--max-ranks", worker.max_ranks)->required();
+  command->add_option("--node", worker.node)->required();
+  command->add_option("--round", worker.round)->required();
+  command->add_option("--first-local-rank", worker.first_local_rank)->required();
+  command->add_flag("--in-cluster", worker.is_in_cluster);
+  command->add_flag("--remote-peers", worker.has_remote_peers);
+  command->add_flag("--departs", worker.departs);
+  command->add_option("--access", worker.access_descriptor)->required();
+  command->add_option("--line", worker.line_descriptor)->required();
   command->add_option("--threads", worker.threads)->required();
   command->add_option("--device", worker.device)->required();
   command->add_option("--communicator", worker.communicators)->required();
@@ -153,11 +196,24 @@ ExitCode RunCommand(int argc, char** argv) {
   BenchOptions bench_options;
   CLI::App* bench = AddBenchCommand(app, job, bench_options);
 
-  StatusOptions status_options;
-  CLI::App* status = app.add_subcommand("status", "Show what each rank of a running job is doing");
-  status->add_option("RUN_DIR", status_options.folder, "The job's run folder");
-  status->add_option("--coordinator", status_options.coordinator, "Or its coordinator")
+  ClusterFlags cluster;
+  const std::array spread = {train, eval, doctor, bench};
+  for (CLI::App* command : spread) AddClusterFlags(*command, cluster);
+
+  std::string listen;
+  CLI::App* coordinator =
+      app.add_subcommand("coordinator", "Serve the coordinator for jobs on several machines");
+  coordinator->add_option("--listen", listen, "As in 0.0.0.0:29500")
+      ->required()
       ->option_text("HOST:PORT");
+  AddAccessFlags(*coordinator, cluster);
+
+  std::string folder;
+  CLI::App* status = app.add_subcommand("status", "Show what each rank of a running job is doing");
+  status->add_option("RUN_DIR", folder, "The job's run folder");
+  status->add_option("--coordinator", cluster.coordinator, "Or its coordinator")
+      ->option_text("HOST:PORT");
+  AddAccessFlags(*status, cluster);
 
   WorkerOptions worker_options;
   AddWorkerCommand(app, worker_options);
@@ -172,12 +228,19 @@ ExitCode RunCommand(int argc, char** argv) {
       return Complain(ExitCode::kBadInput,
                       Invalid("unknown command '", argv[1], "'; ",
                               Suggest(argv[1], Strings{"train", "check", "eval", "doctor", "bench",
-                                                       "status"})));
+                                                       "coordinator", "status"})));
     }
     return Complain(ExitCode::kBadInput, Invalid(error.what(), "; see --help"));
   }
 
-  if (status->parsed()) return StatusCommand(status_options);
+  if (status->parsed()) return StatusCommand(folder, cluster);
+  if (coordinator->parsed()) return CoordinatorCommand(listen, cluster);
+  if (std::ranges::any_of(spread, [](const CLI::App* command) { return command->parsed(); })) {
+    absl::StatusOr<Placement> placement = FindPlacement(cluster);
+    if (!placement.ok()) return Refuse(placement.status());
+    job.placement = *std::move(placement);
+    if (job.placement.is_quiet()) DiscardStandardOutput();
+  }
   Registry registry = BuiltinRegistry();
   if (train->parsed()) return TrainCommand(registry, job, train_options);
   if (check->parsed()) return CheckCommand(registry, job);

@@ -17,15 +17,15 @@ std::string TryMicroBatches(int64_t size) {
 
 uint64_t OnDevice(const MemoryEstimate& memory) { return memory.total() - memory.snapshot; }
 
-absl::Status CheckHostMemory(const JobPlan& plan, const MemoryEstimate& memory, bool holds_all) {
+absl::Status CheckHostMemory(int local_ranks, const MemoryEstimate& memory, bool holds_all) {
   const uint64_t needed = holds_all ? memory.total() : memory.snapshot;
   const uint64_t available = AvailableMemory();
-  if (needed <= available / plan.ranks()) return absl::OkStatus();
+  if (needed <= available / local_ranks) return absl::OkStatus();
   std::string_view advice = needed <= available ? "use fewer ranks" : "use a smaller model";
   if (holds_all && 2 * memory.activations > needed) advice = "lower train.micro_batch_size";
   return Invalid("the job needs ", FormatBytes(needed), " per rank on ",
-                 Plural(plan.ranks(), "rank"), " but the machine has ", FormatBytes(available),
-                 "; ", advice);
+                 Plural(local_ranks, "rank"), " but the machine has ", FormatBytes(available), "; ",
+                 advice);
 }
 
 absl::Status CheckDeviceMemory(const JobPlan& plan, const MemoryEstimate& memory,
@@ -45,16 +45,16 @@ absl::Status CheckDeviceMemory(const JobPlan& plan, const MemoryEstimate& memory
 
 }  // namespace
 
-absl::Status CheckMemory(const JobPlan& plan, const Inventory& inventory) {
+absl::Status CheckMemory(const JobPlan& plan, const Inventory& inventory, int local_ranks) {
   const MemoryEstimate memory = plan.EstimateMemory();
   const std::string& origin = plan.job().train.origin;
   const int64_t devices = std::ssize(inventory.memory_bytes);
-  for (int64_t i = 0; i < std::min<int64_t>(devices, plan.ranks()); ++i) {
+  for (int64_t i = 0; i < std::min<int64_t>(devices, local_ranks); ++i) {
     const std::string label = inventory.devices[i].substr(0, inventory.devices[i].find(','));
-    const int64_t ranks = EvenShare(plan.ranks(), devices, i).size();
+    const int64_t ranks = EvenShare(local_ranks, devices, i).size();
     LS_TRY(At(origin, CheckDeviceMemory(plan, memory, label, inventory.memory_bytes[i], ranks)));
   }
-  return At(origin, CheckHostMemory(plan, memory, /*holds_all=*/devices == 0));
+  return At(origin, CheckHostMemory(local_ranks, memory, /*holds_all=*/devices == 0));
 }
 
 absl::Status AdviseOnMemory(const JobPlan& plan, const absl::Status& error) {

@@ -9,7 +9,7 @@
 namespace lockstep {
 
 // Against the machine's memory and the devices' own.
-absl::Status CheckMemory(const JobPlan& plan, const Inventory& inventory);
+absl::Status CheckMemory(const JobPlan& plan, const Inventory& inventory, int local_ranks);
 
 // Adds advice to a lack of device memory. Other errors pass.
 absl::Status AdviseOnMemory(const JobPlan& plan, const absl::Status& error);

@@ -1,10 +1,12 @@
 #include "launcher/preflight.h"
 
 #include <filesystem>
+#include <thread>
 
 #include "core/base/resources.h"
 #include "core/base/text.h"
 #include "core/collective/ladder.h"
+#include "launcher/cluster/mpi.h"
 #include "launcher/devices.h"
 #include "launcher/drill.h"
 #include "launcher/job_file/overlay.h"
@@ -60,6 +62,7 @@ absl::StatusOr<YamlNode> LoadTree(Registry& registry, const JobOptions& options,
   LS_TRY(LoadPlugins(tree, registry));
   LS_TRY(LoadDeviceOf(tree, registry));
   LS_TRY(CheckNcclIsLoaded(tree, registry));
+  LS_TRY(LoadMpiFor(tree, options.placement, options.ranks.value_or(1), registry));
   return tree;
 }
 
@@ -73,7 +76,7 @@ absl::Status CheckPrecision(const JobFile& file, const DeviceDef& device) {
 
 absl::Status CheckDrill(const Registry& registry, const std::string& text,
                         const CheckedSetup& setup) {
-  LS_TRY_ASSIGN(const Drill drill, ParseDrill(text, setup.ranks));
+  LS_TRY_ASSIGN(const Drill drill, ParseDrill(text, setup.terms.max_ranks));
   Strings paths = CommunicatorLadder(registry, setup.file.device);
   paths.emplace_back("all");
   if (drill.path.empty() || std::ranges::count(paths, drill.path) > 0) return absl::OkStatus();
@@ -81,30 +84,64 @@ absl::Status CheckDrill(const Registry& registry, const std::string& text,
                  Suggest(drill.path, paths));
 }
 
+absl::Status CheckDrills(const Registry& registry, const CheckedSetup& setup) {
+  for (const std::string& drill : setup.drills) LS_TRY(CheckDrill(registry, drill, setup));
+  return absl::OkStatus();
+}
+
 // By default there is one rank for each device, or else for each core, within `usual`.
 absl::StatusOr<CheckedSetup> PlaceRanks(const Registry& registry, JobFile file,
                                         const JobOptions& options, Range usual) {
-  CheckedSetup setup = {.file = std::move(file), .drills = options.drills};
+  CheckedSetup setup = {
+      .file = std::move(file), .placement = options.placement, .drills = options.drills};
+  const std::optional<ScheduledTask>& task = options.placement.task;
   const DeviceDef& device = **registry.Find<DeviceDef>(setup.file.device);
   LS_TRY(CheckPrecision(setup.file, device));
   LS_TRY_ASSIGN(setup.inventory, ListDevices(registry, setup.file.device));
   for (const std::string& name : setup.file.communicators) {
     const CommunicatorDef& def = **registry.Find<CommunicatorDef>(name);
+    setup.outlives_ranks &= def.outlives_peers;
     if (def.needs_own_process) setup.need_own_process.push_back(name);
     auto& facts = setup.inventory.facts;
     const auto names_it = [&](const auto& fact) { return fact.second == def.library; };
     if (!def.library.empty() && std::ranges::none_of(facts, names_it))
       facts.emplace_back(name, def.library);
   }
-  const int cores = AvailableCores();
+  // A scheduler may or may not have bound its tasks to cores of their own.
+  const int all_cores = static_cast<int>(std::thread::hardware_concurrency());
+  const int cores =
+      task ? std::clamp(all_cores / task->local_count, 1, AvailableCores()) : AvailableCores();
   const int64_t places =
       device.list ? std::ssize(setup.inventory.devices) : std::min<int64_t>(cores, usual.end);
-  setup.ranks = options.ranks.value_or(std::max(places, usual.begin));
+  setup.ranks =
+      static_cast<int>(std::max(places, options.placement.is_cluster() ? 1 : usual.begin));
+  setup.ranks = options.ranks.value_or(task ? task->ranks.value_or(setup.ranks) : setup.ranks);
+  setup.terms.ranks = setup.ranks + options.placement.min_nodes - 1;
+  setup.terms.max_ranks = options.placement.is_cluster() ? INT_MAX : setup.ranks;
   // Sums are split by thread, so a reproducible job's count must not follow the machine.
   setup.threads = setup.file.threads.value_or(
       setup.file.job.train.reproducible ? 1 : std::max(1, cores / setup.ranks));
-  for (const std::string& drill : setup.drills) LS_TRY(CheckDrill(registry, drill, setup));
+  LS_TRY(CheckDrills(registry, setup));
   return setup;
+}
+
+absl::Status Plan(const Registry& registry, CheckedJob& checked, Mode mode, bool knows_ranks) {
+  const Terms& terms = checked.terms;
+  PlanOptions options = PlanOptionsOf(checked.file, terms.ranks, mode);
+  if (knows_ranks && mode == Mode::kTraining && checked.file.min_ranks > terms.ranks) {
+    return At(checked.file.resolved.Find("cluster")->Find("min_ranks")->origin,
+              Invalid("min_ranks is ", checked.file.min_ranks, ", but the job would start with ",
+                      Plural(terms.ranks, "rank"), "; lower it, or raise -n"));
+  }
+  if (knows_ranks) options.max_ranks = terms.max_ranks;
+  LS_TRY_ASSIGN(checked.plan, JobPlan::Create(registry, checked.file.job, options, checked.files));
+  for (const std::string& text : checked.drills) {
+    if (ParseDrill(text, terms.max_ranks)->step <= checked.plan->total_steps()) continue;
+    return Invalid("--drill ", text, " would never fire, as the job makes ",
+                   Plural(checked.plan->total_steps(), "step"), "; lower its step");
+  }
+  return knows_ranks ? CheckMemory(*checked.plan, checked.inventory, checked.ranks)
+                     : absl::OkStatus();
 }
 
 }  // namespace
@@ -115,12 +152,14 @@ bool JobOptions::IsRunFolder() const {
 }
 
 Launch CheckedSetup::MakeLaunch(const std::string& task) const {
-  return {.membership = {.ranks = ranks,
-                         .min_ranks = ranks,
-                         .heartbeat_timeout = file.heartbeat_timeout,
-                         .stall_timeout = file.stall_timeout},
+  return {.ranks = ranks,
+          .round = {.stall_timeout = file.stall_timeout},
           .worker = {.task = task,
-                     .ranks = ranks,
+                     .first_local_rank = placement.first_local_rank(),
+                     .ranks = terms.ranks,
+                     .max_ranks = terms.max_ranks,
+                     .is_in_cluster = placement.is_cluster(),
+                     .has_remote_peers = placement.has_remote_peers(),
                      .threads = threads,
                      .device = file.device,
                      .communicators = file.communicators,
@@ -133,17 +172,24 @@ Launch CheckedSetup::MakeLaunch(const std::string& task) const {
 Launch CheckedJob::MakeLaunch() const {
   const bool trains = plan->mode() == Mode::kTraining;
   Launch launch = CheckedSetup::MakeLaunch(trains ? task::kTrain : task::kEval);
-  launch.membership.min_ranks = trains ? file.min_ranks : 1;
-  launch.membership.max_restarts = file.max_restarts;
-  if (ranks > 1 && file.job.checks.links) launch.to_try = need_own_process;
+  if (outlives_ranks) {
+    launch.round.min_ranks = trains ? file.min_ranks : 1;
+    launch.round.max_restarts = file.max_restarts;
+  }
+  if (terms.max_ranks > 1 && file.job.checks.links) launch.to_try = need_own_process;
   launch.communicator_is_named = file.communicator_is_named;
   launch.job_text = FormatJobFile(file, plan->micro_batch_size());
   return launch;
 }
 
 std::string CheckedSetup::DescribeRanks() const {
-  return absl::StrCat(Plural(ranks, "rank"), " (", file.device, ", ", Plural(threads, "thread"),
-                      " each, communicator ", file.communicators.front(), ")");
+  const std::string machines =
+      terms.machines > 1
+          ? absl::StrCat(" of ", Plural(terms.machines, placement.task ? "task" : "machine"))
+          : "";
+  return absl::StrCat(Plural(terms.ranks, "rank"), machines, " (", file.device, ", ",
+                      Plural(threads, "thread"), " each, communicator ", file.communicators.front(),
+                      ")");
 }
 
 absl::StatusOr<CheckedSetup> CheckSetup(Registry& registry, const JobOptions& options) {
@@ -163,22 +209,21 @@ absl::StatusOr<CheckedJob> CheckJob(const Registry& registry, JobFile file,
   LS_TRY_ASSIGN(CheckedSetup setup,
                 PlaceRanks(registry, std::move(file), options, {1, kMaxLocalRanks}));
   CheckedJob checked = {std::move(setup)};
-  if (mode == Mode::kTraining && checked.file.min_ranks > checked.ranks) {
-    return At(checked.file.resolved.Find("cluster")->Find("min_ranks")->origin,
-              Invalid("min_ranks is ", checked.file.min_ranks, ", but the job would start with ",
-                      Plural(checked.ranks, "rank"), "; lower it, or raise -n"));
-  }
-  LS_TRY_ASSIGN(checked.plan,
-                JobPlan::Create(registry, checked.file.job,
-                                PlanOptionsOf(checked.file, checked.ranks, mode), checked.files));
-  for (const std::string& text : checked.drills) {
-    if (ParseDrill(text, checked.ranks)->step <= checked.plan->total_steps()) continue;
-    return Invalid("--drill ", text, " would never fire, as the job makes ",
-                   Plural(checked.plan->total_steps(), "step"), "; lower its step");
-  }
-  LS_TRY(CheckMemory(*checked.plan, checked.inventory));
+  LS_TRY(Plan(registry, checked, mode, /*knows_ranks=*/!options.placement.is_cluster()));
   LS_TRY(checked.plan->CheckValues());
   return checked;
+}
+
+absl::Status AdoptTerms(const Registry& registry, const Terms& terms, CheckedSetup& setup) {
+  setup.terms = terms;
+  return CheckDrills(registry, setup);
+}
+
+absl::Status AdoptTerms(const Registry& registry, const Terms& terms, CheckedJob& checked) {
+  LS_TRY(AdoptTerms(registry, terms, static_cast<CheckedSetup&>(checked)));
+  return checked.placement.is_cluster()
+             ? Plan(registry, checked, checked.plan->mode(), /*knows_ranks=*/true)
+             : absl::OkStatus();
 }
 
 }  // namespace lockstep

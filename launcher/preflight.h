@@ -8,6 +8,7 @@
 #include <string>
 
 #include "core/train/job_plan.h"
+#include "launcher/cluster/placement.h"
 #include "launcher/job_file/job_file.h"
 #include "launcher/supervisor.h"
 
@@ -23,6 +24,7 @@ struct JobOptions {
   std::string weights;
   Strings settings;
   Strings drills;
+  Placement placement;
 
   bool IsRunFolder() const;
 };
@@ -32,10 +34,14 @@ struct CheckedSetup {
   JobFile file;
   Inventory inventory;
   Strings need_own_process;  // Of the file's communicators.
-  int ranks = 1;
+  Placement placement;
+  int ranks = 1;  // On this machine.
+  Terms terms;    // Of all machines. In a cluster, the least that they can be until the job starts.
   int threads = 1;
   Strings drills;
   InputFiles files;
+
+  bool outlives_ranks = true;  // See CommunicatorDef::outlives_peers.
 
   // Without a run folder or logs.
   Launch MakeLaunch(const std::string& task) const;
@@ -59,6 +65,10 @@ absl::StatusOr<JobFile> LoadJob(Registry& registry, const JobOptions& options,
                                 RunWeights run_weights);
 absl::StatusOr<CheckedJob> CheckJob(const Registry& registry, JobFile file,
                                     const JobOptions& options, Mode mode);
+
+// The checks that have to wait until the machines are known.
+absl::Status AdoptTerms(const Registry& registry, const Terms& terms, CheckedSetup& setup);
+absl::Status AdoptTerms(const Registry& registry, const Terms& terms, CheckedJob& checked);
 
 }  // namespace lockstep
 

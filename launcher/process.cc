@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <sched.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -16,6 +17,7 @@
 #include <filesystem>
 #include <map>
 
+#include "absl/log/globals.h"
 #include "absl/log/initialize.h"
 #include "absl/time/clock.h"
 
@@ -88,7 +90,21 @@ void PrepareProcess() {
   }
   // Left to adapt, malloc would keep the large buffers of every group that a worker has been in.
   mallopt(M_MMAP_THRESHOLD, 256 << 10);
+  // A coordinator, and a rank across machines, has a socket for every rank.
+  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
+  // So that gRPC finds the addresses that we and every other program here do.
+  setenv("GRPC_DNS_RESOLVER", "native", /*replace=*/0);
   absl::InitializeLog();
+  // What gRPC would log, such as a stranger's bytes or a port in use, is not the user's concern.
+  if (std::getenv("GRPC_VERBOSITY") == nullptr)
+    absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);
+}
+
+void DiscardStandardOutput() {
+  dup2(Fd(open("/dev/null", O_WRONLY | O_CLOEXEC)).get(), STDOUT_FILENO);
 }
 
 std::string SignalName(int signal) {
@@ -203,7 +219,11 @@ std::vector<int> SignalWatch::Wait(absl::Duration timeout) {
   return signals;
 }
 
+void SignalWatch::Wake(pid_t pid) { kill(pid, SIGCHLD); }
+
 std::string HostName() {
+  if (const char* given = std::getenv("LOCKSTEP_HOST_NAME"); given != nullptr && *given != '\0')
+    return given;
   std::array<char, 256> name{};
   return gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "localhost";
 }

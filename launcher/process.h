@@ -18,6 +18,8 @@ namespace lockstep {
 // Puts right what the process inherited from its surroundings. Call it first in main.
 void PrepareProcess();
 
+void DiscardStandardOutput();
+
 std::string SignalName(int signal);
 
 // A copy of this program. It dies with the thread that started it, even if that is killed. Signals
@@ -70,10 +72,14 @@ class SignalWatch {
   // Returns early if a child ends or a signal asks to stop, and gives all such signals.
   std::vector<int> Wait(absl::Duration timeout);
 
+  // Ends a Wait in that process, from any thread or child.
+  static void Wake(pid_t pid);
+
  private:
   Fd signals_;
 };
 
+// LOCKSTEP_HOST_NAME, or else the system's.
 std::string HostName();
 
 }  // namespace lockstep

@@ -16,8 +16,14 @@ namespace fs = std::filesystem;
 constexpr absl::Duration kTimeout = absl::Seconds(5);
 constexpr absl::Duration kSuspectSilence = absl::Seconds(1);
 
-ExitCode PrintRanks(const std::string& address) {
-  const auto ranks = QueryStatus(address, kTimeout);
+// `token` is a local job's own, or else empty.
+ExitCode PrintRanks(const std::string& address, const std::string& token,
+                    const ClusterFlags& flags) {
+  const absl::StatusOr<HostPort> place = At("--coordinator", HostPort::Parse(address));
+  if (!place.ok()) return Refuse(place.status());
+  const absl::StatusOr<Access> access = token.empty() ? ReadAccess(flags, *place) : Access{token};
+  if (!access.ok()) return Refuse(access.status());
+  const auto ranks = QueryStatus(address, *access, kTimeout);
   if (!ranks.ok()) return Complain(ExitCode::kFailed, ranks.status());
   if (ranks->empty()) {
     std::cout << "The workers are starting\n";
@@ -64,14 +70,14 @@ ExitCode PrintHowItEnded(const fs::path& folder) {
 
 }  // namespace
 
-ExitCode StatusCommand(const StatusOptions& options) {
-  if (options.folder.empty() == options.coordinator.empty()) {
+ExitCode StatusCommand(const std::string& folder, const ClusterFlags& flags) {
+  if (folder.empty() == flags.coordinator.empty()) {
     return Complain(ExitCode::kBadInput,
                     Invalid("name either a run folder or --coordinator HOST:PORT"));
   }
-  if (!options.coordinator.empty()) return PrintRanks(options.coordinator);
-  const std::optional<std::string> address = RunFolder::FindCoordinator(options.folder);
-  return address ? PrintRanks(*address) : PrintHowItEnded(options.folder);
+  if (!flags.coordinator.empty()) return PrintRanks(flags.coordinator, "", flags);
+  const std::optional<RunFolder::Contact> contact = RunFolder::FindCoordinator(folder);
+  return contact ? PrintRanks(contact->address, contact->token, flags) : PrintHowItEnded(folder);
 }
 
 }  // namespace lockstep

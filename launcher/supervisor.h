@@ -1,4 +1,4 @@
-// Runs a job's workers on this machine, with a coordinator for them.
+// Runs a job's workers on this machine.
 
 #ifndef LOCKSTEP_LAUNCHER_SUPERVISOR_H_
 #define LOCKSTEP_LAUNCHER_SUPERVISOR_H_
@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "core/base/attrs.h"
-#include "core/cluster/membership.h"
 #include "core/data/input_files.h"
+#include "launcher/cluster/machine.h"
 #include "launcher/process.h"
 #include "launcher/worker/options.h"
 #include "launcher/worker/report.h"
@@ -17,7 +17,8 @@
 namespace lockstep {
 
 struct Launch {
-  MembershipOptions membership;
+  int ranks = 1;  // On this machine.
+  Round round;
   WorkerOptions worker;  // As far as all workers have them in common.
   std::string job_text;
   const InputFiles& files;
@@ -37,11 +38,15 @@ class JobObserver {
   // `during` is what the lost worker was doing; see Activity.
   virtual void OnFault(absl::Time time, const decision::Survived& fault, const Strings& during) = 0;
   virtual void OnStall(absl::Time time, const Failure& stall) = 0;
-  virtual void OnCoordinator(const std::string& /*address*/) {}
-  virtual void OnGroup(absl::Time, const decision::Formed&) {}
+  // Before workers start.
+  virtual absl::Status OnSeat(const Machine&) { return absl::OkStatus(); }
+  virtual void OnNote(const std::string& text) = 0;
+  virtual absl::Status OnGroup(absl::Time, const decision::Formed&) { return absl::OkStatus(); }
+  // In the latest group.
+  virtual bool keeps_folder() const { return false; }
   virtual absl::Status OnReport(const Report&) { return absl::OkStatus(); }
   // The workers have been asked to save and stop.
-  virtual void OnStopping(const std::string& /*signal*/) {}
+  virtual void OnStopping(const std::string& /*signal*/, bool /*others_go_on*/) {}
   // No more will be heard from that process.
   virtual void OnWorkerGone(int /*pid*/) {}
 };
@@ -50,12 +55,12 @@ struct Outcome {
   std::optional<std::string> stop_signal;  // The first.
   std::optional<Ending> ending;            // Empty if a signal ended the job at once.
   Strings during;                          // As in OnFault, for the ending's failure.
+  bool has_departed = false;               // The signal was for this machine only.
 };
 
 // A job that trains saves before it stops, unless Ctrl-C comes twice. No worker is left when this
 // returns. Call it from the main thread.
-absl::StatusOr<Outcome> Supervise(const Launch& launch, SignalWatch& signals,
-                                  JobObserver& observer);
+absl::StatusOr<Outcome> Supervise(Launch launch, Machine& machine, JobObserver& observer);
 
 }  // namespace lockstep
 

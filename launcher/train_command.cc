@@ -1,9 +1,12 @@
 #include <filesystem>
+#include <sstream>
 
 #include "core/base/hash.h"
 #include "core/base/random.h"
 #include "core/base/text.h"
+#include "launcher/cluster/facts.h"
 #include "launcher/commands.h"
+#include "launcher/job_file/values.h"
 #include "launcher/run/resumption.h"
 #include "launcher/run/training_run.h"
 
@@ -28,34 +31,93 @@ struct PreparedRun {
   Resumption resumption;
   CheckedJob checked;
   std::map<std::string, std::string> fingerprints;
+  Application application;
 };
+
+// Where the machine that has come furthest would go on from.
+struct StartingPoint {
+  bool is_finished = false;
+  DataPosition position;
+  int64_t micro_batch_size = 0;  // If it is fixed already.
+
+  std::string Pack() const {
+    return absl::StrCat(is_finished ? 1 : 0, " ", position.steps, " ", position.epoch, " ",
+                        position.samples, " ", micro_batch_size);
+  }
+  static StartingPoint Unpack(const std::string& text) {
+    StartingPoint start;
+    std::istringstream(text) >> start.is_finished >> start.position.steps >> start.position.epoch >>
+        start.position.samples >> start.micro_batch_size;
+    return start;
+  }
+};
+
+absl::StatusOr<RunFolder> OpenFolder(const fs::path& path, const JobOptions& job,
+                                     const TrainOptions& options) {
+  using enum RunFolder::IfTaken;
+  const RunFolder::IfTaken if_taken = options.resume      ? kResume
+                                      : options.overwrite ? kOverwrite
+                                                          : kRefuse;
+  if (!job.placement.is_cluster()) return RunFolder::Open(path, if_taken);
+  RunFolder folder = RunFolder::Name(path, if_taken);
+  if (!FolderShare::IsMarked(path)) LS_TRY(folder.CheckIsFree());  // Or it may hold this very job.
+  return folder;
+}
 
 // Writes nothing.
 absl::StatusOr<PreparedRun> Prepare(Registry& registry, const JobOptions& job,
                                     const TrainOptions& options) {
-  using enum RunFolder::IfTaken;
   const fs::path output = OutputFolder(job, options);
   LS_TRY_ASSIGN(JobFile file, LoadJob(registry, job, WeightsBroughtAlong(job, output)));
   PreparedRun run;
-  LS_TRY_ASSIGN(run.folder, RunFolder::Open(output, options.resume      ? kResume
-                                                    : options.overwrite ? kOverwrite
-                                                                        : kRefuse));
+  LS_TRY_ASSIGN(run.folder, OpenFolder(output, job, options));
+  const YamlNode as_written = file.resolved;
   if (options.resume) {
     LS_TRY_ASSIGN(run.resumption, Resumption::Find(registry, run.folder, file));
   }
   LS_TRY_ASSIGN(run.checked, CheckJob(registry, std::move(file), job, Mode::kTraining));
   run.fingerprints = run.checked.plan->FingerprintData();
   LS_TRY(run.resumption.Check(*run.checked.plan, run.fingerprints));
+
+  run.application = ApplicationOf(registry, run.checked, as_written, run.fingerprints);
+  const Job& planned = run.checked.file.job;
+  const StartingPoint own = {run.resumption.IsFinished(*run.checked.plan), planned.start,
+                             planned.train.micro_batch_size.value_or(0)};
+  run.application.offer = own.Pack();
+  run.application.progress = own.is_finished ? INT64_MAX : own.position.steps;
+  if (run.resumption.checkpoint())
+    run.application.run = run.resumption.checkpoint()->provenance().run;
   return run;
 }
 
-void Announce(const PreparedRun& run, const TrainOptions& options) {
+absl::Status FollowLeader(const Registry& registry, const Machine& machine, PreparedRun& run) {
+  if (machine.placement().is_cluster() && !machine.missed_round()) LS_TRY(run.folder.CheckIsFree());
+  const StartingPoint start = StartingPoint::Unpack(machine.seat().terms.offer);
+  JobFile& file = run.checked.file;
+  file.job.start = start.position;
+  if (start.micro_batch_size > 0) {
+    file.job.train.micro_batch_size = start.micro_batch_size;
+    file.resolved.Find("train")->Put(
+        WriteValue(Optional("micro_batch_size", ParamType::kInt), start.micro_batch_size));
+  }
+  return AdoptTerms(registry, machine.seat().terms, run.checked);
+}
+
+void Announce(const PreparedRun& run, const TrainOptions& options, const Machine& machine) {
   const JobPlan& plan = *run.checked.plan;
   int64_t parameters = 0;
   for (const LayerSummary& layer : plan.model().layers) parameters += layer.parameters;
   std::cerr << "Training " << Plural(parameters, "parameter") << " for "
             << Plural(plan.total_steps(), "step") << " on " << run.checked.DescribeRanks() << "\n";
-  if (const std::optional<Checkpoint>& checkpoint = run.resumption.checkpoint()) {
+  const std::optional<Checkpoint>& checkpoint = run.resumption.checkpoint();
+  const int64_t start = plan.job().start.steps;
+  if (machine.missed_round()) {
+    std::cerr << "The job is under way, and this machine joins it with "
+              << Plural(run.checked.ranks, "rank") << "\n";
+  } else if (start > (checkpoint ? checkpoint->position().steps : 0)) {
+    std::cerr << "Resuming after step " << start << " from the checkpoint on "
+              << machine.seat().terms.leader << "\n";
+  } else if (checkpoint) {
     std::cerr << "Resuming after step " << checkpoint->position().steps << " from "
               << checkpoint->folder().string() << "\n";
   } else {
@@ -68,33 +130,38 @@ void Announce(const PreparedRun& run, const TrainOptions& options) {
   }
   PrintNotes(run.resumption.Notes(plan));
   PrintNotes(plan.model().notes);
+  if (!run.checked.outlives_ranks)
+    PrintNotes(
+        {"MPI cannot replace a rank: if one is lost the job ends, and --resume goes on from its "
+         "last checkpoint"});
 }
 
-ExitCode SayItHasFinished(const PreparedRun& run) {
+ExitCode SayItHasFinished(const PreparedRun& run, const Terms& terms) {
+  if (run.checked.placement.is_quiet()) return ExitCode::kDone;
   for (const auto& damage : run.resumption.damaged())
     std::cerr << "Warning: " << damage.message << "\n";
   PrintNotes(run.resumption.Notes(*run.checked.plan));
   std::cerr << run.folder.path().string()
+            << (run.resumption.IsFinished(*run.checked.plan) ? "" : " on " + terms.leader)
             << " has already finished; to go on, raise train.steps or train.epochs\n";
   return ExitCode::kDone;
 }
 
-ExitCode Train(PreparedRun& run, const TrainOptions& options, SignalWatch& signals) {
+ExitCode Train(PreparedRun& run, const TrainOptions& options, Machine& machine) {
   Launch launch = run.checked.MakeLaunch();
-  const std::optional<Checkpoint>& checkpoint = run.resumption.checkpoint();
-  launch.worker.run = checkpoint ? checkpoint->provenance().run : FormatHash(FreshNonce());
+  launch.worker.run = machine.seat().terms.run;
   launch.worker.fingerprints = run.fingerprints;
-  Strings inputs;
-  for (const auto& [path, file] : run.checked.files.descriptors()) inputs.push_back(path);
-  if (const absl::Status begun = run.folder.Begin(launch.job_text, inputs); !begun.ok()) {
-    run.folder.RemoveUnfinishedFiles();
-    return Complain(ExitCode::kBadInput, begun);
+  const std::optional<Checkpoint>& checkpoint = run.resumption.checkpoint();
+  TrainingRun training(run.checked, run.folder, launch,
+                       checkpoint ? std::optional(checkpoint->position().steps) : std::nullopt,
+                       run.resumption.damaged());
+  if (!machine.placement().is_cluster()) {
+    if (const absl::Status begun = training.BeginFolder(); !begun.ok())
+      return Complain(ExitCode::kBadInput, begun);
   }
-  Announce(run, options);
-  TrainingRun training(run.checked, run.folder);
-  for (const auto& damage : run.resumption.damaged()) training.SetAside(damage);
+  if (!machine.placement().is_quiet()) Announce(run, options, machine);
   run.resumption = {};  // Its maps would keep pruned files on the disk.
-  return training.Run(std::move(launch), signals);
+  return training.Run(machine, /*keeps_old_logs=*/!options.overwrite);
 }
 
 }  // namespace
@@ -103,10 +170,17 @@ ExitCode TrainCommand(Registry& registry, const JobOptions& job, const TrainOpti
   ExitOnStopSignals(static_cast<int>(ExitCode::kStopped));
   absl::StatusOr<PreparedRun> run = Prepare(registry, job, options);
   if (!run.ok()) return Refuse(run.status());
-  if (run->resumption.IsFinished(*run->checked.plan)) return SayItHasFinished(*run);
-  absl::StatusOr<SignalWatch> signals = SignalWatch::Create();
-  return signals.ok() ? Train(*run, options, *signals)
-                      : Complain(ExitCode::kFailed, signals.status());
+  const auto machine =
+      Machine::Join(job.placement, run->application, run->checked.file.join_timeout);
+  if (absl::IsCancelled(machine.status()))
+    return Complain(ExitCode::kStopped, absl::CancelledError(absl::StrCat(
+                                            machine.status().message(), " before training began")));
+  if (!machine.ok()) return Refuse(machine.status());
+  const Terms& terms = (*machine)->seat().terms;
+  if (StartingPoint::Unpack(terms.offer).is_finished) return SayItHasFinished(*run, terms);
+  if (const absl::Status status = FollowLeader(registry, **machine, *run); !status.ok())
+    return Refuse(status);
+  return Train(*run, options, **machine);
 }
 
 }  // namespace lockstep

@@ -1,5 +1,6 @@
 #include "launcher/trials.h"
 
+#include "absl/strings/str_split.h"
 #include "core/collective/link_check.h"
 #include "launcher/events.h"
 #include "launcher/rejections.h"
@@ -13,15 +14,15 @@ class Trial : public JobObserver {
   explicit Trial(JobObserver& job) : job_(job) {}
 
   // Gives how the job ends, if a signal or a full device ends it here.
-  std::optional<Outcome> Run(Launch launch, const std::string& communicator, SignalWatch& signals) {
-    launch.membership.min_ranks = launch.membership.ranks;
-    launch.membership.max_restarts = 0;
+  std::optional<Outcome> Run(Launch launch, const std::string& communicator, Machine& machine) {
+    launch.round.min_ranks.reset();
+    launch.round.max_restarts = 0;
     launch.worker.task = task::kTrial;
     launch.worker.communicators = {communicator};
     launch.timeout = TrialTimeout();
     // A process may be lost for reasons that have nothing to do with the links.
     for (int attempt = 0; attempt < 2 && !verdict_; ++attempt) {
-      const absl::StatusOr<Outcome> outcome = Supervise(launch, signals, *this);
+      const absl::StatusOr<Outcome> outcome = Supervise(launch, machine, *this);
       mishap_.Update(outcome.status());
       if (!outcome.ok()) break;
       if (outcome->stop_signal) return Outcome{outcome->stop_signal, Ending()};
@@ -46,7 +47,8 @@ class Trial : public JobObserver {
   void OnFault(absl::Time, const decision::Survived& fault, const Strings&) override {
     mishap_.Update(fault.failure.status);
   }
-  void OnCoordinator(const std::string& address) override { job_.OnCoordinator(address); }
+  absl::Status OnSeat(const Machine& machine) override { return job_.OnSeat(machine); }
+  void OnNote(const std::string& text) override { job_.OnNote(text); }
   void OnStall(absl::Time time, const Failure& stall) override { job_.OnStall(time, stall); }
 
  private:
@@ -59,14 +61,19 @@ class Trial : public JobObserver {
 
 absl::Duration TrialTimeout() { return 4 * LinkTimeout(); }
 
-absl::StatusOr<Outcome> SuperviseAfterTrials(Launch launch, SignalWatch& signals,
+absl::StatusOr<Outcome> SuperviseAfterTrials(Launch launch, Machine& machine,
                                              JobObserver& observer) {
   Strings& ladder = launch.worker.communicators;
+  if (machine.missed_round()) {  // The others have held the trials, and its name gives the outcome.
+    ladder = absl::StrSplit(*machine.missed_round(), ' ');
+    ladder.erase(ladder.begin());
+    return Supervise(launch, machine, observer);
+  }
   std::string chosen;
   absl::Status rejections;
   for (const std::string& name : launch.to_try) {
     Trial trial(observer);
-    if (std::optional<Outcome> end = trial.Run(launch, name, signals)) return *std::move(end);
+    if (std::optional<Outcome> end = trial.Run(launch, name, machine)) return *std::move(end);
     const absl::Status flaw = trial.flaw();
     if (flaw.ok()) {
       chosen = name;
@@ -94,7 +101,7 @@ absl::StatusOr<Outcome> SuperviseAfterTrials(Launch launch, SignalWatch& signals
   if (!rejections.ok())
     LS_TRY(
         observer.OnRecord(FindingEvent(rejections, 0, "fall_back", "now using " + ladder.front())));
-  return Supervise(launch, signals, observer);
+  return Supervise(launch, machine, observer);
 }
 
 }  // namespace lockstep

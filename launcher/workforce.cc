@@ -41,17 +41,19 @@ std::string LastWords(const Fd& log, size_t start) {
 
 }  // namespace
 
-absl::StatusOr<Workforce> Workforce::Create(const Launch& launch, const std::string& coordinator) {
+absl::StatusOr<Workforce> Workforce::Create(const Launch& launch, const Access& access) {
   Workforce workforce;
   LS_TRY_ASSIGN(workforce.job_, CreateMemoryFile("lockstep-job"));
   LS_TRY(At("the job's text", WriteAll(workforce.job_, launch.job_text)));
   WorkerOptions& options = workforce.options_ = launch.worker;
-  options.coordinator = coordinator;
+  LS_TRY_ASSIGN(workforce.access_, CreateMemoryFile("lockstep-access"));
+  LS_TRY(At("the job's token", WriteAll(workforce.access_, PackAccess(access))));
+  options.access_descriptor = workforce.access_.get();
   options.job_descriptor = workforce.job_.get();
   for (const auto& [path, file] : launch.files.descriptors())
     options.files.emplace_back(file.get(), path);
-  workforce.slots_.resize(launch.membership.ranks);
-  for (int slot = 0; slot < launch.membership.ranks; ++slot) {
+  workforce.slots_.resize(launch.ranks);
+  for (int slot = 0; slot < launch.ranks; ++slot) {
     LS_TRY_ASSIGN(workforce.slots_[slot].log, OpenLog(launch, slot));
   }
   workforce.memory_kills_ = CountOutOfMemoryKills();
@@ -61,11 +63,17 @@ absl::StatusOr<Workforce> Workforce::Create(const Launch& launch, const std::str
 absl::Status Workforce::Start(const Member& member) {
   Slot& slot = slots_.at(member.id.slot);
   LS_TRY_ASSIGN(const Fd activity, CreateMemoryFile("lockstep-activity"));
-  LS_TRY_ASSIGN(activities_[std::pair(member.id.slot, member.incarnation)], Activity::In(activity));
+  LS_TRY_ASSIGN(activities_[std::pair(member.id, member.incarnation)], Activity::In(activity));
+  Fd line;
+  LS_TRY_ASSIGN(slot.line, LineToWorker::Create(line));
+  slot.parting.reset();
+  options_.line_descriptor = line.get();
+  options_.node = member.id.node;
+  options_.round = member.round;
   options_.slot = member.id.slot;
   options_.incarnation = member.incarnation;
   options_.activity_descriptor = activity.get();
-  std::vector<int> inherited = {job_.get(), activity.get()};
+  std::vector<int> inherited = {job_.get(), access_.get(), activity.get(), line.get()};
   for (const auto& [descriptor, path] : options_.files) inherited.push_back(descriptor);
   slot.log_start = lseek(slot.log.get(), 0, SEEK_END);
   LS_TRY_ASSIGN(Child child, Child::Start(WorkerArguments(options_), slot.log, inherited));
@@ -76,9 +84,40 @@ absl::Status Workforce::Start(const Member& member) {
   return absl::OkStatus();
 }
 
-void Workforce::Kill(const Member& member) const {
-  const Slot& slot = slots_.at(member.id.slot);
-  if (slot.process && slot.member.incarnation == member.incarnation) slot.process->Signal(SIGKILL);
+Workforce::Slot* Workforce::Find(const Member& member) {
+  const auto is_it = [&](const Slot& slot) {
+    return slot.line && slot.member.id == member.id &&
+           slot.member.incarnation == member.incarnation;
+  };
+  const auto found = std::ranges::find_if(slots_, is_it);
+  return found == slots_.end() ? nullptr : &*found;
+}
+
+void Workforce::Kill(const Member& member) {
+  Slot* slot = Find(member);
+  if (slot == nullptr) return;
+  if (slot->process) slot->process->Signal(SIGKILL);
+  slot->line.reset();
+}
+
+void Workforce::Read(Slot& slot) {
+  if (!slot.line) return;
+  for (LineMessage& message : slot.line->Read()) {
+    if (message.kind == LineMessage::Kind::kParting) {
+      slot.parting = static_cast<Parting>(message.number);
+    } else {
+      heard_.emplace_back(slot.member, std::move(message));
+    }
+  }
+}
+
+std::vector<std::pair<Member, LineMessage>> Workforce::Listen() {
+  for (Slot& slot : slots_) Read(slot);
+  return std::exchange(heard_, {});
+}
+
+void Workforce::Answer(const Member& member, std::optional<Range> writers) {
+  if (const Slot* slot = Find(member)) slot->line->Answer(writers);
 }
 
 void Workforce::AskToStop() {
@@ -88,13 +127,16 @@ void Workforce::AskToStop() {
   }
 }
 
-std::vector<Workforce::Exit> Workforce::Reap() {
+std::vector<WorkerExit> Workforce::Reap() {
   SampleOutOfMemoryKills();
-  std::vector<Exit> exits;
+  std::vector<WorkerExit> exits;
   for (Slot& slot : slots_) {
     const std::optional<Child::End> end = slot.process ? slot.process->Reap() : std::nullopt;
     if (!end) continue;
+    Read(slot);
     exits.push_back(Explain(slot, *end));
+    exits.back().parting = slot.parting;
+    slot.line.reset();
     slot.process.reset();
   }
   return exits;
@@ -108,17 +150,32 @@ std::vector<Member> Workforce::Suspended() const {
   return members;
 }
 
-bool Workforce::any_running() const {
-  return std::ranges::any_of(slots_, [](const Slot& slot) { return slot.process.has_value(); });
+std::vector<Member> Workforce::Running() const {
+  std::vector<Member> members;
+  for (const Slot& slot : slots_) {
+    if (slot.process) members.push_back(slot.member);
+  }
+  return members;
+}
+
+bool Workforce::any_closing() const {
+  return std::ranges::any_of(slots_, [](const Slot& slot) { return slot.process && slot.parting; });
+}
+
+bool Workforce::any_computing() const {
+  return std::ranges::any_of(Running(), [&](const Member& member) {
+    const Strings doing = LastActivity(member);
+    return doing == Strings{"step"} || doing == Strings{"evaluation"} || doing.back() == "save";
+  });
 }
 
 Strings Workforce::LastActivity(const Member& member) const {
-  const auto found = activities_.find({member.id.slot, member.incarnation});
+  const auto found = activities_.find({member.id, member.incarnation});
   return found == activities_.end() ? Strings() : found->second.Describe();
 }
 
 // A worker that stopped for a reason of its own would do so again, and so would its replacement.
-Workforce::Exit Workforce::Explain(const Slot& slot, const Child::End& end) const {
+WorkerExit Workforce::Explain(const Slot& slot, const Child::End& end) const {
   if (end.signal == SIGKILL && CountOutOfMemoryKills() > earlier_memory_kills_) {
     return {slot.member,
             "was killed by the system for lack of memory; lower train.micro_batch_size or use "

@@ -7,29 +7,33 @@
 
 #include "launcher/supervisor.h"
 #include "launcher/worker/activity.h"
+#include "launcher/worker/line.h"
 
 namespace lockstep {
 
 // The worker processes on this machine, one at a time in each slot. They are killed when it goes.
 class Workforce {
  public:
-  struct Exit {
-    Member member;
-    std::string how;  // "was killed by SIGKILL"
-    bool would_repeat;
-  };
-
-  static absl::StatusOr<Workforce> Create(const Launch& launch, const std::string& coordinator);
+  static absl::StatusOr<Workforce> Create(const Launch& launch, const Access& access);
 
   absl::Status Start(const Member& member);
-  void Kill(const Member& member) const;
+  // Here and below, another machine's worker is ignored. Nothing more is heard from this one.
+  void Kill(const Member& member);
   // Those that start later are asked too.
   void AskToStop();
 
   // The processes that have ended since the last call.
-  std::vector<Exit> Reap();
+  std::vector<WorkerExit> Reap();
+  // What the workers have said since the last call, those that Reap has found included.
+  std::vector<std::pair<Member, LineMessage>> Listen();
+  void Answer(const Member& member, std::optional<Range> writers);
+
+  std::vector<Member> Running() const;
   std::vector<Member> Suspended() const;
-  bool any_running() const;
+  bool any_running() const { return !Running().empty(); }
+  bool any_closing() const;  // It has said goodbye, and still runs.
+  bool any_computing() const;
+
   // Empty if the process is unknown.
   Strings LastActivity(const Member& member) const;
 
@@ -39,15 +43,21 @@ class Workforce {
     int64_t log_start = 0;  // Where the present process's lines begin.
     Member member;
     std::optional<Child> process;
+    std::optional<LineToWorker> line;
+    std::optional<Parting> parting;
   };
 
-  Exit Explain(const Slot& slot, const Child::End& end) const;
+  Slot* Find(const Member& member);
+  void Read(Slot& slot);
+  WorkerExit Explain(const Slot& slot, const Child::End& end) const;
   void SampleOutOfMemoryKills();
 
   WorkerOptions options_;
   Fd job_;
+  Fd access_;
+  std::vector<std::pair<Member, LineMessage>> heard_;
   std::vector<Slot> slots_;
-  std::map<std::pair<int, int>, Activity> activities_;  // By slot and incarnation.
+  std::map<std::pair<WorkerId, int>, Activity> activities_;  // By incarnation too.
   bool stopping_ = false;
   // The count a few seconds ago, and the latest.
   int64_t earlier_memory_kills_ = 0;

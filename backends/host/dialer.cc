@@ -1,14 +1,18 @@
 #include "backends/host/dialer.h"
 
+#include <fcntl.h>
+#include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/socket.h>
 
+#include <algorithm>
+#include <array>
 #include <cstring>
 #include <deque>
 
-#include "absl/time/clock.h"
+#include "core/base/patience.h"
 #include "core/base/random.h"
 
 namespace lockstep::host {
@@ -16,85 +20,139 @@ namespace {
 
 constexpr int kPollMilliseconds = 50;
 constexpr size_t kMaxStrangers = 64;
+constexpr absl::Duration kConnectTimeout = absl::Seconds(30);
 
 struct Endpoint {
   uint64_t nonce;
-  uint64_t length;
+  // The rank runs where the coordinator does, and may know that machine only by an address that
+  // others cannot reach. Each peer takes the one by which it knows the coordinator.
+  uint32_t is_at_coordinator;
+  socklen_t length;
   sockaddr_storage storage;
 
   sockaddr* address() { return reinterpret_cast<sockaddr*>(&storage); }
+  // It lies at the same place for both versions of IP.
+  in_port_t& port() { return reinterpret_cast<sockaddr_in*>(&storage)->sin_port; }
+
+  absl::Status SetIp(const std::string& ip) {
+    const addrinfo hints = {.ai_flags = AI_NUMERICHOST, .ai_socktype = SOCK_STREAM};
+    addrinfo* found = nullptr;
+    if (getaddrinfo(ip.c_str(), nullptr, &hints, &found) != 0)
+      return absl::InternalError("'" + ip + "' is not an IP address");
+    const in_port_t kept = port();
+    length = found->ai_addrlen;
+    std::memcpy(&storage, found->ai_addr, length);
+    port() = kept;
+    freeaddrinfo(found);
+    return absl::OkStatus();
+  }
+
+  // " at 10.0.0.2 port 40123"; empty for a Unix socket.
+  std::string Describe() {
+    std::array<char, NI_MAXHOST> ip{};
+    if (storage.ss_family == AF_UNIX ||
+        getnameinfo(address(), length, ip.data(), ip.size(), nullptr, 0, NI_NUMERICHOST) != 0)
+      return "";
+    return absl::StrCat(" at ", ip.data(), " port ", ntohs(port()));
+  }
 };
 
 struct Hello {
-  uint64_t nonce;
   int64_t rank;
+  std::array<char, 32> proof;
 };
 
-absl::StatusOr<Fd> OpenSocket(int domain, int flags) {
-  Fd socket(::socket(domain, SOCK_STREAM | SOCK_CLOEXEC | flags, 0));
+Hello HelloFrom(int64_t rank, uint64_t nonce, const Rendezvous& rendezvous) {
+  Hello hello = {rank};
+  rendezvous.Sign(absl::StrCat("rank ", rank, " calls ", nonce))
+      .copy(hello.proof.data(), hello.proof.size());
+  return hello;
+}
+
+void SetOption(const Fd& socket, int level, int name, int value) {
+  setsockopt(socket.get(), level, name, &value, sizeof(value));
+}
+
+absl::StatusOr<Fd> OpenSocket(int domain) {
+  Fd socket(::socket(domain, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
   if (!socket.valid()) return SystemError("cannot open a socket");
   return socket;
 }
 
 // Lets the system choose the name or port.
-absl::StatusOr<Fd> Listen(Family family, Endpoint& endpoint) {
-  endpoint = {.nonce = FreshNonce()};
-  socklen_t length = sizeof(sa_family_t);
+absl::StatusOr<Fd> Listen(Family family, const Whereabouts& where, Endpoint& endpoint) {
+  endpoint = {.nonce = FreshNonce(), .length = sizeof(sa_family_t)};
   endpoint.storage.ss_family = AF_UNIX;
   if (family == Family::kTcp) {
-    const sockaddr_in loopback = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    length = sizeof(loopback);
-    std::memcpy(&endpoint.storage, &loopback, length);
+    const bool is_at_coordinator =
+        where.has_remote_peers && (where.own == where.coordinator || where.own.starts_with("127."));
+    endpoint.is_at_coordinator = is_at_coordinator ? 1 : 0;
+    LS_TRY(endpoint.SetIp(!is_at_coordinator          ? where.own
+                          : OpenSocket(AF_INET6).ok() ? "::"
+                                                      : "0.0.0.0"));
   }
-  LS_TRY_ASSIGN(Fd listener, OpenSocket(endpoint.storage.ss_family, SOCK_NONBLOCK));
-  socklen_t bound_length = sizeof(endpoint.storage);
+  LS_TRY_ASSIGN(Fd listener, OpenSocket(endpoint.storage.ss_family));
+  if (endpoint.storage.ss_family == AF_INET6) SetOption(listener, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  const socklen_t length = std::exchange(endpoint.length, sizeof(endpoint.storage));
   if (bind(listener.get(), endpoint.address(), length) != 0 ||
       listen(listener.get(), SOMAXCONN) != 0 ||
-      getsockname(listener.get(), endpoint.address(), &bound_length) != 0) {
+      getsockname(listener.get(), endpoint.address(), &endpoint.length) != 0) {
     return SystemError("cannot listen for peers");
   }
-  endpoint.length = bound_length;
   return listener;
 }
 
-absl::StatusOr<Fd> Dial(std::string_view published, int rank, int peer) {
+// Gives 0, or the reason as an errno.
+absl::StatusOr<int> Connect(const Fd& socket, Endpoint& endpoint, const Rendezvous& rendezvous) {
+  for (Patience patience; patience.Elapsed() < kConnectTimeout;) {
+    if (connect(socket.get(), endpoint.address(), endpoint.length) == 0 || errno == EISCONN)
+      return 0;
+    if (errno != EINPROGRESS && errno != EALREADY && errno != EAGAIN && errno != EINTR)
+      return errno;
+    pollfd watched = {socket.get(), POLLOUT};
+    poll(&watched, 1, kPollMilliseconds);
+    LS_TRY(rendezvous.health());
+  }
+  return ETIMEDOUT;
+}
+
+absl::StatusOr<Fd> Dial(std::string_view published, int peer, const Rendezvous& rendezvous) {
   Endpoint endpoint;
-  if (published.size() != sizeof(endpoint)) {
+  if (published.size() != sizeof(endpoint))
     return absl::FailedPreconditionError(absl::StrCat("rank ", peer, " gave a bad address"));
-  }
   std::memcpy(&endpoint, published.data(), sizeof(endpoint));
-  LS_TRY_ASSIGN(Fd socket, OpenSocket(endpoint.storage.ss_family, 0));
-  const timeval timeout = absl::ToTimeval(absl::Seconds(30));
-  setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout));
-  int result = 0;
-  do {
-    result = connect(socket.get(), endpoint.address(), static_cast<socklen_t>(endpoint.length));
-  } while (result != 0 && errno == EINTR);
-  const Hello hello = {endpoint.nonce, rank};
-  if (result != 0 || send(socket.get(), &hello, sizeof(hello), MSG_NOSIGNAL) != sizeof(hello)) {
-    return absl::UnavailableError(SystemError("cannot connect to rank ", peer).message());
-  }
-  return socket;
+  if (endpoint.is_at_coordinator != 0) LS_TRY(endpoint.SetIp(rendezvous.whereabouts().coordinator));
+  LS_TRY_ASSIGN(Fd socket, OpenSocket(endpoint.storage.ss_family));
+  LS_TRY_ASSIGN(int error, Connect(socket, endpoint, rendezvous));
+  const Hello hello = HelloFrom(rendezvous.rank(), endpoint.nonce, rendezvous);
+  if (error == 0 && send(socket.get(), &hello, sizeof(hello), MSG_NOSIGNAL) != sizeof(hello))
+    error = errno;
+  if (error == 0) return socket;
+  const bool may_be_blocked = error != ECONNREFUSED && error != EPIPE && error != ECONNRESET;
+  return absl::UnavailableError(
+      absl::StrCat("cannot connect to rank ", peer, endpoint.Describe(), ": ", std::strerror(error),
+                   may_be_blocked ? " (the machines must reach each other on any TCP port)" : ""));
 }
 
 // Takes the connections of all higher ranks. It never waits on any one of them, so a stranger who
 // connects and says nothing delays nobody.
 class Greeter {
  public:
-  Greeter(const Fd& listener, uint64_t nonce, Rendezvous& rendezvous, std::vector<Fd>& sockets)
+  Greeter(const Fd& listener, uint64_t nonce, Rendezvous& rendezvous, std::span<const int> ranks,
+          std::vector<Fd>& sockets)
       : listener_(listener),
         nonce_(nonce),
         rendezvous_(rendezvous),
+        ranks_(ranks),
         sockets_(sockets),
-        missing_(rendezvous.size() - rendezvous.rank() - 1) {}
+        missing_(ranks.end() - std::ranges::upper_bound(ranks, rendezvous.rank())) {}
 
   absl::Status AcceptAll() {
     const absl::Time deadline = absl::Now() + kSetupTimeout;
     while (missing_ > 0) {
       LS_TRY(rendezvous_.health());
-      if (absl::Now() > deadline) {
+      if (absl::Now() > deadline)
         return absl::DeadlineExceededError(absl::StrCat(missing_, " peers did not connect"));
-      }
       std::vector<pollfd> watched = {{listener_.get(), POLLIN}};
       for (const Caller& caller : callers_) watched.push_back({caller.socket.get(), POLLIN});
       poll(watched.data(), watched.size(), kPollMilliseconds);
@@ -126,41 +184,59 @@ class Greeter {
     if (count > 0) caller.heard += count;
     if (count > 0 && caller.heard < sizeof(Hello)) return;
     Fd socket = std::move(caller.socket);
-    const int64_t peer = caller.hello.rank;
-    if (count > 0 && caller.hello.nonce == nonce_ && peer > rendezvous_.rank() &&
-        peer < rendezvous_.size() && !sockets_[peer].valid()) {
-      sockets_[peer] = std::move(socket);
-      --missing_;
-    }
+    const auto peer = std::ranges::find(ranks_, caller.hello.rank);
+    if (count <= 0 || peer == ranks_.end() || *peer <= rendezvous_.rank() ||
+        !IsProven(caller.hello))
+      return;
+    Fd& place = sockets_[peer - ranks_.begin()];
+    if (place.valid()) return;
+    place = std::move(socket);
+    --missing_;
+  }
+
+  // In a time that tells nothing of where a wrong proof differs.
+  bool IsProven(const Hello& hello) const {
+    const Hello right = HelloFrom(hello.rank, nonce_, rendezvous_);
+    int difference = 0;
+    for (size_t i = 0; i < right.proof.size(); ++i) difference |= right.proof[i] ^ hello.proof[i];
+    return difference == 0;
   }
 
   const Fd& listener_;
   uint64_t nonce_;
   Rendezvous& rendezvous_;
+  std::span<const int> ranks_;
   std::vector<Fd>& sockets_;
   size_t missing_;
   std::deque<Caller> callers_;
 };
 
+void TuneTcp(const Fd& socket) {
+  SetOption(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+  // Ends a wait on a path that has broken while both ranks still reach the coordinator.
+  SetOption(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+  SetOption(socket, IPPROTO_TCP, TCP_KEEPIDLE, 30);
+  SetOption(socket, IPPROTO_TCP, TCP_KEEPINTVL, 5);
+  SetOption(socket, IPPROTO_TCP, TCP_KEEPCNT, 6);
+}
+
 }  // namespace
 
-absl::StatusOr<std::vector<Fd>> DialAllPeers(Rendezvous& rendezvous, Family family) {
+absl::StatusOr<std::vector<Fd>> DialPeers(Rendezvous& rendezvous, Family family,
+                                          std::span<const int> ranks) {
   Endpoint own;
-  LS_TRY_ASSIGN(const Fd listener, Listen(family, own));
+  LS_TRY_ASSIGN(const Fd listener, Listen(family, rendezvous.whereabouts(), own));
   LS_TRY_ASSIGN(
       const auto endpoints,
       rendezvous.Exchange(family == Family::kTcp ? "tcp addresses" : "unix addresses",
                           {reinterpret_cast<const char*>(&own), sizeof(own)}, kSetupTimeout));
-  std::vector<Fd> sockets(rendezvous.size());
-  for (int peer = 0; peer < rendezvous.rank(); ++peer) {
-    LS_TRY_ASSIGN(sockets[peer], Dial(endpoints[peer], rendezvous.rank(), peer));
+  std::vector<Fd> sockets(ranks.size());
+  for (size_t i = 0; ranks[i] < rendezvous.rank(); ++i) {
+    LS_TRY_ASSIGN(sockets[i], Dial(endpoints[ranks[i]], ranks[i], rendezvous));
   }
-  LS_TRY(Greeter(listener, own.nonce, rendezvous, sockets).AcceptAll());
-  const int on = 1;
+  LS_TRY(Greeter(listener, own.nonce, rendezvous, ranks, sockets).AcceptAll());
   for (const Fd& socket : sockets) {
-    if (family == Family::kTcp && socket.valid()) {
-      setsockopt(socket.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
-    }
+    if (family == Family::kTcp && socket.valid()) TuneTcp(socket);
   }
   return sockets;
 }

@@ -1,6 +1,7 @@
 #ifndef LOCKSTEP_BACKENDS_HOST_DIALER_H_
 #define LOCKSTEP_BACKENDS_HOST_DIALER_H_
 
+#include <span>
 #include <vector>
 
 #include "core/base/file.h"
@@ -10,12 +11,13 @@ namespace lockstep::host {
 
 enum class Family {
   kUnix,  // Abstract sockets, which leave nothing in the file system.
-  kTcp,   // On loopback.
+  kTcp,   // At the address that leads to the coordinator.
 };
 
-// A collective call that gives a connected socket to every other rank, by rank. A connection that
-// does not present the listener's nonce, which travels over the rendezvous, is dropped.
-absl::StatusOr<std::vector<Fd>> DialAllPeers(Rendezvous& rendezvous, Family family);
+// A collective call that gives a connected socket to each of `ranks` but this one, in their order,
+// which is rising. A caller must sign the listener's nonce with the job's token, or is dropped.
+absl::StatusOr<std::vector<Fd>> DialPeers(Rendezvous& rendezvous, Family family,
+                                          std::span<const int> ranks);
 
 }  // namespace lockstep::host
 

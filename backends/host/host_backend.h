@@ -5,8 +5,8 @@
 
 namespace lockstep {
 
-// Adds the communicators for host memory on one machine: "host" (shared memory) and "tcp". Both
-// add contributions in rank order, so they give the same bits.
+// Adds the communicators for host memory: "host" (shared memory inside a machine, TCP between them)
+// and "tcp". On one machine both add in rank order by default, so they give the same bits.
 void RegisterHostBackend(Registry& registry);
 
 }  // namespace lockstep

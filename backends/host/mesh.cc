@@ -7,6 +7,7 @@
 #include <array>
 #include <chrono>
 #include <cstring>
+#include <optional>
 
 #include "core/base/hash.h"
 
@@ -15,10 +16,6 @@ namespace {
 
 constexpr int kSendFlags = MSG_DONTWAIT | MSG_NOSIGNAL;
 constexpr pollfd kUnwatched = {.fd = -1};
-
-absl::Status Lost(int peer) {
-  return absl::UnavailableError(absl::StrCat("lost the connection to rank ", peer));
-}
 
 bool WouldBlock() { return errno == EAGAIN || errno == EINTR; }
 
@@ -35,14 +32,19 @@ struct DescriptorMessage {
 
 }  // namespace
 
-Mesh::Mesh(Rendezvous& rendezvous, std::vector<Fd> sockets, LinkTap* tap)
+Mesh::Mesh(Rendezvous& rendezvous, const std::vector<int>& ranks, std::vector<Fd> sockets,
+           LinkTap* tap)
     : rendezvous_(rendezvous),
-      rank_(rendezvous.rank()),
+      ranks_(ranks),
+      rank_(static_cast<int>(std::ranges::find(ranks, rendezvous.rank()) - ranks.begin())),
       sockets_(std::move(sockets)),
       tap_(tap),
-      out_(sockets_.size()),
-      in_(sockets_.size()),
+      links_(sockets_.size()),
       watched_(sockets_.size(), kUnwatched) {}
+
+absl::Status Mesh::Lost(int peer) const {
+  return absl::UnavailableError(absl::StrCat("lost the connection to rank ", InGroup(peer)));
+}
 
 absl::Status Mesh::Fail(const absl::Status& error) {
   if (error.ok()) return status();
@@ -64,74 +66,132 @@ absl::Status Mesh::Probe(int peer) const {
   return poll(&socket, 1, 0) > 0 ? Lost(peer) : rendezvous_.health();
 }
 
-std::array<iovec, 2> Mesh::Transfer::Rest() {
+absl::Status Mesh::ProbeAll() const {
+  for (int peer = 0; peer < size(); ++peer) {
+    if (peer != rank()) LS_TRY(Probe(peer));
+  }
+  return absl::OkStatus();
+}
+
+void Mesh::Transfer::AddRest(msghdr& message) {
+  if (!is_pending()) return;
   const size_t of_data = std::min(moved, bytes);
   const size_t of_hash = moved - of_data;
-  return {{{data + of_data, bytes - of_data},
-           {reinterpret_cast<char*>(&hash) + of_hash, sizeof(hash) - of_hash}}};
+  message.msg_iov[message.msg_iovlen++] = {data + of_data, bytes - of_data};
+  message.msg_iov[message.msg_iovlen++] = {reinterpret_cast<char*>(&hash) + of_hash,
+                                           sizeof(hash) - of_hash};
+}
+
+size_t Mesh::Transfer::Take(size_t count) {
+  const size_t taken = is_pending() ? std::min(count, bytes + sizeof(hash) - moved) : 0;
+  moved += taken;
+  return count - taken;
 }
 
 void Mesh::Send(int peer, const void* data, size_t bytes) {
   const auto* first = static_cast<const char*>(data);
-  out_[peer] = {const_cast<char*>(first), bytes, HashBytes({first, bytes})};
+  if (first != last_planned_.data || bytes != last_planned_.bytes)
+    last_planned_ = {const_cast<char*>(first), bytes, HashBytes({first, bytes})};
+  links_[peer].out = last_planned_;
 }
 
 void Mesh::Receive(int peer, void* data, size_t bytes) {
-  in_[peer] = {static_cast<char*>(data), bytes};
+  links_[peer].in = {static_cast<char*>(data), bytes};
 }
 
-absl::Status Mesh::Flush() {
+void Mesh::Announce(int peer, const Signature& own, const Signature& expected) {
+  Link& link = links_[peer];
+  link.own = own;
+  link.expected = expected;
+  char* const bytes = reinterpret_cast<char*>(&link.own);
+  link.out_heading = {bytes, sizeof(own), HashBytes({bytes, sizeof(own)})};
+  link.in_heading = {reinterpret_cast<char*>(&link.theirs), sizeof(own)};
+}
+
+absl::Status Mesh::Flush() { return Move(/*until_all_end=*/true); }
+
+absl::Status Mesh::MoveUntilOneEnds() { return Move(/*until_all_end=*/false); }
+
+absl::Status Mesh::Move(bool until_all_end) {
+  last_planned_ = {};
+  one_has_ended_ = false;
   const auto may_sleep_at = std::chrono::steady_clock::now() + kYieldingTime;
   while (true) {
     LS_TRY(status());
-    for (int peer = 0; peer < size(); ++peer) LS_TRY(Advance(peer));
-    if (std::ranges::all_of(watched_, [](const pollfd& w) { return w.fd < 0; })) break;
+    // A peer that has gone may have left the reason, in its heading.
+    std::optional<int> gone;
+    for (int peer = 0; peer < size(); ++peer) {
+      if (!Write(peer)) gone = peer;
+    }
+    for (int peer = 0; peer < size(); ++peer) LS_TRY(Read(peer));
+    if (gone) return Fail(Lost(*gone));
+    const bool all_have_ended =
+        std::ranges::all_of(watched_, [](const pollfd& w) { return w.fd < 0; });
+    if (all_have_ended || (one_has_ended_ && !until_all_end)) return absl::OkStatus();
     if (std::chrono::steady_clock::now() < may_sleep_at) {
       sched_yield();
     } else {
       LS_TRY(AwaitWatched());
     }
   }
-  return absl::OkStatus();
 }
 
-// Moves what it can without blocking, and notes what is left to wait for.
-absl::Status Mesh::Advance(int peer) {
-  Transfer& out = out_[peer];
-  Transfer& in = in_[peer];
+// Sends what it can without blocking. False if the peer has gone.
+bool Mesh::Write(int peer) {
+  Link& link = links_[peer];
+  std::array<iovec, 4> rest;
+  msghdr message = {.msg_iov = rest.data()};
+  link.out_heading.AddRest(message);
+  link.out.AddRest(message);
+  if (message.msg_iovlen == 0) return true;
+  // A peer that has shut its socket with our data unread may never make `send` fail.
+  if ((watched_[peer].revents & POLLRDHUP) != 0) return false;
+  const ssize_t sent = sendmsg(sockets_[peer].get(), &message, kSendFlags);
+  if (sent < 0) return WouldBlock();
+  link.out.Take(link.out_heading.Take(sent));
+  one_has_ended_ |= !link.out.is_pending();
+  return true;
+}
+
+// Receives what it can without blocking, and notes what is left to wait for.
+absl::Status Mesh::Read(int peer) {
+  Link& link = links_[peer];
   const int socket = sockets_[peer].get();
-  std::array<iovec, 2> rest;
-  msghdr message = {.msg_iov = rest.data(), .msg_iovlen = rest.size()};
-  if (out.is_pending()) {
-    // A peer that has shut its socket with our data unread may never make `send` fail.
-    if ((watched_[peer].revents & POLLRDHUP) != 0) return Fail(Lost(peer));
-    rest = out.Rest();
-    const ssize_t sent = sendmsg(socket, &message, kSendFlags);
-    if (sent < 0 && !WouldBlock()) return Fail(Lost(peer));
-    if (sent > 0) out.moved += sent;
-  }
-  if (in.is_pending()) {
-    rest = in.Rest();
+  const bool awaits_heading = link.in_heading.is_pending();
+  const bool awaits_data = link.in.is_pending();
+  if (awaits_heading || awaits_data) {
+    std::array<iovec, 4> rest;
+    msghdr message = {.msg_iov = rest.data()};
+    link.in_heading.AddRest(message);
+    link.in.AddRest(message);
     const ssize_t received = recvmsg(socket, &message, MSG_DONTWAIT);
     if (received == 0 || (received < 0 && !WouldBlock())) return Fail(Lost(peer));
-    if (received > 0) in.moved += received;
-    if (!in.is_pending()) LS_TRY(CheckArrival(peer));
+    if (received > 0) link.in.Take(link.in_heading.Take(received));
   }
-  const auto events = static_cast<int16_t>((out.is_pending() ? POLLOUT | POLLRDHUP : 0) |
-                                           (in.is_pending() ? POLLIN : 0));
+  if (awaits_heading && !link.in_heading.is_pending()) {
+    LS_TRY(CheckArrival(peer, link.in_heading));
+    LS_TRY(Fail(CheckSameCall(InGroup(rank_), link.expected, InGroup(peer), link.theirs)));
+  }
+  if (awaits_data && !link.in.is_pending()) {
+    LS_TRY(CheckArrival(peer, link.in));
+    one_has_ended_ = true;
+  }
+  const bool writes = link.out_heading.is_pending() || link.out.is_pending();
+  const bool reads = link.in_heading.is_pending() || link.in.is_pending();
+  const auto events =
+      static_cast<int16_t>((writes ? POLLOUT | POLLRDHUP : 0) | (reads ? POLLIN : 0));
   watched_[peer] = events == 0 ? kUnwatched : pollfd{socket, events};
   return absl::OkStatus();
 }
 
-absl::Status Mesh::CheckArrival(int peer) {
-  const Transfer& in = in_[peer];
-  if (tap_ != nullptr && tap_->Taps(peer)) {
+absl::Status Mesh::CheckArrival(int peer, const Transfer& in) {
+  if (tap_ != nullptr && tap_->Taps(InGroup(peer))) {
     const std::vector<char> sent(in.data, in.data + in.bytes);
     std::fill_n(in.data, in.bytes, '\x55');  // For a link that drops it.
-    tap_->Deliver(peer, sent.data(), in.data, in.bytes);
+    tap_->Deliver(InGroup(peer), sent.data(), in.data, in.bytes);
   }
   if (HashBytes({in.data, in.bytes}) == in.hash) return absl::OkStatus();
-  return Fail(ChecksumMismatch(peer, rank_));
+  return Fail(ChecksumMismatch(InGroup(peer), InGroup(rank_)));
 }
 
 absl::Status Mesh::AwaitWatched() {

@@ -2,7 +2,7 @@
 #define LOCKSTEP_BACKENDS_HOST_MESH_H_
 
 #include <poll.h>
-#include <sys/uio.h>
+#include <sys/socket.h>
 
 #include <array>
 #include <atomic>
@@ -13,6 +13,7 @@
 #include "core/base/file.h"
 #include "core/collective/link_tap.h"
 #include "core/collective/rendezvous.h"
+#include "core/collective/signature.h"
 
 namespace lockstep::host {
 
@@ -28,10 +29,14 @@ class Mesh {
   // waking is slow.
   static constexpr std::chrono::microseconds kYieldingTime{2000};
 
-  Mesh(Rendezvous& rendezvous, std::vector<Fd> sockets, LinkTap* tap = nullptr);
+  // It joins `ranks` of the group, which it numbers from 0.
+  Mesh(Rendezvous& rendezvous, const std::vector<int>& ranks, std::vector<Fd> sockets,
+       LinkTap* tap = nullptr);
 
   int rank() const { return rank_; }
   int size() const { return static_cast<int>(sockets_.size()); }
+
+  int InGroup(int peer) const { return ranks_[peer]; }
 
   // Gives the first error, which may be an earlier one. An OK `error` changes nothing.
   absl::Status Fail(const absl::Status& error);
@@ -39,12 +44,22 @@ class Mesh {
 
   // For waits that are not on a socket: an error if the group has failed or `peer` has gone.
   absl::Status Probe(int peer) const;
+  absl::Status ProbeAll() const;
 
   // Plan at most one of each per peer. Flush then moves them all at once, so no order deadlocks.
   // Each transfer ends with a hash of its bytes, since TCP's own checksum lets errors through.
   void Send(int peer, const void* data, size_t bytes);
   void Receive(int peer, void* data, size_t bytes);
   absl::Status Flush();
+
+  // Puts a call's signature ahead of the next transfers, and compares the peer's as it arrives. So
+  // ranks agree on a call without a round trip for it.
+  void Announce(int peer, const Signature& own, const Signature& expected);
+
+  // For pipelines, which plan the next transfer while others are under way.
+  absl::Status MoveUntilOneEnds();
+  bool is_sending(int peer) const { return links_[peer].out.is_pending(); }
+  bool is_receiving(int peer) const { return links_[peer].in.is_pending(); }
 
   // Over Unix sockets only.
   absl::Status SendDescriptor(int peer, const Fd& file);
@@ -58,22 +73,41 @@ class Mesh {
     size_t moved = 0;  // Of the bytes and then the hash.
 
     bool is_pending() const { return bytes > 0 && moved < bytes + sizeof(hash); }
-    std::array<iovec, 2> Rest();
+    // Appends what is left to move.
+    void AddRest(msghdr& message);
+    // Counts up to `count` as moved, and gives what is over.
+    size_t Take(size_t count);
   };
 
-  absl::Status Advance(int peer);
-  absl::Status CheckArrival(int peer);
+  // Each way, a heading goes before the data.
+  struct Link {
+    Transfer out_heading;
+    Transfer out;
+    Transfer in_heading;
+    Transfer in;
+    Signature own;
+    Signature expected;
+    Signature theirs;
+  };
+
+  absl::Status Lost(int peer) const;
+  absl::Status Move(bool until_all_end);
+  bool Write(int peer);
+  absl::Status Read(int peer);
+  absl::Status CheckArrival(int peer, const Transfer& in);
   absl::Status AwaitWatched();
   // Waits, if the call that just failed on `peer`'s socket can be tried again.
   absl::Status AwaitRetry(int peer, int16_t events);
 
   Rendezvous& rendezvous_;
+  const std::vector<int> ranks_;
   const int rank_;
   const std::vector<Fd> sockets_;
   LinkTap* const tap_;
-  std::vector<Transfer> out_;  // These three are by peer.
-  std::vector<Transfer> in_;
+  std::vector<Link> links_;  // These two are by peer.
   std::vector<pollfd> watched_;
+  Transfer last_planned_;  // Its hash serves again if more peers get the same.
+  bool one_has_ended_ = false;
 
   std::atomic<bool> failed_ = false;
   std::mutex mutex_;

@@ -49,12 +49,17 @@ struct Piece {
 
 class SharedMemoryCommunicator : public Communicator {
  public:
-  SharedMemoryCommunicator(Rendezvous& rendezvous, std::vector<Fd> sockets, LinkTap* tap)
-      : mesh_(rendezvous, std::move(sockets)),
+  SharedMemoryCommunicator(Rendezvous& rendezvous, const std::vector<int>& ranks,
+                           std::vector<Fd> sockets, Algorithm algorithm, LinkTap* tap)
+      : mesh_(rendezvous, ranks, std::move(sockets)),
+        algorithm_(algorithm),
         tap_(tap),
+        all_(size()),
         sources_(size()),
-        addends_(size()),
-        pieces_(size()) {}
+        pieces_(size()) {
+    std::iota(all_.begin(), all_.end(), 0);
+    addends_.reserve(size());
+  }
 
   absl::Status CreateSharedState() {
     LS_TRY_ASSIGN(barrier_, SharedBarrier::Create(mesh_));
@@ -67,12 +72,7 @@ class SharedMemoryCommunicator : public Communicator {
   int size() const final { return mesh_.size(); }
   void Abort(const absl::Status& reason) override { mesh_.Fail(reason).IgnoreError(); }
 
-  absl::Status ProbePeers() const override {
-    for (int peer = 0; peer < size(); ++peer) {
-      if (peer != rank()) LS_TRY(mesh_.Probe(peer));
-    }
-    return absl::OkStatus();
-  }
+  absl::Status ProbePeers() const override { return mesh_.ProbeAll(); }
 
   absl::StatusOr<Buffer> Allocate(size_t bytes) override {
     LS_TRY(Agree({.kind = Kind::kAllocate, .count = static_cast<int64_t>(bytes)}, nullptr, 0));
@@ -87,7 +87,7 @@ class SharedMemoryCommunicator : public Communicator {
     LS_TRY(Agree({.kind = Kind::kAllReduce, .dtype = dtype, .count = count}, values, bytes));
     if (size() == 1) return absl::OkStatus();
     if (AllInline()) {
-      SumShares(dtype, {0, count}, values);
+      SumShares(dtype, {0, count}, values, all_);
       return absl::OkStatus();
     }
     if (!AnyPrivate()) return ReduceInPlace(values, count, dtype);
@@ -199,35 +199,52 @@ class SharedMemoryCommunicator : public Communicator {
     return staging_.own().data();
   }
 
-  bool IsTapped(int from) const { return tap_ != nullptr && from != rank() && tap_->Taps(from); }
+  bool IsTapped(int from) const {
+    return tap_ != nullptr && from != rank() && tap_->Taps(mesh_.InGroup(from));
+  }
 
   void Take(int from, char* target, const char* source, size_t bytes) {
-    if (IsTapped(from)) return tap_->Deliver(from, source, target, bytes);
+    if (IsTapped(from)) return tap_->Deliver(mesh_.InGroup(from), source, target, bytes);
     std::memcpy(target, source, bytes);
   }
 
-  // Sums those elements of all sources_ into the same of `own`.
-  void SumShares(DType dtype, Range share, char* own) {
+  // Sums those elements of the sources_ of `ranks` into the same of `own`.
+  void SumShares(DType dtype, Range share, char* own, std::span<const int> ranks) {
     const size_t offset = share.begin * SizeOf(dtype);
     const size_t bytes = share.size() * SizeOf(dtype);
-    for (int r = 0; r < size(); ++r) {
-      addends_[r] = sources_[r] + offset;
+    addends_.clear();
+    for (const int r : ranks) {
+      const char*& addend = addends_.emplace_back(sources_[r] + offset);
       if (!IsTapped(r)) continue;
       std::vector<char>& arrived = tapped_[r];
       arrived.resize(std::max(arrived.size(), bytes));
-      tap_->Deliver(r, std::exchange(addends_[r], arrived.data()), arrived.data(), bytes);
+      tap_->Deliver(mesh_.InGroup(r), std::exchange(addend, arrived.data()), arrived.data(), bytes);
     }
     Sum(dtype, addends_, share.size(), own + offset);
   }
 
-  // Each rank sums one share of sources_ into `own`, then copies the other shares from their ranks.
+  // The elements whose sum that rank finishes.
+  Range ShareOf(int r, int64_t count) const {
+    if (algorithm_ == Algorithm::kOneDevice) return {0, r == 0 ? count : 0};
+    return EvenShare(count, size(), r);
+  }
+
+  // Each rank sums its share of sources_ into `own`, then copies the other shares from their ranks.
   absl::Status ReduceInPlace(char* own, int64_t count, DType dtype) {
     const auto width = static_cast<int64_t>(SizeOf(dtype));
-    SumShares(dtype, EvenShare(count, size(), rank()), own);
-    LS_TRY(barrier_.Sync());
+    if (algorithm_ == Algorithm::kRing) {
+      const std::array pair = {(rank() + size() - 1) % size(), rank()};
+      for (int hop = 1; hop < size(); ++hop) {
+        SumShares(dtype, ShareOf((rank() + size() - 1 - hop) % size(), count), own, pair);
+        LS_TRY(barrier_.Sync());
+      }
+    } else {
+      SumShares(dtype, ShareOf(rank(), count), own, all_);
+      LS_TRY(barrier_.Sync());
+    }
     for (int r = 0; r < size(); ++r) {
-      if (r == rank()) continue;
-      const Range share = EvenShare(count, size(), r);
+      const Range share = ShareOf(r, count);
+      if (r == rank() || share.size() == 0) continue;
       Take(r, own + share.begin * width, sources_[r] + share.begin * width, share.size() * width);
     }
     return barrier_.Sync();
@@ -265,6 +282,7 @@ class SharedMemoryCommunicator : public Communicator {
   }
 
   Mesh mesh_;
+  const Algorithm algorithm_;
   LinkTap* const tap_;
   std::map<int, std::vector<char>> tapped_;  // What came through the tap, by rank.
   SharedBarrier barrier_;
@@ -272,22 +290,26 @@ class SharedMemoryCommunicator : public Communicator {
   SharedSegment staging_;
   std::vector<SharedSegment> segments_;
   uint64_t calls_ = 0;
-  // These three are by rank.
-  std::vector<const char*> sources_;
   std::vector<const char*> addends_;
+
+  // These three are by rank.
+  std::vector<int> all_;
+  std::vector<const char*> sources_;
   std::vector<Piece> pieces_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Communicator>> ConnectSharedMemory(Rendezvous& rendezvous,
+                                                                  const std::vector<int>& ranks,
+                                                                  Algorithm algorithm,
                                                                   LinkTap* tap) {
-  if (rendezvous.size() > kMaxRanks) {
+  if (ranks.size() > kMaxRanks) {
     return Invalid("shared memory serves at most ", kMaxRanks, " ranks");
   }
-  LS_TRY_ASSIGN(std::vector<Fd> sockets, DialAllPeers(rendezvous, Family::kUnix));
-  auto communicator =
-      std::make_unique<SharedMemoryCommunicator>(rendezvous, std::move(sockets), tap);
+  LS_TRY_ASSIGN(std::vector<Fd> sockets, DialPeers(rendezvous, Family::kUnix, ranks));
+  auto communicator = std::make_unique<SharedMemoryCommunicator>(
+      rendezvous, ranks, std::move(sockets), algorithm, tap);
   LS_TRY(communicator->CreateSharedState());
   return communicator;
 }

@@ -3,11 +3,16 @@
 
 #include <memory>
 
+#include "backends/host/algorithm.h"
 #include "core/collective/communicator.h"
 
 namespace lockstep::host {
 
+// A collective call of the whole group, which joins `ranks`: this one's machine's, rising. They are
+// numbered anew from 0.
 absl::StatusOr<std::unique_ptr<Communicator>> ConnectSharedMemory(Rendezvous& rendezvous,
+                                                                  const std::vector<int>& ranks,
+                                                                  Algorithm algorithm,
                                                                   LinkTap* tap);
 
 }  // namespace lockstep::host

@@ -1,11 +1,10 @@
 #include "backends/host/tcp_communicator.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "backends/host/dialer.h"
-#include "backends/host/mesh.h"
-#include "backends/host/sum.h"
-#include "core/base/arithmetic.h"
+#include "backends/host/tcp_sums.h"
 #include "core/collective/signature.h"
 
 namespace lockstep::host {
@@ -13,145 +12,168 @@ namespace {
 
 using Kind = Signature::Kind;
 
-// AllReduce works through its buffer in chunks of this size, which stay in the cache.
-constexpr size_t kChunkBytes = 1 << 20;
+// Up to this, over all ranks, the hops of a sum take longer than its bytes.
+constexpr size_t kSmallSumBytes = 128 << 10;
 
 class TcpCommunicator : public Communicator {
  public:
-  TcpCommunicator(Rendezvous& rendezvous, std::vector<Fd> sockets, LinkTap* tap)
-      : mesh_(rendezvous, std::move(sockets), tap),
-        sent_(size()),
-        expected_(size()),
-        received_(size()),
-        sources_(size()),
-        inbox_(kChunkBytes + size() * sizeof(int64_t)) {
-    for (int peer = 0; peer < size(); ++peer) {
-      if (peer != rank()) peers_.push_back(peer);
-    }
+  TcpCommunicator(Rendezvous& rendezvous, const Topology& topology, std::vector<Fd> sockets,
+                  Algorithm algorithm, std::unique_ptr<Communicator> local, LinkTap* tap)
+      : topology_(topology),
+        algorithm_(algorithm),
+        mesh_(rendezvous, topology.all, std::move(sockets), tap),
+        sums_(mesh_),
+        local_(std::move(local)),
+        peers_(topology.all) {
+    std::erase(peers_, rank());
   }
 
   int rank() const final { return mesh_.rank(); }
   int size() const final { return mesh_.size(); }
-  void Abort(const absl::Status& reason) override { mesh_.Fail(reason).IgnoreError(); }
+  absl::Status ProbePeers() const override { return mesh_.ProbeAll(); }
+
+  void Abort(const absl::Status& reason) final {
+    mesh_.Fail(reason).IgnoreError();
+    if (local_) local_->Abort(reason);
+  }
 
   absl::StatusOr<Buffer> Allocate(size_t bytes) override {
-    LS_TRY(Agree({.kind = Kind::kAllocate, .count = static_cast<int64_t>(bytes)}));
-    absl::StatusOr<Buffer> buffer = AllocatePages(bytes);
-    LS_TRY(mesh_.Fail(buffer.status()));
+    LS_TRY(Announce({.kind = Kind::kAllocate, .count = static_cast<int64_t>(bytes)}));
+    LS_TRY(Finish());
+    absl::StatusOr<Buffer> buffer = local_ ? local_->Allocate(bytes) : AllocatePages(bytes);
+    LS_TRY(Finish(buffer.status()));
     return buffer;
   }
 
   absl::Status AllReduce(void* data, int64_t count, DType dtype) override {
-    LS_TRY(Agree({.kind = Kind::kAllReduce, .dtype = dtype, .count = count}));
-    const auto chunk = static_cast<int64_t>(kChunkBytes / SizeOf(dtype));
-    for (int64_t first = 0; first < count && size() > 1; first += chunk) {
-      LS_TRY(ReduceChunk(static_cast<char*>(data) + first * SizeOf(dtype),
-                         std::min(chunk, count - first), dtype));
-    }
-    return absl::OkStatus();
+    LS_TRY(Announce({.kind = Kind::kAllReduce, .dtype = dtype, .count = count}));
+    const Summands values = {static_cast<char*>(data), count, dtype};
+    const bool has_levels = algorithm_ == Algorithm::kHierarchical ||
+                            (algorithm_ == Algorithm::kAuto && !topology_.is_one_machine() &&
+                             !IsSmall(topology_.all, values));
+    return Finish(has_levels ? SumInLevels(values) : SumAmong(topology_.all, values));
   }
 
   absl::Status Broadcast(void* data, size_t bytes, int root) override {
-    LS_TRY(Agree({.kind = Kind::kBroadcast, .root = root, .count = static_cast<int64_t>(bytes)}));
+    LS_TRY(
+        Announce({.kind = Kind::kBroadcast, .root = root, .count = static_cast<int64_t>(bytes)}));
+    if (size() > 2 && bytes > kSmallSumBytes)
+      return Finish(
+          Spread({static_cast<char*>(data), static_cast<int64_t>(bytes), DType::kU8}, root));
     for (const int peer : peers_) {
       if (root == rank()) mesh_.Send(peer, data, bytes);
       if (root == peer) mesh_.Receive(peer, data, bytes);
     }
-    return mesh_.Flush();
+    return Finish();
   }
 
   absl::Status AllGather(const void* source, void* target, size_t bytes) override {
-    LS_TRY(Agree({.kind = Kind::kAllGather, .count = static_cast<int64_t>(bytes)}));
+    LS_TRY(Announce({.kind = Kind::kAllGather, .count = static_cast<int64_t>(bytes)}));
     char* parts = static_cast<char*>(target);
     if (bytes > 0) std::memmove(parts + rank() * bytes, source, bytes);
     for (const int peer : peers_) {
       mesh_.Send(peer, source, bytes);
       mesh_.Receive(peer, parts + peer * bytes, bytes);
     }
-    return mesh_.Flush();
+    return Finish();
   }
 
   absl::Status AllToAll(const void* source, std::span<const size_t> send_bytes, void* target,
                         std::span<const size_t> receive_bytes) override {
     CHECK(std::ssize(send_bytes) == size() && std::ssize(receive_bytes) == size());
-    for (int r = 0; r < size(); ++r) {
-      sent_[r] = {.kind = Kind::kAllToAll, .count = static_cast<int64_t>(send_bytes[r])};
-      expected_[r] = {.kind = Kind::kAllToAll, .count = static_cast<int64_t>(receive_bytes[r])};
-    }
-    LS_TRY(CompareSignatures());
+    const auto call = [](size_t bytes) {
+      return Signature{.kind = Kind::kAllToAll, .count = static_cast<int64_t>(bytes)};
+    };
+    const absl::Status own =
+        CheckSameCall(rank(), call(receive_bytes[rank()]), rank(), call(send_bytes[rank()]));
+    if (!mesh_.Fail(own).ok()) return Finish();
     const char* out = static_cast<const char*>(source);
     char* in = static_cast<char*>(target);
     for (int r = 0; r < size(); out += send_bytes[r], in += receive_bytes[r], ++r) {
       if (r == rank()) {
         std::copy_n(out, send_bytes[r], in);
       } else {
+        mesh_.Announce(r, call(send_bytes[r]), call(receive_bytes[r]));
         mesh_.Send(r, out, send_bytes[r]);
         mesh_.Receive(r, in, receive_bytes[r]);
       }
     }
-    return mesh_.Flush();
+    return Finish();
   }
 
  private:
-  absl::Status Agree(const Signature& call) {
-    LS_TRY(mesh_.Fail(CheckCall(call, size())));
-    std::ranges::fill(sent_, call);
-    std::ranges::fill(expected_, call);
-    return CompareSignatures();
+  absl::Status Announce(const Signature& call) {
+    if (!mesh_.Fail(CheckCall(call, size())).ok()) return Finish();
+    for (const int peer : peers_) mesh_.Announce(peer, call, call);
+    return absl::OkStatus();
   }
 
-  absl::Status CompareSignatures() {
-    received_[rank()] = sent_[rank()];
+  // Moves what is still planned. An error fails both levels.
+  absl::Status Finish(absl::Status status = absl::OkStatus()) {
+    if (status.ok()) status = mesh_.Flush();
+    if (!status.ok()) Abort(status);
+    return mesh_.status();
+  }
+
+  static bool IsSmall(std::span<const int> ranks, const Summands& values) {
+    return ranks.size() * values.bytes() <= kSmallSumBytes;
+  }
+
+  absl::Status SumAmong(std::span<const int> ranks, const Summands& values) {
+    if (ranks.size() == 1) return absl::OkStatus();
+    const bool chooses = algorithm_ == Algorithm::kAuto;
+    if (algorithm_ == Algorithm::kOneDevice || (chooses && IsSmall(ranks, values))) {
+      LS_TRY(sums_.AtFirst(ranks, values));
+      return sums_.FromFirst(ranks, values);
+    }
+    return chooses && topology_.is_one_machine() ? sums_.Directly(ranks, values)
+                                                 : sums_.InRing(ranks, values);
+  }
+
+  absl::Status SumInLevels(const Summands& values) {
+    if (local_) LS_TRY(mesh_.Flush());  // A rank in another call would never come to `local_`.
+    LS_TRY(local_ ? local_->AllReduce(values.data, values.count, values.dtype)
+                  : sums_.AtFirst(topology_.local, values));
+    if (rank() == topology_.local.front()) LS_TRY(SumAmong(topology_.leaders, values));
+    return local_ ? local_->Broadcast(values.data, values.bytes(), 0)
+                  : sums_.FromFirst(topology_.local, values);
+  }
+
+  // Each rank passes one share on, so that the root's link carries the data only twice.
+  absl::Status Spread(const Summands& values, int root) {
+    const Summands own = values.Share(size(), rank());
     for (const int peer : peers_) {
-      mesh_.Send(peer, &sent_[peer], sizeof(Signature));
-      mesh_.Receive(peer, &received_[peer], sizeof(Signature));
+      const Summands theirs = values.Share(size(), peer);
+      if (root == rank()) mesh_.Send(peer, theirs.data, theirs.bytes());
+      if (root == peer) mesh_.Receive(peer, own.data, own.bytes());
     }
     LS_TRY(mesh_.Flush());
-    for (int r = 0; r < size(); ++r) {
-      LS_TRY(mesh_.Fail(CheckSameCall(rank(), expected_[r], r, received_[r])));
+    for (const int peer : peers_) {
+      const Summands theirs = values.Share(size(), peer);
+      if (root != peer) mesh_.Send(peer, own.data, own.bytes());
+      if (root != rank()) mesh_.Receive(peer, theirs.data, theirs.bytes());
     }
     return absl::OkStatus();
   }
 
-  // Each rank collects and sums one share of the chunk, then sends it to all. That moves as many
-  // bytes as a ring does, and adds in rank order.
-  absl::Status ReduceChunk(char* data, int64_t count, DType dtype) {
-    const auto share_of = [&](int r) {
-      const Range share = EvenShare(count, size(), r);
-      return std::span(data + share.begin * SizeOf(dtype), share.size() * SizeOf(dtype));
-    };
-    const std::span<char> mine = share_of(rank());
-    sources_[rank()] = mine.data();
-    for (const int peer : peers_) {
-      char* slot = inbox_.data() + peer * mine.size();
-      sources_[peer] = slot;
-      mesh_.Send(peer, share_of(peer).data(), share_of(peer).size());
-      mesh_.Receive(peer, slot, mine.size());
-    }
-    LS_TRY(mesh_.Flush());
-    Sum(dtype, sources_, static_cast<int64_t>(mine.size() / SizeOf(dtype)), mine.data());
-    for (const int peer : peers_) {
-      mesh_.Send(peer, mine.data(), mine.size());
-      mesh_.Receive(peer, share_of(peer).data(), share_of(peer).size());
-    }
-    return mesh_.Flush();
-  }
-
+  const Topology topology_;
+  const Algorithm algorithm_;
   Mesh mesh_;
+  TcpSums sums_;
+  const std::unique_ptr<Communicator> local_;
   std::vector<int> peers_;  // The other ranks.
-  // These four are by rank.
-  std::vector<Signature> sent_;
-  std::vector<Signature> expected_;
-  std::vector<Signature> received_;
-  std::vector<const char*> sources_;
-  std::vector<char> inbox_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Communicator>> ConnectTcp(Rendezvous& rendezvous, LinkTap* tap) {
-  LS_TRY_ASSIGN(std::vector<Fd> sockets, DialAllPeers(rendezvous, Family::kTcp));
-  return std::make_unique<TcpCommunicator>(rendezvous, std::move(sockets), tap);
+absl::StatusOr<std::unique_ptr<Communicator>> ConnectTcp(Rendezvous& rendezvous,
+                                                         const Topology& topology,
+                                                         Algorithm algorithm,
+                                                         std::unique_ptr<Communicator> local,
+                                                         LinkTap* tap) {
+  LS_TRY_ASSIGN(std::vector<Fd> sockets, DialPeers(rendezvous, Family::kTcp, topology.all));
+  return std::make_unique<TcpCommunicator>(rendezvous, topology, std::move(sockets), algorithm,
+                                           std::move(local), tap);
 }
 
 }  // namespace lockstep::host

@@ -3,11 +3,19 @@
 
 #include <memory>
 
+#include "backends/host/algorithm.h"
+#include "backends/host/topology.h"
 #include "core/collective/communicator.h"
 
 namespace lockstep::host {
 
-absl::StatusOr<std::unique_ptr<Communicator>> ConnectTcp(Rendezvous& rendezvous, LinkTap* tap);
+// `local` joins the ranks of this machine, for the first and last part of a hierarchical sum. If it
+// is null, those go over TCP too.
+absl::StatusOr<std::unique_ptr<Communicator>> ConnectTcp(Rendezvous& rendezvous,
+                                                         const Topology& topology,
+                                                         Algorithm algorithm,
+                                                         std::unique_ptr<Communicator> local,
+                                                         LinkTap* tap);
 
 }  // namespace lockstep::host
 

@@ -12,6 +12,7 @@
 #include <memory>
 #include <optional>
 
+#include "core/cluster/proof.h"
 #include "core/cluster/wire.h"
 
 namespace lockstep {
@@ -27,8 +28,9 @@ class CallQueue {
     bool ok = false;
   };
 
-  explicit CallQueue(std::unique_ptr<grpc::ServerCompletionQueue> queue)
-      : queue_(std::move(queue)) {}
+  // Only calls that prove knowledge of the token reach their handlers.
+  CallQueue(std::unique_ptr<grpc::ServerCompletionQueue> queue, std::string token)
+      : queue_(std::move(queue)), token_(std::move(token)) {}
 
   // `accept` is a generated RequestX method of `service`. The request and the reply that `handle`
   // gets last until the call is answered.
@@ -39,8 +41,16 @@ class CallQueue {
                                   grpc::ServerCompletionQueue*, void*),
              const std::type_identity_t<std::function<Answer(const Request&, Reply&)>>& handle) {
     auto* call = new Unary<Request, Reply>();  // The queue hands it back.
-    call->begin = [=, this, &service] {
+    call->begin = [=, this, &service]() -> Answer {
       Serve(service, accept, handle);
+      const std::string nonce = ValueOf(call->context.client_metadata(), kNonceKey);
+      if (!IsSameProof(ValueOf(call->context.client_metadata(), kProofKey),
+                       Prove(token_, nonce, call->request))) {
+        return [] { return absl::UnauthenticatedError("the token is not this job's"); };
+      }
+      call->sign = [call, nonce, this] {
+        call->context.AddTrailingMetadata(kProofKey, Prove(token_, nonce, call->reply));
+      };
       return handle(call->request, call->reply);
     };
     (service.*accept)(&call->context, &call->request, &call->writer, queue_.get(), queue_.get(),
@@ -66,11 +76,13 @@ class CallQueue {
     grpc::ServerContext context;
     std::function<Answer()> begin;  // Null once it has begun.
     Answer answer;
+    std::function<void()> sign;
   };
 
   template <typename Request, typename Reply>
   struct Unary : Call {
     void Finish(const absl::Status& status) override {
+      if (status.ok()) sign();
       writer.Finish(reply, wire::ToGrpc(status), static_cast<Call*>(this));
     }
 
@@ -82,6 +94,7 @@ class CallQueue {
   static bool TryToFinish(Call* call);
 
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
+  const std::string token_;
   std::list<Call*> waiting_;
   bool refuses_ = false;
 };

@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "core/cluster/access.h"
 #include "core/cluster/member.h"
 #include "core/collective/rendezvous.h"
 
@@ -17,14 +18,22 @@ struct Group {
   std::shared_ptr<Rendezvous> background;  // For one more thread, with barriers of its own.
 };
 
+struct ClientOptions {
+  Access access;
+  bool has_remote_peers = false;      // See Whereabouts.
+  std::function<RankStatus()> doing;  // Other threads call it, and it must not block. May be null.
+};
+
 // A worker's link to the coordinator, through all its groups. Heartbeats come from a thread of its
 // own, so a slow rank is not taken for a dead one, and no training step waits on the coordinator.
 // It must outlive the groups that it gives out.
 class CoordinatorClient {
  public:
-  // The coordinator need not be up yet. Other threads call `doing`, which must not block.
+  using Options = ClientOptions;
+
+  // The coordinator need not be up yet.
   static std::unique_ptr<CoordinatorClient> Connect(const std::string& address, const Member& self,
-                                                    std::function<RankStatus()> doing = nullptr);
+                                                    Options options = {});
 
   virtual ~CoordinatorClient() = default;
 
@@ -32,22 +41,16 @@ class CoordinatorClient {
   // the error that it met there, if any.
   virtual absl::StatusOr<Group> Join(const absl::Status& reason, absl::Duration timeout) = 0;
 
-  // These two never block: they go and come with the heartbeats.
-  // A group's ranks must all add the same sequence of records, so that none is lost with a rank.
-  virtual void AddRecord(std::string record) = 0;
+  // Whether the ranks should join again between two steps. It comes with the heartbeats.
   virtual bool newcomer_waits() const = 0;
 
-  // Delivers the records so far and then `message`, which only this worker has. Any thread may
-  // call it.
-  virtual absl::Status Report(const std::string& message) = 0;
-
-  // Delivers the remaining records and the outcome. No other call may follow.
-  virtual absl::Status Leave(const absl::Status& outcome) = 0;
+  // No other call may follow.
+  virtual absl::Status Leave(const absl::Status& outcome, Parting parting) = 0;
 };
 
 // What each rank of that coordinator's latest group is doing.
 absl::StatusOr<std::vector<RankReport>> QueryStatus(const std::string& address,
-                                                    absl::Duration timeout);
+                                                    const Access& access, absl::Duration timeout);
 
 // Whether an error only says that a peer or the group is gone, so that the next group can go on.
 inline bool IsLossOfGroup(const absl::Status& error) {

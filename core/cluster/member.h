@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "absl/time/time.h"
@@ -19,9 +20,13 @@ using Instant = absl::Duration;
 
 struct WorkerId {
   std::string host;
-  int slot = 0;  // Among the host's workers.
+  int slot = 0;      // Among the host's workers.
+  int64_t node = 0;  // See Seat.
 
-  auto operator<=>(const WorkerId&) const = default;
+  bool operator==(const WorkerId&) const = default;
+  auto operator<=>(const WorkerId& other) const {
+    return std::tie(node, host, slot) <=> std::tie(other.node, other.host, other.slot);
+  }
 };
 
 // One process. Its replacement has the same id and the next incarnation.
@@ -30,6 +35,14 @@ struct Member {
   int pid = 0;
   std::string device;
   int incarnation = 0;
+  int round = 0;  // See Round.
+};
+
+// How a worker leaves in good order.
+enum class Parting {
+  kStopped,   // The whole group has stopped early.
+  kFinished,  // It has done all that the job asked.
+  kDeparted,  // The others go on.
 };
 
 // A worker's place in a group.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <set>
 
 #include "core/base/fault.h"
 #include "core/base/text.h"
@@ -25,6 +26,16 @@ Membership::Membership(MembershipOptions options, Instant now)
       size_(options.ranks),
       health_(absl::AbortedError("no group has formed")) {}
 
+void Membership::Expect(const Member& member, Instant now) {
+  if (!workers_
+           .try_emplace(member.id,
+                        Worker{.member = member, .deadline = now + options_.join_timeout})
+           .second)
+    return;
+  ++options_.ranks;
+  if (!has_formed_) ++size_;
+}
+
 absl::Status Membership::Heartbeat(const Member& member, int64_t step, Instant now) {
   LS_TRY(Admit(member, now).status());
   step_ = std::max(step_, step);
@@ -34,6 +45,7 @@ absl::Status Membership::Heartbeat(const Member& member, int64_t step, Instant n
 absl::Status Membership::Join(const Member& member, int64_t after, const absl::Status& reason,
                               Instant now) {
   LS_TRY_ASSIGN(Worker * worker, Admit(member, now));
+  if (!has_formed_) generation_ = std::max(generation_, after);  // An earlier coordinator's.
   if (worker->stage == Stage::kRanked) {
     if (after < generation_) return absl::OkStatus();  // It has yet to hear of its place.
     const Cause cause = Blame(*worker, reason, now);
@@ -63,13 +75,18 @@ absl::Status Membership::Arrive(const Member& member, const Arrival& arrival, In
   return health_;
 }
 
-absl::Status Membership::Leave(const Member& member, const absl::Status& outcome, Instant now) {
+absl::Status Membership::Leave(const Member& member, const absl::Status& outcome, Instant now,
+                               Parting parting) {
   LS_TRY_ASSIGN(Worker * worker, Admit(member, now));
   Cause cause = Blame(*worker, outcome, now);
-  const bool is_of_group = worker->rank || generation_ == 0;
+  const bool is_of_group = worker->rank || !has_formed_;
   Bury(*worker, now);
-  if (outcome.ok()) {
+  if (outcome.ok() && parting == Parting::kDeparted) {
+    EndGroup(absl::AbortedError(cause.subject + " has left the job"), now);
+    was_departed_from_ = true;
+  } else if (outcome.ok()) {
     EndGroup(absl::AbortedError(cause.subject + " has finished"), now);
+    finished_ |= parting == Parting::kFinished;
     over_ = true;
   } else {
     if (!fatal_ && !over_) yet_to_share_fatal_ = size_;
@@ -97,6 +114,24 @@ void Membership::Exited(const Member& member, const std::string& how, bool would
     Lose(worker, how, now);
   }
   Bury(worker, now);
+  Advance(now);
+}
+
+void Membership::Abandon(int64_t node, const std::string& how, Instant now) {
+  Cause cause = {.kind = fault::kRankLost, .what = absl::UnavailableError(how), .at = now};
+  for (auto& [id, worker] : workers_) {
+    if (id.node != node || worker.stage == Stage::kGone) continue;
+    cause.subject = "machine " + id.host;
+    if (worker.rank) cause.ranks.push_back(*worker.rank);
+    worker.gets_replaced = false;
+    Bury(worker, now);
+  }
+  if (cause.subject.empty() || over_) return;
+  if (!cause.ranks.empty()) {
+    absl::StrAppend(&cause.subject, " (", NameRanks(cause.ranks), ")");
+    EndGroup(absl::AbortedError(Account(cause).status.message()), now);
+  }
+  faults_.push_back(std::move(cause));
   Advance(now);
 }
 
@@ -153,7 +188,9 @@ const std::vector<std::string>* Membership::BarrierValues(const Arrival& arrival
 
 std::optional<Ending> Membership::ending() const {
   if (!over_) return std::nullopt;
-  if (!fatal_) return Ending{.too_few_ranks = must_stop_ ? std::optional(size_) : std::nullopt};
+  if (!fatal_)
+    return Ending{.too_few_ranks = must_stop_ ? std::optional(size_) : std::nullopt,
+                  .finished = finished_};
   if (yet_to_share_fatal_ != 0 || fatal_->subject.empty()) return Ending{Account(*fatal_)};
   Cause shared = {.kind = fatal_->kind, .ranks = std::vector<int>(size_), .what = fatal_->what};
   std::iota(shared.ranks.begin(), shared.ranks.end(), 0);
@@ -198,6 +235,16 @@ int Membership::CountComing() const {
       std::ranges::count_if(workers_, [](const auto& entry) { return entry.second.gets_replaced; });
   return static_cast<int>(options_.ranks - std::ssize(workers_) + replacements) +
          Count(Stage::kStarting);
+}
+
+bool Membership::HasTooFewMachines() const {
+  if (options_.min_machines == 1) return false;
+  std::set<int64_t> nodes;
+  for (const auto& [id, worker] : workers_) {
+    if (worker.stage == Stage::kWaiting || worker.stage == Stage::kStarting || worker.gets_replaced)
+      nodes.insert(id.node);
+  }
+  return std::ssize(nodes) < options_.min_machines;
 }
 
 Membership::Cause Membership::Blame(const Worker& worker, absl::Status what, Instant now) {
@@ -304,7 +351,9 @@ void Membership::Advance(Instant now) {
   CountFruitlessGroup(now);
   const int waiting = Count(Stage::kWaiting);
   const int possible = waiting + CountComing();
-  if (possible == 0 && !fatal_) {
+  if (possible == 0 && !fatal_ && was_departed_from_) {
+    over_ = true;
+  } else if (possible == 0 && !fatal_) {
     fatal_ = {.kind = fault::kRankLost, .what = absl::UnavailableError("no rank is left to go on")};
     if (!faults_.empty()) {
       fatal_ = std::move(faults_.back());
@@ -313,11 +362,12 @@ void Membership::Advance(Instant now) {
           absl::StrCat(fatal_->what.message(), ", and no rank is left to go on"));
     }
   }
-  const bool must_stop = fatal_ || (is_stopping_ ? waiting : possible) < options_.min_ranks;
+  const bool must_stop =
+      fatal_ || (is_stopping_ ? waiting : possible) < options_.min_ranks || HasTooFewMachines();
   AnnounceFaults(must_stop);
-  if (fatal_ && (generation_ == 0 || waiting == 0)) over_ = true;  // There is nothing to save.
+  if (fatal_ && (!has_formed_ || waiting == 0)) over_ = true;  // There is nothing to save.
   const int enough = must_stop ? 1 : options_.min_ranks;
-  if (!over_ && waiting >= (generation_ == 0 && !is_stopping_ ? possible : enough))
+  if (!over_ && waiting >= (!has_formed_ && !is_stopping_ ? possible : enough))
     Form(must_stop, now);
 }
 
@@ -354,7 +404,8 @@ void Membership::Form(bool must_stop, Instant now) {
   size_ = static_cast<int>(formed.members.size());
   must_stop_ = must_stop;
   health_ = absl::OkStatus();
-  could_be_whole_ = true;
+  could_be_whole_ = has_formed_ = true;
+  was_departed_from_ = false;
   is_being_repaired_ = false;
   if (!fatal_) step_ = 0;  // A group with no survivor goes back to a checkpoint.
   barriers_.fill(BarrierSequence(size_));

@@ -24,6 +24,7 @@ struct MembershipOptions {
   absl::Duration join_timeout = absl::Minutes(2);     // For a new process.
   absl::Duration rejoin_timeout = absl::Minutes(10);  // For a live rank whose group has ended.
   absl::Duration stall_timeout = absl::Seconds(30);   // See Watchdog.
+  int min_machines = 1;
 };
 
 namespace decision {
@@ -59,10 +60,10 @@ struct Decision {
   What what;
 };
 
-// With neither, a group did all that it was asked to.
 struct Ending {
   std::optional<Failure> failure;
   std::optional<int> too_few_ranks;  // How many were left.
+  bool finished = false;             // A group did all that the job asked.
 };
 
 // A group ends when one of its members is lost or asks to join again. The next forms once every
@@ -76,15 +77,23 @@ class Membership {
 
   Membership(MembershipOptions options, Instant now);
 
+  // Adds a worker that has been started, beyond the options' `ranks`.
+  void Expect(const Member& member, Instant now);
+  // Generations go on from that one. Call it before any has formed.
+  void Succeed(int64_t generation) { generation_ = generation; }
+
   absl::Status Heartbeat(const Member& member, int64_t step, Instant now);
   // Asks for a place in a generation later than `after`. See AssignmentOf.
   absl::Status Join(const Member& member, int64_t after, const absl::Status& reason, Instant now);
   // See BarrierValues.
   absl::Status Arrive(const Member& member, const Arrival& arrival, Instant now);
   // An error is one that would only repeat, so the worker is not replaced and the job fails.
-  absl::Status Leave(const Member& member, const absl::Status& outcome, Instant now);
+  absl::Status Leave(const Member& member, const absl::Status& outcome, Instant now,
+                     Parting parting = Parting::kFinished);
   // The process has ended; `how` reads as "was killed by SIGKILL".
   void Exited(const Member& member, const std::string& how, bool would_repeat, Instant now);
+  // A machine is lost with all its workers, for good; `how` reads as "has left".
+  void Abandon(int64_t node, const std::string& how, Instant now);
   // The process was stopped. If it has not spoken yet, its heartbeats are due from now on.
   void Suspended(const Member& member, Instant now);
   // The job is about to stop, so nobody is worth replacing or waiting for.
@@ -130,6 +139,7 @@ class Membership {
   absl::StatusOr<Worker*> Admit(const Member& member, Instant now);
   int Count(Stage stage) const;
   int CountComing() const;
+  bool HasTooFewMachines() const;
   static Cause Blame(const Worker& worker, absl::Status what, Instant now);
   Failure Account(const Cause& cause) const;
 
@@ -149,6 +159,8 @@ class Membership {
   Instant last_tick_;
   int restarts_left_;
   bool is_stopping_ = false;
+  bool has_formed_ = false;
+  bool was_departed_from_ = false;  // The latest group.
   std::map<WorkerId, Worker> workers_;
   std::vector<Decision> decisions_;
 
@@ -170,6 +182,7 @@ class Membership {
   // For an error that a worker left with: how many of its group have not left with the same.
   std::optional<int> yet_to_share_fatal_;
   bool over_ = false;
+  bool finished_ = false;
 };
 
 }  // namespace lockstep

@@ -18,11 +18,17 @@ inline v1::Worker Encode(const Member& member) {
   worker.set_incarnation(member.incarnation);
   worker.set_pid(member.pid);
   worker.set_device(member.device);
+  worker.set_node(member.id.node);
+  worker.set_round(member.round);
   return worker;
 }
 
 inline Member Decode(const v1::Worker& worker) {
-  return {{worker.host(), worker.slot()}, worker.pid(), worker.device(), worker.incarnation()};
+  return {{worker.host(), worker.slot(), worker.node()},
+          worker.pid(),
+          worker.device(),
+          worker.incarnation(),
+          worker.round()};
 }
 
 inline v1::Outcome Encode(const absl::Status& status) {

@@ -144,17 +144,21 @@ absl::Status ChooseCommunicators(const Registry& registry, const std::string& na
 
 absl::Status ReadCluster(const Registry& registry, const Section& root, JobFile& file) {
   LS_TRY_ASSIGN(Section cluster, root.Require("cluster"));
-  LS_TRY_ASSIGN(const Attrs attrs,
-                cluster.Read({.params = {{"communicator", kString, "auto"},
-                                         Choice("algorithm", {"auto"}),
-                                         {"threads", kInt, "auto", {1, 1024}, {"auto"}},
-                                         {"min_ranks", kInt, 1, kSize},
-                                         {"max_restarts", kInt, 3, kSizeOrZero},
-                                         {"heartbeat_timeout", kSeconds, 10.0, {0.5, 86400}}}}));
+  LS_TRY_ASSIGN(
+      const Attrs attrs,
+      cluster.Read({.params = {{"communicator", kString, "auto"},
+                               Choice("algorithm", {"auto", "hierarchical", "ring", "one_device"}),
+                               {"threads", kInt, "auto", {1, 1024}, {"auto"}},
+                               {"min_ranks", kInt, 1, kSize},
+                               {"max_restarts", kInt, 3, kSizeOrZero},
+                               {"heartbeat_timeout", kSeconds, 10.0, {0.5, 86400}},
+                               {"join_timeout", kSeconds, 600.0, {0.5, 1e7}}}}));
   LS_TRY(At(cluster.OriginOf("communicator"),
             ChooseCommunicators(registry, attrs.GetString("communicator"), file)));
   if (const auto* threads = std::get_if<int64_t>(&attrs.Get("threads"))) file.threads = *threads;
   file.min_ranks = static_cast<int>(attrs.GetInt("min_ranks"));
+  file.algorithm = attrs.GetString("algorithm");
+  file.join_timeout = absl::Seconds(attrs.GetFloat("join_timeout"));
   file.max_restarts = static_cast<int>(attrs.GetInt("max_restarts"));
   file.heartbeat_timeout = absl::Seconds(attrs.GetFloat("heartbeat_timeout"));
   return absl::OkStatus();

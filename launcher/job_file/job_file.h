@@ -18,10 +18,12 @@ struct JobFile {
   std::string device;     // A name in the registry: `auto` has been decided.
   Strings communicators;  // Those to try, best first.
   bool communicator_is_named = false;
+  std::string algorithm;
   std::optional<int> threads;
   int min_ranks = 1;
   int max_restarts = 0;
   absl::Duration heartbeat_timeout;
+  absl::Duration join_timeout;
   absl::Duration stall_timeout = absl::Seconds(30);
 
   // The tree with defaults filled in and absolute paths, and `auto` left as it is.

@@ -24,6 +24,17 @@ absl::Status MetricsFile::CutUnfinishedLine() {
   return SystemError("cannot write");
 }
 
+std::string MetricsFile::FindLast(const std::function<bool(const std::string&)>& matches) const {
+  const auto file = Mapping::Create(file_, Mapping::Access::kRead);
+  for (std::string_view text = file.ok() ? (*file)->bytes() : ""; !text.empty();) {
+    text.remove_suffix(1);
+    std::string line(text.substr(text.rfind('\n') + 1));
+    if (matches(line)) return line;
+    text.remove_suffix(line.size());
+  }
+  return "";
+}
+
 int64_t MetricsFile::Close() {
   if (!Flush().ok()) CutUnfinishedLine().IgnoreError();
   file_ = Fd();

@@ -1,6 +1,7 @@
 #ifndef LOCKSTEP_LAUNCHER_RUN_METRICS_FILE_H_
 #define LOCKSTEP_LAUNCHER_RUN_METRICS_FILE_H_
 
+#include <functional>
 #include <string>
 
 #include "core/base/file.h"
@@ -17,6 +18,9 @@ class MetricsFile {
   // An error if anything is still being held.
   absl::Status Append(const std::string& line);
   absl::Status Sync();
+
+  // Of the lines on the disk; empty if none matches.
+  std::string FindLast(const std::function<bool(const std::string&)>& matches) const;
   // Leaves only whole lines in the file. Gives the number of those that it could not write.
   int64_t Close();
 

@@ -15,6 +15,7 @@ inline constexpr const char* kCheckpoints = "checkpoints";
 inline constexpr const char* kCoordinator = ".coordinator";  // Its address, while a job runs.
 inline constexpr const char* kJob = "job.yaml";
 inline constexpr const char* kLogs = "logs";
+inline constexpr const char* kMachines = ".machines";  // See FolderShare.
 inline constexpr const char* kMetrics = "metrics.jsonl";
 inline constexpr const char* kModel = "model.safetensors";
 // A finished run's model, while that run is being made longer.

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
@@ -54,10 +55,15 @@ absl::Status MakeFolder(const fs::path& path) {
 }  // namespace
 
 absl::StatusOr<RunFolder> RunFolder::Open(const fs::path& path, IfTaken if_taken) {
+  RunFolder folder = Name(path, if_taken);
+  if (std::error_code ignored; fs::is_directory(path, ignored)) LS_TRY(folder.Lock());
+  return folder;
+}
+
+RunFolder RunFolder::Name(const fs::path& path, IfTaken if_taken) {
   RunFolder folder;
   folder.path_ = path;
   folder.if_taken_ = if_taken;
-  if (std::error_code ignored; fs::is_directory(path, ignored)) LS_TRY(folder.Lock());
   return folder;
 }
 
@@ -68,6 +74,10 @@ absl::Status RunFolder::Lock() {
   if (flock(lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     return Invalid("another job is running in ", path_.string(), "; choose another --output");
   }
+  return CheckIsFree();
+}
+
+absl::Status RunFolder::CheckIsFree() const {
   if (Checkpoint::IsOurs(path_)) {
     return Invalid(path_.string(), " is a checkpoint; name the run folder that holds it");
   }
@@ -101,23 +111,45 @@ absl::Status RunFolder::Begin(const std::string& job_text, const std::vector<std
   if (!is_taken || (if_taken_ == IfTaken::kResume && !Exists(path_ / run_file::kJob)))
     LS_TRY(TakeOver());
   LS_TRY(MakeFolder(path_ / run_file::kLogs));
+  return OpenMetrics();
+}
+
+void RunFolder::Release() {
+  metrics_.Close();
+  address_file_ = Fd();
+  lock_ = Fd();
+  is_waiting_ = false;
+}
+
+absl::Status RunFolder::Adopt() {
+  Lock().IgnoreError();  // A keeper that is cut off still has the lock, and the run there is ours.
+  is_waiting_ = Exists(absl::StrCat((path_ / run_file::kJob).string(), kUnfinished));
+  return OpenMetrics();
+}
+
+absl::Status RunFolder::OpenMetrics() {
   LS_TRY_ASSIGN(metrics_, MetricsFile::Open(absl::StrCat((path_ / run_file::kMetrics).string(),
                                                          keeps_other_run() ? kUnfinished : "")));
   return absl::OkStatus();
 }
 
 // A launcher that was killed leaves the address behind, but not its lock on that file.
-std::optional<std::string> RunFolder::FindCoordinator(const fs::path& path) {
+std::optional<RunFolder::Contact> RunFolder::FindCoordinator(const fs::path& path) {
   const auto file = OpenForReading(path / run_file::kCoordinator);
   if (!file.ok() || flock(file->get(), LOCK_SH | LOCK_NB) == 0) return std::nullopt;
-  const auto address = ReadFile(path / run_file::kCoordinator, 1 << 10);
-  return address.ok() ? std::optional(*address) : std::nullopt;
+  const std::string text = ReadFile(path / run_file::kCoordinator, 1 << 10).value_or("");
+  const size_t end = text.find('\n');
+  if (end == std::string::npos) return std::nullopt;
+  return Contact{text.substr(0, end), text.substr(end + 1)};
 }
 
-void RunFolder::NoteCoordinator(const std::string& address) {
-  address_file_ = Fd(open((path_ / run_file::kCoordinator).c_str(),
-                          O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  if (WriteAll(address_file_, address).ok()) flock(address_file_.get(), LOCK_EX);
+// In a new file, which nobody else has locked or may read.
+void RunFolder::NoteCoordinator(const Contact& contact) {
+  const fs::path path = path_ / run_file::kCoordinator;
+  unlink(path.c_str());
+  address_file_ = Fd(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  if (WriteAll(address_file_, contact.address + "\n" + contact.token).ok())
+    flock(address_file_.get(), LOCK_EX);
 }
 
 std::vector<fs::path> RunFolder::FilesInOurPlaces(std::string_view suffix) const {

@@ -22,13 +22,25 @@ class RunFolder {
   // Locks the folder if it exists, and changes nothing.
   static absl::StatusOr<RunFolder> Open(const std::filesystem::path& path, IfTaken if_taken);
 
+  // For a job on several machines, any of which may come to keep the folder. It checks nothing.
+  static RunFolder Name(const std::filesystem::path& path, IfTaken if_taken);
+  absl::Status CheckIsFree() const;
+  // Hand the folder from one of those machines to another. Adopt is in place of Begin.
+  void Release();
+  absl::Status Adopt();
+
   // Creates the folder and the run's files. `inputs` are files that the job reads, and that must
   // survive. If it is refused, nothing has changed.
   absl::Status Begin(const std::string& job_text, const std::vector<std::string>& inputs);
 
-  // For `lockstep status`. Empty if no job is running there.
-  static std::optional<std::string> FindCoordinator(const std::filesystem::path& path);
-  void NoteCoordinator(const std::string& address);
+  // For `lockstep status`.
+  struct Contact {
+    std::string address;
+    std::string token;  // Only one that the job has made for itself.
+  };
+  // Empty if no job is running there.
+  static std::optional<Contact> FindCoordinator(const std::filesystem::path& path);
+  void NoteCoordinator(const Contact& contact);
 
   const std::filesystem::path& path() const { return path_; }
   CheckpointShelf shelf() const { return CheckpointShelf(path_ / run_file::kCheckpoints); }
@@ -52,6 +64,7 @@ class RunFolder {
 
  private:
   absl::Status Lock();
+  absl::Status OpenMetrics();
   // The files that have our names, followed by `suffix`.
   std::vector<std::filesystem::path> FilesInOurPlaces(std::string_view suffix) const;
   std::vector<std::filesystem::path> EarlierFiles() const;

@@ -8,37 +8,131 @@
 
 namespace lockstep {
 
-TrainingRun::TrainingRun(const CheckedJob& checked, RunFolder& folder)
-    : checked_(checked), folder_(folder), last_step_(checked.plan->job().start.steps) {
+constexpr size_t kMostHeldLines = 10'000;
+
+TrainingRun::TrainingRun(const CheckedJob& checked, RunFolder& folder, const Launch& launch,
+                         std::optional<int64_t> saved_step,
+                         std::vector<CheckpointShelf::Damage> damaged)
+    : checked_(checked),
+      folder_(folder),
+      launch_(launch),
+      damaged_(std::move(damaged)),
+      last_step_(checked.plan->job().start.steps),
+      saved_step_(saved_step) {
   progress_.emplace(std::cerr, StandardErrorColumns, checked.plan->total_steps());
-  if (last_step_ > 0) saved_step_ = last_step_;
+  if (checked.placement.is_cluster()) share_.emplace(folder.path());
 }
 
-void TrainingRun::SetAside(const CheckpointShelf::Damage& damage) {
-  if (folder_.keeps_other_run()) return;
-  const absl::Status moved = folder_.shelf().SetAside(damage.step);
-  WarnOfFile(damage.step, absl::StrCat(damage.message, "; ",
-                                       moved.ok() ? "it has been set aside" : moved.message()));
-}
-
-ExitCode TrainingRun::Run(Launch launch, SignalWatch& signals) {
-  launch.worker.folder = folder_.path();
-  for (int slot = 0; slot < launch.membership.ranks; ++slot) {
-    launch.log_paths.push_back(folder_.LogPath(slot));
+absl::Status TrainingRun::BeginFolder() {
+  Strings inputs;
+  for (const auto& [path, file] : checked_.files.descriptors()) inputs.push_back(path);
+  if (absl::Status begun = folder_.Begin(launch_.job_text, inputs); !begun.ok()) {
+    if (!share_) folder_.RemoveUnfinishedFiles();
+    return begun;
   }
-  const absl::StatusOr<Outcome> outcome = SuperviseAfterTrials(launch, signals, *this);
-  const bool is_done = model_ && model_->ok();
-  const auto [code, message] =
-      is_done ? std::pair(ExitCode::kDone, std::string()) : Explain(outcome);
-  const bool is_stopped = code == ExitCode::kStopped;
-  Record(EndEvent(last_step_, is_done      ? EndStatus::kDone
-                              : is_stopped ? EndStatus::kStopped
-                                           : EndStatus::kFailed));
+  keeps_ = true;
+  return absl::OkStatus();
+}
+
+// In a cluster each machine has a folder of logs, which the keeper leaves alone.
+Strings TrainingRun::LogPaths(bool keeps_old) const {
+  const std::filesystem::path own = folder_.path() / run_file::kLogs / HostName();
+  std::error_code ignored;
+  if (share_) std::filesystem::create_directories(own, ignored);
+  Strings paths;
+  for (int slot = 0; slot < launch_.ranks; ++slot) {
+    const int local_rank = checked_.placement.first_local_rank() + slot;
+    paths.push_back(share_ ? (own / absl::StrCat("rank-", local_rank, ".log")).string()
+                           : folder_.LogPath(slot));
+    if (share_ && !keeps_old) std::filesystem::remove(paths.back(), ignored);
+  }
+  return paths;
+}
+
+absl::Status TrainingRun::ChooseKeeper(const decision::Formed& group) {
+  const Member* keeper = share_->KeeperIn(group);
+  if (keeper == nullptr) return absl::OkStatus();
+  if (keeper->id.node != share_->node()) {
+    ReleaseFolder();
+    if (std::exchange(keeper_, keeper->id.host) != keeper_)
+      OnNote(
+          absl::StrCat(keeper_, " keeps ", folder_.path().string(), ", which this machine shares"));
+    return absl::OkStatus();
+  }
+  if (keeps_) return absl::OkStatus();
+  const bool is_first = !share_->was_claimed();
+  if (!is_first) {
+    damaged_.clear();
+    LS_TRY(folder_.Adopt());
+    const std::vector<int64_t> steps =
+        folder_.keeps_other_run() ? std::vector<int64_t>() : folder_.shelf().Steps();
+    if (!steps.empty()) saved_step_ = std::ranges::max(steps);
+  } else {
+    LS_TRY(BeginFolder());
+  }
+  LS_TRY(share_->Claim());
+  keeps_ = true;
+  keeper_.clear();
+  folder_.NoteCoordinator(contact_);
+  for (const auto& damage : std::exchange(damaged_, {})) SetAside(damage);
+  WriteHeldLines(is_first);
+  return absl::OkStatus();
+}
+
+void TrainingRun::WriteHeldLines(bool is_first_keeper) {
+  const auto is_step = [](const std::string& line) { return ParseEvent(line).step.has_value(); };
+  const std::string last = folder_.metrics().FindLast(is_step);
+  const int64_t written = last.empty() ? 0 : ParseEvent(last).step->step;
+  bool is_new = is_first_keeper;
+  for (const std::string& line : std::exchange(held_lines_, {})) {
+    const ParsedEvent event = ParseEvent(line);
+    is_new |=
+        (event.step && event.step->step > written) || (event.eval && event.eval->step >= written);
+    if (is_new) Record(line);
+  }
+}
+
+void TrainingRun::ReleaseFolder() {
+  if (std::exchange(keeps_, false)) folder_.Release();
+}
+
+// If the job goes on, another machine that sees the folder has the last word there.
+void TrainingRun::CloseFolder(EndStatus status, bool is_over) {
+  if (share_ && (!share_->holds_claim() || (!is_over && share_->is_shared()))) ReleaseFolder();
+  if (!keeps_) return;
+  Record(EndEvent(last_step_, status));
   if (const int64_t lost = folder_.metrics().Close(); lost > 0) {
     progress_->PrintLine(absl::StrCat("Warning: the last ", Plural(lost, "line"), " of ",
                                       run_file::kMetrics, " did not fit on the disk"));
   }
   folder_.RemoveUnfinishedFiles();
+  if (share_) share_->RemoveAllMarks();
+}
+
+void TrainingRun::SetAside(const CheckpointShelf::Damage& damage) {
+  if (!keeps_ || folder_.keeps_other_run()) return;
+  const absl::Status moved = folder_.shelf().SetAside(damage.step);
+  WarnOfFile(damage.step, absl::StrCat(damage.message, "; ",
+                                       moved.ok() ? "it has been set aside" : moved.message()));
+}
+
+ExitCode TrainingRun::Run(Machine& machine, bool keeps_old_logs) {
+  launch_.worker.folder = folder_.path();
+  launch_.log_paths = LogPaths(keeps_old_logs);
+  for (const auto& damage :
+       keeps_ ? std::exchange(damaged_, {}) : std::vector<CheckpointShelf::Damage>())
+    SetAside(damage);
+  const absl::StatusOr<Outcome> outcome = SuperviseAfterTrials(launch_, machine, *this);
+  const bool is_over =
+      outcome.ok() && outcome->ending && (!outcome->has_departed || outcome->ending->finished);
+  if (share_ && !share_->holds_claim()) ReleaseFolder();
+  const bool is_done = model_ ? model_->ok() : is_over && outcome->ending->finished;
+  const auto [code, message] =
+      is_done ? std::pair(ExitCode::kDone, std::string()) : Explain(outcome);
+  CloseFolder(is_done                      ? EndStatus::kDone
+              : code == ExitCode::kStopped ? EndStatus::kStopped
+                                           : EndStatus::kFailed,
+              is_over);
   if (!last_best_.ok()) {
     progress_->PrintLine(absl::StrCat("Warning: ", run_file::kBest,
                                       " is not the best evaluation's, which could not be saved"));
@@ -46,6 +140,11 @@ ExitCode TrainingRun::Run(Launch launch, SignalWatch& signals) {
   progress_.reset();
   if (!is_done) return Complain(code, absl::AbortedError(message));
   if (last_eval_) std::cout << "Final evaluation: " << FormatEval(*last_eval_) << "\n";
+  if (!model_) {
+    std::cout << "The job has finished, and " << (keeper_.empty() ? "another machine" : keeper_)
+              << " has saved its model\n";
+    return code;
+  }
   std::cout << "Saved " << (folder_.path() / run_file::kModel).string() << "\n";
   return code;
 }
@@ -54,6 +153,8 @@ std::pair<ExitCode, std::string> TrainingRun::Explain(const absl::StatusOr<Outco
   const auto failed = [&](std::string_view why) {
     return std::pair(ExitCode::kFailed, absl::StrCat(why, DescribeSaved()));
   };
+  if (absl::IsCancelled(outcome.status()))
+    return {ExitCode::kStopped, absl::StrCat(outcome.status().message(), DescribeSaved())};
   if (!outcome.ok()) return failed(outcome.status().message());
   if (!outcome->ending) {
     return failed(
@@ -70,12 +171,8 @@ std::pair<ExitCode, std::string> TrainingRun::Explain(const absl::StatusOr<Outco
     Record(FaultEvent(*failure, "stop", absl::Now(), outcome->during));
     return failed(failure->status.message());
   }
-  const std::optional<int> left = outcome->ending->too_few_ranks;
-  const std::string why =
-      left && !outcome->stop_signal
-          ? absl::StrCat("stopped with ", Plural(*left, "rank"),
-                         " left, fewer than cluster.min_ranks (", checked_.file.min_ranks, ")")
-          : "stopped by " + outcome->stop_signal.value_or("a signal");
+  const std::string why = DescribeStop(*outcome);
+  if (!keeps_) return {ExitCode::kStopped, why + DescribeSaved()};
   if (!last_save_.ok())
     return failed(absl::StrCat(why, ", but could not save: ", last_save_.message()));
   if (folder_.is_as_found()) {
@@ -86,7 +183,20 @@ std::pair<ExitCode, std::string> TrainingRun::Explain(const absl::StatusOr<Outco
           why + (saved_step_ ? "" : " before the first step") + DescribeSaved()};
 }
 
+std::string TrainingRun::DescribeStop(const Outcome& outcome) const {
+  if (outcome.has_departed) return "left the job on " + *outcome.stop_signal;
+  const std::optional<int> left = outcome.ending->too_few_ranks;
+  if (!left || outcome.stop_signal) return "stopped by " + outcome.stop_signal.value_or("a signal");
+  const std::string start = absl::StrCat("stopped with ", Plural(*left, "rank"), " left, ");
+  if (!checked_.outlives_ranks) return start + "as MPI cannot go on without the others";
+  if (*left < checked_.file.min_ranks)
+    return absl::StrCat(start, "fewer than cluster.min_ranks (", checked_.file.min_ranks, ")");
+  return absl::StrCat(start, "on fewer machines than the ", checked_.placement.min_nodes,
+                      " of --nodes");
+}
+
 std::string TrainingRun::DescribeSaved() const {
+  if (!keeps_) return keeper_.empty() ? "" : "; " + keeper_ + " keeps the run folder";
   if (folder_.is_as_found()) return "; the earlier run is unchanged";
   if (!saved_step_) return "";
   return absl::StrCat("; step ", *saved_step_, " is saved in ",
@@ -100,40 +210,57 @@ absl::Status TrainingRun::OnRecord(const std::string& line) {
     Record(MembershipEvent(group_, formed_at_, *event.communicator));
     return absl::OkStatus();
   }
-  if (event.fault) progress_->PrintLine("Warning: " + *event.fault);
+  const bool speaks = !checked_.placement.is_quiet();
+  if (event.fault && speaks) progress_->PrintLine("Warning: " + *event.fault);
   if (event.step) {
     LS_TRY(folder_.TakeOver());
     last_step_ = event.step->step;
-    progress_->AddStep(*event.step, event.seconds);
+    if (speaks) progress_->AddStep(*event.step, event.seconds);
   }
   if (event.eval) {
     last_eval_ = event.eval;
-    progress_->PrintLine(
-        absl::StrCat("eval at step ", event.eval->step, ": ", FormatEval(*event.eval)));
+    if (speaks)
+      progress_->PrintLine(
+          absl::StrCat("eval at step ", event.eval->step, ": ", FormatEval(*event.eval)));
   }
   Record(line);
   return absl::OkStatus();
 }
 
 void TrainingRun::OnFault(absl::Time time, const decision::Survived& fault, const Strings& during) {
-  progress_->PrintLine(WarningOf(fault));
+  if (!checked_.placement.is_quiet()) progress_->PrintLine(WarningOf(fault));
   Record(FaultEvent(fault.failure, fault.must_stop ? "stop" : "reform", time, during));
 }
 
 void TrainingRun::OnStall(absl::Time time, const Failure& stall) {
-  progress_->PrintLine(absl::StrCat("Warning: ", stall.status.message()));
+  if (!checked_.placement.is_quiet())
+    progress_->PrintLine(absl::StrCat("Warning: ", stall.status.message()));
   Record(FaultEvent(stall, "warn", time, {}));
 }
 
-void TrainingRun::OnCoordinator(const std::string& address) { folder_.NoteCoordinator(address); }
+absl::Status TrainingRun::OnSeat(const Machine& machine) {
+  contact_ = {machine.address(), share_ ? "" : machine.placement().access.token};
+  if (!share_) {
+    folder_.NoteCoordinator(contact_);
+    return absl::OkStatus();
+  }
+  if (machine.seat().node == share_->node()) return absl::OkStatus();
+  ReleaseFolder();
+  return share_->Mark(machine.seat());
+}
 
-void TrainingRun::OnGroup(absl::Time time, const decision::Formed& group) {
-  if (group.generation > 1 &&
+void TrainingRun::OnNote(const std::string& text) {
+  if (!checked_.placement.is_quiet()) progress_->PrintLine("Note: " + text);
+}
+
+absl::Status TrainingRun::OnGroup(absl::Time time, const decision::Formed& group) {
+  if (group.generation > 1 && !checked_.placement.is_quiet() &&
       !std::ranges::equal(group.members, group_.members, {}, &Member::pid, &Member::pid)) {
     progress_->PrintLine("Now on " + Plural(std::ssize(group.members), "rank"));
   }
   group_ = group;
   formed_at_ = time;
+  return share_ ? ChooseKeeper(group) : absl::OkStatus();
 }
 
 absl::Status TrainingRun::OnReport(const Report& report) {
@@ -141,7 +268,7 @@ absl::Status TrainingRun::OnReport(const Report& report) {
     case Report::Kind::kCheckpoint:
     case Report::Kind::kBest:
     case Report::Kind::kModel:
-      Publish(report);
+      if (keeps_) Publish(report);
       break;
     case Report::Kind::kDamaged:
       SetAside({report.step, report.text});
@@ -155,7 +282,7 @@ absl::Status TrainingRun::OnReport(const Report& report) {
       saved_step_ = report.step > 0 ? std::optional(report.step) : std::nullopt;
       break;
     case Report::Kind::kNote:
-      progress_->PrintLine("Note: " + report.text);
+      OnNote(report.text);
       break;
     case Report::Kind::kFinding:
       return OnRecord(FindingEvent(report.error, report.step, "warn", ""));
@@ -189,14 +316,24 @@ void TrainingRun::Publish(const Report& report) {
                           " not saved: ", status.message(), "; what was saved before is kept"));
 }
 
-void TrainingRun::OnStopping(const std::string& signal) {
-  progress_->PrintLine(absl::StrCat("Got ", signal, ": saving, then stopping",
-                                    signal == "SIGINT" ? " (Ctrl-C again stops at once)" : ""));
+void TrainingRun::OnStopping(const std::string& signal, bool others_go_on) {
+  if (checked_.placement.is_quiet()) return;
+  progress_->PrintLine(
+      absl::StrCat("Got ", signal, ": saving, then ",
+                   others_go_on ? "leaving the job to the other machines" : "stopping",
+                   signal == "SIGINT" ? " (Ctrl-C again stops at once)" : ""));
 }
 
-void TrainingRun::OnWorkerGone(int pid) { folder_.RemoveDrafts(run_file::DraftSuffix(pid)); }
+void TrainingRun::OnWorkerGone(int pid) {
+  if (keeps_) folder_.RemoveDrafts(run_file::DraftSuffix(pid));
+}
 
 void TrainingRun::Record(const std::string& line) {
+  if (!keeps_) {
+    held_lines_.push_back(line);
+    if (held_lines_.size() > kMostHeldLines) held_lines_.pop_front();
+    return;
+  }
   const absl::Status status = folder_.metrics().Append(line);
   if (std::exchange(metrics_lag_, !status.ok()) || status.ok()) return;
   progress_->PrintLine(absl::StrCat("Warning: ", (folder_.path() / run_file::kMetrics).string(),

@@ -1,10 +1,13 @@
 #ifndef LOCKSTEP_LAUNCHER_RUN_TRAINING_RUN_H_
 #define LOCKSTEP_LAUNCHER_RUN_TRAINING_RUN_H_
 
+#include <deque>
 #include <optional>
 
 #include "launcher/commands.h"
+#include "launcher/events.h"
 #include "launcher/progress.h"
+#include "launcher/run/folder_share.h"
 #include "launcher/run/run_folder.h"
 
 namespace lockstep {
@@ -13,31 +16,52 @@ namespace lockstep {
 // the workers do, and says how it ended.
 class TrainingRun : private JobObserver {
  public:
-  // The folder must have begun.
-  TrainingRun(const CheckedJob& checked, RunFolder& folder);
+  // `saved_step` is that of the folder's newest checkpoint, and `damaged` are newer ones.
+  TrainingRun(const CheckedJob& checked, RunFolder& folder, const Launch& launch,
+              std::optional<int64_t> saved_step, std::vector<CheckpointShelf::Damage> damaged);
 
-  void SetAside(const CheckpointShelf::Damage& damage);
-  ExitCode Run(Launch launch, SignalWatch& signals);
+  // For a job that is alone; in a cluster each group decides which machine keeps a folder. If it is
+  // refused, nothing has changed.
+  absl::Status BeginFolder();
+
+  ExitCode Run(Machine& machine, bool keeps_old_logs);
 
  private:
   absl::Status OnRecord(const std::string& line) override;
   void OnFault(absl::Time time, const decision::Survived& fault, const Strings& during) override;
   void OnStall(absl::Time time, const Failure& stall) override;
-  void OnCoordinator(const std::string& address) override;
-  void OnGroup(absl::Time time, const decision::Formed& group) override;
+  absl::Status OnSeat(const Machine& machine) override;
+  void OnNote(const std::string& text) override;
+  absl::Status OnGroup(absl::Time time, const decision::Formed& group) override;
+  bool keeps_folder() const override { return keeps_; }
   absl::Status OnReport(const Report& report) override;
-  void OnStopping(const std::string& signal) override;
+  void OnStopping(const std::string& signal, bool others_go_on) override;
   void OnWorkerGone(int pid) override;
 
+  Strings LogPaths(bool keeps_old) const;
+  absl::Status ChooseKeeper(const decision::Formed& group);
+  void WriteHeldLines(bool is_first_keeper);
+  void ReleaseFolder();
+  void CloseFolder(EndStatus status, bool is_over);
+  void SetAside(const CheckpointShelf::Damage& damage);
   void Record(const std::string& line);
   void WarnOfFile(int64_t step, const std::string& message);
   void Publish(const Report& report);
   // The last message, for a run that has no final model.
   std::pair<ExitCode, std::string> Explain(const absl::StatusOr<Outcome>& outcome);
+  std::string DescribeStop(const Outcome& outcome) const;
   std::string DescribeSaved() const;
 
   const CheckedJob& checked_;
   RunFolder& folder_;
+  Launch launch_;
+  std::vector<CheckpointShelf::Damage> damaged_;
+  std::optional<FolderShare> share_;  // In a cluster.
+  bool keeps_ = false;
+  std::string keeper_;  // The host, if it is another.
+  RunFolder::Contact contact_;
+  // The latest, while another machine keeps the folder. It may be lost before it has written them.
+  std::deque<std::string> held_lines_;
   std::optional<Progress> progress_;
   int64_t last_step_;
   // The latest group. It is announced once it has a communicator.

@@ -29,14 +29,14 @@ class BenchTask : public WorkerTask {
  public:
   explicit BenchTask(const WorkerParts& parts) : parts_(parts), plan_(parts.options.bench) {}
 
-  absl::StatusOr<Next> RunIn(const Group& group) override {
-    if (group.assignment.must_stop) return Next::kLeave;
+  absl::StatusOr<Next> RunIn(const Group& group, Range) override {
+    if (group.assignment.must_stop) return Next::kStop;
     self_ = group.assignment.rank;
     ranks_ = group.assignment.size;
     LS_TRY(Connect(*group.rendezvous));
     parts_.activity.Enter(Activity::Phase::kStep);
     for (const int64_t bytes : plan_.sizes) LS_TRY(Measure(bytes, *group.rendezvous));
-    return Next::kLeave;
+    return Next::kFinish;
   }
 
  private:
@@ -52,8 +52,9 @@ class BenchTask : public WorkerTask {
 
   absl::Status Connect(Rendezvous& rendezvous) {
     for (const std::string& name : parts_.file.communicators) {
-      auto connected = ConnectCommunicator(parts_.registry, name, rendezvous, parts_.device,
-                                           parts_.saboteur.TapFor(name, self_));
+      auto connected =
+          ConnectCommunicator(parts_.registry, name, rendezvous, parts_.device,
+                              parts_.saboteur.TapFor(name, self_), parts_.file.algorithm);
       if (absl::IsUnimplemented(connected.status()) && name != parts_.file.communicators.back())
         continue;
       LS_TRY_ASSIGN(communicator_, std::move(connected));
@@ -87,7 +88,7 @@ class BenchTask : public WorkerTask {
                                       {reinterpret_cast<const char*>(timings.data()),
                                        std::span(timings).size_bytes()},
                                       kSetupTimeout));
-    parts_.coordinator.AddRecord(Summarize(all));
+    parts_.launcher.AddRecord(Summarize(all));
     return absl::OkStatus();
   }
 

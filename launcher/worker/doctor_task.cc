@@ -5,6 +5,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "launcher/process.h"
 #include "launcher/worker/examination.h"
 #include "launcher/worker/task.h"
 #include "nlohmann/json.hpp"
@@ -46,12 +47,13 @@ class DoctorTask : public WorkerTask {
  public:
   explicit DoctorTask(const WorkerParts& parts) : parts_(parts) {}
 
-  absl::StatusOr<Next> RunIn(const Group& group) override {
-    if (group.assignment.must_stop) return Next::kLeave;
+  absl::StatusOr<Next> RunIn(const Group& group, Range) override {
+    if (group.assignment.must_stop) return Next::kStop;
     parts_.activity.Enter(Activity::Phase::kStep);
+    LS_TRY_ASSIGN(hosts_, group.rendezvous->Exchange("hosts", HostName(), kSetupTimeout));
     for (const std::string& name : parts_.file.communicators)
       LS_TRY(Examine(name, *group.rendezvous));
-    return Next::kLeave;
+    return Next::kFinish;
   }
 
  private:
@@ -69,7 +71,7 @@ class DoctorTask : public WorkerTask {
         const Strings into = absl::StrSplit(speeds[to], ' ');
         double speed = 0;
         if (verdict.is_complete) CHECK(absl::SimpleAtod(into.at(from), &speed));
-        parts_.coordinator.AddRecord(Describe(name, verdict, from, to, speed));
+        parts_.launcher.AddRecord(Describe(name, verdict, from, to, speed));
       }
     }
     return absl::OkStatus();
@@ -82,13 +84,15 @@ class DoctorTask : public WorkerTask {
     return nullptr;
   }
 
-  static std::string Describe(const std::string& name, const LinkVerdict& verdict, int from, int to,
-                              double speed) {
+  std::string Describe(const std::string& name, const LinkVerdict& verdict, int from, int to,
+                       double speed) const {
     nlohmann::ordered_json link = {{"communicator", name},
                                    {"from", from},
                                    {"to", to},
                                    {"from_device", verdict.devices[from]},
-                                   {"to_device", verdict.devices[to]}};
+                                   {"to_device", verdict.devices[to]},
+                                   {"from_host", hosts_[from]},
+                                   {"to_host", hosts_[to]}};
     if (const BadLink* bad = FindBad(verdict, from, to)) {
       link.update({{"verdict", "bad"}, {"detail", "data " + bad->what}});
     } else if (verdict.bad_links.empty() && !verdict.trouble.ok()) {
@@ -105,6 +109,7 @@ class DoctorTask : public WorkerTask {
   }
 
   const WorkerParts parts_;
+  Strings hosts_;  // By rank.
 };
 
 }  // namespace

@@ -9,8 +9,9 @@ absl::StatusOr<Examination> ExamineCommunicator(const WorkerParts& parts, const 
   LS_TRY_ASSIGN(const CommunicatorDef* def, parts.registry.Find<CommunicatorDef>(name));
   LS_TRY_ASSIGN(LinkVerdict verdict, CheckPaths(*def, rendezvous, parts.device));
   if (!verdict.is_complete) return Examination{std::move(verdict)};
-  auto communicator = ConnectCommunicator(parts.registry, name, rendezvous, parts.device,
-                                          parts.saboteur.TapFor(name, rendezvous.rank()));
+  auto communicator =
+      ConnectCommunicator(parts.registry, name, rendezvous, parts.device,
+                          parts.saboteur.TapFor(name, rendezvous.rank()), parts.file.algorithm);
   LS_TRY_ASSIGN(verdict, CheckLinks(communicator, rendezvous, parts.device));
   return Examination{std::move(verdict), std::move(communicator).value_or(nullptr)};
 }

@@ -4,6 +4,14 @@
 
 namespace lockstep {
 
+std::string PackAccess(const Access& access) { return access.authority + '\0' + access.token; }
+
+Access UnpackAccess(std::string_view packed) {
+  const size_t end = packed.find('\0');
+  return {.token = std::string(packed.substr(end + 1)),
+          .authority = std::string(packed.substr(0, end))};
+}
+
 std::vector<std::string> WorkerArguments(const WorkerOptions& options) {
   std::vector<std::string> arguments = {"worker"};
   const auto add = [&](const char* flag, const auto&... values) {
@@ -14,6 +22,15 @@ std::vector<std::string> WorkerArguments(const WorkerOptions& options) {
   add("--incarnation", options.incarnation);
   add("--coordinator", options.coordinator);
   add("--ranks", options.ranks);
+  add("--max-ranks", options.max_ranks);
+  add("--node", options.node);
+  add("--round", options.round);
+  add("--first-local-rank", options.first_local_rank);
+  if (options.is_in_cluster) add("--in-cluster");
+  if (options.has_remote_peers) add("--remote-peers");
+  if (options.departs) add("--departs");
+  add("--access", options.access_descriptor);
+  add("--line", options.line_descriptor);
   add("--threads", options.threads);
   add("--device", options.device);
   for (const std::string& name : options.communicators) add("--communicator", name);

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/cluster/access.h"
 #include "core/data/sampler.h"
 
 namespace lockstep {
@@ -33,12 +34,21 @@ struct WorkerOptions {
   std::string coordinator;
   int slot = 0;
   int incarnation = 0;
-  int ranks = 1;  // At launch.
+  int64_t node = 0;
+  int round = 0;
+  int first_local_rank = 0;  // That of slot 0, among all the ranks on this computer.
+  int ranks = 1;             // On all machines, at launch.
+  int max_ranks = 1;
+  bool is_in_cluster = false;
+  bool has_remote_peers = false;
+  bool departs = false;  // A signal to stop is for this machine only.
   int threads = 1;
   std::string device;  // These two replace the job's.
   std::vector<std::string> communicators;
   int job_descriptor = -1;                         // Holds the text of job.yaml.
   int activity_descriptor = -1;                    // See Activity.
+  int access_descriptor = -1;                      // See PackAccess.
+  int line_descriptor = -1;                        // See LineToLauncher.
   std::vector<std::pair<int, std::string>> files;  // InputFiles' descriptors and their paths.
   std::vector<std::string> drills;
   BenchPlan bench;
@@ -49,6 +59,10 @@ struct WorkerOptions {
   std::map<std::string, std::string> fingerprints;
   DataPosition start;
 };
+
+// What a caller of the coordinator needs. Anyone can read a command line, so it goes in a file.
+std::string PackAccess(const Access& access);
+Access UnpackAccess(std::string_view packed);
 
 // The command line that main.cc turns back into these options.
 std::vector<std::string> WorkerArguments(const WorkerOptions& options);

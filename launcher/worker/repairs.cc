@@ -132,13 +132,16 @@ absl::Status Repairs::StepDown(const absl::Status& finding, int64_t step, std::s
 
 absl::StatusOr<std::unique_ptr<Communicator>> Repairs::Connect(Rendezvous& rendezvous,
                                                                Device& device, Saboteur& saboteur,
-                                                               int64_t step) {
+                                                               int64_t step, bool only_saves) {
   const Strings& ladder = file_.communicators;
   absl::Status rejections;
   for (int64_t rung = rung_; rung < std::ssize(ladder); ++rung) {
-    const std::string& name = ladder[rung];
-    auto communicator = ConnectCommunicator(registry_, name, rendezvous, device,
-                                            saboteur.TapFor(name, rendezvous.rank()));
+    const bool is_gone =
+        only_saves && !(*registry_.Find<CommunicatorDef>(ladder[rung]))->outlives_peers;
+    const std::string name = is_gone ? "tcp" : ladder[rung];
+    auto communicator =
+        ConnectCommunicator(registry_, name, rendezvous, device,
+                            saboteur.TapFor(name, rendezvous.rank()), file_.algorithm);
     absl::Status flaw = communicator.status();
     if (file_.job.checks.links) {
       const absl::Time start = absl::Now();
@@ -149,7 +152,7 @@ absl::StatusOr<std::unique_ptr<Communicator>> Repairs::Connect(Rendezvous& rende
     }
     if (flaw.ok()) {
       rung_ = rung;
-      coordinator_.AddRecord(ConnectedEvent(name));
+      launcher_.AddRecord(ConnectedEvent(name));
       if (!rejections.ok())
         Record(rejections, step, "fall_back",
                "now using " + DescribeCommunicator(registry_, name, device));
@@ -167,7 +170,7 @@ void Repairs::Record(const absl::Status& finding, int64_t step, std::string_view
                      std::string_view remedy) {
   const std::string event = FindingEvent(finding, step, action, remedy);
   Log(event);
-  coordinator_.AddRecord(event);
+  launcher_.AddRecord(event);
 }
 
 }  // namespace lockstep

@@ -10,6 +10,7 @@
 #include "core/plugin/registry.h"
 #include "core/train/offers.h"
 #include "launcher/job_file/job_file.h"
+#include "launcher/worker/line.h"
 #include "launcher/worker/saboteur.h"
 
 namespace lockstep {
@@ -32,8 +33,8 @@ class Repairs {
   };
 
   // All must outlive it.
-  Repairs(const Registry& registry, const JobFile& file, CoordinatorClient& coordinator)
-      : registry_(registry), file_(file), coordinator_(coordinator) {}
+  Repairs(const Registry& registry, const JobFile& file, LineToLauncher& launcher)
+      : registry_(registry), file_(file), launcher_(launcher) {}
 
   static bool CanTry(const absl::Status& error);
   void Note(const absl::Status& finding, int64_t step);
@@ -42,7 +43,8 @@ class Repairs {
   // communicator that passes the link check.
   absl::StatusOr<Agreement> Agree(Rendezvous& rendezvous, const Holdings& own);
   absl::StatusOr<std::unique_ptr<Communicator>> Connect(Rendezvous& rendezvous, Device& device,
-                                                        Saboteur& saboteur, int64_t step);
+                                                        Saboteur& saboteur, int64_t step,
+                                                        bool only_saves);
 
  private:
   absl::Status RepairLink(const absl::Status& finding, int64_t step, std::string_view whence);
@@ -54,7 +56,7 @@ class Repairs {
 
   const Registry& registry_;
   const JobFile& file_;
-  CoordinatorClient& coordinator_;
+  LineToLauncher& launcher_;
   absl::Status finding_;  // Not yet shared with the other ranks.
   int64_t finding_step_ = 0;
   // These only grow, so the ranks merge them by taking the largest.

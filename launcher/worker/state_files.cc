@@ -15,17 +15,32 @@ namespace fs = std::filesystem;
 using Kind = Report::Kind;
 
 StateFiles::StateFiles(const JobPlan& plan, fs::path folder, Provenance provenance,
-                       CoordinatorClient& launcher)
+                       LineToLauncher& launcher)
     : plan_(plan),
       folder_(std::move(folder)),
       shelf_(folder_ / run_file::kCheckpoints),
       provenance_(std::move(provenance)),
       launcher_(launcher) {}
 
-absl::StatusOr<HostState> StateFiles::Load() const {
-  LS_TRY_ASSIGN(const auto search, shelf_.FindNewest(provenance_.run));
-  for (const auto& [step, message] : search.damaged) LS_TRY(Tell({Kind::kDamaged, step, message}));
-  const std::optional<Checkpoint>& checkpoint = search.newest;
+absl::StatusOr<std::optional<HostState>> StateFiles::Load(Rendezvous& rendezvous,
+                                                          Range writers) const {
+  CheckpointShelf::Search search;
+  int64_t steps = -1;
+  if (writers.size() > 0 && writers.begin == rendezvous.rank()) {
+    LS_TRY_ASSIGN(search, shelf_.FindNewest(provenance_.run));
+    for (const auto& [step, message] : search.damaged)
+      LS_TRY(Tell({Kind::kDamaged, step, message}));
+    steps = search.newest ? search.newest->position().steps : 0;
+  }
+  LS_TRY_ASSIGN(const Strings held,
+                rendezvous.Exchange("checkpoints", absl::StrCat(steps), kSetupTimeout));
+  const auto newest =
+      std::ranges::max_element(held, {}, [](const std::string& text) { return std::stoll(text); });
+  if (newest - held.begin() != rendezvous.rank()) return std::nullopt;
+  return Read(search.newest);
+}
+
+absl::StatusOr<HostState> StateFiles::Read(const std::optional<Checkpoint>& checkpoint) const {
   const int64_t steps = checkpoint ? checkpoint->position().steps : 0;
   if (steps < plan_.job().start.steps) {
     return absl::DataLossError(

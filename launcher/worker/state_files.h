@@ -4,9 +4,9 @@
 #include <atomic>
 #include <filesystem>
 
-#include "core/cluster/coordinator_client.h"
 #include "core/train/checkpoint_shelf.h"
 #include "core/train/saver.h"
+#include "launcher/worker/line.h"
 #include "launcher/worker/report.h"
 
 namespace lockstep {
@@ -16,10 +16,12 @@ namespace lockstep {
 class StateFiles {
  public:
   StateFiles(const JobPlan& plan, std::filesystem::path folder, Provenance provenance,
-             CoordinatorClient& launcher);
+             LineToLauncher& launcher);
 
-  // From the run's newest whole checkpoint, or the initial state if it has none.
-  absl::StatusOr<HostState> Load() const;
+  // A collective call. One rank gets the state: from the run's newest whole checkpoint on any
+  // machine,
+  // or the initial one if there is none. `writers` are the ranks that keep this machine's folder.
+  absl::StatusOr<std::optional<HostState>> Load(Rendezvous& rendezvous, Range writers) const;
 
   // Fails only if the launcher cannot be told how it went.
   absl::Status Write(const Snapshot& snapshot);
@@ -30,7 +32,8 @@ class StateFiles {
   bool TakeUnsavedBest() { return best_is_unsaved_.exchange(false); }
 
  private:
-  absl::Status Tell(const Report& report) const { return launcher_.Report(EncodeReport(report)); }
+  absl::Status Tell(const Report& report) const { return launcher_.Tell(report); }
+  absl::StatusOr<HostState> Read(const std::optional<Checkpoint>& checkpoint) const;
   absl::Status WriteAndTell(Report::Kind kind, const std::filesystem::path& place,
                             const Snapshot& snapshot);
   absl::Status WriteWeights(const std::string& path, std::span<const char> arena,
@@ -41,7 +44,7 @@ class StateFiles {
   const std::filesystem::path folder_;
   const CheckpointShelf shelf_;
   const Provenance provenance_;
-  CoordinatorClient& launcher_;
+  LineToLauncher& launcher_;
   int64_t writes_ = 0;
   std::atomic<bool> best_is_unsaved_ = false;
 };

@@ -6,6 +6,7 @@
 #include "core/plugin/registry.h"
 #include "launcher/job_file/job_file.h"
 #include "launcher/worker/activity.h"
+#include "launcher/worker/line.h"
 #include "launcher/worker/options.h"
 #include "launcher/worker/saboteur.h"
 
@@ -19,6 +20,7 @@ struct WorkerParts {
   const JobFile& file;
   Device& device;
   CoordinatorClient& coordinator;
+  LineToLauncher& launcher;
   const Activity& activity;
   Saboteur& saboteur;
 };
@@ -26,12 +28,14 @@ struct WorkerParts {
 // What a worker does as a rank of each group in turn.
 class WorkerTask {
  public:
-  enum class Next { kLeave, kRegroup };
+  // The first three are as in Parting.
+  enum class Next { kStop, kFinish, kDepart, kRegroup };
 
   virtual ~WorkerTask() = default;
 
   // After an error for which IsLossOfGroup holds, it can go on in another group.
-  virtual absl::StatusOr<Next> RunIn(const Group& group) = 0;
+  // `writers` are the ranks that may write to this machine's run folder.
+  virtual absl::StatusOr<Next> RunIn(const Group& group, Range writers) = 0;
   // Comes before the worker leaves, whether or not it has failed.
   virtual void Finish() {}
 };

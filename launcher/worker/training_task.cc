@@ -14,6 +14,7 @@
 #include "launcher/process.h"
 #include "launcher/worker/log.h"
 #include "launcher/worker/pace.h"
+#include "launcher/worker/peer_rendezvous.h"
 #include "launcher/worker/repairs.h"
 #include "launcher/worker/state_files.h"
 #include "launcher/worker/task.h"
@@ -32,19 +33,20 @@ class TrainingTask : public WorkerTask {
   explicit TrainingTask(const WorkerParts& parts)
       : parts_(parts),
         rules_(parts.file.job.checkpoint),
-        repairs_(parts.registry, parts.file, parts.coordinator) {}
+        repairs_(parts.registry, parts.file, parts.launcher) {}
 
   absl::Status Prepare(Mode mode) {
     const WorkerOptions& options = parts_.options;
     for (const auto& [descriptor, path] : options.files) inputs_.Adopt(path, Fd(descriptor));
-    LS_TRY_ASSIGN(plan_, JobPlan::Create(parts_.registry, parts_.file.job,
-                                         PlanOptionsOf(parts_.file, options.ranks, mode), inputs_));
+    PlanOptions sizes = PlanOptionsOf(parts_.file, options.ranks, mode);
+    sizes.max_ranks = options.max_ranks;
+    LS_TRY_ASSIGN(plan_, JobPlan::Create(parts_.registry, parts_.file.job, sizes, inputs_));
     LS_TRY_ASSIGN(replica_, Replica::Create(*plan_, parts_.device));
     if (mode == Mode::kEvaluation) return absl::OkStatus();
     files_.emplace(*plan_, options.folder,
                    Provenance{options.run, parts_.job_text, options.fingerprints,
                               DescribePlatform(parts_.device)},
-                   parts_.coordinator);
+                   parts_.launcher);
     LS_TRY_ASSIGN(saver_, Saver::Create(*plan_, parts_.device, [this](const Snapshot& snapshot) {
                     parts_.activity.SetWriting(true);
                     absl::Status status = files_->Write(snapshot);
@@ -54,7 +56,8 @@ class TrainingTask : public WorkerTask {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Next> RunIn(const Group& group) override {
+  absl::StatusOr<Next> RunIn(const Group& group, Range writers) override {
+    writers_ = writers;
     absl::StatusOr<Next> next = ConnectAndWork(group);
     LS_TRY(AdviseOnMemory(*plan_, next.status()));
     return next;
@@ -69,8 +72,9 @@ class TrainingTask : public WorkerTask {
   absl::StatusOr<Next> ConnectAndWork(const Group& group) {
     if (group.assignment.generation > 1) parts_.activity.Enter(Phase::kRecovery);
     LS_TRY(AgreeOnRepairs(group));
-    LS_TRY_ASSIGN(auto connected, repairs_.Connect(*group.rendezvous, parts_.device,
-                                                   parts_.saboteur, parts_.activity.step()));
+    LS_TRY_ASSIGN(auto connected,
+                  repairs_.Connect(*group.rendezvous, parts_.device, parts_.saboteur,
+                                   parts_.activity.step(), group.assignment.must_stop));
     const std::unique_ptr<Communicator> communicator =
         Trace(std::move(connected), parts_.activity.trace());
     absl::StatusOr<Next> next =
@@ -87,7 +91,12 @@ class TrainingTask : public WorkerTask {
                                              {saver_->agreed_step(), saver_->holds_unsaved_best(),
                                               replica_->position_if_any()}));
     if (agreement_.rolls_back) LS_TRY(saver_->RollBack(*replica_));
-    saver_->Attach(group.background);
+    std::shared_ptr<Rendezvous> channel = group.background;
+    if (parts_.options.is_in_cluster) {  // Saves must go on while the coordinator is away.
+      LS_TRY_ASSIGN(channel,
+                    ConnectPeerRendezvous(parts_.registry, group.rendezvous, parts_.device));
+    }
+    saver_->Attach(channel, writers_);
     return absl::OkStatus();
   }
 
@@ -95,11 +104,12 @@ class TrainingTask : public WorkerTask {
     // Best weights that only some ranks hold must be on disk before the others take them for saved.
     if (agreement_.unsaved_best) LS_TRY(saver_->Wait());
     LS_TRY(replica_->Synchronize(rank, [&]() -> absl::StatusOr<std::optional<HostState>> {
+      if (files_) return files_->Load(rank.rendezvous, writers_);
       if (rank.rendezvous.rank() > 0) return std::nullopt;
-      return files_ ? files_->Load() : InitialState(*plan_);
+      return InitialState(*plan_);
     }));
     parts_.activity.SetStep(position().steps);
-    if (must_stop) return saver_ ? SaveAndLeave(/*finished=*/false) : Next::kLeave;
+    if (must_stop) return saver_ ? SaveAnd(Next::kStop) : Next::kStop;
     const auto tap = [&](Stream& stream, Region& gradient) {
       return parts_.saboteur.OnGradient(stream, gradient);
     };
@@ -110,8 +120,8 @@ class TrainingTask : public WorkerTask {
       return Train(rank, *trainer);
     }
     LS_TRY_ASSIGN(const EvalReport report, Evaluate(*trainer));
-    parts_.coordinator.AddRecord(EvalEvent(report));
-    return Next::kLeave;
+    parts_.launcher.AddRecord(EvalEvent(report));
+    return Next::kFinish;
   }
 
   absl::StatusOr<Next> Train(const RankContext& rank, Trainer& trainer) {
@@ -121,10 +131,13 @@ class TrainingTask : public WorkerTask {
     votes.regroup = 0;  // Every group makes a step, however fast newcomers come.
     while (true) {
       LS_TRY(saver_->status());
-      if (votes.stop > 0) return SaveAndLeave(/*finished=*/false);
+      if (votes.stop > 0) return SaveAnd(Next::kStop);
       if (votes.best_unsaved > 0) LS_TRY(ForgetUnsavedBest(rank.rendezvous));
       if (!position().settled) LS_TRY(Settle(trainer, votes));
-      if (position().steps == plan_->total_steps()) return SaveAndLeave(/*finished=*/true);
+      if (position().steps == plan_->total_steps()) return SaveAnd(Next::kFinish);
+      // The others may be about to get the same signal.
+      if (votes.depart > 0)
+        return SaveAnd(stop_is_asked_ && parts_.options.departs ? Next::kDepart : Next::kRegroup);
       if (votes.regroup > 0) return Next::kRegroup;
       LS_TRY_ASSIGN(votes, Step(rank, trainer));
     }
@@ -135,15 +148,15 @@ class TrainingTask : public WorkerTask {
     if (const std::optional<std::string> signal =
             stop_is_asked_ ? std::nullopt : PendingStopSignal()) {
       stop_is_asked_ = true;
-      LS_TRY(parts_.coordinator.Report(
-          EncodeReport({.kind = Report::Kind::kStopAsked, .text = *signal})));
+      LS_TRY(parts_.launcher.Tell({.kind = Report::Kind::kStopAsked, .text = *signal}));
     }
-    const int64_t period = plan_->ranks() > 1 ? plan_->job().checks.replicas_every_steps : 0;
+    const int64_t period = plan_->max_ranks() > 1 ? plan_->job().checks.replicas_every_steps : 0;
     const auto vote = [](bool yes) { return yes ? 1 : 0; };
     return Votes{
-        .stop = vote(stop_is_asked_),
+        .stop = vote(stop_is_asked_ && !parts_.options.departs),
         .save = vote(absl::FromChrono(Clock::now() - last_checkpoint_) >= rules_.every),
         .regroup = vote(parts_.coordinator.newcomer_waits()),
+        .depart = vote(stop_is_asked_ && parts_.options.departs),
         .compare_replicas = vote(comparison_is_owed_ || (period > 0 && step % period == 0)),
         .still_saving = vote(saver_->is_busy()),
         .best_unsaved = vote(files_->TakeUnsavedBest()),
@@ -164,7 +177,7 @@ class TrainingTask : public WorkerTask {
     Votes votes = own;
     LS_TRY_ASSIGN(const StepReport report, trainer.Step(&votes));
     const Clock::time_point end = Clock::now();
-    parts_.coordinator.AddRecord(
+    parts_.launcher.AddRecord(
         StepEvent(report, absl::FromChrono(end - std::exchange(*previous_end_, end))));
     LS_TRY(NoteSkip(report));
 
@@ -176,10 +189,10 @@ class TrainingTask : public WorkerTask {
     if (const std::optional<std::string> slow = pace_.Judge(own, votes, ranks)) {
       const std::string text =
           absl::StrCat("rank ", self, " (pid ", getpid(), " on ", HostName(), ") ", *slow);
-      LS_TRY(parts_.coordinator.Report(EncodeReport(
+      LS_TRY(parts_.launcher.Tell(
           {.kind = Report::Kind::kFinding,
            .step = step,
-           .error = AsFault(fault::kStall, absl::DeadlineExceededError(text), std::array{self})})));
+           .error = AsFault(fault::kStall, absl::DeadlineExceededError(text), std::array{self})}));
     }
     return votes;
   }
@@ -195,7 +208,7 @@ class TrainingTask : public WorkerTask {
                     " steps in a row have been skipped; lower optimizer.lr or normalize the data"),
           FaultRanksOf(why));
     }
-    parts_.coordinator.AddRecord(FindingEvent(why, report.step, "skip", "all ranks skip the step"));
+    parts_.launcher.AddRecord(FindingEvent(why, report.step, "skip", "all ranks skip the step"));
     return absl::OkStatus();
   }
 
@@ -226,7 +239,7 @@ class TrainingTask : public WorkerTask {
       LS_TRY_ASSIGN(const EvalReport report, Evaluate(trainer));
       // Before the save, whose report takes the records along: no checkpoint is ahead of the
       // metrics.
-      parts_.coordinator.AddRecord(EvalEvent(report));
+      parts_.launcher.AddRecord(EvalEvent(report));
       if (rules_.best) {
         const double value = *report.Metric(rules_.best->metric);
         order.best =
@@ -253,12 +266,13 @@ class TrainingTask : public WorkerTask {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Next> SaveAndLeave(bool finished) {
+  absl::StatusOr<Next> SaveAnd(Next next) {
+    const bool finished = next == Next::kFinish;
     if (finished || position().steps > plan_->job().start.steps) {
       LS_TRY(Save({.position = position(), .checkpoint = true, .model = finished}));
     }
     LS_TRY(saver_->Wait());
-    return Next::kLeave;
+    return next;
   }
 
   RunPosition& position() { return replica_->position(); }
@@ -270,6 +284,7 @@ class TrainingTask : public WorkerTask {
   std::unique_ptr<Replica> replica_;
   std::optional<StateFiles> files_;  // These two are absent if the job only evaluates.
   std::unique_ptr<Saver> saver_;
+  Range writers_;
   Repairs repairs_;
   Repairs::Agreement agreement_;
   Pace pace_;

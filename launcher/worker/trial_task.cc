@@ -11,13 +11,13 @@ class TrialTask : public WorkerTask {
  public:
   explicit TrialTask(const WorkerParts& parts) : parts_(parts) {}
 
-  absl::StatusOr<Next> RunIn(const Group& group) override {
-    if (group.assignment.must_stop) return Next::kLeave;
+  absl::StatusOr<Next> RunIn(const Group& group, Range) override {
+    if (group.assignment.must_stop) return Next::kStop;
     const std::string& name = parts_.file.communicators.front();
     LS_TRY_ASSIGN(Examination found, ExamineCommunicator(parts_, name, *group.rendezvous));
     found.communicator.reset();  // First, so that a crash in ending it fails the trial.
-    parts_.coordinator.AddRecord(PackStatus(found.verdict.ToStatus()));
-    return Next::kLeave;
+    parts_.launcher.AddRecord(PackStatus(found.verdict.ToStatus()));
+    return Next::kFinish;
   }
 
  private:

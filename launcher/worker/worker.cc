@@ -1,11 +1,13 @@
 #include "launcher/worker/worker.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <cstdlib>
 
 #include "core/base/text.h"
 #include "core/collective/ladder.h"
+#include "launcher/cluster/mpi.h"
 #include "launcher/devices.h"
 #include "launcher/job_file/plugins.h"
 #include "launcher/process.h"
@@ -29,31 +31,42 @@ TaskOrError CreateTaskFrom(const WorkerParts& parts) {
 class Worker {
  public:
   Worker(Registry& registry, const WorkerOptions& options)
-      : registry_(registry), options_(options) {}
+      : registry_(registry), options_(options), launcher_(Fd(options.line_descriptor)) {}
 
   absl::Status Run() {
+    // Or a program that a library starts would keep it open.
+    fcntl(options_.line_descriptor, F_SETFD, FD_CLOEXEC);
+    LS_TRY_ASSIGN(const auto access,
+                  Mapping::Create(Fd(options_.access_descriptor), Mapping::Access::kRead));
     LS_TRY(ReadJob());
     LS_TRY(AdoptCommunicators());
     LS_TRY_ASSIGN(activity_, Activity::In(Fd(options_.activity_descriptor)));
     LS_TRY_ASSIGN(const DeviceDef* def, registry_.Find<DeviceDef>(file_.device));
     const TrainSpec& train = file_.job.train;
-    auto opened = def->open({options_.slot, options_.threads, train.precision, train.reproducible});
+    auto opened = def->open({options_.first_local_rank + options_.slot, options_.threads,
+                             train.precision, train.reproducible});
     ExitIfDeviceIsLost(opened.status());
     LS_TRY_ASSIGN(device_, std::move(opened));
-    const Member self = {
-        {HostName(), options_.slot}, getpid(), device_->info().Label(), options_.incarnation};
+    const Member self = {{HostName(), options_.slot, options_.node},
+                         getpid(),
+                         device_->info().Label(),
+                         options_.incarnation,
+                         options_.round};
     Log("pid ", self.pid, " on ", self.id.host, ", device ", self.device,
         device_->info().uuid.empty() ? "" : " ", device_->info().uuid, ", ",
         Plural(options_.threads, "thread"));
-    coordinator_ = CoordinatorClient::Connect(options_.coordinator, self,
-                                              [this] { return activity_.ToStatus(); });
+    coordinator_ =
+        CoordinatorClient::Connect(options_.coordinator, self,
+                                   {UnpackAccess(access->bytes()), options_.has_remote_peers,
+                                    [this] { return activity_.ToStatus(); }});
     absl::Status outcome = CreateTask();
     ExitIfDeviceIsLost(outcome);
     if (outcome.ok()) {
       outcome = RunInGroups();
       task_->Finish();
     }
-    outcome.Update(coordinator_->Leave(outcome));
+    outcome.Update(outcome.ok() ? launcher_.SayGoodbye(parting_) : launcher_.Flush());
+    coordinator_->Leave(outcome, parting_).IgnoreError();  // The launcher tells it too.
     return outcome;
   }
 
@@ -65,6 +78,9 @@ class Worker {
     LS_TRY_ASSIGN(YamlNode tree, ParseYaml(job_text_, "job.yaml"));
     LS_TRY(LoadPlugins(tree, registry_));
     LS_TRY(LoadChosenDevice(options_.device, registry_));
+    if (std::ranges::count(options_.communicators, kMpi) > 0 &&
+        !registry_.Find<CommunicatorDef>(kMpi).ok())
+      LS_TRY(LoadMpi(registry_));
     tree.Put({YamlNode::Kind::kScalar, "device", "--device", options_.device});
     const bool has_model = tree.Find("model") != nullptr;
     LS_TRY_ASSIGN(file_, (has_model ? ReadJobFile : ReadSetup)(registry_, std::move(tree)));
@@ -89,11 +105,11 @@ class Worker {
   absl::Status CreateTask() {
     std::vector<Drill> drills;
     for (const std::string& text : options_.drills) {
-      LS_TRY_ASSIGN(drills.emplace_back(), ParseDrill(text, options_.ranks));
+      LS_TRY_ASSIGN(drills.emplace_back(), ParseDrill(text, options_.max_ranks));
     }
     saboteur_.emplace(drills, CommunicatorLadder(registry_, file_.device).front());
-    const WorkerParts parts = {registry_, options_,      job_text_, file_,
-                               *device_,  *coordinator_, activity_, *saboteur_};
+    const WorkerParts parts = {registry_,     options_,  job_text_, file_,     *device_,
+                               *coordinator_, launcher_, activity_, *saboteur_};
     LS_TRY_ASSIGN(task_, CreateTaskFrom(parts));
     return absl::OkStatus();
   }
@@ -116,19 +132,27 @@ class Worker {
       LS_TRY(group.status());
       const Assignment& place = group->assignment;
       Log("rank ", place.rank, " of ", place.size, " in generation ", place.generation);
-      const absl::StatusOr<WorkerTask::Next> next = task_->RunIn(*group);
-      if (next.ok() && *next == WorkerTask::Next::kLeave) return absl::OkStatus();
+      const absl::StatusOr<Range> writers = launcher_.Enter(place.generation);
+      const absl::StatusOr<WorkerTask::Next> next =
+          writers.ok() ? task_->RunIn(*group, *writers) : writers.status();
+      if (next.ok() && *next != WorkerTask::Next::kRegroup) {
+        parting_ = static_cast<Parting>(*next);
+        return absl::OkStatus();
+      }
+      LS_TRY(launcher_.Flush());
       trouble = next.status();
       ExitIfDeviceIsLost(trouble);
       if (!trouble.ok() && !IsLossOfGroup(trouble)) return trouble;
       activity_.Enter(Activity::Phase::kRecovery);
       Log("leaving generation ", place.generation, ": ",
-          trouble.ok() ? "a newcomer waits" : trouble.message());
+          trouble.ok() ? "the group changes" : trouble.message());
     }
   }
 
   Registry& registry_;
   const WorkerOptions& options_;
+  LineToLauncher launcher_;
+  Parting parting_ = Parting::kStopped;
   std::string job_text_;
   JobFile file_;
   Activity activity_;

@@ -7,6 +7,8 @@
 #include <thread>
 
 #include "absl/strings/strip.h"
+#include "core/plugin/plugin.h"
+#include "tests/backends/subject.h"
 #include "tests/support/graph_runner.h"
 #include "tests/support/ranks.h"
 #include "tests/support/scenario.h"
@@ -33,12 +35,48 @@ const Registry& WithOpenSim() {
   return *kRegistry;
 }
 
-// "staged_tcp" is tcp on the simulated device.
+// Under mpirun each process is one rank, and they meet in the folder LOCKSTEP_TEST_MEETING.
+const char* const kMpiPlugin = std::getenv("LOCKSTEP_TEST_MPI");
+
+int MpiNumber(const std::string& name) {
+  return std::stoi(std::getenv(("OMPI_COMM_WORLD_" + name).c_str()));
+}
+
+const Registry& Communicators() {
+  static const auto* const kRegistry = [] {
+    auto* registry = new Registry(Builtins());
+    if (kMpiPlugin != nullptr) Must(LoadPlugin(kMpiPlugin, *registry));
+    return registry;
+  }();
+  return *kRegistry;
+}
+
+void RunGroup(int ranks, const std::function<void(Rendezvous&)>& body) {
+  if (kMpiPlugin == nullptr) return RunRanks(ranks, body);
+  ASSERT_EQ(ranks, MpiNumber("SIZE"));
+  static int groups = 0;
+  const std::string file = absl::StrCat(std::getenv("LOCKSTEP_TEST_MEETING"), "/", ++groups);
+  static std::vector<std::unique_ptr<Coordinator>> coordinators;  // Others may still need the last.
+  if (MpiNumber("RANK") == 0) {
+    coordinators.push_back(Must(Coordinator::Start({.ranks = ranks})));
+    WriteText(file + "~", coordinators.back()->address());
+    std::filesystem::rename(file + "~", file);
+  }
+  WaitUntil([&] { return std::filesystem::exists(file); });
+  const Joined joined = JoinAs(ReadText(file), MpiNumber("RANK"));
+  body(*joined.group.rendezvous);
+  Must(joined.group.rendezvous->Exchange("the end", "", absl::Minutes(1)));
+}
+
 Strings Subjects() {
+  if (kMpiPlugin != nullptr) return {"mpi"};
   if (DeviceUnderTest() == "cuda") return {"nccl"};
   Strings names = Builtins().Names<CommunicatorDef>();
   for (const std::string& name : Builtins().Names<CommunicatorDef>())
     names.push_back("staged_" + name);
+  names.insert(names.end(),
+               {"host_by_ring", "host_by_one_device", "tcp_by_ring", "tcp_by_one_device",
+                "split_host", "split_tcp", "split_host_by_hierarchical"});
   return names;
 }
 
@@ -49,7 +87,7 @@ class Rank {
         size(group.size()),
         device_(name.starts_with("staged_") ? OpenSim(WithOpenSim(), rank)
                                             : OpenDeviceUnderTest({rank})),
-        comm(Connect(std::string(absl::StripPrefix(name, "staged_")), group, *device_)) {}
+        comm(name, group, *device_, Communicators()) {}
 
   // At an address that is not aligned to a vector.
   template <typename T = float>
@@ -69,7 +107,7 @@ class Rank {
   std::vector<Buffer> buffers_;
 
  public:
-  const std::unique_ptr<Communicator> comm;
+  const Subject comm;
 };
 
 template <typename T, typename F>
@@ -91,7 +129,7 @@ void ExpectThenSpoil(std::span<T> values, F f) {
 class Contract : public testing::TestWithParam<std::tuple<std::string, int>> {
  protected:
   static void OnEveryRank(const std::function<void(Rank&)>& body) {
-    RunRanks(std::get<1>(GetParam()), [&](Rendezvous& group) {
+    RunGroup(std::get<1>(GetParam()), [&](Rendezvous& group) {
       Rank self(std::get<0>(GetParam()), group);
       body(self);
     });
@@ -212,7 +250,8 @@ std::vector<std::tuple<std::string, int>> SubjectsAndRanks() {
   std::vector<std::tuple<std::string, int>> cases;
   for (const std::string& name : Subjects()) {
     for (int ranks = 1; ranks <= 8; ++ranks) {
-      if ((!name.starts_with("staged_") && name != "nccl") || ranks <= 3 || ranks == 7)
+      const bool is_main = name == "host" || name == "tcp";
+      if (name == "mpi" ? ranks == MpiNumber("SIZE") : is_main || ranks <= 3 || ranks == 7)
         cases.emplace_back(name, ranks);
     }
   }
@@ -267,7 +306,7 @@ TEST_P(Failures, APeerThatFreezesEndsTheWaitWhenItsHeartbeatsStop) {
 }
 
 TEST_P(Failures, AbortFromAnotherThreadEndsAWaitAndFailsThePeers) {
-  RunRanks(2, [](Rendezvous& group) {
+  RunGroup(2, [](Rendezvous& group) {
     Rank self(GetParam(), group);
     float value = 0;
     if (self.rank == 0) {
@@ -290,7 +329,7 @@ TEST_P(Failures, AbortFromAnotherThreadEndsAWaitAndFailsThePeers) {
 TEST_P(Failures, DifferentCallsFailWithBothNamed) {
   const auto check = [](const std::function<absl::Status(Communicator&, void*)>& odd_call,
                         const std::string& name) {
-    RunRanks(2, [&](Rendezvous& group) {
+    RunGroup(2, [&](Rendezvous& group) {
       Rank self(GetParam(), group);
       std::vector<double> data(9);
       const absl::Status status = self.rank == 0 ? self.comm->AllReduce(data.data(), 8, DType::kF32)
@@ -308,7 +347,7 @@ TEST_P(Failures, DifferentCallsFailWithBothNamed) {
 }
 
 TEST_P(Failures, ImpossibleCallsAreRefused) {
-  RunRanks(1, [](Rendezvous& group) {
+  RunGroup(1, [](Rendezvous& group) {
     char byte = 0;
     EXPECT_TRUE(absl::IsInvalidArgument(Rank(GetParam(), group).comm->Broadcast(&byte, 1, 1)));
     EXPECT_TRUE(

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "core/base/file.h"
+#include "tests/backends/subject.h"
 #include "tests/support/graph_runner.h"
 #include "tests/support/ranks.h"
 
@@ -35,27 +36,45 @@ std::vector<Fd> ConnectToOwnListeners(const std::string& except) {
 }
 
 // Runs `hook` before an exchange, when this rank listens and its peers do not yet know where.
-class HookedRendezvous : public Rendezvous {
+class HookedRendezvous : public ForwardingRendezvous {
  public:
   HookedRendezvous(Rendezvous& inner, std::function<void()> hook)
-      : inner_(inner), hook_(std::move(hook)) {}
+      : ForwardingRendezvous(inner), hook_(std::move(hook)) {}
 
-  int rank() const override { return inner_.rank(); }
-  int size() const override { return inner_.size(); }
-  Whereabouts whereabouts() const override { return inner_.whereabouts(); }
-  std::string Sign(std::string_view message) const override { return inner_.Sign(message); }
-  absl::Status health() const override { return inner_.health(); }
   absl::StatusOr<std::vector<std::string>> Exchange(std::string_view name, std::string_view value,
                                                     absl::Duration timeout) override {
-    LS_TRY(inner_.Exchange("all listen", "", timeout).status());
-    if (rank() == 0) hook_();
-    return inner_.Exchange(name, value, timeout);
+    LS_TRY(ForwardingRendezvous::Exchange("all listen", "", timeout).status());
+    if (rank() == 0 && name == "tcp addresses") hook_();
+    return ForwardingRendezvous::Exchange(name, value, timeout);
   }
 
  private:
-  Rendezvous& inner_;
   std::function<void()> hook_;
 };
+
+// It has overheard the address and the nonce.
+class Eavesdropper : public ForwardingRendezvous {
+ public:
+  using ForwardingRendezvous::ForwardingRendezvous;
+  std::string Sign(std::string_view message) const override { return SignWith("a guess", message); }
+};
+
+TEST(Dialer, ACallerWithoutTheTokenIsDropped) {
+  const auto coordinator = Must(Coordinator::Start({.ranks = 2}));
+  RunWorkers(*coordinator, 2, [&](Rendezvous& group) {
+    const auto device = OpenCpu();
+    if (group.rank() == 0) {
+      EXPECT_TRUE(
+          FailsWith(ConnectCommunicator(Builtins(), "tcp", group, *device).status(), {"gave up"}));
+      return;
+    }
+    Eavesdropper eavesdropper(group);
+    int64_t value = 1;
+    EXPECT_TRUE(FailsWith(Connect("tcp", eavesdropper, *device)->AllReduce(&value, 1, DType::kI64),
+                          {"lost the connection"}));
+    coordinator->ReportExit({{"test", 1}}, "gave up", /*would_repeat=*/true);
+  });
+}
 
 TEST(Dialer, StrangersWhoConnectFirstDisturbNothing) {
   const auto coordinator = Must(Coordinator::Start({.ranks = 2}));
@@ -65,9 +84,9 @@ TEST(Dialer, StrangersWhoConnectFirstDisturbNothing) {
     HookedRendezvous hooked(group, [&] {
       silent = ConnectToOwnListeners(coordinator->address());
       impostors = ConnectToOwnListeners(coordinator->address());
-      const std::array<int64_t, 2> wrong_nonce_and_rank_1 = {7, 1};
+      const std::array<int64_t, 5> rank_1_unproven = {1};
       for (const Fd& impostor : impostors) {
-        send(impostor.get(), &wrong_nonce_and_rank_1, sizeof(wrong_nonce_and_rank_1), 0);
+        send(impostor.get(), &rank_1_unproven, sizeof(rank_1_unproven), 0);
       }
     });
     const auto device = OpenCpu();

@@ -3,6 +3,7 @@
 //   doomed_peer ADDRESS SLOT COMMUNICATOR COUNT
 
 #include "absl/strings/strip.h"
+#include "tests/backends/subject.h"
 #include "tests/support/graph_runner.h"
 #include "tests/support/ranks.h"
 
@@ -10,12 +11,11 @@ int main(int argc, char** argv) {
   using namespace lockstep::test;  // NOLINT(google-build-using-namespace)
   CHECK_EQ(argc, 5);
   const int64_t count = std::stoll(argv[4]);
-  std::string_view name = argv[3];
-  const auto device = absl::ConsumePrefix(&name, "staged_")
-                          ? OpenSim(WithSim({}), 0)
-                          : OpenDeviceUnderTest({std::stoi(argv[2])});
+  const std::string_view name = argv[3];
+  const auto device = name.starts_with("staged_") ? OpenSim(WithSim({}), 0)
+                                                  : OpenDeviceUnderTest({std::stoi(argv[2])});
   const Joined joined = JoinAs(argv[1], std::stoi(argv[2]));
-  const auto communicator = Connect(std::string(name), *joined.group.rendezvous, *device);
+  const Subject communicator(name, *joined.group.rendezvous, *device);
   const lockstep::Buffer buffer = Must(communicator->Allocate(count * sizeof(float)));
   while (communicator->AllReduce(buffer.data(), count, lockstep::DType::kF32).ok()) {
   }

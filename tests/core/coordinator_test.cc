@@ -16,7 +16,8 @@ TEST(Coordinator, TakesAFreeLoopbackPortAndSharesItWithNobody) {
   const auto first = Must(Coordinator::Start({}));
   EXPECT_THAT(first->address(), testing::StartsWith("127.0.0.1:"));
   EXPECT_NE(Must(Coordinator::Start({}))->address(), first->address());
-  EXPECT_TRUE(FailsWith(Coordinator::Start({}, first->address()).status(), {"cannot listen"}));
+  EXPECT_TRUE(
+      FailsWith(Coordinator::Start({}, {.listen = first->address()}).status(), {"cannot listen"}));
 }
 
 TEST(Coordinator, ExchangesValuesRoundAfterRound) {
@@ -63,35 +64,25 @@ TEST(Coordinator, JoinGivesUpOnAnAbsentCoordinator) {
       FailsWith(client->Join(absl::OkStatus(), absl::Milliseconds(100)).status(), {address}));
 }
 
-TEST(Coordinator, KeepsEachRecordOnceAndInOrderThoughRank0IsLost) {
-  NoteRanks(3);
-  const auto coordinator = Must(Coordinator::Start({.ranks = 3}));
-  Strings expected;  // More than one message holds.
-  expected.reserve(61);
-  for (int i = 0; i < 60; ++i) expected.push_back(absl::StrCat(i, std::string(100'000, '.')));
-  const auto work = [&](int slot) {
-    const auto [client, first] = JoinAs(coordinator->address(), slot);
-    if (slot == 0)
-      return coordinator->ReportExit({{"test", 0}}, "was killed", /*would_repeat=*/false);
-    for (const std::string& record : expected) client->AddRecord(record);
-    EXPECT_TRUE(FailsWith(first.background->Exchange("x", "", kLong).status(), {}));
-    const Group second = Must(client->Join(absl::OkStatus(), kLong));
-    EXPECT_EQ(second.rendezvous->rank(), slot - 1);
-    EXPECT_TRUE(absl::IsAborted(first.rendezvous->health()));
-    client->AddRecord("later");
-    Must(second.rendezvous->Exchange("y", "", kLong));
-    Must(client->Leave(absl::OkStatus()));
+TEST(Coordinator, AnswersOnlyThoseWithItsToken) {
+  const auto coordinator = Must(Coordinator::Start({}, {.access = {"right"}}));
+  const auto join = [&](const std::string& token, int pid) {
+    return CoordinatorClient::Connect(coordinator->address(), {{"test", 0}, pid},
+                                      {.access = {token}})
+        ->Join(absl::OkStatus(), kLong)
+        .status();
   };
-  {
-    const std::array threads = {std::jthread(work, 0), std::jthread(work, 1),
-                                std::jthread(work, 2)};
-  }
-  Strings records;
-  for (const News& news : coordinator->TakeNews()) {
-    if (const auto* record = std::get_if<News::Record>(&news.what)) records.push_back(record->text);
-  }
-  expected.emplace_back("later");
-  EXPECT_TRUE(records == expected);
+  EXPECT_TRUE(absl::IsUnauthenticated(join("wrong", 1)));
+  EXPECT_TRUE(absl::IsUnauthenticated(join("", 2)));
+  Must(join("right", 3));
+}
+
+TEST(Coordinator, RefusesAMessageBeyondItsLimit) {
+  RunRanks(1, [](Rendezvous& group) {
+    Must(group.Exchange("large", std::string(3 << 20, 'x'), kLong));
+    EXPECT_TRUE(FailsWith(group.Exchange("too large", std::string(5 << 20, 'x'), kLong).status(),
+                          {"larger than max"}));
+  });
 }
 
 }  // namespace

@@ -33,6 +33,9 @@ run_install() {
   install_program "$PROGRAM" "$1"
   rm -f "$1"/lib/lockstep/plugins/{cuda,nccl}.so # An earlier build's would not fit.
   for name in ${CUDA_HOME:+cuda nccl}; do install_plugin "${PROGRAM%/*}/plugins/$name.so" "$1"; done
+  # It must use the Open MPI whose mpirun starts the job, so ours stays behind.
+  install -D -m 644 -t "$1/lib/lockstep/plugins" "${PROGRAM%/*}/plugins/mpi.so"
+  "$ENV/bin/patchelf" --set-rpath "\$ORIGIN/.." "$1/lib/lockstep/plugins/mpi.so"
   "$1/bin/lockstep" --help >/dev/null || die "$1/bin/lockstep does not run"
   say "installed $1/bin/lockstep"
 }

@@ -21,6 +21,7 @@
 namespace lockstep {
 namespace {
 
+constexpr const char* kToken = "every call is signed";
 constexpr int kBarriers = 10;
 constexpr absl::Duration kTimeout = absl::Minutes(1);
 
@@ -34,7 +35,8 @@ void RunClients(const std::string& address, int clients, absl::Duration quiet) {
   std::barrier next_phase(clients, [&]() noexcept { marks.push_back(absl::Now()); });
   const auto run = [&](int slot) {
     next_phase.arrive_and_wait();
-    const auto client = CoordinatorClient::Connect(address, {{"bench", slot}, getpid(), "cpu"});
+    const auto client = CoordinatorClient::Connect(address, {{"bench", slot}, getpid(), "cpu"},
+                                                   {.access = {kToken}});
     const absl::StatusOr<Group> group = client->Join(absl::OkStatus(), kTimeout);
     CHECK_OK(group.status());
     const auto meet = [&] {
@@ -48,7 +50,7 @@ void RunClients(const std::string& address, int clients, absl::Duration quiet) {
     }
     next_phase.arrive_and_wait();
     absl::SleepFor(quiet);
-    meet();
+    meet();  // It fails if anyone has been evicted.
     next_phase.arrive_and_wait();
   };
   std::vector<std::jthread> threads;
@@ -82,8 +84,8 @@ int Main(int clients, absl::Duration quiet) {
     RunClients(address.data(), clients, quiet);
     return 0;
   }
-  const auto coordinator =
-      Coordinator::Start({.ranks = clients, .stall_timeout = quiet + kTimeout});
+  const auto coordinator = Coordinator::Start({.ranks = clients, .stall_timeout = quiet + kTimeout},
+                                              {.access = {kToken}});
   CHECK_OK(coordinator.status());
   const std::string& address = (*coordinator)->address();
   PCHECK(write(pipe_ends[1], address.data(), address.size()) > 0);
@@ -96,15 +98,12 @@ int Main(int clients, absl::Duration quiet) {
     descriptors = std::max(descriptors, CountEntries("/proc/self/fd"));
     absl::SleepFor(absl::Milliseconds(250));
   }
-  const auto evictions = std::ranges::count_if((*coordinator)->TakeNews(), [](const News& news) {
-    const auto* decision = std::get_if<Decision::What>(&news.what);
-    return decision != nullptr && std::holds_alternative<decision::Evict>(*decision);
-  });
+  if (status != 0) return 1;
   std::cout << absl::StrFormat(
-      "%d evictions, with %s of heartbeats alone\nThe coordinator had at most %d threads and %d "
+      "No eviction, with %s of heartbeats alone\nThe coordinator had at most %d threads and %d "
       "descriptors\n",
-      evictions, absl::FormatDuration(quiet), threads, descriptors);
-  return status == 0 && evictions == 0 ? 0 : 1;
+      absl::FormatDuration(quiet), threads, descriptors);
+  return 0;
 }
 
 }  // namespace

@@ -1,0 +1,264 @@
+#include "backends/mpi/communicator.h"
+
+#include <mpi.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <climits>
+#include <cstring>
+#include <mutex>
+#include <numeric>
+
+#include "core/base/fault.h"
+#include "core/collective/signature.h"
+
+namespace lockstep::mpi {
+namespace {
+
+using Kind = Signature::Kind;
+using Clock = std::chrono::steady_clock;
+
+constexpr size_t kMostBytesPerCall = 1 << 30;  // MPI counts in ints.
+// MPI moves data only while it is polled, so a wait spins until a peer is clearly late.
+constexpr std::chrono::milliseconds kSpinningTime{20};
+constexpr std::chrono::milliseconds kProbePeriod{5};
+
+// A collective cannot be cancelled. Once one has been given up, any MPI call might write to its
+// buffers, so this process makes no more.
+std::atomic<bool> is_spoilt = false;
+
+absl::Status Check(int code, const char* what) {
+  if (code == MPI_SUCCESS) return absl::OkStatus();
+  std::array<char, MPI_MAX_ERROR_STRING> text{};
+  int length = 0;
+  MPI_Error_string(code, text.data(), &length);
+  return absl::UnavailableError(absl::StrCat("MPI's ", what, " failed: ", text.data()));
+}
+
+absl::Status Initialize() {
+  int flag = 0;
+  if (MPI_Initialized(&flag) == MPI_SUCCESS && flag != 0) return absl::OkStatus();
+  LS_TRY(Check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &flag), "start"));
+  MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+  std::atexit([] {
+    if (!is_spoilt) MPI_Finalize();
+  });
+  return flag >= MPI_THREAD_SERIALIZED
+             ? absl::OkStatus()
+             : absl::UnimplementedError("this MPI does not allow threads");
+}
+
+MPI_Datatype TypeOf(DType dtype) {
+  if (dtype == DType::kF32) return MPI_FLOAT;
+  if (dtype == DType::kF64) return MPI_DOUBLE;
+  return dtype == DType::kI32 ? MPI_UINT32_T : MPI_UINT64_T;  // Which wrap.
+}
+
+class MpiCommunicator : public Communicator {
+ public:
+  MpiCommunicator(std::unique_ptr<Communicator> beside, Rendezvous& rendezvous, LinkTap* tap)
+      : beside_(std::move(beside)),
+        rendezvous_(rendezvous),
+        tap_(tap),
+        sent_(size()),
+        expected_(size()),
+        received_(size()) {}
+
+  // Only a call that was refused before it began leaves nothing under way.
+  ~MpiCommunicator() override {
+    if (failed_ && !absl::IsInvalidArgument(error_) && !absl::IsFailedPrecondition(error_))
+      is_spoilt = true;
+  }
+
+  int rank() const final { return beside_->rank(); }
+  int size() const final { return beside_->size(); }
+  absl::Status ProbePeers() const override { return beside_->ProbePeers(); }
+  void Abort(const absl::Status& reason) override { Fail(reason).IgnoreError(); }
+
+  absl::StatusOr<Buffer> Allocate(size_t bytes) override {
+    LS_TRY(Agree({.kind = Kind::kAllocate, .count = static_cast<int64_t>(bytes)}));
+    absl::StatusOr<Buffer> buffer = AllocatePages(bytes);
+    LS_TRY(Fail(buffer.status()));
+    return buffer;
+  }
+
+  absl::Status AllReduce(void* data, int64_t count, DType dtype) override {
+    LS_TRY(Agree({.kind = Kind::kAllReduce, .dtype = dtype, .count = count}));
+    const size_t bytes = count * SizeOf(dtype);
+    LS_TRY(InPieces(data, bytes, [&](char* piece, int piece_bytes) {
+      return Begin(MPI_Iallreduce(MPI_IN_PLACE, piece,
+                                  piece_bytes / static_cast<int>(SizeOf(dtype)), TypeOf(dtype),
+                                  MPI_SUM, MPI_COMM_WORLD, NextRequest()));
+    }));
+    LS_TRY(AwaitAll());
+    for (int peer = 0; peer < size(); ++peer) Tap(peer, static_cast<char*>(data), bytes);
+    return absl::OkStatus();
+  }
+
+  absl::Status Broadcast(void* data, size_t bytes, int root) override {
+    LS_TRY(Agree({.kind = Kind::kBroadcast, .root = root, .count = static_cast<int64_t>(bytes)}));
+    LS_TRY(InPieces(data, bytes, [&](char* piece, int piece_bytes) {
+      return Begin(MPI_Ibcast(piece, piece_bytes, MPI_BYTE, root, MPI_COMM_WORLD, NextRequest()));
+    }));
+    LS_TRY(AwaitAll());
+    Tap(root, static_cast<char*>(data), bytes);
+    return absl::OkStatus();
+  }
+
+  absl::Status AllGather(const void* source, void* target, size_t bytes) override {
+    LS_TRY(Agree({.kind = Kind::kAllGather, .count = static_cast<int64_t>(bytes)}));
+    char* const parts = static_cast<char*>(target);
+    if (bytes > 0) std::memmove(parts + rank() * bytes, source, bytes);
+    if (bytes <= kMostBytesPerCall / size()) {
+      LS_TRY(Begin(MPI_Iallgather(MPI_IN_PLACE, 0, MPI_BYTE, parts, static_cast<int>(bytes),
+                                  MPI_BYTE, MPI_COMM_WORLD, NextRequest())));
+    } else {
+      for (int peer = 0; peer < size(); ++peer)
+        LS_TRY(Swap(peer, source, bytes, parts + peer * bytes, bytes));
+    }
+    LS_TRY(AwaitAll());
+    for (int peer = 0; peer < size(); ++peer) Tap(peer, parts + peer * bytes, bytes);
+    return absl::OkStatus();
+  }
+
+  absl::Status AllToAll(const void* source, std::span<const size_t> send_bytes, void* target,
+                        std::span<const size_t> receive_bytes) override {
+    CHECK(std::ssize(send_bytes) == size() && std::ssize(receive_bytes) == size());
+    for (int r = 0; r < size(); ++r) {
+      sent_[r] = {.kind = Kind::kAllToAll, .count = static_cast<int64_t>(send_bytes[r])};
+      expected_[r] = {.kind = Kind::kAllToAll, .count = static_cast<int64_t>(receive_bytes[r])};
+    }
+    LS_TRY(CompareSignatures());
+    const char* out = static_cast<const char*>(source);
+    char* in = static_cast<char*>(target);
+    for (int r = 0; r < size(); out += send_bytes[r], in += receive_bytes[r], ++r) {
+      if (r == rank()) std::copy_n(out, send_bytes[r], in);
+      LS_TRY(Swap(r, out, send_bytes[r], in, receive_bytes[r]));
+    }
+    LS_TRY(AwaitAll());
+    in = static_cast<char*>(target);
+    for (int r = 0; r < size(); in += receive_bytes[r++]) Tap(r, in, receive_bytes[r]);
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::Status Fail(const absl::Status& error) {
+    if (error.ok() && !failed_) return error;
+    const std::lock_guard lock(mutex_);
+    if (!failed_) {
+      error_ = error;
+      failed_ = true;
+      beside_->Abort(error);
+    }
+    return error_;
+  }
+
+  MPI_Request* NextRequest() { return &requests_.emplace_back(); }
+  absl::Status Begin(int code) { return Fail(Check(code, "collective")); }
+
+  template <typename Start>
+  static absl::Status InPieces(const void* data, size_t bytes, Start start) {
+    for (size_t first = 0; first < bytes; first += kMostBytesPerCall) {
+      LS_TRY(start(static_cast<char*>(const_cast<void*>(data)) + first,
+                   static_cast<int>(std::min(kMostBytesPerCall, bytes - first))));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Swap(int peer, const void* out, size_t out_bytes, void* in, size_t in_bytes) {
+    if (peer == rank()) return absl::OkStatus();
+    LS_TRY(InPieces(in, in_bytes, [&](char* piece, int bytes) {
+      return Begin(MPI_Irecv(piece, bytes, MPI_BYTE, peer, 0, MPI_COMM_WORLD, NextRequest()));
+    }));
+    return InPieces(out, out_bytes, [&](char* piece, int bytes) {
+      return Begin(MPI_Isend(piece, bytes, MPI_BYTE, peer, 0, MPI_COMM_WORLD, NextRequest()));
+    });
+  }
+
+  absl::Status AwaitAll() {
+    const Clock::time_point start = Clock::now();
+    Clock::time_point next_probe = start + kProbePeriod;
+    absl::Status loss;
+    Clock::time_point last_hope;
+    while (true) {
+      int is_done = 0;
+      LS_TRY(Begin(MPI_Testall(static_cast<int>(requests_.size()), requests_.data(), &is_done,
+                               MPI_STATUSES_IGNORE)));
+      if (is_done != 0) break;
+      const Clock::time_point now = Clock::now();
+      if (now > start + kSpinningTime) absl::SleepFor(absl::Microseconds(20));
+      if (now < next_probe) continue;
+      next_probe = now + kProbePeriod;
+      // A peer that has finished its last call may leave while its data is still on the way.
+      if (loss.ok()) {
+        loss = beside_->ProbePeers();
+        last_hope = now + std::chrono::seconds(1);
+      }
+      LS_TRY(Fail(now > last_hope ? loss : rendezvous_.health()));
+    }
+    requests_.clear();
+    return absl::OkStatus();
+  }
+
+  absl::Status Agree(const Signature& call) {
+    LS_TRY(Fail(CheckCall(call, size())));
+    std::ranges::fill(sent_, call);
+    std::ranges::fill(expected_, call);
+    return CompareSignatures();
+  }
+
+  // MPI itself would answer calls that differ with wrong data or a hang.
+  absl::Status CompareSignatures() {
+    LS_TRY(Fail(absl::OkStatus()));
+    LS_TRY(Begin(MPI_Ialltoall(sent_.data(), sizeof(Signature), MPI_BYTE, received_.data(),
+                               sizeof(Signature), MPI_BYTE, MPI_COMM_WORLD, NextRequest())));
+    LS_TRY(AwaitAll());
+    for (int r = 0; r < size(); ++r)
+      LS_TRY(Fail(CheckSameCall(rank(), expected_[r], r, received_[r])));
+    return absl::OkStatus();
+  }
+
+  // MPI's links are out of reach, so a drill acts on what has come over them.
+  void Tap(int from, char* data, size_t bytes) {
+    if (tap_ == nullptr || from == rank() || !tap_->Taps(from)) return;
+    const std::vector<char> sent(data, data + bytes);
+    std::fill_n(data, bytes, '\x55');
+    tap_->Deliver(from, sent.data(), data, bytes);
+  }
+
+  const std::unique_ptr<Communicator> beside_;
+  Rendezvous& rendezvous_;
+  LinkTap* const tap_;
+  std::vector<MPI_Request> requests_;
+  std::vector<Signature> sent_;  // These three are by rank.
+  std::vector<Signature> expected_;
+  std::vector<Signature> received_;
+
+  std::atomic<bool> failed_ = false;
+  std::mutex mutex_;
+  absl::Status error_;
+};
+
+bool IsOwnPlace(const char* variable, int value) {
+  const char* text = std::getenv(variable);
+  return text != nullptr && text == absl::StrCat(value);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Communicator>> Connect(std::unique_ptr<Communicator> beside,
+                                                      Rendezvous& rendezvous, LinkTap* tap) {
+  const bool fits = !is_spoilt && IsOwnPlace("OMPI_COMM_WORLD_RANK", rendezvous.rank()) &&
+                    IsOwnPlace("OMPI_COMM_WORLD_SIZE", rendezvous.size());
+  LS_TRY_ASSIGN(const auto answers, rendezvous.Exchange("mpi", fits ? "fits" : "", kSetupTimeout));
+  if (std::ranges::count(answers, "") > 0) {
+    is_spoilt = true;
+    return absl::UnimplementedError(
+        "MPI needs one rank in each of mpirun's processes, and cannot go on after a failure");
+  }
+  LS_TRY(Initialize());
+  return std::make_unique<MpiCommunicator>(std::move(beside), rendezvous, tap);
+}
+
+}  // namespace lockstep::mpi

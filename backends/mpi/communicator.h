@@ -1,0 +1,17 @@
+#ifndef LOCKSTEP_BACKENDS_MPI_COMMUNICATOR_H_
+#define LOCKSTEP_BACKENDS_MPI_COMMUNICATOR_H_
+
+#include <memory>
+
+#include "core/collective/communicator.h"
+
+namespace lockstep::mpi {
+
+// A collective call. UNIMPLEMENTED unless the group is exactly mpirun's processes, and no MPI call
+// has failed in them. `beside` joins the same ranks, and tells of those that die or abort.
+absl::StatusOr<std::unique_ptr<Communicator>> Connect(std::unique_ptr<Communicator> beside,
+                                                      Rendezvous& rendezvous, LinkTap* tap);
+
+}  // namespace lockstep::mpi
+
+#endif  // LOCKSTEP_BACKENDS_MPI_COMMUNICATOR_H_

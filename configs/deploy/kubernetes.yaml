@@ -1,0 +1,74 @@
+# Trains on 4 pods, which find each other through the Service. A pod that is lost is replaced, and
+# joins the running job. First put in your image, and make a token:
+#
+#   sed "s/token: \"\"/token: \"$(openssl rand -hex 32)\"/" kubernetes.yaml | kubectl apply -f -
+#
+# The claim `lockstep-work` must exist, be ReadWriteMany, and hold job.yaml and its data.
+apiVersion: v1
+kind: Secret
+metadata:
+  name: lockstep
+stringData:
+  token: "" # The job refuses to start while this is empty.
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: lockstep
+spec:
+  clusterIP: None # So that each pod has a name, such as lockstep-0.lockstep.
+  publishNotReadyAddresses: true
+  selector:
+    batch.kubernetes.io/job-name: lockstep
+  ports:
+    - name: coordinator
+      port: 29500
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: lockstep
+spec:
+  completionMode: Indexed
+  completions: 4 # These two and LOCKSTEP_NODES go together.
+  parallelism: 4
+  backoffLimit: 12
+  podFailurePolicy:
+    rules:
+      - action: Ignore # The pod was preempted or drained.
+        onPodConditions:
+          - type: DisruptionTarget
+            status: "True"
+      - action: Ignore # It has saved and stopped early.
+        onExitCodes: {containerName: lockstep, operator: In, values: [75]}
+      - action: FailJob # The job file or the data is wrong.
+        onExitCodes: {containerName: lockstep, operator: In, values: [2]}
+  template:
+    spec:
+      subdomain: lockstep
+      restartPolicy: Never
+      terminationGracePeriodSeconds: 120 # To save in.
+      containers:
+        - name: lockstep
+          image: lockstep:latest # See the Dockerfile.
+          args: [train, job.yaml, --output, runs/job, --resume]
+          workingDir: /work
+          env:
+            - name: LOCKSTEP_NODES
+              value: "4"
+            - name: LOCKSTEP_TOKEN_FILE
+              value: /etc/lockstep/token
+          ports:
+            - containerPort: 29500
+          resources:
+            limits: # For GPUs, add nvidia.com/gpu.
+              cpu: "8"
+              memory: 16Gi
+          volumeMounts:
+            - {name: work, mountPath: /work}
+            - {name: token, mountPath: /etc/lockstep, readOnly: true}
+      volumes:
+        - name: work
+          persistentVolumeClaim: {claimName: lockstep-work}
+        - name: token
+          secret: {secretName: lockstep}

@@ -1,0 +1,37 @@
+// Names and addresses in the network.
+
+#ifndef LOCKSTEP_CORE_CLUSTER_ADDRESS_H_
+#define LOCKSTEP_CORE_CLUSTER_ADDRESS_H_
+
+#include <optional>
+#include <string>
+
+#include "core/base/status.h"
+
+namespace lockstep {
+
+struct HostPort {
+  // Takes "node1:29500", "10.0.0.1:29500" and "[fd00::1]:29500".
+  static absl::StatusOr<HostPort> Parse(std::string_view text);
+  std::string ToString() const;
+
+  bool is_numeric() const;
+  // By its spelling alone. A machine's own name is not, even if /etc/hosts gives it 127.0.1.1.
+  bool is_loopback() const;
+
+  std::string host;
+  int port = 0;
+};
+
+// Whether the name has an address of this machine's. UNAVAILABLE if it does not resolve.
+absl::StatusOr<bool> IsThisMachine(const std::string& host);
+
+// This machine's IP address on the way to that one.
+absl::StatusOr<std::string> OwnAddressTowards(const std::string& ip);
+
+// The name with its domain, or as it is if it has none.
+std::string FullNameOf(const std::string& host);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_CLUSTER_ADDRESS_H_

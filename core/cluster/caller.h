@@ -1,0 +1,96 @@
+// The calling end of proto/coordinator.proto. Only for this folder's sources.
+
+#ifndef LOCKSTEP_CORE_CLUSTER_CALLER_H_
+#define LOCKSTEP_CORE_CLUSTER_CALLER_H_
+
+#include <grpcpp/grpcpp.h>
+
+#include <memory>
+#include <mutex>
+#include <set>
+#include <string>
+
+#include "absl/time/time.h"
+#include "core/base/hash.h"
+#include "core/base/random.h"
+#include "core/cluster/proof.h"
+#include "core/cluster/wire.h"
+#include "proto/coordinator.grpc.pb.h"
+
+namespace lockstep {
+
+// For calls that the coordinator answers at once. Also the slack that lets its own timeouts, which
+// can name who is missing, come before ours.
+inline constexpr absl::Duration kCallTimeout = absl::Seconds(5);
+
+// Thread-safe.
+class Caller {
+ public:
+  using Stub = v1::Coordinator::Stub;
+  template <typename Request, typename Reply>
+  using Method = grpc::Status (Stub::*)(grpc::ClientContext*, const Request&, Reply*);
+
+  Caller(const std::string& address, const Access& access);
+
+  // One attempt, which fails at once while there is no connection.
+  template <typename Request, typename Reply>
+  absl::StatusOr<Reply> Try(Method<Request, Reply> method, const Request& request,
+                            absl::Duration timeout) {
+    return Attempt(method, request, absl::Now() + timeout, /*waits_for_connection=*/false);
+  }
+
+  // Outlasts a coordinator that is away or is not ready.
+  template <typename Request, typename Reply>
+  absl::StatusOr<Reply> Insist(Method<Request, Reply> method, const Request& request,
+                               absl::Duration timeout) {
+    const absl::Time deadline = absl::Now() + timeout;
+    while (true) {
+      absl::StatusOr<Reply> reply =
+          Attempt(method, request, deadline, /*waits_for_connection=*/true);
+      if (!absl::IsUnavailable(reply.status()) || absl::Now() + kRetryPause > deadline)
+        return reply;
+      absl::SleepFor(kRetryPause);
+    }
+  }
+
+  // Ends the calls that are under way, and all later ones.
+  void Cancel();
+
+  // The IP address that last answered.
+  std::string peer() const;
+
+ private:
+  static constexpr absl::Duration kRetryPause = absl::Milliseconds(100);
+
+  template <typename Request, typename Reply>
+  absl::StatusOr<Reply> Attempt(Method<Request, Reply> method, const Request& request,
+                                absl::Time deadline, bool waits_for_connection) {
+    grpc::ClientContext context;
+    context.set_deadline(absl::ToChronoTime(deadline));
+    context.set_wait_for_ready(waits_for_connection);
+    const std::string nonce = FormatHash(FreshNonce());
+    context.AddMetadata(kNonceKey, nonce);
+    context.AddMetadata(kProofKey, Prove(token_, nonce, request));
+    Reply reply;
+    Begin(context);
+    const absl::Status status = wire::FromGrpc(((*stub_).*method)(&context, request, &reply));
+    LS_TRY(End(context, status, status.ok() ? Prove(token_, nonce, reply) : ""));
+    return reply;
+  }
+
+  void Begin(grpc::ClientContext& context);
+  absl::Status End(grpc::ClientContext& context, const absl::Status& status,
+                   const std::string& proof);
+
+  const std::string address_;
+  const std::string token_;
+  const std::unique_ptr<Stub> stub_;
+  mutable std::mutex mutex_;
+  std::set<grpc::ClientContext*> under_way_;
+  bool is_cancelled_ = false;
+  std::string peer_;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_CLUSTER_CALLER_H_

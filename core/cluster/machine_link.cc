@@ -1,0 +1,226 @@
+#include "core/cluster/machine_link.h"
+
+#include <condition_variable>
+#include <thread>
+
+#include "core/cluster/caller.h"
+#include "core/cluster/news_wire.h"
+
+namespace lockstep {
+namespace {
+
+constexpr absl::Duration kFarewellTimeout = absl::Seconds(1);
+
+v1::Application Encode(const Application& application) {
+  v1::Application out;
+  out.set_host(application.host);
+  out.set_ranks(application.ranks);
+  if (application.task) out.set_task(*application.task);
+  out.set_min_machines(application.min_machines);
+  out.set_max_machines(application.max_machines);
+  out.set_is_elastic(application.is_elastic);
+  out.set_heartbeat_timeout_seconds(absl::ToDoubleSeconds(application.heartbeat_timeout));
+  for (const auto& [key, value, file] : application.facts) {
+    v1::Application::Fact& fact = *out.add_facts();
+    fact.set_key(key);
+    fact.set_value(value);
+    fact.set_file(file);
+  }
+  out.set_run(application.run);
+  out.set_progress(application.progress);
+  out.set_offer(application.offer);
+  out.set_launch(application.launch);
+  return out;
+}
+
+Seat Decode(const v1::Seat& seat) {
+  const v1::Terms& terms = seat.terms();
+  return {seat.node(),
+          {terms.launch(), terms.leader(), terms.offer(), terms.run(), terms.machines(),
+           terms.ranks(), terms.max_ranks()}};
+}
+
+bool IsRefusal(const absl::Status& error) {
+  return absl::IsInvalidArgument(error) || absl::IsFailedPrecondition(error) ||
+         absl::IsUnauthenticated(error) || absl::IsUnimplemented(error);
+}
+
+class GrpcLink final : public MachineLink {
+ public:
+  GrpcLink(const std::string& address, const Access& access, uint64_t nonce,
+           const Application& application, std::function<void()> on_change)
+      : caller_(address, access), on_change_(std::move(on_change)) {
+    request_.set_nonce(nonce);
+    *introduction_.mutable_application() = Encode(application);
+    thread_ = std::thread([this] { Talk(); });
+  }
+
+  ~GrpcLink() override {
+    std::unique_lock lock(mutex_);
+    request_.set_is_leaving(true);
+    lock.unlock();
+    Refresh(kFarewellTimeout);
+    lock.lock();
+    is_closing_ = true;
+    lock.unlock();
+    changed_.notify_all();
+    caller_.Cancel();
+    thread_.join();
+  }
+
+  View Look() override {
+    const std::lock_guard lock(mutex_);
+    View view = view_;
+    view_.news.clear();
+    return view;
+  }
+
+  int AskFor(const Round& round) override {
+    const std::lock_guard lock(mutex_);
+    v1::Round& asked = *request_.mutable_round();
+    asked.set_number(asked.number() == 0 && missed_number_ > 0 ? missed_number_
+                                                               : asked.number() + 1);
+    asked.set_name(round.name);
+    round.min_ranks ? asked.set_min_ranks(*round.min_ranks) : asked.clear_min_ranks();
+    asked.set_max_restarts(round.max_restarts);
+    asked.set_stall_timeout_seconds(absl::ToDoubleSeconds(round.stall_timeout));
+    asked.set_takes_newcomers(round.takes_newcomers);
+    request_.clear_running();
+    request_.clear_suspended();
+    request_.clear_exits();
+    request_.clear_news_heard();
+    request_.clear_has_started();
+    introduction_.clear_last_group();
+    view_.is_in_round = false;
+    view_.news.clear();
+    view_.ending.reset();
+    Hurry();
+    return asked.number();
+  }
+
+  void TellOfWorkers(const std::vector<Member>& running, const std::vector<Member>& suspended,
+                     const std::vector<WorkerExit>& exits) override {
+    const std::lock_guard lock(mutex_);
+    request_.set_has_started(true);
+    request_.clear_running();
+    for (const Member& member : running) *request_.add_running() = wire::Encode(member);
+    request_.clear_suspended();
+    for (const Member& member : suspended) *request_.add_suspended() = wire::Encode(member);
+    for (const auto& [member, how, would_repeat, parting] : exits) {
+      v1::Exit& exit = *request_.add_exits();
+      *exit.mutable_worker() = wire::Encode(member);
+      exit.set_how(how);
+      exit.set_would_repeat(would_repeat);
+      if (parting) exit.set_parting(static_cast<v1::Parting>(*parting));
+    }
+    if (!exits.empty()) Hurry();
+  }
+
+  void TellOfStop(const std::string& signal) override {
+    const std::lock_guard lock(mutex_);
+    request_.set_stop_signal(signal);
+    Hurry();
+  }
+
+  void Refresh(absl::Duration patience) override {
+    std::unique_lock lock(mutex_);
+    const int64_t next = begun_ + 1;
+    Hurry();
+    changed_.wait_for(lock, absl::ToChronoMicroseconds(patience),
+                      [&] { return done_ >= next || has_ended_; });
+  }
+
+ private:
+  void Hurry() {
+    is_hurried_ = true;
+    changed_.notify_all();
+  }
+
+  void Talk() {
+    std::unique_lock lock(mutex_);
+    while (!is_closing_ && !has_ended_) {
+      v1::AttendRequest request = request_;
+      if (needs_introduction_ && !request.is_leaving())
+        *request.mutable_introduction() = introduction_;
+      is_hurried_ = false;
+      ++begun_;
+      lock.unlock();
+      const absl::StatusOr<v1::AttendReply> reply =
+          caller_.Try(&Caller::Stub::Attend, request, kCallTimeout);
+      lock.lock();
+      view_.trouble = reply.status();
+      // A job that is under way is not given up because another's coordinator has taken the port.
+      const bool is_another_jobs =
+          view_.is_in_round && (needs_introduction_ || absl::IsUnauthenticated(reply.status()));
+      if (IsRefusal(reply.status()) && !is_another_jobs) view_.refusal = reply.status();
+      if (!view_.refusal.ok() || (reply.ok() && Hear(request, *reply))) on_change_();
+      has_ended_ = !view_.refusal.ok() || view_.is_dropped || request.is_leaving();
+      ++done_;
+      changed_.notify_all();
+      changed_.wait_for(lock, absl::ToChronoMicroseconds(period_),
+                        [&] { return is_hurried_ || is_closing_ || has_ended_; });
+    }
+  }
+
+  // True if the launcher should look at once.
+  bool Hear(const v1::AttendRequest& request, const v1::AttendReply& reply) {
+    period_ = absl::Seconds(reply.period_seconds());
+    view_.has_heard = true;
+    needs_introduction_ = reply.needs_introduction();
+    if (needs_introduction_) {
+      request_.clear_news_heard();
+      is_hurried_ = true;
+      return false;
+    }
+    view_.is_dropped = reply.is_dropped();
+    view_.waits_for = reply.waits_for();
+    view_.stopped_by = reply.stopped_by();
+    if (!reply.has_seat()) return view_.is_dropped;
+    *introduction_.mutable_server() = reply.server();
+    if (!view_.seat) {
+      view_.seat = Decode(reply.seat());
+      *introduction_.mutable_seat() = reply.seat();
+      missed_number_ = reply.round().number();
+      if (missed_number_ > 0) view_.missed_round = reply.round().name();
+      return true;
+    }
+    if (!reply.is_in_round() || request.round().number() != request_.round().number()) return false;
+    if (reply.took_exits()) request_.mutable_exits()->DeleteSubrange(0, request.exits_size());
+    request_.set_news_heard(reply.news_heard());
+    for (const v1::News& news : reply.news()) {
+      if (news.has_formed()) *introduction_.mutable_last_group() = news.formed();
+      view_.news.push_back(wire::Decode(news));
+    }
+    const bool ends = reply.has_ending() && !view_.ending;
+    if (reply.has_ending()) view_.ending = wire::Decode(reply.ending());
+    return !std::exchange(view_.is_in_round, true) || ends || reply.news_size() > 0;
+  }
+
+  Caller caller_;
+  const std::function<void()> on_change_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  v1::AttendRequest request_;
+  v1::AttendRequest::Introduction introduction_;
+  bool needs_introduction_ = true;
+  int missed_number_ = 0;
+  View view_;
+  absl::Duration period_ = absl::Milliseconds(50);
+  int64_t begun_ = 0;  // Calls.
+  int64_t done_ = 0;
+  bool is_hurried_ = false;
+  bool is_closing_ = false;
+  bool has_ended_ = false;
+  std::thread thread_;
+};
+
+}  // namespace
+
+std::unique_ptr<MachineLink> MachineLink::Connect(const std::string& address, const Access& access,
+                                                  uint64_t nonce, const Application& application,
+                                                  std::function<void()> on_change) {
+  return std::make_unique<GrpcLink>(address, access, nonce, application, std::move(on_change));
+}
+
+}  // namespace lockstep

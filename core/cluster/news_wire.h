@@ -1,0 +1,76 @@
+// News and endings as proto/coordinator.proto carries them. Only for this folder's sources.
+
+#ifndef LOCKSTEP_CORE_CLUSTER_NEWS_WIRE_H_
+#define LOCKSTEP_CORE_CLUSTER_NEWS_WIRE_H_
+
+#include "absl/functional/overload.h"
+#include "core/cluster/machine.h"
+#include "core/cluster/wire.h"
+
+namespace lockstep::wire {
+
+inline v1::Failure Encode(const Failure& failure) {
+  v1::Failure encoded;
+  *encoded.mutable_outcome() = Encode(AsFault(failure.kind, failure.status, failure.ranks));
+  encoded.set_step(failure.step);
+  if (failure.lost) *encoded.mutable_lost() = Encode(*failure.lost);
+  return encoded;
+}
+
+inline Failure Decode(const v1::Failure& failure) {
+  const absl::Status status = Decode(failure.outcome());
+  return {FaultKindOf(status), FaultRanksOf(status), failure.step(), status,
+          failure.has_lost() ? std::optional(Decode(failure.lost())) : std::nullopt};
+}
+
+inline v1::News Encode(const News& news) {
+  v1::News out;
+  out.set_unix_micros(absl::ToUnixMicros(news.time));
+  std::visit(absl::Overload{
+                 [&](const decision::Formed& group) {
+                   out.mutable_formed()->set_generation(group.generation);
+                   for (const Member& member : group.members)
+                     *out.mutable_formed()->add_members() = Encode(member);
+                 },
+                 [&](const decision::Evict& order) { *out.mutable_evict() = Encode(order.member); },
+                 [&](const decision::Start& order) { *out.mutable_start() = Encode(order.member); },
+                 [&](const decision::Survived& fault) {
+                   *out.mutable_survived()->mutable_failure() = Encode(fault.failure);
+                   out.mutable_survived()->set_replaced(fault.replaced);
+                   out.mutable_survived()->set_must_stop(fault.must_stop);
+                 },
+                 [&](const News::Stall& stall) { *out.mutable_stall() = Encode(stall.failure); }},
+             news.what);
+  return out;
+}
+
+inline News Decode(const v1::News& news) {
+  const absl::Time time = absl::FromUnixMicros(news.unix_micros());
+  if (news.has_evict()) return {time, decision::Evict{Decode(news.evict())}};
+  if (news.has_start()) return {time, decision::Start{Decode(news.start())}};
+  if (news.has_stall()) return {time, News::Stall{Decode(news.stall())}};
+  if (const auto& fault = news.survived(); news.has_survived()) {
+    return {time, decision::Survived{Decode(fault.failure()), fault.replaced(), fault.must_stop()}};
+  }
+  decision::Formed group = {news.formed().generation()};
+  for (const v1::Worker& member : news.formed().members()) group.members.push_back(Decode(member));
+  return {time, std::move(group)};
+}
+
+inline v1::Ending Encode(const Ending& ending) {
+  v1::Ending encoded;
+  if (ending.failure) *encoded.mutable_failure() = Encode(*ending.failure);
+  if (ending.too_few_ranks) encoded.set_too_few_ranks(*ending.too_few_ranks);
+  encoded.set_finished(ending.finished);
+  return encoded;
+}
+
+inline Ending Decode(const v1::Ending& ending) {
+  return {ending.has_failure() ? std::optional(Decode(ending.failure())) : std::nullopt,
+          ending.has_too_few_ranks() ? std::optional(ending.too_few_ranks()) : std::nullopt,
+          ending.finished()};
+}
+
+}  // namespace lockstep::wire
+
+#endif  // LOCKSTEP_CORE_CLUSTER_NEWS_WIRE_H_

@@ -1,0 +1,106 @@
+// Only for this folder's sources and their tests.
+
+#ifndef LOCKSTEP_CORE_CLUSTER_ROSTER_H_
+#define LOCKSTEP_CORE_CLUSTER_ROSTER_H_
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+
+#include "core/cluster/sitting.h"
+
+namespace lockstep {
+
+// Which machines are part of a job. Like Membership, it never blocks, and time goes in as an
+// argument. It is in one of three stages:
+//
+//   gathering   until enough machines have applied with the same facts
+//   recalling   a machine has come from a job that an earlier coordinator served, and it waits
+//   until
+//               most of that job's last group is back
+//   running     the machines take rounds; others may come and go
+//
+// Once all its machines are gone, the next applicant begins a new job.
+class Roster {
+ public:
+  struct Options {
+    std::string server_host;  // If a launcher serves the coordinator: its host, and its nonce.
+    uint64_t server_nonce = 0;
+    std::function<void(const std::string&)> log;  // May be null.
+  };
+
+  // `first_node` must be above the numbers that any earlier coordinator gave.
+  Roster(Options options, int64_t first_node)
+      : options_(std::move(options)), next_node_(first_node) {}
+  // For workers that have no launcher.
+  Roster(const MembershipOptions& options, Instant now)
+      : sitting_(std::make_shared<Sitting>(options, now)) {}
+
+  absl::Status Attend(const v1::AttendRequest& request, v1::AttendReply& reply, Instant now);
+  void Tick(Instant now);
+
+  // UNAVAILABLE until the worker's machine is in the round.
+  absl::StatusOr<std::shared_ptr<Sitting>> SittingOf(const Member& worker) const;
+  const std::shared_ptr<Sitting>& sitting() const { return sitting_; }  // May be null.
+  // Whether a machine other than the server's has yet to leave.
+  bool has_guests(Instant now) const;
+
+ private:
+  enum class Stage { kGathering, kRecalling, kRunning };
+
+  struct Machine {
+    v1::AttendRequest::Introduction introduction;
+    v1::AttendRequest latest;
+    Instant heard;
+    int64_t node = 0;  // 0 until it has a seat.
+    bool is_in_round = false;
+    bool has_applied = false;  // What it said last.
+    int64_t news_heard = 0;
+
+    const v1::Application& application() const { return introduction.application(); }
+  };
+
+  absl::Status Receive(const v1::AttendRequest& request, Instant now);
+  absl::Status CheckFits(const v1::Application& applicant) const;
+  void Advance(Instant now);
+  void Launch();
+  void Recall(Instant now);
+  void Seat(Machine& machine);
+  bool HasRoomFor(const Machine& machine) const;
+  void BeginRound(const v1::Round& round, Instant now);
+  void TakeIntoRound(Machine& machine, Instant now);
+  void Apply(Machine& machine, Instant now);
+  void Drop(uint64_t nonce, const std::string& how, Instant now);
+  void Answer(const Machine& machine, v1::AttendReply& reply) const;
+  std::string DescribeWait(const Machine& machine) const;
+  bool IsGroupOutOfReach(Instant now) const;
+  std::vector<Machine*> Seated();
+  absl::Duration timeout() const { return absl::Seconds(rules_.heartbeat_timeout_seconds()); }
+  void Log(const std::string& line) const;
+
+  Options options_;
+  int64_t next_node_ = 0;
+  bool has_heard_server_ = false;
+  Instant last_tick_;
+  bool is_holding_ = false;  // See Tick.
+
+  Stage stage_ = Stage::kGathering;
+  std::map<uint64_t, Machine> machines_;  // By nonce.
+  std::set<uint64_t> dropped_;
+  Instant last_arrival_;
+  v1::Application rules_;  // The first machine's, with the facts that others have added.
+  std::string last_refusal_;
+  std::string shortfall_;  // While recalling.
+  v1::Terms terms_;
+  std::string stopped_by_;
+
+  v1::Round round_;
+  std::shared_ptr<Sitting> sitting_;
+  std::set<int64_t> nodes_in_round_ = {0};
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_CLUSTER_ROSTER_H_

@@ -1,0 +1,126 @@
+#include "launcher/cluster/machine.h"
+
+#include <unistd.h>
+
+#include <iostream>
+
+#include "core/base/patience.h"
+#include "core/base/random.h"
+
+namespace lockstep {
+namespace {
+
+constexpr absl::Duration kPollPeriod = absl::Milliseconds(50);
+constexpr absl::Duration kServingRetryPeriod = absl::Milliseconds(500);
+constexpr absl::Duration kFirstWordAfter = absl::Seconds(1);
+constexpr absl::Duration kNextWordAfter = absl::Seconds(3);
+constexpr absl::Duration kLongestStay = absl::Seconds(5);
+
+absl::Status ExplainRefusal(const absl::Status& refusal) {
+  if (absl::IsUnauthenticated(refusal))
+    return Invalid(refusal.message(),
+                   "; give every machine the same LOCKSTEP_TOKEN or --token-file");
+  if (absl::IsUnimplemented(refusal))
+    return Invalid(refusal.message(), "; another program has that port, so choose another");
+  return absl::IsInvalidArgument(refusal) ? At("this machine cannot join", refusal)
+                                          : absl::UnavailableError(refusal.message());
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Machine>> Machine::Join(const Placement& placement,
+                                                       const Application& application,
+                                                       absl::Duration patience) {
+  LS_TRY_ASSIGN(SignalWatch signals, SignalWatch::Create());
+  std::unique_ptr<Machine> machine(
+      new Machine(placement, application, patience, std::move(signals)));
+  machine->nonce_ = FreshNonce();
+  if (placement.is_cluster()) {
+    machine->address_ = placement.coordinator->ToString();
+  } else {
+    LS_TRY(machine->Serve("127.0.0.1:0"));
+    machine->address_ = machine->coordinator_->address();
+  }
+  LS_TRY(machine->AwaitSeat());
+  return machine;
+}
+
+Machine::~Machine() {
+  link_.reset();
+  for (Patience stay; coordinator_ && coordinator_->has_guests() && stay.Elapsed() < kLongestStay;)
+    signals_.Wait(kPollPeriod);
+}
+
+absl::Status Machine::JoinAgain() {
+  link_.reset();
+  nonce_ = FreshNonce();
+  application_.launch = seat_.terms.launch;
+  return AwaitSeat();
+}
+
+absl::Status Machine::Serve(const std::string& listen) {
+  LS_TRY_ASSIGN(coordinator_,
+                Coordinator::Serve({listen, placement_.access, application_.host, nonce_}));
+  return absl::OkStatus();
+}
+
+// An error says why nobody may be serving.
+absl::Status Machine::TryToServe() {
+  if (!placement_.is_cluster()) return absl::OkStatus();
+  const HostPort& address = *placement_.coordinator;
+  const absl::StatusOr<bool> is_own = IsThisMachine(address.host);
+  if (coordinator_ || application_.launch != 0) return is_own.status();
+  if (!(placement_.follows_scheduler ? placement_.task->index == 0 : is_own.value_or(false)))
+    return is_own.status();
+  if (!placement_.access.authority.empty() && placement_.access.key.empty()) {
+    return Invalid("this machine cannot serve it without --tls-cert and --tls-key");
+  }
+  LS_TRY(Serve(ListeningAddress(address).ToString()));
+  return is_own.status();
+}
+
+absl::Status Machine::AwaitSeat() {
+  absl::Status obstacle = TryToServe();
+  link_ = MachineLink::Connect(address_, placement_.access, nonce_, application_,
+                               [] { SignalWatch::Wake(getpid()); });
+  absl::Duration next_try = kServingRetryPeriod;
+  absl::Duration next_word = kFirstWordAfter;
+  std::string said;
+  for (Patience patience;;) {
+    if (const std::vector<int> signals = signals_.Wait(kPollPeriod); !signals.empty()) {
+      return absl::CancelledError("stopped by " + SignalName(signals.front()));
+    }
+    const MachineLink::View view = link_->Look();
+    if (!view.refusal.ok()) return ExplainRefusal(view.refusal);
+    if (view.seat) {
+      seat_ = *view.seat;
+      missed_round_ = view.missed_round;
+      return absl::OkStatus();
+    }
+    const absl::Duration waited = patience.Elapsed();
+    if (!view.has_heard && waited > next_try) {
+      obstacle = TryToServe();
+      next_try = waited + kServingRetryPeriod;
+    }
+    const std::string state = !view.waits_for.empty()
+                                  ? view.waits_for
+                                  : absl::StrCat("no answer from the coordinator at ", address_,
+                                                 obstacle.ok() ? "" : ": ", obstacle.message());
+    if (waited > patience_) {
+      const std::string detail = view.waits_for.empty() && !view.trouble.ok()
+                                     ? absl::StrCat(" (", view.trouble.message(), ")")
+                                     : "";
+      return absl::DeadlineExceededError(absl::StrCat("gave up after ",
+                                                      absl::FormatDuration(patience_),
+                                                      " (cluster.join_timeout): ", state, detail));
+    }
+    if (waited > next_word && state != said && placement_.is_cluster()) {
+      std::cerr << absl::StrCat("Waiting: ", state, view.waits_for.empty() ? "; trying again" : "",
+                                "\n");
+      said = state;
+      next_word = waited + kNextWordAfter;
+    }
+  }
+}
+
+}  // namespace lockstep

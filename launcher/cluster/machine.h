@@ -1,0 +1,69 @@
+#ifndef LOCKSTEP_LAUNCHER_CLUSTER_MACHINE_H_
+#define LOCKSTEP_LAUNCHER_CLUSTER_MACHINE_H_
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "core/cluster/coordinator.h"
+#include "core/cluster/machine_link.h"
+#include "launcher/cluster/placement.h"
+#include "launcher/process.h"
+
+namespace lockstep {
+
+// This launcher as one of a job's machines, from when it joins until it leaves. It serves the
+// coordinator if the address is this machine's and nobody else does.
+class Machine {
+ public:
+  // Returns once the job has started, and says meanwhile what it is waiting for. Call it from the
+  // main thread, before there are others. INVALID_ARGUMENT: it was refused. CANCELLED: a signal
+  // came.
+  static absl::StatusOr<std::unique_ptr<Machine>> Join(const Placement& placement,
+                                                       const Application& application,
+                                                       absl::Duration patience);
+
+  // Its coordinator stays a moment for the other machines, which may not know how the job ended.
+  ~Machine();
+
+  // After it was dropped: comes back to the same job as a newcomer.
+  absl::Status JoinAgain();
+
+  const Placement& placement() const { return placement_; }
+  const Seat& seat() const { return seat_; }
+  // If it came late: the name of the round that was under way.
+  const std::optional<std::string>& missed_round() const { return missed_round_; }
+  const std::string& address() const { return address_; }  // The coordinator's.
+  bool serves_coordinator() const { return coordinator_ != nullptr; }
+  absl::Duration patience() const { return patience_; }
+
+  MachineLink& link() { return *link_; }
+  SignalWatch& signals() { return signals_; }
+
+ private:
+  Machine(Placement placement, Application application, absl::Duration patience,
+          SignalWatch signals)
+      : placement_(std::move(placement)),
+        application_(std::move(application)),
+        patience_(patience),
+        signals_(std::move(signals)) {}
+
+  absl::Status Serve(const std::string& listen);
+  absl::Status TryToServe();
+  absl::Status AwaitSeat();
+
+  const Placement placement_;
+  Application application_;
+  const absl::Duration patience_;
+  SignalWatch signals_;
+  uint64_t nonce_ = 0;
+  std::string address_;
+  std::unique_ptr<Coordinator> coordinator_;
+  std::unique_ptr<MachineLink> link_;
+  Seat seat_;
+  std::optional<std::string> missed_round_;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_LAUNCHER_CLUSTER_MACHINE_H_

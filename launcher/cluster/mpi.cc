@@ -1,0 +1,65 @@
+#include "launcher/cluster/mpi.h"
+
+#include <dlfcn.h>
+
+#include <iostream>
+
+#include "core/device/device.h"
+#include "core/plugin/plugin.h"
+#include "launcher/devices.h"
+#include "launcher/process.h"
+
+namespace lockstep {
+namespace {
+
+std::string PluginPath() {
+  // The library must be the one that came with this mpirun, wherever that is installed.
+  if (const char* folder = std::getenv("OMPI_LIBDIR_LOC"))
+    dlopen(absl::StrCat(folder, "/libmpi.so.40").c_str(), RTLD_NOW | RTLD_GLOBAL);
+  return PluginFolder() / "mpi.so";
+}
+
+std::string TextOf(const YamlNode* node) {
+  return node == nullptr || node->text.empty() ? "auto" : node->text;
+}
+
+}  // namespace
+
+absl::Status LoadMpi(Registry& registry) { return LoadPlugin(PluginPath(), registry); }
+
+absl::Status LoadMpiFor(const YamlNode& job, const Placement& placement, int ranks,
+                        Registry& registry) {
+  const YamlNode* cluster = job.Find("cluster");
+  const YamlNode* name = cluster != nullptr ? cluster->Find("communicator") : nullptr;
+  const std::optional<ScheduledTask>& task = placement.task;
+  const bool can_serve =
+      task && task->is_mpi() && ranks == 1 && task->count == absl::StrCat(placement.max_nodes);
+  if (TextOf(name) == kMpi) {
+    if (can_serve) return At(name->origin, LoadMpi(registry));
+    return At(name->origin,
+              Invalid("communicator mpi needs Open MPI's mpirun, with one rank in each process; "
+                      "start the job that way, or pass --set cluster.communicator=auto"));
+  }
+  const bool spans_machines = can_serve && task->local_count < placement.max_nodes;
+  if (!spans_machines || TextOf(name) != "auto" ||
+      registry.Resolve<DeviceDef>(TextOf(job.Find("device"))).value_or("") != "cpu")
+    return absl::OkStatus();
+  if (const absl::Status status = LoadMpi(registry); !status.ok()) {
+    std::cerr << "Warning: without MPI, data goes between machines over TCP: " << status.message()
+              << "\n";
+  }
+  return absl::OkStatus();
+}
+
+std::string FindFirstMpiHost() {
+  const auto ask = []() -> std::string {
+    void* const plugin = dlopen(PluginPath().c_str(), RTLD_NOW);
+    auto* const find = reinterpret_cast<const char* (*)()>(
+        plugin != nullptr ? dlsym(plugin, "LockstepFirstMpiHost") : nullptr);
+    const char* const host = find != nullptr ? find() : nullptr;
+    return host != nullptr ? host : "";
+  };
+  return AskForkedProcess(ask, absl::Minutes(1)).value_or("");
+}
+
+}  // namespace lockstep

@@ -1,0 +1,133 @@
+#include "launcher/cluster/placement.h"
+
+#include <iostream>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "core/base/file.h"
+#include "launcher/cluster/mpi.h"
+#include "launcher/process.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int kMaxNodes = 1 << 14;
+constexpr size_t kMaxSecretBytes = 1 << 20;
+constexpr size_t kShortestGoodToken = 16;
+
+std::string Variable(const std::string& name) {
+  const char* value = std::getenv(name.c_str());
+  return value != nullptr ? value : "";
+}
+
+std::string FlagOr(const std::string& flag, const std::string& variable) {
+  return flag.empty() ? Variable(variable) : flag;
+}
+
+absl::Status ParseNodes(const std::string& text, Placement& placement) {
+  const std::vector<std::string_view> bounds = absl::StrSplit(text, absl::MaxSplits(':', 1));
+  placement.is_elastic = bounds.size() == 2;
+  if (absl::SimpleAtoi(bounds.front(), &placement.min_nodes) &&
+      absl::SimpleAtoi(bounds.back(), &placement.max_nodes) && placement.min_nodes >= 1 &&
+      placement.min_nodes <= placement.max_nodes && placement.max_nodes <= kMaxNodes) {
+    return absl::OkStatus();
+  }
+  return Invalid("--nodes is '", text, "'; write N or MIN:MAX, as in 4 or 2:8, from 1 to ",
+                 kMaxNodes);
+}
+
+// As editors and `echo` save it.
+std::string Trimmed(std::string_view token) {
+  return std::string(absl::StripAsciiWhitespace(absl::StripPrefix(token, "\xEF\xBB\xBF")));
+}
+
+absl::StatusOr<std::string> TakeToken(const ClusterFlags& flags) {
+  std::string token = Trimmed(Variable("LOCKSTEP_TOKEN"));
+  unsetenv("LOCKSTEP_TOKEN");
+  const std::string path =
+      token.empty() ? FlagOr(flags.token_file, "LOCKSTEP_TOKEN_FILE") : flags.token_file;
+  if (path.empty()) return token;
+  LS_TRY_ASSIGN(token, At("--token-file", ReadFile(path, kMaxSecretBytes)));
+  if (Trimmed(token).empty())
+    return Invalid("--token-file: ", path, " is empty; fill it from `openssl rand -hex 32`");
+  return Trimmed(token);
+}
+
+absl::StatusOr<std::string> ReadPem(const std::string& flag, const std::string& path) {
+  if (path.empty()) return "";
+  LS_TRY_ASSIGN(std::string text, At(flag, ReadFile(path, kMaxSecretBytes)));
+  if (absl::StrContains(text, "-----BEGIN ")) return text;
+  return Invalid(flag, ": ", path, " is not in PEM format");
+}
+
+absl::StatusOr<HostPort> ChooseCoordinator(const std::string& given, Placement& placement) {
+  if (!given.empty()) {
+    LS_TRY_ASSIGN(HostPort address, At("--coordinator", HostPort::Parse(given)));
+    if (address.port != 0 && address.host != "0.0.0.0" && address.host != "::") return address;
+    return Invalid("--coordinator: the other machines cannot find ", given,
+                   "; give one machine's name or address, and a port");
+  }
+  if (!placement.task)
+    return Invalid("--nodes needs --coordinator HOST:PORT, with one of the machines as HOST");
+  HostPort address = placement.task->coordinator;
+  if (address.host.empty() && placement.task->is_mpi()) address.host = FindFirstMpiHost();
+  placement.follows_scheduler = true;
+  if (!address.host.empty()) return address;
+  return Invalid(placement.task->scheduler,
+                 " does not say where its first task is; pass --coordinator HOST:PORT");
+}
+
+}  // namespace
+
+absl::StatusOr<Access> ReadAccess(const ClusterFlags& flags, const HostPort& address) {
+  Access access;
+  LS_TRY_ASSIGN(access.token, TakeToken(flags));
+  if (access.token.empty() && !address.is_loopback() && !flags.insecure) {
+    return Invalid(
+        address.ToString(),
+        " is open to other machines, so the job needs a token: give all of its machines the same "
+        "LOCKSTEP_TOKEN or --token-file, as from `openssl rand -hex 32`; or pass --insecure");
+  }
+  if (!access.token.empty() && access.token.size() < kShortestGoodToken) {
+    std::cerr
+        << "Warning: the token is short enough to guess; take one from `openssl rand -hex 32`\n";
+  }
+  LS_TRY_ASSIGN(access.certificate,
+                ReadPem("--tls-cert", FlagOr(flags.tls_cert, "LOCKSTEP_TLS_CERT")));
+  LS_TRY_ASSIGN(access.key, ReadPem("--tls-key", FlagOr(flags.tls_key, "LOCKSTEP_TLS_KEY")));
+  LS_TRY_ASSIGN(access.authority, ReadPem("--tls-ca", FlagOr(flags.tls_ca, "LOCKSTEP_TLS_CA")));
+  if (access.certificate.empty() != access.key.empty())
+    return Invalid("--tls-cert and --tls-key go together; pass both");
+  if (access.authority.empty()) access.authority = access.certificate;  // It has signed itself.
+  return access;
+}
+
+absl::StatusOr<Placement> FindPlacement(const ClusterFlags& flags) {
+  Placement placement;
+  std::string nodes = FlagOr(flags.nodes, "LOCKSTEP_NODES");
+  const std::string coordinator = FlagOr(flags.coordinator, "LOCKSTEP_COORDINATOR");
+  if (nodes != "1") {
+    LS_TRY_ASSIGN(placement.task, FindTask(Variable, [] { return FullNameOf(HostName()); }));
+  }
+  if (nodes.empty() && placement.task) nodes = placement.task->count;
+  if (nodes.empty() && !coordinator.empty())
+    return Invalid("--coordinator needs --nodes, the number of machines");
+  if (nodes.empty() && placement.task) {
+    std::cerr << "Note: this pod of an indexed Job works alone; to join the pods, set "
+                 "LOCKSTEP_NODES to their number\n";
+    placement.task.reset();
+  }
+  if (!nodes.empty()) LS_TRY(ParseNodes(nodes, placement));
+  if (placement.max_nodes == 1 && coordinator.empty()) {
+    unsetenv("LOCKSTEP_TOKEN");
+    placement.access.token = FreshToken();
+    return placement;
+  }
+  LS_TRY_ASSIGN(placement.coordinator, ChooseCoordinator(coordinator, placement));
+  LS_TRY_ASSIGN(placement.access, ReadAccess(flags, *placement.coordinator));
+  return placement;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,82 @@
+#include "launcher/run/folder_share.h"
+
+#include "core/base/file.h"
+#include "launcher/run/names.h"
+
+namespace fs = std::filesystem;
+
+namespace lockstep {
+namespace {
+
+constexpr const char* kClaim = "keeper";
+
+}  // namespace
+
+bool FolderShare::IsMarked(const fs::path& folder) {
+  std::error_code ignored;
+  return fs::exists(folder / run_file::kMachines, ignored);
+}
+
+FolderShare::FolderShare(const fs::path& folder) : marks_(folder / run_file::kMachines) {}
+
+FolderShare::~FolderShare() {
+  std::error_code ignored;
+  fs::remove(MarkOf(seat_.node), ignored);
+  fs::remove(marks_, ignored);  // If it is empty.
+}
+
+absl::Status FolderShare::Mark(const Seat& seat) {
+  std::error_code error;
+  fs::remove(MarkOf(std::exchange(seat_, seat).node), error);
+  fs::create_directories(marks_, error);
+  if (error)
+    return Invalid("cannot create the folder ", marks_.parent_path().string(), ": ",
+                   error.message(), "; choose another --output");
+  return WriteFileDurably(MarkOf(seat.node), "");
+}
+
+const Member* FolderShare::KeeperIn(const decision::Formed& group) const {
+  int64_t last = 0;
+  for (const Member& member : group.members) {
+    std::error_code ignored;
+    if (std::exchange(last, member.id.node) != member.id.node &&
+        (last == seat_.node || fs::exists(MarkOf(last), ignored)))
+      return &member;
+  }
+  return nullptr;
+}
+
+bool FolderShare::is_shared() const {
+  std::error_code ignored;
+  const std::string prefix = absl::StrCat(seat_.terms.launch, "-");
+  for (const fs::path& mark : fs::directory_iterator(marks_, ignored)) {
+    if (mark.filename().string().starts_with(prefix) && mark != MarkOf(seat_.node)) return true;
+  }
+  return false;
+}
+
+bool FolderShare::was_claimed() const {
+  return ReadClaim().starts_with(absl::StrCat(seat_.terms.launch, "-"));
+}
+
+absl::Status FolderShare::Claim() {
+  claim_ = MarkOf(seat_.node).filename();
+  return WriteFileDurably(marks_ / kClaim, claim_);
+}
+
+bool FolderShare::holds_claim() const { return !claim_.empty() && ReadClaim() == claim_; }
+
+void FolderShare::RemoveAllMarks() const {
+  std::error_code ignored;
+  fs::remove_all(marks_, ignored);
+}
+
+fs::path FolderShare::MarkOf(int64_t node) const {
+  return marks_ / absl::StrCat(seat_.terms.launch, "-", node);
+}
+
+std::string FolderShare::ReadClaim() const {
+  return ReadFile(marks_ / kClaim, 1 << 10).value_or("");
+}
+
+}  // namespace lockstep

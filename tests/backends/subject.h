@@ -1,0 +1,62 @@
+// The communicators that the contract suite tests, by names such as "staged_tcp" (on the simulated
+// device), "split_host" (on machines of two ranks and of one) and "tcp_by_ring".
+
+#ifndef LOCKSTEP_TESTS_BACKENDS_SUBJECT_H_
+#define LOCKSTEP_TESTS_BACKENDS_SUBJECT_H_
+
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "core/collective/ladder.h"
+#include "tests/support/ranks.h"
+
+namespace lockstep::test {
+
+// Passes everything on.
+class ForwardingRendezvous : public Rendezvous {
+ public:
+  explicit ForwardingRendezvous(Rendezvous& inner) : inner_(inner) {}
+
+  int rank() const override { return inner_.rank(); }
+  int size() const override { return inner_.size(); }
+  absl::Status health() const override { return inner_.health(); }
+  Whereabouts whereabouts() const override { return inner_.whereabouts(); }
+  std::string Sign(std::string_view message) const override { return inner_.Sign(message); }
+  absl::StatusOr<std::vector<std::string>> Exchange(std::string_view name, std::string_view value,
+                                                    absl::Duration timeout) override {
+    return inner_.Exchange(name, value, timeout);
+  }
+
+ private:
+  Rendezvous& inner_;
+};
+
+class Subject : private ForwardingRendezvous {
+ public:
+  Subject(std::string_view name, Rendezvous& group, Device& device,
+          const Registry& registry = Builtins())
+      : ForwardingRendezvous(group) {
+    absl::ConsumePrefix(&name, "staged_");
+    is_split_ = absl::ConsumePrefix(&name, "split_");
+    const std::pair<std::string, std::string> parts = absl::StrSplit(name, "_by_");
+    communicator_ =
+        Must(ConnectCommunicator(registry, parts.first, *this, device, nullptr, parts.second));
+  }
+
+  Communicator* operator->() const { return communicator_.get(); }
+  Communicator& operator*() const { return *communicator_; }
+
+ private:
+  // Ranks 0 and 2, rank 1, ranks 3 and 5, rank 4...: a machine's ranks need not be neighbours.
+  Whereabouts whereabouts() const override {
+    Whereabouts where = ForwardingRendezvous::whereabouts();
+    if (is_split_) where.machine = absl::StrCat(rank() / 3, rank() % 3 == 1 ? "b" : "a");
+    return where;
+  }
+
+  bool is_split_ = false;
+  std::unique_ptr<Communicator> communicator_;
+};
+
+}  // namespace lockstep::test
+
+#endif  // LOCKSTEP_TESTS_BACKENDS_SUBJECT_H_

@@ -1,0 +1,197 @@
+// Who may reach a job, and what they can see.
+
+#include <netinet/in.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <csignal>
+#include <thread>
+
+#include "absl/strings/match.h"
+#include "core/base/file.h"
+#include "core/cluster/address.h"
+#include "tests/cluster/hosts.h"
+
+namespace lockstep::test {
+namespace {
+
+class Access : public Hosts {
+ protected:
+  void SetUp() override { Build(Network::kLoopback); }
+  int port() const { return Must(HostPort::Parse(Address())).port; }
+};
+
+template <typename Call>
+Fd OnLoopback(Call call, int port) {
+  Fd end(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const sockaddr_in address = {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
+  EXPECT_EQ(call(end.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)), 0);
+  return end;
+}
+
+// Passes connections on to a port, and keeps all that goes either way.
+class Wiretap {
+ public:
+  explicit Wiretap(int target) : listener_(OnLoopback(bind, port_)) {
+    listen(listener_.get(), SOMAXCONN);
+    thread_ = std::jthread([this, target](const std::stop_token& stop) {
+      while (!stop.stop_requested()) Relay(target);
+    });
+  }
+
+  std::string address() const { return absl::StrCat("127.0.0.1:", port_); }
+  std::string Stop() {
+    thread_ = {};
+    return heard_;
+  }
+
+ private:
+  void Relay(int target) {
+    std::vector<pollfd> watched;
+    watched.reserve(ends_.size() + 1);
+    for (const Fd& end : ends_) watched.push_back({end.get(), POLLIN});
+    watched.push_back({listener_.get(), POLLIN});
+    poll(watched.data(), watched.size(), 20);
+    std::array<char, 1 << 16> bytes{};
+    for (size_t i = 0; i < ends_.size(); ++i) {
+      if (watched[i].revents == 0) continue;
+      const ssize_t count = read(ends_[i].get(), bytes.data(), bytes.size());
+      if (count > 0) heard_.append(bytes.data(), count);
+      if (count > 0 && send(ends_[i ^ 1].get(), bytes.data(), count, MSG_NOSIGNAL) == count)
+        continue;
+      ends_[i] = Fd();
+      ends_[i ^ 1] = Fd();
+    }
+    if (watched.back().revents == 0) return;
+    ends_.emplace_back(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    ends_.push_back(OnLoopback(connect, target));
+  }
+
+  const int port_ = FreePort();
+  const Fd listener_;
+  std::vector<Fd> ends_;  // In pairs.
+  std::string heard_;
+  std::jthread thread_;
+};
+
+TEST_F(Access, OffLoopbackATokenIsRequiredBeforeAnythingIsSent) {
+  unsetenv("LOCKSTEP_TOKEN");
+  for (const char* command :
+       {"train job.yaml --nodes 2 --coordinator", "coordinator --listen", "status --coordinator"}) {
+    const Result result = Lockstep(absl::StrCat(command, " 192.0.2.1:29500"));
+    EXPECT_EQ(result.code, 2);
+    EXPECT_TRUE(Mentions(result.err, {"needs a token", "LOCKSTEP_TOKEN", "--insecure"}));
+  }
+  WriteText("empty", "\n");
+  EXPECT_THAT(Start("a", "train job.yaml --token-file empty")->Wait().err,
+              HasSubstr("empty is empty"));
+}
+
+TEST_F(Access, BadFlagsAreRefusedWithTheirFix) {
+  const std::map<std::string, std::string> cases = {
+      {"--nodes 2", "needs --coordinator"},
+      {"--coordinator 127.0.0.1:9", "needs --nodes"},
+      {"--nodes 3:2 --coordinator 127.0.0.1:9", "write N or MIN:MAX"},
+      {"--nodes 2 --coordinator localhost", "is not HOST:PORT"},
+      {"--nodes 2 --coordinator 127.0.0.1:0", "cannot find"},
+      {"--nodes 2 --coordinator 127.0.0.1:9 --tls-ca job.yaml", "not in PEM"},
+      {"--set cluster.communicator=mpi", "needs Open MPI's mpirun"}};
+  for (const auto& [flags, words] : cases) {
+    const Result result = Lockstep("train job.yaml " + flags);
+    EXPECT_EQ(result.code, 2) << flags;
+    EXPECT_THAT(result.err, HasSubstr(words));
+  }
+}
+
+TEST_F(Access, StrangersAndOtherJobsDisturbNothing) {
+  Job job = StartAll(absl::StrCat("train job.yaml", kEndless));
+  AwaitGroup(0, 4);
+  std::vector<Fd> strangers;
+  strangers.reserve(200);
+  auto random = SeededRandom();
+  for (int i = 0; i < 200; ++i) {
+    std::string noise = i % 4 == 0   ? "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
+                        : i % 4 == 1 ? "GET / HTTP/1.1\r\n"
+                                     : "";
+    for (int n = i % 4 == 3 ? 0 : i * 50; n > 0; --n) noise += static_cast<char>(random());
+    send(strangers.emplace_back(OnLoopback(connect, port())).get(), noise.data(), noise.size(),
+         MSG_NOSIGNAL | MSG_DONTWAIT);
+  }
+
+  WriteText("wrong", "the-token-of-another-job");
+  const Result wrong =
+      Start("d", absl::StrCat("train job.yaml --token-file wrong", kEndless))->Wait();
+  EXPECT_EQ(wrong.code, 2);
+  EXPECT_THAT(wrong.err, HasSubstr("the token is not this job's"));
+  EXPECT_THAT(Lockstep("status --token-file wrong --coordinator " + Address()).err,
+              HasSubstr("the token is not"));
+  EXPECT_THAT(Start("d", "train job.yaml")->Wait().err, HasSubstr("train.steps is 25 on d"));
+  const Result spare =
+      Start("d", absl::StrCat("train job.yaml --set cluster.join_timeout=1s", kEndless))->Wait();
+  EXPECT_THAT(spare.err, HasSubstr("has no room for this machine"));
+
+  WriteText("right", absl::StrCat("\xEF\xBB\xBF", kToken, "\r\n"));
+  unsetenv("LOCKSTEP_TOKEN");
+  EXPECT_THAT(Lockstep("status run-b --token-file right").out, testing::ContainsRegex("3 +c "));
+  for (const pid_t worker : WorkerPids()) {
+    for (const char* file : {"cmdline", "environ"})
+      EXPECT_THAT(ReadText(absl::StrCat("/proc/", worker, "/", file)), Not(HasSubstr(kToken)));
+  }
+  EXPECT_EQ(Generation(), 1);
+  EXPECT_THAT(Faults(), ElementsAre());
+  kill(job["a"]->pid(), SIGTERM);
+  ExpectAllExit(job, 75);
+}
+
+TEST_F(Access, ALocalJobMakesATokenThatOnlyItsOwnerCanRead) {
+  const auto launcher = StartEndless(2);
+  EXPECT_EQ(Lockstep("status run").code, 0);
+  const std::string contact = ReadText("run/.coordinator");
+  unsetenv("LOCKSTEP_TOKEN");
+  EXPECT_THAT(Lockstep("status --coordinator " + contact.substr(0, contact.find('\n'))).err,
+              HasSubstr("the token is not"));
+  using std::filesystem::perms;
+  EXPECT_EQ(std::filesystem::status("run/.coordinator").permissions(),
+            perms::owner_read | perms::owner_write);
+}
+
+TEST_F(Access, TheTokenIsNeverOnTheWireAndTlsHidesTheRest) {
+  const auto listen_in = [&](const std::string& server_flags, const std::string& flags) {
+    const Process coordinator(
+        Command(absl::StrCat("coordinator --listen ", Address(), server_flags)));
+    WaitUntil([&] {
+      return Lockstep(absl::StrCat("status --coordinator ", Address(), flags)).code == 0;
+    });
+    Wiretap tap(port());
+    RunAll(absl::StrCat("train job.yaml --overwrite --coordinator ", tap.address(), flags));
+    return tap.Stop();
+  };
+  const std::string plain = listen_in("", "");
+  EXPECT_TRUE(absl::StrContains(plain, "optimizer.lr"));
+  EXPECT_FALSE(absl::StrContains(plain, kToken));
+
+  for (const std::string name : {"own", "other"}) {
+    ASSERT_EQ(
+        Process({Tool("openssl"), "req", "-x509", "-newkey", "ec", "-pkeyopt",
+                 "ec_paramgen_curve:P-256", "-noenc", "-subj", "/CN=" + name, "-addext",
+                 "subjectAltName=IP:127.0.0.1", "-keyout", name + ".key", "-out", name + ".pem"})
+            .Wait()
+            .code,
+        0);
+  }
+  const std::string hidden =
+      listen_in(" --tls-cert own.pem --tls-key own.key", " --tls-ca own.pem");
+  EXPECT_GT(hidden.size(), 10'000);
+  EXPECT_FALSE(absl::StrContains(hidden, "optimizer.lr"));
+
+  const auto server = Start("a", "train job.yaml --overwrite --tls-cert own.pem --tls-key own.key");
+  AwaitWords(*server, "1 of 3");
+  const Result distrustful =
+      Start("b", "train job.yaml --overwrite --tls-ca other.pem --set cluster.join_timeout=1s")
+          ->Wait();
+  EXPECT_EQ(distrustful.code, 1);
+  EXPECT_THAT(distrustful.err, HasSubstr("certificate verify failed"));
+}
+
+}  // namespace
+}  // namespace lockstep::test

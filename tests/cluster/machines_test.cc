@@ -1,0 +1,304 @@
+// One job on several machines, started by hand.
+
+#include <csignal>
+
+#include "absl/strings/str_split.h"
+#include "tests/cluster/hosts.h"
+
+namespace lockstep::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kWatchful = " --set cluster.heartbeat_timeout=3s";
+
+class Machines : public OnEachNetwork {
+ protected:
+  // As Kubeflow would.
+  std::unique_ptr<Process> StartTask(const std::string& host, int tasks,
+                                     const std::string& arguments) const {
+    const std::pair<std::string, std::string> first = absl::StrSplit(Address(), ':');
+    Strings command = {"env",
+                       absl::StrCat("PET_NODE_RANK=", host[0] - 'a'),
+                       absl::StrCat("PET_NNODES=", tasks),
+                       "PET_NPROC_PER_NODE=1",
+                       "PET_MASTER_ADDR=" + first.first,
+                       "PET_MASTER_PORT=" + first.second};
+    for (const std::string& word : Command(arguments)) command.push_back(word);
+    return std::make_unique<Process>(On(host, command));
+  }
+};
+
+std::string Endless(const std::string& more = "") {
+  return absl::StrCat("train job.yaml", kEndless, more);
+}
+
+// Also L8: see Network.
+TEST_P(Machines, StartInAnyOrderAndGiveOneRanksFile) {
+  Job job;
+  job["c"] = Start("c", "train job.yaml");
+  job["b"] = Start("b", "train job.yaml");
+  AwaitWords(*job["c"], has_namespaces() ? "no answer from the coordinator at a:"
+                                         : "2 of 3 machines have joined (b, c)");
+  job["a"] = Start("a", "train job.yaml");
+  EXPECT_THAT(ExpectAllExit(job, 0).err, HasSubstr("4 ranks of 3 machines"));
+  ExpectUnbroken("");
+  EXPECT_TRUE(ReadText("run-c/model.safetensors") == ReadText("run/model.safetensors"));
+  Strings hosts;
+  const Json group = Events("membership", "run-b").at(0);
+  for (const Json& rank : group["ranks"]) hosts.push_back(rank["host"]);
+  EXPECT_THAT(hosts, ElementsAre("a", "a", "b", "c"));
+  EXPECT_THAT(Faults(), ElementsAre());
+  for (const auto& [path, text] : FolderContents("run")) {
+    EXPECT_THAT(text, Not(HasSubstr(kToken))) << path;
+    EXPECT_THAT(path, Not(HasSubstr("/.")));
+  }
+  fs::remove_all("run");
+  EXPECT_THAT(RunAll("train job.yaml --resume").err, HasSubstr("run on b has already finished"));
+}
+
+TEST_P(Machines, OneThatIsCutOffIsLeftBehindAndComesBack) {
+  Job job = StartAll(Endless(kWatchful));
+  AwaitGroup(0, 4);
+  CutOff("c", *job["c"]);
+  AwaitGroup(1, 3);
+  EXPECT_THAT(Faults(), ElementsAre("rank_lost reform [3]"));
+  AwaitWords(*job["a"], "machine c (rank 3) has not been heard for 3s");
+  Reconnect("c", *job["c"]);
+  AwaitGroup(2, 4);
+  FinishAndExpectUnbroken(job);
+}
+
+TEST_P(Machines, JoinAndLeaveARunningJob) {
+  const std::string train = Endless(" --nodes 2:3");
+  Job job;
+  for (const char* host : {"a", "b"}) job[host] = Start(host, train);
+  AwaitGroup(0, 3);
+  job["c"] = Start("c", train);
+  AwaitGroup(1, 4);
+  kill(job["b"]->pid(), SIGTERM);
+  const Result left = job.extract("b").mapped()->Wait();
+  EXPECT_EQ(left.code, 75);
+  EXPECT_THAT(left.err, HasSubstr("left the job on SIGTERM"));
+  AwaitGroup(2, 3);
+  EXPECT_THAT(Faults(), ElementsAre());
+
+  kill(job["c"]->pid(), SIGTERM);
+  AwaitWords(*job["a"], "on fewer machines than the 2 of --nodes");
+  FinishAndExpectUnbroken(job);
+}
+
+TEST_P(Machines, TrainAndSaveWhileTheCoordinatorIsDeadAndRegisterWhenItIsBack) {
+  auto coordinator = StartCoordinator();
+  Job job = StartAll(Endless(" --set checkpoint.every_steps=20"));
+  AwaitGroup(0, 4);
+  coordinator.reset();
+  AwaitWords(*job["b"], "is away; training goes on");
+  const int64_t later = (LastStep() / 20 + 4) * 20;
+  WaitUntil(
+      [&] { return !Shelf().empty() && Shelf().back() >= absl::StrFormat("step-%08d", later); });
+
+  coordinator = StartCoordinator();
+  AwaitGroup(1, 4);
+  kill(WorkerPids().at(2), SIGKILL);  // The new one is in charge.
+  AwaitWords(*job["a"], "starting a replacement");
+  AwaitGroup(2, 4);
+  FinishAndExpectUnbroken(job);
+}
+
+TEST_P(Machines, FinishWithoutTheCoordinator) {
+  auto coordinator = StartCoordinator();
+  Job job = StartAll("train job.yaml --set train.steps=60 --drill slow:rank=0,ms=9");
+  AwaitGroup(0, 4);
+  coordinator.reset();
+  ExpectAllExit(job, 0);
+  ExpectUnbroken(" --set train.steps=60");
+}
+
+TEST_P(Machines, ARestartedCoordinatorGoesOnOnlyWithMostOfTheGroup) {
+  auto coordinator = StartCoordinator("b");
+  Job job = StartAll(Endless(absl::StrCat(kWatchful, " --coordinator ", Address("b"))));
+  AwaitGroup(0, 4);
+  coordinator.reset();
+  CutOff("a", *job["a"]);  // Half of the ranks, and the lowest.
+  coordinator = StartCoordinator("b");
+  AwaitWords(*job["b"], "a (ranks 0, 1) of the last group has not come back, without which");
+  absl::SleepFor(absl::Seconds(4));
+  EXPECT_EQ(Events("membership", "run-b").size(), 1);
+  Reconnect("a", *job["a"]);
+  AwaitGroup(1, 4);
+
+  coordinator.reset();
+  job.erase("c");
+  coordinator = StartCoordinator("b");
+  AwaitGroup(2, 3);
+  EXPECT_THAT(Faults(), testing::Contains("rank_lost reform [3]"));
+  for (const auto& [host, launcher] : job) kill(launcher->pid(), SIGTERM);
+  ExpectAllExit(job, 75);
+  coordinator.reset();
+  FinishAndExpectUnbroken(job);
+}
+
+TEST_P(Machines, ACoordinatorThatIsCutOffFromAllEndsNothing) {
+  const auto coordinator = StartCoordinator("c");
+  Job job;
+  for (const char* host : {"a", "b"})
+    job[host] =
+        Start(host, Endless(absl::StrCat(kWatchful, " --nodes 2 --coordinator ", Address("c"))));
+  AwaitGroup(0, 3);
+  CutOff("c", *coordinator);
+  AwaitWords(*job["a"], "is away");
+  Reconnect("c", *coordinator);
+  AwaitWords(*job["a"], "the coordinator is back");
+  const int64_t step = LastStep();
+  WaitUntil([&] { return LastStep() > step + 20; });
+  kill(job["b"]->pid(), SIGTERM);
+  EXPECT_THAT(ExpectAllExit(job, 75).err, HasSubstr("stopped by SIGTERM on b"));
+}
+
+TEST_P(Machines, TheOneThatServesTheCoordinatorMayBeKilledAndStartedAgain) {
+  const std::string train = Endless(" --resume");
+  Job job = StartAll(train);
+  AwaitGroup(0, 4);
+  job.erase("a");
+  AwaitWords(*job["b"], "is away");
+  const int64_t reached = LastStep("run-b");
+  fs::remove_all("run");
+  job["a"] = Start("a", train);
+  AwaitGroup(1, 4);
+  EXPECT_GT(Field("step", "step").front(), reached);
+  kill(job["a"]->pid(), SIGTERM);
+  ExpectAllExit(job, 75);
+  fs::remove_all("run");
+  fs::rename("run-b", "run");
+  FinishAndExpectUnbroken(job);
+}
+
+TEST_P(Machines, ResumeFromTheNewestCheckpointThatAnyHolds) {
+  ASSERT_EQ(Lockstep("train job.yaml -n 1 --output run --set train.steps=7").code, 0);
+  fs::copy("run", "run-c", fs::copy_options::recursive);
+  ASSERT_EQ(Lockstep("train job.yaml --resume -n 1 --output run-c --set train.steps=13").code, 0);
+  EXPECT_THAT(RunAll("train job.yaml --resume").err,
+              HasSubstr("Resuming after step 13 from the checkpoint on c"));
+  EXPECT_EQ(Events("step", "run-b").front()["step"], 14);
+  fs::remove_all("run");
+  fs::rename("run-c", "run");
+  ExpectUnbroken("");
+}
+
+TEST_P(Machines, ShareOneFolderWhichAnotherKeepsWhenItsKeeperIsLost) {
+  const std::string train = Endless(absl::StrCat(
+      kWatchful, " --output run --set checkpoint.every_steps=50 --coordinator ", Address("c")));
+  const auto coordinator = StartCoordinator("c");
+  Job job = StartAll(train);
+  AwaitGroup(0, 4);
+  AwaitWords(*job["b"], "a keeps run");
+  job.erase("a");
+  AwaitGroup(1, 2);
+  job["a"] = Start("a", train);
+  AwaitGroup(2, 4);
+  kill(job["c"]->pid(), SIGTERM);
+  ExpectAllExit(job, 75);
+  EXPECT_EQ(Events("end").size(), 1);
+  EXPECT_FALSE(fs::exists("run/.machines"));
+  EXPECT_TRUE(fs::exists("run/logs/c/rank-0.log"));
+
+  const std::string length = absl::StrCat(" --set train.steps=", LastStep() + 3);
+  RunAll(absl::StrCat("train job.yaml --resume --output run --coordinator ", Address("c"), length));
+  ExpectUnbroken(length);
+}
+
+TEST_P(Machines, DoctorBenchAndEvalSpanThem) {
+  const Json sound = Json::parse(RunAll("doctor --json").out);
+  EXPECT_EQ(sound["links"].size(), 2 * 4 * 3);
+  EXPECT_EQ(sound["links"][2]["to_host"], "c");
+  Job job = StartAll("doctor --drill zero-link:from=1,to=3");
+  EXPECT_TRUE(Mentions(ExpectAllExit(job, 1).out,
+                       {"bad: from rank 1 (cpu) to rank 3 (cpu)", "ranks 0, 1"}));
+
+  const std::string out = RunAll("bench all_reduce -b 4M -e 4M --iters 2 --json").out;
+  EXPECT_EQ(Json::parse(out)["wrong"], 0);
+
+  Train(1);
+  EXPECT_EQ(RunAll("eval run --json").out, Lockstep("eval run --json -n 1").out);
+}
+
+TEST_P(Machines, EveryAlgorithmTrainsAsOneRankDoes) {
+  WriteClassifier(40);
+  const std::string wide = " --set model.layers.0.out_features=9000";
+  const Arrays expected = Train(1, wide);
+  for (const char* algorithm : {"auto", "hierarchical", "ring", "one_device"}) {
+    RunAll(absl::StrCat("train job.yaml --overwrite --set cluster.algorithm=", algorithm, wide));
+    EXPECT_TRUE(Close(ParseArrays(ReadText("run-b/model.safetensors")), expected, 1e-4))
+        << algorithm;
+  }
+}
+
+TEST_P(Machines, L7OtherSettingsOrDataAreRefusedByNameButNotOtherPathsOrOrder) {
+  Job job;
+  job["a"] = Start("a", "train job.yaml --nodes 2");
+  const auto refusal = [&](const std::string& arguments) {
+    const Result result = Start("b", absl::StrCat("train job.yaml --nodes 2 ", arguments))->Wait();
+    EXPECT_EQ(result.code, 2) << result.err;
+    return result.err;
+  };
+  EXPECT_THAT(refusal("--set optimizer.lr=0.02"),
+              HasSubstr("optimizer.lr is 0.02 on b but 0.01 on a"));
+  EXPECT_THAT(refusal("--set train.clip_grad_norm=null"),
+              HasSubstr("train.clip_grad_norm is not set on b"));
+  auto random = SeededRandom();
+  WriteNpy("other.npy", Array::Below({215}, 5, random));
+  EXPECT_TRUE(
+      Mentions(refusal("--set data.train.targets=other.npy"),
+               {"data.train.targets", "other.npy on b has other contents than", "y.npy on a"}));
+  EXPECT_FALSE(fs::exists("run-b"));
+  AwaitWords(*job["a"], "b was refused");
+
+  fs::create_directory("mount");
+  fs::copy("x.npy", "mount/inputs.npy");
+  WriteText("mount/job.yaml",
+            "# The same.\noptimizer: {lr: 1e-2, type: adamw}\nextends: ../job.yaml\ndata: {train: "
+            "{inputs: mount/inputs.npy}}\n");
+  job["b"] = Start("b", "train mount/job.yaml --nodes 2");
+  ExpectAllExit(job, 0);
+  ExpectUnbroken("");
+}
+
+TEST_P(Machines, CheckpointsOfDifferentRunsAreRefused) {
+  for (const char* folder : {"run", "run-b"})
+    ASSERT_EQ(
+        Lockstep(absl::StrCat("train job.yaml -n 1 --set train.steps=3 --output ", folder)).code,
+        0);
+  const auto first = Start("a", "train job.yaml --resume");
+  AwaitWords(*first, "1 of 3");
+  EXPECT_THAT(Start("b", "train job.yaml --resume")->Wait().err,
+              HasSubstr("on b holds another run than the one on a"));
+}
+
+TEST_P(Machines, L9TheWaitEndsWithWhoIsMissing) {
+  Job job;
+  for (const char* host : {"a", "c"})
+    job[host] = StartTask(host, 3, "train job.yaml --set cluster.join_timeout=5s");
+  EXPECT_TRUE(
+      Mentions(ExpectAllExit(job, 1).err, {"gave up after 5s (cluster.join_timeout): 2 of 3 tasks "
+                                           "have joined (a, c); task 1 is missing"}));
+}
+
+TEST_P(Machines, L10ThoseThatStartBeforeTheCoordinatorCanBeFoundSaySoAndTryAgain) {
+  if (has_namespaces()) SetResolves("a", false);
+  Job job;
+  job["b"] = StartTask("b", 2, "train job.yaml --output run");
+  AwaitWords(*job["b"],
+             has_namespaces() ? "the name a does not resolve" : "no answer from the coordinator");
+  AwaitWords(*job["b"], "; trying again");
+  job["a"] = StartTask("a", 2, "train job.yaml --output run");
+  if (has_namespaces()) SetResolves("a", true);
+  ExpectAllExit(job, 0);
+  ExpectUnbroken("");
+}
+
+INSTANTIATE_TEST_SUITE_P(All, Machines, testing::Values(Network::kLoopback, Network::kNamespaces),
+                         NameOf);
+
+}  // namespace
+}  // namespace lockstep::test
