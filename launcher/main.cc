@@ -138,6 +138,7 @@ CLI::App* AddWorkerCommand(CLI::App& app, WorkerOptions& worker) {
   command->add_option("--first-local-rank", worker.first_local_rank)->required();
   command->add_flag("--in-cluster", worker.is_in_cluster);
   command->add_flag("--remote-peers", worker.has_remote_peers);
+  command->add_flag("--came-late", worker.came_late);
   command->add_flag("--departs", worker.departs);
   command->add_option("--access", worker.access_descriptor)->required();
   command->add_option("--line", worker.line_descriptor)->required();

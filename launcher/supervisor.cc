@@ -209,9 +209,10 @@ class Supervisor {
       outcome_.ending = EndingAfter(*last_exit_);
     const absl::Duration limit = IsStopping() ? kLongestStop : machine_.patience();
     if (idle_.Elapsed() <= limit) return absl::OkStatus();
-    return absl::UnavailableError(
+    return absl::CancelledError(
         absl::StrCat("gave up after ", absl::FormatDuration(limit), " without progress",
-                     IsStopping() ? "" : " (cluster.join_timeout)", ": ", state));
+                     IsStopping() ? "" : " (cluster.join_timeout)",
+                     saves() ? ", and could save nothing more: " : ": ", state));
   }
 
   // For want of the coordinator's.
@@ -256,6 +257,7 @@ absl::StatusOr<Outcome> Supervise(Launch launch, Machine& machine, JobObserver& 
   launch.worker.departs = launch.round.takes_newcomers && machine.placement().is_elastic &&
                           !machine.serves_coordinator();
   while (true) {
+    launch.worker.came_late = machine.missed_round().has_value();
     LS_TRY(observer.OnSeat(machine));
     LS_TRY_ASSIGN(Workforce workforce, Workforce::Create(launch, machine.placement().access));
     LS_TRY_ASSIGN(const std::optional<Outcome> outcome,

@@ -161,7 +161,7 @@ ExitCode Train(PreparedRun& run, const TrainOptions& options, Machine& machine) 
   }
   if (!machine.placement().is_quiet()) Announce(run, options, machine);
   run.resumption = {};  // Its maps would keep pruned files on the disk.
-  return training.Run(machine, /*keeps_old_logs=*/!options.overwrite);
+  return training.Run(machine);
 }
 
 }  // namespace
@@ -170,8 +170,13 @@ ExitCode TrainCommand(Registry& registry, const JobOptions& job, const TrainOpti
   ExitOnStopSignals(static_cast<int>(ExitCode::kStopped));
   absl::StatusOr<PreparedRun> run = Prepare(registry, job, options);
   if (!run.ok()) return Refuse(run.status());
+  // The others may lack the finished run, and should hear of it; or they have long since ended.
+  const bool is_finished = run->resumption.IsFinished(*run->checked.plan);
   const auto machine =
-      Machine::Join(job.placement, run->application, run->checked.file.join_timeout);
+      Machine::Join(job.placement, run->application,
+                    std::min(run->checked.file.join_timeout,
+                             is_finished ? absl::Minutes(1) : absl::InfiniteDuration()));
+  if (is_finished && absl::IsDeadlineExceeded(machine.status())) return SayItHasFinished(*run, {});
   if (absl::IsCancelled(machine.status()))
     return Complain(ExitCode::kStopped, absl::CancelledError(absl::StrCat(
                                             machine.status().message(), " before training began")));

@@ -76,7 +76,13 @@ void AdoptFacts(const v1::Application& applicant, v1::Application& others) {
   }
 }
 
-std::string DescribeGathering(std::span<const v1::Application* const> present) {
+std::string NameOf(const v1::Application& machine) {
+  return machine.has_task() ? absl::StrCat("task ", machine.task(), " on ", machine.host())
+                            : machine.host();
+}
+
+std::string DescribeGathering(std::span<const v1::Application* const> present,
+                              const std::map<std::string, v1::Application>& gone) {
   const v1::Application& first = *present.front();
   std::multiset<std::string> hosts;
   std::set<int> missing;
@@ -84,6 +90,11 @@ std::string DescribeGathering(std::span<const v1::Application* const> present) {
   for (const v1::Application* machine : present) {
     hosts.insert(machine->host());
     if (machine->has_task()) missing.erase(machine->task());
+  }
+  std::set<std::string> left;
+  for (const auto& [name, machine] : gone) {
+    left.insert(name);
+    if (machine.has_task()) missing.erase(machine.task());
   }
   const bool has_enough = std::ssize(present) >= first.min_machines();
   const int wanted = has_enough ? first.max_machines() : first.min_machines();
@@ -94,6 +105,7 @@ std::string DescribeGathering(std::span<const v1::Application* const> present) {
   if (!missing.empty())
     absl::StrAppend(&text, missing.size() == 1 ? "; task " : "; tasks ", NameSome(missing),
                     missing.size() == 1 ? " is" : " are", " missing");
+  if (!left.empty()) absl::StrAppend(&text, "; ", NameSome(left), " came and left again");
   return text;
 }
 

@@ -3,6 +3,7 @@
 #ifndef LOCKSTEP_CORE_CLUSTER_ADMISSION_H_
 #define LOCKSTEP_CORE_CLUSTER_ADMISSION_H_
 
+#include <map>
 #include <optional>
 #include <set>
 #include <span>
@@ -24,8 +25,12 @@ absl::Status CheckSameRun(const v1::Application& applicant, const std::string& r
 // Fills in the values that `others` could not know.
 void AdoptFacts(const v1::Application& applicant, v1::Application& others);
 
-// Who has come and who is missing.
-std::string DescribeGathering(std::span<const v1::Application* const> present);
+// "node1", or under a scheduler "task 2 on node1".
+std::string NameOf(const v1::Application& machine);
+
+// Who has come, who has gone again, and who never came.
+std::string DescribeGathering(std::span<const v1::Application* const> present,
+                              const std::map<std::string, v1::Application>& gone);
 
 // How much of a job's last group is back at a coordinator that has restarted. Two coordinators
 // cannot both have most of it.

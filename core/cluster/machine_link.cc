@@ -90,7 +90,7 @@ class GrpcLink final : public MachineLink {
     request_.clear_exits();
     request_.clear_news_heard();
     request_.clear_has_started();
-    introduction_.clear_last_group();
+    if (missed_number_ == 0) introduction_.clear_last_group();
     view_.is_in_round = false;
     view_.news.clear();
     view_.ending.reset();
@@ -166,15 +166,19 @@ class GrpcLink final : public MachineLink {
   bool Hear(const v1::AttendRequest& request, const v1::AttendReply& reply) {
     period_ = absl::Seconds(reply.period_seconds());
     view_.has_heard = true;
+    view_.waits_for = reply.waits_for();
     needs_introduction_ = reply.needs_introduction();
     if (needs_introduction_) {
       request_.clear_news_heard();
-      is_hurried_ = true;
+      is_hurried_ |= !request.has_introduction();
       return false;
     }
     view_.is_dropped = reply.is_dropped();
-    view_.waits_for = reply.waits_for();
+
     view_.stopped_by = reply.stopped_by();
+    // Or a spare machine would start a job of its own at a coordinator that has restarted.
+    if (reply.launch() != 0) introduction_.mutable_application()->set_launch(reply.launch());
+    if (reply.has_last_group()) *introduction_.mutable_last_group() = reply.last_group();
     if (!reply.has_seat()) return view_.is_dropped;
     *introduction_.mutable_server() = reply.server();
     if (!view_.seat) {

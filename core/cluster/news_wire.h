@@ -23,15 +23,18 @@ inline Failure Decode(const v1::Failure& failure) {
           failure.has_lost() ? std::optional(Decode(failure.lost())) : std::nullopt};
 }
 
+inline v1::Group Encode(const decision::Formed& group) {
+  v1::Group encoded;
+  encoded.set_generation(group.generation);
+  for (const Member& member : group.members) *encoded.add_members() = Encode(member);
+  return encoded;
+}
+
 inline v1::News Encode(const News& news) {
   v1::News out;
   out.set_unix_micros(absl::ToUnixMicros(news.time));
   std::visit(absl::Overload{
-                 [&](const decision::Formed& group) {
-                   out.mutable_formed()->set_generation(group.generation);
-                   for (const Member& member : group.members)
-                     *out.mutable_formed()->add_members() = Encode(member);
-                 },
+                 [&](const decision::Formed& group) { *out.mutable_formed() = Encode(group); },
                  [&](const decision::Evict& order) { *out.mutable_evict() = Encode(order.member); },
                  [&](const decision::Start& order) { *out.mutable_start() = Encode(order.member); },
                  [&](const decision::Survived& fault) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
+#include "core/base/fault.h"
 #include "core/base/hash.h"
 #include "core/base/random.h"
 #include "core/base/text.h"
@@ -27,8 +28,12 @@ absl::Status Roster::Attend(const v1::AttendRequest& request, v1::AttendReply& r
     // The others are compared with the first, and a launcher must not be refused by its own server.
     if (options_.server_nonce != 0 && nonce != options_.server_nonce && !has_heard_server_)
       return absl::UnavailableError("it is starting");
-    reply.set_needs_introduction(!request.has_introduction());
+    reply.set_needs_introduction(true);
     if (!request.has_introduction()) return absl::OkStatus();
+    reply.set_waits_for(HoldAtDoor(request, now));
+    if (!reply.waits_for().empty()) return absl::OkStatus();
+    reply.set_needs_introduction(false);
+    at_door_.erase(nonce);
     LS_TRY(Receive(request, now));
     has_heard_server_ = true;
   }
@@ -47,6 +52,10 @@ absl::Status Roster::Attend(const v1::AttendRequest& request, v1::AttendReply& r
     return absl::OkStatus();
   }
   const Machine& machine = machines_.at(nonce);
+  if (machine.node == 0 && round_.takes_newcomers() && HasEnded()) {
+    machines_.erase(nonce);
+    return absl::FailedPreconditionError("the job has ended without this machine");
+  }
   if (machine.is_in_round && request.round().number() == round_.number() &&
       request.round().name() != round_.name()) {
     return absl::FailedPreconditionError(absl::StrCat("this machine is about to run '",
@@ -57,21 +66,44 @@ absl::Status Roster::Attend(const v1::AttendRequest& request, v1::AttendReply& r
   return absl::OkStatus();
 }
 
+// Says why a machine cannot be heard out yet, if so. Whether it is late for this job or early for
+// the next depends on whether this job's machines are still there.
+std::string Roster::HoldAtDoor(const v1::AttendRequest& request, Instant now) {
+  const v1::Application& applicant = request.introduction().application();
+  const bool is_veteran = request.introduction().has_seat();
+  if (stage_ == Stage::kGathering) {
+    if (!is_veteran && applicant.launch() != 0) return "no other machine of this job has come back";
+    if (machines_.empty()) StartOver(applicant, now);
+    return "";
+  }
+  if ((is_veteran ? request.introduction().seat().terms().launch() : applicant.launch()) ==
+      terms_.launch())
+    return "";
+  Instant last_heard = -absl::InfiniteDuration();
+  for (const Machine* machine : Seated()) last_heard = std::max(last_heard, machine->heard);
+  if (now - last_heard > timeout()) {
+    StartOver(applicant, now);
+    return HoldAtDoor(request, now);
+  }
+  if (HasEnded() && options_.server_nonce == 0) return "an earlier job is ending";
+  return last_heard > at_door_.try_emplace(request.nonce(), now).first->second
+             ? ""
+             : "an earlier job's machines have fallen silent";
+}
+
+void Roster::StartOver(const v1::Application& first, Instant now) {
+  Roster next(options_, next_node_);
+  next.has_heard_server_ = has_heard_server_;
+  next.last_tick_ = now;
+  next.rules_ = first;
+  *this = std::move(next);
+}
+
 absl::Status Roster::Receive(const v1::AttendRequest& request, Instant now) {
   const v1::AttendRequest::Introduction& introduction = request.introduction();
   const v1::Application& applicant = introduction.application();
   const bool is_veteran = introduction.has_seat();
   const int64_t launch = is_veteran ? introduction.seat().terms().launch() : applicant.launch();
-  const auto is_silent = [&](const auto& entry) { return now - entry.second.heard > timeout(); };
-  if (std::ranges::all_of(machines_, is_silent) &&
-      (machines_.empty() || launch != terms_.launch())) {
-    std::set<uint64_t> dropped = std::move(dropped_);
-    for (const auto& [nonce, machine] : machines_) dropped.insert(nonce);
-    *this = Roster(options_, next_node_);
-    dropped_ = std::move(dropped);
-    last_tick_ = now;
-    rules_ = applicant;
-  }
   absl::Status refusal = CheckFits(applicant);
   if (stage_ != Stage::kGathering && launch != 0 && launch != terms_.launch()) {
     refusal = absl::FailedPreconditionError("it now serves another job");
@@ -88,8 +120,10 @@ absl::Status Roster::Receive(const v1::AttendRequest& request, Instant now) {
   if (is_veteran && stage_ == Stage::kGathering) {
     stage_ = Stage::kRecalling;
     terms_ = introduction.seat().terms();
+    machines_.clear();  // They apply again, and are checked against those terms.
   }
   AdoptFacts(applicant, rules_);
+  gone_.erase(NameOf(applicant));
   machines_[request.nonce()] = {.introduction = introduction, .node = introduction.seat().node()};
   next_node_ = std::max(next_node_, introduction.seat().node() + 1);
   last_arrival_ = now;
@@ -103,9 +137,6 @@ absl::Status Roster::CheckFits(const v1::Application& applicant) const {
   if (stage_ != Stage::kGathering) LS_TRY(CheckSameRun(applicant, terms_.run(), terms_.leader()));
   for (const auto& [nonce, machine] : machines_) {
     LS_TRY(CheckSameRun(applicant, machine.application().run(), machine.application().host()));
-  }
-  if (options_.server_nonce != 0 && round_.takes_newcomers() && sitting_->membership().ending()) {
-    return absl::FailedPreconditionError("the job has already ended");
   }
   return absl::OkStatus();
 }
@@ -182,10 +213,9 @@ std::vector<Roster::Machine*> Roster::Seated() {
 
 void Roster::Advance(Instant now) {
   if (stage_ == Stage::kGathering) {
-    const auto fresh = std::ranges::count_if(
-        machines_, [](const auto& entry) { return entry.second.application().launch() == 0; });
-    const bool is_settled = fresh >= rules_.min_machines() && now - last_arrival_ > kSettlingTime;
-    if (fresh > 0 && (fresh >= rules_.max_machines() || is_settled)) Launch();
+    const int64_t count = std::ssize(machines_);
+    const bool is_settled = count >= rules_.min_machines() && now - last_arrival_ > kSettlingTime;
+    if (count > 0 && (count >= rules_.max_machines() || is_settled)) Launch();
   }
   if (stage_ == Stage::kRecalling) Recall(now);
   if (stage_ != Stage::kRunning) return;
@@ -208,13 +238,12 @@ void Roster::Advance(Instant now) {
 
 void Roster::Launch() {
   std::vector<Machine*> first;
-  for (auto& [nonce, machine] : machines_) {
-    if (machine.application().launch() == 0) first.push_back(&machine);
-  }
+  first.reserve(machines_.size());
+  for (auto& [nonce, machine] : machines_) first.push_back(&machine);
   std::ranges::stable_sort(first, {}, [](const Machine* machine) {
     return std::pair(machine->application().task(), machine->application().host());
   });
-  first.resize(std::min<size_t>(first.size(), rules_.max_machines()));
+
   const auto progress = [](const Machine* machine) { return machine->application().progress(); };
   const v1::Application& leader = std::ranges::max(first, {}, progress)->application();
   int largest = 0;
@@ -243,14 +272,25 @@ void Roster::Recall(Instant now) {
   const auto generation = [](const Machine* machine) {
     return machine->introduction.last_group().generation();
   };
-  const Machine& witness = *std::ranges::max(veterans, {}, generation);
+  const Machine& witness = *std::ranges::max(veterans, {}, [&](const Machine* machine) {
+    return std::pair(generation(machine), machine->latest.round().number());
+  });
   const v1::Group last = witness.introduction.last_group();
   // A launcher that served the coordinator has died if its port is free, and its workers with it.
   const v1::Server& server = witness.introduction.server();
   Headcount count(last, server.host() == options_.server_host ? server.node() : 0);
   for (const Machine* machine : veterans) count.Add(machine->node, machine->latest);
   shortfall_ = count.Describe();
-  if (!count.is_complete() && !(count.is_majority() && now - last_arrival_ > timeout())) return;
+  bool is_complete = count.is_complete();
+  bool is_majority = count.is_majority();
+  if (last.generation() ==
+      0) {  // The first group may have formed, though none of these heard of it.
+    shortfall_ =
+        absl::StrCat(veterans.size(), " of ", terms_.machines(), " machines have come back");
+    is_complete = std::ssize(veterans) >= terms_.machines();
+    is_majority = 2 * std::ssize(veterans) > terms_.machines();
+  }
+  if (!is_complete && !(is_majority && now - last_arrival_ > timeout())) return;
 
   stage_ = Stage::kRunning;
   const v1::Round round = witness.latest.round();
@@ -268,6 +308,7 @@ void Roster::Recall(Instant now) {
   if (round.number() == 0) return;
   BeginRound(round, now);
   sitting_->membership().Succeed(last.generation());
+  last_group_ = last;
   if (const std::optional<Failure> loss = count.Loss())
     sitting_->Publish({absl::Now(), decision::Survived{*loss}});
 }
@@ -290,6 +331,7 @@ bool Roster::HasRoomFor(const Machine& machine) const {
 
 void Roster::BeginRound(const v1::Round& round, Instant now) {
   round_ = round;
+  last_group_.Clear();
   int replaced = 0;  // Under an earlier coordinator.
   for (Machine* machine : Seated()) {
     machine->is_in_round = false;
@@ -305,6 +347,8 @@ void Roster::BeginRound(const v1::Round& round, Instant now) {
       now);
   nodes_in_round_.clear();
   for (Machine* machine : Seated()) TakeIntoRound(*machine, now);
+  for (const Failure& loss : std::exchange(untold_, {}))
+    sitting_->Publish({absl::Now(), decision::Survived{loss}});
 }
 
 void Roster::TakeIntoRound(Machine& machine, Instant now) {
@@ -348,12 +392,21 @@ void Roster::Apply(Machine& machine, Instant now) {
 void Roster::Drop(uint64_t nonce, const std::string& how, Instant now) {
   const Machine machine = std::move(machines_.extract(nonce).mapped());
   Log(absl::StrCat(machine.application().host(), " ", how));
+  if (stage_ == Stage::kGathering) gone_[NameOf(machine.application())] = machine.application();
   if (machine.node != 0 && stage_ == Stage::kRunning) dropped_.insert(nonce);
-  if (machine.is_in_round) sitting_->membership().Abandon(machine.node, how, now);
+  if (machine.is_in_round) {
+    sitting_->membership().Abandon(machine.node, how, now);
+  } else if (machine.node != 0 && !sitting_) {
+    untold_.push_back({.kind = fault::kRankLost,
+                       .status = absl::UnavailableError(
+                           absl::StrCat(AtStep(0), "machine ", machine.application().host(), " ",
+                                        how, ", so the job has fewer than it began with"))});
+  }
 }
 
 void Roster::Answer(const Machine& machine, v1::AttendReply& reply) const {
   reply.set_waits_for(DescribeWait(machine));
+  reply.set_launch(terms_.launch());
   if (stage_ != Stage::kRunning || machine.node == 0) return;
   reply.mutable_seat()->set_node(machine.node);
   *reply.mutable_seat()->mutable_terms() = terms_;
@@ -363,6 +416,12 @@ void Roster::Answer(const Machine& machine, v1::AttendReply& reply) const {
   }
   *reply.mutable_round() = round_;
   reply.set_stopped_by(stopped_by_);
+  if (sitting_ && !machine.latest.has_started()) {
+    *reply.mutable_last_group() =
+        sitting_->group().empty() ? last_group_
+                                  : wire::Encode(decision::Formed{
+                                        sitting_->membership().generation(), sitting_->group()});
+  }
   if (!machine.is_in_round || machine.latest.round().number() != round_.number()) return;
   reply.set_is_in_round(true);
   reply.set_took_exits(machine.has_applied);
@@ -382,11 +441,11 @@ std::string Roster::DescribeWait(const Machine& machine) const {
                         Plural(rules_.max_machines(), "machine"), " and ",
                         Plural(terms_.max_ranks(), "rank"), ")");
   }
-  if (machine.application().launch() != 0) return "no other machine of this job has come back";
+
   std::vector<const v1::Application*> present;
   present.reserve(machines_.size());
   for (const auto& [nonce, other] : machines_) present.push_back(&other.application());
-  return DescribeGathering(present) + (last_refusal_.empty() ? "" : "; " + last_refusal_);
+  return DescribeGathering(present, gone_) + (last_refusal_.empty() ? "" : "; " + last_refusal_);
 }
 
 void Roster::Log(const std::string& line) const {

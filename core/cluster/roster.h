@@ -62,6 +62,8 @@ class Roster {
     const v1::Application& application() const { return introduction.application(); }
   };
 
+  std::string HoldAtDoor(const v1::AttendRequest& request, Instant now);
+  void StartOver(const v1::Application& first, Instant now);
   absl::Status Receive(const v1::AttendRequest& request, Instant now);
   absl::Status CheckFits(const v1::Application& applicant) const;
   void Advance(Instant now);
@@ -76,6 +78,7 @@ class Roster {
   void Answer(const Machine& machine, v1::AttendReply& reply) const;
   std::string DescribeWait(const Machine& machine) const;
   bool IsGroupOutOfReach(Instant now) const;
+  bool HasEnded() const { return sitting_ && sitting_->membership().ending(); }
   std::vector<Machine*> Seated();
   absl::Duration timeout() const { return absl::Seconds(rules_.heartbeat_timeout_seconds()); }
   void Log(const std::string& line) const;
@@ -89,14 +92,18 @@ class Roster {
   Stage stage_ = Stage::kGathering;
   std::map<uint64_t, Machine> machines_;  // By nonce.
   std::set<uint64_t> dropped_;
+  std::map<uint64_t, Instant> at_door_;  // Since when.
+  std::vector<Failure> untold_;          // Losses from between two rounds.
   Instant last_arrival_;
   v1::Application rules_;  // The first machine's, with the facts that others have added.
+  std::map<std::string, v1::Application> gone_;  // Those that left while it gathered, by name.
   std::string last_refusal_;
   std::string shortfall_;  // While recalling.
   v1::Terms terms_;
   std::string stopped_by_;
 
   v1::Round round_;
+  v1::Group last_group_;  // An earlier coordinator's.
   std::shared_ptr<Sitting> sitting_;
   std::set<int64_t> nodes_in_round_ = {0};
 };

@@ -34,8 +34,8 @@ absl::Status TrainingRun::BeginFolder() {
   return absl::OkStatus();
 }
 
-// In a cluster each machine has a folder of logs, which the keeper leaves alone.
-Strings TrainingRun::LogPaths(bool keeps_old) const {
+// In a cluster each machine has a folder of logs, which only ever grow.
+Strings TrainingRun::LogPaths() const {
   const std::filesystem::path own = folder_.path() / run_file::kLogs / HostName();
   std::error_code ignored;
   if (share_) std::filesystem::create_directories(own, ignored);
@@ -44,7 +44,6 @@ Strings TrainingRun::LogPaths(bool keeps_old) const {
     const int local_rank = checked_.placement.first_local_rank() + slot;
     paths.push_back(share_ ? (own / absl::StrCat("rank-", local_rank, ".log")).string()
                            : folder_.LogPath(slot));
-    if (share_ && !keeps_old) std::filesystem::remove(paths.back(), ignored);
   }
   return paths;
 }
@@ -69,6 +68,7 @@ absl::Status TrainingRun::ChooseKeeper(const decision::Formed& group) {
     if (!steps.empty()) saved_step_ = std::ranges::max(steps);
   } else {
     LS_TRY(BeginFolder());
+    may_be_ahead_ = came_late_;
   }
   LS_TRY(share_->Claim());
   keeps_ = true;
@@ -90,6 +90,32 @@ void TrainingRun::WriteHeldLines(bool is_first_keeper) {
         (event.step && event.step->step > written) || (event.eval && event.eval->step >= written);
     if (is_new) Record(line);
   }
+}
+
+// They would push this job's checkpoints off the shelf, and win the next --resume.
+void TrainingRun::SetAsideAbandoned(int64_t step) {
+  if (!std::exchange(may_be_ahead_, false)) return;
+  saved_step_.reset();
+  for (const int64_t saved :
+       folder_.keeps_other_run() ? std::vector<int64_t>() : folder_.shelf().Steps()) {
+    if (saved <= step) {
+      saved_step_ = std::max(saved_step_.value_or(0), saved);
+    } else {
+      SetAside({saved, absl::StrCat(folder_.shelf().PathOf(saved).string(),
+                                    " is ahead of the job, which went on from an earlier "
+                                    "checkpoint without this machine")});
+    }
+  }
+}
+
+// By listing the folder, which makes a network file system look again.
+bool TrainingRun::SeesModel() const {
+  std::error_code ignored;
+  for (const std::filesystem::directory_entry& entry :
+       std::filesystem::directory_iterator(folder_.path(), ignored)) {
+    if (entry.path().filename() == run_file::kModel) return entry.is_regular_file(ignored);
+  }
+  return false;
 }
 
 void TrainingRun::ReleaseFolder() {
@@ -116,9 +142,9 @@ void TrainingRun::SetAside(const CheckpointShelf::Damage& damage) {
                                        moved.ok() ? "it has been set aside" : moved.message()));
 }
 
-ExitCode TrainingRun::Run(Machine& machine, bool keeps_old_logs) {
+ExitCode TrainingRun::Run(Machine& machine) {
   launch_.worker.folder = folder_.path();
-  launch_.log_paths = LogPaths(keeps_old_logs);
+  launch_.log_paths = LogPaths();
   for (const auto& damage :
        keeps_ ? std::exchange(damaged_, {}) : std::vector<CheckpointShelf::Damage>())
     SetAside(damage);
@@ -126,6 +152,8 @@ ExitCode TrainingRun::Run(Machine& machine, bool keeps_old_logs) {
   const bool is_over =
       outcome.ok() && outcome->ending && (!outcome->has_departed || outcome->ending->finished);
   if (share_ && !share_->holds_claim()) ReleaseFolder();
+  if (is_over && outcome->ending->finished && !keeper_.empty() && !SeesModel())
+    model_ = absl::NotFoundError(keeper_ + " says why");
   const bool is_done = model_ ? model_->ok() : is_over && outcome->ending->finished;
   const auto [code, message] =
       is_done ? std::pair(ExitCode::kDone, std::string()) : Explain(outcome);
@@ -155,6 +183,8 @@ std::pair<ExitCode, std::string> TrainingRun::Explain(const absl::StatusOr<Outco
   };
   if (absl::IsCancelled(outcome.status()))
     return {ExitCode::kStopped, absl::StrCat(outcome.status().message(), DescribeSaved())};
+  if (share_ && !keeps_ && absl::IsInvalidArgument(outcome.status()))
+    return {ExitCode::kBadInput, std::string(outcome.status().message())};
   if (!outcome.ok()) return failed(outcome.status().message());
   if (!outcome->ending) {
     return failed(
@@ -214,6 +244,7 @@ absl::Status TrainingRun::OnRecord(const std::string& line) {
   if (event.fault && speaks) progress_->PrintLine("Warning: " + *event.fault);
   if (event.step) {
     LS_TRY(folder_.TakeOver());
+    SetAsideAbandoned(event.step->step - 1);
     last_step_ = event.step->step;
     if (speaks) progress_->AddStep(*event.step, event.seconds);
   }
@@ -245,6 +276,7 @@ absl::Status TrainingRun::OnSeat(const Machine& machine) {
     return absl::OkStatus();
   }
   if (machine.seat().node == share_->node()) return absl::OkStatus();
+  came_late_ = machine.missed_round().has_value();
   ReleaseFolder();
   return share_->Mark(machine.seat());
 }
@@ -268,13 +300,14 @@ absl::Status TrainingRun::OnReport(const Report& report) {
     case Report::Kind::kCheckpoint:
     case Report::Kind::kBest:
     case Report::Kind::kModel:
+      SetAsideAbandoned(report.step);
       if (keeps_) Publish(report);
       break;
     case Report::Kind::kDamaged:
       SetAside({report.step, report.text});
       break;
     case Report::Kind::kLoaded:
-      if (group_.generation > 1 && last_step_ > checked_.plan->job().start.steps) {
+      if (group_.generation > 1 && (came_late_ || last_step_ > checked_.plan->job().start.steps)) {
         progress_->PrintLine(
             absl::StrCat("No rank has kept the state; going on from step ", report.step + 1));
       }

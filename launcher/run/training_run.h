@@ -24,7 +24,7 @@ class TrainingRun : private JobObserver {
   // refused, nothing has changed.
   absl::Status BeginFolder();
 
-  ExitCode Run(Machine& machine, bool keeps_old_logs);
+  ExitCode Run(Machine& machine);
 
  private:
   absl::Status OnRecord(const std::string& line) override;
@@ -38,9 +38,11 @@ class TrainingRun : private JobObserver {
   void OnStopping(const std::string& signal, bool others_go_on) override;
   void OnWorkerGone(int pid) override;
 
-  Strings LogPaths(bool keeps_old) const;
+  Strings LogPaths() const;
   absl::Status ChooseKeeper(const decision::Formed& group);
   void WriteHeldLines(bool is_first_keeper);
+  void SetAsideAbandoned(int64_t step);
+  bool SeesModel() const;
   void ReleaseFolder();
   void CloseFolder(EndStatus status, bool is_over);
   void SetAside(const CheckpointShelf::Damage& damage);
@@ -58,7 +60,9 @@ class TrainingRun : private JobObserver {
   std::vector<CheckpointShelf::Damage> damaged_;
   std::optional<FolderShare> share_;  // In a cluster.
   bool keeps_ = false;
-  std::string keeper_;  // The host, if it is another.
+  bool came_late_ = false;
+  bool may_be_ahead_ = false;  // The folder's checkpoints, of the job that this machine has joined.
+  std::string keeper_;         // The host, if it is another.
   RunFolder::Contact contact_;
   // The latest, while another machine keeps the folder. It may be lost before it has written them.
   std::deque<std::string> held_lines_;

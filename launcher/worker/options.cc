@@ -28,6 +28,7 @@ std::vector<std::string> WorkerArguments(const WorkerOptions& options) {
   add("--first-local-rank", options.first_local_rank);
   if (options.is_in_cluster) add("--in-cluster");
   if (options.has_remote_peers) add("--remote-peers");
+  if (options.came_late) add("--came-late");
   if (options.departs) add("--departs");
   add("--access", options.access_descriptor);
   add("--line", options.line_descriptor);

@@ -41,7 +41,8 @@ struct WorkerOptions {
   int max_ranks = 1;
   bool is_in_cluster = false;
   bool has_remote_peers = false;
-  bool departs = false;  // A signal to stop is for this machine only.
+  bool came_late = false;  // The job was under way when this machine joined.
+  bool departs = false;    // A signal to stop is for this machine only.
   int threads = 1;
   std::string device;  // These two replace the job's.
   std::vector<std::string> communicators;

@@ -22,8 +22,8 @@ StateFiles::StateFiles(const JobPlan& plan, fs::path folder, Provenance provenan
       provenance_(std::move(provenance)),
       launcher_(launcher) {}
 
-absl::StatusOr<std::optional<HostState>> StateFiles::Load(Rendezvous& rendezvous,
-                                                          Range writers) const {
+absl::StatusOr<std::optional<HostState>> StateFiles::Load(Rendezvous& rendezvous, Range writers,
+                                                          bool came_late) const {
   CheckpointShelf::Search search;
   int64_t steps = -1;
   if (writers.size() > 0 && writers.begin == rendezvous.rank()) {
@@ -36,6 +36,13 @@ absl::StatusOr<std::optional<HostState>> StateFiles::Load(Rendezvous& rendezvous
                 rendezvous.Exchange("checkpoints", absl::StrCat(steps), kSetupTimeout));
   const auto newest =
       std::ranges::max_element(held, {}, [](const std::string& text) { return std::stoll(text); });
+  LS_TRY_ASSIGN(const Strings late,
+                rendezvous.Exchange("latecomers", came_late ? "late" : "", kSetupTimeout));
+  if (*newest == "0" && std::ranges::count(late, "") == 0) {
+    return absl::DataLossError(
+        "every machine that held the job's state has gone, and the rest have no checkpoint; start "
+        "it again with --resume and one of those machines");
+  }
   if (newest - held.begin() != rendezvous.rank()) return std::nullopt;
   return Read(search.newest);
 }

@@ -104,7 +104,7 @@ class TrainingTask : public WorkerTask {
     // Best weights that only some ranks hold must be on disk before the others take them for saved.
     if (agreement_.unsaved_best) LS_TRY(saver_->Wait());
     LS_TRY(replica_->Synchronize(rank, [&]() -> absl::StatusOr<std::optional<HostState>> {
-      if (files_) return files_->Load(rank.rendezvous, writers_);
+      if (files_) return files_->Load(rank.rendezvous, writers_, parts_.options.came_late);
       if (rank.rendezvous.rank() > 0) return std::nullopt;
       return InitialState(*plan_);
     }));

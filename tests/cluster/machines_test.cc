@@ -279,9 +279,8 @@ TEST_P(Machines, L9TheWaitEndsWithWhoIsMissing) {
   Job job;
   for (const char* host : {"a", "c"})
     job[host] = StartTask(host, 3, "train job.yaml --set cluster.join_timeout=5s");
-  EXPECT_TRUE(
-      Mentions(ExpectAllExit(job, 1).err, {"gave up after 5s (cluster.join_timeout): 2 of 3 tasks "
-                                           "have joined (a, c); task 1 is missing"}));
+  EXPECT_THAT(ExpectAllExit(job, 1).err,
+              testing::ContainsRegex("gave up after 5s .* of 3 tasks .*; task 1 is missing"));
 }
 
 TEST_P(Machines, L10ThoseThatStartBeforeTheCoordinatorCanBeFoundSaySoAndTryAgain) {
@@ -299,6 +298,108 @@ TEST_P(Machines, L10ThoseThatStartBeforeTheCoordinatorCanBeFoundSaySoAndTryAgain
 
 INSTANTIATE_TEST_SUITE_P(All, Machines, testing::Values(Network::kLoopback, Network::kNamespaces),
                          NameOf);
+
+// Orders of events that need no real network.
+class Arrivals : public Hosts {
+ protected:
+  void SetUp() override { Build(Network::kLoopback); }
+  static void Stop(Job& job) {
+    for (const auto& [host, launcher] : job) kill(launcher->pid(), SIGTERM);
+    ExpectAllExit(job, 75);
+  }
+};
+
+TEST_F(Arrivals, OneCoordinatorServesAKilledJobAgainAndThenAnotherThoughASpareWaited) {
+  const auto coordinator = StartCoordinator();
+  const std::string train = Endless(absl::StrCat(kWatchful, " --resume"));
+  Job job = StartAll(train);
+  AwaitGroup(0, 4);
+  job.clear();
+  fs::remove_all("run");
+  job = StartAll(train);
+  AwaitGroup(0, 4);
+  const auto spare = Start("d", train);
+  AwaitWords(*spare, "has no room");
+  Stop(job);
+  EXPECT_THAT(spare->Wait().err, HasSubstr("the job has ended without this machine"));
+  RunAll("train job.yaml --overwrite");
+  ExpectUnbroken("");
+}
+
+TEST_F(Arrivals, ASpareStartsNoSecondJobAtARestartedCoordinator) {
+  auto coordinator = StartCoordinator();
+  Job job;
+  job["a"] = Start("a", Endless(" --nodes 1"));
+  AwaitGroup(0, 2);
+  const auto spare = Start("b", Endless(" --nodes 1"));
+  AwaitWords(*spare, "has no room");
+  CutOff("a", *job["a"]);
+  coordinator.reset();
+  coordinator = StartCoordinator();
+  AwaitWords(*spare, "no other machine of this job has come back");
+  Reconnect("a", *job["a"]);
+  AwaitGroup(1, 2);
+  EXPECT_FALSE(fs::exists("run-b"));
+}
+
+TEST_F(Arrivals, ALatecomersCheckpointsFromAnAbandonedFutureAreSetAside) {
+  ASSERT_EQ(Lockstep("train job.yaml -n 1 --output run").code, 0);
+  fs::copy("run", "run-b", fs::copy_options::recursive);
+  ASSERT_EQ(Lockstep("train run-b -n 1 --resume --set train.steps=3000").code, 0);
+  const std::string train = Endless(" --resume --nodes 1:2 --drill slow:rank=0,ms=50");
+  Job job;
+  job["a"] = Start("a", train);
+  WaitUntil([] { return LastStep() > 25; });
+  job["b"] = Start("b", train);
+  AwaitWords(*job["b"], "step-00003000 is ahead of the job");
+  Stop(job);
+  EXPECT_FALSE(fs::exists("run-b/checkpoints/step-00003000"));
+  EXPECT_TRUE(fs::exists("run-b/checkpoints/" + Shelf().back()));
+}
+
+TEST_F(Arrivals, ARestartedServerWithAnotherRunsFolderIsRefused) {
+  ASSERT_EQ(Lockstep("train job.yaml -n 1 --output other").code, 0);
+  const auto before = FolderContents("other");
+  Job job = StartAll(Endless());
+  AwaitGroup(0, 4);
+  job.erase("a");
+  EXPECT_THAT(Start("a", Endless(" --resume --output other"))->Wait().err,
+              HasSubstr("holds another run"));
+  EXPECT_TRUE(FolderContents("other") == before);
+}
+
+TEST_F(Arrivals, ASignalEndsTheWaitForACoordinator) {
+  Job job = StartAll(Endless());
+  AwaitGroup(0, 4);
+  job.erase("a");
+  AwaitWords(*job["b"], "is away");
+  kill(job["b"]->pid(), SIGTERM);
+  const Result result = job["b"]->Wait();
+  EXPECT_EQ(result.code, 75);
+  EXPECT_THAT(result.err, HasSubstr("could save nothing more"));
+}
+
+TEST_F(Arrivals, OneThatLeavesBeforeTheFirstGroupIsAFault) {
+  ASSERT_EQ(Lockstep("train job.yaml -n 1 --output run-b").code, 0);
+  fs::create_directory("run-b/.machines");  // As after a kill, so the refusal comes late.
+  Job job = StartAll("train job.yaml");
+  EXPECT_EQ(job.extract("b").mapped()->Wait().code, 2);
+  EXPECT_THAT(ExpectAllExit(job, 0).err, HasSubstr("machine b has left"));
+}
+
+TEST_F(Arrivals, NobodyClaimsAModelThatTheKeeperCouldNotSave) {
+  Job job = StartAll("train job.yaml --output run --set train.steps=60 --drill slow:rank=0,ms=20");
+  AwaitGroup(0, 4);
+  fs::create_directories("run/model.safetensors/in the way");
+  ExpectAllExit(job, 1);
+}
+
+TEST_F(Arrivals, OneThatHoldsTheFinishedRunSucceedsAlone) {
+  Train(1);
+  const Result result = Start("a", "train job.yaml --resume --set cluster.join_timeout=1s")->Wait();
+  EXPECT_EQ(result.code, 0);
+  EXPECT_THAT(result.err, HasSubstr("has already finished"));
+}
 
 }  // namespace
 }  // namespace lockstep::test

@@ -177,8 +177,9 @@ class Slurm : public Hosts {
   void TearDown() override {
     if (folder_.empty()) return;
     Call(Words("scancel --signal KILL --full --user root"));
-    Call(Words("scontrol shutdown"));
-    fs::remove_all(folder_);
+    daemons_.clear();
+    std::error_code ignored;
+    fs::remove_all(folder_, ignored);
   }
 
   Result Call(const Strings& command) const { return Process(On("a", command)).Wait(); }

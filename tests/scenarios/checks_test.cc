@@ -118,8 +118,8 @@ TEST_F(Checks, L6_ABarrierOnRank0OnlyFailsAtOnceWithBothNames) {
                                               Plugin("mischief.so")))
                             .Wait();
   EXPECT_EQ(result.code, 1);
-  EXPECT_TRUE(Mentions(
-      result.err, {"rank 0 is in barrier 'rank 0 only'", "rank 1 is in barrier 'unix addresses'"}));
+  EXPECT_TRUE(Mentions(result.err,
+                       {"rank 0 is in barrier 'rank 0 only'", "rank 1 is in barrier 'machines'"}));
 }
 
 // The drivers of a real GPU would hide most missing waits. Each kind is taken out in turn here.

@@ -6,7 +6,7 @@ run_kubernetes_check() (
   PATH=$(environment_path kubernetes)/bin:$ENV/bin:$PATH
   manifests=$ROOT/configs/deploy/kubernetes.yaml
   scratch=$(mktemp -d)
-  trap 'jobs -p | xargs -r kill -9; rm -rf "$scratch"' EXIT
+  trap 'jobs -p | xargs -r kill -9; wait 2>/dev/null; rm -rf "$scratch"' EXIT
   cd "$scratch" || exit
   port=$((20000 + RANDOM % 10000))
   token=$(openssl rand -hex 16)
