@@ -5,7 +5,9 @@
 #include "core/base/text.h"
 #include "launcher/builtins.h"
 #include "launcher/commands.h"
+#include "launcher/generate_command.h"
 #include "launcher/job_file/values.h"
+#include "launcher/predict_command.h"
 #include "launcher/process.h"
 #include "launcher/worker/worker.h"
 
@@ -30,6 +32,14 @@ void AddRepeatable(CLI::App& command, const std::string& flag, Strings& values,
       ->option_text(value_name);
 }
 
+void AddJobChanges(CLI::App& command, JobOptions& job) {
+  command.add_option("--device", job.device, "Replaces the job's device")
+      ->check(NotEmpty)
+      ->option_text("NAME");
+  AddRepeatable(command, "--set", job.settings,
+                "Changes a key of the job, as in --set train.epochs=5", "KEY=VALUE");
+}
+
 CLI::App* AddCommandOnRanks(CLI::App& app, const std::string& name, const std::string& purpose,
                             JobOptions& job) {
   CLI::App* command = app.add_subcommand(name, purpose);
@@ -38,11 +48,7 @@ CLI::App* AddCommandOnRanks(CLI::App& app, const std::string& name, const std::s
                    "Ranks on this machine (default: one per device, else per core)")
       ->check(CLI::Range(1, kMaxLocalRanks))
       ->option_text("RANKS");
-  command->add_option("--device", job.device, "Replaces the job's device")
-      ->check(NotEmpty)
-      ->option_text("NAME");
-  AddRepeatable(*command, "--set", job.settings,
-                "Changes a key of the job, as in --set train.epochs=5", "KEY=VALUE");
+  AddJobChanges(*command, job);
   if (name != "check") {
     AddRepeatable(*command, "--drill", job.drills, "Injects a fault, as in zero-link:from=0,to=1",
                   "FAULT");
@@ -54,6 +60,55 @@ CLI::App* AddJobCommand(CLI::App& app, const std::string& name, const std::strin
                         JobOptions& job) {
   CLI::App* command = AddCommandOnRanks(app, name, purpose, job);
   command->add_option("JOB", job.job, "A job file or a run folder")->required()->check(NotEmpty);
+  return command;
+}
+
+// For the commands that run a finished model in this process.
+CLI::App* AddModelCommand(CLI::App& app, const std::string& name, const std::string& purpose,
+                          JobOptions& job) {
+  CLI::App* command = app.add_subcommand(name, purpose);
+  command->add_option("RUN_DIR", job.job, "A run folder")->required()->check(NotEmpty);
+  command->add_option("--weights", job.weights, "Default: the run's final model")
+      ->check(NotEmpty)
+      ->option_text("FILE");
+  AddJobChanges(*command, job);
+  return command;
+}
+
+CLI::App* AddPredictCommand(CLI::App& app, JobOptions& job, PredictOptions& predict) {
+  CLI::App* command = AddModelCommand(app, "predict", "Write a model's predictions as CSV", job);
+  command->add_option("--inputs", predict.inputs, "A file or folder like the training data's")
+      ->required()
+      ->check(NotEmpty)
+      ->transform(Expanded)
+      ->option_text("PATH");
+  command->add_option("--output", predict.output, "Default: standard output")
+      ->check(NotEmpty)
+      ->transform(Expanded)
+      ->option_text("FILE");
+  return command;
+}
+
+CLI::App* AddGenerateCommand(CLI::App& app, JobOptions& job, GenerateOptions& generate) {
+  CLI::App* command =
+      AddModelCommand(app, "generate", "Continue a prompt with a language model", job);
+  CLI::Option* text =
+      command->add_option("--prompt", generate.prompt, "For a model of bytes")->option_text("TEXT");
+  command->add_option("--prompt-ids", generate.prompt_ids, "For a model of tokens")
+      ->excludes(text)
+      ->option_text("1,2,3");
+  command->add_option("--max-new-tokens", generate.max_new_tokens, "Default: 100")
+      ->check(CLI::Range(1, 1 << 24))
+      ->option_text("N");
+  command
+      ->add_option("--temperature", generate.temperature,
+                   "0 takes the likeliest token (default: 1)")
+      ->check(CLI::Range(0.0, 1e6))
+      ->option_text("T");
+  command->add_option("--top-k", generate.top_k, "Draw from the K likeliest (default: all)")
+      ->check(CLI::Range(0, 1 << 30))
+      ->option_text("K");
+  command->add_option("--seed", generate.seed, "Of the draws (default: 0)")->option_text("N");
   return command;
 }
 
@@ -145,6 +200,11 @@ ExitCode RunCommand(int argc, char** argv) {
       ->option_text("FILE");
   eval->add_flag("--json", eval_options.json, "Print the result as one JSON object");
 
+  PredictOptions predict_options;
+  CLI::App* predict = AddPredictCommand(app, job, predict_options);
+  GenerateOptions generate_options;
+  CLI::App* generate = AddGenerateCommand(app, job, generate_options);
+
   DoctorOptions doctor_options;
   CLI::App* doctor = AddCommandOnRanks(
       app, "doctor", "Check this machine's devices and every link between them", job);
@@ -171,8 +231,8 @@ ExitCode RunCommand(int argc, char** argv) {
     if (app.get_subcommands().empty() && argc > 1 && argv[1][0] != '-') {
       return Complain(ExitCode::kBadInput,
                       Invalid("unknown command '", argv[1], "'; ",
-                              Suggest(argv[1], Strings{"train", "check", "eval", "doctor", "bench",
-                                                       "status"})));
+                              Suggest(argv[1], Strings{"train", "check", "eval", "predict",
+                                                       "generate", "doctor", "bench", "status"})));
     }
     return Complain(ExitCode::kBadInput, Invalid(error.what(), "; see --help"));
   }
@@ -182,6 +242,8 @@ ExitCode RunCommand(int argc, char** argv) {
   if (train->parsed()) return TrainCommand(registry, job, train_options);
   if (check->parsed()) return CheckCommand(registry, job);
   if (eval->parsed()) return EvalCommand(registry, job, eval_options);
+  if (predict->parsed()) return PredictCommand(registry, job, predict_options);
+  if (generate->parsed()) return GenerateCommand(registry, job, generate_options);
   if (doctor->parsed()) return DoctorCommand(registry, job, doctor_options);
   if (bench->parsed()) return BenchCommand(registry, job, bench_options);
   return RunWorker(registry, worker_options).ok() ? ExitCode::kDone : ExitCode::kFailed;

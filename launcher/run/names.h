@@ -13,6 +13,7 @@ namespace lockstep::run_file {
 inline constexpr const char* kBest = "best.safetensors";
 inline constexpr const char* kCheckpoints = "checkpoints";
 inline constexpr const char* kCoordinator = ".coordinator";  // Its address, while a job runs.
+inline constexpr const char* kData = "data.json";
 inline constexpr const char* kJob = "job.yaml";
 inline constexpr const char* kLogs = "logs";
 inline constexpr const char* kMetrics = "metrics.jsonl";

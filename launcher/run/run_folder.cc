@@ -8,6 +8,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
+#include "launcher/run/export.h"
 
 namespace lockstep {
 namespace {
@@ -123,7 +124,7 @@ void RunFolder::NoteCoordinator(const std::string& address) {
 std::vector<fs::path> RunFolder::FilesInOurPlaces(std::string_view suffix) const {
   using namespace run_file;  // NOLINT(google-build-using-namespace)
   std::vector<fs::path> files;
-  for (const char* name : {kModel, kPreviousModel, kBest, kJob, kMetrics}) {
+  for (const char* name : {kModel, kPreviousModel, kBest, kData, kJob, kMetrics}) {
     const fs::path file = path_ / absl::StrCat(name, suffix);
     if (Exists(file)) files.push_back(file);
   }
@@ -160,6 +161,7 @@ absl::Status RunFolder::TakeOver() {
   if (keeps_other_run()) {
     // job.yaml stays until it is replaced, so that the folder is always known to be ours.
     LS_TRY(shelf().Clear());
+    LS_TRY(RemoveExport(path_));
     for (const fs::path& file : FilesInOurPlaces("")) {
       std::error_code error;
       if (file.filename() != run_file::kJob) fs::remove(file, error);

@@ -4,6 +4,8 @@
 #include "core/base/fault.h"
 #include "core/base/text.h"
 #include "launcher/events.h"
+#include "launcher/run/data_record.h"
+#include "launcher/run/export.h"
 #include "launcher/trials.h"
 
 namespace lockstep {
@@ -47,7 +49,8 @@ ExitCode TrainingRun::Run(Launch launch, SignalWatch& signals) {
   if (!is_done) return Complain(code, absl::AbortedError(message));
   if (last_eval_) std::cout << "Final evaluation: " << FormatEval(*last_eval_) << "\n";
   std::cout << "Saved " << (folder_.path() / run_file::kModel).string() << "\n";
-  return code;
+  const absl::Status exported = ExportModel(*checked_.plan, folder_.path());
+  return exported.ok() ? code : Complain(ExitCode::kFailed, exported);
 }
 
 std::pair<ExitCode, std::string> TrainingRun::Explain(const absl::StatusOr<Outcome>& outcome) {
@@ -165,8 +168,18 @@ absl::Status TrainingRun::OnReport(const Report& report) {
   return absl::OkStatus();
 }
 
+// Before any weights, which are of no use without it.
+absl::Status TrainingRun::RecordData() {
+  if (has_recorded_data_) return absl::OkStatus();
+  LS_TRY(folder_.TakeOver());
+  LS_TRY(WriteDataRecord(*checked_.plan, folder_.path()));
+  has_recorded_data_ = true;
+  return absl::OkStatus();
+}
+
 void TrainingRun::Publish(const Report& report) {
   absl::Status status = report.error;
+  if (status.ok()) status = RecordData();
   if (report.kind == Report::Kind::kModel) {
     if (status.ok()) status = folder_.PublishModel(report.text);
     if (!model_ || !model_->ok()) model_ = status;

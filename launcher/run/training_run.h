@@ -31,6 +31,7 @@ class TrainingRun : private JobObserver {
 
   void Record(const std::string& line);
   void WarnOfFile(int64_t step, const std::string& message);
+  absl::Status RecordData();
   void Publish(const Report& report);
   // The last message, for a run that has no final model.
   std::pair<ExitCode, std::string> Explain(const absl::StatusOr<Outcome>& outcome);
@@ -49,6 +50,7 @@ class TrainingRun : private JobObserver {
   absl::Status last_best_;
   std::optional<absl::Status> model_;  // How its saving went.
   bool metrics_lag_ = false;
+  bool has_recorded_data_ = false;
 };
 
 }  // namespace lockstep

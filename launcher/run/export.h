@@ -1,0 +1,17 @@
+#ifndef LOCKSTEP_LAUNCHER_RUN_EXPORT_H_
+#define LOCKSTEP_LAUNCHER_RUN_EXPORT_H_
+
+#include <filesystem>
+
+#include "core/train/job_plan.h"
+
+namespace lockstep {
+
+// For a language model, writes the run's `huggingface` folder from its final model.
+absl::Status ExportModel(const JobPlan& plan, const std::filesystem::path& folder);
+// Removes only what ExportModel writes.
+absl::Status RemoveExport(const std::filesystem::path& folder);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_LAUNCHER_RUN_EXPORT_H_
