@@ -2,7 +2,15 @@
 
 #include <cstring>
 
+#include "core/data/augment.h"
+#include "core/data/parallel.h"
+
 namespace lockstep {
+namespace {
+
+constexpr int kMaxThreads = 16;  // Every rank on the machine has its own.
+
+}  // namespace
 
 absl::Status BatchLayout::ReadSample(const Dataset& dataset, int64_t sample, char* block,
                                      int64_t index, int64_t count) const {
@@ -79,11 +87,18 @@ absl::Status BatchLoader::Load(Slot& slot, int64_t step, const GlobalBatch& batc
                                  static_cast<uint64_t>(micro_batch.begin)};
   std::memcpy(slot.pinned.data(), &position, sizeof(position));
   const int64_t count = micro_batch.size();
-  for (int64_t i = 0; i < count; ++i) {
+  const Dataset& dataset = source_.dataset;
+  char* block = slot.pinned.data();
+  LS_TRY(ParallelFor(count, std::min(ThreadsFor(*dataset.inputs), kMaxThreads), [&](int64_t i) {
     const int64_t sample =
         source_.sampler.SampleAt(batch.epoch, batch.positions.begin + micro_batch.begin + i);
-    LS_TRY(source_.layout.ReadSample(source_.dataset, sample, slot.pinned.data(), i, count));
-  }
+    LS_TRY(source_.layout.ReadSample(dataset, sample, block, i, count));
+    if (dataset.augmentation) {
+      Augment(dataset, {position.seed, position.step, position.first_sample + i},
+              reinterpret_cast<float*>(block + source_.layout.InputOffset(i)));
+    }
+    return absl::OkStatus();
+  }));
   return Copy(*stream_, slot.on_device, slot.pinned, source_.layout.Bytes(count));
 }
 

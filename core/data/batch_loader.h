@@ -27,6 +27,7 @@ class BatchLayout {
         target_bytes_(target.bytes()) {}
 
   static constexpr size_t kInputsOffset = AlignUp(sizeof(DrawPosition));
+  size_t InputOffset(int64_t index) const { return kInputsOffset + index * input_bytes_; }
   size_t TargetsOffset(int64_t count) const {
     return kInputsOffset + AlignUp(count * input_bytes_);
   }

@@ -1,6 +1,7 @@
 #ifndef LOCKSTEP_CORE_DATA_DATASET_H_
 #define LOCKSTEP_CORE_DATA_DATASET_H_
 
+#include <functional>
 #include <limits>
 #include <memory>
 #include <optional>
@@ -8,6 +9,7 @@
 
 #include "core/base/arithmetic.h"
 #include "core/base/attrs.h"
+#include "core/data/data_spec.h"
 #include "core/data/input_files.h"
 #include "core/tensor/tensor_spec.h"
 
@@ -20,6 +22,8 @@ struct ValueRule {
   double max = std::numeric_limits<float>::max();
   std::optional<double> exception;  // Allowed although it is out of range.
   std::string explanation = "values must be finite in float32; replace or remove it";
+
+  bool Allows(double value) const;
 };
 
 // The inputs or the targets of a data set. Thread-safe.
@@ -30,43 +34,42 @@ class Column {
   virtual const std::string& source() const = 0;  // For messages.
   virtual const Shape& shape() const = 0;         // [samples, ...]
 
+  // Writes some of a sample's elements, in row-major order, as kF32, kF64 or kI32. Allocates
+  // nothing, unless the column decodes.
+  virtual absl::Status Read(int64_t sample, Range elements, DType dtype, void* out) const = 0;
+
+  // Whether every Read decodes a whole sample, which is slow enough to spread over threads.
+  virtual bool decodes() const { return false; }
+
+  // The others have defaults that work through Read.
+
   // Looks at every value, and names the first sample that breaks the rule.
-  virtual absl::Status Check(const ValueRule& rule) const = 0;
+  virtual absl::Status Check(const ValueRule& rule) const;
+  virtual absl::Status CheckSample(int64_t sample, const ValueRule& rule) const;
+  // Where the user can find a value.
+  virtual std::string Locate(int64_t sample, int64_t element) const;
 
   // A hash of all the values as they are stored, whatever the file is called. Checkpoints hold it,
   // so it must never change.
-  virtual uint64_t Fingerprint() const = 0;
+  virtual uint64_t Fingerprint() const;
+  virtual uint64_t HashSample(int64_t sample) const;
 
-  // Writes some of a sample's elements, in row-major order, as kF32, kF64 or kI32. Allocates
-  // nothing.
-  virtual absl::Status Read(int64_t sample, Range elements, DType dtype, void* out) const = 0;
-};
-
-// Inputs become (x - mean) / std. Each list has one value, or one per channel or column.
-struct Normalization {
-  Floats mean;
-  Floats std;
-  std::string origin;  // Where the user wrote it.
-};
-
-struct DataSource {
-  std::string format;  // idx or npy
-  std::string inputs;
-  std::string targets;
-  std::string origin;
+  int64_t sample_elements() const;
 };
 
 struct Dataset {
-  std::unique_ptr<Column> inputs;
-  std::unique_ptr<Column> targets;
+  std::shared_ptr<const Column> inputs;
+  std::shared_ptr<const Column> targets;
+  Strings class_names;  // By class number. Empty if the classes have none, or there are no classes.
+  // What the user calls each sample, if not its number. Only for a source without targets.
+  std::function<std::string_view(int64_t sample)> ids;
+
+  std::optional<Augmentation> augmentation;
+  Floats black;            // What a stored 0 reads as: one value, or one per channel.
+  double target_unit = 1;  // A difference of 1 between targets, in the user's units.
 
   int64_t size() const { return inputs->shape().front(); }
 };
-
-// Reads only the headers.
-absl::StatusOr<Dataset> OpenDataset(const DataSource& source,
-                                    const std::optional<Normalization>& normalization,
-                                    InputFiles& files);
 
 }  // namespace lockstep
 

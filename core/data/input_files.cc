@@ -1,13 +1,16 @@
 #include "core/data/input_files.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 #include <zlib.h>
 
 #include <array>
+#include <cstdlib>
 #include <filesystem>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
+#include "core/base/hash.h"
 #include "core/base/resources.h"
 #include "core/base/text.h"
 
@@ -56,7 +59,7 @@ absl::StatusOr<Fd> Unpack(const Fd& file) {
                  "); unpack it with gunzip, and it will be read from disk");
 }
 
-absl::StatusOr<Fd> OpenUnpacked(const std::string& path) {
+absl::StatusOr<Fd> OpenPlainFile(const std::string& path) {
   std::error_code ignored;
   const std::filesystem::file_status status = std::filesystem::status(path, ignored);
   if (status.type() == std::filesystem::file_type::not_found) {
@@ -65,9 +68,52 @@ absl::StatusOr<Fd> OpenUnpacked(const std::string& path) {
   if (std::filesystem::is_other(status)) {
     return Invalid(path, " is a pipe or a device; save the data to a file");
   }
-  LS_TRY_ASSIGN(Fd file, OpenForReading(path));
+  return OpenForReading(path);
+}
+
+absl::StatusOr<Fd> OpenUnpacked(const std::string& path) {
+  LS_TRY_ASSIGN(Fd file, OpenPlainFile(path));
   if (!IsGzip(file)) return file;
   return At(path, Unpack(file));
+}
+
+// /var/tmp comes before /tmp, which is often kept in memory.
+absl::StatusOr<Fd> CreateScratchFile(std::string& place) {
+  const char* chosen = std::getenv("TMPDIR");
+  for (const char* folder : {chosen != nullptr ? chosen : "", "/var/tmp", "/tmp"}) {
+    if (*folder == '\0') continue;
+    place = folder;
+    Fd file(open(folder, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600));
+    if (file.valid()) return file;
+    std::string name = place + "/lockstep-XXXXXX";  // Not every file system has O_TMPFILE.
+    file = Fd(mkostemp(name.data(), O_CLOEXEC));
+    if (!file.valid()) continue;
+    unlink(name.c_str());
+    return file;
+  }
+  place = "memory";
+  return CreateMemoryFile("lockstep-data");
+}
+
+absl::StatusOr<Fd> WriteScratchFile(absl::FunctionRef<absl::Status(ByteSink)> write) {
+  constexpr size_t kBufferBytes = 128 << 10;
+  std::string place;
+  LS_TRY_ASSIGN(Fd file, CreateScratchFile(place));
+  std::string buffer;
+  const auto flush = [&] {
+    const absl::Status status = WriteAll(file, buffer);
+    buffer.clear();
+    if (status.ok()) return absl::OkStatus();
+    return absl::UnavailableError(absl::StrCat("the data's scratch file in ", place, ": ",
+                                               status.message(),
+                                               "; set TMPDIR to a folder with more room"));
+  };
+  LS_TRY(write([&](std::string_view bytes) {
+    buffer += bytes;
+    return buffer.size() < kBufferBytes ? absl::OkStatus() : flush();
+  }));
+  LS_TRY(flush());
+  return file;
 }
 
 }  // namespace
@@ -78,6 +124,23 @@ absl::StatusOr<std::shared_ptr<const Mapping>> InputFiles::Map(const std::string
     files_[path] = std::move(file);
   }
   return At(path, Mapping::Create(files_[path], Mapping::Access::kRead));
+}
+
+absl::StatusOr<std::shared_ptr<const Mapping>> InputFiles::MapOneOfMany(const std::string& path) {
+  if (files_.contains(path)) return Map(path);
+  LS_TRY_ASSIGN(const Fd file, OpenPlainFile(path));
+  if (IsGzip(file)) return Map(path);
+  return At(path, Mapping::Create(file, Mapping::Access::kRead));
+}
+
+absl::StatusOr<std::shared_ptr<const Mapping>> InputFiles::Derive(
+    std::string_view recipe, absl::FunctionRef<absl::Status(ByteSink)> write) {
+  const std::string name = "derived:" + FormatHash(HashBytes(recipe));
+  if (!files_.contains(name)) {
+    LS_TRY_ASSIGN(Fd file, WriteScratchFile(write));
+    files_[name] = std::move(file);
+  }
+  return Map(name);
 }
 
 }  // namespace lockstep

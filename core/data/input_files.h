@@ -3,11 +3,26 @@
 
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 
+#include "absl/functional/function_ref.h"
 #include "core/base/file.h"
 
 namespace lockstep {
+
+// Takes the next bytes of a file.
+using ByteSink = absl::FunctionRef<absl::Status(std::string_view)>;
+
+template <typename T>
+std::string_view BytesOf(std::span<T> values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
+}
+
+template <typename T>
+std::span<const T> ValuesIn(const Mapping& file) {
+  return {reinterpret_cast<const T*>(file.data()), file.bytes().size() / sizeof(T)};
+}
 
 // A job's data and weight files, opened once per machine. The launcher opens and checks them, and
 // its workers inherit the descriptors, so all of them map the same pages.
@@ -15,10 +30,19 @@ class InputFiles {
  public:
   // A gzip file is unpacked into shared memory; any other is mapped as it is.
   absl::StatusOr<std::shared_ptr<const Mapping>> Map(const std::string& path);
+  // The same for one of very many files. Only a gzip file costs a descriptor; workers open the
+  // others by name.
+  absl::StatusOr<std::shared_ptr<const Mapping>> MapOneOfMany(const std::string& path);
 
-  // Makes Map use another process's descriptor for `path`.
+  // A file that is worked out from the others. `recipe` must hold all that its bytes depend on, and
+  // `write` is called only if it is new. The file has no name, and lies on disk where it can.
+  absl::StatusOr<std::shared_ptr<const Mapping>> Derive(
+      std::string_view recipe, absl::FunctionRef<absl::Status(ByteSink)> write);
+
+  // Makes Map or Derive use another process's descriptor.
   void Adopt(const std::string& path, Fd file) { files_[path] = std::move(file); }
 
+  // By path, or for a derived file by a name that no file has.
   const std::map<std::string, Fd>& descriptors() const { return files_; }
 
  private:

@@ -7,27 +7,16 @@
 #include <optional>
 #include <string>
 
+#include "core/data/data_record.h"
+#include "core/data/data_spec.h"
 #include "core/data/dataset.h"
 
 namespace lockstep {
 
-struct DataSpec {
-  DataSource train;
-  std::optional<DataSource> eval;
-  std::optional<Normalization> normalize;
-  bool shuffle = true;
-  bool drop_last = false;
-
-  struct File {
-    std::string origin;
-    std::string path;
-  };
-  // For messages about one of JobData's fingerprints.
-  File FileOf(std::string_view fingerprint) const;
-};
-
 struct JobData {
-  // Reads only the headers. A job that does not train has only `eval`.
+  // What takes a pass over the data (a parsed CSV file, a folder's listing, a split, statistics) is
+  // kept in `files`, so only the first call on a machine pays for it. A job that does not train has
+  // only `eval`, and opens the training data only for what `spec.record` cannot tell.
   static absl::StatusOr<JobData> Open(const DataSpec& spec, uint64_t seed, bool trains,
                                       InputFiles& files);
 
@@ -38,6 +27,8 @@ struct JobData {
 
   std::optional<Dataset> train;
   std::optional<Dataset> eval;
+  DataRecord record;
+  Strings notes;  // What a user should know. Only the first call on a machine finds them all.
 };
 
 }  // namespace lockstep

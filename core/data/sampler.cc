@@ -26,6 +26,11 @@ int64_t Permute(int64_t index, int64_t size, uint64_t key) {
   return index;
 }
 
+// Under the key that epoch 0 would have.
+uint64_t KeyFor(uint64_t seed, DataDraw draw) {
+  return Derive(Derive(KeyFor(seed, Purpose::kSampleOrder), 0), static_cast<uint64_t>(draw));
+}
+
 int64_t Sampler::StepsFor(int64_t samples) const {
   return options_.drop_last ? samples / options_.batch_size
                             : DivideRoundingUp(samples, options_.batch_size);

@@ -15,6 +15,10 @@ namespace lockstep {
 // Saved runs depend on it, so its results must never change.
 int64_t Permute(int64_t index, int64_t size, uint64_t key);
 
+// The keys of the data's other random draws. These too must never change.
+enum class DataDraw : uint64_t { kSplit = 1, kMaxSamples = 2, kAugmentation = 3 };
+uint64_t KeyFor(uint64_t seed, DataDraw draw);
+
 // How far a run has come through its data.
 struct DataPosition {
   int64_t steps = 0;

@@ -148,8 +148,9 @@ absl::StatusOr<EvalReport> Trainer::Evaluate() {
   if (plan_.model().task == Task::kClassification) {
     report.accuracy = totals.Mean(totals.correct);
   } else {
-    report.mae = totals.Mean(totals.absolute_error);
-    report.rmse = std::sqrt(report.loss);
+    const double unit = plan_.data(Mode::kEvaluation)->target_unit;
+    report.mae = unit * totals.Mean(totals.absolute_error);
+    report.rmse = unit * std::sqrt(report.loss);
   }
   return report;
 }

@@ -28,6 +28,16 @@ bool ChangesType(const YamlNode& base, const YamlNode& overlay) {
   });
 }
 
+// data.eval is either a split or files of its own. Only max_samples suits both.
+void ClearOtherKindOfSource(YamlNode& base, const YamlNode& overlay) {
+  const bool names_files =
+      Sets(overlay, "format") || Sets(overlay, "path") || Sets(overlay, "inputs");
+  if (overlay.key != "eval" || Sets(overlay, "split") == names_files) return;
+  std::erase_if(base.children, [&](const YamlNode& entry) {
+    return names_files ? entry.key == "split" : entry.key != "max_samples";
+  });
+}
+
 void MarkDeletions(YamlNode& overlay) {
   overlay.deletes = overlay.is(Kind::kNull);
   if (overlay.is(Kind::kMap)) std::ranges::for_each(overlay.children, MarkDeletions);
@@ -65,6 +75,7 @@ absl::Status Merge(YamlNode& base, const YamlNode& overlay) {
     std::erase_if(base.children,
                   [](const YamlNode& e) { return e.key == "steps" || e.key == "epochs"; });
   }
+  ClearOtherKindOfSource(base, overlay);
   for (const YamlNode& entry : overlay.children) {
     YamlNode* existing = base.Find(entry.key);
     LS_TRY(Merge(existing != nullptr ? *existing : base.children.emplace_back(), entry));

@@ -3,7 +3,7 @@
 #include <numeric>
 #include <set>
 
-#include "core/data/dataset.h"
+#include "core/data/job_data.h"
 #include "core/data/sampler.h"
 #include "tests/support/files.h"
 
@@ -95,7 +95,10 @@ class DataFiles : public InTempFolder {
                                       const std::optional<Normalization>& normalization = {}) {
     WriteText("data", bytes);
     InputFiles files;
-    return OpenDataset({format, "data", "data"}, normalization, files);
+    LS_TRY_ASSIGN(JobData data,
+                  JobData::Open({.train = {format, "data", "data"}, .normalize = normalization}, 0,
+                                /*trains=*/true, files));
+    return *data.train;
   }
 
   static std::vector<float> Sample(const Column& column, int64_t index) {

@@ -99,10 +99,6 @@ TEST_F(JobFiles, MistakesAreRefusedWithTheLineAndTheFix) {
 }
 
 TEST_F(JobFiles, KeysOfFeaturesThatAreNotBuiltAreRefusedNotIgnored) {
-  for (const char* setting :
-       {"data.augment.flip=true", "data.eval.split=0.1", "model.pretrained=x"}) {
-    EXPECT_TRUE(FailsWith(Read(kJob, {setting}).status(), {setting, "not available"}));
-  }
   EXPECT_TRUE(FailsWith(Read(kJob, {"train.precision=fp16"}).status(), {"fp32", "tf32", "bf16"}));
 }
 

@@ -1,12 +1,12 @@
-#include "core/data/array_column.h"
+#include "core/data/formats/array_column.h"
 
-#include <cmath>
 #include <span>
 #include <vector>
 
 #include "absl/strings/str_join.h"
 #include "core/base/hash.h"
 #include "core/base/text.h"
+#include "core/data/formats/format.h"
 #include "core/tensor/convert.h"
 
 namespace lockstep {
@@ -26,12 +26,6 @@ std::vector<int64_t> ColumnMajorOffsets(const Shape& shape) {
     stride *= size;
   }
   return offsets;
-}
-
-bool Allows(const ValueRule& rule, double value) {
-  if (value == rule.exception) return true;
-  return value >= rule.min && value <= rule.max &&
-         (IsFloating(rule.dtype) || value == std::trunc(value));
 }
 
 class ArrayColumn : public Column {
@@ -57,11 +51,11 @@ class ArrayColumn : public Column {
       block.resize(std::min(kBlock, total - first));
       ReadElements<double>(view_, first, block);
       for (int64_t i = 0; i < std::ssize(block); ++i) {
-        if (Allows(rule, block[i])) continue;
+        if (rule.Allows(block[i])) continue;
         const int64_t sample = scattered_offsets_.empty() ? (first + i) / sample_elements_
                                                           : (first + i) % shape().front();
-        return Invalid(path_, ": sample ", sample, " (counting from 0) holds ",
-                       FormatNumber(block[i]), ", but ", rule.explanation);
+        return Invalid(Locate(sample, 0), " holds ", FormatNumber(block[i]), ", but ",
+                       rule.explanation);
       }
     }
     return absl::OkStatus();
@@ -79,13 +73,7 @@ class ArrayColumn : public Column {
 
   absl::Status Read(int64_t sample, Range elements, DType dtype, void* out) const override {
     CHECK(sample >= 0 && sample < shape().front() && elements.end <= sample_elements_);
-    if (dtype == DType::kF32) {
-      ReadAs(sample, elements, static_cast<float*>(out));
-    } else if (dtype == DType::kF64) {
-      ReadAs(sample, elements, static_cast<double*>(out));
-    } else {
-      ReadAs(sample, elements, static_cast<int32_t*>(out));
-    }
+    WithType(dtype, out, [&](auto* typed) { ReadAs(sample, elements, typed); });
     return absl::OkStatus();
   }
 

@@ -1,11 +1,11 @@
-#ifndef LOCKSTEP_CORE_DATA_ARRAY_COLUMN_H_
-#define LOCKSTEP_CORE_DATA_ARRAY_COLUMN_H_
+#ifndef LOCKSTEP_CORE_DATA_FORMATS_ARRAY_COLUMN_H_
+#define LOCKSTEP_CORE_DATA_FORMATS_ARRAY_COLUMN_H_
 
 #include <memory>
 #include <string>
 
-#include "core/data/array_formats.h"
 #include "core/data/dataset.h"
+#include "core/data/formats/array_formats.h"
 
 namespace lockstep {
 
@@ -15,4 +15,4 @@ std::unique_ptr<Column> MakeArrayColumn(std::string path, std::shared_ptr<const 
 
 }  // namespace lockstep
 
-#endif  // LOCKSTEP_CORE_DATA_ARRAY_COLUMN_H_
+#endif  // LOCKSTEP_CORE_DATA_FORMATS_ARRAY_COLUMN_H_

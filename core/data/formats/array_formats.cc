@@ -1,4 +1,4 @@
-#include "core/data/array_formats.h"
+#include "core/data/formats/array_formats.h"
 
 #include <map>
 #include <optional>
@@ -13,7 +13,7 @@
 namespace lockstep {
 namespace {
 
-constexpr std::string_view kNpyMagic = "\x93NUMPY";
+constexpr size_t kMaxAxes = 64;  // NumPy's own limit.
 
 std::optional<DType> IdxType(std::string_view file) {
   using enum DType;
@@ -38,15 +38,19 @@ absl::Status TruncatedHeader() {
 
 absl::StatusOr<StoredArray> AttachData(StoredArray array, std::string_view data) {
   const TensorSpec& spec = array.view.spec;
+  if (spec.shape.size() > kMaxAxes) {
+    return Invalid("its header is damaged: it claims more than ", kMaxAxes, " axes");
+  }
   LS_TRY(CheckShape(spec.shape));
-  if (data.size() < spec.bytes()) {
-    const size_t sample_bytes = spec.bytes() / (spec.shape.empty() ? 1 : spec.shape[0]);
+  const size_t bytes = spec.bytes() * (array.is_extended ? 2 : 1);
+  if (data.size() < bytes) {
+    const size_t sample_bytes = bytes / (spec.shape.empty() ? 1 : spec.shape[0]);
     return Invalid("the file is truncated in sample ", data.size() / sample_bytes, ": ",
-                   FormatSpec(spec), " needs ", Plural(spec.bytes(), "byte"), " but it holds ",
+                   FormatSpec(spec), " needs ", Plural(bytes, "byte"), " but it holds ",
                    FormatCount(data.size()), "; copy or save it again");
   }
-  if (data.size() > spec.bytes()) {
-    return Invalid("the file has ", Plural(data.size() - spec.bytes(), "byte"), " after its ",
+  if (data.size() > bytes) {
+    return Invalid("the file has ", Plural(data.size() - bytes, "byte"), " after its ",
                    FormatSpec(spec), " array; save one array to a file");
   }
   array.view.data = data.data();
@@ -62,7 +66,13 @@ std::string_view DictValue(std::string_view dict, std::string_view key, std::str
   return absl::StripAsciiWhitespace(dict.substr(0, dict.find_first_of(ends)));
 }
 
-absl::Status ParseNpyType(std::string_view descr, TensorView& view) {
+absl::Status ParseNpyType(std::string_view descr, StoredArray& array) {
+  TensorView& view = array.view;
+  if (descr == "'<f16'") {
+    view.spec.dtype = DType::kF64;
+    array.is_extended = true;
+    return absl::OkStatus();
+  }
   using enum DType;
   const std::map<std::string_view, DType> types = {
       {"b1", kBool}, {"u1", kU8},  {"i1", kI8},  {"u2", kU16}, {"i2", kI16}, {"u4", kU32},
@@ -70,7 +80,7 @@ absl::Status ParseNpyType(std::string_view descr, TensorView& view) {
   // A quoted byte order and type, as in '<f4'.
   const auto found = descr.size() == 5 ? types.find(descr.substr(2, 2)) : types.end();
   if (found == types.end()) {
-    return Invalid("its dtype ", descr.starts_with("[") ? "(a record)" : descr,
+    return Invalid("its dtype ", descr.starts_with("[") ? "(a record)" : descr.substr(0, 40),
                    " is not a plain number; save it with np.save(path, array.astype(np.float32))");
   }
   view.spec.dtype = found->second;
@@ -85,7 +95,7 @@ absl::StatusOr<StoredArray> ParseNpyDict(std::string_view dict) {
   std::string_view sizes = DictValue(dict, "shape", ")");
   if (descr.empty()) return damaged;
   StoredArray array = {.column_major = order == "True"};
-  LS_TRY(ParseNpyType(descr, array.view));
+  LS_TRY(ParseNpyType(descr, array));
   if ((order != "True" && order != "False") || !absl::ConsumePrefix(&sizes, "(")) return damaged;
   for (const std::string_view size : absl::StrSplit(sizes, ',', absl::SkipWhitespace())) {
     // Python 2 wrote sizes as 10L.

@@ -1,0 +1,15 @@
+#ifndef LOCKSTEP_CORE_DATA_AUGMENT_H_
+#define LOCKSTEP_CORE_DATA_AUGMENT_H_
+
+#include "core/data/dataset.h"
+#include "core/data/draw_position.h"
+
+namespace lockstep {
+
+// Does torchvision's RandomCrop with black padding, then RandomHorizontalFlip, in place on one
+// [C, H, W] input of a data set that has an augmentation. `position` is that of the sample itself.
+void Augment(const Dataset& dataset, const DrawPosition& position, float* image);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_DATA_AUGMENT_H_

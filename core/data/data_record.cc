@@ -1,0 +1,92 @@
+#include "core/data/data_record.h"
+
+#include <algorithm>
+
+#include "nlohmann/json.hpp"
+
+namespace lockstep {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr int kVersion = 1;
+constexpr int kMaxDepth = 8;
+
+Json Write(const std::optional<Normalization>& scale) {
+  return scale ? Json{{"mean", scale->mean}, {"std", scale->std}} : Json();
+}
+
+std::optional<Normalization> ReadNormalization(const Json& json) {
+  if (json.is_null()) return std::nullopt;
+  return Normalization{json.at("mean").get<Floats>(), json.at("std").get<Floats>()};
+}
+
+bool IsUsable(const std::optional<Normalization>& scale) {
+  return !scale ||
+         (!scale->mean.empty() && !scale->std.empty() && std::ranges::min(scale->std) > 0);
+}
+
+// What readers rely on.
+bool IsUsable(const DataRecord& record) {
+  int64_t width = 0;
+  for (const Feature& feature : record.features) width += feature.width();
+  const bool has_one_unit =
+      !record.target_normalization || record.target_normalization->std.size() == 1;
+  return CheckShape(record.input_shape).ok() && CheckShape(record.target_shape).ok() &&
+         (record.fill.empty() || std::ssize(record.fill) == width) &&
+         (record.format != "csv" || (width > 0 && !record.target_columns.empty())) &&
+         IsUsable(record.normalization) && IsUsable(record.target_normalization) && has_one_unit;
+}
+
+DataRecord Read(const Json& json) {
+  DataRecord record = {.format = json.at("format").get<std::string>(),
+                       .input_shape = json.at("input_shape").get<Shape>(),
+                       .target_shape = json.at("target_shape").get<Shape>(),
+                       .class_names = json.at("class_names").get<Strings>(),
+                       .target_columns = json.at("target_columns").get<Strings>(),
+                       .fill = json.at("fill").get<Floats>(),
+                       .normalization = ReadNormalization(json.at("normalize")),
+                       .target_normalization = ReadNormalization(json.at("normalize_targets"))};
+  for (const Json& feature : json.at("features")) {
+    record.features.push_back(
+        {feature.at("name").get<std::string>(), feature.value("categories", Strings())});
+  }
+  return record;
+}
+
+}  // namespace
+
+std::string FormatDataRecord(const DataRecord& record) {
+  Json features = Json::array();
+  for (const Feature& feature : record.features) {
+    features.push_back({{"name", feature.name}});
+    if (!feature.categories.empty()) features.back()["categories"] = feature.categories;
+  }
+  const Json json = {{"version", kVersion},
+                     {"format", record.format},
+                     {"input_shape", record.input_shape},
+                     {"target_shape", record.target_shape},
+                     {"class_names", record.class_names},
+                     {"features", features},
+                     {"target_columns", record.target_columns},
+                     {"fill", record.fill},
+                     {"normalize", Write(record.normalization)},
+                     {"normalize_targets", Write(record.target_normalization)}};
+  // A folder's name need not be UTF-8.
+  return json.dump(2, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) + "\n";
+}
+
+absl::StatusOr<DataRecord> ParseDataRecord(std::string_view text) {
+  try {
+    const Json json = Json::parse(
+        text, [](int depth, Json::parse_event_t, const Json&) { return depth <= kMaxDepth; });
+    if (json.at("version").get<int>() > kVersion) {
+      return Invalid("a newer Lockstep wrote this file; use that version");
+    }
+    if (DataRecord record = Read(json); IsUsable(record)) return record;
+  } catch (const Json::exception&) {  // NOLINT(bugprone-empty-catch): the same answer as below.
+  }
+  return Invalid("the file is damaged; restore it, or remove it to use the training data instead");
+}
+
+}  // namespace lockstep

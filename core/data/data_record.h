@@ -1,0 +1,45 @@
+// All that a run learns from its training data. With it, other files can be read in the same way
+// when the training data is gone.
+
+#ifndef LOCKSTEP_CORE_DATA_DATA_RECORD_H_
+#define LOCKSTEP_CORE_DATA_DATA_RECORD_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/data/data_spec.h"
+#include "core/tensor/tensor_spec.h"
+
+namespace lockstep {
+
+// A column of a CSV file. It gives the model one number, or a 0 or 1 for each category.
+struct Feature {
+  std::string name;
+  Strings categories;  // Empty for numbers.
+
+  int64_t width() const { return categories.empty() ? 1 : std::ssize(categories); }
+  bool operator==(const Feature&) const = default;
+};
+
+struct DataRecord {
+  std::string format;
+  Shape input_shape;  // Of one sample, as is the next.
+  Shape target_shape;
+  Strings class_names;
+
+  std::vector<Feature> features;
+  Strings target_columns;
+  Floats fill;  // For each input, what stands in for a missing value. Empty if nothing does.
+
+  std::optional<Normalization> normalization;
+  std::optional<Normalization> target_normalization;
+};
+
+// JSON. Numbers read back exactly.
+std::string FormatDataRecord(const DataRecord& record);
+absl::StatusOr<DataRecord> ParseDataRecord(std::string_view text);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_DATA_DATA_RECORD_H_

@@ -1,0 +1,93 @@
+// A job's data as the user describes it. docs/data.md explains the settings.
+
+#ifndef LOCKSTEP_CORE_DATA_DATA_SPEC_H_
+#define LOCKSTEP_CORE_DATA_DATA_SPEC_H_
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "core/base/attrs.h"
+
+namespace lockstep {
+
+// Values become (x - mean) / std. Each list has one value, or one per channel or column.
+struct Normalization {
+  Floats mean;
+  Floats std;
+  std::string origin;  // Where the user wrote it.
+
+  // Both lists are then to be measured on the training data.
+  bool is_auto() const { return mean.empty(); }
+};
+
+struct Augmentation {
+  bool flip = false;
+  int64_t crop_padding = 0;
+  std::string origin;
+};
+
+struct CsvOptions {
+  enum class Decimal { kAuto, kPoint, kComma };
+
+  Strings target;
+  Strings features;  // Empty: all the other columns.
+  Strings categorical;
+  std::string id;
+  bool fills_missing = false;  // With the column's mean.
+  Decimal decimal = Decimal::kAuto;
+  std::string encoding;  // Of a file with no byte-order mark. Empty: UTF-8.
+};
+
+struct ImageOptions {
+  enum class Alpha { kDrop, kOnWhite, kOnBlack };
+
+  Ints size;  // [height, width], or empty for the default.
+  int64_t channels = 3;
+  Alpha alpha = Alpha::kDrop;
+};
+
+struct DataSource {
+  std::string format;  // idx, npy, csv, image_folder, text or tokens
+  std::string inputs;  // These two are for idx and npy.
+  std::string targets;
+  std::string origin;
+  std::string path;  // For the other formats.
+  int64_t sequence_length = 0;
+  CsvOptions csv;
+  ImageOptions image;
+
+  // In place of all the above: this fraction of the training data, held out.
+  std::optional<double> split;
+  std::optional<int64_t> max_samples;
+  bool has_targets = true;  // Not so the inputs of a prediction, whose targets read as 0.
+};
+
+struct DataSpec {
+  DataSource train;
+  std::optional<DataSource> eval;
+  std::optional<Normalization> normalize;
+  bool shuffle = true;
+  bool drop_last = false;
+  std::optional<Normalization> normalize_targets;  // It has one std.
+  std::optional<Augmentation> augment;
+
+  // A pretrained model's, on the scale of 0 to 1: image_folder's defaults for `normalize` and
+  // `size`.
+  std::optional<Normalization> image_statistics;
+  std::optional<int64_t> image_size;
+
+  // The file with the DataRecord of the run that the job's weights come from, if there is one.
+  std::string record;
+
+  struct File {
+    std::string origin;
+    std::string path;
+  };
+  // For messages about one of JobData's fingerprints.
+  File FileOf(std::string_view fingerprint) const;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_DATA_DATA_SPEC_H_

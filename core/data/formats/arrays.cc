@@ -1,0 +1,83 @@
+// The formats idx and npy: one array of inputs, and one of targets.
+
+#include <cstring>
+
+#include "core/base/text.h"
+#include "core/data/formats/array_column.h"
+#include "core/data/formats/format.h"
+#include "core/data/normalization.h"
+
+namespace lockstep {
+namespace {
+
+Shape Squeezed(Shape shape) {
+  std::erase(shape, 1);
+  return shape;
+}
+
+absl::Status WriteAsFloat64(const TensorView& extended, ByteSink write) {
+  for (int64_t i = 0, count = extended.spec.elements(); i < count; ++i) {
+    long double value = 0;
+    std::memcpy(&value, extended.data + i * sizeof(value), sizeof(value));
+    const auto rounded = static_cast<double>(value);
+    LS_TRY(write(BytesOf(std::span(&rounded, 1))));
+  }
+  return absl::OkStatus();
+}
+
+// A model could take samples of another shape without complaint, and mean nothing by its answer.
+absl::Status FitToTraining(const Shape& trained_on, Shape& shape) {
+  if (trained_on.empty()) return absl::OkStatus();
+  if (Squeezed(SampleOf(shape)) == Squeezed(trained_on)) {
+    shape = Batched(shape.front(), trained_on);
+    return absl::OkStatus();
+  }
+  return Invalid("its shape is ", FormatShape(shape), ", but the model was trained on ",
+                 FormatSampleShape(trained_on), "; save it in that shape, also if N is 1");
+}
+
+absl::StatusOr<std::unique_ptr<Column>> OpenColumn(const FormatContext& context, Role role) {
+  const DataSource& source = context.source;
+  const std::string& path = role == Role::kInputs ? source.inputs : source.targets;
+  LS_TRY_ASSIGN(auto file, At(source.origin, context.files.Map(path)));
+  // No setting names the format of a prediction's inputs.
+  const bool is_idx =
+      source.format == "idx" && (source.has_targets || !file->bytes().starts_with(kNpyMagic));
+  LS_TRY_ASSIGN(StoredArray array, At(path, (is_idx ? ParseIdx : ParseNpy)(file->bytes())));
+  Shape& shape = array.view.spec.shape;
+  if (shape.empty() || NumElements(shape) == 0) {
+    return Invalid(path, ": its shape ", FormatShape(shape),
+                   " holds no samples, or empty ones; the first axis must count them");
+  }
+  // Grey images get their channel, and lone numbers become one column.
+  if (role == Role::kInputs &&
+      (shape.size() == 1 || (source.format == "idx" && shape.size() == 3))) {
+    shape.insert(shape.begin() + 1, 1);
+  }
+  if (!source.has_targets) LS_TRY(At(path, FitToTraining(context.record.input_shape, shape)));
+  if (array.is_extended) {
+    LS_TRY_ASSIGN(file, context.files.Derive("float64 " + path, [&](ByteSink write) {
+      return WriteAsFloat64(array.view, write);
+    }));
+    array.view.data = file->data();
+  }
+  return MakeArrayColumn(path, std::move(file), std::move(array));
+}
+
+}  // namespace
+
+absl::StatusOr<Dataset> OpenArrays(const FormatContext& context) {
+  const DataSource& source = context.source;
+  Dataset dataset;
+  LS_TRY_ASSIGN(dataset.inputs, OpenColumn(context, Role::kInputs));
+  if (!source.has_targets) return dataset;
+  LS_TRY_ASSIGN(dataset.targets, OpenColumn(context, Role::kTargets));
+  if (const int64_t targets = dataset.targets->shape().front(); targets != dataset.size()) {
+    return At(source.origin,
+              Invalid(source.inputs, " has ", Plural(dataset.size(), "sample"), " but ",
+                      source.targets, " has ", FormatCount(targets), "; name a matching pair"));
+  }
+  return dataset;
+}
+
+}  // namespace lockstep
