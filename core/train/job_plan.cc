@@ -18,8 +18,8 @@ absl::StatusOr<std::unique_ptr<JobPlan>> JobPlan::Create(const Registry& registr
 
 absl::Status JobPlan::OpenFiles(InputFiles& files) {
   LS_TRY_ASSIGN(data_, JobData::Open(job_.data, job_.seed, mode() == Mode::kTraining, files));
-  if (!job_.model.weights.empty() && job_.start.steps == 0) {
-    LS_TRY_ASSIGN(weights_file_, files.Map(job_.model.weights));
+  if (StoredWeights::AreNamedBy(job_.model) && job_.start.steps == 0) {
+    LS_TRY_ASSIGN(stored_weights_, StoredWeights::Open(registry_, job_.model, files));
   }
   return absl::OkStatus();
 }
@@ -43,6 +43,13 @@ absl::Status JobPlan::PlanModel() {
   LS_TRY_ASSIGN(model_, BuildModel(registry_, job_, *data(mode()), micro_batch_size_, mode()));
   layout_.emplace(*model_, options_.bucket_bytes);
   layout_->Attach(*model_);
+  if (!stored_weights_) return absl::OkStatus();
+  if (const std::optional<std::string> note = stored_weights_->DescribeNewHead(*model_)) {
+    if (mode() == Mode::kEvaluation) {
+      return At(job_.model.origin, Invalid(*note, "; train the model before you evaluate it"));
+    }
+    model_->notes.push_back(*note);
+  }
   return absl::OkStatus();
 }
 
@@ -111,7 +118,7 @@ absl::Status JobPlan::CheckBestRule() const {
 
 absl::Status JobPlan::CheckValues() const {
   LS_TRY(data_.Check(model_->input_rule, model_->target_rule));
-  return weights_file_ ? InitialWeights().status() : absl::OkStatus();
+  return stored_weights_ ? InitialWeights().status() : absl::OkStatus();
 }
 
 size_t JobPlan::state_bytes() const {
@@ -168,8 +175,8 @@ absl::StatusOr<Graph> JobPlan::BuildGraph(int64_t micro_batch_size, Mode mode) c
 }
 
 absl::StatusOr<HostWeights> JobPlan::InitialWeights() const {
-  if (!weights_file_) return DrawWeights(*model_, *layout_, job_.seed);
-  return At(job_.model.weights, ParseWeights(*model_, *layout_, weights_file_->bytes()));
+  if (!stored_weights_) return DrawWeights(*model_, *layout_, job_.seed);
+  return stored_weights_->Read(*model_, *layout_, job_.seed);
 }
 
 MemoryEstimate JobPlan::EstimateMemory() const {

@@ -9,7 +9,7 @@
 #include <set>
 
 #include "core/train/optimizer.h"
-#include "core/train/weights.h"
+#include "core/train/stored_weights.h"
 
 namespace lockstep {
 
@@ -95,7 +95,7 @@ class JobPlan {
   const Job job_;
   const PlanOptions options_;
   JobData data_;
-  std::shared_ptr<const Mapping> weights_file_;
+  std::optional<StoredWeights> stored_weights_;
   int64_t micro_batch_size_ = 0;
   int64_t total_steps_ = 0;
   std::optional<Model> model_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/base/text.h"
 #include "core/train/patterns.h"
 
 namespace lockstep {
@@ -27,6 +28,38 @@ bool LayerContext::IsFrozen(std::string_view suffix) const {
   return Matches(freeze_, TensorName(suffix));
 }
 
+// Inside a repeated block, the block's own layers come before those around it.
+absl::StatusOr<ValueId> LayerContext::ShareParameter(std::string_view suffix, const Shape& shape,
+                                                     const std::string& owner) {
+  const std::string wanted = absl::StrCat(owner, ".", suffix);
+  for (std::string scope = name(); !scope.empty();) {
+    scope.pop_back();
+    scope.resize(scope.rfind('.') + 1);
+    std::string full = scope + wanted;
+    if (model_.aliases.contains(full)) full = model_.aliases[full];
+    const auto found = std::ranges::find(model_.variables, full, &Variable::name);
+    if (found == model_.variables.end()) continue;
+    if (found->spec.shape != shape) {
+      return Invalid("it needs a ", suffix, " of ", FormatShape(shape), ", but '", full, "' is ",
+                     FormatShape(found->spec.shape), "; make the sizes agree");
+    }
+    model_.aliases[TensorName(suffix)] = full;
+    return found->value;
+  }
+  Strings earlier;
+  earlier.reserve(model_.layers.size());
+  for (const LayerSummary& layer : model_.layers) {
+    if (layer.parameters > 0) earlier.push_back(layer.name);
+  }
+  return Invalid("'", owner, "' is not an earlier layer with a ", suffix, "; ",
+                 earlier.empty() ? "there is none" : Suggest(owner, earlier));
+}
+
+std::optional<Shape> LayerContext::TrainedShape(std::string_view suffix) const {
+  if (trained_ == nullptr || !trained_->contains(TensorName(suffix))) return std::nullopt;
+  return trained_->at(TensorName(suffix));
+}
+
 void LayerContext::UpdateEachStep(std::string op, Attrs attrs, ValueId statistics,
                                   const std::vector<ValueId>& state) {
   StateUpdate update = {std::move(op), std::move(attrs), statistics};
@@ -44,6 +77,10 @@ void LayerContext::LimitIds(int64_t count, std::string explanation) {
                        .min = 0,
                        .max = static_cast<double>(count - 1),
                        .explanation = std::move(explanation)};
+}
+
+void LayerContext::LimitPositions(int64_t count) {
+  model_.max_positions = std::min(count, model_.max_positions.value_or(count));
 }
 
 void LayerContext::NeedSeveralSamples(std::string_view reason) {

@@ -28,8 +28,13 @@ Shape VisibleShape(const Graph& graph, Activation activation);
 class LayerContext {
  public:
   LayerContext(Model& model, const LayerSpec& spec, std::vector<Activation> inputs,
-               const Patterns& freeze, Mode mode)
-      : model_(model), spec_(spec), inputs_(std::move(inputs)), freeze_(freeze), mode_(mode) {}
+               const Patterns& freeze, Mode mode, const TensorShapes* trained = nullptr)
+      : model_(model),
+        spec_(spec),
+        inputs_(std::move(inputs)),
+        freeze_(freeze),
+        mode_(mode),
+        trained_(trained) {}
 
   Graph& graph() const { return model_.graph; }
   const Attrs& attrs() const { return spec_.attrs; }
@@ -43,6 +48,11 @@ class LayerContext {
   absl::StatusOr<ValueId> AddParameter(std::string_view suffix, Shape shape, Initializer init);
   absl::StatusOr<ValueId> AddState(std::string_view suffix, TensorSpec spec, double initial_value);
   bool IsFrozen(std::string_view suffix) const;
+  // Makes "<layer>.<suffix>" another name for that parameter of the earlier layer `owner`.
+  absl::StatusOr<ValueId> ShareParameter(std::string_view suffix, const Shape& shape,
+                                         const std::string& owner);
+  // The shape that the tensor had in training, when there is no data to infer it from.
+  std::optional<Shape> TrainedShape(std::string_view suffix) const;
 
   // See StateUpdate. `state` holds values from AddState.
   void UpdateEachStep(std::string op, Attrs attrs, ValueId statistics,
@@ -54,6 +64,7 @@ class LayerContext {
 
   // Has the data checked for ids outside [0, count).
   void LimitIds(int64_t count, std::string explanation);
+  void LimitPositions(int64_t count);
 
   // Has the user warned of micro-batches of one sample, and the job refused if most are.
   void NeedSeveralSamples(std::string_view reason);
@@ -68,6 +79,7 @@ class LayerContext {
   std::vector<Activation> inputs_;
   const Patterns& freeze_;
   Mode mode_;
+  const TensorShapes* trained_;
 };
 
 // The registry's entry for a type of layer.
@@ -81,6 +93,8 @@ struct LayerDef {
   bool joins_inputs = false;  // Takes two or more inputs rather than one.
   // If any layer takes ids, the batch's inputs are int32.
   Takes takes = Takes::kNumbers;
+  // Has no `build`, but stands for `count` copies of its spec's own layers.
+  bool repeats_layers = false;
 };
 
 struct LossNodes {

@@ -6,44 +6,82 @@
 
 #include "core/base/text.h"
 #include "core/graph/autodiff.h"
+#include "core/train/blocks.h"
 #include "core/train/layer.h"
+#include "core/train/model_family.h"
 #include "core/train/patterns.h"
 
 namespace lockstep {
 namespace {
 
-constexpr std::string_view kBatchName = "input";
-
 class ModelBuilder {
  public:
-  ModelBuilder(const Registry& registry, const Job& job, Mode mode)
-      : job_(job), mode_(mode), model_{.graph = Graph(registry)} {}
+  ModelBuilder(const Registry& registry, const ModelSpec& spec, Mode mode,
+               const TensorShapes* trained = nullptr)
+      : spec_(spec), mode_(mode), trained_(trained), model_{.graph = Graph(registry)} {}
 
-  absl::StatusOr<Model> Build(const Dataset& data, int64_t micro_batch_size) && {
-    LS_TRY(AddBatch(Batched(micro_batch_size, SampleOf(data.inputs->shape()))));
-    for (LayerSpec spec : job_.model.layers) {
-      if (spec.name.empty()) spec.name = absl::StrCat(model_.layers.size());
-      LS_TRY(At(spec.origin, At(Describe(spec.name, spec.type), AddLayer(spec))));
+  // `classes` is the number that the data names, or 0.
+  absl::Status AddLayers(Shape inputs, int64_t classes) {
+    LS_TRY(spec_.family.empty() ? ListLayers() : At(spec_.origin, ListFamilyLayers(classes)));
+    LS_TRY(AddBatch(std::move(inputs)));
+    for (LayerSpec& spec : layers_) {
+      LS_TRY(At(spec.origin, At(DescribeLayer(spec), AddLayer(spec))));
     }
     LS_TRY(CheckAllLayersAreUsed());
+    if (family_ != nullptr) LS_TRY(At(spec_.origin, family_->finish(config_, model_)));
+    model_.output = outputs_[previous_].value;
+    model_.output_is_channels_last = outputs_[previous_].channels_last;
     Strings names;
     for (const Variable& variable : model_.variables) names.push_back(variable.name);
-    LS_TRY(CheckAllMatch(job_.model.freeze, "freeze", names));
-    LS_TRY(At(job_.loss.origin, AddLoss(*data.targets)));
-    return std::move(model_);
+    return CheckAllMatch(spec_.freeze, "freeze", names);
   }
+
+  absl::Status AddLoss(const Component& component, const Column& targets) {
+    LS_TRY_ASSIGN(const LossDef* def, graph().registry().Find<LossDef>(component.type));
+    LS_TRY_ASSIGN(const Attrs attrs, CompleteAttrs(def->params, component.attrs));
+    LS_TRY_ASSIGN(
+        const LossNodes loss,
+        At(component.type, def->build(graph(), attrs, outputs_[previous_], targets, mode_)));
+    model_.targets = loss.targets;
+    model_.totals = loss.totals;
+    model_.target_rule = loss.target_rule;
+    model_.task = loss.task;
+    return mode_ == Mode::kTraining ? AddGradients(loss) : absl::OkStatus();
+  }
+
+  Model Finish() && { return std::move(model_); }
 
  private:
-  static std::string Describe(const std::string& name, const std::string& type) {
-    return absl::StrCat("layer '", name, "' (", type, ")");
+  Graph& graph() { return model_.graph; }
+
+  absl::Status ListLayers() {
+    LS_TRY_ASSIGN(layers_, UnrollBlocks(graph().registry(), spec_.layers));
+    return absl::OkStatus();
   }
 
-  Graph& graph() { return model_.graph; }
+  absl::Status ListFamilyLayers(int64_t classes) {
+    LS_TRY_ASSIGN(family_, graph().registry().Find<FamilyDef>(spec_.family));
+    LS_TRY_ASSIGN(config_, CompleteAttrs(family_->params, spec_.config));
+    if (trained_ != nullptr) classes = family_->CountClasses(*trained_).value_or(0);
+    if (!family_->head.empty() && !config_.Has(FamilyDef::kClasses) && classes > 0) {
+      config_.Set(FamilyDef::kClasses, classes);
+    }
+    LS_TRY_ASSIGN(layers_, family_->layers(config_));
+    for (LayerSpec& layer : layers_) layer.origin = spec_.origin;
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<const LayerDef*> FindLayer(const std::string& type) {
+    if (family_ != nullptr && family_->own_layers.contains(type)) {
+      return &family_->own_layers.at(type);
+    }
+    return graph().registry().Find<LayerDef>(type);
+  }
 
   absl::Status AddBatch(Shape shape) {
     LS_TRY(CheckShape(shape));
-    for (const LayerSpec& spec : job_.model.layers) {
-      LS_TRY_ASSIGN(const auto* def, At(spec.origin, graph().registry().Find<LayerDef>(spec.type)));
+    for (const LayerSpec& spec : layers_) {
+      LS_TRY_ASSIGN(const LayerDef* def, At(spec.origin, FindLayer(spec.type)));
       if (def->takes == LayerDef::Takes::kIds) model_.input_rule.dtype = DType::kI32;
     }
     model_.draw_position = graph().Input({DType::kI64, {3}});
@@ -71,7 +109,7 @@ class ModelBuilder {
   }
 
   absl::Status AddLayer(LayerSpec& spec) {
-    const LayerDef& def = **graph().registry().Find<LayerDef>(spec.type);
+    const LayerDef& def = **FindLayer(spec.type);
     if (outputs_.contains(spec.name)) {
       return Invalid("the name is taken by ",
                      spec.name == kBatchName ? "the batch" : "an earlier layer",
@@ -88,7 +126,7 @@ class ModelBuilder {
       LS_TRY_ASSIGN(inputs.emplace_back(), TakeInput(name, def.takes));
     }
     const size_t first_variable = model_.variables.size();
-    LayerContext context(model_, spec, std::move(inputs), job_.model.freeze, mode_);
+    LayerContext context(model_, spec, std::move(inputs), spec_.freeze, mode_, trained_);
     LS_TRY_ASSIGN(const Activation output, def.build(context));
 
     LayerSummary summary = {spec.name, spec.type, SampleOf(VisibleShape(graph(), output))};
@@ -102,28 +140,14 @@ class ModelBuilder {
 
   // A layer that leads nowhere would never be trained, which is surely a slip in `inputs`.
   absl::Status CheckAllLayersAreUsed() const {
-    for (size_t i = 0; i + 1 < model_.layers.size(); ++i) {
-      const LayerSummary& layer = model_.layers[i];
-      if (used_.contains(layer.name)) continue;
+    for (const LayerSpec& layer : layers_) {
+      if (layer.name == previous_ || used_.contains(layer.name)) continue;
       return At(
-          job_.model.layers[i].origin,
-          Invalid(Describe(layer.name, layer.type),
+          layer.origin,
+          Invalid(DescribeLayer(layer),
                   ": nothing uses its output; list it in a later layer's inputs, or remove it"));
     }
     return absl::OkStatus();
-  }
-
-  absl::Status AddLoss(const Column& targets) {
-    LS_TRY_ASSIGN(const LossDef* def, graph().registry().Find<LossDef>(job_.loss.type));
-    LS_TRY_ASSIGN(const Attrs attrs, CompleteAttrs(def->params, job_.loss.attrs));
-    LS_TRY_ASSIGN(
-        const LossNodes loss,
-        At(job_.loss.type, def->build(graph(), attrs, outputs_[previous_], targets, mode_)));
-    model_.targets = loss.targets;
-    model_.totals = loss.totals;
-    model_.target_rule = loss.target_rule;
-    model_.task = loss.task;
-    return mode_ == Mode::kTraining ? AddGradients(loss) : absl::OkStatus();
   }
 
   absl::Status AddGradients(const LossNodes& loss) {
@@ -140,8 +164,12 @@ class ModelBuilder {
     return absl::OkStatus();
   }
 
-  const Job& job_;
+  const ModelSpec& spec_;
   Mode mode_;
+  const TensorShapes* trained_;
+  const FamilyDef* family_ = nullptr;
+  Attrs config_;
+  std::vector<LayerSpec> layers_;
   Model model_;
   std::map<std::string, Activation> outputs_;
   std::set<std::string> used_;
@@ -152,7 +180,17 @@ class ModelBuilder {
 
 absl::StatusOr<Model> BuildModel(const Registry& registry, const Job& job, const Dataset& data,
                                  int64_t micro_batch_size, Mode mode) {
-  return ModelBuilder(registry, job, mode).Build(data, micro_batch_size);
+  ModelBuilder builder(registry, job.model, mode);
+  LS_TRY(builder.AddLayers(Batched(micro_batch_size, SampleOf(data.inputs->shape())), 0));
+  LS_TRY(At(job.loss.origin, builder.AddLoss(job.loss, *data.targets)));
+  return std::move(builder).Finish();
+}
+
+absl::StatusOr<Model> BuildForward(const Registry& registry, const ModelSpec& spec, Shape inputs,
+                                   const TensorShapes& trained) {
+  ModelBuilder builder(registry, spec, Mode::kEvaluation, &trained);
+  LS_TRY(builder.AddLayers(std::move(inputs), 0));
+  return std::move(builder).Finish();
 }
 
 }  // namespace lockstep

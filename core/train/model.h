@@ -3,6 +3,7 @@
 #ifndef LOCKSTEP_CORE_TRAIN_MODEL_H_
 #define LOCKSTEP_CORE_TRAIN_MODEL_H_
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -51,6 +52,8 @@ struct LayerSummary {
   int64_t parameters = 0;
 };
 
+using TensorShapes = std::map<std::string, Shape>;
+
 // Its inputs are not bound yet, and it has no results; see StateLayout.
 struct Model {
   Graph graph;
@@ -60,6 +63,11 @@ struct Model {
   ValueId totals = -1;
   std::vector<Variable> variables;  // The same for every micro-batch size and mode.
   std::vector<StateUpdate> updates;
+  // Further names of variables that layers share: "head.weight" for "tokens.weight".
+  std::map<std::string, std::string> aliases;
+  ValueId output = -1;  // The last layer's, as in Activation.
+  bool output_is_channels_last = false;
+  std::optional<int64_t> max_positions;  // The longest sequence that it can take.
 
   ValueRule input_rule;
   ValueRule target_rule;
@@ -73,6 +81,11 @@ struct Model {
 // Takes only the shapes from `data`. Errors name the layer and where it was written.
 absl::StatusOr<Model> BuildModel(const Registry& registry, const Job& job, const Dataset& data,
                                  int64_t micro_batch_size, Mode mode);
+
+// Evaluates a batch of shape `inputs`, and has no loss. Sizes that training took from the data, as
+// that of a classifier, come from the shapes of the `trained` tensors.
+absl::StatusOr<Model> BuildForward(const Registry& registry, const ModelSpec& spec, Shape inputs,
+                                   const TensorShapes& trained);
 
 }  // namespace lockstep
 

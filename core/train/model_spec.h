@@ -16,6 +16,7 @@ struct LayerSpec {
   std::string name;  // Empty: its index.
   Strings inputs;    // Empty: the previous layer. The batch is "input".
   std::string origin;
+  std::vector<LayerSpec> layers;  // Of a block that is repeated.
 };
 
 // Globs on whole tensor names.
@@ -28,6 +29,12 @@ struct ModelSpec {
   std::vector<LayerSpec> layers;
   std::string weights;  // A safetensors file; empty to draw them from the seed.
   Patterns freeze;
+
+  // In place of `layers`: a FamilyDef in the registry, and its settings.
+  std::string family;
+  Attrs config;
+  std::string origin;
+  std::string pretrained;  // A Hugging Face folder, whose weights serve unless `weights` is set.
 };
 
 }  // namespace lockstep

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <numbers>
 
 #include "absl/strings/str_join.h"
@@ -64,7 +65,22 @@ std::string ListSome(const Strings& names) {
                       names.size() - kMost, " more");
 }
 
-absl::Status CheckNames(const Model& model, NamedTensors stored) {
+// A file may hold a shared tensor under any of its names, or under several.
+absl::Status MergeAliases(const Model& model, NamedTensors& stored) {
+  for (const auto& [alias, name] : model.aliases) {
+    const auto entry = stored.extract(alias);
+    if (entry.empty()) continue;
+    const TensorView& copy = entry.mapped();
+    const TensorView& first = stored.try_emplace(name, copy).first->second;
+    if (first.spec != copy.spec || std::memcmp(first.data, copy.data, copy.spec.bytes()) != 0) {
+      return Invalid("tensors '", alias, "' and '", name,
+                     "' differ, but the model ties them; untie them, or choose another file");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckNames(const Model& model, NamedTensors stored, const ReadOptions& options) {
   Strings missing;
   for (const Variable& variable : model.variables) {
     // As in PyTorch, a file may lack batch norm's counter.
@@ -78,18 +94,21 @@ absl::Status CheckNames(const Model& model, NamedTensors stored) {
   if (!extra.empty()) faults.push_back("the model has no " + ListSome(extra));
   if (faults.empty()) return absl::OkStatus();
   const bool is_wrapped = !extra.empty() && extra.front().starts_with("module.");
-  return Invalid("the weights do not match the model: ", absl::StrJoin(faults, ", and "),
-                 is_wrapped
-                     ? "; save model.module.state_dict() rather than DDP's own"
-                     : "; give the layers the names that the file uses, or choose another file");
+  std::string advice = options.advice;
+  if (advice.empty())
+    advice = "give the layers the names that the file uses, or choose another file";
+  if (is_wrapped) advice = "save model.module.state_dict() rather than DDP's own";
+  return Invalid("the weights do not match the model: ", absl::StrJoin(faults, ", and "), "; ",
+                 advice);
 }
 
-absl::Status ReadTensor(const Variable& variable, const TensorView& stored, char* data) {
+absl::Status ReadTensor(const Variable& variable, const TensorView& stored,
+                        const std::string& advice, char* data) {
   if (stored.spec.shape != variable.spec.shape ||
       IsFloating(stored.spec.dtype) != IsFloating(variable.spec.dtype)) {
     return Invalid("tensor '", variable.name, "' is ", FormatSpec(stored.spec),
-                   " but the model's is ", FormatSpec(variable.spec),
-                   "; change the layer to match, or choose another file");
+                   " but the model's is ", FormatSpec(variable.spec), "; ",
+                   advice.empty() ? "change the layer to match, or choose another file" : advice);
   }
   if (variable.spec.dtype == DType::kI64) {
     ReadElements(stored, 0, ElementsAt<int64_t>(data, variable.spec));
@@ -112,13 +131,23 @@ HostWeights DrawWeights(const Model& model, const StateLayout& layout, uint64_t 
 
 absl::StatusOr<HostWeights> ParseWeights(const Model& model, const StateLayout& layout,
                                          std::string_view file) {
-  LS_TRY_ASSIGN(const NamedTensors stored, ParseSafetensors(file));
-  LS_TRY(CheckNames(model, stored));
+  LS_TRY_ASSIGN(NamedTensors stored, ParseSafetensors(file));
+  return ReadWeights(model, layout, std::move(stored), {});
+}
+
+absl::StatusOr<HostWeights> ReadWeights(const Model& model, const StateLayout& layout,
+                                        NamedTensors stored, const ReadOptions& options) {
+  LS_TRY(MergeAliases(model, stored));
+  LS_TRY(CheckNames(model, stored, options));
   HostWeights weights(layout.weights_bytes());
   for (int i = 0; i < std::ssize(model.variables); ++i) {
-    const auto found = stored.find(model.variables[i].name);
-    if (found == stored.end()) continue;
-    LS_TRY(ReadTensor(model.variables[i], found->second, weights.data() + layout.Weight(i).offset));
+    const Variable& variable = model.variables[i];
+    char* data = weights.data() + layout.Weight(i).offset;
+    if (std::ranges::count(options.drawn, variable.name) > 0) {
+      Initialize(variable, options.seed, data);
+    } else if (stored.contains(variable.name)) {
+      LS_TRY(ReadTensor(variable, stored.at(variable.name), options.advice, data));
+    }
   }
   return weights;
 }

@@ -22,6 +22,16 @@ HostWeights DrawWeights(const Model& model, const StateLayout& layout, uint64_t 
 absl::StatusOr<HostWeights> ParseWeights(const Model& model, const StateLayout& layout,
                                          std::string_view file);
 
+// The same for tensors from anywhere. Those that `drawn` names come from the seed instead. `advice`
+// ends the message about a mismatch.
+struct ReadOptions {
+  Strings drawn;
+  uint64_t seed = 0;
+  std::string advice;
+};
+absl::StatusOr<HostWeights> ReadWeights(const Model& model, const StateLayout& layout,
+                                        NamedTensors stored, const ReadOptions& options);
+
 // The model's tensors, as views into an arena that starts with the weights. Refuses values that are
 // not finite.
 absl::StatusOr<NamedTensors> NameWeights(const Model& model, const StateLayout& layout,
