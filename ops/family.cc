@@ -1,10 +1,18 @@
 #include "ops/family.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "absl/strings/str_join.h"
+#include "ops/layout.h"
 
 namespace lockstep {
+
+Specs Join(std::initializer_list<Specs> groups) {
+  Specs all;
+  for (const Specs& group : groups) all.insert(all.end(), group.begin(), group.end());
+  return all;
+}
 
 absl::Status ExpectInputs(const Specs& inputs, const Specs& expected) {
   if (inputs == expected) return absl::OkStatus();
@@ -32,6 +40,28 @@ absl::Status CheckGivenSize(const LayerContext& layer, std::string_view key, int
   return Invalid(key, " is ", layer.attrs().GetInt(key), " but its input is ",
                  FormatSampleShape(SampleOf(layer.input_shape())), "; set it to ", actual,
                  " or leave it out");
+}
+
+absl::StatusOr<Shape> NormalizedShape(const LayerContext& layer) {
+  const Attrs& settings = layer.attrs();
+  const Shape shape = layer.input_shape();
+  Shape normalized =
+      settings.Has("normalized_shape") ? settings.GetInts("normalized_shape") : Shape{shape.back()};
+  if (normalized.size() >= shape.size() ||
+      !std::equal(normalized.rbegin(), normalized.rend(), shape.rbegin())) {
+    return Invalid("normalized_shape is ", FormatShape(normalized), " but its input is ",
+                   FormatSampleShape(SampleOf(shape)), "; give the last axes, or leave it out");
+  }
+  return normalized;
+}
+
+absl::StatusOr<ValueId> SequenceInput(const LayerContext& layer) {
+  if (layer.input_shape().size() != 3) {
+    return Invalid("it needs [N, positions, features] but its input is ",
+                   FormatSampleShape(SampleOf(layer.input_shape())),
+                   "; embed a sequence of ids, or reshape the input");
+  }
+  return ToVisibleOrder(layer.graph(), layer.input());
 }
 
 Initializer UniformForFanIn(int64_t fan_in) {

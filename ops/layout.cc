@@ -69,16 +69,6 @@ absl::StatusOr<ValueId> SwapAxisGroups(Graph& graph, ValueId value, size_t split
   return graph.View(value, shape);
 }
 
-// Reads an axis number as PyTorch does: 0 is the batch, and negative ones count from the end.
-absl::StatusOr<int64_t> SampleAxis(const LayerContext& layer, std::string_view key) {
-  const Shape shape = layer.input_shape();
-  const int64_t given = layer.attrs().GetInt(key);
-  const int64_t axis = given < 0 ? given + std::ssize(shape) : given;
-  if (axis >= 1 && axis < std::ssize(shape)) return axis;
-  return Invalid(key, " is ", given, " but its input is ", FormatSampleShape(SampleOf(shape)),
-                 "; choose from 1 to ", shape.size() - 1, ", as axis 0 is the batch");
-}
-
 absl::StatusOr<Activation> ViewAs(LayerContext& layer, Shape shape) {
   LS_TRY_ASSIGN(const ValueId value, ToVisibleOrder(layer.graph(), layer.input()));
   return Activation{layer.graph().View(value, std::move(shape))};
@@ -138,6 +128,15 @@ absl::StatusOr<Activation> BuildConcat(LayerContext& layer) {
 }
 
 }  // namespace
+
+absl::StatusOr<int64_t> SampleAxis(const LayerContext& layer, std::string_view key) {
+  const Shape shape = layer.input_shape();
+  const int64_t given = layer.attrs().GetInt(key);
+  const int64_t axis = given < 0 ? given + std::ssize(shape) : given;
+  if (axis >= 1 && axis < std::ssize(shape)) return axis;
+  return Invalid(key, " is ", given, " but its input is ", FormatSampleShape(SampleOf(shape)),
+                 "; choose from 1 to ", shape.size() - 1, ", as axis 0 is the batch");
+}
 
 absl::StatusOr<ValueId> ToVisibleOrder(Graph& graph, Activation activation) {
   if (!activation.channels_last) return activation.value;

@@ -10,6 +10,9 @@
 
 namespace lockstep {
 
+// Reads an axis number as PyTorch does: 0 is the batch, and negative ones count from the end.
+absl::StatusOr<int64_t> SampleAxis(const LayerContext& layer, std::string_view key);
+
 // The elements in the order that the user, and PyTorch, see.
 absl::StatusOr<ValueId> ToVisibleOrder(Graph& graph, Activation activation);
 

@@ -1,6 +1,8 @@
 //   matmul  a, b, optional bias [N] -> [M, N]; `transpose_a` and `transpose_b` say how the
 //           [M, K] and [K, N] operands are stored
 
+#include "ops/linear.h"
+
 #include "ops/family.h"
 #include "ops/layout.h"
 
@@ -38,32 +40,45 @@ absl::Status MatmulGradient(Backward& back) {
 }
 
 absl::StatusOr<Activation> BuildLinear(LayerContext& layer) {
-  Graph& graph = layer.graph();
-  Shape shape = layer.input_shape();
-  const int64_t in_features = shape.back();
-  const int64_t out_features = layer.attrs().GetInt("out_features");
-  LS_TRY(CheckGivenSize(layer, "in_features", in_features));
-  LS_TRY_ASSIGN(const ValueId x, ToVisibleOrder(graph, layer.input()));
-
-  const Initializer init = UniformForFanIn(in_features);
-  std::vector<ValueId> inputs = {AsMatrix(graph, x, shape.size() - 1)};
-  LS_TRY_ASSIGN(inputs.emplace_back(),
-                layer.AddParameter("weight", {out_features, in_features}, init));
-  if (layer.attrs().GetBool("bias")) {
-    LS_TRY_ASSIGN(inputs.emplace_back(), layer.AddParameter("bias", {out_features}, init));
-  }
-  LS_TRY_ASSIGN(const ValueId y, graph.Apply("matmul", inputs, Transposing(false, true)));
-  shape.back() = out_features;
-  return Activation{graph.View(y, shape)};
+  const Attrs& attrs = layer.attrs();
+  LS_TRY(CheckGivenSize(layer, "in_features", layer.input_shape().back()));
+  LS_TRY_ASSIGN(const ValueId x, ToVisibleOrder(layer.graph(), layer.input()));
+  LS_TRY_ASSIGN(const ValueId y,
+                Project(layer, x,
+                        {.features = attrs.GetInt("out_features"),
+                         .bias = attrs.GetBool("bias"),
+                         .tie_to = attrs.Has("tie_to") ? attrs.GetString("tie_to") : ""}));
+  return Activation{y};
 }
 
 }  // namespace
+
+absl::StatusOr<ValueId> Project(LayerContext& layer, ValueId x, const Projection& to) {
+  Graph& graph = layer.graph();
+  Shape shape = graph.spec(x).shape;
+  const Initializer init = UniformForFanIn(shape.back());
+  const Shape weight =
+      to.transposed ? Shape{shape.back(), to.features} : Shape{to.features, shape.back()};
+  std::vector<ValueId> inputs = {AsMatrix(graph, x, shape.size() - 1)};
+  LS_TRY_ASSIGN(inputs.emplace_back(),
+                to.tie_to.empty()
+                    ? layer.AddParameter(to.prefix + "weight", weight, init)
+                    : At("tie_to", layer.ShareParameter("weight", weight, to.tie_to)));
+  if (to.bias) {
+    LS_TRY_ASSIGN(inputs.emplace_back(),
+                  layer.AddParameter(to.prefix + "bias", {to.features}, init));
+  }
+  LS_TRY_ASSIGN(const ValueId y, graph.Apply("matmul", inputs, Transposing(false, !to.transposed)));
+  shape.back() = to.features;
+  return graph.View(y, shape);
+}
 
 void RegisterLinear(Registry& registry) {
   using enum ParamType;
   registry.Add("matmul", OpDef{InferMatmul, MatmulGradient});
   registry.Add("linear", LayerDef{{Optional("in_features", kInt, kSize),
-                                   Required("out_features", kInt, kSize), Flag("bias", true)},
+                                   Required("out_features", kInt, kSize), Flag("bias", true),
+                                   Optional("tie_to", kString)},
                                   BuildLinear});
 }
 

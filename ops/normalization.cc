@@ -31,12 +31,6 @@ absl::StatusOr<NormSpecs> SpecsFor(const Specs& in, const Attrs& attrs, size_t s
                    Specs(2, F32({shape[statistics_axis]}))};
 }
 
-Specs Join(std::initializer_list<Specs> groups) {
-  Specs all;
-  for (const Specs& group : groups) all.insert(all.end(), group.begin(), group.end());
-  return all;
-}
-
 absl::Status NormGradient(Backward& b, const std::string& gradient_op) {
   const size_t affine = b.attrs().GetInt("affine_inputs");
   std::vector<ValueId> inputs = {b.output_gradient(), b.input(0)};
@@ -97,13 +91,7 @@ absl::StatusOr<Activation> BuildLayerNorm(LayerContext& layer) {
   Graph& graph = layer.graph();
   const Attrs& settings = layer.attrs();
   const Shape shape = layer.input_shape();
-  const Shape normalized =
-      settings.Has("normalized_shape") ? settings.GetInts("normalized_shape") : Shape{shape.back()};
-  if (normalized.size() >= shape.size() ||
-      !std::equal(normalized.rbegin(), normalized.rend(), shape.rbegin())) {
-    return Invalid("normalized_shape is ", FormatShape(normalized), " but its input is ",
-                   FormatSampleShape(SampleOf(shape)), "; give the last axes, or leave it out");
-  }
+  LS_TRY_ASSIGN(const Shape normalized, NormalizedShape(layer));
   LS_TRY_ASSIGN(const ValueId x, ToVisibleOrder(graph, layer.input()));
   std::vector<ValueId> inputs = {AsMatrix(graph, x, shape.size() - normalized.size())};
   int64_t affine = settings.GetBool("bias") ? 2 : 1;

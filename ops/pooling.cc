@@ -7,6 +7,7 @@
 //   avg_pool2d_grad  dy -> dx
 
 #include "ops/family.h"
+#include "ops/layout.h"
 #include "ops/window.h"
 
 namespace lockstep {
@@ -74,15 +75,38 @@ absl::StatusOr<Activation> BuildAveragePool(LayerContext& layer) {
   return ApplyPool(layer, "avg_pool2d", x);
 }
 
-absl::StatusOr<Activation> BuildGlobalAveragePool(LayerContext& layer) {
-  LS_TRY_ASSIGN(const ValueId x, ImageInput(layer));
-  const Shape shape = layer.input_shape();
-  const Attrs whole_image = {{"kernel_size", Ints{shape[2], shape[3]}},
+// `x` is [N, H, W, C], and the result has `shape`.
+absl::StatusOr<Activation> AverageOverPixels(Graph& graph, ValueId x, const Shape& shape) {
+  const Shape image = graph.spec(x).shape;
+  const Attrs whole_image = {{"kernel_size", Ints{image[1], image[2]}},
                              {"stride", Ints{1, 1}},
                              {"padding", Ints{0, 0}},
                              {"count_include_pad", true}};
-  LS_TRY_ASSIGN(const ValueId y, layer.graph().Apply("avg_pool2d", {x}, whole_image));
-  return Activation{layer.graph().View(y, {shape[0], shape[1]})};
+  LS_TRY_ASSIGN(const ValueId y, graph.Apply("avg_pool2d", {x}, whole_image));
+  return Activation{graph.View(y, shape)};
+}
+
+absl::StatusOr<Activation> BuildGlobalAveragePool(LayerContext& layer) {
+  LS_TRY_ASSIGN(const ValueId x, ImageInput(layer));
+  const Shape shape = layer.input_shape();
+  return AverageOverPixels(layer.graph(), x, {shape[0], shape[1]});
+}
+
+// The axis is the rows of an image that is one pixel wide.
+absl::StatusOr<Activation> BuildMean(LayerContext& layer) {
+  LS_TRY_ASSIGN(const int64_t axis, SampleAxis(layer, "dim"));
+  LS_TRY_ASSIGN(const ValueId x, ToVisibleOrder(layer.graph(), layer.input()));
+  Shape shape = layer.input_shape();
+  const auto at = shape.begin() + axis;
+  const Shape image = {NumElements({shape.begin(), at}), *at, 1,
+                       NumElements({at + 1, shape.end()})};
+  // A sample keeps at least one axis, or the next layer would take the batch for its features.
+  if (layer.attrs().GetBool("keepdim") || shape.size() == 2) {
+    *at = 1;
+  } else {
+    shape.erase(at);
+  }
+  return AverageOverPixels(layer.graph(), layer.graph().View(x, image), shape);
 }
 
 Params PoolParams(Param own) {
@@ -104,6 +128,8 @@ void RegisterPooling(Registry& registry) {
   registry.Add("avg_pool2d",
                LayerDef{PoolParams(Flag("count_include_pad", true)), BuildAveragePool});
   registry.Add("global_avg_pool2d", LayerDef{{}, BuildGlobalAveragePool});
+  registry.Add("mean",
+               LayerDef{{Required("dim", ParamType::kInt), Flag("keepdim", false)}, BuildMean});
 }
 
 }  // namespace lockstep

@@ -86,6 +86,7 @@ namespace lockstep {
 
 void RegisterCpuBackend(Registry& registry) {
   registry.Add(cpu::kDeviceKind, DeviceDef{.open = cpu::Open});
+  cpu::RegisterAttention(registry);
   cpu::RegisterConvolution(registry);
   cpu::RegisterDropout(registry);
   cpu::RegisterElementwise(registry);
@@ -96,6 +97,8 @@ void RegisterCpuBackend(Registry& registry) {
   cpu::RegisterNormalization(registry);
   cpu::RegisterOptimizers(registry);
   cpu::RegisterPooling(registry);
+  cpu::RegisterPositions(registry);
+  cpu::RegisterRmsNorm(registry);
   cpu::RegisterSums(registry);
 }
 

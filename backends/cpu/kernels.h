@@ -13,6 +13,7 @@ namespace lockstep::cpu {
 
 inline constexpr const char* kDeviceKind = "cpu";
 
+void RegisterAttention(Registry& registry);
 void RegisterConvolution(Registry& registry);
 void RegisterDropout(Registry& registry);
 void RegisterElementwise(Registry& registry);
@@ -23,6 +24,8 @@ void RegisterLosses(Registry& registry);
 void RegisterNormalization(Registry& registry);
 void RegisterOptimizers(Registry& registry);
 void RegisterPooling(Registry& registry);
+void RegisterPositions(Registry& registry);
+void RegisterRmsNorm(Registry& registry);
 void RegisterSums(Registry& registry);
 
 void AddKernel(Registry& registry, std::string_view op,

@@ -41,9 +41,16 @@ absl::Status JobPlan::PlanModel() {
       DivideRoundingUp(std::min(train.batch_size, samples), train.reproducible ? 1 : ranks());
   micro_batch_size_ = std::min(train.micro_batch_size.value_or(share), share);
   LS_TRY_ASSIGN(model_, BuildModel(registry_, job_, *data(mode()), micro_batch_size_, mode()));
+  model_->notes.insert(model_->notes.begin(), data_.notes.begin(), data_.notes.end());
   layout_.emplace(*model_, options_.bucket_bytes);
   layout_->Attach(*model_);
   if (!stored_weights_) return absl::OkStatus();
+  if (!job_.model.pretrained.empty() && job_.data.train.format == "text" &&
+      model_->input_rule.max > std::numeric_limits<uint8_t>::max()) {
+    model_->notes.emplace_back(
+        "format text feeds the model bytes rather than the tokens that it was pretrained on; to "
+        "keep what it knows, tokenize the text with tools/tokens.py and use format tokens");
+  }
   if (const std::optional<std::string> note = stored_weights_->DescribeNewHead(*model_)) {
     if (mode() == Mode::kEvaluation) {
       return At(job_.model.origin, Invalid(*note, "; train the model before you evaluate it"));

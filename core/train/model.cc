@@ -181,7 +181,8 @@ class ModelBuilder {
 absl::StatusOr<Model> BuildModel(const Registry& registry, const Job& job, const Dataset& data,
                                  int64_t micro_batch_size, Mode mode) {
   ModelBuilder builder(registry, job.model, mode);
-  LS_TRY(builder.AddLayers(Batched(micro_batch_size, SampleOf(data.inputs->shape())), 0));
+  LS_TRY(builder.AddLayers(Batched(micro_batch_size, SampleOf(data.inputs->shape())),
+                           std::ssize(data.class_names)));
   LS_TRY(At(job.loss.origin, builder.AddLoss(job.loss, *data.targets)));
   return std::move(builder).Finish();
 }

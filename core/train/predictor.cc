@@ -68,9 +68,8 @@ absl::Status Predictor::Prepare(const Shape& shape) {
     return Invalid("the model's weights do not fit inputs of ", FormatSampleShape(SampleOf(shape)));
   }
   Graph& graph = model.graph;
-  // Without dropout nothing reads it, but an op may still list it.
-  graph.Bind(model.draw_position, {kStatePort});
-  graph.Bind(model.inputs, {kBatchPort});
+  graph.Bind(model.draw_position, {kBatchPort});
+  graph.Bind(model.inputs, {kBatchPort, BatchLayout::kInputsOffset});
   for (int i = 0; i < std::ssize(model.variables); ++i) {
     graph.Bind(model.variables[i].value, layout_->Weight(i));
   }
@@ -79,17 +78,17 @@ absl::Status Predictor::Prepare(const Shape& shape) {
   Prepared prepared = {shape, VisibleShape(graph, {model.output, model.output_is_channels_last}),
                        model.output_is_channels_last};
   LS_TRY_ASSIGN(prepared.program, Program::Compile(graph, *device_));
-  LS_TRY_ASSIGN(prepared.inputs, Region::OnDevice(*device_, graph.spec(model.inputs).bytes()));
+  LS_TRY_ASSIGN(prepared.inputs, Region::OnDevice(*device_, BatchLayout::kInputsOffset +
+                                                                graph.spec(model.inputs).bytes()));
   LS_TRY_ASSIGN(prepared.output, Region::OnDevice(*device_, graph.spec(model.output).bytes()));
   LS_TRY_ASSIGN(prepared.workspace, device_->Allocate(prepared.program.workspace_bytes()));
   prepared_ = std::move(prepared);
   return absl::OkStatus();
 }
 
-absl::Status Predictor::CheckIds(const Shape& shape, const void* inputs) const {
+absl::Status Predictor::CheckIds(std::span<const int32_t> ids) const {
   const ValueRule& rule = model_->input_rule;
-  if (rule.dtype != DType::kI32) return absl::OkStatus();
-  for (const int32_t id : std::span(static_cast<const int32_t*>(inputs), NumElements(shape))) {
+  for (const int32_t id : ids) {
     if (id >= rule.min && id <= rule.max) continue;
     return Invalid("the model has no id ", id, "; its ids are 0 to ",
                    static_cast<int64_t>(rule.max));
@@ -98,10 +97,15 @@ absl::Status Predictor::CheckIds(const Shape& shape, const void* inputs) const {
 }
 
 absl::StatusOr<Predictor::Output> Predictor::Run(const Shape& shape, const void* inputs) {
-  LS_TRY(CheckIds(shape, inputs));
+  if (model_->input_rule.dtype == DType::kI32) {
+    LS_TRY(CheckIds(std::span(static_cast<const int32_t*>(inputs), NumElements(shape))));
+  }
   if (!prepared_ || prepared_->shape != shape) LS_TRY(Prepare(shape));
   Prepared& prepared = *prepared_;
-  LS_TRY(Upload(*stream_, prepared.inputs, inputs));
+  std::vector<char> batch(prepared.inputs.size());  // Its DrawPosition stays zero.
+  std::copy_n(static_cast<const char*>(inputs), batch.size() - BatchLayout::kInputsOffset,
+              batch.begin() + BatchLayout::kInputsOffset);
+  LS_TRY(Upload(*stream_, prepared.inputs, batch.data()));
   const std::array ports = {&weights_, &prepared.inputs, &prepared.output};
   LS_TRY(prepared.program.Run(*stream_, prepared.workspace, ports));
 

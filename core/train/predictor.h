@@ -35,6 +35,9 @@ class Predictor {
   // For one sample. It has no loss, so `task` and `target_rule` mean nothing.
   const Model& model() const { return *model_; }
 
+  // For a model that takes ids.
+  absl::Status CheckIds(std::span<const int32_t> ids) const;
+
   // The last layer's output. `inputs` has `shape`, which starts with the batch, and the type of
   // model().input_rule. A shape other than the last call's takes a while to prepare. Ids that are
   // out of range are INVALID_ARGUMENT, and an output that is not finite is OUT_OF_RANGE.
@@ -55,7 +58,6 @@ class Predictor {
   Predictor(const Registry& registry, ModelSpec spec)
       : registry_(registry), spec_(std::move(spec)) {}
   absl::Status Prepare(const Shape& shape);
-  absl::Status CheckIds(const Shape& shape, const void* inputs) const;
 
   const Registry& registry_;
   const ModelSpec spec_;

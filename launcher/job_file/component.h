@@ -20,16 +20,17 @@ inline Strings OptionalStrings(const Attrs& attrs, std::string_view name) {
 }
 
 // Reads a map whose `type` names a Def in the registry. Its keys are that Def's, which go to the
-// result, and `common`, which go to `all`.
+// result; `common`, which go to `all`; and `nested`, which are left to the caller.
 template <typename Def>
 absl::StatusOr<Component> ReadComponent(const Registry& registry, Section section,
-                                        const Params& common, Attrs& all) {
+                                        const Params& common, Attrs& all,
+                                        const Strings& nested = {}) {
   Params params = {Required("type", ParamType::kString)};
   LS_TRY_ASSIGN(const std::string type, section.Peek(params.front()));
   LS_TRY_ASSIGN(const Def* def, At(section.OriginOf("type"), registry.Find<Def>(type)));
   params.insert(params.end(), common.begin(), common.end());
   params.insert(params.end(), def->params.begin(), def->params.end());
-  LS_TRY_ASSIGN(all, section.Read({params}));
+  LS_TRY_ASSIGN(all, section.Read({params, nested}));
   Component component = {.type = type, .origin = section.origin()};
   for (const Param& param : def->params) {
     if (all.Has(param.name)) component.attrs.Set(param.name, all.Get(param.name));

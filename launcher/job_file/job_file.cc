@@ -177,7 +177,7 @@ absl::StatusOr<JobFile> ReadJobFile(const Registry& registry, YamlNode tree) {
   LS_TRY_ASSIGN(file.device, At(root.OriginOf("device"),
                                 registry.Resolve<DeviceDef>(attrs.GetString("device"))));
   LS_TRY(ReadData(root, file.job.data));
-  LS_TRY(ReadModel(registry, root, file.job.model));
+  LS_TRY(ReadModel(registry, root, file.job));
   LS_TRY(ReadObjective(registry, root, file.job));
   LS_TRY(ReadSchedule(root, file.job.schedule));
   LS_TRY(ReadTrain(root, file.job.train));

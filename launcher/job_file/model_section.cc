@@ -1,21 +1,33 @@
 #include "launcher/job_file/model_section.h"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "absl/strings/ascii.h"
-#include "core/train/layer.h"
+#include "core/train/model_family.h"
 #include "launcher/job_file/component.h"
+#include "launcher/job_file/published_config.h"
+#include "launcher/job_file/values.h"
 
 namespace lockstep {
 namespace {
 
 using enum ParamType;
+using Kind = YamlNode::Kind;
+
+absl::StatusOr<std::vector<LayerSpec>> ReadLayers(const Registry& registry, const Section& owner,
+                                                  std::string_view title);
 
 absl::StatusOr<LayerSpec> ReadLayer(const Registry& registry, YamlNode& node, size_t index) {
   LS_TRY_ASSIGN(Section section, Section::Of(node, absl::StrCat("layer ", index)));
+  LS_TRY_ASSIGN(const std::string type, section.Peek(Required("type", kString)));
+  const auto def = registry.Find<LayerDef>(type);
+  const bool is_block = def.ok() && (*def)->repeats_layers;
   Attrs all;
   const Params common = {{"name", kString, absl::StrCat(index)}, Optional("inputs", kStrings)};
-  LS_TRY_ASSIGN(Component layer, ReadComponent<LayerDef>(registry, section, common, all));
+  LS_TRY_ASSIGN(const Component layer,
+                ReadComponent<LayerDef>(registry, section, common, all,
+                                        is_block ? Strings{"layers"} : Strings()));
   const std::string& name = all.GetString("name");
   const auto allowed = [](char c) {
     return absl::ascii_isalnum(c) || c == '_' || c == '.' || c == '-';
@@ -24,28 +36,122 @@ absl::StatusOr<LayerSpec> ReadLayer(const Registry& registry, YamlNode& node, si
     return Invalid(section.OriginOf("name"), ": the name '", name,
                    "' may hold only ASCII letters, digits, '_', '.' and '-'");
   }
-  return LayerSpec{layer.type, layer.attrs, name, OptionalStrings(all, "inputs"), layer.origin};
+  LayerSpec spec = {layer.type, layer.attrs, name, OptionalStrings(all, "inputs"), layer.origin};
+  if (is_block) {
+    LS_TRY_ASSIGN(spec.layers, ReadLayers(registry, section, "the block's 'layers'"));
+  }
+  return spec;
+}
+
+absl::StatusOr<std::vector<LayerSpec>> ReadLayers(const Registry& registry, const Section& owner,
+                                                  std::string_view title) {
+  YamlNode* list = owner.Get("layers");
+  if (list == nullptr || !list->is(Kind::kList) || list->children.empty()) {
+    return Invalid(owner.OriginOf("layers"), ": ", title, " must be a list of layers, each as in ",
+                   "- {type: linear, out_features: 10}");
+  }
+  std::vector<LayerSpec> layers;
+  for (YamlNode& node : list->children) {
+    LS_TRY_ASSIGN(LayerSpec layer, ReadLayer(registry, node, layers.size()));
+    layers.push_back(std::move(layer));
+  }
+  return layers;
+}
+
+// Fills in `type` and `config` from the pretrained folder's config.json, under the job's own
+// settings. The resolved job then stands alone, which `read_config` records.
+absl::Status AdoptPublishedConfig(const Registry& registry, const DataSpec& data, YamlNode& node) {
+  Section model = *Section::Of(node, "model");
+  const std::string origin = model.OriginOf("pretrained");
+  const Param flag = Flag("read_config", true);
+  if (const YamlNode* given = model.Get(flag.name)) {
+    LS_TRY_ASSIGN(const Attr reads, ReadValue(flag, *given));
+    if (!std::get<bool>(reads)) return absl::OkStatus();
+  }
+  LS_TRY_ASSIGN(const std::string folder, model.Peek(Required("pretrained", kPath)));
+  // The job itself is then sound, and the folder is missed when its weights are opened.
+  if (std::error_code ignored; !std::filesystem::exists(folder, ignored) &&
+                               model.Get("type") != nullptr && model.Get("weights") == nullptr) {
+    return absl::OkStatus();
+  }
+  LS_TRY_ASSIGN(PublishedConfig published, ReadPublishedConfig(registry, folder, origin));
+  if (const YamlNode* type = model.Get("type"); type != nullptr && type->text != published.type) {
+    return Invalid(type->origin, ": 'type' is ", type->text, " but ", folder, " holds a ",
+                   published.type, "; remove 'type'");
+  }
+  YamlNode& config = published.settings;
+  if (data.train.format == "image_folder") {  // Its folders are the classes.
+    std::erase_if(config.children, [](const YamlNode& e) { return e.key == FamilyDef::kClasses; });
+  }
+  if (model.Get("config") != nullptr) {
+    LS_TRY(model.Require("config").status());
+    for (YamlNode& entry : model.Get("config")->children) {
+      const bool is_published = config.Find(entry.key) != nullptr;
+      if (is_published && entry.is(Kind::kNull)) {
+        std::erase_if(config.children, [&](const YamlNode& e) { return e.key == entry.key; });
+      } else {
+        config.Put(std::move(entry));
+      }
+    }
+  }
+  LS_TRY(CheckAllAreImplemented(**registry.Find<FamilyDef>(published.type), config, folder));
+  config.key = "config";
+  config.origin = model.OriginOf("config");
+  node.Put(std::move(config));
+  node.Put({Kind::kScalar, "type", origin, published.type});
+  node.Put({Kind::kScalar, flag.name, origin, "false"});
+  return absl::OkStatus();
+}
+
+absl::Status ReadFamily(const Registry& registry, Section& model, Job& job) {
+  ModelSpec& spec = job.model;
+  spec.origin = model.OriginOf("type");
+  if (model.Get("layers") != nullptr) {
+    return Invalid(model.OriginOf("layers"), ": the model has both 'layers' and '",
+                   spec.pretrained.empty() ? "type" : "pretrained", "'; keep one");
+  }
+  LS_TRY_ASSIGN(const FamilyDef* family, At(spec.origin, registry.Find<FamilyDef>(spec.family)));
+  model.AddEmptyIfAbsent("config");
+  LS_TRY_ASSIGN(Section config, model.Require("config"));
+  LS_TRY(DropIdleSettings(*family, *model.Get("config")));
+  LS_TRY_ASSIGN(spec.config, config.Read({family->params}));
+
+  if (spec.config.Has("image_size")) job.data.image_size = spec.config.GetInt("image_size");
+  if (spec.config.Has("image_mean") != spec.config.Has("image_std")) {
+    return Invalid(config.origin(), ": set both 'image_mean' and 'image_std', or neither");
+  }
+  if (spec.config.Has("image_mean")) {
+    job.data.image_statistics = {spec.config.GetFloats("image_mean"),
+                                 spec.config.GetFloats("image_std"), config.OriginOf("image_mean")};
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
 
-absl::Status ReadModel(const Registry& registry, const Section& root, ModelSpec& spec) {
+absl::Status ReadModel(const Registry& registry, const Section& root, Job& job) {
   LS_TRY_ASSIGN(Section model, root.Require("model"));
+  if (model.Get("pretrained") != nullptr) {
+    LS_TRY(AdoptPublishedConfig(registry, job.data, *root.Get("model")));
+  }
   LS_TRY_ASSIGN(const Attrs attrs,
-                model.Read({.params = {Optional("weights", kPath), Optional("freeze", kStrings)},
-                            .nested = {"layers"},
-                            .unavailable = {"type", "config", "pretrained"}}));
+                model.Read({.params = {Optional("type", kString), Optional("pretrained", kPath),
+                                       Optional("read_config", kBool), Optional("weights", kPath),
+                                       Optional("freeze", kStrings)},
+                            .nested = {"config", "layers"}}));
+  ModelSpec& spec = job.model;
   if (attrs.Has("weights")) spec.weights = attrs.GetString("weights");
+  if (attrs.Has("pretrained")) spec.pretrained = attrs.GetString("pretrained");
   spec.freeze = {OptionalStrings(attrs, "freeze"), model.OriginOf("freeze")};
-  YamlNode* layers = model.Get("layers");
-  if (layers == nullptr || !layers->is(YamlNode::Kind::kList) || layers->children.empty()) {
-    return Invalid(model.OriginOf("layers"), ": model.layers must be a list of layers, each as in ",
-                   "- {type: linear, out_features: 10}");
+  if (attrs.Has("type")) {
+    spec.family = attrs.GetString("type");
+    return ReadFamily(registry, model, job);
   }
-  for (YamlNode& node : layers->children) {
-    LS_TRY_ASSIGN(LayerSpec layer, ReadLayer(registry, node, spec.layers.size()));
-    spec.layers.push_back(std::move(layer));
+  for (const char* key : {"config", "read_config"}) {
+    if (model.Get(key) == nullptr) continue;
+    return Invalid(model.OriginOf(key), ": '", key, "' goes with a 'type', such as gpt2; add that");
   }
+  LS_TRY_ASSIGN(spec.layers, ReadLayers(registry, model, "model.layers"));
   return absl::OkStatus();
 }
 

@@ -1,8 +1,124 @@
 #include "launcher/run/export.h"
 
-namespace lockstep {
+#include <iostream>
 
-absl::Status ExportModel(const JobPlan&, const std::filesystem::path&) { return absl::OkStatus(); }
-absl::Status RemoveExport(const std::filesystem::path&) { return absl::OkStatus(); }
+#include "core/train/model_family.h"
+#include "launcher/run/names.h"
+#include "nlohmann/json.hpp"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+
+constexpr const char* kFolder = "huggingface";
+constexpr const char* kConfig = "config.json";
+constexpr const char* kMark =
+    "lockstep_export";  // A key of the config that tells our folders apart.
+constexpr std::array kCopiedFiles = {"added_tokens.json",
+                                     "chat_template.jinja",
+                                     "chat_template.json",
+                                     "generation_config.json",
+                                     "merges.txt",
+                                     "special_tokens_map.json",
+                                     "tokenizer.json",
+                                     "tokenizer.model",
+                                     "tokenizer_config.json",
+                                     "vocab.json"};
+
+bool Exists(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
+}
+
+bool IsOurs(const fs::path& folder) {
+  const auto config = ReadFile(folder / kConfig, 1 << 20);
+  return config.ok() && config->find(kMark) != std::string::npos;
+}
+
+absl::Status Publish(const fs::path& path, std::string_view bytes) {
+  const std::string draft = absl::StrCat(path.string(), kUnfinished);
+  absl::Status status = WriteFileDurably(draft, bytes);
+  if (status.ok()) status = PublishFile(draft, path);
+  std::error_code ignored;
+  fs::remove(draft, ignored);
+  return status;
+}
+
+absl::Status CopyInto(const fs::path& folder, const fs::path& file) {
+  LS_TRY_ASSIGN(const auto source, MapForReading(file));
+  return Publish(folder / file.filename(), source->bytes());
+}
+
+// An absent setting is written as null, or transformers would put in the ids of its own tokenizer.
+std::string FormatConfig(const ModelSpec& spec, const FamilyDef& family) {
+  Json config = {{"architectures", Json::array({family.architecture})},
+                 {"model_type", spec.family},
+                 {"torch_dtype", "float32"},
+                 {kMark, true}};
+  for (const Param& param : family.params) {
+    Json& value = config[param.name];
+    if (!spec.config.Has(param.name)) continue;
+    std::visit([&](const auto& held) { value = held; }, spec.config.Get(param.name));
+    if (value.is_array() && value.size() == 1) value = Json(value.front());
+  }
+  return config.dump(2) + "\n";
+}
+
+absl::Status WriteFolder(const ModelSpec& spec, const FamilyDef& family, const fs::path& weights,
+                         const fs::path& folder) {
+  std::error_code error;
+  fs::create_directory(folder, error);
+  if (error) return Invalid("cannot create it: ", error.message());
+  if (!IsOurs(folder) && (Exists(folder / kConfig) || Exists(folder / run_file::kModel))) {
+    return Invalid("it holds a model that no run wrote; move that away");
+  }
+  LS_TRY(Publish(folder / kConfig, FormatConfig(spec, family)));
+  LS_TRY(CopyInto(folder, weights));
+  if (spec.pretrained.empty()) return absl::OkStatus();
+  for (const char* name : kCopiedFiles) {
+    const fs::path file = fs::path(spec.pretrained) / name;
+    if (Exists(file)) LS_TRY(CopyInto(folder, file));
+  }
+  if (!Exists(spec.pretrained) && !Exists(folder / "tokenizer_config.json") &&
+      !Exists(folder / "tokenizer.json")) {
+    std::cerr << "Warning: " << spec.pretrained << " has gone, so " << folder.string()
+              << " has no tokenizer; copy its files there\n";
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status ExportModel(const JobPlan& plan, const fs::path& folder) {
+  const ModelSpec& spec = plan.job().model;
+  if (spec.family.empty()) return absl::OkStatus();
+  LS_TRY_ASSIGN(const FamilyDef* family,
+                plan.model().graph.registry().Find<FamilyDef>(spec.family));
+  if (family->architecture.empty()) return absl::OkStatus();
+  const fs::path target = folder / kFolder;
+  LS_TRY(At(target.string() + " was not written",
+            WriteFolder(spec, *family, folder / run_file::kModel, target)));
+  std::cout << "Saved " << target.string() << " for from_pretrained\n";
+  return absl::OkStatus();
+}
+
+absl::Status RemoveExport(const fs::path& folder) {
+  const fs::path target = folder / kFolder;
+  if (!IsOurs(target)) return absl::OkStatus();
+  Strings names(kCopiedFiles.begin(), kCopiedFiles.end());
+  names.insert(names.end(), {run_file::kModel, kConfig});  // The mark goes last.
+  std::error_code error;
+  for (const std::string& name : names) {
+    for (const std::string& file : {absl::StrCat(name, kUnfinished), name}) {
+      fs::remove(target / file, error);
+      if (error) return Invalid("cannot remove ", (target / file).string(), ": ", error.message());
+    }
+  }
+  if (!fs::is_symlink(target, error))
+    fs::remove(target, error);  // Unless the user has files there.
+  return absl::OkStatus();
+}
 
 }  // namespace lockstep

@@ -45,16 +45,6 @@ TEST(Device, AProductFollowedByReluPassesNanOn) {
   EXPECT_TRUE(std::isnan(RunGraph(graph, {{x, Array::Filled({16, 16}, NAN)}}, {y})[0].values[0]));
 }
 
-double RelativeError(const Array& actual, const Array& expected) {
-  double errors = 0;
-  double squares = 0;
-  for (size_t i = 0; i < expected.values.size(); ++i) {
-    errors += std::pow(actual.values[i] - expected.values[i], 2);
-    squares += std::pow(expected.values[i], 2);
-  }
-  return std::sqrt(errors / squares);
-}
-
 // The sizes are ones for which libraries would like to use tensor cores. TF32 gives about 3e-4, and
 // bfloat16 2e-3. The CPU's results are checked against float64 elsewhere.
 TEST(Device, EachPrecisionIsAsExactAsItSays) {

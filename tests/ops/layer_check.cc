@@ -88,7 +88,7 @@ class LayerGraph {
   }
 
   Activation AddInput(const Shape& shape, bool channels_last) {
-    if (const Attrs& attrs = case_.layers[0].attrs; attrs.Has("num_embeddings")) {
+    if (const Attrs& attrs = case_.layers[0].attrs; case_.layers[0].type == "embedding") {
       const Activation ids = {model_.graph.Input({DType::kI32, shape})};
       AddOperand(ids,
                  Array::Below(shape, static_cast<int>(attrs.GetInt("num_embeddings")), random_),
@@ -148,6 +148,16 @@ void ForEachCpuVariant(const std::function<void(int threads)>& body) {
     if (std::exchange(threads, 3) == 1) body(threads);
   }
   hwy::SetSupportedTargetsForTest(0);
+}
+
+double RelativeError(const Array& actual, const Array& expected) {
+  double errors = 0;
+  double squares = 0;
+  for (size_t i = 0; i < expected.values.size(); ++i) {
+    errors += std::pow(actual.values[i] - expected.values[i], 2);
+    squares += std::pow(expected.values[i], 2);
+  }
+  return std::sqrt(errors / squares);
 }
 
 void ExpectGradient(const Array& gradient, const Array& x,

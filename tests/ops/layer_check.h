@@ -16,6 +16,9 @@ namespace lockstep::test {
 // processor and the kernels have in common. With another device under test, it calls it once.
 void ForEachCpuVariant(const std::function<void(int threads)>& body);
 
+// The norm of the difference over that of `expected`.
+double RelativeError(const Array& actual, const Array& expected);
+
 // Compares `gradient` with central differences of `f` at `x`: along one random direction, which
 // involves every element, and for some single elements.
 void ExpectGradient(const Array& gradient, const Array& x,

@@ -172,4 +172,54 @@ Array FixedBatchNorm(Operands in, double eps) {
   });
 }
 
+Array RmsNorm(Operands in, int64_t width, double eps) {
+  Array y = in[0];
+  for (auto row = y.values.begin(); row != y.values.end(); row += width) {
+    const double squares = std::inner_product(row, row + width, row, 0.0);
+    for (int64_t i = 0; i < width; ++i) {
+      row[i] *= (in.size() > 1 ? in[1].values[i] : 1) /
+                std::sqrt(squares / static_cast<double>(width) + eps);
+    }
+  }
+  return y;
+}
+
+Array Rope(const Array& x, int64_t head_dim, double theta) {
+  const int64_t half = head_dim / 2;
+  return Tabulate(x.shape, [&](const Shape& at) {
+    const double exponent = -2 * static_cast<double>(at[2] % half) / static_cast<double>(head_dim);
+    const double angle = static_cast<double>(at[1]) * std::pow(theta, exponent);
+    const bool is_first = at[2] % head_dim < half;
+    const double partner = x.at({at[0], at[1], is_first ? at[2] + half : at[2] - half});
+    return x.at(at) * std::cos(angle) + (is_first ? -partner : partner) * std::sin(angle);
+  });
+}
+
+Array Attention(const Array& q, const Array& k, const Array& v, int64_t heads, bool causal,
+                const std::function<double(const Shape&)>& mask) {
+  const int64_t length = q.shape[1];
+  const int64_t size = q.shape[2] / heads;
+  const int64_t group = q.shape[2] / k.shape[2];
+  Array y = Array::Filled(q.shape, 0);
+  Tabulate({q.shape[0], heads, length}, [&](const Shape& at) {
+    const size_t own = q.Offset({at[0], at[2], at[1] * size});
+    const size_t first = k.Offset({at[0], 0, at[1] / group * size});
+    std::vector<double> weights(causal ? at[2] + 1 : length);
+    for (int64_t key = 0; key < std::ssize(weights); ++key) {
+      const double* query = &q.values[own];
+      const double score =
+          std::inner_product(query, query + size, &k.values[first + key * k.shape[2]], 0.0);
+      weights[key] = std::exp(score / std::sqrt(size));
+    }
+    const double total = std::reduce(weights.begin(), weights.end());
+    for (int64_t key = 0; key < std::ssize(weights); ++key) {
+      const double weight = weights[key] / total * (mask ? mask({at[0], at[1], at[2], key}) : 1);
+      for (int64_t i = 0; i < size; ++i)
+        y.values[own + i] += weight * v.values[first + key * k.shape[2] + i];
+    }
+    return 0;
+  });
+  return y;
+}
+
 }  // namespace lockstep::test::reference

@@ -38,6 +38,13 @@ Array LayerNorm(Operands in, int64_t width, double eps);
 Array BatchNorm(Operands in, double eps);
 // x, weight, bias, mean, variance.
 Array FixedBatchNorm(Operands in, double eps);
+Array RmsNorm(Operands in, int64_t width, double eps);
+
+// These take [N, L, heads * head_dim].
+Array Rope(const Array& x, int64_t head_dim, double theta);
+// `mask` gives dropout's factor for (sample, head, query, key).
+Array Attention(const Array& q, const Array& k, const Array& v, int64_t heads, bool causal,
+                const std::function<double(const Shape&)>& mask = nullptr);
 
 }  // namespace lockstep::test::reference
 

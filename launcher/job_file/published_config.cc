@@ -1,0 +1,168 @@
+#include "launcher/job_file/published_config.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "core/base/file.h"
+#include "core/train/patterns.h"
+#include "nlohmann/json.hpp"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+using Kind = YamlNode::Kind;
+
+constexpr size_t kMaxConfigBytes = 16 << 20;
+constexpr int kMaxDepth = 8;  // Deeper values are left out; no setting lies there.
+
+std::string ConfigIn(const std::string& folder) { return fs::path(folder) / "config.json"; }
+
+YamlNode ToYaml(const Json& value, const std::string& key, const std::string& origin) {
+  YamlNode node = {.key = key, .origin = origin};
+  if (value.is_structured()) {
+    node.kind = value.is_object() ? Kind::kMap : Kind::kList;
+    for (const auto& [name, child] : value.items()) {
+      node.children.push_back(ToYaml(child, value.is_object() ? name : "", origin));
+    }
+  } else if (!value.is_null()) {
+    node.kind = Kind::kScalar;
+    node.text = value.is_string() ? value.get<std::string>() : value.dump();
+  }
+  return node;
+}
+
+absl::StatusOr<Json> ParseConfig(const std::string& folder, const std::string& origin) {
+  std::error_code ignored;
+  if (!fs::is_directory(folder, ignored)) {
+    return Invalid(origin, ": ", folder, " is not a folder; download the model into one, as with ",
+                   "hf download NAME --local-dir DIR, or name a single file as 'weights'");
+  }
+  const std::string path = ConfigIn(folder);
+  if (!fs::is_regular_file(path, ignored)) {
+    return Invalid(origin, ": ", folder, " has no config.json; download it, or give the model's ",
+                   "'type', 'config' and 'weights' instead");
+  }
+  LS_TRY_ASSIGN(const std::string text, ReadFile(path, kMaxConfigBytes));
+  try {
+    const auto shallow = [](int depth, Json::parse_event_t, const Json&) {
+      return depth <= kMaxDepth;
+    };
+    Json config = Json::parse(text, shallow);
+    if (config.is_object()) return config;
+    return Invalid(path, ": this is not a model's config, which is a JSON object");
+  } catch (const Json::exception& error) {
+    const std::string_view what = error.what();
+    return Invalid(path, ": ", what.substr(what.find(' ') + 1), "; fix it, or download it again");
+  }
+}
+
+// What lies under `key` moves up a level, unless it is not a map.
+void Hoist(Json& config, const std::string& key) {
+  if (!config.contains(key) || !config[key].is_object()) return;
+  const Json inner = config[key];
+  config.erase(key);
+  config.update(inner);
+}
+
+// timm names the model in `architecture`, and describes its inputs in `pretrained_cfg`.
+absl::Status TranslateTimm(Json& config) {
+  const std::string architecture = config["architecture"];
+  if (architecture != "resnet18" && architecture != "resnet34" && architecture != "resnet50") {
+    return Invalid("the architecture '", architecture,
+                   "' is not implemented; choose resnet18, resnet34 or resnet50");
+  }
+  config.erase("architecture");
+  config["model_type"] = "resnet";
+  config["depth"] = std::stoi(architecture.substr(architecture.size() - 2));
+  const Json inputs = config.value("pretrained_cfg", Json::object());
+  config.erase("pretrained_cfg");
+  for (const std::string key : {"mean", "std"}) {
+    if (inputs.contains(key)) config["image_" + key] = inputs[key];
+  }
+  if (inputs.contains("input_size") && inputs["input_size"].size() == 3 &&
+      inputs["input_size"].is_array()) {
+    config["image_size"] = inputs["input_size"][1];
+  }
+  return absl::OkStatus();
+}
+
+bool IsOff(const YamlNode& node) {
+  return node.is(Kind::kScalar) ? node.text == "false" : node.children.empty();
+}
+
+bool Knows(const FamilyDef& family, const std::string& key) {
+  return std::ranges::count(family.params, key, &Param::name) > 0 || family.fixed.contains(key);
+}
+
+bool Ignores(const FamilyDef& family, const std::string& key) {
+  return !Knows(family, key) && (key == "model_type" || Matches({family.ignored}, key));
+}
+
+absl::Status CheckFixedOption(const FamilyDef& family, const YamlNode& entry) {
+  const auto fixed = family.fixed.find(entry.key);
+  if (fixed == family.fixed.end() || entry.is(Kind::kNull) ||
+      absl::AsciiStrToLower(entry.text) == fixed->second) {
+    return absl::OkStatus();
+  }
+  return Invalid(entry.origin, ": '", entry.key, "' is implemented only as ", fixed->second,
+                 entry.text.empty() ? "" : ", not as ", entry.text, "; choose another model");
+}
+
+}  // namespace
+
+absl::StatusOr<PublishedConfig> ReadPublishedConfig(const Registry& registry,
+                                                    const std::string& folder,
+                                                    const std::string& origin) {
+  LS_TRY_ASSIGN(Json config, ParseConfig(folder, origin));
+  const std::string path = ConfigIn(folder);
+  const bool is_timm = config.contains("architecture") && config["architecture"].is_string();
+  if (is_timm) LS_TRY(At(path, TranslateTimm(config)));
+  Hoist(config, "rope_parameters");  // Where transformers 5 keeps rope_theta.
+  if (!config["model_type"].is_string()) {
+    return Invalid(path,
+                   ": it has no 'model_type'; choose a folder that transformers or timm wrote");
+  }
+  PublishedConfig published = {config["model_type"], ToYaml(config, "", path)};
+  const auto family = registry.Find<FamilyDef>(published.type);
+  if (!family.ok()) {
+    return Invalid(path, ": the model_type '", published.type,
+                   "' is not implemented; choose one of ",
+                   absl::StrJoin(registry.Names<FamilyDef>(), ", "));
+  }
+  if (!is_timm && (*family)->architecture.empty()) {
+    return Invalid(path, ": transformers' ", published.type,
+                   " has other tensor names than torchvision's; choose one of timm's");
+  }
+  // An option that we do not know does no harm while it is off.
+  std::erase_if(published.settings.children, [&](const YamlNode& entry) {
+    return entry.is(Kind::kNull) || (!Knows(**family, entry.key) && IsOff(entry));
+  });
+  return published;
+}
+
+absl::Status CheckAllAreImplemented(const FamilyDef& family, const YamlNode& settings,
+                                    const std::string& folder) {
+  for (const YamlNode& entry : settings.children) LS_TRY(CheckFixedOption(family, entry));
+  for (const YamlNode& entry : settings.children) {
+    if (entry.origin != ConfigIn(folder) || Knows(family, entry.key) || Ignores(family, entry.key))
+      continue;
+    return Invalid(entry.origin, ": the option '", entry.key,
+                   "' is not implemented; if the model's ",
+                   "output does not depend on it, set model.config.", entry.key, " to null");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status DropIdleSettings(const FamilyDef& family, YamlNode& settings) {
+  for (const YamlNode& entry : settings.children) LS_TRY(CheckFixedOption(family, entry));
+  std::erase_if(settings.children, [&](const YamlNode& entry) {
+    return family.fixed.contains(entry.key) || Ignores(family, entry.key);
+  });
+  return absl::OkStatus();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,32 @@
+// The config.json of a Hugging Face folder, as transformers and timm write it.
+
+#ifndef LOCKSTEP_LAUNCHER_JOB_FILE_PUBLISHED_CONFIG_H_
+#define LOCKSTEP_LAUNCHER_JOB_FILE_PUBLISHED_CONFIG_H_
+
+#include <string>
+
+#include "core/train/model_family.h"
+#include "launcher/job_file/yaml_tree.h"
+
+namespace lockstep {
+
+struct PublishedConfig {
+  std::string type;   // A FamilyDef in the registry.
+  YamlNode settings;  // A map, with the family's names for the settings that it has.
+};
+
+// `origin` is where the job names the folder.
+absl::StatusOr<PublishedConfig> ReadPublishedConfig(const Registry& registry,
+                                                    const std::string& folder,
+                                                    const std::string& origin);
+
+// Refuses a key from the config.json in `folder` that the family does not know.
+absl::Status CheckAllAreImplemented(const FamilyDef& family, const YamlNode& settings,
+                                    const std::string& folder);
+
+// Removes the keys that change nothing. Refuses a fixed option that has another value.
+absl::Status DropIdleSettings(const FamilyDef& family, YamlNode& settings);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_LAUNCHER_JOB_FILE_PUBLISHED_CONFIG_H_

@@ -1,0 +1,152 @@
+// Scaled dot-product attention with H query heads and G key and value heads, each of size D. The
+// operands are q [N, L, H D], k [N, L, G D] and v [N, L, G D], or if `packed` one tensor that has
+// the three side by side. Other attributes: `heads`, `kv_heads`, `is_causal`, and for dropout on
+// the weights `p` and `layer`. If p is above 0, a DrawPosition is the last input.
+//
+//   attention       operands -> y [N, L, H D], statistics [N, H, L]
+//   attention_grad  operands, dy, y, statistics -> the operands' gradients
+//
+// A query's statistic is the log of its softmax's denominator, from which the gradient computes the
+// weights again. No [L, L] tensor is kept.
+
+#include "ops/attention.h"
+
+#include <cmath>
+
+#include "ops/family.h"
+#include "ops/linear.h"
+
+namespace lockstep {
+namespace {
+
+struct AttentionSpecs {
+  Specs operands;
+  Specs results;
+  Specs position;  // Empty without dropout.
+};
+
+absl::StatusOr<AttentionSpecs> SpecsFor(const Specs& in, const Attrs& attrs) {
+  LS_TRY(ExpectRank(in, 0, 3));
+  const int64_t kv_heads = attrs.GetInt("kv_heads");
+  if (kv_heads < 1 || attrs.GetInt("heads") < 1 || attrs.GetInt("heads") % kv_heads != 0) {
+    return Invalid("kv_heads must divide heads");
+  }
+  const Attention a = DescribeAttention(in, attrs);
+  AttentionSpecs specs = {
+      {F32({a.samples, a.length, a.q_stride()})},
+      {F32({a.samples, a.length, a.y_stride()}), F32({a.samples, a.heads, a.length})}};
+  specs.operands.resize(a.operands(), F32({a.samples, a.length, a.kv_stride()}));
+  if (a.drops) specs.position = {{DType::kI64, {3}}};
+  return specs;
+}
+
+absl::StatusOr<Specs> InferForward(const Specs& in, const Attrs& attrs) {
+  LS_TRY_ASSIGN(const AttentionSpecs s, SpecsFor(in, attrs));
+  LS_TRY(ExpectInputs(in, Join({s.operands, s.position})));
+  return s.results;
+}
+
+absl::StatusOr<Specs> InferBackward(const Specs& in, const Attrs& attrs) {
+  LS_TRY_ASSIGN(const AttentionSpecs s, SpecsFor(in, attrs));
+  LS_TRY(ExpectInputs(in, Join({s.operands, {s.results[0]}, s.results, s.position})));
+  return s.operands;
+}
+
+absl::Status AttentionGradient(Backward& b) {
+  std::vector<ValueId> inputs(b.num_inputs());
+  for (size_t i = 0; i < inputs.size(); ++i) inputs[i] = b.input(i);
+  inputs.insert(inputs.begin() + (b.attrs().GetBool("packed") ? 1 : 3),
+                {b.output_gradient(), b.output(0), b.output(1)});
+  LS_TRY_ASSIGN(const auto gradients, b.graph().AddNode("attention_grad", inputs, b.attrs()));
+  for (size_t i = 0; i < gradients.size(); ++i) b.Set(i, gradients[i]);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Activation> BuildAttention(LayerContext& layer) {
+  const Attrs& attrs = layer.attrs();
+  LS_TRY_ASSIGN(const ValueId x, SequenceInput(layer));
+  const int64_t width = layer.input_shape().back();
+  LS_TRY(CheckGivenSize(layer, "embed_dim", width));
+  const int64_t heads = attrs.GetInt("num_heads");
+  const int64_t kv_heads = attrs.Has("num_kv_heads") ? attrs.GetInt("num_kv_heads") : heads;
+  if (!attrs.Has("head_dim") && width % heads != 0) {
+    return Invalid(heads, " heads do not divide its ", width, " features; change either");
+  }
+  if (heads % kv_heads != 0) {
+    return Invalid(kv_heads, " key and value heads do not divide its ", heads,
+                   " heads; change either");
+  }
+  const int64_t head_dim = attrs.Has("head_dim") ? attrs.GetInt("head_dim") : width / heads;
+  const bool rotates = attrs.Has("rope_theta");
+  if (rotates && head_dim % 2 != 0) {
+    return Invalid("rope_theta turns pairs of features, but a head has ", head_dim,
+                   "; make that even");
+  }
+
+  const bool bias = attrs.GetBool("bias");
+  std::vector<ValueId> operands;
+  for (const std::string name : {"q", "k", "v"}) {
+    const int64_t features = (name == "q" ? heads : kv_heads) * head_dim;
+    LS_TRY_ASSIGN(operands.emplace_back(), Project(layer, x, {name + "_proj.", features, bias}));
+    if (!rotates || name == "v") continue;
+    const Attrs turn = {
+        {"head_dim", head_dim}, {"theta", attrs.Get("rope_theta")}, {"inverse", false}};
+    LS_TRY_ASSIGN(operands.back(), layer.graph().Apply("rope", {operands.back()}, turn));
+  }
+  LS_TRY_ASSIGN(const ValueId mixed, Attend(layer, operands, heads, kv_heads));
+  LS_TRY_ASSIGN(const ValueId y, Project(layer, mixed, {"o_proj.", width, bias}));
+  return Activation{y};
+}
+
+}  // namespace
+
+Attention DescribeAttention(const Specs& inputs, const Attrs& attrs) {
+  const Shape& shape = inputs[0].shape;
+  const int64_t heads = attrs.GetInt("heads");
+  const int64_t kv_heads = attrs.GetInt("kv_heads");
+  const bool packed = attrs.GetBool("packed");
+  const int64_t head_dim = shape[2] / (packed ? heads + 2 * kv_heads : heads);
+  const double p = attrs.GetFloat("p");
+  return {.samples = shape[0],
+          .length = shape[1],
+          .heads = heads,
+          .kv_heads = kv_heads,
+          .head_dim = head_dim,
+          .packed = packed,
+          .causal = attrs.GetBool("is_causal"),
+          .scale = static_cast<float>(1 / std::sqrt(static_cast<double>(head_dim))),
+          .drops = p > 0,
+          .layer = attrs.GetInt("layer"),
+          .drop_threshold = DropoutThreshold(p),
+          .keep_scale = DropoutScale(p)};
+}
+
+absl::StatusOr<ValueId> Attend(LayerContext& layer, std::vector<ValueId> operands, int64_t heads,
+                               int64_t kv_heads) {
+  const double p = layer.training() ? layer.attrs().GetFloat("dropout") : 0;
+  const Attrs attrs = {{"heads", heads},
+                       {"kv_heads", kv_heads},
+                       {"packed", operands.size() == 1},
+                       {"is_causal", layer.attrs().Get("is_causal")},
+                       {"p", p},
+                       {"layer", layer.index()}};
+  if (p > 0) operands.push_back(layer.draw_position());
+  return layer.graph().Apply("attention", std::move(operands), attrs);
+}
+
+void RegisterAttention(Registry& registry) {
+  using enum ParamType;
+  registry.Add("attention", OpDef{InferForward, AttentionGradient});
+  registry.Add("attention_grad", OpDef{InferBackward});
+  registry.Add("attention", LayerDef{{Optional("embed_dim", kInt, kSize),
+                                      Required("num_heads", kInt, kSize),
+                                      Optional("num_kv_heads", kInt, kSize),
+                                      Optional("head_dim", kInt, kSize),
+                                      Flag("is_causal", false),
+                                      Optional("rope_theta", kFloat, {.min = 1, .max = 1e30}),
+                                      Flag("bias", true),
+                                      {"dropout", kFloat, 0.0, kZeroToOne}},
+                                     BuildAttention});
+}
+
+}  // namespace lockstep

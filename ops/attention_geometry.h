@@ -1,0 +1,77 @@
+// What every device's attention kernels share.
+
+#ifndef LOCKSTEP_OPS_ATTENTION_GEOMETRY_H_
+#define LOCKSTEP_OPS_ATTENTION_GEOMETRY_H_
+
+#include <cstdint>
+
+#include "ops/dropout.h"
+
+namespace lockstep {
+
+// Queries, keys and values, or their gradients.
+template <typename T>
+struct Qkv {
+  T* q;
+  T* k;
+  T* v;
+};
+
+struct Attention {
+  // Query heads to a key and value head.
+  constexpr int64_t group() const { return heads / kv_heads; }
+  constexpr int operands() const { return packed ? 1 : 3; }
+
+  // Elements from one position to the next.
+  constexpr int64_t y_stride() const { return heads * head_dim; }
+  constexpr int64_t q_stride() const { return (packed ? heads + 2 * kv_heads : heads) * head_dim; }
+  constexpr int64_t kv_stride() const { return packed ? q_stride() : kv_heads * head_dim; }
+
+  // Where a head's first position lies in each tensor.
+  constexpr int64_t YAt(int64_t sample, int64_t head) const {
+    return sample * length * y_stride() + head * head_dim;
+  }
+  constexpr int64_t QAt(int64_t sample, int64_t head) const {
+    return sample * length * q_stride() + head * head_dim;
+  }
+  constexpr int64_t KvAt(int64_t sample, int64_t kv_head) const {
+    return sample * length * kv_stride() + kv_head * head_dim;
+  }
+  constexpr int64_t StatisticsAt(int64_t sample, int64_t head) const {
+    return (sample * heads + head) * length;
+  }
+
+  // From the addresses of an op's first operands.
+  template <typename T>
+  constexpr Qkv<T> Locate(void* const* addresses) const {
+    T* const q = static_cast<T*>(addresses[0]);
+    if (packed) return {q, q + heads * head_dim, q + (heads + kv_heads) * head_dim};
+    return {q, static_cast<T*>(addresses[1]), static_cast<T*>(addresses[2])};
+  }
+
+  // A weight's random bits are RandomWord(MaskKey(...), MaskIndex(...)).
+  constexpr uint64_t MaskKey(const DrawPosition& position, int64_t sample, int64_t head) const {
+    return Derive(DropoutKey(position, layer, sample), head);
+  }
+  constexpr uint32_t MaskIndex(int64_t query, int64_t key) const {
+    return static_cast<uint32_t>(key * length + query);
+  }
+
+  int64_t samples;
+  int64_t length;
+  int64_t heads;
+  int64_t kv_heads;
+  int64_t head_dim;
+  bool packed;
+  bool causal;
+  float scale;  // Of the scores.
+
+  bool drops;
+  int64_t layer;
+  uint32_t drop_threshold;
+  float keep_scale;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_OPS_ATTENTION_GEOMETRY_H_
