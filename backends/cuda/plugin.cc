@@ -8,6 +8,7 @@ LOCKSTEP_PLUGIN(registry) {
   using enum lockstep::Precision;
   registry.Add(kDeviceKind,
                lockstep::DeviceDef{1, CudaDevice::Open, ListGpus, {kFp32, kTf32, kBf16}});
+  RegisterAttention(registry);
   RegisterConvolution(registry);
   RegisterElementwise(registry);
   RegisterEmbedding(registry);
@@ -17,6 +18,8 @@ LOCKSTEP_PLUGIN(registry) {
   RegisterNormalization(registry);
   RegisterOptimizers(registry);
   RegisterPooling(registry);
+  RegisterPositions(registry);
+  RegisterRmsNorm(registry);
   RegisterSums(registry);
   return absl::OkStatus();
 }

@@ -4,12 +4,15 @@
 #include <array>
 #include <bit>
 
+#include "backends/cuda/kernels/attention.h"
 #include "backends/cuda/kernels/elementwise.h"
 #include "backends/cuda/kernels/embedding.h"
 #include "backends/cuda/kernels/layout.h"
 #include "backends/cuda/kernels/losses.h"
 #include "backends/cuda/kernels/normalization.h"
 #include "backends/cuda/kernels/optimizers.h"
+#include "backends/cuda/kernels/positions.h"
+#include "backends/cuda/kernels/rms_norm.h"
 #include "backends/cuda/kernels/sums.h"
 #include "backends/cuda/kernels/team.cuh"
 #include "backends/cuda/kernels/windows.h"
@@ -61,6 +64,13 @@ cudaError_t LaunchTeams(cudaStream_t stream, int64_t count, int64_t width, const
 #define TEAMS(...) \
   template cudaError_t LaunchTeams(cudaStream_t, int64_t, int64_t, const __VA_ARGS__&)
 
+// attention.h
+EACH(AttendToKeys);
+EACH(MeanWeightGradients);
+EACH(QueryGradient);
+EACH(KeyValueGradient<true>);
+EACH(KeyValueGradient<false>);
+
 // elementwise.h
 EACH(Elementwise);
 EACH(AddDoubles);
@@ -102,6 +112,17 @@ EACH(FindCoefficients<SgdSettings, SgdCoefficients>);
 EACH(FindCoefficients<AdamSettings, AdamCoefficients>);
 EACH(SgdStep);
 EACH(AdamStep);
+
+// positions.h
+EACH(AddPositions);
+EACH(SumPositions);
+EACH(FindRotations);
+EACH(Rotate);
+
+// rms_norm.h
+TEAMS(RmsNorm);
+TEAMS(RmsNormGradient);
+EACH(SumColumnParts<RmsWeightGradient>);
 
 // sums.h
 EACH(SumColumnParts<Element>);

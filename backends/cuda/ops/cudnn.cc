@@ -10,7 +10,7 @@
 namespace lockstep::cuda {
 namespace {
 
-constexpr int64_t kMostOperands = 12;
+constexpr int64_t kMostOperands = 16;
 constexpr int64_t kMostWorkspaceBytes = int64_t{1} << 30;
 
 absl::Status CheckCudnn(cudnnStatus_t status) {
@@ -29,12 +29,7 @@ absl::Status CheckCudnn(cudnnStatus_t status) {
 
 Descriptor Tensor(int64_t id, const Shape& shape, cudnnDataType_t type, int64_t alignment) {
   const auto [n, h, w, c] = std::array{shape[0], shape[1], shape[2], shape[3]};
-  return Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
-      .Set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, type)
-      .Set(CUDNN_ATTR_TENSOR_DIMENSIONS, {n, c, h, w})
-      .Set(CUDNN_ATTR_TENSOR_STRIDES, {h * w * c, 1, w * c, c})
-      .Set(CUDNN_ATTR_TENSOR_UNIQUE_ID, {id + 1})
-      .Set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, {alignment});
+  return StridedTensor(id, {n, c, h, w}, {h * w * c, 1, w * c, c}, type, alignment);
 }
 
 // Best first. Heuristics that know nothing of a graph give none.
@@ -86,10 +81,10 @@ int64_t WorkspaceBytes(Descriptor& plan) {
 
 // Null if there is none.
 absl::StatusOr<std::shared_ptr<Descriptor>> MakePlan(cudnnHandle_t handle,
-                                                     const Descriptor& operation,
+                                                     std::span<const Descriptor> operations,
                                                      const DeviceOptions& options) {
   Descriptor graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
-  graph.Set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operation)
+  graph.SetParts(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations)
       .Set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle)
       .Finalize();
   if (absl::IsUnimplemented(graph.status())) return nullptr;
@@ -153,11 +148,20 @@ Descriptor& Descriptor::Set(cudnnBackendAttributeName_t name,
 }
 
 Descriptor& Descriptor::Set(cudnnBackendAttributeName_t name, const Descriptor& part) {
-  state_->status.Update(part.status());
-  KeepAlive(part);
-  absl::StrAppend(&state_->key, name, "=(", part.key(), ")");
-  return Assign(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
-                static_cast<const void*>(&part.state_->descriptor));
+  return SetParts(name, {&part, 1});
+}
+
+Descriptor& Descriptor::SetParts(cudnnBackendAttributeName_t name,
+                                 std::span<const Descriptor> parts) {
+  std::vector<cudnnBackendDescriptor_t> handles;
+  for (const Descriptor& part : parts) {
+    state_->status.Update(part.status());
+    KeepAlive(part);
+    absl::StrAppend(&state_->key, name, "=(", part.key(), ")");
+    handles.push_back(part.get());
+  }
+  return Assign(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, std::ssize(handles),
+                static_cast<const void*>(handles.data()));
 }
 
 Descriptor& Descriptor::Finalize() {
@@ -173,6 +177,16 @@ int64_t Descriptor::Get(cudnnBackendAttributeName_t name, cudnnBackendAttributeT
   return status().ok() ? count : 0;
 }
 
+Descriptor StridedTensor(int64_t id, const Shape& sizes, const Shape& strides, cudnnDataType_t type,
+                         int64_t alignment) {
+  return Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
+      .Set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, type)
+      .SetAll<int64_t>(CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64, sizes)
+      .SetAll<int64_t>(CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, strides)
+      .Set(CUDNN_ATTR_TENSOR_UNIQUE_ID, {id + 1})
+      .Set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, {alignment});
+}
+
 Descriptor ChannelsLast(int64_t id, const Shape& shape, cudnnDataType_t type) {
   return Tensor(id, shape, type, /*alignment=*/32).Finalize();
 }
@@ -186,6 +200,12 @@ Descriptor HostScalar(int64_t id) {
 absl::StatusOr<std::optional<CudnnPlan>> CudnnPlan::Find(CudaDevice& device,
                                                          const Descriptor& operation,
                                                          Scratch& scratch, Precision precision) {
+  return Find(device, std::span(&operation, 1), scratch, precision);
+}
+
+absl::StatusOr<std::optional<CudnnPlan>> CudnnPlan::Find(CudaDevice& device,
+                                                         std::span<const Descriptor> operations,
+                                                         Scratch& scratch, Precision precision) {
   CudaDevice::Libraries& libraries = device.libraries();
   const std::lock_guard lock(libraries.mutex);
   if (libraries.cudnn == nullptr) {
@@ -194,9 +214,10 @@ absl::StatusOr<std::optional<CudnnPlan>> CudnnPlan::Find(CudaDevice& device,
     LS_TRY(CheckCudnn(cudnnCreate(&handle)));
     libraries.cudnn.reset(handle, cudnnDestroy);
   }
-  const std::string key = PrecisionName(precision) + operation.key();
+  std::string key = PrecisionName(precision);
+  for (const Descriptor& operation : operations) key += operation.key();
   if (!libraries.cudnn_plans.contains(key)) {
-    LS_TRY_ASSIGN(auto made, MakePlan(libraries.cudnn.get(), operation,
+    LS_TRY_ASSIGN(auto made, MakePlan(libraries.cudnn.get(), operations,
                                       {.precision = precision,
                                        .deterministic = device.options().deterministic}));
     libraries.cudnn_plans[key] = std::move(made);
@@ -206,7 +227,7 @@ absl::StatusOr<std::optional<CudnnPlan>> CudnnPlan::Find(CudaDevice& device,
   return CudnnPlan(device, *plan, scratch.Add<char>(WorkspaceBytes(*plan)));
 }
 
-void CudnnPlan::Run(Launcher& run, std::initializer_list<const void*> addresses) const {
+void CudnnPlan::Run(Launcher& run, std::span<const void* const> addresses) const {
   run.Try([&] {
     CHECK_LE(std::ssize(addresses), kMostOperands);
     std::array<int64_t, kMostOperands> ids{};

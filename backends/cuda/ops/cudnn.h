@@ -1,4 +1,4 @@
-// Graphs of one operation, through cuDNN 9's backend API.
+// Graphs of operations, through cuDNN 9's backend API.
 
 #ifndef LOCKSTEP_BACKENDS_CUDA_OPS_CUDNN_H_
 #define LOCKSTEP_BACKENDS_CUDA_OPS_CUDNN_H_
@@ -36,6 +36,7 @@ class Descriptor {
   }
   Descriptor& Set(cudnnBackendAttributeName_t name, std::initializer_list<int64_t> values);
   Descriptor& Set(cudnnBackendAttributeName_t name, const Descriptor& part);
+  Descriptor& SetParts(cudnnBackendAttributeName_t name, std::span<const Descriptor> parts);
   Descriptor& Finalize();
   void KeepAlive(const Descriptor& part) { state_->parts.push_back(part); }
 
@@ -66,7 +67,10 @@ class Descriptor {
   std::shared_ptr<State> state_ = std::make_shared<State>();
 };
 
-// `id` is its place in CudnnPlan::Run's addresses, and `shape` is [N, H, W, C].
+// `id` is its place in CudnnPlan::Run's addresses. It is not finalized.
+Descriptor StridedTensor(int64_t id, const Shape& sizes, const Shape& strides, cudnnDataType_t type,
+                         int64_t alignment);
+// `shape` is [N, H, W, C].
 Descriptor ChannelsLast(int64_t id, const Shape& shape, cudnnDataType_t type = CUDNN_DATA_FLOAT);
 // A float32 whose address is the host's.
 Descriptor HostScalar(int64_t id);
@@ -80,7 +84,15 @@ class CudnnPlan {
                                                        Scratch& scratch,
                                                        Precision precision = Precision::kFp32);
 
-  void Run(Launcher& run, std::initializer_list<const void*> addresses) const;
+  // The same for several operations, each after those that give its inputs.
+  static absl::StatusOr<std::optional<CudnnPlan>> Find(CudaDevice& device,
+                                                       std::span<const Descriptor> operations,
+                                                       Scratch& scratch, Precision precision);
+
+  void Run(Launcher& run, std::span<const void* const> addresses) const;
+  void Run(Launcher& run, std::initializer_list<const void*> addresses) const {
+    Run(run, std::span(addresses));
+  }
 
  private:
   CudnnPlan(CudaDevice& device, Descriptor plan, Temporary<char> workspace)

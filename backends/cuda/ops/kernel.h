@@ -13,6 +13,7 @@
 
 namespace lockstep::cuda {
 
+void RegisterAttention(Registry& registry);
 void RegisterConvolution(Registry& registry);
 void RegisterElementwise(Registry& registry);  // With dropout.
 void RegisterEmbedding(Registry& registry);
@@ -22,6 +23,8 @@ void RegisterLosses(Registry& registry);
 void RegisterNormalization(Registry& registry);
 void RegisterOptimizers(Registry& registry);
 void RegisterPooling(Registry& registry);
+void RegisterPositions(Registry& registry);
+void RegisterRmsNorm(Registry& registry);
 void RegisterSums(Registry& registry);
 
 void AddKernel(Registry& registry, std::string_view op,

@@ -1,4 +1,4 @@
-// A double of cuDNN's backend API, for graphs of one operation. A descriptor is created, set,
+// A double of cuDNN's backend API. A descriptor is created, set,
 // finalized and then only read. It may be destroyed once those that name it are finalized.
 
 #include <cudnn_graph.h>
@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "tests/cuda/doubles/cudnn_engines.h"
+#include "tests/cuda/doubles/cudnn_fusion.h"
 #include "tests/cuda/doubles/machine.h"
 #include "tests/cuda/doubles/numbers.h"
 
@@ -158,8 +159,31 @@ const std::vector<Rule>& Rules(Kind kind) {
         Out(CUDNN_ATTR_OPERATION_NORM_BWD_DXDESC, kDx),
         Out(CUDNN_ATTR_OPERATION_NORM_BWD_DSCALE_DESC, kDScale),
         Out(CUDNN_ATTR_OPERATION_NORM_BWD_DBIAS_DESC, kDBias)}},
+      {CUDNN_BACKEND_MATMUL_DESCRIPTOR, {{CUDNN_ATTR_MATMUL_COMP_TYPE, CUDNN_TYPE_DATA_TYPE}}},
+      {CUDNN_BACKEND_POINTWISE_DESCRIPTOR,
+       {{CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE},
+        {CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE},
+        {CUDNN_ATTR_POINTWISE_AXIS, CUDNN_TYPE_INT64, kOptional}}},
+      {CUDNN_BACKEND_REDUCTION_DESCRIPTOR,
+       {{CUDNN_ATTR_REDUCTION_OPERATOR, CUDNN_TYPE_REDUCTION_OPERATOR_TYPE},
+        {CUDNN_ATTR_REDUCTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE}}},
+      {CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR,
+       {In(CUDNN_ATTR_OPERATION_MATMUL_ADESC, kX), In(CUDNN_ATTR_OPERATION_MATMUL_BDESC, kX),
+        Out(CUDNN_ATTR_OPERATION_MATMUL_CDESC, kY),
+        Link(CUDNN_ATTR_OPERATION_MATMUL_DESC, CUDNN_BACKEND_MATMUL_DESCRIPTOR)}},
+      {CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR,
+       {In(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, kX),
+        In(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, kX, kOptional),
+        In(CUDNN_ATTR_OPERATION_POINTWISE_TDESC, kX, kOptional),
+        Out(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, kY),
+        Link(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, CUDNN_BACKEND_POINTWISE_DESCRIPTOR)}},
+      {CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR,
+       {In(CUDNN_ATTR_OPERATION_REDUCTION_XDESC, kX), Out(CUDNN_ATTR_OPERATION_REDUCTION_YDESC, kY),
+        Link(CUDNN_ATTR_OPERATION_REDUCTION_DESC, CUDNN_BACKEND_REDUCTION_DESCRIPTOR)}},
+      {CUDNN_BACKEND_OPERATION_RESHAPE_DESCRIPTOR,
+       {In(CUDNN_ATTR_OPERATION_RESHAPE_XDESC, kX), Out(CUDNN_ATTR_OPERATION_RESHAPE_YDESC, kY)}},
       {CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR,
-       {{CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR},
+       {List(CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR, 50),
         {CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, kOptional}}},
       {CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR,
        {Link(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR),
@@ -256,9 +280,10 @@ void Set(Descriptor& d, Name name, Type type, int64_t count, const void* array) 
   std::vector<int64_t> elements(count);
   for (int64_t i = 0; i < count; ++i) elements[i] = Element(type, array, i);
   if (name == CUDNN_ATTR_OPERATIONGRAPH_OPS) {
-    const Descriptor& child = Find(std::bit_cast<void*>(elements[0]));
-    Require(!child.op.tensors.empty() && child.op.type == child.kind,
-            "a graph takes a finalized operation");
+    for (const int64_t element : elements) {
+      const Descriptor& child = Find(std::bit_cast<void*>(element));
+      Require(child.finalized && child.op.type == child.kind, "a graph takes finalized operations");
+    }
   } else if (type == CUDNN_TYPE_BACKEND_DESCRIPTOR) {
     FindFinalized(std::bit_cast<void*>(elements[0]), rule->child);
   }
@@ -271,7 +296,9 @@ Tensor ToTensor(const Descriptor& d) {
           static_cast<cudnnDataType_t>(d.Get(CUDNN_ATTR_TENSOR_DATA_TYPE)),
           d.attributes.at(CUDNN_ATTR_TENSOR_DIMENSIONS),
           d.attributes.at(CUDNN_ATTR_TENSOR_STRIDES),
-          d.Get(CUDNN_ATTR_TENSOR_IS_BY_VALUE) != 0};
+          d.Get(CUDNN_ATTR_TENSOR_IS_BY_VALUE) != 0,
+          /*output=*/false,
+          d.Get(CUDNN_ATTR_TENSOR_IS_VIRTUAL) != 0};
 }
 
 void RequireSetTo(const Descriptor& d, Name name, int64_t value) {
@@ -333,6 +360,40 @@ void FinalizeOperation(Descriptor& d) {
   d.op = op;
 }
 
+void FinalizeNode(Descriptor& d) {
+  Node node = {d.kind};
+  for (const Rule& rule : Rules(d.kind)) {
+    if (!d.Has(rule.name)) continue;
+    const Descriptor& child = d.Child(rule.name);
+    if (rule.role != kNoRole) {
+      (rule.output ? node.output : node.inputs.emplace_back()) = ToTensor(child);
+      continue;
+    }
+    node.mode = child.Get(CUDNN_ATTR_POINTWISE_MODE, child.Get(CUDNN_ATTR_REDUCTION_OPERATOR));
+    node.axis = child.Get(CUDNN_ATTR_POINTWISE_AXIS, -1);
+  }
+  Check(node);
+  d.op = {.type = d.kind, .nodes = {node}};
+}
+
+void FinalizeGraph(Descriptor& d) {
+  const std::vector<int64_t>& operations = d.attributes.at(CUDNN_ATTR_OPERATIONGRAPH_OPS);
+  d.op.nodes.clear();
+  for (const int64_t operation : operations) {
+    const std::vector<Node>& own = Find(std::bit_cast<void*>(operation)).op.nodes;
+    Require(!own.empty() || operations.size() == 1, "the double fuses no such operation",
+            CUDNN_STATUS_NOT_SUPPORTED);
+    d.op.nodes.insert(d.op.nodes.end(), own.begin(), own.end());
+  }
+  if (!d.op.nodes.empty()) CheckFusion(d.op.nodes);
+  std::set<int64_t> ids;
+  for (const auto& [role, tensor] : d.op.tensors) {
+    Require(ids.insert(tensor.id).second, "two tensors share an id",
+            CUDNN_STATUS_BAD_PARAM_DUPLICATED_ENTRIES);
+  }
+  d.gpu = CurrentGpu();
+}
+
 std::map<int64_t, void*> Pointers(const Descriptor& pack) {
   const std::vector<int64_t>& ids = pack.attributes.at(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS);
   const std::vector<int64_t>& data = pack.attributes.at(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS);
@@ -359,7 +420,6 @@ void Finalize(Descriptor& d) {
   }
   switch (d.kind) {
     case CUDNN_BACKEND_TENSOR_DESCRIPTOR:
-      RequireSetTo(d, CUDNN_ATTR_TENSOR_IS_VIRTUAL, 0);
       Check(ToTensor(d));
       break;
     case CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR:
@@ -368,15 +428,21 @@ void Finalize(Descriptor& d) {
     case CUDNN_BACKEND_RESAMPLE_DESCRIPTOR:
       FinalizeResample(d);
       break;
-    case CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR: {
-      std::set<int64_t> ids;
-      for (const auto& [role, tensor] : d.op.tensors) {
-        Require(ids.insert(tensor.id).second, "two tensors share an id",
-                CUDNN_STATUS_BAD_PARAM_DUPLICATED_ENTRIES);
-      }
-      d.gpu = CurrentGpu();
+    case CUDNN_BACKEND_MATMUL_DESCRIPTOR:
+    case CUDNN_BACKEND_POINTWISE_DESCRIPTOR:
+    case CUDNN_BACKEND_REDUCTION_DESCRIPTOR:
+      RequireSetTo(d, CUDNN_ATTR_MATMUL_COMP_TYPE, CUDNN_DATA_FLOAT);
+      RequireSetTo(d, CUDNN_ATTR_REDUCTION_COMP_TYPE, CUDNN_DATA_FLOAT);
       break;
-    }
+    case CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR:
+    case CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR:
+    case CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR:
+    case CUDNN_BACKEND_OPERATION_RESHAPE_DESCRIPTOR:
+      FinalizeNode(d);
+      break;
+    case CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR:
+      FinalizeGraph(d);
+      break;
     case CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR:
       Require(d.Get(CUDNN_ATTR_ENGINEHEUR_MODE) < CUDNN_HEUR_MODES_COUNT, "there is no such mode");
       break;
@@ -533,8 +599,10 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
     const Descriptor& plan = FindFinalized(executionPlan, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
     const Descriptor& pack = FindFinalized(variantPack, CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
     if (plan.gpu != context.gpu) Breach("a cuDNN plan runs on a device that it was not built for");
-    Launch(plan.op, plan.engine, Pointers(pack), pack.Pointer(CUDNN_ATTR_VARIANT_PACK_WORKSPACE),
-           context.stream);
+    void* const workspace = pack.Pointer(CUDNN_ATTR_VARIANT_PACK_WORKSPACE);
+    if (!plan.op.nodes.empty())
+      return LaunchFusion(plan.op.nodes, Pointers(pack), workspace, context.stream);
+    Launch(plan.op, plan.engine, Pointers(pack), workspace, context.stream);
   });
 }
 

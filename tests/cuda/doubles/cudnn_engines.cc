@@ -22,16 +22,8 @@ bool IsNorm(const Operation& op) { return op.tensors.contains(kScale); }
 bool IsBf16(const Tensor& t) { return t.type == CUDNN_DATA_BFLOAT16; }
 int64_t Width(const Tensor& t) { return IsBf16(t) ? 2 : t.type == CUDNN_DATA_DOUBLE ? 8 : 4; }
 
-int64_t Count(const Dims& dims) {
-  return std::accumulate(dims.begin(), dims.end(), int64_t{1}, std::multiplies());
-}
-
-// Where the i-th packed element lies.
-int64_t Offset(const Tensor& t, int64_t i) {
-  int64_t offset = 0;
-  for (int d = std::ssize(t.dims) - 1; d >= 0; i /= t.dims[d--])
-    offset += i % t.dims[d] * t.strides[d];
-  return offset;
+Range Extent(const Tensor& t, const void* pointer) {
+  return {pointer, static_cast<size_t>((Offset(t, Count(t.dims) - 1) + 1) * Width(t))};
 }
 
 void CheckWindows(const Operation& op, const Dims& x, const Dims& y) {
@@ -209,11 +201,44 @@ void Run(const Operation& op, Engine engine, const std::map<Role, void*>& data, 
 
 }  // namespace
 
+int64_t Count(const Dims& dims) {
+  return std::accumulate(dims.begin(), dims.end(), int64_t{1}, std::multiplies());
+}
+
+int64_t Offset(const Tensor& t, int64_t i) {
+  int64_t offset = 0;
+  for (int d = std::ssize(t.dims) - 1; d >= 0; i /= t.dims[d--])
+    offset += i % t.dims[d] * t.strides[d];
+  return offset;
+}
+
+Range CheckWorkspace(void* workspace) {
+  Require(workspace != nullptr, "the plan needs a workspace", CUDNN_STATUS_BAD_PARAM_NULL_POINTER);
+  const Range scratch{workspace, kWorkspaceBytes};
+  scratch.CheckOnDevice("cuDNN's workspace", 16);
+  return scratch;
+}
+
+void* Address(const Tensor& t, const std::map<int64_t, void*>& pointers, const Range& workspace) {
+  const std::string name = "cuDNN's tensor " + std::to_string(t.id);
+  Require(pointers.contains(t.id), name + " is not in the variant pack");
+  void* const pointer = pointers.at(t.id);
+  Require(pointer != nullptr, name + " is null", CUDNN_STATUS_BAD_PARAM_NULL_POINTER);
+  if (t.by_value) {
+    if (IsDeviceMemory(pointer, 1)) Breach(name + " goes by value, so it belongs on the host");
+    return pointer;
+  }
+  Extent(t, pointer).CheckOnDevice(name, t.alignment);
+  if (Extent(t, pointer).Overlaps(workspace)) Breach(name + " overlaps the workspace");
+  return pointer;
+}
+
 void Check(const Tensor& tensor) {
   Require(tensor.dims.size() == tensor.strides.size(), "dimensions and strides differ in number");
   Require(std::ranges::min(tensor.dims) > 0 && std::ranges::min(tensor.strides) > 0,
           "dimensions and strides must be positive");
-  Require(tensor.type == CUDNN_DATA_FLOAT ||
+  const bool is_index = tensor.type == CUDNN_DATA_INT32 || tensor.type == CUDNN_DATA_BOOLEAN;
+  Require(tensor.type == CUDNN_DATA_FLOAT || (tensor.is_virtual && is_index) ||
               (tensor.by_value ? tensor.type == CUDNN_DATA_DOUBLE : IsBf16(tensor)),
           "the double lacks this data type", CUDNN_STATUS_NOT_SUPPORTED_DATA_TYPE);
   Require(tensor.alignment >= Width(tensor) && std::has_single_bit<uint64_t>(tensor.alignment),
@@ -232,6 +257,7 @@ void Check(const Tensor& tensor) {
 
 void Check(const Operation& op) {
   for (const auto& [role, t] : op.tensors) {
+    Require(!t.is_virtual, "a lone operation has no virtual tensors", CUDNN_STATUS_NOT_SUPPORTED);
     Require(t.by_value == (role == kEpsilon || role == kFactor),
             "epsilon and the averaging factor go by value, and nothing else does");
   }
@@ -246,6 +272,7 @@ void Check(const Operation& op) {
 
 std::vector<Engine> Heuristics(const Operation& op, cudnnBackendHeurMode_t mode) {
   if (Setting("no_plans")) return {};
+  if (!op.nodes.empty()) return {kUnbuildable, kTensorCore};
   std::vector<Engine> engines = {kUnbuildable, kNondeterministic};
   if (IsConvolution(op)) {
     const Tensor& x = op.tensors.at(kX);
@@ -268,33 +295,25 @@ std::vector<cudnnBackendNumericalNote_t> Notes(Engine engine) {
 
 void Launch(const Operation& op, Engine engine, const std::map<int64_t, void*>& pointers,
             void* workspace, cudaStream_t stream) {
-  Require(workspace != nullptr, "the plan needs a workspace", CUDNN_STATUS_BAD_PARAM_NULL_POINTER);
-  const Range scratch{workspace, kWorkspaceBytes};
-  scratch.CheckOnDevice("cuDNN's workspace", 16);
+  const Range scratch = CheckWorkspace(workspace);
   Values scalars;
   std::map<Role, void*> data;
   std::map<Role, Range> ranges;
   for (const auto& [role, t] : op.tensors) {
-    const std::string name = "cuDNN's tensor " + std::to_string(t.id);
-    Require(pointers.contains(t.id), name + " is not in the variant pack");
-    void* const pointer = pointers.at(t.id);
-    Require(pointer != nullptr, name + " is null", CUDNN_STATUS_BAD_PARAM_NULL_POINTER);
+    void* const pointer = Address(t, pointers, scratch);
     if (t.by_value) {
-      if (IsDeviceMemory(pointer, 1)) Breach(name + " goes by value, so it belongs on the host");
       scalars[role] = {t.type == CUDNN_DATA_DOUBLE ? *static_cast<double*>(pointer)
                                                    : Load(pointer, 0, false)};
       continue;
     }
-    const Range range{pointer, static_cast<size_t>((Offset(t, Count(t.dims) - 1) + 1) * Width(t))};
-    range.CheckOnDevice(name, t.alignment);
-    if (range.Overlaps(scratch)) Breach(name + " overlaps the workspace");
-
+    const Range range = Extent(t, pointer);
     for (const auto& [other, other_range] : ranges) {
       const bool in_place =
           pointer == other_range.data && ((other == kOldMean && role == kNewMean) ||
                                           (other == kOldVariance && role == kNewVariance));
       if ((t.output || op.tensors.at(other).output) && !in_place && range.Overlaps(other_range)) {
-        Breach(name + " overlaps another, and one of them is written");
+        Breach("cuDNN's tensor " + std::to_string(t.id) +
+               " overlaps another, and one of them is written");
       }
     }
     data[role] = pointer;

@@ -12,6 +12,8 @@
 #include <string_view>
 #include <vector>
 
+#include "tests/cuda/doubles/numbers.h"
+
 namespace lockstep::doubles::cudnn {
 
 // Thrown inside the double, and returned as a status from its entry points.
@@ -32,6 +34,7 @@ struct Tensor {
   std::vector<int64_t> dims, strides;
   bool by_value;
   bool output = false;
+  bool is_virtual = false;
 };
 
 // A convolution's gradients take the roles of the tensors that they are gradients of.
@@ -56,6 +59,14 @@ enum Role {
   kNewVariance
 };
 
+// An operation that engines run only as part of a graph; see cudnn_fusion.h.
+struct Node {
+  cudnnBackendDescriptorType_t type;
+  int64_t mode = 0, axis = 0;  // Of a pointwise operation or a reduction.
+  std::vector<Tensor> inputs;
+  Tensor output;
+};
+
 struct Operation {
   using Pair = std::array<int64_t, 2>;
 
@@ -64,12 +75,20 @@ struct Operation {
   double alpha = 1, beta = 0;
   Pair window = {}, stride = {}, before = {}, after = {}, dilation = {1, 1};
   bool flips_filter = false, counts_padding = false;
+  std::vector<Node> nodes;  // In place of all the above.
 };
 
 // In the order of the heuristics; the value is the global index.
 enum Engine { kUnbuildable, kNondeterministic, kDownConverting, kTensorCore, kPlain };
 
 inline constexpr int64_t kWorkspaceBytes = 4096;
+
+int64_t Count(const std::vector<int64_t>& dims);
+// Where the i-th packed element lies.
+int64_t Offset(const Tensor& t, int64_t i);
+// Checks and gives a tensor's entry of a variant pack.
+void* Address(const Tensor& t, const std::map<int64_t, void*>& pointers, const Range& workspace);
+Range CheckWorkspace(void* workspace);
 
 // These refuse what is malformed, or what no engine supports.
 void Check(const Tensor& tensor);

@@ -1,0 +1,222 @@
+// Attention in float32, with no [L, L] tensor and no atomics. A thread owns a slice of one
+// position's result in one head, keeps it in registers, and walks over the positions on the other
+// side. Neighbouring threads own neighbouring positions, so a warp reads each of those once.
+
+#ifndef LOCKSTEP_BACKENDS_CUDA_KERNELS_ATTENTION_H_
+#define LOCKSTEP_BACKENDS_CUDA_KERNELS_ATTENTION_H_
+
+#include <array>
+
+#include "backends/cuda/kernels/math.h"
+#include "ops/attention_geometry.h"
+
+namespace lockstep::cuda {
+
+inline constexpr int kSliceWidth = 64;
+
+constexpr int64_t CountSlices(const Attention& a) {
+  return (a.head_dim + kSliceWidth - 1) / kSliceWidth;
+}
+
+// Up to kSliceWidth features. Every loop is unrolled, which keeps them in registers.
+class Slice {
+ public:
+  __device__ explicit Slice(int64_t available)
+      : count_(available < kSliceWidth ? static_cast<int>(available) : kSliceWidth) {}
+
+  template <typename Visit>
+  __device__ void ForEach(Visit visit) {
+#pragma unroll
+    for (int i = 0; i < kSliceWidth; ++i) {
+      if (i < count_) visit(i, values_[i]);
+    }
+  }
+  __device__ void Add(float weight, const float* row) {
+    ForEach([&](int i, float& value) { value = fmaf(weight, row[i], value); });
+  }
+  __device__ void Store(float factor, float* row) {
+    ForEach([&](int i, const float& value) { row[i] = value * factor; });
+  }
+
+ private:
+  int count_;
+  std::array<float, kSliceWidth> values_{};
+};
+
+// A whole row of a head, for dot products. Its first slice is in registers.
+class HeldRow {
+ public:
+  __device__ HeldRow(const float* row, int64_t size) : row_(row), size_(size), first_(size) {
+    first_.Add(1, row);
+  }
+
+  __device__ float Dot(const float* other) {
+    float sum = 0;
+    first_.ForEach([&](int i, const float& value) { sum = fmaf(value, other[i], sum); });
+    for (int64_t i = kSliceWidth; i < size_; ++i) sum = fmaf(row_[i], other[i], sum);
+    return sum;
+  }
+
+ private:
+  const float* row_;
+  int64_t size_;
+  Slice first_;
+};
+
+// What thread `i` owns among `heads` heads.
+struct Owner {
+  __device__ Owner(const Attention& a, int64_t heads, int64_t i)
+      : position(i % a.length),
+        head(i / a.length % heads),
+        sample(i / a.length / heads % a.samples),
+        feature(i / a.length / heads / a.samples * kSliceWidth) {}
+
+  int64_t position;
+  int64_t head;
+  int64_t sample;
+  int64_t feature;  // The slice's first.
+};
+
+struct AttentionInputs {
+  __device__ const float* Query(int64_t sample, int64_t head, int64_t at) const {
+    return qkv.q + a.QAt(sample, head) + at * a.q_stride();
+  }
+  __device__ int64_t KvRow(int64_t sample, int64_t kv_head, int64_t at) const {
+    return a.KvAt(sample, kv_head) + at * a.kv_stride();
+  }
+  __device__ int64_t YRow(int64_t sample, int64_t head, int64_t at) const {
+    return a.YAt(sample, head) + at * a.y_stride();
+  }
+  __device__ int64_t KeysSeenBy(int64_t query) const { return a.causal ? query + 1 : a.length; }
+
+  __device__ uint64_t MaskKey(int64_t sample, int64_t head) const {
+    return a.drops ? a.MaskKey(*position, sample, head) : 0;
+  }
+  __device__ float Mask(uint64_t mask_key, int64_t query, int64_t key) const {
+    if (!a.drops) return 1;
+    return ShiftRight<1>(RandomWord(mask_key, a.MaskIndex(query, key))) < a.drop_threshold
+               ? 0
+               : a.keep_scale;
+  }
+
+  Attention a;
+  Qkv<const float> qkv;
+  const DrawPosition* position;  // Only with dropout.
+};
+
+// The sums so far are scaled down whenever a higher score comes.
+struct AttendToKeys {
+  __device__ void operator()(int64_t i) const {
+    const Attention& a = in.a;
+    const Owner own(a, a.heads, i);
+    const uint64_t mask_key = in.MaskKey(own.sample, own.head);
+    HeldRow query(in.Query(own.sample, own.head, own.position), a.head_dim);
+    Slice sums(a.head_dim - own.feature);
+    float peak = -INFINITY;
+    float total = 0;
+    int64_t at = in.KvRow(own.sample, own.head / a.group(), 0);
+    for (int64_t key = 0; key < in.KeysSeenBy(own.position); ++key, at += a.kv_stride()) {
+      const float score = query.Dot(in.qkv.k + at) * a.scale;
+      if (score > peak) {
+        const float shrink = Exp(peak - score);
+        sums.ForEach([&](int, float& value) { value *= shrink; });
+        total *= shrink;
+        peak = score;
+      }
+      const float weight = Exp(score - peak);
+      total += weight;
+      sums.Add(weight * in.Mask(mask_key, own.position, key), in.qkv.v + at + own.feature);
+    }
+    sums.Store(1 / total, y + in.YRow(own.sample, own.head, own.position) + own.feature);
+    if (own.feature == 0) statistics[i] = peak + logf(total);
+  }
+
+  AttentionInputs in;
+  float* y;
+  float* statistics;
+};
+
+// For each query: the mean of its weights' gradients under those weights, which is dy . y.
+struct MeanWeightGradients {
+  __device__ void operator()(int64_t i) const {
+    const Owner own(in.a, in.a.heads, i);
+    const int64_t at = in.YRow(own.sample, own.head, own.position);
+    float sum = 0;
+    for (int64_t d = at; d < at + in.a.head_dim; ++d) sum = fmaf(dy[d], y[d], sum);
+    means[i] = sum;
+  }
+
+  AttentionInputs in;
+  const float* dy;
+  const float* y;
+  float* means;
+};
+
+struct Upstream {
+  const float* dy;
+  const float* statistics;
+  const float* means;  // Laid out like the statistics.
+};
+
+struct QueryGradient {
+  __device__ void operator()(int64_t i) const {
+    const Attention& a = in.a;
+    const Owner own(a, a.heads, i);
+    const uint64_t mask_key = in.MaskKey(own.sample, own.head);
+    const float* q = in.Query(own.sample, own.head, own.position);
+    HeldRow query(q, a.head_dim);
+    HeldRow dy(up.dy + in.YRow(own.sample, own.head, own.position), a.head_dim);
+    const int64_t row = a.StatisticsAt(own.sample, own.head) + own.position;
+    Slice sums(a.head_dim - own.feature);
+    int64_t at = in.KvRow(own.sample, own.head / a.group(), 0);
+    for (int64_t key = 0; key < in.KeysSeenBy(own.position); ++key, at += a.kv_stride()) {
+      const float weight = Exp(query.Dot(in.qkv.k + at) * a.scale - up.statistics[row]);
+      const float slope = dy.Dot(in.qkv.v + at) * in.Mask(mask_key, own.position, key);
+      sums.Add(weight * (slope - up.means[row]), in.qkv.k + at + own.feature);
+    }
+    sums.Store(a.scale, dq + (q - in.qkv.q) + own.feature);
+  }
+
+  AttentionInputs in;
+  Upstream up;
+  float* dq;
+};
+
+// Keys and values take a launch each, as the registers do not hold both.
+template <bool kOfKeys>
+struct KeyValueGradient {
+  __device__ void operator()(int64_t i) const {
+    const Attention& a = in.a;
+    const Owner own(a, a.kv_heads, i);
+    const int64_t at = in.KvRow(own.sample, own.head, own.position);
+    HeldRow key(in.qkv.k + at, a.head_dim);
+    HeldRow value(in.qkv.v + at, kOfKeys ? a.head_dim : 0);
+    Slice sums(a.head_dim - own.feature);
+    for (int64_t head = own.head * a.group(); head < (own.head + 1) * a.group(); ++head) {
+      const uint64_t mask_key = in.MaskKey(own.sample, head);
+      // Downward, so that a warp's threads are at the same query although they stop at different
+      // ones.
+      for (int64_t query = a.length - 1; query >= (a.causal ? own.position : 0); --query) {
+        const float* q = in.Query(own.sample, head, query);
+        const float* dy = up.dy + in.YRow(own.sample, head, query);
+        const int64_t row = a.StatisticsAt(own.sample, head) + query;
+        const float weight = Exp(key.Dot(q) * a.scale - up.statistics[row]);
+        const float mask = in.Mask(mask_key, query, own.position);
+        if constexpr (kOfKeys) {
+          sums.Add(weight * (value.Dot(dy) * mask - up.means[row]), q + own.feature);
+        } else {
+          sums.Add(weight * mask, dy + own.feature);
+        }
+      }
+    }
+    sums.Store(kOfKeys ? a.scale : 1, gradient + at + own.feature);
+  }
+
+  AttentionInputs in;
+  Upstream up;
+  float* gradient;
+};
+
+}  // namespace lockstep::cuda
+
+#endif  // LOCKSTEP_BACKENDS_CUDA_KERNELS_ATTENTION_H_

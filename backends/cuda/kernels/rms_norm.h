@@ -1,0 +1,61 @@
+#ifndef LOCKSTEP_BACKENDS_CUDA_KERNELS_RMS_NORM_H_
+#define LOCKSTEP_BACKENDS_CUDA_KERNELS_RMS_NORM_H_
+
+#include "backends/cuda/kernels/normalization.h"
+
+namespace lockstep::cuda {
+
+struct RmsNorm {
+  template <typename Team>
+  __device__ void operator()(int64_t row, const Team& team) const {
+    const float* own = x + row * columns;
+    const float squares = team.Sum(columns, [&](int64_t c) { return own[c] * own[c]; });
+    const float factor = 1 / Sqrt(squares / static_cast<float>(columns) + eps);
+    if (team.leads()) factors[row] = factor;
+    team.ForEach(columns,
+                 [&](int64_t c) { y[row * columns + c] = own[c] * factor * affine.ScaleAt(c); });
+  }
+
+  const float* x;
+  Affine affine;
+  float* y;
+  float* factors;
+  int64_t columns;
+  float eps;
+};
+
+// dx may be dy.
+struct RmsNormGradient {
+  template <typename Team>
+  __device__ void operator()(int64_t row, const Team& team) const {
+    const int64_t first = row * columns;
+    const auto scaled = [&](int64_t c) { return dy[first + c] * affine.ScaleAt(c); };
+    const auto normalized = [&](int64_t c) { return x[first + c] * factors[row]; };
+    const float slope = team.Sum(columns, [&](int64_t c) { return scaled(c) * normalized(c); }) /
+                        static_cast<float>(columns);
+    team.ForEach(columns, [&](int64_t c) {
+      dx[first + c] = (scaled(c) - normalized(c) * slope) * factors[row];
+    });
+  }
+
+  const float* dy;
+  const float* x;
+  const float* factors;
+  Affine affine;
+  float* dx;
+  int64_t columns;
+};
+
+// A term of column sums.
+struct RmsWeightGradient {
+  __device__ float operator()(int64_t i) const { return dy[i] * x[i] * factors[i / columns]; }
+
+  const float* dy;
+  const float* x;
+  const float* factors;
+  int64_t columns;
+};
+
+}  // namespace lockstep::cuda
+
+#endif  // LOCKSTEP_BACKENDS_CUDA_KERNELS_RMS_NORM_H_

@@ -1,0 +1,17 @@
+// cuDNN's fused attention, in bfloat16.
+
+#ifndef LOCKSTEP_BACKENDS_CUDA_OPS_CUDNN_ATTENTION_H_
+#define LOCKSTEP_BACKENDS_CUDA_OPS_CUDNN_ATTENTION_H_
+
+#include "backends/cuda/ops/kernel.h"
+#include "ops/attention_geometry.h"
+
+namespace lockstep::cuda {
+
+// Both give null where our own kernel must do it.
+KernelOrError PrepareCudnnAttention(const KernelSetup& setup, const Attention& a);
+KernelOrError PrepareCudnnAttentionGradient(const KernelSetup& setup, const Attention& a);
+
+}  // namespace lockstep::cuda
+
+#endif  // LOCKSTEP_BACKENDS_CUDA_OPS_CUDNN_ATTENTION_H_

@@ -1,0 +1,46 @@
+#include "backends/cuda/kernels/positions.h"
+
+#include "backends/cuda/ops/kernel.h"
+
+namespace lockstep::cuda {
+namespace {
+
+KernelOrError PrepareAdd(const KernelSetup& setup) {
+  const int64_t count = setup.inputs[0].elements();
+  const int64_t sample_elements = count / setup.inputs[0].shape[0];
+  return MakeKernel(setup, {}, [=](Launcher& run) {
+    run.Each(count, AddPositions{run.in(0), run.in(1), run.out(0), sample_elements});
+  });
+}
+
+KernelOrError PrepareTableGradient(const KernelSetup& setup) {
+  const int64_t elements = setup.inputs[0].elements();
+  const int64_t sample_elements = elements / setup.inputs[0].shape[0];
+  return MakeKernel(setup, {}, [=, count = setup.outputs[0].elements()](Launcher& run) {
+    run.Each(count, SumPositions{run.in(0), run.out(0), elements, sample_elements});
+  });
+}
+
+KernelOrError PrepareRope(const KernelSetup& setup) {
+  const int64_t length = setup.inputs[0].shape[1];
+  const int64_t pairs = setup.attrs.GetInt("head_dim") / 2;
+  const int64_t heads = setup.inputs[0].shape[2] / (2 * pairs);
+  const auto theta = static_cast<float>(setup.attrs.GetFloat("theta"));
+  const float sign = setup.attrs.GetBool("inverse") ? -1 : 1;
+  Scratch scratch;
+  const auto rotations = scratch.Add<Rotation>(length * pairs);
+  return MakeKernel(setup, scratch, [=, count = setup.inputs[0].elements() / 2](Launcher& run) {
+    run.Each(length * pairs, FindRotations{run.at(rotations), pairs, theta, sign});
+    run.Each(count, Rotate{run.in(0), run.at(rotations), run.out(0), length, heads, pairs});
+  });
+}
+
+}  // namespace
+
+void RegisterPositions(Registry& registry) {
+  AddKernel(registry, "add_positions", PrepareAdd);
+  AddKernel(registry, "add_positions_grad", PrepareTableGradient);
+  AddKernel(registry, "rope", PrepareRope);
+}
+
+}  // namespace lockstep::cuda

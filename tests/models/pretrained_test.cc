@@ -1,0 +1,198 @@
+// Reading Hugging Face folders, and writing them.
+
+#include "tests/models/pretrained.h"
+
+#include "absl/strings/str_replace.h"
+#include "core/train/model_family.h"
+
+namespace lockstep::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+// gpt2 is float32, llama is bfloat16 in two shards, and the ResNets are float16.
+class Family : public Pretrained, public testing::WithParamInterface<std::string> {};
+INSTANTIATE_TEST_SUITE_P(Each, Family, testing::Values("gpt2", "llama", "resnet18", "resnet50"),
+                         [](const auto& info) { return info.param; });
+
+TEST_P(Family, MatchesPyTorchInOutputsAndFineTuning) {
+  Arrays expected = Use(GetParam());
+  EXPECT_TRUE(Close(Logits(Must(Load()).job, expected["inputs"]), expected["logits"], 1e-5));
+  Train(2);
+  EXPECT_THAT(Field("step", "loss"), Pointwise(DoubleNear(1e-4), expected["losses"].values));
+}
+
+TEST_F(Pretrained, TheExportHasTheSourcesNamesAndTokenizerAndIsItselfASource) {
+  const Array inputs = Use("gpt2")["inputs"];
+  WriteText("source/tokenizer.json", "the tokenizer");
+  WriteText("source/README.md", "about the source");
+  const Arrays weights = Train(1);
+  EXPECT_TRUE(Close(weights, ParseArrays(ReadText("source/model.safetensors")), 0.1));
+  EXPECT_TRUE(ReadText("run/huggingface/model.safetensors") == ReadText("run/model.safetensors"));
+  EXPECT_EQ(ReadText("run/huggingface/tokenizer.json"), "the tokenizer");
+  EXPECT_FALSE(fs::exists("run/huggingface/README.md"));
+  const Json source = Json::parse(ReadText("source/config.json"));
+  const Json exported = Json::parse(ReadText("run/huggingface/config.json"));
+  for (const auto& [key, value] : exported.items())
+    EXPECT_EQ(value, source.value(key, value)) << key;
+  EXPECT_TRUE(Close(Logits(Must(Load({"model.pretrained=run/huggingface"})).job, inputs),
+                    Logits(Must(Load({"model.weights=run/model.safetensors"})).job, inputs), 0));
+}
+
+TEST_F(Pretrained, OverwritingRemovesOnlyOurOwnExport) {
+  Use("gpt2");
+  Train(1);
+  WriteText("run/huggingface/notes.txt", "mine");
+  Use("resnet18");
+  Train(1);
+  EXPECT_THAT(FolderContents("run/huggingface"),
+              ElementsAre(testing::Key("run/huggingface/notes.txt")));
+
+  WriteText("run/huggingface/config.json", "{}");
+  Use("gpt2");
+  const Result result = Lockstep("train job.yaml --output run --overwrite -n 1");
+  EXPECT_EQ(result.code, 1);
+  EXPECT_THAT(result.err, HasSubstr("a model that no run wrote"));
+  EXPECT_EQ(ReadText("run/huggingface/config.json"), "{}");
+}
+
+TEST_F(Pretrained, ARunFolderNoLongerNeedsItsSource) {
+  Use("llama");
+  Train(2, "--set train.reproducible=true");
+  Succeed("train job.yaml --output whole -n 1 --set train.reproducible=true --set train.steps=5");
+  fs::remove_all("source");
+  EXPECT_THAT(Succeed("eval run -n 1"), HasSubstr("loss"));
+  const Result resumed = Lockstep("train run --resume -n 2 --set train.steps=5");
+  ASSERT_EQ(resumed.code, 0) << resumed.err;
+  EXPECT_THAT(resumed.err, HasSubstr("has no tokenizer"));
+  EXPECT_TRUE(ReadText("run/huggingface/model.safetensors") == ReadText("whole/model.safetensors"));
+}
+
+TEST_F(Pretrained, Gpt2FilesMayLackThePrefixAndHoldMasksAndTheTiedHead) {
+  Arrays expected = Use("gpt2");
+  Arrays old;
+  for (const auto& [name, array] : ParseArrays(ReadText("source/model.safetensors"))) {
+    old[absl::StrReplaceAll(name, {{"transformer.", ""}})] = array;
+  }
+  old["h.0.attn.bias"] = old["h.1.attn.masked_bias"] = Array::Filled({1}, 1);
+  old["lm_head.weight"] = old["wte.weight"];
+  WriteWeights("source/model.safetensors", old);
+  EXPECT_TRUE(Close(Logits(Must(Load()).job, expected["inputs"]), expected["logits"], 1e-5));
+  old["lm_head.weight"].values[5] += 1;
+  WriteWeights("source/model.safetensors", old);
+  ExpectRefusal("check job.yaml", {"'lm_head.weight' and 'transformer.wte.weight' differ"});
+}
+
+TEST_F(Pretrained, ANewClassCountReplacesOnlyTheHeadAndSaysSo) {
+  Use("resnet18");
+  const Result result = Lockstep(
+      "train job.yaml --output run -n 1 --set model.config.num_classes=7 --set "
+      "model.freeze=[conv1.*,bn1.*,layer*]");
+  ASSERT_EQ(result.code, 0) << result.err;
+  EXPECT_TRUE(Mentions(result.err, {"has 5 classes and this job has 7", "'fc' is replaced"}));
+  Arrays weights = ParseArrays(ReadText("run/model.safetensors"));
+  EXPECT_THAT(weights["fc.weight"].shape, ElementsAre(7, 16));
+  Arrays source = ParseArrays(ReadText("source/model.safetensors"));
+  for (const char* name : {"fc.weight", "fc.bias"}) source[name] = weights[name];
+  EXPECT_TRUE(Close(weights, source, 0));
+  ExpectRefusal("eval job.yaml --set model.config.num_classes=7", {"train the model before"});
+}
+
+TEST_F(Pretrained, AnyOtherMismatchIsRefusedByName) {
+  Use("llama");
+  const std::string set = "check job.yaml --set model.config.";
+  ExpectRefusal(set + "vocab_size=40",
+                {"source", "'model.embed_tokens.weight' is bfloat16 [37, 16]"});
+  ExpectRefusal(set + "num_hidden_layers=1", {"the model has no model.layers.1."});
+  ExpectRefusal(set + "mlp_bias=true", {"it lacks model.layers.0.mlp.gate_proj.bias"});
+  ExpectRefusal(set + "max_position_embeddings=8",
+                {"11 positions", "max_position_embeddings is 8"});
+  fs::remove("source/model-00002-of-00002.safetensors");
+  ExpectRefusal("check job.yaml", {"model-00002-of-00002.safetensors does not exist"});
+  WriteText("source/model.safetensors.index.json", R"({"weight_map": {"a": "../x.npy"}})");
+  ExpectRefusal("check job.yaml", {"index.json", "names no file of this folder"});
+  fs::rename("source/model.safetensors.index.json", "source/pytorch_model.bin");
+  ExpectRefusal("check job.yaml", {"pytorch_model.bin is a pickle"});
+  WriteText("source/model.safetensors", "version https://git-lfs.github.com/spec/v1\n");
+  ExpectRefusal("check job.yaml", {"git lfs pull"});
+}
+
+TEST_F(Pretrained, OptionsThatAreNotImplementedAreRefusedByName) {
+  for (const auto& [model, changes, part] : std::vector<std::array<std::string, 3>>{
+           {"llama", R"({"rope_scaling": {"rope_type": "llama3", "factor": 8}})", "'rope_scaling'"},
+           {"llama", R"({"rope_parameters": {"rope_type": "yarn", "factor": 2}})", "'rope_type'"},
+           {"llama", R"({"quantization_config": {"bits": 4}})", "'quantization_config'"},
+           {"llama", R"({"sliding_window": 64})", "set model.config.sliding_window to null"},
+           {"llama", R"({"hidden_act": "relu2"})", "'hidden_act'"},
+           {"llama", R"({"model_type": "mistral"})", "'mistral' is not implemented"},
+           {"llama", R"({"model_type": "resnet"})", "timm's"},
+           {"llama", R"({"model_type": null})", "no 'model_type'"},
+           {"gpt2", R"({"scale_attn_weights": false})", "'scale_attn_weights'"},
+           {"gpt2", R"({"add_cross_attention": true})", "'add_cross_attention'"},
+           {"resnet18", R"({"architecture": "resnet18d"})", "'resnet18d'"},
+           {"resnet18", R"({"global_pool": "max"})", "'global_pool'"},
+           {"resnet18", R"({"model_args": {"output_stride": 8}})", "'model_args'"}}) {
+    Use(model);
+    EditConfig(Json::parse(changes));
+    EXPECT_TRUE(FailsWith(Load().status(), {"source/config.json", part}));
+  }
+}
+
+TEST_F(Pretrained, TheJobsSettingsLieOverTheSources) {
+  Use("llama");
+  EditConfig({{"sliding_window", 64}, {"some_switch", false}});
+  const JobFile file = Must(
+      Load({"model.config={sliding_window: null, pad_token_id: null, attention_dropout: 0.5}"}));
+  WriteText("resolved.yaml", FormatYaml(file.resolved));
+  for (const Job& job : {file.job, Must(Load({}, "resolved.yaml")).job}) {
+    EXPECT_EQ(job.model.config.GetFloat("attention_dropout"), 0.5);
+    EXPECT_EQ(job.model.config.GetFloat("rope_theta"), 50);
+    EXPECT_FALSE(job.model.config.Has("pad_token_id"));
+  }
+  Use("llama");
+  EXPECT_TRUE(FailsWith(Load({"model.config.rope_thete=1"}).status(),
+                        {"--set", "did you mean 'rope_theta'"}));
+  EXPECT_TRUE(FailsWith(Load({"model.type=gpt2"}).status(), {"holds a llama"}));
+  EXPECT_TRUE(FailsWith(Load({"model.layers=[{type: relu}]"}).status(),
+                        {"both 'layers' and 'pretrained'"}));
+  EXPECT_TRUE(FailsWith(Load({"model.pretrained=openai/gpt2"}).status(),
+                        {"is not a folder", "hf download"}));
+}
+
+TEST_F(Pretrained, DamagedConfigsAndIndexesGiveAMessageOrAJob) {
+  auto random = SeededRandom();
+  const Json values =
+      Json::parse(R"([-1, 0, 1e99, 0.5, "x", "", true, [], [[1]], [1, 2, "a"], {"a": {}}])");
+  int refused = 0;
+  for (int round = 0; round < 300; ++round) {
+    Use(round % 3 == 0 ? "resnet18" : "llama");
+    const std::string path =
+        round % 3 == 2 ? "source/model.safetensors.index.json" : "source/config.json";
+    Json json = Json::parse(ReadText(path));
+    Json* place = &json;
+    while (place->is_structured() && random() % 8 > 0)
+      place = &*std::next(place->begin(), static_cast<int>(random() % place->size()));
+    *place = values[random() % values.size()];
+    WriteText(path, json.dump().substr(0, round % 10 == 0 ? random() % 100 : std::string::npos));
+    const absl::StatusOr<JobFile> file = Load();
+    InputFiles files;
+    const absl::Status status =
+        file.ok() ? JobPlan::Create(Builtins(), file->job, {}, files).status() : file.status();
+    EXPECT_TRUE(status.ok() || absl::IsInvalidArgument(status)) << status;
+    refused += status.ok() ? 0 : 1;
+  }
+  EXPECT_GT(refused, 150);
+}
+
+TEST_F(Pretrained, TheManualNamesEveryFamilyAndSetting) {
+  const std::string manual = ReadText(start_folder_ / "docs/models.md");
+  for (const std::string& name : Builtins().Names<FamilyDef>()) {
+    EXPECT_THAT(manual, HasSubstr("`" + name + "`"));
+    for (const Param& param : Must(Builtins().Find<FamilyDef>(name))->params) {
+      EXPECT_TRUE(manual.find("`" + param.name + "`") != std::string::npos) << param.name;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace lockstep::test
