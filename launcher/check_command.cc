@@ -1,4 +1,5 @@
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "core/base/text.h"
 #include "launcher/commands.h"
 #include "launcher/table.h"
@@ -17,6 +18,37 @@ void PrintLayers(const Model& model) {
   PrintTable(std::cout, rows, 3);
 }
 
+template <typename List>
+std::string ListSome(const List& items) {
+  constexpr size_t kMostListed = 12;
+  return absl::StrJoin(std::span(items).first(std::min(items.size(), kMostListed)), ", ") +
+         (items.size() > kMostListed ? ", ..." : "");
+}
+
+void PrintLine(std::string_view label, const auto&... parts) {
+  std::cout << absl::StrFormat("%-17s%s\n", label, absl::StrCat(parts...));
+}
+
+// How the files were understood.
+void PrintRecord(const DataRecord& record) {
+  Strings features;
+  features.reserve(record.features.size());
+  for (const auto& [name, categories] : record.features) {
+    features.push_back(
+        categories.empty() ? name : absl::StrCat(name, " (one of ", categories.size(), ")"));
+  }
+  for (const auto& [label, names] : {std::pair{"Features:", std::span<const std::string>(features)},
+                                     {"Classes:", record.class_names}}) {
+    if (!names.empty()) PrintLine(label, FormatCount(std::ssize(names)), ": ", ListSome(names));
+  }
+  for (const auto& [label, scale] :
+       {std::pair{"Inputs:", &record.normalization}, {"Targets:", &record.target_normalization}}) {
+    if (!*scale) continue;
+    PrintLine(label, "normalized by mean ", ListSome((*scale)->mean), " and std ",
+              ListSome((*scale)->std));
+  }
+}
+
 void PrintSummary(const CheckedJob& checked) {
   const JobPlan& plan = *checked.plan;
   int64_t parameters = 0;
@@ -27,21 +59,21 @@ void PrintSummary(const CheckedJob& checked) {
   }
   const Dataset* eval = plan.data(Mode::kEvaluation);
   const MemoryEstimate memory = plan.EstimateMemory();
-  const auto line = [](std::string_view label, const auto&... parts) {
-    std::cout << absl::StrFormat("%-17s%s\n", label, absl::StrCat(parts...));
-  };
-  line("Parameters:", FormatCount(parameters), ", of which ", FormatCount(trained), " are trained");
-  line("Samples:", FormatCount(plan.data(Mode::kTraining)->size()), " to train on, ",
-       eval != nullptr ? FormatCount(eval->size()) : "none", " to evaluate");
-  line("Steps:", FormatCount(plan.total_steps()), " (",
-       FormatCount(plan.sampler(Mode::kTraining).steps_per_epoch()), " an epoch), in batches of ",
-       plan.job().train.batch_size, " and micro-batches of up to ", plan.micro_batch_size());
-  line("Runs on:", checked.DescribeRanks());
-  line("Memory per rank:", FormatBytes(memory.total()), " (weights ", FormatBytes(memory.weights),
-       ", gradients ", FormatBytes(memory.gradients), ", optimizer ", FormatBytes(memory.optimizer),
-       ", activations ", FormatBytes(memory.activations), ", snapshot ",
-       FormatBytes(memory.snapshot), ")");
-  for (const std::string& note : plan.model().notes) line("Note:", note);
+  PrintLine("Parameters:", FormatCount(parameters), ", of which ", FormatCount(trained),
+            " are trained");
+  PrintLine("Samples:", FormatCount(plan.data(Mode::kTraining)->size()), " to train on, ",
+            eval != nullptr ? FormatCount(eval->size()) : "none", " to evaluate");
+  PrintRecord(plan.data().record);
+  PrintLine("Steps:", FormatCount(plan.total_steps()), " (",
+            FormatCount(plan.sampler(Mode::kTraining).steps_per_epoch()),
+            " an epoch), in batches of ", plan.job().train.batch_size,
+            " and micro-batches of up to ", plan.micro_batch_size());
+  PrintLine("Runs on:", checked.DescribeRanks());
+  PrintLine("Memory per rank:", FormatBytes(memory.total()), " (weights ",
+            FormatBytes(memory.weights), ", gradients ", FormatBytes(memory.gradients),
+            ", optimizer ", FormatBytes(memory.optimizer), ", activations ",
+            FormatBytes(memory.activations), ", snapshot ", FormatBytes(memory.snapshot), ")");
+  for (const std::string& note : plan.model().notes) PrintLine("Note:", note);
 }
 
 }  // namespace

@@ -86,7 +86,7 @@ absl::StatusOr<DataRecord> ParseDataRecord(std::string_view text) {
     if (DataRecord record = Read(json); IsUsable(record)) return record;
   } catch (const Json::exception&) {  // NOLINT(bugprone-empty-catch): the same answer as below.
   }
-  return Invalid("the file is damaged; restore it, or remove it to use the training data instead");
+  return Invalid("the file is damaged; restore it from a copy of the run");
 }
 
 }  // namespace lockstep

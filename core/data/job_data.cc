@@ -22,10 +22,10 @@ struct Format {
 };
 
 absl::StatusOr<Format> FindFormat(const DataSource& source) {
-  const std::map<std::string, Format> formats = {{"idx", {OpenArrays}},
-                                                 {"npy", {OpenArrays}},
-                                                 {"text", {OpenTokens}},
-                                                 {"tokens", {OpenTokens}}};
+  const std::map<std::string, Format> formats = {
+      {"idx", {OpenArrays}},    {"npy", {OpenArrays}},
+      {"csv", {OpenCsv, true}}, {"image_folder", {OpenImageFolder, true}},
+      {"text", {OpenTokens}},   {"tokens", {OpenTokens}}};
   if (formats.contains(source.format)) return formats.at(source.format);
   return At(source.origin, Invalid("unknown format '", source.format, "'"));
 }
@@ -83,6 +83,10 @@ class Opener {
     if (!trains) LS_TRY(AdoptSavedRecord());
     const bool must_learn = !is_taught_ && (format.has_names || IsAuto(spec_.normalize) ||
                                             IsAuto(spec_.normalize_targets));
+    if (!trains && must_learn && !spec_.eval->has_targets) {
+      return Invalid("the run's data.json is missing, so its classes, columns and statistics are ",
+                     "unknown; name the run's folder, or restore that file");
+    }
     if (trains || must_learn || spec_.eval->split) LS_TRY(OpenTraining());
     if (spec_.eval) LS_TRY(OpenEvaluation());
     if (trains) CompareWithSavedRecord();
@@ -192,7 +196,7 @@ class Opener {
       LS_TRY_ASSIGN(data_.eval, OpenSource(source, /*teaches=*/false));
       eval_recipe_ = RecipeOf(source);
     }
-    if (data_.train && source.has_targets) {
+    if (data_.train) {
       LS_TRY(CheckSameSamples(*data_.train->inputs, *data_.eval->inputs, source.origin));
       LS_TRY(CheckSameSamples(*data_.train->targets, *data_.eval->targets, source.origin));
     }

@@ -1,0 +1,170 @@
+#include "core/data/formats/csv_table.h"
+
+#include <algorithm>
+#include <set>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/strip.h"
+#include "core/base/text.h"
+#include "core/data/formats/csv_cells.h"
+#include "core/data/formats/text_encoding.h"
+
+namespace lockstep {
+namespace {
+
+// Of equals the first wins. A file of one column has no separator, and may have decimal commas.
+constexpr std::string_view kSeparators = "\t,;|";
+
+absl::Status CheckIsText(std::string_view text) {
+  if (text.starts_with("PK\x03\x04") || text.starts_with("\xD0\xCF\x11\xE0")) {
+    return Invalid("this is a workbook or a zip archive; save the sheet as CSV UTF-8");
+  }
+  if (absl::StrContains(text.substr(0, 16), '\0')) {
+    return Invalid("this is not a text file, or is UTF-16 with no mark; save it as CSV UTF-8");
+  }
+  return absl::OkStatus();
+}
+
+size_t CountWanted(const CsvRow& row, const std::set<std::string>& wanted) {
+  std::set<std::string> found;
+  for (const std::string_view cell : row.cells) {
+    if (std::string name = LooseName(cell); wanted.contains(name)) found.insert(std::move(name));
+  }
+  return found.size();
+}
+
+bool IsWordForTotal(std::string_view cell) {
+  constexpr size_t kLongest = 12;
+  if (cell.size() > kLongest || cell.size() < 3 || !absl::ascii_isalpha(cell.front())) return false;
+  const std::string word = LooseName(absl::StripSuffix(cell, ":"));
+  return word == "total" || word == "totals" || word == "grandtotal" || word == "sum";
+}
+
+}  // namespace
+
+absl::StatusOr<CsvTable> CsvTable::Open(std::string_view text, std::string path,
+                                        const Strings& wanted) {
+  LS_TRY(At(path, CheckIsText(text)));
+  absl::ConsumePrefix(&text, kUtf8Mark);
+  CsvTable table(std::move(path), text);
+  std::set<std::string> loose;
+  for (const std::string& name : wanted) loose.insert(LooseName(name));
+
+  std::pair<size_t, size_t> best;  // The wanted names in a row, then its width.
+  absl::Status first_error;
+  CsvRow row;
+  for (CsvReader start(text); !start.done() && start.line() <= kMaxCsvHeaderLine;
+       start.SkipLine()) {
+    for (const char separator : kSeparators) {
+      CsvReader reader = start;
+      if (const absl::Status read = reader.Read(separator, row); !read.ok()) {
+        first_error.Update(At(table.Locate(row.line), read));
+        continue;
+      }
+      const std::pair score(CountWanted(row, loose), row.width());
+      if (score <= best) continue;
+      best = score;
+      table.body_ = reader;
+      table.separator_ = separator;
+      table.header_line_ = row.line;
+      table.names_.assign(row.cells.begin(), row.cells.begin() + row.width());
+    }
+  }
+  if (table.names_.empty()) {
+    LS_TRY(first_error);
+    return Invalid(table.path_, ": the file is empty, or has no header in its first ",
+                   Plural(kMaxCsvHeaderLine, "line"));
+  }
+  for (size_t i = 0; i < table.names_.size(); ++i) {
+    table.by_loose_name_.emplace(LooseName(table.names_[i]), i);
+  }
+  return table;
+}
+
+absl::StatusOr<size_t> CsvTable::Find(const std::string& name) const {
+  std::vector<size_t> found;
+  for (auto [at, end] = by_loose_name_.equal_range(LooseName(name)); at != end; ++at) {
+    found.push_back(at->second);
+  }
+  const auto differs = [&](size_t column) { return names_[column] != name; };
+  if (!std::ranges::all_of(found, differs)) std::erase_if(found, differs);
+  if (found.size() == 1) return found.front();
+  if (found.size() > 1) {
+    return Invalid(Locate(header_line_), ": columns ", found[0] + 1, " and ", found[1] + 1,
+                   " are both called ", QuoteCell(name), "; rename one");
+  }
+  Strings shown;
+  for (size_t column = 0; column < names_.size(); ++column) {
+    LS_TRY(CheckText(names_[column], header_line_, column));
+    const std::string quoted = QuoteCell(names_[column]);
+    shown.push_back(quoted.substr(1, quoted.size() - 2));
+  }
+  return absl::NotFoundError(
+      absl::StrCat(Locate(header_line_), ": there is no column ", QuoteCell(name), "; ",
+                   std::ranges::any_of(names_, IsNumber) ? "add a first line that names the columns"
+                                                         : Suggest(name, shown)));
+}
+
+absl::StatusOr<std::vector<size_t>> CsvTable::FindAll(const Strings& names) const {
+  std::vector<size_t> columns;
+  std::set<size_t> taken;
+  for (const std::string& name : names) {
+    LS_TRY_ASSIGN(const size_t column, Find(name));
+    if (!taken.insert(column).second) {
+      return Invalid(LocateHeader(column), " is asked for twice; it can be only one of target, id ",
+                     "and features, and once");
+    }
+    columns.push_back(column);
+  }
+  return columns;
+}
+
+absl::Status CsvTable::CheckWidth(const CsvRow& row) const {
+  const bool is_short = row.cells.size() < names_.size();
+  if (!is_short && row.width() <= names_.size()) return absl::OkStatus();
+  return Invalid(
+      Locate(row.line), ": the row has ", Plural(is_short ? row.cells.size() : row.width(), "cell"),
+      ", but the header on line ", header_line_, " has ", names_.size(), "; ",
+      is_short ? "complete the row, or remove it"
+               : "name every column, and put quotes around a cell that holds the separator");
+}
+
+absl::Status CsvTable::ForEachRow(absl::FunctionRef<absl::Status(const CsvRow&)> use) const {
+  int64_t last_line = 0;
+  std::vector<int64_t> totals;  // The first two lines that start with a word for that.
+  CsvRow row;
+  for (CsvReader reader = body_; !reader.done();) {
+    if (const absl::Status read = reader.Read(separator_, row); !read.ok()) {
+      return At(Locate(row.line), read);
+    }
+    if (row.width() == 0) continue;
+    LS_TRY(CheckWidth(row));
+    // Files that were joined end to end.
+    absl::ConsumePrefix(&row.cells.front(), kUtf8Mark);
+    if (std::equal(names_.begin(), names_.end(), row.cells.begin())) continue;
+    if (totals.size() < 2 && IsWordForTotal(row.cells.front())) totals.push_back(row.line);
+    last_line = row.line;
+    LS_TRY(use(row));
+  }
+  if (last_line == 0) return Invalid(Locate(header_line_), ": no rows follow the header");
+  if (totals == std::vector{last_line}) {
+    return Invalid(Locate(last_line), ": the last row looks like a total, not a sample; remove it");
+  }
+  return absl::OkStatus();
+}
+
+std::string CsvTable::Locate(int64_t line) const { return absl::StrCat(path_, ":", line); }
+
+std::string CsvTable::Locate(int64_t line, size_t column) const {
+  return absl::StrCat(Locate(line), ": column ", QuoteCell(names_[column]));
+}
+
+absl::Status CsvTable::CheckText(std::string_view text, int64_t line, size_t column) const {
+  if (IsUtf8(text) && !absl::StrContains(text, '\0')) return absl::OkStatus();
+  return Invalid(Locate(line, column), " holds ", QuoteCell(text),
+                 ", which is not UTF-8 text; save ",
+                 "the file as CSV UTF-8, or name its encoding, as in encoding: windows-1252");
+}
+
+}  // namespace lockstep

@@ -1,0 +1,48 @@
+#include "core/data/formats/text_encoding.h"
+
+#include <iconv.h>
+
+#include <algorithm>
+#include <array>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/ascii.h"
+
+namespace lockstep {
+
+std::optional<std::string> MarkedEncoding(std::string_view text) {
+  if (text.starts_with(kUtf8Mark)) return "UTF-8";
+  if (text.starts_with("\xFF\xFE")) return "UTF-16LE";
+  if (text.starts_with("\xFE\xFF")) return "UTF-16BE";
+  return std::nullopt;
+}
+
+absl::Status ConvertToUtf8(std::string_view text, const std::string& encoding, ByteSink write) {
+  iconv_t converter = iconv_open("UTF-8", encoding.c_str());
+  if (reinterpret_cast<intptr_t>(converter) == -1) {
+    return Invalid("the encoding '", encoding, "' is unknown; name one such as windows-1252");
+  }
+  const absl::Cleanup close = [&] { iconv_close(converter); };
+  std::array<char, 16 << 10> block;
+  char* in = const_cast<char*>(text.data());
+  int64_t line = 1;
+  for (size_t left = text.size(); left > 0;) {
+    char* out = block.data();
+    size_t room = block.size();
+    const bool failed =
+        iconv(converter, &in, &left, &out, &room) == static_cast<size_t>(-1) && errno != E2BIG;
+    line += std::count(block.data(), out, '\n');
+    if (failed) {
+      return Invalid("line ", line, " is not valid ", encoding, "; save the file as UTF-8");
+    }
+    LS_TRY(write({block.data(), out}));
+  }
+  return absl::OkStatus();
+}
+
+bool IsUtf8(std::string_view text) {
+  return std::ranges::all_of(text, absl::ascii_isascii) ||
+         ConvertToUtf8(text, "UTF-8", [](std::string_view) { return absl::OkStatus(); }).ok();
+}
+
+}  // namespace lockstep
