@@ -26,7 +26,9 @@ class Slice {
 
   template <typename Visit>
   __device__ void ForEach(Visit visit) {
+#ifdef __CUDACC__
 #pragma unroll
+#endif
     for (int i = 0; i < kSliceWidth; ++i) {
       if (i < count_) visit(i, values_[i]);
     }
