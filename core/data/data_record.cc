@@ -46,7 +46,8 @@ DataRecord Read(const Json& json) {
                        .target_columns = json.at("target_columns").get<Strings>(),
                        .fill = json.at("fill").get<Floats>(),
                        .normalization = ReadNormalization(json.at("normalize")),
-                       .target_normalization = ReadNormalization(json.at("normalize_targets"))};
+                       .target_normalization = ReadNormalization(json.at("normalize_targets")),
+                       .held_out = json.at("held_out").get<std::string>()};
   for (const Json& feature : json.at("features")) {
     record.features.push_back(
         {feature.at("name").get<std::string>(), feature.value("categories", Strings())});
@@ -71,7 +72,8 @@ std::string FormatDataRecord(const DataRecord& record) {
                      {"target_columns", record.target_columns},
                      {"fill", record.fill},
                      {"normalize", Write(record.normalization)},
-                     {"normalize_targets", Write(record.target_normalization)}};
+                     {"normalize_targets", Write(record.target_normalization)},
+                     {"held_out", record.held_out}};
   // A folder's name need not be UTF-8.
   return json.dump(2, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) + "\n";
 }

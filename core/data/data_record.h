@@ -34,6 +34,8 @@ struct DataRecord {
 
   std::optional<Normalization> normalization;
   std::optional<Normalization> target_normalization;
+
+  std::string held_out;  // A fingerprint of the inputs that a split kept from training, if any did.
 };
 
 // JSON. Numbers read back exactly.

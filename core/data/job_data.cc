@@ -175,6 +175,21 @@ class Opener {
     LS_TRY_ASSIGN(data_.train, TakePart(whole, Part::kRest, count, key, train_recipe_, files_));
     eval_recipe_ = absl::StrCat(train_recipe_, "\nchosen ", count, " by ", key);
     absl::StrAppend(&train_recipe_, "\nwithout ", count, " by ", key);
+    return RecordHeldOut();
+  }
+
+  // Another seed, or a file that has grown, gives another split.
+  absl::Status RecordHeldOut() {
+    LS_TRY_ASSIGN(const auto hash,
+                  files_.Derive("fingerprint " + eval_recipe_, [&](ByteSink write) {
+                    return write(FormatHash(data_.eval->inputs->Fingerprint()));
+                  }));
+    if (is_taught_ && record().held_out != hash->bytes()) {
+      data_.notes.emplace_back(
+          "this split is not the one that the run held out, so the model may "
+          "have been trained on some of its samples");
+    }
+    record().held_out = hash->bytes();
     return absl::OkStatus();
   }
 

@@ -85,7 +85,7 @@ absl::StatusOr<std::string> Section::Peek(const Param& param) const {
   }
   if (param.default_value) return std::get<std::string>(*param.default_value);
   for (const YamlNode& entry : node_->children) {  // Perhaps it is only misspelt.
-    if (!Suggest(entry.key, {&param.name, 1}).ends_with('?')) continue;
+    if (entry.key == param.name || !Suggest(entry.key, {&param.name, 1}).ends_with('?')) continue;
     return Invalid(entry.origin, ": unknown key '", entry.key, "' in ", title_, "; did you mean '",
                    param.name, ": ...'?");
   }

@@ -54,8 +54,7 @@ absl::StatusOr<CsvTable> CsvTable::Open(std::string_view text, std::string path,
   std::pair<size_t, size_t> best;  // The wanted names in a row, then its width.
   absl::Status first_error;
   CsvRow row;
-  for (CsvReader start(text); !start.done() && start.line() <= kMaxCsvHeaderLine;
-       start.SkipLine()) {
+  for (CsvReader start(text); !start.done() && start.line() <= kMaxCsvHeaderLine;) {
     for (const char separator : kSeparators) {
       CsvReader reader = start;
       if (const absl::Status read = reader.Read(separator, row); !read.ok()) {
@@ -69,6 +68,12 @@ absl::StatusOr<CsvTable> CsvTable::Open(std::string_view text, std::string path,
       table.separator_ = separator;
       table.header_line_ = row.line;
       table.names_.assign(row.cells.begin(), row.cells.begin() + row.width());
+    }
+    // Once the separator shows, go by rows, so as not to start inside a cell of several lines.
+    if (CsvReader next = start; best.first > 0 && next.Read(table.separator_, row).ok()) {
+      start = next;
+    } else {
+      start.SkipLine();
     }
   }
   if (table.names_.empty()) {

@@ -18,7 +18,8 @@ struct Field {
   bool is_target;
   const Strings& labels;  // Empty for numbers.
   std::unordered_map<std::string_view, int64_t> indices;
-  bool is_noted = false;
+  int64_t unseen = 0;  // Cells with none of the labels.
+  std::string first_unseen;
 };
 
 class ValueReader {
@@ -34,13 +35,19 @@ class ValueReader {
   absl::Status WriteRows(ByteSink write) {
     ChooseDecimalMark();
     std::vector<double> values;
-    return table_.ForEachRow([&](const CsvRow& row) {
+    LS_TRY(table_.ForEachRow([&](const CsvRow& row) {
       values = {static_cast<double>(row.line)};
       for (Field& field : fields_) {
         LS_TRY_ASSIGN(values.emplace_back(), Read(field, row.cells[field.column], row.line));
       }
       return write(BytesOf(std::span(values)));
-    });
+    }));
+    for (const Field& field : fields_) {
+      if (field.unseen == 0) continue;
+      notes_.push_back(absl::StrCat(field.first_unseen, ", unlike any row of the training data; ",
+                                    Plural(field.unseen, "row"), " will have no category there"));
+    }
+    return absl::OkStatus();
   }
 
  private:
@@ -116,10 +123,7 @@ class ValueReader {
       return Invalid(Describe(field, cell, line), ", which is not a class of the training data; ",
                      Suggest(cell.substr(0, 200), field.labels));
     }
-    if (!std::exchange(field.is_noted, true)) {
-      notes_.push_back(Describe(field, cell, line) +
-                       ", unlike any row of the training data; such cells count as no category");
-    }
+    if (field.unseen++ == 0) field.first_unseen = Describe(field, cell, line);
     return -1;
   }
 

@@ -10,7 +10,7 @@ namespace lockstep {
 namespace {
 
 // Whole-number arithmetic gives every machine the same pixels. With this many bits, and a rounding
-// after each direction, they are also Pillow's.
+// after each direction, they are Pillow's wherever that too scales across first.
 constexpr int kFractionBits = 22;
 constexpr int32_t kHalf = 1 << (kFractionBits - 1);
 

@@ -3,7 +3,10 @@
 #include <glob.h>
 
 #include <algorithm>
+#include <array>
+#include <cstring>
 #include <filesystem>
+#include <mutex>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_replace.h"
@@ -66,57 +69,98 @@ struct Shard {
   TensorView tokens;
   Range samples;  // Of the whole data set.
 };
-using Shards = std::vector<Shard>;
 
-// Sample i of a file is its tokens from i * length + offset on.
+// What one pass finds in the tokens that samples use.
+struct Summary {
+  uint64_t hash = 0;
+  int64_t largest = 0;
+};
+
+// In blocks of a fixed size, over which the compiler uses vectors.
+template <typename Token>
+void Summarize(std::string_view bytes, Summary& summary) {
+  Hasher hasher;
+  Token largest = 0;
+  for (std::array<Token, 4096> block; !bytes.empty();) {
+    const std::string_view piece = bytes.substr(0, sizeof(block));
+    if (piece.size() < sizeof(block)) block.fill(0);
+    std::memcpy(block.data(), piece.data(), piece.size());
+    for (const Token token : block) largest = token > largest ? token : largest;
+    hasher.Add(piece);
+    bytes.remove_prefix(piece.size());
+  }
+  summary = {Derive(Derive(summary.hash, sizeof(Token)), hasher.hash()),
+             std::max<int64_t>(summary.largest, largest)};
+}
+
+// The inputs and the targets share it, so that checks and fingerprints read the files only once.
+class Corpus {
+ public:
+  Corpus(std::vector<Shard> shards, int64_t length) : shards_(std::move(shards)), length_(length) {}
+
+  Shape shape() const { return {shards_.back().samples.end, length_}; }
+
+  // The sample's file, and its first token there.
+  std::pair<const Shard*, int64_t> Find(int64_t sample) const {
+    const Shard& shard = *std::ranges::partition_point(
+        shards_, [&](const Shard& each) { return each.samples.end <= sample; });
+    return {&shard, (sample - shard.samples.begin) * length_};
+  }
+
+  const Summary& summary() const {
+    std::call_once(summarized_, [&] {
+      for (const Shard& shard : shards_) {
+        const size_t size = SizeOf(shard.tokens.spec.dtype);
+        (size == 1   ? Summarize<uint8_t>
+         : size == 2 ? Summarize<uint16_t>
+                     : Summarize<uint32_t>)({shard.tokens.data,
+                                             (shard.samples.size() * length_ + 1) * size},
+                                            summary_);
+      }
+    });
+    return summary_;
+  }
+
+ private:
+  std::vector<Shard> shards_;
+  int64_t length_;
+  mutable std::once_flag summarized_;
+  mutable Summary summary_;
+};
+
+// The inputs have an offset of 0, and the targets of 1.
 class TokenColumn : public StoredColumn {
  public:
-  TokenColumn(const DataSource& source, std::shared_ptr<const Shards> shards, int64_t offset)
-      : StoredColumn(source.path, {shards->back().samples.end, source.sequence_length}),
-        shards_(std::move(shards)),
-        offset_(offset) {}
+  TokenColumn(const std::string& path, std::shared_ptr<const Corpus> corpus, int64_t offset)
+      : StoredColumn(path, corpus->shape()), corpus_(std::move(corpus)), offset_(offset) {}
 
   absl::Status Read(int64_t sample, Range elements, DType dtype, void* out) const override {
-    const auto [shard, start] = Find(sample);
+    const auto [shard, start] = corpus_->Find(sample);
     WithType(dtype, out, [&]<typename T>(T* typed) {
-      ReadElements(shard->tokens, start + elements.begin, std::span<T>(typed, elements.size()));
+      ReadElements(shard->tokens, start + offset_ + elements.begin,
+                   std::span<T>(typed, elements.size()));
     });
     return absl::OkStatus();
   }
 
   absl::Status Check(const ValueRule& rule) const override {
-    const bool is_text = shards_->front().tokens.spec.dtype == DType::kU8;
-    return is_text && rule.min <= 0 && rule.max >= 255 ? absl::OkStatus() : Column::Check(rule);
+    const bool takes_all = rule.min <= 0 && corpus_->summary().largest <= rule.max;
+    return takes_all ? absl::OkStatus() : Column::Check(rule);
   }
 
   std::string Locate(int64_t sample, int64_t element) const override {
-    const auto [shard, start] = Find(sample);
+    const auto [shard, start] = corpus_->Find(sample);
     return absl::StrCat(shard->path,
                         shard->tokens.spec.dtype == DType::kU8 ? ": byte " : ": token ",
-                        start + element, " (counting from 0)");
+                        start + offset_ + element, " (counting from 0)");
   }
 
   uint64_t Fingerprint() const override {
-    uint64_t hash = Derive(length(), offset_);
-    for (const Shard& shard : *shards_) {
-      const size_t size = SizeOf(shard.tokens.spec.dtype);
-      const std::string_view used(shard.tokens.data + offset_ * size,
-                                  shard.samples.size() * length() * size);
-      hash = Derive(Derive(hash, size), HashBytes(used));
-    }
-    return hash;
+    return Derive(Derive(corpus_->summary().hash, sample_elements()), offset_);
   }
 
  private:
-  int64_t length() const { return shape()[1]; }
-
-  std::pair<const Shard*, int64_t> Find(int64_t sample) const {
-    const Shard& shard = *std::ranges::partition_point(
-        *shards_, [&](const Shard& each) { return each.samples.end <= sample; });
-    return {&shard, (sample - shard.samples.begin) * length() + offset_};
-  }
-
-  std::shared_ptr<const Shards> shards_;
+  std::shared_ptr<const Corpus> corpus_;
   int64_t offset_;
 };
 
@@ -144,20 +188,20 @@ absl::StatusOr<Dataset> OpenTokens(const FormatContext& context) {
                 StringList::Derive(context.recipe, context.files, [&](ByteSink add) {
                   return At(source.origin, ListFiles(source.path, add));
                 }));
-  const auto shards = std::make_shared<Shards>();
+  std::vector<Shard> shards;
   Strings too_short;
   for (int64_t i = 0; i < paths.size(); ++i) {
     LS_TRY_ASSIGN(Shard shard, OpenShard(context, paths[i], paths.size() > kMaxHeldOpen));
-    const int64_t first = shards->empty() ? 0 : shards->back().samples.end;
+    const int64_t first = shards.empty() ? 0 : shards.back().samples.end;
     shard.samples = {first, first + (shard.tokens.spec.elements() - 1) / length};
     if (shard.samples.size() > 0) {
-      shards->push_back(std::move(shard));
+      shards.push_back(std::move(shard));
     } else {
       too_short.push_back(shard.path);
     }
   }
   const std::string needed = Plural(length + 1, source.format == "text" ? "byte" : "token");
-  if (shards->empty()) {
+  if (shards.empty()) {
     return At(source.origin, Invalid(source.path, " is too short: a sample needs ", needed,
                                      " from one file; lower sequence_length"));
   }
@@ -165,8 +209,9 @@ absl::StatusOr<Dataset> OpenTokens(const FormatContext& context) {
     context.notes.push_back(absl::StrCat("left out ", Plural(std::ssize(too_short), "file"),
                                          " of fewer than ", needed, ", such as ", too_short[0]));
   }
-  return Dataset{.inputs = std::make_shared<TokenColumn>(source, shards, 0),
-                 .targets = std::make_shared<TokenColumn>(source, shards, 1)};
+  const auto corpus = std::make_shared<Corpus>(std::move(shards), length);
+  return Dataset{.inputs = std::make_shared<TokenColumn>(source.path, corpus, 0),
+                 .targets = std::make_shared<TokenColumn>(source.path, corpus, 1)};
 }
 
 }  // namespace lockstep
