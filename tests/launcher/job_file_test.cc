@@ -72,6 +72,7 @@ TEST_F(JobFiles, MistakesAreRefusedWithTheLineAndTheFix) {
       {Edited("type: linear", "type: Linear"), {"job.yaml:6:", "did you mean 'linear'"}},
       {Edited("type: linear", "typ: linear"), {"job.yaml:6:", "did you mean 'type"}},
       {Edited("      out_features: 10\n", ""), {"job.yaml:6:", "no 'out_features'"}},
+      {Edited("format: npy", "format: "), {"job.yaml:2:", "no 'format'", "csv"}},
       {Edited("optimizer", "optimiser"), {"job.yaml:9:", "did you mean 'optimizer'"}},
       {Edited("lr: 0.001", "lr:0.001"), {"job.yaml:9:", "space after the colon"}},
       {Edited("0.001", ""), {"job.yaml:9:", "'lr' has no value"}},
@@ -98,8 +99,19 @@ TEST_F(JobFiles, MistakesAreRefusedWithTheLineAndTheFix) {
   }
 }
 
-TEST_F(JobFiles, KeysOfFeaturesThatAreNotBuiltAreRefusedNotIgnored) {
+TEST_F(JobFiles, AnUnknownPrecisionIsRefusedWithTheChoices) {
   EXPECT_TRUE(FailsWith(Read(kJob, {"train.precision=fp16"}).status(), {"fp32", "tf32", "bf16"}));
+}
+
+TEST_F(JobFiles, ASplitAndEvaluationFilesReplaceEachOther) {
+  const std::string files = "{format: npy, inputs: a, targets: b, max_samples: 5}";
+  const auto with_eval = [](const std::string& eval) {
+    return Edited("model:", "  eval: " + eval + "\nmodel:");
+  };
+  const std::string split = Resolved(with_eval("{split: 0.1, max_samples: 5}"));
+  EXPECT_EQ(Resolved(with_eval(files), {"data.eval.split=0.1"}), split);
+  EXPECT_EQ(Resolved(split, {"data.eval.inputs=a", "data.eval.targets=b"}),
+            Resolved(with_eval(files)));
 }
 
 TEST_F(JobFiles, AbsurdFilesAreRefused) {

@@ -1,0 +1,151 @@
+#include "tests/fuzz/targets.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "core/data/formats/array_formats.h"
+#include "core/data/formats/csv_survey.h"
+#include "core/data/formats/csv_values.h"
+#include "core/data/formats/image_file.h"
+#include "core/data/formats/image_resize.h"
+#include "core/data/formats/token_file.h"
+#include "core/tensor/safetensors.h"
+#include "launcher/job_file/yaml_tree.h"
+#include "tests/fuzz/writers.h"
+
+namespace lockstep::test {
+namespace {
+
+void CheckLiesIn(std::string_view file, const TensorView& view) {
+  CHECK_OK(CheckShape(view.spec.shape));
+  CHECK(view.data >= file.begin() && view.data <= file.end());
+  CHECK_LE(view.spec.bytes(), static_cast<size_t>(file.end() - view.data));
+}
+
+template <auto Parse>
+absl::Status ParseArray(std::string_view bytes) {
+  LS_TRY_ASSIGN(const StoredArray array, Parse(bytes));
+  CheckLiesIn(bytes, array.view);
+  CHECK(array.view.data + array.view.spec.bytes() * (array.is_extended ? 2 : 1) == bytes.end());
+  return absl::OkStatus();
+}
+
+absl::Status ParseTokens(std::string_view bytes) {
+  LS_TRY_ASSIGN(const TensorView tokens, ParseTokenFile(bytes));
+  CheckLiesIn(bytes, tokens);
+  CHECK(tokens.data + tokens.spec.bytes() == bytes.end());
+  return absl::OkStatus();
+}
+
+absl::Status ParseTensors(std::string_view bytes) {
+  Metadata metadata;
+  LS_TRY_ASSIGN(const NamedTensors tensors, ParseSafetensors(bytes, &metadata));
+  for (const auto& [name, view] : tensors) CheckLiesIn(bytes, view);
+  CHECK_OK(ParseSafetensors(SafetensorsFile(tensors).Join()).status());
+  return absl::OkStatus();
+}
+
+void CheckValue(double value, const Strings& labels, bool may_be_missing) {
+  CHECK(labels.empty() ? std::isfinite(value) || (may_be_missing && std::isnan(value))
+                       : value >= 0 && value < std::ssize(labels));
+}
+
+// What the survey finds must survive being saved, and must cover every label in the file.
+absl::Status ParseCsv(std::string_view bytes) {
+  const DataSource source = {.path = "file.csv", .csv = {.target = {"y"}, .fills_missing = true}};
+  Strings notes;
+  LS_TRY_ASSIGN(const DataRecord found, SurveyCsv(bytes, source.path, source.csv, notes));
+  const DataRecord record = ParseDataRecord(FormatDataRecord(found)).value();
+  CHECK(record.features == found.features && record.class_names == found.class_names);
+  double last_line = 1;
+  return WriteCsvValues(bytes, source, record, notes, [&](std::string_view row) {
+    const std::span values(reinterpret_cast<const double*>(row.data()),
+                           row.size() / sizeof(double));
+    CHECK_EQ(values.size(), record.features.size() + 2);
+    CHECK_GT(values.front(), last_line);
+    last_line = values.front();
+    for (size_t i = 0; i < record.features.size(); ++i) {
+      CheckValue(values[i + 1], record.features[i].categories, /*may_be_missing=*/true);
+    }
+    CheckValue(values.back(), record.class_names, /*may_be_missing=*/false);
+    return absl::OkStatus();
+  });
+}
+
+absl::Status ParseImage(std::string_view bytes) {
+  const ImageOptions options = {.channels = bytes.size() % 2 == 0 ? 3 : 1,
+                                .alpha = static_cast<ImageOptions::Alpha>(bytes.size() % 3)};
+  LS_TRY_ASSIGN(const Image image, DecodeImage(bytes, options));
+  CHECK(image.channels == options.channels && image.height * image.width <= kMaxImagePixels);
+  const Image small = ResizeAndCrop(image, 5, 7);
+  CHECK(small.height == 5 && small.width == 7 && small.channels == options.channels);
+  return absl::OkStatus();
+}
+
+void CheckTree(const YamlNode& node, int depth) {
+  CHECK_LE(depth, 64);
+  for (const YamlNode& child : node.children) {
+    CHECK(!node.is(YamlNode::Kind::kMap) || node.Find(child.key) == &child);
+    CHECK(child.origin.starts_with("job.yaml:"));
+    CheckTree(child, depth + 1);
+  }
+}
+
+absl::Status ParseTree(std::string_view bytes) {
+  LS_TRY_ASSIGN(const YamlNode tree, ParseYaml(std::string(bytes), "job.yaml"));
+  CheckTree(tree, 1);
+  FormatYaml(tree);
+  return absl::OkStatus();
+}
+
+absl::Status ParseRecord(std::string_view bytes) {
+  LS_TRY_ASSIGN(const DataRecord record, ParseDataRecord(bytes));
+  const std::string text = FormatDataRecord(record);
+  CHECK_EQ(FormatDataRecord(ParseDataRecord(text).value()), text);
+  return absl::OkStatus();
+}
+
+Pixels Ramp(int channels) {
+  Pixels pixels = {9, 12, channels, std::string(9 * 12 * channels, 0)};
+  std::iota(pixels.bytes.begin(), pixels.bytes.end(), 0);
+  return pixels;
+}
+
+}  // namespace
+
+std::map<std::string, FuzzTarget> FuzzTargets() {
+  const std::string data = EncodeIntegers({1, 2, 3, 4, 5, 600}, 4);
+  const NamedTensors tensors = {{"a.weight", {{DType::kF32, {2, 3}}, data.data()}},
+                                {"a.count", {{DType::kI64, {}}, data.data()}}};
+  const DataRecord record = {.format = "csv",
+                             .input_shape = {3},
+                             .class_names = {"no", "yes"},
+                             .features = {{"a"}, {"b", {"x", "y"}}},
+                             .target_columns = {"y"},
+                             .fill = {0.5, 0, 0},
+                             .normalization = Normalization{{1, 0, 0}, {2.5}}};
+  return {
+      {"csv",
+       {ParseCsv,
+        {"a,b,y\n1.5,red,3\n-2e3,\"dark, \"\"blue\"\"\",4\n\"1,234.5\",red,5\n",
+         "\xEF\xBB\xBFSales\r\n\r\n;a;y;\r\n0;1,5;cat;\r\n1;NA;\"d\r\nog\";\r\n;;;\r\n2;1.000;cat;"
+         "\r\n",
+         "y\tok\n1\tTrue\n2\tfalse\ny\tok\n3\tTRUE"}}},
+      {"idx", {ParseArray<ParseIdx>, {IdxFile(0x08, {2, 3, 4}, data), IdxFile(0x0D, {6}, data)}}},
+      {"image",
+       {ParseImage, {PngFile(Ramp(1)), PngFile(Ramp(4)), JpegFile(Ramp(1)), JpegFile(Ramp(3), 6)}}},
+      {"npy",
+       {ParseArray<ParseNpy>,
+        {NpyFile(1, "{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }", data),
+         NpyFile(3, "{'shape': (12L,), 'fortran_order': True, 'descr': '>u2'}", data)}}},
+      {"record", {ParseRecord, {FormatDataRecord(record)}}},
+      {"safetensors", {ParseTensors, {SafetensorsFile(tensors, {{"step", "7"}}).Join()}}},
+      {"tokens", {ParseTokens, {data, TokenFile({1, 50256, 3}, 2), TokenFile({128000, 5}, 4)}}},
+      {"yaml",
+       {ParseTree,
+        {"a: &x {b: 1_000, c: [True, 'd', ~]}\r\ne:\r\n  <<: [*x, {f: 2}]\r\n  b: |\r\n    "
+         "text\r\n",
+         "---\n- {type: linear}  # why\n- ? k\n  : !!str \"v\\n\"\n...\n"}}}};
+}
+
+}  // namespace lockstep::test
