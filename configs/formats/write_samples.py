@@ -12,7 +12,7 @@ from random import Random
 SHAPES: dict[str, Callable[[float, float], bool]] = {
     "cross": lambda x, y: min(abs(x), abs(y)) < 0.25 and max(abs(x), abs(y)) < 1,
     "disc": lambda x, y: math.hypot(x, y) < 1,
-    "square": lambda x, y: max(abs(x), abs(y)) < 0.9,
+    "triangle": lambda x, y: 2 * abs(x) - 1 < y < 1,
 }
 PHRASES = [
     ["the fox", "a heron", "the old ferryman", "my neighbour"],
