@@ -48,6 +48,7 @@ class TrainingRun : private JobObserver {
   void SetAside(const CheckpointShelf::Damage& damage);
   void Record(const std::string& line);
   void WarnOfFile(int64_t step, const std::string& message);
+  absl::Status RecordData();
   void Publish(const Report& report);
   // The last message, for a run that has no final model.
   std::pair<ExitCode, std::string> Explain(const absl::StatusOr<Outcome>& outcome);
@@ -77,6 +78,7 @@ class TrainingRun : private JobObserver {
   absl::Status last_best_;
   std::optional<absl::Status> model_;  // How its saving went.
   bool metrics_lag_ = false;
+  bool has_recorded_data_ = false;
 };
 
 }  // namespace lockstep
