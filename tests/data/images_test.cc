@@ -54,9 +54,9 @@ TEST_F(Images, EveryKindOfFileGivesPillowsPixels) {
   WriteText("in/b/last.png", Grey(0));
   for (const auto& [name, channels] : {std::pair{"colour.npy", 3}, {"grey.npy", 1}}) {
     const std::string path = pillow / "expected" / name;
-    const Rows expected =
-        Values(*Must(Open("train: {format: npy, inputs: " + path + ", targets: " + path + "}"))
-                    .train->inputs);
+    const Rows expected = Values(
+        *Must(Open(absl::StrCat("train: {format: npy, inputs: ", path, ", targets: ", path, "}")))
+             .train->inputs);
     const JobData data = Must(Open(absl::StrCat(
         "train: {format: image_folder, path: in, size: 12, channels: ", channels, "}")));
     const Rows actual = Values(*data.train->inputs);

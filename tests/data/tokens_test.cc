@@ -68,6 +68,9 @@ TEST_F(Tokens, FilesThatWouldBeMisreadAreRefused) {
     EXPECT_TRUE(FailsWith(status, parts));
     EXPECT_TRUE(FailsWith(status, {"t.bin"}));
   }
+  WriteText("t.txt", "\xFF\xFE" + EncodeIntegers({'h', 'i'}, 2));
+  EXPECT_TRUE(FailsWith(Open("train: {format: text, path: t.txt, sequence_length: 2}").status(),
+                        {"t.txt is UTF-16"}));
   EXPECT_TRUE(FailsWith(Open("train: {format: text, path: 'x*', sequence_length: 2}").status(),
                         {"job.yaml:1:", "no file matches"}));
   EXPECT_TRUE(

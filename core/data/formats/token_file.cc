@@ -26,7 +26,7 @@ constexpr size_t kMostBytesJudged = 4096;
 
 int64_t WordAt(std::string_view file, int64_t index) {
   int64_t word = 0;
-  ReadElements<int64_t>({{DType::kU32}, file.data()}, index, {&word, 1});
+  ReadElements<int64_t>({{DType::kU32}, file.data() + 4 * index}, 0, {&word, 1});
   return word;
 }
 
@@ -82,7 +82,9 @@ absl::StatusOr<TensorView> ParseBare(std::string_view file) {
     return Invalid("it has an odd number of bytes, so it is truncated or does not hold uint16 ",
                    "tokens; for plain text set format: text");
   }
-  return TensorView{{DType::kU16, {std::ssize(file) / 2}}, file.data()};
+  TensorView tokens = {{DType::kU16, {std::ssize(file) / 2}}};
+  tokens.data = file.data();
+  return tokens;
 }
 
 }  // namespace

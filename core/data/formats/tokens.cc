@@ -15,6 +15,7 @@
 #include "core/base/text.h"
 #include "core/data/formats/format.h"
 #include "core/data/formats/string_list.h"
+#include "core/data/formats/text_encoding.h"
 #include "core/data/formats/token_file.h"
 #include "core/tensor/convert.h"
 
@@ -171,9 +172,11 @@ absl::StatusOr<Shard> OpenShard(const FormatContext& context, std::string_view p
                 At(context.source.origin, is_one_of_many ? context.files.MapOneOfMany(shard.path)
                                                          : context.files.Map(shard.path)));
   const std::string_view bytes = shard.file->bytes();
-  shard.tokens = {{DType::kU8, {std::ssize(bytes)}}, bytes.data()};
+  shard.tokens = {{DType::kU8, {std::ssize(bytes)}}, shard.file->data()};
   if (context.source.format == "tokens") {
     LS_TRY_ASSIGN(shard.tokens, At(path, ParseTokenFile(bytes)));
+  } else if (MarkedEncoding(bytes).value_or("UTF-8") != "UTF-8") {
+    return Invalid(path, " is UTF-16, whose bytes are not those of a prompt; save it as UTF-8");
   }
   return shard;
 }
