@@ -7,6 +7,8 @@
 #include "launcher/cluster/facts.h"
 #include "launcher/commands.h"
 #include "launcher/job_file/values.h"
+#include "launcher/run/export.h"
+#include "launcher/run/names.h"
 #include "launcher/run/resumption.h"
 #include "launcher/run/training_run.h"
 
@@ -144,7 +146,14 @@ ExitCode SayItHasFinished(const PreparedRun& run, const Terms& terms) {
   std::cerr << run.folder.path().string()
             << (run.resumption.IsFinished(*run.checked.plan) ? "" : " on " + terms.leader)
             << " has already finished; to go on, raise train.steps or train.epochs\n";
-  return ExitCode::kDone;
+  // It may have been killed between its model and the export.
+  std::error_code ignored;
+  const bool lacks_export =
+      !run.checked.placement.is_cluster() &&
+      !fs::exists(run.folder.path() / run_file::kExport / run_file::kModel, ignored);
+  const absl::Status exported =
+      lacks_export ? ExportModel(*run.checked.plan, run.folder.path()) : absl::OkStatus();
+  return exported.ok() ? ExitCode::kDone : Complain(ExitCode::kFailed, exported);
 }
 
 ExitCode Train(PreparedRun& run, const TrainOptions& options, Machine& machine) {

@@ -98,11 +98,6 @@ absl::Status Section::CheckKeys(const Keys& keys) const {
   known.insert(known.end(), keys.nested.begin(), keys.nested.end());
   for (const YamlNode& entry : node_->children) {
     if (std::ranges::count(known, entry.key) > 0) continue;
-    if (std::ranges::count(keys.unavailable, entry.key) > 0) {
-      if (entry.is(Kind::kNull)) continue;
-      return Invalid(entry.origin, ": '", TitleOf(entry.key),
-                     "' is not available in this version of Lockstep; remove it");
-    }
     return Invalid(entry.origin, ": unknown key '", entry.key, "' in ", title_, "; ",
                    AdviceForKey(entry.key, known));
   }

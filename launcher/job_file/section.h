@@ -11,8 +11,7 @@ namespace lockstep {
 // The keys that a map of the job file may have.
 struct Keys {
   Params params;
-  Strings nested;       // Maps and lists that the caller reads itself.
-  Strings unavailable;  // Reserved for features that this version lacks.
+  Strings nested;  // Maps and lists that the caller reads itself.
 };
 
 // One map of the job file. Reading it also rewrites it as job.yaml shows it: with defaults filled

@@ -12,7 +12,6 @@ namespace {
 namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
-constexpr const char* kFolder = "huggingface";
 constexpr const char* kConfig = "config.json";
 constexpr const char* kMark =
     "lockstep_export";  // A key of the config that tells our folders apart.
@@ -97,7 +96,7 @@ absl::Status ExportModel(const JobPlan& plan, const fs::path& folder) {
   LS_TRY_ASSIGN(const FamilyDef* family,
                 plan.model().graph.registry().Find<FamilyDef>(spec.family));
   if (family->architecture.empty()) return absl::OkStatus();
-  const fs::path target = folder / kFolder;
+  const fs::path target = folder / run_file::kExport;
   LS_TRY(At(target.string() + " was not written",
             WriteFolder(spec, *family, folder / run_file::kModel, target)));
   std::cout << "Saved " << target.string() << " for from_pretrained\n";
@@ -105,7 +104,7 @@ absl::Status ExportModel(const JobPlan& plan, const fs::path& folder) {
 }
 
 absl::Status RemoveExport(const fs::path& folder) {
-  const fs::path target = folder / kFolder;
+  const fs::path target = folder / run_file::kExport;
   if (!IsOurs(target)) return absl::OkStatus();
   Strings names(kCopiedFiles.begin(), kCopiedFiles.end());
   names.insert(names.end(), {run_file::kModel, kConfig});  // The mark goes last.

@@ -14,6 +14,7 @@ inline constexpr const char* kBest = "best.safetensors";
 inline constexpr const char* kCheckpoints = "checkpoints";
 inline constexpr const char* kCoordinator = ".coordinator";  // Its address, while a job runs.
 inline constexpr const char* kData = "data.json";
+inline constexpr const char* kExport = "huggingface";
 inline constexpr const char* kJob = "job.yaml";
 inline constexpr const char* kLogs = "logs";
 inline constexpr const char* kMachines = ".machines";  // See FolderShare.

@@ -81,6 +81,11 @@ struct Trained {
   int64_t allocations = 0;  // In the steps after the first.
 };
 
+absl::StatusOr<std::optional<HostState>> LoadOnRank0(const JobPlan& plan, const Rendezvous& group) {
+  if (group.rank() > 0) return std::nullopt;
+  return InitialState(plan);
+}
+
 class Training : public InTempFolder {
  protected:
   Training() {
@@ -110,7 +115,7 @@ class Training : public InTempFolder {
       return ParseArrays(
           SafetensorsFile(Must(NameWeights(plan.model(), plan.layout(), arena))).Join());
     };
-    LS_TRY(replica->Synchronize(rank, [&] { return InitialState(plan); }));
+    LS_TRY(replica->Synchronize(rank, [&] { return LoadOnRank0(plan, rank.rendezvous); }));
     LS_TRY_ASSIGN(const auto trainer, Trainer::Create(*replica, rank, options));
     LS_TRY_ASSIGN(result.initial, read());
     while (replica->position().steps < plan.total_steps()) {
@@ -235,7 +240,7 @@ TEST_F(Training, RanksTakeTheFurthestStateAndKeepTheirOwnUntilItHasArrived) {
     FaultyCommunicator faulty(*sound,
                               [](std::string_view, int, std::span<char> data) { data[0] ^= 1; });
     const auto replica = Must(Replica::Create(*plan, *device));
-    const auto load = [&] { return InitialState(*plan); };
+    const auto load = [&] { return LoadOnRank0(*plan, group); };
     Must(replica->Synchronize({*device, *sound, group}, load));
     const uint64_t old_hash = Must(replica->variables().Hash());
     const auto newcomer = Must(Replica::Create(*plan, *device));
