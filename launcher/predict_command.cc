@@ -43,11 +43,25 @@ absl::StatusOr<DataSpec> SpecForInputs(DataSpec spec, const JobOptions& job,
   return spec;
 }
 
+absl::Status CheckReplacesNothing(const std::string& output, const Job& job, const DataSpec& spec) {
+  Strings needed = {spec.eval->path, spec.record, job.model.weights};
+  for (const DataSource& source : {job.data.train, job.data.eval.value_or(DataSource())}) {
+    needed.insert(needed.end(), {source.path, source.inputs, source.targets});
+  }
+  for (const std::string& path : needed) {
+    if (std::error_code ignored; !fs::equivalent(path, output, ignored)) continue;
+    return Invalid("--output ", output,
+                   " would replace the inputs or a file of the job; name another file");
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Prediction> Prepare(Registry& registry, const JobOptions& options,
-                                   const std::string& inputs) {
+                                   const PredictOptions& paths) {
   LS_TRY_ASSIGN(const JobFile file, LoadJob(registry, options, RunWeights::kRequired));
   const Job& job = file.job;
-  LS_TRY_ASSIGN(const DataSpec spec, SpecForInputs(job.data, options, inputs));
+  LS_TRY_ASSIGN(const DataSpec spec, SpecForInputs(job.data, options, paths.inputs));
+  LS_TRY(CheckReplacesNothing(paths.output, job, spec));
   InputFiles files;
   Prediction prediction = {.loss = job.loss.type};
   LS_TRY_ASSIGN(prediction.data, JobData::Open(spec, job.seed, /*trains=*/false, files));
@@ -115,11 +129,7 @@ ExitCode PredictToFile(const Prediction& prediction, const std::string& path) {
 }  // namespace
 
 ExitCode PredictCommand(Registry& registry, const JobOptions& job, const PredictOptions& options) {
-  if (std::error_code ignored; fs::equivalent(options.inputs, options.output, ignored)) {
-    return Refuse(
-        Invalid("--output ", options.output, " would replace the inputs; name another file"));
-  }
-  const absl::StatusOr<Prediction> prediction = Prepare(registry, job, options.inputs);
+  const absl::StatusOr<Prediction> prediction = Prepare(registry, job, options);
   if (!prediction.ok()) return Refuse(prediction.status());
   PrintNotes(prediction->data.notes);
   if (!options.output.empty()) return PredictToFile(*prediction, options.output);

@@ -146,13 +146,15 @@ ExitCode SayItHasFinished(const PreparedRun& run, const Terms& terms) {
   std::cerr << run.folder.path().string()
             << (run.resumption.IsFinished(*run.checked.plan) ? "" : " on " + terms.leader)
             << " has already finished; to go on, raise train.steps or train.epochs\n";
-  // It may have been killed between its model and the export.
-  std::error_code ignored;
-  const bool lacks_export =
-      !run.checked.placement.is_cluster() &&
-      !fs::exists(run.folder.path() / run_file::kExport / run_file::kModel, ignored);
+  // It may have been killed between its model and the export. Of a folder's machines, one sees to
+  // it.
+  const fs::path& folder = run.folder.path();
+  const auto model = MapForReading(folder / run_file::kModel);
+  const auto copy = MapForReading(folder / run_file::kExport / run_file::kModel);
+  const bool is_stale = model.ok() && (!copy.ok() || (*copy)->bytes() != (*model)->bytes());
+  const bool leads = terms.leader.empty() || terms.leader == HostName();
   const absl::Status exported =
-      lacks_export ? ExportModel(*run.checked.plan, run.folder.path()) : absl::OkStatus();
+      is_stale && leads ? ExportModel(*run.checked.plan, folder) : absl::OkStatus();
   return exported.ok() ? ExitCode::kDone : Complain(ExitCode::kFailed, exported);
 }
 

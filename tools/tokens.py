@@ -22,6 +22,7 @@ from tokenizers import Tokenizer
 IGNORED = -100
 CHUNK_CHARACTERS = 1 << 22
 HEADER_BYTES = 1024
+ROLES = ("system", "developer", "user", "assistant", "tool", "ipython")
 # For a model that has no chat template.
 PLAIN_TEMPLATE = (
     "{{ bos_token if bos_token != eos_token }}{% for m in messages %}{{ m.role }}:\n{{ m.content }}"
@@ -113,6 +114,8 @@ def write_text(model: Model, options: argparse.Namespace) -> None:
     """Writes llm.c's format: a header, then uint16 ids, or uint32 if those are too narrow."""
     is_wide = model.tokenizer.get_vocab_size() > 1 << 16
     magic, version, dtype = (20240801, 7, "<u4") if is_wide else (20240520, 1, "<u2")
+    if options.output.exists() and any(options.output.samefile(path) for path in options.files):
+        refuse(f"{options.output} is one of the texts; name another file to write")
     draft = options.output.with_name(options.output.name + ".partial")
     count = 0
     try:
@@ -170,6 +173,11 @@ def parse_messages(line: str) -> list[dict[str, str]]:
 def encode_chat(model: Model, template: jinja2.Template, line: str) -> tuple[list[int], list[int]]:
     """Gives a conversation's ids, and the same with all but the assistant's ignored."""
     messages = parse_messages(line)
+    for message in messages:
+        if message["role"] not in ROLES:
+            refuse(f"the role {message['role']!r} is unknown; use one of {', '.join(ROLES)}")
+        if any("\ud800" <= character <= "\udfff" for character in message["content"]):
+            refuse("a message holds half of a surrogate pair, as from a cut emoji; remove that")
     text = template.render(messages=messages, add_generation_prompt=False)
     answers = []
     for index, message in enumerate(messages):

@@ -47,7 +47,8 @@ DataRecord Read(const Json& json) {
                        .fill = json.at("fill").get<Floats>(),
                        .normalization = ReadNormalization(json.at("normalize")),
                        .target_normalization = ReadNormalization(json.at("normalize_targets")),
-                       .held_out = json.at("held_out").get<std::string>()};
+                       .held_out = json.at("held_out").get<std::string>(),
+                       .decimal = json.value("decimal", "")};
   for (const Json& feature : json.at("features")) {
     record.features.push_back(
         {feature.at("name").get<std::string>(), feature.value("categories", Strings())});
@@ -73,7 +74,8 @@ std::string FormatDataRecord(const DataRecord& record) {
                      {"fill", record.fill},
                      {"normalize", Write(record.normalization)},
                      {"normalize_targets", Write(record.target_normalization)},
-                     {"held_out", record.held_out}};
+                     {"held_out", record.held_out},
+                     {"decimal", record.decimal}};
   // A folder's name need not be UTF-8.
   return json.dump(2, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) + "\n";
 }

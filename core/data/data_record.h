@@ -36,6 +36,7 @@ struct DataRecord {
   std::optional<Normalization> target_normalization;
 
   std::string held_out;  // A fingerprint of the inputs that a split kept from training, if any did.
+  std::string decimal;   // The mark, if a number of the training file has shown it.
 };
 
 // JSON. Numbers read back exactly.

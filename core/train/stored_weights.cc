@@ -61,9 +61,8 @@ absl::StatusOr<StoredWeights> StoredWeights::Open(const Registry& registry, cons
   if (!spec.family.empty()) {
     LS_TRY_ASSIGN(stored.family_, At(spec.origin, registry.Find<FamilyDef>(spec.family)));
   }
-  stored.is_pretrained_ = spec.weights.empty();
-  stored.source_ = stored.is_pretrained_ ? spec.pretrained : spec.weights;
-  if (!stored.is_pretrained_) {
+  stored.source_ = spec.weights.empty() ? spec.pretrained : spec.weights;
+  if (!spec.weights.empty()) {
     LS_TRY(stored.AddFile(spec.weights, files));
     return stored;
   }
@@ -97,7 +96,7 @@ TensorShapes StoredWeights::Shapes() const {
 }
 
 std::optional<std::string> StoredWeights::DescribeNewHead(const Model& model) const {
-  if (!is_pretrained_ || family_ == nullptr || family_->head.empty()) return std::nullopt;
+  if (family_ == nullptr || family_->head.empty()) return std::nullopt;
   const std::optional<int64_t> had = family_->CountClasses(Shapes());
   const int64_t has = model.layers.back().output.back();
   if (!had || *had == has) return std::nullopt;

@@ -39,7 +39,6 @@ class StoredWeights {
 
   std::string source_;
   const FamilyDef* family_ = nullptr;
-  bool is_pretrained_ = false;
   std::vector<std::shared_ptr<const Mapping>> mappings_;
   NamedTensors tensors_;  // By our names.
 };

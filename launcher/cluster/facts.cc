@@ -84,6 +84,10 @@ Application ApplicationOf(const Registry& registry, const CheckedJob& checked,
   for (const auto& [key, hash] : fingerprints)
     Set(facts, key, hash, plan.job().data.FileOf(key).path);
 
+  if (const std::string& record = plan.job().data.record;
+      !record.empty() && plan.mode() == Mode::kEvaluation)
+    SetFile(facts, "the run's classes and statistics", record);
+
   Facts unused;
   if (const std::string file = AddKeys(*as_written.Find("model"), "model", unused); !file.empty()) {
     // A machine that resumes does not read them.

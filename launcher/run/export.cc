@@ -13,8 +13,8 @@ namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
 constexpr const char* kConfig = "config.json";
-constexpr const char* kMark =
-    "lockstep_export";  // A key of the config that tells our folders apart.
+// A key of the config that tells our folders apart. It lists the files that we have copied there.
+constexpr const char* kMark = "lockstep_export";
 constexpr std::array kCopiedFiles = {"added_tokens.json",
                                      "chat_template.jinja",
                                      "chat_template.json",
@@ -36,6 +36,20 @@ bool IsOurs(const fs::path& folder) {
   return config.ok() && config->find(kMark) != std::string::npos;
 }
 
+// Of kCopiedFiles, those that an export has put in `folder` or would take from `source`.
+Strings CopiedFiles(const fs::path& folder, const std::string& source = "") {
+  const Json config = Json::parse(ReadFile(folder / kConfig, 1 << 20).value_or(""), nullptr,
+                                  /*allow_exceptions=*/false);
+  const Json listed = config.contains(kMark) ? config[kMark] : Json::array();
+  Strings names;
+  for (const char* name : kCopiedFiles) {
+    if (std::find(listed.begin(), listed.end(), name) != listed.end() ||
+        (!source.empty() && Exists(fs::path(source) / name)))
+      names.emplace_back(name);
+  }
+  return names;
+}
+
 absl::Status Publish(const fs::path& path, std::string_view bytes) {
   const std::string draft = absl::StrCat(path.string(), kUnfinished);
   absl::Status status = WriteFileDurably(draft, bytes);
@@ -51,11 +65,11 @@ absl::Status CopyInto(const fs::path& folder, const fs::path& file) {
 }
 
 // An absent setting is written as null, or transformers would put in the ids of its own tokenizer.
-std::string FormatConfig(const ModelSpec& spec, const FamilyDef& family) {
+std::string FormatConfig(const ModelSpec& spec, const FamilyDef& family, const Strings& copied) {
   Json config = {{"architectures", Json::array({family.architecture})},
                  {"model_type", spec.family},
                  {"torch_dtype", "float32"},
-                 {kMark, true}};
+                 {kMark, copied}};
   for (const Param& param : family.params) {
     Json& value = config[param.name];
     if (!spec.config.Has(param.name)) continue;
@@ -73,9 +87,9 @@ absl::Status WriteFolder(const ModelSpec& spec, const FamilyDef& family, const f
   if (!IsOurs(folder) && (Exists(folder / kConfig) || Exists(folder / run_file::kModel))) {
     return Invalid("it holds a model that no run wrote; move that away");
   }
-  LS_TRY(Publish(folder / kConfig, FormatConfig(spec, family)));
-  LS_TRY(CopyInto(folder, weights));
-  if (spec.pretrained.empty()) return absl::OkStatus();
+  LS_TRY(
+      Publish(folder / kConfig, FormatConfig(spec, family, CopiedFiles(folder, spec.pretrained))));
+  if (spec.pretrained.empty()) return CopyInto(folder, weights);
   for (const char* name : kCopiedFiles) {
     const fs::path file = fs::path(spec.pretrained) / name;
     if (Exists(file)) LS_TRY(CopyInto(folder, file));
@@ -85,7 +99,7 @@ absl::Status WriteFolder(const ModelSpec& spec, const FamilyDef& family, const f
     std::cerr << "Warning: " << spec.pretrained << " has gone, so " << folder.string()
               << " has no tokenizer; copy its files there\n";
   }
-  return absl::OkStatus();
+  return CopyInto(folder, weights);  // Last, so that they vouch for the rest.
 }
 
 }  // namespace
@@ -106,7 +120,7 @@ absl::Status ExportModel(const JobPlan& plan, const fs::path& folder) {
 absl::Status RemoveExport(const fs::path& folder) {
   const fs::path target = folder / run_file::kExport;
   if (!IsOurs(target)) return absl::OkStatus();
-  Strings names(kCopiedFiles.begin(), kCopiedFiles.end());
+  Strings names = CopiedFiles(target);
   names.insert(names.end(), {run_file::kModel, kConfig});  // The mark goes last.
   std::error_code error;
   for (const std::string& name : names) {

@@ -45,7 +45,8 @@ absl::StatusOr<Resumption> Resumption::Find(const Registry& registry, const RunF
   if (found.checkpoint()) {
     LS_TRY(found.CompareJobs(registry, found.checkpoint()->provenance().job_text, file));
     for (const Change& change : found.changes_) {
-      if ((change.IsUnder("model") && change.key != "model.weights") ||
+      if ((change.IsUnder("model") && change.key != "model.weights" &&
+           change.key != "model.pretrained") ||
           change.IsUnder("data.normalize")) {
         return found.Refuse(change);
       }

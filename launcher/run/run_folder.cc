@@ -175,7 +175,9 @@ std::vector<fs::path> RunFolder::EarlierFiles() const {
 
 absl::Status RunFolder::CheckInputsSurvive(const std::vector<std::string>& inputs) const {
   std::error_code ignored;
-  for (const fs::path& file : EarlierFiles()) {
+  std::vector<fs::path> doomed = EarlierFiles();
+  doomed.push_back(path_ / run_file::kExport);
+  for (const fs::path& file : doomed) {
     for (const fs::path input : inputs) {
       if (!fs::equivalent(file, input, ignored) &&
           !fs::equivalent(file, fs::canonical(input, ignored).parent_path(), ignored)) {

@@ -79,6 +79,27 @@ train: )" + train);
   std::mt19937_64 random_ = SeededRandom();
 };
 
+TEST_F(FilesToPredictions, ASecondFileIsNeverQuietlyReadAnotherWay) {
+  WriteText("flats.csv", "area\trooms\trent\n2.000\t2,5\t9\n1.000\t3\t7\n900\t1\t4\n");
+  WriteText("job.yaml", R"(
+data: {train: {format: csv, path: flats.csv, target: rent, missing: mean}, eval: {path: flats.csv}, normalize: auto}
+model: {layers: [{type: linear, out_features: 1}]}
+loss: {type: mse}
+optimizer: {type: sgd, lr: 0.1}
+train: {batch_size: 3, epochs: 2}
+)");
+  Train(1);
+  WriteText("new.csv", "area\trooms\n2.000\t3\n");
+  ExpectRefusal("predict run --inputs new.csv", {"new.csv:2", "decimals or thousands"});
+  WriteText("new.csv", "area,rooms\n5,3\n,\n7,1\n");
+  EXPECT_THAT(Lockstep("predict run --inputs new.csv").err,
+              HasSubstr("new.csv:3: the row has no values"));
+  ExpectRefusal("eval run --set data.train.target=rooms",
+                {"target is rooms, but the model is trained with rent"});
+  for (const char* file : {"flats.csv", "run/model.safetensors"})
+    ExpectRefusal(absl::StrCat("predict run --inputs new.csv --output ", file), {"would replace"});
+}
+
 TEST_F(FilesToPredictions, RegressionFromASpreadsheetWithATextColumn) {
   const Strings towns = {"Bonn", "K\u00f6ln; Deutz", "Ulm"};
   const Floats premiums = {0, 90'000, -40'000};

@@ -42,11 +42,13 @@ TEST_F(Pretrained, TheExportHasTheSourcesNamesAndTokenizerAndIsItselfASource) {
 TEST_F(Pretrained, OverwritingRemovesOnlyOurOwnExport) {
   Use("gpt2");
   Train(1);
-  WriteText("run/huggingface/notes.txt", "mine");
+  WriteText("run/huggingface/vocab.json", "mine");
+  ExpectRefusal("train job.yaml --output run --overwrite --set model.pretrained=run/huggingface",
+                {"which this run would remove"});
   Use("resnet18");
   Train(1);
   EXPECT_THAT(FolderContents("run/huggingface"),
-              ElementsAre(testing::Key("run/huggingface/notes.txt")));
+              ElementsAre(testing::Key("run/huggingface/vocab.json")));
 
   WriteText("run/huggingface/config.json", "{}");
   Use("gpt2");
@@ -66,6 +68,18 @@ TEST_F(Pretrained, ARunFolderNoLongerNeedsItsSource) {
   ASSERT_EQ(resumed.code, 0) << resumed.err;
   EXPECT_THAT(resumed.err, HasSubstr("has no tokenizer"));
   EXPECT_TRUE(ReadText("run/huggingface/model.safetensors") == ReadText("whole/model.safetensors"));
+}
+
+TEST_F(Pretrained, ARunResumesFromASourceThatHasMovedAndMendsAStaleExport) {
+  Use("gpt2");
+  Train(1);
+  fs::rename("source", "moved");
+  const std::string resume =
+      "train job.yaml --output run --resume -n 1 --set model.pretrained=moved --set train.steps=5";
+  Succeed(resume);
+  WriteText("run/huggingface/model.safetensors", "stale");
+  Succeed(resume);
+  EXPECT_TRUE(ReadText("run/huggingface/model.safetensors") == ReadText("run/model.safetensors"));
 }
 
 TEST_F(Pretrained, Gpt2FilesMayLackThePrefixAndHoldMasksAndTheTiedHead) {
@@ -96,6 +110,8 @@ TEST_F(Pretrained, ANewClassCountReplacesOnlyTheHeadAndSaysSo) {
   for (const char* name : {"fc.weight", "fc.bias"}) source[name] = weights[name];
   EXPECT_TRUE(Close(weights, source, 0));
   ExpectRefusal("eval job.yaml --set model.config.num_classes=7", {"train the model before"});
+  EXPECT_THAT(Lockstep("train run --output again -n 1 --set model.config.num_classes=3").err,
+              HasSubstr("has 7 classes and this job has 3"));
 }
 
 TEST_F(Pretrained, AnyOtherMismatchIsRefusedByName) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_join.h"
 #include "core/data/formats/csv_cells.h"
 #include "core/data/formats/csv_survey.h"
 #include "core/data/formats/csv_values.h"
@@ -77,13 +78,30 @@ absl::StatusOr<std::shared_ptr<const Mapping>> MapAsUtf8(const FormatContext& co
 
 absl::Status LearnColumns(const FormatContext& context, std::string_view text) {
   const DataSource& source = context.source;
-  LS_TRY_ASSIGN(const auto file,
-                context.files.Derive("columns " + context.recipe, [&](ByteSink write) {
-                  const auto found = SurveyCsv(text, source.path, source.csv, context.notes);
-                  return found.ok() ? write(FormatDataRecord(*found)) : found.status();
-                }));
+  LS_TRY_ASSIGN(
+      const auto file, context.files.Derive("columns " + context.recipe, [&](ByteSink write) {
+        LS_TRY_ASSIGN(DataRecord found, SurveyCsv(text, source.path, source.csv, context.notes));
+        LS_TRY_ASSIGN(found.decimal, FindDecimalMark(text, source, found));
+        return write(FormatDataRecord(found));
+      }));
   LS_TRY_ASSIGN(context.record, ParseDataRecord(file->bytes()));
   return absl::OkStatus();
+}
+
+// Another file is read by the record, so a job that asks for other columns would be ignored.
+absl::Status CheckColumnsAreTheRecords(const DataSource& source, const DataRecord& record) {
+  const auto check = [&](const char* key, const Strings& asked, const Strings& known) {
+    if (asked.empty() || std::ranges::equal(asked, known, {}, LooseName, LooseName))
+      return absl::OkStatus();
+    return At(source.origin,
+              Invalid(key, " is ", absl::StrJoin(asked, ", "), ", but the model is trained with ",
+                      absl::StrJoin(known, ", "), "; name those, or rename the file's columns"));
+  };
+  Strings features;
+  features.reserve(record.features.size());
+  for (const Feature& feature : record.features) features.push_back(feature.name);
+  LS_TRY(check("target", source.csv.target, record.target_columns));
+  return check("features", source.csv.features, features);
 }
 
 absl::Status AttachIds(const FormatContext& context, std::string_view text, Dataset& dataset) {
@@ -108,7 +126,7 @@ absl::StatusOr<Dataset> OpenCsv(const FormatContext& context) {
   const DataRecord& record = context.record;
   LS_TRY_ASSIGN(const auto file, MapAsUtf8(context));
   const std::string_view text = file->bytes();
-  if (context.teaches) LS_TRY(LearnColumns(context, text));
+  LS_TRY(context.teaches ? LearnColumns(context, text) : CheckColumnsAreTheRecords(source, record));
 
   const int64_t first_target = 1 + std::ssize(record.features);
   const int64_t target_count = source.has_targets ? std::ssize(record.target_columns) : 0;

@@ -34,12 +34,37 @@ size_t CountWanted(const CsvRow& row, const std::set<std::string>& wanted) {
   return found.size();
 }
 
-bool IsWordForTotal(std::string_view cell) {
+bool HasOneOf(const CsvRow& row, std::initializer_list<std::string_view> words) {
   constexpr size_t kLongest = 12;
-  if (cell.size() > kLongest || cell.size() < 3 || !absl::ascii_isalpha(cell.front())) return false;
-  const std::string word = LooseName(absl::StripSuffix(cell, ":"));
-  return word == "total" || word == "totals" || word == "grandtotal" || word == "sum";
+  return std::ranges::any_of(row.cells, [&](std::string_view cell) {
+    return !cell.empty() && cell.size() <= kLongest &&
+           std::ranges::any_of(words, [&](std::string_view word) {
+             return word.front() == absl::ascii_tolower(cell.front()) &&
+                    word == LooseName(absl::StripSuffix(cell, ":"));
+           });
+  });
 }
+
+// Finds a row of totals at the end of a table, perhaps with further summaries under it. Where other
+// rows have such a word too, it is a category.
+class Footer {
+ public:
+  void Add(const CsvRow& row) {
+    const bool is_total = HasOneOf(row, {"total", "totals", "grandtotal", "sum"});
+    if (line_ == 0 && is_total) line_ = row.line;
+    if (line_ == 0) return;
+    is_ruled_out_ |=
+        ++rows_ > kMostRows ||
+        !(is_total || HasOneOf(row, {"average", "mean", "median", "count", "min", "max"}));
+  }
+  int64_t line() const { return is_ruled_out_ ? 0 : line_; }  // 0 if there is none.
+
+ private:
+  static constexpr int64_t kMostRows = 6;
+  int64_t line_ = 0;
+  int64_t rows_ = 0;
+  bool is_ruled_out_ = false;
+};
 
 }  // namespace
 
@@ -135,26 +160,31 @@ absl::Status CsvTable::CheckWidth(const CsvRow& row) const {
                : "name every column, and put quotes around a cell that holds the separator");
 }
 
-absl::Status CsvTable::ForEachRow(absl::FunctionRef<absl::Status(const CsvRow&)> use) const {
+absl::Status CsvTable::ForEachRow(absl::FunctionRef<absl::Status(const CsvRow&)> use,
+                                  int64_t* hollow_line) const {
   int64_t last_line = 0;
-  std::vector<int64_t> totals;  // The first two lines that start with a word for that.
+  int64_t hollow = 0;
+  Footer footer;
   CsvRow row;
   for (CsvReader reader = body_; !reader.done();) {
     if (const absl::Status read = reader.Read(separator_, row); !read.ok()) {
       return At(Locate(row.line), read);
     }
+    if (row.width() == 0 && row.cells.size() > 1 && hollow == 0) hollow = row.line;
     if (row.width() == 0) continue;
+    if (hollow_line != nullptr) *hollow_line = hollow;
     LS_TRY(CheckWidth(row));
     // Files that were joined end to end.
     absl::ConsumePrefix(&row.cells.front(), kUtf8Mark);
     if (std::equal(names_.begin(), names_.end(), row.cells.begin())) continue;
-    if (totals.size() < 2 && IsWordForTotal(row.cells.front())) totals.push_back(row.line);
+    footer.Add(row);
     last_line = row.line;
     LS_TRY(use(row));
   }
   if (last_line == 0) return Invalid(Locate(header_line_), ": no rows follow the header");
-  if (totals == std::vector{last_line}) {
-    return Invalid(Locate(last_line), ": the last row looks like a total, not a sample; remove it");
+  if (footer.line() > 0) {
+    return Invalid(Locate(footer.line()),
+                   ": the row looks like a total, not a sample; remove it and any below it");
   }
   return absl::OkStatus();
 }

@@ -24,8 +24,18 @@ struct Field {
 
 class ValueReader {
  public:
-  ValueReader(const CsvTable& table, const CsvOptions& options, Strings& notes)
-      : table_(table), options_(options), notes_(notes) {}
+  ValueReader(const CsvTable& table, const DataSource& source, std::string trained_mark,
+              Strings& notes)
+      : table_(table),
+        options_(source.csv),
+        numbers_rows_(!source.has_targets),
+        trained_mark_(std::move(trained_mark)),
+        notes_(notes) {}
+
+  std::string ShownMark() {
+    ChooseDecimalMark();
+    return reason_for_mark_.empty() ? "" : std::string(1, mark_);
+  }
 
   void AddField(size_t column, bool is_target, const Strings& labels) {
     Field& field = fields_.emplace_back(column, is_target, labels);
@@ -35,13 +45,21 @@ class ValueReader {
   absl::Status WriteRows(ByteSink write) {
     ChooseDecimalMark();
     std::vector<double> values;
-    LS_TRY(table_.ForEachRow([&](const CsvRow& row) {
-      values = {static_cast<double>(row.line)};
-      for (Field& field : fields_) {
-        LS_TRY_ASSIGN(values.emplace_back(), Read(field, row.cells[field.column], row.line));
-      }
-      return write(BytesOf(std::span(values)));
-    }));
+    int64_t hollow_line = 0;
+    LS_TRY(table_.ForEachRow(
+        [&](const CsvRow& row) {
+          values = {static_cast<double>(row.line)};
+          for (Field& field : fields_) {
+            LS_TRY_ASSIGN(values.emplace_back(), Read(field, row.cells[field.column], row.line));
+          }
+          return write(BytesOf(std::span(values)));
+        },
+        &hollow_line));
+    if (hollow_line > 0 && numbers_rows_) {
+      notes_.push_back(absl::StrCat(
+          table_.path(), ":", hollow_line,
+          ": the row has no values, so it gets no prediction, and later rows move up"));
+    }
     for (const Field& field : fields_) {
       if (field.unseen == 0) continue;
       notes_.push_back(absl::StrCat(field.first_unseen, ", unlike any row of the training data; ",
@@ -100,7 +118,9 @@ class ValueReader {
 
   // No number has shown the mark, so one such as 1,234 has only the separator to go by.
   absl::Status CheckIsUnambiguous(const Field& field, std::string_view cell, int64_t line) {
-    if (cell.find(OtherMark(mark_)) != std::string_view::npos) {
+    const bool is_in_doubt = !trained_mark_.empty() && trained_mark_.front() != mark_;
+    if (cell.find(OtherMark(mark_)) != std::string_view::npos ||
+        (is_in_doubt && cell.find(mark_) != std::string_view::npos)) {
       return Invalid(Describe(field, cell, line), ", which may have decimals or thousands; set ",
                      "decimal: point or decimal: comma");
     }
@@ -129,6 +149,8 @@ class ValueReader {
 
   const CsvTable& table_;
   const CsvOptions& options_;
+  const bool numbers_rows_;
+  const std::string trained_mark_;
   Strings& notes_;
   std::vector<Field> fields_;
   char mark_ = '.';
@@ -146,20 +168,37 @@ Strings NeededColumns(const DataSource& source, const DataRecord& record) {
   return names;
 }
 
-}  // namespace
-
-absl::Status WriteCsvValues(std::string_view text, const DataSource& source,
-                            const DataRecord& record, Strings& notes, ByteSink write) {
+absl::Status WithReader(std::string_view text, const DataSource& source, const DataRecord& record,
+                        Strings& notes, absl::FunctionRef<absl::Status(ValueReader&)> use) {
   const Strings names = NeededColumns(source, record);
   LS_TRY_ASSIGN(const CsvTable table, CsvTable::Open(text, source.path, names));
   LS_TRY_ASSIGN(const std::vector<size_t> columns, table.FindAll(names));
-  ValueReader reader(table, source.csv, notes);
+  ValueReader reader(table, source, record.decimal, notes);
   for (size_t i = 0; i < columns.size(); ++i) {
     const bool is_target = i >= record.features.size();
     reader.AddField(columns[i], is_target,
                     is_target ? record.class_names : record.features[i].categories);
   }
-  return reader.WriteRows(write);
+  return use(reader);
+}
+
+}  // namespace
+
+absl::Status WriteCsvValues(std::string_view text, const DataSource& source,
+                            const DataRecord& record, Strings& notes, ByteSink write) {
+  return WithReader(text, source, record, notes,
+                    [&](ValueReader& reader) { return reader.WriteRows(write); });
+}
+
+absl::StatusOr<std::string> FindDecimalMark(std::string_view text, const DataSource& source,
+                                            const DataRecord& record) {
+  Strings notes;
+  std::string mark;
+  LS_TRY(WithReader(text, source, record, notes, [&](ValueReader& reader) {
+    mark = reader.ShownMark();
+    return absl::OkStatus();
+  }));
+  return mark;
 }
 
 absl::Status WriteCsvIds(std::string_view text, const DataSource& source, const DataRecord& record,

@@ -12,6 +12,10 @@ namespace lockstep {
 absl::Status WriteCsvValues(std::string_view text, const DataSource& source,
                             const DataRecord& record, Strings& notes, ByteSink write);
 
+// "." or ",", or empty if no number of the record's columns shows it.
+absl::StatusOr<std::string> FindDecimalMark(std::string_view text, const DataSource& source,
+                                            const DataRecord& record);
+
 // Gives the sink each row's cell of the id column. NOT_FOUND if the file has none.
 absl::Status WriteCsvIds(std::string_view text, const DataSource& source, const DataRecord& record,
                          ByteSink write);
