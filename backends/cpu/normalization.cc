@@ -1,5 +1,8 @@
 #include "ops/normalization.h"
 
+#include <algorithm>
+#include <array>
+
 #include "backends/cpu/onednn.h"
 
 namespace lockstep::cpu {
@@ -62,9 +65,56 @@ struct LayerNorm : Norm {
   }
 };
 
+constexpr int64_t kChannelsAtOnce = 64;
+
+// Blocks of rows are summed in float32, as distances from their first row, and merged in float64.
+void MeasureChannels(const float* x, int64_t rows, int64_t stride, int64_t count, float* mean,
+                     float* variance) {
+  constexpr int64_t kBlockRows = 32;
+  std::array<double, kChannelsAtOnce> sums{}, squares{};  // Of distances from row 0.
+  for (int64_t first = 0; first < rows; first += kBlockRows) {
+    const int64_t size = std::min(kBlockRows, rows - first);
+    const float* pivot = x + first * stride;
+    std::array<float, kChannelsAtOnce> block_sums{}, block_squares{};
+    for (const float* row = pivot + stride; row < pivot + size * stride; row += stride) {
+      for (int64_t c = 0; c < count; ++c) {
+        const float distance = row[c] - pivot[c];
+        block_sums[c] += distance;
+        block_squares[c] += distance * distance;
+      }
+    }
+    for (int64_t c = 0; c < count; ++c) {
+      const double shift = double{pivot[c]} - x[c];
+      sums[c] += block_sums[c] + static_cast<double>(size) * shift;
+      squares[c] +=
+          block_squares[c] + shift * (2.0 * block_sums[c] + static_cast<double>(size) * shift);
+    }
+  }
+  for (int64_t c = 0; c < count; ++c) {
+    const double offset = sums[c] / static_cast<double>(rows);
+    mean[c] = static_cast<float>(x[c] + offset);
+    variance[c] =
+        static_cast<float>(std::max(squares[c] / static_cast<double>(rows) - offset * offset, 0.0));
+  }
+}
+
+// oneDNN adds up a whole column in float32, and in a deep network that error tips many ReLUs.
+std::unique_ptr<Kernel> BatchStatistics(const KernelSetup& setup, int64_t rows, int64_t channels) {
+  return ParallelKernel(setup, {channels, rows}, [=](const KernelArgs& args, Range own) {
+    for (int64_t c = own.begin; c < own.end; c += kChannelsAtOnce) {
+      MeasureChannels(args.in(0) + c, rows, channels, std::min(kChannelsAtOnce, own.end - c),
+                      args.out(1) + c, args.out(2) + c);
+    }
+  });
+}
+
 template <typename Kind>
 void BuildForward(OneDnnKernel& kernel, const KernelSetup& setup) {
-  const Kind norm(setup);
+  Kind norm(setup);
+  if (std::is_same_v<Kind, BatchNorm> && !norm.fixed) {
+    kernel.RunFirst(BatchStatistics(setup, norm.rows, norm.columns));
+    norm.flags |= Flags::use_global_stats;
+  }
   const auto statistic = [&](size_t index) {
     return norm.fixed ? Operand::Input(norm.affine_inputs + index, norm.statistics)
                       : Operand::Output(index, norm.statistics);

@@ -59,6 +59,7 @@ Operand OneDnnKernel::InLayout(const Operand& operand, const Desc& desc) {
 // Uses the C interface, as the C++ one builds a vector at each call.
 absl::Status OneDnnKernel::Run(const KernelArgs& args) {
   UseThreads(threads_);
+  if (first_) LS_TRY(first_->Run(args));
   for (const Call& call : calls_) {
     dnnl_status_t status = dnnl_success;
     for (size_t i = 0; i < call.operands.size() && status == dnnl_success; ++i) {

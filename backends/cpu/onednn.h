@@ -41,6 +41,8 @@ class OneDnnKernel : public Kernel {
   const dnnl::primitive_attr& attr() const { return attr_; }
 
   void Append(const dnnl::primitive_desc_base& primitive, Arguments arguments);
+  // A kernel of our own, with no scratch memory, that runs before all the primitives.
+  void RunFirst(std::unique_ptr<Kernel> kernel) { first_ = std::move(kernel); }
   void AppendReorder(const Operand& from, const Operand& to);
   Operand Temporary(const Desc& desc);
   // `operand` itself if it already has that layout, otherwise a temporary reordered from it.
@@ -60,6 +62,7 @@ class OneDnnKernel : public Kernel {
   int threads_;
   dnnl::primitive_attr attr_;
   dnnl::stream stream_;
+  std::unique_ptr<Kernel> first_;
   std::vector<Call> calls_;
   size_t scratch_bytes_ = 0;
 };

@@ -147,6 +147,24 @@ TEST(Layers, ActivationsPassNanOn) {
   }
 }
 
+TEST(Layers, BatchNormsStatisticsAreExactOverLongColumns) {
+  auto random = SeededRandom();
+  constexpr int64_t kRows = 100'003;
+  const Array values = reference::Map(Array::Normal({kRows, 1}, random),
+                                      [](double v) { return static_cast<float>(3 + v); });
+  double mean = 0;
+  double variance = 0;
+  for (const double v : values.values) mean += v / kRows;
+  for (const double v : values.values) variance += (v - mean) * (v - mean) / kRows;
+  Graph graph(Builtins());
+  const ValueId x = graph.Input({DType::kF32, values.shape});
+  const auto outputs = Must(
+      graph.AddNode("batch_norm", {x}, {{"eps", 1e-5}, {"affine_inputs", 0}, {"fixed", false}}));
+  const std::vector<Array> results = RunGraph(graph, {{x, values}}, outputs);
+  EXPECT_NEAR(results[1].values[0], mean, 3e-7);
+  EXPECT_NEAR(results[2].values[0], variance, 3e-7);
+}
+
 void CheckPool(const LayerSpec& layer, const Shape& input, Pool pool, const Ints& kernel,
                const Geometry& geometry) {
   CheckLayers({{layer}, {input}, [=](Operands in) {

@@ -5,6 +5,7 @@ once PyTorch has loaded it. Language models also go through tools/tokens.py and 
 """
 
 import argparse
+import copy
 import json
 import subprocess
 import sys
@@ -183,23 +184,26 @@ class Comparison:
         job = make_job({"pretrained": str(source)}, self.arrays, ADAMW, 2)
         yield from self.compare_language_model(job, inputs, targets, "--chat")
 
-    def resnet18(self) -> Differences:
+    def resnet18(self, freeze: list[str], lr: float) -> Differences:
+        """Each of ten classes is a smooth random pattern, under noise of the same kind."""
         source = self.download("timm/resnet18.a1_in1k")
         model = timm.create_model("resnet18")
         model.load_state_dict(load_file(source / "model.safetensors"))
-        coarse = torch.randn(16 * STEPS, 3, 8, 8)
-        inputs = nn.functional.interpolate(coarse, size=96, mode="bicubic")
-        targets = torch.randint(10, (len(inputs),))
+        targets = torch.randint(10, (16 * STEPS,))
+        coarse = torch.randn(10, 3, 8, 8)[targets] + 0.3 * torch.randn(len(targets), 3, 8, 8)
+        inputs = nn.functional.interpolate(coarse, size=64, mode="bicubic")
         np.save(self.arrays["inputs"], inputs)
         np.save(self.arrays["targets"], targets)
-        job = make_job(
-            {"pretrained": str(source)},
-            self.arrays,
-            {"type": "sgd", "lr": 0.01, "momentum": 0.9},
-            16,
-        )
+        spec = {"pretrained": str(source), "freeze": freeze}
+        job = make_job(spec, self.arrays, {"type": "sgd", "lr": lr, "momentum": 0.9}, 16)
         large = nn.functional.interpolate(coarse[:2], size=224, mode="bicubic")
         yield "outputs", self.compare_outputs(job, model, large)
+
+        # A ReLU whose input is within rounding of zero can change a gradient by some percent.
+        single = fine_tune(copy.deepcopy(model), inputs, targets, job)
+        double = fine_tune(copy.deepcopy(model).double(), inputs.double(), targets, job)
+        own_error = np.abs(np.subtract(single, double)).max()
+        print(f"  PyTorch's losses in float32 and float64 differ by {own_error:.1e}")
         yield "losses", self.compare_losses(job, model, inputs, targets)
         model.load_state_dict(load_file(self.run / "model.safetensors"))
         yield "outputs once loaded back", self.compare_outputs(job, model, large)
@@ -219,7 +223,8 @@ class Comparison:
 CASES: dict[str, Callable[[Comparison], Differences]] = {
     "distilgpt2": Comparison.gpt2,
     "smollm2": Comparison.llama,
-    "resnet18": Comparison.resnet18,
+    "resnet18": lambda c: c.resnet18(freeze=[], lr=1e-4),
+    "resnet18-frozen-norms": lambda c: c.resnet18(["*bn?.*", "*.downsample.1.*"], lr=1e-3),
     "deeper-resnets": Comparison.deeper_resnets,
 }
 

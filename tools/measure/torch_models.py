@@ -1,5 +1,7 @@
 """Runs and fine-tunes the models of transformers, timm and torchvision as a Lockstep job would."""
 
+from fnmatch import fnmatch
+
 import torch
 from torch import Tensor, nn
 
@@ -20,7 +22,11 @@ def fine_tune(model: nn.Module, inputs: Tensor, targets: Tensor, job: Settings) 
     """Takes the samples in order, and gives each step's loss."""
     settings = dict(job["optimizer"])
     kind = {"adamw": torch.optim.AdamW, "sgd": torch.optim.SGD}[settings.pop("type")]
-    optimizer = kind(model.train().parameters(), **settings)
+    model.train()
+    for name, module in model.named_modules():
+        if any(fnmatch(f"{name}.weight", glob) for glob in job.get("model", {}).get("freeze", [])):
+            module.requires_grad_(False).eval()
+    optimizer = kind(model.parameters(), **settings)
     batch, micro_batch = job["train"]["batch_size"], job["train"]["micro_batch_size"]
     losses = []
     for step in range(job["train"]["steps"]):
