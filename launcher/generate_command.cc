@@ -46,7 +46,7 @@ absl::StatusOr<Tokens> ReadPrompt(const GenerateOptions& options) {
 absl::StatusOr<std::unique_ptr<Predictor>> LoadLanguageModel(const Registry& registry,
                                                              const JobFile& file) {
   const ModelSpec& spec = file.job.model;
-  const absl::Status unfit = Invalid(
+  absl::Status unfit = Invalid(
       "generate needs a language model, which takes ids [N, L] and gives scores [N, L, ids]; for "
       "other models use predict");
   if (!spec.config.Has("vocab_size") &&
