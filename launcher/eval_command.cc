@@ -1,3 +1,4 @@
+#include "core/train/stored_weights.h"
 #include "launcher/brief_job.h"
 #include "launcher/cluster/facts.h"
 #include "launcher/commands.h"
@@ -9,7 +10,8 @@ namespace {
 absl::StatusOr<CheckedJob> CheckEvaluation(Registry& registry, const JobOptions& job) {
   LS_TRY_ASSIGN(JobFile file, LoadJob(registry, job, RunWeights::kRequired));
   LS_TRY_ASSIGN(CheckedJob checked, CheckJob(registry, std::move(file), job, Mode::kEvaluation));
-  if (checked.file.job.model.weights.empty() && !checked.plan->model().variables.empty()) {
+  if (!StoredWeights::AreNamedBy(checked.file.job.model) &&
+      !checked.plan->model().variables.empty()) {
     return Invalid(job.job, " names no weights to evaluate; give a run folder, or pass --weights");
   }
   return checked;

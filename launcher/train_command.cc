@@ -127,8 +127,9 @@ void Announce(const PreparedRun& run, const TrainOptions& options, const Machine
       std::cerr << "Nothing to resume in " << run.folder.path().string()
                 << ": starting from step 1\n";
     }
-    if (!plan.job().model.weights.empty())
-      std::cerr << "Starting from " << plan.job().model.weights << "\n";
+    const ModelSpec& model = plan.job().model;
+    const std::string& source = model.weights.empty() ? model.pretrained : model.weights;
+    if (!source.empty()) std::cerr << "Starting from " << source << "\n";
   }
   PrintNotes(run.resumption.Notes(plan));
   PrintNotes(plan.model().notes);

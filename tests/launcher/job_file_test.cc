@@ -186,7 +186,8 @@ void ExpectDocumented(const std::string& manual) {
 }
 
 TEST_F(JobFiles, TheManualNamesEveryLayerLossOptimizerAndSetting) {
-  const std::string manual = ReadText(start_folder_ / "docs/job-file.md");
+  const std::string manual =
+      ReadText(start_folder_ / "docs/job-file.md") + ReadText(start_folder_ / "docs/models.md");
   ExpectDocumented<LayerDef>(manual);
   ExpectDocumented<LossDef>(manual);
   ExpectDocumented<OptimizerDef>(manual);

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import fmean, median
 
 from runs import (
-    WORKLOADS,
+    IMAGE_WORKLOADS,
     Finished,
     describe_machine,
     read_events,
@@ -89,7 +89,7 @@ def report(job: Path, results: dict[str, list[Measurement]]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("jobs", nargs="*", type=Path, help="default: configs/workloads/*.yaml")
+    parser.add_argument("jobs", nargs="*", type=Path, help="default: the CNN and the MLP")
     parser.add_argument("--lockstep", required=True, help=argparse.SUPPRESS)
     parser.add_argument("--rounds", type=int, default=5, help="runs of each contender")
     parser.add_argument("--steps", type=int, default=200, help="timed steps in a run")
@@ -97,7 +97,7 @@ def main() -> None:
 
     print(f"{describe_machine()}, PyTorch {version('torch')}")
     print(f"Medians of {arguments.rounds} runs of {arguments.steps} steps after {WARMUP_STEPS}")
-    for job in arguments.jobs or sorted(WORKLOADS.glob("*.yaml")):
+    for job in arguments.jobs or IMAGE_WORKLOADS:
         report(job, compare(arguments.lockstep, job, arguments.rounds, arguments.steps))
 
 

@@ -26,7 +26,7 @@ import yaml
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from runs import WORKLOADS, Settings, read_events, read_job, train
+from runs import IMAGE_WORKLOADS, Settings, read_events, read_job, train
 from torch_job import Data, Model, make_optimizer, mean_loss, take_step
 
 STEPS = 20
@@ -57,7 +57,7 @@ def synthetic_data(case: Settings, folder: Path) -> Settings:
 
 def cases(folder: Path) -> Iterator[tuple[str, Settings, list[int]]]:
     """Yields each case's name, job and rank counts."""
-    for path in sorted(WORKLOADS.glob("*.yaml")):
+    for path in IMAGE_WORKLOADS:
         yield path.stem, read_job(path), [1, 2, 3]
     for name, case in read_job(Path(__file__).with_name("parity_cases.yaml")).items():
         job = case["job"]

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean, median
 
-from runs import WORKLOADS, Settings, describe_machine, read_events, train, train_command
+from runs import IMAGE_WORKLOADS, Settings, describe_machine, read_events, train, train_command
 
 HEARTBEAT_TIMEOUT = 2
 NO_EVALUATION: Settings = {"data.eval": None, "cluster.threads": 1}
@@ -155,7 +155,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=9, help="pairs of runs for each cost")
     arguments = parser.parse_args()
     program, rounds, parts = arguments.lockstep, arguments.rounds, arguments.parts or parts
-    cnn, mlp = WORKLOADS / "cnn.yaml", WORKLOADS / "mlp.yaml"
+    cnn, mlp = IMAGE_WORKLOADS
     random.seed(1)
 
     print(f"{describe_machine()}; heartbeat_timeout {HEARTBEAT_TIMEOUT} s")

@@ -15,6 +15,7 @@ from typing import Any
 type Settings = dict[str, Any]
 
 WORKLOADS = Path(__file__).resolve().parents[2] / "configs" / "workloads"
+IMAGE_WORKLOADS = [WORKLOADS / "cnn.yaml", WORKLOADS / "mlp.yaml"]
 
 
 @dataclass(frozen=True)
