@@ -114,7 +114,7 @@ TEST_F(FilesToPredictions, RegressionFromASpreadsheetWithATextColumn) {
       sheet += absl::StrReplaceAll(
           absl::StrFormat("h%d;%.3f;\"%s\";%.2f\r\n", i, area, towns[town], price), {{".", ","}});
     } else {
-      absl::StrAppendFormat(&second, "%s,%.0f,%.3f,h%d\n", towns[town], price, area, i);
+      absl::StrAppendFormat(&second, "%s,%.0f,%.4f,h%d\n", towns[town], price, area, i);
       prices.push_back(price);
     }
   }

@@ -112,8 +112,8 @@ TEST_F(Pretrained, ANewClassCountReplacesOnlyTheHeadAndSaysSo) {
   for (const char* name : {"fc.weight", "fc.bias"}) source[name] = weights[name];
   EXPECT_TRUE(Close(weights, source, 0));
   ExpectRefusal("eval job.yaml --set model.config.num_classes=7", {"train the model before"});
-  EXPECT_THAT(Lockstep("train run --output again -n 1 --set model.config.num_classes=3").err,
-              HasSubstr("has 7 classes and this job has 3"));
+  EXPECT_THAT(Lockstep("train run --output again -n 1 --set model.config.num_classes=9").err,
+              HasSubstr("has 7 classes and this job has 9"));
 }
 
 TEST_F(Pretrained, AnyOtherMismatchIsRefusedByName) {
