@@ -201,7 +201,7 @@ ExitCode DoctorCommand(Registry& registry, const JobOptions& job, const DoctorOp
   if (!machine.ok()) return Refuse(machine.status());
   if (setup->terms.ranks < 2)
     return Complain(ExitCode::kBadInput, Invalid("a link needs two ranks; raise -n"));
-  Diagnosis diagnosis = {*setup, FindLimits(setup->terms.ranks)};
+  Diagnosis diagnosis = {*setup, FindLimits(setup->ranks)};
   const absl::Status status = ExamineLinks(*setup, **machine, diagnosis.links);
   if (!status.ok()) return Complain(ExitCode::kFailed, status);
   if (std::ranges::all_of(diagnosis.links,

@@ -10,6 +10,7 @@
 #include <mutex>
 #include <numeric>
 
+#include "core/base/arithmetic.h"
 #include "core/base/fault.h"
 #include "core/collective/signature.h"
 
@@ -20,6 +21,9 @@ using Kind = Signature::Kind;
 using Clock = std::chrono::steady_clock;
 
 constexpr size_t kMostBytesPerCall = 1 << 30;  // MPI counts in ints.
+// Of a sum in a ring, for each rank.
+constexpr size_t kSmallestShareBytes = 8 << 10;
+constexpr size_t kLargestShareBytes = 512 << 10;
 // MPI moves data only while it is polled, so a wait spins until a peer is clearly late.
 constexpr std::chrono::milliseconds kSpinningTime{20};
 constexpr std::chrono::milliseconds kProbePeriod{5};
@@ -86,12 +90,17 @@ class MpiCommunicator : public Communicator {
   absl::Status AllReduce(void* data, int64_t count, DType dtype) override {
     LS_TRY(Agree({.kind = Kind::kAllReduce, .dtype = dtype, .count = count}));
     const size_t bytes = count * SizeOf(dtype);
-    LS_TRY(InPieces(data, bytes, [&](char* piece, int piece_bytes) {
-      return Begin(MPI_Iallreduce(MPI_IN_PLACE, piece,
-                                  piece_bytes / static_cast<int>(SizeOf(dtype)), TypeOf(dtype),
-                                  MPI_SUM, MPI_COMM_WORLD, NextRequest()));
-    }));
-    LS_TRY(AwaitAll());
+    if (bytes < kSmallestShareBytes * size()) {
+      LS_TRY(Begin(MPI_Iallreduce(MPI_IN_PLACE, data, static_cast<int>(count), TypeOf(dtype),
+                                  MPI_SUM, MPI_COMM_WORLD, NextRequest())));
+      LS_TRY(AwaitAll());
+    } else {
+      const auto block = static_cast<int64_t>(kLargestShareBytes * size() / SizeOf(dtype));
+      for (int64_t first = 0; first < count; first += block) {
+        LS_TRY(SumInRing(static_cast<char*>(data) + first * SizeOf(dtype),
+                         std::min(block, count - first), dtype));
+      }
+    }
     for (int peer = 0; peer < size(); ++peer) Tap(peer, static_cast<char*>(data), bytes);
     return absl::OkStatus();
   }
@@ -176,6 +185,30 @@ class MpiCommunicator : public Communicator {
     });
   }
 
+  // Open MPI's own fast sums block, and so could not be aborted; MPI_Iallreduce is several times
+  // slower than they are on large data.
+  absl::Status SumInRing(char* data, int64_t count, DType dtype) {
+    const auto width = static_cast<int64_t>(SizeOf(dtype));
+    const auto share = [&](int back) {
+      return EvenShare(count, size(), (rank() + 2 * size() - back) % size());
+    };
+    inbox_.resize(kLargestShareBytes);
+    for (int hop = 0; hop < 2 * (size() - 1); ++hop) {
+      const Range out = share(hop);
+      const Range in = share(hop + 1);
+      const bool is_summed = hop < size() - 1;
+      char* const own = data + in.begin * width;
+      LS_TRY(Swap((rank() + size() - 1) % size(), nullptr, 0, is_summed ? inbox_.data() : own,
+                  in.size() * width));
+      LS_TRY(Swap((rank() + 1) % size(), data + out.begin * width, out.size() * width, nullptr, 0));
+      LS_TRY(AwaitAll());
+      if (is_summed)
+        LS_TRY(Begin(MPI_Reduce_local(inbox_.data(), own, static_cast<int>(in.size()),
+                                      TypeOf(dtype), MPI_SUM)));
+    }
+    return absl::OkStatus();
+  }
+
   absl::Status AwaitAll() {
     const Clock::time_point start = Clock::now();
     Clock::time_point next_probe = start + kProbePeriod;
@@ -231,6 +264,7 @@ class MpiCommunicator : public Communicator {
   Rendezvous& rendezvous_;
   LinkTap* const tap_;
   std::vector<MPI_Request> requests_;
+  std::vector<char> inbox_;
   std::vector<Signature> sent_;  // These three are by rank.
   std::vector<Signature> expected_;
   std::vector<Signature> received_;
