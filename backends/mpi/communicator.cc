@@ -12,6 +12,7 @@
 
 #include "core/base/arithmetic.h"
 #include "core/base/fault.h"
+#include "core/collective/link_check.h"
 #include "core/collective/signature.h"
 
 namespace lockstep::mpi {
@@ -79,6 +80,16 @@ class MpiCommunicator : public Communicator {
   int size() const final { return beside_->size(); }
   absl::Status ProbePeers() const override { return beside_->ProbePeers(); }
   void Abort(const absl::Status& reason) override { Fail(reason).IgnoreError(); }
+
+  // Open MPI connects two ranks at their first message. The lower rank sends that, so that the two
+  // do
+  // not race to connect.
+  absl::Status Greet() {
+    for (int peer = 0; peer < rank(); ++peer) LS_TRY(Swap(peer, nullptr, 0, &received_[peer], 1));
+    for (int peer = rank() + 1; peer < size(); ++peer)
+      LS_TRY(Swap(peer, &sent_[peer], 1, nullptr, 0));
+    return AwaitAll(LinkTimeout());
+  }
 
   absl::StatusOr<Buffer> Allocate(size_t bytes) override {
     LS_TRY(Agree({.kind = Kind::kAllocate, .count = static_cast<int64_t>(bytes)}));
@@ -209,7 +220,7 @@ class MpiCommunicator : public Communicator {
     return absl::OkStatus();
   }
 
-  absl::Status AwaitAll() {
+  absl::Status AwaitAll(absl::Duration timeout = absl::InfiniteDuration()) {
     const Clock::time_point start = Clock::now();
     Clock::time_point next_probe = start + kProbePeriod;
     absl::Status loss;
@@ -223,6 +234,9 @@ class MpiCommunicator : public Communicator {
       if (now > start + kSpinningTime) absl::SleepFor(absl::Microseconds(20));
       if (now < next_probe) continue;
       next_probe = now + kProbePeriod;
+      if (absl::FromChrono(now - start) > timeout)
+        return Fail(absl::DeadlineExceededError("MPI did not connect the ranks in " +
+                                                absl::FormatDuration(timeout)));
       // A peer that has finished its last call may leave while its data is still on the way.
       if (loss.ok()) {
         loss = beside_->ProbePeers();
@@ -292,7 +306,9 @@ absl::StatusOr<std::unique_ptr<Communicator>> Connect(std::unique_ptr<Communicat
         "MPI needs one rank in each of mpirun's processes, and cannot go on after a failure");
   }
   LS_TRY(Initialize());
-  return std::make_unique<MpiCommunicator>(std::move(beside), rendezvous, tap);
+  auto communicator = std::make_unique<MpiCommunicator>(std::move(beside), rendezvous, tap);
+  LS_TRY(communicator->Greet());
+  return communicator;
 }
 
 }  // namespace lockstep::mpi

@@ -43,6 +43,24 @@ class Schedulers : public OnEachNetwork {
                        Words("--prtemca oob_tcp_if_include eth0 --mca btl self,sm,tcp --mca "
                              "btl_tcp_if_include eth0 --host a:2,b:1 -x LOCKSTEP_TOKEN"));
   }
+  // Across namespaces, about one start in thirty has hung before MPI carried any data. That start
+  // is
+  // made once more; a hang at any later point fails the test.
+  std::unique_ptr<Process> StartUnderMpirun(const std::string& arguments) const {
+    const size_t groups = Events("membership").size();
+    auto mpirun = std::make_unique<Process>(Mpirun(3) + Command(arguments));
+    const absl::Time deadline = absl::Now() + absl::Seconds(30);
+    const auto has_begun = [&] {
+      return Events("membership").size() > groups || !IsAlive(mpirun->pid());
+    };
+    WaitUntil([&] { return has_begun() || absl::Now() > deadline; });
+    if (has_begun() || !has_namespaces()) return mpirun;
+    std::cout << "Starting again after: " << mpirun->ErrorsSoFar();
+    kill(mpirun->pid(), SIGTERM);
+    mpirun->Wait();
+    return std::make_unique<Process>(Mpirun(3) + Command(arguments));
+  }
+
   // On one host, auto has shared memory.
   std::string UseMpi() const { return has_namespaces() ? "" : " --set cluster.communicator=mpi"; }
 };
@@ -86,8 +104,7 @@ TEST_P(Schedulers, AnIndexedJobsPods) {
 }
 
 TEST_P(Schedulers, Mpirun) {
-  const Result result =
-      Process(Mpirun(3) + Command("train job.yaml --output run" + UseMpi())).Wait();
+  const Result result = StartUnderMpirun("train job.yaml --output run --resume" + UseMpi())->Wait();
   ASSERT_EQ(result.code, 0) << result.err;
   EXPECT_EQ(CountOf("MPI cannot replace a rank", result.err), 1);
   EXPECT_EQ(Events("membership").at(0)["communicator"], "mpi");
@@ -102,10 +119,10 @@ TEST_P(Schedulers, AnMpiJobThatLosesARankEndsAndResumes) {
       UseMpi();
   for (const int signal : {SIGKILL, SIGSTOP}) {
     const int64_t earlier = LastStep();
-    Process mpirun(Mpirun(3) + Command(train + kEndless));
+    const auto mpirun = StartUnderMpirun(train + kEndless);
     WaitUntil([&] { return LastStep() > earlier + 30; });
     kill(WorkerPids().at(1), signal);
-    const Result stopped = mpirun.Wait();
+    const Result stopped = mpirun->Wait();
     EXPECT_NE(stopped.code, 0);
     EXPECT_THAT(stopped.err, HasSubstr("MPI cannot replace a rank"));
     // Over TCP, Open MPI itself ends the job as soon as a socket closes.
@@ -114,7 +131,7 @@ TEST_P(Schedulers, AnMpiJobThatLosesARankEndsAndResumes) {
         Mentions(stopped.err, {"rank 1", "as MPI cannot go on without the others", "is saved"}));
   }
   const std::string length = absl::StrCat(" --set train.steps=", LastStep() + 3);
-  const Result result = Process(Mpirun(3) + Command(train + length)).Wait();
+  const Result result = StartUnderMpirun(train + length)->Wait();
   ASSERT_EQ(result.code, 0) << result.err;
   EXPECT_THAT(result.err, HasSubstr("Resuming after step"));
   ExpectUnbroken(length);
