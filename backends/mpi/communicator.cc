@@ -312,3 +312,9 @@ absl::StatusOr<std::unique_ptr<Communicator>> Connect(std::unique_ptr<Communicat
 }
 
 }  // namespace lockstep::mpi
+
+// MPI_Init changes the environment and patches the C library, so a worker calls this before it has
+// threads. Connect reports a failure.
+extern "C" [[gnu::visibility("default")]] void LockstepStartMpi() {
+  lockstep::mpi::Initialize().IgnoreError();
+}

@@ -19,13 +19,23 @@ std::string PluginPath() {
   return PluginFolder() / "mpi.so";
 }
 
+template <typename Function>
+Function* FindInPlugin(const char* name) {
+  void* const plugin = dlopen(PluginPath().c_str(), RTLD_NOW);
+  return reinterpret_cast<Function*>(plugin != nullptr ? dlsym(plugin, name) : nullptr);
+}
+
 std::string TextOf(const YamlNode* node) {
   return node == nullptr || node->text.empty() ? "auto" : node->text;
 }
 
 }  // namespace
 
-absl::Status LoadMpi(Registry& registry) { return LoadPlugin(PluginPath(), registry); }
+absl::Status LoadMpi(Registry& registry) {
+  LS_TRY(LoadPlugin(PluginPath(), registry));
+  if (auto* const start = FindInPlugin<void()>("LockstepStartMpi")) start();
+  return absl::OkStatus();
+}
 
 absl::Status LoadMpiFor(const YamlNode& job, const Placement& placement, int ranks,
                         Registry& registry) {
@@ -35,7 +45,7 @@ absl::Status LoadMpiFor(const YamlNode& job, const Placement& placement, int ran
   const bool can_serve =
       task && task->is_mpi() && ranks == 1 && task->count == absl::StrCat(placement.max_nodes);
   if (TextOf(name) == kMpi) {
-    if (can_serve) return At(name->origin, LoadMpi(registry));
+    if (can_serve) return At(name->origin, LoadPlugin(PluginPath(), registry));
     return At(name->origin,
               Invalid("communicator mpi needs Open MPI's mpirun, with one rank in each process; "
                       "start the job that way, or pass --set cluster.communicator=auto"));
@@ -44,7 +54,7 @@ absl::Status LoadMpiFor(const YamlNode& job, const Placement& placement, int ran
   if (!spans_machines || TextOf(name) != "auto" ||
       registry.Resolve<DeviceDef>(TextOf(job.Find("device"))).value_or("") != "cpu")
     return absl::OkStatus();
-  if (const absl::Status status = LoadMpi(registry); !status.ok()) {
+  if (const absl::Status status = LoadPlugin(PluginPath(), registry); !status.ok()) {
     std::cerr << "Warning: without MPI, data goes between machines over TCP: " << status.message()
               << "\n";
   }
@@ -53,9 +63,7 @@ absl::Status LoadMpiFor(const YamlNode& job, const Placement& placement, int ran
 
 std::string FindFirstMpiHost() {
   const auto ask = []() -> std::string {
-    void* const plugin = dlopen(PluginPath().c_str(), RTLD_NOW);
-    auto* const find = reinterpret_cast<const char* (*)()>(
-        plugin != nullptr ? dlsym(plugin, "LockstepFirstMpiHost") : nullptr);
+    auto* const find = FindInPlugin<const char*()>("LockstepFirstMpiHost");
     const char* const host = find != nullptr ? find() : nullptr;
     return host != nullptr ? host : "";
   };
