@@ -1,5 +1,5 @@
 #include "launcher/cli/command_line.h"
-#include "launcher/process.h"
+#include "launcher/system/process.h"
 
 namespace lockstep {
 namespace {

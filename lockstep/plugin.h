@@ -12,10 +12,10 @@
 #include "core/device/device.h"
 #include "core/graph/autodiff.h"
 #include "core/graph/kernel.h"
+#include "core/model/layer.h"
+#include "core/model/optimizer.h"
 #include "core/plugin/plugin.h"
-#include "core/train/layer.h"
-#include "core/train/optimizer.h"
-#include "ops/layout.h"
+#include "ops/layers/layout.h"
 // IWYU pragma: end_exports
 
 #endif  // LOCKSTEP_LOCKSTEP_PLUGIN_H_

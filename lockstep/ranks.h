@@ -9,10 +9,10 @@
 #include "lockstep/compiler.h"
 
 // IWYU pragma: begin_exports
+#include "core/collective/rank_context.h"
 #include "core/device/region.h"
 #include "core/plugin/plugin.h"
-#include "core/train/rank_context.h"
-#include "launcher/builtins.h"
+#include "lockstep/builtins.h"
 // IWYU pragma: end_exports
 
 namespace lockstep {

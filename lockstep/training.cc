@@ -2,7 +2,7 @@
 
 #include "absl/strings/str_join.h"
 #include "core/data/formats/array_formats.h"
-#include "core/train/weights.h"
+#include "core/state/weights.h"
 
 namespace lockstep {
 namespace {

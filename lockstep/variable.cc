@@ -3,15 +3,15 @@
 #include <cstring>
 
 #include "absl/strings/numbers.h"
-#include "core/data/input_files.h"
-#include "core/train/mirrored_variables.h"
+#include "core/files/input_files.h"
+#include "core/state/mirrored_variables.h"
 
 namespace lockstep {
 namespace {
 
 // A collective call, which gives every rank's number.
-absl::StatusOr<std::vector<uint64_t>> Share(Rendezvous& group, std::string_view name,
-                                            uint64_t own) {
+absl::StatusOr<std::vector<uint64_t>> CopyToAllRanks(Rendezvous& group, std::string_view name,
+                                                     uint64_t own) {
   LS_TRY_ASSIGN(const auto texts, group.Exchange(name, absl::StrCat(own), kSetupTimeout));
   std::vector<uint64_t> numbers;
   for (const std::string& text : texts) CHECK(absl::SimpleAtoi(text, &numbers.emplace_back()));
@@ -42,7 +42,8 @@ MirroredVariable::~MirroredVariable() = default;
 
 absl::StatusOr<std::unique_ptr<MirroredVariable>> MirroredVariable::Create(
     const RankContext& rank, std::span<const float> values) {
-  LS_TRY_ASSIGN(const auto sizes, Share(rank.rendezvous, "variable's size", values.size()));
+  LS_TRY_ASSIGN(const auto sizes,
+                CopyToAllRanks(rank.rendezvous, "variable's size", values.size()));
   for (size_t other = 1; other < sizes.size(); ++other) {
     if (sizes[other] == sizes.front()) continue;
     return Invalid("a mirrored variable has size ", sizes.front(), " on rank 0 but ", sizes[other],
@@ -55,7 +56,7 @@ absl::StatusOr<std::unique_ptr<MirroredVariable>> MirroredVariable::Create(
   MirroredVariables& copy = *variable->copy_;
   LS_TRY(copy.Assign(BytesOf(values)));
   LS_TRY_ASSIGN(const uint64_t hash, copy.Hash());
-  LS_TRY_ASSIGN(const auto hashes, Share(rank.rendezvous, "variable's hash", hash));
+  LS_TRY_ASSIGN(const auto hashes, CopyToAllRanks(rank.rendezvous, "variable's hash", hash));
   LS_TRY(copy.Mirror(rank, /*root=*/0, hashes.front(), /*receives=*/rank.rendezvous.rank() != 0));
   return variable;
 }

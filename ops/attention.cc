@@ -13,8 +13,7 @@
 
 #include <cmath>
 
-#include "ops/family.h"
-#include "ops/linear.h"
+#include "ops/op_helpers.h"
 
 namespace lockstep {
 namespace {
@@ -25,7 +24,7 @@ struct AttentionSpecs {
   Specs position;  // Empty without dropout.
 };
 
-absl::StatusOr<AttentionSpecs> SpecsFor(const Specs& in, const Attrs& attrs) {
+absl::StatusOr<AttentionSpecs> AttentionSpecsFor(const Specs& in, const Attrs& attrs) {
   LS_TRY(ExpectRank(in, 0, 3));
   const int64_t kv_heads = attrs.GetInt("kv_heads");
   if (kv_heads < 1 || attrs.GetInt("heads") < 1 || attrs.GetInt("heads") % kv_heads != 0) {
@@ -40,14 +39,14 @@ absl::StatusOr<AttentionSpecs> SpecsFor(const Specs& in, const Attrs& attrs) {
   return specs;
 }
 
-absl::StatusOr<Specs> InferForward(const Specs& in, const Attrs& attrs) {
-  LS_TRY_ASSIGN(const AttentionSpecs s, SpecsFor(in, attrs));
+absl::StatusOr<Specs> InferAttention(const Specs& in, const Attrs& attrs) {
+  LS_TRY_ASSIGN(const AttentionSpecs s, AttentionSpecsFor(in, attrs));
   LS_TRY(ExpectInputs(in, Join({s.operands, s.position})));
   return s.results;
 }
 
-absl::StatusOr<Specs> InferBackward(const Specs& in, const Attrs& attrs) {
-  LS_TRY_ASSIGN(const AttentionSpecs s, SpecsFor(in, attrs));
+absl::StatusOr<Specs> InferAttentionGradient(const Specs& in, const Attrs& attrs) {
+  LS_TRY_ASSIGN(const AttentionSpecs s, AttentionSpecsFor(in, attrs));
   LS_TRY(ExpectInputs(in, Join({s.operands, {s.results[0]}, s.results, s.position})));
   return s.operands;
 }
@@ -69,42 +68,6 @@ absl::Status AttentionGradient(Backward& b) {
   LS_TRY_ASSIGN(const auto gradients, b.graph().AddNode("attention_grad", inputs, b.attrs()));
   for (size_t i = 0; i < gradients.size(); ++i) b.Set(i, gradients[i]);
   return absl::OkStatus();
-}
-
-absl::StatusOr<Activation> BuildAttention(LayerContext& layer) {
-  const Attrs& attrs = layer.attrs();
-  LS_TRY_ASSIGN(const ValueId x, SequenceInput(layer));
-  const int64_t width = layer.input_shape().back();
-  LS_TRY(CheckGivenSize(layer, "embed_dim", width));
-  const int64_t heads = attrs.GetInt("num_heads");
-  const int64_t kv_heads = attrs.Has("num_kv_heads") ? attrs.GetInt("num_kv_heads") : heads;
-  if (!attrs.Has("head_dim") && width % heads != 0) {
-    return Invalid(heads, " heads do not divide its ", width, " features; change either");
-  }
-  if (heads % kv_heads != 0) {
-    return Invalid(kv_heads, " key and value heads do not divide its ", heads,
-                   " heads; change either");
-  }
-  const int64_t head_dim = attrs.Has("head_dim") ? attrs.GetInt("head_dim") : width / heads;
-  const bool rotates = attrs.Has("rope_theta");
-  if (rotates && head_dim % 2 != 0) {
-    return Invalid("rope_theta turns pairs of features, but a head has ", head_dim,
-                   "; make that even");
-  }
-
-  const bool bias = attrs.GetBool("bias");
-  std::vector<ValueId> operands;
-  for (const std::string name : {"q", "k", "v"}) {
-    const int64_t features = (name == "q" ? heads : kv_heads) * head_dim;
-    LS_TRY_ASSIGN(operands.emplace_back(), Project(layer, x, {name + "_proj.", features, bias}));
-    if (!rotates || name == "v") continue;
-    const Attrs turn = {
-        {"head_dim", head_dim}, {"theta", attrs.Get("rope_theta")}, {"inverse", false}};
-    LS_TRY_ASSIGN(operands.back(), layer.graph().Apply("rope", {operands.back()}, turn));
-  }
-  LS_TRY_ASSIGN(const ValueId mixed, Attend(layer, operands, heads, kv_heads));
-  LS_TRY_ASSIGN(const ValueId y, Project(layer, mixed, {"o_proj.", width, bias}));
-  return Activation{y};
 }
 
 }  // namespace
@@ -130,33 +93,10 @@ Attention DescribeAttention(const Specs& inputs, const Attrs& attrs) {
           .keep_scale = DropoutScale(p)};
 }
 
-absl::StatusOr<ValueId> Attend(LayerContext& layer, std::vector<ValueId> operands, int64_t heads,
-                               int64_t kv_heads) {
-  const double p = layer.training() ? layer.attrs().GetFloat("dropout") : 0;
-  const Attrs attrs = {{"heads", heads},
-                       {"kv_heads", kv_heads},
-                       {"packed", operands.size() == 1},
-                       {"is_causal", layer.attrs().Get("is_causal")},
-                       {"p", p},
-                       {"layer", layer.index()}};
-  if (p > 0) operands.push_back(layer.draw_position());
-  return layer.graph().Apply("attention", std::move(operands), attrs);
-}
-
-void RegisterAttention(Registry& registry) {
-  using enum ParamType;
+void RegisterAttentionOps(Registry& registry) {
   registry.Add("attention",
-               OpDef{.infer = InferForward, .gradient = AttentionGradient, .flops = FlopsOf(2)});
-  registry.Add("attention_grad", OpDef{.infer = InferBackward, .flops = FlopsOf(4)});
-  registry.Add("attention", LayerDef{{Optional("embed_dim", kInt, kSize),
-                                      Required("num_heads", kInt, kSize),
-                                      Optional("num_kv_heads", kInt, kSize),
-                                      Optional("head_dim", kInt, kSize),
-                                      Flag("is_causal", false),
-                                      Optional("rope_theta", kFloat, {.min = 1, .max = 1e30}),
-                                      Flag("bias", true),
-                                      {"dropout", kFloat, 0.0, kZeroToOne}},
-                                     BuildAttention});
+               OpDef{.infer = InferAttention, .gradient = AttentionGradient, .flops = FlopsOf(2)});
+  registry.Add("attention_grad", OpDef{.infer = InferAttentionGradient, .flops = FlopsOf(4)});
 }
 
 }  // namespace lockstep

@@ -5,36 +5,19 @@
 //   conv2d_grad_input   dy, filters -> dx
 //   conv2d_grad_filter  dy, x -> dfilters
 
-#include "ops/family.h"
+#include "ops/convolution.h"
+
+#include "ops/op_helpers.h"
 #include "ops/window.h"
 
 namespace lockstep {
 namespace {
 
-struct ConvolutionSpecs {
-  TensorSpec input;
-  TensorSpec filters;
-  TensorSpec output;
-};
-
-absl::StatusOr<ConvolutionSpecs> SpecsFor(const Shape& input, int64_t out_channels,
-                                          const Attrs& attrs) {
-  LS_TRY_ASSIGN(const Window window, MakeWindow(input, attrs));
-  const int64_t groups = attrs.GetInt("groups");
-  if (window.channels % groups != 0 || out_channels % groups != 0) {
-    return Invalid("groups is ", groups, "; choose a number that divides both its ",
-                   window.channels, " input channels and its ", out_channels, " out_channels");
-  }
-  return ConvolutionSpecs{
-      F32(input),
-      F32({out_channels, window.channels / groups, window.rows.kernel, window.columns.kernel}),
-      F32(OutputShape(window, out_channels))};
-}
-
-absl::StatusOr<Specs> InferForward(const Specs& in, const Attrs& attrs) {
+absl::StatusOr<Specs> InferConvolution(const Specs& in, const Attrs& attrs) {
   LS_TRY(ExpectRank(in, 1, 4));
   const int64_t out_channels = in[1].shape[0];
-  LS_TRY_ASSIGN(const ConvolutionSpecs specs, SpecsFor(in[0].shape, out_channels, attrs));
+  LS_TRY_ASSIGN(const ConvolutionSpecs specs,
+                DescribeConvolution(in[0].shape, out_channels, attrs));
   Specs expected = {specs.input, specs.filters};
   if (in.size() > 2) expected.push_back(F32({out_channels}));
   LS_TRY(ExpectInputs(in, expected));
@@ -48,13 +31,13 @@ double CountFlops(const ConvolutionSpecs& specs) {
 }
 
 double ForwardFlops(const Specs& in, const Specs&, const Attrs& attrs) {
-  return CountFlops(*SpecsFor(in[0].shape, in[1].shape[0], attrs));
+  return CountFlops(*DescribeConvolution(in[0].shape, in[1].shape[0], attrs));
 }
 
 // The gradient of one operand, from dy and the other.
 OpDef GradientOp(TensorSpec ConvolutionSpecs::* operand, TensorSpec ConvolutionSpecs::* other) {
   const auto specs_of = [](const Specs& in, const Attrs& attrs) {
-    return SpecsFor(attrs.GetInts("input_shape"), in[0].shape[3], attrs);
+    return DescribeConvolution(attrs.GetInts("input_shape"), in[0].shape[3], attrs);
   };
   const auto infer = [=](const Specs& in, const Attrs& attrs) -> absl::StatusOr<Specs> {
     LS_TRY(ExpectRank(in, 0, 4));
@@ -84,46 +67,30 @@ absl::Status ConvolutionGradient(Backward& b) {
   return b.Derive(0, "conv2d_grad_input", {dy, b.input(1)}, attrs);
 }
 
-absl::StatusOr<Activation> BuildConv2d(LayerContext& layer) {
-  LS_TRY_ASSIGN(const ValueId x, ImageInput(layer));
-  LS_TRY(CheckGivenSize(layer, "in_channels", layer.input_shape()[1]));
-  const int64_t out_channels = layer.attrs().GetInt("out_channels");
-  LS_TRY_ASSIGN(const ConvolutionSpecs specs,
-                SpecsFor(layer.graph().spec(x).shape, out_channels, layer.attrs()));
-  LS_TRY(CheckShape(specs.filters.shape));
-
-  const Initializer init = UniformForFanIn(specs.filters.elements() / out_channels);
-  std::vector<ValueId> inputs = {x};
-  LS_TRY_ASSIGN(inputs.emplace_back(), layer.AddParameter("weight", specs.filters.shape, init));
-  if (layer.attrs().GetBool("bias")) {
-    LS_TRY_ASSIGN(inputs.emplace_back(), layer.AddParameter("bias", {out_channels}, init));
-  }
-  LS_TRY_ASSIGN(const ValueId y, layer.graph().Apply("conv2d", inputs, layer.attrs()));
-  return Activation{y, /*channels_last=*/true};
-}
-
 }  // namespace
 
-void RegisterConvolution(Registry& registry) {
-  using enum ParamType;
-  constexpr double kMaxStep = 4096;  // oneDNN's memory grows with the square of a stride.
+absl::StatusOr<ConvolutionSpecs> DescribeConvolution(const Shape& input, int64_t out_channels,
+                                                     const Attrs& attrs) {
+  LS_TRY_ASSIGN(const Window window, MakeWindow(input, attrs));
+  const int64_t groups = attrs.GetInt("groups");
+  if (window.channels % groups != 0 || out_channels % groups != 0) {
+    return Invalid("groups is ", groups, "; choose a number that divides both its ",
+                   window.channels, " input channels and its ", out_channels, " out_channels");
+  }
+  return ConvolutionSpecs{
+      F32(input),
+      F32({out_channels, window.channels / groups, window.rows.kernel, window.columns.kernel}),
+      F32(OutputShape(window, out_channels))};
+}
+
+void RegisterConvolutionOps(Registry& registry) {
   registry.Add(
       "conv2d",
-      OpDef{.infer = InferForward, .gradient = ConvolutionGradient, .flops = ForwardFlops});
+      OpDef{.infer = InferConvolution, .gradient = ConvolutionGradient, .flops = ForwardFlops});
   registry.Add("conv2d_grad_input",
                GradientOp(&ConvolutionSpecs::input, &ConvolutionSpecs::filters));
   registry.Add("conv2d_grad_filter",
                GradientOp(&ConvolutionSpecs::filters, &ConvolutionSpecs::input));
-  registry.Add("conv2d", LayerDef{{Optional("in_channels", kInt, kSize),
-                                   Required("out_channels", kInt, kSize),
-                                   Required("kernel_size", kIntPair, kSize),
-                                   {"stride", kIntPair, 1, {1, kMaxStep}},
-                                   {"padding", kIntPair, 0, {0, kMaxStep}, {"same", "valid"}},
-                                   {"dilation", kIntPair, 1, {1, kMaxStep}},
-                                   {"groups", kInt, 1, kSize},
-                                   Flag("bias", true),
-                                   Choice("padding_mode", {"zeros"})},
-                                  BuildConv2d});
 }
 
 }  // namespace lockstep

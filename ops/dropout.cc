@@ -2,7 +2,7 @@
 //
 // The mask is a function of the position, so the gradient draws it again rather than keep it.
 
-#include "ops/family.h"
+#include "ops/op_helpers.h"
 
 namespace lockstep {
 namespace {
@@ -18,20 +18,10 @@ absl::Status DropoutGradient(Backward& b) {
   return b.Derive(0, "dropout", {b.output_gradient(), b.input(1)}, b.attrs());
 }
 
-absl::StatusOr<Activation> BuildDropout(LayerContext& layer) {
-  Activation activation = layer.input();
-  if (!layer.training() || layer.attrs().GetFloat("p") == 0) return activation;
-  LS_TRY_ASSIGN(activation.value,
-                layer.graph().Apply("dropout", {activation.value, layer.draw_position()},
-                                    layer.attrs().With("layer", layer.index())));
-  return activation;
-}
-
 }  // namespace
 
-void RegisterDropout(Registry& registry) {
+void RegisterDropoutOps(Registry& registry) {
   registry.Add("dropout", OpDef{InferDropout, DropoutGradient, {0}});
-  registry.Add("dropout", LayerDef{{{"p", ParamType::kFloat, 0.5, kZeroToOne}}, BuildDropout});
 }
 
 }  // namespace lockstep

@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "core/base/random.h"
-#include "core/data/draw_position.h"
+#include "core/model/draw_position.h"
 
 namespace lockstep {
 

@@ -4,8 +4,7 @@
 //   <activation>_grad                           dy, kept -> dx; `kept` is x or y, as listed below
 //   add, mul                                    a, b -> c; add takes float64 too
 
-#include "ops/family.h"
-#include "ops/layout.h"
+#include "ops/op_helpers.h"
 
 namespace lockstep {
 namespace {
@@ -46,34 +45,9 @@ void RegisterActivationOps(Registry& registry, const std::string& name, Keeps ke
   registry.Add(name + "_grad", OpDef{InferSameShapes(2), nullptr, {0, 1}});
 }
 
-absl::StatusOr<Activation> Activate(LayerContext& layer, std::string_view op) {
-  Activation activation = layer.input();
-  LS_TRY_ASSIGN(activation.value, layer.graph().Apply(op, {activation.value}));
-  return activation;
-}
-
-absl::StatusOr<Activation> BuildGelu(LayerContext& layer) {
-  return Activate(layer, layer.attrs().GetString("approximate") == "tanh" ? "gelu_tanh" : "gelu");
-}
-
-absl::StatusOr<Activation> Combine(LayerContext& layer, std::string_view op) {
-  for (const Activation input : layer.inputs()) {
-    const Shape shape = VisibleShape(layer.graph(), input);
-    if (shape == layer.input_shape()) continue;
-    return Invalid("its inputs are ", FormatSampleShape(SampleOf(layer.input_shape())), " and ",
-                   FormatSampleShape(SampleOf(shape)), "; give them the same shape");
-  }
-  LS_TRY_ASSIGN(const auto inputs, ToCommonLayout(layer));
-  Activation result = inputs.front();
-  for (const Activation input : std::span(inputs).subspan(1)) {
-    LS_TRY_ASSIGN(result.value, layer.graph().Apply(op, {result.value, input.value}));
-  }
-  return result;
-}
-
 }  // namespace
 
-void RegisterElementwise(Registry& registry) {
+void RegisterElementwiseOps(Registry& registry) {
   for (const char* name : {"relu", "tanh", "sigmoid"}) {
     RegisterActivationOps(registry, name, Keeps::kOutput);
   }
@@ -84,16 +58,6 @@ void RegisterElementwise(Registry& registry) {
       "add",
       OpDef{.infer = InferAdd, .gradient = AddGradient, .may_overwrite = {0, 1}, .commutes = true});
   registry.Add("mul", OpDef{InferSameShapes(2), MulGradient, {0, 1}});
-
-  for (const char* name : {"relu", "tanh", "sigmoid", "silu"}) {
-    registry.Add(name, LayerDef{{}, [name](LayerContext& layer) { return Activate(layer, name); }});
-  }
-  registry.Add("gelu", LayerDef{{Choice("approximate", {"none", "tanh"})}, BuildGelu});
-  for (const char* name : {"add", "mul"}) {
-    registry.Add(name,
-                 LayerDef{.build = [name](LayerContext& layer) { return Combine(layer, name); },
-                          .joins_inputs = true});
-  }
 }
 
 }  // namespace lockstep

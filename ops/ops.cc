@@ -1,31 +1,24 @@
 #include "ops/ops.h"
 
-#include "ops/family.h"
-#include "ops/models/models.h"
+#include "ops/op_helpers.h"
 
 namespace lockstep {
 
 void RegisterOps(Registry& registry) {
-  RegisterAttention(registry);
-  RegisterConvolution(registry);
-  RegisterDropout(registry);
-  RegisterElementwise(registry);
-  RegisterEmbedding(registry);
-  RegisterLayout(registry);
-  RegisterLinear(registry);
-  RegisterLosses(registry);
-  RegisterNormalization(registry);
+  RegisterAttentionOps(registry);
+  RegisterConvolutionOps(registry);
+  RegisterDropoutOps(registry);
+  RegisterElementwiseOps(registry);
+  RegisterEmbeddingOps(registry);
+  RegisterLayoutOps(registry);
+  RegisterLinearOps(registry);
+  RegisterLossOps(registry);
+  RegisterNormalizationOps(registry);
   RegisterOptimizers(registry);
-  RegisterPooling(registry);
-  RegisterPositions(registry);
-  RegisterRmsNorm(registry);
-  RegisterSums(registry);
-
-  registry.Add("repeat", LayerDef{.params = {Required("count", ParamType::kInt, kSize)},
-                                  .repeats_layers = true});
-  RegisterGpt2(registry);
-  RegisterLlama(registry);
-  RegisterResNet(registry);
+  RegisterPoolingOps(registry);
+  RegisterPositionOps(registry);
+  RegisterRmsNormOps(registry);
+  RegisterSumOps(registry);
 }
 
 }  // namespace lockstep

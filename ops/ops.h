@@ -5,7 +5,7 @@
 
 namespace lockstep {
 
-// Adds the built-in ops, layers, losses and optimizers. Their kernels come from a back end.
+// Adds the built-in ops and optimizers. Their kernels come from a back end.
 void RegisterOps(Registry& registry);
 
 }  // namespace lockstep

@@ -2,8 +2,8 @@
 
 #include "ops/optimizers.h"
 
-#include "core/train/optimizer.h"
-#include "ops/family.h"
+#include "core/model/optimizer.h"
+#include "ops/op_helpers.h"
 
 namespace lockstep {
 namespace {

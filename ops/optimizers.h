@@ -5,7 +5,7 @@
 
 #include <cmath>
 
-#include "core/train/step_scalars.h"
+#include "core/model/step_scalars.h"
 
 #ifdef __CUDACC__
 #define LOCKSTEP_ON_ANY_DEVICE __host__ __device__

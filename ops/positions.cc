@@ -9,12 +9,12 @@
 
 #include <algorithm>
 
-#include "ops/family.h"
+#include "ops/op_helpers.h"
 
 namespace lockstep {
 namespace {
 
-absl::StatusOr<Specs> InferAdd(const Specs& in, const Attrs&) {
+absl::StatusOr<Specs> InferAddPositions(const Specs& in, const Attrs&) {
   LS_TRY(ExpectRank(in, 0, 3));
   LS_TRY(ExpectRank(in, 1, 2));
   const Shape& shape = in[0].shape;
@@ -29,7 +29,7 @@ absl::StatusOr<Specs> InferTableGradient(const Specs& in, const Attrs& attrs) {
   return Specs{F32({attrs.GetInt("rows"), in[0].shape[2]})};
 }
 
-absl::Status AddGradient(Backward& b) {
+absl::Status AddPositionsGradient(Backward& b) {
   b.Set(0, b.output_gradient());
   const Attrs attrs = {{"rows", b.graph().spec(b.input(1)).shape[0]}};
   return b.Derive(1, "add_positions_grad", {b.output_gradient()}, attrs);
@@ -50,38 +50,12 @@ absl::Status RopeGradient(Backward& b) {
                   b.attrs().With("inverse", !b.attrs().GetBool("inverse")));
 }
 
-absl::StatusOr<Activation> BuildPositionEmbedding(LayerContext& layer) {
-  LS_TRY_ASSIGN(const ValueId x, SequenceInput(layer));
-  const Shape shape = layer.input_shape();
-  LS_TRY(CheckGivenSize(layer, "embedding_dim", shape[2]));
-  int64_t rows = shape[1];
-  if (layer.attrs().Has("num_embeddings")) {
-    rows = layer.attrs().GetInt("num_embeddings");
-  } else if (const std::optional<Shape> trained = layer.TrainedShape("weight");
-             trained && !trained->empty()) {
-    rows = trained->front();
-  }
-  if (rows < shape[1]) {
-    return Invalid("it knows ", rows, " positions but the sequences have ", shape[1],
-                   "; shorten them, or raise num_embeddings (for gpt2, n_positions)");
-  }
-  layer.LimitPositions(rows);
-  LS_TRY_ASSIGN(const ValueId table,
-                layer.AddParameter("weight", {rows, shape[2]}, {Initializer::Kind::kNormal, 1}));
-  LS_TRY_ASSIGN(const ValueId y, layer.graph().Apply("add_positions", {x, table}));
-  return Activation{y};
-}
-
 }  // namespace
 
-void RegisterPositions(Registry& registry) {
-  using enum ParamType;
-  registry.Add("add_positions", OpDef{InferAdd, AddGradient, {0}});
+void RegisterPositionOps(Registry& registry) {
+  registry.Add("add_positions", OpDef{InferAddPositions, AddPositionsGradient, {0}});
   registry.Add("add_positions_grad", OpDef{InferTableGradient});
   registry.Add("rope", OpDef{InferRope, RopeGradient, {0}});
-  registry.Add("position_embedding", LayerDef{{Optional("num_embeddings", kInt, kSize),
-                                               Optional("embedding_dim", kInt, kSize)},
-                                              BuildPositionEmbedding});
 }
 
 }  // namespace lockstep

@@ -4,22 +4,19 @@
 //   rms_norm_grad         dy, x, factors, the weight if any -> dx
 //   rms_norm_grad_weight  dy, x, factors -> [C]
 
-#include <limits>
-
-#include "ops/family.h"
-#include "ops/layout.h"
+#include "ops/op_helpers.h"
 
 namespace lockstep {
 namespace {
 
-absl::StatusOr<Specs> InferForward(const Specs& in, const Attrs&) {
+absl::StatusOr<Specs> InferRmsNorm(const Specs& in, const Attrs&) {
   LS_TRY(ExpectRank(in, 0, 2));
   const Shape& shape = in[0].shape;
   LS_TRY(ExpectInputs(in, Join({{F32(shape)}, Specs(in.size() > 1 ? 1 : 0, F32({shape[1]}))})));
   return Specs{in[0], F32({shape[0]})};
 }
 
-auto InferGradient(bool of_weight) {
+auto InferRmsNormGradient(bool of_weight) {
   return [of_weight](const Specs& in, const Attrs&) -> absl::StatusOr<Specs> {
     LS_TRY(ExpectRank(in, 0, 2));
     const Shape& shape = in[0].shape;
@@ -37,32 +34,12 @@ absl::Status RmsNormGradient(Backward& b) {
   return b.Derive(0, "rms_norm_grad", inputs);
 }
 
-absl::StatusOr<Activation> BuildRmsNorm(LayerContext& layer) {
-  Graph& graph = layer.graph();
-  const Shape shape = layer.input_shape();
-  LS_TRY_ASSIGN(const Shape normalized, NormalizedShape(layer));
-  LS_TRY_ASSIGN(const ValueId x, ToVisibleOrder(graph, layer.input()));
-  std::vector<ValueId> inputs = {AsMatrix(graph, x, shape.size() - normalized.size())};
-  if (layer.attrs().GetBool("elementwise_affine")) {
-    LS_TRY_ASSIGN(const ValueId weight, layer.AddParameter("weight", normalized, {.scale = 1}));
-    inputs.push_back(graph.View(weight, {NumElements(normalized)}));
-  }
-  LS_TRY_ASSIGN(const ValueId y, graph.Apply("rms_norm", inputs, layer.attrs()));
-  return Activation{graph.View(y, shape)};
-}
-
 }  // namespace
 
-void RegisterRmsNorm(Registry& registry) {
-  using enum ParamType;
-  registry.Add("rms_norm", OpDef{InferForward, RmsNormGradient});
-  registry.Add("rms_norm_grad", OpDef{InferGradient(/*of_weight=*/false), nullptr, {0}});
-  registry.Add("rms_norm_grad_weight", OpDef{InferGradient(/*of_weight=*/true)});
-  constexpr double kEpsilon = std::numeric_limits<float>::epsilon();
-  registry.Add("rms_norm", LayerDef{{Optional("normalized_shape", kInts, kSize),
-                                     {"eps", kFloat, kEpsilon, kPositive},
-                                     Flag("elementwise_affine", true)},
-                                    BuildRmsNorm});
+void RegisterRmsNormOps(Registry& registry) {
+  registry.Add("rms_norm", OpDef{InferRmsNorm, RmsNormGradient});
+  registry.Add("rms_norm_grad", OpDef{InferRmsNormGradient(/*of_weight=*/false), nullptr, {0}});
+  registry.Add("rms_norm_grad_weight", OpDef{InferRmsNormGradient(/*of_weight=*/true)});
 }
 
 }  // namespace lockstep

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "ops/family.h"
+#include "ops/op_helpers.h"
 
 namespace lockstep {
 namespace {
@@ -29,7 +29,7 @@ absl::StatusOr<Specs> InferProject(const Specs& in, const Attrs& attrs) {
 
 }  // namespace
 
-void RegisterSums(Registry& registry) {
+void RegisterSumOps(Registry& registry) {
   registry.Add("sum_rows", OpDef{InferSumRows});
   registry.Add("project", OpDef{InferProject});
   registry.Add(SumOps::kName, SumOps{.add = "add", .project = "project"});

@@ -1,7 +1,5 @@
 #include "ops/window.h"
 
-#include "ops/layout.h"
-
 namespace lockstep {
 namespace {
 
@@ -48,15 +46,6 @@ absl::StatusOr<Window> MakeWindow(const Shape& input, const Attrs& attrs) {
   LS_TRY_ASSIGN(window.rows, MakeAxis(input, attrs, 0));
   LS_TRY_ASSIGN(window.columns, MakeAxis(input, attrs, 1));
   return window;
-}
-
-absl::StatusOr<ValueId> ImageInput(const LayerContext& layer) {
-  if (layer.input_shape().size() != 4) {
-    return Invalid("it needs images [N, C, H, W] but its input is ",
-                   FormatSampleShape(SampleOf(layer.input_shape())),
-                   "; put it before flatten, or put a reshape to [C, H, W] before it");
-  }
-  return ToChannelsLast(layer.graph(), layer.input());
 }
 
 }  // namespace lockstep

@@ -1,7 +1,9 @@
 #ifndef LOCKSTEP_OPS_WINDOW_H_
 #define LOCKSTEP_OPS_WINDOW_H_
 
-#include "core/train/layer.h"
+#include "core/base/attrs.h"
+#include "core/base/status.h"
+#include "core/tensor/tensor_spec.h"
 #include "ops/window_geometry.h"
 
 namespace lockstep {
@@ -16,9 +18,6 @@ inline Shape InputShape(const Window& w) {
 inline Shape OutputShape(const Window& w, int64_t depth) {
   return {w.images, w.rows.output, w.columns.output, depth};
 }
-
-// The layer's input as [N, H, W, C].
-absl::StatusOr<ValueId> ImageInput(const LayerContext& layer);
 
 }  // namespace lockstep
 

@@ -85,7 +85,7 @@ std::unique_ptr<Kernel> BatchStatistics(const KernelSetup& setup, int64_t rows, 
   });
 }
 
-void BuildForward(OneDnnKernel& kernel, const KernelSetup& setup) {
+void BuildBatchNorm(OneDnnKernel& kernel, const KernelSetup& setup) {
   BatchNorm norm(setup);
   if (!norm.fixed) {
     kernel.RunFirst(BatchStatistics(setup, norm.rows, norm.columns));
@@ -154,7 +154,7 @@ void RegisterBatchNorm(Registry& registry) {
       return PrepareOneDnnKernel(setup, [&](OneDnnKernel& kernel) { build(kernel, setup); });
     });
   };
-  add("batch_norm", BuildForward);
+  add("batch_norm", BuildBatchNorm);
   add("batch_norm_grad", BuildBackward);
   AddKernel(registry, "batch_norm_sums", PrepareSums);
   AddKernel(registry, "batch_norm_update", PrepareUpdate);

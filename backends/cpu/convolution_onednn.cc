@@ -47,7 +47,7 @@ struct Descriptors {
   dnnl::memory::dims strides, gaps, pad_begin, pad_end;
 };
 
-void BuildForward(OneDnnKernel& kernel, const Descriptors& c) {
+void BuildConvolution(OneDnnKernel& kernel, const Descriptors& c) {
   OneDnnKernel::Arguments arguments = {{DNNL_ARG_SRC, Operand::Input(0, c.input)},
                                        {DNNL_ARG_DST, Operand::Output(0, c.output)}};
   if (!c.bias.is_zero()) arguments.emplace_back(DNNL_ARG_BIAS, Operand::Input(2, c.bias));
@@ -84,7 +84,7 @@ void BuildFilterGradient(OneDnnKernel& kernel, const Descriptors& c) {
 KernelOrError PrepareOneDnnConvolution(const KernelSetup& setup, const Convolution& c) {
   return PrepareOneDnnKernel(setup, [&](OneDnnKernel& kernel) {
     const Descriptors descriptors(c);
-    if (c.pass == Convolution::Pass::kForward) BuildForward(kernel, descriptors);
+    if (c.pass == Convolution::Pass::kForward) BuildConvolution(kernel, descriptors);
     if (c.pass == Convolution::Pass::kInputGradient) BuildInputGradient(kernel, descriptors);
     if (c.pass == Convolution::Pass::kFilterGradient) BuildFilterGradient(kernel, descriptors);
   });

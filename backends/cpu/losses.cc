@@ -6,7 +6,7 @@
 #include <limits>
 
 #include "backends/cpu/kernels.h"
-#include "core/train/model.h"
+#include "core/model/loss_totals.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/losses.cc"

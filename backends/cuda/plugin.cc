@@ -1,6 +1,6 @@
 #include "core/plugin/plugin.h"
 
-#include "backends/cuda/inventory.h"
+#include "backends/cuda/device/inventory.h"
 #include "backends/cuda/ops/kernel.h"
 
 LOCKSTEP_PLUGIN(registry) {

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "backends/cuda/gpu.h"
+#include "backends/cuda/device/gpu.h"
 
 namespace lockstep::nccl {
 

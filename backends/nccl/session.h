@@ -6,7 +6,7 @@
 #include <functional>
 
 #include "absl/functional/function_ref.h"
-#include "backends/cuda/gpu.h"
+#include "backends/cuda/device/gpu.h"
 #include "core/collective/link_check.h"
 
 namespace lockstep::nccl {

@@ -6,12 +6,11 @@
 namespace lockstep {
 namespace {
 
-using Fact = v1::Application::Fact;
-using Facts = std::map<std::string_view, const Fact*>;
+using Facts = std::map<std::string_view, const v1::Application::Fact*>;
 
 Facts ByKey(const v1::Application& application) {
   Facts facts;
-  for (const Fact& fact : application.facts()) facts[fact.key()] = &fact;
+  for (const v1::Application::Fact& fact : application.facts()) facts[fact.key()] = &fact;
   return facts;
 }
 
@@ -25,8 +24,9 @@ absl::Status CheckSameFacts(const v1::Application& applicant, const v1::Applicat
     differences.push_back(absl::StrCat(key, " is ", here, " on ", applicant.host(), " but ", there,
                                        " on ", others.host()));
   };
-  for (const Fact& fact : applicant.facts()) {
-    const Fact* other = theirs.contains(fact.key()) ? theirs.at(fact.key()) : nullptr;
+  for (const v1::Application::Fact& fact : applicant.facts()) {
+    const v1::Application::Fact* other =
+        theirs.contains(fact.key()) ? theirs.at(fact.key()) : nullptr;
     if (fact.value().empty() ||
         (other != nullptr && (other->value().empty() || other->value() == fact.value())))
       continue;
@@ -40,7 +40,7 @@ absl::Status CheckSameFacts(const v1::Application& applicant, const v1::Applicat
                                          others.host()));
     }
   }
-  for (const Fact& fact : others.facts()) {
+  for (const v1::Application::Fact& fact : others.facts()) {
     if (!fact.value().empty() && !own.contains(fact.key()))
       differ(fact.key(), "not set", fact.file().empty() ? fact.value() : fact.file());
   }
@@ -57,7 +57,7 @@ absl::Status CheckSameRun(const v1::Application& applicant, const std::string& r
 
 void AdoptFacts(const v1::Application& applicant, v1::Application& others) {
   const Facts known = ByKey(applicant);
-  for (Fact& fact : *others.mutable_facts()) {
+  for (v1::Application::Fact& fact : *others.mutable_facts()) {
     if (fact.value().empty() && known.contains(fact.key())) fact = *known.at(fact.key());
   }
 }

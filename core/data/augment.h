@@ -2,7 +2,7 @@
 #define LOCKSTEP_CORE_DATA_AUGMENT_H_
 
 #include "core/data/dataset.h"
-#include "core/data/draw_position.h"
+#include "core/model/draw_position.h"
 
 namespace lockstep {
 

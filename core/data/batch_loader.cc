@@ -2,8 +2,8 @@
 
 #include <cstring>
 
+#include "core/base/parallel.h"
 #include "core/data/augment.h"
-#include "core/data/parallel.h"
 
 namespace lockstep {
 namespace {

@@ -10,9 +10,9 @@
 #include <thread>
 
 #include "core/data/dataset.h"
-#include "core/data/draw_position.h"
 #include "core/data/sampler.h"
 #include "core/device/region.h"
+#include "core/model/draw_position.h"
 
 namespace lockstep {
 

@@ -2,69 +2,18 @@
 #define LOCKSTEP_CORE_DATA_DATASET_H_
 
 #include <functional>
-#include <limits>
 #include <memory>
 #include <optional>
 #include <string>
 
-#include "core/base/arithmetic.h"
 #include "core/base/attrs.h"
 #include "core/data/data_spec.h"
-#include "core/data/input_files.h"
-#include "core/tensor/tensor_spec.h"
+#include "core/files/input_files.h"
+#include "core/model/column.h"
 
 namespace lockstep {
 
 enum class Role { kInputs, kTargets };
-
-// What a model needs its inputs, or its targets, to be.
-struct ValueRule {
-  DType dtype = DType::kF32;  // Or kI32, for whole numbers.
-  double min = std::numeric_limits<float>::lowest();
-  double max = std::numeric_limits<float>::max();
-  std::optional<double> exception;  // Allowed although it is out of range.
-  std::string explanation = "values must be finite in float32; replace or remove it";
-
-  bool Allows(double value) const;
-  // Of a rule for targets, this means a regression.
-  bool has_no_upper_limit() const { return max == std::numeric_limits<float>::max(); }
-};
-
-// The inputs or the targets of a data set. Thread-safe.
-class Column {
- public:
-  virtual ~Column() = default;
-
-  virtual const std::string& source() const = 0;  // For messages.
-  virtual const Shape& shape() const = 0;         // [samples, ...]
-
-  // Writes some of a sample's elements, in row-major order, as kF32, kF64 or kI32. Allocates
-  // nothing, unless the column decodes.
-  virtual absl::Status Read(int64_t sample, Range elements, DType dtype, void* out) const = 0;
-
-  // Whether every Read decodes a whole sample, which is slow enough to spread over threads.
-  virtual bool decodes() const { return false; }
-
-  // The others have defaults that work through Read.
-
-  // Looks at every value, and names the first sample that breaks the rule.
-  virtual absl::Status Check(const ValueRule& rule) const;
-  virtual absl::Status CheckSample(int64_t sample, const ValueRule& rule) const;
-  // Where the user can find a value.
-  virtual std::string Locate(int64_t sample, int64_t element) const;
-
-  // A hash of all the values as they are stored, whatever the file is called. Checkpoints hold it,
-  // so it must never change.
-  virtual uint64_t Fingerprint() const;
-  virtual uint64_t HashSample(int64_t sample) const;
-
-  int64_t sample_elements() const;
-  int64_t channels() const { return shape().size() > 1 ? shape()[1] : 1; }
-
- protected:
-  // The error for a value that breaks the rule.
-  absl::Status Refuse(int64_t sample, int64_t element, double value, const ValueRule& rule) const;
-};
 
 struct Dataset {
   std::shared_ptr<const Column> inputs;

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "core/base/arithmetic.h"
+#include "core/base/share.h"
 
 namespace lockstep {
 
@@ -62,21 +63,6 @@ class Sampler {
   int64_t StepsFor(int64_t samples) const;
 
   SamplerOptions options_;
-};
-
-// One rank's contiguous part of every batch, cut into micro-batches. It may be empty.
-struct Share {
-  int rank = 0;
-  int ranks = 1;
-  int64_t micro_batch_size = 1;
-  // The batch is cut first, and ranks share out whole micro-batches, which are therefore the same
-  // on any number of ranks. Otherwise they share out the samples, as evenly as can be.
-  bool fixed_micro_batches = false;
-
-  Range Samples(int64_t batch_size) const;
-  int64_t CountMicroBatches(int64_t batch_size) const;
-  // As offsets into the batch. All but the last are full.
-  Range MicroBatch(int64_t batch_size, int64_t index) const;
 };
 
 }  // namespace lockstep

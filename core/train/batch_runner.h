@@ -5,8 +5,8 @@
 #include <map>
 #include <memory>
 
+#include "core/reduce/reducer.h"
 #include "core/train/job_plan.h"
-#include "core/train/reducer.h"
 
 namespace lockstep {
 

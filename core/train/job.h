@@ -11,20 +11,13 @@
 #include "absl/time/time.h"
 #include "core/base/attrs.h"
 #include "core/data/dataset.h"
-#include "core/data/job_data.h"
+#include "core/data/open/job_data.h"
 #include "core/data/sampler.h"
 #include "core/device/precision.h"
-#include "core/train/model_spec.h"
+#include "core/model/model_spec.h"
 #include "core/train/schedule.h"
 
 namespace lockstep {
-
-// A loss or an optimizer from the registry, with its settings.
-struct Component {
-  std::string type;
-  Attrs attrs;
-  std::string origin;
-};
 
 struct TrainSpec {
   int64_t batch_size = 0;                   // Of all ranks together.

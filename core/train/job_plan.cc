@@ -2,10 +2,20 @@
 
 #include "core/base/text.h"
 #include "core/graph/memory_plan.h"
+#include "core/reduce/sum_plan.h"
 #include "core/train/misfits.h"
-#include "core/train/sum_plan.h"
 
 namespace lockstep {
+namespace {
+
+absl::StatusOr<Model> BuildJobModel(const Registry& registry, const Job& job, const Dataset& data,
+                                    int64_t micro_batch_size, Mode mode) {
+  return BuildModel(registry, job.model, job.loss,
+                    {*data.inputs, *data.targets, std::ssize(data.class_names)}, micro_batch_size,
+                    mode);
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<JobPlan>> JobPlan::Create(const Registry& registry, Job job,
                                                          PlanOptions options, InputFiles& files) {
@@ -41,7 +51,7 @@ absl::Status JobPlan::PlanModel() {
   const int64_t share =
       DivideRoundingUp(std::min(train.batch_size, samples), train.reproducible ? 1 : ranks());
   micro_batch_size_ = std::min(train.micro_batch_size.value_or(share), share);
-  LS_TRY_ASSIGN(model_, BuildModel(registry_, job_, *data(mode()), micro_batch_size_, mode()));
+  LS_TRY_ASSIGN(model_, BuildJobModel(registry_, job_, *data(mode()), micro_batch_size_, mode()));
   model_->notes.insert(model_->notes.begin(), data_.notes.begin(), data_.notes.end());
   std::ranges::move(DescribeMisfits(job_, *data(mode()), *model_),
                     std::back_inserter(model_->notes));
@@ -179,7 +189,7 @@ std::set<int64_t> JobPlan::MicroBatchSizes(const Share& share, Mode mode) const 
 }
 
 absl::StatusOr<Graph> JobPlan::BuildGraph(int64_t micro_batch_size, Mode mode) const {
-  LS_TRY_ASSIGN(Model model, BuildModel(registry_, job_, *data(mode), micro_batch_size, mode));
+  LS_TRY_ASSIGN(Model model, BuildJobModel(registry_, job_, *data(mode), micro_batch_size, mode));
   layout_->Attach(model);
   return std::move(model.graph);
 }

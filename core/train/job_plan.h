@@ -8,8 +8,8 @@
 #include <optional>
 #include <set>
 
-#include "core/train/optimizer.h"
-#include "core/train/stored_weights.h"
+#include "core/state/stored_weights.h"
+#include "core/train/commit.h"
 
 namespace lockstep {
 

@@ -1,7 +1,8 @@
 #ifndef LOCKSTEP_CORE_TRAIN_MISFITS_H_
 #define LOCKSTEP_CORE_TRAIN_MISFITS_H_
 
-#include "core/train/model.h"
+#include "core/model/model.h"
+#include "core/train/job.h"
 
 namespace lockstep {
 

@@ -6,9 +6,9 @@
 #include <string>
 
 #include "absl/functional/function_ref.h"
+#include "core/state/mirrored_variables.h"
+#include "core/state/offers.h"
 #include "core/train/job_plan.h"
-#include "core/train/mirrored_variables.h"
-#include "core/train/offers.h"
 
 namespace lockstep {
 

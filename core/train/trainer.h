@@ -7,7 +7,7 @@
 #include <optional>
 #include <string>
 
-#include "core/train/ballot.h"
+#include "core/reduce/ballot.h"
 #include "core/train/batch_runner.h"
 #include "core/train/replica.h"
 

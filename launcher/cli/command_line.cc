@@ -3,9 +3,9 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "core/base/text.h"
-#include "launcher/builtins.h"
 #include "launcher/cli/command_table.h"
 #include "launcher/job_file/schema.h"
+#include "lockstep/builtins.h"
 
 namespace lockstep {
 

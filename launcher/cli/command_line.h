@@ -1,7 +1,7 @@
 #ifndef LOCKSTEP_LAUNCHER_CLI_COMMAND_LINE_H_
 #define LOCKSTEP_LAUNCHER_CLI_COMMAND_LINE_H_
 
-#include "launcher/commands.h"
+#include "launcher/commands/commands.h"
 
 namespace lockstep {
 

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "absl/strings/str_join.h"
-#include "launcher/commands.h"
+#include "launcher/commands/commands.h"
 
 namespace lockstep {
 

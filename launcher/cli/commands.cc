@@ -2,11 +2,11 @@
 
 #include "launcher/cli/bash_completion.h"
 #include "launcher/cli/flags.h"
-#include "launcher/devices.h"
-#include "launcher/generate_command.h"
-#include "launcher/init/templates.h"
-#include "launcher/predict_command.h"
-#include "launcher/report/report_command.h"
+#include "launcher/commands/generate_command.h"
+#include "launcher/commands/predict_command.h"
+#include "launcher/commands/report_command.h"
+#include "launcher/commands/templates.h"
+#include "launcher/job_file/devices.h"
 
 namespace lockstep {
 namespace {

@@ -3,10 +3,10 @@
 #include <cmath>
 
 #include "absl/strings/numbers.h"
-#include "launcher/devices.h"
+#include "launcher/job_file/devices.h"
 #include "launcher/job_file/schema.h"
 #include "launcher/job_file/values.h"
-#include "launcher/process.h"
+#include "launcher/system/process.h"
 
 namespace lockstep {
 namespace {

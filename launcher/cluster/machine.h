@@ -8,7 +8,7 @@
 #include "core/cluster/coordinator.h"
 #include "core/cluster/machine_link.h"
 #include "launcher/cluster/placement.h"
-#include "launcher/signals.h"
+#include "launcher/system/signals.h"
 
 namespace lockstep {
 

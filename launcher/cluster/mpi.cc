@@ -7,7 +7,7 @@
 #include "core/device/device.h"
 #include "core/plugin/plugin.h"
 #include "launcher/cluster/companion.h"
-#include "launcher/devices.h"
+#include "launcher/job_file/devices.h"
 
 namespace lockstep {
 namespace {

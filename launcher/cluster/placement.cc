@@ -8,7 +8,7 @@
 #include "absl/strings/strip.h"
 #include "core/base/file.h"
 #include "launcher/cluster/mpi.h"
-#include "launcher/process.h"
+#include "launcher/system/process.h"
 
 namespace lockstep {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "core/collective/ladder.h"
-#include "core/train/layer.h"
-#include "core/train/optimizer.h"
+#include "core/model/layer.h"
+#include "core/train/commit.h"
 #include "launcher/job_file/component.h"
 #include "launcher/job_file/data_section.h"
 #include "launcher/job_file/model_section.h"

@@ -6,7 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "core/base/file.h"
-#include "core/train/model_family.h"
+#include "core/model/model_family.h"
 #include "launcher/job_file/component.h"
 #include "launcher/job_file/published_config.h"
 #include "launcher/job_file/values.h"

@@ -17,22 +17,23 @@ using Kind = YamlNode::Kind;
 
 constexpr size_t kMaxExtends = 32;
 
-bool Sets(const YamlNode& map, std::string_view key) {
+bool GivesValue(const YamlNode& map, std::string_view key) {
   return map.Find(key) != nullptr && !map.Find(key)->is(Kind::kNull);
 }
 
 // The other keys of a map belong to its type or format, and go with it.
 bool ChangesType(const YamlNode& base, const YamlNode& overlay) {
   return std::ranges::any_of(Strings{"type", "format"}, [&](const std::string& key) {
-    return Sets(base, key) && Sets(overlay, key) && base.Find(key)->text != overlay.Find(key)->text;
+    return GivesValue(base, key) && GivesValue(overlay, key) &&
+           base.Find(key)->text != overlay.Find(key)->text;
   });
 }
 
 // data.eval is either a split or files of its own. Only max_samples suits both.
 void ClearOtherKindOfSource(YamlNode& base, const YamlNode& overlay) {
   const bool names_files =
-      Sets(overlay, "format") || Sets(overlay, "path") || Sets(overlay, "inputs");
-  if (overlay.key != "eval" || Sets(overlay, "split") == names_files) return;
+      GivesValue(overlay, "format") || GivesValue(overlay, "path") || GivesValue(overlay, "inputs");
+  if (overlay.key != "eval" || GivesValue(overlay, "split") == names_files) return;
   std::erase_if(base.children, [&](const YamlNode& entry) {
     return names_files ? entry.key == "split" : entry.key != "max_samples";
   });
@@ -71,7 +72,7 @@ absl::Status Merge(YamlNode& base, const YamlNode& overlay) {
     base = overlay;
     return absl::OkStatus();
   }
-  if (Sets(overlay, "steps") || Sets(overlay, "epochs")) {
+  if (GivesValue(overlay, "steps") || GivesValue(overlay, "epochs")) {
     std::erase_if(base.children,
                   [](const YamlNode& e) { return e.key == "steps" || e.key == "epochs"; });
   }
@@ -99,7 +100,7 @@ absl::StatusOr<YamlNode> LoadFile(const fs::path& path, const std::string& named
     return Invalid(path.string(), ": this is not a job file, which is a YAML map with the keys ",
                    "data, model, loss, optimizer and train");
   }
-  if (!Sets(tree, "extends")) return tree;
+  if (!GivesValue(tree, "extends")) return tree;
 
   const YamlNode extends = *tree.Find("extends");
   if (!extends.is(Kind::kScalar)) {

@@ -6,7 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "core/base/file.h"
-#include "core/train/patterns.h"
+#include "core/model/patterns.h"
 #include "nlohmann/json.hpp"
 
 namespace lockstep {
@@ -17,7 +17,7 @@ using Json = nlohmann::json;
 using Kind = YamlNode::Kind;
 
 constexpr size_t kMaxConfigBytes = 16 << 20;
-constexpr int kMaxDepth = 8;  // Deeper values are left out; no setting lies there.
+constexpr int kMaxConfigDepth = 8;  // Deeper values are left out; no setting lies there.
 
 std::string ConfigIn(const std::string& folder) { return fs::path(folder) / "config.json"; }
 
@@ -49,7 +49,7 @@ absl::StatusOr<Json> ParseConfig(const std::string& folder, const std::string& o
   LS_TRY_ASSIGN(const std::string text, ReadFile(path, kMaxConfigBytes));
   try {
     const auto shallow = [](int depth, Json::parse_event_t, const Json&) {
-      return depth <= kMaxDepth;
+      return depth <= kMaxConfigDepth;
     };
     Json config = Json::parse(text, shallow);
     if (config.is_object()) return config;

@@ -5,7 +5,7 @@
 
 #include <string>
 
-#include "core/train/model_family.h"
+#include "core/model/model_family.h"
 #include "launcher/job_file/yaml_tree.h"
 
 namespace lockstep {

@@ -6,8 +6,8 @@
 #include <set>
 
 #include "absl/strings/str_replace.h"
-#include "core/train/model_family.h"
-#include "core/train/optimizer.h"
+#include "core/model/model_family.h"
+#include "core/train/commit.h"
 #include "launcher/job_file/keys.h"
 #include "launcher/job_file/value_schema.h"
 

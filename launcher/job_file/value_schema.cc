@@ -33,7 +33,7 @@ Json Spelt(const Param& param, const char* type, const Strings& spellings) {
 }
 
 // One value, or one item of a list. `words` may stand in its place.
-Json Scalar(const Param& param, Strings words) {
+Json ScalarSchema(const Param& param, Strings words) {
   switch (param.type) {
     case kBool:
       words.emplace_back(kYesOrNo);
@@ -63,12 +63,12 @@ Json Scalar(const Param& param, Strings words) {
 }  // namespace
 
 Json ValueSchema(const Param& param) {
-  Json schema = Scalar(param, param.words);
+  Json schema = ScalarSchema(param, param.words);
   if (!param.words.empty() && !schema.contains("enum")) schema["examples"] = param.words;
   const ParamType type = param.type;
   if (type == kInts || type == kIntPair || type == kFloats || type == kStrings) {
     schema["type"].push_back("array");
-    schema["items"] = Scalar(param, {});
+    schema["items"] = ScalarSchema(param, {});
     if (type != kStrings) schema["minItems"] = type == kIntPair ? 2 : 1;
     if (type == kIntPair) schema["maxItems"] = 2;
   }

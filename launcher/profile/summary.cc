@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_format.h"
 #include "core/base/text.h"
-#include "launcher/table.h"
+#include "launcher/system/table.h"
 
 namespace lockstep {
 namespace {

@@ -7,7 +7,7 @@
 namespace lockstep {
 namespace {
 
-using Json = nlohmann::ordered_json;
+using OrderedJson = nlohmann::ordered_json;
 using Kind = Timeline::Kind;
 
 // Collectives have a track of their own, as they may overlap ops.
@@ -38,7 +38,7 @@ class TraceWriter {
 
  private:
   void AddOp(const Timeline::Label& label, const Timeline::Span& span) {
-    Json arguments = {{"shapes", label.detail}};
+    OrderedJson arguments = {{"shapes", label.detail}};
     if (label.flops > 0 && span.end > span.start) {
       arguments["gflops"] = std::round(label.flops / static_cast<double>(span.end - span.start));
     }
@@ -48,14 +48,15 @@ class TraceWriter {
   void AddCollective(const Timeline::Label& label, const Timeline::Span& span, int64_t arrival) {
     const int64_t together = std::min(arrival, span.end);
     if (together > span.start) {
-      AddSlice("waiting", "waiting", {0, span.start, together}, Json::object(), kCollectiveTrack);
+      AddSlice("waiting", "waiting", {0, span.start, together}, OrderedJson::object(),
+               kCollectiveTrack);
     }
-    AddSlice("communication", label.name, {0, together, span.end}, Json::object(),
+    AddSlice("communication", label.name, {0, together, span.end}, OrderedJson::object(),
              kCollectiveTrack);
   }
 
   void AddSlice(const char* category, const std::string& name, const Timeline::Span& span,
-                const Json& arguments = Json::object(), int track = kWorkTrack) {
+                const OrderedJson& arguments = OrderedJson::object(), int track = kWorkTrack) {
     Add(track, {{"ph", "X"},
                 {"cat", category},
                 {"name", name},
@@ -69,7 +70,7 @@ class TraceWriter {
   }
 
   // Perfetto takes 0 for the idle process, and thread numbers for unique.
-  void Add(int track, Json event) {
+  void Add(int track, OrderedJson event) {
     event["pid"] = rank_ + 1;
     event["tid"] = 100'000 * track + rank_;
     absl::StrAppend(&events_, events_.empty() ? "" : ",\n", event.dump());

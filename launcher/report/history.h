@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "launcher/events.h"
+#include "launcher/protocol/events.h"
 
 namespace lockstep {
 

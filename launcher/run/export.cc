@@ -2,7 +2,7 @@
 
 #include <iostream>
 
-#include "core/train/model_family.h"
+#include "core/model/model_family.h"
 #include "launcher/run/names.h"
 #include "nlohmann/json.hpp"
 

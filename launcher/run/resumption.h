@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "launcher/job_file/changes.h"
-#include "launcher/preflight.h"
+#include "launcher/job_file/job_file.h"
 #include "launcher/run/run_folder.h"
 
 namespace lockstep {

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <optional>
 
-#include "launcher/events.h"
+#include "launcher/protocol/events.h"
 #include "launcher/run/event_file.h"
 
 namespace lockstep {

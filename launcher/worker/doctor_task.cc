@@ -5,7 +5,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
-#include "launcher/process.h"
+#include "launcher/system/process.h"
 #include "launcher/worker/examination.h"
 #include "launcher/worker/task.h"
 #include "nlohmann/json.hpp"

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "absl/time/time.h"
-#include "core/train/ballot.h"
+#include "core/reduce/ballot.h"
 
 namespace lockstep {
 

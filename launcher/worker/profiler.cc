@@ -6,8 +6,8 @@
 #include "core/base/hash.h"
 #include "core/base/resources.h"
 #include "core/device/region.h"
-#include "launcher/process.h"
 #include "launcher/profile/rank_profile.h"
+#include "launcher/system/process.h"
 
 namespace lockstep {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "core/base/timeline.h"
-#include "core/train/rank_context.h"
+#include "core/collective/rank_context.h"
 
 namespace lockstep {
 

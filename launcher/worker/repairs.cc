@@ -6,9 +6,9 @@
 #include "core/base/fault.h"
 #include "core/collective/ladder.h"
 #include "core/collective/link_check.h"
-#include "launcher/events.h"
-#include "launcher/rejections.h"
-#include "launcher/worker/log.h"
+#include "launcher/protocol/events.h"
+#include "launcher/protocol/rejections.h"
+#include "launcher/system/log.h"
 
 namespace lockstep {
 namespace {

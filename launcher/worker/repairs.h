@@ -8,9 +8,9 @@
 #include "core/cluster/coordinator_client.h"
 #include "core/collective/communicator.h"
 #include "core/plugin/registry.h"
-#include "core/train/offers.h"
+#include "core/state/offers.h"
 #include "launcher/job_file/job_file.h"
-#include "launcher/worker/line.h"
+#include "launcher/protocol/line.h"
 #include "launcher/worker/saboteur.h"
 
 namespace lockstep {

@@ -4,12 +4,10 @@
 #include <bit>
 #include <limits>
 
-#include "launcher/worker/log.h"
+#include "launcher/system/log.h"
 
 namespace lockstep {
 namespace {
-
-using Kind = Drill::Kind;
 
 template <typename Change>
 absl::Status ChangeFirstWord(Stream& stream, Region& region, Change change) {
@@ -47,16 +45,17 @@ LinkTap* Saboteur::TapFor(const std::string& communicator, int rank) {
 absl::Status Saboteur::BeforeStep(int64_t step, Stream& stream, Region* weights) {
   for (Armed& armed : drills_) {
     const Drill& drill = armed.drill;
-    const bool is_once = drill.kind == Kind::kFlipWeight || drill.kind == Kind::kNanGradient;
+    const bool is_once =
+        drill.kind == Drill::Kind::kFlipWeight || drill.kind == Drill::Kind::kNanGradient;
     const bool is_due = is_once ? step == drill.step : step >= drill.step || armed.steps_begun > 0;
     if (is_due) ++armed.steps_begun;
     armed.is_on =
         is_due && armed.steps_begun <= drill.lasts_steps.value_or(is_once ? 1 : armed.steps_begun);
     if (!armed.is_on || drill.rank != rank_) continue;
-    if (drill.kind == Kind::kSlow) {
+    if (drill.kind == Drill::Kind::kSlow) {
       Fire(armed);
       absl::SleepFor(absl::Milliseconds(drill.milliseconds));
-    } else if (drill.kind == Kind::kFlipWeight && weights != nullptr) {
+    } else if (drill.kind == Drill::Kind::kFlipWeight && weights != nullptr) {
       Fire(armed);
       LS_TRY(
           ChangeFirstWord(stream, *weights, [&](uint32_t word) { return word ^ 1U << drill.bit; }));
@@ -67,7 +66,7 @@ absl::Status Saboteur::BeforeStep(int64_t step, Stream& stream, Region* weights)
 
 absl::Status Saboteur::OnGradient(Stream& stream, Region& gradient) {
   for (Armed& armed : drills_) {
-    if (armed.drill.kind != Kind::kNanGradient || !armed.is_on || armed.drill.rank != rank_)
+    if (armed.drill.kind != Drill::Kind::kNanGradient || !armed.is_on || armed.drill.rank != rank_)
       continue;
     Fire(armed);
     LS_TRY(ChangeFirstWord(stream, gradient, [](uint32_t) {
@@ -79,7 +78,7 @@ absl::Status Saboteur::OnGradient(Stream& stream, Region& gradient) {
 
 bool Saboteur::Breaks(const Armed& armed, int from) const {
   const Drill& drill = armed.drill;
-  return drill.kind == Kind::kLink && drill.from == from && drill.rank == rank_ &&
+  return drill.kind == Drill::Kind::kLink && drill.from == from && drill.rank == rank_ &&
          (drill.path == "all" || drill.path == communicator_);
 }
 

@@ -8,7 +8,7 @@
 
 #include "core/collective/link_tap.h"
 #include "core/device/region.h"
-#include "launcher/drill.h"
+#include "launcher/protocol/drill.h"
 
 namespace lockstep {
 

@@ -7,7 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "core/base/text.h"
 #include "launcher/run/names.h"
-#include "launcher/worker/log.h"
+#include "launcher/system/log.h"
 
 namespace lockstep {
 

@@ -6,8 +6,8 @@
 
 #include "core/train/checkpoint_shelf.h"
 #include "core/train/saver.h"
-#include "launcher/worker/line.h"
-#include "launcher/worker/report.h"
+#include "launcher/protocol/line.h"
+#include "launcher/protocol/report.h"
 
 namespace lockstep {
 

@@ -2,12 +2,12 @@
 #define LOCKSTEP_LAUNCHER_WORKER_TASK_H_
 
 #include "core/cluster/coordinator_client.h"
-#include "core/data/input_files.h"
+#include "core/files/input_files.h"
 #include "core/plugin/registry.h"
 #include "launcher/job_file/job_file.h"
-#include "launcher/worker/activity.h"
-#include "launcher/worker/line.h"
-#include "launcher/worker/options.h"
+#include "launcher/protocol/activity.h"
+#include "launcher/protocol/line.h"
+#include "launcher/protocol/options.h"
 #include "launcher/worker/saboteur.h"
 
 namespace lockstep {

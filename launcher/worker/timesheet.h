@@ -3,8 +3,8 @@
 
 #include <optional>
 
-#include "core/train/ballot.h"
-#include "launcher/events.h"
+#include "core/reduce/ballot.h"
+#include "launcher/protocol/events.h"
 
 namespace lockstep {
 

@@ -8,10 +8,10 @@
 #include "core/base/text.h"
 #include "core/collective/ladder.h"
 #include "launcher/cluster/mpi.h"
-#include "launcher/devices.h"
+#include "launcher/job_file/devices.h"
 #include "launcher/job_file/plugins.h"
-#include "launcher/process.h"
-#include "launcher/worker/log.h"
+#include "launcher/system/log.h"
+#include "launcher/system/process.h"
 #include "launcher/worker/task.h"
 
 namespace lockstep {

@@ -4,7 +4,7 @@
 #define LOCKSTEP_LAUNCHER_WORKER_WORKER_H_
 
 #include "core/plugin/registry.h"
-#include "launcher/worker/options.h"
+#include "launcher/protocol/options.h"
 
 namespace lockstep {
 

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "ops/attention.h"
-#include "ops/linear.h"
+#include "ops/layers/attention.h"
+#include "ops/layers/linear.h"
 #include "ops/models/language_model.h"
 
 namespace lockstep {
@@ -24,7 +24,7 @@ absl::StatusOr<Activation> BuildPackedAttention(LayerContext& layer) {
   return Activation{y};
 }
 
-void AddBlock(LayerList& list, const Attrs& config, const std::string& block) {
+void AddGpt2Block(LayerList& list, const Attrs& config, const std::string& block) {
   const int64_t width = config.GetInt("n_embd");
   const Attrs norm = {{"eps", config.Get("layer_norm_epsilon")}};
   const auto add_to = [&](const std::string& stream, const std::string& branch) {
@@ -48,7 +48,7 @@ void AddBlock(LayerList& list, const Attrs& config, const std::string& block) {
   add_to(attended, block + ".mlp");
 }
 
-absl::StatusOr<std::vector<LayerSpec>> ListLayers(const Attrs& config) {
+absl::StatusOr<std::vector<LayerSpec>> ListGpt2Layers(const Attrs& config) {
   if (config.GetInt("n_embd") % config.GetInt("n_head") != 0) {
     return Invalid("n_head is ", config.GetInt("n_head"), "; choose a number that divides n_embd, ",
                    config.GetInt("n_embd"));
@@ -63,7 +63,7 @@ absl::StatusOr<std::vector<LayerSpec>> ListLayers(const Attrs& config) {
     list.Add("transformer.drop", "dropout", {{"p", config.Get("embd_pdrop")}});
   }
   for (int64_t i = 0; i < config.GetInt("n_layer"); ++i) {
-    AddBlock(list, config, absl::StrCat("transformer.h.", i));
+    AddGpt2Block(list, config, absl::StrCat("transformer.h.", i));
   }
   list.Add("transformer.ln_f", "layer_norm", {{"eps", config.Get("layer_norm_epsilon")}});
   AddLanguageHead(list, config, tokens);
@@ -71,7 +71,7 @@ absl::StatusOr<std::vector<LayerSpec>> ListLayers(const Attrs& config) {
 }
 
 // What the branches add to the residual stream starts smaller the more of them there are.
-absl::Status Finish(const Attrs& config, Model& model) {
+absl::Status FinishGpt2(const Attrs& config, Model& model) {
   FinishLanguageModel(config, model);
   const double branches = 2 * static_cast<double>(config.GetInt("n_layer"));
   for (Variable& variable : model.variables) {
@@ -81,7 +81,7 @@ absl::Status Finish(const Attrs& config, Model& model) {
   return absl::OkStatus();
 }
 
-std::optional<std::string> TensorName(const std::string& published) {
+std::optional<std::string> Gpt2TensorName(const std::string& published) {
   const bool is_mask =
       published.ends_with(".attn.bias") || published.ends_with(".attn.masked_bias");
   if (is_mask) return std::nullopt;
@@ -112,10 +112,10 @@ void RegisterGpt2(Registry& registry) {
                                         {"scale_attn_by_inverse_layer_idx", "false"},
                                         {"scale_attn_weights", "true"}},
                               .ignored = {"n_ctx", "summary_*", "reorder_and_upcast_attn"},
-                              .layers = ListLayers,
+                              .layers = ListGpt2Layers,
                               .own_layers = {{"conv1d", conv1d}, {"packed_attention", attention}},
-                              .finish = Finish,
-                              .tensor_name = TensorName,
+                              .finish = FinishGpt2,
+                              .tensor_name = Gpt2TensorName,
                               .architecture = "GPT2LMHeadModel"}));
 }
 

@@ -5,7 +5,7 @@
 namespace lockstep {
 namespace {
 
-void AddBlock(LayerList& list, const Attrs& config, const std::string& block) {
+void AddLlamaBlock(LayerList& list, const Attrs& config, const std::string& block) {
   const Attrs norm = {{"eps", config.Get("rms_norm_eps")}};
   Attrs attention = {{"num_heads", config.Get("num_attention_heads")},
                      {"is_causal", true},
@@ -33,21 +33,21 @@ void AddBlock(LayerList& list, const Attrs& config, const std::string& block) {
   list.Add(block + ".mlp.sum", "add", {}, {attended, list.last()});
 }
 
-absl::StatusOr<std::vector<LayerSpec>> ListLayers(const Attrs& config) {
+absl::StatusOr<std::vector<LayerSpec>> ListLlamaLayers(const Attrs& config) {
   Attrs embedding = {{"num_embeddings", config.Get("vocab_size")},
                      {"embedding_dim", config.Get("hidden_size")}};
   if (config.Has("pad_token_id")) embedding.Set("padding_idx", config.Get("pad_token_id"));
   LayerList list;
   const std::string tokens = list.Add("model.embed_tokens", "embedding", embedding);
   for (int64_t i = 0; i < config.GetInt("num_hidden_layers"); ++i) {
-    AddBlock(list, config, absl::StrCat("model.layers.", i));
+    AddLlamaBlock(list, config, absl::StrCat("model.layers.", i));
   }
   list.Add("model.norm", "rms_norm", {{"eps", config.Get("rms_norm_eps")}});
   AddLanguageHead(list, config, tokens);
   return std::move(list).Finish();
 }
 
-absl::Status Finish(const Attrs& config, Model& model) {
+absl::Status FinishLlama(const Attrs& config, Model& model) {
   FinishLanguageModel(config, model);
   model.max_positions = config.GetInt("max_position_embeddings");
   const int64_t length = model.graph.spec(model.inputs).shape[1];
@@ -56,7 +56,7 @@ absl::Status Finish(const Attrs& config, Model& model) {
                  *model.max_positions, "; shorten them, or raise it in model.config");
 }
 
-std::optional<std::string> TensorName(const std::string& published) {
+std::optional<std::string> LlamaTensorName(const std::string& published) {
   if (published.ends_with("rotary_emb.inv_freq")) return std::nullopt;
   return WithPrefix(published, "model.");
 }
@@ -83,9 +83,9 @@ void RegisterLlama(Registry& registry) {
                                          Flag("tie_word_embeddings", false)},
                               .fixed = {{"rope_scaling", "null"}, {"rope_type", "default"}},
                               .ignored = {"is_llama_config", "pretraining_tp"},
-                              .layers = ListLayers,
-                              .finish = Finish,
-                              .tensor_name = TensorName,
+                              .layers = ListLlamaLayers,
+                              .finish = FinishLlama,
+                              .tensor_name = LlamaTensorName,
                               .architecture = "LlamaForCausalLM"}));
 }
 

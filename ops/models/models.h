@@ -6,9 +6,12 @@
 #include <string>
 #include <vector>
 
-#include "core/train/model_family.h"
+#include "core/model/model_family.h"
 
 namespace lockstep {
+
+// Adds all the built-in families.
+void RegisterModels(Registry& registry);
 
 void RegisterGpt2(Registry& registry);
 void RegisterLlama(Registry& registry);

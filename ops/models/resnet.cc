@@ -29,8 +29,8 @@ void AddConvNorm(LayerList& list, const std::string& conv, const std::string& no
   list.Add(norm, "batch_norm2d");
 }
 
-void AddBlock(LayerList& list, const std::string& block, const std::vector<Convolution>& branch,
-              std::optional<Convolution> downsample) {
+void AddResNetBlock(LayerList& list, const std::string& block,
+                    const std::vector<Convolution>& branch, std::optional<Convolution> downsample) {
   std::string shortcut = list.last();
   for (size_t i = 1; i <= branch.size(); ++i) {
     AddConvNorm(list, absl::StrCat(block, ".conv", i), absl::StrCat(block, ".bn", i),
@@ -46,7 +46,7 @@ void AddBlock(LayerList& list, const std::string& block, const std::vector<Convo
   list.Add(block + ".relu", "relu");
 }
 
-absl::StatusOr<std::vector<LayerSpec>> ListLayers(const Attrs& config) {
+absl::StatusOr<std::vector<LayerSpec>> ListResNetLayers(const Attrs& config) {
   const int64_t depth = config.GetInt("depth");
   if (depth != 18 && depth != 34 && depth != 50) {
     return Invalid("depth is ", depth, "; choose 18, 34 or 50");
@@ -67,7 +67,7 @@ absl::StatusOr<std::vector<LayerSpec>> ListLayers(const Attrs& config) {
       if (stride > 1 || channels != branch.back().channels) {
         downsample = {branch.back().channels, 1, stride};
       }
-      AddBlock(list, absl::StrCat("layer", stage + 1, ".", i), branch, downsample);
+      AddResNetBlock(list, absl::StrCat("layer", stage + 1, ".", i), branch, downsample);
       channels = branch.back().channels;
     }
   }
@@ -79,7 +79,7 @@ absl::StatusOr<std::vector<LayerSpec>> ListLayers(const Attrs& config) {
 }
 
 // He's normal initialization, by fan-out.
-absl::Status Finish(const Attrs& config, Model& model) {
+absl::Status FinishResNet(const Attrs& config, Model& model) {
   const std::string last_norm = config.GetInt("depth") == 50 ? ".bn3.weight" : ".bn2.weight";
   for (Variable& variable : model.variables) {
     const Shape& shape = variable.spec.shape;
@@ -107,8 +107,8 @@ void RegisterResNet(Registry& registry) {
                                     Optional("image_std", kFloats, kPositive)},
                          .fixed = {{"global_pool", "avg"}},
                          .ignored = {"num_features", "label_names", "label_descriptions"},
-                         .layers = ListLayers,
-                         .finish = Finish,
+                         .layers = ListResNetLayers,
+                         .finish = FinishResNet,
                          .head = "fc"});
 }
 

@@ -5,7 +5,7 @@
 #include <future>
 
 #include "core/collective/ladder.h"
-#include "core/train/mirrored_variables.h"
+#include "core/state/mirrored_variables.h"
 #include "tests/sim/forwarding_communicator.h"
 #include "tests/support/graph_runner.h"
 #include "tests/support/ranks.h"

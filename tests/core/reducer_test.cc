@@ -1,6 +1,6 @@
 // The order of sums in reproducible mode, against a plain recursive one.
 
-#include "core/train/reducer.h"
+#include "core/reduce/reducer.h"
 
 #include <cmath>
 

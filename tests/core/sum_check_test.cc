@@ -1,6 +1,6 @@
 // How little the reduction check lets through, and that it passes whatever is right.
 
-#include "core/train/sum_check.h"
+#include "core/reduce/sum_check.h"
 
 #include <cfloat>
 #include <cmath>

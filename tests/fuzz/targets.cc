@@ -4,10 +4,10 @@
 #include <numeric>
 
 #include "core/data/formats/array_formats.h"
-#include "core/data/formats/csv_survey.h"
-#include "core/data/formats/csv_values.h"
-#include "core/data/formats/image_file.h"
-#include "core/data/formats/image_resize.h"
+#include "core/data/formats/csv/csv_survey.h"
+#include "core/data/formats/csv/csv_values.h"
+#include "core/data/formats/image/image_file.h"
+#include "core/data/formats/image/image_resize.h"
 #include "core/data/formats/token_file.h"
 #include "core/tensor/safetensors.h"
 #include "launcher/job_file/yaml_tree.h"

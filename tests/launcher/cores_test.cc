@@ -1,4 +1,4 @@
-#include "launcher/cores.h"
+#include "launcher/system/cores.h"
 
 #include <filesystem>
 

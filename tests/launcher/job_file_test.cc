@@ -2,8 +2,8 @@
 
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "core/train/layer.h"
-#include "core/train/optimizer.h"
+#include "core/model/layer.h"
+#include "core/train/commit.h"
 #include "launcher/job_file/overlay.h"
 #include "tests/support/files.h"
 

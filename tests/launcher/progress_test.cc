@@ -1,4 +1,4 @@
-#include "launcher/progress.h"
+#include "launcher/system/progress.h"
 
 #include <sstream>
 

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/train/weights.h"
+#include "core/state/weights.h"
 #include "tests/models/pretrained.h"
 
 namespace lockstep::test {

@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "absl/strings/str_join.h"
-#include "core/train/token_sampler.h"
+#include "core/infer/token_sampler.h"
 #include "tests/models/pretrained.h"
 
 namespace lockstep::test {

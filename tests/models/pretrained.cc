@@ -1,6 +1,6 @@
 #include "tests/models/pretrained.h"
 
-#include "core/train/predictor.h"
+#include "core/infer/predictor.h"
 #include "launcher/job_file/overlay.h"
 
 namespace lockstep::test {

@@ -3,7 +3,7 @@
 #include "tests/models/pretrained.h"
 
 #include "absl/strings/str_replace.h"
-#include "core/train/model_family.h"
+#include "core/model/model_family.h"
 
 namespace lockstep::test {
 namespace {

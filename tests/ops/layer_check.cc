@@ -7,7 +7,7 @@
 #include <numeric>
 
 #include "core/graph/autodiff.h"
-#include "ops/layout.h"
+#include "ops/layers/layout.h"
 #include "tests/support/graph_runner.h"
 
 namespace lockstep::test {

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "core/graph/autodiff.h"
-#include "core/train/optimizer.h"
+#include "core/train/commit.h"
 #include "ops/sums.h"
 #include "tests/ops/layer_check.h"
 #include "tests/support/graph_runner.h"

@@ -8,7 +8,7 @@
 #include "absl/strings/match.h"
 #include "core/plugin/plugin.h"
 #include "core/tensor/convert.h"
-#include "launcher/builtins.h"
+#include "lockstep/builtins.h"
 
 namespace lockstep::test {
 namespace {

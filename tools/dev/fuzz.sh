@@ -6,8 +6,9 @@ FUZZ_TARGETS=(csv idx image npy record safetensors tokens yaml)
 FUZZ_SOURCES=(
   core/base/text.cc
   core/data/data_record.cc
-  core/data/formats/{array_formats,exif,image_file,image_resize,text_encoding,token_file}.cc
-  core/data/formats/csv_{cells,reader,survey,table,values}.cc
+  core/data/formats/{array_formats,text_encoding,token_file}.cc
+  core/data/formats/image/{exif,image_file,image_resize}.cc
+  core/data/formats/csv/csv_{cells,reader,survey,table,values}.cc
   core/tensor/{convert,safetensors,tensor_spec}.cc
   launcher/job_file/yaml_tree.cc
   tests/fuzz/{fuzzer,targets,writers}.cc

@@ -8,10 +8,10 @@
 
 #include <iostream>
 
-#include "core/train/predictor.h"
-#include "launcher/builtins.h"
+#include "core/infer/predictor.h"
 #include "launcher/job_file/job_file.h"
 #include "launcher/job_file/overlay.h"
+#include "lockstep/builtins.h"
 
 namespace lockstep {
 namespace {

@@ -4,10 +4,10 @@
 #include <iostream>
 
 #include "absl/strings/str_replace.h"
-#include "launcher/builtins.h"
 #include "launcher/job_file/job_file.h"
 #include "launcher/job_file/overlay.h"
 #include "launcher/job_file/plugins.h"
+#include "lockstep/builtins.h"
 
 namespace lockstep {
 namespace {

@@ -5,7 +5,7 @@
 #define LOCKSTEP_BACKENDS_CUDA_KERNELS_LOSSES_H_
 
 #include "backends/cuda/kernels/math.h"
-#include "core/train/loss_totals.h"
+#include "core/model/loss_totals.h"
 
 namespace lockstep::cuda {
 

@@ -15,7 +15,7 @@ int64_t CountThreads(const Attention& a, int64_t heads) {
   return CountSlices(a) * a.samples * heads * a.length;
 }
 
-KernelOrError PrepareForward(const KernelSetup& setup) {
+KernelOrError PrepareAttention(const KernelSetup& setup) {
   const Attention a = DescribeAttention(setup.inputs, setup.attrs);
   LS_TRY_ASSIGN(auto fused, PrepareCudnnAttention(setup, a));
   if (fused) return fused;
@@ -24,7 +24,7 @@ KernelOrError PrepareForward(const KernelSetup& setup) {
   });
 }
 
-KernelOrError PrepareGradient(const KernelSetup& setup) {
+KernelOrError PrepareAttentionGradient(const KernelSetup& setup) {
   const Attention a = DescribeAttention(setup.inputs, setup.attrs);
   LS_TRY_ASSIGN(auto fused, PrepareCudnnAttentionGradient(setup, a));
   if (fused) return fused;
@@ -45,8 +45,8 @@ KernelOrError PrepareGradient(const KernelSetup& setup) {
 }  // namespace
 
 void RegisterAttention(Registry& registry) {
-  AddKernel(registry, "attention", PrepareForward);
-  AddKernel(registry, "attention_grad", PrepareGradient);
+  AddKernel(registry, "attention", PrepareAttention);
+  AddKernel(registry, "attention_grad", PrepareAttentionGradient);
 }
 
 }  // namespace lockstep::cuda

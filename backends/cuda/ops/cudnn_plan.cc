@@ -12,7 +12,7 @@ namespace lockstep::cuda {
 namespace {
 
 constexpr int64_t kMostOperands = 16;
-constexpr int64_t kMostWorkspaceBytes = int64_t{1} << 30;
+constexpr int64_t kMostCudnnWorkspaceBytes = int64_t{1} << 30;
 
 // Best first. Heuristics that know nothing of a graph give none.
 std::vector<Descriptor> EngineConfigs(const Descriptor& graph, cudnnBackendHeurMode_t mode) {
@@ -83,7 +83,7 @@ absl::StatusOr<std::shared_ptr<Descriptor>> MakePlan(cudnnHandle_t handle,
       const int64_t bytes = WorkspaceBytes(plan);
       // The choice must not depend on how much memory happens to be free.
       if (absl::IsResourceExhausted(plan.status())) return plan.status();
-      if (plan.status().ok() && bytes <= kMostWorkspaceBytes)
+      if (plan.status().ok() && bytes <= kMostCudnnWorkspaceBytes)
         return std::make_shared<Descriptor>(plan);
       if (!absl::IsUnimplemented(plan.status())) mishap.Update(plan.status());
     }

@@ -13,7 +13,7 @@ KernelOrError PrepareLookup(const KernelSetup& setup) {
   });
 }
 
-KernelOrError PrepareGradient(const KernelSetup& setup) {
+KernelOrError PrepareEmbeddingGradient(const KernelSetup& setup) {
   const int64_t positions = setup.inputs[0].elements();
   const TensorSpec table = setup.outputs[0];
   const int64_t padding = setup.attrs.Has("padding_idx") ? setup.attrs.GetInt("padding_idx") : -1;
@@ -33,7 +33,7 @@ KernelOrError PrepareGradient(const KernelSetup& setup) {
 
 void RegisterEmbedding(Registry& registry) {
   AddKernel(registry, "embedding", PrepareLookup);
-  AddKernel(registry, "embedding_grad", PrepareGradient);
+  AddKernel(registry, "embedding_grad", PrepareEmbeddingGradient);
 }
 
 }  // namespace lockstep::cuda

@@ -6,7 +6,7 @@
 
 #include <functional>
 
-#include "backends/cuda/device.h"
+#include "backends/cuda/device/device.h"
 #include "backends/cuda/kernels/sums.h"
 #include "core/base/arithmetic.h"
 #include "core/graph/kernel.h"

@@ -59,7 +59,7 @@ Descriptor DescribeBackward(const Norm& norm) {
       .Finalize();
 }
 
-KernelOrError PrepareForward(const KernelSetup& setup, const Norm& norm) {
+KernelOrError PrepareNorm(const KernelSetup& setup, const Norm& norm) {
   Scratch scratch;
   if (norm.SuitsCudnn()) {
     LS_TRY_ASSIGN(const auto plan,
@@ -153,7 +153,7 @@ void RegisterNormalization(Registry& registry) {
   for (const bool per_row : {false, true}) {
     const std::string op = per_row ? "layer_norm" : "batch_norm";
     AddKernel(registry, op,
-              [=](const KernelSetup& setup) { return PrepareForward(setup, {setup, per_row}); });
+              [=](const KernelSetup& setup) { return PrepareNorm(setup, {setup, per_row}); });
     AddKernel(registry, op + "_grad",
               [=](const KernelSetup& setup) { return PrepareBackward(setup, {setup, per_row}); });
   }

@@ -5,7 +5,7 @@
 namespace lockstep::cuda {
 namespace {
 
-KernelOrError PrepareForward(const KernelSetup& setup) {
+KernelOrError PrepareRmsNorm(const KernelSetup& setup) {
   const Shape shape = setup.inputs[0].shape;
   const auto eps = static_cast<float>(setup.attrs.GetFloat("eps"));
   return MakeKernel(setup, {}, [=](Launcher& run) {
@@ -33,7 +33,7 @@ KernelOrError PrepareWeightGradient(const KernelSetup& setup) {
 }  // namespace
 
 void RegisterRmsNorm(Registry& registry) {
-  AddKernel(registry, "rms_norm", PrepareForward);
+  AddKernel(registry, "rms_norm", PrepareRmsNorm);
   AddKernel(registry, "rms_norm_grad", PrepareInputGradient);
   AddKernel(registry, "rms_norm_grad_weight", PrepareWeightGradient);
 }

@@ -20,10 +20,9 @@ struct FormatContext {
   Strings& notes;
 };
 
-// The values are as stored. A source without targets gives none.
+// Each format has a function such as these. The values are as stored, and a source without targets
+// gives none.
 absl::StatusOr<Dataset> OpenArrays(const FormatContext& context);
-absl::StatusOr<Dataset> OpenCsv(const FormatContext& context);
-absl::StatusOr<Dataset> OpenImageFolder(const FormatContext& context);
 absl::StatusOr<Dataset> OpenTokens(const FormatContext& context);
 
 }  // namespace lockstep

@@ -1,7 +1,7 @@
 #ifndef LOCKSTEP_CORE_DATA_FORMATS_STRING_LIST_H_
 #define LOCKSTEP_CORE_DATA_FORMATS_STRING_LIST_H_
 
-#include "core/data/input_files.h"
+#include "core/files/input_files.h"
 
 namespace lockstep {
 

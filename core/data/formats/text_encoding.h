@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "core/data/input_files.h"
+#include "core/files/input_files.h"
 
 namespace lockstep {
 

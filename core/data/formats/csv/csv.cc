@@ -1,0 +1,151 @@
+// The format csv. A file is parsed once per machine, into a derived table of float64.
+
+#include "core/data/formats/csv/csv.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+#include "core/data/formats/csv/csv_cells.h"
+#include "core/data/formats/csv/csv_survey.h"
+#include "core/data/formats/csv/csv_values.h"
+#include "core/data/formats/string_list.h"
+#include "core/data/formats/text_encoding.h"
+#include "core/data/stored_column.h"
+
+namespace lockstep {
+namespace {
+
+// What WriteCsvValues wrote.
+struct Table {
+  std::shared_ptr<const Mapping> file;
+  int64_t width;
+
+  int64_t rows() const { return std::ssize(ValuesIn<double>(*file)) / width; }
+  const double* Row(int64_t index) const { return &ValuesIn<double>(*file)[index * width]; }
+};
+
+// Neighbouring cells of the table's rows, with each category spread out into zeros and a one.
+class TableColumn : public StoredColumn {
+ public:
+  TableColumn(const std::string& path, Shape shape, Table table, int64_t first_cell,
+              std::vector<Feature> features)
+      : StoredColumn(path, std::move(shape)),
+        table_(std::move(table)),
+        first_cell_(first_cell),
+        features_(std::move(features)) {
+    for (const Feature& feature : features_) starts_.push_back(starts_.back() + feature.width());
+  }
+
+  absl::Status Read(int64_t sample, Range elements, DType dtype, void* out) const override {
+    const double* cells = table_.Row(sample) + first_cell_;
+    WithType(dtype, out, [&]<typename T>(T* values) {
+      std::fill_n(values, elements.size(), 0);
+      for (size_t i = FeatureAt(elements.begin); starts_[i] < elements.end; ++i) {
+        if (features_[i].categories.empty()) {
+          values[starts_[i] - elements.begin] = static_cast<T>(cells[i]);
+        } else if (const int64_t hot = starts_[i] + static_cast<int64_t>(cells[i]);
+                   cells[i] >= 0 && hot >= elements.begin && hot < elements.end) {
+          values[hot - elements.begin] = 1;
+        }
+      }
+    });
+    return absl::OkStatus();
+  }
+
+  std::string Locate(int64_t sample, int64_t element) const override {
+    return absl::StrCat(source(), ":", static_cast<int64_t>(*table_.Row(sample)), ": column ",
+                        QuoteCell(features_[FeatureAt(element)].name));
+  }
+
+ private:
+  size_t FeatureAt(int64_t element) const {
+    return std::ranges::upper_bound(starts_, element) - starts_.begin() - 1;
+  }
+
+  Table table_;
+  int64_t first_cell_;
+  std::vector<Feature> features_;
+  Ints starts_ = {0};  // Each feature's first element, then the end.
+};
+
+absl::StatusOr<std::shared_ptr<const Mapping>> MapAsUtf8(const FormatContext& context) {
+  const DataSource& source = context.source;
+  LS_TRY_ASSIGN(auto file, At(source.origin, context.files.Map(source.path)));
+  const std::string encoding = MarkedEncoding(file->bytes()).value_or(source.csv.encoding);
+  if (encoding.empty() || LooseName(encoding) == "utf8") return file;
+  return context.files.Derive("utf-8 " + context.recipe, [&](ByteSink write) {
+    return At(source.path, ConvertToUtf8(file->bytes(), encoding, write));
+  });
+}
+
+absl::Status LearnColumns(const FormatContext& context, std::string_view text) {
+  const DataSource& source = context.source;
+  LS_TRY_ASSIGN(
+      const auto file, context.files.Derive("columns " + context.recipe, [&](ByteSink write) {
+        LS_TRY_ASSIGN(DataRecord found, SurveyCsv(text, source.path, source.csv, context.notes));
+        LS_TRY_ASSIGN(found.decimal, FindDecimalMark(text, source, found));
+        return write(FormatDataRecord(found));
+      }));
+  LS_TRY_ASSIGN(context.record, ParseDataRecord(file->bytes()));
+  return absl::OkStatus();
+}
+
+// Another file is read by the record, so a job that asks for other columns would be ignored.
+absl::Status CheckColumnsAreTheRecords(const DataSource& source, const DataRecord& record) {
+  const auto check = [&](const char* key, const Strings& asked, const Strings& known) {
+    if (asked.empty() || std::ranges::equal(asked, known, {}, LooseName, LooseName))
+      return absl::OkStatus();
+    return At(source.origin,
+              Invalid(key, " is ", absl::StrJoin(asked, ", "), ", but the model is trained with ",
+                      absl::StrJoin(known, ", "), "; name those, or rename the file's columns"));
+  };
+  LS_TRY(check("target", source.csv.target, record.target_columns));
+  return check("features", source.csv.features, record.FeatureNames());
+}
+
+absl::Status AttachIds(const FormatContext& context, std::string_view text, Dataset& dataset) {
+  const DataSource& source = context.source;
+  auto ids = StringList::Derive(context.recipe, context.files, [&](ByteSink write) {
+    return WriteCsvIds(text, source, context.record, write);
+  });
+  if (absl::IsNotFound(ids.status())) {
+    context.notes.push_back(absl::StrCat(source.path, " has no column ", QuoteCell(source.csv.id),
+                                         ", so its rows are numbered from 0"));
+    return absl::OkStatus();
+  }
+  LS_TRY(ids.status());
+  dataset.ids = [list = *std::move(ids)](int64_t sample) { return list[sample]; };
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Dataset> OpenCsv(const FormatContext& context) {
+  const DataSource& source = context.source;
+  const DataRecord& record = context.record;
+  LS_TRY_ASSIGN(const auto file, MapAsUtf8(context));
+  const std::string_view text = file->bytes();
+  LS_TRY(context.teaches ? LearnColumns(context, text) : CheckColumnsAreTheRecords(source, record));
+
+  const int64_t first_target = 1 + std::ssize(record.features);
+  const int64_t target_count = source.has_targets ? std::ssize(record.target_columns) : 0;
+  Table table = {.width = first_target + target_count};
+  LS_TRY_ASSIGN(table.file, context.files.Derive("values " + context.recipe, [&](ByteSink write) {
+    return WriteCsvValues(text, source, record, context.notes, write);
+  }));
+  const int64_t width = record.CountFeatureElements();
+  Dataset dataset = {.inputs = std::make_shared<TableColumn>(
+                         source.path, Shape{table.rows(), width}, table, 1, record.features)};
+  if (!source.has_targets) {
+    if (!source.csv.id.empty()) LS_TRY(AttachIds(context, text, dataset));
+    return dataset;
+  }
+  std::vector<Feature> targets(target_count);
+  for (int64_t i = 0; i < target_count; ++i) targets[i].name = record.target_columns[i];
+  dataset.targets = std::make_shared<TableColumn>(
+      source.path, target_count == 1 ? Shape{table.rows()} : Shape{table.rows(), target_count},
+      table, first_target, std::move(targets));
+  return dataset;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,91 @@
+#include "core/data/formats/csv/csv_reader.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
+#include "core/base/text.h"
+
+namespace lockstep {
+namespace {
+
+constexpr std::string_view kNoBreakSpace = "\u00a0";
+
+std::string_view Trimmed(std::string_view cell) {
+  do {
+    cell = absl::StripAsciiWhitespace(cell);
+  } while (absl::ConsumePrefix(&cell, kNoBreakSpace) || absl::ConsumeSuffix(&cell, kNoBreakSpace));
+  return cell;
+}
+
+bool EndsLine(char c) { return c == '\n' || c == '\r'; }
+
+}  // namespace
+
+size_t CsvRow::width() const {
+  size_t count = cells.size();
+  while (count > 0 && cells[count - 1].empty()) --count;
+  return count;
+}
+
+void CsvReader::SkipLine() {
+  rest_.remove_prefix(std::ranges::find_if(rest_, EndsLine) - rest_.begin());
+  absl::ConsumePrefix(&rest_, "\r");
+  absl::ConsumePrefix(&rest_, "\n");
+  ++line_;
+}
+
+std::string_view CsvReader::ReadPlain(char separator) {
+  const std::string_view ahead = rest_.substr(0, kMaxCsvRowBytes + 1);
+  const std::string_view cell(ahead.begin(), std::ranges::find_if(ahead, [&](char c) {
+                                return c == separator || EndsLine(c);
+                              }));
+  rest_.remove_prefix(cell.size());
+  return Trimmed(cell);
+}
+
+absl::StatusOr<std::string_view> CsvReader::ReadQuoted(CsvRow& row) {
+  const std::string_view ahead = rest_.substr(1, kMaxCsvRowBytes);
+  size_t end = ahead.find('"');
+  while (end != std::string_view::npos && ahead.substr(end).starts_with("\"\"")) {
+    end = ahead.find('"', end + 2);
+  }
+  if (end == std::string_view::npos) {
+    return Invalid("a quote opens and never closes; close it, and write a quote in a cell as \"\"");
+  }
+  std::string_view cell = ahead.substr(0, end);
+  rest_.remove_prefix(end + 2);
+  if (std::ranges::any_of(cell, [](char c) { return c == '"' || c == '\r'; })) {
+    cell = row.unescaped.emplace_back(
+        absl::StrReplaceAll(cell, {{"\"\"", "\""}, {"\r\n", "\n"}, {"\r", "\n"}}));
+  }
+  line_ += std::ranges::count(cell, '\n');
+  return Trimmed(cell);
+}
+
+absl::Status CsvReader::Read(char separator, CsvRow& row) {
+  row.line = line_;
+  row.cells.clear();
+  row.unescaped.clear();
+  const size_t start = rest_.size();
+  do {
+    while (rest_.starts_with(' ')) rest_.remove_prefix(1);
+    if (rest_.starts_with('"')) {
+      LS_TRY_ASSIGN(row.cells.emplace_back(), ReadQuoted(row));
+      if (!ReadPlain(separator).empty()) {
+        return Invalid("text follows a closing quote; write a quote in a cell as \"\"");
+      }
+    } else {
+      row.cells.push_back(ReadPlain(separator));
+    }
+    if (start - rest_.size() > kMaxCsvRowBytes || row.cells.size() > kMaxCsvColumns) {
+      return Invalid("the row is over the limit of ", FormatBytes(kMaxCsvRowBytes), " or ",
+                     Plural(kMaxCsvColumns, "column"), "; is it a CSV file?");
+    }
+  } while (absl::ConsumePrefix(&rest_, {&separator, 1}));
+  SkipLine();
+  return absl::OkStatus();
+}
+
+}  // namespace lockstep

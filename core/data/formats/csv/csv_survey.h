@@ -1,0 +1,15 @@
+#ifndef LOCKSTEP_CORE_DATA_FORMATS_CSV_CSV_SURVEY_H_
+#define LOCKSTEP_CORE_DATA_FORMATS_CSV_CSV_SURVEY_H_
+
+#include "core/data/data_record.h"
+
+namespace lockstep {
+
+// Reads a training file to tell its columns of numbers from those of text. Gives the record's
+// features, target columns and class names.
+absl::StatusOr<DataRecord> SurveyCsv(std::string_view text, const std::string& path,
+                                     const CsvOptions& options, Strings& notes);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_DATA_FORMATS_CSV_CSV_SURVEY_H_

@@ -1,0 +1,106 @@
+#include "core/data/open/subsets.h"
+
+#include <cmath>
+#include <map>
+
+#include "core/base/random.h"
+#include "core/data/column_view.h"
+#include "core/data/sampler.h"
+
+namespace lockstep {
+namespace {
+
+// Saved runs depend on which samples are chosen, so nothing here may change.
+constexpr size_t kMaxStrata = 100'000;
+
+class SubsetColumn : public ColumnView {
+ public:
+  SubsetColumn(std::shared_ptr<const Column> whole, std::shared_ptr<const Mapping> samples)
+      : ColumnView(std::move(whole)),
+        samples_(std::move(samples)),
+        shape_(Batched(std::ssize(ValuesIn<int64_t>(*samples_)), SampleOf(stored().shape()))) {}
+
+  const Shape& shape() const override { return shape_; }
+
+ private:
+  int64_t StoredSample(int64_t sample) const override {
+    return ValuesIn<int64_t>(*samples_)[sample];
+  }
+
+  std::shared_ptr<const Mapping> samples_;
+  Shape shape_;
+};
+
+struct Stratum {
+  int64_t size = 0;
+  int64_t quota = 0;
+  uint64_t key = 0;
+  int64_t seen = 0;
+};
+using Strata = std::map<double, Stratum>;  // By target.
+
+absl::StatusOr<double> LabelOf(const Column& targets, int64_t sample) {
+  double label = 0;
+  LS_TRY(targets.Read(sample, {0, 1}, DType::kF64, &label));
+  return label;
+}
+
+// Empty unless each target is one whole number, out of not too many.
+absl::StatusOr<Strata> CountClasses(const Column& targets) {
+  Strata strata;
+  if (targets.sample_elements() != 1) return strata;
+  for (int64_t sample = 0; sample < targets.shape().front(); ++sample) {
+    LS_TRY_ASSIGN(const double label, LabelOf(targets, sample));
+    if (label != std::trunc(label) || strata.size() > kMaxStrata) return Strata();
+    ++strata[label].size;
+  }
+  return strata;
+}
+
+// Lays the strata end to end and takes `count` evenly spaced places from a random start, which
+// rounds each quota up or down without favouring any.
+void ShareOut(Strata& strata, int64_t total, int64_t count, uint64_t key) {
+  const auto places_before = [&](int64_t end) {
+    return static_cast<int64_t>((static_cast<__int128>(end) * count + Derive(key, 0) % total) /
+                                total);
+  };
+  int64_t start = 0;
+  for (auto& [label, stratum] : strata) {
+    stratum.quota = places_before(start + stratum.size) - places_before(start);
+    stratum.key = Derive(key, 1 + start);
+    start += stratum.size;
+  }
+}
+
+absl::Status WriteSamples(const Column& targets, Part part, int64_t count, uint64_t key,
+                          ByteSink write) {
+  const int64_t total = targets.shape().front();
+  LS_TRY_ASSIGN(Strata strata, CountClasses(targets));
+  const bool has_classes = !strata.empty();
+  if (!has_classes) strata[0].size = total;
+  ShareOut(strata, total, count, key);
+  for (int64_t sample = 0; sample < total; ++sample) {
+    LS_TRY_ASSIGN(const double label, has_classes ? LabelOf(targets, sample) : 0.0);
+    Stratum& stratum = strata.at(label);
+    const bool is_chosen = Permute(stratum.seen++, stratum.size, stratum.key) < stratum.quota;
+    if (is_chosen == (part == Part::kChosen)) LS_TRY(write(BytesOf(std::span(&sample, 1))));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Dataset> TakePart(const Dataset& whole, Part part, int64_t count, uint64_t key,
+                                 std::string_view recipe, InputFiles& files) {
+  LS_TRY_ASSIGN(
+      const auto samples,
+      files.Derive(
+          absl::StrCat("part ", static_cast<int>(part), " ", count, " ", key, " ", recipe),
+          [&](ByteSink write) { return WriteSamples(*whole.targets, part, count, key, write); }));
+  Dataset subset = whole;
+  subset.inputs = std::make_shared<SubsetColumn>(whole.inputs, samples);
+  subset.targets = std::make_shared<SubsetColumn>(whole.targets, samples);
+  return subset;
+}
+
+}  // namespace lockstep

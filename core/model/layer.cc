@@ -1,0 +1,106 @@
+#include "core/model/layer.h"
+
+#include <algorithm>
+
+#include "core/base/text.h"
+#include "core/model/patterns.h"
+
+namespace lockstep {
+
+Shape VisibleShape(const Graph& graph, Activation activation) {
+  Shape shape = graph.spec(activation.value).shape;
+  if (activation.channels_last) std::rotate(shape.begin() + 1, shape.end() - 1, shape.end());
+  return shape;
+}
+
+absl::StatusOr<ValueId> LayerContext::AddParameter(std::string_view suffix, Shape shape,
+                                                   Initializer init) {
+  return AddVariable({TensorName(suffix), {DType::kF32, std::move(shape)}, init});
+}
+
+absl::StatusOr<ValueId> LayerContext::AddState(std::string_view suffix, TensorSpec spec,
+                                               double initial_value) {
+  return AddVariable(
+      {TensorName(suffix), std::move(spec), {.scale = initial_value}, /*is_parameter=*/false});
+}
+
+bool LayerContext::IsFrozen(std::string_view suffix) const {
+  return Matches(freeze_, TensorName(suffix));
+}
+
+// Inside a repeated block, the block's own layers come before those around it.
+absl::StatusOr<ValueId> LayerContext::ShareParameter(std::string_view suffix, const Shape& shape,
+                                                     const std::string& owner) {
+  const std::string wanted = absl::StrCat(owner, ".", suffix);
+  for (std::string scope = name(); !scope.empty();) {
+    scope.pop_back();
+    scope.resize(scope.rfind('.') + 1);
+    std::string full = scope + wanted;
+    if (model_.aliases.contains(full)) full = model_.aliases[full];
+    const auto found = std::ranges::find(model_.variables, full, &Variable::name);
+    if (found == model_.variables.end()) continue;
+    if (found->spec.shape != shape) {
+      return Invalid("it needs a ", suffix, " of ", FormatShape(shape), ", but '", full, "' is ",
+                     FormatShape(found->spec.shape), "; make the sizes agree");
+    }
+    model_.aliases[TensorName(suffix)] = full;
+    return found->value;
+  }
+  Strings earlier;
+  earlier.reserve(model_.layers.size());
+  for (const LayerSummary& layer : model_.layers) {
+    if (layer.parameters > 0) earlier.push_back(layer.name);
+  }
+  return Invalid("'", owner, "' is not an earlier layer with a ", suffix, "; ",
+                 earlier.empty() ? "there is none" : Suggest(owner, earlier));
+}
+
+std::optional<Shape> LayerContext::TrainedShape(std::string_view suffix) const {
+  if (trained_ == nullptr || !trained_->contains(TensorName(suffix))) return std::nullopt;
+  return trained_->at(TensorName(suffix));
+}
+
+void LayerContext::UpdateEachStep(std::string op, Attrs attrs, ValueId statistics,
+                                  const std::vector<ValueId>& state) {
+  StateUpdate update = {std::move(op), std::move(attrs), statistics};
+  for (const ValueId value : state) {
+    const auto found = std::ranges::find(model_.variables, value, &Variable::value);
+    CHECK(found != model_.variables.end());
+    update.variables.push_back(static_cast<int>(found - model_.variables.begin()));
+  }
+  model_.updates.push_back(std::move(update));
+}
+
+void LayerContext::LimitIds(int64_t count, std::string explanation) {
+  if (count - 1 >= model_.input_rule.max) return;
+  model_.input_rule = {.dtype = DType::kI32,
+                       .min = 0,
+                       .max = static_cast<double>(count - 1),
+                       .explanation = std::move(explanation)};
+}
+
+void LayerContext::LimitPositions(int64_t count) {
+  model_.max_positions = std::min(count, model_.max_positions.value_or(count));
+}
+
+void LayerContext::NeedSeveralSamples(std::string_view reason) {
+  model_.needs_several_samples = absl::StrCat("layer '", name(), "' ", reason);
+}
+
+void LayerContext::Note(std::string note) {
+  if (std::ranges::count(model_.notes, note) == 0) model_.notes.push_back(std::move(note));
+}
+
+std::string LayerContext::TensorName(std::string_view suffix) const {
+  return absl::StrCat(name(), ".", suffix);
+}
+
+absl::StatusOr<ValueId> LayerContext::AddVariable(Variable variable) {
+  LS_TRY(CheckShape(variable.spec.shape));
+  variable.frozen = Matches(freeze_, variable.name);
+  variable.value = graph().Input(variable.spec);
+  model_.variables.push_back(std::move(variable));
+  return model_.variables.back().value;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,197 @@
+#include "core/model/model.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "core/base/text.h"
+#include "core/graph/autodiff.h"
+#include "core/model/blocks.h"
+#include "core/model/layer.h"
+#include "core/model/model_family.h"
+#include "core/model/patterns.h"
+
+namespace lockstep {
+namespace {
+
+class ModelBuilder {
+ public:
+  ModelBuilder(const Registry& registry, const ModelSpec& spec, Mode mode,
+               const TensorShapes* trained = nullptr)
+      : spec_(spec), mode_(mode), trained_(trained), model_{.graph = Graph(registry)} {}
+
+  // `classes` is the number that the data names, or 0.
+  absl::Status AddLayers(Shape inputs, int64_t classes) {
+    LS_TRY(spec_.family.empty() ? ListLayers() : At(spec_.origin, ListFamilyLayers(classes)));
+    LS_TRY(AddBatch(std::move(inputs)));
+    for (LayerSpec& spec : layers_) {
+      LS_TRY(At(spec.origin, At(DescribeLayer(spec), AddLayer(spec))));
+    }
+    LS_TRY(CheckAllLayersAreUsed());
+    if (family_ != nullptr) LS_TRY(At(spec_.origin, family_->finish(config_, model_)));
+    model_.output = outputs_[previous_].value;
+    model_.output_is_channels_last = outputs_[previous_].channels_last;
+    Strings names;
+    for (const Variable& variable : model_.variables) names.push_back(variable.name);
+    return CheckAllMatch(spec_.freeze, "freeze", names);
+  }
+
+  absl::Status AddLoss(const Component& component, const Column& targets) {
+    LS_TRY_ASSIGN(const LossDef* def, graph().registry().Find<LossDef>(component.type));
+    LS_TRY_ASSIGN(const Attrs attrs, CompleteAttrs(def->params, component.attrs));
+    LS_TRY_ASSIGN(
+        const LossNodes loss,
+        At(component.type, def->build(graph(), attrs, outputs_[previous_], targets, mode_)));
+    model_.targets = loss.targets;
+    model_.totals = loss.totals;
+    model_.target_rule = loss.target_rule;
+    model_.task = loss.task;
+    return mode_ == Mode::kTraining ? AddGradients(loss) : absl::OkStatus();
+  }
+
+  Model Finish() && { return std::move(model_); }
+
+ private:
+  Graph& graph() { return model_.graph; }
+
+  absl::Status ListLayers() {
+    LS_TRY_ASSIGN(layers_, UnrollBlocks(graph().registry(), spec_.layers));
+    return absl::OkStatus();
+  }
+
+  absl::Status ListFamilyLayers(int64_t classes) {
+    LS_TRY_ASSIGN(family_, graph().registry().Find<FamilyDef>(spec_.family));
+    LS_TRY_ASSIGN(config_, CompleteAttrs(family_->params, spec_.config));
+    if (trained_ != nullptr) classes = family_->CountClasses(*trained_).value_or(0);
+    if (!family_->head.empty() && !config_.Has(FamilyDef::kClasses) && classes > 0) {
+      config_.Set(FamilyDef::kClasses, classes);
+    }
+    LS_TRY_ASSIGN(layers_, family_->layers(config_));
+    for (LayerSpec& layer : layers_) layer.origin = spec_.origin;
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<const LayerDef*> FindLayer(const std::string& type) {
+    if (family_ != nullptr && family_->own_layers.contains(type)) {
+      return &family_->own_layers.at(type);
+    }
+    return graph().registry().Find<LayerDef>(type);
+  }
+
+  absl::Status AddBatch(Shape shape) {
+    LS_TRY(CheckShape(shape));
+    for (const LayerSpec& spec : layers_) {
+      LS_TRY_ASSIGN(const LayerDef* def, At(spec.origin, FindLayer(spec.type)));
+      if (def->takes == LayerDef::Takes::kIds) model_.input_rule.dtype = DType::kI32;
+    }
+    model_.draw_position = graph().Input({DType::kI64, {3}});
+    model_.inputs = graph().Input({model_.input_rule.dtype, std::move(shape)});
+    outputs_[previous_] = {model_.inputs};
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Activation> TakeInput(const std::string& name, LayerDef::Takes takes) {
+    if (!outputs_.contains(name)) {
+      Strings known;
+      for (const auto& [earlier, output] : outputs_) known.push_back(earlier);
+      return Invalid("its input '", name, "' is not an earlier layer; ", Suggest(name, known));
+    }
+    const bool is_ids = graph().spec(outputs_[name].value).dtype == DType::kI32;
+    if (takes == LayerDef::Takes::kIds && !is_ids) {
+      return Invalid("it needs the batch's ids, not the output of '", name,
+                     "'; give it inputs: [input]");
+    }
+    if (takes == LayerDef::Takes::kNumbers && is_ids) {
+      return Invalid("it needs numbers, but '", name, "' holds ids; put the embedding before it");
+    }
+    used_.insert(name);
+    return outputs_[name];
+  }
+
+  absl::Status AddLayer(LayerSpec& spec) {
+    const LayerDef& def = **FindLayer(spec.type);
+    if (outputs_.contains(spec.name)) {
+      return Invalid("the name is taken by ",
+                     spec.name == kBatchName ? "the batch" : "an earlier layer",
+                     "; choose another");
+    }
+    LS_TRY_ASSIGN(spec.attrs, CompleteAttrs(def.params, spec.attrs));
+    if (spec.inputs.empty()) spec.inputs = {previous_};
+    if (def.joins_inputs != (spec.inputs.size() > 1)) {
+      return Invalid(def.joins_inputs ? "it needs two or more inputs; name them as inputs: [a, b]"
+                                      : "it takes one input; join several with add or concat");
+    }
+    std::vector<Activation> inputs;
+    for (const std::string& name : spec.inputs) {
+      LS_TRY_ASSIGN(inputs.emplace_back(), TakeInput(name, def.takes));
+    }
+    const size_t first_variable = model_.variables.size();
+    LayerContext context(model_, spec, std::move(inputs), spec_.freeze, mode_, trained_);
+    LS_TRY_ASSIGN(const Activation output, def.build(context));
+
+    LayerSummary summary = {spec.name, spec.type, SampleOf(VisibleShape(graph(), output))};
+    for (const Variable& variable : std::span(model_.variables).subspan(first_variable)) {
+      if (variable.is_parameter) summary.parameters += variable.spec.elements();
+    }
+    model_.layers.push_back(std::move(summary));
+    outputs_[previous_ = spec.name] = output;
+    return absl::OkStatus();
+  }
+
+  // A layer that leads nowhere would never be trained, which is surely a slip in `inputs`.
+  absl::Status CheckAllLayersAreUsed() const {
+    for (const LayerSpec& layer : layers_) {
+      if (layer.name == previous_ || used_.contains(layer.name)) continue;
+      return At(
+          layer.origin,
+          Invalid(DescribeLayer(layer),
+                  ": nothing uses its output; list it in a later layer's inputs, or remove it"));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status AddGradients(const LossNodes& loss) {
+    std::vector<Variable*> trained;
+    std::vector<ValueId> values;
+    for (Variable& variable : model_.variables) {
+      if (!variable.is_parameter || variable.frozen) continue;
+      trained.push_back(&variable);
+      values.push_back(variable.value);
+    }
+    LS_TRY_ASSIGN(const auto gradients,
+                  Differentiate(graph(), loss.prediction, *loss.gradient, values));
+    for (size_t i = 0; i < trained.size(); ++i) trained[i]->gradient = gradients[i];
+    return absl::OkStatus();
+  }
+
+  const ModelSpec& spec_;
+  Mode mode_;
+  const TensorShapes* trained_;
+  const FamilyDef* family_ = nullptr;
+  Attrs config_;
+  std::vector<LayerSpec> layers_;
+  Model model_;
+  std::map<std::string, Activation> outputs_;
+  std::set<std::string> used_;
+  std::string previous_{kBatchName};
+};
+
+}  // namespace
+
+absl::StatusOr<Model> BuildModel(const Registry& registry, const ModelSpec& spec,
+                                 const Component& loss, const ModelData& data,
+                                 int64_t micro_batch_size, Mode mode) {
+  ModelBuilder builder(registry, spec, mode);
+  LS_TRY(builder.AddLayers(Batched(micro_batch_size, SampleOf(data.inputs.shape())), data.classes));
+  LS_TRY(At(loss.origin, builder.AddLoss(loss, data.targets)));
+  return std::move(builder).Finish();
+}
+
+absl::StatusOr<Model> BuildForward(const Registry& registry, const ModelSpec& spec, Shape inputs,
+                                   const TensorShapes& trained) {
+  ModelBuilder builder(registry, spec, Mode::kEvaluation, &trained);
+  LS_TRY(builder.AddLayers(std::move(inputs), 0));
+  return std::move(builder).Finish();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,101 @@
+// A model and its loss as a graph, for one micro-batch size.
+
+#ifndef LOCKSTEP_CORE_MODEL_MODEL_H_
+#define LOCKSTEP_CORE_MODEL_MODEL_H_
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/graph/graph.h"
+#include "core/model/column.h"
+#include "core/model/loss_totals.h"
+#include "core/model/model_spec.h"
+
+namespace lockstep {
+
+struct Initializer {
+  enum class Kind { kConstant, kUniform, kNormal };
+
+  Kind kind = Kind::kConstant;
+  double scale = 0;  // The constant, the bound on either side of 0, or the standard deviation.
+  std::optional<int64_t> zero_row;
+};
+
+// One of the model's tensors, with PyTorch's name and layout.
+struct Variable {
+  std::string name;
+  TensorSpec spec;
+  Initializer initializer;
+  bool is_parameter = true;  // Otherwise state that the optimizer never touches.
+  bool frozen = false;
+  ValueId value;
+  std::optional<ValueId> gradient;  // Of the micro-batch's summed loss, if it is trained.
+};
+
+// A change of state that happens once a step, from sums over the whole global batch:
+// op(statistics, variables...) gives the variables' new values, in place.
+struct StateUpdate {
+  std::string op;
+  Attrs attrs;
+  ValueId statistics;          // float64 sums over the micro-batch.
+  std::vector<int> variables;  // Indices into Model::variables.
+};
+
+enum class Task { kClassification, kRegression };
+enum class Mode { kTraining, kEvaluation };
+
+struct LayerSummary {
+  std::string name;
+  std::string type;
+  Shape output;  // Of one sample.
+  int64_t parameters = 0;
+};
+
+using TensorShapes = std::map<std::string, Shape>;
+
+// Its inputs are not bound yet, and it has no results; see StateLayout.
+struct Model {
+  Graph graph;
+  ValueId draw_position = -1;
+  ValueId inputs = -1;
+  ValueId targets = -1;
+  ValueId totals = -1;
+  std::vector<Variable> variables;  // The same for every micro-batch size and mode.
+  std::vector<StateUpdate> updates;
+  // Further names of variables that layers share: "head.weight" for "tokens.weight".
+  std::map<std::string, std::string> aliases;
+  ValueId output = -1;  // The last layer's, as in Activation.
+  bool output_is_channels_last = false;
+  std::optional<int64_t> max_positions;  // The longest sequence that it can take.
+
+  ValueRule input_rule;
+  ValueRule target_rule;
+  Task task = Task::kClassification;
+  std::vector<LayerSummary> layers;
+  // Why micro-batches of one sample would not train; empty if they would.
+  std::string needs_several_samples;
+  Strings notes;  // What a user should know about how this model trains.
+};
+
+// The data that a model is built for. Only its shapes and names are read.
+struct ModelData {
+  const Column& inputs;
+  const Column& targets;
+  int64_t classes;  // How many the data names, or 0.
+};
+
+// Errors name the layer and where it was written.
+absl::StatusOr<Model> BuildModel(const Registry& registry, const ModelSpec& spec,
+                                 const Component& loss, const ModelData& data,
+                                 int64_t micro_batch_size, Mode mode);
+
+// Evaluates a batch of shape `inputs`, and has no loss. Sizes that training took from the data, as
+// that of a classifier, come from the shapes of the `trained` tensors.
+absl::StatusOr<Model> BuildForward(const Registry& registry, const ModelSpec& spec, Shape inputs,
+                                   const TensorShapes& trained);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_MODEL_MODEL_H_

@@ -1,0 +1,26 @@
+#ifndef LOCKSTEP_CORE_MODEL_OPTIMIZER_H_
+#define LOCKSTEP_CORE_MODEL_OPTIMIZER_H_
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "core/base/params.h"
+#include "core/model/step_scalars.h"
+
+namespace lockstep {
+
+// The registry's entry for an optimizer. Its `params` include `lr` and `weight_decay`.
+struct OptimizerDef {
+  static constexpr std::string_view kKind = "optimizer";
+
+  Params params;
+  // (weights, gradient, StepScalars, state...) -> (weights, state...), elementwise and in place.
+  std::string op;
+  // Checks how the settings go together, and names the state tensors, which start as zeros.
+  std::function<absl::StatusOr<Strings>(const Attrs&)> state;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_MODEL_OPTIMIZER_H_

@@ -1,0 +1,42 @@
+#include "core/reduce/ballot.h"
+
+#include <array>
+#include <bit>
+
+#include "core/base/fault.h"
+#include "core/base/random.h"
+
+namespace lockstep {
+namespace {
+
+constexpr size_t kCounts = sizeof(Votes) / sizeof(int64_t);
+
+struct Paper {
+  std::array<uint64_t, kCounts> counts;
+  uint64_t seal;
+};
+
+// Linear in the counts and the voters, so the seal of a sum is the sum of the seals.
+uint64_t SealOf(const Paper& paper, uint64_t round, uint64_t voters) {
+  uint64_t seal = voters * Derive(1, round);
+  for (size_t i = 0; i < kCounts; ++i) seal += paper.counts[i] * (Derive(2, i) | 1);
+  return seal;
+}
+
+}  // namespace
+
+absl::StatusOr<Votes> Ballot::Hold(const Votes& own) {
+  if (communicator_->size() == 1) return own;
+  Paper paper = {std::bit_cast<decltype(Paper::counts)>(own)};
+  paper.seal = SealOf(paper, ++round_, 1);
+  LS_TRY(communicator_->AllReduceHost(&paper, kCounts + 1, DType::kI64));
+  if (paper.seal == SealOf(paper, round_, communicator_->size()))
+    return std::bit_cast<Votes>(paper.counts);
+  const int rank = communicator_->rank();
+  return AsFault(fault::kBadReduction,
+                 absl::DataLossError(
+                     absl::StrCat("the sum of the ranks' votes came out wrong on rank ", rank)),
+                 std::array{rank});
+}
+
+}  // namespace lockstep

@@ -1,0 +1,93 @@
+#ifndef LOCKSTEP_CORE_REDUCE_REDUCER_H_
+#define LOCKSTEP_CORE_REDUCE_REDUCER_H_
+
+#include <condition_variable>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <set>
+#include <span>
+#include <thread>
+#include <vector>
+
+#include "core/graph/program.h"
+#include "core/reduce/sum_check.h"
+#include "core/reduce/tree_exchange.h"
+
+namespace lockstep {
+
+struct ReducerOptions {
+  Share share;
+  std::set<int64_t> batch_sizes;  // All that Begin may be given.
+  int slots = 1;                  // Room for this many partial sums of each bucket; see SumPlan.
+  bool overlaps = false;          // A thread reduces each bucket while backward goes on.
+  bool verifies = true;           // See SumCheck.
+};
+
+// Adds buckets up over a rank's micro-batches and then over all ranks, and checks the result. One
+// round is
+//
+//   Begin(); for each of the share's micro-batches, write every bucket to Target() and report it
+//   with Written(); Finish(); read sum().
+//
+// The first micro-batch writes straight into the communicator's memory. Ranks reduce buckets in
+// index order, whatever the order in which they were written.
+class Reducer {
+ public:
+  // A collective call.
+  static absl::StatusOr<std::unique_ptr<Reducer>> Create(const Registry& registry,
+                                                         const RankContext& rank, Stream& stream,
+                                                         std::span<const TensorSpec> buckets,
+                                                         std::span<const BucketTensor> tensors,
+                                                         const ReducerOptions& options);
+  // Aborts the communicator if a round is unfinished.
+  ~Reducer();
+
+  int num_buckets() const { return static_cast<int>(buckets_.size()); }
+
+  absl::Status Begin(int64_t batch_size);
+  Region& Target(int bucket, int64_t micro_batch);
+  // All work that writes the target is queued on the stream.
+  absl::Status Written(int bucket, int64_t micro_batch);
+  // `head` gets the start of the first sum, within the check's one wait for the device.
+  absl::StatusOr<SumVerdict> Finish(Region* head = nullptr);
+
+  Region& sum(int bucket) { return buckets_[bucket].slots.front(); }
+
+ private:
+  struct Bucket {
+    TensorSpec spec;
+    std::vector<Region> slots;
+    Program add;
+    bool ready = false;  // Guarded by mutex_.
+  };
+
+  Reducer(Communicator& communicator, Stream& stream)
+      : communicator_(communicator), stream_(stream) {}
+  absl::Status AllocateSlots(Device& device, std::span<const TensorSpec> buckets, int slots);
+  absl::Status PrepareMerging(const Registry& registry, const RankContext& rank);
+  absl::Status AwaitAllReduced();
+  void MarkReady(Bucket& bucket);
+  absl::Status Reduce(int bucket);
+  void ReduceInBackground();
+
+  Communicator& communicator_;
+  Stream& stream_;
+  std::vector<Bucket> buckets_;
+  Buffer workspace_;
+  std::map<int64_t, SumPlan> plans_;    // By batch size.
+  std::unique_ptr<TreeExchange> tree_;  // Null if an all-reduce will do.
+  std::unique_ptr<SumCheck> check_;
+  int64_t batch_size_ = 0;
+  bool in_round_ = false;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  int reduced_ = 0;
+  absl::Status status_;
+  std::thread thread_;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_REDUCE_REDUCER_H_

@@ -1,0 +1,144 @@
+#include "core/reduce/sum_check.h"
+
+#include <array>
+#include <cfloat>
+#include <cmath>
+
+#include "core/base/fault.h"
+#include "core/graph/autodiff.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int kBucketPort = 0;
+constexpr int kSumsPort = 1;
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<SumCheck>> SumCheck::Create(const Registry& registry,
+                                                           const RankContext& rank, Stream& stream,
+                                                           std::span<const TensorSpec> buckets,
+                                                           std::span<const BucketTensor> tensors,
+                                                           SumCheckOptions options) {
+  options.verifies &= rank.communicator.size() > 1;
+  if (!options.verifies) options.most_parts = 0;
+  std::unique_ptr<SumCheck> check(new SumCheck(rank.communicator, stream, options));
+  for (const BucketTensor& tensor : tensors)
+    check->total_pieces_ += DivideRoundingUp(tensor.elements.size(), kPieceElements);
+  for (int bucket = 0; bucket < std::ssize(buckets); ++bucket) {
+    const auto own = std::ranges::equal_range(tensors, bucket, {}, &BucketTensor::bucket);
+    LS_TRY(check->PrepareBucket(registry, rank, buckets[bucket], own));
+  }
+  size_t workspace_bytes = 0;
+  for (const auto& programs : check->programs_) {
+    for (const Program& program : programs)
+      workspace_bytes = std::max(workspace_bytes, program.workspace_bytes());
+  }
+  LS_TRY_ASSIGN(check->workspace_, rank.device.Allocate(workspace_bytes));
+  check->host_sums_.resize((1 + options.most_parts) * check->total_pieces_);
+  check->claims_.resize(check->total_pieces_);
+  LS_TRY_ASSIGN(check->sums_,
+                Region::OnDevice(rank.device, std::span(check->host_sums_).size_bytes()));
+  return check;
+}
+
+absl::Status SumCheck::PrepareBucket(const Registry& registry, const RankContext& rank,
+                                     const TensorSpec& bucket,
+                                     std::span<const BucketTensor> tensors) {
+  const size_t first_piece = pieces_.size();
+  Ints bounds;
+  for (const BucketTensor& tensor : tensors) {
+    for (int64_t begin = tensor.elements.begin; begin < tensor.elements.end;
+         begin += kPieceElements) {
+      const int64_t end = std::min(begin + kPieceElements, tensor.elements.end);
+      bounds.insert(bounds.end(), {begin, end});
+      pieces_.push_back({tensor.name, bucket.dtype, end - begin});
+    }
+  }
+  LS_TRY_ASSIGN(const SumOps* ops, registry.Find<SumOps>(SumOps::kName));
+  std::vector<Program>& programs = programs_.emplace_back();
+  for (int table = 0; table <= options_.most_parts; ++table) {
+    Graph graph(registry);
+    const Attrs attrs = {{"bounds", bounds}, {"signs", options_.verifies}, {"squares", table == 0}};
+    LS_TRY_ASSIGN(const ValueId sums,
+                  graph.Apply(ops->project, {graph.Input(bucket, Location{kBucketPort})}, attrs));
+    graph.Store(sums, {kSumsPort, (table * total_pieces_ + first_piece) * sizeof(Sums)});
+    LS_TRY_ASSIGN(programs.emplace_back(), Program::Compile(graph, rank.device, rank.timeline));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SumCheck::NoteOwn(int bucket, int part, Region& sums) {
+  if (!options_.verifies) return absl::OkStatus();
+  return programs_[bucket].at(1 + part).Run(stream_, workspace_, std::array{&sums, &sums_});
+}
+
+absl::Status SumCheck::NoteResult(int bucket, Region& sums) {
+  return programs_[bucket].front().Run(stream_, workspace_, std::array{&sums, &sums_});
+}
+
+absl::StatusOr<SumVerdict> SumCheck::Judge(int parts) {
+  LS_TRY(Download(stream_, host_sums_.data(), sums_));
+  SumVerdict verdict;
+  const auto canary = static_cast<double>(1 + ++round_ % 1'000'003);
+  if (options_.verifies) LS_TRY(AddUpClaims(parts, canary, verdict));
+  for (size_t i = 0; i < pieces_.size(); ++i) {
+    if (pieces_[i].dtype == DType::kF32) verdict.squared_norm += host_sums_[i].size;
+    if (options_.verifies) {
+      LS_TRY(JudgePiece(i, canary, verdict));
+    } else if (!std::isfinite(host_sums_[i].size) && verdict.overflowed == nullptr) {
+      verdict.overflowed = &pieces_[i].tensor;
+    }
+  }
+  return verdict;
+}
+
+absl::Status SumCheck::AddUpClaims(int parts, double canary, SumVerdict& verdict) {
+  for (size_t i = 0; i < pieces_.size(); ++i) {
+    Claim& claim = claims_[i] = {0, 0, canary};
+    for (int part = 0; part < parts; ++part) {
+      const Sums& own = host_sums_[(1 + part) * pieces_.size() + i];
+      claim.signed_sum += own.signed_sum;
+      claim.l1_norm += own.size;
+    }
+    if (!std::isfinite(claim.l1_norm) && verdict.own_nonfinite == nullptr)
+      verdict.own_nonfinite = &pieces_[i].tensor;
+  }
+  return communicator_.AllReduceHost(
+      claims_.data(), static_cast<int64_t>(std::span(claims_).size_bytes() / sizeof(double)),
+      DType::kF64);
+}
+
+absl::Status SumCheck::JudgePiece(size_t index, double canary, SumVerdict& verdict) const {
+  const Piece& piece = pieces_[index];
+  const Claim& claim = claims_[index];
+  const double result = host_sums_[index].signed_sum;
+  const bool is_narrow = piece.dtype == DType::kF32;
+  const auto elements = static_cast<double>(piece.elements);
+  // Each addition between ranks rounds an element once, or flushes it to zero. Then there is the
+  // rounding of the float64 sums that are being compared. The factor covers terms of higher order.
+  const double between_ranks = options_.depth * (is_narrow ? FLT_EPSILON : DBL_EPSILON) / 2;
+  const double in_sums = (elements + options_.most_parts + communicator_.size()) * DBL_EPSILON;
+  const double bound =
+      1.01 * (between_ranks + in_sums) * claim.l1_norm +
+      elements * 2 * options_.most_parts * communicator_.size() * (is_narrow ? FLT_MIN : DBL_MIN);
+
+  if (claim.canary == canary * communicator_.size()) {
+    if (!std::isfinite(claim.l1_norm)) {
+      verdict.is_incomplete = true;
+      return absl::OkStatus();
+    }
+    if (!std::isfinite(result) && claim.l1_norm + bound > (is_narrow ? FLT_MAX : DBL_MAX)) {
+      if (verdict.overflowed == nullptr) verdict.overflowed = &piece.tensor;
+      return absl::OkStatus();
+    }
+    if (std::abs(result - claim.signed_sum) <= bound) return absl::OkStatus();
+  }
+  const int rank = communicator_.rank();
+  return AsFault(fault::kBadReduction,
+                 absl::DataLossError(absl::StrCat("the sum over the ranks of ", piece.tensor,
+                                                  " came out wrong on rank ", rank)),
+                 std::array{rank});
+}
+
+}  // namespace lockstep

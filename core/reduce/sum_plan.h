@@ -1,0 +1,47 @@
+// The order in which the micro-batches of one global batch are added up.
+//
+// In reproducible mode they are the leaves of a fixed binary tree: a node holds the leaves
+// [i * 2^k, (i + 1) * 2^k), as far as they exist, and is its left half plus its right half. That
+// does not depend on who computes which leaf. Saved runs depend on it, so it must never change.
+
+#ifndef LOCKSTEP_CORE_REDUCE_SUM_PLAN_H_
+#define LOCKSTEP_CORE_REDUCE_SUM_PLAN_H_
+
+#include <vector>
+
+#include "core/base/share.h"
+
+namespace lockstep {
+
+// The largest nodes of the tree over `leaves` that make up `run`, in order.
+std::vector<Range> Subtrees(Range run, int64_t leaves);
+
+// Where a node of several leaves divides into its halves.
+int64_t SplitOf(Range node);
+
+// One rank's part. It keeps a stack of partial sums, and ends with one for each of its `parts`.
+class SumPlan {
+ public:
+  // A micro-batch is written to `slot`. Then, `merges` times, the top is added to the one below.
+  struct Move {
+    int slot;
+    int merges;
+  };
+
+  SumPlan(const Share& share, int64_t batch_size);
+
+  int64_t micro_batches() const { return run_.size(); }
+  // Subtrees in reproducible mode. Otherwise all its micro-batches are one part, added in order.
+  const std::vector<Range>& parts() const { return parts_; }
+  Move MoveOf(int64_t micro_batch) const;
+  int slots() const;
+
+ private:
+  bool is_tree_;
+  Range run_;
+  std::vector<Range> parts_;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_REDUCE_SUM_PLAN_H_

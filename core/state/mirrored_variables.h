@@ -1,0 +1,45 @@
+#ifndef LOCKSTEP_CORE_STATE_MIRRORED_VARIABLES_H_
+#define LOCKSTEP_CORE_STATE_MIRRORED_VARIABLES_H_
+
+#include <span>
+#include <vector>
+
+#include "core/collective/rank_context.h"
+#include "core/device/region.h"
+
+namespace lockstep {
+
+// An arena of which every rank holds an equal copy on its device. Copies are compared by their
+// hashes over the rendezvous, never over the link that made them, and a difference is DATA_LOSS.
+class MirroredVariables {
+ public:
+  // It holds nothing until Assign or Mirror. The device and the stream must outlive it.
+  MirroredVariables(Device& device, Stream& stream, size_t bytes)
+      : device_(device), stream_(stream), bytes_(bytes) {}
+
+  // These two concern this rank's copy alone.
+  absl::Status Assign(std::span<const char> values);
+  absl::StatusOr<uint64_t> Hash();
+
+  // A collective call, which sends `root`'s copy to the ranks that pass `receives`. A rank keeps
+  // what it had until the new copy has arrived whole and has the hash that is expected.
+  absl::Status Mirror(const RankContext& rank, int root, uint64_t expected, bool receives);
+
+  // A collective call, which reads this rank's copy back.
+  absl::StatusOr<std::vector<char>> ReadAgreed(Rendezvous& rendezvous);
+
+  Region& region() { return region_; }
+
+ private:
+  Device& device_;
+  Stream& stream_;
+  size_t bytes_;
+  Region region_;
+};
+
+// Names the ranks that are not in the majority. One with no hash holds no copy.
+absl::Status CheckCopiesAgree(std::span<const std::optional<uint64_t>> hashes);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_STATE_MIRRORED_VARIABLES_H_

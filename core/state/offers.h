@@ -1,0 +1,44 @@
+// How the ranks of a new group find out which of them holds the latest copy of something.
+
+#ifndef LOCKSTEP_CORE_STATE_OFFERS_H_
+#define LOCKSTEP_CORE_STATE_OFFERS_H_
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "core/collective/rendezvous.h"
+
+namespace lockstep {
+
+// How far a run has come. Like the weights, it is the same on every rank.
+struct RunPosition {
+  int64_t steps = 0;
+  bool settled = true;         // The evaluation and the save that follow this step are done.
+  std::optional<double> best;  // Of the metric that checkpoint.best names.
+  int64_t skipped = 0;         // Steps that changed nothing, because they were not finite.
+};
+
+// A copy of the training state that a rank holds.
+struct Offer {
+  RunPosition position;
+  uint64_t hash = 0;
+};
+
+struct Offers {
+  std::vector<std::optional<Offer>> by_rank;
+  std::optional<int> leader;  // The lowest rank of those that are furthest, if any holds a copy.
+
+  const Offer& latest() const { return *by_rank[*leader]; }
+  bool Lags(int rank) const {
+    return !by_rank[rank] || by_rank[rank]->position.steps < latest().position.steps;
+  }
+};
+
+// A collective call. DATA_LOSS if copies of the latest step differ.
+absl::StatusOr<Offers> CompareOffers(Rendezvous& rendezvous, std::string_view name,
+                                     const std::optional<Offer>& own, absl::Duration timeout);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_STATE_OFFERS_H_

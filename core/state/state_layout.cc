@@ -1,0 +1,70 @@
+#include "core/state/state_layout.h"
+
+namespace lockstep {
+
+StateLayout::StateLayout(const Model& model, size_t bucket_bytes)
+    : offsets_(model.variables.size()), gradients_(model.variables.size()) {
+  const auto note = [&](Location place, const TensorSpec& spec, std::string name) {
+    const auto first = static_cast<int64_t>(place.offset / SizeOf(spec.dtype));
+    tensors_.push_back(
+        {place.port - kFirstBucketPort, {first, first + spec.elements()}, std::move(name)});
+  };
+  note({kFirstBucketPort}, {DType::kF64, {LossTotals::kCount}}, "the loss");
+  size_t totals_bytes = sizeof(LossTotals);
+  for (const StateUpdate& update : model.updates) {
+    statistics_.push_back(AlignUp(totals_bytes));
+    totals_bytes = statistics_.back() + model.graph.spec(update.statistics).bytes();
+    note({kFirstBucketPort, statistics_.back()}, model.graph.spec(update.statistics),
+         "the update of " + model.variables[update.variables.front()].name);
+  }
+  buckets_.push_back({DType::kF64, {static_cast<int64_t>(totals_bytes / sizeof(double))}});
+
+  const auto place = [&](int variable) {
+    const size_t bytes = AlignUp(model.variables[variable].spec.bytes());
+    offsets_[variable] = std::exchange(weights_bytes_, weights_bytes_ + bytes);
+    return bytes;
+  };
+  const int count = static_cast<int>(model.variables.size());
+  for (int variable = count - 1; variable >= 0; --variable) {
+    if (!model.variables[variable].gradient) continue;
+    if (trained_.empty() || buckets_.back().bytes() >= bucket_bytes) {
+      buckets_.push_back({DType::kF32, {0}});
+    }
+    trained_.push_back(variable);
+    gradients_[variable] = {kFirstBucketPort + static_cast<int>(buckets_.size()) - 1,
+                            buckets_.back().bytes()};
+    note(gradients_[variable], model.variables[variable].spec,
+         "the gradient of " + model.variables[variable].name);
+    buckets_.back().shape[0] += place(variable) / sizeof(float);
+  }
+  trained_bytes_ = weights_bytes_;
+  for (int variable = 0; variable < count; ++variable) {
+    if (!model.variables[variable].gradient) place(variable);
+  }
+}
+
+void StateLayout::Attach(Model& model) const {
+  Graph& graph = model.graph;
+  const int64_t samples = graph.spec(model.inputs).shape.front();
+  graph.Bind(model.draw_position, {kBatchPort, 0});
+  graph.Bind(model.inputs, {kBatchPort, BatchLayout::kInputsOffset});
+  graph.Bind(model.targets, {kBatchPort, BatchLayoutOf(model).TargetsOffset(samples)});
+  graph.Store(model.totals, {kFirstBucketPort, 0});
+  for (int i = 0; i < std::ssize(model.updates); ++i) {
+    graph.Store(model.updates[i].statistics, Statistics(i));
+  }
+  for (int i = 0; i < std::ssize(model.variables); ++i) {
+    graph.Bind(model.variables[i].value, Weight(i));
+    if (model.variables[i].gradient) graph.Store(*model.variables[i].gradient, Gradient(i));
+  }
+}
+
+BatchLayout BatchLayoutOf(const Model& model) {
+  const auto one_sample = [&](ValueId batch) {
+    const TensorSpec& spec = model.graph.spec(batch);
+    return TensorSpec{spec.dtype, SampleOf(spec.shape)};
+  };
+  return {one_sample(model.inputs), one_sample(model.targets)};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,119 @@
+#include "core/state/stored_weights.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+
+#include "core/base/text.h"
+#include "core/model/model_family.h"
+#include "nlohmann/json.hpp"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kWholeFile = "model.safetensors";
+constexpr const char* kIndexFile = "model.safetensors.index.json";
+
+absl::StatusOr<std::set<std::string>> ReadIndex(std::string_view text) {
+  using Json = nlohmann::json;
+  const auto shallow = [](int depth, Json::parse_event_t, const Json&) { return depth <= 2; };
+  const Json index = Json::parse(text, shallow, /*allow_exceptions=*/false);
+  if (!index.contains("weight_map") || !index["weight_map"].is_object()) {
+    return Invalid("this is not JSON with a weight_map; download it again");
+  }
+  std::set<std::string> shards;
+  for (const auto& [tensor, shard] : index["weight_map"].items()) {
+    if (!shard.is_string() || fs::path(shard.get<std::string>()).has_parent_path()) {
+      return Invalid("the entry for '", tensor,
+                     "' names no file of this folder; download it again");
+    }
+    shards.insert(shard.get<std::string>());
+  }
+  return shards;
+}
+
+absl::StatusOr<std::set<std::string>> ListWeightFiles(const fs::path& folder, InputFiles& files) {
+  // A worker has the launcher's descriptors, even if the folder has gone since.
+  const auto has = [&](const fs::path& path) {
+    std::error_code ignored;
+    return files.descriptors().contains(path) || fs::exists(path, ignored);
+  };
+  if (has(folder / kWholeFile)) return std::set<std::string>{kWholeFile};
+  if (has(folder / kIndexFile)) {
+    LS_TRY_ASSIGN(const auto index, files.Map(folder / kIndexFile));
+    return At((folder / kIndexFile).string(), ReadIndex(index->bytes()));
+  }
+  if (!has(folder)) return Invalid(folder.string(), " does not exist; download the model there");
+  return Invalid(
+      folder.string(), " has neither ", kWholeFile, " nor ", kIndexFile, "; ",
+      has(folder / "pytorch_model.bin")
+          ? "pytorch_model.bin is a pickle, so load it in PyTorch and save it as safetensors"
+          : "download the model's weights there");
+}
+
+}  // namespace
+
+absl::StatusOr<StoredWeights> StoredWeights::Open(const Registry& registry, const ModelSpec& spec,
+                                                  InputFiles& files) {
+  StoredWeights stored;
+  if (!spec.family.empty()) {
+    LS_TRY_ASSIGN(stored.family_, At(spec.origin, registry.Find<FamilyDef>(spec.family)));
+  }
+  stored.source_ = spec.weights.empty() ? spec.pretrained : spec.weights;
+  if (!spec.weights.empty()) {
+    LS_TRY(stored.AddFile(spec.weights, files));
+    return stored;
+  }
+  LS_TRY_ASSIGN(const auto names, At(spec.origin, ListWeightFiles(spec.pretrained, files)));
+  for (const std::string& name : names)
+    LS_TRY(stored.AddFile(fs::path(spec.pretrained) / name, files));
+  return stored;
+}
+
+absl::Status StoredWeights::AddFile(const std::string& path, InputFiles& files) {
+  LS_TRY_ASSIGN(mappings_.emplace_back(), files.Map(path));
+  const std::string_view bytes = mappings_.back()->bytes();
+  if (bytes.starts_with("version https://git-lfs")) {
+    return Invalid(path, " is a Git LFS pointer rather than the weights; run git lfs pull");
+  }
+  LS_TRY_ASSIGN(const NamedTensors tensors, At(path, ParseSafetensors(bytes)));
+  const bool renames = family_ != nullptr && family_->tensor_name;
+  for (const auto& [published, view] : tensors) {
+    const std::optional<std::string> name = renames ? family_->tensor_name(published) : published;
+    if (name && !tensors_.emplace(*name, view).second) {
+      return Invalid(path, ": tensor '", *name, "' is stored twice; save the model again");
+    }
+  }
+  return absl::OkStatus();
+}
+
+TensorShapes StoredWeights::Shapes() const {
+  TensorShapes shapes;
+  for (const auto& [name, view] : tensors_) shapes[name] = view.spec.shape;
+  return shapes;
+}
+
+std::optional<std::string> StoredWeights::DescribeNewHead(const Model& model) const {
+  if (family_ == nullptr || family_->head.empty()) return std::nullopt;
+  const std::optional<int64_t> had = family_->CountClasses(Shapes());
+  const int64_t has = model.layers.back().output.back();
+  if (!had || *had == has) return std::nullopt;
+  return absl::StrCat("the pretrained model has ", FormatCount(*had), " classes and this job has ",
+                      FormatCount(has), ", so its head '", family_->head,
+                      "' is replaced by an untrained one");
+}
+
+absl::StatusOr<HostWeights> StoredWeights::Read(const Model& model, const StateLayout& layout,
+                                                uint64_t seed) const {
+  ReadOptions options = {.seed = seed};
+  if (family_ != nullptr) {
+    options.advice = "check model.config and the shape of the data, or choose other weights";
+    if (DescribeNewHead(model))
+      options.drawn = {family_->head + ".weight", family_->head + ".bias"};
+  }
+  return At(source_, ReadWeights(model, layout, tensors_, options));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,90 @@
+#include "core/train/commit.h"
+
+#include "core/model/patterns.h"
+
+namespace lockstep {
+namespace {
+
+// Neighbouring variables that one kernel can update: in one bucket, and all decayed or none.
+struct Segment {
+  int first_variable;
+  Location gradient;
+  size_t bytes = 0;
+  bool decays;
+};
+
+std::vector<Segment> FindSegments(const Model& model, const StateLayout& layout,
+                                  const Patterns& no_decay) {
+  std::vector<Segment> segments;
+  for (const int index : layout.trained()) {
+    const Variable& variable = model.variables[index];
+    const Segment own = {.first_variable = index,
+                         .gradient = layout.Gradient(index),
+                         .decays = !Matches(no_decay, variable.name)};
+    if (segments.empty() || segments.back().gradient.port != own.gradient.port ||
+        segments.back().decays != own.decays) {
+      segments.push_back(own);
+    }
+    segments.back().bytes += AlignUp(variable.spec.bytes());
+  }
+  return segments;
+}
+
+// Adds a node whose outputs replace the inputs `updated`.
+absl::Status AddInPlace(Graph& graph, const std::string& op, const Attrs& attrs,
+                        std::vector<ValueId> inputs, const std::vector<ValueId>& updated) {
+  LS_TRY_ASSIGN(const auto outputs, graph.AddNode(op, std::move(inputs), attrs));
+  CHECK_EQ(outputs.size(), updated.size());
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    graph.Store(outputs[i], *graph.value(updated[i]).binding);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status AddStateUpdates(Graph& graph, const Model& model, const StateLayout& layout) {
+  for (int i = 0; i < std::ssize(model.updates); ++i) {
+    const StateUpdate& update = model.updates[i];
+    std::vector<ValueId> inputs = {
+        graph.Input(model.graph.spec(update.statistics), layout.Statistics(i))};
+    for (const int variable : update.variables) {
+      inputs.push_back(graph.Input(model.variables[variable].spec, layout.Weight(variable)));
+    }
+    LS_TRY(AddInPlace(graph, update.op, update.attrs, inputs, {inputs.begin() + 1, inputs.end()}));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<CommitGraph> BuildCommitGraph(const Job& job, const Model& model,
+                                             const StateLayout& layout) {
+  const Registry& registry = model.graph.registry();
+  const std::string& origin = job.optimizer.origin;
+  LS_TRY_ASSIGN(const auto* def, At(origin, registry.Find<OptimizerDef>(job.optimizer.type)));
+  LS_TRY_ASSIGN(const Attrs attrs, At(origin, CompleteAttrs(def->params, job.optimizer.attrs)));
+  LS_TRY_ASSIGN(const Strings state, At(origin, def->state(attrs)));
+  Strings names;
+  for (const Variable& variable : model.variables) {
+    if (variable.is_parameter) names.push_back(variable.name);
+  }
+  LS_TRY(CheckAllMatch(job.no_decay, "no_decay", names));
+
+  CommitGraph commit = {Graph(registry), attrs.GetFloat("lr"), state};
+  Graph& graph = commit.graph;
+  const ValueId scalars = graph.Input({DType::kF64, {3}}, Location{kScalarsPort});
+  for (const Segment& segment : FindSegments(model, layout, job.no_decay)) {
+    const TensorSpec flat = {DType::kF32, {static_cast<int64_t>(segment.bytes / sizeof(float))}};
+    std::vector<ValueId> updated = {graph.Input(flat, layout.Weight(segment.first_variable))};
+    std::vector<ValueId> inputs = {updated[0], graph.Input(flat, segment.gradient), scalars};
+    for (int kind = 0; kind < std::ssize(state); ++kind) {
+      updated.push_back(graph.Input(flat, layout.OptimizerState(kind, segment.first_variable)));
+      inputs.push_back(updated.back());
+    }
+    LS_TRY(AddInPlace(graph, def->op, segment.decays ? attrs : attrs.With("weight_decay", 0.0),
+                      inputs, updated));
+  }
+  LS_TRY(AddStateUpdates(graph, model, layout));
+  return commit;
+}
+
+}  // namespace lockstep

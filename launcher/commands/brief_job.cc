@@ -1,0 +1,46 @@
+#include "launcher/commands/brief_job.h"
+
+#include "launcher/commands/commands.h"
+#include "launcher/protocol/events.h"
+#include "launcher/supervisor/trials.h"
+
+namespace lockstep {
+namespace {
+
+class Listener : public JobObserver {
+ public:
+  explicit Listener(const std::function<void(const std::string&)>& on_record)
+      : on_record_(on_record) {}
+
+  absl::Status OnRecord(const std::string& line) override {
+    if (const auto fault = ParseEvent(line).fault)
+      std::cerr << "Warning: " << fault->message << "\n";
+    on_record_(line);
+    return absl::OkStatus();
+  }
+  void OnFault(absl::Time, const decision::Survived& fault, const Strings&) override {
+    std::cerr << WarningOf(fault) << "\n";
+  }
+  void OnStall(absl::Time, const Failure& stall) override {
+    std::cerr << "Warning: " << stall.status.message() << "\n";
+  }
+
+  void OnNote(const std::string& text) override { std::cerr << "Note: " << text << "\n"; }
+
+ private:
+  const std::function<void(const std::string&)>& on_record_;
+};
+
+}  // namespace
+
+absl::Status RunBriefJob(const Launch& launch, Machine& machine,
+                         const std::function<void(const std::string&)>& on_record) {
+  Listener listener(on_record);
+  LS_TRY_ASSIGN(const Outcome outcome, SuperviseAfterTrials(launch, machine, listener));
+  if (outcome.stop_signal) return absl::CancelledError("stopped by " + *outcome.stop_signal);
+  if (outcome.ending->failure) return outcome.ending->failure->status;
+  return outcome.ending->too_few_ranks ? absl::UnavailableError("a rank was lost")
+                                       : absl::OkStatus();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,81 @@
+// The commands. Results go to standard output; progress and messages go to standard error.
+
+#ifndef LOCKSTEP_LAUNCHER_COMMANDS_COMMANDS_H_
+#define LOCKSTEP_LAUNCHER_COMMANDS_COMMANDS_H_
+
+#include <iostream>
+#include <string>
+
+#include "launcher/preflight/preflight.h"
+
+namespace lockstep {
+
+enum class ExitCode { kDone = 0, kFailed = 1, kBadInput = 2, kStopped = 75 };
+
+inline ExitCode Complain(ExitCode code, const absl::Status& error) {
+  std::cerr << absl::StrCat("lockstep: ", error.message(), "\n");
+  return code;
+}
+
+// For an error from preflight.h, or from joining a job.
+inline ExitCode Refuse(const absl::Status& error) {
+  const bool is_not_input =
+      absl::IsUnavailable(error) || absl::IsDeadlineExceeded(error) || absl::IsCancelled(error);
+  return Complain(is_not_input ? ExitCode::kFailed : ExitCode::kBadInput, error);
+}
+
+inline void PrintNotes(const Strings& notes) {
+  for (const std::string& note : notes) std::cerr << "Note: " << note << "\n";
+}
+
+inline std::string WarningOf(const decision::Survived& fault) {
+  return absl::StrCat("Warning: ", fault.failure.status.message(),
+                      fault.replaced ? "; starting a replacement" : "");
+}
+
+struct InitOptions {
+  std::string template_name;  // Empty: the default.
+  std::string output = "job.yaml";
+};
+
+struct TrainOptions {
+  std::string output;
+  bool overwrite = false;
+  bool profile = false;
+  bool resume = false;
+};
+
+struct EvalOptions {
+  bool json = false;
+};
+
+struct DoctorOptions {
+  bool json = false;
+};
+
+struct BenchOptions {
+  std::string collective;
+  std::optional<int64_t> min_bytes;
+  std::optional<int64_t> max_bytes;
+  int factor = 2;
+  int iterations = 20;
+  int warmups = 5;
+  std::string communicator;
+  bool json = false;
+};
+
+// The registry gains the job's plugins.
+ExitCode TrainCommand(Registry& registry, const JobOptions& job, const TrainOptions& options);
+ExitCode CheckCommand(Registry& registry, const JobOptions& job);
+ExitCode EvalCommand(Registry& registry, const JobOptions& job, const EvalOptions& options);
+ExitCode DoctorCommand(Registry& registry, const JobOptions& job, const DoctorOptions& options);
+ExitCode BenchCommand(Registry& registry, JobOptions job, const BenchOptions& options);
+ExitCode StatusCommand(const std::string& folder, const ClusterFlags& flags);
+ExitCode CoordinatorCommand(const std::string& listen, const ClusterFlags& flags);
+ExitCode InitCommand(const Registry& registry, const InitOptions& options);
+ExitCode SchemaCommand(Registry& registry, const Strings& plugins);
+ExitCode VersionCommand(Registry& registry, std::string_view commit);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_LAUNCHER_COMMANDS_COMMANDS_H_

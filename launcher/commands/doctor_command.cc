@@ -1,0 +1,217 @@
+#include <set>
+
+#include "absl/strings/str_format.h"
+#include "core/base/text.h"
+#include "launcher/commands/brief_job.h"
+#include "launcher/commands/commands.h"
+#include "launcher/preflight/facts.h"
+#include "launcher/preflight/limits.h"
+#include "launcher/supervisor/trials.h"
+#include "launcher/system/table.h"
+#include "nlohmann/json.hpp"
+
+namespace lockstep {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+struct Diagnosis {
+  const CheckedSetup& setup;
+  std::vector<Limit> limits;
+  std::vector<Json> links;
+
+  bool HasBadLink(const std::string& communicator = "") const {
+    return std::ranges::any_of(links, [&](const Json& link) {
+      return link["verdict"] == "bad" &&
+             (communicator.empty() || link["communicator"] == communicator);
+    });
+  }
+
+  bool Works(const std::string& communicator) const {
+    return !HasBadLink(communicator) && std::ranges::any_of(links, [&](const Json& link) {
+      return link["verdict"] == "ok" && link["communicator"] == communicator;
+    });
+  }
+
+  Strings Advice() const {
+    if (!HasBadLink()) return {};
+    const Strings& ladder = setup.file.communicators;
+    const auto sound =
+        std::ranges::find_if(ladder, [&](const std::string& name) { return Works(name); });
+    Strings advice = {
+        sound != ladder.end()
+            ? "Lockstep trains correctly here on communicator " + *sound +
+                  ", which `auto` takes by itself. Other programs may get wrong data with no error."
+            : "None of these communicators is sound, so do not train on them."};
+    const Strings& specific = setup.inventory.advice_for_bad_links;
+    advice.insert(advice.end(), specific.begin(), specific.end());
+    const auto has_wrong_data = [](const Json& link) {
+      return link.value("detail", "").starts_with("data ");
+    };
+    if (specific.empty() && std::ranges::any_of(links, has_wrong_data))
+      advice.emplace_back(
+          "Wrong data between processes points to the memory or the kernel: run a memory test, and "
+          "read `dmesg`.");
+    return advice;
+  }
+};
+
+// A communicator that hangs or crashes its processes has no sound link.
+void CondemnLinks(const CheckedSetup& setup, const std::string& communicator,
+                  const absl::Status& why, std::vector<Json>& links) {
+  const Strings& devices = setup.inventory.devices;
+  const auto device = [&](int rank) {
+    return devices.empty() ? setup.file.device : devices[rank % devices.size()];
+  };
+  for (int from = 0; from < setup.terms.ranks; ++from) {
+    for (int to = 0; to < setup.terms.ranks; ++to) {
+      if (from == to) continue;
+      links.push_back({{"communicator", communicator},
+                       {"from", from},
+                       {"to", to},
+                       {"from_device", device(from)},
+                       {"to_device", device(to)},
+                       {"verdict", "bad"},
+                       {"detail", why.message()}});
+    }
+  }
+}
+
+absl::Status ExamineLinks(const CheckedSetup& setup, Machine& machine, std::vector<Json>& links) {
+  const auto add = [&](const std::string& line) { links.push_back(Json::parse(line)); };
+  Launch rest = setup.MakeLaunch(task::kDoctor);
+  for (const std::string& name : setup.need_own_process) {
+    std::erase(rest.worker.communicators, name);
+    Launch alone = rest;
+    alone.worker.communicators = {name};
+    alone.timeout = TrialTimeout();
+    const size_t known = links.size();
+    absl::Status status = RunBriefJob(alone, machine, add);
+    if (absl::IsCancelled(status) || absl::IsResourceExhausted(status)) return status;
+    if (links.size() == known) CondemnLinks(setup, name, status, links);
+  }
+  return rest.worker.communicators.empty() ? absl::OkStatus() : RunBriefJob(rest, machine, add);
+}
+
+void PrintJson(const Diagnosis& diagnosis) {
+  const Inventory& inventory = diagnosis.setup.inventory;
+  Json limits = Json::array();
+  for (const auto& [name, value, advice] : diagnosis.limits)
+    limits.push_back({{"name", name}, {"value", value}, {"advice", advice}});
+  Json facts = Json::object();
+  for (const auto& [name, value] : inventory.facts) facts[name] = value;
+  std::cout << Json{{"verdict", diagnosis.HasBadLink() ? "bad" : "ok"},
+                    {"device", diagnosis.setup.file.device},
+                    {"ranks", diagnosis.setup.terms.ranks},
+                    {"devices", inventory.devices},
+                    {"topology", inventory.topology},
+                    {"facts", facts},
+                    {"links", diagnosis.links},
+                    {"limits", limits},
+                    {"advice", diagnosis.Advice()}}
+                   .dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace)
+            << "\n";
+}
+
+// With numbered rows and columns, and a dash in each cell.
+std::vector<Strings> Matrix(size_t size) {
+  std::vector<Strings> rows(size + 1, Strings(size + 1, "-"));
+  for (size_t i = 0; i <= size; ++i) rows[0][i] = rows[i][0] = i == 0 ? "" : absl::StrCat(i - 1);
+  return rows;
+}
+
+void PrintDevices(const CheckedSetup& setup) {
+  const Inventory& inventory = setup.inventory;
+  std::cout << "Devices (" << setup.file.device << ", " << Plural(setup.terms.ranks, "rank")
+            << ")\n";
+  std::vector<Strings> rows;
+  rows.reserve(inventory.devices.size());
+  for (const std::string& device : inventory.devices)
+    rows.push_back({absl::StrCat(rows.size()), device});
+  for (const auto& [name, value] : inventory.facts) rows.push_back({name, value});
+  if (inventory.devices.empty())
+    rows.push_back({setup.terms.machines > 1
+                        ? "each machine's ranks share its processor and memory"
+                        : "all ranks share this machine's processor and memory"});
+  PrintTable(std::cout, rows, SIZE_MAX, "  ");
+  if (inventory.topology.empty()) return;
+  std::cout << "\nTopology\n";
+  rows = Matrix(inventory.topology.size());
+  for (size_t i = 0; i < inventory.topology.size(); ++i)
+    std::ranges::copy(inventory.topology[i], rows[i + 1].begin() + 1);
+  PrintTable(std::cout, rows, 1, "  ");
+}
+
+void PrintMachines(const Diagnosis& diagnosis) {
+  std::map<std::string, std::set<int>> machines;
+  for (const Json& link : diagnosis.links) {
+    if (link.contains("from_host")) machines[link["from_host"]].insert(link["from"].get<int>());
+  }
+  if (machines.size() < 2) return;
+  std::cout << "\nMachines (the devices and limits are those of " << HostName() << ")\n";
+  std::vector<Strings> rows;
+  rows.reserve(machines.size());
+  for (const auto& [host, ranks] : machines)
+    rows.push_back({host, NameRanks(std::vector(ranks.begin(), ranks.end()))});
+  PrintTable(std::cout, rows, SIZE_MAX, "  ");
+}
+
+void PrintLinks(const Diagnosis& diagnosis, const std::string& communicator) {
+  std::cout << "\nLinks of communicator " << communicator
+            << ", from the row's rank to the column's\n";
+  std::vector<Strings> rows = Matrix(diagnosis.setup.terms.ranks);
+  Strings faults;
+  for (const Json& link : diagnosis.links) {
+    if (link["communicator"] != communicator) continue;
+    const int from = link["from"];
+    const int to = link["to"];
+    const std::string verdict = link["verdict"];
+    rows[from + 1][to + 1] =
+        verdict == "ok" ? absl::StrFormat("ok %.1f GB/s", link["gb_per_second"].get<double>())
+                        : verdict;
+    if (verdict != "bad") continue;
+    faults.push_back(absl::StrFormat(
+        "bad: from rank %d (%s) to rank %d (%s): %s", from, link["from_device"].get<std::string>(),
+        to, link["to_device"].get<std::string>(), link["detail"].get<std::string>()));
+  }
+  PrintTable(std::cout, rows, 1, "  ");
+  for (const std::string& fault : faults) std::cout << "  " << fault << "\n";
+}
+
+void PrintText(const Diagnosis& diagnosis) {
+  PrintDevices(diagnosis.setup);
+  PrintMachines(diagnosis);
+  for (const std::string& name : diagnosis.setup.file.communicators) PrintLinks(diagnosis, name);
+  std::cout << "\nLimits\n";
+  std::vector<Strings> rows;
+  rows.reserve(diagnosis.limits.size());
+  for (const auto& [name, value, advice] : diagnosis.limits) rows.push_back({name, value, advice});
+  PrintTable(std::cout, rows, SIZE_MAX, "  ");
+  std::cout << (diagnosis.HasBadLink() ? "\nVerdict: a link is bad\n"
+                                       : "\nVerdict: every link is sound\n");
+  for (const std::string& advice : diagnosis.Advice()) std::cout << "  - " << advice << "\n";
+}
+
+}  // namespace
+
+ExitCode DoctorCommand(Registry& registry, const JobOptions& job, const DoctorOptions& options) {
+  absl::StatusOr<CheckedSetup> setup = CheckSetup(registry, job);
+  if (!setup.ok()) return Refuse(setup.status());
+  const auto machine = JoinBriefJob(registry, ApplicationOf(*setup, "doctor"), *setup);
+  if (!machine.ok()) return Refuse(machine.status());
+  if (setup->terms.ranks < 2)
+    return Complain(ExitCode::kBadInput, Invalid("a link needs two ranks; raise -n"));
+  Diagnosis diagnosis = {*setup, FindLimits(setup->ranks)};
+  const absl::Status status = ExamineLinks(*setup, **machine, diagnosis.links);
+  if (!status.ok()) return Complain(ExitCode::kFailed, status);
+  if (std::ranges::all_of(diagnosis.links,
+                          [](const Json& link) { return link["verdict"] == "unsupported"; })) {
+    return Complain(ExitCode::kBadInput,
+                    Invalid("communicator ", setup->file.communicators.front(),
+                            " has no link between these ranks to test; use auto"));
+  }
+  options.json ? PrintJson(diagnosis) : PrintText(diagnosis);
+  return diagnosis.HasBadLink() ? ExitCode::kFailed : ExitCode::kDone;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,147 @@
+#include "launcher/commands/predict_command.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "absl/cleanup/cleanup.h"
+#include "core/base/parallel.h"
+#include "core/base/resources.h"
+#include "core/base/text.h"
+#include "core/infer/predictor.h"
+#include "launcher/commands/prediction_table.h"
+#include "launcher/job_file/data_section.h"
+#include "launcher/run/names.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kMaxBatch = 1024;
+
+struct Prediction {
+  JobData data;  // `eval` has the inputs.
+  std::unique_ptr<Predictor> predictor;
+  std::string loss;
+  int64_t batch_size = 1;
+};
+
+// The inputs take the place of the evaluation data, and are read as the training data was.
+absl::StatusOr<DataSpec> SpecForInputs(DataSpec spec, const JobOptions& job,
+                                       const std::string& path) {
+  if (spec.train.format == "text" || spec.train.format == "tokens") {
+    return Invalid(job.job, " is a language model; use `lockstep generate`");
+  }
+  if (spec.record.empty()) spec.record = RecordIn(job.job).value_or("");
+  DataSource& source = spec.eval.emplace(spec.train);
+  source.inputs = source.path = path;
+  source.origin = "--inputs";
+  source.has_targets = false;
+  source.max_samples.reset();
+  return spec;
+}
+
+absl::Status CheckReplacesNothing(const std::string& output, const Job& job, const DataSpec& spec) {
+  Strings needed = {spec.eval->path, spec.record, job.model.weights};
+  for (const DataSource& source : {job.data.train, job.data.eval.value_or(DataSource())}) {
+    needed.insert(needed.end(), {source.path, source.inputs, source.targets});
+  }
+  for (const std::string& path : needed) {
+    if (std::error_code ignored; !fs::equivalent(path, output, ignored)) continue;
+    return Invalid("--output ", output,
+                   " would replace the inputs or a file of the job; name another file");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Prediction> PreparePrediction(Registry& registry, const JobOptions& options,
+                                             const PredictOptions& paths) {
+  for (const char* suffix : {".json", ".npy", ".npz", ".parquet", ".pt", ".xlsx"}) {
+    if (paths.output.ends_with(suffix))
+      return Invalid("--output ", paths.output, ": predictions are CSV; name a .csv file");
+  }
+  LS_TRY_ASSIGN(const JobFile file, LoadJob(registry, options, RunWeights::kRequired));
+  const Job& job = file.job;
+  LS_TRY_ASSIGN(const DataSpec spec, SpecForInputs(job.data, options, paths.inputs));
+  LS_TRY(CheckReplacesNothing(paths.output, job, spec));
+  InputFiles files;
+  Prediction prediction = {.loss = job.loss.type};
+  LS_TRY_ASSIGN(prediction.data, JobData::Open(spec, job.seed, /*trains=*/false, files));
+  const Column& column = *prediction.data.eval->inputs;
+  LS_TRY_ASSIGN(prediction.predictor,
+                Predictor::Create(registry, job,
+                                  {.device = file.device,
+                                   .threads = file.threads.value_or(AvailableCores()),
+                                   .sample = SampleOf(column.shape())}));
+  LS_TRY(column.Check(prediction.predictor->model().input_rule));
+  prediction.batch_size =
+      std::min(job.train.micro_batch_size.value_or(job.train.batch_size), kMaxBatch);
+  return prediction;
+}
+
+absl::Status Predict(const Prediction& prediction, ByteSink write) {
+  const Dataset& data = *prediction.data.eval;
+  const Model& model = prediction.predictor->model();
+  const Shape sample = SampleOf(data.inputs->shape());
+  const int64_t elements = NumElements(sample);
+  const PredictionTable table(prediction.loss, model.layers.back().output, prediction.data.record);
+  LS_TRY(write(table.Header()));
+  const DType dtype = model.input_rule.dtype;
+  std::vector<char> batch(prediction.batch_size * elements * SizeOf(dtype));
+  for (int64_t first = 0; first < data.size(); first += prediction.batch_size) {
+    const int64_t count = std::min(prediction.batch_size, data.size() - first);
+    LS_TRY(ParallelFor(count, ThreadsFor(*data.inputs), [&](int64_t i) {
+      return data.inputs->Read(first + i, {0, elements}, dtype,
+                               &batch[i * elements * SizeOf(dtype)]);
+    }));
+    LS_TRY_ASSIGN(const Predictor::Output output,
+                  At(absl::StrCat("samples ", first, " to ", first + count - 1),
+                     prediction.predictor->Run(Batched(count, sample), batch.data())));
+    const size_t width = output.values.size() / count;
+    std::string lines;
+    for (int64_t i = 0; i < count; ++i) {
+      lines += table.Row(data.ids ? std::string(data.ids(first + i)) : absl::StrCat(first + i),
+                         std::span(output.values).subspan(i * width, width));
+    }
+    LS_TRY(write(lines));
+  }
+  return absl::OkStatus();
+}
+
+// An ordinary file appears whole or not at all. A pipe, a device or a link is written through.
+ExitCode PredictToFile(const Prediction& prediction, const std::string& path) {
+  std::error_code ignored;
+  const fs::file_status status = fs::symlink_status(path, ignored);
+  const bool is_direct = fs::exists(status) && !fs::is_regular_file(status);
+  const std::string draft = is_direct ? path : path + run_file::DraftSuffix(getpid());
+  const Fd file(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  if (!file.valid()) return Refuse(SystemError("cannot create ", path));
+  absl::Status outcome =
+      Predict(prediction, [&](std::string_view lines) { return At(path, WriteAll(file, lines)); });
+  if (!is_direct) {
+    if (outcome.ok()) outcome = PublishFile(draft, path);
+    fs::remove(draft, ignored);
+  }
+  if (!outcome.ok()) return Complain(ExitCode::kFailed, outcome);
+  std::cerr << "Wrote " << Plural(prediction.data.eval->size(), "prediction") << " to " << path
+            << "\n";
+  return ExitCode::kDone;
+}
+
+}  // namespace
+
+ExitCode PredictCommand(Registry& registry, const JobOptions& job, const PredictOptions& options) {
+  const absl::StatusOr<Prediction> prediction = PreparePrediction(registry, job, options);
+  if (!prediction.ok()) return Refuse(prediction.status());
+  PrintNotes(prediction->data.notes);
+  if (!options.output.empty()) return PredictToFile(*prediction, options.output);
+  const absl::Status outcome = Predict(*prediction, [](std::string_view lines) {
+    return std::cout << lines ? absl::OkStatus() : absl::CancelledError();
+  });
+  // The caller reports a standard output that has failed.
+  return outcome.ok() || !std::cout ? ExitCode::kDone : Complain(ExitCode::kFailed, outcome);
+}
+
+}  // namespace lockstep

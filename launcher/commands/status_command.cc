@@ -1,0 +1,86 @@
+#include <filesystem>
+
+#include "absl/strings/str_format.h"
+#include "core/base/text.h"
+#include "core/cluster/coordinator_client.h"
+#include "launcher/commands/commands.h"
+#include "launcher/protocol/events.h"
+#include "launcher/run/run_folder.h"
+#include "launcher/system/table.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr absl::Duration kTimeout = absl::Seconds(5);
+constexpr absl::Duration kSuspectSilence = absl::Seconds(1);
+
+// `token` is a local job's own, or else empty.
+ExitCode PrintRanks(const std::string& address, const std::string& token,
+                    const ClusterFlags& flags) {
+  const absl::StatusOr<HostPort> place = At("--coordinator", HostPort::Parse(address));
+  if (!place.ok()) return Refuse(place.status());
+  const absl::StatusOr<Access> access = token.empty() ? ReadAccess(flags, *place) : Access{token};
+  if (!access.ok()) return Refuse(access.status());
+  const auto ranks = QueryStatus(address, *access, kTimeout);
+  if (!ranks.ok()) return Complain(ExitCode::kFailed, ranks.status());
+  if (ranks->empty()) {
+    std::cout << "The workers are starting\n";
+    return ExitCode::kDone;
+  }
+  std::vector<Strings> rows = {
+      {"rank", "host", "pid", "device", "phase", "step", "state", "last collective"}};
+  std::vector<int> waiting;
+  std::vector<int> awaited;
+  for (const auto& [member, status, silence] : *ranks) {
+    const int rank = static_cast<int>(rows.size()) - 1;
+    std::string state = status.waits_in.empty()                     ? "working"
+                        : status.waits_in == status.last_collective ? "waiting"
+                                                                    : "in " + status.waits_in;
+    if (silence > kSuspectSilence)
+      state = absl::StrFormat("silent for %.0f s", absl::ToDoubleSeconds(silence));
+    (status.waits_in.empty() || silence > kSuspectSilence ? awaited : waiting).push_back(rank);
+    rows.push_back({absl::StrCat(rank), member.id.host, absl::StrCat(member.pid), member.device,
+                    status.phase, absl::StrCat(status.step), state, status.last_collective});
+  }
+  PrintTable(std::cout, rows);
+  if (!waiting.empty() && !awaited.empty()) {
+    std::cout << "\n"
+              << NameRanks(waiting) << (waiting.size() == 1 ? " waits for " : " wait for ")
+              << NameRanks(awaited) << "\n";
+  }
+  return ExitCode::kDone;
+}
+
+ExitCode PrintHowItEnded(const fs::path& folder) {
+  const auto metrics = MapForReading(folder / run_file::kMetrics);
+  if (!metrics.ok()) {
+    return Complain(
+        ExitCode::kBadInput,
+        Invalid(folder.string(), " holds no run; name a run folder, or pass --coordinator"));
+  }
+  std::string_view text = (*metrics)->bytes();
+  text = text.substr(0, text.rfind('\n'));
+  const ParsedEvent last = ParseEvent(std::string(text.substr(text.rfind('\n') + 1)));
+  std::cout << "No job is running in " << folder.string() << "; its last "
+            << (last.end
+                    ? absl::StrCat("ended as ", last.end->status, " after step ", last.end->step)
+                    : "was killed, and --resume goes on with it")
+            << "\n";
+  return ExitCode::kDone;
+}
+
+}  // namespace
+
+ExitCode StatusCommand(const std::string& folder, const ClusterFlags& flags) {
+  if (folder.empty() == flags.coordinator.empty()) {
+    return Complain(ExitCode::kBadInput,
+                    Invalid("name either a run folder or --coordinator HOST:PORT"));
+  }
+  if (!flags.coordinator.empty()) return PrintRanks(flags.coordinator, "", flags);
+  const std::optional<RunFolder::Contact> contact = RunFolder::FindCoordinator(folder);
+  return contact ? PrintRanks(contact->address, contact->token, flags) : PrintHowItEnded(folder);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,207 @@
+#include <filesystem>
+#include <sstream>
+
+#include "core/base/text.h"
+#include "launcher/commands/commands.h"
+#include "launcher/commands/training_run.h"
+#include "launcher/job_file/values.h"
+#include "launcher/preflight/facts.h"
+#include "launcher/run/export.h"
+#include "launcher/run/names.h"
+#include "launcher/run/resumption.h"
+#include "launcher/system/signals.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path OutputFolder(const JobOptions& job, const TrainOptions& options) {
+  if (!options.output.empty()) return options.output;
+  // Every run's file has the same stem, which would lead to another run.
+  if (RunFolder::IsJobOfRun(job.job)) {
+    return fs::path(job.job).has_parent_path() ? fs::path(job.job).parent_path() : ".";
+  }
+  return job.IsRunFolder() ? fs::path(job.job) : "runs" / fs::path(job.job).stem();
+}
+
+// Training a run folder into another starts from its weights; into itself, it does not.
+RunWeights WeightsBroughtAlong(const JobOptions& job, const fs::path& output) {
+  std::error_code ignored;
+  return fs::equivalent(job.job, output, ignored) ? RunWeights::kIgnored : RunWeights::kRequired;
+}
+
+struct PreparedRun {
+  RunFolder folder;
+  Resumption resumption;
+  CheckedJob checked;
+  std::map<std::string, std::string> fingerprints;
+  Application application;
+};
+
+// Where the machine that has come furthest would go on from.
+struct StartingPoint {
+  bool is_finished = false;
+  DataPosition position;
+  int64_t micro_batch_size = 0;  // If it is fixed already.
+
+  std::string Pack() const {
+    return absl::StrCat(is_finished ? 1 : 0, " ", position.steps, " ", position.epoch, " ",
+                        position.samples, " ", micro_batch_size);
+  }
+  static StartingPoint Unpack(const std::string& text) {
+    StartingPoint start;
+    std::istringstream(text) >> start.is_finished >> start.position.steps >> start.position.epoch >>
+        start.position.samples >> start.micro_batch_size;
+    return start;
+  }
+};
+
+absl::StatusOr<RunFolder> OpenFolder(const fs::path& path, const JobOptions& job,
+                                     const TrainOptions& options) {
+  using enum RunFolder::IfTaken;
+  const RunFolder::IfTaken if_taken = options.resume      ? kResume
+                                      : options.overwrite ? kOverwrite
+                                                          : kRefuse;
+  if (!job.placement.is_cluster()) return RunFolder::Open(path, if_taken);
+  RunFolder folder = RunFolder::Name(path, if_taken);
+  if (!FolderShare::IsMarked(path)) LS_TRY(folder.CheckIsFree());  // Or it may hold this very job.
+  return folder;
+}
+
+// Writes nothing.
+absl::StatusOr<PreparedRun> Prepare(Registry& registry, const JobOptions& job,
+                                    const TrainOptions& options) {
+  const fs::path output = OutputFolder(job, options);
+  LS_TRY_ASSIGN(JobFile file, LoadJob(registry, job, WeightsBroughtAlong(job, output)));
+  PreparedRun run;
+  LS_TRY_ASSIGN(run.folder, OpenFolder(output, job, options));
+  const YamlNode as_written = file.resolved;
+  if (options.resume) {
+    LS_TRY_ASSIGN(run.resumption, Resumption::Find(registry, run.folder, file));
+  }
+  LS_TRY_ASSIGN(run.checked, CheckJob(registry, std::move(file), job, Mode::kTraining));
+  run.fingerprints = run.checked.plan->FingerprintData();
+  LS_TRY(run.resumption.Check(*run.checked.plan, run.fingerprints));
+
+  run.application = ApplicationOf(registry, run.checked, as_written, run.fingerprints);
+  run.application.facts.push_back({"--profile", options.profile ? "on" : "off"});
+  const Job& planned = run.checked.file.job;
+  const StartingPoint own = {run.resumption.IsFinished(*run.checked.plan), planned.start,
+                             planned.train.micro_batch_size.value_or(0)};
+  run.application.offer = own.Pack();
+  run.application.progress = own.is_finished ? INT64_MAX : own.position.steps;
+  if (run.resumption.checkpoint())
+    run.application.run = run.resumption.checkpoint()->provenance().run;
+  return run;
+}
+
+absl::Status FollowLeader(const Registry& registry, const Machine& machine, PreparedRun& run) {
+  if (machine.placement().is_cluster() && !machine.missed_round()) LS_TRY(run.folder.CheckIsFree());
+  const StartingPoint start = StartingPoint::Unpack(machine.seat().terms.offer);
+  JobFile& file = run.checked.file;
+  file.job.start = start.position;
+  if (start.micro_batch_size > 0) {
+    file.job.train.micro_batch_size = start.micro_batch_size;
+    file.resolved.Find("train")->Put(
+        WriteValue(Optional("micro_batch_size", ParamType::kInt), start.micro_batch_size));
+  }
+  return AdoptTerms(registry, machine.seat().terms, run.checked);
+}
+
+void Announce(const PreparedRun& run, const TrainOptions& options, const Machine& machine) {
+  const JobPlan& plan = *run.checked.plan;
+  int64_t parameters = 0;
+  for (const LayerSummary& layer : plan.model().layers) parameters += layer.parameters;
+  std::cerr << "Training " << Plural(parameters, "parameter") << " for "
+            << Plural(plan.total_steps(), "step") << " on " << run.checked.DescribeRanks() << "\n";
+  const std::optional<Checkpoint>& checkpoint = run.resumption.checkpoint();
+  const int64_t start = plan.job().start.steps;
+  if (machine.missed_round()) {
+    std::cerr << "The job is under way, and this machine joins it with "
+              << Plural(run.checked.ranks, "rank") << "\n";
+  } else if (start > (checkpoint ? checkpoint->position().steps : 0)) {
+    std::cerr << "Resuming after step " << start << " from the checkpoint on "
+              << machine.seat().terms.leader << "\n";
+  } else if (checkpoint) {
+    std::cerr << "Resuming after step " << checkpoint->position().steps << " from "
+              << checkpoint->folder().string() << "\n";
+  } else {
+    if (options.resume) {
+      std::cerr << "Nothing to resume in " << run.folder.path().string()
+                << ": starting from step 1\n";
+    }
+    const ModelSpec& model = plan.job().model;
+    const std::string& source = model.weights.empty() ? model.pretrained : model.weights;
+    if (!source.empty()) std::cerr << "Starting from " << source << "\n";
+  }
+  PrintNotes(run.resumption.Notes(plan));
+  PrintNotes(plan.model().notes);
+  if (!run.checked.outlives_ranks)
+    PrintNotes(
+        {"MPI cannot replace a rank: if one is lost the job ends, and --resume goes on from its "
+         "last checkpoint"});
+}
+
+ExitCode SayItHasFinished(const PreparedRun& run, const Terms& terms) {
+  if (run.checked.placement.is_quiet()) return ExitCode::kDone;
+  for (const auto& damage : run.resumption.damaged())
+    std::cerr << "Warning: " << damage.message << "\n";
+  PrintNotes(run.resumption.Notes(*run.checked.plan));
+  std::cerr << run.folder.path().string()
+            << (run.resumption.IsFinished(*run.checked.plan) ? "" : " on " + terms.leader)
+            << " has already finished; to go on, raise train.steps or train.epochs\n";
+  // It may have been killed between its model and the export, which one machine then makes up for.
+  const fs::path& folder = run.folder.path();
+  const auto model = MapForReading(folder / run_file::kModel);
+  const auto copy = MapForReading(folder / run_file::kExport / run_file::kModel);
+  const bool is_stale = model.ok() && (!copy.ok() || (*copy)->bytes() != (*model)->bytes());
+  const bool leads = terms.leader.empty() || terms.leader == HostName();
+  const absl::Status exported =
+      is_stale && leads ? ExportModel(*run.checked.plan, folder) : absl::OkStatus();
+  return exported.ok() ? ExitCode::kDone : Complain(ExitCode::kFailed, exported);
+}
+
+ExitCode Train(PreparedRun& run, const TrainOptions& options, Machine& machine) {
+  Launch launch = run.checked.MakeLaunch();
+  launch.worker.run = machine.seat().terms.run;
+  launch.worker.fingerprints = run.fingerprints;
+  launch.worker.profiles = options.profile;
+  const std::optional<Checkpoint>& checkpoint = run.resumption.checkpoint();
+  TrainingRun training(run.checked, run.folder, launch,
+                       checkpoint ? std::optional(checkpoint->position().steps) : std::nullopt,
+                       run.resumption.damaged());
+  if (!machine.placement().is_cluster()) {
+    if (const absl::Status begun = training.BeginFolder(); !begun.ok())
+      return Complain(ExitCode::kBadInput, begun);
+  }
+  if (!machine.placement().is_quiet()) Announce(run, options, machine);
+  run.resumption = {};  // Its maps would keep pruned files on the disk.
+  return training.Run(machine);
+}
+
+}  // namespace
+
+ExitCode TrainCommand(Registry& registry, const JobOptions& job, const TrainOptions& options) {
+  ExitOnStopSignals(static_cast<int>(ExitCode::kStopped));
+  absl::StatusOr<PreparedRun> run = Prepare(registry, job, options);
+  if (!run.ok()) return Refuse(run.status());
+  // The others may lack the finished run, and should hear of it; or they have long since ended.
+  const bool is_finished = run->resumption.IsFinished(*run->checked.plan);
+  const auto machine =
+      Machine::Join(job.placement, run->application,
+                    std::min(run->checked.file.join_timeout,
+                             is_finished ? absl::Minutes(1) : absl::InfiniteDuration()));
+  if (is_finished && absl::IsDeadlineExceeded(machine.status())) return SayItHasFinished(*run, {});
+  if (absl::IsCancelled(machine.status()))
+    return Complain(ExitCode::kStopped, absl::CancelledError(absl::StrCat(
+                                            machine.status().message(), " before training began")));
+  if (!machine.ok()) return Refuse(machine.status());
+  const Terms& terms = (*machine)->seat().terms;
+  if (StartingPoint::Unpack(terms.offer).is_finished) return SayItHasFinished(*run, terms);
+  if (const absl::Status status = FollowLeader(registry, **machine, *run); !status.ok())
+    return Refuse(status);
+  return Train(*run, options, **machine);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,88 @@
+#include <dlfcn.h>
+#include <grpcpp/version_info.h>
+
+#include "absl/strings/str_join.h"
+#include "core/base/text.h"
+#include "core/collective/communicator.h"
+#include "core/plugin/plugin.h"
+#include "launcher/cluster/mpi.h"
+#include "launcher/commands/commands.h"
+#include "launcher/job_file/devices.h"
+#include "launcher/system/process.h"
+#include "launcher/system/table.h"
+
+namespace lockstep {
+namespace {
+
+// Longer than ListDevices waits, so that its own message is the one that is seen.
+constexpr absl::Duration kProbeTimeout = absl::Minutes(3);
+
+// Loads a back end into a registry that is then discarded, and says what it runs on.
+using Probe = absl::StatusOr<std::string> (*)(Registry&);
+
+absl::StatusOr<std::string> ProbeCpu(Registry& registry) {
+  LS_TRY_ASSIGN(const DeviceDef* def, registry.Find<DeviceDef>("cpu"));
+  LS_TRY_ASSIGN(const auto device, def->open({}));
+  return device->info().processor;
+}
+
+// The plugin says this itself, as it needs no driver.
+std::string CudaLibraries() {
+  void* const plugin = dlopen((PluginFolder() / "cuda.so").c_str(), RTLD_LAZY);
+  void* const function = plugin != nullptr ? dlsym(plugin, "LockstepCudaLibraries") : nullptr;
+  return function != nullptr ? reinterpret_cast<const char* (*)()>(function)()
+                             : "unknown libraries";
+}
+
+absl::StatusOr<std::string> ProbeCuda(Registry& registry) {
+  LS_TRY(LoadBundled("cuda.so", registry));
+  const absl::StatusOr<Inventory> gpus = ListGpus(registry);
+  if (!gpus.ok()) return Invalid(gpus.status().message(), " (", CudaLibraries(), ")");
+  Strings facts = {Plural(std::ssize(gpus->devices), "GPU")};
+  for (const auto& [name, value] : gpus->facts) facts.push_back(absl::StrCat(name, " ", value));
+  return absl::StrJoin(facts, ", ");
+}
+
+absl::StatusOr<std::string> LibraryOf(const Registry& registry, const std::string& communicator) {
+  LS_TRY_ASSIGN(const CommunicatorDef* def, registry.Find<CommunicatorDef>(communicator));
+  if (!def->library.empty()) return def->library;
+  return "built in; ranks meet through gRPC " GRPC_CPP_VERSION_STRING;
+}
+
+absl::StatusOr<std::string> ProbeHost(Registry& registry) { return LibraryOf(registry, "host"); }
+absl::StatusOr<std::string> ProbeTcp(Registry& registry) { return LibraryOf(registry, "tcp"); }
+
+absl::StatusOr<std::string> ProbeNccl(Registry& registry) {
+  LS_TRY(LoadBundled("nccl.so", registry));
+  return LibraryOf(registry, "nccl");
+}
+
+absl::StatusOr<std::string> ProbeMpi(Registry& registry) {
+  LS_TRY(LoadMpiUnstarted(registry));
+  return LibraryOf(registry, kMpi);
+}
+
+// In a forked process, so that no library can start in this one, or take it down.
+Strings RowOf(Registry& registry, const std::string& name, Probe probe) {
+  const auto ask = [&] {
+    const absl::StatusOr<std::string> found = probe(registry);
+    return found.ok() ? "+" + *found : absl::StrCat("-", found.status().message());
+  };
+  const absl::StatusOr<std::string> answer = AskForkedProcess(ask, kProbeTimeout);
+  if (!answer.ok())
+    return {name, "unavailable", absl::StrCat("loading it: ", answer.status().message())};
+  return {name, answer->starts_with('+') ? "ok" : "unavailable", answer->substr(1)};
+}
+
+}  // namespace
+
+ExitCode VersionCommand(Registry& registry, std::string_view commit) {
+  std::cout << "lockstep " << commit << " (plugin version " << LOCKSTEP_PLUGIN_VERSION << ")\n"
+            << std::flush;
+  PrintTable(std::cout, {RowOf(registry, "cpu", ProbeCpu), RowOf(registry, "host", ProbeHost),
+                         RowOf(registry, "tcp", ProbeTcp), RowOf(registry, "cuda", ProbeCuda),
+                         RowOf(registry, "nccl", ProbeNccl), RowOf(registry, "mpi", ProbeMpi)});
+  return ExitCode::kDone;
+}
+
+}  // namespace lockstep

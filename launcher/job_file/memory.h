@@ -1,0 +1,19 @@
+// Whether a job fits, and what to change if it does not.
+
+#ifndef LOCKSTEP_LAUNCHER_JOB_FILE_MEMORY_H_
+#define LOCKSTEP_LAUNCHER_JOB_FILE_MEMORY_H_
+
+#include "core/device/device.h"
+#include "core/train/job_plan.h"
+
+namespace lockstep {
+
+// Against the machine's memory and the devices' own.
+absl::Status CheckMemory(const JobPlan& plan, const Inventory& inventory, int local_ranks);
+
+// Adds advice to a lack of device memory. Other errors pass.
+absl::Status AdviseOnMemory(const JobPlan& plan, const absl::Status& error);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_LAUNCHER_JOB_FILE_MEMORY_H_

@@ -1,0 +1,25 @@
+// What the machines of a job must have alike. Paths are not among it, but the files' contents are.
+
+#ifndef LOCKSTEP_LAUNCHER_PREFLIGHT_FACTS_H_
+#define LOCKSTEP_LAUNCHER_PREFLIGHT_FACTS_H_
+
+#include <map>
+#include <string>
+
+#include "core/cluster/machine.h"
+#include "launcher/preflight/preflight.h"
+
+namespace lockstep {
+
+// `command` is whatever else the machines were asked to do, in words. A job that is alone has no
+// facts, as nothing is compared with them.
+Application ApplicationOf(const CheckedSetup& setup, const std::string& command);
+
+// `as_written` is the job before a resume has filled anything in.
+Application ApplicationOf(const Registry& registry, const CheckedJob& checked,
+                          const YamlNode& as_written,
+                          const std::map<std::string, std::string>& fingerprints);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_LAUNCHER_PREFLIGHT_FACTS_H_

@@ -1,0 +1,240 @@
+#include "launcher/preflight/preflight.h"
+
+#include <filesystem>
+#include <thread>
+
+#include "core/base/resources.h"
+#include "core/base/text.h"
+#include "core/collective/ladder.h"
+#include "launcher/cluster/mpi.h"
+#include "launcher/job_file/devices.h"
+#include "launcher/job_file/memory.h"
+#include "launcher/job_file/overlay.h"
+#include "launcher/job_file/plugins.h"
+#include "launcher/job_file/values.h"
+#include "launcher/protocol/drill.h"
+#include "launcher/run/names.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+using Kind = YamlNode::Kind;
+
+absl::Status ChooseWeights(const JobOptions& options, RunWeights run_weights, YamlNode& model) {
+  if (!options.weights.empty()) {
+    model.Put(WriteValue(Optional("weights", ParamType::kPath), options.weights)).origin =
+        "--weights";
+    return absl::OkStatus();
+  }
+  const YamlNode* given = model.Find("weights");
+  if (!options.IsRunFolder() || run_weights == RunWeights::kIgnored ||
+      (given != nullptr && given->origin.starts_with("--set"))) {
+    return absl::OkStatus();
+  }
+  const std::string path = fs::path(options.job) / run_file::kModel;
+  if (Exists(path)) {
+    model.Put(WriteValue(Optional("weights", ParamType::kPath), path)).origin = options.job;
+  } else if (run_weights == RunWeights::kRequired) {
+    const CheckpointShelf shelf(fs::path(options.job) / run_file::kCheckpoints);
+    const std::vector<int64_t> steps = shelf.Steps();
+    return Invalid(
+        path, " does not exist, as that run has not finished; go on with `lockstep train ",
+        options.job, " --resume`, or name other weights with --set model.weights=",
+        steps.empty() ? "FILE"
+                      : (shelf.PathOf(std::ranges::max(steps)) / run_file::kModel).string());
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<YamlNode> LoadTree(Registry& registry, const JobOptions& options,
+                                  RunWeights run_weights) {
+  fs::path path = options.job;
+  if (path.extension() == ".safetensors") {
+    return Invalid(
+        options.job,
+        " holds weights but no job; name the run folder, or a job file and --set model.weights=",
+        options.job);
+  }
+  if (options.IsRunFolder()) {
+    path /= run_file::kJob;
+    if (!Exists(path)) {
+      return Invalid(options.job, " is a folder with no job.yaml; name a job file or a run folder");
+    }
+  }
+  LS_TRY_ASSIGN(YamlNode tree, LoadJobTree(path, options.settings));
+  if (!options.device.empty()) {
+    tree.Put({Kind::kScalar, "device", "--device", options.device});
+  }
+  if (YamlNode* model = tree.Find("model"); model && model->is(Kind::kMap)) {
+    LS_TRY(ChooseWeights(options, run_weights, *model));
+  }
+  LS_TRY(LoadPlugins(tree, registry));
+  LS_TRY(LoadDeviceOf(tree, registry));
+  LS_TRY(CheckNcclIsLoaded(tree, registry));
+  LS_TRY(LoadMpiFor(tree, options.placement, options.ranks.value_or(1), registry));
+  return tree;
+}
+
+absl::Status CheckPrecision(const JobFile& file, const DeviceDef& device) {
+  const Precision wanted = file.job.train.precision;
+  if (std::ranges::count(device.precisions, wanted) > 0) return absl::OkStatus();
+  return At(file.resolved.Find("train")->Find("precision")->origin,
+            Invalid("device ", file.device, " has no ", PrecisionName(wanted),
+                    "; set train.precision: ", PrecisionName(device.precisions.front())));
+}
+
+absl::Status CheckDrill(const Registry& registry, const std::string& text,
+                        const CheckedSetup& setup) {
+  LS_TRY_ASSIGN(const Drill drill, ParseDrill(text, setup.terms.max_ranks));
+  Strings paths = CommunicatorLadder(registry, setup.file.device);
+  paths.emplace_back("all");
+  if (drill.path.empty() || std::ranges::count(paths, drill.path) > 0) return absl::OkStatus();
+  return Invalid("--drill ", text, ": unknown path '", drill.path, "'; ",
+                 Suggest(drill.path, paths));
+}
+
+absl::Status CheckDrills(const Registry& registry, const CheckedSetup& setup) {
+  for (const std::string& drill : setup.drills) LS_TRY(CheckDrill(registry, drill, setup));
+  return absl::OkStatus();
+}
+
+// By default there is one rank for each device, or else for each core, within `usual`.
+absl::StatusOr<CheckedSetup> PlaceRanks(const Registry& registry, JobFile file,
+                                        const JobOptions& options, Range usual) {
+  CheckedSetup setup = {
+      .file = std::move(file), .placement = options.placement, .drills = options.drills};
+  const std::optional<ScheduledTask>& task = options.placement.task;
+  const DeviceDef& device = **registry.Find<DeviceDef>(setup.file.device);
+  LS_TRY(CheckPrecision(setup.file, device));
+  LS_TRY_ASSIGN(setup.inventory, ListDevices(registry, setup.file.device));
+  for (const std::string& name : setup.file.communicators) {
+    const CommunicatorDef& def = **registry.Find<CommunicatorDef>(name);
+    setup.outlives_ranks &= def.outlives_peers;
+    if (def.needs_own_process) setup.need_own_process.push_back(name);
+    auto& facts = setup.inventory.facts;
+    const auto names_it = [&](const auto& fact) { return fact.second == def.library; };
+    if (!def.library.empty() && std::ranges::none_of(facts, names_it))
+      facts.emplace_back(name, def.library);
+  }
+  // A scheduler may or may not have bound its tasks to cores of their own.
+  const int all_cores = static_cast<int>(std::thread::hardware_concurrency());
+  const int cores =
+      task ? std::clamp(all_cores / task->local_count, 1, AvailableCores()) : AvailableCores();
+  const int64_t places =
+      device.list ? std::ssize(setup.inventory.devices) : std::min<int64_t>(cores, usual.end);
+  setup.ranks =
+      static_cast<int>(std::max(places, options.placement.is_cluster() ? 1 : usual.begin));
+  setup.ranks = options.ranks.value_or(task ? task->ranks.value_or(setup.ranks) : setup.ranks);
+  setup.terms.ranks = setup.ranks + options.placement.min_nodes - 1;
+  setup.terms.max_ranks = options.placement.is_cluster() ? INT_MAX : setup.ranks;
+  // Sums are split by thread, so a reproducible job's count must not follow the machine.
+  setup.threads = setup.file.threads.value_or(
+      setup.file.job.train.reproducible ? 1 : std::max(1, cores / setup.ranks));
+  LS_TRY(CheckDrills(registry, setup));
+  return setup;
+}
+
+absl::Status Plan(const Registry& registry, CheckedJob& checked, Mode mode, bool knows_ranks) {
+  const Terms& terms = checked.terms;
+  PlanOptions options = PlanOptionsOf(checked.file, terms.ranks, mode);
+  if (knows_ranks && mode == Mode::kTraining && checked.file.min_ranks > terms.ranks) {
+    return At(checked.file.resolved.Find("cluster")->Find("min_ranks")->origin,
+              Invalid("min_ranks is ", checked.file.min_ranks, ", but the job would start with ",
+                      Plural(terms.ranks, "rank"), "; lower it, or raise -n"));
+  }
+  if (knows_ranks) options.max_ranks = terms.max_ranks;
+  LS_TRY_ASSIGN(checked.plan, JobPlan::Create(registry, checked.file.job, options, checked.files));
+  for (const std::string& text : checked.drills) {
+    if (ParseDrill(text, terms.max_ranks)->step <= checked.plan->total_steps()) continue;
+    return Invalid("--drill ", text, " would never fire, as the job makes ",
+                   Plural(checked.plan->total_steps(), "step"), "; lower its step");
+  }
+  return knows_ranks ? CheckMemory(*checked.plan, checked.inventory, checked.ranks)
+                     : absl::OkStatus();
+}
+
+}  // namespace
+
+bool JobOptions::IsRunFolder() const {
+  std::error_code ignored;
+  return fs::is_directory(job, ignored);
+}
+
+Launch CheckedSetup::MakeLaunch(const std::string& task) const {
+  return {.ranks = ranks,
+          .round = {.stall_timeout = file.stall_timeout},
+          .worker = {.task = task,
+                     .first_local_rank = placement.first_local_rank(),
+                     .ranks = terms.ranks,
+                     .max_ranks = terms.max_ranks,
+                     .is_in_cluster = placement.is_cluster(),
+                     .has_remote_peers = placement.has_remote_peers(),
+                     .threads = threads,
+                     .device = file.device,
+                     .communicators = file.communicators,
+                     .drills = drills,
+                     .start = file.job.start},
+          .job_text = FormatYaml(file.resolved),
+          .files = files,
+          .binds_cores = file.binds_cores && inventory.devices.empty()};
+}
+
+Launch CheckedJob::MakeLaunch() const {
+  const bool trains = plan->mode() == Mode::kTraining;
+  Launch launch = CheckedSetup::MakeLaunch(trains ? task::kTrain : task::kEval);
+  if (outlives_ranks) {
+    launch.round.min_ranks = trains ? file.min_ranks : 1;
+    launch.round.max_restarts = file.max_restarts;
+  }
+  if (terms.max_ranks > 1 && file.job.checks.links) launch.to_try = need_own_process;
+  launch.communicator_is_named = file.communicator_is_named;
+  launch.job_text = FormatJobFile(file, plan->micro_batch_size());
+  return launch;
+}
+
+std::string CheckedSetup::DescribeRanks() const {
+  const std::string machines =
+      terms.machines > 1
+          ? absl::StrCat(" of ", Plural(terms.machines, placement.task ? "task" : "machine"))
+          : "";
+  return absl::StrCat(Plural(terms.ranks, "rank"), machines, " (", file.device, ", ",
+                      Plural(threads, "thread"), " each, communicator ", file.communicators.front(),
+                      ")");
+}
+
+absl::StatusOr<CheckedSetup> CheckSetup(Registry& registry, const JobOptions& options) {
+  LS_TRY_ASSIGN(YamlNode tree, LoadTree(registry, options, RunWeights::kIgnored));
+  LS_TRY_ASSIGN(JobFile file, ReadSetup(registry, std::move(tree)));
+  return PlaceRanks(registry, std::move(file), options, {2, 8});
+}
+
+absl::StatusOr<JobFile> LoadJob(Registry& registry, const JobOptions& options,
+                                RunWeights run_weights) {
+  LS_TRY_ASSIGN(YamlNode tree, LoadTree(registry, options, run_weights));
+  return ReadJobFile(registry, std::move(tree));
+}
+
+absl::StatusOr<CheckedJob> CheckJob(const Registry& registry, JobFile file,
+                                    const JobOptions& options, Mode mode) {
+  LS_TRY_ASSIGN(CheckedSetup setup,
+                PlaceRanks(registry, std::move(file), options, {1, kMaxLocalRanks}));
+  CheckedJob checked = {std::move(setup)};
+  LS_TRY(Plan(registry, checked, mode, /*knows_ranks=*/!options.placement.is_cluster()));
+  LS_TRY(checked.plan->CheckValues());
+  return checked;
+}
+
+absl::Status AdoptTerms(const Registry& registry, const Terms& terms, CheckedSetup& setup) {
+  setup.terms = terms;
+  return CheckDrills(registry, setup);
+}
+
+absl::Status AdoptTerms(const Registry& registry, const Terms& terms, CheckedJob& checked) {
+  LS_TRY(AdoptTerms(registry, terms, static_cast<CheckedSetup&>(checked)));
+  return checked.placement.is_cluster()
+             ? Plan(registry, checked, checked.plan->mode(), /*knows_ranks=*/true)
+             : absl::OkStatus();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,75 @@
+// Everything that is checked before a worker starts or a file is written.
+
+#ifndef LOCKSTEP_LAUNCHER_PREFLIGHT_PREFLIGHT_H_
+#define LOCKSTEP_LAUNCHER_PREFLIGHT_PREFLIGHT_H_
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "core/train/job_plan.h"
+#include "launcher/cluster/placement.h"
+#include "launcher/job_file/job_file.h"
+#include "launcher/supervisor/supervisor.h"
+
+namespace lockstep {
+
+inline constexpr int kMaxLocalRanks = 512;
+
+// The part of the command line that the commands share.
+struct JobOptions {
+  std::string job;  // A job file or a run folder, if the command takes one.
+  std::optional<int> ranks;
+  std::string device;
+  std::string weights;
+  Strings settings;
+  Strings drills;
+  Placement placement;
+
+  bool IsRunFolder() const;
+};
+
+// Where a command will run.
+struct CheckedSetup {
+  JobFile file;
+  Inventory inventory;
+  Strings need_own_process;  // Of the file's communicators.
+  Placement placement;
+  int ranks = 1;  // On this machine.
+  Terms terms;    // Of all machines. In a cluster, the least that they can be until the job starts.
+  int threads = 1;
+  Strings drills;
+  InputFiles files;
+
+  bool outlives_ranks = true;  // See CommunicatorDef::outlives_peers.
+
+  // Without a run folder or logs.
+  Launch MakeLaunch(const std::string& task) const;
+  std::string DescribeRanks() const;  // "2 ranks (cpu, 1 thread each, communicator host)"
+};
+
+struct CheckedJob : CheckedSetup {
+  std::unique_ptr<JobPlan> plan;
+
+  Launch MakeLaunch() const;
+};
+
+// Whether a job that is a run folder brings that run's final weights. --set and --weights win.
+enum class RunWeights { kIgnored, kIfPresent, kRequired };
+
+// In all three, every error is in the user's input but UNAVAILABLE, which is the machine's. The
+// first two load plugins.
+absl::StatusOr<CheckedSetup> CheckSetup(Registry& registry,
+                                        const JobOptions& options);  // With no job.
+absl::StatusOr<JobFile> LoadJob(Registry& registry, const JobOptions& options,
+                                RunWeights run_weights);
+absl::StatusOr<CheckedJob> CheckJob(const Registry& registry, JobFile file,
+                                    const JobOptions& options, Mode mode);
+
+// The checks that have to wait until the machines are known.
+absl::Status AdoptTerms(const Registry& registry, const Terms& terms, CheckedSetup& setup);
+absl::Status AdoptTerms(const Registry& registry, const Terms& terms, CheckedJob& checked);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_LAUNCHER_PREFLIGHT_PREFLIGHT_H_

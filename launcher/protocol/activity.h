@@ -1,0 +1,51 @@
+#ifndef LOCKSTEP_LAUNCHER_PROTOCOL_ACTIVITY_H_
+#define LOCKSTEP_LAUNCHER_PROTOCOL_ACTIVITY_H_
+
+#include <atomic>
+#include <memory>
+
+#include "core/base/attrs.h"
+#include "core/base/file.h"
+#include "core/cluster/member.h"
+#include "core/collective/traced_communicator.h"
+
+namespace lockstep {
+
+// What a worker is doing, in memory that its launcher can still read once the worker is dead or
+// frozen. Copies share that memory, and any thread may use them.
+class Activity {
+ public:
+  enum class Phase { kStart, kRecovery, kStep, kEvaluation, kSave };
+
+  // `file` is a memory file. It may be empty.
+  static absl::StatusOr<Activity> In(const Fd& file);
+
+  void Enter(Phase phase) const { board().phase.store(phase, std::memory_order_relaxed); }
+  void SetStep(int64_t step) const { board().step.store(step, std::memory_order_relaxed); }
+  void SetWriting(bool writing) const { board().writing = writing; }
+  std::shared_ptr<CollectiveTrace> trace() const { return {memory_, &board().trace}; }
+
+  int64_t step() const { return board().step; }
+  absl::Duration time_in_collectives() const {
+    return absl::Nanoseconds(board().trace.nanoseconds_inside.load());
+  }
+  RankStatus ToStatus() const;
+  // The phase, then "collective" if it is in one, then "save" if it is writing in the background.
+  Strings Describe() const;
+
+ private:
+  struct Board {
+    std::atomic<Phase> phase;
+    std::atomic<int64_t> step;
+    std::atomic<bool> writing;
+    CollectiveTrace trace;
+  };
+
+  Board& board() const { return *reinterpret_cast<Board*>(memory_->data()); }
+
+  std::shared_ptr<Mapping> memory_;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_LAUNCHER_PROTOCOL_ACTIVITY_H_

@@ -1,0 +1,68 @@
+// Runs a job's workers on this machine.
+
+#ifndef LOCKSTEP_LAUNCHER_SUPERVISOR_SUPERVISOR_H_
+#define LOCKSTEP_LAUNCHER_SUPERVISOR_SUPERVISOR_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/base/attrs.h"
+#include "core/files/input_files.h"
+#include "launcher/cluster/machine.h"
+#include "launcher/protocol/options.h"
+#include "launcher/protocol/report.h"
+#include "launcher/system/process.h"
+
+namespace lockstep {
+
+struct Launch {
+  int ranks = 1;  // On this machine.
+  Round round;
+  WorkerOptions worker;  // As far as all workers have them in common.
+  std::string job_text;
+  const InputFiles& files;
+  std::vector<std::string> log_paths;                 // By slot. Empty: keep no logs.
+  absl::Duration timeout = absl::InfiniteDuration();  // Then it ends with DEADLINE_EXCEEDED.
+  Strings to_try;                                     // These two are for SuperviseAfterTrials.
+  bool communicator_is_named = false;
+  bool binds_cores = false;  // Gives each rank cores of its own, if there are enough.
+};
+
+// Hears what happens in a job, in order. An error from it ends the job at once.
+class JobObserver {
+ public:
+  virtual ~JobObserver() = default;
+
+  // One of the lines that all ranks produce.
+  virtual absl::Status OnRecord(const std::string& line) = 0;
+  // `during` is what the lost worker was doing; see Activity.
+  virtual void OnFault(absl::Time time, const decision::Survived& fault, const Strings& during) = 0;
+  virtual void OnStall(absl::Time time, const Failure& stall) = 0;
+  // Before workers start.
+  virtual absl::Status OnSeat(const Machine&) { return absl::OkStatus(); }
+  virtual void OnNote(const std::string& text) = 0;
+  virtual absl::Status OnGroup(absl::Time, const decision::Formed&) { return absl::OkStatus(); }
+  // In the latest group.
+  virtual bool keeps_folder() const { return false; }
+  virtual absl::Status OnReport(const Report&) { return absl::OkStatus(); }
+  // The workers have been asked to save and stop.
+  virtual void OnStopping(const std::string& /*signal*/, bool /*others_go_on*/) {}
+  // No more will be heard from that process.
+  virtual void OnWorkerGone(int /*pid*/) {}
+};
+
+struct Outcome {
+  std::optional<std::string> stop_signal;  // The first.
+  std::optional<Ending> ending;            // Empty if a signal ended the job at once.
+  Strings during;                          // As in OnFault, for the ending's failure.
+  bool has_departed = false;               // The signal was for this machine only.
+};
+
+// A job that trains saves before it stops, unless Ctrl-C comes twice. No worker is left when this
+// returns. Call it from the main thread.
+absl::StatusOr<Outcome> Supervise(Launch launch, Machine& machine, JobObserver& observer);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_LAUNCHER_SUPERVISOR_SUPERVISOR_H_

@@ -1,0 +1,107 @@
+#include "launcher/supervisor/trials.h"
+
+#include "absl/strings/str_split.h"
+#include "core/collective/link_check.h"
+#include "launcher/protocol/events.h"
+#include "launcher/protocol/rejections.h"
+
+namespace lockstep {
+namespace {
+
+// The one record of a trial is its verdict.
+class Trial : public JobObserver {
+ public:
+  explicit Trial(JobObserver& job) : job_(job) {}
+
+  // Gives how the job ends, if a signal or a full device ends it here.
+  std::optional<Outcome> Run(Launch launch, const std::string& communicator, Machine& machine) {
+    launch.round.min_ranks.reset();
+    launch.round.max_restarts = 0;
+    launch.worker.task = task::kTrial;
+    launch.worker.communicators = {communicator};
+    launch.timeout = TrialTimeout();
+    // A process may be lost for reasons that have nothing to do with the links.
+    for (int attempt = 0; attempt < 2 && !verdict_; ++attempt) {
+      const absl::StatusOr<Outcome> outcome = Supervise(launch, machine, *this);
+      mishap_.Update(outcome.status());
+      if (!outcome.ok()) break;
+      if (outcome->stop_signal) return Outcome{outcome->stop_signal, Ending()};
+      if (const std::optional<Failure>& failure = outcome->ending->failure) {
+        if (absl::IsResourceExhausted(failure->status)) return *outcome;
+        mishap_.Update(failure->status);
+      }
+    }
+    return std::nullopt;
+  }
+
+  absl::Status flaw() const {
+    if (verdict_) return *verdict_;
+    return AsFault(fault::kBadLink,
+                   absl::DataLossError(mishap_.ok() ? "a rank was lost" : mishap_.message()));
+  }
+
+  absl::Status OnRecord(const std::string& line) override {
+    verdict_ = UnpackStatus(line);
+    return absl::OkStatus();
+  }
+  void OnFault(absl::Time, const decision::Survived& fault, const Strings&) override {
+    mishap_.Update(fault.failure.status);
+  }
+  absl::Status OnSeat(const Machine& machine) override { return job_.OnSeat(machine); }
+  void OnNote(const std::string& text) override { job_.OnNote(text); }
+  void OnStall(absl::Time time, const Failure& stall) override { job_.OnStall(time, stall); }
+
+ private:
+  JobObserver& job_;
+  std::optional<absl::Status> verdict_;
+  absl::Status mishap_;
+};
+
+}  // namespace
+
+absl::Duration TrialTimeout() { return 4 * LinkTimeout(); }
+
+absl::StatusOr<Outcome> SuperviseAfterTrials(Launch launch, Machine& machine,
+                                             JobObserver& observer) {
+  Strings& ladder = launch.worker.communicators;
+  if (machine.missed_round()) {  // The others have held the trials, and its name gives the outcome.
+    ladder = absl::StrSplit(*machine.missed_round(), ' ');
+    ladder.erase(ladder.begin());
+    return Supervise(launch, machine, observer);
+  }
+  std::string chosen;
+  absl::Status rejections;
+  for (const std::string& name : launch.to_try) {
+    Trial trial(observer);
+    if (std::optional<Outcome> end = trial.Run(launch, name, machine)) return *std::move(end);
+    const absl::Status flaw = trial.flaw();
+    if (flaw.ok()) {
+      chosen = name;
+      break;
+    }
+    if (absl::IsUnimplemented(flaw)) {  // And so are the later ones, of the same library.
+      if (launch.communicator_is_named)
+        return Invalid(flaw.message(), "; lower -n, or set cluster.communicator: auto");
+      LS_TRY(observer.OnReport(
+          {.kind = Report::Kind::kNote,
+           .text = absl::StrCat(flaw.message(), ", so data goes through host memory")}));
+      break;
+    }
+    AddRejection(rejections, name, flaw);
+  }
+  std::erase_if(ladder, [&](const std::string& name) {
+    return name != chosen && std::ranges::count(launch.to_try, name) > 0;
+  });
+  if (ladder.empty()) {
+    const Failure failure = {.kind = fault::kBadLink,
+                             .ranks = FaultRanksOf(rejections),
+                             .status = GiveUp(rejections, "", launch.communicator_is_named)};
+    return Outcome{.ending = Ending{failure}};
+  }
+  if (!rejections.ok())
+    LS_TRY(
+        observer.OnRecord(FindingEvent(rejections, 0, "fall_back", "now using " + ladder.front())));
+  return Supervise(launch, machine, observer);
+}
+
+}  // namespace lockstep

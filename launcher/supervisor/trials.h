@@ -1,0 +1,19 @@
+// Communicators that need a process of their own (see CommunicatorDef) are tried before the job.
+
+#ifndef LOCKSTEP_LAUNCHER_SUPERVISOR_TRIALS_H_
+#define LOCKSTEP_LAUNCHER_SUPERVISOR_TRIALS_H_
+
+#include "launcher/supervisor/supervisor.h"
+
+namespace lockstep {
+
+// After this long, the processes of a trial are killed.
+absl::Duration TrialTimeout();
+
+// Tries those in `launch.to_try` until one passes, and then is Supervise without the others.
+absl::StatusOr<Outcome> SuperviseAfterTrials(Launch launch, Machine& machine,
+                                             JobObserver& observer);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_LAUNCHER_SUPERVISOR_TRIALS_H_

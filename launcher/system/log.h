@@ -1,0 +1,21 @@
+#ifndef LOCKSTEP_LAUNCHER_SYSTEM_LOG_H_
+#define LOCKSTEP_LAUNCHER_SYSTEM_LOG_H_
+
+#include <iostream>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+
+namespace lockstep {
+
+// A worker's standard error is its log.
+template <typename... Parts>
+void Log(const Parts&... parts) {
+  std::cerr << absl::StrCat(absl::FormatTime("%FT%H:%M:%E3SZ ", absl::Now(), absl::UTCTimeZone()),
+                            parts..., "\n");
+  std::cerr.clear();  // A disk that was full may have room again.
+}
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_LAUNCHER_SYSTEM_LOG_H_

@@ -1,0 +1,156 @@
+#include "launcher/system/process.h"
+
+#include <fcntl.h>
+#include <malloc.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstdlib>
+#include <filesystem>
+
+#include "absl/log/globals.h"
+#include "absl/log/initialize.h"
+#include "absl/time/clock.h"
+#include "launcher/system/signals.h"
+
+namespace lockstep {
+namespace {
+
+// With OMP_PROC_BIND or its like set, OpenMP binds the process to one core as the library loads,
+// and every worker would inherit that. This runs before any library's constructor.
+std::array<cpu_set_t, 16> initial_affinity;
+void SaveAffinity() { sched_getaffinity(0, sizeof(initial_affinity), initial_affinity.data()); }
+[[gnu::used, gnu::section(".preinit_array")]] void (*const kSaveAffinity)() = SaveAffinity;
+
+// Runs between fork and exec in a process with threads, so it may only make system calls.
+[[noreturn]] void BecomeWorker(pid_t parent, const char* program, char* const* argv, int log,
+                               const std::vector<int>& inherited) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != parent) _exit(1);
+  const sigset_t held = StopSignals();
+  sigprocmask(SIG_SETMASK, &held, nullptr);
+  dup2(log, STDOUT_FILENO);
+  dup2(log, STDERR_FILENO);
+  for (const int descriptor : inherited) fcntl(descriptor, F_SETFD, 0);
+  execv(program, argv);
+  execv("/proc/self/exe", argv);  // The file was replaced since the launcher started.
+  _exit(127);
+}
+
+Child::End EndOf(int status) {
+  if (WIFEXITED(status))
+    return {0, absl::StrCat("exited with status ", WEXITSTATUS(status)), WEXITSTATUS(status)};
+  return {WTERMSIG(status), "was killed by " + SignalName(WTERMSIG(status))};
+}
+
+}  // namespace
+
+void PrepareProcess() {
+  // A file that we open must not be taken for a standard stream that the caller closed.
+  for (int descriptor = 0; descriptor <= STDERR_FILENO; ++descriptor) {
+    if (fcntl(descriptor, F_GETFD) < 0) open("/dev/null", O_RDWR);
+  }
+  // A closed pipe or a file-size limit becomes an error from write, not a silent death.
+  signal(SIGPIPE, SIG_IGN);
+  signal(SIGXFSZ, SIG_IGN);
+  // These are meant for one process; cluster.threads decides for the workers.
+  sched_setaffinity(0, sizeof(initial_affinity), initial_affinity.data());
+  for (const char* name :
+       {"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "OMP_THREAD_LIMIT"}) {
+    unsetenv(name);
+  }
+  // Left to adapt, malloc would keep the large buffers of every group that a worker has been in.
+  mallopt(M_MMAP_THRESHOLD, 256 << 10);
+  // A coordinator, and a rank across machines, has a socket for every rank.
+  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
+  // So that gRPC finds the addresses that we and every other program here do.
+  setenv("GRPC_DNS_RESOLVER", "native", /*replace=*/0);
+  absl::InitializeLog();
+  // What gRPC would log, such as a stranger's bytes or a port in use, is not the user's concern.
+  if (std::getenv("GRPC_VERBOSITY") == nullptr)
+    absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);
+}
+
+void DiscardStandardOutput() {
+  dup2(Fd(open("/dev/null", O_WRONLY | O_CLOEXEC)).get(), STDOUT_FILENO);
+}
+
+absl::StatusOr<Child> Child::Start(const std::vector<std::string>& arguments, const Fd& log,
+                                   const std::vector<int>& inherited) {
+  // By its own path where possible, so that `ps` and `top` show the program's name.
+  std::error_code ignored;
+  std::string program = std::filesystem::read_symlink("/proc/self/exe", ignored);
+  std::vector<char*> argv = {program.data()};
+  for (const std::string& argument : arguments) argv.push_back(const_cast<char*>(argument.c_str()));
+  argv.push_back(nullptr);
+
+  const pid_t parent = getpid();
+  const pid_t pid = fork();
+  if (pid < 0) return SystemError("cannot start a worker");
+  if (pid == 0) BecomeWorker(parent, program.c_str(), argv.data(), log.get(), inherited);
+  return Child(pid);
+}
+
+Child::~Child() {
+  if (pid_ == 0) return;
+  Signal(SIGKILL);
+  waitpid(pid_, nullptr, 0);
+}
+
+void Child::Signal(int signal) const {
+  if (pid_ != 0) kill(pid_, signal);
+}
+
+bool Child::IsSuspended() const {
+  siginfo_t info{};
+  return pid_ != 0 && waitid(P_PID, pid_, &info, WSTOPPED | WNOHANG | WNOWAIT) == 0 &&
+         info.si_pid == pid_;
+}
+
+std::optional<Child::End> Child::Reap() {
+  int status = 0;
+  if (pid_ == 0 || waitpid(pid_, &status, WNOHANG) != pid_) return std::nullopt;
+  pid_ = 0;
+  return EndOf(status);
+}
+
+absl::StatusOr<std::string> AskForkedProcess(const std::function<std::string()>& answer,
+                                             absl::Duration timeout) {
+  LS_TRY_ASSIGN(const Fd file, CreateMemoryFile("lockstep-answer"));
+  signal(SIGCHLD, SIG_DFL);
+  const pid_t pid = fork();
+  if (pid < 0) return SystemError("cannot start a process");
+  if (pid == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    _exit(WriteAll(file, answer()).ok() ? 0 : 1);
+  }
+  const absl::Time deadline = absl::Now() + timeout;
+  int status = 0;
+  while (waitpid(pid, &status, WNOHANG) == 0) {
+    if (absl::Now() > deadline) {
+      kill(pid, SIGKILL);  // It is not waited for, since a driver may never let it go.
+      return absl::UnavailableError("no answer came in " + absl::FormatDuration(timeout));
+    }
+    absl::SleepFor(absl::Milliseconds(1));
+  }
+  if (status != 0) return absl::UnavailableError("the process " + EndOf(status).how);
+  LS_TRY_ASSIGN(const auto text, Mapping::Create(file, Mapping::Access::kRead));
+  return std::string(text->bytes());
+}
+
+std::string HostName() {
+  if (const char* given = std::getenv("LOCKSTEP_HOST_NAME"); given != nullptr && *given != '\0')
+    return given;
+  std::array<char, 256> name{};
+  return gethostname(name.data(), name.size() - 1) == 0 ? name.data() : "localhost";
+}
+
+}  // namespace lockstep

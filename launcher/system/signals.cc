@@ -1,0 +1,88 @@
+#include "launcher/system/signals.h"
+
+#include <poll.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstring>
+#include <map>
+
+namespace lockstep {
+namespace {
+
+// SIGHUP is one too, unless it is ignored, as under nohup.
+constexpr std::array kStopSignals = {SIGINT, SIGTERM, SIGUSR1};
+
+volatile std::sig_atomic_t early_stop_status = 0;
+
+void StopEarly(int) {
+  constexpr std::string_view kMessage = "lockstep: stopped by a signal before training began\n";
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+  _exit(early_stop_status);
+}
+
+}  // namespace
+
+sigset_t StopSignals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int signal : kStopSignals) sigaddset(&signals, signal);
+  struct sigaction hang_up{};
+  sigaction(SIGHUP, nullptr, &hang_up);
+  if (hang_up.sa_handler != SIG_IGN) sigaddset(&signals, SIGHUP);
+  return signals;
+}
+
+std::string SignalName(int signal) {
+  const std::map<int, std::string> names = {
+      {SIGABRT, "SIGABRT"}, {SIGBUS, "SIGBUS"},   {SIGHUP, "SIGHUP"},
+      {SIGILL, "SIGILL"},   {SIGINT, "SIGINT"},   {SIGKILL, "SIGKILL"},
+      {SIGSEGV, "SIGSEGV"}, {SIGTERM, "SIGTERM"}, {SIGUSR1, "SIGUSR1"}};
+  if (names.contains(signal)) return names.at(signal);
+  return absl::StrCat("signal ", signal, " (", strsignal(signal), ")");
+}
+
+std::optional<std::string> PendingStopSignal() {
+  sigset_t pending;
+  sigpending(&pending);
+  for (const int signal : kStopSignals) {
+    if (sigismember(&pending, signal) == 1) return SignalName(signal);
+  }
+  if (sigismember(&pending, SIGHUP) == 1) return SignalName(SIGHUP);
+  return std::nullopt;
+}
+
+void ExitOnStopSignals(int status) {
+  early_stop_status = status;
+  const sigset_t signals = StopSignals();
+  for (int number = 1; number < SIGRTMIN; ++number) {
+    if (sigismember(&signals, number) == 1) signal(number, StopEarly);
+  }
+}
+
+absl::StatusOr<SignalWatch> SignalWatch::Create() {
+  signal(SIGCHLD, SIG_DFL);  // If it were inherited as ignored, children could not be waited for.
+  sigset_t watched = StopSignals();
+  sigaddset(&watched, SIGCHLD);
+  pthread_sigmask(SIG_BLOCK, &watched, nullptr);
+
+  SignalWatch watch;
+  watch.signals_ = Fd(signalfd(-1, &watched, SFD_NONBLOCK | SFD_CLOEXEC));
+  if (!watch.signals_.valid()) return SystemError("cannot watch for signals");
+  return watch;
+}
+
+std::vector<int> SignalWatch::Wait(absl::Duration timeout) {
+  pollfd watched = {signals_.get(), POLLIN};
+  poll(&watched, 1, static_cast<int>(absl::ToInt64Milliseconds(timeout)));
+  std::vector<int> signals;
+  for (signalfd_siginfo info{}; read(signals_.get(), &info, sizeof(info)) == sizeof(info);) {
+    if (info.ssi_signo != SIGCHLD) signals.push_back(static_cast<int>(info.ssi_signo));
+  }
+  return signals;
+}
+
+void SignalWatch::Wake(pid_t pid) { kill(pid, SIGCHLD); }
+
+}  // namespace lockstep

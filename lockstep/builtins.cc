@@ -1,0 +1,22 @@
+#include "lockstep/builtins.h"
+
+#include "backends/cpu/cpu_backend.h"
+#include "backends/host/host_backend.h"
+#include "ops/layers/layers.h"
+#include "ops/models/models.h"
+#include "ops/ops.h"
+
+namespace lockstep {
+
+Registry BuiltinRegistry() {
+  Registry registry;
+  RegisterOps(registry);
+  RegisterLayers(registry);
+  RegisterModels(registry);
+  RegisterCpuBackend(registry);
+  RegisterHostBackend(registry);
+  CHECK_OK(registry.status());
+  return registry;
+}
+
+}  // namespace lockstep

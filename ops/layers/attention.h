@@ -1,0 +1,16 @@
+#ifndef LOCKSTEP_OPS_LAYERS_ATTENTION_H_
+#define LOCKSTEP_OPS_LAYERS_ATTENTION_H_
+
+#include <vector>
+
+#include "core/model/layer.h"
+
+namespace lockstep {
+
+// Attends with the layer's `is_causal` and `dropout`. `operands` are q, k and v, or one packed.
+absl::StatusOr<ValueId> Attend(LayerContext& layer, std::vector<ValueId> operands, int64_t heads,
+                               int64_t kv_heads);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_OPS_LAYERS_ATTENTION_H_

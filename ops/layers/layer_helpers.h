@@ -1,0 +1,44 @@
+// Shared by the layers. Each file here builds its layers from the ops in the file of the same name
+// in ops/.
+
+#ifndef LOCKSTEP_OPS_LAYERS_LAYER_HELPERS_H_
+#define LOCKSTEP_OPS_LAYERS_LAYER_HELPERS_H_
+
+#include <string_view>
+
+#include "core/model/layer.h"
+#include "ops/op_helpers.h"
+
+namespace lockstep {
+
+void RegisterAttentionLayer(Registry& registry);
+void RegisterConvolutionLayer(Registry& registry);
+void RegisterDropoutLayer(Registry& registry);
+void RegisterElementwiseLayers(Registry& registry);
+void RegisterEmbeddingLayer(Registry& registry);
+void RegisterLayoutLayers(Registry& registry);
+void RegisterLinearLayer(Registry& registry);
+void RegisterLosses(Registry& registry);
+void RegisterNormalizationLayers(Registry& registry);
+void RegisterPoolingLayers(Registry& registry);
+void RegisterPositionLayer(Registry& registry);
+void RegisterRmsNormLayer(Registry& registry);
+
+// Input sizes are inferred, but one that is given anyway, as PyTorch requires, must be right.
+absl::Status CheckGivenSize(const LayerContext& layer, std::string_view key, int64_t actual);
+
+// The last axes of its input that a layer's `normalized_shape` names, by default one.
+absl::StatusOr<Shape> NormalizedShape(const LayerContext& layer);
+
+// The layer's input, which must be [N, L, D].
+absl::StatusOr<ValueId> SequenceInput(const LayerContext& layer);
+
+// The layer's input as [N, H, W, C].
+absl::StatusOr<ValueId> ImageInput(const LayerContext& layer);
+
+// PyTorch's default for the weight and the bias of linear and convolution layers.
+Initializer UniformForFanIn(int64_t fan_in);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_OPS_LAYERS_LAYER_HELPERS_H_

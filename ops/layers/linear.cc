@@ -1,0 +1,53 @@
+#include "ops/layers/linear.h"
+
+#include "ops/layers/layer_helpers.h"
+#include "ops/layers/layout.h"
+
+namespace lockstep {
+namespace {
+
+absl::StatusOr<Activation> BuildLinear(LayerContext& layer) {
+  const Attrs& attrs = layer.attrs();
+  LS_TRY(CheckGivenSize(layer, "in_features", layer.input_shape().back()));
+  LS_TRY_ASSIGN(const ValueId x, ToVisibleOrder(layer.graph(), layer.input()));
+  LS_TRY_ASSIGN(const ValueId y,
+                Project(layer, x,
+                        {.features = attrs.GetInt("out_features"),
+                         .bias = attrs.GetBool("bias"),
+                         .tie_to = attrs.Has("tie_to") ? attrs.GetString("tie_to") : ""}));
+  return Activation{y};
+}
+
+}  // namespace
+
+absl::StatusOr<ValueId> Project(LayerContext& layer, ValueId x, const Projection& to) {
+  Graph& graph = layer.graph();
+  Shape shape = graph.spec(x).shape;
+  const Initializer init = UniformForFanIn(shape.back());
+  const Shape weight =
+      to.transposed ? Shape{shape.back(), to.features} : Shape{to.features, shape.back()};
+  std::vector<ValueId> inputs = {AsMatrix(graph, x, shape.size() - 1)};
+  LS_TRY_ASSIGN(inputs.emplace_back(),
+                to.tie_to.empty()
+                    ? layer.AddParameter(to.prefix + "weight", weight, init)
+                    : At("tie_to", layer.ShareParameter("weight", weight, to.tie_to)));
+  if (to.bias) {
+    LS_TRY_ASSIGN(inputs.emplace_back(),
+                  layer.AddParameter(to.prefix + "bias", {to.features}, init));
+  }
+  LS_TRY_ASSIGN(
+      const ValueId y,
+      graph.Apply("matmul", inputs, {{"transpose_a", false}, {"transpose_b", !to.transposed}}));
+  shape.back() = to.features;
+  return graph.View(y, shape);
+}
+
+void RegisterLinearLayer(Registry& registry) {
+  using enum ParamType;
+  registry.Add("linear", LayerDef{{Optional("in_features", kInt, kSize),
+                                   Required("out_features", kInt, kSize), Flag("bias", true),
+                                   Optional("tie_to", kString)},
+                                  BuildLinear});
+}
+
+}  // namespace lockstep

@@ -1,0 +1,88 @@
+#include "ops/layers/layer_helpers.h"
+#include "ops/layers/layout.h"
+
+namespace lockstep {
+namespace {
+
+absl::StatusOr<Activation> ApplyPool(LayerContext& layer, std::string_view op, ValueId x) {
+  Attrs attrs = layer.attrs();
+  if (!attrs.Has("stride")) attrs.Set("stride", attrs.Get("kernel_size"));
+  LS_TRY_ASSIGN(const ValueId y, layer.graph().Apply(op, {x}, attrs));
+  return Activation{y, /*channels_last=*/true};
+}
+
+// Pooling before a ReLU gives the same values and gradients as pooling after it, and leaves the
+// ReLU a fraction of the elements. The first ReLU no longer runs unless something else uses it.
+absl::StatusOr<Activation> BuildMaxPool(LayerContext& layer) {
+  Graph& graph = layer.graph();
+  LS_TRY_ASSIGN(const ValueId x, ImageInput(layer));
+  const int producer = graph.value(x).producer;
+  if (producer < 0 || graph.nodes()[producer].op != "relu") {
+    return ApplyPool(layer, "max_pool2d", x);
+  }
+  LS_TRY_ASSIGN(Activation y, ApplyPool(layer, "max_pool2d", graph.nodes()[producer].inputs[0]));
+  LS_TRY_ASSIGN(y.value, graph.Apply("relu", {y.value}));
+  return y;
+}
+
+absl::StatusOr<Activation> BuildAveragePool(LayerContext& layer) {
+  LS_TRY_ASSIGN(const ValueId x, ImageInput(layer));
+  return ApplyPool(layer, "avg_pool2d", x);
+}
+
+// `x` is [N, H, W, C], and the result has `shape`.
+absl::StatusOr<Activation> AverageOverPixels(Graph& graph, ValueId x, const Shape& shape) {
+  const Shape image = graph.spec(x).shape;
+  const Attrs whole_image = {{"kernel_size", Ints{image[1], image[2]}},
+                             {"stride", Ints{1, 1}},
+                             {"padding", Ints{0, 0}},
+                             {"count_include_pad", true}};
+  LS_TRY_ASSIGN(const ValueId y, graph.Apply("avg_pool2d", {x}, whole_image));
+  return Activation{graph.View(y, shape)};
+}
+
+absl::StatusOr<Activation> BuildGlobalAveragePool(LayerContext& layer) {
+  LS_TRY_ASSIGN(const ValueId x, ImageInput(layer));
+  const Shape shape = layer.input_shape();
+  return AverageOverPixels(layer.graph(), x, {shape[0], shape[1]});
+}
+
+// The axis is the rows of an image that is one pixel wide.
+absl::StatusOr<Activation> BuildMean(LayerContext& layer) {
+  LS_TRY_ASSIGN(const int64_t axis, SampleAxis(layer, "dim"));
+  LS_TRY_ASSIGN(const ValueId x, ToVisibleOrder(layer.graph(), layer.input()));
+  Shape shape = layer.input_shape();
+  const auto at = shape.begin() + axis;
+  const Shape image = {NumElements({shape.begin(), at}), *at, 1,
+                       NumElements({at + 1, shape.end()})};
+  // A sample keeps at least one axis, or the next layer would take the batch for its features.
+  if (layer.attrs().GetBool("keepdim") || shape.size() == 2) {
+    *at = 1;
+  } else {
+    shape.erase(at);
+  }
+  return AverageOverPixels(layer.graph(), layer.graph().View(x, image), shape);
+}
+
+Params PoolParams(Param own) {
+  using enum ParamType;
+  return {Required("kernel_size", kIntPair, kSize),
+          Optional("stride", kIntPair, kSize),
+          {"padding", kIntPair, 0, kSizeOrZero},
+          Flag("ceil_mode", false),
+          std::move(own)};
+}
+
+}  // namespace
+
+void RegisterPoolingLayers(Registry& registry) {
+  registry.Add("max_pool2d",
+               LayerDef{PoolParams({"dilation", ParamType::kIntPair, 1, kSize}), BuildMaxPool});
+  registry.Add("avg_pool2d",
+               LayerDef{PoolParams(Flag("count_include_pad", true)), BuildAveragePool});
+  registry.Add("global_avg_pool2d", LayerDef{{}, BuildGlobalAveragePool});
+  registry.Add("mean",
+               LayerDef{{Required("dim", ParamType::kInt), Flag("keepdim", false)}, BuildMean});
+}
+
+}  // namespace lockstep

@@ -1,0 +1,34 @@
+#include "ops/op_helpers.h"
+
+#include "absl/strings/str_join.h"
+
+namespace lockstep {
+
+Specs Join(std::initializer_list<Specs> groups) {
+  Specs all;
+  for (const Specs& group : groups) all.insert(all.end(), group.begin(), group.end());
+  return all;
+}
+
+absl::Status ExpectInputs(const Specs& inputs, const Specs& expected) {
+  if (inputs == expected) return absl::OkStatus();
+  const auto list = [](const Specs& specs) {
+    return absl::StrJoin(specs, ", ",
+                         [](std::string* out, const auto& s) { *out += FormatSpec(s); });
+  };
+  return Invalid("expected inputs (", list(expected), ") but got (", list(inputs), ")");
+}
+
+absl::Status ExpectRank(const Specs& inputs, size_t index, size_t rank) {
+  if (index < inputs.size() && inputs[index].shape.size() == rank) return absl::OkStatus();
+  return Invalid("input ", index, " must be a tensor with ", rank, " axes");
+}
+
+ValueId AsMatrix(Graph& graph, ValueId value, size_t axes) {
+  const Shape shape = graph.spec(value).shape;
+  const auto split = shape.begin() + static_cast<ptrdiff_t>(axes);
+  return graph.View(value,
+                    {NumElements({shape.begin(), split}), NumElements({split, shape.end()})});
+}
+
+}  // namespace lockstep

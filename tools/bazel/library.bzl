@@ -1,0 +1,55 @@
+"""Builds a folder as one library and one translation unit.
+
+Parsing the standard library and Abseil takes longer than compiling most of our files, so a folder's
+sources are compiled and linted together. Their file-local names must therefore differ.
+"""
+
+load("@rules_cc//cc:defs.bzl", "cc_library")
+load(":layers.bzl", "later_folders")
+
+def _unit_impl(ctx):
+    unit = ctx.actions.declare_file(ctx.label.name + ".cc")
+    ctx.actions.write(unit, "".join(['#include "%s"\n' % file.path for file in ctx.files.srcs]))
+    return [DefaultInfo(files = depset([unit]))]
+
+_unit = rule(_unit_impl, attrs = {"srcs": attr.label_list(allow_files = [".cc"])})
+
+def unit_library(name, srcs, apart = [], textual_hdrs = [], **kwargs):
+    """A cc_library whose `srcs` are compiled as one translation unit.
+
+    Args:
+      name: the library.
+      srcs: the sources of the unit.
+      apart: further sources, each compiled alone.
+      textual_hdrs: as for cc_library.
+      **kwargs: as for cc_library.
+    """
+    _unit(name = name + "_unit", srcs = srcs, testonly = kwargs.get("testonly"))
+    cc_library(
+        name = name,
+        srcs = [name + "_unit"] + apart,
+        textual_hdrs = srcs + textual_hdrs,
+        **kwargs
+    )
+
+def folder_library(name, apart = [], exclude = [], copts = [], in_step = True, **kwargs):
+    """The library of all of a product folder's files, which only later folders can see.
+
+    Args:
+      name: the folder's name.
+      apart: the sources that cannot share the unit.
+      exclude: the files that belong to another target.
+      copts: as for cc_library.
+      in_step: whether training spends time in this code. If not, it is optimized less and
+        compiles a third faster.
+      **kwargs: as for cc_library.
+    """
+    unit_library(
+        name = name,
+        srcs = native.glob(["*.cc"], exclude = apart + exclude),
+        apart = apart,
+        hdrs = native.glob(["*.h"], exclude = exclude),
+        copts = copts + ([] if in_step else ["-O1"]),
+        visibility = later_folders(),
+        **kwargs
+    )
