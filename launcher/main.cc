@@ -9,10 +9,10 @@ ExitCode Main(int argc, char** argv) {
   try {
     const ExitCode code = RunCommandLine(argc, argv);
     if (std::cout.flush()) return code;
-    return Complain(ExitCode::kFailed, SystemError("cannot write to standard output"));
+    return PrintError(ExitCode::kFailed, SystemError("cannot write to standard output"));
   } catch (const std::exception& error) {  // The system refused memory or a thread.
-    return Complain(ExitCode::kFailed, absl::InternalError(absl::StrCat(
-                                           error.what(), "; check the limits in `ulimit -a`")));
+    return PrintError(ExitCode::kFailed, absl::InternalError(absl::StrCat(
+                                             error.what(), "; check the limits in `ulimit -a`")));
   }
 }
 

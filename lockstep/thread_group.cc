@@ -82,7 +82,7 @@ class ThreadRendezvous final : public Rendezvous {
   int rank() const override { return rank_; }
   int size() const override { return meeting_.ranks(); }
   absl::Status health() const override { return meeting_.health(); }
-  Whereabouts whereabouts() const override { return {.machine = "this process"}; }
+  NetworkLocation location() const override { return {.machine = "this process"}; }
   std::string Sign(std::string_view message) const override {
     return SignWith(meeting_.token(), message);
   }

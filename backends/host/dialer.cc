@@ -12,7 +12,7 @@
 #include <cstring>
 #include <deque>
 
-#include "core/base/patience.h"
+#include "core/base/pausable_timer.h"
 #include "core/base/random.h"
 
 namespace lockstep::host {
@@ -80,7 +80,7 @@ absl::StatusOr<Fd> OpenSocket(int domain) {
 }
 
 // Lets the system choose the name or port.
-absl::StatusOr<Fd> Listen(Family family, const Whereabouts& where, Endpoint& endpoint) {
+absl::StatusOr<Fd> Listen(Family family, const NetworkLocation& where, Endpoint& endpoint) {
   endpoint = {.nonce = FreshNonce(), .length = sizeof(sa_family_t)};
   endpoint.storage.ss_family = AF_UNIX;
   if (family == Family::kTcp) {
@@ -104,7 +104,7 @@ absl::StatusOr<Fd> Listen(Family family, const Whereabouts& where, Endpoint& end
 
 // Gives 0, or the reason as an errno.
 absl::StatusOr<int> Connect(const Fd& socket, Endpoint& endpoint, const Rendezvous& rendezvous) {
-  for (Patience patience; patience.Elapsed() < kConnectTimeout;) {
+  for (PausableTimer patience; patience.Elapsed() < kConnectTimeout;) {
     if (connect(socket.get(), endpoint.address(), endpoint.length) == 0 || errno == EISCONN)
       return 0;
     if (errno != EINPROGRESS && errno != EALREADY && errno != EAGAIN && errno != EINTR)
@@ -121,7 +121,7 @@ absl::StatusOr<Fd> Dial(std::string_view published, int peer, const Rendezvous& 
   if (published.size() != sizeof(endpoint))
     return absl::FailedPreconditionError(absl::StrCat("rank ", peer, " gave a bad address"));
   std::memcpy(&endpoint, published.data(), sizeof(endpoint));
-  if (endpoint.is_at_coordinator != 0) LS_TRY(endpoint.SetIp(rendezvous.whereabouts().coordinator));
+  if (endpoint.is_at_coordinator != 0) LS_TRY(endpoint.SetIp(rendezvous.location().coordinator));
   LS_TRY_ASSIGN(Fd socket, OpenSocket(endpoint.storage.ss_family));
   LS_TRY_ASSIGN(int error, Connect(socket, endpoint, rendezvous));
   const Hello hello = HelloFrom(rendezvous.rank(), endpoint.nonce, rendezvous);
@@ -225,7 +225,7 @@ void TuneTcp(const Fd& socket) {
 absl::StatusOr<std::vector<Fd>> DialPeers(Rendezvous& rendezvous, Family family,
                                           std::span<const int> ranks) {
   Endpoint own;
-  LS_TRY_ASSIGN(const Fd listener, Listen(family, rendezvous.whereabouts(), own));
+  LS_TRY_ASSIGN(const Fd listener, Listen(family, rendezvous.location(), own));
   LS_TRY_ASSIGN(
       const auto endpoints,
       rendezvous.Exchange(family == Family::kTcp ? "tcp addresses" : "unix addresses",

@@ -6,7 +6,7 @@ namespace lockstep::host {
 
 absl::StatusOr<Topology> Topology::Find(Rendezvous& rendezvous) {
   LS_TRY_ASSIGN(const auto machines,
-                rendezvous.Exchange("machines", rendezvous.whereabouts().machine, kSetupTimeout));
+                rendezvous.Exchange("machines", rendezvous.location().machine, kSetupTimeout));
   Topology topology;
   std::set<std::string_view> seen;
   for (int rank = 0; rank < rendezvous.size(); ++rank) {

@@ -8,7 +8,7 @@
 
 #include "absl/time/clock.h"
 #include "core/base/fault.h"
-#include "core/base/patience.h"
+#include "core/base/pausable_timer.h"
 
 namespace lockstep::nccl {
 namespace {
@@ -103,7 +103,7 @@ absl::Status Session::Await(std::string_view what, ncclResult_t result, cudaStre
 
 absl::Status Session::Poll(ncclResult_t result, cudaStream_t stream, absl::Duration timeout) const {
   LS_TRY(Check(result));
-  Patience patience;
+  PausableTimer patience;
   absl::Duration peers_last_seen = kSpinTime;
   while (true) {
     // While it is in progress, the work is not yet on the stream.

@@ -6,17 +6,17 @@
 namespace lockstep {
 namespace {
 
-using Facts = std::map<std::string_view, const v1::Application::Fact*>;
+using Facts = std::map<std::string_view, const v1::JoinRequest::Fact*>;
 
-Facts ByKey(const v1::Application& application) {
+Facts ByKey(const v1::JoinRequest& join_request) {
   Facts facts;
-  for (const v1::Application::Fact& fact : application.facts()) facts[fact.key()] = &fact;
+  for (const v1::JoinRequest::Fact& fact : join_request.facts()) facts[fact.key()] = &fact;
   return facts;
 }
 
 }  // namespace
 
-absl::Status CheckSameFacts(const v1::Application& applicant, const v1::Application& others) {
+absl::Status CheckSameFacts(const v1::JoinRequest& applicant, const v1::JoinRequest& others) {
   const Facts own = ByKey(applicant);
   const Facts theirs = ByKey(others);
   std::vector<std::string> differences;
@@ -24,8 +24,8 @@ absl::Status CheckSameFacts(const v1::Application& applicant, const v1::Applicat
     differences.push_back(absl::StrCat(key, " is ", here, " on ", applicant.host(), " but ", there,
                                        " on ", others.host()));
   };
-  for (const v1::Application::Fact& fact : applicant.facts()) {
-    const v1::Application::Fact* other =
+  for (const v1::JoinRequest::Fact& fact : applicant.facts()) {
+    const v1::JoinRequest::Fact* other =
         theirs.contains(fact.key()) ? theirs.at(fact.key()) : nullptr;
     if (fact.value().empty() ||
         (other != nullptr && (other->value().empty() || other->value() == fact.value())))
@@ -40,7 +40,7 @@ absl::Status CheckSameFacts(const v1::Application& applicant, const v1::Applicat
                                          others.host()));
     }
   }
-  for (const v1::Application::Fact& fact : others.facts()) {
+  for (const v1::JoinRequest::Fact& fact : others.facts()) {
     if (!fact.value().empty() && !own.contains(fact.key()))
       differ(fact.key(), "not set", fact.file().empty() ? fact.value() : fact.file());
   }
@@ -48,32 +48,32 @@ absl::Status CheckSameFacts(const v1::Application& applicant, const v1::Applicat
   return Invalid(NameSome(differences, "; "), "; all machines need the same job, data and program");
 }
 
-absl::Status CheckSameRun(const v1::Application& applicant, const std::string& run,
+absl::Status CheckSameRun(const v1::JoinRequest& applicant, const std::string& run,
                           const std::string& holder) {
   if (applicant.run().empty() || run.empty() || applicant.run() == run) return absl::OkStatus();
   return Invalid("the run folder on ", applicant.host(), " holds another run than the one on ",
                  holder, "; choose another --output there, or --overwrite");
 }
 
-void AdoptFacts(const v1::Application& applicant, v1::Application& others) {
+void AdoptFacts(const v1::JoinRequest& applicant, v1::JoinRequest& others) {
   const Facts known = ByKey(applicant);
-  for (v1::Application::Fact& fact : *others.mutable_facts()) {
+  for (v1::JoinRequest::Fact& fact : *others.mutable_facts()) {
     if (fact.value().empty() && known.contains(fact.key())) fact = *known.at(fact.key());
   }
 }
 
-std::string NameOf(const v1::Application& machine) {
+std::string NameOf(const v1::JoinRequest& machine) {
   return machine.has_task() ? absl::StrCat("task ", machine.task(), " on ", machine.host())
                             : machine.host();
 }
 
-std::string DescribeGathering(std::span<const v1::Application* const> present,
-                              const std::map<std::string, v1::Application>& gone) {
-  const v1::Application& first = *present.front();
+std::string DescribeGathering(std::span<const v1::JoinRequest* const> present,
+                              const std::map<std::string, v1::JoinRequest>& gone) {
+  const v1::JoinRequest& first = *present.front();
   std::multiset<std::string> hosts;
   std::set<int> missing;
   for (int task = 0; first.has_task() && task < first.min_machines(); ++task) missing.insert(task);
-  for (const v1::Application* machine : present) {
+  for (const v1::JoinRequest* machine : present) {
     hosts.insert(machine->host());
     if (machine->has_task()) missing.erase(machine->task());
   }

@@ -16,12 +16,12 @@
 namespace lockstep {
 
 // Both are INVALID_ARGUMENT, and name what differs.
-absl::Status CheckSameFacts(const v1::Application& applicant, const v1::Application& others);
-absl::Status CheckSameRun(const v1::Application& applicant, const std::string& run,
+absl::Status CheckSameFacts(const v1::JoinRequest& applicant, const v1::JoinRequest& others);
+absl::Status CheckSameRun(const v1::JoinRequest& applicant, const std::string& run,
                           const std::string& holder);
 
 // Fills in the values that `others` could not know.
-void AdoptFacts(const v1::Application& applicant, v1::Application& others);
+void AdoptFacts(const v1::JoinRequest& applicant, v1::JoinRequest& others);
 
 // The first few of a container: "a, b and 3 more".
 template <typename List>
@@ -33,11 +33,11 @@ std::string NameSome(const List& list, std::string_view separator = ", ") {
 }
 
 // "node1", or under a scheduler "task 2 on node1".
-std::string NameOf(const v1::Application& machine);
+std::string NameOf(const v1::JoinRequest& machine);
 
 // Who has come, who has gone again, and who never came.
-std::string DescribeGathering(std::span<const v1::Application* const> present,
-                              const std::map<std::string, v1::Application>& gone);
+std::string DescribeGathering(std::span<const v1::JoinRequest* const> present,
+                              const std::map<std::string, v1::JoinRequest>& gone);
 
 }  // namespace lockstep
 

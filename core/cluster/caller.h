@@ -41,8 +41,8 @@ class Caller {
 
   // Outlasts a coordinator that is away or is not ready.
   template <typename Request, typename Reply>
-  absl::StatusOr<Reply> Insist(Method<Request, Reply> method, const Request& request,
-                               absl::Duration timeout) {
+  absl::StatusOr<Reply> CallWithRetry(Method<Request, Reply> method, const Request& request,
+                                      absl::Duration timeout) {
     const absl::Time deadline = absl::Now() + timeout;
     while (true) {
       absl::StatusOr<Reply> reply =

@@ -90,7 +90,7 @@ class GrpcCoordinator final : public Coordinator {
     const auto serve = [&](auto accept, auto handle) {
       calls_->Serve(service_, accept, std::bind_front(handle, this));
     };
-    serve(&Service::RequestAttend, &GrpcCoordinator::Attend);
+    serve(&Service::RequestPoll, &GrpcCoordinator::Poll);
     serve(&Service::RequestHeartbeat, &GrpcCoordinator::Heartbeat);
     serve(&Service::RequestJoin, &GrpcCoordinator::Join);
     serve(&Service::RequestBarrier, &GrpcCoordinator::Barrier);
@@ -109,7 +109,7 @@ class GrpcCoordinator final : public Coordinator {
 
   void ReportExit(const Member& member, const std::string& how, bool would_repeat) override {
     const std::lock_guard lock(mutex_);
-    roster_.sitting()->membership().Exited(member, how, would_repeat, Now());
+    roster_.round_state()->membership().Exited(member, how, would_repeat, Now());
     calls_->AnswerWaiting();
   }
 
@@ -117,29 +117,30 @@ class GrpcCoordinator final : public Coordinator {
   // The calls. These and all that follows run under the mutex. Looking at all waiting calls after
   // each would take time that grows with the square of the ranks.
 
-  Answer Attend(const v1::AttendRequest& request, v1::AttendReply& reply) {
-    const absl::Status status = roster_.Attend(request, reply, Now());
+  Answer Poll(const v1::PollRequest& request, v1::PollReply& reply) {
+    const absl::Status status = roster_.Poll(request, reply, Now());
     if (request.exits_size() > 0 || request.is_leaving()) calls_->AnswerWaiting();
     return AtOnce(status);
   }
 
-  absl::StatusOr<std::shared_ptr<Sitting>> Hear(const v1::Progress& progress) {
-    LS_TRY_ASSIGN(std::shared_ptr<Sitting> sitting, roster_.SittingOf(Decode(progress.worker())));
-    LS_TRY(sitting->Hear(progress, Now()));
-    return sitting;
+  absl::StatusOr<std::shared_ptr<RoundState>> Hear(const v1::Progress& progress) {
+    LS_TRY_ASSIGN(std::shared_ptr<RoundState> round_state,
+                  roster_.RoundStateOf(Decode(progress.worker())));
+    LS_TRY(round_state->Hear(progress, Now()));
+    return round_state;
   }
 
   Answer Heartbeat(const v1::Progress& request, v1::HeartbeatReply& reply) {
-    const auto sitting = Hear(request);
-    if (!sitting.ok()) return AtOnce(sitting.status());
-    const Membership& membership = (*sitting)->membership();
-    reply.set_heartbeat_seconds(absl::ToDoubleSeconds((*sitting)->HeartbeatPeriod()));
+    const auto round_state = Hear(request);
+    if (!round_state.ok()) return AtOnce(round_state.status());
+    const Membership& membership = (*round_state)->membership();
+    reply.set_heartbeat_seconds(absl::ToDoubleSeconds((*round_state)->HeartbeatPeriod()));
     reply.set_ended(membership.HealthOf(request.generation()).message());
     reply.set_newcomer_waits(reply.ended().empty() && membership.newcomer_waits());
     return AtOnce(absl::OkStatus());
   }
 
-  Answer Join(const v1::JoinRequest& request, v1::JoinReply& reply) {
+  Answer Join(const v1::JoinGroupRequest& request, v1::JoinGroupReply& reply) {
     const Member member = Decode(request.progress().worker());
     const int64_t after = request.progress().generation();
     const auto heard = Hear(request.progress());
@@ -148,9 +149,9 @@ class GrpcCoordinator final : public Coordinator {
         (*heard)->membership().Join(member, after, Decode(request.reason()), Now());
     if (!status.ok()) return AtOnce(status);
     if ((*heard)->Collect(Now())) calls_->AnswerWaiting();
-    return [sitting = *heard, member, after, &reply]() -> std::optional<absl::Status> {
+    return [round_state = *heard, member, after, &reply]() -> std::optional<absl::Status> {
       LS_TRY_ASSIGN(const std::optional<Assignment> place,
-                    sitting->membership().AssignmentOf(member, after));
+                    round_state->membership().AssignmentOf(member, after));
       if (!place) return std::nullopt;
       reply.set_generation(place->generation);
       reply.set_rank(place->rank);
@@ -162,7 +163,7 @@ class GrpcCoordinator final : public Coordinator {
 
   Answer Barrier(const v1::BarrierRequest& request, v1::BarrierReply& reply) {
     const Member member = Decode(request.worker());
-    const auto found = roster_.SittingOf(member);
+    const auto found = roster_.RoundStateOf(member);
     if (!found.ok()) return AtOnce(found.status());
     const Arrival arrival = {request.generation(), request.channel(),
                              request.sequence(),   request.name(),
@@ -172,29 +173,32 @@ class GrpcCoordinator final : public Coordinator {
     if ((*found)->Collect(Now()) || membership.BarrierValues(arrival) != nullptr)
       calls_->AnswerWaiting();
     if (!status.ok()) return AtOnce(status);
-    return [sitting = *found, arrival, &reply]() -> std::optional<absl::Status> {
-      if (const std::vector<std::string>* values = sitting->membership().BarrierValues(arrival)) {
+    return [round_state = *found, arrival, &reply]() -> std::optional<absl::Status> {
+      if (const std::vector<std::string>* values =
+              round_state->membership().BarrierValues(arrival)) {
         reply = wire::Encode(*values);
         return absl::OkStatus();
       }
-      LS_TRY(sitting->membership().HealthOf(arrival.generation));
+      LS_TRY(round_state->membership().HealthOf(arrival.generation));
       return std::nullopt;
     };
   }
 
   Answer Leave(const v1::LeaveRequest& request, v1::LeaveReply&) {
-    const auto sitting = Hear(request.progress());
-    if (!sitting.ok()) return AtOnce(sitting.status());
-    const absl::Status status = (*sitting)->membership().Leave(
-        Decode(request.progress().worker()), Decode(request.outcome()), Now(),
-        static_cast<Parting>(request.parting()));
-    (*sitting)->Collect(Now());
+    const auto round_state = Hear(request.progress());
+    if (!round_state.ok()) return AtOnce(round_state.status());
+    const absl::Status status =
+        (*round_state)
+            ->membership()
+            .Leave(Decode(request.progress().worker()), Decode(request.outcome()), Now(),
+                   static_cast<ExitReason>(request.exit_reason()));
+    (*round_state)->Collect(Now());
     calls_->AnswerWaiting();
     return AtOnce(status);
   }
 
   Answer Status(const v1::StatusRequest&, v1::StatusReply& reply) {
-    if (roster_.sitting()) roster_.sitting()->Describe(reply, Now());
+    if (roster_.round_state()) roster_.round_state()->Describe(reply, Now());
     return AtOnce(absl::OkStatus());
   }
 

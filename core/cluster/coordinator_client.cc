@@ -14,7 +14,7 @@ namespace {
 using Stub = Caller::Stub;
 
 // The launcher passes on a good parting if this call does not get through.
-constexpr absl::Duration kPartingTimeout = absl::Seconds(1);
+constexpr absl::Duration kExitTimeout = absl::Seconds(1);
 
 // Shared memory is set up over Unix sockets, which do not cross network namespaces.
 std::string MachineOf(const Member& self) {
@@ -39,14 +39,14 @@ class GrpcClient final : public CoordinatorClient {
   }
 
   absl::StatusOr<Group> Join(const absl::Status& reason, absl::Duration timeout) override {
-    v1::JoinRequest request;
+    v1::JoinGroupRequest request;
     *request.mutable_progress() = Progress();
     *request.mutable_reason() = wire::Encode(reason);
-    LS_TRY_ASSIGN(const auto reply, caller_.Insist(&Stub::Join, request, timeout));
+    LS_TRY_ASSIGN(const auto reply, caller_.CallWithRetry(&Stub::Join, request, timeout));
     const Assignment place = {reply.generation(), reply.rank(), reply.size(), reply.must_stop()};
-    Whereabouts where = {.machine = machine_,
-                         .coordinator = caller_.peer(),
-                         .has_remote_peers = options_.has_remote_peers};
+    NetworkLocation where = {.machine = machine_,
+                             .coordinator = caller_.peer(),
+                             .has_remote_peers = options_.has_remote_peers};
     // A network that is down again already will fail the group soon enough.
     where.own = OwnAddressTowards(where.coordinator).value_or(where.own);
     const std::lock_guard lock(mutex_);
@@ -60,12 +60,12 @@ class GrpcClient final : public CoordinatorClient {
     return group_.newcomer_waits;
   }
 
-  absl::Status Leave(const absl::Status& outcome, Parting parting) override {
+  absl::Status Leave(const absl::Status& outcome, ExitReason exit_reason) override {
     v1::LeaveRequest request;
     *request.mutable_progress() = Progress();
     *request.mutable_outcome() = wire::Encode(outcome);
-    request.set_parting(static_cast<v1::Parting>(parting));
-    return caller_.Insist(&Stub::Leave, request, outcome.ok() ? kPartingTimeout : kCallTimeout)
+    request.set_exit_reason(static_cast<v1::ExitReason>(exit_reason));
+    return caller_.CallWithRetry(&Stub::Leave, request, outcome.ok() ? kExitTimeout : kCallTimeout)
         .status();
   }
 
@@ -79,12 +79,12 @@ class GrpcClient final : public CoordinatorClient {
 
   class Channel final : public Rendezvous {
    public:
-    Channel(GrpcClient& client, Assignment place, Whereabouts where, int index)
+    Channel(GrpcClient& client, Assignment place, NetworkLocation where, int index)
         : client_(client), place_(place), where_(std::move(where)), index_(index) {}
 
     int rank() const override { return place_.rank; }
     int size() const override { return place_.size; }
-    Whereabouts whereabouts() const override { return where_; }
+    NetworkLocation location() const override { return where_; }
     std::string Sign(std::string_view message) const override {
       return SignWith(client_.options_.access.token, message);
     }
@@ -100,7 +100,8 @@ class GrpcClient final : public CoordinatorClient {
       request.set_value(value);
       request.set_timeout_seconds(absl::ToDoubleSeconds(timeout));
       NoteBarrier(name);
-      const auto reply = client_.caller_.Insist(&Stub::Barrier, request, timeout + kCallTimeout);
+      const auto reply =
+          client_.caller_.CallWithRetry(&Stub::Barrier, request, timeout + kCallTimeout);
       NoteBarrier("");
       if (reply.ok()) return wire::Decode(*reply);
       // Whatever kept this rank from the barrier, its group cannot go on.
@@ -123,7 +124,7 @@ class GrpcClient final : public CoordinatorClient {
 
     GrpcClient& client_;
     const Assignment place_;
-    const Whereabouts where_;
+    const NetworkLocation where_;
     const int index_;
     int64_t barriers_ = 0;
   };

@@ -20,7 +20,7 @@ struct Group {
 
 struct ClientOptions {
   Access access;
-  bool has_remote_peers = false;      // See Whereabouts.
+  bool has_remote_peers = false;      // See NetworkLocation.
   std::function<RankStatus()> doing;  // Other threads call it, and it must not block. May be null.
 };
 
@@ -45,7 +45,7 @@ class CoordinatorClient {
   virtual bool newcomer_waits() const = 0;
 
   // No other call may follow.
-  virtual absl::Status Leave(const absl::Status& outcome, Parting parting) = 0;
+  virtual absl::Status Leave(const absl::Status& outcome, ExitReason exit_reason) = 0;
 };
 
 // What each rank of that coordinator's latest group is doing.

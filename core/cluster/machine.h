@@ -21,7 +21,7 @@ struct Fact {
 };
 
 // What a machine says of itself when it asks to join.
-struct Application {
+struct JoinRequest {
   std::string host;
   int ranks = 1;
   std::optional<int> task;  // Its number under a scheduler.
@@ -33,24 +33,24 @@ struct Application {
 
   std::string run;       // That it holds a checkpoint of, if any.
   int64_t progress = 0;  // The machine with the most leads: its offer becomes the job's.
-  std::string offer;
+  std::string starting_point;
   int64_t launch = 0;  // If set, it joins only that one.
 };
 
 // What is settled when enough machines have come.
-struct Terms {
+struct JobAgreement {
   int64_t launch = 0;  // Differs each time that a job is started.
   std::string leader;
-  std::string offer;
+  std::string starting_point;
   std::string run;  // The leader's, or else a new one.
   int machines = 1;
   int ranks = 1;
   int max_ranks = 1;  // That there can ever be.
 };
 
-struct Seat {
+struct NodeAssignment {
   int64_t node = 0;  // Never given twice. Later machines have higher ones.
-  Terms terms;
+  JobAgreement agreement;
 };
 
 // One set of workers on every machine. A job may take several in turn, as for trials.
@@ -66,11 +66,11 @@ struct WorkerExit {
   Member member;
   std::string how;  // "was killed by SIGKILL"
   bool would_repeat = false;
-  std::optional<Parting> parting;  // If it left in good order.
+  std::optional<ExitReason> exit_reason;  // If it left in good order.
 };
 
 // Something for a launcher to record or to do.
-struct News {
+struct ClusterEvent {
   struct Stall {
     Failure failure;
   };

@@ -4,40 +4,40 @@
 #include <thread>
 
 #include "core/cluster/caller.h"
-#include "core/cluster/news_wire.h"
+#include "core/cluster/event_wire.h"
 
 namespace lockstep {
 namespace {
 
 constexpr absl::Duration kFarewellTimeout = absl::Seconds(1);
 
-v1::Application Encode(const Application& application) {
-  v1::Application out;
-  out.set_host(application.host);
-  out.set_ranks(application.ranks);
-  if (application.task) out.set_task(*application.task);
-  out.set_min_machines(application.min_machines);
-  out.set_max_machines(application.max_machines);
-  out.set_is_elastic(application.is_elastic);
-  out.set_heartbeat_timeout_seconds(absl::ToDoubleSeconds(application.heartbeat_timeout));
-  for (const auto& [key, value, file] : application.facts) {
-    v1::Application::Fact& fact = *out.add_facts();
+v1::JoinRequest Encode(const JoinRequest& join_request) {
+  v1::JoinRequest out;
+  out.set_host(join_request.host);
+  out.set_ranks(join_request.ranks);
+  if (join_request.task) out.set_task(*join_request.task);
+  out.set_min_machines(join_request.min_machines);
+  out.set_max_machines(join_request.max_machines);
+  out.set_is_elastic(join_request.is_elastic);
+  out.set_heartbeat_timeout_seconds(absl::ToDoubleSeconds(join_request.heartbeat_timeout));
+  for (const auto& [key, value, file] : join_request.facts) {
+    v1::JoinRequest::Fact& fact = *out.add_facts();
     fact.set_key(key);
     fact.set_value(value);
     fact.set_file(file);
   }
-  out.set_run(application.run);
-  out.set_progress(application.progress);
-  out.set_offer(application.offer);
-  out.set_launch(application.launch);
+  out.set_run(join_request.run);
+  out.set_progress(join_request.progress);
+  out.set_starting_point(join_request.starting_point);
+  out.set_launch(join_request.launch);
   return out;
 }
 
-Seat Decode(const v1::Seat& seat) {
-  const v1::Terms& terms = seat.terms();
-  return {seat.node(),
-          {terms.launch(), terms.leader(), terms.offer(), terms.run(), terms.machines(),
-           terms.ranks(), terms.max_ranks()}};
+NodeAssignment Decode(const v1::NodeAssignment& assignment) {
+  const v1::JobAgreement& agreement = assignment.agreement();
+  return {assignment.node(),
+          {agreement.launch(), agreement.leader(), agreement.starting_point(), agreement.run(),
+           agreement.machines(), agreement.ranks(), agreement.max_ranks()}};
 }
 
 bool IsRefusal(const absl::Status& error) {
@@ -48,10 +48,10 @@ bool IsRefusal(const absl::Status& error) {
 class GrpcLink final : public MachineLink {
  public:
   GrpcLink(const std::string& address, const Access& access, uint64_t nonce,
-           const Application& application, std::function<void()> on_change)
+           const JoinRequest& join_request, std::function<void()> on_change)
       : caller_(address, access), on_change_(std::move(on_change)) {
     request_.set_nonce(nonce);
-    *introduction_.mutable_application() = Encode(application);
+    *introduction_.mutable_join_request() = Encode(join_request);
     thread_ = std::thread([this] { Talk(); });
   }
 
@@ -71,7 +71,7 @@ class GrpcLink final : public MachineLink {
   View Look() override {
     const std::lock_guard lock(mutex_);
     View view = view_;
-    view_.news.clear();
+    view_.events.clear();
     return view;
   }
 
@@ -88,11 +88,11 @@ class GrpcLink final : public MachineLink {
     request_.clear_running();
     request_.clear_suspended();
     request_.clear_exits();
-    request_.clear_news_heard();
+    request_.clear_events_received();
     request_.clear_has_started();
     if (missed_number_ == 0) introduction_.clear_last_group();
     view_.is_in_round = false;
-    view_.news.clear();
+    view_.events.clear();
     view_.ending.reset();
     Hurry();
     return asked.number();
@@ -106,12 +106,12 @@ class GrpcLink final : public MachineLink {
     for (const Member& member : running) *request_.add_running() = wire::Encode(member);
     request_.clear_suspended();
     for (const Member& member : suspended) *request_.add_suspended() = wire::Encode(member);
-    for (const auto& [member, how, would_repeat, parting] : exits) {
+    for (const auto& [member, how, would_repeat, exit_reason] : exits) {
       v1::Exit& exit = *request_.add_exits();
       *exit.mutable_worker() = wire::Encode(member);
       exit.set_how(how);
       exit.set_would_repeat(would_repeat);
-      if (parting) exit.set_parting(static_cast<v1::Parting>(*parting));
+      if (exit_reason) exit.set_exit_reason(static_cast<v1::ExitReason>(*exit_reason));
     }
     if (!exits.empty()) Hurry();
   }
@@ -139,14 +139,14 @@ class GrpcLink final : public MachineLink {
   void Talk() {
     std::unique_lock lock(mutex_);
     while (!is_closing_ && !has_ended_) {
-      v1::AttendRequest request = request_;
+      v1::PollRequest request = request_;
       if (needs_introduction_ && !request.is_leaving())
         *request.mutable_introduction() = introduction_;
       is_hurried_ = false;
       ++begun_;
       lock.unlock();
-      const absl::StatusOr<v1::AttendReply> reply =
-          caller_.Try(&Caller::Stub::Attend, request, kCallTimeout);
+      const absl::StatusOr<v1::PollReply> reply =
+          caller_.Try(&Caller::Stub::Poll, request, kCallTimeout);
       lock.lock();
       view_.trouble = reply.status();
       // A job that is under way is not given up because another's coordinator has taken the port.
@@ -163,13 +163,13 @@ class GrpcLink final : public MachineLink {
   }
 
   // True if the launcher should look at once.
-  bool Hear(const v1::AttendRequest& request, const v1::AttendReply& reply) {
+  bool Hear(const v1::PollRequest& request, const v1::PollReply& reply) {
     period_ = absl::Seconds(reply.period_seconds());
     view_.has_heard = true;
     view_.waits_for = reply.waits_for();
     needs_introduction_ = reply.needs_introduction();
     if (needs_introduction_) {
-      request_.clear_news_heard();
+      request_.clear_events_received();
       is_hurried_ |= !request.has_introduction();
       return false;
     }
@@ -177,27 +177,27 @@ class GrpcLink final : public MachineLink {
 
     view_.stopped_by = reply.stopped_by();
     // Or a spare machine would start a job of its own at a coordinator that has restarted.
-    if (reply.launch() != 0) introduction_.mutable_application()->set_launch(reply.launch());
+    if (reply.launch() != 0) introduction_.mutable_join_request()->set_launch(reply.launch());
     if (reply.has_last_group()) *introduction_.mutable_last_group() = reply.last_group();
-    if (!reply.has_seat()) return view_.is_dropped;
+    if (!reply.has_assignment()) return view_.is_dropped;
     *introduction_.mutable_server() = reply.server();
-    if (!view_.seat) {
-      view_.seat = Decode(reply.seat());
-      *introduction_.mutable_seat() = reply.seat();
+    if (!view_.assignment) {
+      view_.assignment = Decode(reply.assignment());
+      *introduction_.mutable_assignment() = reply.assignment();
       missed_number_ = reply.round().number();
       if (missed_number_ > 0) view_.missed_round = reply.round().name();
       return true;
     }
     if (!reply.is_in_round() || request.round().number() != request_.round().number()) return false;
     if (reply.took_exits()) request_.mutable_exits()->DeleteSubrange(0, request.exits_size());
-    request_.set_news_heard(reply.news_heard());
-    for (const v1::News& news : reply.news()) {
-      if (news.has_formed()) *introduction_.mutable_last_group() = news.formed();
-      view_.news.push_back(wire::Decode(news));
+    request_.set_events_received(reply.events_received());
+    for (const v1::ClusterEvent& events : reply.events()) {
+      if (events.has_formed()) *introduction_.mutable_last_group() = events.formed();
+      view_.events.push_back(wire::Decode(events));
     }
     const bool ends = reply.has_ending() && !view_.ending;
     if (reply.has_ending()) view_.ending = wire::Decode(reply.ending());
-    return !std::exchange(view_.is_in_round, true) || ends || reply.news_size() > 0;
+    return !std::exchange(view_.is_in_round, true) || ends || reply.events_size() > 0;
   }
 
   Caller caller_;
@@ -205,8 +205,8 @@ class GrpcLink final : public MachineLink {
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  v1::AttendRequest request_;
-  v1::AttendRequest::Introduction introduction_;
+  v1::PollRequest request_;
+  v1::PollRequest::Introduction introduction_;
   bool needs_introduction_ = true;
   int missed_number_ = 0;
   View view_;
@@ -222,9 +222,9 @@ class GrpcLink final : public MachineLink {
 }  // namespace
 
 std::unique_ptr<MachineLink> MachineLink::Connect(const std::string& address, const Access& access,
-                                                  uint64_t nonce, const Application& application,
+                                                  uint64_t nonce, const JoinRequest& join_request,
                                                   std::function<void()> on_change) {
-  return std::make_unique<GrpcLink>(address, access, nonce, application, std::move(on_change));
+  return std::make_unique<GrpcLink>(address, access, nonce, join_request, std::move(on_change));
 }
 
 }  // namespace lockstep

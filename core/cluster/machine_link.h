@@ -19,20 +19,20 @@ class MachineLink {
     bool has_heard = false;   // From any coordinator.
     bool is_dropped = false;  // The job has gone on without this machine.
     std::string waits_for;    // If the coordinator is holding it up.
-    std::optional<Seat> seat;
+    std::optional<NodeAssignment> assignment;
     // The name of the round that was under way when it came.
     std::optional<std::string> missed_round;
     std::string stopped_by;  // "SIGTERM on node2"
 
     // Of the round that it has asked for.
     bool is_in_round = false;
-    std::vector<News> news;  // Since the last look.
+    std::vector<ClusterEvent> events;  // Since the last look.
     std::optional<Ending> ending;
   };
 
   // The coordinator need not be up yet. The link's thread calls `on_change`.
   static std::unique_ptr<MachineLink> Connect(const std::string& address, const Access& access,
-                                              uint64_t nonce, const Application& application,
+                                              uint64_t nonce, const JoinRequest& join_request,
                                               std::function<void()> on_change);
 
   // Tells the coordinator, if it can be reached, that the machine leaves.

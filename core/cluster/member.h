@@ -21,7 +21,7 @@ using Instant = absl::Duration;
 struct WorkerId {
   std::string host;
   int slot = 0;      // Among the host's workers.
-  int64_t node = 0;  // See Seat.
+  int64_t node = 0;  // See NodeAssignment.
 
   bool operator==(const WorkerId&) const = default;
   auto operator<=>(const WorkerId& other) const {
@@ -39,7 +39,7 @@ struct Member {
 };
 
 // How a worker leaves in good order.
-enum class Parting {
+enum class ExitReason {
   kStopped,   // The whole group has stopped early.
   kFinished,  // It has done all that the job asked.
   kDeparted,  // The others go on.

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "core/base/fault.h"
-#include "core/base/patience.h"
+#include "core/base/pausable_timer.h"
 #include "core/base/text.h"
 
 namespace lockstep {
@@ -73,17 +73,17 @@ absl::Status Membership::Arrive(const Member& member, const Arrival& arrival, In
 }
 
 absl::Status Membership::Leave(const Member& member, const absl::Status& outcome, Instant now,
-                               Parting parting) {
+                               ExitReason exit_reason) {
   LS_TRY_ASSIGN(Worker * worker, Admit(member, now));
   Cause cause = Blame(*worker, outcome, now);
   const bool is_of_group = worker->rank || !has_formed_;
   Bury(*worker, now);
-  if (outcome.ok() && parting == Parting::kDeparted) {
+  if (outcome.ok() && exit_reason == ExitReason::kDeparted) {
     EndGroup(absl::AbortedError(cause.subject + " has left the job"), now);
     was_departed_from_ = true;
   } else if (outcome.ok()) {
     EndGroup(absl::AbortedError(cause.subject + " has finished"), now);
-    finished_ |= parting == Parting::kFinished;
+    finished_ |= exit_reason == ExitReason::kFinished;
     over_ = true;
   } else {
     if (!fatal_ && !over_) yet_to_share_fatal_ = size_;

@@ -90,7 +90,7 @@ class Membership {
   absl::Status Arrive(const Member& member, const Arrival& arrival, Instant now);
   // An error is one that would only repeat, so the worker is not replaced and the job fails.
   absl::Status Leave(const Member& member, const absl::Status& outcome, Instant now,
-                     Parting parting = Parting::kFinished);
+                     ExitReason exit_reason = ExitReason::kFinished);
   // The process has ended; `how` reads as "was killed by SIGKILL".
   void Exited(const Member& member, const std::string& how, bool would_repeat, Instant now);
   // A machine is lost with all its workers, for good; `how` reads as "has left".

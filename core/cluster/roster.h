@@ -9,7 +9,7 @@
 #include <optional>
 #include <set>
 
-#include "core/cluster/sitting.h"
+#include "core/cluster/round_state.h"
 
 namespace lockstep {
 
@@ -35,14 +35,14 @@ class Roster {
       : options_(std::move(options)), next_node_(first_node) {}
   // For workers that have no launcher.
   Roster(const MembershipOptions& options, Instant now)
-      : sitting_(std::make_shared<Sitting>(options, now)) {}
+      : round_state_(std::make_shared<RoundState>(options, now)) {}
 
-  absl::Status Attend(const v1::AttendRequest& request, v1::AttendReply& reply, Instant now);
+  absl::Status Poll(const v1::PollRequest& request, v1::PollReply& reply, Instant now);
   void Tick(Instant now);
 
   // UNAVAILABLE until the worker's machine is in the round.
-  absl::StatusOr<std::shared_ptr<Sitting>> SittingOf(const Member& worker) const;
-  const std::shared_ptr<Sitting>& sitting() const { return sitting_; }  // May be null.
+  absl::StatusOr<std::shared_ptr<RoundState>> RoundStateOf(const Member& worker) const;
+  const std::shared_ptr<RoundState>& round_state() const { return round_state_; }  // May be null.
   // Whether a machine other than the server's has yet to leave.
   bool has_guests(Instant now) const;
 
@@ -50,37 +50,37 @@ class Roster {
   enum class Stage { kGathering, kRecalling, kRunning };
 
   struct Machine {
-    v1::AttendRequest::Introduction introduction;
-    v1::AttendRequest latest;
+    v1::PollRequest::Introduction introduction;
+    v1::PollRequest latest;
     Instant heard;
     int64_t node = 0;  // 0 until it has a seat.
     bool is_in_round = false;
     bool has_applied = false;  // What it said last.
-    int64_t news_heard = 0;
+    int64_t events_received = 0;
 
-    const v1::Application& application() const { return introduction.application(); }
+    const v1::JoinRequest& join_request() const { return introduction.join_request(); }
   };
 
-  std::string HoldAtDoor(const v1::AttendRequest& request, Instant now);
-  void StartOver(const v1::Application& first, Instant now);
-  absl::Status Receive(const v1::AttendRequest& request, Instant now);
-  absl::Status CheckFits(const v1::Application& applicant) const;
+  std::string AdmissionDelay(const v1::PollRequest& request, Instant now);
+  void StartOver(const v1::JoinRequest& first, Instant now);
+  absl::Status Receive(const v1::PollRequest& request, Instant now);
+  absl::Status CheckFits(const v1::JoinRequest& applicant) const;
   void Advance(Instant now);
-  void Launch();
+  void StartJob();
   void Recall(Instant now);
-  void Seat(Machine& machine);
+  void Assign(Machine& machine);
   bool HasRoomFor(const Machine& machine) const;
   void BeginRound(const v1::Round& round, Instant now);
   void TakeIntoRound(Machine& machine, Instant now);
   void Apply(Machine& machine, Instant now);
   void Drop(uint64_t nonce, const std::string& how, Instant now);
-  void Answer(const Machine& machine, v1::AttendReply& reply) const;
+  void Answer(const Machine& machine, v1::PollReply& reply) const;
   std::string DescribeWait(const Machine& machine) const;
   bool IsInThisRound(const Machine& machine) const;
   bool IsSilent(const Machine& machine, Instant now) const;
   bool IsGroupOutOfReach(Instant now) const;
-  bool HasEnded() const { return sitting_ && sitting_->membership().ending(); }
-  std::vector<Machine*> Seated();
+  bool HasEnded() const { return round_state_ && round_state_->membership().ending(); }
+  std::vector<Machine*> Assigned();
   absl::Duration timeout() const { return absl::Seconds(rules_.heartbeat_timeout_seconds()); }
   void Log(const std::string& line) const;
 
@@ -93,19 +93,19 @@ class Roster {
   Stage stage_ = Stage::kGathering;
   std::map<uint64_t, Machine> machines_;  // By nonce.
   std::set<uint64_t> dropped_;
-  std::map<uint64_t, Instant> at_door_;  // Since when.
+  std::map<uint64_t, Instant> delayed_;  // Since when.
   std::vector<Failure> untold_;          // Losses from between two rounds.
   Instant last_arrival_;
-  v1::Application rules_;  // The first machine's, with the facts that others have added.
-  std::map<std::string, v1::Application> gone_;  // Those that left while it gathered, by name.
+  v1::JoinRequest rules_;  // The first machine's, with the facts that others have added.
+  std::map<std::string, v1::JoinRequest> gone_;  // Those that left while it gathered, by name.
   std::string last_refusal_;
   std::string shortfall_;  // While recalling.
-  v1::Terms terms_;
+  v1::JobAgreement agreement_;
   std::string stopped_by_;
 
   v1::Round round_;
   v1::Group last_group_;  // An earlier coordinator's.
-  std::shared_ptr<Sitting> sitting_;
+  std::shared_ptr<RoundState> round_state_;
   std::set<int64_t> nodes_in_round_ = {0};
 };
 

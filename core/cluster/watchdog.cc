@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_join.h"
 #include "core/base/fault.h"
-#include "core/base/patience.h"
+#include "core/base/pausable_timer.h"
 #include "core/base/text.h"
 
 namespace lockstep {

@@ -14,7 +14,7 @@ namespace lockstep {
 inline constexpr absl::Duration kSetupTimeout = absl::Minutes(10);
 
 // Where a rank is in the network.
-struct Whereabouts {
+struct NetworkLocation {
   std::string machine;  // The same for ranks that can share memory.
   // IP addresses: the one at which it reached the coordinator, and its own on the way there.
   std::string coordinator = "127.0.0.1";
@@ -39,7 +39,7 @@ class Rendezvous {
   // An error once the group is known to have failed. Thread-safe, and never blocks.
   virtual absl::Status health() const = 0;
 
-  virtual Whereabouts whereabouts() const = 0;
+  virtual NetworkLocation location() const = 0;
   // 32 bytes that only those who hold the job's token can work out from `message`.
   virtual std::string Sign(std::string_view message) const = 0;
 };

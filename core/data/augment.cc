@@ -32,12 +32,13 @@ void Augment(const Dataset& dataset, const DrawPosition& position, float* image)
   const int64_t height = shape[2];
   const int64_t width = shape[3];
   for (int64_t channel = 0; channel < shape[1]; ++channel) {
-    const auto black = static_cast<float>(dataset.black[channel % dataset.black.size()]);
+    const auto padding_value =
+        static_cast<float>(dataset.padding_value[channel % dataset.padding_value.size()]);
     const std::span plane(image + channel * height * width, height * width);
-    Shift(plane, down * width, black);
+    Shift(plane, down * width, padding_value);
     for (int64_t y = 0; y < height; ++y) {
       const std::span row = plane.subspan(y * width, width);
-      Shift(row, right, black);
+      Shift(row, right, padding_value);
       if (flips) std::ranges::reverse(row);
     }
   }

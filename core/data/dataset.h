@@ -23,7 +23,7 @@ struct Dataset {
   std::function<std::string_view(int64_t sample)> ids;
 
   std::optional<Augmentation> augmentation;
-  Floats black;            // What a stored 0 reads as: one value, or one per channel.
+  Floats padding_value;    // What a stored 0 reads as: one value, or one per channel.
   double target_unit = 1;  // A difference of 1 between targets, in the user's units.
 
   int64_t size() const { return inputs->shape().front(); }

@@ -44,8 +44,8 @@ absl::StatusOr<std::shared_ptr<const Mapping>> InputFiles::MapOneOfMany(const st
 }
 
 absl::StatusOr<std::shared_ptr<const Mapping>> InputFiles::Derive(
-    std::string_view recipe, absl::FunctionRef<absl::Status(ByteSink)> write) {
-  const std::string name = "derived:" + FormatHash(HashBytes(recipe));
+    std::string_view cache_key, absl::FunctionRef<absl::Status(ByteSink)> write) {
+  const std::string name = "derived:" + FormatHash(HashBytes(cache_key));
   if (!files_.contains(name)) {
     LS_TRY_ASSIGN(Fd file, WriteScratchFile(write));
     files_[name] = std::move(file);

@@ -32,10 +32,10 @@ class InputFiles {
   // others by name.
   absl::StatusOr<std::shared_ptr<const Mapping>> MapOneOfMany(const std::string& path);
 
-  // A file that is worked out from the others. `recipe` must hold all that its bytes depend on, and
-  // `write` is called only if it is new. The file has no name, and lies on disk where it can.
+  // A file that is worked out from the others. `cache_key` must hold all that its bytes depend on,
+  // and `write` is called only if it is new. The file has no name, and lies on disk where it can.
   absl::StatusOr<std::shared_ptr<const Mapping>> Derive(
-      std::string_view recipe, absl::FunctionRef<absl::Status(ByteSink)> write);
+      std::string_view cache_key, absl::FunctionRef<absl::Status(ByteSink)> write);
 
   // Makes Map or Derive use another process's descriptor.
   void Adopt(const std::string& path, Fd file) { files_[path] = std::move(file); }

@@ -3,7 +3,7 @@
 #include "core/base/text.h"
 #include "core/graph/memory_plan.h"
 #include "core/reduce/sum_plan.h"
-#include "core/train/misfits.h"
+#include "core/train/model_warnings.h"
 
 namespace lockstep {
 namespace {
@@ -53,8 +53,7 @@ absl::Status JobPlan::PlanModel() {
   micro_batch_size_ = std::min(train.micro_batch_size.value_or(share), share);
   LS_TRY_ASSIGN(model_, BuildJobModel(registry_, job_, *data(mode()), micro_batch_size_, mode()));
   model_->notes.insert(model_->notes.begin(), data_.notes.begin(), data_.notes.end());
-  std::ranges::move(DescribeMisfits(job_, *data(mode()), *model_),
-                    std::back_inserter(model_->notes));
+  std::ranges::move(ModelWarnings(job_, *data(mode()), *model_), std::back_inserter(model_->notes));
   layout_.emplace(*model_, options_.bucket_bytes);
   layout_->Attach(*model_);
   if (!stored_weights_) return absl::OkStatus();

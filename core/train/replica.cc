@@ -52,18 +52,18 @@ absl::Status Replica::Synchronize(
     const RankContext& rank, absl::FunctionRef<absl::StatusOr<std::optional<HostState>>()> load) {
   if (plan_.job().train.reproducible) LS_TRY(CheckSamePlatform(rank));
   const int self = rank.rendezvous.rank();
-  LS_TRY_ASSIGN(Offers offers, CompareWithPeers(rank.rendezvous));
-  if (!offers.leader) {
+  LS_TRY_ASSIGN(StateVersions versions, CompareWithPeers(rank.rendezvous));
+  if (!versions.leader) {
     LS_TRY_ASSIGN(const std::optional<HostState> state, load());
     if (state) LS_TRY(Restore(state->position, state->arena));
-    LS_TRY_ASSIGN(offers, CompareWithPeers(rank.rendezvous));
+    LS_TRY_ASSIGN(versions, CompareWithPeers(rank.rendezvous));
   }
   bool any_lags = false;
-  for (int r = 0; r < rank.rendezvous.size(); ++r) any_lags |= offers.Lags(r);
+  for (int r = 0; r < rank.rendezvous.size(); ++r) any_lags |= versions.Lags(r);
   if (any_lags) {
-    LS_TRY(variables_.Mirror(rank, *offers.leader, offers.latest().hash, offers.Lags(self)));
+    LS_TRY(variables_.Mirror(rank, *versions.leader, versions.latest().hash, versions.Lags(self)));
   }
-  position_ = offers.latest().position;
+  position_ = versions.latest().position;
   return absl::OkStatus();
 }
 
@@ -73,13 +73,13 @@ absl::Status Replica::Restore(const RunPosition& position, std::span<const char>
   return absl::OkStatus();
 }
 
-absl::StatusOr<Offers> Replica::CompareWithPeers(Rendezvous& rendezvous) {
-  std::optional<Offer> own;
+absl::StatusOr<StateVersions> Replica::CompareWithPeers(Rendezvous& rendezvous) {
+  std::optional<StateVersion> own;
   if (position_) {
     LS_TRY_ASSIGN(const uint64_t hash, variables_.Hash());
     own = {*position_, hash};
   }
-  return CompareOffers(rendezvous, "state held", own, kSetupTimeout);
+  return CompareVersions(rendezvous, "state held", own, kSetupTimeout);
 }
 
 }  // namespace lockstep

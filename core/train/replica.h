@@ -7,7 +7,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "core/state/mirrored_variables.h"
-#include "core/state/offers.h"
+#include "core/state/state_versions.h"
 #include "core/train/job_plan.h"
 
 namespace lockstep {
@@ -38,7 +38,7 @@ class Replica {
                            absl::FunctionRef<absl::StatusOr<std::optional<HostState>>()> load);
 
   // A collective call. A replica_mismatch fault if ranks at the latest step hold different states.
-  absl::StatusOr<Offers> CompareWithPeers(Rendezvous& rendezvous);
+  absl::StatusOr<StateVersions> CompareWithPeers(Rendezvous& rendezvous);
 
   absl::Status Restore(const RunPosition& position, std::span<const char> arena);
 

@@ -129,17 +129,18 @@ void Saver::Serve() {
 }
 
 absl::Status Saver::SaveWithPeers(Rendezvous& channel, Range writers, Slot* own) {
-  std::optional<Offer> offer;
+  std::optional<StateVersion> version;
   if (own != nullptr)
-    offer = {own->snapshot.order.position, HashBytes({own->memory.data(), own->memory.size()})};
-  LS_TRY_ASSIGN(const Offers offers, CompareOffers(channel, "snapshot", offer, kWriteTimeout));
-  if (!offers.leader) return absl::OkStatus();
-  if (!offers.Lags(channel.rank())) {
+    version = {own->snapshot.order.position, HashBytes({own->memory.data(), own->memory.size()})};
+  LS_TRY_ASSIGN(const StateVersions versions,
+                CompareVersions(channel, "snapshot", version, kWriteTimeout));
+  if (!versions.leader) return absl::OkStatus();
+  if (!versions.Lags(channel.rank())) {
     const std::lock_guard lock(mutex_);
     agreed_ = own;
   }
   int writer = static_cast<int>(writers.begin);
-  while (writer < channel.size() && offers.Lags(writer)) ++writer;
+  while (writer < channel.size() && versions.Lags(writer)) ++writer;
   if (own != nullptr && writer == channel.rank() && writer < writers.end)
     LS_TRY(write_(own->snapshot));
   return channel.Exchange("snapshot written", "", kWriteTimeout).status();

@@ -55,7 +55,7 @@ Strings FlagsOf(const CLI::App& parser) {
   return flags;
 }
 
-Strings OfferFor(const Command& command, const CLI::Option& option) {
+Strings StartingPointFor(const Command& command, const CLI::Option& option) {
   if (command.offers.contains(&option)) return command.offers.at(&option)();
   const std::string name = option.get_positional() ? option.get_name() : option.get_option_text();
   if (name.ends_with("DIR")) return {kFolders};
@@ -70,12 +70,12 @@ std::string CasesOf(const Command& command) {
   Strings argument;
   for (const CLI::Option* option : std::as_const(command.parser).get_options()) {
     if (option->get_positional()) {
-      argument = OfferFor(command, *option);
+      argument = StartingPointFor(command, *option);
     } else if (option->get_items_expected_max() > 0) {
       Strings patterns;
       for (const std::string& flag : SpellingsOf(*option)) patterns.push_back(Quoted({name, flag}));
       absl::StrAppend(&cases, "      ", absl::StrJoin(patterns, " | "),
-                      ") offer=", Quoted(OfferFor(command, *option)), " ;;\n");
+                      ") offer=", Quoted(StartingPointFor(command, *option)), " ;;\n");
     }
   }
   return absl::StrCat(cases, "      '", name, " '*) offer=", Quoted(argument),

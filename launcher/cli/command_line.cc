@@ -82,7 +82,7 @@ ExitCode RunCommandLine(int argc, char** argv) {
     parser.exit(help);
     return ExitCode::kDone;
   } catch (const CLI::ParseError& error) {
-    return Complain(ExitCode::kBadInput, Explain(table, error, Strings(argv + 1, argv + argc)));
+    return PrintError(ExitCode::kBadInput, Explain(table, error, Strings(argv + 1, argv + argc)));
   }
 
   if (version->count() > 0) return VersionCommand(table.registry, Commit());
@@ -92,7 +92,7 @@ ExitCode RunCommandLine(int argc, char** argv) {
     return ExitCode::kBadInput;
   }
   for (const auto& prepare : command->preparations) {
-    if (const absl::Status status = prepare(); !status.ok()) return Refuse(status);
+    if (const absl::Status status = prepare(); !status.ok()) return PrintSetupError(status);
   }
   return command->run();
 }

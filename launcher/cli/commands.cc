@@ -49,7 +49,7 @@ void AddTrain(CommandTable& table) {
        "lockstep train job.yaml --set optimizer.lr=0.1 --output runs/fast",
        "lockstep train job.yaml --nodes 2 --coordinator node1:29500 --resume  # on each machine"});
   JobOptions& job = AddJobOnRanks(command);
-  auto& options = command.Hold<TrainOptions>();
+  auto& options = command.Hold<TrainFlags>();
   CLI::App& flags = command.parser;
   AddPath(command, "--output", "DIR", options.output,
           "The run folder (default: runs/<job's name>)");
@@ -198,7 +198,7 @@ void AddReport(CommandTable& table) {
   AddPath(command, "--output", "FILE", options.output, "Default: report.html in the first");
   command.run = [&] {
     if (std::ranges::count(options.folders, "") > 0)
-      return Refuse(Invalid("RUN_DIR: the value is empty"));
+      return PrintSetupError(Invalid("RUN_DIR: the value is empty"));
     return ReportCommand(options);
   };
 }
@@ -217,7 +217,8 @@ void AddCompletion(CommandTable& table) {
   auto& shell = command.Hold<std::string>();
   AddWord(command, "SHELL", shell, {"bash"})->required();
   command.run = [&] {
-    if (shell != "bash") return Refuse(Invalid("no completion for '", shell, "'; there is bash"));
+    if (shell != "bash")
+      return PrintSetupError(Invalid("no completion for '", shell, "'; there is bash"));
     std::cout << BashCompletion(table);
     return ExitCode::kDone;
   };

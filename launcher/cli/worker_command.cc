@@ -21,7 +21,7 @@ void AddWorkerCommand(CommandTable& table) {
   flags.add_flag("--came-late", worker.came_late);
   flags.add_flag("--departs", worker.departs);
   flags.add_option("--access", worker.access_descriptor)->required();
-  flags.add_option("--line", worker.line_descriptor)->required();
+  flags.add_option("--line", worker.channel_descriptor)->required();
   flags.add_option("--threads", worker.threads)->required();
   flags.add_option("--device", worker.device)->required();
   flags.add_option("--communicator", worker.communicators)->required();

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <iostream>
 
-#include "core/base/patience.h"
+#include "core/base/pausable_timer.h"
 #include "core/base/random.h"
 
 namespace lockstep {
@@ -32,11 +32,11 @@ absl::Status ExplainRefusal(const absl::Status& refusal) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Machine>> Machine::Join(const Placement& placement,
-                                                       const Application& application,
+                                                       const JoinRequest& join_request,
                                                        absl::Duration patience) {
   LS_TRY_ASSIGN(SignalWatch signals, SignalWatch::Create());
   std::unique_ptr<Machine> machine(
-      new Machine(placement, application, patience, std::move(signals)));
+      new Machine(placement, join_request, patience, std::move(signals)));
   machine->nonce_ = FreshNonce();
   if (placement.is_cluster()) {
     machine->address_ = placement.coordinator->ToString();
@@ -44,26 +44,27 @@ absl::StatusOr<std::unique_ptr<Machine>> Machine::Join(const Placement& placemen
     LS_TRY(machine->Serve("127.0.0.1:0"));
     machine->address_ = machine->coordinator_->address();
   }
-  LS_TRY(machine->AwaitSeat());
+  LS_TRY(machine->AwaitAssignment());
   return machine;
 }
 
 Machine::~Machine() {
   link_.reset();
-  for (Patience stay; coordinator_ && coordinator_->has_guests() && stay.Elapsed() < kLongestStay;)
+  for (PausableTimer stay;
+       coordinator_ && coordinator_->has_guests() && stay.Elapsed() < kLongestStay;)
     signals_.Wait(kPollPeriod);
 }
 
 absl::Status Machine::JoinAgain() {
   link_.reset();
   nonce_ = FreshNonce();
-  application_.launch = seat_.terms.launch;
-  return AwaitSeat();
+  join_request_.launch = assignment_.agreement.launch;
+  return AwaitAssignment();
 }
 
 absl::Status Machine::Serve(const std::string& listen) {
   LS_TRY_ASSIGN(coordinator_,
-                Coordinator::Serve({listen, placement_.access, application_.host, nonce_}));
+                Coordinator::Serve({listen, placement_.access, join_request_.host, nonce_}));
   return absl::OkStatus();
 }
 
@@ -72,7 +73,7 @@ absl::Status Machine::TryToServe() {
   if (!placement_.is_cluster()) return absl::OkStatus();
   const HostPort& address = *placement_.coordinator;
   const absl::StatusOr<bool> is_own = IsThisMachine(address.host);
-  if (coordinator_ || application_.launch != 0) return is_own.status();
+  if (coordinator_ || join_request_.launch != 0) return is_own.status();
   if (!(placement_.follows_scheduler ? placement_.task->index == 0 : is_own.value_or(false)))
     return is_own.status();
   if (!placement_.access.authority.empty() && placement_.access.key.empty()) {
@@ -82,21 +83,21 @@ absl::Status Machine::TryToServe() {
   return is_own.status();
 }
 
-absl::Status Machine::AwaitSeat() {
+absl::Status Machine::AwaitAssignment() {
   absl::Status obstacle = TryToServe();
-  link_ = MachineLink::Connect(address_, placement_.access, nonce_, application_,
+  link_ = MachineLink::Connect(address_, placement_.access, nonce_, join_request_,
                                [] { SignalWatch::Wake(getpid()); });
   absl::Duration next_try = kShortestRetryPeriod;
   absl::Duration next_word = kFirstWordAfter;
   std::string said;
-  for (Patience patience;;) {
+  for (PausableTimer patience;;) {
     if (const std::vector<int> signals = signals_.Wait(kPollPeriod); !signals.empty()) {
       return absl::CancelledError("stopped by " + SignalName(signals.front()));
     }
     const MachineLink::View view = link_->Look();
     if (!view.refusal.ok()) return ExplainRefusal(view.refusal);
-    if (view.seat) {
-      seat_ = *view.seat;
+    if (view.assignment) {
+      assignment_ = *view.assignment;
       missed_round_ = view.missed_round;
       return absl::OkStatus();
     }

@@ -20,7 +20,7 @@ class Machine {
   // main thread, before there are others. INVALID_ARGUMENT: it was refused. CANCELLED: a signal
   // came.
   static absl::StatusOr<std::unique_ptr<Machine>> Join(const Placement& placement,
-                                                       const Application& application,
+                                                       const JoinRequest& join_request,
                                                        absl::Duration patience);
 
   // Its coordinator stays a moment for the other machines, which may not know how the job ended.
@@ -30,7 +30,7 @@ class Machine {
   absl::Status JoinAgain();
 
   const Placement& placement() const { return placement_; }
-  const Seat& seat() const { return seat_; }
+  const NodeAssignment& assignment() const { return assignment_; }
   // If it came late: the name of the round that was under way.
   const std::optional<std::string>& missed_round() const { return missed_round_; }
   const std::string& address() const { return address_; }  // The coordinator's.
@@ -41,26 +41,26 @@ class Machine {
   SignalWatch& signals() { return signals_; }
 
  private:
-  Machine(Placement placement, Application application, absl::Duration patience,
+  Machine(Placement placement, JoinRequest join_request, absl::Duration patience,
           SignalWatch signals)
       : placement_(std::move(placement)),
-        application_(std::move(application)),
+        join_request_(std::move(join_request)),
         patience_(patience),
         signals_(std::move(signals)) {}
 
   absl::Status Serve(const std::string& listen);
   absl::Status TryToServe();
-  absl::Status AwaitSeat();
+  absl::Status AwaitAssignment();
 
   const Placement placement_;
-  Application application_;
+  JoinRequest join_request_;
   const absl::Duration patience_;
   SignalWatch signals_;
   uint64_t nonce_ = 0;
   std::string address_;
   std::unique_ptr<Coordinator> coordinator_;
   std::unique_ptr<MachineLink> link_;
-  Seat seat_;
+  NodeAssignment assignment_;
   std::optional<std::string> missed_round_;
 };
 

@@ -2,8 +2,8 @@
 #include "absl/strings/str_join.h"
 #include "core/base/resources.h"
 #include "core/base/text.h"
-#include "launcher/commands/brief_job.h"
 #include "launcher/commands/commands.h"
+#include "launcher/commands/without_folder.h"
 #include "launcher/preflight/facts.h"
 #include "nlohmann/json.hpp"
 
@@ -57,37 +57,37 @@ ExitCode BenchCommand(Registry& registry, JobOptions job, const BenchOptions& op
   if (!options.communicator.empty())
     job.settings.push_back("cluster.communicator=" + options.communicator);
   absl::StatusOr<CheckedSetup> setup = CheckSetup(registry, job);
-  if (!setup.ok()) return Refuse(setup.status());
+  if (!setup.ok()) return PrintSetupError(setup.status());
   const absl::StatusOr<BenchPlan> plan = PlanBench(options, setup->ranks);
-  if (!plan.ok()) return Complain(ExitCode::kBadInput, plan.status());
+  if (!plan.ok()) return PrintError(ExitCode::kBadInput, plan.status());
 
   const std::string command =
       absl::StrCat("bench ", plan->collective, " of ", absl::StrJoin(plan->sizes, ","), " bytes, ",
                    plan->warmups, "+", plan->iterations, " times");
-  const auto machine = JoinBriefJob(registry, ApplicationOf(*setup, command), *setup);
-  if (!machine.ok()) return Refuse(machine.status());
-  Launch launch = setup->MakeLaunch(task::kBench);
-  launch.worker.bench = *plan;
+  const auto machine = JoinWithoutFolder(registry, JoinRequestOf(*setup, command), *setup);
+  if (!machine.ok()) return PrintSetupError(machine.status());
+  WorkerSpec spec = setup->MakeWorkerSpec(task::kBench);
+  spec.worker.bench = *plan;
   bool has_header = false;
   int64_t wrong = 0;
-  const absl::Status status = RunBriefJob(launch, **machine, [&](const std::string& line) {
+  const absl::Status status = RunWithoutFolder(spec, **machine, [&](const std::string& line) {
     const auto row = nlohmann::json::parse(line);
     wrong += row.at("wrong").get<int64_t>();
     if (options.json) {
       std::cout << line << "\n";
     } else {
       if (!std::exchange(has_header, true))
-        PrintHeader(plan->collective, setup->terms.ranks, setup->file.device,
+        PrintHeader(plan->collective, setup->agreement.ranks, setup->file.device,
                     row.at("communicator"));
       PrintRow(plan->collective, row);
     }
     std::cout.flush();
   });
-  if (!status.ok()) return Complain(ExitCode::kFailed, status);
+  if (!status.ok()) return PrintError(ExitCode::kFailed, status);
   if (wrong == 0) return ExitCode::kDone;
-  return Complain(ExitCode::kFailed, absl::DataLossError(absl::StrCat(
-                                         Plural(wrong, "element"),
-                                         " came out wrong; `lockstep doctor` names the link")));
+  return PrintError(ExitCode::kFailed, absl::DataLossError(absl::StrCat(
+                                           Plural(wrong, "element"),
+                                           " came out wrong; `lockstep doctor` names the link")));
 }
 
 }  // namespace lockstep

@@ -75,9 +75,9 @@ void PrintSummary(const CheckedJob& checked) {
 
 ExitCode CheckCommand(Registry& registry, const JobOptions& job) {
   absl::StatusOr<JobFile> file = LoadJob(registry, job, RunWeights::kIfPresent);
-  if (!file.ok()) return Refuse(file.status());
+  if (!file.ok()) return PrintSetupError(file.status());
   const auto checked = CheckJob(registry, *std::move(file), job, Mode::kTraining);
-  if (!checked.ok()) return Refuse(checked.status());
+  if (!checked.ok()) return PrintSetupError(checked.status());
   PrintLayers(checked->plan->model());
   std::cout << "\n";
   PrintSummary(*checked);

@@ -12,16 +12,16 @@ namespace lockstep {
 
 enum class ExitCode { kDone = 0, kFailed = 1, kBadInput = 2, kStopped = 75 };
 
-inline ExitCode Complain(ExitCode code, const absl::Status& error) {
+inline ExitCode PrintError(ExitCode code, const absl::Status& error) {
   std::cerr << absl::StrCat("lockstep: ", error.message(), "\n");
   return code;
 }
 
 // For an error from preflight.h, or from joining a job.
-inline ExitCode Refuse(const absl::Status& error) {
+inline ExitCode PrintSetupError(const absl::Status& error) {
   const bool is_not_input =
       absl::IsUnavailable(error) || absl::IsDeadlineExceeded(error) || absl::IsCancelled(error);
-  return Complain(is_not_input ? ExitCode::kFailed : ExitCode::kBadInput, error);
+  return PrintError(is_not_input ? ExitCode::kFailed : ExitCode::kBadInput, error);
 }
 
 inline void PrintNotes(const Strings& notes) {
@@ -38,7 +38,7 @@ struct InitOptions {
   std::string output = "job.yaml";
 };
 
-struct TrainOptions {
+struct TrainFlags {
   std::string output;
   bool overwrite = false;
   bool profile = false;
@@ -65,7 +65,7 @@ struct BenchOptions {
 };
 
 // The registry gains the job's plugins.
-ExitCode TrainCommand(Registry& registry, const JobOptions& job, const TrainOptions& options);
+ExitCode TrainCommand(Registry& registry, const JobOptions& job, const TrainFlags& options);
 ExitCode CheckCommand(Registry& registry, const JobOptions& job);
 ExitCode EvalCommand(Registry& registry, const JobOptions& job, const EvalOptions& options);
 ExitCode DoctorCommand(Registry& registry, const JobOptions& job, const DoctorOptions& options);

@@ -2,8 +2,8 @@
 
 #include "absl/strings/str_format.h"
 #include "core/base/text.h"
-#include "launcher/commands/brief_job.h"
 #include "launcher/commands/commands.h"
+#include "launcher/commands/without_folder.h"
 #include "launcher/preflight/facts.h"
 #include "launcher/preflight/limits.h"
 #include "launcher/supervisor/trials.h"
@@ -63,8 +63,8 @@ void CondemnLinks(const CheckedSetup& setup, const std::string& communicator,
   const auto device = [&](int rank) {
     return devices.empty() ? setup.file.device : devices[rank % devices.size()];
   };
-  for (int from = 0; from < setup.terms.ranks; ++from) {
-    for (int to = 0; to < setup.terms.ranks; ++to) {
+  for (int from = 0; from < setup.agreement.ranks; ++from) {
+    for (int to = 0; to < setup.agreement.ranks; ++to) {
       if (from == to) continue;
       links.push_back({{"communicator", communicator},
                        {"from", from},
@@ -79,18 +79,19 @@ void CondemnLinks(const CheckedSetup& setup, const std::string& communicator,
 
 absl::Status ExamineLinks(const CheckedSetup& setup, Machine& machine, std::vector<Json>& links) {
   const auto add = [&](const std::string& line) { links.push_back(Json::parse(line)); };
-  Launch rest = setup.MakeLaunch(task::kDoctor);
+  WorkerSpec rest = setup.MakeWorkerSpec(task::kDoctor);
   for (const std::string& name : setup.need_own_process) {
     std::erase(rest.worker.communicators, name);
-    Launch alone = rest;
+    WorkerSpec alone = rest;
     alone.worker.communicators = {name};
     alone.timeout = TrialTimeout();
     const size_t known = links.size();
-    absl::Status status = RunBriefJob(alone, machine, add);
+    absl::Status status = RunWithoutFolder(alone, machine, add);
     if (absl::IsCancelled(status) || absl::IsResourceExhausted(status)) return status;
     if (links.size() == known) CondemnLinks(setup, name, status, links);
   }
-  return rest.worker.communicators.empty() ? absl::OkStatus() : RunBriefJob(rest, machine, add);
+  return rest.worker.communicators.empty() ? absl::OkStatus()
+                                           : RunWithoutFolder(rest, machine, add);
 }
 
 void PrintJson(const Diagnosis& diagnosis) {
@@ -102,7 +103,7 @@ void PrintJson(const Diagnosis& diagnosis) {
   for (const auto& [name, value] : inventory.facts) facts[name] = value;
   std::cout << Json{{"verdict", diagnosis.HasBadLink() ? "bad" : "ok"},
                     {"device", diagnosis.setup.file.device},
-                    {"ranks", diagnosis.setup.terms.ranks},
+                    {"ranks", diagnosis.setup.agreement.ranks},
                     {"devices", inventory.devices},
                     {"topology", inventory.topology},
                     {"facts", facts},
@@ -122,7 +123,7 @@ std::vector<Strings> Matrix(size_t size) {
 
 void PrintDevices(const CheckedSetup& setup) {
   const Inventory& inventory = setup.inventory;
-  std::cout << "Devices (" << setup.file.device << ", " << Plural(setup.terms.ranks, "rank")
+  std::cout << "Devices (" << setup.file.device << ", " << Plural(setup.agreement.ranks, "rank")
             << ")\n";
   std::vector<Strings> rows;
   rows.reserve(inventory.devices.size());
@@ -130,7 +131,7 @@ void PrintDevices(const CheckedSetup& setup) {
     rows.push_back({absl::StrCat(rows.size()), device});
   for (const auto& [name, value] : inventory.facts) rows.push_back({name, value});
   if (inventory.devices.empty())
-    rows.push_back({setup.terms.machines > 1
+    rows.push_back({setup.agreement.machines > 1
                         ? "each machine's ranks share its processor and memory"
                         : "all ranks share this machine's processor and memory"});
   PrintTable(std::cout, rows, SIZE_MAX, "  ");
@@ -159,7 +160,7 @@ void PrintMachines(const Diagnosis& diagnosis) {
 void PrintLinks(const Diagnosis& diagnosis, const std::string& communicator) {
   std::cout << "\nLinks of communicator " << communicator
             << ", from the row's rank to the column's\n";
-  std::vector<Strings> rows = Matrix(diagnosis.setup.terms.ranks);
+  std::vector<Strings> rows = Matrix(diagnosis.setup.agreement.ranks);
   Strings faults;
   for (const Json& link : diagnosis.links) {
     if (link["communicator"] != communicator) continue;
@@ -196,19 +197,19 @@ void PrintText(const Diagnosis& diagnosis) {
 
 ExitCode DoctorCommand(Registry& registry, const JobOptions& job, const DoctorOptions& options) {
   absl::StatusOr<CheckedSetup> setup = CheckSetup(registry, job);
-  if (!setup.ok()) return Refuse(setup.status());
-  const auto machine = JoinBriefJob(registry, ApplicationOf(*setup, "doctor"), *setup);
-  if (!machine.ok()) return Refuse(machine.status());
-  if (setup->terms.ranks < 2)
-    return Complain(ExitCode::kBadInput, Invalid("a link needs two ranks; raise -n"));
+  if (!setup.ok()) return PrintSetupError(setup.status());
+  const auto machine = JoinWithoutFolder(registry, JoinRequestOf(*setup, "doctor"), *setup);
+  if (!machine.ok()) return PrintSetupError(machine.status());
+  if (setup->agreement.ranks < 2)
+    return PrintError(ExitCode::kBadInput, Invalid("a link needs two ranks; raise -n"));
   Diagnosis diagnosis = {*setup, FindLimits(setup->ranks)};
   const absl::Status status = ExamineLinks(*setup, **machine, diagnosis.links);
-  if (!status.ok()) return Complain(ExitCode::kFailed, status);
+  if (!status.ok()) return PrintError(ExitCode::kFailed, status);
   if (std::ranges::all_of(diagnosis.links,
                           [](const Json& link) { return link["verdict"] == "unsupported"; })) {
-    return Complain(ExitCode::kBadInput,
-                    Invalid("communicator ", setup->file.communicators.front(),
-                            " has no link between these ranks to test; use auto"));
+    return PrintError(ExitCode::kBadInput,
+                      Invalid("communicator ", setup->file.communicators.front(),
+                              " has no link between these ranks to test; use auto"));
   }
   options.json ? PrintJson(diagnosis) : PrintText(diagnosis);
   return diagnosis.HasBadLink() ? ExitCode::kFailed : ExitCode::kDone;

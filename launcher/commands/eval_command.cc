@@ -1,6 +1,6 @@
 #include "core/state/stored_weights.h"
-#include "launcher/commands/brief_job.h"
 #include "launcher/commands/commands.h"
+#include "launcher/commands/without_folder.h"
 #include "launcher/preflight/facts.h"
 #include "launcher/protocol/events.h"
 
@@ -19,7 +19,7 @@ absl::StatusOr<CheckedJob> CheckEvaluation(Registry& registry, const JobOptions&
 
 absl::StatusOr<EvalReport> Evaluate(const CheckedJob& checked, Machine& machine) {
   std::optional<EvalReport> report;
-  LS_TRY(RunBriefJob(checked.MakeLaunch(), machine, [&](const std::string& line) {
+  LS_TRY(RunWithoutFolder(checked.MakeWorkerSpec(), machine, [&](const std::string& line) {
     if (const ParsedEvent event = ParseEvent(line); event.eval) report = event.eval;
   }));
   if (!report)
@@ -31,15 +31,15 @@ absl::StatusOr<EvalReport> Evaluate(const CheckedJob& checked, Machine& machine)
 
 ExitCode EvalCommand(Registry& registry, const JobOptions& job, const EvalOptions& options) {
   absl::StatusOr<CheckedJob> checked = CheckEvaluation(registry, job);
-  if (!checked.ok()) return Refuse(checked.status());
+  if (!checked.ok()) return PrintSetupError(checked.status());
   const auto fingerprints = job.placement.is_cluster() ? checked->plan->FingerprintData()
                                                        : std::map<std::string, std::string>();
-  const auto machine = JoinBriefJob(
-      registry, ApplicationOf(registry, *checked, checked->file.resolved, fingerprints), *checked);
-  if (!machine.ok()) return Refuse(machine.status());
+  const auto machine = JoinWithoutFolder(
+      registry, JoinRequestOf(registry, *checked, checked->file.resolved, fingerprints), *checked);
+  if (!machine.ok()) return PrintSetupError(machine.status());
   PrintNotes(checked->plan->model().notes);
   const absl::StatusOr<EvalReport> report = Evaluate(*checked, **machine);
-  if (!report.ok()) return Complain(ExitCode::kFailed, report.status());
+  if (!report.ok()) return PrintError(ExitCode::kFailed, report.status());
   std::cout << (options.json ? FormatEvalAsJson(*report) : FormatEval(*report)) << "\n";
   return ExitCode::kDone;
 }

@@ -119,7 +119,7 @@ ExitCode GenerateCommand(Registry& registry, const JobOptions& job,
   const absl::Status status = Generate(registry, job, options);
   if (status.ok()) return ExitCode::kDone;
   const bool is_input = absl::IsInvalidArgument(status) || absl::IsNotFound(status);
-  return Complain(is_input ? ExitCode::kBadInput : ExitCode::kFailed, status);
+  return PrintError(is_input ? ExitCode::kBadInput : ExitCode::kFailed, status);
 }
 
 }  // namespace lockstep

@@ -99,14 +99,15 @@ std::string ForShell(const std::string& path) {
 
 ExitCode InitCommand(const Registry& registry, const InitOptions& options) {
   const absl::StatusOr<const JobTemplate*> chosen = FindTemplate(options.template_name);
-  if (!chosen.ok()) return Refuse(chosen.status());
+  if (!chosen.ok()) return PrintSetupError(chosen.status());
   const fs::path job = options.output;
   if (!job.has_filename() || IsTaken(job)) {
-    return Refuse(Invalid(job.string(), job.has_filename() ? " already exists" : " names a folder",
-                          "; name a new file, as with --output ", (*chosen)->name, "-2.yaml"));
+    return PrintSetupError(
+        Invalid(job.string(), job.has_filename() ? " already exists" : " names a folder",
+                "; name a new file, as with --output ", (*chosen)->name, "-2.yaml"));
   }
   const absl::StatusOr<Strings> lines = WriteAllOf(registry, **chosen, job);
-  if (!lines.ok()) return Complain(ExitCode::kFailed, lines.status());
+  if (!lines.ok()) return PrintError(ExitCode::kFailed, lines.status());
 
   const fs::path run = "runs" / job.stem();
   std::cerr << absl::StrJoin(*lines, "\n") << "\n\nNext:\n"

@@ -117,14 +117,14 @@ ExitCode PredictToFile(const Prediction& prediction, const std::string& path) {
   const bool is_direct = fs::exists(status) && !fs::is_regular_file(status);
   const std::string draft = is_direct ? path : path + run_file::DraftSuffix(getpid());
   const Fd file(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
-  if (!file.valid()) return Refuse(SystemError("cannot create ", path));
+  if (!file.valid()) return PrintSetupError(SystemError("cannot create ", path));
   absl::Status outcome =
       Predict(prediction, [&](std::string_view lines) { return At(path, WriteAll(file, lines)); });
   if (!is_direct) {
     if (outcome.ok()) outcome = PublishFile(draft, path);
     fs::remove(draft, ignored);
   }
-  if (!outcome.ok()) return Complain(ExitCode::kFailed, outcome);
+  if (!outcome.ok()) return PrintError(ExitCode::kFailed, outcome);
   std::cerr << "Wrote " << Plural(prediction.data.eval->size(), "prediction") << " to " << path
             << "\n";
   return ExitCode::kDone;
@@ -134,14 +134,14 @@ ExitCode PredictToFile(const Prediction& prediction, const std::string& path) {
 
 ExitCode PredictCommand(Registry& registry, const JobOptions& job, const PredictOptions& options) {
   const absl::StatusOr<Prediction> prediction = PreparePrediction(registry, job, options);
-  if (!prediction.ok()) return Refuse(prediction.status());
+  if (!prediction.ok()) return PrintSetupError(prediction.status());
   PrintNotes(prediction->data.notes);
   if (!options.output.empty()) return PredictToFile(*prediction, options.output);
   const absl::Status outcome = Predict(*prediction, [](std::string_view lines) {
     return std::cout << lines ? absl::OkStatus() : absl::CancelledError();
   });
   // The caller reports a standard output that has failed.
-  return outcome.ok() || !std::cout ? ExitCode::kDone : Complain(ExitCode::kFailed, outcome);
+  return outcome.ok() || !std::cout ? ExitCode::kDone : PrintError(ExitCode::kFailed, outcome);
 }
 
 }  // namespace lockstep

@@ -31,16 +31,16 @@ ExitCode ReportCommand(const ReportOptions& options) {
   std::vector<NamedHistory> runs;
   for (size_t i = 0; i < names.size(); ++i) {
     absl::StatusOr<History> history = History::Read(options.folders[i]);
-    if (!history.ok()) return Complain(ExitCode::kBadInput, history.status());
+    if (!history.ok()) return PrintError(ExitCode::kBadInput, history.status());
     runs.push_back({names[i], *std::move(history)});
   }
   const fs::path path = options.output.empty()
                             ? fs::path(options.folders.front()) / run_file::kReport
                             : fs::path(options.output);
   if (Exists(path) && !IsOurReport(path)) {
-    return Complain(ExitCode::kBadInput,
-                    Invalid(path.string(), " is in the way, and is not a Lockstep report; ",
-                            "remove it, or name another file with --output"));
+    return PrintError(ExitCode::kBadInput,
+                      Invalid(path.string(), " is in the way, and is not a Lockstep report; ",
+                              "remove it, or name another file with --output"));
   }
   for (const NamedHistory& run : runs) {
     for (const std::string& warning : run.history.warnings)
@@ -49,8 +49,8 @@ ExitCode ReportCommand(const ReportOptions& options) {
   // A browser that reloads meanwhile gets the earlier page or the new one.
   const absl::Status written = ReplaceFile(path, FormatPage(runs), run_file::DraftSuffix(getpid()));
   if (!written.ok()) {
-    return Complain(ExitCode::kFailed,
-                    Invalid(written.message(), "; choose another place with --output"));
+    return PrintError(ExitCode::kFailed,
+                      Invalid(written.message(), "; choose another place with --output"));
   }
   std::cout << "Wrote " << path.string() << "\n";
   return ExitCode::kDone;

@@ -11,7 +11,7 @@ ExitCode SchemaCommand(Registry& registry, const Strings& plugins) {
   for (const std::string& plugin : plugins) {
     // A bare name would be looked for among the system's libraries.
     const absl::Status loaded = LoadPlugin(std::filesystem::path(".") / plugin, registry);
-    if (!loaded.ok()) return Refuse(At("--plugin", loaded));
+    if (!loaded.ok()) return PrintSetupError(At("--plugin", loaded));
   }
   std::cout << JobSchema(registry, ChoicesWithBundled(registry));
   return ExitCode::kDone;

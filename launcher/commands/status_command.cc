@@ -20,11 +20,11 @@ constexpr absl::Duration kSuspectSilence = absl::Seconds(1);
 ExitCode PrintRanks(const std::string& address, const std::string& token,
                     const ClusterFlags& flags) {
   const absl::StatusOr<HostPort> place = At("--coordinator", HostPort::Parse(address));
-  if (!place.ok()) return Refuse(place.status());
+  if (!place.ok()) return PrintSetupError(place.status());
   const absl::StatusOr<Access> access = token.empty() ? ReadAccess(flags, *place) : Access{token};
-  if (!access.ok()) return Refuse(access.status());
+  if (!access.ok()) return PrintSetupError(access.status());
   const auto ranks = QueryStatus(address, *access, kTimeout);
-  if (!ranks.ok()) return Complain(ExitCode::kFailed, ranks.status());
+  if (!ranks.ok()) return PrintError(ExitCode::kFailed, ranks.status());
   if (ranks->empty()) {
     std::cout << "The workers are starting\n";
     return ExitCode::kDone;
@@ -56,7 +56,7 @@ ExitCode PrintRanks(const std::string& address, const std::string& token,
 ExitCode PrintHowItEnded(const fs::path& folder) {
   const auto metrics = MapForReading(folder / run_file::kMetrics);
   if (!metrics.ok()) {
-    return Complain(
+    return PrintError(
         ExitCode::kBadInput,
         Invalid(folder.string(), " holds no run; name a run folder, or pass --coordinator"));
   }
@@ -75,8 +75,8 @@ ExitCode PrintHowItEnded(const fs::path& folder) {
 
 ExitCode StatusCommand(const std::string& folder, const ClusterFlags& flags) {
   if (folder.empty() == flags.coordinator.empty()) {
-    return Complain(ExitCode::kBadInput,
-                    Invalid("name either a run folder or --coordinator HOST:PORT"));
+    return PrintError(ExitCode::kBadInput,
+                      Invalid("name either a run folder or --coordinator HOST:PORT"));
   }
   if (!flags.coordinator.empty()) return PrintRanks(flags.coordinator, "", flags);
   const std::optional<RunFolder::Contact> contact = RunFolder::FindCoordinator(folder);

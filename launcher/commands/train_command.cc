@@ -16,7 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-fs::path OutputFolder(const JobOptions& job, const TrainOptions& options) {
+fs::path OutputFolder(const JobOptions& job, const TrainFlags& options) {
   if (!options.output.empty()) return options.output;
   // Every run's file has the same stem, which would lead to another run.
   if (RunFolder::IsJobOfRun(job.job)) {
@@ -36,7 +36,7 @@ struct PreparedRun {
   Resumption resumption;
   CheckedJob checked;
   std::map<std::string, std::string> fingerprints;
-  Application application;
+  JoinRequest join_request;
 };
 
 // Where the machine that has come furthest would go on from.
@@ -58,7 +58,7 @@ struct StartingPoint {
 };
 
 absl::StatusOr<RunFolder> OpenFolder(const fs::path& path, const JobOptions& job,
-                                     const TrainOptions& options) {
+                                     const TrainFlags& options) {
   using enum RunFolder::IfTaken;
   const RunFolder::IfTaken if_taken = options.resume      ? kResume
                                       : options.overwrite ? kOverwrite
@@ -71,7 +71,7 @@ absl::StatusOr<RunFolder> OpenFolder(const fs::path& path, const JobOptions& job
 
 // Writes nothing.
 absl::StatusOr<PreparedRun> Prepare(Registry& registry, const JobOptions& job,
-                                    const TrainOptions& options) {
+                                    const TrainFlags& options) {
   const fs::path output = OutputFolder(job, options);
   LS_TRY_ASSIGN(JobFile file, LoadJob(registry, job, WeightsBroughtAlong(job, output)));
   PreparedRun run;
@@ -84,21 +84,21 @@ absl::StatusOr<PreparedRun> Prepare(Registry& registry, const JobOptions& job,
   run.fingerprints = run.checked.plan->FingerprintData();
   LS_TRY(run.resumption.Check(*run.checked.plan, run.fingerprints));
 
-  run.application = ApplicationOf(registry, run.checked, as_written, run.fingerprints);
-  run.application.facts.push_back({"--profile", options.profile ? "on" : "off"});
+  run.join_request = JoinRequestOf(registry, run.checked, as_written, run.fingerprints);
+  run.join_request.facts.push_back({"--profile", options.profile ? "on" : "off"});
   const Job& planned = run.checked.file.job;
   const StartingPoint own = {run.resumption.IsFinished(*run.checked.plan), planned.start,
                              planned.train.micro_batch_size.value_or(0)};
-  run.application.offer = own.Pack();
-  run.application.progress = own.is_finished ? INT64_MAX : own.position.steps;
+  run.join_request.starting_point = own.Pack();
+  run.join_request.progress = own.is_finished ? INT64_MAX : own.position.steps;
   if (run.resumption.checkpoint())
-    run.application.run = run.resumption.checkpoint()->provenance().run;
+    run.join_request.run = run.resumption.checkpoint()->provenance().run;
   return run;
 }
 
 absl::Status FollowLeader(const Registry& registry, const Machine& machine, PreparedRun& run) {
   if (machine.placement().is_cluster() && !machine.missed_round()) LS_TRY(run.folder.CheckIsFree());
-  const StartingPoint start = StartingPoint::Unpack(machine.seat().terms.offer);
+  const StartingPoint start = StartingPoint::Unpack(machine.assignment().agreement.starting_point);
   JobFile& file = run.checked.file;
   file.job.start = start.position;
   if (start.micro_batch_size > 0) {
@@ -106,10 +106,10 @@ absl::Status FollowLeader(const Registry& registry, const Machine& machine, Prep
     file.resolved.Find("train")->Put(
         WriteValue(Optional("micro_batch_size", ParamType::kInt), start.micro_batch_size));
   }
-  return AdoptTerms(registry, machine.seat().terms, run.checked);
+  return AdoptAgreement(registry, machine.assignment().agreement, run.checked);
 }
 
-void Announce(const PreparedRun& run, const TrainOptions& options, const Machine& machine) {
+void Announce(const PreparedRun& run, const TrainFlags& options, const Machine& machine) {
   const JobPlan& plan = *run.checked.plan;
   int64_t parameters = 0;
   for (const LayerSummary& layer : plan.model().layers) parameters += layer.parameters;
@@ -122,7 +122,7 @@ void Announce(const PreparedRun& run, const TrainOptions& options, const Machine
               << Plural(run.checked.ranks, "rank") << "\n";
   } else if (start > (checkpoint ? checkpoint->position().steps : 0)) {
     std::cerr << "Resuming after step " << start << " from the checkpoint on "
-              << machine.seat().terms.leader << "\n";
+              << machine.assignment().agreement.leader << "\n";
   } else if (checkpoint) {
     std::cerr << "Resuming after step " << checkpoint->position().steps << " from "
               << checkpoint->folder().string() << "\n";
@@ -143,37 +143,37 @@ void Announce(const PreparedRun& run, const TrainOptions& options, const Machine
          "last checkpoint"});
 }
 
-ExitCode SayItHasFinished(const PreparedRun& run, const Terms& terms) {
+ExitCode SayItHasFinished(const PreparedRun& run, const JobAgreement& agreement) {
   if (run.checked.placement.is_quiet()) return ExitCode::kDone;
   for (const auto& damage : run.resumption.damaged())
     std::cerr << "Warning: " << damage.message << "\n";
   PrintNotes(run.resumption.Notes(*run.checked.plan));
   std::cerr << run.folder.path().string()
-            << (run.resumption.IsFinished(*run.checked.plan) ? "" : " on " + terms.leader)
+            << (run.resumption.IsFinished(*run.checked.plan) ? "" : " on " + agreement.leader)
             << " has already finished; to go on, raise train.steps or train.epochs\n";
   // It may have been killed between its model and the export, which one machine then makes up for.
   const fs::path& folder = run.folder.path();
   const auto model = MapForReading(folder / run_file::kModel);
   const auto copy = MapForReading(folder / run_file::kExport / run_file::kModel);
   const bool is_stale = model.ok() && (!copy.ok() || (*copy)->bytes() != (*model)->bytes());
-  const bool leads = terms.leader.empty() || terms.leader == HostName();
+  const bool leads = agreement.leader.empty() || agreement.leader == HostName();
   const absl::Status exported =
       is_stale && leads ? ExportModel(*run.checked.plan, folder) : absl::OkStatus();
-  return exported.ok() ? ExitCode::kDone : Complain(ExitCode::kFailed, exported);
+  return exported.ok() ? ExitCode::kDone : PrintError(ExitCode::kFailed, exported);
 }
 
-ExitCode Train(PreparedRun& run, const TrainOptions& options, Machine& machine) {
-  Launch launch = run.checked.MakeLaunch();
-  launch.worker.run = machine.seat().terms.run;
-  launch.worker.fingerprints = run.fingerprints;
-  launch.worker.profiles = options.profile;
+ExitCode Train(PreparedRun& run, const TrainFlags& options, Machine& machine) {
+  WorkerSpec spec = run.checked.MakeWorkerSpec();
+  spec.worker.run = machine.assignment().agreement.run;
+  spec.worker.fingerprints = run.fingerprints;
+  spec.worker.profiles = options.profile;
   const std::optional<Checkpoint>& checkpoint = run.resumption.checkpoint();
-  TrainingRun training(run.checked, run.folder, launch,
+  TrainingRun training(run.checked, run.folder, spec,
                        checkpoint ? std::optional(checkpoint->position().steps) : std::nullopt,
                        run.resumption.damaged());
   if (!machine.placement().is_cluster()) {
     if (const absl::Status begun = training.BeginFolder(); !begun.ok())
-      return Complain(ExitCode::kBadInput, begun);
+      return PrintError(ExitCode::kBadInput, begun);
   }
   if (!machine.placement().is_quiet()) Announce(run, options, machine);
   run.resumption = {};  // Its maps would keep pruned files on the disk.
@@ -182,25 +182,27 @@ ExitCode Train(PreparedRun& run, const TrainOptions& options, Machine& machine) 
 
 }  // namespace
 
-ExitCode TrainCommand(Registry& registry, const JobOptions& job, const TrainOptions& options) {
+ExitCode TrainCommand(Registry& registry, const JobOptions& job, const TrainFlags& options) {
   ExitOnStopSignals(static_cast<int>(ExitCode::kStopped));
   absl::StatusOr<PreparedRun> run = Prepare(registry, job, options);
-  if (!run.ok()) return Refuse(run.status());
+  if (!run.ok()) return PrintSetupError(run.status());
   // The others may lack the finished run, and should hear of it; or they have long since ended.
   const bool is_finished = run->resumption.IsFinished(*run->checked.plan);
   const auto machine =
-      Machine::Join(job.placement, run->application,
+      Machine::Join(job.placement, run->join_request,
                     std::min(run->checked.file.join_timeout,
                              is_finished ? absl::Minutes(1) : absl::InfiniteDuration()));
   if (is_finished && absl::IsDeadlineExceeded(machine.status())) return SayItHasFinished(*run, {});
   if (absl::IsCancelled(machine.status()))
-    return Complain(ExitCode::kStopped, absl::CancelledError(absl::StrCat(
-                                            machine.status().message(), " before training began")));
-  if (!machine.ok()) return Refuse(machine.status());
-  const Terms& terms = (*machine)->seat().terms;
-  if (StartingPoint::Unpack(terms.offer).is_finished) return SayItHasFinished(*run, terms);
+    return PrintError(
+        ExitCode::kStopped,
+        absl::CancelledError(absl::StrCat(machine.status().message(), " before training began")));
+  if (!machine.ok()) return PrintSetupError(machine.status());
+  const JobAgreement& agreement = (*machine)->assignment().agreement;
+  if (StartingPoint::Unpack(agreement.starting_point).is_finished)
+    return SayItHasFinished(*run, agreement);
   if (const absl::Status status = FollowLeader(registry, **machine, *run); !status.ok())
-    return Refuse(status);
+    return PrintSetupError(status);
   return Train(*run, options, **machine);
 }
 

@@ -15,12 +15,12 @@ namespace lockstep {
 
 constexpr size_t kMostHeldLines = 10'000;
 
-TrainingRun::TrainingRun(const CheckedJob& checked, RunFolder& folder, const Launch& launch,
+TrainingRun::TrainingRun(const CheckedJob& checked, RunFolder& folder, const WorkerSpec& spec,
                          std::optional<int64_t> saved_step,
-                         std::vector<CheckpointShelf::Damage> damaged)
+                         std::vector<CheckpointDirectory::Damage> damaged)
     : checked_(checked),
       folder_(folder),
-      launch_(launch),
+      spec_(spec),
       damaged_(std::move(damaged)),
       last_step_(checked.plan->job().start.steps),
       saved_step_(saved_step) {
@@ -31,7 +31,7 @@ TrainingRun::TrainingRun(const CheckedJob& checked, RunFolder& folder, const Lau
 absl::Status TrainingRun::BeginFolder() {
   Strings inputs;
   for (const auto& [path, file] : checked_.files.descriptors()) inputs.push_back(path);
-  if (absl::Status begun = folder_.Begin(launch_.job_text, inputs); !begun.ok()) {
+  if (absl::Status begun = folder_.Begin(spec_.job_text, inputs); !begun.ok()) {
     if (!share_) folder_.RemoveUnfinishedFiles();
     return begun;
   }
@@ -45,7 +45,7 @@ Strings TrainingRun::LogPaths() const {
   std::error_code ignored;
   if (share_) std::filesystem::create_directories(own, ignored);
   Strings paths;
-  for (int slot = 0; slot < launch_.ranks; ++slot) {
+  for (int slot = 0; slot < spec_.ranks; ++slot) {
     const int local_rank = checked_.placement.first_local_rank() + slot;
     paths.push_back(share_ ? (own / absl::StrCat("rank-", local_rank, ".log")).string()
                            : folder_.LogPath(slot));
@@ -69,7 +69,7 @@ absl::Status TrainingRun::ChooseKeeper(const decision::Formed& group) {
     damaged_.clear();
     LS_TRY(folder_.Adopt());
     const std::vector<int64_t> steps =
-        folder_.keeps_other_run() ? std::vector<int64_t>() : folder_.shelf().Steps();
+        folder_.keeps_other_run() ? std::vector<int64_t>() : folder_.directory().Steps();
     if (!steps.empty()) saved_step_ = std::ranges::max(steps);
   } else {
     LS_TRY(BeginFolder());
@@ -102,11 +102,11 @@ void TrainingRun::SetAsideAbandoned(int64_t step) {
   if (!std::exchange(may_be_ahead_, false)) return;
   saved_step_.reset();
   for (const int64_t saved :
-       folder_.keeps_other_run() ? std::vector<int64_t>() : folder_.shelf().Steps()) {
+       folder_.keeps_other_run() ? std::vector<int64_t>() : folder_.directory().Steps()) {
     if (saved <= step) {
       saved_step_ = std::max(saved_step_.value_or(0), saved);
     } else {
-      SetAside({saved, absl::StrCat(folder_.shelf().PathOf(saved).string(),
+      SetAside({saved, absl::StrCat(folder_.directory().PathOf(saved).string(),
                                     " is ahead of the job, which went on from an earlier "
                                     "checkpoint without this machine")});
     }
@@ -140,20 +140,20 @@ void TrainingRun::CloseFolder(EndStatus status, bool is_over) {
   if (share_) share_->RemoveAllMarks();
 }
 
-void TrainingRun::SetAside(const CheckpointShelf::Damage& damage) {
+void TrainingRun::SetAside(const CheckpointDirectory::Damage& damage) {
   if (!keeps_ || folder_.keeps_other_run()) return;
-  const absl::Status moved = folder_.shelf().SetAside(damage.step);
+  const absl::Status moved = folder_.directory().SetAside(damage.step);
   WarnOfFile(damage.step, absl::StrCat(damage.message, "; ",
                                        moved.ok() ? "it has been set aside" : moved.message()));
 }
 
 ExitCode TrainingRun::Run(Machine& machine) {
-  launch_.worker.folder = folder_.path();
-  launch_.log_paths = LogPaths();
+  spec_.worker.folder = folder_.path();
+  spec_.log_paths = LogPaths();
   for (const auto& damage :
-       keeps_ ? std::exchange(damaged_, {}) : std::vector<CheckpointShelf::Damage>())
+       keeps_ ? std::exchange(damaged_, {}) : std::vector<CheckpointDirectory::Damage>())
     SetAside(damage);
-  const absl::StatusOr<Outcome> outcome = SuperviseAfterTrials(launch_, machine, *this);
+  const absl::StatusOr<Outcome> outcome = SuperviseAfterTrials(spec_, machine, *this);
   const bool is_over =
       outcome.ok() && outcome->ending && (!outcome->has_departed || outcome->ending->finished);
   if (share_ && !share_->holds_claim()) ReleaseFolder();
@@ -170,13 +170,13 @@ ExitCode TrainingRun::Run(Machine& machine) {
     progress_->PrintLine(absl::StrCat("Warning: ", run_file::kBest,
                                       " is not the best evaluation's, which could not be saved"));
   }
-  if (launch_.worker.profiles && profile_.empty() && keeper_.empty()) {
+  if (spec_.worker.profiles && profile_.empty() && keeper_.empty()) {
     progress_->PrintLine(
         "Warning: there is no profile, as the run ended before its steps were timed");
   }
   progress_.reset();
   std::cout << profile_;
-  if (!is_done) return Complain(code, absl::AbortedError(message));
+  if (!is_done) return PrintError(code, absl::AbortedError(message));
   if (last_eval_) std::cout << "Final evaluation: " << FormatEval(*last_eval_) << "\n";
   if (!model_) {
     std::cout << "The job has finished, and " << (keeper_.empty() ? "another machine" : keeper_)
@@ -185,7 +185,7 @@ ExitCode TrainingRun::Run(Machine& machine) {
   }
   std::cout << "Saved " << (folder_.path() / run_file::kModel).string() << "\n";
   const absl::Status exported = ExportModel(*checked_.plan, folder_.path());
-  return exported.ok() ? code : Complain(ExitCode::kFailed, exported);
+  return exported.ok() ? code : PrintError(ExitCode::kFailed, exported);
 }
 
 std::pair<ExitCode, std::string> TrainingRun::Explain(const absl::StatusOr<Outcome>& outcome) {
@@ -241,7 +241,7 @@ std::string TrainingRun::DescribeSaved() const {
   if (folder_.is_as_found()) return "; the earlier run is unchanged";
   if (!saved_step_) return "";
   return absl::StrCat("; step ", *saved_step_, " is saved in ",
-                      folder_.shelf().PathOf(*saved_step_).string(),
+                      folder_.directory().PathOf(*saved_step_).string(),
                       ", and --resume goes on from there");
 }
 
@@ -280,16 +280,16 @@ void TrainingRun::OnStall(absl::Time time, const Failure& stall) {
   Record(FaultEvent(stall, "warn", time, {}));
 }
 
-absl::Status TrainingRun::OnSeat(const Machine& machine) {
+absl::Status TrainingRun::OnAssignment(const Machine& machine) {
   contact_ = {machine.address(), share_ ? "" : machine.placement().access.token};
   if (!share_) {
     folder_.NoteCoordinator(contact_);
     return absl::OkStatus();
   }
-  if (machine.seat().node == share_->node()) return absl::OkStatus();
+  if (machine.assignment().node == share_->node()) return absl::OkStatus();
   came_late_ = machine.missed_round().has_value();
   ReleaseFolder();
-  return share_->Mark(machine.seat());
+  return share_->Mark(machine.assignment());
 }
 
 void TrainingRun::OnNote(const std::string& text) {
@@ -379,7 +379,7 @@ void TrainingRun::Publish(const Report& report) {
   (is_best ? last_best_ : last_save_) = status;
   if (status.ok() && !is_best) {
     saved_step_ = std::max(saved_step_.value_or(0), report.step);
-    const absl::Status pruned = folder_.shelf().Prune(checked_.file.job.checkpoint.keep);
+    const absl::Status pruned = folder_.directory().Prune(checked_.file.job.checkpoint.keep);
     if (!pruned.ok()) WarnOfFile(report.step, std::string(pruned.message()));
   }
   if (status.ok()) return;

@@ -17,8 +17,8 @@ namespace lockstep {
 class TrainingRun : private JobObserver {
  public:
   // `saved_step` is that of the folder's newest checkpoint, and `damaged` are newer ones.
-  TrainingRun(const CheckedJob& checked, RunFolder& folder, const Launch& launch,
-              std::optional<int64_t> saved_step, std::vector<CheckpointShelf::Damage> damaged);
+  TrainingRun(const CheckedJob& checked, RunFolder& folder, const WorkerSpec& spec,
+              std::optional<int64_t> saved_step, std::vector<CheckpointDirectory::Damage> damaged);
 
   // For a job that is alone; in a cluster each group decides which machine keeps a folder. If it is
   // refused, nothing has changed.
@@ -30,7 +30,7 @@ class TrainingRun : private JobObserver {
   absl::Status OnRecord(const std::string& line) override;
   void OnFault(absl::Time time, const decision::Survived& fault, const Strings& during) override;
   void OnStall(absl::Time time, const Failure& stall) override;
-  absl::Status OnSeat(const Machine& machine) override;
+  absl::Status OnAssignment(const Machine& machine) override;
   void OnNote(const std::string& text) override;
   absl::Status OnGroup(absl::Time time, const decision::Formed& group) override;
   bool keeps_folder() const override { return keeps_; }
@@ -45,7 +45,7 @@ class TrainingRun : private JobObserver {
   bool SeesModel() const;
   void ReleaseFolder();
   void CloseFolder(EndStatus status, bool is_over);
-  void SetAside(const CheckpointShelf::Damage& damage);
+  void SetAside(const CheckpointDirectory::Damage& damage);
   void Record(const std::string& line) { Record(line, ParseEvent(line)); }
   void Record(const std::string& line, const ParsedEvent& event);
   void WarnOfFile(int64_t step, const std::string& message);
@@ -59,8 +59,8 @@ class TrainingRun : private JobObserver {
 
   const CheckedJob& checked_;
   RunFolder& folder_;
-  Launch launch_;
-  std::vector<CheckpointShelf::Damage> damaged_;
+  WorkerSpec spec_;
+  std::vector<CheckpointDirectory::Damage> damaged_;
   std::optional<FolderShare> share_;  // In a cluster.
   bool keeps_ = false;
   bool came_late_ = false;

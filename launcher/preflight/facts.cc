@@ -56,27 +56,27 @@ Facts FactsOf(const CheckedSetup& setup, const YamlNode& job, const std::string&
   return facts;
 }
 
-Application Compose(const CheckedSetup& setup, const Facts& facts) {
+JoinRequest Compose(const CheckedSetup& setup, const Facts& facts) {
   const Placement& placement = setup.placement;
-  Application application = {.host = HostName(),
-                             .ranks = setup.ranks,
-                             .min_machines = placement.min_nodes,
-                             .max_machines = placement.max_nodes,
-                             .is_elastic = placement.is_elastic,
-                             .heartbeat_timeout = setup.file.heartbeat_timeout};
-  if (placement.task) application.task = placement.task->index;
-  for (const auto& [key, fact] : facts) application.facts.push_back(fact);
-  return application;
+  JoinRequest join_request = {.host = HostName(),
+                              .ranks = setup.ranks,
+                              .min_machines = placement.min_nodes,
+                              .max_machines = placement.max_nodes,
+                              .is_elastic = placement.is_elastic,
+                              .heartbeat_timeout = setup.file.heartbeat_timeout};
+  if (placement.task) join_request.task = placement.task->index;
+  for (const auto& [key, fact] : facts) join_request.facts.push_back(fact);
+  return join_request;
 }
 
 }  // namespace
 
-Application ApplicationOf(const CheckedSetup& setup, const std::string& command) {
+JoinRequest JoinRequestOf(const CheckedSetup& setup, const std::string& command) {
   return Compose(
       setup, setup.placement.is_cluster() ? FactsOf(setup, setup.file.resolved, command) : Facts());
 }
 
-Application ApplicationOf(const Registry& registry, const CheckedJob& checked,
+JoinRequest JoinRequestOf(const Registry& registry, const CheckedJob& checked,
                           const YamlNode& as_written,
                           const std::map<std::string, std::string>& fingerprints) {
   if (!checked.placement.is_cluster()) return Compose(checked, {});

@@ -13,10 +13,10 @@ namespace lockstep {
 
 // `command` is whatever else the machines were asked to do, in words. A job that is alone has no
 // facts, as nothing is compared with them.
-Application ApplicationOf(const CheckedSetup& setup, const std::string& command);
+JoinRequest JoinRequestOf(const CheckedSetup& setup, const std::string& command);
 
 // `as_written` is the job before a resume has filled anything in.
-Application ApplicationOf(const Registry& registry, const CheckedJob& checked,
+JoinRequest JoinRequestOf(const Registry& registry, const CheckedJob& checked,
                           const YamlNode& as_written,
                           const std::map<std::string, std::string>& fingerprints);
 

@@ -36,13 +36,13 @@ absl::Status ChooseWeights(const JobOptions& options, RunWeights run_weights, Ya
   if (Exists(path)) {
     model.Put(WriteValue(Optional("weights", ParamType::kPath), path)).origin = options.job;
   } else if (run_weights == RunWeights::kRequired) {
-    const CheckpointShelf shelf(fs::path(options.job) / run_file::kCheckpoints);
-    const std::vector<int64_t> steps = shelf.Steps();
+    const CheckpointDirectory directory(fs::path(options.job) / run_file::kCheckpoints);
+    const std::vector<int64_t> steps = directory.Steps();
     return Invalid(
         path, " does not exist, as that run has not finished; go on with `lockstep train ",
         options.job, " --resume`, or name other weights with --set model.weights=",
         steps.empty() ? "FILE"
-                      : (shelf.PathOf(std::ranges::max(steps)) / run_file::kModel).string());
+                      : (directory.PathOf(std::ranges::max(steps)) / run_file::kModel).string());
   }
   return absl::OkStatus();
 }
@@ -86,7 +86,7 @@ absl::Status CheckPrecision(const JobFile& file, const DeviceDef& device) {
 
 absl::Status CheckDrill(const Registry& registry, const std::string& text,
                         const CheckedSetup& setup) {
-  LS_TRY_ASSIGN(const Drill drill, ParseDrill(text, setup.terms.max_ranks));
+  LS_TRY_ASSIGN(const Drill drill, ParseDrill(text, setup.agreement.max_ranks));
   Strings paths = CommunicatorLadder(registry, setup.file.device);
   paths.emplace_back("all");
   if (drill.path.empty() || std::ranges::count(paths, drill.path) > 0) return absl::OkStatus();
@@ -126,8 +126,8 @@ absl::StatusOr<CheckedSetup> PlaceRanks(const Registry& registry, JobFile file,
   setup.ranks =
       static_cast<int>(std::max(places, options.placement.is_cluster() ? 1 : usual.begin));
   setup.ranks = options.ranks.value_or(task ? task->ranks.value_or(setup.ranks) : setup.ranks);
-  setup.terms.ranks = setup.ranks + options.placement.min_nodes - 1;
-  setup.terms.max_ranks = options.placement.is_cluster() ? INT_MAX : setup.ranks;
+  setup.agreement.ranks = setup.ranks + options.placement.min_nodes - 1;
+  setup.agreement.max_ranks = options.placement.is_cluster() ? INT_MAX : setup.ranks;
   // Sums are split by thread, so a reproducible job's count must not follow the machine.
   setup.threads = setup.file.threads.value_or(
       setup.file.job.train.reproducible ? 1 : std::max(1, cores / setup.ranks));
@@ -136,17 +136,17 @@ absl::StatusOr<CheckedSetup> PlaceRanks(const Registry& registry, JobFile file,
 }
 
 absl::Status Plan(const Registry& registry, CheckedJob& checked, Mode mode, bool knows_ranks) {
-  const Terms& terms = checked.terms;
-  PlanOptions options = PlanOptionsOf(checked.file, terms.ranks, mode);
-  if (knows_ranks && mode == Mode::kTraining && checked.file.min_ranks > terms.ranks) {
+  const JobAgreement& agreement = checked.agreement;
+  PlanOptions options = PlanOptionsOf(checked.file, agreement.ranks, mode);
+  if (knows_ranks && mode == Mode::kTraining && checked.file.min_ranks > agreement.ranks) {
     return At(checked.file.resolved.Find("cluster")->Find("min_ranks")->origin,
               Invalid("min_ranks is ", checked.file.min_ranks, ", but the job would start with ",
-                      Plural(terms.ranks, "rank"), "; lower it, or raise -n"));
+                      Plural(agreement.ranks, "rank"), "; lower it, or raise -n"));
   }
-  if (knows_ranks) options.max_ranks = terms.max_ranks;
+  if (knows_ranks) options.max_ranks = agreement.max_ranks;
   LS_TRY_ASSIGN(checked.plan, JobPlan::Create(registry, checked.file.job, options, checked.files));
   for (const std::string& text : checked.drills) {
-    if (ParseDrill(text, terms.max_ranks)->step <= checked.plan->total_steps()) continue;
+    if (ParseDrill(text, agreement.max_ranks)->step <= checked.plan->total_steps()) continue;
     return Invalid("--drill ", text, " would never fire, as the job makes ",
                    Plural(checked.plan->total_steps(), "step"), "; lower its step");
   }
@@ -161,13 +161,13 @@ bool JobOptions::IsRunFolder() const {
   return fs::is_directory(job, ignored);
 }
 
-Launch CheckedSetup::MakeLaunch(const std::string& task) const {
+WorkerSpec CheckedSetup::MakeWorkerSpec(const std::string& task) const {
   return {.ranks = ranks,
           .round = {.stall_timeout = file.stall_timeout},
           .worker = {.task = task,
                      .first_local_rank = placement.first_local_rank(),
-                     .ranks = terms.ranks,
-                     .max_ranks = terms.max_ranks,
+                     .ranks = agreement.ranks,
+                     .max_ranks = agreement.max_ranks,
                      .is_in_cluster = placement.is_cluster(),
                      .has_remote_peers = placement.has_remote_peers(),
                      .threads = threads,
@@ -180,25 +180,25 @@ Launch CheckedSetup::MakeLaunch(const std::string& task) const {
           .binds_cores = file.binds_cores && inventory.devices.empty()};
 }
 
-Launch CheckedJob::MakeLaunch() const {
+WorkerSpec CheckedJob::MakeWorkerSpec() const {
   const bool trains = plan->mode() == Mode::kTraining;
-  Launch launch = CheckedSetup::MakeLaunch(trains ? task::kTrain : task::kEval);
+  WorkerSpec spec = CheckedSetup::MakeWorkerSpec(trains ? task::kTrain : task::kEval);
   if (outlives_ranks) {
-    launch.round.min_ranks = trains ? file.min_ranks : 1;
-    launch.round.max_restarts = file.max_restarts;
+    spec.round.min_ranks = trains ? file.min_ranks : 1;
+    spec.round.max_restarts = file.max_restarts;
   }
-  if (terms.max_ranks > 1 && file.job.checks.links) launch.to_try = need_own_process;
-  launch.communicator_is_named = file.communicator_is_named;
-  launch.job_text = FormatJobFile(file, plan->micro_batch_size());
-  return launch;
+  if (agreement.max_ranks > 1 && file.job.checks.links) spec.to_try = need_own_process;
+  spec.communicator_is_named = file.communicator_is_named;
+  spec.job_text = FormatJobFile(file, plan->micro_batch_size());
+  return spec;
 }
 
 std::string CheckedSetup::DescribeRanks() const {
   const std::string machines =
-      terms.machines > 1
-          ? absl::StrCat(" of ", Plural(terms.machines, placement.task ? "task" : "machine"))
+      agreement.machines > 1
+          ? absl::StrCat(" of ", Plural(agreement.machines, placement.task ? "task" : "machine"))
           : "";
-  return absl::StrCat(Plural(terms.ranks, "rank"), machines, " (", file.device, ", ",
+  return absl::StrCat(Plural(agreement.ranks, "rank"), machines, " (", file.device, ", ",
                       Plural(threads, "thread"), " each, communicator ", file.communicators.front(),
                       ")");
 }
@@ -225,13 +225,15 @@ absl::StatusOr<CheckedJob> CheckJob(const Registry& registry, JobFile file,
   return checked;
 }
 
-absl::Status AdoptTerms(const Registry& registry, const Terms& terms, CheckedSetup& setup) {
-  setup.terms = terms;
+absl::Status AdoptAgreement(const Registry& registry, const JobAgreement& agreement,
+                            CheckedSetup& setup) {
+  setup.agreement = agreement;
   return CheckDrills(registry, setup);
 }
 
-absl::Status AdoptTerms(const Registry& registry, const Terms& terms, CheckedJob& checked) {
-  LS_TRY(AdoptTerms(registry, terms, static_cast<CheckedSetup&>(checked)));
+absl::Status AdoptAgreement(const Registry& registry, const JobAgreement& agreement,
+                            CheckedJob& checked) {
+  LS_TRY(AdoptAgreement(registry, agreement, static_cast<CheckedSetup&>(checked)));
   return checked.placement.is_cluster()
              ? Plan(registry, checked, checked.plan->mode(), /*knows_ranks=*/true)
              : absl::OkStatus();

@@ -36,7 +36,8 @@ struct CheckedSetup {
   Strings need_own_process;  // Of the file's communicators.
   Placement placement;
   int ranks = 1;  // On this machine.
-  Terms terms;    // Of all machines. In a cluster, the least that they can be until the job starts.
+  JobAgreement
+      agreement;  // Of all machines. In a cluster, the least that they can be until the job starts.
   int threads = 1;
   Strings drills;
   InputFiles files;
@@ -44,14 +45,14 @@ struct CheckedSetup {
   bool outlives_ranks = true;  // See CommunicatorDef::outlives_peers.
 
   // Without a run folder or logs.
-  Launch MakeLaunch(const std::string& task) const;
+  WorkerSpec MakeWorkerSpec(const std::string& task) const;
   std::string DescribeRanks() const;  // "2 ranks (cpu, 1 thread each, communicator host)"
 };
 
 struct CheckedJob : CheckedSetup {
   std::unique_ptr<JobPlan> plan;
 
-  Launch MakeLaunch() const;
+  WorkerSpec MakeWorkerSpec() const;
 };
 
 // Whether a job that is a run folder brings that run's final weights. --set and --weights win.
@@ -67,8 +68,10 @@ absl::StatusOr<CheckedJob> CheckJob(const Registry& registry, JobFile file,
                                     const JobOptions& options, Mode mode);
 
 // The checks that have to wait until the machines are known.
-absl::Status AdoptTerms(const Registry& registry, const Terms& terms, CheckedSetup& setup);
-absl::Status AdoptTerms(const Registry& registry, const Terms& terms, CheckedJob& checked);
+absl::Status AdoptAgreement(const Registry& registry, const JobAgreement& agreement,
+                            CheckedSetup& setup);
+absl::Status AdoptAgreement(const Registry& registry, const JobAgreement& agreement,
+                            CheckedJob& checked);
 
 }  // namespace lockstep
 

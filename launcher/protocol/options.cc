@@ -31,7 +31,7 @@ std::vector<std::string> WorkerArguments(const WorkerOptions& options) {
   if (options.came_late) add("--came-late");
   if (options.departs) add("--departs");
   add("--access", options.access_descriptor);
-  add("--line", options.line_descriptor);
+  add("--line", options.channel_descriptor);
   add("--threads", options.threads);
   add("--device", options.device);
   for (const std::string& name : options.communicators) add("--communicator", name);

@@ -49,7 +49,7 @@ struct WorkerOptions {
   int job_descriptor = -1;                         // Holds the text of job.yaml.
   int activity_descriptor = -1;                    // See Activity.
   int access_descriptor = -1;                      // See PackAccess.
-  int line_descriptor = -1;                        // See LineToLauncher.
+  int channel_descriptor = -1;                     // See LauncherChannel.
   std::vector<std::pair<int, std::string>> files;  // InputFiles' descriptors and their paths.
   std::vector<std::string> drills;
   BenchPlan bench;

@@ -18,25 +18,25 @@ FolderShare::FolderShare(const fs::path& folder) : marks_(folder / run_file::kMa
 
 FolderShare::~FolderShare() {
   std::error_code ignored;
-  fs::remove(MarkOf(seat_.node), ignored);
+  fs::remove(MarkOf(assignment_.node), ignored);
   fs::remove(marks_, ignored);  // If it is empty.
 }
 
-absl::Status FolderShare::Mark(const Seat& seat) {
+absl::Status FolderShare::Mark(const NodeAssignment& assignment) {
   std::error_code error;
-  fs::remove(MarkOf(std::exchange(seat_, seat).node), error);
+  fs::remove(MarkOf(std::exchange(assignment_, assignment).node), error);
   fs::create_directories(marks_, error);
   if (error)
     return Invalid("cannot create the folder ", marks_.parent_path().string(), ": ",
                    error.message(), "; choose another --output");
-  return WriteFileDurably(MarkOf(seat.node), "");
+  return WriteFileDurably(MarkOf(assignment.node), "");
 }
 
 const Member* FolderShare::KeeperIn(const decision::Formed& group) const {
   int64_t last = 0;
   for (const Member& member : group.members) {
     if (std::exchange(last, member.id.node) != member.id.node &&
-        (last == seat_.node || Exists(MarkOf(last))))
+        (last == assignment_.node || Exists(MarkOf(last))))
       return &member;
   }
   return nullptr;
@@ -44,19 +44,20 @@ const Member* FolderShare::KeeperIn(const decision::Formed& group) const {
 
 bool FolderShare::is_shared() const {
   std::error_code ignored;
-  const std::string prefix = absl::StrCat(seat_.terms.launch, "-");
+  const std::string prefix = absl::StrCat(assignment_.agreement.launch, "-");
   for (const fs::path& mark : fs::directory_iterator(marks_, ignored)) {
-    if (mark.filename().string().starts_with(prefix) && mark != MarkOf(seat_.node)) return true;
+    if (mark.filename().string().starts_with(prefix) && mark != MarkOf(assignment_.node))
+      return true;
   }
   return false;
 }
 
 bool FolderShare::was_claimed() const {
-  return ReadClaim().starts_with(absl::StrCat(seat_.terms.launch, "-"));
+  return ReadClaim().starts_with(absl::StrCat(assignment_.agreement.launch, "-"));
 }
 
 absl::Status FolderShare::Claim() {
-  claim_ = MarkOf(seat_.node).filename();
+  claim_ = MarkOf(assignment_.node).filename();
   return WriteFileDurably(marks_ / kClaim, claim_);
 }
 
@@ -68,7 +69,7 @@ void FolderShare::RemoveAllMarks() const {
 }
 
 fs::path FolderShare::MarkOf(int64_t node) const {
-  return marks_ / absl::StrCat(seat_.terms.launch, "-", node);
+  return marks_ / absl::StrCat(assignment_.agreement.launch, "-", node);
 }
 
 std::string FolderShare::ReadClaim() const {

@@ -20,9 +20,9 @@ class FolderShare {
   ~FolderShare();
 
   // Before the machine's workers start. It creates the folder.
-  absl::Status Mark(const Seat& seat);
+  absl::Status Mark(const NodeAssignment& assignment);
 
-  int64_t node() const { return seat_.node; }
+  int64_t node() const { return assignment_.node; }
 
   // The group's first machine that sees this folder; null if it has none.
   const Member* KeeperIn(const decision::Formed& group) const;
@@ -42,7 +42,7 @@ class FolderShare {
   std::string ReadClaim() const;
 
   const std::filesystem::path marks_;
-  Seat seat_;
+  NodeAssignment assignment_;
   std::string claim_;
 };
 

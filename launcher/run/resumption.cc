@@ -41,7 +41,7 @@ absl::StatusOr<Resumption> Resumption::Find(const Registry& registry, const RunF
   Resumption found;
   found.folder_ = folder.path();
   found.final_model_ = MapForReading(folder.path() / run_file::kModel).value_or(nullptr);
-  LS_TRY_ASSIGN(found.search_, folder.shelf().FindNewest());
+  LS_TRY_ASSIGN(found.search_, folder.directory().FindNewest());
   std::optional<Change> since_finishing;
   if (found.final_model_) {
     LS_TRY_ASSIGN(const std::string text, ReadFile(folder.path() / run_file::kJob, kMaxYamlBytes));

@@ -24,7 +24,7 @@ class Resumption {
                      const std::map<std::string, std::string>& fingerprints) const;
 
   const std::optional<Checkpoint>& checkpoint() const { return search_.newest; }
-  const std::vector<CheckpointShelf::Damage>& damaged() const { return search_.damaged; }
+  const std::vector<CheckpointDirectory::Damage>& damaged() const { return search_.damaged; }
   // The folder already holds this job's final model.
   bool IsFinished(const JobPlan& plan) const;
   // What the user should know about the differences.
@@ -36,7 +36,7 @@ class Resumption {
   absl::Status Refuse(const Change& change) const;
 
   std::filesystem::path folder_;
-  CheckpointShelf::Search search_;
+  CheckpointDirectory::Search search_;
   std::shared_ptr<const Mapping> final_model_;
   bool has_its_length_ = false;  // The job is as long as the one that made the final model.
   std::vector<Change> changes_;

@@ -35,7 +35,7 @@ bool IsOurJobFile(const fs::path& path) {
 // A place's name, then numbers and the suffixes that we add.
 bool IsDraftOf(std::string_view name, std::string_view place) {
   while (absl::ConsumeSuffix(&name, kUnfinished) ||
-         absl::ConsumeSuffix(&name, CheckpointShelf::kSetAside)) {
+         absl::ConsumeSuffix(&name, CheckpointDirectory::kSetAside)) {
   }
   return absl::ConsumePrefix(&name, place) && !name.empty() &&
          name.find_first_not_of("0123456789.-") == std::string_view::npos;
@@ -84,8 +84,8 @@ absl::Status RunFolder::CheckIsFree() const {
     return Invalid(path_.string(), " is a checkpoint; name the run folder that holds it");
   }
   if (std::error_code ignored;
-      IsTaken(shelf().folder()) && !fs::is_directory(shelf().folder(), ignored)) {
-    return Invalid(shelf().folder().string(),
+      IsTaken(directory().folder()) && !fs::is_directory(directory().folder(), ignored)) {
+    return Invalid(directory().folder().string(),
                    " is not a folder, or a link to one that is gone; restore or remove it");
   }
   const std::vector<fs::path> earlier = EarlierFiles();
@@ -177,7 +177,7 @@ std::vector<fs::path> RunFolder::FilesInOurPlaces(std::string_view suffix) const
 
 std::vector<fs::path> RunFolder::EarlierFiles() const {
   std::vector<fs::path> files = FilesInOurPlaces("");
-  for (const int64_t step : shelf().Steps()) files.push_back(shelf().PathOf(step));
+  for (const int64_t step : directory().Steps()) files.push_back(directory().PathOf(step));
   return files;
 }
 
@@ -202,7 +202,7 @@ absl::Status RunFolder::TakeOver() {
   if (!is_waiting_) return absl::OkStatus();
   if (keeps_other_run()) {
     // job.yaml stays until it is replaced, so that the folder is always known to be ours.
-    LS_TRY(shelf().Clear());
+    LS_TRY(directory().Clear());
     LS_TRY(RemoveExport(path_));
     LS_TRY(TensorBoardLog::Remove(path_ / run_file::kTensorBoard));
     std::vector<fs::path> files = FilesInOurPlaces("");
@@ -231,7 +231,7 @@ absl::Status RunFolder::PublishCheckpoint(const std::string& draft, int64_t step
   LS_TRY(TakeOver());
   metrics_.Sync().IgnoreError();  // So that a run resumed from here has no gap.
   tensorboard_->Sync().IgnoreError();
-  return shelf().Publish(shelf().folder() / draft, step);
+  return directory().Publish(directory().folder() / draft, step);
 }
 
 absl::Status RunFolder::PublishBest(const std::string& draft) {
@@ -249,12 +249,12 @@ absl::Status RunFolder::PublishModel(const std::string& draft) {
 
 void RunFolder::RemoveDrafts(std::string_view suffix) const {
   std::error_code ignored;
-  for (const fs::path& folder : {path_, shelf().folder()}) {
+  for (const fs::path& folder : {path_, directory().folder()}) {
     for (const fs::path& entry : fs::directory_iterator(folder, ignored)) {
       const std::string name = entry.filename();
       const bool is_ours =
           folder == path_ ? IsDraftOf(name, run_file::kModel) || IsDraftOf(name, run_file::kBest)
-                          : IsDraftOf(name, CheckpointShelf::kPrefix);
+                          : IsDraftOf(name, CheckpointDirectory::kPrefix);
       if (is_ours && name.ends_with(suffix)) fs::remove_all(entry, ignored);
     }
   }

@@ -47,7 +47,9 @@ class RunFolder {
   void NoteCoordinator(const Contact& contact);
 
   const std::filesystem::path& path() const { return path_; }
-  CheckpointShelf shelf() const { return CheckpointShelf(path_ / run_file::kCheckpoints); }
+  CheckpointDirectory directory() const {
+    return CheckpointDirectory(path_ / run_file::kCheckpoints);
+  }
   MetricsFile& metrics() { return metrics_; }
   // An error if TensorBoard's files lack anything. They get nothing while `keeps_other_run`.
   absl::Status ShowInTensorBoard(const ParsedEvent& event);

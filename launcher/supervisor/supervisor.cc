@@ -5,14 +5,14 @@
 #include "absl/functional/overload.h"
 #include "absl/strings/str_join.h"
 #include "core/base/fault.h"
-#include "core/base/patience.h"
-#include "launcher/supervisor/workforce.h"
+#include "core/base/pausable_timer.h"
+#include "launcher/supervisor/worker_pool.h"
 #include "launcher/system/signals.h"
 
 namespace lockstep {
 namespace {
 
-using Kind = LineMessage::Kind;
+using Kind = ChannelMessage::Kind;
 
 constexpr absl::Duration kPollPeriod = absl::Milliseconds(50);
 // Once the job is over, how long workers get to hand in their records and their side of the story.
@@ -30,37 +30,37 @@ constexpr absl::Duration kLongestReconnection = absl::Seconds(7);
 // One round on this machine.
 class Supervisor {
  public:
-  Supervisor(const Launch& launch, Machine& machine, JobObserver& observer, Workforce workforce)
-      : launch_(launch),
+  Supervisor(const WorkerSpec& spec, Machine& machine, JobObserver& observer, WorkerPool workers)
+      : spec_(spec),
         machine_(machine),
         link_(machine.link()),
         observer_(observer),
-        workforce_(std::move(workforce)) {}
+        workers_(std::move(workers)) {}
 
   // Empty if the job has gone on without this machine.
   absl::StatusOr<std::optional<Outcome>> Run() {
-    round_ = link_.AskFor(launch_.round);
-    Patience patience;
-    std::optional<Patience> since_end;
+    round_ = link_.AskFor(spec_.round);
+    PausableTimer patience;
+    std::optional<PausableTimer> since_end;
     while (true) {
       const bool goes_on = Obey(machine_.signals().Wait(kPollPeriod));
       LS_TRY_ASSIGN(const MachineLink::View view, Poll());
       if (view.is_dropped && !outcome_.ending)
         return IsStopping() ? std::optional(Stopped()) : std::nullopt;
       if (!goes_on || (outcome_.stop_signal && !saves())) break;
-      if (patience.Elapsed() > launch_.timeout)
-        return absl::DeadlineExceededError("it hung for " + absl::FormatDuration(launch_.timeout));
+      if (patience.Elapsed() > spec_.timeout)
+        return absl::DeadlineExceededError("it hung for " + absl::FormatDuration(spec_.timeout));
       if (!outcome_.ending) LS_TRY(WatchCoordinator(view));
       if (!outcome_.ending) continue;
       if (!since_end) since_end.emplace();
-      if (since_end->Elapsed() > (workforce_.any_closing() ? kClosingPeriod : kGracePeriod)) break;
-      if (workforce_.any_running()) continue;
+      if (since_end->Elapsed() > (workers_.any_closing() ? kClosingPeriod : kGracePeriod)) break;
+      if (workers_.any_running()) continue;
       link_.Refresh(kGracePeriod);  // The last workers may have improved the account of a failure.
       LS_TRY(Poll().status());
       break;
     }
     if (outcome_.ending && outcome_.ending->failure && outcome_.ending->failure->lost) {
-      outcome_.during = workforce_.LastActivity(*outcome_.ending->failure->lost);
+      outcome_.during = workers_.LastActivity(*outcome_.ending->failure->lost);
     }
     return outcome_;
   }
@@ -69,10 +69,10 @@ class Supervisor {
   struct Entry {
     Member member;
     int64_t generation;
-    Patience waited;
+    PausableTimer waited;
   };
 
-  bool saves() const { return launch_.worker.task == task::kTrain; }
+  bool saves() const { return spec_.worker.task == task::kTrain; }
   bool IsStopping() const { return outcome_.stop_signal.has_value(); }
   Outcome Stopped() const {
     return {.stop_signal = outcome_.stop_signal, .ending = Ending(), .has_departed = true};
@@ -90,44 +90,46 @@ class Supervisor {
   void Stop(const std::string& signal, bool is_own) {
     if (IsStopping()) return;
     outcome_.stop_signal = signal;
-    outcome_.has_departed = is_own && launch_.worker.departs;
+    outcome_.has_departed = is_own && spec_.worker.departs;
     if (is_own && !outcome_.has_departed) link_.TellOfStop(signal);
-    workforce_.AskToStop();
+    workers_.AskToStop();
     observer_.OnStopping(signal, outcome_.has_departed);
   }
 
-  // News comes after the messages: workers hand in their records before they give cause for it.
+  // ClusterEvent comes after the messages: workers hand in their records before they give cause for
+  // it.
   absl::StatusOr<MachineLink::View> Poll() {
     MachineLink::View view = link_.Look();
     LS_TRY(view.refusal);
     if (view.is_in_round && !has_started_) LS_TRY(StartWorkers());
-    exits_ = workforce_.Reap();
-    for (const auto& [member, message] : workforce_.Listen()) LS_TRY(Hear(member, message));
+    exits_ = workers_.Reap();
+    for (const auto& [member, message] : workers_.Listen()) LS_TRY(Hear(member, message));
     if (!view.stopped_by.empty()) Stop(view.stopped_by, /*is_own=*/false);
-    for (const News& news : view.news) LS_TRY(Hear(news));
+    for (const ClusterEvent& events : view.events) LS_TRY(Hear(events));
     AnswerEntries();
     for (const WorkerExit& exit : exits_) {
       observer_.OnWorkerGone(exit.member.pid);
-      if (last_exit_ && last_exit_->parting == Parting::kFinished) continue;
+      if (last_exit_ && last_exit_->exit_reason == ExitReason::kFinished) continue;
       last_exit_ = exit;
     }
-    if (has_started_) link_.TellOfWorkers(workforce_.Running(), workforce_.Suspended(), exits_);
+    if (has_started_) link_.TellOfWorkers(workers_.Running(), workers_.Suspended(), exits_);
     if (view.ending) outcome_.ending = view.ending;
-    if (outcome_.has_departed && !outcome_.ending && !workforce_.any_running())
+    if (outcome_.has_departed && !outcome_.ending && !workers_.any_running())
       outcome_.ending = Ending();
     return view;
   }
 
   absl::Status StartWorkers() {
     has_started_ = true;
-    for (int slot = 0; slot < launch_.ranks; ++slot) {
-      LS_TRY(workforce_.Start({.id = {HostName(), slot, machine_.seat().node}, .round = round_}));
+    for (int slot = 0; slot < spec_.ranks; ++slot) {
+      LS_TRY(
+          workers_.Start({.id = {HostName(), slot, machine_.assignment().node}, .round = round_}));
     }
     return absl::OkStatus();
   }
 
-  absl::Status Hear(const Member& member, const LineMessage& message) {
-    idle_ = Patience();
+  absl::Status Hear(const Member& member, const ChannelMessage& message) {
+    idle_ = PausableTimer();
     if (message.kind == Kind::kEntry) {
       entries_.push_back({member, message.generation});
       if (message.generation > generation_) link_.Refresh(absl::ZeroDuration());
@@ -135,7 +137,7 @@ class Supervisor {
       LS_TRY_ASSIGN(const Report report, DecodeReport(message.text));
       if (report.kind == Report::Kind::kStopAsked) Stop(report.text, /*is_own=*/true);
       LS_TRY(observer_.OnReport(report));
-      workforce_.Answer(member, writers_);
+      workers_.Answer(member, writers_);
     } else if (message.generation == generation_ && message.number == records_) {
       ++records_;
       return observer_.OnRecord(message.text);
@@ -149,25 +151,27 @@ class Supervisor {
         ++entry;
         continue;
       }
-      workforce_.Answer(entry->member,
-                        entry->generation == generation_ ? std::optional(writers_) : std::nullopt);
+      workers_.Answer(entry->member,
+                      entry->generation == generation_ ? std::optional(writers_) : std::nullopt);
       entry = entries_.erase(entry);
     }
   }
 
-  absl::Status Hear(const News& news) {
+  absl::Status Hear(const ClusterEvent& events) {
     absl::Status status;
-    std::visit(absl::Overload{
-                   [&](const decision::Formed& group) { status = Enter(news.time, group); },
-                   [&](const decision::Evict& order) { workforce_.Kill(order.member); },
-                   [&](const decision::Start& order) { StartReplacement(order.member); },
-                   [&](const decision::Survived& fault) {
-                     const std::optional<Member>& lost = fault.failure.lost;
-                     observer_.OnFault(news.time, fault,
-                                       lost ? workforce_.LastActivity(*lost) : Strings());
-                   },
-                   [&](const News::Stall& stall) { observer_.OnStall(news.time, stall.failure); }},
-               news.what);
+    std::visit(
+        absl::Overload{[&](const decision::Formed& group) { status = Enter(events.time, group); },
+                       [&](const decision::Evict& order) { workers_.Kill(order.member); },
+                       [&](const decision::Start& order) { StartReplacement(order.member); },
+                       [&](const decision::Survived& fault) {
+                         const std::optional<Member>& lost = fault.failure.lost;
+                         observer_.OnFault(events.time, fault,
+                                           lost ? workers_.LastActivity(*lost) : Strings());
+                       },
+                       [&](const ClusterEvent::Stall& stall) {
+                         observer_.OnStall(events.time, stall.failure);
+                       }},
+        events.what);
     return status;
   }
 
@@ -175,7 +179,7 @@ class Supervisor {
     generation_ = group.generation;
     records_ = 0;
     LS_TRY(observer_.OnGroup(time, group));
-    const auto own = std::ranges::equal_range(group.members, machine_.seat().node, {},
+    const auto own = std::ranges::equal_range(group.members, machine_.assignment().node, {},
                                               [](const Member& member) { return member.id.node; });
     writers_ = observer_.keeps_folder()
                    ? Range{own.begin() - group.members.begin(), own.end() - group.members.begin()}
@@ -184,9 +188,9 @@ class Supervisor {
   }
 
   void StartReplacement(Member member) {
-    if (member.id.node != machine_.seat().node) return;
+    if (member.id.node != machine_.assignment().node) return;
     member.round = round_;
-    if (const absl::Status status = workforce_.Start(member); !status.ok()) {
+    if (const absl::Status status = workers_.Start(member); !status.ok()) {
       exits_.push_back({member, absl::StrCat("did not start: ", status.message())});
     }
   }
@@ -194,8 +198,8 @@ class Supervisor {
   // Training needs no coordinator, but waiting for one must end.
   absl::Status WatchCoordinator(const MachineLink::View& view) {
     const bool is_missed = !view.trouble.ok() || !view.waits_for.empty();
-    if (!is_missed || workforce_.any_computing()) idle_ = Patience();
-    if (!is_missed) missed_ = Patience();
+    if (!is_missed || workers_.any_computing()) idle_ = PausableTimer();
+    if (!is_missed) missed_ = PausableTimer();
     const std::string state =
         view.trouble.ok() ? view.waits_for
                           : absl::StrCat("the coordinator at ", machine_.address(), " is away");
@@ -209,9 +213,9 @@ class Supervisor {
       if (!is_missed && !std::exchange(told_, "").empty())
         observer_.OnNote("the coordinator is back");
     }
-    if (!is_missed || !last_exit_ || workforce_.any_running() || machine_.serves_coordinator()) {
-      alone_ = Patience();
-    } else if (last_exit_->parting || IsStopping() || alone_.Elapsed() > kLongestReconnection) {
+    if (!is_missed || !last_exit_ || workers_.any_running() || machine_.serves_coordinator()) {
+      alone_ = PausableTimer();
+    } else if (last_exit_->exit_reason || IsStopping() || alone_.Elapsed() > kLongestReconnection) {
       outcome_.ending = EndingAfter(*last_exit_);
     }
     const absl::Duration limit = IsStopping() ? kLongestStop : machine_.patience();
@@ -224,17 +228,17 @@ class Supervisor {
 
   // For want of the coordinator's.
   static Ending EndingAfter(const WorkerExit& exit) {
-    if (exit.parting) return {.finished = exit.parting == Parting::kFinished};
+    if (exit.exit_reason) return {.finished = exit.exit_reason == ExitReason::kFinished};
     return {Failure{.kind = fault::kRankLost,
                     .status = absl::UnavailableError(
                         "while the coordinator was away, this machine's last worker " + exit.how)}};
   }
 
-  const Launch& launch_;
+  const WorkerSpec& spec_;
   Machine& machine_;
   MachineLink& link_;
   JobObserver& observer_;
-  Workforce workforce_;
+  WorkerPool workers_;
   int round_ = 0;
   bool has_started_ = false;
   int interrupts_ = 0;
@@ -248,30 +252,30 @@ class Supervisor {
   Range writers_;
   std::vector<Entry> entries_;
 
-  Patience missed_;  // The coordinator.
-  Patience idle_;    // The workers, meanwhile.
-  Patience alone_;   // With neither it nor a worker.
+  PausableTimer missed_;  // The coordinator.
+  PausableTimer idle_;    // The workers, meanwhile.
+  PausableTimer alone_;   // With neither it nor a worker.
   std::string told_;
 };
 
 }  // namespace
 
-absl::StatusOr<Outcome> Supervise(Launch launch, Machine& machine, JobObserver& observer) {
-  launch.round.name =
-      absl::StrCat(launch.worker.task, " ", absl::StrJoin(launch.worker.communicators, " "));
-  launch.round.takes_newcomers = launch.worker.task == task::kTrain;
-  launch.worker.coordinator = machine.address();
+absl::StatusOr<Outcome> Supervise(WorkerSpec spec, Machine& machine, JobObserver& observer) {
+  spec.round.name =
+      absl::StrCat(spec.worker.task, " ", absl::StrJoin(spec.worker.communicators, " "));
+  spec.round.takes_newcomers = spec.worker.task == task::kTrain;
+  spec.worker.coordinator = machine.address();
   // The others cannot go on without the machine that serves their coordinator.
-  launch.worker.departs = launch.round.takes_newcomers && machine.placement().is_elastic &&
-                          !machine.serves_coordinator();
+  spec.worker.departs =
+      spec.round.takes_newcomers && machine.placement().is_elastic && !machine.serves_coordinator();
   while (true) {
-    launch.worker.came_late = machine.missed_round().has_value();
-    LS_TRY(observer.OnSeat(machine));
-    LS_TRY_ASSIGN(Workforce workforce, Workforce::Create(launch, machine.placement().access));
+    spec.worker.came_late = machine.missed_round().has_value();
+    LS_TRY(observer.OnAssignment(machine));
+    LS_TRY_ASSIGN(WorkerPool workers, WorkerPool::Create(spec, machine.placement().access));
     LS_TRY_ASSIGN(const std::optional<Outcome> outcome,
-                  Supervisor(launch, machine, observer, std::move(workforce)).Run());
+                  Supervisor(spec, machine, observer, std::move(workers)).Run());
     if (outcome) return *outcome;
-    if (!launch.round.takes_newcomers)
+    if (!spec.round.takes_newcomers)
       return absl::UnavailableError("this machine was cut off, and the job has gone on without it");
     observer.OnNote(
         "this machine was cut off, and the job has gone on without it; joining it again");

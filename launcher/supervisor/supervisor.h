@@ -16,7 +16,7 @@
 
 namespace lockstep {
 
-struct Launch {
+struct WorkerSpec {
   int ranks = 1;  // On this machine.
   Round round;
   WorkerOptions worker;  // As far as all workers have them in common.
@@ -40,7 +40,7 @@ class JobObserver {
   virtual void OnFault(absl::Time time, const decision::Survived& fault, const Strings& during) = 0;
   virtual void OnStall(absl::Time time, const Failure& stall) = 0;
   // Before workers start.
-  virtual absl::Status OnSeat(const Machine&) { return absl::OkStatus(); }
+  virtual absl::Status OnAssignment(const Machine&) { return absl::OkStatus(); }
   virtual void OnNote(const std::string& text) = 0;
   virtual absl::Status OnGroup(absl::Time, const decision::Formed&) { return absl::OkStatus(); }
   // In the latest group.
@@ -61,7 +61,7 @@ struct Outcome {
 
 // A job that trains saves before it stops, unless Ctrl-C comes twice. No worker is left when this
 // returns. Call it from the main thread.
-absl::StatusOr<Outcome> Supervise(Launch launch, Machine& machine, JobObserver& observer);
+absl::StatusOr<Outcome> Supervise(WorkerSpec spec, Machine& machine, JobObserver& observer);
 
 }  // namespace lockstep
 

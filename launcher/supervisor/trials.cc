@@ -14,15 +14,15 @@ class Trial : public JobObserver {
   explicit Trial(JobObserver& job) : job_(job) {}
 
   // Gives how the job ends, if a signal or a full device ends it here.
-  std::optional<Outcome> Run(Launch launch, const std::string& communicator, Machine& machine) {
-    launch.round.min_ranks.reset();
-    launch.round.max_restarts = 0;
-    launch.worker.task = task::kTrial;
-    launch.worker.communicators = {communicator};
-    launch.timeout = TrialTimeout();
+  std::optional<Outcome> Run(WorkerSpec spec, const std::string& communicator, Machine& machine) {
+    spec.round.min_ranks.reset();
+    spec.round.max_restarts = 0;
+    spec.worker.task = task::kTrial;
+    spec.worker.communicators = {communicator};
+    spec.timeout = TrialTimeout();
     // A process may be lost for reasons that have nothing to do with the links.
     for (int attempt = 0; attempt < 2 && !verdict_; ++attempt) {
-      const absl::StatusOr<Outcome> outcome = Supervise(launch, machine, *this);
+      const absl::StatusOr<Outcome> outcome = Supervise(spec, machine, *this);
       mishap_.Update(outcome.status());
       if (!outcome.ok()) break;
       if (outcome->stop_signal) return Outcome{outcome->stop_signal, Ending()};
@@ -47,7 +47,7 @@ class Trial : public JobObserver {
   void OnFault(absl::Time, const decision::Survived& fault, const Strings&) override {
     mishap_.Update(fault.failure.status);
   }
-  absl::Status OnSeat(const Machine& machine) override { return job_.OnSeat(machine); }
+  absl::Status OnAssignment(const Machine& machine) override { return job_.OnAssignment(machine); }
   void OnNote(const std::string& text) override { job_.OnNote(text); }
   void OnStall(absl::Time time, const Failure& stall) override { job_.OnStall(time, stall); }
 
@@ -61,26 +61,26 @@ class Trial : public JobObserver {
 
 absl::Duration TrialTimeout() { return 4 * LinkTimeout(); }
 
-absl::StatusOr<Outcome> SuperviseAfterTrials(Launch launch, Machine& machine,
+absl::StatusOr<Outcome> SuperviseAfterTrials(WorkerSpec spec, Machine& machine,
                                              JobObserver& observer) {
-  Strings& ladder = launch.worker.communicators;
+  Strings& ladder = spec.worker.communicators;
   if (machine.missed_round()) {  // The others have held the trials, and its name gives the outcome.
     ladder = absl::StrSplit(*machine.missed_round(), ' ');
     ladder.erase(ladder.begin());
-    return Supervise(launch, machine, observer);
+    return Supervise(spec, machine, observer);
   }
   std::string chosen;
   absl::Status rejections;
-  for (const std::string& name : launch.to_try) {
+  for (const std::string& name : spec.to_try) {
     Trial trial(observer);
-    if (std::optional<Outcome> end = trial.Run(launch, name, machine)) return *std::move(end);
+    if (std::optional<Outcome> end = trial.Run(spec, name, machine)) return *std::move(end);
     const absl::Status flaw = trial.flaw();
     if (flaw.ok()) {
       chosen = name;
       break;
     }
     if (absl::IsUnimplemented(flaw)) {  // And so are the later ones, of the same library.
-      if (launch.communicator_is_named)
+      if (spec.communicator_is_named)
         return Invalid(flaw.message(), "; lower -n, or set cluster.communicator: auto");
       LS_TRY(observer.OnReport(
           {.kind = Report::Kind::kNote,
@@ -90,18 +90,18 @@ absl::StatusOr<Outcome> SuperviseAfterTrials(Launch launch, Machine& machine,
     AddRejection(rejections, name, flaw);
   }
   std::erase_if(ladder, [&](const std::string& name) {
-    return name != chosen && std::ranges::count(launch.to_try, name) > 0;
+    return name != chosen && std::ranges::count(spec.to_try, name) > 0;
   });
   if (ladder.empty()) {
     const Failure failure = {.kind = fault::kBadLink,
                              .ranks = FaultRanksOf(rejections),
-                             .status = GiveUp(rejections, "", launch.communicator_is_named)};
+                             .status = GiveUp(rejections, "", spec.communicator_is_named)};
     return Outcome{.ending = Ending{failure}};
   }
   if (!rejections.ok())
     LS_TRY(
         observer.OnRecord(FindingEvent(rejections, 0, "fall_back", "now using " + ladder.front())));
-  return Supervise(launch, machine, observer);
+  return Supervise(spec, machine, observer);
 }
 
 }  // namespace lockstep

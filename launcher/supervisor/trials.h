@@ -11,7 +11,7 @@ namespace lockstep {
 absl::Duration TrialTimeout();
 
 // Tries those in `launch.to_try` until one passes, and then is Supervise without the others.
-absl::StatusOr<Outcome> SuperviseAfterTrials(Launch launch, Machine& machine,
+absl::StatusOr<Outcome> SuperviseAfterTrials(WorkerSpec spec, Machine& machine,
                                              JobObserver& observer);
 
 }  // namespace lockstep

@@ -54,7 +54,7 @@ class BenchTask : public WorkerTask {
     for (const std::string& name : parts_.file.communicators) {
       auto connected =
           ConnectCommunicator(parts_.registry, name, rendezvous, parts_.device,
-                              parts_.saboteur.TapFor(name, self_), parts_.file.algorithm);
+                              parts_.fault_injector.TapFor(name, self_), parts_.file.algorithm);
       if (absl::IsUnimplemented(connected.status()) && name != parts_.file.communicators.back())
         continue;
       LS_TRY_ASSIGN(communicator_, std::move(connected));
@@ -94,7 +94,7 @@ class BenchTask : public WorkerTask {
 
   // The barrier takes up the ranks' differences in arriving, and shows them as its waits.
   absl::StatusOr<Timing> TimeOnce() {
-    LS_TRY(parts_.saboteur.BeforeStep(++iterations_, *stream_, nullptr));
+    LS_TRY(parts_.fault_injector.BeforeStep(++iterations_, *stream_, nullptr));
     const Clock::time_point arrival = Clock::now();
     LS_TRY(communicator_->AllReduce(token_.data(), 1, DType::kI32));
     const Clock::time_point together = Clock::now();

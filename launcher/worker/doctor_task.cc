@@ -6,7 +6,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "launcher/system/process.h"
-#include "launcher/worker/examination.h"
+#include "launcher/worker/link_trial.h"
 #include "launcher/worker/task.h"
 #include "nlohmann/json.hpp"
 
@@ -58,7 +58,7 @@ class DoctorTask : public WorkerTask {
 
  private:
   absl::Status Examine(const std::string& name, Rendezvous& rendezvous) {
-    LS_TRY_ASSIGN(const Examination found, ExamineCommunicator(parts_, name, rendezvous));
+    LS_TRY_ASSIGN(const LinkTrial found, RunLinkTrial(parts_, name, rendezvous));
     const LinkVerdict& verdict = found.verdict;
     std::string own_speeds;
     if (verdict.is_complete) {

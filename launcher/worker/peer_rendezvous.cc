@@ -16,7 +16,7 @@ class PeerRendezvous : public Rendezvous {
   int rank() const override { return group_->rank(); }
   int size() const override { return group_->size(); }
   absl::Status health() const override { return group_->health(); }
-  Whereabouts whereabouts() const override { return group_->whereabouts(); }
+  NetworkLocation location() const override { return group_->location(); }
   std::string Sign(std::string_view message) const override { return group_->Sign(message); }
 
   absl::StatusOr<std::vector<std::string>> Exchange(std::string_view name, std::string_view value,

@@ -131,7 +131,8 @@ absl::Status Repairs::StepDown(const absl::Status& finding, int64_t step, std::s
 }
 
 absl::StatusOr<std::unique_ptr<Communicator>> Repairs::Connect(Rendezvous& rendezvous,
-                                                               Device& device, Saboteur& saboteur,
+                                                               Device& device,
+                                                               FaultInjector& fault_injector,
                                                                int64_t step, bool only_saves) {
   const Strings& ladder = file_.communicators;
   absl::Status rejections;
@@ -141,7 +142,7 @@ absl::StatusOr<std::unique_ptr<Communicator>> Repairs::Connect(Rendezvous& rende
     const std::string name = is_gone ? "tcp" : ladder[rung];
     auto communicator =
         ConnectCommunicator(registry_, name, rendezvous, device,
-                            saboteur.TapFor(name, rendezvous.rank()), file_.algorithm);
+                            fault_injector.TapFor(name, rendezvous.rank()), file_.algorithm);
     absl::Status flaw = communicator.status();
     if (file_.job.checks.links) {
       const absl::Time start = absl::Now();

@@ -8,10 +8,10 @@
 #include "core/cluster/coordinator_client.h"
 #include "core/collective/communicator.h"
 #include "core/plugin/registry.h"
-#include "core/state/offers.h"
+#include "core/state/state_versions.h"
 #include "launcher/job_file/job_file.h"
-#include "launcher/protocol/line.h"
-#include "launcher/worker/saboteur.h"
+#include "launcher/protocol/channel.h"
+#include "launcher/worker/fault_injector.h"
 
 namespace lockstep {
 
@@ -33,7 +33,7 @@ class Repairs {
   };
 
   // All must outlive it.
-  Repairs(const Registry& registry, const JobFile& file, LineToLauncher& launcher)
+  Repairs(const Registry& registry, const JobFile& file, LauncherChannel& launcher)
       : registry_(registry), file_(file), launcher_(launcher) {}
 
   static bool CanTry(const absl::Status& error);
@@ -43,7 +43,7 @@ class Repairs {
   // communicator that passes the link check.
   absl::StatusOr<Agreement> Agree(Rendezvous& rendezvous, const Holdings& own);
   absl::StatusOr<std::unique_ptr<Communicator>> Connect(Rendezvous& rendezvous, Device& device,
-                                                        Saboteur& saboteur, int64_t step,
+                                                        FaultInjector& fault_injector, int64_t step,
                                                         bool only_saves);
 
  private:
@@ -56,7 +56,7 @@ class Repairs {
 
   const Registry& registry_;
   const JobFile& file_;
-  LineToLauncher& launcher_;
+  LauncherChannel& launcher_;
   absl::Status finding_;  // Not yet shared with the other ranks.
   int64_t finding_step_ = 0;
   // These only grow, so the ranks merge them by taking the largest.

@@ -15,19 +15,19 @@ namespace fs = std::filesystem;
 using Kind = Report::Kind;
 
 StateFiles::StateFiles(const JobPlan& plan, fs::path folder, Provenance provenance,
-                       LineToLauncher& launcher)
+                       LauncherChannel& launcher)
     : plan_(plan),
       folder_(std::move(folder)),
-      shelf_(folder_ / run_file::kCheckpoints),
+      directory_(folder_ / run_file::kCheckpoints),
       provenance_(std::move(provenance)),
       launcher_(launcher) {}
 
 absl::StatusOr<std::optional<HostState>> StateFiles::Load(Rendezvous& rendezvous, Range writers,
                                                           bool came_late) const {
-  CheckpointShelf::Search search;
+  CheckpointDirectory::Search search;
   int64_t steps = -1;
   if (writers.size() > 0 && writers.begin == rendezvous.rank()) {
-    LS_TRY_ASSIGN(search, shelf_.FindNewest(provenance_.run));
+    LS_TRY_ASSIGN(search, directory_.FindNewest(provenance_.run));
     for (const auto& [step, message] : search.damaged)
       LS_TRY(Tell({Kind::kDamaged, step, message}));
     steps = search.newest ? search.newest->position().steps : 0;
@@ -79,7 +79,7 @@ absl::Status StateFiles::Write(const Snapshot& snapshot) {
   if (order.best) LS_TRY(WriteAndTell(Kind::kBest, folder_ / run_file::kBest, snapshot));
   if (order.model) LS_TRY(WriteAndTell(Kind::kModel, folder_ / run_file::kModel, snapshot));
   if (!order.checkpoint) return absl::OkStatus();
-  return WriteAndTell(Kind::kCheckpoint, shelf_.PathOf(order.position.steps), snapshot);
+  return WriteAndTell(Kind::kCheckpoint, directory_.PathOf(order.position.steps), snapshot);
 }
 
 absl::Status StateFiles::WriteAndTell(Kind kind, const fs::path& place, const Snapshot& snapshot) {
@@ -94,7 +94,7 @@ absl::Status StateFiles::WriteAndTell(Kind kind, const fs::path& place, const Sn
     metadata["value"] = FormatNumber(*position.best);
   }
   std::error_code ignored;
-  if (kind == Kind::kCheckpoint) fs::create_directory(shelf_.folder(), ignored);
+  if (kind == Kind::kCheckpoint) fs::create_directory(directory_.folder(), ignored);
   const absl::Status written =
       kind == Kind::kCheckpoint
           ? WriteCheckpoint(path, plan_, provenance_, position, snapshot.arena)

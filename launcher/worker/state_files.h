@@ -4,9 +4,9 @@
 #include <atomic>
 #include <filesystem>
 
-#include "core/train/checkpoint_shelf.h"
+#include "core/train/checkpoint_directory.h"
 #include "core/train/saver.h"
-#include "launcher/protocol/line.h"
+#include "launcher/protocol/channel.h"
 #include "launcher/protocol/report.h"
 
 namespace lockstep {
@@ -16,7 +16,7 @@ namespace lockstep {
 class StateFiles {
  public:
   StateFiles(const JobPlan& plan, std::filesystem::path folder, Provenance provenance,
-             LineToLauncher& launcher);
+             LauncherChannel& launcher);
 
   // A collective call. One rank gets the state: from the run's newest whole checkpoint on any
   // machine, or the initial one if there is none. `writers` are the ranks that keep this machine's
@@ -43,9 +43,9 @@ class StateFiles {
 
   const JobPlan& plan_;
   const std::filesystem::path folder_;
-  const CheckpointShelf shelf_;
+  const CheckpointDirectory directory_;
   const Provenance provenance_;
-  LineToLauncher& launcher_;
+  LauncherChannel& launcher_;
   int64_t writes_ = 0;
   std::atomic<bool> best_is_unsaved_ = false;
 };

@@ -6,9 +6,9 @@
 #include "core/plugin/registry.h"
 #include "launcher/job_file/job_file.h"
 #include "launcher/protocol/activity.h"
-#include "launcher/protocol/line.h"
+#include "launcher/protocol/channel.h"
 #include "launcher/protocol/options.h"
-#include "launcher/worker/saboteur.h"
+#include "launcher/worker/fault_injector.h"
 
 namespace lockstep {
 
@@ -20,15 +20,15 @@ struct WorkerParts {
   const JobFile& file;
   Device& device;
   CoordinatorClient& coordinator;
-  LineToLauncher& launcher;
+  LauncherChannel& launcher;
   const Activity& activity;
-  Saboteur& saboteur;
+  FaultInjector& fault_injector;
 };
 
 // What a worker does as a rank of each group in turn.
 class WorkerTask {
  public:
-  // The first three are as in Parting.
+  // The first three are as in ExitReason.
   enum class Next { kStop, kFinish, kDepart, kRegroup };
 
   virtual ~WorkerTask() = default;

@@ -14,13 +14,13 @@
 #include "launcher/system/log.h"
 #include "launcher/system/process.h"
 #include "launcher/system/signals.h"
-#include "launcher/worker/pace.h"
 #include "launcher/worker/peer_rendezvous.h"
 #include "launcher/worker/profiler.h"
+#include "launcher/worker/rank_times.h"
 #include "launcher/worker/repairs.h"
 #include "launcher/worker/state_files.h"
+#include "launcher/worker/straggler_detector.h"
 #include "launcher/worker/task.h"
-#include "launcher/worker/timesheet.h"
 
 namespace lockstep {
 namespace {
@@ -76,7 +76,7 @@ class TrainingTask : public WorkerTask {
     if (group.assignment.generation > 1) parts_.activity.Enter(Phase::kRecovery);
     LS_TRY(AgreeOnRepairs(group));
     LS_TRY_ASSIGN(auto connected,
-                  repairs_.Connect(*group.rendezvous, parts_.device, parts_.saboteur,
+                  repairs_.Connect(*group.rendezvous, parts_.device, parts_.fault_injector,
                                    parts_.activity.step(), group.assignment.must_stop));
     Timeline* const timeline = parts_.options.profiles ? &profiler_.emplace().timeline() : nullptr;
     const std::unique_ptr<Communicator> communicator =
@@ -115,7 +115,7 @@ class TrainingTask : public WorkerTask {
     parts_.activity.SetStep(position().steps);
     if (must_stop) return saver_ ? SaveAnd(Next::kStop) : Next::kStop;
     const auto tap = [&](Stream& stream, Region& gradient) {
-      return parts_.saboteur.OnGradient(stream, gradient);
+      return parts_.fault_injector.OnGradient(stream, gradient);
     };
     LS_TRY_ASSIGN(const auto trainer, Trainer::Create(*replica_, rank, {.tap = tap}));
     Log("ready after ", Plural(position().steps, "step"));
@@ -131,7 +131,7 @@ class TrainingTask : public WorkerTask {
   absl::StatusOr<Next> Train(const RankContext& rank, Trainer& trainer) {
     last_work_ = {};
     if (profiler_) profiler_->Plan(position().steps, plan_->total_steps(), rank.rendezvous.size());
-    timesheet_ = {};
+    rank_times_ = {};
     LS_TRY_ASSIGN(Votes votes, OwnVotes(position().steps));
     LS_TRY_ASSIGN(votes, trainer.ballot().Hold(votes));
     votes.regroup = 0;  // Every group makes a step, however fast newcomers come.
@@ -182,7 +182,8 @@ class TrainingTask : public WorkerTask {
     const Timeline::Scope timed =
         profiler_ ? profiler_->TimeStep(step) : Timeline::Scope(nullptr, 0);
     if (!previous_end_) previous_end_ = start;
-    LS_TRY(parts_.saboteur.BeforeStep(step, replica_->stream(), &replica_->variables().region()));
+    LS_TRY(parts_.fault_injector.BeforeStep(step, replica_->stream(),
+                                            &replica_->variables().region()));
     LS_TRY_ASSIGN(const Votes own, OwnVotes(step));
     Votes votes = own;
     LS_TRY_ASSIGN(const StepReport report, trainer.Step(&votes));
@@ -204,7 +205,7 @@ class TrainingTask : public WorkerTask {
            .step = step,
            .error = AsFault(fault::kStall, absl::DeadlineExceededError(text), std::array{self})}));
     }
-    LS_TRY_ASSIGN(const auto pace, timesheet_.Add(step - 1, own, votes, rank.communicator));
+    LS_TRY_ASSIGN(const auto pace, rank_times_.Add(step - 1, own, votes, rank.communicator));
     if (pace) parts_.launcher.AddRecord(PaceEvent(*pace));
     return votes;
   }
@@ -243,8 +244,9 @@ class TrainingTask : public WorkerTask {
   // Later evaluations then have to beat what is on the disk, not what could not be written.
   absl::Status ForgetUnsavedBest(Rendezvous& rendezvous) {
     const std::optional<double> own = files_->ReadBestValue();
-    LS_TRY_ASSIGN(const Offers offers,
-                  CompareOffers(rendezvous, "best on disk", Offer{{.best = own}}, kSetupTimeout));
+    LS_TRY_ASSIGN(
+        const StateVersions offers,
+        CompareVersions(rendezvous, "best on disk", StateVersion{{.best = own}}, kSetupTimeout));
     position().best = offers.latest().position.best;
     return absl::OkStatus();
   }
@@ -306,9 +308,9 @@ class TrainingTask : public WorkerTask {
   Range writers_;
   Repairs repairs_;
   Repairs::Agreement agreement_;
-  Pace pace_;
+  StragglerDetector pace_;
   std::optional<Profiler> profiler_;  // Of this group.
-  Timesheet timesheet_;
+  RankTimes rank_times_;
   Votes last_work_;
   bool stop_is_asked_ = false;
   bool comparison_is_owed_ = false;

@@ -1,7 +1,7 @@
 // Checks one communicator and the paths under it. The one record is the verdict, by PackStatus.
 
 #include "core/base/fault.h"
-#include "launcher/worker/examination.h"
+#include "launcher/worker/link_trial.h"
 #include "launcher/worker/task.h"
 
 namespace lockstep {
@@ -14,7 +14,7 @@ class TrialTask : public WorkerTask {
   absl::StatusOr<Next> RunIn(const Group& group, Range) override {
     if (group.assignment.must_stop) return Next::kStop;
     const std::string& name = parts_.file.communicators.front();
-    LS_TRY_ASSIGN(Examination found, ExamineCommunicator(parts_, name, *group.rendezvous));
+    LS_TRY_ASSIGN(LinkTrial found, RunLinkTrial(parts_, name, *group.rendezvous));
     found.communicator.reset();  // First, so that a crash in ending it fails the trial.
     parts_.launcher.AddRecord(PackStatus(found.verdict.ToStatus()));
     return Next::kFinish;

@@ -31,11 +31,11 @@ TaskOrError CreateTaskFrom(const WorkerParts& parts) {
 class Worker {
  public:
   Worker(Registry& registry, const WorkerOptions& options)
-      : registry_(registry), options_(options), launcher_(Fd(options.line_descriptor)) {}
+      : registry_(registry), options_(options), launcher_(Fd(options.channel_descriptor)) {}
 
   absl::Status Run() {
     // Or a program that a library starts would keep it open.
-    fcntl(options_.line_descriptor, F_SETFD, FD_CLOEXEC);
+    fcntl(options_.channel_descriptor, F_SETFD, FD_CLOEXEC);
     LS_TRY_ASSIGN(const auto access,
                   Mapping::Create(Fd(options_.access_descriptor), Mapping::Access::kRead));
     LS_TRY(ReadJob());
@@ -65,8 +65,8 @@ class Worker {
       outcome = RunInGroups();
       task_->Finish();
     }
-    outcome.Update(outcome.ok() ? launcher_.SayGoodbye(parting_) : launcher_.Flush());
-    coordinator_->Leave(outcome, parting_).IgnoreError();  // The launcher tells it too.
+    outcome.Update(outcome.ok() ? launcher_.SayGoodbye(exit_reason_) : launcher_.Flush());
+    coordinator_->Leave(outcome, exit_reason_).IgnoreError();  // The launcher tells it too.
     return outcome;
   }
 
@@ -107,9 +107,9 @@ class Worker {
     for (const std::string& text : options_.drills) {
       LS_TRY_ASSIGN(drills.emplace_back(), ParseDrill(text, options_.max_ranks));
     }
-    saboteur_.emplace(drills, CommunicatorLadder(registry_, file_.device).front());
-    const WorkerParts parts = {registry_,     options_,  job_text_, file_,     *device_,
-                               *coordinator_, launcher_, activity_, *saboteur_};
+    fault_injector_.emplace(drills, CommunicatorLadder(registry_, file_.device).front());
+    const WorkerParts parts = {registry_,     options_,  job_text_, file_,           *device_,
+                               *coordinator_, launcher_, activity_, *fault_injector_};
     LS_TRY_ASSIGN(task_, CreateTaskFrom(parts));
     return absl::OkStatus();
   }
@@ -136,7 +136,7 @@ class Worker {
       const absl::StatusOr<WorkerTask::Next> next =
           writers.ok() ? task_->RunIn(*group, *writers) : writers.status();
       if (next.ok() && *next != WorkerTask::Next::kRegroup) {
-        parting_ = static_cast<Parting>(*next);
+        exit_reason_ = static_cast<ExitReason>(*next);
         return absl::OkStatus();
       }
       LS_TRY(launcher_.Flush());
@@ -151,14 +151,14 @@ class Worker {
 
   Registry& registry_;
   const WorkerOptions& options_;
-  LineToLauncher launcher_;
-  Parting parting_ = Parting::kStopped;
+  LauncherChannel launcher_;
+  ExitReason exit_reason_ = ExitReason::kStopped;
   std::string job_text_;
   JobFile file_;
   Activity activity_;
   std::unique_ptr<Device> device_;
   std::unique_ptr<CoordinatorClient> coordinator_;
-  std::optional<Saboteur> saboteur_;
+  std::optional<FaultInjector> fault_injector_;
   std::unique_ptr<WorkerTask> task_;
 };
 

@@ -37,15 +37,15 @@ absl::StatusOr<Activation> BuildAttention(LayerContext& layer) {
         {"head_dim", head_dim}, {"theta", attrs.Get("rope_theta")}, {"inverse", false}};
     LS_TRY_ASSIGN(operands.back(), layer.graph().Apply("rope", {operands.back()}, turn));
   }
-  LS_TRY_ASSIGN(const ValueId mixed, Attend(layer, operands, heads, kv_heads));
+  LS_TRY_ASSIGN(const ValueId mixed, ApplyAttention(layer, operands, heads, kv_heads));
   LS_TRY_ASSIGN(const ValueId y, Project(layer, mixed, {"o_proj.", width, bias}));
   return Activation{y};
 }
 
 }  // namespace
 
-absl::StatusOr<ValueId> Attend(LayerContext& layer, std::vector<ValueId> operands, int64_t heads,
-                               int64_t kv_heads) {
+absl::StatusOr<ValueId> ApplyAttention(LayerContext& layer, std::vector<ValueId> operands,
+                                       int64_t heads, int64_t kv_heads) {
   const double p = layer.training() ? layer.attrs().GetFloat("dropout") : 0;
   const Attrs attrs = {{"heads", heads},
                        {"kv_heads", kv_heads},

@@ -8,8 +8,8 @@
 namespace lockstep {
 
 // Attends with the layer's `is_causal` and `dropout`. `operands` are q, k and v, or one packed.
-absl::StatusOr<ValueId> Attend(LayerContext& layer, std::vector<ValueId> operands, int64_t heads,
-                               int64_t kv_heads);
+absl::StatusOr<ValueId> ApplyAttention(LayerContext& layer, std::vector<ValueId> operands,
+                                       int64_t heads, int64_t kv_heads);
 
 }  // namespace lockstep
 

@@ -20,7 +20,7 @@ absl::StatusOr<Activation> BuildConv1d(LayerContext& layer) {
 
 absl::StatusOr<Activation> BuildPackedAttention(LayerContext& layer) {
   const int64_t heads = layer.attrs().GetInt("heads");
-  LS_TRY_ASSIGN(const ValueId y, Attend(layer, {layer.input().value}, heads, heads));
+  LS_TRY_ASSIGN(const ValueId y, ApplyAttention(layer, {layer.input().value}, heads, heads));
   return Activation{y};
 }
 

@@ -19,7 +19,7 @@ class ForwardingRendezvous : public Rendezvous {
   int rank() const override { return inner_.rank(); }
   int size() const override { return inner_.size(); }
   absl::Status health() const override { return inner_.health(); }
-  Whereabouts whereabouts() const override { return inner_.whereabouts(); }
+  NetworkLocation location() const override { return inner_.location(); }
   std::string Sign(std::string_view message) const override { return inner_.Sign(message); }
   absl::StatusOr<std::vector<std::string>> Exchange(std::string_view name, std::string_view value,
                                                     absl::Duration timeout) override {
@@ -47,8 +47,8 @@ class Subject : private ForwardingRendezvous {
 
  private:
   // Ranks 0 and 2, rank 1, ranks 3 and 5, rank 4...: a machine's ranks need not be neighbours.
-  Whereabouts whereabouts() const override {
-    Whereabouts where = ForwardingRendezvous::whereabouts();
+  NetworkLocation location() const override {
+    NetworkLocation where = ForwardingRendezvous::location();
     if (is_split_) where.machine = absl::StrCat(rank() / 3, rank() % 3 == 1 ? "b" : "a");
     return where;
   }

@@ -123,8 +123,9 @@ TEST_P(Machines, TrainAndSaveWhileTheCoordinatorIsDeadAndRegisterWhenItIsBack) {
   coordinator.reset();
   AwaitWords(*job["b"], "is away; training goes on");
   const int64_t later = (LastStep() / 20 + 4) * 20;
-  WaitUntil(
-      [&] { return !Shelf().empty() && Shelf().back() >= absl::StrFormat("step-%08d", later); });
+  WaitUntil([&] {
+    return !Directory().empty() && Directory().back() >= absl::StrFormat("step-%08d", later);
+  });
 
   coordinator = StartCoordinator();
   AwaitGroup(1, 4);
@@ -377,7 +378,7 @@ TEST_F(Arrivals, ALatecomersCheckpointsFromAnAbandonedFutureAreSetAside) {
   AwaitWords(*job["b"], "step-00003000 is ahead of the job");
   Stop(job);
   EXPECT_FALSE(fs::exists("run-b/checkpoints/step-00003000"));
-  EXPECT_TRUE(fs::exists("run-b/checkpoints/" + Shelf().back()));
+  EXPECT_TRUE(fs::exists("run-b/checkpoints/" + Directory().back()));
 }
 
 TEST_F(Arrivals, ARestartedServerWithAnotherRunsFolderIsRefused) {

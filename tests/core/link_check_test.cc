@@ -44,7 +44,7 @@ absl::StatusOr<std::vector<float>> MirrorAndSum(const RankContext& rank) {
   return x;
 }
 
-TEST(LinkCheck, B_TheSumIsRightAndTheBadPairsAreNamedInAnyDeviceOrder) {
+TEST(LinkCheck, TheSumIsRightAndTheBadPairsAreNamedInAnyDeviceOrder) {
   auto random = SeededRandom();
   SimOptions options = ReportedMachine();
   for (int order = 0; order < (IsLongRun() ? 60 : 3);
@@ -70,7 +70,7 @@ TEST(LinkCheck, B_TheSumIsRightAndTheBadPairsAreNamedInAnyDeviceOrder) {
   }
 }
 
-TEST(LinkCheck, B_WithoutItTheCopiesAreStillReadBack) {
+TEST(LinkCheck, WithoutItTheCopiesAreStillReadBack) {
   const Registry registry = WithSim(ReportedMachine());
   RunRanks(8, [&](Rendezvous& group) {
     const auto device = OpenSim(registry, group.rank());

@@ -191,7 +191,7 @@ TEST_F(Training, AnySplitIntoRanksMicroBatchesAndBucketsMatchesOneRank) {
 }
 
 // tests/scenarios/checks_test.cc shows that this would fail without any one kind of wait.
-TEST_F(Training, A_AnyScheduleOfTheStreamsGivesTheSameBits) {
+TEST_F(Training, AnyScheduleOfTheStreamsGivesTheSameBits) {
   job_.train.micro_batch_size = 1;
   auto random = SeededRandom();
   for (const bool reproducible : {false, true}) {

@@ -94,7 +94,7 @@ TEST_F(Checkpoints, BestHoldsTheWeightsOfTheBestEvaluationAcrossResumes) {
 }
 
 // Each write, sync, rename and removal in turn, with only one checkpoint kept.
-TEST_F(Checkpoints, R3_AKillAtAnyStageOfAWriteLeavesAGoodOne) {
+TEST_F(Checkpoints, AKillAtAnyStageOfAWriteLeavesAGoodOne) {
   const std::string job =
       " --set checkpoint.keep=1 --set optimizer.type=sgd --set model.freeze=conv.*";
   ResumeToEnd(1, "--set train.steps=2" + job);
@@ -122,7 +122,7 @@ TEST_F(Checkpoints, R3_AKillAtAnyStageOfAWriteLeavesAGoodOne) {
   EXPECT_THAT(starts, ElementsAre("Resuming after step 2", "Resuming after step 4"));
 }
 
-TEST_F(Checkpoints, R3_ADamagedOneIsNamedAndTheLastGoodOneLoads) {
+TEST_F(Checkpoints, ADamagedOneIsNamedAndTheLastGoodOneLoads) {
   ResumeToEnd(1, "--set train.steps=12 --set checkpoint.every_steps=5");
   CopyFolder("run", "saved");
   const std::vector<std::function<void(const std::string&)>> damages = {

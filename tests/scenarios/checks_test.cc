@@ -45,7 +45,7 @@ TEST_F(Checks, WeightsThatDifferAgainWithNoWayLeftStopTheJob) {
   EXPECT_THAT(Shelf(), ElementsAre());
 }
 
-TEST_F(Checks, N7_ANaNOnOneRankStopsAllAndIsNamed) {
+TEST_F(Checks, ANaNOnOneRankStopsAllAndIsNamed) {
   const Result result =
       Process(Resume(3, "--drill nan-gradient:rank=2,step=6 --set checkpoint.every_steps=5"))
           .Wait();
@@ -58,7 +58,7 @@ TEST_F(Checks, N7_ANaNOnOneRankStopsAllAndIsNamed) {
   ExpectUnbroken("");
 }
 
-TEST_F(Checks, N7_OrAllSkipTheStepWithTheStateUntouched) {
+TEST_F(Checks, OrAllSkipTheStepWithTheStateUntouched) {
   const std::string job =
       "--set checks.on_nonfinite=skip --set checkpoint.every_steps=1 --drill "
       "nan-gradient:rank=1,step=6";
@@ -91,7 +91,7 @@ TEST_F(Checks, ASkippedStepDoesNotCountForTheOptimizer) {
   EXPECT_THAT(diverged.err, HasSubstr("100 steps in a row"));
 }
 
-TEST_F(Checks, L5_DifferentCollectivesFailEveryRankWithBothSignatures) {
+TEST_F(Checks, DifferentCollectivesFailEveryRankWithBothSignatures) {
   for (const auto& [mistake, call] : {std::pair{"count", " float32"},
                                       {"dtype", " int32"},
                                       {"collective", " bytes from rank 0"}}) {
@@ -113,7 +113,7 @@ TEST_F(Checks, L5_DifferentCollectivesFailEveryRankWithBothSignatures) {
   }
 }
 
-TEST_F(Checks, L6_ABarrierOnRank0OnlyFailsAtOnceWithBothNames) {
+TEST_F(Checks, ABarrierOnRank0OnlyFailsAtOnceWithBothNames) {
   const Result result = Process(Resume(2, "--set cluster.communicator=odd_barrier --set plugins=" +
                                               Plugin("mischief.so")))
                             .Wait();
@@ -123,7 +123,7 @@ TEST_F(Checks, L6_ABarrierOnRank0OnlyFailsAtOnceWithBothNames) {
 }
 
 // The drivers of a real GPU would hide most missing waits. Each kind is taken out in turn here.
-TEST_F(Checks, A_EveryKindOfWaitBetweenStreamsIsThereAndNeeded) {
+TEST_F(Checks, EveryKindOfWaitBetweenStreamsIsThereAndNeeded) {
   const std::string job =
       " --set train.micro_batch_size=1 --set train.steps=4 --set cluster.max_restarts=0 --set "
       "cluster.communicator=host";

@@ -162,7 +162,7 @@ class BadInput : public Commands {
   std::map<std::string, std::string> earlier_;
 };
 
-TEST_F(BadInput, Y1_ExponentsAreNumbersAndNearMissesAreRefused) {
+TEST_F(BadInput, ExponentsAreNumbersAndNearMissesAreRefused) {
   for (const std::string wrong : {"1e-3x", ".nan", ".inf"}) {
     Edit("lr: 0.1", "lr: " + wrong);
     ExpectRefused({"job.yaml:10:", "'lr'", wrong});
@@ -174,7 +174,7 @@ TEST_F(BadInput, Y1_ExponentsAreNumbersAndNearMissesAreRefused) {
   EXPECT_TRUE(Close(Train(1), exponent, 0));
 }
 
-TEST_F(BadInput, Y2_RepeatedAndMisspeltKeys) {
+TEST_F(BadInput, RepeatedAndMisspeltKeys) {
   Edit("epochs: 2}", "epochs: 2}\noptimizer: {type: adam}");
   ExpectRefused({"job.yaml:12:", "'optimizer' is repeated", "job.yaml:10"});
   Edit("lr: 0.1", "lr: 0.1, lr: 0.2");

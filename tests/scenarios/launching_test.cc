@@ -55,7 +55,7 @@ class Launching : public Scenario {
 };
 
 // The shared memory has no name, so it is gone when the processes are.
-TEST_F(Launching, L1_NothingOutlivesTheLauncherEvenAFrozenWorker) {
+TEST_F(Launching, NothingOutlivesTheLauncherEvenAFrozenWorker) {
   for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGKILL}) {
     for (const bool freeze : {false, true}) {
       const auto launcher = StartEndless(2, "--set cluster.heartbeat_timeout=1s");
@@ -77,7 +77,7 @@ TEST_F(Launching, L1_NothingOutlivesTheLauncherEvenAFrozenWorker) {
 }
 
 // With a heartbeat timeout of an hour, only noticing the death itself can end the job.
-TEST_F(Launching, L2_AKilledRankIsNamedOnceWithItsStep) {
+TEST_F(Launching, AKilledRankIsNamedOnceWithItsStep) {
   for (const auto& [rank, signal, name, communicator] : {std::tuple{2, SIGKILL, "SIGKILL", "host"},
                                                          {2, SIGSEGV, "SIGSEGV", "tcp"},
                                                          {0, SIGKILL, "SIGKILL", "tcp"}}) {
@@ -92,7 +92,7 @@ TEST_F(Launching, L2_AKilledRankIsNamedOnceWithItsStep) {
   }
 }
 
-TEST_F(Launching, L2_BadDataIsNamedWithTheRanksLastWordsAndNotRetried) {
+TEST_F(Launching, BadDataIsNamedWithTheRanksLastWordsAndNotRetried) {
   const auto launcher = StartEndless(4, "--set data.shuffle=false");
   // The last label but one is rank 2's. The file is mapped, so the worker sees the change.
   const float label = 77;
@@ -104,7 +104,7 @@ TEST_F(Launching, L2_BadDataIsNamedWithTheRanksLastWordsAndNotRetried) {
 }
 
 // The limit lets a rank start, and not allocate its activations.
-TEST_F(Launching, L2_RunningOutOfMemoryIsNamedAndNotRetried) {
+TEST_F(Launching, RunningOutOfMemoryIsNamedAndNotRetried) {
   NoteRanks(2);
   WriteClassifier(2000);
   Strings command = Command(
@@ -131,7 +131,7 @@ TEST_F(Launching, AJobThatIsSuspendedAsAWholeGoesOn) {
 }
 
 // The cgroup quota's part is in tests/core/base_test.cc.
-TEST_F(Launching, L3_RanksAndThreadsFollowTheAffinityMask) {
+TEST_F(Launching, RanksAndThreadsFollowTheAffinityMask) {
   WriteJob(Array::Filled({64, 512}, 1), Array::Filled({64}, 0), R"(
 model: {layers: [{type: linear, out_features: 512}, {type: relu}]}
 loss: {type: cross_entropy}
@@ -163,7 +163,7 @@ train: {batch_size: 64, steps: 1})");
       .join();
 }
 
-TEST_F(Launching, L3_OpenMpVariablesChangeNeitherTheNumbersNorTheCores) {
+TEST_F(Launching, OpenMpVariablesChangeNeitherTheNumbersNorTheCores) {
   const std::string wide = " --set model.layers.0.out_features=50000 --set cluster.threads=3";
   const Arrays expected = Train(1, wide);
   const std::string cores = Lockstep("check job.yaml").out;
@@ -176,7 +176,7 @@ TEST_F(Launching, L3_OpenMpVariablesChangeNeitherTheNumbersNorTheCores) {
   }
 }
 
-TEST_F(Launching, L4_ATinyDevShmDoesNotMatter) {
+TEST_F(Launching, ATinyDevShmDoesNotMatter) {
   Strings command = {"unshare", "--map-root-user",
                      "--mount", "sh",
                      "-c",      "mount -t tmpfs -o size=64k tmpfs /dev/shm && exec \"$@\"",
@@ -194,7 +194,7 @@ TEST_F(Launching, L4_ATinyDevShmDoesNotMatter) {
   EXPECT_EQ(Events("membership").at(0).at("communicator"), "host");
 }
 
-TEST_F(Launching, L4_RanksShareTheDataAndUseNoDevShm) {
+TEST_F(Launching, RanksShareTheDataAndUseNoDevShm) {
   ASSERT_EQ(Process({"gzip", "x.npy"}).Wait().code, 0);
   const auto launcher = StartEndless(2, "--set data.train.inputs=x.npy.gz");
   Strings inodes;

@@ -24,7 +24,7 @@ class Links : public ReproducibleJob {
   }
 };
 
-TEST_F(Links, D_ZerosOnThePeerPathAreFoundBeforeStep1AndTheJobIsStaged) {
+TEST_F(Links, ZerosOnThePeerPathAreFoundBeforeStep1AndTheJobIsStaged) {
   const std::string sim = UseSim("zero=0>1");
   const std::string messages = ResumeToEnd(2, sim);
   EXPECT_EQ(CountOf("Warning", messages), 1);
@@ -48,7 +48,7 @@ TEST_F(Links, D_ZerosOnThePeerPathAreFoundBeforeStep1AndTheJobIsStaged) {
   EXPECT_GT(LinkOf(report, "host", 0, 1).at("gb_per_second"), 0);
 }
 
-TEST_F(Links, B_TheReportedMachineTrainsOnAllItsDevices) {
+TEST_F(Links, TheReportedMachineTrainsOnAllItsDevices) {
   const std::string sim = UseSim(
       "visible=1,2,3,4,5,6,7,0;switches=1-2-3,4-5,6-7;zero=1>2,2>1,1>3,3>1,2>3,3>2,4>5,5>4,6>7,7>"
       "6");

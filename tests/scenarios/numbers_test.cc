@@ -22,7 +22,7 @@ train: )" +
          train;
 }
 
-TEST_F(Numbers, N1_UnevenAndEmptySharesEndAndMatchOneRank) {
+TEST_F(Numbers, UnevenAndEmptySharesEndAndMatchOneRank) {
   for (const auto& [samples, batches] :
        {std::pair{10, Floats{4, 4, 2, 4, 4, 2}}, {3, Floats{3, 3}}}) {
     WriteClassifier(samples);
@@ -38,7 +38,7 @@ TEST_F(Numbers, N1_UnevenAndEmptySharesEndAndMatchOneRank) {
   }
 }
 
-TEST_F(Numbers, N2_EvaluationCountsEachSampleOnce) {
+TEST_F(Numbers, EvaluationCountsEachSampleOnce) {
   Array logits = Array::Filled({21, 2}, 0);
   for (int64_t i = 0; i < 21; ++i) logits.at({i, i == 0 ? 1 : 0}) = 1;
   WriteJob(logits, Array::Filled({21}, 0), IdentityClassifier("{batch_size: 8, steps: 1}"));
@@ -51,7 +51,7 @@ TEST_F(Numbers, N2_EvaluationCountsEachSampleOnce) {
   }
 }
 
-TEST_F(Numbers, N3_EachEpochIsANewFullPermutationAndARerunRepeatsThem) {
+TEST_F(Numbers, EachEpochIsANewFullPermutationAndARerunRepeatsThem) {
   // The model predicts 0, so a step's loss is the square of its one sample's number.
   Array numbers = Array::Filled({12}, 0);
   std::iota(numbers.values.begin(), numbers.values.end(), 0);
@@ -79,7 +79,7 @@ train: {batch_size: 1, epochs: 3})");
   EXPECT_EQ(order(2, "--set data.shuffle=false --set train.epochs=1"), numbers.values);
 }
 
-TEST_F(Numbers, N4_TheLossIsAMeanOverTargetsNotAMeanOfMeans) {
+TEST_F(Numbers, TheLossIsAMeanOverTargetsNotAMeanOfMeans) {
   // Sample 0 has one counted target, at loss 4; sample 1 has nine, at loss 1.
   Array logits = Array::Filled({2, 9, 2}, 0);
   Array targets = Array::Filled({2, 9}, 0);
@@ -96,7 +96,7 @@ TEST_F(Numbers, N4_TheLossIsAMeanOverTargetsNotAMeanOfMeans) {
   }
 }
 
-TEST_F(Numbers, N5_ARankWithNoTargetsAddsNothing) {
+TEST_F(Numbers, ARankWithNoTargetsAddsNothing) {
   const std::string job = IdentityClassifier("{batch_size: 4, steps: 3}");
   WriteJob({{2, 2}, {1, 2, -3, 4}}, {{2}, {0, 1}}, job);
   const Arrays alone = Train(1);
@@ -113,7 +113,7 @@ TEST_F(Numbers, AWholeBatchWithNoTargetsHasNoGradient) {
   EXPECT_THAT(Field("step", "loss"), ElementsAre(0));
 }
 
-TEST_F(Numbers, N6_DropoutMasksDifferBySampleAndStepButNotByRank) {
+TEST_F(Numbers, DropoutMasksDifferBySampleAndStepButNotByRank) {
   // With inputs of 1, weights of 0 and target 2^i for sample i, one step of SGD leaves in bit i of
   // each weight whether sample i kept that input. Targets of 0 make a step that changes nothing.
   constexpr int kWidth = 64;

@@ -19,7 +19,7 @@ class Resuming : public ReproducibleJob {
   }
 };
 
-TEST_F(Resuming, R1_FromTheMiddleOfAnEpochEqualsAnUnbrokenRun) {
+TEST_F(Resuming, FromTheMiddleOfAnEpochEqualsAnUnbrokenRun) {
   EXPECT_TRUE(Mentions(ResumeToEnd(2, "--set train.steps=7"), {"Nothing to resume", "step 1"}));
   EXPECT_TRUE(Mentions(ResumeToEnd(2, ""), {"Resuming after step 7", "train.steps from 7 to 25"}));
   ExpectUnbroken("");
@@ -27,7 +27,7 @@ TEST_F(Resuming, R1_FromTheMiddleOfAnEpochEqualsAnUnbrokenRun) {
   EXPECT_FALSE(fs::exists("run/model.previous.safetensors"));
 }
 
-TEST_F(Resuming, R1_AlsoWithoutReproducibleMode) {
+TEST_F(Resuming, AlsoWithoutReproducibleMode) {
   const std::string plain = " --set train.reproducible=false --set train.micro_batch_size=null";
   const Arrays unbroken = Train(2, plain);
   Train(2, "--set train.steps=7" + plain);
@@ -37,7 +37,7 @@ TEST_F(Resuming, R1_AlsoWithoutReproducibleMode) {
   EXPECT_THAT(ReadText("run/job.yaml"), HasSubstr("micro_batch_size: 12"));
 }
 
-TEST_F(Resuming, R2_On4Then2Then3RanksEqualsAnUnbrokenRun) {
+TEST_F(Resuming, On4Then2Then3RanksEqualsAnUnbrokenRun) {
   ResumeToEnd(4, "--set train.steps=10");
   ResumeToEnd(2, "--set train.steps=13");
   ASSERT_EQ(Lockstep("train run --resume -n 3 --set train.epochs=3").code, 0);

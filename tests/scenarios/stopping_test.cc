@@ -32,7 +32,7 @@ class Stopping : public ReproducibleJob {
   }
 };
 
-TEST_F(Stopping, R4_ASignalToTheLauncherOrAnyWorkerSavesOneStepAndExits75) {
+TEST_F(Stopping, ASignalToTheLauncherOrAnyWorkerSavesOneStepAndExits75) {
   constexpr int kLauncher = -1;
   constexpr int kAll = 3;
   for (const auto& [signal, name] :

@@ -28,7 +28,7 @@ class Waiting : public ReproducibleJob {
   }
 };
 
-TEST_F(Waiting, C_WaitingRanksSleepAndStatusSaysForWhomWhileTheSlowOneLives) {
+TEST_F(Waiting, WaitingRanksSleepAndStatusSaysForWhomWhileTheSlowOneLives) {
   for (const char* communicator : {"host", "tcp"}) {
     std::filesystem::remove_all("run");
     auto launcher = std::make_unique<Process>(
@@ -66,7 +66,7 @@ TEST_F(Waiting, ARankThatIsAlwaysSlowIsNamedOnceAndOneThatWasBrieflyIsNot) {
   EXPECT_THAT(Faults(), ElementsAre());
 }
 
-TEST_F(Waiting, E_ALateRankShowsAsSkewAndNotAsSlowCommunication) {
+TEST_F(Waiting, ALateRankShowsAsSkewAndNotAsSlowCommunication) {
   const Json row = Bench("all_reduce -n 3 -b 4K -e 4K --iters 5 --drill slow:rank=1,ms=200").at(0);
   EXPECT_GT(row.at("skew"), 0.15);
   EXPECT_LT(row.at("seconds"), row.at("skew").get<double>() / 2);

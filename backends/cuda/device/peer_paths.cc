@@ -107,7 +107,7 @@ class PeerTrials {
     for (const auto& [means, by_kernel, first, count] : kTrials) {
       const float* source = outbox_.buffer().as<float>() + first;
       LS_TRY(by_kernel ? Check(LaunchEach(Native(*stream_), count,
-                                          Transpose<float, float>{source, target + first}),
+                                          Cast<float, float>{source, target + first}),
                                means)
                        : stream_->Copy(target + first, source, count * sizeof(float)));
     }

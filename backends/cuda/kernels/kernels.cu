@@ -82,6 +82,9 @@ TEAMS(LinkEqualIds);
 EACH(SumChains);
 
 // layout.h
+EACH(Cast<float, float>);
+EACH(Cast<float, BFloat16>);
+EACH(Cast<BFloat16, float>);
 EACH(Transpose<float, float>);
 EACH(Transpose<float, BFloat16>);
 EACH(Transpose<BFloat16, float>);

@@ -11,7 +11,15 @@ namespace lockstep::cuda {
 
 using BFloat16 = __nv_bfloat16;
 
-// [N, rows, columns] -> [N, columns, rows]. With one row it only converts.
+template <typename From, typename To>
+struct Cast {
+  __device__ void operator()(int64_t i) const { target[i] = static_cast<To>(source[i]); }
+
+  const From* source;
+  To* target;
+};
+
+// [N, rows, columns] -> [N, columns, rows], with a cast of each element.
 template <typename From, typename To>
 struct Transpose {
   __device__ void operator()(int64_t i) const {
@@ -25,8 +33,8 @@ struct Transpose {
 
   const From* source;
   To* target;
-  int64_t rows = 1;
-  int64_t columns = 1;
+  int64_t rows;
+  int64_t columns;
 };
 
 // Copies a block that is `width` wide between two matrices.

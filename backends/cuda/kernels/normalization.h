@@ -62,7 +62,7 @@ struct RowStatistics {
   float* variance;
 };
 
-// Terms of column sums.
+// JobAgreement of column sums.
 struct SquaredDeviation {
   __device__ float operator()(int64_t i) const {
     const float deviation = x[i] - mean[i % columns];

@@ -6,7 +6,7 @@
 namespace lockstep::cuda {
 namespace {
 
-AttentionInputs InputsOf(const Attention& a, const Launcher& run) {
+AttentionInputs InputsOf(const Attention& a, const KernelRun& run) {
   return {a, a.Locate<const float>(run.inputs.data()),
           a.drops ? run.in<DrawPosition>(run.inputs.size() - 1) : nullptr};
 }
@@ -19,7 +19,7 @@ KernelOrError PrepareAttention(const KernelSetup& setup) {
   const Attention a = DescribeAttention(setup.inputs, setup.attrs);
   LS_TRY_ASSIGN(auto fused, PrepareCudnnAttention(setup, a));
   if (fused) return fused;
-  return MakeKernel(setup, {}, [=](Launcher& run) {
+  return MakeKernel(setup, {}, [=](KernelRun& run) {
     run.Each(CountThreads(a, a.heads), AttendToKeys{InputsOf(a, run), run.out(0), run.out(1)});
   });
 }
@@ -31,7 +31,7 @@ KernelOrError PrepareAttentionGradient(const KernelSetup& setup) {
   const int64_t queries = a.samples * a.heads * a.length;
   Scratch scratch;
   const auto means = scratch.Add(queries);
-  return MakeKernel(setup, scratch, [=](Launcher& run) {
+  return MakeKernel(setup, scratch, [=](KernelRun& run) {
     const AttentionInputs in = InputsOf(a, run);
     const Upstream up = {run.in(a.operands()), run.in(a.operands() + 2), run.at(means)};
     const Qkv<float> out = a.Locate<float>(run.outputs.data());

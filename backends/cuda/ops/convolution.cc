@@ -93,7 +93,7 @@ KernelOrError WithCudnn(const KernelSetup& setup, const Convolution& c, const Cu
     if (!std::is_same_v<T, float> || (role == kFilters && c.s.taps > 1 && c.s.group_inputs > 1))
       copies[role] = scratch.Add<T>(counts[role]);
   }
-  return MakeKernel(setup, scratch, [=](Launcher& run) {
+  return MakeKernel(setup, scratch, [=](KernelRun& run) {
     std::array<const void*, 3> addresses{};
     for (size_t i = 0; i < 2; ++i) {
       const Role role = c.direction.given[i];
@@ -123,7 +123,7 @@ KernelOrError WithOwnKernels(const KernelSetup& setup, const Convolution& c) {
   std::cerr << absl::StrCat(
       "cuDNN has no plan for a convolution of ", FormatShape(c.ShapeOf(kInput)), " with ",
       FormatShape(c.ShapeOf(kFilters)), ", so a slower kernel runs it on the GPU, in fp32\n");
-  return MakeKernel(setup, {}, [c, count = setup.outputs[0].elements()](Launcher& run) {
+  return MakeKernel(setup, {}, [c, count = setup.outputs[0].elements()](KernelRun& run) {
     const Window& w = c.s.w;
     switch (c.direction.result) {
       case kInput:

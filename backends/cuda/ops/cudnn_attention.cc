@@ -129,20 +129,20 @@ class NarrowCopies {
     }
   }
 
-  BFloat16* at(const Launcher& run, size_t index) const { return run.at(copies_.at(index).first); }
-  Qkv<BFloat16> Locate(const Launcher& run, const Attention& a) const {
+  BFloat16* at(const KernelRun& run, size_t index) const { return run.at(copies_.at(index).first); }
+  Qkv<BFloat16> Locate(const KernelRun& run, const Attention& a) const {
     std::array<void*, 3> addresses{};
     for (int i = 0; i < a.operands(); ++i) addresses.at(i) = at(run, i);
     return a.Locate<BFloat16>(addresses.data());
   }
 
-  void FillFromInputs(Launcher& run) const {
+  void FillFromInputs(KernelRun& run) const {
     for (size_t i = 0; i < copies_.size(); ++i)
-      run.Each(copies_[i].second, Transpose<float, BFloat16>{run.in(i), at(run, i)});
+      run.Each(copies_[i].second, Cast<float, BFloat16>{run.in(i), at(run, i)});
   }
-  void WidenIntoOutputs(Launcher& run) const {
+  void WidenIntoOutputs(KernelRun& run) const {
     for (size_t i = 0; i < copies_.size(); ++i)
-      run.Each(copies_[i].second, Transpose<BFloat16, float>{at(run, i), run.out(i)});
+      run.Each(copies_[i].second, Cast<BFloat16, float>{at(run, i), run.out(i)});
   }
 
  private:
@@ -150,7 +150,7 @@ class NarrowCopies {
 };
 
 // The last address is for the masked scores' value, in the form that this cuDNN prefers.
-void RunPlan(const CudnnPlan& plan, const Attention& a, Launcher& run,
+void RunPlan(const CudnnPlan& plan, const Attention& a, KernelRun& run,
              std::span<const void*> addresses) {
   static const float kMasked = cudnnGetVersion() < 91000 ? std::numeric_limits<float>::lowest()
                                                          : -std::numeric_limits<float>::infinity();
@@ -169,7 +169,7 @@ KernelOrError PrepareCudnnAttention(const KernelSetup& setup, const Attention& a
   if (!plan) return nullptr;
   const NarrowCopies inputs(setup.inputs, a.operands(), scratch);
   const NarrowCopies outputs(setup.outputs, 1, scratch);
-  return MakeKernel(setup, scratch, [=](Launcher& run) {
+  return MakeKernel(setup, scratch, [=](KernelRun& run) {
     inputs.FillFromInputs(run);
     const auto [q, k, v] = inputs.Locate(run, a);
     std::array<const void*, kForwardIds + 1> addresses = {
@@ -192,7 +192,7 @@ KernelOrError PrepareCudnnAttentionGradient(const KernelSetup& setup, const Atte
   const int64_t queries = a.samples * a.heads * a.length;
   const auto means = scratch.Add(queries);
   const auto dq_sums = scratch.Add(queries * a.head_dim);
-  return MakeKernel(setup, scratch, [=](Launcher& run) {
+  return MakeKernel(setup, scratch, [=](KernelRun& run) {
     inputs.FillFromInputs(run);
     // cuDNN before 9.6 adds to what is there.
     run.Try([&] { return run.stream.Zero(run.at(dq_sums), queries * a.head_dim * sizeof(float)); });

@@ -138,7 +138,7 @@ absl::StatusOr<std::optional<CudnnPlan>> CudnnPlan::Find(CudaDevice& device,
   return CudnnPlan(device, *plan, scratch.Add<char>(WorkspaceBytes(*plan)));
 }
 
-void CudnnPlan::Run(Launcher& run, std::span<const void* const> addresses) const {
+void CudnnPlan::Run(KernelRun& run, std::span<const void* const> addresses) const {
   run.Try([&] {
     CHECK_LE(std::ssize(addresses), kMostOperands);
     std::array<int64_t, kMostOperands> ids{};

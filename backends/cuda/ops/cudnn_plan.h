@@ -25,8 +25,8 @@ class CudnnPlan {
                                                        std::span<const Descriptor> operations,
                                                        Scratch& scratch, Precision precision);
 
-  void Run(Launcher& run, std::span<const void* const> addresses) const;
-  void Run(Launcher& run, std::initializer_list<const void*> addresses) const {
+  void Run(KernelRun& run, std::span<const void* const> addresses) const;
+  void Run(KernelRun& run, std::initializer_list<const void*> addresses) const {
     Run(run, std::span(addresses));
   }
 

@@ -8,11 +8,11 @@ namespace {
 KernelOrError PrepareFormula(const KernelSetup& setup, Elementwise::Formula formula) {
   const int64_t count = setup.outputs[0].elements();
   if (setup.outputs[0].dtype == DType::kF64) {
-    return MakeKernel(setup, {}, [=](Launcher& run) {
+    return MakeKernel(setup, {}, [=](KernelRun& run) {
       run.Each(count, AddDoubles{run.in<double>(0), run.in<double>(1), run.out<double>(0)});
     });
   }
-  return MakeKernel(setup, {}, [=](Launcher& run) {
+  return MakeKernel(setup, {}, [=](KernelRun& run) {
     run.Each(count, Elementwise{formula, run.in(0), run.in_if_any(1), run.out(0)});
   });
 }
@@ -23,7 +23,7 @@ KernelOrError PrepareDropout(const KernelSetup& setup) {
   const int64_t sample_elements = NumElements(SampleOf(shape));
   const int64_t layer = setup.attrs.GetInt("layer");
   const double p = setup.attrs.GetFloat("p");
-  return MakeKernel(setup, {}, [=](Launcher& run) {
+  return MakeKernel(setup, {}, [=](KernelRun& run) {
     run.Each(count, Dropout{run.in(0), run.in<DrawPosition>(1), run.out(0), sample_elements, layer,
                             DropoutThreshold(p), DropoutScale(p)});
   });

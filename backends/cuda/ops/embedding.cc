@@ -8,7 +8,7 @@ namespace {
 KernelOrError PrepareLookup(const KernelSetup& setup) {
   const int64_t count = setup.outputs[0].elements();
   const Shape table = setup.inputs[1].shape;
-  return MakeKernel(setup, {}, [=](Launcher& run) {
+  return MakeKernel(setup, {}, [=](KernelRun& run) {
     run.Each(count, LookUp{run.in<int32_t>(0), run.in(1), run.out(0), table[0], table[1]});
   });
 }
@@ -19,7 +19,7 @@ KernelOrError PrepareEmbeddingGradient(const KernelSetup& setup) {
   const int64_t padding = setup.attrs.Has("padding_idx") ? setup.attrs.GetInt("padding_idx") : -1;
   Scratch scratch;
   const auto links = scratch.Add<Link>(positions);
-  return MakeKernel(setup, scratch, [=](Launcher& run) {
+  return MakeKernel(setup, scratch, [=](KernelRun& run) {
     const auto* ids = run.in<int32_t>(0);
     run.Try([&] { return run.stream.Zero(run.out(0), table.bytes()); });
     run.Teams(positions, positions, LinkEqualIds{ids, run.at(links), positions});

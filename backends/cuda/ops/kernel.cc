@@ -5,7 +5,7 @@ namespace {
 
 class CudaKernel : public Kernel {
  public:
-  CudaKernel(const CudaDevice& device, size_t scratch_bytes, std::function<void(Launcher&)> launch)
+  CudaKernel(const CudaDevice& device, size_t scratch_bytes, std::function<void(KernelRun&)> launch)
       : device_(device), scratch_bytes_(scratch_bytes), launch_(std::move(launch)) {}
   ~CudaKernel() override { device_.Select().IgnoreError(); }
 
@@ -13,7 +13,7 @@ class CudaKernel : public Kernel {
 
   absl::Status Run(const KernelArgs& args) override {
     LS_TRY(device_.Select());
-    Launcher run(args);
+    KernelRun run(args);
     launch_(run);
     return run.status();
   }
@@ -21,7 +21,7 @@ class CudaKernel : public Kernel {
  private:
   const CudaDevice& device_;
   size_t scratch_bytes_;
-  std::function<void(Launcher&)> launch_;
+  std::function<void(KernelRun&)> launch_;
 };
 
 }  // namespace
@@ -36,7 +36,7 @@ void AddKernel(Registry& registry, std::string_view op,
 }
 
 std::unique_ptr<Kernel> MakeKernel(const KernelSetup& setup, const Scratch& scratch,
-                                   std::function<void(Launcher&)> launch) {
+                                   std::function<void(KernelRun&)> launch) {
   return std::make_unique<CudaKernel>(DeviceOf(setup), scratch.bytes(), std::move(launch));
 }
 

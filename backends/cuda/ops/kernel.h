@@ -53,9 +53,9 @@ class Scratch {
 };
 
 // One run of a kernel. After an error nothing more is queued, and the run ends with that error.
-class Launcher : public KernelArgs {
+class KernelRun : public KernelArgs {
  public:
-  explicit Launcher(const KernelArgs& args) : KernelArgs(args) {}
+  explicit KernelRun(const KernelArgs& args) : KernelArgs(args) {}
 
   template <typename T>
   T* at(Temporary<T> temporary) const {
@@ -87,7 +87,7 @@ class Launcher : public KernelArgs {
 };
 
 std::unique_ptr<Kernel> MakeKernel(const KernelSetup& setup, const Scratch& scratch,
-                                   std::function<void(Launcher&)> launch);
+                                   std::function<void(KernelRun&)> launch);
 
 // Sums any term of a matrix's elements down its columns.
 class ColumnSums {
@@ -99,7 +99,7 @@ class ColumnSums {
         parts_(scratch.Add(count_ * columns_)) {}
 
   template <typename Term>
-  void Run(Launcher& run, const Term& term, float* sums, double scale = 1) const {
+  void Run(KernelRun& run, const Term& term, float* sums, double scale = 1) const {
     run.Each(count_ * columns_, SumColumnParts<Term>{term, rows_, columns_, run.at(parts_)});
     run.Teams(columns_, count_, FinishColumns{run.at(parts_), count_, columns_, scale, sums});
   }

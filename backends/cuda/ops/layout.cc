@@ -6,7 +6,7 @@ namespace lockstep::cuda {
 namespace {
 
 KernelOrError PrepareTranspose(const KernelSetup& setup) {
-  return MakeKernel(setup, {}, [shape = setup.inputs[0].shape](Launcher& run) {
+  return MakeKernel(setup, {}, [shape = setup.inputs[0].shape](KernelRun& run) {
     run.Each(NumElements(shape),
              Transpose<float, float>{run.in(0), run.out(0), shape[1], shape[2]});
   });
@@ -14,7 +14,7 @@ KernelOrError PrepareTranspose(const KernelSetup& setup) {
 
 KernelOrError PrepareConcat(const KernelSetup& setup) {
   return MakeKernel(
-      setup, {}, [inputs = setup.inputs, total = setup.outputs[0].shape[1]](Launcher& run) {
+      setup, {}, [inputs = setup.inputs, total = setup.outputs[0].shape[1]](KernelRun& run) {
         float* target = run.out(0);
         for (size_t i = 0; i < inputs.size(); ++i) {
           const int64_t width = inputs[i].shape[1];
@@ -28,7 +28,7 @@ KernelOrError PrepareSlice(const KernelSetup& setup) {
   const int64_t begin = setup.attrs.GetInt("begin");
   const int64_t total = setup.inputs[0].shape[1];
   const Shape shape = setup.outputs[0].shape;
-  return MakeKernel(setup, {}, [=](Launcher& run) {
+  return MakeKernel(setup, {}, [=](KernelRun& run) {
     run.Each(NumElements(shape),
              CopyColumns{run.in(0) + begin, run.out(0), shape[1], total, shape[1]});
   });

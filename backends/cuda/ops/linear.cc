@@ -133,10 +133,10 @@ KernelOrError PrepareMatmul(const KernelSetup& setup) {
   const auto workspace = scratch.Add<char>(product.workspace_bytes());
   const std::array narrowed = {scratch.Add<BFloat16>(narrows ? counts[0] : 0),
                                scratch.Add<BFloat16>(narrows ? counts[1] : 0)};
-  return MakeKernel(setup, scratch, [=, shape = setup.outputs[0].shape](Launcher& run) {
+  return MakeKernel(setup, scratch, [=, shape = setup.outputs[0].shape](KernelRun& run) {
     std::array<const void*, 2> operands = {run.in(0), run.in(1)};
     for (size_t i = 0; narrows && i < operands.size(); ++i) {
-      run.Each(counts[i], Transpose<float, BFloat16>{run.in(i), run.at(narrowed[i])});
+      run.Each(counts[i], Cast<float, BFloat16>{run.in(i), run.at(narrowed[i])});
       operands[i] = run.at(narrowed[i]);
     }
     run.Try([&] {

@@ -12,7 +12,7 @@ KernelOrError LossKernel(const KernelSetup& setup, int64_t count, Score score) {
   const bool has_gradient = setup.attrs.GetBool("gradient");
   Scratch scratch;
   const auto parts = scratch.Add<LossTotals>(count);
-  return MakeKernel(setup, scratch, [=](Launcher& run) {
+  return MakeKernel(setup, scratch, [=](KernelRun& run) {
     score(run, has_gradient ? run.out(0) : nullptr, run.at(parts));
     run.Teams(1, count,
               SumTotals{run.at(parts), count, samples, run.out<LossTotals>(has_gradient ? 1 : 0)});
@@ -24,7 +24,7 @@ KernelOrError PrepareCrossEntropy(const KernelSetup& setup) {
   const int64_t classes = setup.inputs[0].shape.back();
   const int64_t ignored = setup.attrs.GetInt("ignore_index");
   const double smoothing = setup.attrs.GetFloat("label_smoothing");
-  return LossKernel(setup, rows, [=](Launcher& run, float* gradient, LossTotals* parts) {
+  return LossKernel(setup, rows, [=](KernelRun& run, float* gradient, LossTotals* parts) {
     run.Teams(rows, classes,
               CrossEntropyRows{run.in(0), run.in<int32_t>(1), gradient, parts, classes, ignored,
                                smoothing});
@@ -34,7 +34,7 @@ KernelOrError PrepareCrossEntropy(const KernelSetup& setup) {
 KernelOrError PreparePointwise(const KernelSetup& setup, PointwiseLoss::Kind kind) {
   const int64_t elements = setup.inputs[0].elements();
   const int64_t count = DivideRoundingUp(elements, PointwiseLoss::kPartElements);
-  return LossKernel(setup, count, [=](Launcher& run, float* gradient, LossTotals* parts) {
+  return LossKernel(setup, count, [=](KernelRun& run, float* gradient, LossTotals* parts) {
     run.Teams(count, elements,
               PointwiseLoss{kind, run.in(0), run.in(1), gradient, parts, elements});
   });

@@ -65,7 +65,7 @@ KernelOrError PrepareNorm(const KernelSetup& setup, const Norm& norm) {
     LS_TRY_ASSIGN(const auto plan,
                   CudnnPlan::Find(DeviceOf(setup), DescribeForward(norm), scratch));
     if (plan) {
-      return MakeKernel(setup, scratch, [=](Launcher& run) {
+      return MakeKernel(setup, scratch, [=](KernelRun& run) {
         plan->Run(run,
                   {run.in(0), run.in(1), run.in(2), &norm.eps, run.out(0), run.out(1), run.out(2)});
         run.Each(norm.columns, ToVariance{run.out(2), norm.eps});
@@ -73,7 +73,7 @@ KernelOrError PrepareNorm(const KernelSetup& setup, const Norm& norm) {
     }
   }
   const ColumnSums sums({norm.per_row ? 0 : norm.rows, norm.columns}, scratch);
-  return MakeKernel(setup, scratch, [=](Launcher& run) {
+  return MakeKernel(setup, scratch, [=](KernelRun& run) {
     const float* x = run.in(0);
     const auto statistic = [&](size_t i) {
       return norm.is_fixed ? run.in(norm.affine_inputs + i) : run.out(i);
@@ -99,7 +99,7 @@ KernelOrError PrepareBackward(const KernelSetup& setup, const Norm& norm) {
     LS_TRY_ASSIGN(const auto plan,
                   CudnnPlan::Find(DeviceOf(setup), DescribeBackward(norm), scratch));
     if (plan) {
-      return MakeKernel(setup, scratch, [=](Launcher& run) {
+      return MakeKernel(setup, scratch, [=](KernelRun& run) {
         float* inverse = run.at(spares[0]);
         run.Each(norm.columns,
                  ToInverseDeviation{norm.Under(run.in(1), run.in(2), run.in(3)), inverse});
@@ -111,7 +111,7 @@ KernelOrError PrepareBackward(const KernelSetup& setup, const Norm& norm) {
   const ColumnSums sums(setup.inputs[0].shape, scratch);
   const float share =
       norm.is_fixed ? 0 : 1 / static_cast<float>(norm.per_row ? norm.columns : norm.rows);
-  return MakeKernel(setup, scratch, [=](Launcher& run) {
+  return MakeKernel(setup, scratch, [=](KernelRun& run) {
     const float* dy = run.in(0);
     const Standardized x = norm.Under(run.in(1), run.in(2), run.in(3));
     const Affine affine = {run.in_if_any(4), nullptr};
@@ -132,7 +132,7 @@ KernelOrError PrepareBackward(const KernelSetup& setup, const Norm& norm) {
 KernelOrError PrepareSums(const KernelSetup& setup) {
   const int64_t channels = setup.inputs[0].elements();
   const auto rows = static_cast<double>(setup.attrs.GetInt("rows"));
-  return MakeKernel(setup, {}, [=](Launcher& run) {
+  return MakeKernel(setup, {}, [=](KernelRun& run) {
     run.Each(channels, SumStatistics{run.in(0), run.in(1), run.out<double>(0), channels, rows});
   });
 }
@@ -140,7 +140,7 @@ KernelOrError PrepareSums(const KernelSetup& setup) {
 KernelOrError PrepareUpdate(const KernelSetup& setup) {
   const int64_t channels = setup.inputs[1].elements();
   const double momentum = setup.attrs.GetFloat("momentum");
-  return MakeKernel(setup, {}, [=](Launcher& run) {
+  return MakeKernel(setup, {}, [=](KernelRun& run) {
     run.Each(channels,
              UpdateStatistics{run.in<double>(0), run.in(1), run.in(2), run.in<int64_t>(3),
                               run.out(0), run.out(1), run.out<int64_t>(2), channels, momentum});

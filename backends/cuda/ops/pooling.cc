@@ -18,7 +18,7 @@ absl::StatusOr<Window> WindowOf(const KernelSetup& setup) {
 KernelOrError PrepareMax(const KernelSetup& setup) {
   LS_TRY_ASSIGN(const Window w, WindowOf(setup));
   const bool is_forward = setup.inputs.size() == 1;
-  return MakeKernel(setup, {}, [=, count = setup.outputs[0].elements()](Launcher& run) {
+  return MakeKernel(setup, {}, [=, count = setup.outputs[0].elements()](KernelRun& run) {
     if (is_forward) return run.Each(count, MaxPool{w, run.in(0), run.out(0), run.out<int32_t>(1)});
     run.Each(count, MaxPoolGradient{w, run.in(0), run.in<int32_t>(1), run.out(0)});
   });
@@ -66,7 +66,7 @@ KernelOrError PrepareAverage(const KernelSetup& setup) {
     LS_TRY_ASSIGN(
         plan, CudnnPlan::Find(DeviceOf(setup), DescribeAverage(setup, w, counts_padding), scratch));
   }
-  return MakeKernel(setup, scratch, [=, count = setup.outputs[0].elements()](Launcher& run) {
+  return MakeKernel(setup, scratch, [=, count = setup.outputs[0].elements()](KernelRun& run) {
     if (plan) return plan->Run(run, {run.in(0), run.out(0)});
     if (is_forward) return run.Each(count, AveragePool{w, counts_padding, run.in(0), run.out(0)});
     run.Each(count, AveragePoolGradient{w, counts_padding, run.in(0), run.out(0)});

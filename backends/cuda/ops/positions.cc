@@ -8,7 +8,7 @@ namespace {
 KernelOrError PrepareAdd(const KernelSetup& setup) {
   const int64_t count = setup.inputs[0].elements();
   const int64_t sample_elements = count / setup.inputs[0].shape[0];
-  return MakeKernel(setup, {}, [=](Launcher& run) {
+  return MakeKernel(setup, {}, [=](KernelRun& run) {
     run.Each(count, AddPositions{run.in(0), run.in(1), run.out(0), sample_elements});
   });
 }
@@ -16,7 +16,7 @@ KernelOrError PrepareAdd(const KernelSetup& setup) {
 KernelOrError PrepareTableGradient(const KernelSetup& setup) {
   const int64_t elements = setup.inputs[0].elements();
   const int64_t sample_elements = elements / setup.inputs[0].shape[0];
-  return MakeKernel(setup, {}, [=, count = setup.outputs[0].elements()](Launcher& run) {
+  return MakeKernel(setup, {}, [=, count = setup.outputs[0].elements()](KernelRun& run) {
     run.Each(count, SumPositions{run.in(0), run.out(0), elements, sample_elements});
   });
 }
@@ -29,7 +29,7 @@ KernelOrError PrepareRope(const KernelSetup& setup) {
   const float sign = setup.attrs.GetBool("inverse") ? -1 : 1;
   Scratch scratch;
   const auto rotations = scratch.Add<Rotation>(length * pairs);
-  return MakeKernel(setup, scratch, [=, count = setup.inputs[0].elements() / 2](Launcher& run) {
+  return MakeKernel(setup, scratch, [=, count = setup.inputs[0].elements() / 2](KernelRun& run) {
     run.Each(length * pairs, FindRotations{run.at(rotations), pairs, theta, sign});
     run.Each(count, Rotate{run.in(0), run.at(rotations), run.out(0), length, heads, pairs});
   });

@@ -8,7 +8,7 @@ KernelOrError PrepareSumRows(const KernelSetup& setup) {
   Scratch scratch;
   const ColumnSums sums(setup.inputs[0].shape, scratch);
   return MakeKernel(setup, scratch,
-                    [=](Launcher& run) { sums.Run(run, Element{run.in(0)}, run.out(0)); });
+                    [=](KernelRun& run) { sums.Run(run, Element{run.in(0)}, run.out(0)); });
 }
 
 template <typename T>
@@ -27,7 +27,7 @@ KernelOrError PrepareProject(const KernelSetup& setup) {
   const bool squares = setup.attrs.GetBool("squares");
   Scratch scratch;
   const auto parts = scratch.Add<Pair>(pieces * kPartsPerPiece);
-  return MakeKernel(setup, scratch, [=, bounds = uploaded.buffer()](Launcher& run) {
+  return MakeKernel(setup, scratch, [=, bounds = uploaded.buffer()](KernelRun& run) {
     // The teams' size changes the last bits, and only the shapes decide it.
     run.Teams(pieces * kPartsPerPiece, longest / kPartsPerPiece,
               ProjectParts<T>{run.in<T>(0), bounds.as<int64_t>(), run.at(parts), signs, squares});

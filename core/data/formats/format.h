@@ -12,9 +12,9 @@ struct FormatContext {
   const DataSpec& spec;
   const DataSource& source;
   // Tells this source, read in this way, from any other; see InputFiles::Derive.
-  std::string recipe;
+  std::string cache_key;
   // If so, the source's classes and columns go into the record. Otherwise it is read by them.
-  bool teaches;
+  bool fits_schema;
   DataRecord& record;
   InputFiles& files;
   Strings& notes;

@@ -15,7 +15,7 @@ std::string_view StringAt(const Mapping& strings, uint64_t start) {
 
 }  // namespace
 
-absl::StatusOr<StringList> StringList::Derive(std::string_view recipe, InputFiles& files,
+absl::StatusOr<StringList> StringList::Derive(std::string_view cache_key, InputFiles& files,
                                               absl::FunctionRef<absl::Status(ByteSink)> write) {
   StringList list;
   const auto write_strings = [&](ByteSink file) {
@@ -32,8 +32,8 @@ absl::StatusOr<StringList> StringList::Derive(std::string_view recipe, InputFile
     }
     return absl::OkStatus();
   };
-  LS_TRY_ASSIGN(list.strings_, files.Derive(absl::StrCat("strings ", recipe), write_strings));
-  LS_TRY_ASSIGN(list.starts_, files.Derive(absl::StrCat("starts ", recipe), write_starts));
+  LS_TRY_ASSIGN(list.strings_, files.Derive(absl::StrCat("strings ", cache_key), write_strings));
+  LS_TRY_ASSIGN(list.starts_, files.Derive(absl::StrCat("starts ", cache_key), write_starts));
   return list;
 }
 

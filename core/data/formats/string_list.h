@@ -9,7 +9,7 @@ namespace lockstep {
 class StringList {
  public:
   // `write` gives its sink one whole string at a time. See InputFiles::Derive.
-  static absl::StatusOr<StringList> Derive(std::string_view recipe, InputFiles& files,
+  static absl::StatusOr<StringList> Derive(std::string_view cache_key, InputFiles& files,
                                            absl::FunctionRef<absl::Status(ByteSink)> write);
 
   int64_t size() const { return std::ssize(ValuesIn<uint64_t>(*starts_)); }

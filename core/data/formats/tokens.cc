@@ -189,7 +189,7 @@ absl::StatusOr<Dataset> OpenTokens(const FormatContext& context) {
   const int64_t length = source.sequence_length;
   if (length < 1) return At(source.origin, Invalid("sequence_length must be at least 1"));
   LS_TRY_ASSIGN(const StringList paths,
-                StringList::Derive(context.recipe, context.files, [&](ByteSink add) {
+                StringList::Derive(context.cache_key, context.files, [&](ByteSink add) {
                   return At(source.origin, ListFiles(source.path, add));
                 }));
   std::vector<Shard> shards;

@@ -34,7 +34,7 @@ absl::StatusOr<Format> FindFormat(const DataSource& source) {
 }
 
 // All that decides a source's stored values. It is for one machine, so it may hold paths.
-std::string RecipeOf(const DataSource& source) {
+std::string CacheKeyOf(const DataSource& source) {
   const CsvOptions& csv = source.csv;
   const auto list = [](const auto& items) { return absl::StrJoin(items, "\t"); };
   return absl::StrJoin(
@@ -84,8 +84,8 @@ class Opener {
     LS_TRY(CheckFormatsAgree(format));
     record().format = spec_.train.format;
     if (!trains) LS_TRY(AdoptSavedRecord());
-    const bool must_learn = !is_taught_ && (format.has_names || IsAuto(spec_.normalize) ||
-                                            IsAuto(spec_.normalize_targets));
+    const bool must_learn = !has_saved_schema_ && (format.has_names || IsAuto(spec_.normalize) ||
+                                                   IsAuto(spec_.normalize_targets));
     if (!trains && must_learn && !spec_.eval->has_targets) {
       return Invalid("the run's data.json is missing, so its classes, columns and statistics are ",
                      "unknown; name the run's folder, or restore that file");
@@ -123,8 +123,8 @@ class Opener {
     if (spec_.record.empty()) return absl::OkStatus();
     LS_TRY_ASSIGN(const auto file, files_.Map(spec_.record));
     LS_TRY_ASSIGN(DataRecord saved, At(spec_.record, ParseDataRecord(file->bytes())));
-    is_taught_ = saved.format == spec_.train.format;
-    if (is_taught_) record() = std::move(saved);
+    has_saved_schema_ = saved.format == spec_.train.format;
+    if (has_saved_schema_) record() = std::move(saved);
     return absl::OkStatus();
   }
 
@@ -139,11 +139,12 @@ class Opener {
                           spec_.record + "), so the first or last layer starts out mismatched");
   }
 
-  absl::StatusOr<Dataset> OpenSource(const DataSource& source, bool teaches) {
+  absl::StatusOr<Dataset> OpenSource(const DataSource& source, bool fits_schema) {
     LS_TRY_ASSIGN(const Format format, FindFormat(source));
-    const std::string recipe = absl::StrCat(RecipeOf(source), "\n", teaches ? "" : TaughtBy());
-    LS_TRY_ASSIGN(Dataset dataset,
-                  format.open({spec_, source, recipe, teaches, record(), files_, data_.notes}));
+    const std::string cache_key =
+        absl::StrCat(CacheKeyOf(source), "\n", fits_schema ? "" : TaughtBy());
+    LS_TRY_ASSIGN(Dataset dataset, format.open({spec_, source, cache_key, fits_schema, record(),
+                                                files_, data_.notes}));
     dataset.class_names = record().class_names;
     if (!source.has_targets) {
       dataset.targets = std::make_shared<Zeros>(dataset.inputs->source(),
@@ -152,15 +153,17 @@ class Opener {
     return dataset;
   }
 
-  std::string TaughtBy() const { return is_taught_ ? spec_.record : RecipeOf(spec_.train); }
+  std::string TaughtBy() const {
+    return has_saved_schema_ ? spec_.record : CacheKeyOf(spec_.train);
+  }
 
-  // `recipe` then describes what is left.
-  absl::Status Limit(const DataSource& source, Dataset& dataset, std::string& recipe) {
+  // `cache_key` then describes what is left.
+  absl::Status Limit(const DataSource& source, Dataset& dataset, std::string& cache_key) {
     if (source.max_samples.value_or(dataset.size()) >= dataset.size()) return absl::OkStatus();
     const uint64_t key = KeyFor(seed_, DataDraw::kMaxSamples);
     LS_TRY_ASSIGN(dataset,
-                  TakePart(dataset, Part::kChosen, *source.max_samples, key, recipe, files_));
-    absl::StrAppend(&recipe, "\nat most ", *source.max_samples, " by ", key);
+                  TakePart(dataset, Part::kChosen, *source.max_samples, key, cache_key, files_));
+    absl::StrAppend(&cache_key, "\nat most ", *source.max_samples, " by ", key);
     return absl::OkStatus();
   }
 
@@ -174,20 +177,20 @@ class Opener {
                                                       : " leaves none to train on; lower it"));
     }
     const uint64_t key = KeyFor(seed_, DataDraw::kSplit);
-    LS_TRY_ASSIGN(data_.eval, TakePart(whole, Part::kChosen, count, key, train_recipe_, files_));
-    LS_TRY_ASSIGN(data_.train, TakePart(whole, Part::kRest, count, key, train_recipe_, files_));
-    eval_recipe_ = absl::StrCat(train_recipe_, "\nchosen ", count, " by ", key);
-    absl::StrAppend(&train_recipe_, "\nwithout ", count, " by ", key);
+    LS_TRY_ASSIGN(data_.eval, TakePart(whole, Part::kChosen, count, key, train_cache_key_, files_));
+    LS_TRY_ASSIGN(data_.train, TakePart(whole, Part::kRest, count, key, train_cache_key_, files_));
+    eval_cache_key_ = absl::StrCat(train_cache_key_, "\nchosen ", count, " by ", key);
+    absl::StrAppend(&train_cache_key_, "\nwithout ", count, " by ", key);
     return RecordHeldOut();
   }
 
   // Another seed, or a file that has grown, gives another split.
   absl::Status RecordHeldOut() {
     LS_TRY_ASSIGN(const auto hash,
-                  files_.Derive("fingerprint " + eval_recipe_, [&](ByteSink write) {
+                  files_.Derive("fingerprint " + eval_cache_key_, [&](ByteSink write) {
                     return write(FormatHash(data_.eval->inputs->Fingerprint()));
                   }));
-    if (is_taught_ && record().held_out != hash->bytes()) {
+    if (has_saved_schema_ && record().held_out != hash->bytes()) {
       data_.notes.emplace_back(
           "this split is not the one that the run held out, so the model may "
           "have been trained on some of its samples");
@@ -197,11 +200,12 @@ class Opener {
   }
 
   absl::Status OpenTraining() {
-    LS_TRY_ASSIGN(data_.train, OpenSource(spec_.train, /*teaches=*/!is_taught_));
-    train_recipe_ = absl::StrCat(RecipeOf(spec_.train), FormatShape(data_.train->inputs->shape()));
+    LS_TRY_ASSIGN(data_.train, OpenSource(spec_.train, /*fits_schema=*/!has_saved_schema_));
+    train_cache_key_ =
+        absl::StrCat(CacheKeyOf(spec_.train), FormatShape(data_.train->inputs->shape()));
     if (spec_.eval && spec_.eval->split) LS_TRY(HoldOut(*spec_.eval->split));
-    if (is_taught_) return absl::OkStatus();
-    LS_TRY(Limit(spec_.train, *data_.train, train_recipe_));
+    if (has_saved_schema_) return absl::OkStatus();
+    LS_TRY(Limit(spec_.train, *data_.train, train_cache_key_));
     record().input_shape = SampleOf(data_.train->inputs->shape());
     record().target_shape = SampleOf(data_.train->targets->shape());
     LS_TRY(MeasureInputs());
@@ -211,21 +215,21 @@ class Opener {
   absl::Status OpenEvaluation() {
     const DataSource& source = *spec_.eval;
     if (!source.split) {
-      LS_TRY_ASSIGN(data_.eval, OpenSource(source, /*teaches=*/false));
-      eval_recipe_ = RecipeOf(source);
+      LS_TRY_ASSIGN(data_.eval, OpenSource(source, /*fits_schema=*/false));
+      eval_cache_key_ = CacheKeyOf(source);
     }
     if (data_.train) {
       LS_TRY(CheckSameSamples(*data_.train->inputs, *data_.eval->inputs, source.origin));
       LS_TRY(CheckSameSamples(*data_.train->targets, *data_.eval->targets, source.origin));
     }
-    return Limit(source, *data_.eval, eval_recipe_);
+    return Limit(source, *data_.eval, eval_cache_key_);
   }
 
   absl::Status MeasureInputs() {
     const bool fills = spec_.train.csv.fills_missing;
     if (!fills && !IsAuto(spec_.normalize)) return absl::OkStatus();
     LS_TRY_ASSIGN(Normalization measured,
-                  Measure(*data_.train->inputs, "inputs " + train_recipe_, files_));
+                  Measure(*data_.train->inputs, "inputs " + train_cache_key_, files_));
     if (fills) record().fill = measured.mean;
     if (!IsAuto(spec_.normalize)) return absl::OkStatus();
     for (double& deviation : measured.std) deviation = UsableDeviation(deviation);
@@ -243,7 +247,7 @@ class Opener {
   absl::Status MeasureTargets() {
     if (!IsAuto(spec_.normalize_targets)) return absl::OkStatus();
     LS_TRY_ASSIGN(Normalization measured,
-                  Measure(*data_.train->targets, "targets " + train_recipe_, files_));
+                  Measure(*data_.train->targets, "targets " + train_cache_key_, files_));
     double variance = 0;
     for (const double deviation : measured.std) variance += deviation * deviation;
     measured.std = {UsableDeviation(std::sqrt(variance / measured.std.size()))};
@@ -259,19 +263,20 @@ class Opener {
     };
     choose(spec_.normalize, record().normalization);
     choose(spec_.normalize_targets, record().target_normalization);
-    if (!is_taught_ && !spec_.normalize && spec_.train.format == "image_folder") {
+    if (!has_saved_schema_ && !spec_.normalize && spec_.train.format == "image_folder") {
       record().normalization = spec_.image_statistics;
     }
   }
 
   absl::Status Prepare(Dataset& dataset) {
     if (!record().fill.empty()) dataset.inputs = FillMissing(dataset.inputs, record().fill);
-    dataset.black = {0};
+    dataset.padding_value = {0};
     if (const std::optional<Normalization>& scale = record().normalization) {
       LS_TRY_ASSIGN(dataset.inputs, Normalize(dataset.inputs, *scale, Role::kInputs));
-      dataset.black.resize(std::max(scale->mean.size(), scale->std.size()));
-      for (size_t i = 0; i < dataset.black.size(); ++i) {
-        dataset.black[i] = -scale->mean[i % scale->mean.size()] / scale->std[i % scale->std.size()];
+      dataset.padding_value.resize(std::max(scale->mean.size(), scale->std.size()));
+      for (size_t i = 0; i < dataset.padding_value.size(); ++i) {
+        dataset.padding_value[i] =
+            -scale->mean[i % scale->mean.size()] / scale->std[i % scale->std.size()];
       }
     }
     if (const std::optional<Normalization>& scale = record().target_normalization) {
@@ -307,9 +312,9 @@ class Opener {
   const uint64_t seed_;
   InputFiles& files_;
   JobData data_;
-  bool is_taught_ = false;  // The record is a finished run's.
-  std::string train_recipe_;
-  std::string eval_recipe_;
+  bool has_saved_schema_ = false;  // The record is a finished run's.
+  std::string train_cache_key_;
+  std::string eval_cache_key_;
 };
 
 }  // namespace

@@ -65,7 +65,7 @@ absl::StatusOr<std::vector<Moments>> FindMoments(const Column& column) {
 
 }  // namespace
 
-absl::StatusOr<Normalization> Measure(const Column& column, std::string_view recipe,
+absl::StatusOr<Normalization> Measure(const Column& column, std::string_view cache_key,
                                       InputFiles& files) {
   const auto write_pairs = [&](ByteSink write) -> absl::Status {
     LS_TRY_ASSIGN(const std::vector<Moments> channels, FindMoments(column));
@@ -75,7 +75,7 @@ absl::StatusOr<Normalization> Measure(const Column& column, std::string_view rec
     }
     return absl::OkStatus();
   };
-  LS_TRY_ASSIGN(const auto file, files.Derive(absl::StrCat("statistics ", recipe), write_pairs));
+  LS_TRY_ASSIGN(const auto file, files.Derive(absl::StrCat("statistics ", cache_key), write_pairs));
   Normalization measured;
   for (const auto& [mean, deviation] : ValuesIn<std::array<double, 2>>(*file)) {
     measured.mean.push_back(mean);

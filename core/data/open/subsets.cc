@@ -91,11 +91,11 @@ absl::Status WriteSamples(const Column& targets, Part part, int64_t count, uint6
 }  // namespace
 
 absl::StatusOr<Dataset> TakePart(const Dataset& whole, Part part, int64_t count, uint64_t key,
-                                 std::string_view recipe, InputFiles& files) {
+                                 std::string_view cache_key, InputFiles& files) {
   LS_TRY_ASSIGN(
       const auto samples,
       files.Derive(
-          absl::StrCat("part ", static_cast<int>(part), " ", count, " ", key, " ", recipe),
+          absl::StrCat("part ", static_cast<int>(part), " ", count, " ", key, " ", cache_key),
           [&](ByteSink write) { return WriteSamples(*whole.targets, part, count, key, write); }));
   Dataset subset = whole;
   subset.inputs = std::make_shared<SubsetColumn>(whole.inputs, samples);

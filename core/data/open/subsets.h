@@ -10,10 +10,10 @@ namespace lockstep {
 
 enum class Part { kChosen, kRest };
 
-// The `count` samples that `key` chooses, or all the others. `recipe` tells `whole` from other data
-// sets; see InputFiles::Derive.
+// The `count` samples that `key` chooses, or all the others. `cache_key` tells `whole` from other
+// data sets; see InputFiles::Derive.
 absl::StatusOr<Dataset> TakePart(const Dataset& whole, Part part, int64_t count, uint64_t key,
-                                 std::string_view recipe, InputFiles& files);
+                                 std::string_view cache_key, InputFiles& files);
 
 }  // namespace lockstep
 

@@ -73,7 +73,7 @@ absl::StatusOr<std::shared_ptr<const Mapping>> MapAsUtf8(const FormatContext& co
   LS_TRY_ASSIGN(auto file, At(source.origin, context.files.Map(source.path)));
   const std::string encoding = MarkedEncoding(file->bytes()).value_or(source.csv.encoding);
   if (encoding.empty() || LooseName(encoding) == "utf8") return file;
-  return context.files.Derive("utf-8 " + context.recipe, [&](ByteSink write) {
+  return context.files.Derive("utf-8 " + context.cache_key, [&](ByteSink write) {
     return At(source.path, ConvertToUtf8(file->bytes(), encoding, write));
   });
 }
@@ -81,7 +81,7 @@ absl::StatusOr<std::shared_ptr<const Mapping>> MapAsUtf8(const FormatContext& co
 absl::Status LearnColumns(const FormatContext& context, std::string_view text) {
   const DataSource& source = context.source;
   LS_TRY_ASSIGN(
-      const auto file, context.files.Derive("columns " + context.recipe, [&](ByteSink write) {
+      const auto file, context.files.Derive("columns " + context.cache_key, [&](ByteSink write) {
         LS_TRY_ASSIGN(DataRecord found, SurveyCsv(text, source.path, source.csv, context.notes));
         LS_TRY_ASSIGN(found.decimal, FindDecimalMark(text, source, found));
         return write(FormatDataRecord(found));
@@ -105,7 +105,7 @@ absl::Status CheckColumnsAreTheRecords(const DataSource& source, const DataRecor
 
 absl::Status AttachIds(const FormatContext& context, std::string_view text, Dataset& dataset) {
   const DataSource& source = context.source;
-  auto ids = StringList::Derive(context.recipe, context.files, [&](ByteSink write) {
+  auto ids = StringList::Derive(context.cache_key, context.files, [&](ByteSink write) {
     return WriteCsvIds(text, source, context.record, write);
   });
   if (absl::IsNotFound(ids.status())) {
@@ -125,14 +125,16 @@ absl::StatusOr<Dataset> OpenCsv(const FormatContext& context) {
   const DataRecord& record = context.record;
   LS_TRY_ASSIGN(const auto file, MapAsUtf8(context));
   const std::string_view text = file->bytes();
-  LS_TRY(context.teaches ? LearnColumns(context, text) : CheckColumnsAreTheRecords(source, record));
+  LS_TRY(context.fits_schema ? LearnColumns(context, text)
+                             : CheckColumnsAreTheRecords(source, record));
 
   const int64_t first_target = 1 + std::ssize(record.features);
   const int64_t target_count = source.has_targets ? std::ssize(record.target_columns) : 0;
   Table table = {.width = first_target + target_count};
-  LS_TRY_ASSIGN(table.file, context.files.Derive("values " + context.recipe, [&](ByteSink write) {
-    return WriteCsvValues(text, source, record, context.notes, write);
-  }));
+  LS_TRY_ASSIGN(table.file,
+                context.files.Derive("values " + context.cache_key, [&](ByteSink write) {
+                  return WriteCsvValues(text, source, record, context.notes, write);
+                }));
   const int64_t width = record.CountFeatureElements();
   Dataset dataset = {.inputs = std::make_shared<TableColumn>(
                          source.path, Shape{table.rows(), width}, table, 1, record.features)};

@@ -161,7 +161,7 @@ absl::Status CsvTable::CheckWidth(const CsvRow& row) const {
 }
 
 absl::Status CsvTable::ForEachRow(absl::FunctionRef<absl::Status(const CsvRow&)> use,
-                                  int64_t* hollow_line) const {
+                                  int64_t* empty_row) const {
   int64_t last_line = 0;
   int64_t hollow = 0;
   Footer footer;
@@ -172,7 +172,7 @@ absl::Status CsvTable::ForEachRow(absl::FunctionRef<absl::Status(const CsvRow&)>
     }
     if (row.width() == 0 && row.cells.size() > 1 && hollow == 0) hollow = row.line;
     if (row.width() == 0) continue;
-    if (hollow_line != nullptr) *hollow_line = hollow;
+    if (empty_row != nullptr) *empty_row = hollow;
     LS_TRY(CheckWidth(row));
     // Files that were joined end to end.
     absl::ConsumePrefix(&row.cells.front(), kUtf8Mark);

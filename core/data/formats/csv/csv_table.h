@@ -32,10 +32,10 @@ class CsvTable {
   absl::StatusOr<std::vector<size_t>> FindAll(const Strings& names) const;
 
   // Passes over blank rows and repeats of the header. The others have a cell for each name. An
-  // error from `use` ends it. `hollow_line` gets the first row of mere separators that has others
+  // error from `use` ends it. `empty_row` gets the first row of mere separators that has others
   // after it.
   absl::Status ForEachRow(absl::FunctionRef<absl::Status(const CsvRow&)> use,
-                          int64_t* hollow_line = nullptr) const;
+                          int64_t* empty_row = nullptr) const;
 
   // "sales.csv:7: column 'price'"
   std::string Locate(int64_t line, size_t column) const;

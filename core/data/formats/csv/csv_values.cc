@@ -45,7 +45,7 @@ class ValueReader {
   absl::Status WriteRows(ByteSink write) {
     ChooseDecimalMark();
     std::vector<double> values;
-    int64_t hollow_line = 0;
+    int64_t empty_row = 0;
     LS_TRY(table_.ForEachRow(
         [&](const CsvRow& row) {
           values = {static_cast<double>(row.line)};
@@ -54,10 +54,10 @@ class ValueReader {
           }
           return write(BytesOf(std::span(values)));
         },
-        &hollow_line));
-    if (hollow_line > 0 && numbers_rows_) {
+        &empty_row));
+    if (empty_row > 0 && numbers_rows_) {
       notes_.push_back(absl::StrCat(
-          table_.path(), ":", hollow_line,
+          table_.path(), ":", empty_row,
           ": the row has no values, so it gets no prediction, and later rows move up"));
     }
     for (const Field& field : fields_) {

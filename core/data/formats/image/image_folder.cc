@@ -117,13 +117,14 @@ absl::StatusOr<ClassColumn::Numbers> NumberClasses(const FormatContext& context)
     return absl::OkStatus();
   };
   LS_TRY_ASSIGN(const StringList folders,
-                StringList::Derive("classes " + context.recipe, context.files, write_classes));
-  if (context.teaches && folders.size() < 2) {
+                StringList::Derive("classes " + context.cache_key, context.files, write_classes));
+  if (context.fits_schema && folders.size() < 2) {
     return Invalid(root, " has only the folder '", folders[0],
                    "'; name the folder that has one for each class");
   }
   Strings& names = context.record.class_names;
-  for (int64_t i = 0; context.teaches && i < folders.size(); ++i) names.emplace_back(folders[i]);
+  for (int64_t i = 0; context.fits_schema && i < folders.size(); ++i)
+    names.emplace_back(folders[i]);
   ClassColumn::Numbers numbers;
   for (int64_t i = 0; i < std::ssize(names); ++i) numbers.emplace(names[i], i);
   for (int64_t i = 0; i < folders.size(); ++i) {
@@ -142,7 +143,7 @@ absl::StatusOr<Listing> List(const FormatContext& context) {
   const bool is_file = !source.has_targets && fs::is_regular_file(path, ignored);
   Listing listing = {is_file ? path.parent_path() : path};
   LS_TRY_ASSIGN(listing.images,
-                StringList::Derive(context.recipe, context.files, [&](ByteSink add) {
+                StringList::Derive(context.cache_key, context.files, [&](ByteSink add) {
                   return is_file ? add(path.filename().string())
                                  : ListImages(path, source.has_targets, context.notes, add);
                 }));

@@ -1,6 +1,6 @@
 // Time per rank.
 
-#include "launcher/worker/timesheet.h"
+#include "launcher/worker/rank_times.h"
 
 #include "core/base/fault.h"
 #include "tests/support/ranks.h"
@@ -19,7 +19,7 @@ void KeepTime(int ranks, int64_t error,
   RunRanks(ranks, [&](Rendezvous& group) {
     const auto device = Must(Must(Builtins().Find<DeviceDef>("cpu"))->open({}));
     const auto communicator = Connect("host", group, *device);
-    Timesheet timesheet;
+    RankTimes timesheet;
     EXPECT_FALSE(Must(timesheet.Add(0, {}, {}, *communicator)));
     check([&]() -> absl::StatusOr<std::vector<PaceReport>> {
       std::vector<PaceReport> reports;
@@ -34,7 +34,7 @@ void KeepTime(int ranks, int64_t error,
   });
 }
 
-TEST(Timesheet, AllRanksGetEveryRanksTimeAfterEachSecond) {
+TEST(RankTimes, AllRanksGetEveryRanksTimeAfterEachSecond) {
   KeepTime(3, 0, [](const auto& reports) {
     ASSERT_EQ(Must(reports).size(), 2);
     EXPECT_EQ(reports->front().step, 4);
@@ -44,7 +44,7 @@ TEST(Timesheet, AllRanksGetEveryRanksTimeAfterEachSecond) {
   });
 }
 
-TEST(Timesheet, ALargeGroupGetsOnlyItsSpread) {
+TEST(RankTimes, ALargeGroupGetsOnlyItsSpread) {
   KeepTime(9, 0, [](const auto& reports) {
     Json event = Json::parse(PaceEvent(Must(reports).at(0)));
     event.erase("time");
@@ -53,7 +53,7 @@ TEST(Timesheet, ALargeGroupGetsOnlyItsSpread) {
   });
 }
 
-TEST(Timesheet, ASumThatDiffersFromTheBallotsIsAFault) {
+TEST(RankTimes, ASumThatDiffersFromTheBallotsIsAFault) {
   KeepTime(2, 1, [](const auto& reports) {
     EXPECT_EQ(FaultKindOf(reports.status()), fault::kBadReduction);
   });

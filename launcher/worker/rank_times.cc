@@ -1,4 +1,4 @@
-#include "launcher/worker/timesheet.h"
+#include "launcher/worker/rank_times.h"
 
 #include <algorithm>
 #include <array>
@@ -31,7 +31,7 @@ PaceReport Summarize(int64_t step, int64_t steps, const std::vector<uint64_t>& m
 
 }  // namespace
 
-absl::StatusOr<std::optional<PaceReport>> Timesheet::Add(int64_t step, const Votes& own,
+absl::StatusOr<std::optional<PaceReport>> RankTimes::Add(int64_t step, const Votes& own,
                                                          const Votes& sum,
                                                          Communicator& communicator) {
   if (sum.samples == 0) return std::nullopt;  // Another group made that step.
@@ -41,7 +41,7 @@ absl::StatusOr<std::optional<PaceReport>> Timesheet::Add(int64_t step, const Vot
   const int ranks = communicator.size();
   if (total_microseconds_ < ranks * kMicrosecondsPerSecond) return std::nullopt;
 
-  const Timesheet full = std::exchange(*this, {});
+  const RankTimes full = std::exchange(*this, {});
   const int rank = communicator.rank();
   std::vector<uint64_t> microseconds(ranks);  // Unsigned, so that garbage cannot overflow.
   microseconds[rank] = full.own_microseconds_;

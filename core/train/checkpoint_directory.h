@@ -1,5 +1,5 @@
-#ifndef LOCKSTEP_CORE_TRAIN_CHECKPOINT_SHELF_H_
-#define LOCKSTEP_CORE_TRAIN_CHECKPOINT_SHELF_H_
+#ifndef LOCKSTEP_CORE_TRAIN_CHECKPOINT_DIRECTORY_H_
+#define LOCKSTEP_CORE_TRAIN_CHECKPOINT_DIRECTORY_H_
 
 #include <filesystem>
 #include <optional>
@@ -12,7 +12,7 @@ namespace lockstep {
 
 // The folder that holds a run's checkpoints. It leaves alone whatever has a name that it would
 // not give. At any moment, each checkpoint that has its final name is whole.
-class CheckpointShelf {
+class CheckpointDirectory {
  public:
   static constexpr std::string_view kPrefix = "step-";
   static constexpr std::string_view kSetAside = ".damaged";
@@ -26,7 +26,7 @@ class CheckpointShelf {
     std::vector<Damage> damaged;       // Those that are newer.
   };
 
-  explicit CheckpointShelf(std::filesystem::path folder) : folder_(std::move(folder)) {}
+  explicit CheckpointDirectory(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
   const std::filesystem::path& folder() const { return folder_; }
   std::filesystem::path PathOf(int64_t step) const;
@@ -55,4 +55,4 @@ inline constexpr std::string_view kUnfinished = ".partial";
 
 }  // namespace lockstep
 
-#endif  // LOCKSTEP_CORE_TRAIN_CHECKPOINT_SHELF_H_
+#endif  // LOCKSTEP_CORE_TRAIN_CHECKPOINT_DIRECTORY_H_

@@ -1,7 +1,7 @@
 // Only for this folder's sources.
 
-#ifndef LOCKSTEP_CORE_CLUSTER_HEADCOUNT_H_
-#define LOCKSTEP_CORE_CLUSTER_HEADCOUNT_H_
+#ifndef LOCKSTEP_CORE_CLUSTER_QUORUM_H_
+#define LOCKSTEP_CORE_CLUSTER_QUORUM_H_
 
 #include <optional>
 #include <string>
@@ -14,12 +14,12 @@ namespace lockstep {
 
 // How much of a job's last group is back at a coordinator that has restarted. Two coordinators
 // cannot both have most of it.
-class Headcount {
+class Quorum {
  public:
   // The workers of `dead_node` are known to have exited.
-  Headcount(const v1::Group& group, int64_t dead_node);
+  Quorum(const v1::Group& group, int64_t dead_node);
 
-  void Add(int64_t node, const v1::AttendRequest& said);
+  void Add(int64_t node, const v1::PollRequest& said);
 
   bool Includes(int64_t node) const;
   bool is_complete() const { return RanksThatAre(State::kAbsent).empty(); }
@@ -41,4 +41,4 @@ class Headcount {
 
 }  // namespace lockstep
 
-#endif  // LOCKSTEP_CORE_CLUSTER_HEADCOUNT_H_
+#endif  // LOCKSTEP_CORE_CLUSTER_QUORUM_H_

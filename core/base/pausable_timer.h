@@ -1,5 +1,5 @@
-#ifndef LOCKSTEP_CORE_BASE_PATIENCE_H_
-#define LOCKSTEP_CORE_BASE_PATIENCE_H_
+#ifndef LOCKSTEP_CORE_BASE_PAUSABLE_TIMER_H_
+#define LOCKSTEP_CORE_BASE_PAUSABLE_TIMER_H_
 
 #include <algorithm>
 #include <chrono>
@@ -13,7 +13,7 @@ namespace lockstep {
 inline constexpr absl::Duration kLongestPollGap = absl::Milliseconds(250);
 
 // Times a wait that polls. A pause hardly counts.
-class Patience {
+class PausableTimer {
  public:
   absl::Duration Elapsed() {
     const auto now = std::chrono::steady_clock::now();
@@ -28,4 +28,4 @@ class Patience {
 
 }  // namespace lockstep
 
-#endif  // LOCKSTEP_CORE_BASE_PATIENCE_H_
+#endif  // LOCKSTEP_CORE_BASE_PAUSABLE_TIMER_H_

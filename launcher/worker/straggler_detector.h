@@ -1,5 +1,5 @@
-#ifndef LOCKSTEP_LAUNCHER_WORKER_PACE_H_
-#define LOCKSTEP_LAUNCHER_WORKER_PACE_H_
+#ifndef LOCKSTEP_LAUNCHER_WORKER_STRAGGLER_DETECTOR_H_
+#define LOCKSTEP_LAUNCHER_WORKER_STRAGGLER_DETECTOR_H_
 
 #include <optional>
 #include <string>
@@ -10,7 +10,7 @@
 namespace lockstep {
 
 // Notices that this rank keeps the others waiting, step after step.
-class Pace {
+class StragglerDetector {
  public:
   // Takes this rank's votes in a ballot and their sum. Once, it gives the words for a slow rank.
   std::optional<std::string> Judge(const Votes& own, const Votes& sum, int ranks);
@@ -22,4 +22,4 @@ class Pace {
 
 }  // namespace lockstep
 
-#endif  // LOCKSTEP_LAUNCHER_WORKER_PACE_H_
+#endif  // LOCKSTEP_LAUNCHER_WORKER_STRAGGLER_DETECTOR_H_

@@ -1,4 +1,4 @@
-#include "core/train/misfits.h"
+#include "core/train/model_warnings.h"
 
 #include <algorithm>
 
@@ -6,7 +6,7 @@
 
 namespace lockstep {
 
-Strings DescribeMisfits(const Job& job, const Dataset& data, const Model& model) {
+Strings ModelWarnings(const Job& job, const Dataset& data, const Model& model) {
   Strings notes;
   const auto outputs = static_cast<int64_t>(std::min(model.target_rule.max, kSize.max)) + 1;
   const int64_t classes = std::ssize(data.class_names);

@@ -1,4 +1,4 @@
-#include "core/train/checkpoint_shelf.h"
+#include "core/train/checkpoint_directory.h"
 
 #include <algorithm>
 
@@ -27,13 +27,13 @@ absl::Status Remove(const fs::path& path) {
 
 }  // namespace
 
-fs::path CheckpointShelf::PathOf(int64_t step) const {
+fs::path CheckpointDirectory::PathOf(int64_t step) const {
   return folder_ / absl::StrCat(kPrefix, absl::Dec(step, absl::kZeroPad8));
 }
 
-std::vector<int64_t> CheckpointShelf::Steps() const { return StepsWithSuffix(""); }
+std::vector<int64_t> CheckpointDirectory::Steps() const { return StepsWithSuffix(""); }
 
-std::vector<int64_t> CheckpointShelf::StepsWithSuffix(std::string_view suffix) const {
+std::vector<int64_t> CheckpointDirectory::StepsWithSuffix(std::string_view suffix) const {
   std::vector<int64_t> steps;
   std::error_code ignored;
   for (const fs::path& path : fs::directory_iterator(folder_, ignored)) {
@@ -48,7 +48,7 @@ std::vector<int64_t> CheckpointShelf::StepsWithSuffix(std::string_view suffix) c
   return steps;
 }
 
-absl::StatusOr<CheckpointShelf::Search> CheckpointShelf::FindNewest(
+absl::StatusOr<CheckpointDirectory::Search> CheckpointDirectory::FindNewest(
     const std::optional<std::string>& run) const {
   Search search;
   const std::vector<int64_t> steps = Steps();
@@ -69,7 +69,7 @@ absl::StatusOr<CheckpointShelf::Search> CheckpointShelf::FindNewest(
   return search;
 }
 
-absl::Status CheckpointShelf::Publish(const fs::path& finished, int64_t step) const {
+absl::Status CheckpointDirectory::Publish(const fs::path& finished, int64_t step) const {
   const fs::path path = PathOf(step);
   if (Checkpoint::Open(path).ok()) {
     Remove(finished).IgnoreError();
@@ -79,19 +79,19 @@ absl::Status CheckpointShelf::Publish(const fs::path& finished, int64_t step) co
   return PublishFile(finished, path);
 }
 
-absl::Status CheckpointShelf::Prune(int64_t keep) const {
+absl::Status CheckpointDirectory::Prune(int64_t keep) const {
   const std::vector<int64_t> steps = Steps();
   for (int64_t i = std::ssize(steps) - 1; i >= keep; --i) LS_TRY(Remove(PathOf(steps[i])));
   return absl::OkStatus();
 }
 
-absl::Status CheckpointShelf::SetAside(int64_t step) const {
+absl::Status CheckpointDirectory::SetAside(int64_t step) const {
   const fs::path aside = Suffixed(PathOf(step), kSetAside);
   LS_TRY(Remove(aside));
   return PublishFile(PathOf(step), aside);
 }
 
-absl::Status CheckpointShelf::Clear() const {
+absl::Status CheckpointDirectory::Clear() const {
   for (const int64_t step : StepsWithSuffix(kSetAside)) {
     LS_TRY(Remove(Suffixed(PathOf(step), kSetAside)));
   }

@@ -1,4 +1,4 @@
-#include "launcher/worker/pace.h"
+#include "launcher/worker/straggler_detector.h"
 
 #include <algorithm>
 
@@ -14,7 +14,7 @@ constexpr int kStepsInARow = 10;
 
 }  // namespace
 
-std::optional<std::string> Pace::Judge(const Votes& own, const Votes& sum, int ranks) {
+std::optional<std::string> StragglerDetector::Judge(const Votes& own, const Votes& sum, int ranks) {
   const auto others_samples = static_cast<double>(sum.samples - own.samples);
   if (has_told_ || others_samples == 0) return std::nullopt;
   const double mine = static_cast<double>(own.microseconds) / 1000;

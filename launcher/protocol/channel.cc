@@ -1,4 +1,4 @@
-#include "launcher/protocol/line.h"
+#include "launcher/protocol/channel.h"
 
 #include <poll.h>
 #include <sys/ioctl.h>
@@ -13,7 +13,7 @@
 namespace lockstep {
 namespace {
 
-using Kind = LineMessage::Kind;
+using Kind = ChannelMessage::Kind;
 
 struct Header {
   Kind kind;
@@ -28,7 +28,7 @@ absl::Status Gone() { return absl::InternalError("the launcher has stopped liste
 
 }  // namespace
 
-absl::StatusOr<Range> LineToLauncher::Enter(int64_t generation) {
+absl::StatusOr<Range> LauncherChannel::Enter(int64_t generation) {
   {
     const std::lock_guard lock(mutex_);
     generation_ = generation;
@@ -40,12 +40,12 @@ absl::StatusOr<Range> LineToLauncher::Enter(int64_t generation) {
   return writers;
 }
 
-void LineToLauncher::AddRecord(std::string_view record) {
+void LauncherChannel::AddRecord(std::string_view record) {
   Post(Kind::kRecord, record);
   SendSome().IgnoreError();
 }
 
-absl::Status LineToLauncher::Flush() {
+absl::Status LauncherChannel::Flush() {
   while (true) {
     LS_TRY_ASSIGN(const bool is_done, SendSome());
     if (is_done) return absl::OkStatus();
@@ -55,16 +55,16 @@ absl::Status LineToLauncher::Flush() {
   }
 }
 
-absl::Status LineToLauncher::Tell(const Report& report) {
+absl::Status LauncherChannel::Tell(const Report& report) {
   return Ask(Kind::kReport, EncodeReport(report)).status();
 }
 
-absl::Status LineToLauncher::SayGoodbye(Parting parting) {
-  Post(Kind::kParting, "", static_cast<int64_t>(parting));
+absl::Status LauncherChannel::SayGoodbye(ExitReason exit_reason) {
+  Post(Kind::kExitReason, "", static_cast<int64_t>(exit_reason));
   return Flush();
 }
 
-void LineToLauncher::Post(Kind kind, std::string_view text, int64_t number) {
+void LauncherChannel::Post(Kind kind, std::string_view text, int64_t number) {
   const std::lock_guard lock(mutex_);
   const Header header = {kind, static_cast<uint32_t>(text.size()), generation_,
                          kind == Kind::kRecord ? records_++ : number};
@@ -72,7 +72,7 @@ void LineToLauncher::Post(Kind kind, std::string_view text, int64_t number) {
 }
 
 // True if nothing is left.
-absl::StatusOr<bool> LineToLauncher::SendSome() {
+absl::StatusOr<bool> LauncherChannel::SendSome() {
   const std::lock_guard lock(mutex_);
   if (unsent_.empty()) return true;
   const ssize_t sent =
@@ -82,7 +82,7 @@ absl::StatusOr<bool> LineToLauncher::SendSome() {
   return unsent_.empty();
 }
 
-absl::StatusOr<Range> LineToLauncher::Ask(Kind kind, std::string_view text) {
+absl::StatusOr<Range> LauncherChannel::Ask(Kind kind, std::string_view text) {
   const std::lock_guard lock(asking_);
   Post(kind, text);
   LS_TRY(Flush());
@@ -96,17 +96,17 @@ absl::StatusOr<Range> LineToLauncher::Ask(Kind kind, std::string_view text) {
   return answer;
 }
 
-absl::StatusOr<LineToWorker> LineToWorker::Create(Fd& theirs) {
+absl::StatusOr<WorkerChannel> WorkerChannel::Create(Fd& theirs) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
     return SystemError("cannot open a socket");
-  LineToWorker line;
+  WorkerChannel line;
   line.socket_ = Fd(ends[0]);
   theirs = Fd(ends[1]);
   return line;
 }
 
-std::vector<LineMessage> LineToWorker::Read() {
+std::vector<ChannelMessage> WorkerChannel::Read() {
   // One read takes all that the socket holds, and a busy worker cannot keep the launcher here.
   int waiting = 0;
   if (ioctl(socket_.get(), FIONREAD, &waiting) != 0 || waiting == 0) return {};
@@ -115,7 +115,7 @@ std::vector<LineMessage> LineToWorker::Read() {
   const ssize_t count = recv(socket_.get(), unread_.data() + old_size, waiting, MSG_DONTWAIT);
   unread_.resize(old_size + std::max<ssize_t>(count, 0));
 
-  std::vector<LineMessage> messages;
+  std::vector<ChannelMessage> messages;
   std::string_view rest = unread_;
   for (Header header{}; rest.size() >= sizeof(header);
        rest.remove_prefix(sizeof(header) + header.bytes)) {
@@ -128,7 +128,7 @@ std::vector<LineMessage> LineToWorker::Read() {
   return messages;
 }
 
-void LineToWorker::Answer(std::optional<Range> writers) const {
+void WorkerChannel::Answer(std::optional<Range> writers) const {
   const Range answer = writers.value_or(kUnknownGroup);
   send(socket_.get(), &answer, sizeof(answer), MSG_DONTWAIT | MSG_NOSIGNAL);
 }

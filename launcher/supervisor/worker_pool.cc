@@ -1,4 +1,4 @@
-#include "launcher/supervisor/workforce.h"
+#include "launcher/supervisor/worker_pool.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -18,9 +18,9 @@ namespace {
 // A killed process that had much memory takes a while to end.
 constexpr absl::Duration kMemoryKillWindow = absl::Seconds(5);
 
-absl::StatusOr<Fd> OpenLog(const Launch& launch, int slot) {
-  if (launch.log_paths.empty()) return CreateMemoryFile("lockstep-log");
-  const std::string& path = launch.log_paths[slot];
+absl::StatusOr<Fd> OpenLog(const WorkerSpec& spec, int slot) {
+  if (spec.log_paths.empty()) return CreateMemoryFile("lockstep-log");
+  const std::string& path = spec.log_paths[slot];
   Fd log(open(path.c_str(), O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
   if (!log.valid()) return SystemError("cannot create ", path);
   return log;
@@ -42,37 +42,37 @@ std::string LastWords(const Fd& log, size_t start) {
 
 }  // namespace
 
-absl::StatusOr<Workforce> Workforce::Create(const Launch& launch, const Access& access) {
-  Workforce workforce;
-  LS_TRY_ASSIGN(workforce.job_, CreateMemoryFile("lockstep-job"));
-  LS_TRY(At("the job's text", WriteAll(workforce.job_, launch.job_text)));
-  WorkerOptions& options = workforce.options_ = launch.worker;
-  LS_TRY_ASSIGN(workforce.access_, CreateMemoryFile("lockstep-access"));
-  LS_TRY(At("the job's token", WriteAll(workforce.access_, PackAccess(access))));
-  options.access_descriptor = workforce.access_.get();
-  options.job_descriptor = workforce.job_.get();
-  for (const auto& [path, file] : launch.files.descriptors())
+absl::StatusOr<WorkerPool> WorkerPool::Create(const WorkerSpec& spec, const Access& access) {
+  WorkerPool workers;
+  LS_TRY_ASSIGN(workers.job_, CreateMemoryFile("lockstep-job"));
+  LS_TRY(At("the job's text", WriteAll(workers.job_, spec.job_text)));
+  WorkerOptions& options = workers.options_ = spec.worker;
+  LS_TRY_ASSIGN(workers.access_, CreateMemoryFile("lockstep-access"));
+  LS_TRY(At("the job's token", WriteAll(workers.access_, PackAccess(access))));
+  options.access_descriptor = workers.access_.get();
+  options.job_descriptor = workers.job_.get();
+  for (const auto& [path, file] : spec.files.descriptors())
     options.files.emplace_back(file.get(), path);
-  workforce.slots_.resize(launch.ranks);
-  for (int slot = 0; slot < launch.ranks; ++slot) {
-    LS_TRY_ASSIGN(workforce.slots_[slot].log, OpenLog(launch, slot));
+  workers.slots_.resize(spec.ranks);
+  for (int slot = 0; slot < spec.ranks; ++slot) {
+    LS_TRY_ASSIGN(workers.slots_[slot].log, OpenLog(spec, slot));
   }
-  if (launch.binds_cores) {
-    const auto shares = DivideCores(AllowedCores(), launch.ranks, options.threads, SystemRoot());
-    for (size_t slot = 0; slot < shares.size(); ++slot) workforce.slots_[slot].cores = shares[slot];
+  if (spec.binds_cores) {
+    const auto shares = DivideCores(AllowedCores(), spec.ranks, options.threads, SystemRoot());
+    for (size_t slot = 0; slot < shares.size(); ++slot) workers.slots_[slot].cores = shares[slot];
   }
-  workforce.memory_kills_ = CountOutOfMemoryKills();
-  return workforce;
+  workers.memory_kills_ = CountOutOfMemoryKills();
+  return workers;
 }
 
-absl::Status Workforce::Start(const Member& member) {
+absl::Status WorkerPool::Start(const Member& member) {
   Slot& slot = slots_.at(member.id.slot);
   LS_TRY_ASSIGN(const Fd activity, CreateMemoryFile("lockstep-activity"));
   LS_TRY_ASSIGN(activities_[std::pair(member.id, member.incarnation)], Activity::In(activity));
   Fd line;
-  LS_TRY_ASSIGN(slot.line, LineToWorker::Create(line));
-  slot.parting.reset();
-  options_.line_descriptor = line.get();
+  LS_TRY_ASSIGN(slot.line, WorkerChannel::Create(line));
+  slot.exit_reason.reset();
+  options_.channel_descriptor = line.get();
   options_.node = member.id.node;
   options_.round = member.round;
   options_.slot = member.id.slot;
@@ -90,7 +90,7 @@ absl::Status Workforce::Start(const Member& member) {
   return absl::OkStatus();
 }
 
-Workforce::Slot* Workforce::Find(const Member& member) {
+WorkerPool::Slot* WorkerPool::Find(const Member& member) {
   const auto is_it = [&](const Slot& slot) {
     return slot.line && slot.member.id == member.id &&
            slot.member.incarnation == member.incarnation;
@@ -99,41 +99,41 @@ Workforce::Slot* Workforce::Find(const Member& member) {
   return found == slots_.end() ? nullptr : &*found;
 }
 
-void Workforce::Kill(const Member& member) {
+void WorkerPool::Kill(const Member& member) {
   Slot* slot = Find(member);
   if (slot == nullptr) return;
   if (slot->process) slot->process->Signal(SIGKILL);
   slot->line.reset();
 }
 
-void Workforce::Read(Slot& slot) {
+void WorkerPool::Read(Slot& slot) {
   if (!slot.line) return;
-  for (LineMessage& message : slot.line->Read()) {
-    if (message.kind == LineMessage::Kind::kParting) {
-      slot.parting = static_cast<Parting>(message.number);
+  for (ChannelMessage& message : slot.line->Read()) {
+    if (message.kind == ChannelMessage::Kind::kExitReason) {
+      slot.exit_reason = static_cast<ExitReason>(message.number);
     } else {
       heard_.emplace_back(slot.member, std::move(message));
     }
   }
 }
 
-std::vector<std::pair<Member, LineMessage>> Workforce::Listen() {
+std::vector<std::pair<Member, ChannelMessage>> WorkerPool::Listen() {
   for (Slot& slot : slots_) Read(slot);
   return std::exchange(heard_, {});
 }
 
-void Workforce::Answer(const Member& member, std::optional<Range> writers) {
+void WorkerPool::Answer(const Member& member, std::optional<Range> writers) {
   if (const Slot* slot = Find(member)) slot->line->Answer(writers);
 }
 
-void Workforce::AskToStop() {
+void WorkerPool::AskToStop() {
   stopping_ = true;
   for (const Slot& slot : slots_) {
     if (slot.process) slot.process->Signal(SIGUSR1);
   }
 }
 
-std::vector<WorkerExit> Workforce::Reap() {
+std::vector<WorkerExit> WorkerPool::Reap() {
   SampleOutOfMemoryKills();
   std::vector<WorkerExit> exits;
   for (Slot& slot : slots_) {
@@ -141,14 +141,14 @@ std::vector<WorkerExit> Workforce::Reap() {
     if (!end) continue;
     Read(slot);
     exits.push_back(Explain(slot, *end));
-    exits.back().parting = slot.parting;
+    exits.back().exit_reason = slot.exit_reason;
     slot.line.reset();
     slot.process.reset();
   }
   return exits;
 }
 
-std::vector<Member> Workforce::Suspended() const {
+std::vector<Member> WorkerPool::Suspended() const {
   std::vector<Member> members;
   for (const Slot& slot : slots_) {
     if (slot.process && slot.process->IsSuspended()) members.push_back(slot.member);
@@ -156,7 +156,7 @@ std::vector<Member> Workforce::Suspended() const {
   return members;
 }
 
-std::vector<Member> Workforce::Running() const {
+std::vector<Member> WorkerPool::Running() const {
   std::vector<Member> members;
   for (const Slot& slot : slots_) {
     if (slot.process) members.push_back(slot.member);
@@ -164,24 +164,25 @@ std::vector<Member> Workforce::Running() const {
   return members;
 }
 
-bool Workforce::any_closing() const {
-  return std::ranges::any_of(slots_, [](const Slot& slot) { return slot.process && slot.parting; });
+bool WorkerPool::any_closing() const {
+  return std::ranges::any_of(slots_,
+                             [](const Slot& slot) { return slot.process && slot.exit_reason; });
 }
 
-bool Workforce::any_computing() const {
+bool WorkerPool::any_computing() const {
   return std::ranges::any_of(Running(), [&](const Member& member) {
     const Strings doing = LastActivity(member);
     return doing == Strings{"step"} || doing == Strings{"evaluation"} || doing.back() == "save";
   });
 }
 
-Strings Workforce::LastActivity(const Member& member) const {
+Strings WorkerPool::LastActivity(const Member& member) const {
   const auto found = activities_.find({member.id, member.incarnation});
   return found == activities_.end() ? Strings() : found->second.Describe();
 }
 
 // A worker that stopped for a reason of its own would do so again, and so would its replacement.
-WorkerExit Workforce::Explain(const Slot& slot, const Child::End& end) const {
+WorkerExit WorkerPool::Explain(const Slot& slot, const Child::End& end) const {
   if (end.signal == SIGKILL && CountOutOfMemoryKills() > earlier_memory_kills_) {
     return {slot.member,
             "was killed by the system for lack of memory; lower train.micro_batch_size or use "
@@ -195,7 +196,7 @@ WorkerExit Workforce::Explain(const Slot& slot, const Child::End& end) const {
   return {slot.member, end.how + words, end.signal == 0 || !words.empty()};
 }
 
-void Workforce::SampleOutOfMemoryKills() {
+void WorkerPool::SampleOutOfMemoryKills() {
   if (absl::Now() < next_sample_) return;
   next_sample_ = absl::Now() + kMemoryKillWindow;
   earlier_memory_kills_ = std::exchange(memory_kills_, CountOutOfMemoryKills());

@@ -1,8 +1,8 @@
 // The socket between a worker and its launcher. What the ranks produce goes this way rather than
 // through the coordinator, so metrics and checkpoints go on while that is away.
 
-#ifndef LOCKSTEP_LAUNCHER_PROTOCOL_LINE_H_
-#define LOCKSTEP_LAUNCHER_PROTOCOL_LINE_H_
+#ifndef LOCKSTEP_LAUNCHER_PROTOCOL_CHANNEL_H_
+#define LOCKSTEP_LAUNCHER_PROTOCOL_CHANNEL_H_
 
 #include <mutex>
 #include <optional>
@@ -16,12 +16,12 @@
 
 namespace lockstep {
 
-struct LineMessage {
+struct ChannelMessage {
   enum class Kind : int32_t {
     kRecord,  // `number` is its position among the generation's.
     kReport,  // These two wait for an answer.
     kEntry,
-    kParting,  // `number` is the Parting.
+    kExitReason,  // `number` is the ExitReason.
   };
 
   Kind kind;
@@ -31,9 +31,9 @@ struct LineMessage {
 };
 
 // The worker's end. Thread-safe. Its waits end with the launcher, which takes the worker with it.
-class LineToLauncher {
+class LauncherChannel {
  public:
-  explicit LineToLauncher(Fd socket) : socket_(std::move(socket)) {}
+  explicit LauncherChannel(Fd socket) : socket_(std::move(socket)) {}
 
   // The first call in each group. Gives the ranks that may write to this machine's run folder.
   // ABORTED if the launcher has not heard of the group.
@@ -47,12 +47,12 @@ class LineToLauncher {
   // Returns once the launcher has dealt with it, and with the records before it.
   absl::Status Tell(const Report& report);
 
-  absl::Status SayGoodbye(Parting parting);
+  absl::Status SayGoodbye(ExitReason exit_reason);
 
  private:
-  void Post(LineMessage::Kind kind, std::string_view text, int64_t number = 0);
+  void Post(ChannelMessage::Kind kind, std::string_view text, int64_t number = 0);
   absl::StatusOr<bool> SendSome();
-  absl::StatusOr<Range> Ask(LineMessage::Kind kind, std::string_view text);
+  absl::StatusOr<Range> Ask(ChannelMessage::Kind kind, std::string_view text);
 
   const Fd socket_;
   std::mutex asking_;
@@ -63,12 +63,12 @@ class LineToLauncher {
 };
 
 // The launcher's end. It never blocks.
-class LineToWorker {
+class WorkerChannel {
  public:
   // Sets `theirs` to the worker's end.
-  static absl::StatusOr<LineToWorker> Create(Fd& theirs);
+  static absl::StatusOr<WorkerChannel> Create(Fd& theirs);
 
-  std::vector<LineMessage> Read();
+  std::vector<ChannelMessage> Read();
   // An entry gets the writers, or nothing if its group is unknown.
   void Answer(std::optional<Range> writers) const;
 
@@ -79,4 +79,4 @@ class LineToWorker {
 
 }  // namespace lockstep
 
-#endif  // LOCKSTEP_LAUNCHER_PROTOCOL_LINE_H_
+#endif  // LOCKSTEP_LAUNCHER_PROTOCOL_CHANNEL_H_

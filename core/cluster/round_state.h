@@ -1,7 +1,7 @@
 // Only for this folder's sources.
 
-#ifndef LOCKSTEP_CORE_CLUSTER_SITTING_H_
-#define LOCKSTEP_CORE_CLUSTER_SITTING_H_
+#ifndef LOCKSTEP_CORE_CLUSTER_ROUND_STATE_H_
+#define LOCKSTEP_CORE_CLUSTER_ROUND_STATE_H_
 
 #include <deque>
 #include <map>
@@ -14,9 +14,9 @@
 namespace lockstep {
 
 // One round at the coordinator: its workers' membership, what they are doing, and the news of it.
-class Sitting {
+class RoundState {
  public:
-  Sitting(const MembershipOptions& options, Instant now)
+  RoundState(const MembershipOptions& options, Instant now)
       : heartbeat_timeout_(options.heartbeat_timeout),
         membership_(options, now),
         watchdog_(options.stall_timeout) {}
@@ -31,12 +31,12 @@ class Sitting {
 
   // Turns the membership's decisions into news. True if there were any, or the group has ended.
   bool Collect(Instant now);
-  void Publish(const News& news);
+  void Publish(const ClusterEvent& events);
 
-  // News is numbered from 0.
-  int64_t news_count() const { return forgotten_ + std::ssize(news_); }
-  void CopyNews(int64_t first, v1::AttendReply& reply) const;
-  void ForgetNewsBefore(int64_t first);
+  // ClusterEvent is numbered from 0.
+  int64_t event_count() const { return forgotten_ + std::ssize(events_); }
+  void CopyEvents(int64_t first, v1::PollReply& reply) const;
+  void ForgetEventsBefore(int64_t first);
 
  private:
   struct Heard {
@@ -50,10 +50,10 @@ class Sitting {
   std::vector<Member> group_;
   std::map<WorkerId, Heard> heard_;
   bool was_whole_ = false;
-  std::deque<v1::News> news_;
+  std::deque<v1::ClusterEvent> events_;
   int64_t forgotten_ = 0;
 };
 
 }  // namespace lockstep
 
-#endif  // LOCKSTEP_CORE_CLUSTER_SITTING_H_
+#endif  // LOCKSTEP_CORE_CLUSTER_ROUND_STATE_H_

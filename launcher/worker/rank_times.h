@@ -1,5 +1,5 @@
-#ifndef LOCKSTEP_LAUNCHER_WORKER_TIMESHEET_H_
-#define LOCKSTEP_LAUNCHER_WORKER_TIMESHEET_H_
+#ifndef LOCKSTEP_LAUNCHER_WORKER_RANK_TIMES_H_
+#define LOCKSTEP_LAUNCHER_WORKER_RANK_TIMES_H_
 
 #include <optional>
 
@@ -11,7 +11,7 @@ namespace lockstep {
 // Adds up how long this rank works, and compares that with the others once they have worked for a
 // second on average. Ballots give all ranks the same total, so they need no word to agree on when.
 // It lasts for one group.
-class Timesheet {
+class RankTimes {
  public:
   // A collective call, with this rank's votes on `step` and their sum. It communicates only when
   // it gives a report, which is the same on all ranks. A wrong sum is a bad_reduction fault.
@@ -26,4 +26,4 @@ class Timesheet {
 
 }  // namespace lockstep
 
-#endif  // LOCKSTEP_LAUNCHER_WORKER_TIMESHEET_H_
+#endif  // LOCKSTEP_LAUNCHER_WORKER_RANK_TIMES_H_

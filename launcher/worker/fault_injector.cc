@@ -1,4 +1,4 @@
-#include "launcher/worker/saboteur.h"
+#include "launcher/worker/fault_injector.h"
 
 #include <algorithm>
 #include <bit>
@@ -22,7 +22,7 @@ absl::Status ChangeFirstWord(Stream& stream, Region& region, Change change) {
 
 }  // namespace
 
-Saboteur::Saboteur(const std::vector<Drill>& drills, const std::string& direct_path) {
+FaultInjector::FaultInjector(const std::vector<Drill>& drills, const std::string& direct_path) {
   for (const Drill& drill : drills) {
     Armed& armed = drills_.emplace_back(drill, LinkFault(drill.link_fault, drill.bit));
     if (drill.path.empty()) armed.drill.path = direct_path;
@@ -30,7 +30,7 @@ Saboteur::Saboteur(const std::vector<Drill>& drills, const std::string& direct_p
   }
 }
 
-LinkTap* Saboteur::TapFor(const std::string& communicator, int rank) {
+LinkTap* FaultInjector::TapFor(const std::string& communicator, int rank) {
   communicator_ = communicator;
   rank_ = rank;
   bool is_concerned = false;
@@ -42,7 +42,7 @@ LinkTap* Saboteur::TapFor(const std::string& communicator, int rank) {
   return is_concerned ? this : nullptr;
 }
 
-absl::Status Saboteur::BeforeStep(int64_t step, Stream& stream, Region* weights) {
+absl::Status FaultInjector::BeforeStep(int64_t step, Stream& stream, Region* weights) {
   for (Armed& armed : drills_) {
     const Drill& drill = armed.drill;
     const bool is_once =
@@ -64,7 +64,7 @@ absl::Status Saboteur::BeforeStep(int64_t step, Stream& stream, Region* weights)
   return absl::OkStatus();
 }
 
-absl::Status Saboteur::OnGradient(Stream& stream, Region& gradient) {
+absl::Status FaultInjector::OnGradient(Stream& stream, Region& gradient) {
   for (Armed& armed : drills_) {
     if (armed.drill.kind != Drill::Kind::kNanGradient || !armed.is_on || armed.drill.rank != rank_)
       continue;
@@ -76,17 +76,17 @@ absl::Status Saboteur::OnGradient(Stream& stream, Region& gradient) {
   return absl::OkStatus();
 }
 
-bool Saboteur::Breaks(const Armed& armed, int from) const {
+bool FaultInjector::Breaks(const Armed& armed, int from) const {
   const Drill& drill = armed.drill;
   return drill.kind == Drill::Kind::kLink && drill.from == from && drill.rank == rank_ &&
          (drill.path == "all" || drill.path == communicator_);
 }
 
-bool Saboteur::Taps(int from) const {
+bool FaultInjector::Taps(int from) const {
   return std::ranges::any_of(drills_, [&](const Armed& armed) { return Breaks(armed, from); });
 }
 
-void Saboteur::Deliver(int from, const char* source, char* target, size_t bytes) {
+void FaultInjector::Deliver(int from, const char* source, char* target, size_t bytes) {
   for (Armed& armed : drills_) {
     if (!Breaks(armed, from)) continue;
     if (armed.is_on && bytes > 0 &&
@@ -99,7 +99,7 @@ void Saboteur::Deliver(int from, const char* source, char* target, size_t bytes)
   std::copy_n(source, bytes, target);
 }
 
-void Saboteur::Fire(Armed& armed) {
+void FaultInjector::Fire(Armed& armed) {
   if (!armed.has_fired.exchange(true)) Log("drill fired: ", armed.drill.text);
 }
 

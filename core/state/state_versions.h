@@ -1,7 +1,7 @@
 // How the ranks of a new group find out which of them holds the latest copy of something.
 
-#ifndef LOCKSTEP_CORE_STATE_OFFERS_H_
-#define LOCKSTEP_CORE_STATE_OFFERS_H_
+#ifndef LOCKSTEP_CORE_STATE_STATE_VERSIONS_H_
+#define LOCKSTEP_CORE_STATE_STATE_VERSIONS_H_
 
 #include <optional>
 #include <string_view>
@@ -20,25 +20,26 @@ struct RunPosition {
 };
 
 // A copy of the training state that a rank holds.
-struct Offer {
+struct StateVersion {
   RunPosition position;
   uint64_t hash = 0;
 };
 
-struct Offers {
-  std::vector<std::optional<Offer>> by_rank;
+struct StateVersions {
+  std::vector<std::optional<StateVersion>> by_rank;
   std::optional<int> leader;  // The lowest rank of those that are furthest, if any holds a copy.
 
-  const Offer& latest() const { return *by_rank[*leader]; }
+  const StateVersion& latest() const { return *by_rank[*leader]; }
   bool Lags(int rank) const {
     return !by_rank[rank] || by_rank[rank]->position.steps < latest().position.steps;
   }
 };
 
 // A collective call. DATA_LOSS if copies of the latest step differ.
-absl::StatusOr<Offers> CompareOffers(Rendezvous& rendezvous, std::string_view name,
-                                     const std::optional<Offer>& own, absl::Duration timeout);
+absl::StatusOr<StateVersions> CompareVersions(Rendezvous& rendezvous, std::string_view name,
+                                              const std::optional<StateVersion>& own,
+                                              absl::Duration timeout);
 
 }  // namespace lockstep
 
-#endif  // LOCKSTEP_CORE_STATE_OFFERS_H_
+#endif  // LOCKSTEP_CORE_STATE_STATE_VERSIONS_H_

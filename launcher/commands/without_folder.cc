@@ -1,4 +1,4 @@
-#include "launcher/commands/brief_job.h"
+#include "launcher/commands/without_folder.h"
 
 #include "launcher/commands/commands.h"
 #include "launcher/protocol/events.h"
@@ -33,10 +33,10 @@ class Listener : public JobObserver {
 
 }  // namespace
 
-absl::Status RunBriefJob(const Launch& launch, Machine& machine,
-                         const std::function<void(const std::string&)>& on_record) {
+absl::Status RunWithoutFolder(const WorkerSpec& spec, Machine& machine,
+                              const std::function<void(const std::string&)>& on_record) {
   Listener listener(on_record);
-  LS_TRY_ASSIGN(const Outcome outcome, SuperviseAfterTrials(launch, machine, listener));
+  LS_TRY_ASSIGN(const Outcome outcome, SuperviseAfterTrials(spec, machine, listener));
   if (outcome.stop_signal) return absl::CancelledError("stopped by " + *outcome.stop_signal);
   if (outcome.ending->failure) return outcome.ending->failure->status;
   return outcome.ending->too_few_ranks ? absl::UnavailableError("a rank was lost")

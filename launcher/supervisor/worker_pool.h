@@ -1,20 +1,20 @@
-#ifndef LOCKSTEP_LAUNCHER_SUPERVISOR_WORKFORCE_H_
-#define LOCKSTEP_LAUNCHER_SUPERVISOR_WORKFORCE_H_
+#ifndef LOCKSTEP_LAUNCHER_SUPERVISOR_WORKER_POOL_H_
+#define LOCKSTEP_LAUNCHER_SUPERVISOR_WORKER_POOL_H_
 
 #include <map>
 #include <optional>
 #include <vector>
 
 #include "launcher/protocol/activity.h"
-#include "launcher/protocol/line.h"
+#include "launcher/protocol/channel.h"
 #include "launcher/supervisor/supervisor.h"
 
 namespace lockstep {
 
 // The worker processes on this machine, one at a time in each slot. They are killed when it goes.
-class Workforce {
+class WorkerPool {
  public:
-  static absl::StatusOr<Workforce> Create(const Launch& launch, const Access& access);
+  static absl::StatusOr<WorkerPool> Create(const WorkerSpec& spec, const Access& access);
 
   absl::Status Start(const Member& member);
   // Here and below, another machine's worker is ignored. Nothing more is heard from this one.
@@ -25,7 +25,7 @@ class Workforce {
   // The processes that have ended since the last call.
   std::vector<WorkerExit> Reap();
   // What the workers have said since the last call, those that Reap has found included.
-  std::vector<std::pair<Member, LineMessage>> Listen();
+  std::vector<std::pair<Member, ChannelMessage>> Listen();
   void Answer(const Member& member, std::optional<Range> writers);
 
   std::vector<Member> Running() const;
@@ -44,8 +44,8 @@ class Workforce {
     int64_t log_start = 0;   // Where the present process's lines begin.
     Member member;
     std::optional<Child> process;
-    std::optional<LineToWorker> line;
-    std::optional<Parting> parting;
+    std::optional<WorkerChannel> line;
+    std::optional<ExitReason> exit_reason;
   };
 
   Slot* Find(const Member& member);
@@ -56,7 +56,7 @@ class Workforce {
   WorkerOptions options_;
   Fd job_;
   Fd access_;
-  std::vector<std::pair<Member, LineMessage>> heard_;
+  std::vector<std::pair<Member, ChannelMessage>> heard_;
   std::vector<Slot> slots_;
   std::map<std::pair<WorkerId, int>, Activity> activities_;  // By incarnation too.
   bool stopping_ = false;
@@ -68,4 +68,4 @@ class Workforce {
 
 }  // namespace lockstep
 
-#endif  // LOCKSTEP_LAUNCHER_SUPERVISOR_WORKFORCE_H_
+#endif  // LOCKSTEP_LAUNCHER_SUPERVISOR_WORKER_POOL_H_

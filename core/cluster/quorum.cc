@@ -1,4 +1,4 @@
-#include "core/cluster/headcount.h"
+#include "core/cluster/quorum.h"
 
 #include <algorithm>
 #include <set>
@@ -9,12 +9,12 @@
 
 namespace lockstep {
 
-Headcount::Headcount(const v1::Group& group, int64_t dead_node) : group_(group) {
+Quorum::Quorum(const v1::Group& group, int64_t dead_node) : group_(group) {
   for (const v1::Worker& member : group.members())
     states_.push_back(member.node() == dead_node ? State::kDiedWithServer : State::kAbsent);
 }
 
-void Headcount::Add(int64_t node, const v1::AttendRequest& said) {
+void Quorum::Add(int64_t node, const v1::PollRequest& said) {
   for (int rank = 0; rank < group_.members_size(); ++rank) {
     const v1::Worker& member = group_.members(rank);
     if (member.node() != node) continue;
@@ -23,22 +23,22 @@ void Headcount::Add(int64_t node, const v1::AttendRequest& said) {
   }
 }
 
-bool Headcount::Includes(int64_t node) const {
+bool Quorum::Includes(int64_t node) const {
   return std::ranges::count(group_.members(), node, &v1::Worker::node) > 0;
 }
 
-bool Headcount::is_majority() const {
+bool Quorum::is_majority() const {
   const std::vector<int> back = RanksThatAre(State::kBack);
   const std::vector<int> absent = RanksThatAre(State::kAbsent);
   return back.size() > absent.size() || (back.size() == absent.size() && back <= absent);
 }
 
-std::string Headcount::Describe() const {
+std::string Quorum::Describe() const {
   return absl::StrCat(Name(RanksThatAre(State::kAbsent)), " of the last group has not come back",
                       is_majority() ? "" : ", without which the rest are too few to go on");
 }
 
-std::optional<Failure> Headcount::Loss() const {
+std::optional<Failure> Quorum::Loss() const {
   std::vector<int> ranks = RanksThatAre(State::kDiedWithServer);
   for (const int rank : RanksThatAre(State::kAbsent)) ranks.push_back(rank);
   if (ranks.empty()) return std::nullopt;
@@ -47,7 +47,7 @@ std::optional<Failure> Headcount::Loss() const {
                  absl::UnavailableError(Name(ranks) + " was lost while the coordinator was away")};
 }
 
-std::vector<int> Headcount::RanksThatAre(State state) const {
+std::vector<int> Quorum::RanksThatAre(State state) const {
   std::vector<int> ranks;
   for (int rank = 0; rank < std::ssize(states_); ++rank) {
     if (states_[rank] == state) ranks.push_back(rank);
@@ -55,7 +55,7 @@ std::vector<int> Headcount::RanksThatAre(State state) const {
   return ranks;
 }
 
-std::string Headcount::Name(const std::vector<int>& ranks) const {
+std::string Quorum::Name(const std::vector<int>& ranks) const {
   std::set<std::string> hosts;
   for (const int rank : ranks) hosts.insert(group_.members(rank).host());
   return absl::StrCat(hosts.size() > 1 ? "each of " : "", NameSome(hosts), " (", NameRanks(ranks),

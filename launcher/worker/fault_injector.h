@@ -1,5 +1,5 @@
-#ifndef LOCKSTEP_LAUNCHER_WORKER_SABOTEUR_H_
-#define LOCKSTEP_LAUNCHER_WORKER_SABOTEUR_H_
+#ifndef LOCKSTEP_LAUNCHER_WORKER_FAULT_INJECTOR_H_
+#define LOCKSTEP_LAUNCHER_WORKER_FAULT_INJECTOR_H_
 
 #include <atomic>
 #include <deque>
@@ -13,10 +13,10 @@
 namespace lockstep {
 
 // Carries out a worker's drills. Each logs a line when it first takes effect.
-class Saboteur : private LinkTap {
+class FaultInjector : private LinkTap {
  public:
   // `direct_path` names the communicator that link drills break by default.
-  Saboteur(const std::vector<Drill>& drills, const std::string& direct_path);
+  FaultInjector(const std::vector<Drill>& drills, const std::string& direct_path);
 
   // Call it for each communicator that is about to be connected. Null if no drill concerns it.
   LinkTap* TapFor(const std::string& communicator, int rank);
@@ -47,4 +47,4 @@ class Saboteur : private LinkTap {
 
 }  // namespace lockstep
 
-#endif  // LOCKSTEP_LAUNCHER_WORKER_SABOTEUR_H_
+#endif  // LOCKSTEP_LAUNCHER_WORKER_FAULT_INJECTOR_H_
