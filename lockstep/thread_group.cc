@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "core/cluster/barrier.h"
-#include "core/cluster/coordinator_client.h"
+#include "core/cluster/rpc/coordinator_client.h"
 
 namespace lockstep {
 namespace {

@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
-#include "core/cluster/coordinator.h"
-#include "core/cluster/machine_link.h"
+#include "core/cluster/rpc/coordinator.h"
+#include "core/cluster/rpc/machine_link.h"
 #include "launcher/cluster/placement.h"
 #include "launcher/system/signals.h"
 

@@ -7,7 +7,7 @@
 #include <optional>
 #include <string>
 
-#include "core/cluster/address.h"
+#include "core/cluster/rpc/address.h"
 
 namespace lockstep {
 

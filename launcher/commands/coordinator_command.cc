@@ -1,6 +1,6 @@
 #include <iostream>
 
-#include "core/cluster/coordinator.h"
+#include "core/cluster/rpc/coordinator.h"
 #include "launcher/commands/commands.h"
 #include "launcher/system/log.h"
 #include "launcher/system/signals.h"

@@ -2,7 +2,7 @@
 
 #include "absl/strings/str_format.h"
 #include "core/base/text.h"
-#include "core/cluster/coordinator_client.h"
+#include "core/cluster/rpc/coordinator_client.h"
 #include "launcher/commands/commands.h"
 #include "launcher/protocol/events.h"
 #include "launcher/run/run_folder.h"

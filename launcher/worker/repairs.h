@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "core/cluster/coordinator_client.h"
+#include "core/cluster/rpc/coordinator_client.h"
 #include "core/collective/communicator.h"
 #include "core/plugin/registry.h"
 #include "core/state/state_versions.h"

@@ -1,7 +1,7 @@
 #ifndef LOCKSTEP_LAUNCHER_WORKER_TASK_H_
 #define LOCKSTEP_LAUNCHER_WORKER_TASK_H_
 
-#include "core/cluster/coordinator_client.h"
+#include "core/cluster/rpc/coordinator_client.h"
 #include "core/files/input_files.h"
 #include "core/plugin/registry.h"
 #include "launcher/job_file/job_file.h"

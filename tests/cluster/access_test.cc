@@ -9,7 +9,7 @@
 
 #include "absl/strings/match.h"
 #include "core/base/file.h"
-#include "core/cluster/address.h"
+#include "core/cluster/rpc/address.h"
 #include "tests/cluster/hosts.h"
 
 namespace lockstep::test {

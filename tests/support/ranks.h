@@ -7,8 +7,8 @@
 #include <memory>
 #include <string>
 
-#include "core/cluster/coordinator.h"
-#include "core/cluster/coordinator_client.h"
+#include "core/cluster/rpc/coordinator.h"
+#include "core/cluster/rpc/coordinator_client.h"
 #include "core/collective/communicator.h"
 #include "tests/sim/sim.h"
 #include "tests/support/testing.h"

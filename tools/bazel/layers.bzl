@@ -10,6 +10,7 @@ _ORDER = [
     "core/collective",
     "core/reduce",
     "core/cluster",
+    "core/cluster/rpc",
     "core/model",
     "core/data",
     "core/data/formats",

@@ -15,8 +15,8 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "core/cluster/coordinator.h"
-#include "core/cluster/coordinator_client.h"
+#include "core/cluster/rpc/coordinator.h"
+#include "core/cluster/rpc/coordinator_client.h"
 
 namespace lockstep {
 namespace {

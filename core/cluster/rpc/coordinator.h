@@ -1,12 +1,12 @@
-#ifndef LOCKSTEP_CORE_CLUSTER_COORDINATOR_H_
-#define LOCKSTEP_CORE_CLUSTER_COORDINATOR_H_
+#ifndef LOCKSTEP_CORE_CLUSTER_RPC_COORDINATOR_H_
+#define LOCKSTEP_CORE_CLUSTER_RPC_COORDINATOR_H_
 
 #include <functional>
 #include <memory>
 #include <string>
 
-#include "core/cluster/access.h"
 #include "core/cluster/membership.h"
+#include "core/cluster/rpc/access.h"
 
 namespace lockstep {
 
@@ -41,4 +41,4 @@ class Coordinator {
 
 }  // namespace lockstep
 
-#endif  // LOCKSTEP_CORE_CLUSTER_COORDINATOR_H_
+#endif  // LOCKSTEP_CORE_CLUSTER_RPC_COORDINATOR_H_

@@ -1,7 +1,7 @@
 // How a call carries the proof of access.h. Only for this folder's sources.
 
-#ifndef LOCKSTEP_CORE_CLUSTER_PROOF_H_
-#define LOCKSTEP_CORE_CLUSTER_PROOF_H_
+#ifndef LOCKSTEP_CORE_CLUSTER_RPC_PROOF_H_
+#define LOCKSTEP_CORE_CLUSTER_RPC_PROOF_H_
 
 #include <google/protobuf/message_lite.h>
 #include <grpcpp/support/string_ref.h>
@@ -11,7 +11,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
-#include "core/cluster/access.h"
+#include "core/cluster/rpc/access.h"
 
 namespace lockstep {
 
@@ -38,4 +38,4 @@ inline std::string ValueOf(const std::multimap<grpc::string_ref, grpc::string_re
 
 }  // namespace lockstep
 
-#endif  // LOCKSTEP_CORE_CLUSTER_PROOF_H_
+#endif  // LOCKSTEP_CORE_CLUSTER_RPC_PROOF_H_

@@ -1,7 +1,7 @@
 // Serves gRPC calls that may wait for a long time, with no thread for each.
 
-#ifndef LOCKSTEP_CORE_CLUSTER_CALL_QUEUE_H_
-#define LOCKSTEP_CORE_CLUSTER_CALL_QUEUE_H_
+#ifndef LOCKSTEP_CORE_CLUSTER_RPC_CALL_QUEUE_H_
+#define LOCKSTEP_CORE_CLUSTER_RPC_CALL_QUEUE_H_
 
 #include <grpcpp/completion_queue.h>
 #include <grpcpp/server_context.h>
@@ -12,7 +12,7 @@
 #include <memory>
 #include <optional>
 
-#include "core/cluster/proof.h"
+#include "core/cluster/rpc/proof.h"
 #include "core/cluster/wire.h"
 
 namespace lockstep {
@@ -101,4 +101,4 @@ class CallQueue {
 
 }  // namespace lockstep
 
-#endif  // LOCKSTEP_CORE_CLUSTER_CALL_QUEUE_H_
+#endif  // LOCKSTEP_CORE_CLUSTER_RPC_CALL_QUEUE_H_

@@ -1,7 +1,7 @@
 // The calling end of proto/coordinator.proto. Only for this folder's sources.
 
-#ifndef LOCKSTEP_CORE_CLUSTER_CALLER_H_
-#define LOCKSTEP_CORE_CLUSTER_CALLER_H_
+#ifndef LOCKSTEP_CORE_CLUSTER_RPC_CALLER_H_
+#define LOCKSTEP_CORE_CLUSTER_RPC_CALLER_H_
 
 #include <grpcpp/grpcpp.h>
 
@@ -13,7 +13,7 @@
 #include "absl/time/time.h"
 #include "core/base/hash.h"
 #include "core/base/random.h"
-#include "core/cluster/proof.h"
+#include "core/cluster/rpc/proof.h"
 #include "core/cluster/wire.h"
 #include "proto/coordinator.grpc.pb.h"
 
@@ -93,4 +93,4 @@ class Caller {
 
 }  // namespace lockstep
 
-#endif  // LOCKSTEP_CORE_CLUSTER_CALLER_H_
+#endif  // LOCKSTEP_CORE_CLUSTER_RPC_CALLER_H_

@@ -1,4 +1,4 @@
-#include "core/cluster/address.h"
+#include "core/cluster/rpc/address.h"
 
 #include <netdb.h>
 #include <sys/socket.h>

@@ -1,7 +1,7 @@
 // Names and addresses in the network.
 
-#ifndef LOCKSTEP_CORE_CLUSTER_ADDRESS_H_
-#define LOCKSTEP_CORE_CLUSTER_ADDRESS_H_
+#ifndef LOCKSTEP_CORE_CLUSTER_RPC_ADDRESS_H_
+#define LOCKSTEP_CORE_CLUSTER_RPC_ADDRESS_H_
 
 #include <string>
 #include <string_view>
@@ -34,4 +34,4 @@ std::string FullNameOf(const std::string& host);
 
 }  // namespace lockstep
 
-#endif  // LOCKSTEP_CORE_CLUSTER_ADDRESS_H_
+#endif  // LOCKSTEP_CORE_CLUSTER_RPC_ADDRESS_H_

@@ -1,4 +1,4 @@
-#include "core/cluster/call_queue.h"
+#include "core/cluster/rpc/call_queue.h"
 
 #include <chrono>
 

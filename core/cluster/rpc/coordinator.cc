@@ -1,4 +1,4 @@
-#include "core/cluster/coordinator.h"
+#include "core/cluster/rpc/coordinator.h"
 
 #include <grpcpp/grpcpp.h>
 #include <grpcpp/health_check_service_interface.h>
@@ -7,8 +7,8 @@
 #include <mutex>
 #include <thread>
 
-#include "core/cluster/call_queue.h"
 #include "core/cluster/roster.h"
+#include "core/cluster/rpc/call_queue.h"
 #include "core/cluster/wire.h"
 #include "proto/coordinator.grpc.pb.h"
 

@@ -1,11 +1,11 @@
-#ifndef LOCKSTEP_CORE_CLUSTER_MACHINE_LINK_H_
-#define LOCKSTEP_CORE_CLUSTER_MACHINE_LINK_H_
+#ifndef LOCKSTEP_CORE_CLUSTER_RPC_MACHINE_LINK_H_
+#define LOCKSTEP_CORE_CLUSTER_RPC_MACHINE_LINK_H_
 
 #include <functional>
 #include <memory>
 
-#include "core/cluster/access.h"
 #include "core/cluster/machine.h"
+#include "core/cluster/rpc/access.h"
 
 namespace lockstep {
 
@@ -55,4 +55,4 @@ class MachineLink {
 
 }  // namespace lockstep
 
-#endif  // LOCKSTEP_CORE_CLUSTER_MACHINE_LINK_H_
+#endif  // LOCKSTEP_CORE_CLUSTER_RPC_MACHINE_LINK_H_

@@ -1,12 +1,12 @@
-#ifndef LOCKSTEP_CORE_CLUSTER_COORDINATOR_CLIENT_H_
-#define LOCKSTEP_CORE_CLUSTER_COORDINATOR_CLIENT_H_
+#ifndef LOCKSTEP_CORE_CLUSTER_RPC_COORDINATOR_CLIENT_H_
+#define LOCKSTEP_CORE_CLUSTER_RPC_COORDINATOR_CLIENT_H_
 
 #include <functional>
 #include <memory>
 #include <string>
 
-#include "core/cluster/access.h"
 #include "core/cluster/member.h"
+#include "core/cluster/rpc/access.h"
 #include "core/collective/rendezvous.h"
 
 namespace lockstep {
@@ -59,4 +59,4 @@ inline bool IsLossOfGroup(const absl::Status& error) {
 
 }  // namespace lockstep
 
-#endif  // LOCKSTEP_CORE_CLUSTER_COORDINATOR_CLIENT_H_
+#endif  // LOCKSTEP_CORE_CLUSTER_RPC_COORDINATOR_CLIENT_H_

@@ -1,4 +1,4 @@
-#include "core/cluster/caller.h"
+#include "core/cluster/rpc/caller.h"
 
 #include "absl/strings/str_replace.h"
 

@@ -1,10 +1,10 @@
-#include "core/cluster/machine_link.h"
+#include "core/cluster/rpc/machine_link.h"
 
 #include <condition_variable>
 #include <thread>
 
-#include "core/cluster/caller.h"
 #include "core/cluster/event_wire.h"
+#include "core/cluster/rpc/caller.h"
 
 namespace lockstep {
 namespace {

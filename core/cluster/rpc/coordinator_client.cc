@@ -1,12 +1,12 @@
-#include "core/cluster/coordinator_client.h"
+#include "core/cluster/rpc/coordinator_client.h"
 
 #include <filesystem>
 #include <thread>
 
 #include "absl/synchronization/notification.h"
 #include "core/base/resources.h"
-#include "core/cluster/address.h"
-#include "core/cluster/caller.h"
+#include "core/cluster/rpc/address.h"
+#include "core/cluster/rpc/caller.h"
 
 namespace lockstep {
 namespace {
