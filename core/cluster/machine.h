@@ -34,12 +34,12 @@ struct JoinRequest {
   std::string run;       // That it holds a checkpoint of, if any.
   int64_t progress = 0;  // The machine with the most leads: its offer becomes the job's.
   std::string starting_point;
-  int64_t launch = 0;  // If set, it joins only that one.
+  int64_t job_id = 0;  // If set, it joins only that one.
 };
 
 // What is settled when enough machines have come.
 struct JobAgreement {
-  int64_t launch = 0;  // Differs each time that a job is started.
+  int64_t job_id = 0;  // Differs each time that a job is started.
   std::string leader;
   std::string starting_point;
   std::string run;  // The leader's, or else a new one.

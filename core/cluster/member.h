@@ -20,12 +20,12 @@ using Instant = absl::Duration;
 
 struct WorkerId {
   std::string host;
-  int slot = 0;      // Among the host's workers.
-  int64_t node = 0;  // See NodeAssignment.
+  int local_rank = 0;  // Among the host's workers.
+  int64_t node = 0;    // See NodeAssignment.
 
   bool operator==(const WorkerId&) const = default;
   auto operator<=>(const WorkerId& other) const {
-    return std::tie(node, host, slot) <=> std::tie(other.node, other.host, other.slot);
+    return std::tie(node, host, local_rank) <=> std::tie(other.node, other.host, other.local_rank);
   }
 };
 
@@ -64,7 +64,7 @@ struct RankStatus {
 };
 
 // One line of `lockstep status`.
-struct RankReport {
+struct RankInfo {
   Member member;
   RankStatus status;
   absl::Duration silence;  // Since its last heartbeat.

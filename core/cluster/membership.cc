@@ -14,7 +14,9 @@ namespace {
 constexpr int kMaxFruitlessGroups = 3;
 constexpr Instant kNever = absl::InfiniteDuration();
 
-std::string Name(const WorkerId& id) { return absl::StrCat("worker ", id.slot, " of ", id.host); }
+std::string Name(const WorkerId& id) {
+  return absl::StrCat("worker ", id.local_rank, " of ", id.host);
+}
 
 }  // namespace
 
@@ -249,8 +251,8 @@ bool Membership::HasTooFewMachines() const {
 Membership::Cause Membership::Blame(const Worker& worker, absl::Status what, Instant now) {
   const Member& member = worker.member;
   const std::string kind = FaultKindOf(what);
-  const std::string name =
-      worker.rank ? absl::StrCat("rank ", *worker.rank) : absl::StrCat("worker ", member.id.slot);
+  const std::string name = worker.rank ? absl::StrCat("rank ", *worker.rank)
+                                       : absl::StrCat("worker ", member.id.local_rank);
   // One that has never called has not told its pid.
   const std::string pid = member.pid == 0 ? "" : absl::StrCat("pid ", member.pid, " ");
   return {.kind = kind.empty() ? fault::kRankLost : kind,

@@ -21,9 +21,9 @@ constexpr absl::Duration kSettlingTime = absl::Seconds(3);
 constexpr int kRanksOfALateMachine = 8;
 
 // The launch that a machine belongs to, or 0 if any will do.
-int64_t LaunchOf(const v1::PollRequest::Introduction& introduction) {
-  return introduction.has_assignment() ? introduction.assignment().agreement().launch()
-                                       : introduction.join_request().launch();
+int64_t JobIdOf(const v1::PollRequest::Introduction& introduction) {
+  return introduction.has_assignment() ? introduction.assignment().agreement().job_id()
+                                       : introduction.join_request().job_id();
 }
 
 }  // namespace
@@ -79,12 +79,12 @@ std::string Roster::AdmissionDelay(const v1::PollRequest& request, Instant now) 
   const v1::JoinRequest& applicant = request.introduction().join_request();
   const bool is_rejoining = request.introduction().has_assignment();
   if (stage_ == Stage::kGathering) {
-    if (!is_rejoining && applicant.launch() != 0)
+    if (!is_rejoining && applicant.job_id() != 0)
       return "no other machine of this job has come back";
     if (machines_.empty()) StartOver(applicant, now);
     return "";
   }
-  if (LaunchOf(request.introduction()) == agreement_.launch()) return "";
+  if (JobIdOf(request.introduction()) == agreement_.job_id()) return "";
   Instant last_heard = -absl::InfiniteDuration();
   for (const Machine* machine : Assigned()) last_heard = std::max(last_heard, machine->heard);
   if (now - last_heard > timeout()) {
@@ -109,9 +109,9 @@ absl::Status Roster::Receive(const v1::PollRequest& request, Instant now) {
   const v1::PollRequest::Introduction& introduction = request.introduction();
   const v1::JoinRequest& applicant = introduction.join_request();
   const bool is_rejoining = introduction.has_assignment();
-  const int64_t launch = LaunchOf(introduction);
+  const int64_t job_id = JobIdOf(introduction);
   absl::Status refusal = CheckFits(applicant);
-  if (stage_ != Stage::kGathering && launch != 0 && launch != agreement_.launch()) {
+  if (stage_ != Stage::kGathering && job_id != 0 && job_id != agreement_.job_id()) {
     refusal = absl::FailedPreconditionError("it now serves another job");
   }
   if (!refusal.ok()) {
@@ -213,7 +213,7 @@ absl::StatusOr<std::shared_ptr<RoundState>> Roster::RoundStateOf(const Member& w
   return absl::UnavailableError("it does not know this worker's machine");
 }
 
-bool Roster::has_guests(Instant now) const {
+bool Roster::has_other_machines(Instant now) const {
   return std::ranges::any_of(machines_, [&](const auto& entry) {
     return entry.first != options_.server_nonce && entry.second.node != 0 &&
            now - entry.second.heard < timeout();
@@ -269,7 +269,7 @@ void Roster::StartJob() {
     agreement_.set_ranks(agreement_.ranks() + machine->join_request().ranks());
     largest = std::max(largest, machine->join_request().ranks());
   }
-  agreement_.set_launch(next_node_++);
+  agreement_.set_job_id(next_node_++);
   agreement_.set_leader(leader.host());
   agreement_.set_starting_point(leader.starting_point());
   agreement_.set_run(leader.run().empty() ? FormatHash(FreshNonce()) : leader.run());
@@ -333,9 +333,9 @@ void Roster::Recall(Instant now) {
 void Roster::Assign(Machine& machine) { machine.node = next_node_++; }
 
 bool Roster::HasRoomFor(const Machine& machine) const {
-  const int64_t launch = machine.join_request().launch();
+  const int64_t job_id = machine.join_request().job_id();
   if (!round_.takes_newcomers() || !stopped_by_.empty() || round_state_->membership().ending() ||
-      (launch != 0 && launch != agreement_.launch()))
+      (job_id != 0 && job_id != agreement_.job_id()))
     return false;
   int machines = 1;
   int ranks = machine.join_request().ranks();
@@ -380,9 +380,10 @@ void Roster::TakeIntoRound(Machine& machine, Instant now) {
   for (const v1::Exit& exit : machine.latest.exits())
     membership.Expect(wire::Decode(exit.worker()), now);
   if (machine.latest.has_started()) return;
-  for (int slot = 0; slot < machine.join_request().ranks(); ++slot) {
+  for (int local_rank = 0; local_rank < machine.join_request().ranks(); ++local_rank) {
     membership.Expect(
-        {.id = {machine.join_request().host(), slot, machine.node}, .round = round_.number()}, now);
+        {.id = {machine.join_request().host(), local_rank, machine.node}, .round = round_.number()},
+        now);
   }
 }
 
@@ -423,7 +424,7 @@ void Roster::Drop(uint64_t nonce, const std::string& how, Instant now) {
 
 void Roster::Answer(const Machine& machine, v1::PollReply& reply) const {
   reply.set_waits_for(DescribeWait(machine));
-  reply.set_launch(agreement_.launch());
+  reply.set_job_id(agreement_.job_id());
   if (stage_ != Stage::kRunning || machine.node == 0) return;
   reply.mutable_assignment()->set_node(machine.node);
   *reply.mutable_assignment()->mutable_agreement() = agreement_;

@@ -44,7 +44,7 @@ class Roster {
   absl::StatusOr<std::shared_ptr<RoundState>> RoundStateOf(const Member& worker) const;
   const std::shared_ptr<RoundState>& round_state() const { return round_state_; }  // May be null.
   // Whether a machine other than the server's has yet to leave.
-  bool has_guests(Instant now) const;
+  bool has_other_machines(Instant now) const;
 
  private:
   enum class Stage { kGathering, kRecalling, kRunning };

@@ -14,7 +14,7 @@ namespace lockstep::wire {
 inline v1::Worker Encode(const Member& member) {
   v1::Worker worker;
   worker.set_host(member.id.host);
-  worker.set_slot(member.id.slot);
+  worker.set_local_rank(member.id.local_rank);
   worker.set_incarnation(member.incarnation);
   worker.set_pid(member.pid);
   worker.set_device(member.device);
@@ -24,7 +24,7 @@ inline v1::Worker Encode(const Member& member) {
 }
 
 inline Member Decode(const v1::Worker& worker) {
-  return {{worker.host(), worker.slot(), worker.node()},
+  return {{worker.host(), worker.local_rank(), worker.node()},
           worker.pid(),
           worker.device(),
           worker.incarnation(),

@@ -51,14 +51,14 @@ absl::StatusOr<std::unique_ptr<Machine>> Machine::Join(const Placement& placemen
 Machine::~Machine() {
   link_.reset();
   for (PausableTimer stay;
-       coordinator_ && coordinator_->has_guests() && stay.Elapsed() < kLongestStay;)
+       coordinator_ && coordinator_->has_other_machines() && stay.Elapsed() < kLongestStay;)
     signals_.Wait(kPollPeriod);
 }
 
 absl::Status Machine::JoinAgain() {
   link_.reset();
   nonce_ = FreshNonce();
-  join_request_.launch = assignment_.agreement.launch;
+  join_request_.job_id = assignment_.agreement.job_id;
   return AwaitAssignment();
 }
 
@@ -73,7 +73,7 @@ absl::Status Machine::TryToServe() {
   if (!placement_.is_cluster()) return absl::OkStatus();
   const HostPort& address = *placement_.coordinator;
   const absl::StatusOr<bool> is_own = IsThisMachine(address.host);
-  if (coordinator_ || join_request_.launch != 0) return is_own.status();
+  if (coordinator_ || join_request_.job_id != 0) return is_own.status();
   if (!(placement_.follows_scheduler ? placement_.task->index == 0 : is_own.value_or(false)))
     return is_own.status();
   if (!placement_.access.authority.empty() && placement_.access.key.empty()) {

@@ -44,7 +44,7 @@ const Member* FolderShare::KeeperIn(const decision::Formed& group) const {
 
 bool FolderShare::is_shared() const {
   std::error_code ignored;
-  const std::string prefix = absl::StrCat(assignment_.agreement.launch, "-");
+  const std::string prefix = absl::StrCat(assignment_.agreement.job_id, "-");
   for (const fs::path& mark : fs::directory_iterator(marks_, ignored)) {
     if (mark.filename().string().starts_with(prefix) && mark != MarkOf(assignment_.node))
       return true;
@@ -53,7 +53,7 @@ bool FolderShare::is_shared() const {
 }
 
 bool FolderShare::was_claimed() const {
-  return ReadClaim().starts_with(absl::StrCat(assignment_.agreement.launch, "-"));
+  return ReadClaim().starts_with(absl::StrCat(assignment_.agreement.job_id, "-"));
 }
 
 absl::Status FolderShare::Claim() {
@@ -69,7 +69,7 @@ void FolderShare::RemoveAllMarks() const {
 }
 
 fs::path FolderShare::MarkOf(int64_t node) const {
-  return marks_ / absl::StrCat(assignment_.agreement.launch, "-", node);
+  return marks_ / absl::StrCat(assignment_.agreement.job_id, "-", node);
 }
 
 std::string FolderShare::ReadClaim() const {

@@ -66,7 +66,7 @@ absl::StatusOr<WorkerPool> WorkerPool::Create(const WorkerSpec& spec, const Acce
 }
 
 absl::Status WorkerPool::Start(const Member& member) {
-  Slot& slot = slots_.at(member.id.slot);
+  Slot& slot = slots_.at(member.id.local_rank);
   LS_TRY_ASSIGN(const Fd activity, CreateMemoryFile("lockstep-activity"));
   LS_TRY_ASSIGN(activities_[std::pair(member.id, member.incarnation)], Activity::In(activity));
   Fd line;
@@ -75,7 +75,7 @@ absl::Status WorkerPool::Start(const Member& member) {
   options_.channel_descriptor = line.get();
   options_.node = member.id.node;
   options_.round = member.round;
-  options_.slot = member.id.slot;
+  options_.slot = member.id.local_rank;
   options_.incarnation = member.incarnation;
   options_.activity_descriptor = activity.get();
   std::vector<int> inherited = {job_.get(), access_.get(), activity.get(), line.get()};

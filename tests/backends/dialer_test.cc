@@ -72,7 +72,7 @@ TEST(Dialer, ACallerWithoutTheTokenIsDropped) {
     int64_t value = 1;
     EXPECT_TRUE(FailsWith(Connect("tcp", eavesdropper, *device)->AllReduce(&value, 1, DType::kI64),
                           {"lost the connection"}));
-    coordinator->ReportExit({{"test", 1}}, "gave up", /*would_repeat=*/true);
+    coordinator->NoteExit({{"test", 1}}, "gave up", /*would_repeat=*/true);
   });
 }
 

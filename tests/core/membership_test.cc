@@ -55,7 +55,7 @@ class Job : public testing::Test {
       } else if (const auto* evict = std::get_if<decision::Evict>(&next.what)) {
         text = absl::StrCat("evict ", evict->member.pid);
       } else if (const auto* start = std::get_if<decision::Start>(&next.what)) {
-        text = absl::StrCat("start ", start->member.id.slot, "/", start->member.incarnation);
+        text = absl::StrCat("start ", start->member.id.local_rank, "/", start->member.incarnation);
       } else {
         text = std::get<decision::Survived>(next.what).failure.status.message();
       }

@@ -40,7 +40,7 @@ void RunWorkers(Coordinator& coordinator, int count, const std::function<void(Re
         body(*JoinAs(coordinator.address(), slot).group.rendezvous);
       } catch (const std::exception& error) {
         ADD_FAILURE() << "rank " << slot << ": " << error.what();
-        coordinator.ReportExit({{"test", slot}}, "threw", /*would_repeat=*/true);
+        coordinator.NoteExit({{"test", slot}}, "threw", /*would_repeat=*/true);
       }
     });
   }

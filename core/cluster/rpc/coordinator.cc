@@ -102,12 +102,12 @@ class GrpcCoordinator final : public Coordinator {
 
   const std::string& address() const override { return address_; }
 
-  bool has_guests() const override {
+  bool has_other_machines() const override {
     const std::lock_guard lock(mutex_);
-    return roster_.has_guests(Now());
+    return roster_.has_other_machines(Now());
   }
 
-  void ReportExit(const Member& member, const std::string& how, bool would_repeat) override {
+  void NoteExit(const Member& member, const std::string& how, bool would_repeat) override {
     const std::lock_guard lock(mutex_);
     roster_.round_state()->membership().Exited(member, how, would_repeat, Now());
     calls_->AnswerWaiting();

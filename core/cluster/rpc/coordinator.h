@@ -34,9 +34,9 @@ class Coordinator {
   // HOST:PORT, with the port that was taken.
   virtual const std::string& address() const = 0;
   // Whether another launcher than the server's still needs it.
-  virtual bool has_guests() const = 0;
+  virtual bool has_other_machines() const = 0;
   // After Start, in a launcher's place; see Membership::Exited.
-  virtual void ReportExit(const Member& member, const std::string& how, bool would_repeat) = 0;
+  virtual void NoteExit(const Member& member, const std::string& how, bool would_repeat) = 0;
 };
 
 }  // namespace lockstep

@@ -187,12 +187,12 @@ std::unique_ptr<CoordinatorClient> CoordinatorClient::Connect(const std::string&
   return std::make_unique<GrpcClient>(address, self, std::move(options));
 }
 
-absl::StatusOr<std::vector<RankReport>> QueryStatus(const std::string& address,
-                                                    const Access& access, absl::Duration timeout) {
+absl::StatusOr<std::vector<RankInfo>> QueryStatus(const std::string& address, const Access& access,
+                                                  absl::Duration timeout) {
   LS_TRY_ASSIGN(
       const v1::StatusReply reply,
       At("no answer", Caller(address, access).Try(&Stub::Status, v1::StatusRequest(), timeout)));
-  std::vector<RankReport> ranks;
+  std::vector<RankInfo> ranks;
   for (const auto& rank : reply.ranks()) {
     ranks.push_back({wire::Decode(rank.worker()), wire::Decode(rank.doing()),
                      absl::Seconds(rank.silent_seconds())});

@@ -49,8 +49,8 @@ class CoordinatorClient {
 };
 
 // What each rank of that coordinator's latest group is doing.
-absl::StatusOr<std::vector<RankReport>> QueryStatus(const std::string& address,
-                                                    const Access& access, absl::Duration timeout);
+absl::StatusOr<std::vector<RankInfo>> QueryStatus(const std::string& address, const Access& access,
+                                                  absl::Duration timeout);
 
 // Whether an error only says that a peer or the group is gone, so that the next group can go on.
 inline bool IsLossOfGroup(const absl::Status& error) {

@@ -29,14 +29,14 @@ v1::JoinRequest Encode(const JoinRequest& join_request) {
   out.set_run(join_request.run);
   out.set_progress(join_request.progress);
   out.set_starting_point(join_request.starting_point);
-  out.set_launch(join_request.launch);
+  out.set_job_id(join_request.job_id);
   return out;
 }
 
 NodeAssignment Decode(const v1::NodeAssignment& assignment) {
   const v1::JobAgreement& agreement = assignment.agreement();
   return {assignment.node(),
-          {agreement.launch(), agreement.leader(), agreement.starting_point(), agreement.run(),
+          {agreement.job_id(), agreement.leader(), agreement.starting_point(), agreement.run(),
            agreement.machines(), agreement.ranks(), agreement.max_ranks()}};
 }
 
@@ -177,7 +177,7 @@ class GrpcLink final : public MachineLink {
 
     view_.stopped_by = reply.stopped_by();
     // Or a spare machine would start a job of its own at a coordinator that has restarted.
-    if (reply.launch() != 0) introduction_.mutable_join_request()->set_launch(reply.launch());
+    if (reply.job_id() != 0) introduction_.mutable_join_request()->set_job_id(reply.job_id());
     if (reply.has_last_group()) *introduction_.mutable_last_group() = reply.last_group();
     if (!reply.has_assignment()) return view_.is_dropped;
     *introduction_.mutable_server() = reply.server();
