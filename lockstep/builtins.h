@@ -5,7 +5,7 @@
 
 namespace lockstep {
 
-// Every op, device and communicator that is part of the program.
+// Returns a registry with every built-in op, layer, model, device and communicator.
 Registry BuiltinRegistry();
 
 }  // namespace lockstep

@@ -19,15 +19,16 @@ namespace lockstep {
 
 struct RankOptions {
   int count = 1;
-  std::string device = "cpu";  // These two are names in the registry.
+  std::string device = "cpu";  // `device` and `communicator` are names in the registry.
   std::string communicator = "host";
-  int threads = 1;  // For each rank's kernels.
+  int threads = 1;  // The number of threads for each rank's kernels.
   Precision precision = Precision::kFp32;
   bool deterministic = false;  // Kernels must give the same bits every time.
 };
 
 // Opens each rank's device, connects the ranks, checks every link, and calls `body` on each rank's
-// thread. Errors are as in RunThreadGroup; a bad link is one, since no other communicator is tried.
+// thread. Errors are as in RunThreadGroup. A bad link is an error, since no other communicator is
+// tried.
 absl::Status RunOnThreads(const Registry& registry, const RankOptions& options,
                           const std::function<absl::Status(const RankContext&)>& body);
 

@@ -13,7 +13,7 @@ namespace {
 
 Instant Now() { return absl::FromChrono(std::chrono::steady_clock::now().time_since_epoch()); }
 
-// What the threads share.
+// The state that the ranks' threads share.
 class Meeting {
  public:
   explicit Meeting(int ranks) : ranks_(ranks), barriers_(ranks) {}
@@ -46,7 +46,8 @@ class Meeting {
     if (result.ok()) return;
     const absl::Status error = At(absl::StrCat("rank ", rank), result);
     End(error.message());
-    // A peer can notice a rank's closed sockets before that rank gets here with the cause.
+    // A peer can notice a rank's closed sockets before that rank arrives here with the cause, so
+    // the cause replaces an error that only says that the group was lost.
     if (outcome_.ok() || (IsLossOfGroup(outcome_) && !IsLossOfGroup(error))) outcome_ = error;
   }
 
@@ -55,7 +56,7 @@ class Meeting {
     return health_;
   }
 
-  // Once every rank has left.
+  // Call this only after every rank has left.
   const absl::Status& outcome() const { return outcome_; }
 
  private:

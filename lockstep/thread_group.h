@@ -10,10 +10,10 @@
 
 namespace lockstep {
 
-// Calls `body` once for each rank, each on a new thread, and returns when all have.
+// Calls `body` once for each rank, each on a new thread, and returns when all calls have returned.
 //
-// A rank that returns an error or throws ends the group, and so its peers' waits. The result is the
-// error that began it, as "rank 2: ...". A barrier that a rank has left without reaching fails too.
+// A rank that returns an error or throws ends the group, which ends its peers' waits. The result is
+// the first error, as "rank 2: ...". A barrier also fails if a rank returns without reaching it.
 absl::Status RunThreadGroup(int ranks, const std::function<absl::Status(Rendezvous&)>& body);
 
 }  // namespace lockstep

@@ -9,7 +9,7 @@
 namespace lockstep {
 namespace {
 
-// A collective call, which gives every rank's number.
+// This collective call returns every rank's number, in rank order.
 absl::StatusOr<std::vector<uint64_t>> CopyToAllRanks(Rendezvous& group, std::string_view name,
                                                      uint64_t own) {
   LS_TRY_ASSIGN(const auto texts, group.Exchange(name, absl::StrCat(own), kSetupTimeout));

@@ -14,7 +14,7 @@ namespace lockstep {
 
 class MirroredVariables;
 
-// The elementwise sum of the ranks' `values`, with the same bits on each.
+// Returns the elementwise sum of the ranks' `values`, with the same bits on every rank.
 absl::StatusOr<std::vector<float>> SumOverRanks(const RankContext& rank,
                                                 std::span<const float> values);
 
@@ -22,12 +22,12 @@ absl::StatusOr<std::vector<float>> SumOverRanks(const RankContext& rank,
 // and must not outlive that rank's context.
 class MirroredVariable {
  public:
-  // Every copy gets rank 0's `values`. Of the other ranks' only the size counts.
+  // Every copy gets rank 0's `values`. The other ranks must pass the same number of values.
   static absl::StatusOr<std::unique_ptr<MirroredVariable>> Create(const RankContext& rank,
                                                                   std::span<const float> values);
   ~MirroredVariable();
 
-  // This rank's copy, from its device. DATA_LOSS if the copies differ.
+  // Reads this rank's copy from its device. Returns DATA_LOSS if the ranks' copies differ.
   absl::StatusOr<std::vector<float>> Read();
 
   // Adds the sum of the ranks' `changes` to every copy.

@@ -51,7 +51,8 @@ absl::StatusOr<Specs> InferAttentionGradient(const Specs& in, const Attrs& attrs
   return s.operands;
 }
 
-// For an op of that many products of queries by keys by features. A causal mask halves them.
+// Counts the FLOPs of an op that has `products` matrix products, each of size queries by keys by
+// features. A causal mask halves the count.
 auto FlopsOf(double products) {
   return [=](const Specs& in, const Specs&, const Attrs& attrs) {
     const Attention a = DescribeAttention(in, attrs);

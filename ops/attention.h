@@ -6,7 +6,7 @@
 
 namespace lockstep {
 
-// For either op, whose inputs must be valid.
+// Returns the geometry of an attention or attention_grad op. The op's inputs must be valid.
 Attention DescribeAttention(const Specs& inputs, const Attrs& attrs);
 
 }  // namespace lockstep

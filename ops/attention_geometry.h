@@ -18,16 +18,16 @@ struct Qkv {
 };
 
 struct Attention {
-  // Query heads to a key and value head.
+  // The number of query heads that share one key and value head.
   constexpr int64_t group() const { return heads / kv_heads; }
   constexpr int operands() const { return packed ? 1 : 3; }
 
-  // Elements from one position to the next.
+  // Each stride is the number of elements from one position to the next.
   constexpr int64_t y_stride() const { return heads * head_dim; }
   constexpr int64_t q_stride() const { return (packed ? heads + 2 * kv_heads : heads) * head_dim; }
   constexpr int64_t kv_stride() const { return packed ? q_stride() : kv_heads * head_dim; }
 
-  // Where a head's first position lies in each tensor.
+  // These return the offset of a head's first position in each tensor.
   constexpr int64_t YAt(int64_t sample, int64_t head) const {
     return sample * length * y_stride() + head * head_dim;
   }
@@ -41,7 +41,7 @@ struct Attention {
     return (sample * heads + head) * length;
   }
 
-  // From the addresses of an op's first operands.
+  // Finds q, k and v from the addresses of an op's first operands.
   template <typename T>
   constexpr Qkv<T> Locate(void* const* addresses) const {
     T* const q = static_cast<T*>(addresses[0]);
@@ -64,7 +64,7 @@ struct Attention {
   int64_t head_dim;
   bool packed;
   bool causal;
-  float scale;  // Of the scores.
+  float scale;  // The factor that multiplies the scores.
 
   bool drops;
   int64_t layer;

@@ -24,7 +24,7 @@ absl::StatusOr<Specs> InferConvolution(const Specs& in, const Attrs& attrs) {
   return Specs{specs.output};
 }
 
-// The same for a convolution and for each of its gradients. Padding counts.
+// A convolution and each of its gradients have the same count. Products with padding are included.
 double CountFlops(const ConvolutionSpecs& specs) {
   const int64_t pixels = specs.output.elements() / specs.filters.shape[0];
   return 2.0 * static_cast<double>(pixels) * static_cast<double>(specs.filters.elements());
@@ -34,7 +34,7 @@ double ForwardFlops(const Specs& in, const Specs&, const Attrs& attrs) {
   return CountFlops(*DescribeConvolution(in[0].shape, in[1].shape[0], attrs));
 }
 
-// The gradient of one operand, from dy and the other.
+// Defines the op that computes the gradient of one operand from dy and the other operand.
 OpDef GradientOp(TensorSpec ConvolutionSpecs::* operand, TensorSpec ConvolutionSpecs::* other) {
   const auto specs_of = [](const Specs& in, const Attrs& attrs) {
     return DescribeConvolution(attrs.GetInts("input_shape"), in[0].shape[3], attrs);
@@ -51,8 +51,8 @@ OpDef GradientOp(TensorSpec ConvolutionSpecs::* operand, TensorSpec ConvolutionS
   return {.infer = infer, .flops = flops};
 }
 
-// A max pool's gradient only moves each element to another pixel, so its smaller input has the same
-// sums over the pixels.
+// Returns a tensor with the same per-channel sums as `dy`, for the bias's gradient. A max pool's
+// gradient only moves each element to another pixel, so its smaller input can be summed instead.
 ValueId WithSameChannelSums(const Graph& graph, ValueId dy) {
   const int producer = graph.value(dy).producer;
   if (producer < 0 || graph.nodes()[producer].op != "max_pool2d_grad") return dy;

@@ -10,7 +10,7 @@
 
 namespace lockstep {
 
-// The key for RandomWord of the micro-batch's `sample`th sample.
+// Returns the RandomWord key for the `sample`th sample of the micro-batch.
 constexpr uint64_t DropoutKey(const DrawPosition& position, uint64_t layer, uint64_t sample) {
   const uint64_t step_key = Derive(KeyFor(position.seed, Purpose::kLayerDraws), position.step);
   return Derive(Derive(step_key, layer), position.first_sample + sample);

@@ -1,4 +1,4 @@
-// Any shape, the same for all operands. The formulas are in elementwise_math.inc.
+// Elementwise ops, whose operands all have one shape. The formulas are in elementwise_math.inc.
 //
 //   relu, gelu, gelu_tanh, silu, tanh, sigmoid  x -> y
 //   <activation>_grad                           dy, kept -> dx; `kept` is x or y, as listed below
@@ -33,7 +33,7 @@ absl::Status MulGradient(Backward& b) {
   return b.Derive(1, "mul", {b.output_gradient(), b.input(0)});
 }
 
-// Keeping the output lets the activation run in place.
+// Which value an activation keeps for its gradient. Keeping the output lets it run in place.
 enum class Keeps { kInput, kOutput };
 
 void RegisterActivationOps(Registry& registry, const std::string& name, Keeps keeps) {

@@ -27,7 +27,8 @@ double MatmulFlops(const Specs& in, const Specs&, const Attrs& attrs) {
   return 2.0 * static_cast<double>(in[0].elements()) * static_cast<double>(n);
 }
 
-// The second operand comes first: it is usually a weight, whose bucket can then leave sooner.
+// The second operand's gradient is computed first. That operand is usually a weight, whose bucket
+// can then be reduced sooner.
 absl::Status MatmulGradient(Backward& back) {
   const ValueId a = back.input(0);
   const ValueId b = back.input(1);

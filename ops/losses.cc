@@ -1,4 +1,4 @@
-// A loss op gives sums, never means: ranks add them up and divide once.
+// A loss op returns sums, never means. The ranks add them up and divide once.
 //
 //   cross_entropy         logits [N, P, C], int32 classes [N, P] -> gradient, LossTotals
 //   mse, bce_with_logits  predictions [N, P], targets [N, P] -> gradient, LossTotals

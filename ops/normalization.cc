@@ -13,7 +13,7 @@
 namespace lockstep {
 namespace {
 
-// The axis of x that the statistics run along.
+// The axis of x that indexes the statistics.
 constexpr size_t kPerRow = 0;
 constexpr size_t kPerColumn = 1;
 

@@ -1,5 +1,5 @@
-// Shared by the ops. Related ops have one file for their shapes and gradients, and their kernels
-// are in the file of the same name under each back end.
+// Helpers shared by the ops. Related ops have one file here for their shapes and gradients. Their
+// layers are in ops/layers, and their kernels in each back end, mostly in files of the same name.
 
 #ifndef LOCKSTEP_OPS_OP_HELPERS_H_
 #define LOCKSTEP_OPS_OP_HELPERS_H_
@@ -27,13 +27,13 @@ inline TensorSpec F32(Shape shape) { return {DType::kF32, std::move(shape)}; }
 
 Specs Join(std::initializer_list<Specs> groups);
 
-// Checks an op's inputs: `expected` is what they must be, given their leading ones.
+// Checks that an op's inputs equal `expected`, which the caller derives from the first inputs.
 absl::Status ExpectInputs(const Specs& inputs, const Specs& expected);
 
 // Checks that the op has an input `index`, and that it has `rank` axes.
 absl::Status ExpectRank(const Specs& inputs, size_t index, size_t rank);
 
-// The leading `axes` axes become rows and the others columns.
+// Views `value` as a matrix. The first `axes` axes become the rows, and the others the columns.
 ValueId AsMatrix(Graph& graph, ValueId value, size_t axes);
 
 }  // namespace lockstep

@@ -9,10 +9,11 @@
 
 namespace lockstep {
 
-// A multiple of every vector width, that tensors' rows seldom share a period with.
+// The signs repeat with this period. It is a multiple of every vector width, and seldom lines up
+// with a tensor's rows.
 inline constexpr int64_t kSignPeriod = 16 * 127;
 
-// For the element at `offset` in its piece.
+// Returns the sign for the element at `offset` in its piece.
 constexpr double ProjectionSign(int64_t offset) {
   return Derive(0, offset % kSignPeriod) % 2 == 0 ? 1 : -1;
 }

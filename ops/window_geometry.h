@@ -16,11 +16,11 @@ struct WindowAxis {
   int64_t pad_begin;
   int64_t pad_end;
 
-  // Where tap `k` of output `o` falls. Outside [0, input) it is padding.
+  // Returns the input position under tap `k` of output `o`. Outside [0, input) it is padding.
   constexpr int64_t InputAt(int64_t o, int64_t k) const {
     return o * stride + k * dilation - pad_begin;
   }
-  // The output whose tap `k` falls on input `i`, or -1.
+  // Returns the output whose tap `k` falls on input `i`, or -1 if there is none.
   constexpr int64_t OutputAt(int64_t i, int64_t k) const {
     const int64_t start = i + pad_begin - k * dilation;
     return start >= 0 && start % stride == 0 && start / stride < output ? start / stride : -1;

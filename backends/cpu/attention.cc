@@ -1,7 +1,7 @@
-// A head is worked through in *strips*: as many queries as two vectors have lanes, against all the
-// keys that they see. A strip's matrices are [keys or features, queries], so each query stays in
-// its lane, softmax needs no sums across lanes, and no size has to be a multiple of anything. One
-// thread does a whole head, in a fixed order, so threads change no bit.
+// A head is computed in *strips*. A strip is as many queries as two vectors have lanes, against all
+// the keys that they see. A strip's matrices are [keys or features, queries], so each query stays
+// in its lane, softmax needs no sums across lanes, and no size has to be a multiple of anything.
+// One thread does a whole head in a fixed order, so the result does not depend on the thread count.
 
 #include "ops/attention.h"
 
@@ -17,7 +17,7 @@
 namespace lockstep::cpu {
 namespace {
 
-// One thread's scratch memory, as offsets in floats. It suits every instruction set.
+// The layout of one thread's scratch memory, as offsets in floats. It suits every instruction set.
 struct HeadMemory {
   static constexpr int64_t kWidestStrip = 32;
 
@@ -37,7 +37,7 @@ struct HeadMemory {
     rows = take(kWidestStrip, width);
   }
 
-  int64_t width;  // Of a position's padded features.
+  int64_t width;  // The number of features of one position, with padding.
   int64_t size = 0;
   int64_t keys = 0, values = 0, key_sums = 0, value_sums = 0;  // [length, width]
   int64_t scores = 0, score_gradients = 0;                     // [length, queries]
@@ -62,8 +62,8 @@ namespace {
 constexpr int64_t kStrip = 2 * kLanes;
 static_assert(HeadMemory::kWidestStrip % kStrip == 0);
 
-// c [rows, kStrip] = a [rows, depth] b [depth, kStrip], or += if it `adds`. All are strides but the
-// addresses and `depth`.
+// c [rows, kStrip] = a [rows, depth] b [depth, kStrip], or += if `adds` is set. The fields named
+// after a row or a column are strides.
 struct Product {
   const float* a;
   int64_t a_row;
@@ -76,7 +76,7 @@ struct Product {
   bool adds;
 };
 
-// Does kRows rows at a time in registers, and what is left with fewer.
+// Computes kRows rows at a time in registers, and the remaining rows in smaller groups.
 template <int kRows = (kLanes >= 16 ? 8 : 6)>
 HWY_NOINLINE void Multiply(Product p, int64_t rows) {
   for (; rows >= kRows; rows -= kRows, p.a += kRows * p.a_row, p.c += kRows * p.c_row) {
@@ -105,7 +105,7 @@ HWY_NOINLINE void Multiply(Product p, int64_t rows) {
   }
 }
 
-// Fetches the rows of a later head a few at a time, while this head's softmax keeps the core busy.
+// Prefetches the next head's rows a few at a time, while this head's softmax keeps the core busy.
 class Lookahead {
  public:
   void Add(const float* first_row, int64_t stride) { tensors_[count_++] = {first_row, stride}; }
@@ -133,7 +133,8 @@ class Lookahead {
   int64_t width_ = 0;
 };
 
-// Smaller weights count for nothing, and would soon make slow subnormal numbers.
+// Returns exp(log), or 0 below exp(-60). Such weights are negligible, and would soon produce slow
+// subnormal numbers.
 HWY_INLINE Real Weight(Real log) {
   const auto is_nothing = log < Splat(-60);
   return hn::IfThenZeroElse(is_nothing, Exp(hn::IfThenZeroElse(is_nothing, log)));
@@ -156,7 +157,7 @@ class Head {
     CopyRows(in_.v + at, a.kv_stride(), Part(m_.values), m_.width, a.length);
   }
 
-  // Names the head that comes next.
+  // Sets the head whose rows are prefetched while this one is computed.
   void Expect(int64_t sample, int64_t head, bool for_gradient) {
     ahead_.Add(in_.q + a_.QAt(sample, head), a_.q_stride());
     for (const float* kv : {in_.k, in_.v})
@@ -213,7 +214,7 @@ class Head {
     int64_t first;
     int64_t queries;
     int64_t keys;
-    int64_t q_at, y_at, statistics_at;  // Of its first query.
+    int64_t q_at, y_at, statistics_at;  // The offsets of the strip's first query.
     uint64_t mask_key;
   };
 
@@ -240,7 +241,8 @@ class Head {
     }
   }
 
-  // These two move the queries' rows into the strip and out of it. Spare lanes hold zeros.
+  // LoadStrip and StoreStrip transpose the queries' rows into the strip and out of it. Unused lanes
+  // hold zeros.
   HWY_NOINLINE HWY_FLATTEN void LoadStrip(const Strip& s, const float* rows, int64_t stride,
                                           float scale) const {
     float* strip = Part(m_.strip);
@@ -264,7 +266,7 @@ class Head {
              s.keys);
   }
 
-  // strip = by_key' weights [keys, queries], in blocks of keys that stay in the nearest cache.
+  // strip = by_key' weights [keys, queries], in blocks of keys that stay in the level 1 cache.
   void SumOverKeys(const Strip& s, const float* by_key, const float* weights) const {
     constexpr int64_t kBlock = 64;
     for (int64_t key = 0; key < s.keys; key += kBlock) {
@@ -299,7 +301,7 @@ class Head {
     }
   }
 
-  // Dropout's factors for one key, and the vector of queries that starts at `lane`.
+  // Returns dropout's factors for one key and the vector of queries that starts at `lane`.
   HWY_INLINE Real Mask(const Strip& s, int64_t lane, int64_t key) const {
     if (!a_.drops) return Splat(1);
     const Word bits = RandomWord(s.mask_key, hn::Iota(kWords, a_.MaskIndex(s.first + lane, key)));
@@ -307,7 +309,7 @@ class Head {
     return hn::IfThenZeroElse(dropped, Splat(a_.keep_scale));
   }
 
-  // Turns the scores into weights that still lack `factors`.
+  // Turns the scores into unnormalized weights, and writes the normalizing `factors`.
   void Softmax(const Strip& s, int64_t lane, float* factors) {
     if (lane >= s.queries) return;
     float* scores = Part(m_.scores) + lane;
@@ -326,10 +328,10 @@ class Head {
                s.queries - lane);
   }
 
-  // Turns the scores into weights, and the weights' gradients into the scores'.
+  // Turns the scores into weights, and the weights' gradients into the scores' gradients.
   void SoftmaxGradient(const Strip& s, int64_t lane) {
     if (lane >= s.queries) return;
-    // A query's mean of its weights' gradients, under those weights, is dy . y.
+    // The softmax-weighted mean of a query's weight gradients equals dy . y.
     std::array<float, kLanes> means{};
     for (int64_t i = 0; i < std::min(kLanes, s.queries - lane); ++i) {
       const int64_t at = s.y_at + (lane + i) * a_.y_stride();
@@ -364,7 +366,7 @@ class Head {
   Lookahead ahead_;
 };
 
-// `heads` counts the query heads of all samples.
+// `heads` indexes the query heads of all samples.
 void ForwardHeads(const Attention& a, const HeadMemory& memory, const KernelArgs& args,
                   float* scratch, Range heads) {
   for (int64_t i = heads.begin; i < heads.end; ++i) {
@@ -375,7 +377,7 @@ void ForwardHeads(const Attention& a, const HeadMemory& memory, const KernelArgs
   }
 }
 
-// `heads` counts their key and value heads.
+// `heads` indexes the key and value heads of all samples.
 void BackwardHeads(const Attention& a, const HeadMemory& memory, const KernelArgs& args,
                    float* scratch, Range heads) {
   for (int64_t i = heads.begin; i < heads.end; ++i) {
@@ -397,7 +399,7 @@ namespace {
 HWY_EXPORT(ForwardHeads);
 HWY_EXPORT(BackwardHeads);
 
-// An item is a run of heads with scratch memory of its own.
+// Each work item is a range of heads, and has its own scratch memory.
 KernelOrError PrepareAttention(const KernelSetup& setup, bool for_gradient) {
   const Attention a = DescribeAttention(setup.inputs, setup.attrs);
   const HeadMemory memory(a, for_gradient);

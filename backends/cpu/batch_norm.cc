@@ -48,7 +48,7 @@ constexpr int64_t kChannelsAtOnce = 64;
 void MeasureChannels(const float* x, int64_t rows, int64_t stride, int64_t count, float* mean,
                      float* variance) {
   constexpr int64_t kBlockRows = 32;
-  std::array<double, kChannelsAtOnce> sums{}, squares{};  // Of distances from row 0.
+  std::array<double, kChannelsAtOnce> sums{}, squares{};  // These sum the distances from row 0.
   for (int64_t first = 0; first < rows; first += kBlockRows) {
     const int64_t size = std::min(kBlockRows, rows - first);
     const float* pivot = x + first * stride;
@@ -75,7 +75,8 @@ void MeasureChannels(const float* x, int64_t rows, int64_t stride, int64_t count
   }
 }
 
-// oneDNN adds up a whole column in float32, and in a deep network that error tips many ReLUs.
+// oneDNN's own statistics add up a whole column in float32. In a deep network, that rounding error
+// changes the sign of many ReLU inputs.
 std::unique_ptr<Kernel> BatchStatistics(const KernelSetup& setup, int64_t rows, int64_t channels) {
   return ParallelKernel(setup, {channels, rows}, [=](const KernelArgs& args, Range own) {
     for (int64_t c = own.begin; c < own.end; c += kChannelsAtOnce) {

@@ -1,4 +1,5 @@
-// The choice depends on the shapes alone, never on timing, so every rank and run makes the same.
+// Chooses a convolution algorithm. The choice depends only on the shapes, never on timing, so it is
+// the same on every rank and in every run.
 
 #include "backends/cpu/convolution.h"
 
@@ -19,10 +20,11 @@ bool SuitsWinograd(const Convolution& c) {
 }
 
 // oneDNN leaves lanes idle when there are few input channels. It also reorders the filters at each
-// run, which few pixels do not repay.
+// run, which costs too much when there are few pixels.
 bool SuitsPatches(const Convolution& c) {
   for (const WindowAxis& axis : {c.window.rows, c.window.columns}) {
-    if (axis.pad_begin + axis.pad_end > axis.input + 2) return false;  // They copy the padding.
+    // The patch kernels copy the padding, so they do not suit very wide padding.
+    if (axis.pad_begin + axis.pad_end > axis.input + 2) return false;
   }
   if (c.pass == Pass::kInputGradient) return c.pixels() <= 2 * c.out_channels;
   const int64_t few_channels = c.out_channels >= kWidestVector ? kWidestVector : 4;

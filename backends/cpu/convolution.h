@@ -23,14 +23,15 @@ struct Convolution {
   bool has_bias;
 };
 
-// For any convolution.
+// Uses oneDNN, which handles any convolution.
 KernelOrError PrepareOneDnnConvolution(const KernelSetup& setup, const Convolution& c);
 
-// As matrix products of the patches and the filters, which keep their stored layout. For one group.
+// Multiplies the matrix of patches by the filters, which keep their stored layout. `groups` must be
+// 1.
 KernelOrError PreparePatchConvolution(const KernelSetup& setup, const Convolution& c);
 
-// With 16 multiplications in place of 36. For one group of 3 x 3 filters, with no stride or
-// dilation.
+// Uses Winograd's algorithm, which takes 16 multiplications in place of 36. The filters must be 3 x
+// 3, and `groups`, the stride and the dilation must be 1.
 KernelOrError PrepareWinogradConvolution(const KernelSetup& setup, const Convolution& c);
 
 }  // namespace lockstep::cpu

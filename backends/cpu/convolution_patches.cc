@@ -1,5 +1,5 @@
-// The matrix of patches, [pixels, patch], is never written out. It is two tables of offsets into a
-// padded copy of a *run* of images.
+// The matrix of patches, [pixels, patch], is never stored. It is two tables of offsets into a
+// padded copy of a *run*, which is a few consecutive images.
 
 #include <algorithm>
 #include <vector>
@@ -11,7 +11,8 @@
 namespace lockstep::cpu {
 namespace {
 
-constexpr int64_t kPixelsInARun = 1024;  // Enough to repay packing the filters again.
+// Each run packs the filters again, so it must be this long to be worth that.
+constexpr int64_t kPixelsInARun = 1024;
 
 class Patches {
  public:
@@ -19,7 +20,8 @@ class Patches {
       : w_(c.window),
         image_pixels_(w_.rows.output * w_.columns.output),
         run_images_(std::min(w_.images, DivideRoundingUp(kPixelsInARun, image_pixels_))),
-        // At a multiple of a large power of two, pixels would evict each other from the cache.
+        // With a stride that is a multiple of a large power of two, pixels would evict each other
+        // from the cache.
         pixel_stride_(w_.channels + (w_.channels % 64 == 0 ? kWidestVector : 0)),
         row_stride_(Padded(w_.columns) * pixel_stride_),
         image_stride_(Padded(w_.rows) * row_stride_) {
@@ -65,8 +67,8 @@ class Patches {
     });
   }
 
-  // Calls body(offset in the plain images, offset in the padded ones, count) to cover those
-  // channels.
+  // Calls body(offset in the plain images, offset in the padded copy, count) for each contiguous
+  // stretch of the run's `channels`.
   template <typename Body>
   void ForEachStretch(Range run, Range channels, const Body& body) const {
     const int64_t width = w_.columns.input;
@@ -91,7 +93,7 @@ class Patches {
   Window w_;
   int64_t image_pixels_;
   int64_t run_images_;
-  int64_t pixel_stride_, row_stride_, image_stride_;  // In the padded copy.
+  int64_t pixel_stride_, row_stride_, image_stride_;  // These are strides in the padded copy.
   std::vector<int64_t> pixel_offsets_;
   std::vector<int64_t> element_offsets_;
 };
@@ -135,8 +137,8 @@ Teamwork Forward(int64_t team, const Convolution& c, const Patches& patches) {
           }};
 }
 
-// The patches' gradient is dy filters, and is added back to where they came from. Each thread has
-// some of the input channels.
+// The patches' gradient is the product dy filters. Each of its elements is added to the input pixel
+// that it came from. The threads divide the input channels.
 Teamwork InputGradient(int64_t team, const Convolution& c, const Patches& patches) {
   const auto body = [=](const KernelArgs& args, Teammate own) {
     const Range channels = EvenShare(c.window.channels, team, own.index);
@@ -169,7 +171,8 @@ Teamwork InputGradient(int64_t team, const Convolution& c, const Patches& patche
   return {team, kGemmScratchFloats + patches.padded_floats() + patches.run_pixels() * widest, body};
 }
 
-// dfilters = dy' patches. Packing the patches element by element takes many filters to repay.
+// dfilters = dy' patches. This packs the patches element by element, which pays off only with many
+// filters.
 Teamwork GradientOfManyFilters(int64_t team, const Convolution& c, const Patches& patches) {
   return {
       team, kGemmScratchFloats + patches.padded_floats(),

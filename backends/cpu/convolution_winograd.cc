@@ -18,23 +18,24 @@ namespace {
 constexpr int kPoints = 16;
 constexpr int64_t kTilesAtOnce = 48;
 
-// Channels-last images, as the tiles see them.
+// The size of channels-last images, and where the tiles start in them.
 struct Images {
   int64_t height, width, channels;
-  int64_t top = 0, left = 0;  // Of the first tile. Below zero, that is padding.
+  int64_t top = 0, left = 0;  // The first tile's corner. Negative values lie in the padding.
 };
 
 // A matrix for each point, in a thread's scratch memory.
 struct Planes {
   Planes(int64_t rows, int64_t channels, int64_t& used)
       : width(PadToVectors(channels)),
-        stride(rows * width + kWidestVector),  // Or they would share their places in the cache.
+        // The extra vector keeps the planes from mapping to the same cache sets.
+        stride(rows * width + kWidestVector),
         start(std::exchange(used, used + kPoints * stride)) {}
 
   int64_t width, stride, start;
 };
 
-// The input's gradient is a convolution too: of dy, with the filters turned over.
+// The input's gradient is also a convolution, of dy with the flipped filters.
 struct Winograd {
   static Winograd For(const Convolution& c) {
     const auto& [images, channels, rows, columns] = c.window;
@@ -63,7 +64,7 @@ struct Winograd {
   Planes filters{in.channels, out.channels, scratch_floats};
   Planes inputs{kTilesAtOnce, in.channels, scratch_floats};
   Planes outputs{kTilesAtOnce, out.channels, scratch_floats};
-  // The filters on their way, as [input channel, tap, output channel].
+  // The offset of an intermediate copy of the filters, as [input channel, tap, output channel].
   int64_t taps = std::exchange(scratch_floats, scratch_floats + 9 * in.channels * out.channels);
 };
 
@@ -81,7 +82,8 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 namespace {
 
-// The transforms along one axis. The last two are the transposes of the two before.
+// These are the transforms along one axis. PointsToFilter is the transpose of FilterToPoints, and
+// OutputToPoints that of PointsToOutput.
 HWY_INLINE Reals<4> InputToPoints(const Reals<4>& d) {
   return {d[0] - d[2], d[1] + d[2], d[2] - d[1], d[1] - d[3]};
 }
@@ -119,7 +121,7 @@ HWY_INLINE void TransformSquare(Reals<kTo> (&transform)(const Reals<kFrom>&), co
   });
 }
 
-// The kSide x kSide pixels of a tile, in some images.
+// Locates the kSide x kSide pixels of a tile in `images`.
 template <int kSide>
 class TilePixels {
  public:
@@ -229,7 +231,7 @@ HWY_FLATTEN void PointsToFilters(const Winograd& w, float* scratch, float* store
   Transpose(scratch + w.taps, width, 9 * w.in.channels, width, stored, 9 * w.in.channels);
 }
 
-// The whole rows of pixels that those tiles touch.
+// Returns the whole rows of pixels that `tiles` touch, for prefetching.
 std::span<const float> MemoryOf(const Winograd& w, const Images& images, const float* data,
                                 Range tiles) {
   const auto start_of = [&](int64_t tile_row, int64_t further) {
@@ -241,7 +243,7 @@ std::span<const float> MemoryOf(const Winograd& w, const Images& images, const f
   return {begin, std::max(begin, start_of((tiles.end - 1) / w.tile_columns, 2 - 2 * images.top))};
 }
 
-// Runs product_at(point) for each point, and fetches both areas of memory meanwhile.
+// Computes product_at(point) for each point, and meanwhile prefetches both `upcoming` areas.
 template <typename ProductAt>
 void MultiplyPoints(std::array<std::span<const float>, 2> upcoming, const ProductAt& product_at) {
   constexpr int kEach = kPoints / 2;
@@ -280,7 +282,7 @@ void Convolve(const Winograd& w, const KernelArgs& args, const float* bias, Rang
   }
 }
 
-// Leaves the filters' gradient at their points.
+// Leaves the filters' gradient in `scratch`, in transformed form. PointsToFilters finishes it.
 void SumFilterGradient(const Winograd& w, const float* dy, const float* x, Range tiles,
                        float* scratch) {
   std::fill_n(scratch + w.filters.start, kPoints * w.filters.stride, 0.0F);
@@ -314,7 +316,7 @@ HWY_EXPORT(PointsToFilters);
 
 KernelOrError PrepareWinogradConvolution(const KernelSetup& setup, const Convolution& c) {
   const Winograd w = Winograd::For(c);
-  // Every thread transforms the filters, which a few tiles would not repay.
+  // Every thread transforms the filters, so each needs enough tiles to be worth that.
   const int64_t team =
       TeamSize(setup, {w.tiles / kPoints, kPoints * w.in.channels * w.out.channels});
   const auto convolve = [=](const KernelArgs& args, Teammate own) {

@@ -39,8 +39,8 @@ class CpuStream : public Stream {
   absl::Status Synchronize() override { return absl::OkStatus(); }
 };
 
-// oneDNN chooses its kernels and blocking by the model, and by what its environment variables
-// allow.
+// oneDNN chooses its kernels and blocking by the processor's model, and by the instruction sets
+// that its environment variables allow.
 std::string DescribeProcessor() {
   std::array<char, 100> model{};
   hwy::platform::GetCpuString(model.data());

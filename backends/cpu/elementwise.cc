@@ -12,8 +12,8 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 namespace {
 
-// The formulas again, on several vectors at once. One vector's operations would wait for each
-// other.
+// This namespace compiles the formulas again for several vectors at once. With a single vector,
+// each operation would wait for the previous one.
 namespace wide {
 
 constexpr int kVectors = kLanes >= 16 ? 4 : 2;

@@ -13,7 +13,7 @@ struct ElementwiseLoop {
   void (*run)(const float* a, const float* b, float* out, int64_t count);
 };
 
-// By op, for this processor.
+// Returns each op's loop for this processor, by the op's name.
 std::map<std::string, ElementwiseLoop> ElementwiseLoops();
 
 }  // namespace lockstep::cpu

@@ -1,6 +1,7 @@
 // b is copied a *block* at a time into *panels* a few vectors wide, which stay in the level 2
-// cache. A *strip* of a few rows of a meets each panel in turn, and their *tile* of c is summed in
-// registers. Between its multiplications a tile works through *hints*: what later tiles will read.
+// cache. A *strip* of a few rows of a is multiplied by each panel in turn, and the resulting *tile*
+// of c is summed in registers. Between its multiplications, a tile prefetches *hints*, which are
+// addresses that later tiles will read.
 
 #include "backends/cpu/gemm.h"
 
@@ -21,12 +22,13 @@ HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr int kPanelVectors = kLanes >= 16 ? 4 : 2;  // With 32 registers, and with 16.
+constexpr int kPanelVectors = kLanes >= 16 ? 4 : 2;  // AVX-512 has 32 registers, the others 16.
 constexpr int64_t kPanel = kPanelVectors * kLanes;
 constexpr int kTallestStrip = 8;
 constexpr int64_t kBlockDepth = 256;
-constexpr int64_t kBlockWidth = kLanes >= 16 ? 512 : 256;  // Those processors have larger caches.
-constexpr int64_t kGroupRows = 48;  // Of a transposed a, which are copied together.
+// Processors with AVX-512 have larger caches.
+constexpr int64_t kBlockWidth = kLanes >= 16 ? 512 : 256;
+constexpr int64_t kGroupRows = 48;  // This many rows of a transposed a are copied together.
 constexpr int64_t kGroupStride = kBlockDepth + kWidestVector;
 constexpr int64_t kLineFloats = 16;
 
@@ -39,12 +41,12 @@ static_assert(kTransposedAt + kTransposedFloats <= kGemmScratchFloats);
 constexpr int kHintLines = 4;
 constexpr int64_t kHintFloats = kHintLines * kLineFloats;
 
-constexpr int64_t kMostHints = 128;  // From one area, in one strip.
+constexpr int64_t kMostHints = 128;  // The limit for one area in one strip.
 
-// Into the level 2 cache. Any address will do.
+// Prefetches into the level 2 cache. The address need not be valid.
 HWY_INLINE void Fetch(const float* line) { __builtin_prefetch(line, /*rw=*/0, /*locality=*/2); }
 
-// The rows of an area of memory, as hints.
+// Lists the rows of an area of memory as hints.
 class Area {
  public:
   Area() = default;
@@ -61,9 +63,9 @@ class Area {
 
   int64_t size() const { return rows_ * DivideRoundingUp(width_, kHintFloats); }
 
-  // Moves up to `count` hints to `list`, and gives its new end.
+  // Moves up to `count` hints to `list`, and returns the list's new end.
   HWY_INLINE const float** Take(int64_t count, const float** list) {
-    Area rest = *this;  // In registers, where `list` cannot point.
+    Area rest = *this;  // A local copy can stay in registers, as `list` cannot alias it.
     for (; count > 0 && rest.rows_ > 0; --count) {
       *list++ = rest.row_ + rest.at_;
       rest.at_ += kHintFloats;
@@ -86,7 +88,7 @@ class Area {
 
 struct Tile {
   std::array<const float*, kTallestStrip> a;  // Rows past the end repeat the last.
-  const int64_t* a_offsets;                   // By depth.
+  const int64_t* a_offsets;  // The offset in a row of a for each step of the depth.
   const float* b;
   int64_t b_stride;
   int depth;
@@ -138,7 +140,7 @@ HWY_NOINLINE HWY_FLATTEN void MultiplyTile(const Tile& t) {
     });
     b += b_stride;
   };
-  // A line for every step, or for every other step if that is enough.
+  // Prefetch one line at every other step if that covers the hints, and otherwise at every step.
   const bool has_time = t.depth >= 2 * kHintLines * t.num_hints;
   const int paced = std::min(t.num_hints, t.depth / kHintLines);
   for (const float* hint : std::span(t.hints, t.num_hints).subspan(paced)) {
@@ -196,14 +198,14 @@ HWY_INLINE void MultiplyAnyTile(const Tile& t) {
 // Narrow tiles leave registers for more rows.
 int64_t StripRows(int64_t columns) { return columns <= kPanel - kLanes ? kTallestStrip : 6; }
 
-// A block of b, ready for tiles.
+// A block of b that is packed into panels.
 struct Panels {
   const float* data;
   int64_t row_stride;
   int64_t panel_stride;
 };
 
-// Lanes past the last column are zero.
+// Packs a block of b into panels. Lanes past the last column are zero.
 HWY_NOINLINE HWY_FLATTEN Panels Pack(const Matrix b, int64_t depth, int64_t columns,
                                      float* target) {
   const int64_t width = std::min(kPanel, DivideRoundingUp(columns, kLanes) * kLanes);
@@ -238,7 +240,7 @@ HWY_NOINLINE HWY_FLATTEN Panels Pack(const Matrix b, int64_t depth, int64_t colu
   return {target, width, panel_stride};
 }
 
-// Rows [first, first + rows) of `p`, whose b is `panels`.
+// Computes the rows [first, first + rows) of `p`. `panels` holds the packed b.
 HWY_INLINE void MultiplyStrip(const Product& p, const Matrix& a, const int64_t* a_offsets,
                               const Panels& panels, int64_t first, int64_t rows,
                               std::span<const float* const> hints) {
@@ -264,7 +266,7 @@ HWY_INLINE void MultiplyStrip(const Product& p, const Matrix& a, const int64_t* 
   }
 }
 
-// One block of b, with all the rows of a.
+// Multiplies all the rows of a by one block of b.
 class BlockProduct {
  public:
   // `next` is the block of b that comes after this one.
@@ -295,7 +297,8 @@ class BlockProduct {
  private:
   int64_t RowsFrom(int64_t first, int64_t most) const { return std::min(most, p_.rows - first); }
 
-  // Far apart, the rows of a transposed a would evict each other from the level 1 cache.
+  // Copies a group of rows of a transposed a. Their elements lie far apart, and would otherwise
+  // evict each other from the level 1 cache.
   HWY_NOINLINE HWY_FLATTEN void CopyGroup(int64_t first) {
     ForEachColumnVector(
         p_.a.data + first, p_.a.column_stride, p_.depth, RowsFrom(first, kGroupRows),
@@ -306,7 +309,7 @@ class BlockProduct {
     next_a_share_ = DivideRoundingUp(next_a_.size(), kGroupRows / strip_rows_);
   }
 
-  // For the strip before the one that starts at row `next`.
+  // Lists the hints for the current strip. The following strip starts at row `next`.
   std::span<const float* const> ListHints(int64_t next) {
     const int64_t rows = RowsFrom(next, strip_rows_);
     const float** end = hints_.data();
@@ -333,7 +336,7 @@ class BlockProduct {
   std::array<const float*, 4 * kMostHints> hints_;
 };
 
-// The part of `p` in those columns and that range of its depth.
+// Returns the part of `p` that covers `columns` and the range `depth`.
 Product Slice(const Product& p, Range columns, Range depth) {
   const bool is_last = depth.end == p.depth;
   const auto shifted = [&](const float* row) {
@@ -374,7 +377,7 @@ void MultiplyBlocks(const Product& p, float* scratch, const Finisher* finish) {
   }
 }
 
-// As c' = b' a', which leaves a large transposed b where it lies and packs the few rows of a.
+// Computes c' = b' a', which reads a large transposed b in place and packs only the few rows of a.
 void MultiplyTransposed(const Product& p, float* scratch, const Finisher* finish) {
   float* const transposed = scratch + kTransposedAt;
   const int64_t stride = PadToVectors(p.rows);
@@ -431,7 +434,7 @@ namespace lockstep::cpu {
 HWY_EXPORT(MultiplyAny);
 HWY_EXPORT(MultiplyUnpacked);
 
-// Every part reads all of one operand, so that is the smaller one.
+// Every part reads all of one operand, so the larger operand is the one that is divided.
 Product Product::Part(int64_t parts, int64_t part) const {
   const bool by_rows = rows > columns;
   const int64_t total = by_rows ? rows : columns;

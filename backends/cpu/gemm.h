@@ -1,9 +1,9 @@
-// Matrix products on one thread. Unlike oneDNN's, they fetch the next block from memory while they
-// work on this one, read patches of images where they lie, and let the caller finish each part of
-// the result while it is in the cache.
+// Matrix products on one thread. Unlike oneDNN's, they prefetch the next block while they work on
+// this one, read patches of images in place, and let the caller finish each part of the result
+// while it is in the cache.
 //
-// The bits that Multiply gives an element never depend on which other rows and columns come with
-// it.
+// The bits of an element of the result never depend on which other rows and columns are computed in
+// the same call to Multiply.
 
 #ifndef LOCKSTEP_BACKENDS_CPU_GEMM_H_
 #define LOCKSTEP_BACKENDS_CPU_GEMM_H_
@@ -16,7 +16,8 @@
 
 namespace lockstep::cpu {
 
-// Element (r, c) is data[RowAt(r) + ColumnAt(c)]. It has both tables, or else a stride of 1.
+// Element (r, c) is data[RowAt(r) + ColumnAt(c)]. Either both offset tables are set, or one of the
+// two strides is 1.
 struct Matrix {
   int64_t RowAt(int64_t r) const { return is_gathered() ? row_offsets[r] : r * row_stride; }
   int64_t ColumnAt(int64_t c) const {
@@ -27,7 +28,7 @@ struct Matrix {
   Matrix Transposed() const {
     return {data, column_stride, row_stride, column_offsets, row_offsets};
   }
-  // The part that starts at that element.
+  // Returns the submatrix that starts at element (r, c).
   Matrix From(int64_t r, int64_t c) const {
     if (is_gathered()) return {data, 0, 0, row_offsets + r, column_offsets + c};
     return {data + RowAt(r) + ColumnAt(c), row_stride, column_stride};
@@ -42,7 +43,7 @@ struct Matrix {
 
 // c [rows, columns] = a [rows, depth] b [depth, columns]
 struct Product {
-  // The `part`th of `parts` products that make up this one.
+  // Splits this product into `parts` independent products, and returns the `part`th.
   Product Part(int64_t parts, int64_t part) const;
 
   int64_t rows;
@@ -52,18 +53,18 @@ struct Product {
   Matrix b;
   float* c = nullptr;
   int64_t c_stride = 0;
-  bool adds = false;            // To what c holds.
+  bool adds = false;            // If true, the product is added to c.
   const float* bias = nullptr;  // Added to each row.
-  // What the finisher will read, laid out like c. It is only fetched ahead.
+  // An array that the Finisher will read, laid out like c. Multiply only prefetches it.
   const float* finishing_operand = nullptr;
 };
 
-// Gets each run of c's elements once, as soon as they are final.
+// A Finisher is called once for each contiguous run of c's elements, as soon as they are final.
 using Finisher = absl::FunctionRef<void(float* run, int64_t count)>;
 
 inline constexpr int64_t kGemmScratchFloats = 208 << 10;
 
-// `scratch` has that many floats, on a cache line's boundary.
+// `scratch` must have kGemmScratchFloats floats, and be aligned to a cache line.
 void Multiply(const Product& product, float* scratch);
 void Multiply(const Product& product, float* scratch, Finisher finish);
 
@@ -73,14 +74,15 @@ constexpr int64_t PadToVectors(int64_t floats) {
   return DivideRoundingUp(floats, kWidestVector) * kWidestVector;
 }
 
-// Its items are those that Part divides. A loop takes as long for an element as a product for 16.
+// The work items are the units that Product::Part divides. The cost is scaled so that 16
+// multiply-adds of a product count as one element of a plain loop.
 constexpr Work WorkOf(const Product& p) {
   return {DivideRoundingUp(std::max(p.rows, p.columns), kWidestVector),
           std::min(p.rows, p.columns) * p.depth};
 }
 
-// For small operands that are in the cache already. The rows of b must be contiguous and padded.
-// `upcoming` is fetched meanwhile.
+// Multiplies small operands that are already in the cache, and meanwhile prefetches `upcoming`. The
+// rows of b must be contiguous and padded.
 void MultiplyInCache(const Product& product, std::span<const float> upcoming);
 
 }  // namespace lockstep::cpu

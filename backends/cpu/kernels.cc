@@ -24,7 +24,8 @@ class RangeKernel : public Kernel {
     if (parts_ <= 1) {
       body_(args, {0, work_.items});
     } else {
-      // Always the whole team: OpenMP ends and restarts threads when a team changes size.
+      // Always ask for all threads, because OpenMP ends and restarts threads when a team changes
+      // size.
 #pragma omp parallel for num_threads(threads_) schedule(static, 1)
       for (int part = 0; part < parts_; ++part) body_(args, EvenShare(work_.items, parts_, part));
     }

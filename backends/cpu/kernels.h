@@ -44,7 +44,7 @@ std::unique_ptr<Kernel> ParallelKernel(const KernelSetup& setup, Work work,
                                        std::function<void(const KernelArgs&, Range)> body,
                                        std::function<void(const KernelArgs&)> finish = nullptr);
 
-// How many threads the work is worth.
+// Returns how many threads are worth using for the work.
 int64_t TeamSize(const KernelSetup& setup, Work work);
 
 // One of the threads that run a TeamKernel.
@@ -56,10 +56,10 @@ struct Teammate {
 
 struct Teamwork {
   int64_t team;
-  int64_t scratch_floats;  // For each thread.
+  int64_t scratch_floats;  // The size of each thread's scratch memory.
   std::function<void(const KernelArgs&, Teammate)> body;
-  // Then this part of the scratch memory is summed over the team, and `finish` gets the memory that
-  // holds the sum.
+  // After `body`, this range of the scratch memory is summed over the team's threads. `finish` gets
+  // the scratch memory that holds the sum.
   Range summed;
   std::function<void(const KernelArgs&, float* scratch)> finish;
 };

@@ -5,7 +5,8 @@
 namespace lockstep::cpu {
 namespace {
 
-// `then`, if it runs, finishes the product. Its second operand comes last among the inputs.
+// If `then.run` is set, that elementwise op is applied to the product. Its second operand, if it
+// has one, is the kernel's last input.
 KernelOrError PrepareMatmul(const KernelSetup& setup, ElementwiseLoop then) {
   const auto matrix = [&](size_t input, const char* flag) {
     const Matrix stored = {nullptr, setup.inputs[input].shape[1]};

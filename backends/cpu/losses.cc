@@ -1,5 +1,5 @@
-// Each row's totals are computed alone and then added in order, so threads change no bit. The
-// gradient, if wanted, may be the same memory as the predictions.
+// Each row's totals are computed separately and then added in order, so the result does not depend
+// on the thread count. The gradient, if wanted, may be the same memory as the predictions.
 
 #include <algorithm>
 #include <cmath>
@@ -107,7 +107,8 @@ HWY_EXPORT(CrossEntropyRow);
 HWY_EXPORT(SquaredErrorRow);
 HWY_EXPORT(BinaryCrossEntropyRow);
 
-// `score` gives the totals of one row of the predictions' last axis: (args, row, its gradient).
+// `score(args, row, gradient)` returns the totals of one row of the predictions' last axis, and
+// writes the row's gradient unless that pointer is null.
 template <typename Score>
 KernelOrError LossKernel(const KernelSetup& setup, Score score) {
   const TensorSpec& predictions = setup.inputs[0];

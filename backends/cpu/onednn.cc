@@ -18,7 +18,7 @@ char* AddressOf(const Operand& operand, const KernelArgs& args) {
 OneDnnKernel::OneDnnKernel(int threads) : threads_(threads), stream_(engine()) {
   UseThreads(threads_);  // Primitives divide their work when they are created.
   attr_.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-  attr_.set_fpmath_mode(dnnl::fpmath_mode::strict);  // Whatever ONEDNN_DEFAULT_FPMATH_MODE says.
+  attr_.set_fpmath_mode(dnnl::fpmath_mode::strict);  // This overrides ONEDNN_DEFAULT_FPMATH_MODE.
 }
 
 const dnnl::engine& OneDnnKernel::engine() const {

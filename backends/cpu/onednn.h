@@ -42,11 +42,11 @@ class OneDnnKernel : public Kernel {
   const dnnl::primitive_attr& attr() const { return attr_; }
 
   void Append(const dnnl::primitive_desc_base& primitive, Arguments arguments);
-  // A kernel of our own, with no scratch memory, that runs before all the primitives.
+  // Sets a kernel that runs before all the primitives. It must need no scratch memory.
   void RunFirst(std::unique_ptr<Kernel> kernel) { first_ = std::move(kernel); }
   void AppendReorder(const Operand& from, const Operand& to);
   Operand Temporary(const Desc& desc);
-  // `operand` itself if it already has that layout, otherwise a temporary reordered from it.
+  // Returns `operand` if it already has the layout `desc`, and otherwise a reordered temporary.
   Operand InLayout(const Operand& operand, const Desc& desc);
 
   size_t scratch_bytes() const override { return scratch_bytes_; }
@@ -56,7 +56,7 @@ class OneDnnKernel : public Kernel {
   struct Call {
     dnnl::primitive primitive;
     std::vector<Operand> operands;
-    std::vector<dnnl::memory> memories;  // Own what `arguments` points to.
+    std::vector<dnnl::memory> memories;  // These own the objects that `arguments` points to.
     std::vector<dnnl_exec_arg_t> arguments;
   };
 

@@ -27,8 +27,8 @@ class FlushDenormals {
   unsigned saved_ = _mm_getcsr();
 };
 
-// Both update their outputs, which are also their inputs. The coefficients come by value so that
-// the compiler can keep them in registers.
+// Sgd and Adam update their outputs in place. The coefficients are passed by value so that the
+// compiler can keep them in registers.
 void Sgd(SgdCoefficients c, const KernelArgs& args, Range range) {
   const FlushDenormals flush;
   const float* gradients = args.in(1);

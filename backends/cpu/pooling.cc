@@ -1,5 +1,5 @@
-// oneDNN's pooling would not do: its record of the maxima has a layout and size of its own, and
-// its averages divide differently from PyTorch's under ceil_mode.
+// These kernels do not use oneDNN's pooling. Its record of the maxima has a layout and size of its
+// own, and its averages divide differently from PyTorch's under ceil_mode.
 
 #include <algorithm>
 #include <limits>
@@ -29,7 +29,7 @@ struct Taps {
   int64_t first;
   int64_t count;
   int64_t step;
-  int64_t padded_count;  // With the padding, but without what ceil_mode adds beyond it.
+  int64_t padded_count;  // The count with the padding, but without what ceil_mode adds beyond it.
 };
 
 // One output pixel of one image.

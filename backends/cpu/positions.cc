@@ -33,7 +33,7 @@ KernelOrError PrepareTableGradient(const KernelSetup& setup) {
       });
 }
 
-// `x` and `y` may be the same.
+// Rotates the feature pairs of one head. `x` and `y` may be the same memory.
 void Turn(const float* x, const float* cosines, const float* sines, int64_t pairs, float* y) {
 #pragma omp simd
   for (int64_t i = 0; i < pairs; ++i) {

@@ -55,7 +55,7 @@ void InputGradient(const KernelArgs& args, Range rows, int64_t width) {
   }
 }
 
-// In blocks of rows, whose sums lose less than one long one.
+// Sums in blocks of rows, which has less rounding error than one long sum.
 void WeightGradient(const KernelArgs& args, Range columns, int64_t rows, int64_t width) {
   constexpr int64_t kBlockRows = 32;
   float* sums = args.out(0);

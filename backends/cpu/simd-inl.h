@@ -33,8 +33,9 @@ using hn::ShiftRight;
 HWY_INLINE Real Splat(float x) { return hn::Set(kReals, x); }
 HWY_INLINE Word SplatWord(uint32_t x) { return hn::Set(kWords, x); }
 #if HWY_TARGET <= HWY_AVX3
-// Half the instructions of Highway's, since one of them scales by any power of two. On the rest,
-// within ln(2) / 2 of zero, the polynomial is off by less than a rounding.
+// This takes half the instructions of Highway's Exp, because AVX-512 scales by a power of two in
+// one instruction. The remainder lies within ln(2) / 2 of zero, where the polynomial's error is
+// less than one rounding.
 HWY_INLINE Real Exp(Real x) {
   x = hn::IfThenElse(hn::Abs(x) > Splat(128), hn::CopySign(Splat(128), x), x);
   const Real power = hn::Round(x * Splat(1.44269504F));
@@ -48,7 +49,7 @@ HWY_INLINE Real Exp(Real x) {
   return hn::MulByFloorPow2(hn::MulAdd(square, tail, rest) + Splat(1), power);
 }
 #else
-// Highway's own may turn NaN into a number, which would hide a diverged model.
+// Highway's Exp and Tanh may turn NaN into a number, which would hide a diverged model.
 HWY_INLINE Real Exp(Real x) { return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(kReals, x)); }
 #endif
 HWY_INLINE Real Tanh(Real x) { return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(kReals, x)); }
@@ -96,7 +97,7 @@ struct Lanes {
   }
 };
 
-// Asks for the memory some way ahead in an array that is being read in order.
+// Prefetches some way ahead in an array that is being read in order.
 HWY_INLINE void FetchAhead(const float* element) {
   __builtin_prefetch(element + 512, /*rw=*/0, /*locality=*/2);
 }

@@ -18,7 +18,9 @@ namespace {
 
 void SumRows(const float* matrix, int64_t rows, int64_t columns, float* sums) {
   std::fill_n(sums, columns, 0.0F);
-  constexpr int64_t kRowsAtOnce = 8;  // Reads memory nearly in order, and seldom touches the sums.
+  // Adding several rows at once still reads memory nearly in order, and updates the sums less
+  // often.
+  constexpr int64_t kRowsAtOnce = 8;
   for (int64_t first = 0; first < rows; first += kRowsAtOnce) {
     const int64_t end = std::min(first + kRowsAtOnce, rows);
     ForEachVector({0, columns}, [&](auto lanes) HWY_ATTR {
@@ -29,13 +31,13 @@ void SumRows(const float* matrix, int64_t rows, int64_t columns, float* sums) {
   }
 }
 
-// In float64, where the square of no float32 overflows or vanishes.
+// Works in float64, where the square of a float32 can neither overflow nor underflow.
 template <bool kSigns, bool kSquares>
 void ProjectAs(const float* x, int64_t count, const double* signs, double* row) {
   const hn::ScalableTag<double> doubles;
   const hn::Rebind<float, decltype(doubles)> floats;
   constexpr int64_t kHalf = kLanes / 2;
-  // Two of each, since one would wait for its own additions.
+  // Each sum has two accumulators, so that an addition need not wait for the previous one.
   auto low_sum = hn::Zero(doubles);
   auto high_sum = low_sum;
   auto low_size = low_sum;
@@ -110,7 +112,7 @@ const double* Signs() {
   return kTable.data();
 }
 
-// Only the few totals of a step come in float64.
+// A scalar loop is enough for float64, which holds only a step's few totals.
 void ProjectWide(const double* x, int64_t count, bool uses_signs, bool squares, double* row) {
   row[0] = row[1] = 0;
   for (int64_t i = 0; i < count; ++i) {

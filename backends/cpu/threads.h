@@ -9,10 +9,10 @@
 namespace lockstep::cpu {
 
 // Makes the calling thread's parallel regions have exactly `threads` threads, whatever OMP_DYNAMIC
-// and its like say.
+// and similar variables say.
 void UseThreads(int threads);
 
-// Fails if that is not possible, as under OMP_THREAD_LIMIT.
+// Fails if OpenMP grants fewer than `threads` threads, as it may under OMP_THREAD_LIMIT.
 absl::Status CheckThreadsAreGranted(int threads);
 
 }  // namespace lockstep::cpu

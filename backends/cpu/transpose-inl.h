@@ -1,4 +1,4 @@
-// Transposition in registers. Like simd-inl.h, this comes in once for each instruction set.
+// Transposition in registers. Like simd-inl.h, this is included once for each instruction set.
 
 #if defined(LOCKSTEP_BACKENDS_CPU_TRANSPOSE_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef LOCKSTEP_BACKENDS_CPU_TRANSPOSE_INL_H_
@@ -12,7 +12,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::cpu::HWY_NAMESPACE {
 
-// Each round is a perfect shuffle, which turns an element's index by one bit.
+// Each pass is a perfect shuffle, which rotates the bits of an element's index by one.
 HWY_INLINE void TransposeSquare(Reals<kLanes>& rows) {
   Unroll<hwy::CeilLog2(kLanes)>([&](int) HWY_ATTR {
     const Reals<kLanes> old = rows;

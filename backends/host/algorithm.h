@@ -3,12 +3,13 @@
 
 namespace lockstep::host {
 
-// How an all-reduce goes. All but kRing and kHierarchical add in rank order, to the same bits.
+// The algorithm of an all-reduce. All but kRing and kHierarchical add in rank order, and so give
+// the same bits. Across machines, kAuto may choose a hierarchical sum.
 enum class Algorithm {
-  kAuto,          // By size and topology.
+  kAuto,          // Chooses by the data's size and the topology.
   kOneDevice,     // The first rank sums everything: two hops, however many ranks there are.
   kRing,          // Each rank talks to its two neighbours only.
-  kHierarchical,  // Inside each machine, then in a ring of their first ranks.
+  kHierarchical,  // Sums inside each machine, then in a ring of the machines' first ranks.
 };
 
 }  // namespace lockstep::host

@@ -24,14 +24,14 @@ constexpr absl::Duration kConnectTimeout = absl::Seconds(30);
 
 struct Endpoint {
   uint64_t nonce;
-  // The rank runs where the coordinator does, and may know that machine only by an address that
-  // others cannot reach. Each peer takes the one by which it knows the coordinator.
+  // Nonzero if the rank runs on the coordinator's machine, which it may know only by an address
+  // that others cannot reach. Each peer then uses the address at which it reaches the coordinator.
   uint32_t is_at_coordinator;
   socklen_t length;
   sockaddr_storage storage;
 
   sockaddr* address() { return reinterpret_cast<sockaddr*>(&storage); }
-  // It lies at the same place for both versions of IP.
+  // The port has the same offset in IPv4 and IPv6 addresses.
   in_port_t& port() { return reinterpret_cast<sockaddr_in*>(&storage)->sin_port; }
 
   absl::Status SetIp(const std::string& ip) {
@@ -47,7 +47,7 @@ struct Endpoint {
     return absl::OkStatus();
   }
 
-  // " at 10.0.0.2 port 40123"; empty for a Unix socket.
+  // Returns text such as " at 10.0.0.2 port 40123", or an empty string for a Unix socket.
   std::string Describe() {
     std::array<char, NI_MAXHOST> ip{};
     if (storage.ss_family == AF_UNIX ||
@@ -102,7 +102,7 @@ absl::StatusOr<Fd> Listen(Family family, const NetworkLocation& where, Endpoint&
   return listener;
 }
 
-// Gives 0, or the reason as an errno.
+// Returns 0 once the socket is connected, and otherwise the errno of the failure.
 absl::StatusOr<int> Connect(const Fd& socket, Endpoint& endpoint, const Rendezvous& rendezvous) {
   for (PausableTimer patience; patience.Elapsed() < kConnectTimeout;) {
     if (connect(socket.get(), endpoint.address(), endpoint.length) == 0 || errno == EISCONN)
@@ -134,8 +134,8 @@ absl::StatusOr<Fd> Dial(std::string_view published, int peer, const Rendezvous& 
                    may_be_blocked ? " (the machines must reach each other on any TCP port)" : ""));
 }
 
-// Takes the connections of all higher ranks. It never waits on any one of them, so a stranger who
-// connects and says nothing delays nobody.
+// Accepts the connections of all higher ranks. It never blocks on one connection, so an unrelated
+// client that connects and sends nothing delays nobody.
 class Greeter {
  public:
   Greeter(const Fd& listener, uint64_t nonce, Rendezvous& rendezvous, std::span<const int> ranks,
@@ -175,7 +175,8 @@ class Greeter {
     size_t heard = 0;
   };
 
-  // Takes the socket from the caller once it is known to be a peer or a stranger.
+  // Reads more of the caller's Hello. Once that is complete or the connection has closed, a peer's
+  // socket moves to `sockets_` and any other is closed.
   void Hear(Caller& caller) {
     const ssize_t count =
         recv(caller.socket.get(), reinterpret_cast<char*>(&caller.hello) + caller.heard,
@@ -194,7 +195,7 @@ class Greeter {
     --missing_;
   }
 
-  // In a time that tells nothing of where a wrong proof differs.
+  // Compares in constant time, so that timing does not reveal where a wrong proof differs.
   bool IsProven(const Hello& hello) const {
     const Hello right = HelloFrom(hello.rank, nonce_, rendezvous_);
     int difference = 0;
@@ -213,7 +214,7 @@ class Greeter {
 
 void TuneTcp(const Fd& socket) {
   SetOption(socket, IPPROTO_TCP, TCP_NODELAY, 1);
-  // Ends a wait on a path that has broken while both ranks still reach the coordinator.
+  // Keep-alive ends a wait on a path that has broken while both ranks still reach the coordinator.
   SetOption(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
   SetOption(socket, IPPROTO_TCP, TCP_KEEPIDLE, 30);
   SetOption(socket, IPPROTO_TCP, TCP_KEEPINTVL, 5);

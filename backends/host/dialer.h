@@ -11,11 +11,12 @@ namespace lockstep::host {
 
 enum class Family {
   kUnix,  // Abstract sockets, which leave nothing in the file system.
-  kTcp,   // At the address that leads to the coordinator.
+  kTcp,   // Listens on the local address of the connection to the coordinator.
 };
 
-// A collective call that gives a connected socket to each of `ranks` but this one, in their order,
-// which is rising. A caller must sign the listener's nonce with the job's token, or is dropped.
+// This collective call returns a connected socket for each of `ranks`, which must be ascending.
+// This rank's own entry is invalid. A connecting peer must sign the listener's nonce with the job's
+// token, or it is dropped.
 absl::StatusOr<std::vector<Fd>> DialPeers(Rendezvous& rendezvous, Family family,
                                           std::span<const int> ranks);
 

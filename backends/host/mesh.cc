@@ -114,7 +114,7 @@ absl::Status Mesh::Move(bool until_all_end) {
   const auto may_sleep_at = std::chrono::steady_clock::now() + kYieldingTime;
   while (true) {
     LS_TRY(status());
-    // A peer that has gone may have left the reason, in its heading.
+    // Read before failing on a lost peer, since its header may show a mismatched call as the cause.
     std::optional<int> gone;
     for (int peer = 0; peer < size(); ++peer) {
       if (!Write(peer)) gone = peer;
@@ -132,7 +132,7 @@ absl::Status Mesh::Move(bool until_all_end) {
   }
 }
 
-// Sends what it can without blocking. False if the peer has gone.
+// Sends what it can without blocking. Returns false if the peer has gone.
 bool Mesh::Write(int peer) {
   Link& link = links_[peer];
   std::array<iovec, 4> rest;
@@ -194,7 +194,7 @@ absl::Status Mesh::AwaitWatched() {
 }
 
 absl::Status Mesh::AwaitRetry(int peer, int16_t events) {
-  // The system limits descriptors in flight; the peers will soon have taken theirs.
+  // ETOOMANYREFS means too many descriptors in flight, and ends once the peers receive theirs.
   if (!WouldBlock() && errno != ETOOMANYREFS) return Fail(Lost(peer));
   watched_[peer] = {sockets_[peer].get(), events};
   LS_TRY(AwaitWatched());

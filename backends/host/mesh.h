@@ -16,19 +16,20 @@
 
 namespace lockstep::host {
 
-// A socket to every peer, and a communicator's first error. Failing shuts all the sockets, which
-// ends this rank's waits and tells the peers, just as this process's death would.
+// Holds a socket to every peer, and a communicator's first error. Fail shuts down all the sockets,
+// which ends this rank's waits and tells the peers, just as this process's death would.
 //
-// Only Fail and status may come from another thread. Every error that is returned has failed it.
+// Only Fail and status may be called from another thread. An error from a transfer has already been
+// passed to Fail.
 class Mesh {
  public:
-  // Waits look at the rendezvous's health this often.
+  // Waits check the rendezvous's health this often.
   static constexpr int kPatienceMilliseconds = 20;
-  // Waits yield this long before they sleep: longer than ranks usually differ within a step, since
-  // waking is slow.
+  // Waits yield for this long before they sleep. Waking is slow, so this is longer than the usual
+  // skew between ranks within a step.
   static constexpr std::chrono::microseconds kYieldingTime{2000};
 
-  // It joins `ranks` of the group, which it numbers from 0.
+  // The mesh connects `ranks` of the group, and numbers them from 0.
   Mesh(Rendezvous& rendezvous, const std::vector<int>& ranks, std::vector<Fd> sockets,
        LinkTap* tap = nullptr);
 
@@ -37,16 +38,18 @@ class Mesh {
 
   int InGroup(int peer) const { return ranks_[peer]; }
 
-  // Gives the first error, which may be an earlier one. An OK `error` changes nothing.
+  // Returns the first error, which may be an earlier one. An OK `error` changes nothing.
   absl::Status Fail(const absl::Status& error);
   absl::Status status() const;
 
-  // For waits that are not on a socket: an error if the group has failed or `peer` has gone.
+  // Returns an error if the group has failed or `peer` has gone. Waits that are not on a socket
+  // poll this.
   absl::Status Probe(int peer) const;
   absl::Status ProbeAll() const;
 
-  // Plan at most one of each per peer. Flush then moves them all at once, so no order deadlocks.
-  // Each transfer ends with a hash of its bytes, since TCP's own checksum lets errors through.
+  // Send and Receive only plan a transfer, and at most one of each per peer. Flush then moves them
+  // all at once, so their order cannot cause a deadlock. Each transfer ends with a hash of its
+  // bytes, since TCP's own checksum lets errors through.
   void Send(int peer, const void* data, size_t bytes);
   void Receive(int peer, void* data, size_t bytes);
   absl::Status Flush();
@@ -55,12 +58,13 @@ class Mesh {
   // ranks agree on a call without a round trip for it.
   void Announce(int peer, const Signature& own, const Signature& expected);
 
-  // For pipelines, which plan the next transfer while others are under way.
+  // Like Flush, but returns as soon as one transfer ends. A pipeline can then plan its next
+  // transfer while the others are under way.
   absl::Status MoveUntilOneEnds();
   bool is_sending(int peer) const { return links_[peer].out.is_pending(); }
   bool is_receiving(int peer) const { return links_[peer].in.is_pending(); }
 
-  // Over Unix sockets only.
+  // Descriptors can be passed only over Unix sockets.
   absl::Status SendDescriptor(int peer, const Fd& file);
   absl::StatusOr<Fd> ReceiveDescriptor(int peer);
 
@@ -69,16 +73,16 @@ class Mesh {
     char* data = nullptr;
     size_t bytes = 0;
     uint64_t hash = 0;
-    size_t moved = 0;  // Of the bytes and then the hash.
+    size_t moved = 0;  // The bytes moved so far, counting the data and then the hash.
 
     bool is_pending() const { return bytes > 0 && moved < bytes + sizeof(hash); }
-    // Appends what is left to move.
+    // Appends the parts that are still to be moved to `message`.
     void AddRest(msghdr& message);
-    // Counts up to `count` as moved, and gives what is over.
+    // Counts up to `count` bytes as moved, and returns how many are left over.
     size_t Take(size_t count);
   };
 
-  // Each way, a heading goes before the data.
+  // In each direction, a header with the call's signature goes before the data.
   struct Link {
     Transfer out_heading;
     Transfer out;
@@ -95,7 +99,7 @@ class Mesh {
   absl::Status Read(int peer);
   absl::Status CheckArrival(int peer, const Transfer& in);
   absl::Status AwaitWatched();
-  // Waits, if the call that just failed on `peer`'s socket can be tried again.
+  // Waits until the call that just failed on `peer`'s socket can be retried, or fails the mesh.
   absl::Status AwaitRetry(int peer, int16_t events);
 
   Rendezvous& rendezvous_;
@@ -103,9 +107,9 @@ class Mesh {
   const int rank_;
   const std::vector<Fd> sockets_;
   LinkTap* const tap_;
-  std::vector<Link> links_;  // These two are by peer.
+  std::vector<Link> links_;  // `links_` and `watched_` are indexed by peer.
   std::vector<pollfd> watched_;
-  Transfer last_planned_;  // Its hash serves again if more peers get the same.
+  Transfer last_planned_;  // Its hash is reused if the same data goes to several peers.
   bool one_has_ended_ = false;
 
   FirstError error_;

@@ -15,7 +15,7 @@ namespace {
 
 constexpr int kSpins = 200;
 
-// Each on a cache line of its own, and written only by its rank.
+// Each flag has its own cache line, and only its rank writes it.
 struct Flags {
   alignas(64) std::atomic<uint32_t> round;
   alignas(64) std::atomic<bool> sleeping;
@@ -50,7 +50,8 @@ absl::Status SharedBarrier::SyncBy(const SharedSegment& segment, size_t offset, 
   const auto counter_of = [&](int rank) -> std::atomic<uint32_t>& {
     return *reinterpret_cast<std::atomic<uint32_t>*>(segment.of(rank) + offset);
   };
-  // Sequentially consistent, so a peer that is falling asleep either sees this or is seen below.
+  // The store is sequentially consistent, so a peer that is about to sleep either sees it, or has
+  // its `sleeping` flag seen below.
   counter_of(mesh_->rank()) = raised;
   for (int peer = 0; peer < mesh_->size(); ++peer) {
     if (!FlagsOf(segment_, peer).sleeping) continue;
@@ -63,7 +64,7 @@ absl::Status SharedBarrier::SyncBy(const SharedSegment& segment, size_t offset, 
   return absl::OkStatus();
 }
 
-// A peer is one behind, level, or one ahead.
+// Waits until the peer's counter leaves `behind`. It is at most one behind or ahead of this rank's.
 absl::Status SharedBarrier::AwaitPeer(int peer, const std::atomic<uint32_t>& theirs,
                                       uint32_t behind) {
   for (int spin = 0; spin < kSpins; ++spin) {
@@ -83,7 +84,7 @@ absl::Status SharedBarrier::AwaitPeer(int peer, const std::atomic<uint32_t>& the
     if (theirs == behind) trouble = mesh_->Probe(peer);
   }
   sleeping = false;
-  // A peer may arrive, finish and exit between two looks.
+  // The peer may have arrived, finished and exited between two checks, so its counter decides.
   return theirs != behind ? absl::OkStatus() : mesh_->Fail(trouble);
 }
 

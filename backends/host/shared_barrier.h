@@ -11,7 +11,7 @@ namespace lockstep::host {
 // A barrier in shared memory. A waiting rank spins briefly, then yields its core, then sleeps.
 class SharedBarrier {
  public:
-  // A collective call.
+  // This is a collective call.
   static absl::StatusOr<SharedBarrier> Create(Mesh& mesh);
 
   SharedBarrier() = default;
@@ -19,8 +19,9 @@ class SharedBarrier {
   // What any rank wrote before its call is visible to all after theirs. An error fails the mesh.
   absl::Status Sync();
 
-  // The same, by a counter of the caller's at `offset` in each rank's piece of `segment`, which it
-  // raises by one. What shares the counter's cache line then arrives with it.
+  // Like Sync, but uses the caller's own counter at `offset` in each rank's piece of `segment`.
+  // `raised` must be one more than the counter's value. Data in the counter's cache line then
+  // reaches the peers together with it.
   absl::Status SyncBy(const SharedSegment& segment, size_t offset, uint32_t raised);
 
  private:

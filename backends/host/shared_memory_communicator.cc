@@ -1,8 +1,8 @@
-// In an all-reduce a rank sums its share of every rank's buffer and writes it back to them all. In
-// the other calls it only reads its peers' memory. A call begins with each rank's notice:
-// its signature and the place of its source data, which is one of
+// In an all-reduce, a rank sums its share of every rank's buffer and writes it back to them all. In
+// the other calls it only reads its peers' memory. A call begins with each rank posting a header,
+// which holds its signature and the place of its source data. That place is one of
 //
-//   the notice itself, if the data is small;
+//   the header itself, if the data is small;
 //   a segment, if it came from Allocate;
 //   nowhere, if it is private. All ranks then pass their data through a staging segment, one
 //   window at a time.
@@ -27,7 +27,7 @@ namespace {
 
 constexpr int kMaxRanks = 512;
 constexpr size_t kWindowBytes = 512 << 10;
-// Up to here, copying data into the notice costs less than the second barrier that it saves.
+// Up to this size, copying data into the header costs less than the second barrier that it saves.
 constexpr size_t kSmallBytes = 256;
 
 struct Notice {
@@ -38,17 +38,18 @@ struct Notice {
     return size <= sizeof(tiny_payload) ? tiny_payload.data() : payload.data();
   }
 
-  // Up to `payload`, this is one cache line, which is all that a peer of a tiny call has to fetch.
+  // The fields before `payload` fill one cache line, which is all that a peer fetches in a tiny
+  // call.
   std::atomic<uint32_t> postings;
   int32_t segment;
   Signature signature;
   size_t bytes;
   union {
-    size_t offset;  // In the segment.
+    size_t offset;  // The data's offset in the segment.
     std::array<char, 32> tiny_payload;
   };
   alignas(64) std::array<char, 4096> payload;
-  std::array<size_t, kMaxRanks> send_bytes;  // Of an all_to_all.
+  std::array<size_t, kMaxRanks> send_bytes;  // Only an all_to_all sets these.
 };
 
 static_assert(offsetof(Notice, payload) == 64);
@@ -154,11 +155,11 @@ class SharedMemoryCommunicator : public Communicator {
   }
 
  private:
-  // Notices alternate between two places. A rank that writes one has passed a barrier of the
-  // previous call, so every peer is done with the call before that.
+  // Headers alternate between two slots. A rank that writes a header has passed a barrier of the
+  // previous call, so every peer has finished the earlier call that used the same slot.
   Notice& NoticeOf(int r) const { return reinterpret_cast<Notice*>(notices_.of(r))[calls_ % 2]; }
 
-  // A payload goes before the first line, which peers may be polling.
+  // Writes the large payload before the header's first cache line, which peers may be polling.
   void Describe(const char* data, size_t bytes, Notice& notice) const {
     int32_t segment = Notice::kPrivate;
     for (size_t i = 0; i < segments_.size() && bytes > kSmallBytes; ++i) {
@@ -177,7 +178,8 @@ class SharedMemoryCommunicator : public Communicator {
     notice.bytes = bytes;
   }
 
-  // Posts this rank's notice, checks everyone's, and sets sources_: null for private data.
+  // Posts this rank's header, checks all headers, and sets sources_. A source is null if it is
+  // private.
   absl::Status Agree(const Signature& call, const char* data, size_t bytes,
                      std::span<const size_t> send_bytes = {}) {
     LS_TRY(mesh_.Fail(CheckCall(call, size())));
@@ -198,7 +200,8 @@ class SharedMemoryCommunicator : public Communicator {
 
   bool AnyPrivate() const { return std::ranges::count(sources_, nullptr) > 0; }
 
-  // Then no peer reads the caller's buffers, and the call needs no closing barrier.
+  // If all data is inline, no peer reads the caller's buffers, and the call needs no closing
+  // barrier.
   bool AllInline() const {
     return std::ranges::all_of(all_, [&](int r) { return NoticeOf(r).segment == Notice::kInline; });
   }
@@ -206,7 +209,7 @@ class SharedMemoryCommunicator : public Communicator {
     return std::ranges::all_of(all_, [&](int r) { return NoticeOf(r).segment >= 0; });
   }
 
-  // Points sources_ at the staging windows and gives this rank's.
+  // Points sources_ at the staging windows, and returns this rank's window.
   char* UseStaging() {
     for (int r = 0; r < size(); ++r) sources_[r] = staging_.of(r);
     return staging_.own().data();
@@ -221,7 +224,7 @@ class SharedMemoryCommunicator : public Communicator {
     std::memcpy(target, source, bytes);
   }
 
-  // Sums those elements of the sources_ of `ranks` into the same of each of `buffers`.
+  // Sums the elements `share` of the sources_ of `ranks`, and writes them to each of `buffers`.
   void SumShares(DType dtype, Range share, std::span<const int> ranks,
                  std::span<char* const> buffers) {
     const size_t offset = share.begin * SizeOf(dtype);
@@ -239,7 +242,7 @@ class SharedMemoryCommunicator : public Communicator {
     Sum(dtype, addends_, share.size(), targets_);
   }
 
-  // The elements whose sum that rank finishes.
+  // Returns the elements whose sum rank `r` finishes.
   Range ShareOf(int r, int64_t count) const {
     if (algorithm_ == Algorithm::kOneDevice) return {0, r == 0 ? count : 0};
     return EvenShare(count, size(), r);
@@ -260,7 +263,8 @@ class SharedMemoryCommunicator : public Communicator {
     return absl::OkStatus();
   }
 
-  // A tap cannot stand between a peer and this rank's memory, so it replays the peer's writes.
+  // A tap cannot intercept a peer's writes to this rank's memory. So this saves the buffer first,
+  // and TapWrites afterwards replays the writes through the tap.
   void NoteTappedTargets(const char* own, size_t bytes) {
     before_writes_.clear();
     if (tap_ != nullptr && std::ranges::any_of(all_, [&](int r) { return IsTapped(r); }))
@@ -312,7 +316,7 @@ class SharedMemoryCommunicator : public Communicator {
   const Algorithm algorithm_;
   LinkTap* const tap_;
   std::map<int, std::vector<char>> tapped_;  // What came through the tap, by rank.
-  std::vector<char> before_writes_;          // This rank's buffer, if a tap is on.
+  std::vector<char> before_writes_;  // A copy of this rank's buffer, while a link is tapped.
   SharedBarrier barrier_;
   SharedSegment notices_;
   SharedSegment staging_;
@@ -321,7 +325,7 @@ class SharedMemoryCommunicator : public Communicator {
   std::vector<const char*> addends_;
   std::vector<char*> targets_;
 
-  // These three are by rank.
+  // These three are indexed by rank.
   std::vector<int> all_;
   std::vector<char*> sources_;
   std::vector<Piece> pieces_;

@@ -8,8 +8,8 @@
 
 namespace lockstep::host {
 
-// A collective call of the whole group, which joins `ranks`: this one's machine's, rising. They are
-// numbered anew from 0.
+// Connects `ranks`, which are the ranks of this machine in ascending order, and renumbers them from
+// 0. This is a collective call of the whole group.
 absl::StatusOr<std::unique_ptr<Communicator>> ConnectSharedMemory(Rendezvous& rendezvous,
                                                                   const std::vector<int>& ranks,
                                                                   Algorithm algorithm,

@@ -9,8 +9,8 @@ namespace lockstep::host {
 
 namespace {
 
-// Most systems give shared memory no huge pages by themselves. Since Linux 6.1 this asks for them
-// all the same; where it fails, nothing is lost but speed.
+// Most systems do not give huge pages to shared memory by default. Since Linux 6.1, MADV_COLLAPSE
+// asks for them anyway. A failure only costs speed.
 void AskForHugePages(const Mapping& mapping) {
   constexpr int kCollapse = 25;  // MADV_COLLAPSE
   madvise(mapping.data(), mapping.bytes().size(), kCollapse);
@@ -32,7 +32,7 @@ absl::StatusOr<SharedSegment> SharedSegment::Create(Mesh& mesh, size_t bytes) {
   AskForHugePages(*own);
   segment.own_ = Buffer(std::shared_ptr<char>(own, own->data()), bytes);
 
-  // In rounds, which keeps few descriptors in flight.
+  // Exchanging with one peer at a time keeps few descriptors in flight.
   for (int distance = 1; distance < mesh.size(); ++distance) {
     const int from = (mesh.rank() + mesh.size() - distance) % mesh.size();
     LS_TRY(mesh.SendDescriptor((mesh.rank() + distance) % mesh.size(), file));

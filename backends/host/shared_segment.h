@@ -13,8 +13,8 @@ namespace lockstep::host {
 // They are memfds, so they do not count against /dev/shm and vanish with their last user.
 class SharedSegment {
  public:
-  // A collective call over a Unix mesh. The memory is zeroed, and reserved so that touching it
-  // cannot raise SIGBUS.
+  // This is a collective call, and the mesh must use Unix sockets. The memory is zeroed, and
+  // reserved so that touching it cannot raise SIGBUS.
   static absl::StatusOr<SharedSegment> Create(Mesh& mesh, size_t bytes);
 
   SharedSegment() = default;

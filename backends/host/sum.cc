@@ -17,7 +17,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 constexpr size_t kLineBytes = 64;
 constexpr size_t kAheadBytes = 2048;
 
-// Takes the line from another core's cache in one trip, where reading and then writing take two.
+// Prefetching for a write takes the line from another core's cache in one trip. Reading and then
+// writing would take two.
 HWY_INLINE void FetchToWrite(const char* line) { asm("prefetchw (%0)" : : "r"(line)); }
 
 template <typename T>

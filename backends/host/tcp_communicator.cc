@@ -10,7 +10,7 @@
 namespace lockstep::host {
 namespace {
 
-// Up to this, over all ranks, the hops of a sum take longer than its bytes.
+// Up to this many bytes over all ranks, a sum is limited by latency rather than by bandwidth.
 constexpr size_t kSmallSumBytes = 128 << 10;
 
 class TcpCommunicator : public Communicator {
@@ -103,7 +103,7 @@ class TcpCommunicator : public Communicator {
     return absl::OkStatus();
   }
 
-  // Moves what is still planned. An error fails both levels.
+  // Completes the planned transfers. An error aborts both the mesh and the local communicator.
   absl::Status Finish(absl::Status status = absl::OkStatus()) {
     if (status.ok()) status = mesh_.Flush();
     if (!status.ok()) Abort(status);
@@ -126,7 +126,8 @@ class TcpCommunicator : public Communicator {
   }
 
   absl::Status SumInLevels(const Summands& values) {
-    if (local_) LS_TRY(mesh_.Flush());  // A rank in another call would never come to `local_`.
+    // Compare the signatures first, since a rank in a different call would never enter `local_`.
+    if (local_) LS_TRY(mesh_.Flush());
     LS_TRY(local_ ? local_->AllReduce(values.data, values.count, values.dtype)
                   : sums_.AtFirst(topology_.local, values));
     if (rank() == topology_.local.front()) LS_TRY(SumAmong(topology_.leaders, values));
@@ -134,7 +135,8 @@ class TcpCommunicator : public Communicator {
                   : sums_.FromFirst(topology_.local, values);
   }
 
-  // Each rank passes one share on, so that the root's link carries the data only twice.
+  // Broadcasts by scattering shares, which the ranks then pass on. The root's link thus carries the
+  // data only twice.
   absl::Status Spread(const Summands& values, int root) {
     const Summands own = values.Share(size(), rank());
     for (const int peer : peers_) {

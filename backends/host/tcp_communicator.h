@@ -9,8 +9,8 @@
 
 namespace lockstep::host {
 
-// `local` joins the ranks of this machine, for the first and last part of a hierarchical sum. If it
-// is null, those go over TCP too.
+// `local` connects the ranks of this machine, for the first and last part of a hierarchical sum. If
+// it is null, those parts use TCP too.
 absl::StatusOr<std::unique_ptr<Communicator>> ConnectTcp(Rendezvous& rendezvous,
                                                          const Topology& topology,
                                                          Algorithm algorithm,

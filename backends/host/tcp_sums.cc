@@ -7,10 +7,10 @@
 namespace lockstep::host {
 namespace {
 
-// What a rank receives before it sums. It stays in the cache.
+// A rank receives this much before it sums, so that the data stays in the cache.
 constexpr size_t kChunkBytes = 1 << 20;
 constexpr size_t kSegmentBytes = 256 << 10;
-constexpr int64_t kMostSegments = 4;  // Of a share of a block.
+constexpr int64_t kMostSegments = 4;  // The most segments in one rank's share of a block.
 
 }  // namespace
 
@@ -28,7 +28,7 @@ char* TcpSums::Inbox(size_t bytes) {
   return inbox_.data();
 }
 
-// It also moves the sends that are planned.
+// Receives every rank's part and sums them into `own`. It also completes the planned sends.
 absl::Status TcpSums::CollectAndSum(std::span<const int> ranks, const Summands& own) {
   char* slot = Inbox(ranks.size() * own.bytes());
   sources_.clear();
@@ -67,7 +67,8 @@ absl::Status TcpSums::InRing(std::span<const int> ranks, const Summands& values)
                   [&](const Summands& block) { return CirculateBlock(ranks, block); });
 }
 
-// A parcel is one segment on one hop. What a rank sends in a hop is what it got in the one before.
+// A message is one segment on one hop. In each hop, a rank sends what it received in the hop
+// before.
 absl::Status TcpSums::CirculateBlock(std::span<const int> ranks, const Summands& block) {
   const int64_t size = std::ssize(ranks);
   const int64_t self = std::ranges::find(ranks, mesh_.rank()) - ranks.begin();
@@ -94,7 +95,7 @@ absl::Status TcpSums::CirculateBlock(std::span<const int> ranks, const Summands&
     const bool is_summed = received < parcels / 2;
     if (received < parcels && !std::exchange(is_awaited, true))
       mesh_.Receive(left, is_summed ? inbox : in.data, in.bytes());
-    // An empty parcel is done at once, and then there may be more to send.
+    // An empty message is complete at once, and then there may be more to send.
     if (in.count > 0 || received == parcels) LS_TRY(mesh_.MoveUntilOneEnds());
     if (received == parcels || mesh_.is_receiving(left)) continue;
     if (is_summed) Sum(in.dtype, std::array<const char*, 2>{inbox, in.data}, in.count, in.data);

@@ -25,7 +25,8 @@ struct Summands {
   }
 };
 
-// Ways to sum over a mesh's sockets. All the `ranks` of a call make it, and they are rising.
+// Algorithms that sum over a mesh's sockets. `ranks` must be ascending, and all of them must make
+// the call.
 class TcpSums {
  public:
   explicit TcpSums(Mesh& mesh) : mesh_(mesh) {}
@@ -34,11 +35,12 @@ class TcpSums {
   // does, in two hops, and adds in rank order.
   absl::Status Directly(std::span<const int> ranks, const Summands& values);
 
-  // Each share goes round twice: to be summed, and to be copied. It goes in segments, so a rank
-  // passes one on while the next arrives.
+  // Each share travels the ring twice, first to be summed and then to be copied. It travels in
+  // segments, so a rank passes one segment on while the next arrives.
   absl::Status InRing(std::span<const int> ranks, const Summands& values);
 
-  // The two halves of one_device.
+  // These are the two halves of one_device. AtFirst sums on the first rank, and FromFirst sends the
+  // sum to the others.
   absl::Status AtFirst(std::span<const int> ranks, const Summands& values);
   absl::Status FromFirst(std::span<const int> ranks, const Summands& values);
 

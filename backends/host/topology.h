@@ -7,16 +7,16 @@
 
 namespace lockstep::host {
 
-// Which ranks share a machine. Every list is rising.
+// Which ranks share a machine. Every list is ascending.
 struct Topology {
-  // A collective call.
+  // This is a collective call.
   static absl::StatusOr<Topology> Find(Rendezvous& rendezvous);
 
   bool is_one_machine() const { return leaders.size() == 1; }
 
   std::vector<int> all;
-  std::vector<int> local;    // Those of this rank's machine.
-  std::vector<int> leaders;  // The first of each machine.
+  std::vector<int> local;    // The ranks on this rank's machine.
+  std::vector<int> leaders;  // The first rank of each machine.
 };
 
 }  // namespace lockstep::host

@@ -19,7 +19,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 
 constexpr size_t kMostBytesPerCall = 1 << 30;  // MPI counts in ints.
-// Of a sum in a ring, for each rank.
+// The limits on each rank's share in a ring sum. Smaller sums use MPI_Iallreduce.
 constexpr size_t kSmallestShareBytes = 8 << 10;
 constexpr size_t kLargestShareBytes = 512 << 10;
 // MPI moves data only while it is polled, so a wait spins until a peer is clearly late.
@@ -29,7 +29,7 @@ constexpr std::chrono::milliseconds kProbePeriod{5};
 MPI_Datatype TypeOf(DType dtype) {
   if (dtype == DType::kF32) return MPI_FLOAT;
   if (dtype == DType::kF64) return MPI_DOUBLE;
-  return dtype == DType::kI32 ? MPI_UINT32_T : MPI_UINT64_T;  // Which wrap.
+  return dtype == DType::kI32 ? MPI_UINT32_T : MPI_UINT64_T;  // Unsigned sums wrap around.
 }
 
 class MpiCommunicator : public Communicator {
@@ -42,7 +42,7 @@ class MpiCommunicator : public Communicator {
         expected_(size()),
         received_(size()) {}
 
-  // Only a call that was refused before it began leaves nothing under way.
+  // A failed call may leave MPI requests running, unless it was refused before it began.
   ~MpiCommunicator() override {
     const absl::Status error = error_.status();
     if (!error.ok() && !absl::IsInvalidArgument(error) && !absl::IsFailedPrecondition(error))
@@ -152,8 +152,8 @@ class MpiCommunicator : public Communicator {
     });
   }
 
-  // Open MPI's own fast sums block, and so could not be aborted; MPI_Iallreduce is several times
-  // slower than they are on large data.
+  // Sums in a ring of non-blocking sends. Open MPI's own fast sums block, and so could not be
+  // aborted. MPI_Iallreduce is several times slower than they are on large data.
   absl::Status SumInRing(char* data, int64_t count, DType dtype) {
     const auto width = static_cast<int64_t>(SizeOf(dtype));
     const auto share = [&](int back) {
@@ -208,7 +208,7 @@ class MpiCommunicator : public Communicator {
     return CompareSignatures();
   }
 
-  // MPI itself would answer calls that differ with wrong data or a hang.
+  // Without this check, MPI would answer mismatched calls with wrong data or a hang.
   absl::Status CompareSignatures() {
     LS_TRY(error_.status());
     LS_TRY(Begin(MPI_Ialltoall(sent_.data(), sizeof(Signature), MPI_BYTE, received_.data(),
@@ -228,7 +228,7 @@ class MpiCommunicator : public Communicator {
   LinkTap* const tap_;
   std::vector<MPI_Request> requests_;
   std::vector<char> inbox_;
-  std::vector<Signature> sent_;  // These three are by rank.
+  std::vector<Signature> sent_;  // These three are indexed by rank.
   std::vector<Signature> expected_;
   std::vector<Signature> received_;
   FirstError error_;

@@ -7,8 +7,9 @@
 
 namespace lockstep::mpi {
 
-// A collective call. UNIMPLEMENTED unless the group is exactly mpirun's processes, and no MPI call
-// has failed in them. `beside` joins the same ranks, and tells of those that die or abort.
+// This is a collective call. It returns UNIMPLEMENTED unless the group is exactly mpirun's
+// processes and no MPI call has failed in them. `monitor` connects the same ranks, and detects
+// those that die or abort.
 absl::StatusOr<std::unique_ptr<Communicator>> Connect(std::unique_ptr<Communicator> beside,
                                                       Rendezvous& rendezvous, LinkTap* tap);
 

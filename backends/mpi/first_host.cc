@@ -1,4 +1,5 @@
-// Where mpirun has put rank 0, which none of its variables say. Its PMIx server knows.
+// Finds the host of rank 0 under mpirun. No environment variable names it, but the PMIx server
+// knows.
 
 #include <dlfcn.h>
 
@@ -8,7 +9,7 @@
 
 namespace {
 
-// From the PMIx standard's ABI, since Open MPI's packages come without PMIx's headers.
+// These follow the PMIx standard's ABI, since Open MPI's packages come without PMIx's headers.
 struct Process {
   std::array<char, 256> name_space;
   uint32_t rank;
@@ -20,7 +21,7 @@ struct Value {
 constexpr uint16_t kStringType = 3;
 constexpr const char* kHostNameKey = "pmix.hname";
 
-// Open MPI brings the library along, or has it built in and hidden.
+// Looks a function up in libpmix. Returns null if Open MPI has PMIx built in and hidden instead.
 template <typename Function>
 Function* Find(const char* name) {
   void* const library = dlopen("libpmix.so.2", RTLD_NOW);
@@ -29,7 +30,8 @@ Function* Find(const char* name) {
 
 }  // namespace
 
-// Null if it cannot tell. The process stays a client of the server until LockstepLeavePmix.
+// Returns null if the host is unknown. The process stays a client of the PMIx server until it calls
+// LockstepLeavePmix.
 extern "C" [[gnu::visibility("default")]] const char* LockstepFirstMpiHost() {
   auto* const init = Find<int(Process*, void*, size_t)>("PMIx_Init");
   auto* const get = Find<int(const Process*, const char*, void*, size_t, Value**)>("PMIx_Get");

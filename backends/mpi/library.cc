@@ -13,7 +13,7 @@ std::atomic<bool> is_spoilt = false;
 
 absl::Status Initialize() {
   int level = 0;
-  int has_started = 0;  // As by a user's plugin, which then also ends it.
+  int has_started = 0;  // A user's plugin may have started MPI, and must then also finalize it.
   if (MPI_Initialized(&has_started) == MPI_SUCCESS && has_started != 0) {
     LS_TRY(Check(MPI_Query_thread(&level), "start"));
   } else {
@@ -48,8 +48,9 @@ bool IsSpoilt() { return is_spoilt; }
 
 }  // namespace lockstep::mpi
 
-// A worker calls this before it has threads, since MPI_Init changes the environment; and before it
-// joins, since only that deadline can end MPI_Init's wait for the others. Connect reports errors.
+// A worker calls this before it has other threads, since MPI_Init changes the environment. It also
+// calls this before it joins the group, since only the join's deadline can end MPI_Init's wait for
+// the other processes. Connect returns any error later.
 extern "C" [[gnu::visibility("default")]] void LockstepStartMpi() {
   lockstep::mpi::InitializeOnce().IgnoreError();
 }

@@ -7,14 +7,15 @@
 
 namespace lockstep::mpi {
 
-// UNAVAILABLE, with MPI's text for `code`, unless that is a success.
+// Returns UNAVAILABLE with MPI's text for `code`, unless that is MPI_SUCCESS.
 absl::Status Check(int code, const char* what);
 
-// Every call gives the first one's outcome.
+// Starts MPI. Later calls return the first call's result.
 absl::Status InitializeOnce();
 
-// A collective cannot be cancelled. Once one has been given up, any MPI call might write to its
-// buffers, so this process makes no more, not even MPI_Finalize.
+// An MPI collective cannot be cancelled. Once one has been abandoned, any MPI call might write to
+// its buffers. The library is then marked as poisoned, and this process makes no more MPI calls,
+// not even MPI_Finalize.
 void MarkSpoilt();
 bool IsSpoilt();
 

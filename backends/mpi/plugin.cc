@@ -7,7 +7,7 @@
 namespace lockstep::mpi {
 namespace {
 
-// "Open MPI v5.0.11"
+// Returns text such as "Open MPI v5.0.11".
 std::string Version() {
   std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
   int length = 0;

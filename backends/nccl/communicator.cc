@@ -33,7 +33,8 @@ class NcclCommunicator : public DeviceCommunicator {
     return session_.Connect(rendezvous_);
   }
 
-  // NCCL itself is aborted by the thread that uses it, which it requires.
+  // This only records the reason. NCCL requires that the thread which uses a communicator aborts
+  // it, so Session does that at its next poll.
   void Abort(const absl::Status& reason) override {
     aborted_.Keep(reason, [] {}).IgnoreError();
     DeviceCommunicator::Abort(reason);
@@ -83,7 +84,8 @@ class NcclCommunicator : public DeviceCommunicator {
         if (goes_on() && receive_bytes[peer] > 0)
           result = ncclRecv(in, receive_bytes[peer], ncclUint8, peer, comm, stream());
       }
-      const ncclResult_t ended = ncclGroupEnd();  // Even after an error, or the thread stays in it.
+      // End the NCCL group even after an error, or the thread would stay inside it.
+      const ncclResult_t ended = ncclGroupEnd();
       return goes_on() ? ended : result;
     });
   }
@@ -112,7 +114,7 @@ class NcclCommunicator : public DeviceCommunicator {
   DeviceTap tap_;
   FirstError aborted_;
   std::unique_ptr<Stream> stream_;
-  Session session_;  // Last, since it uses all the others until it ends.
+  Session session_;  // This comes last, since it uses the other members until it is destroyed.
 };
 
 absl::Status CheckOneRankToAGpu(Rendezvous& rendezvous, const Device& gpu) {
@@ -134,7 +136,8 @@ bool SharesGpus() {
 absl::StatusOr<std::unique_ptr<Communicator>> Connect(std::unique_ptr<Communicator> host,
                                                       Rendezvous& rendezvous, cuda::Gpu& gpu,
                                                       LinkTap* tap) {
-  if (rendezvous.size() == 1) return StageThroughHost(std::move(host), gpu);  // Nothing will move.
+  // One rank sends nothing, so it needs no NCCL.
+  if (rendezvous.size() == 1) return StageThroughHost(std::move(host), gpu);
   LS_TRY(CheckOneRankToAGpu(rendezvous, gpu));
   auto communicator = std::make_unique<NcclCommunicator>(std::move(host), rendezvous, gpu, tap);
   LS_TRY(communicator->Start());

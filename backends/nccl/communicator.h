@@ -10,8 +10,8 @@ namespace lockstep::nccl {
 // Whether LOCKSTEP_NCCL_SHARE_GPU asks for ranks on one GPU to pose as separate machines.
 bool SharesGpus();
 
-// A collective call. `host` is a communicator of host memory among the same ranks, and the rest is
-// as for CommunicatorDef::connect.
+// This is a collective call. `host` is a communicator of host memory among the same ranks. The
+// other arguments are as for CommunicatorDef::connect.
 absl::StatusOr<std::unique_ptr<Communicator>> Connect(std::unique_ptr<Communicator> host,
                                                       Rendezvous& rendezvous, cuda::Gpu& gpu,
                                                       LinkTap* tap);

@@ -8,7 +8,7 @@
 namespace lockstep::nccl {
 namespace {
 
-// In 2.9 and later, 22809 is 2.28.9.
+// Since NCCL 2.9, a version number such as 22809 means 2.28.9.
 std::string Version() {
   int number = 0;
   ncclGetVersion(&number);
@@ -28,7 +28,8 @@ absl::Status Register(Registry& registry) {
                          .device_kind = cuda::kDeviceKind,
                          .library = Version(),
                          .needs_own_process = true};
-  def.environment["NCCL_COMM_BLOCKING"] = "0";  // It would override our choice.
+  // A user's value would override the non-blocking mode.
+  def.environment["NCCL_COMM_BLOCKING"] = "0";
   if (SharesGpus()) {
     def.environment.insert({{"NCCL_HOSTID", absl::StrCat("lockstep-", getpid())},
                             {"NCCL_NET", "Socket"},

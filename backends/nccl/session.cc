@@ -13,9 +13,9 @@
 namespace lockstep::nccl {
 namespace {
 
-// Peers have already arrived, so most waits are shorter than a sleep.
+// The peers have already entered the call, so most waits are shorter than a sleep would be.
 constexpr absl::Duration kSpinTime = absl::Milliseconds(2);
-// A peer that has finished may leave this long before our side of its last operation ends.
+// A peer that has finished may exit this long before this rank's side of the last operation ends.
 constexpr absl::Duration kPeerLead = absl::Milliseconds(200);
 constexpr absl::Duration kFarewellTimeout = absl::Seconds(2);
 constexpr double kSlowestBytesPerSecond = 1e7;
@@ -42,7 +42,8 @@ Session::~Session() {
   }
 }
 
-// Both calls can wait without end for a frozen peer to hang up, but first stop our kernels.
+// ncclCommAbort and ncclCommDestroy can wait for ever for a frozen peer, so they run on a thread
+// that can be abandoned. Both stop this rank's kernels before they wait.
 void Session::Release(ncclResult_t (*release)(ncclComm_t)) {
   std::packaged_task<void()> task(
       [release, device = gpu_.ordinal(), comm = std::exchange(comm_, nullptr)] {
@@ -88,7 +89,7 @@ absl::Status Session::Await(std::string_view what, ncclResult_t result, cudaStre
                             absl::Duration timeout) {
   absl::Status status = Poll(result, stream, timeout);
   if (status.ok()) return status;
-  // Before the abort, which makes peers fail too.
+  // Look for the cause before aborting, because the abort makes the peers fail too.
   absl::Status interruption = interruption_();
   interruption.Update(host_.ProbePeers());
   if (comm_ != nullptr) Release(ncclCommAbort);
@@ -106,18 +107,18 @@ absl::Status Session::Poll(ncclResult_t result, cudaStream_t stream, absl::Durat
   PausableTimer patience;
   absl::Duration peers_last_seen = kSpinTime;
   while (true) {
-    // While it is in progress, the work is not yet on the stream.
+    // While the result is ncclInProgress, the work is not yet on the stream.
     LS_TRY(Check(ncclCommGetAsyncError(comm_, &result)));
     LS_TRY(Check(result));
     if (result == ncclSuccess) {
       const cudaError_t state = stream != nullptr ? cudaStreamQuery(stream) : cudaSuccess;
       if (state != cudaErrorNotReady) {
         LS_TRY(cuda::Check(state, "its stream"));
-        // A kernel that gave up leaves an empty stream too.
+        // The stream is also empty after a kernel has given up, so check NCCL's error again.
         LS_TRY(Check(ncclCommGetAsyncError(comm_, &result)));
         return Check(result);
       }
-      cudaGetLastError();  // Or a library would take it for its own.
+      cudaGetLastError();  // Clear the error, or a library would mistake it for its own.
     }
     LS_TRY(interruption_());
     const absl::Duration waited = patience.Elapsed();

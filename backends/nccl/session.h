@@ -11,29 +11,30 @@
 
 namespace lockstep::nccl {
 
-// One of NCCL's communicators, in the non-blocking mode that alone lets it be aborted. A failed
-// operation usually never ends, so every wait here polls: NCCL's errors, `interruption`, the peers
-// and a deadline. After an error it is aborted, and can only be destroyed.
+// One NCCL communicator in non-blocking mode, which is the only mode that can be aborted. A failed
+// operation usually never ends, so every wait here polls NCCL's errors, `interruption`, the peers
+// and a deadline. After an error the session is aborted, and can only be destroyed.
 //
 // A failure that is not a lost peer is a bad_link fault. One thread at a time may use it.
 class Session {
  public:
-  // The GPU and `host`, which has the same ranks, must outlive it.
+  // `host` connects the same ranks. It and the GPU must outlive the session.
   Session(const cuda::Gpu& gpu, const Communicator& host,
           std::function<absl::Status()> interruption)
       : gpu_(gpu), host_(host), interruption_(std::move(interruption)) {}
   Session(const Session&) = delete;
   ~Session();
 
-  // A collective call. The id goes over the rendezvous.
+  // This is a collective call. NCCL's unique id is sent over the rendezvous.
   absl::Status Connect(Rendezvous& rendezvous);
 
-  // Calls `enqueue`, and returns when `stream` has done that work, which moves about `bytes`.
+  // Calls `enqueue`, and waits until `stream` has done that work. `bytes` is roughly how much data
+  // the work moves, and extends the deadline.
   absl::Status Run(std::string_view what, size_t bytes, cudaStream_t stream,
                    absl::FunctionRef<ncclResult_t(ncclComm_t)> enqueue);
 
  private:
-  // With no stream, it waits only for NCCL to finish the call that gave `result`.
+  // If `stream` is null, this waits only for NCCL to finish the call that returned `result`.
   absl::Status Await(std::string_view what, ncclResult_t result, cudaStream_t stream,
                      absl::Duration timeout);
   absl::Status Poll(ncclResult_t result, cudaStream_t stream, absl::Duration timeout) const;

@@ -30,7 +30,7 @@ class Attrs {
   bool Has(std::string_view name) const;
   const Map& entries() const { return entries_; }
 
-  // These stop the process if the name is absent or holds another type.
+  // The getters stop the process if the name is absent or holds another type.
   const Attr& Get(std::string_view name) const;
   bool GetBool(std::string_view name) const;
   int64_t GetInt(std::string_view name) const;

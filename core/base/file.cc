@@ -14,7 +14,7 @@
 namespace lockstep {
 namespace {
 
-// A hint for mmap: a free address at which a large file can have huge pages.
+// Returns an address hint for mmap that is aligned so that a large file can use huge pages.
 void* FindRoom(size_t bytes) {
   constexpr size_t kHugePage = 2 << 20;
   if (bytes < kHugePage) return nullptr;

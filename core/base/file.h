@@ -51,17 +51,18 @@ class Mapping {
   size_t size_;
 };
 
-// Both are false where the system will not say. A link to nothing does not exist, but takes a name.
+// Both return false if the path cannot be examined. For a dangling symbolic link, Exists is false
+// and IsTaken is true.
 bool Exists(const std::string& path);
 bool IsTaken(const std::string& path);
 
 absl::StatusOr<Fd> OpenForReading(const std::string& path);
 absl::StatusOr<std::shared_ptr<Mapping>> MapForReading(const std::string& path);
 
-// An empty file that lives in memory, has no path, and goes with its last descriptor.
+// Creates an empty in-memory file with no path. It is freed when its last descriptor is closed.
 absl::StatusOr<Fd> CreateMemoryFile(const char* label);
 
-// Reads to the end, so pipes and /proc work too. Refuses more than `max_bytes`.
+// Reads to the end of the file, so pipes and /proc work too. Fails on more than `max_bytes`.
 absl::StatusOr<std::string> ReadFile(const std::string& path, size_t max_bytes);
 
 absl::Status WriteAll(const Fd& file, std::string_view bytes);
@@ -75,10 +76,11 @@ inline absl::Status WriteFileDurably(const std::string& path, std::string_view b
 // Waits until the folder's entries are on disk, where the file system can do that.
 void SyncFolder(const std::string& path);
 
-// Gives a finished file its final name, so that readers see all of it or none.
+// Renames a finished file to its final name, so that readers see all of it or none.
 absl::Status PublishFile(const std::string& from, const std::string& to);
 
-// Writes under the path followed by `draft_suffix`, and publishes that. It leaves no draft behind.
+// Writes a temporary file named `path` + `draft_suffix` and renames it to `path`. The temporary
+// file is removed on failure.
 absl::Status ReplaceFile(const std::string& path, std::string_view bytes,
                          std::string_view draft_suffix);
 

@@ -14,10 +14,10 @@ namespace lockstep {
 
 uint64_t HashBytes(std::string_view bytes);
 
-// 16 hexadecimal digits, as xxhsum prints a hash.
+// Returns 16 hexadecimal digits, as xxhsum prints a hash.
 std::string FormatHash(uint64_t hash);
 
-// Gives HashBytes of all the pieces that it is given, joined.
+// Hashes data in pieces. The result equals HashBytes of the concatenated pieces.
 class Hasher {
  public:
   Hasher();

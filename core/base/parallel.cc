@@ -22,7 +22,7 @@ absl::Status ParallelFor(int64_t count, int threads,
     for (int64_t i = next++; i < count; i = next++) {
       const absl::Status status = work(i);
       if (status.ok()) continue;
-      next = count;  // Every lower index has been taken.
+      next = count;  // Stops all threads. Every lower index has already been started.
       const std::lock_guard lock(mutex);
       if (i < first_failed) error = status;
       first_failed = std::min(first_failed, i);

@@ -6,8 +6,8 @@
 
 namespace lockstep {
 
-// Calls `work` on 0 to count - 1, and gives the error of the lowest index that has one. With one
-// thread it is a plain loop.
+// Calls `work` for 0 to count - 1, and returns the error of the lowest index that failed. With one
+// thread this is a plain loop.
 absl::Status ParallelFor(int64_t count, int threads, absl::FunctionRef<absl::Status(int64_t)> work);
 
 }  // namespace lockstep

@@ -46,10 +46,12 @@ inline constexpr Bounds kSizeOrZero = {.min = 0, .max = kSize.max};
 struct Param {
   std::string name;
   ParamType type;
-  // What an absent setting is. With no default it is an error if `required`, else stays absent.
+  // The value of an absent setting. With no default, an absent setting is an error if it is
+  // `required`, and otherwise stays absent.
   std::optional<Attr> default_value;
   Bounds bounds;
-  // For a string, all that it may be. For other types, words accepted in place of a value.
+  // For a string, these are the allowed values. For other types, they are words that are accepted
+  // in place of a value.
   Strings words;
   bool required = false;
 };
@@ -61,10 +63,11 @@ Param Flag(std::string name, bool default_value);
 // The first word is the default.
 Param Choice(std::string name, Strings words);
 
-// What `param` accepts, to follow "must be": "a whole number (at least 1 and at most 8)".
+// Describes what `param` accepts, in words that can follow "must be", such as "a whole number (at
+// least 1 and at most 8)".
 std::string DescribeParam(const Param& param);
 
-// Checks one value and gives it in the type's own form, such as a pair for one number.
+// Checks one value and returns it in its type's full form. For example, one number becomes a pair.
 absl::StatusOr<Attr> CheckParam(const Param& param, Attr value);
 
 // Checks all of `given` and fills in the defaults.

@@ -9,10 +9,11 @@
 
 namespace lockstep {
 
-// A longer gap between two polls is taken for a pause of the process, as by Ctrl-Z or a scheduler.
+// A longer gap between two polls means that the process was suspended, as by Ctrl-Z or a scheduler.
 inline constexpr absl::Duration kLongestPollGap = absl::Milliseconds(250);
 
-// Times a wait that polls. A pause hardly counts.
+// Times a polling loop, which must call Elapsed at each poll. A suspension of the process counts as
+// at most kLongestPollGap, so it does not cause a timeout.
 class PausableTimer {
  public:
   absl::Duration Elapsed() {

@@ -18,7 +18,7 @@ constexpr uint64_t Mix(uint64_t x) {
   return x ^ (x >> 31);
 }
 
-// The `index`th of a key's sub-keys, which serves as 64 random bits too.
+// Returns the `index`th sub-key of `key`. The result can also be used as 64 random bits.
 constexpr uint64_t Derive(uint64_t key, uint64_t index) {
   return Mix(Mix(key) + (index + 1) * 0x9e3779b97f4a7c15);
 }
@@ -27,12 +27,12 @@ constexpr uint64_t KeyFor(uint64_t seed, Purpose purpose) {
   return Derive(seed, static_cast<uint64_t>(purpose));
 }
 
-// Random bits as a number strictly between 0 and 1.
+// Maps random bits to a number strictly between 0 and 1.
 constexpr double ToUnitInterval(uint64_t bits) {
   return (static_cast<double>(bits >> 12) + 0.5) * 0x1p-52;
 }
 
-// Bits from the system, for names and secrets that must differ between runs.
+// Returns random bits from the system, for names and secrets that must differ between runs.
 uint64_t FreshNonce();
 
 }  // namespace lockstep

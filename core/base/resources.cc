@@ -20,7 +20,7 @@ namespace {
 
 std::string ReadOrEmpty(const std::string& path) { return ReadFile(path, 1 << 20).value_or(""); }
 
-// The `index`th word of a cgroup file. "max" and -1, which mean no limit, give nothing.
+// Reads the `index`th word of a cgroup file. "max" and -1 mean no limit, and return nullopt.
 std::optional<int64_t> ReadLimit(const std::string& path, size_t index = 0) {
   const std::vector<std::string> words = absl::StrSplit(ReadOrEmpty(path), ' ');
   int64_t value = 0;

@@ -8,23 +8,24 @@
 
 namespace lockstep {
 
-// The affinity mask's size, capped by the cgroup (v1 or v2) CPU quota. At least 1.
-// `root` is where /proc and /sys are looked for.
+// Returns the number of cores in the affinity mask, capped by the cgroup (v1 or v2) CPU quota, and
+// at least 1. /proc and /sys are read under `root`.
 int AvailableCores(const std::string& root = "");
 
-// Memory and swap in bytes, capped by the cgroup's limit.
+// Returns the size of memory and swap in bytes, capped by the cgroup's limit.
 uint64_t AvailableMemory(const std::string& root = "");
 
-// How many processes of this cgroup the system has killed for lack of memory; 0 if it cannot say.
+// Returns how many processes of this cgroup were killed for lack of memory, or 0 if unknown.
 int64_t CountOutOfMemoryKills(const std::string& root = "");
 
-// What goes before /sys, /proc and /dev to find hardware: LOCKSTEP_SYSTEM_ROOT, or else nothing.
+// Returns the prefix for /sys, /proc and /dev when looking for hardware. It is LOCKSTEP_SYSTEM_ROOT
+// if that is set, and otherwise empty.
 std::string SystemRoot();
 
-// The first line of a small file; empty if it cannot be read.
+// Returns the first line of a small file, or an empty string if it cannot be read.
 std::string ReadSystemLine(const std::string& path);
 
-// The same in all processes under one running kernel.
+// Returns an id that is the same in all processes under one running kernel.
 std::string MachineId();
 
 }  // namespace lockstep

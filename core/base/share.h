@@ -12,13 +12,15 @@ struct Share {
   int rank = 0;
   int ranks = 1;
   int64_t micro_batch_size = 1;
-  // The batch is cut first, and ranks share out whole micro-batches, which are therefore the same
-  // on any number of ranks. Otherwise they share out the samples, as evenly as can be.
+  // If true, the batch is cut into micro-batches first and the ranks divide those, so the
+  // micro-batches are the same on any number of ranks. If false, the ranks divide the samples as
+  // evenly as possible.
   bool fixed_micro_batches = false;
 
   Range Samples(int64_t batch_size) const;
   int64_t CountMicroBatches(int64_t batch_size) const;
-  // As offsets into the batch. All but the last are full.
+  // Returns the offsets in the batch of one of this rank's micro-batches. All but the last are
+  // full.
   Range MicroBatch(int64_t batch_size, int64_t index) const;
 };
 

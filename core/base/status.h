@@ -18,7 +18,7 @@
     if (absl::Status ls_status = (expression); !ls_status.ok()) return ls_status; \
   } while (false)
 
-// The same for a StatusOr, whose value otherwise goes to `target` (which may be a declaration).
+// Like LS_TRY, for a StatusOr. On success the value goes to `target`, which may be a declaration.
 #define LS_TRY_ASSIGN(target, expression) \
   LS_TRY_ASSIGN_IMPL(LS_CONCAT(ls_result_, __LINE__), target, expression)
 // NOLINTBEGIN(bugprone-macro-parentheses)
@@ -32,13 +32,13 @@
 
 namespace lockstep {
 
-// The user's input is wrong.
+// Returns an INVALID_ARGUMENT error, which means that the user's input is wrong.
 template <typename... Parts>
 absl::Status Invalid(const Parts&... parts) {
   return absl::InvalidArgumentError(absl::StrCat(parts...));
 }
 
-// The system call that just failed, as "<what>: <errno's text>".
+// Returns the error of the system call that just failed, as "<what>: <errno's text>".
 template <typename... Parts>
 absl::Status SystemError(const Parts&... what) {
   const int error = errno;

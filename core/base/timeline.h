@@ -10,7 +10,7 @@
 
 namespace lockstep {
 
-// Thread-safe. Nothing is recorded until Start.
+// A timeline is thread-safe. It records nothing until Start is called.
 class Timeline {
  public:
   enum class Kind { kStep, kOp, kData, kCollective };
@@ -18,8 +18,8 @@ class Timeline {
   struct Label {
     Kind kind;
     std::string name;
-    std::string detail;  // Such as an op's shapes.
-    double flops = 0;    // Of one span.
+    std::string detail;  // Extra text, such as an op's shapes.
+    double flops = 0;    // The floating-point operations of one span.
 
     bool operator==(const Label&) const = default;
   };
@@ -36,7 +36,7 @@ class Timeline {
     std::vector<Span> spans;  // In the order in which they ended.
   };
 
-  // Records its own lifetime. The timeline may be null.
+  // Records its own lifetime as a span. The timeline may be null.
   class Scope {
    public:
     Scope(Timeline* timeline, int label);
@@ -51,10 +51,10 @@ class Timeline {
     Span span_;
   };
 
-  // Equal labels get the same number.
+  // Returns the label's number. Equal labels get the same number.
   int Name(const Label& label);
 
-  // Takes the memory for `capacity` spans now, and drops those beyond it.
+  // Allocates room for `capacity` spans and starts recording. Further spans are dropped.
   void Start(size_t capacity);
   Recording Stop();
 

@@ -34,20 +34,22 @@ class Communicator {
   virtual int rank() const = 0;
   virtual int size() const = 0;
 
-  // False if data from that rank takes a detour, because this communicator has no path of its own.
+  // Returns false if this communicator has no direct path from `peer`, so that data takes a detour.
   virtual bool HasPathFrom(int /*peer*/) const { return true; }
 
-  // For waits elsewhere: an error if a peer is known to have died, failed or left. It never blocks.
+  // Returns an error if a peer is known to have died, failed or left. It never blocks, so code that
+  // waits outside this communicator can poll it.
   virtual absl::Status ProbePeers() const { return absl::OkStatus(); }
 
-  // Zeroed memory that collectives move without a copy. This too is a collective call. The
-  // memory may be held until the communicator goes.
+  // Allocates zeroed memory that collectives can move without a copy. This is a collective call
+  // too. The memory may stay allocated until the communicator is destroyed.
   virtual absl::StatusOr<Buffer> Allocate(size_t bytes) = 0;
 
   // Sums in place, leaving the same bits on every rank. Takes float32, float64, int32 and int64.
   virtual absl::Status AllReduce(void* data, int64_t count, DType dtype) = 0;
 
-  // The same for a few numbers in host memory. A communicator of other memory must override it.
+  // Like AllReduce, for a few numbers in host memory. A communicator of device memory must override
+  // it.
   virtual absl::Status AllReduceHost(void* data, int64_t count, DType dtype) {
     return AllReduce(data, count, dtype);
   }
@@ -66,7 +68,7 @@ class Communicator {
   virtual void Abort(const absl::Status& reason) = 0;
 };
 
-// What came wrong from each rank, as in "arrived as zeros".
+// Maps each rank whose data arrived wrong to a description, such as "arrived as zeros".
 using BadArrivals = std::map<int, std::string>;
 
 // The registry's entry for a communicator.
@@ -74,23 +76,26 @@ struct CommunicatorDef {
   static constexpr std::string_view kKind = "communicator";
 
   int priority = 0;  // `auto` tries the highest first.
-  // A collective call. All three must outlive the result, and the tap may be null. UNIMPLEMENTED if
-  // these devices have no such path, which is no fault.
+  // Connects the ranks, as a collective call. The arguments must outlive the result, and the tap
+  // may be null. It returns UNIMPLEMENTED if these devices have no such path, which is not a fault.
   using Connect =
       std::function<absl::StatusOr<std::unique_ptr<Communicator>>(Rendezvous&, Device&, LinkTap*)>;
   Connect connect;
-  std::string device_kind;  // Whose memory it moves. Empty: the host's.
-  std::string library;      // With its version, for `doctor`.
+  std::string device_kind;  // The kind of device whose memory it moves. Empty means host memory.
+  std::string library;      // The library's name and version, for `doctor`.
 
-  // Its library keeps its settings for the life of a process, and may hang or crash one. It is
-  // tried in processes that are then discarded, and a worker uses only one such communicator.
+  // True if the library keeps its settings for the life of a process, or may hang or crash one.
+  // Such a communicator is first tried in short-lived processes, and a worker uses only one of
+  // them.
   bool needs_own_process = false;
-  std::map<std::string, std::string> environment;  // Set as such a process starts.
-  // A collective call in those trials, which tests the hardware paths it may take. May be null.
+  std::map<std::string, std::string> environment;  // Variables to set when such a process starts.
+  // Tests the hardware paths that the communicator may use. It is a collective call, made in those
+  // short-lived processes. It may be null.
   std::function<absl::StatusOr<BadArrivals>(Rendezvous&, Device&)> check_paths;
 
-  std::map<std::string, Connect> algorithms;  // In place of `connect`, by cluster.algorithm.
-  // False if its library ends every process when one dies, so that no rank can be replaced.
+  // Alternatives to `connect`, which cluster.algorithm selects by name.
+  std::map<std::string, Connect> algorithms;
+  // False if the library ends every process when one dies, so that no rank can be replaced.
   bool outlives_peers = true;
 };
 

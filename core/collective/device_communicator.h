@@ -9,9 +9,9 @@
 
 namespace lockstep {
 
-// The base of communicators that move a device's memory and have one of host memory beside them.
-// Over that one the ranks compare each call before any data moves, so a rank sleeps while it waits
-// for a slow peer, and hears at once of a dead one.
+// The base class of communicators that move device memory and also own a host communicator. The
+// ranks compare each call over the host communicator before any data moves. A rank therefore sleeps
+// while it waits for a slow peer, and notices a dead one at once.
 class DeviceCommunicator : public Communicator {
  public:
   int rank() const final { return host_->rank(); }
@@ -28,18 +28,19 @@ class DeviceCommunicator : public Communicator {
   Communicator& host() const { return *host_; }
   Device& device() const { return device_; }
 
-  // Each collective begins with one of these. The second gives the longest part of any rank.
+  // Each collective begins with one of these, which check that all ranks make the same call.
+  // AgreeOnAllToAll returns the size of the longest part that any rank sends.
   absl::Status Agree(const Signature& call);
   absl::StatusOr<size_t> AgreeOnAllToAll(std::span<const size_t> send_bytes,
                                          std::span<const size_t> receive_bytes);
 
-  // Aborts if it is an error, and gives it back.
+  // Aborts the communicator if `error` is not OK, and returns `error`.
   absl::Status Fail(const absl::Status& error);
 
  private:
   struct Notice {
     Signature call;
-    size_t longest = 0;  // Of the sender's parts in an all_to_all.
+    size_t longest = 0;  // The longest part that the sender has in an all_to_all.
     uint64_t seal = 0;
 
     uint64_t SealIn(uint64_t round) const;
@@ -50,7 +51,7 @@ class DeviceCommunicator : public Communicator {
   const std::unique_ptr<Communicator> host_;
   Device& device_;
   uint64_t calls_ = 0;
-  // These are by rank.
+  // These are indexed by rank.
   std::vector<Notice> sent_;
   std::vector<Signature> expected_;
   std::vector<Notice> received_;

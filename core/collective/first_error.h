@@ -8,12 +8,12 @@
 
 namespace lockstep {
 
-// A communicator's first error, which all its later calls repeat. Any thread may use it, and it
-// takes no lock while all is well.
+// Holds a communicator's first error, which all its later calls return. It is thread-safe, and
+// takes no lock while there is no error.
 class FirstError {
  public:
-  // Gives the first error, which may be an earlier one. If `error` is the first, it calls
-  // `tell_peers`, which must not call this again. An OK `error` changes nothing.
+  // Records `error` and returns the first error, which may be an earlier one. If `error` is the
+  // first, this calls `tell_peers`, which must not call Keep. An OK `error` changes nothing.
   template <typename Function>
   absl::Status Keep(const absl::Status& error, Function tell_peers) {
     if (error.ok()) return status();

@@ -14,7 +14,7 @@ namespace lockstep {
 namespace {
 
 constexpr size_t kChunkBytes = 1 << 20;
-constexpr int kSlots = 3;  // One on its way down, one with the host, one on its way up.
+constexpr int kSlots = 3;  // One slot downloads, one is exchanged and one uploads.
 
 // The copies of one chunk in one direction. They lie back to back in the pinned buffer.
 class Leg {
@@ -36,7 +36,7 @@ class Leg {
     return Queue(stream, on_device, data() + used_, on_device, bytes);
   }
 
-  // Waits for the copies, and gives whether both sides hold the same.
+  // Waits for the copies, and returns whether the host's bytes match the device's checksums.
   absl::StatusOr<bool> Finish() {
     if (!sizes_.empty()) LS_TRY(done_->Synchronize());
     bool same = true;
@@ -177,7 +177,8 @@ class HostStaging : public DeviceCommunicator {
     return Pipeline(bytes, kChunkBytes, down, [&](size_t index, Slot& slot) {
       const Piece piece(bytes, kChunkBytes, index);
       LS_TRY(exchange(slot.down.data(), piece.bytes));
-      std::swap(slot.down, slot.up);  // Both are idle, and the result is in the first.
+      // Both are idle. The swap puts the result in the upload buffer.
+      std::swap(slot.down, slot.up);
       return slot.up.Up(*up_, data + piece.offset, receives ? piece.bytes : 0);
     });
   }
@@ -219,7 +220,7 @@ class HostStaging : public DeviceCommunicator {
   std::unique_ptr<Stream> down_;
   std::unique_ptr<Stream> up_;
   std::array<Slot, kSlots> slots_;
-  // These are by rank.
+  // These are indexed by rank.
   std::vector<size_t> send_bytes_;
   std::vector<size_t> receive_bytes_;
 };

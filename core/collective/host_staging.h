@@ -7,8 +7,8 @@
 
 namespace lockstep {
 
-// Makes a communicator of host memory serve a device's memory. Data goes through pinned buffers in
-// chunks, so that copies down, the host's exchange and copies up overlap. Each copy is compared
+// Adapts a communicator of host memory to device memory. Data passes through pinned buffers in
+// chunks, so that downloads, the exchange between hosts and uploads overlap. Each copy is compared
 // with a checksum that the device computes, and a difference is DATA_LOSS.
 absl::StatusOr<std::unique_ptr<Communicator>> StageThroughHost(std::unique_ptr<Communicator> host,
                                                                Device& device);

@@ -1,4 +1,4 @@
-// What link checks send, and how they word what arrived.
+// The test pattern that link checks send, and the description of what arrived.
 
 #ifndef LOCKSTEP_CORE_COLLECTIVE_LINK_PATTERN_H_
 #define LOCKSTEP_CORE_COLLECTIVE_LINK_PATTERN_H_
@@ -12,16 +12,16 @@
 
 namespace lockstep {
 
-// Fills a target beforehand.
+// A link check fills the target with this value before the transfer.
 inline constexpr uint32_t kLinkSentinel = 0xdeadbeef;
 
-// Never zero or the sentinel, and different in every round, so that stale data shows.
+// The pattern is never zero or the sentinel. It differs in every pass, so that stale data shows.
 constexpr uint32_t LinkPattern(int round, int from, int to, size_t index) {
   const auto key = static_cast<uint32_t>((round * 1021 + from) * 1031 + to);
   return (key * 0x85ebca6bU + static_cast<uint32_t>(index) * 0x9e3779b1U) >> 1 | 1;
 }
 
-// Empty if all of it is right.
+// Describes how `arrived` differs from expected(i). Returns an empty string if it does not.
 template <typename Expected>
 std::string DescribeArrival(std::span<const uint32_t> arrived, Expected expected) {
   int64_t wrong = 0;

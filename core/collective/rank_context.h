@@ -12,7 +12,7 @@ struct RankContext {
   Device& device;
   Communicator& communicator;
   Rendezvous& rendezvous;
-  Timeline* timeline = nullptr;  // Where its ops and its waits for data are timed, if anywhere.
+  Timeline* timeline = nullptr;  // If not null, this records the rank's ops and its waits for data.
 };
 
 }  // namespace lockstep

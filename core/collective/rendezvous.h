@@ -15,11 +15,12 @@ inline constexpr absl::Duration kSetupTimeout = absl::Minutes(10);
 
 // Where a rank is in the network.
 struct NetworkLocation {
-  std::string machine;  // The same for ranks that can share memory.
-  // IP addresses: the one at which it reached the coordinator, and its own on the way there.
+  std::string machine;  // An id that is equal for ranks that can share memory.
+  // The IP addresses of the two ends of this rank's connection to the coordinator.
   std::string coordinator = "127.0.0.1";
   std::string own = "127.0.0.1";
-  bool has_remote_peers = false;  // They may call even if `own` is a loopback address.
+  // True if peers on other machines may connect, even if `own` is a loopback address.
+  bool has_remote_peers = false;
 };
 
 // The slow, separate channel by which ranks find each other and compare verdicts.
@@ -30,17 +31,17 @@ class Rendezvous {
   virtual int rank() const = 0;
   virtual int size() const = 0;
 
-  // A barrier at which each rank leaves a small value and gets all of them, by rank. It fails
-  // everywhere if ranks give different names, if one is lost, or at the timeout.
+  // A barrier at which each rank contributes a small value and gets all the values, in rank order.
+  // It fails on all ranks if they pass different names, if one is lost, or at the timeout.
   virtual absl::StatusOr<std::vector<std::string>> Exchange(std::string_view name,
                                                             std::string_view value,
                                                             absl::Duration timeout) = 0;
 
-  // An error once the group is known to have failed. Thread-safe, and never blocks.
+  // Returns an error once the group is known to have failed. It is thread-safe, and never blocks.
   virtual absl::Status health() const = 0;
 
   virtual NetworkLocation location() const = 0;
-  // 32 bytes that only those who hold the job's token can work out from `message`.
+  // Returns a 32-byte signature of `message`, which only holders of the job's token can compute.
   virtual std::string Sign(std::string_view message) const = 0;
 };
 

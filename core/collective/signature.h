@@ -9,7 +9,7 @@
 
 namespace lockstep {
 
-// What a rank believes that the current collective is. Ranks compare these before any data moves.
+// Describes the collective that a rank is calling. Ranks compare signatures before any data moves.
 struct Signature {
   enum class Kind : uint8_t { kAllocate, kAllReduce, kBroadcast, kAllGather, kAllToAll };
 
@@ -25,7 +25,7 @@ struct Signature {
 
   Kind kind;
   DType dtype = DType::kU8;
-  uint16_t unused = 0;  // Leaves no padding to go on the wire.
+  uint16_t unused = 0;  // Fills the padding, so that no uninitialized bytes are sent.
   int32_t root = 0;
   int64_t count = 0;  // For all_to_all, the bytes that go from one of two ranks to the other.
 
@@ -39,13 +39,13 @@ struct Signature {
 
 bool CanSum(DType dtype);
 
-// "all_reduce of 8 float32"
+// Returns text such as "all_reduce of 8 float32".
 std::string Describe(const Signature& call);
 
-// Whether this rank's own call makes sense among `ranks` ranks.
+// Checks that this rank's own call is valid among `ranks` ranks.
 absl::Status CheckCall(const Signature& call, int ranks);
 
-// Names both calls if they differ.
+// Returns a collective_mismatch fault that names both calls if they differ.
 absl::Status CheckSameCall(int rank, const Signature& call, int peer, const Signature& peer_call);
 
 }  // namespace lockstep

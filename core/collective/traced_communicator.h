@@ -10,13 +10,14 @@
 
 namespace lockstep {
 
-// A rank's collectives so far. Any thread may read it, and so may a process that shares its memory.
+// Counts and times a rank's collectives. Any thread may read it, and so may a process that shares
+// its memory.
 struct CollectiveTrace {
   std::atomic<int64_t> calls;
   std::atomic<bool> is_inside;
   std::atomic<int64_t> nanoseconds_inside;
 
-  // A reader that races with a new call may get a mix of the two.
+  // A reader that races with SetLast may get a mix of the old and the new signature.
   void SetLast(const Signature& call);
   Signature last() const;
 
@@ -27,7 +28,7 @@ struct CollectiveTrace {
   std::atomic<int64_t> count_;
 };
 
-// Passes every call on, and keeps `trace` up to date, and `timeline` if there is one.
+// Wraps `inner` so that every call updates `trace`, and also `timeline` if that is not null.
 std::unique_ptr<Communicator> Trace(std::unique_ptr<Communicator> inner,
                                     std::shared_ptr<CollectiveTrace> trace,
                                     Timeline* timeline = nullptr);

@@ -9,7 +9,8 @@
 
 namespace lockstep {
 
-// A share in some memory, on the host or a device. The last copy or slice to go frees it.
+// A reference-counted range of host or device memory. The memory is freed with its last copy or
+// slice.
 class Buffer {
  public:
   Buffer() = default;
@@ -33,7 +34,7 @@ class Buffer {
   size_t size_ = 0;
 };
 
-// Zeroed, page-aligned host memory, on huge pages where the system offers them.
+// Allocates zeroed, page-aligned host memory, on huge pages where the system allows that.
 absl::StatusOr<Buffer> AllocatePages(size_t bytes);
 
 }  // namespace lockstep

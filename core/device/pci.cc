@@ -36,7 +36,7 @@ std::string PciDevice::PathTo(const PciDevice& other) const {
   const auto shared = own - ancestry_.begin();
   if (shared == 0) return numa_node_ == other.numa_node_ ? "NODE" : "SYS";
   if (shared == 1) return "PHB";
-  // Under one switch, each has only a downstream port of its own.
+  // Two devices under one switch have separate paths only from their downstream ports on.
   return ancestry_.end() - own <= 2 && other.ancestry_.end() - theirs <= 2 ? "PIX" : "PXB";
 }
 

@@ -6,7 +6,7 @@
 
 namespace lockstep {
 
-// A device's place in the machine, as /sys tells it.
+// A device's position in the PCI tree, as read from /sys.
 class PciDevice {
  public:
   static constexpr const char* kTranslating = "on, translating";
@@ -14,14 +14,16 @@ class PciDevice {
   // `bus_id` is as in "0000:1a:00.0".
   explicit PciDevice(const std::string& bus_id);
 
-  // As `nvidia-smi topo -m` names a path over PCIe: X, PIX, PXB, PHB, NODE or SYS. "?" if unknown.
+  // Names the PCIe path to `other` as `nvidia-smi topo -m` does: X, PIX, PXB, PHB, NODE or SYS.
+  // Returns "?" if the path is unknown.
   std::string PathTo(const PciDevice& other) const;
 
-  // kTranslating, "on, pass-through", "on", "off" or "unknown".
+  // Returns the IOMMU's state: kTranslating, "on, pass-through", "on", "off" or "unknown".
   const std::string& iommu() const { return iommu_; }
 
  private:
-  std::vector<std::string> ancestry_;  // The host bridge, the root port, any other bridges, itself.
+  // The path from the host bridge, through the root port and any other bridges, to the device.
+  std::vector<std::string> ancestry_;
   std::string numa_node_;
   std::string iommu_ = "unknown";
 };

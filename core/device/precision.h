@@ -6,7 +6,8 @@
 
 namespace lockstep {
 
-// Of the operands of matrix products and convolutions. Their sums, and all else, stay float32.
+// The precision of the operands of matrix products and convolutions. Their sums, and all other
+// values, stay float32.
 enum class Precision { kFp32, kTf32, kBf16 };
 
 inline constexpr std::array<const char*, 3> kPrecisionNames = {"fp32", "tf32", "bf16"};

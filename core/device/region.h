@@ -35,11 +35,11 @@ class Region {
   const Stream* last_stream_ = nullptr;  // Null while idle.
 };
 
-// These queue their work and return.
+// Copy and Zero queue their work and return at once.
 absl::Status Copy(Stream& stream, Region& target, Region& source, size_t bytes);
 absl::Status Zero(Stream& stream, Region& target);
 
-// These move a whole region to or from ordinary host memory, and return when it has arrived.
+// Upload and Download copy a whole region from or to ordinary host memory, and wait for the copy.
 absl::Status Upload(Stream& stream, Region& target, const void* source);
 absl::Status Download(Stream& stream, void* target, Region& source);
 

@@ -25,7 +25,7 @@ absl::Status Backward::Derive(size_t index, std::string_view op, std::vector<Val
 
 namespace {
 
-// Gradients so far, kept per storage: all views of a value add to the same one.
+// Accumulates gradients by storage, so all views of a value add to the same gradient.
 class GradientTable {
  public:
   explicit GradientTable(Graph& graph) : graph_(graph) {}
@@ -51,7 +51,7 @@ class GradientTable {
   std::map<ValueId, ValueId> sums_;
 };
 
-// Marks the storage of every value that changes with one of `inputs`.
+// Marks the storage of every value that depends on one of `inputs`.
 std::vector<bool> Dependents(const Graph& graph, std::span<const ValueId> inputs) {
   std::vector<bool> depends(graph.values().size());
   for (const ValueId input : inputs) depends[graph.value(input).storage] = true;

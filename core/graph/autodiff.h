@@ -11,7 +11,7 @@
 
 namespace lockstep {
 
-// The registry's entry that names the ops which core needs for sums, under kName.
+// Names the ops that the core uses for sums. The registry has this entry under kName.
 struct SumOps {
   static constexpr std::string_view kKind = "set of sum ops";
   static constexpr std::string_view kName = "default";
@@ -35,12 +35,12 @@ class Backward {
   ValueId output(size_t index = 0) const { return node_.outputs.at(index); }
   ValueId output_gradient() const { return output_gradient_; }
 
-  // Whether anything wants this input's gradient. False past the last input.
+  // Returns whether this input's gradient is needed. It is false for an index past the last input.
   bool Needs(size_t index) const { return index < needed_.size() && needed_[index]; }
 
-  // Gives an input's gradient, which is dropped if not needed.
+  // Sets an input's gradient, unless that is not needed.
   void Set(size_t index, ValueId gradient);
-  // The same, as the output of a new node.
+  // Adds a node and sets the input's gradient to its output, unless that gradient is not needed.
   absl::Status Derive(size_t index, std::string_view op, std::vector<ValueId> inputs,
                       Attrs attrs = {});
 
@@ -54,8 +54,8 @@ class Backward {
   std::vector<std::optional<ValueId>> gradients_;
 };
 
-// Given the gradient of `output`, gives that of each of `inputs`, or nothing for one that
-// `output` does not depend on.
+// Given the gradient of `output`, returns the gradient of each of `inputs`. An input that `output`
+// does not depend on gets nullopt.
 absl::StatusOr<std::vector<std::optional<ValueId>>> Differentiate(Graph& graph, ValueId output,
                                                                   ValueId output_gradient,
                                                                   std::span<const ValueId> inputs);

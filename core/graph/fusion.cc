@@ -7,7 +7,7 @@
 namespace lockstep {
 namespace {
 
-// How often each value's memory is read by a node that runs, or stored as a result.
+// Counts how often each value's memory is read by a live node or stored as a result.
 std::vector<int> CountReads(const Graph& graph, const std::vector<int>& live) {
   std::vector<int> reads(graph.values().size());
   for (const int node : live) {
@@ -17,7 +17,8 @@ std::vector<int> CountReads(const Graph& graph, const std::vector<int>& live) {
   return reads;
 }
 
-// A result has a place of its own. That may be an input, which nodes in between still read.
+// A node that writes a result cannot be fused, because it would run earlier. The result's location
+// may hold an input that the nodes in between still read.
 bool WritesResult(const Graph& graph, const Node& node) {
   return std::ranges::any_of(graph.results(), [&](const Graph::Result& result) {
     return std::ranges::count(node.outputs, graph.value(result.value).storage) > 0;
@@ -36,7 +37,8 @@ Graph Fuse(Graph graph, std::string_view device_kind) {
   for (const int second : live) {
     const Node& node = graph.nodes()[second];
     if (node.inputs.empty() || node.outputs.size() != 1 || WritesResult(graph, node)) continue;
-    // The merged node runs in the first one's place, when all else that it reads must be there.
+    // The merged node runs in the first node's place, so all other inputs must be ready by then.
+    // Only the producer of the latest input can therefore be the first node.
     const auto latest = std::ranges::max_element(node.inputs, {},
                                                  [&](ValueId id) { return ProducerOf(graph, id); });
     const int first = ProducerOf(graph, *latest);

@@ -7,7 +7,7 @@
 
 namespace lockstep {
 
-// The graph with nodes merged wherever that kind of device has a kernel for them; see FusedOp.
+// Merges pairs of nodes wherever this kind of device has a fused kernel for them. See FusedOp.
 Graph Fuse(Graph graph, std::string_view device_kind);
 
 }  // namespace lockstep

@@ -21,20 +21,21 @@ class Backward;
 using ValueId = int;
 using Specs = std::vector<TensorSpec>;
 
-// The registry's entry for an op: all that is true of it on every device.
+// The registry's entry for an op. It holds all that does not depend on the device.
 struct OpDef {
   static constexpr std::string_view kKind = "op";
 
-  // Checks the inputs and gives the outputs.
+  // Checks the inputs and returns the outputs' specs.
   std::function<absl::StatusOr<Specs>(const Specs& inputs, const Attrs&)> infer;
-  // Adds the nodes for the inputs' gradients. Only output 0 is differentiable; the others are
-  // what the gradient wants kept. Null if the op has none.
+  // Adds the nodes for the inputs' gradients. Only output 0 is differentiable; other outputs are
+  // values saved for the backward pass. It is null if the op has no gradient.
   std::function<absl::Status(Backward&)> gradient;
   // Inputs whose memory output 0 may take over, when nothing else needs them.
   std::vector<int> may_overwrite;
-  // The multiplications and additions of its products, by the textbook. Null if it has none.
+  // Counts the multiplications and additions of the op's products, as the textbook algorithm does
+  // them. It is null if the op has no products.
   std::function<double(const Specs& inputs, const Specs& outputs, const Attrs&)> flops;
-  bool commutes = false;  // The order of its inputs does not matter.
+  bool commutes = false;  // True if the order of the inputs does not matter.
 };
 
 // A place in memory that the caller supplies at each run: `offset` bytes into region `port`.
@@ -45,8 +46,8 @@ struct Location {
 
 struct Value {
   TensorSpec spec;
-  ValueId storage;                  // Itself, or for a view the value whose memory it shares.
-  int producer = -1;                // The node that computes it; -1 for inputs and views.
+  ValueId storage;    // The value that owns the memory: this one, unless it is a view.
+  int producer = -1;  // The node that computes it; -1 for inputs and views.
   std::optional<Location> binding;  // Where an input is read from.
 };
 
@@ -71,26 +72,26 @@ class Graph {
   ValueId Input(TensorSpec spec, std::optional<Location> location = std::nullopt);
   void Bind(ValueId input, Location location);
 
-  // The same elements under another shape. It costs nothing at run time.
+  // Returns the same elements under another shape. A view costs nothing at run time.
   ValueId View(ValueId id, Shape shape);
 
   absl::StatusOr<std::vector<ValueId>> AddNode(std::string_view op, std::vector<ValueId> inputs,
                                                Attrs attrs = {});
-  // As AddNode, but gives only output 0.
+  // Like AddNode, but returns only output 0.
   absl::StatusOr<ValueId> Apply(std::string_view op, std::vector<ValueId> inputs, Attrs attrs = {});
 
   // Makes `value` a result. Only nodes that lead to a result run. Storing at an input's location
   // updates that input in place: the node must allow that, and no later node may read the input.
   void Store(ValueId value, Location location) { results_.push_back({value, location}); }
 
-  // Makes one node, `op`, of `first` and of `second`, which reads the first's output 0 as its input
-  // `position`. The result is as FusedOp describes, and `second` no longer leads to anything.
+  // Merges the nodes `first` and `second` into one node, `op`, as FusedOp describes. `second` must
+  // read the output 0 of `first` as its input `position`. Afterwards `second` is not live.
   void Merge(int first, int second, size_t position, std::string op);
 
-  // Those that lead to a result, in order.
+  // Returns the nodes that lead to a result, in order.
   std::vector<int> LiveNodes() const;
 
-  // These references last until the graph grows.
+  // These references are valid until the graph grows.
   const Value& value(ValueId id) const { return values_.at(id); }
   const TensorSpec& spec(ValueId id) const { return value(id).spec; }
   std::span<const Value> values() const { return values_; }

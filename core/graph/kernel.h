@@ -43,7 +43,7 @@ class Kernel {
  public:
   virtual ~Kernel() = default;
 
-  // Memory that Run may use as it likes. It keeps nothing between runs.
+  // The size of KernelArgs::scratch, which Run may use freely. Its contents are lost between runs.
   virtual size_t scratch_bytes() const { return 0; }
 
   // Queues the op on the stream, to write every element of every output. Allocates nothing.
@@ -64,9 +64,10 @@ inline std::string KernelName(std::string_view op, std::string_view device_kind)
   return absl::StrCat(op, "/", device_kind);
 }
 
-// A device may have a kernel under this name that does one op and then, on its output 0, an
-// elementwise one. It gets the first op's setup, with the second's other inputs at the end.
-// The first op's `may_overwrite` and `flops` hold for it. `first` may be a fused op itself.
+// Returns the name of a fused op, which applies `first` and then the elementwise op `second` to its
+// output 0. A device may register a kernel under this name. That kernel gets the first op's setup,
+// with the second op's other inputs appended. The first op's `may_overwrite` and `flops` apply to
+// it. `first` may itself be a fused op.
 inline std::string FusedOp(std::string_view first, std::string_view second) {
   return absl::StrCat(first, "+", second);
 }

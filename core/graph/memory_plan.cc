@@ -8,8 +8,8 @@
 namespace lockstep {
 namespace {
 
-// Workspace memory that one value, or a chain of values computed in place, holds from the step
-// `first` to the step `last`. A step is a position in MemoryPlan::nodes.
+// A block is workspace memory that one value, or a chain of values computed in place, holds from
+// the step `first` to the step `last`. A step is a position in MemoryPlan::nodes.
 struct Slot {
   size_t bytes;
   size_t first;
@@ -17,7 +17,8 @@ struct Slot {
   size_t offset = 0;
 };
 
-// Largest first, each at the lowest offset that is free for its whole life. Gives the total size.
+// Places the largest blocks first, each at the lowest offset that is free for its whole life.
+// Returns the total size.
 size_t AssignOffsets(std::vector<Slot>& slots) {
   std::vector<Slot*> by_size;
   by_size.reserve(slots.size());
@@ -91,7 +92,7 @@ class Planner {
     }
   }
 
-  // The slot of an input that dies at this step and that output 0 may overwrite, or -1.
+  // Returns the block of an input that dies at this step and that output 0 may overwrite, or -1.
   int SlotToTakeOver(size_t step) const {
     const Node& node = NodeAt(step);
     for (const int index : node.def->may_overwrite) {

@@ -13,16 +13,17 @@ namespace lockstep {
 inline constexpr int kWorkspacePort = -1;
 
 struct MemoryPlan {
-  // A result that cannot be computed in its place: an input, or a value stored twice.
+  // Copies a result that cannot be computed at its location, because it is an input or is stored
+  // twice.
   struct FinalCopy {
     Location target;
     Location source;
     size_t bytes;
   };
 
-  std::vector<int> nodes;           // Those that lead to a result, in order.
+  std::vector<int> nodes;           // The nodes that lead to a result, in order.
   std::vector<Location> locations;  // By ValueId, for the values that those nodes touch.
-  std::vector<FinalCopy> copies;    // To be made after the last node.
+  std::vector<FinalCopy> copies;    // These run after the last node.
   size_t workspace_bytes = 0;
 };
 

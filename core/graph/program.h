@@ -18,8 +18,8 @@ namespace lockstep {
 // A graph with its memory planned and its kernels prepared. One thread at a time may run it.
 class Program {
  public:
-  // Told of each port as soon as all the program's work on it is queued. It may use the port's
-  // region, or hand it to another thread, while the rest of the program goes on.
+  // Run calls this for each port as soon as all the program's work on that port is queued. The
+  // callback may use the port's region, or hand it to another thread, while the program goes on.
   using PortDone = absl::FunctionRef<absl::Status(int port)>;
 
   // While `timeline` records, Run waits for each kernel and notes its time there.
@@ -31,8 +31,8 @@ class Program {
   // Programs that run on one stream can share a workspace of the largest size among them.
   size_t workspace_bytes() const { return workspace_bytes_; }
 
-  // Queues the graph on `stream`, after whatever other streams still have to do on the ports that
-  // it touches. The others may be null. Allocates nothing.
+  // Queues the graph on `stream`, after the work that other streams have queued on the same ports.
+  // Ports that the graph does not use may be null. Allocates nothing.
   absl::Status Run(Stream& stream, const Buffer& workspace, std::span<Region* const> ports);
   absl::Status Run(Stream& stream, const Buffer& workspace, std::span<Region* const> ports,
                    PortDone port_done);
@@ -45,7 +45,7 @@ class Program {
     size_t num_inputs = 0;
     std::vector<int> first_uses;  // Ports that no earlier step touches.
     std::vector<int> last_uses;   // Ports that no later step touches.
-    int label = 0;                // In the timeline.
+    int label = 0;                // The step's label in the timeline.
   };
 
   void TouchPort(Location location, size_t bytes);

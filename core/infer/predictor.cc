@@ -102,7 +102,7 @@ absl::StatusOr<Predictor::Output> Predictor::Run(const Shape& shape, const void*
   }
   if (!prepared_ || prepared_->shape != shape) LS_TRY(Prepare(shape));
   Prepared& prepared = *prepared_;
-  std::vector<char> batch(prepared.inputs.size());  // Its DrawPosition stays zero.
+  std::vector<char> batch(prepared.inputs.size());  // The batch's DrawPosition stays zero.
   std::copy_n(static_cast<const char*>(inputs), batch.size() - BatchLayout::kInputsOffset,
               batch.begin() + BatchLayout::kInputsOffset);
   LS_TRY(Upload(*stream_, prepared.inputs, batch.data()));

@@ -19,7 +19,7 @@ class Predictor {
   struct Options {
     std::string device;  // A DeviceDef in the registry.
     int threads = 1;
-    Shape sample;  // Of the inputs, without the batch.
+    Shape sample;  // The shape of one input sample, without the batch axis.
   };
 
   struct Output {
@@ -27,25 +27,27 @@ class Predictor {
     std::vector<float> values;
   };
 
-  // Takes the weights that the job's model names. The registry must outlive the predictor.
-  // INVALID_ARGUMENT if they, or the sample's shape, do not fit the model.
+  // Loads the weights that the job's model names. The registry must outlive the predictor. Returns
+  // INVALID_ARGUMENT if the weights or the sample's shape do not fit the model.
   static absl::StatusOr<std::unique_ptr<Predictor>> Create(const Registry& registry, const Job& job,
                                                            const Options& options);
   ~Predictor();
 
-  // For one sample. It has no loss, so `task` and `target_rule` mean nothing.
+  // Returns the model as built for one sample. It has no loss, so `task` and `target_rule` mean
+  // nothing.
   const Model& model() const { return *model_; }
 
-  // For a model that takes ids.
+  // Checks that the ids are in range. The model must be one that takes ids.
   absl::Status CheckIds(std::span<const int32_t> ids) const;
 
-  // The last layer's output. `inputs` has `shape`, which starts with the batch, and the type of
-  // model().input_rule. A shape other than the last call's takes a while to prepare. Ids that are
-  // out of range are INVALID_ARGUMENT, and an output that is not finite is OUT_OF_RANGE.
+  // Returns the last layer's output. `inputs` has `shape`, which starts with the batch, and the
+  // type of model().input_rule. A call is slower when its shape differs from the previous call's.
+  // Ids that are out of range are INVALID_ARGUMENT, and an output that is not finite is
+  // OUT_OF_RANGE.
   absl::StatusOr<Output> Run(const Shape& shape, const void* inputs);
 
  private:
-  // All that depends on the inputs' shape.
+  // The program and buffers for one shape of the inputs.
   struct Prepared {
     Shape shape;
     Shape output_shape;

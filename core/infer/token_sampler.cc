@@ -19,7 +19,7 @@ int32_t TokenSampler::Draw(std::span<const float> logits, uint64_t index) const 
                               [&](int32_t token) { return std::pair(-logits[token], token); });
     tokens.resize(top_k);
   }
-  std::vector<double> ends(tokens.size());  // Of each token's share.
+  std::vector<double> ends(tokens.size());  // The cumulative weights of the tokens.
   double total = 0;
   for (size_t i = 0; i < tokens.size(); ++i) {
     ends[i] = total += std::exp((double{logits[tokens[i]]} - *likeliest) / temperature);

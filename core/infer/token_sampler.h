@@ -11,8 +11,8 @@ struct TokenSampler {
   // `logits` must be finite. The choice depends on them, the seed and `index` alone.
   int32_t Draw(std::span<const float> logits, uint64_t index) const;
 
-  double temperature = 1;  // 0 always takes the likeliest; of equals, the first.
-  int64_t top_k = 0;       // 0: all.
+  double temperature = 1;  // 0 always chooses the likeliest token, and the first one in a tie.
+  int64_t top_k = 0;       // 0 allows all tokens.
   uint64_t seed = 0;
 };
 

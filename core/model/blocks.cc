@@ -12,7 +12,7 @@ class Unroller {
  public:
   explicit Unroller(const Registry& registry) : registry_(registry) {}
 
-  // Appends `layers`, which take `input`, and gives the full name of their output.
+  // Appends `layers`, which take `input`, and returns the full name of their output.
   absl::StatusOr<std::string> Add(const std::vector<LayerSpec>& layers, const std::string& prefix,
                                   const std::string& input) {
     Scope scope = {{std::string(kBatchName), input}};
@@ -43,7 +43,7 @@ class Unroller {
   std::vector<LayerSpec> Finish() && { return std::move(unrolled_); }
 
  private:
-  using Scope = std::map<std::string, std::string>;  // Full names by local ones.
+  using Scope = std::map<std::string, std::string>;  // Maps local names to full names.
 
   absl::Status Connect(LayerSpec& layer, const std::string& local, const Scope& scope,
                        const std::string& previous) const {

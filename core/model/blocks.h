@@ -12,12 +12,12 @@
 
 namespace lockstep {
 
-// What layers call the batch, or inside a block the block's input.
+// The name by which layers refer to the batch. Inside a block it means the block's input.
 inline constexpr std::string_view kBatchName = "input";
 
 inline constexpr int64_t kMaxLayers = 20'000;
 
-// The same model as a list with no blocks, in which every layer has its full name, as in
+// Expands the blocks into a flat list of layers. Every layer gets its full name, as in
 // "<block>.<copy>.<layer>", and the full names of its inputs.
 absl::StatusOr<std::vector<LayerSpec>> UnrollBlocks(const Registry& registry,
                                                     const std::vector<LayerSpec>& layers);

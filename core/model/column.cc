@@ -64,7 +64,8 @@ std::string Column::Locate(int64_t sample, int64_t /*element*/) const {
   return absl::StrCat(source(), ": sample ", sample, " (counting from 0)");
 }
 
-// A sum, so that threads may add to it in any order. Each term depends on its sample's place.
+// The fingerprint is a sum, so threads may add to it in any order. Each term depends on its
+// sample's index.
 uint64_t Column::Fingerprint() const {
   std::atomic<uint64_t> sum = HashBytes(absl::StrJoin(shape(), ","));
   ParallelFor(shape().front(), ThreadsFor(*this), [&](int64_t sample) {
@@ -79,7 +80,7 @@ uint64_t Column::HashSample(int64_t sample) const {
   ReadInBlocks(*this, sample, [&](int64_t, std::span<const double> values) {
     hash = Derive(hash, HashBytes(BytesOf(values)));
     return absl::OkStatus();
-  }).IgnoreError();  // Check reports it.
+  }).IgnoreError();  // Check returns any read error.
   return hash;
 }
 

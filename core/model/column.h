@@ -15,23 +15,23 @@ namespace lockstep {
 
 // What a model needs its inputs, or its targets, to be.
 struct ValueRule {
-  DType dtype = DType::kF32;  // Or kI32, for whole numbers.
+  DType dtype = DType::kF32;  // kF32, or kI32 for whole numbers.
   double min = std::numeric_limits<float>::lowest();
   double max = std::numeric_limits<float>::max();
-  std::optional<double> exception;  // Allowed although it is out of range.
+  std::optional<double> exception;  // A value that is allowed although it is out of range.
   std::string explanation = "values must be finite in float32; replace or remove it";
 
   bool Allows(double value) const;
-  // Of a rule for targets, this means a regression.
+  // If this is true of a rule for targets, the task is a regression.
   bool has_no_upper_limit() const { return max == std::numeric_limits<float>::max(); }
 };
 
-// The inputs or the targets of a data set. Thread-safe.
+// The inputs or the targets of a data set. A column is thread-safe.
 class Column {
  public:
   virtual ~Column() = default;
 
-  virtual const std::string& source() const = 0;  // For messages.
+  virtual const std::string& source() const = 0;  // Names the column in messages.
   virtual const Shape& shape() const = 0;         // [samples, ...]
 
   // Writes some of a sample's elements, in row-major order, as kF32, kF64 or kI32. Allocates
@@ -41,16 +41,16 @@ class Column {
   // Whether every Read decodes a whole sample, which is slow enough to spread over threads.
   virtual bool decodes() const { return false; }
 
-  // The others have defaults that work through Read.
+  // The remaining methods have default implementations that use Read.
 
   // Looks at every value, and names the first sample that breaks the rule.
   virtual absl::Status Check(const ValueRule& rule) const;
   virtual absl::Status CheckSample(int64_t sample, const ValueRule& rule) const;
-  // Where the user can find a value.
+  // Describes where the user can find a value, for messages.
   virtual std::string Locate(int64_t sample, int64_t element) const;
 
-  // A hash of all the values as they are stored, whatever the file is called. Checkpoints hold it,
-  // so it must never change.
+  // Hashes all the values as they are stored. The file's name has no effect. Checkpoints record
+  // this hash, so it must never change.
   virtual uint64_t Fingerprint() const;
   virtual uint64_t HashSample(int64_t sample) const;
 
@@ -58,11 +58,11 @@ class Column {
   int64_t channels() const { return shape().size() > 1 ? shape()[1] : 1; }
 
  protected:
-  // The error for a value that breaks the rule.
+  // Returns the error for a value that breaks the rule.
   absl::Status Refuse(int64_t sample, int64_t element, double value, const ValueRule& rule) const;
 };
 
-// How many threads are worth having to read `column`.
+// Returns how many threads are worth using to read `column`.
 int ThreadsFor(const Column& column);
 
 }  // namespace lockstep

@@ -5,7 +5,7 @@
 
 namespace lockstep {
 
-// All that random draws may depend on, beside the layer. A graph sees it as int64 [3].
+// Random draws may depend only on this and on the layer. A graph sees it as int64 [3].
 struct DrawPosition {
   uint64_t seed;
   uint64_t step;

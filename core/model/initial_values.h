@@ -7,7 +7,8 @@
 
 namespace lockstep {
 
-// Fills the variable's bytes by its initializer. The values depend on the seed and its name alone.
+// Fills `data` as the variable's initializer says. Random values depend only on the seed and the
+// variable's name.
 void Initialize(const Variable& variable, uint64_t seed, char* data);
 
 }  // namespace lockstep

@@ -28,7 +28,7 @@ bool LayerContext::IsFrozen(std::string_view suffix) const {
   return Matches(freeze_, TensorName(suffix));
 }
 
-// Inside a repeated block, the block's own layers come before those around it.
+// Inside a repeated block, `owner` is looked up in the innermost block first, and then outwards.
 absl::StatusOr<ValueId> LayerContext::ShareParameter(std::string_view suffix, const Shape& shape,
                                                      const std::string& owner) {
   const std::string wanted = absl::StrCat(owner, ".", suffix);

@@ -1,4 +1,4 @@
-// What layers and losses are written against.
+// The interfaces for writing layers and losses.
 
 #ifndef LOCKSTEP_CORE_MODEL_LAYER_H_
 #define LOCKSTEP_CORE_MODEL_LAYER_H_
@@ -43,29 +43,32 @@ class LayerContext {
   Activation input() const { return inputs_.front(); }
   Shape input_shape() const { return VisibleShape(graph(), input()); }
 
-  // These add the tensor "<layer>.<suffix>".
+  // Both add the tensor "<layer>.<suffix>". State is saved with the weights, but the optimizer does
+  // not change it. Its dtype must be float32 or int64.
   absl::StatusOr<ValueId> AddParameter(std::string_view suffix, Shape shape, Initializer init);
   absl::StatusOr<ValueId> AddState(std::string_view suffix, TensorSpec spec, double initial_value);
   bool IsFrozen(std::string_view suffix) const;
   // Makes "<layer>.<suffix>" another name for that parameter of the earlier layer `owner`.
   absl::StatusOr<ValueId> ShareParameter(std::string_view suffix, const Shape& shape,
                                          const std::string& owner);
-  // The shape that the tensor had in training, when there is no data to infer it from.
+  // Returns the shape that the tensor had in training. It is known only in a model that is built
+  // without data, by BuildForward.
   std::optional<Shape> TrainedShape(std::string_view suffix) const;
 
-  // See StateUpdate. `state` holds values from AddState.
+  // Adds a StateUpdate to the model. `state` holds values from AddState.
   void UpdateEachStep(std::string op, Attrs attrs, ValueId statistics,
                       const std::vector<ValueId>& state);
 
-  // A DrawPosition, and a number that no other layer has, for random draws.
+  // Random draws may depend on the DrawPosition and on the index, which is unique to this layer.
   ValueId draw_position() const { return model_.draw_position; }
   int64_t index() const { return std::ssize(model_.layers); }
 
-  // Has the data checked for ids outside [0, count).
+  // Requires the ids in the data to lie in [0, count). `explanation` goes into the error.
   void LimitIds(int64_t count, std::string explanation);
   void LimitPositions(int64_t count);
 
-  // Has the user warned of micro-batches of one sample, and the job refused if most are.
+  // Declares that the layer cannot train on micro-batches of one sample. The user is warned if
+  // there are some, and the job is refused if they are the majority.
   void NeedSeveralSamples(std::string_view reason);
   void Note(std::string note);
 
@@ -87,19 +90,20 @@ struct LayerDef {
   enum class Takes { kNumbers, kIds, kEither };
 
   Params params;
-  // Errors need not name the layer.
+  // Adds the layer to the model. Its errors need not name the layer.
   std::function<absl::StatusOr<Activation>(LayerContext&)> build;
-  bool joins_inputs = false;  // Takes two or more inputs rather than one.
+  bool joins_inputs = false;  // True if the layer takes two or more inputs rather than one.
   // If any layer takes ids, the batch's inputs are int32.
   Takes takes = Takes::kNumbers;
-  // Has no `build`, but stands for `count` copies of its spec's own layers.
+  // True for a block, which has no `build` and stands for `count` copies of its spec's own layers.
   bool repeats_layers = false;
 };
 
 struct LossNodes {
   ValueId targets;  // A new input, with as many elements per sample as the data has.
-  ValueId totals;   // LossTotals.
-  // In training: a value that holds the model's output, and the gradient of the summed loss.
+  ValueId totals;   // The micro-batch's LossTotals.
+  // These are used in training: `prediction` holds the model's output, and `gradient` is the
+  // gradient of the summed loss with respect to it.
   ValueId prediction;
   std::optional<ValueId> gradient;
   ValueRule target_rule;

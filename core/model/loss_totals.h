@@ -8,7 +8,7 @@ namespace lockstep {
 // What a loss adds up. A graph sees it as float64 [5].
 struct LossTotals {
   double samples = 0;
-  double targets = 0;  // Those that count toward the loss.
+  double targets = 0;  // The number of targets that count toward the loss.
   double loss = 0;
   double correct = 0;
   double absolute_error = 0;

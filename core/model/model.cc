@@ -138,7 +138,7 @@ class ModelBuilder {
     return absl::OkStatus();
   }
 
-  // A layer that leads nowhere would never be trained, which is surely a slip in `inputs`.
+  // A layer whose output is unused would never be trained, which must be a mistake in `inputs`.
   absl::Status CheckAllLayersAreUsed() const {
     for (const LayerSpec& layer : layers_) {
       if (layer.name == previous_ || used_.contains(layer.name)) continue;

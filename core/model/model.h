@@ -28,10 +28,11 @@ struct Variable {
   std::string name;
   TensorSpec spec;
   Initializer initializer;
-  bool is_parameter = true;  // Otherwise state that the optimizer never touches.
+  bool is_parameter = true;  // False for state, which the optimizer never changes.
   bool frozen = false;
   ValueId value;
-  std::optional<ValueId> gradient;  // Of the micro-batch's summed loss, if it is trained.
+  // The gradient of the micro-batch's summed loss, if the variable is trained.
+  std::optional<ValueId> gradient;
 };
 
 // A change of state that happens once a step, from sums over the whole global batch:
@@ -49,13 +50,13 @@ enum class Mode { kTraining, kEvaluation };
 struct LayerSummary {
   std::string name;
   std::string type;
-  Shape output;  // Of one sample.
+  Shape output;  // The shape of one sample.
   int64_t parameters = 0;
 };
 
 using TensorShapes = std::map<std::string, Shape>;
 
-// Its inputs are not bound yet, and it has no results; see StateLayout.
+// A model's graph has no bound inputs and no results yet. StateLayout adds them.
 struct Model {
   Graph graph;
   ValueId draw_position = -1;
@@ -64,17 +65,17 @@ struct Model {
   ValueId totals = -1;
   std::vector<Variable> variables;  // The same for every micro-batch size and mode.
   std::vector<StateUpdate> updates;
-  // Further names of variables that layers share: "head.weight" for "tokens.weight".
+  // Maps the other names of shared variables to their own: "head.weight" to "tokens.weight".
   std::map<std::string, std::string> aliases;
-  ValueId output = -1;  // The last layer's, as in Activation.
+  ValueId output = -1;  // The last layer's output. See Activation for its layout.
   bool output_is_channels_last = false;
-  std::optional<int64_t> max_positions;  // The longest sequence that it can take.
+  std::optional<int64_t> max_positions;  // The longest sequence that the model can take.
 
   ValueRule input_rule;
   ValueRule target_rule;
   Task task = Task::kClassification;
   std::vector<LayerSummary> layers;
-  // Why micro-batches of one sample would not train; empty if they would.
+  // The reason why micro-batches of one sample would not train. It is empty if they would.
   std::string needs_several_samples;
   Strings notes;  // What a user should know about how this model trains.
 };
@@ -83,7 +84,7 @@ struct Model {
 struct ModelData {
   const Column& inputs;
   const Column& targets;
-  int64_t classes;  // How many the data names, or 0.
+  int64_t classes;  // The number of classes that the data names, or 0.
 };
 
 // Errors name the layer and where it was written.
@@ -91,8 +92,8 @@ absl::StatusOr<Model> BuildModel(const Registry& registry, const ModelSpec& spec
                                  const Component& loss, const ModelData& data,
                                  int64_t micro_batch_size, Mode mode);
 
-// Evaluates a batch of shape `inputs`, and has no loss. Sizes that training took from the data, as
-// that of a classifier, come from the shapes of the `trained` tensors.
+// Builds a model with no loss, which evaluates a batch of shape `inputs`. Sizes that training took
+// from the data, such as a classifier's, come from the shapes of the `trained` tensors.
 absl::StatusOr<Model> BuildForward(const Registry& registry, const ModelSpec& spec, Shape inputs,
                                    const TensorShapes& trained);
 

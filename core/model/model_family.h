@@ -15,23 +15,27 @@ namespace lockstep {
 // that the family has in PyTorch.
 struct FamilyDef {
   static constexpr std::string_view kKind = "model type";
-  // A classifier's setting. If absent, it is the number of classes that the data names.
+  // The name of a classifier's setting for its number of classes. If the setting is absent, it is
+  // the number of classes that the data names.
   static constexpr std::string_view kClasses = "num_classes";
 
   Params params;
-  // Options of the published config that have only one value here, as YAML spells it.
+  // Options of the published config for which only one value is supported, in YAML's spelling.
   std::map<std::string, std::string> fixed;
-  Strings ignored;  // Globs on the published config's keys that change nothing that we compute.
+  // Globs for the keys of the published config that do not affect the computation.
+  Strings ignored;
 
-  // Each has its full name. Errors need not name the model.
+  // Lists the model's layers, each with its full name. Errors need not name the model.
   std::function<absl::StatusOr<std::vector<LayerSpec>>(const Attrs& config)> layers;
   std::map<std::string, LayerDef> own_layers;  // Types that only this family uses.
-  // Gives the built model the family's initializers and limits.
+  // Sets the family's initializers and limits on the built model.
   std::function<absl::Status(const Attrs& config, Model&)> finish;
 
-  // Our name for a tensor of a published file; nothing for one that holds no weights. May be null.
+  // Maps a tensor's name in a published file to its name here, or to nullopt if the tensor holds no
+  // weights. It may be null.
   std::function<std::optional<std::string>(const std::string& published)> tensor_name;
-  std::string head;          // A classifier's last layer, which another class count replaces.
+  // The name of a classifier's last layer, which is replaced if the number of classes changes.
+  std::string head;
   std::string architecture;  // A language model's class in transformers.
 
   std::optional<int64_t> CountClasses(const TensorShapes& shapes) const {

@@ -20,10 +20,10 @@ struct Component {
 struct LayerSpec {
   std::string type;
   Attrs attrs;
-  std::string name;  // Empty: its index.
-  Strings inputs;    // Empty: the previous layer. The batch is "input".
+  std::string name;  // If empty, the name is the layer's index.
+  Strings inputs;    // If empty, the input is the previous layer. The batch is "input".
   std::string origin;
-  std::vector<LayerSpec> layers;  // Of a block that is repeated.
+  std::vector<LayerSpec> layers;  // The layers of a repeated block.
 };
 
 // Globs on whole tensor names.
@@ -34,14 +34,14 @@ struct Patterns {
 
 struct ModelSpec {
   std::vector<LayerSpec> layers;
-  std::string weights;  // A safetensors file; empty to draw them from the seed.
+  std::string weights;  // A safetensors file. If empty, the weights are drawn from the seed.
   Patterns freeze;
 
-  // In place of `layers`: a FamilyDef in the registry, and its settings.
+  // A model may name a FamilyDef in the registry, with its settings, instead of listing `layers`.
   std::string family;
   Attrs config;
   std::string origin;
-  std::string pretrained;  // A Hugging Face folder, whose weights serve unless `weights` is set.
+  std::string pretrained;  // A Hugging Face folder. Its weights are used unless `weights` is set.
 };
 
 }  // namespace lockstep

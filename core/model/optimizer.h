@@ -17,7 +17,8 @@ struct OptimizerDef {
   Params params;
   // (weights, gradient, StepScalars, state...) -> (weights, state...), elementwise and in place.
   std::string op;
-  // Checks how the settings go together, and names the state tensors, which start as zeros.
+  // Checks that the settings fit together, and returns the names of the state tensors, which start
+  // as zeros.
   std::function<absl::StatusOr<Strings>(const Attrs&)> state;
 };
 

@@ -3,11 +3,11 @@
 
 namespace lockstep {
 
-// What changes from one commit to the next. A graph sees it as float64 [3].
+// The optimizer's inputs that change from step to step. A graph sees them as float64 [3].
 struct StepScalars {
   double lr;
   double gradient_scale;  // Turns the summed gradient into the mean, and clips it.
-  double step;            // From 1, not counting those that were skipped.
+  double step;            // Counts from 1, and leaves out skipped steps.
 };
 
 }  // namespace lockstep

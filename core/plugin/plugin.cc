@@ -12,7 +12,8 @@ struct LoadedPlugin {
 }  // namespace
 
 absl::Status LoadPlugin(const std::string& path, Registry& registry) {
-  // Lazily, or a plugin of another version would fail on a missing function before it could say so.
+  // Symbols are bound lazily. Otherwise a plugin of another version would fail to load on a missing
+  // function, before its version could be checked.
   void* library = dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL | RTLD_NODELETE);
   if (library == nullptr) {
     const std::string_view why = dlerror();

@@ -12,7 +12,7 @@
 
 #include "core/plugin/registry.h"
 
-// Rises with every change to a header that plugins include.
+// Raise this version with every change to a header that plugins include.
 #ifndef LOCKSTEP_PLUGIN_VERSION
 #define LOCKSTEP_PLUGIN_VERSION 4
 #endif

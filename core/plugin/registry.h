@@ -19,7 +19,7 @@ namespace lockstep {
 // Fill it first; after that, any number of threads may read it.
 class Registry {
  public:
-  // If the name is taken, the first entry stays; see status.
+  // If the name is taken, the first entry stays and status() becomes an error.
   template <typename Entry>
   void Add(std::string_view name, Entry entry) {
     AddErased(Entry::kKind, name, std::make_shared<const Entry>(std::move(entry)));
@@ -32,7 +32,7 @@ class Registry {
     return static_cast<const Entry*>(entry);
   }
 
-  // Checks a name, and turns "auto" into that of the entry with the highest `priority`.
+  // Checks a name. "auto" resolves to the name of the entry with the highest `priority`.
   template <typename Entry>
   absl::StatusOr<std::string> Resolve(std::string_view name) const {
     const std::vector<std::string> names = Names<Entry>();
@@ -44,10 +44,10 @@ class Registry {
     return std::string(name);
   }
 
-  // An error if a name was added twice.
+  // Returns an error if a name was added twice.
   const absl::Status& status() const { return status_; }
 
-  // Sorted.
+  // Returns the names of all entries of this type, sorted.
   template <typename Entry>
   std::vector<std::string> Names() const {
     return NamesOf(Entry::kKind);

@@ -35,7 +35,7 @@ absl::StatusOr<std::unique_ptr<Reducer>> Reducer::Create(const Registry& registr
   return reducer;
 }
 
-// The slots that go to other ranks are the communicator's memory.
+// Slots that are sent to other ranks are allocated by the communicator.
 absl::Status Reducer::AllocateSlots(Device& device, std::span<const TensorSpec> buckets,
                                     int slots) {
   const auto bytes_of = [&](const TensorSpec& spec) {
@@ -140,7 +140,7 @@ absl::Status Reducer::AwaitAllReduced() {
   } else {
     for (int bucket = 0; bucket < num_buckets(); ++bucket) {
       LS_TRY(Reduce(bucket));
-      LS_TRY(check_->NoteResult(bucket, sum(bucket)));  // While it is in the cache.
+      LS_TRY(check_->NoteResult(bucket, sum(bucket)));  // The sum is still in the cache.
     }
   }
   for (Bucket& bucket : buckets_) bucket.ready = false;

@@ -18,38 +18,39 @@ namespace lockstep {
 
 struct ReducerOptions {
   Share share;
-  std::set<int64_t> batch_sizes;  // All that Begin may be given.
+  std::set<int64_t> batch_sizes;  // Every batch size that Begin may be given.
   int slots = 1;                  // Room for this many partial sums of each bucket; see SumPlan.
   bool overlaps = false;          // A thread reduces each bucket while backward goes on.
   bool verifies = true;           // See SumCheck.
 };
 
 // Adds buckets up over a rank's micro-batches and then over all ranks, and checks the result. One
-// round is
+// reduction is
 //
-//   Begin(); for each of the share's micro-batches, write every bucket to Target() and report it
-//   with Written(); Finish(); read sum().
+//   Begin(); for each of the share's micro-batches, write every bucket to Target() and then call
+//   Written(); Finish(); read sum().
 //
 // The first micro-batch writes straight into the communicator's memory. Ranks reduce buckets in
 // index order, whatever the order in which they were written.
 class Reducer {
  public:
-  // A collective call.
+  // This is a collective call.
   static absl::StatusOr<std::unique_ptr<Reducer>> Create(const Registry& registry,
                                                          const RankContext& rank, Stream& stream,
                                                          std::span<const TensorSpec> buckets,
                                                          std::span<const BucketTensor> tensors,
                                                          const ReducerOptions& options);
-  // Aborts the communicator if a round is unfinished.
+  // Aborts the communicator if a reduction is unfinished.
   ~Reducer();
 
   int num_buckets() const { return static_cast<int>(buckets_.size()); }
 
   absl::Status Begin(int64_t batch_size);
   Region& Target(int bucket, int64_t micro_batch);
-  // All work that writes the target is queued on the stream.
+  // Call this once all work that writes the Target is queued on the stream.
   absl::Status Written(int bucket, int64_t micro_batch);
-  // `head` gets the start of the first sum, within the check's one wait for the device.
+  // Waits for the sums and checks them. If `head` is not null, the start of the first bucket's sum
+  // is copied to it. That copy shares the check's wait for the device.
   absl::StatusOr<SumVerdict> Finish(Region* head = nullptr);
 
   Region& sum(int bucket) { return buckets_[bucket].slots.front(); }
@@ -76,7 +77,7 @@ class Reducer {
   std::vector<Bucket> buckets_;
   Buffer workspace_;
   std::map<int64_t, SumPlan> plans_;    // By batch size.
-  std::unique_ptr<TreeExchange> tree_;  // Null if an all-reduce will do.
+  std::unique_ptr<TreeExchange> tree_;  // Null if a plain all-reduce is used.
   std::unique_ptr<SumCheck> check_;
   int64_t batch_size_ = 0;
   bool in_round_ = false;

@@ -1,9 +1,10 @@
 // Checks each step's reduction, and takes the gradient's norm on the same pass.
 //
-// A fixed projection onto +1 and -1 is linear, so that of the result must be the sum of the ranks'
-// own, but for rounding, which their L1 norms bound. That sees a lost contribution which reaches
-// all replicas alike, as comparing replicas cannot. It is done in float64 and piece by piece: over
-// a whole gradient, the bound would be large enough to hide a rank.
+// The check projects values onto a fixed vector of +1 and -1. The projection is linear, so that of
+// the result must equal the sum of the ranks' own projections, up to a rounding error that their L1
+// norms bound. This detects a lost contribution that reaches all replicas alike, which comparing
+// replicas cannot. The check works in float64 and piece by piece, because over a whole gradient the
+// bound would be large enough to hide a missing rank.
 
 #ifndef LOCKSTEP_CORE_REDUCE_SUM_CHECK_H_
 #define LOCKSTEP_CORE_REDUCE_SUM_CHECK_H_
@@ -20,18 +21,20 @@
 namespace lockstep {
 
 struct SumCheckOptions {
-  bool verifies = true;  // Otherwise it only takes the norm.
-  int most_parts = 1;    // Partial sums of a bucket on one rank.
+  bool verifies = true;  // If false, only the norm is computed.
+  int most_parts = 1;    // The most partial sums of a bucket that one rank has.
   int depth = 1;  // The most additions that an element goes through on its way between ranks.
 };
 
 struct SumVerdict {
-  double squared_norm = 0;  // Of the float32 buckets.
-  // The first tensor that is not finite in this rank's own sums; and in the result, if the ranks'
-  // sums were large enough to overflow or were not looked at.
+  double squared_norm = 0;  // The squared norm of the float32 buckets.
+  // `own_nonfinite` names the first tensor that is not finite in this rank's own sums. `overflowed`
+  // names the first that is not finite in the result, if the ranks' sums were large enough to
+  // overflow or if verification is off. Each is null if there is no such tensor.
   const std::string* own_nonfinite = nullptr;
   const std::string* overflowed = nullptr;
-  // Some of the result could not be checked, which is right only if a rank's sums are not finite.
+  // True if part of the result could not be checked. That is legitimate only if some rank's sums
+  // are not finite.
   bool is_incomplete = false;
 };
 
@@ -46,13 +49,14 @@ class SumCheck {
                                                           std::span<const BucketTensor> tensors,
                                                           SumCheckOptions options);
 
-  // Queues a look at one of this rank's partial sums, before it goes to the other ranks.
+  // Queues the projection of one of this rank's partial sums. Call it before that sum is sent.
   absl::Status NoteOwn(int bucket, int part, Region& sums);
-  // Queues a look at what came back.
+  // Queues the projection of a bucket's sum over all ranks.
   absl::Status NoteResult(int bucket, Region& sums);
 
-  // A collective call, once every bucket's result and `parts` own sums are noted. A wrong sum is a
-  // bad_reduction fault, on this rank alone. Allocates nothing.
+  // Compares the projections. This is a collective call, to be made after NoteResult, and NoteOwn
+  // for `parts` parts, on every bucket. A wrong sum is a bad_reduction fault on this rank alone.
+  // Allocates nothing.
   absl::StatusOr<SumVerdict> Judge(int parts);
 
  private:
@@ -66,11 +70,11 @@ class SumCheck {
     double signed_sum;
     double size;  // The L1 norm of own sums, and the squared norm of a result.
   };
-  // What ranks add up for each piece.
+  // What the result's projection should be for one piece. The ranks add these up.
   struct Claim {
     double signed_sum;
     double l1_norm;
-    double canary;  // Changes with the round, so that neither zeros nor stale data pass.
+    double canary;  // Changes at every check, so that neither zeros nor stale data pass.
   };
 
   SumCheck(Communicator& communicator, Stream& stream, SumCheckOptions options)
@@ -85,7 +89,8 @@ class SumCheck {
   SumCheckOptions options_;
   std::vector<Piece> pieces_;
   size_t total_pieces_ = 0;
-  std::vector<std::vector<Program>> programs_;  // By bucket: for the result, then for each part.
+  // Each bucket has one program for the result, then one for each part.
+  std::vector<std::vector<Program>> programs_;
   Buffer workspace_;
   Region sums_;  // The result's rows, then each part's.
   std::vector<Sums> host_sums_;

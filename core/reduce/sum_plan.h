@@ -13,16 +13,18 @@
 
 namespace lockstep {
 
-// The largest nodes of the tree over `leaves` that make up `run`, in order.
+// Returns the largest nodes that together cover `run`, in order. The tree has `leaves` leaves.
 std::vector<Range> Subtrees(Range run, int64_t leaves);
 
-// Where a node of several leaves divides into its halves.
+// Returns the leaf at which the right half of `node` starts. The node must have several leaves.
 int64_t SplitOf(Range node);
 
-// One rank's part. It keeps a stack of partial sums, and ends with one for each of its `parts`.
+// One rank's share of the additions. The rank keeps a stack of partial sums, and ends with one sum
+// for each of its `parts`.
 class SumPlan {
  public:
-  // A micro-batch is written to `slot`. Then, `merges` times, the top is added to the one below.
+  // A micro-batch is written to `slot`. Then the top of the stack is added to the slot below it,
+  // `merges` times.
   struct Move {
     int slot;
     int merges;
@@ -31,7 +33,8 @@ class SumPlan {
   SumPlan(const Share& share, int64_t batch_size);
 
   int64_t micro_batches() const { return run_.size(); }
-  // Subtrees in reproducible mode. Otherwise all its micro-batches are one part, added in order.
+  // In reproducible mode the parts are subtrees. Otherwise all of the rank's micro-batches form one
+  // part, and are added in order.
   const std::vector<Range>& parts() const { return parts_; }
   Move MoveOf(int64_t micro_batch) const;
   int slots() const;

@@ -25,29 +25,30 @@ class TreeExchange {
                                                               const Share& share,
                                                               const std::set<int64_t>& batch_sizes);
 
-  // How large a bucket's regions must be, so that all its slices are equal.
+  // Returns the size that a bucket's regions must have, so that all its slices are equal.
   static size_t PaddedBytes(const TensorSpec& bucket, int ranks);
 
   // The most partial sums that any rank has.
   int most_parts() const { return most_parts_; }
 
-  // A collective call. It takes this rank's partial sums in `slots`, and leaves the total in the
-  // first. Allocates nothing.
+  // This collective call takes this rank's partial sums in `slots`, and leaves the total in the
+  // first slot. Allocates nothing.
   absl::Status Reduce(const TensorSpec& bucket, int64_t batch_size, std::span<Region> slots);
 
  private:
-  // For one batch size.
+  // The plan of the exchange for one batch size.
   struct Layout {
     std::vector<std::vector<Range>> parts;  // By rank.
-    int rounds = 0;                         // Each rank sends its `i`th part in round `i`.
+    int rounds = 0;                         // Each rank sends its `i`th part in pass `i`.
     std::vector<Range> inbox;               // The parts in the order in which they arrive.
-    std::map<std::pair<DType, size_t>, Program> finish;  // By the slice's type and bytes.
+    // The programs that add up the inbox, by the slice's type and size in bytes.
+    std::map<std::pair<DType, size_t>, Program> finish;
   };
 
   explicit TreeExchange(Communicator& communicator)
       : communicator_(communicator), sent_(communicator.size()), received_(communicator.size()) {}
   static Layout Arrange(Share share, int64_t batch_size);
-  // Of the window that starts at `offset`.
+  // Returns the size of one slice of the window that starts at `offset`, or 0 at the bucket's end.
   size_t SliceBytes(const TensorSpec& bucket, size_t offset) const;
   absl::Status Collect(const Layout& layout, std::span<Region> slots, size_t offset, size_t slice);
 

@@ -33,7 +33,7 @@ absl::StatusOr<Json> ParseHeader(std::string_view text, Metadata* metadata) {
     if (depth == 1 && event == Json::parse_event_t::key && !names.insert(parsed).second) {
       repeated = parsed;
     }
-    return depth <= 3;  // Nothing valid lies deeper.
+    return depth <= 3;  // A valid header nests no deeper.
   };
   Json header = Json::parse(text, watch, /*allow_exceptions=*/false);
   if (!header.is_object()) return Invalid("the header is not valid JSON; save the file again");
@@ -55,7 +55,7 @@ bool IsListOfSizes(const Json& entry, const char* key) {
          });
 }
 
-// Gives the tensor's place in the data, and its type and shape in `spec`.
+// Returns the tensor's byte range in the data, and writes its type and shape to `spec`.
 absl::StatusOr<Range> ParseEntry(const Json& entry, TensorSpec& spec) {
   if (!IsListOfSizes(entry, "shape") || !IsListOfSizes(entry, "data_offsets") ||
       entry["data_offsets"].size() != 2 || !entry.contains("dtype") ||

@@ -20,7 +20,8 @@ using Metadata = std::map<std::string, std::string>;
 // The views point into `file`.
 absl::StatusOr<NamedTensors> ParseSafetensors(std::string_view file, Metadata* metadata = nullptr);
 
-// A file's bytes, without a copy of the tensors'. Equal tensors and metadata give equal bytes.
+// The bytes of a safetensors file, as pieces that point to the tensors instead of copying them.
+// Equal tensors and metadata give equal bytes.
 class SafetensorsFile {
  public:
   explicit SafetensorsFile(const NamedTensors& tensors, Metadata metadata = {});

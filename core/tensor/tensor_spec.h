@@ -45,7 +45,7 @@ absl::Status CheckShape(const Shape& shape);
 int64_t NumElements(const Shape& shape);
 std::string FormatShape(const Shape& shape);  // "[2, 3]"
 
-// `sample` with a leading dimension of `count`, and the reverse.
+// Batched adds a leading dimension of `count` to a sample's shape, and SampleOf removes it.
 Shape Batched(int64_t count, const Shape& sample);
 Shape SampleOf(const Shape& batch);
 std::string FormatSampleShape(const Shape& sample);  // "[N, 2, 3]"

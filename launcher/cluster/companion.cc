@@ -14,7 +14,7 @@ namespace {
 
 constexpr absl::Duration kLongestLeaving = absl::Seconds(5);
 
-// The next message. Empty if the other end has shut, or none comes in time.
+// Returns the next message, or an empty string if the other end has closed or the timeout passes.
 std::string Receive(const Fd& line, absl::Duration timeout) {
   pollfd watched = {line.get(), POLLIN};
   const int milliseconds = timeout == absl::InfiniteDuration()
@@ -36,7 +36,8 @@ Companion::Companion(const std::function<std::string()>& ask, const std::functio
   {
     const Fd far_end(ends[1]);
     const pid_t parent = getpid();
-    signal(SIGCHLD, SIG_DFL);  // If it were ignored, the id could be another process's by the end.
+    // If SIGCHLD were ignored, the child's pid could be reused before it is killed.
+    signal(SIGCHLD, SIG_DFL);
     pid_ = fork();
     if (pid_ == 0) {
       prctl(PR_SET_PDEATHSIG, SIGKILL);

@@ -11,17 +11,18 @@
 
 namespace lockstep {
 
-// A forked copy of this process that gives one short answer, and then stays with whatever it has
-// opened. It ignores signals, and dies with the thread that made it, which must be the only one.
+// A forked copy of this process that computes one short answer, and then stays alive to hold
+// whatever it opened. It blocks all signals, and dies with the thread that created it. That must be
+// the process's only thread.
 class Companion {
  public:
-  // The copy calls `ask` at once, and `leave` when this is destroyed.
+  // The copy calls `ask` at once, and `leave` when this object is destroyed.
   Companion(const std::function<std::string()>& ask, const std::function<void()>& leave,
             absl::Duration timeout);
   Companion(const Companion&) = delete;
   ~Companion();
 
-  // Empty if it did not start, crashed or was too slow.
+  // The answer is empty if the copy did not start, crashed or timed out.
   const std::string& answer() const { return answer_; }
 
  private:

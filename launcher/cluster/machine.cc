@@ -12,7 +12,7 @@ namespace lockstep {
 namespace {
 
 constexpr absl::Duration kPollPeriod = absl::Milliseconds(50);
-// Each try to serve asks the name server, as all waiting machines do, so the tries grow rarer.
+// Every waiting machine queries the name server at each attempt to serve, so the attempts back off.
 constexpr absl::Duration kShortestRetryPeriod = absl::Milliseconds(500);
 constexpr absl::Duration kLongestRetryPeriod = absl::Seconds(5);
 constexpr absl::Duration kFirstWordAfter = absl::Seconds(1);
@@ -68,7 +68,8 @@ absl::Status Machine::Serve(const std::string& listen) {
   return absl::OkStatus();
 }
 
-// An error says why nobody may be serving.
+// Starts the coordinator if this machine should serve it. An error is a possible reason why no
+// coordinator answers.
 absl::Status Machine::TryToServe() {
   if (!placement_.is_cluster()) return absl::OkStatus();
   const HostPort& address = *placement_.coordinator;

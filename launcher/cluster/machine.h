@@ -12,28 +12,29 @@
 
 namespace lockstep {
 
-// This launcher as one of a job's machines, from when it joins until it leaves. It serves the
-// coordinator if the address is this machine's and nobody else does.
+// This launcher as one of a job's machines, from when it joins until it leaves. It also serves the
+// coordinator if the coordinator's address is this machine's and no other process serves it.
 class Machine {
  public:
-  // Returns once the job has started, and says meanwhile what it is waiting for. Call it from the
-  // main thread, before there are others. INVALID_ARGUMENT: it was refused. CANCELLED: a signal
-  // came.
+  // Blocks until the job has started, and meanwhile prints what it is waiting for. Call it from the
+  // main thread, before there are other threads. Returns INVALID_ARGUMENT if the coordinator
+  // refuses this machine, and CANCELLED on a stop signal.
   static absl::StatusOr<std::unique_ptr<Machine>> Join(const Placement& placement,
                                                        const JoinRequest& join_request,
                                                        absl::Duration patience);
 
-  // Its coordinator stays a moment for the other machines, which may not know how the job ended.
+  // If this machine serves the coordinator, it keeps serving for a few seconds, since the other
+  // machines may not yet know how the job ended.
   ~Machine();
 
-  // After it was dropped: comes back to the same job as a newcomer.
+  // Joins the same job as a new machine, after the coordinator has dropped this one.
   absl::Status JoinAgain();
 
   const Placement& placement() const { return placement_; }
   const NodeAssignment& assignment() const { return assignment_; }
-  // If it came late: the name of the round that was under way.
+  // If this machine joined late, returns the name of the round that was already running.
   const std::optional<std::string>& missed_round() const { return missed_round_; }
-  const std::string& address() const { return address_; }  // The coordinator's.
+  const std::string& address() const { return address_; }  // The coordinator's address.
   bool serves_coordinator() const { return coordinator_ != nullptr; }
   absl::Duration patience() const { return patience_; }
 

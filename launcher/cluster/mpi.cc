@@ -63,10 +63,10 @@ absl::Status LoadMpiFor(const YamlNode& job, const Placement& placement, int ran
   return absl::OkStatus();
 }
 
-// Asking makes a process a PMIx client with this task's rank, as MPI_Init does the worker. A daemon
-// that is busy can take a client's orderly leaving for its death (PMIx 4.2 to 6.0 mark it as done
-// only after they have replied). It then expects one rank too few, and MPI_Init hangs. So the
-// process that asks leaves only after the worker has.
+// The query makes a process a PMIx client with this task's rank, just as MPI_Init does for the
+// worker. A busy PMIx daemon can mistake a client's orderly exit for a crash, because PMIx 4.2 to
+// 6.0 mark the client as done only after they have replied. The daemon then expects one rank too
+// few, and MPI_Init hangs. So the querying process stays connected until the worker has exited.
 std::string FindFirstMpiHost() {
   const auto ask = []() -> std::string {
     auto* const find = FindInPlugin<const char*()>("LockstepFirstMpiHost");

@@ -1,4 +1,4 @@
-// The launcher's dealings with the MPI plugin, which is loaded only under mpirun.
+// Loads the MPI plugin, which jobs use only under mpirun.
 
 #ifndef LOCKSTEP_LAUNCHER_CLUSTER_MPI_H_
 #define LOCKSTEP_LAUNCHER_CLUSTER_MPI_H_
@@ -13,17 +13,19 @@ namespace lockstep {
 
 inline constexpr const char* kMpi = "mpi";
 
-// Adds its communicator to the registry, without starting MPI.
+// Adds the MPI communicator to the registry, without starting MPI.
 absl::Status LoadMpiUnstarted(Registry& registry);
 
-// Loads it if the job names it, or leaves the choice open and runs on CPUs across machines.
+// Loads the plugin if the job names the communicator `mpi`. For `auto`, loads it if mpirun runs the
+// job on CPUs across machines.
 absl::Status LoadMpiFor(const YamlNode& job, const Placement& placement, int ranks,
                         Registry& registry);
 
-// For a worker, whose launcher has done the above.
+// Loads the plugin and starts MPI, in a worker whose launcher loaded it with LoadMpiFor.
 absl::Status LoadMpi(Registry& registry);
 
-// Where mpirun has put rank 0; empty if it does not say. Call it before there are threads.
+// Returns the host on which mpirun has put rank 0, or an empty string if that is unknown. Call it
+// before there are other threads.
 std::string FindFirstMpiHost();
 
 }  // namespace lockstep

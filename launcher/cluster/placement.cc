@@ -38,7 +38,7 @@ absl::Status ParseNodes(const std::string& text, Placement& placement) {
                  kMaxNodes);
 }
 
-// As editors and `echo` save it.
+// Removes the byte-order mark and white space that editors and `echo` add.
 std::string Trimmed(std::string_view token) {
   return std::string(absl::StripAsciiWhitespace(absl::StripPrefix(token, "\xEF\xBB\xBF")));
 }
@@ -100,7 +100,8 @@ absl::StatusOr<Access> ReadAccess(const ClusterFlags& flags, const HostPort& add
   LS_TRY_ASSIGN(access.authority, ReadPem("--tls-ca", FlagOr(flags.tls_ca, "LOCKSTEP_TLS_CA")));
   if (access.certificate.empty() != access.key.empty())
     return Invalid("--tls-cert and --tls-key go together; pass both");
-  if (access.authority.empty()) access.authority = access.certificate;  // It has signed itself.
+  // With no authority given, the certificate is taken to be self-signed.
+  if (access.authority.empty()) access.authority = access.certificate;
   return access;
 }
 

@@ -11,7 +11,7 @@
 
 namespace lockstep {
 
-// Those that are empty are taken from the LOCKSTEP_ variables of the same names.
+// An empty flag takes its value from the LOCKSTEP_ variable of the same name.
 struct ClusterFlags {
   std::string nodes;
   std::string coordinator;
@@ -23,8 +23,8 @@ struct ClusterFlags {
 };
 
 struct Placement {
-  std::optional<HostPort> coordinator;  // Empty: the job is this launcher's alone.
-  bool follows_scheduler = false;       // The address is task 0's, and that serves it.
+  std::optional<HostPort> coordinator;  // Empty if this launcher runs the job alone.
+  bool follows_scheduler = false;  // True if the scheduler gave the address, which task 0 serves.
   int min_nodes = 1;
   int max_nodes = 1;
   bool is_elastic = false;
@@ -34,18 +34,18 @@ struct Placement {
   bool is_cluster() const { return coordinator.has_value(); }
   bool has_remote_peers() const { return coordinator && !coordinator->is_loopback(); }
   int first_local_rank() const { return task ? task->local_index : 0; }
-  // A scheduler joins its tasks' output, so one of them speaks for all.
+  // A scheduler merges the output of its tasks, so only task 0 prints progress.
   bool is_quiet() const { return task && task->index > 0; }
 };
 
-// Both take the token out of the environment, so that nothing else can pass it on. Call them before
-// there are threads.
+// FindPlacement and ReadAccess remove the token from the environment, so that no child process
+// inherits it. Call them before there are other threads.
 absl::StatusOr<Placement> FindPlacement(const ClusterFlags& flags);
-// For the coordinator at `address`, or for a caller of it.
+// Reads the token and the TLS files, for the coordinator at `address` or for a client of it.
 absl::StatusOr<Access> ReadAccess(const ClusterFlags& flags, const HostPort& address);
 
-// A name stands for all of the machine's addresses, since a machine often knows its own name only
-// as 127.0.1.1, where no other could reach it.
+// For a host name, the coordinator listens on all of the machine's addresses. A machine often
+// resolves its own name to 127.0.1.1, which no other machine can reach.
 inline HostPort ListeningAddress(const HostPort& address) {
   return {address.is_numeric() || address.is_loopback() ? address.host : "0.0.0.0", address.port};
 }

@@ -12,10 +12,10 @@ constexpr const char* kLoopback = "127.0.0.1";
 constexpr int kUsualPort = 29500;
 constexpr int kFirstEphemeralPort = 32768;
 
-// The same in all of a job's tasks, and below the ports that the system hands out.
+// Returns a port that is the same in all of a job's tasks, and below the ephemeral ports.
 int PortFor(std::string_view job) { return 20000 + static_cast<int>(HashBytes(job) % 10000); }
 
-// "node07" of "node[07-09,11],gpu1".
+// Returns the first host of a Slurm host list, such as "node07" for "node[07-09,11],gpu1".
 std::string FirstOfHostList(std::string_view list) {
   std::string host;
   for (size_t i = 0; i < list.size() && list[i] != ','; ++i) {
@@ -45,7 +45,7 @@ class Reader {
           Has("LOCAL_WORLD_SIZE") ? Number("LOCAL_WORLD_SIZE", 1) : task.local_index + 1;
       task.ranks = 1;
     }
-    // Its agent may hold MASTER_PORT itself.
+    // torchrun's agent may be listening on MASTER_PORT, so the coordinator takes another port.
     const int taken = Has("MASTER_PORT") ? Number("MASTER_PORT") : kUsualPort;
     task.coordinator = {Has("LOCAL_WORLD_SIZE") && IsAlone(task) ? kLoopback : get_("MASTER_ADDR"),
                         taken < kFirstEphemeralPort ? taken + 1 : PortFor(get_("MASTER_PORT"))};
@@ -76,7 +76,7 @@ class Reader {
   ScheduledTask Kubeflow() {
     ScheduledTask task = {
         .scheduler = "Kubeflow", .index = Number("PET_NODE_RANK"), .count = get_("PET_NNODES")};
-    // It may also be "auto", "cpu" or "gpu".
+    // PET_NPROC_PER_NODE may also be "auto", "cpu" or "gpu".
     if (int ranks = 0; absl::SimpleAtoi(get_("PET_NPROC_PER_NODE"), &ranks) && ranks > 0)
       task.ranks = ranks;
     task.coordinator = {get_("PET_MASTER_ADDR"),
@@ -135,7 +135,7 @@ absl::StatusOr<std::optional<ScheduledTask>> FindTask(
   } else if (has_torch_rank && (reader.Has("LOCAL_RANK") ||
                                 !(has_kubeflow_rank || reader.Has("SLURM_STEP_NUM_TASKS")))) {
     task = reader.Torchrun();
-  } else if (reader.Has("SLURM_STEP_NUM_TASKS")) {  // A batch script itself has only SLURM_PROCID.
+  } else if (reader.Has("SLURM_STEP_NUM_TASKS")) {  // A batch script has only SLURM_PROCID.
     task = reader.Slurm();
   } else if (has_kubeflow_rank) {
     task = reader.Kubeflow();

@@ -15,19 +15,21 @@ namespace lockstep {
 struct ScheduledTask {
   std::string scheduler;  // "Slurm"
   int index = 0;
-  std::string count;    // As for --nodes. Empty if the scheduler does not say.
-  int local_index = 0;  // These two are among the tasks on this computer.
+  std::string count;    // The number of tasks, as --nodes writes it. Empty if unknown.
+  int local_index = 0;  // The local index and count cover the tasks on this host.
   int local_count = 1;
   std::optional<int> ranks;  // The default for -n.
-  HostPort coordinator;      // Where task 0 is. Under mpirun the host may be unknown, and empty.
+  // The address on task 0's host. Under mpirun the host may be unknown, and is then empty.
+  HostPort coordinator;
 
   bool is_mpi() const { return scheduler == "mpirun"; }
 };
 
-// Gives an empty text for a variable that is not set.
+// Looks up a variable, and returns an empty string if it is not set.
 using Environment = std::function<std::string(const std::string&)>;
 
-// The innermost scheduler's, since they nest. `full_name` gives this machine's, with its domain.
+// Returns this process's task, if a scheduler started it. Schedulers can nest, and the innermost
+// one counts. `full_name` returns this machine's fully qualified name.
 absl::StatusOr<std::optional<ScheduledTask>> FindTask(
     const Environment& environment, const std::function<std::string()>& full_name);
 

@@ -9,16 +9,17 @@
 namespace lockstep {
 
 struct Change {
-  std::string key;  // As for --set: "model.layers.2.out_features".
+  std::string key;  // The key as --set writes it: "model.layers.2.out_features".
   std::string before;
   std::string after;
-  std::string origin;  // Where the new value, or the map that now lacks one, was written.
+  // Where the new value was written, or the enclosing map if the value was removed.
+  std::string origin;
 
   bool IsUnder(std::string_view section) const;
   std::string Describe() const;  // "optimizer.lr from 0.1 to 0.01"
 };
 
-// How two resolved jobs differ.
+// Lists the differences between two resolved jobs.
 std::vector<Change> FindChanges(const YamlNode& before, const YamlNode& after);
 
 }  // namespace lockstep

@@ -20,7 +20,8 @@ inline Strings OptionalStrings(const Attrs& attrs, std::string_view name) {
   return attrs.Has(name) ? attrs.GetStrings(name) : Strings();
 }
 
-// For a setting whose words are in the order of an enum.
+// Sets `value` from the setting `name`, if present. The setting's words must be in the enum's
+// order.
 template <typename Enum>
 void TakeWord(const Keys& keys, const Attrs& attrs, std::string_view name, Enum& value) {
   if (!attrs.Has(name)) return;
@@ -28,14 +29,14 @@ void TakeWord(const Keys& keys, const Attrs& attrs, std::string_view name, Enum&
   value = static_cast<Enum>(std::ranges::find(words, attrs.GetString(name)) - words.begin());
 }
 
-// The entry of the registry that a map's `type` names.
+// Returns the registry's entry that a map's `type` names.
 template <typename Def>
 absl::StatusOr<const Def*> FindType(const Registry& registry, const Section& section) {
   LS_TRY_ASSIGN(const std::string type, section.Peek(TypeParam()));
   return At(section.OriginOf("type"), registry.Find<Def>(type));
 }
 
-// Of `all` that such a map holds, the component takes only its type's `own` settings.
+// Makes a Component from a map's `type` and those settings in `all` that are the type's `own`.
 inline Component ComponentOf(const Section& section, const Params& own, const Attrs& all) {
   Component component = {.type = all.GetString("type"), .origin = section.origin()};
   for (const Param& param : own) {

@@ -36,7 +36,8 @@ void TakeKeys(const Keys& keys, const Attrs& attrs, DataSource& source) {
   if (attrs.Has("max_samples")) source.max_samples = attrs.GetInt("max_samples");
 }
 
-// Both files are read by the training file's columns. data.eval may repeat those keys.
+// The evaluation file is read with the training file's column settings. data.eval may repeat those
+// keys, but not change them.
 absl::Status CheckSameColumns(const Section& section, const CsvOptions& train,
                               const CsvOptions& eval) {
   for (const auto& [key, is_same] : {std::pair{"target", train.target == eval.target},
@@ -63,7 +64,7 @@ absl::StatusOr<Keys> FindKeys(const Section& section, const DataSource* train) {
   return SourceKeys(format, inherited);
 }
 
-// `train` is null while that itself is read.
+// Reads data.train if `train` is null, and otherwise data.eval.
 absl::StatusOr<DataSource> ReadSource(const Section& data, const DataSource* train) {
   LS_TRY_ASSIGN(Section section, data.Require(train == nullptr ? "train" : "eval"));
   LS_TRY_ASSIGN(const Keys keys, FindKeys(section, train));
@@ -115,7 +116,8 @@ absl::StatusOr<Augmentation> ReadAugmentation(const Section& data) {
   return Augmentation{attrs.GetBool("flip"), attrs.GetInt("crop_padding"), augment.origin()};
 }
 
-// Weights that lie in a run folder, or in one of its checkpoints, bring that run's record.
+// If model.weights lies in a run folder or one of its checkpoints, returns the path of that run's
+// data record. Otherwise returns an empty string.
 std::string FindRecord(const Section& root) {
   const YamlNode* model = root.Get("model");
   const YamlNode* weights = model != nullptr ? model->Find("weights") : nullptr;

@@ -101,7 +101,8 @@ absl::Status LoadDeviceOf(const YamlNode& job, Registry& registry) {
               Invalid("unknown device '", node->text,
                       "'; write cuda or auto, and choose among GPUs with CUDA_VISIBLE_DEVICES"));
   }
-  if (registry.Find<DeviceDef>(kCuda).ok()) return absl::OkStatus();  // The job's own plugin.
+  // One of the job's own plugins provides the device.
+  if (registry.Find<DeviceDef>(kCuda).ok()) return absl::OkStatus();
   if (!is_named && (!is_auto || GpusAreHidden() || !HasNvidiaGpu())) return absl::OkStatus();
 
   absl::Status status = GpusAreHidden() ? absl::NotFoundError(kAllHidden) : AddGpus(registry);

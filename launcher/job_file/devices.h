@@ -16,27 +16,29 @@ namespace lockstep {
 
 std::filesystem::path PluginFolder();
 
-// The registry's, and those that the plugins in that folder would add.
+// Returns the registry's devices and communicators, and those that the bundled plugins would add.
 BackEndChoices ChoicesWithBundled(const Registry& registry);
 
-// Loads "cuda.so" or "nccl.so" from there. That starts no driver.
+// Loads "cuda.so" or "nccl.so" from PluginFolder. Loading starts no driver.
 absl::Status LoadBundled(const std::string& file, Registry& registry);
 
-// ListDevices for cuda.so, which must be loaded. NOT_FOUND if there is no GPU to be seen.
+// Calls ListDevices for cuda.so, which must be loaded. Returns NOT_FOUND if no GPU is visible.
 absl::StatusOr<Inventory> ListGpus(const Registry& registry);
 
-// Adds what the job's `device` asks for, and for `auto` what the machine has. UNAVAILABLE if it has
-// a GPU that cannot be used, which must never be a quiet switch to the CPU.
+// Loads the plugins that the job's `device` needs, or for `auto` those that suit the machine.
+// Returns UNAVAILABLE if the machine has a GPU that cannot be used, so that a job never switches to
+// the CPU silently.
 absl::Status LoadDeviceOf(const YamlNode& job, Registry& registry);
 
-// If the job names it, which would otherwise look like a misspelling.
+// Fails if the job names an NCCL communicator and the plugin is not loaded. Without this check, the
+// name would be taken for a misspelling.
 absl::Status CheckNcclIsLoaded(const YamlNode& job, const Registry& registry);
 
-// For a worker, whose launcher has done the above.
+// Loads, in a worker, the plugins for the device that its launcher chose with LoadDeviceOf.
 absl::Status LoadChosenDevice(const std::string& kind, Registry& registry);
 
-// Asks a forked process, so that a driver can neither hang nor stay in this one. Call it before
-// there are threads.
+// Lists the devices in a forked process, so that a driver can neither hang this process nor stay
+// loaded in it. Call it before there are other threads.
 absl::StatusOr<Inventory> ListDevices(const Registry& registry, const std::string& kind);
 
 }  // namespace lockstep

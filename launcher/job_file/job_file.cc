@@ -129,7 +129,7 @@ absl::Status ReadCluster(const Registry& registry, const Section& root, JobFile&
   return absl::OkStatus();
 }
 
-// As after `--set epochs=5`, or a line that has lost its indentation.
+// Catches a nested key at the top level, as after `--set epochs=5` or a lost indentation.
 absl::Status CheckNoKeyIsMisplaced(const Registry& registry, const YamlNode& tree) {
   const Keys known = RootKeys();
   for (const YamlNode& entry : tree.children) {

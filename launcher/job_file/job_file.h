@@ -15,8 +15,8 @@ namespace lockstep {
 
 struct JobFile {
   Job job;
-  std::string device;     // A name in the registry: `auto` has been decided.
-  Strings communicators;  // Those to try, best first.
+  std::string device;     // A name in the registry. `auto` is already resolved.
+  Strings communicators;  // The communicators to try, best first.
   bool communicator_is_named = false;
   std::string algorithm;
   std::optional<int> threads;
@@ -33,12 +33,13 @@ struct JobFile {
 
 // The job's plugins must have been loaded.
 absl::StatusOr<JobFile> ReadJobFile(const Registry& registry, YamlNode tree);
-// The same for a command that has no model, and takes only `device`, `cluster` and `plugins`.
+// Like ReadJobFile, for a command that has no model. It takes only `device`, `cluster` and
+// `plugins`.
 absl::StatusOr<JobFile> ReadSetup(const Registry& registry, YamlNode tree);
 
 PlanOptions PlanOptionsOf(const JobFile& file, int ranks, Mode mode);
 
-// The text of job.yaml. `micro_batch_size` is filled in if the user gave none.
+// Returns the text of job.yaml. `micro_batch_size` is filled in if the user gave none.
 std::string FormatJobFile(const JobFile& file, int64_t micro_batch_size);
 
 }  // namespace lockstep

@@ -40,8 +40,8 @@ Setting MaxSamples() {
   return {Optional("max_samples", kInt, {.min = 1}), "Takes only so many, chosen by the seed."};
 }
 
-// What data.eval leaves out it takes from data.train, so these have their defaults in DataSource.
-// Words are in the order of their enums.
+// These settings have their defaults in DataSource, because data.eval inherits what it leaves out
+// from data.train. Each choice lists its words in the order of its enum.
 std::vector<Setting> SettingsOfFormat(const std::string& format, bool is_training) {
   const auto training_needs = [&](Param param) {
     param.required = is_training;
@@ -123,7 +123,8 @@ Param FormatParam(const std::optional<std::string>& inherited) {
 Keys SourceKeys(const std::string& format, const std::optional<std::string>& inherited) {
   Keys keys = {SettingsOfFormat(format, !inherited)};
   keys.settings.insert(keys.settings.begin(), {FormatParam(inherited), "The kind of files."});
-  if (inherited) {  // For suggestions: with a value, it makes the keys those of SplitKeys.
+  // `split` is listed only for suggestions. A map that sets it is read with SplitKeys.
+  if (inherited) {
     keys.settings.push_back({Optional("split", kFloat, kFraction), "In place of files."});
   }
   keys.settings.push_back(MaxSamples());

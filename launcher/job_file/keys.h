@@ -16,7 +16,7 @@ struct Keys {
   // A key that holds a value.
   struct Setting {
     Param param;
-    std::string meaning;  // For an editor to show.
+    std::string meaning;  // The description that an editor shows.
   };
   // A key whose map or list has a reader of its own.
   struct Part {
@@ -28,23 +28,24 @@ struct Keys {
   std::vector<Setting> settings;
   std::vector<Part> parts;
 
-  // It stops the process if there is no such setting.
+  // Stops the process if there is no such setting.
   const Param& ParamOf(std::string_view name) const;
 };
 
 Keys RootKeys();
-Keys SetupKeys();  // The root's, for a command that has no model.
+Keys SetupKeys();  // The top-level keys for a command that has no model.
 
 Keys DataKeys();
-// Of data.train, or with that one's format as `inherited`, of data.eval.
+// These describe data.train if `inherited` is empty. They describe data.eval if `inherited` is the
+// format of data.train.
 Param FormatParam(const std::optional<std::string>& inherited);
 Keys SourceKeys(const std::string& format, const std::optional<std::string>& inherited);
-Keys SplitKeys();  // data.eval's other form.
+Keys SplitKeys();  // The keys of data.eval when it is a split of data.train.
 Keys NormalizeKeys();
 Keys NormalizeTargetsKeys();
 Keys AugmentKeys();
 
-// Decides what the other keys of a layer, the loss or the optimizer are.
+// The `type` key, which decides the other keys of a layer, the loss or the optimizer.
 Param TypeParam();
 // `own` are the settings of that type's entry in the registry.
 Keys LayerKeys(const Params& own, bool repeats_layers, size_t index);

@@ -60,8 +60,8 @@ absl::StatusOr<std::vector<LayerSpec>> ReadLayers(const Registry& registry, cons
   return layers;
 }
 
-// Fills in `type` and `config` from the pretrained folder's config.json, under the job's own
-// settings. The resolved job then stands alone, which `read_config` records.
+// Fills in `type` and `config` from the pretrained folder's config.json. The job's own settings
+// take precedence. `read_config` is then set to false, as the resolved job needs no config.json.
 absl::Status AdoptPublishedConfig(const Registry& registry, const DataSpec& data, YamlNode& node) {
   Section model = *Section::Of(node, "model");
   const std::string origin = model.OriginOf("pretrained");
@@ -72,7 +72,7 @@ absl::Status AdoptPublishedConfig(const Registry& registry, const DataSpec& data
     if (!std::get<bool>(reads)) return absl::OkStatus();
   }
   LS_TRY_ASSIGN(const std::string folder, model.Peek(keys.ParamOf("pretrained")));
-  // The job itself is then sound, and the folder is missed when its weights are opened.
+  // A job that names its type is valid without the folder. Opening the weights gives the error.
   if (!Exists(folder) && model.Get("type") != nullptr && model.Get("weights") == nullptr) {
     return absl::OkStatus();
   }
@@ -82,7 +82,7 @@ absl::Status AdoptPublishedConfig(const Registry& registry, const DataSpec& data
                    published.type, "; remove 'type'");
   }
   YamlNode& config = published.settings;
-  if (data.train.format == "image_folder") {  // Its folders are the classes.
+  if (data.train.format == "image_folder") {  // The data's folders decide the number of classes.
     std::erase_if(config.children, [](const YamlNode& e) { return e.key == FamilyDef::kClasses; });
   }
   if (model.Get("config") != nullptr) {

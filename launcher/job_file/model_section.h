@@ -7,7 +7,7 @@
 
 namespace lockstep {
 
-// The job's data must have been read. It gains a pretrained model's defaults for images.
+// Call this after ReadData. It adds a pretrained model's image defaults to the job's data.
 absl::Status ReadModel(const Registry& registry, const Section& root, Job& job);
 
 }  // namespace lockstep

@@ -21,7 +21,8 @@ bool GivesValue(const YamlNode& map, std::string_view key) {
   return map.Find(key) != nullptr && !map.Find(key)->is(Kind::kNull);
 }
 
-// The other keys of a map belong to its type or format, and go with it.
+// An overlay that changes a map's type or format replaces the whole map, since the other keys
+// belong to the old type.
 bool ChangesType(const YamlNode& base, const YamlNode& overlay) {
   return std::ranges::any_of(Strings{"type", "format"}, [&](const std::string& key) {
     return GivesValue(base, key) && GivesValue(overlay, key) &&
@@ -29,7 +30,8 @@ bool ChangesType(const YamlNode& base, const YamlNode& overlay) {
   });
 }
 
-// data.eval is either a split or files of its own. Only max_samples suits both.
+// data.eval is either a split or a set of files. An overlay that chooses one form drops the keys of
+// the other. Only max_samples is valid in both.
 void ClearOtherKindOfSource(YamlNode& base, const YamlNode& overlay) {
   const bool names_files =
       GivesValue(overlay, "format") || GivesValue(overlay, "path") || GivesValue(overlay, "inputs");
@@ -44,7 +46,7 @@ void MarkDeletions(YamlNode& overlay) {
   if (overlay.is(Kind::kMap)) std::ranges::for_each(overlay.children, MarkDeletions);
 }
 
-// Whether a --set, which is a chain of maps down to its value, ends in a null.
+// Returns whether a --set, which is a chain of maps down to its value, ends in a null.
 bool Deletes(const YamlNode& setting) {
   return setting.deletes ||
          (setting.is(Kind::kMap) && setting.children.size() == 1 && Deletes(setting.children[0]));
@@ -145,11 +147,13 @@ absl::StatusOr<YamlNode> LoadJobTree(const std::string& path,
   if (!path.empty()) {
     LS_TRY_ASSIGN(tree, LoadFile(path, "", {}));
   }
-  // The settings become one overlay first, so that a new type keeps the others in any order.
+  // The settings are merged into one overlay first. A setting that changes a type then keeps the
+  // other settings, whatever their order.
   YamlNode overlay = {.kind = Kind::kMap};
   for (const std::string& setting : settings) {
     LS_TRY_ASSIGN(const YamlNode one, ParseSetting(setting));
-    if (Deletes(one)) LS_TRY(Merge(tree, one));  // A later setting may put a new map in its place.
+    // Delete at once, since a later setting may put a new map in this place.
+    if (Deletes(one)) LS_TRY(Merge(tree, one));
     LS_TRY(Merge(overlay, one));
   }
   LS_TRY(Merge(tree, overlay));

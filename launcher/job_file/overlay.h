@@ -10,8 +10,8 @@
 
 namespace lockstep {
 
-// Each of `settings` is "KEY=VALUE", with a dotted key and a YAML value. With no path, they are
-// all.
+// Each of `settings` is "KEY=VALUE", with a dotted key and a YAML value. If `path` is empty, the
+// tree holds only the settings.
 absl::StatusOr<YamlNode> LoadJobTree(const std::string& path,
                                      std::span<const std::string> settings);
 

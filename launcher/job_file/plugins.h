@@ -6,8 +6,8 @@
 
 namespace lockstep {
 
-// Loads those that the job's `plugins` lists, and makes their paths absolute there. It comes before
-// the other keys are read, since they may name what the plugins add.
+// Loads the plugins that the job's `plugins` key lists, and makes their paths absolute in the tree.
+// Call it before reading the other keys, since they may name what the plugins add.
 absl::Status LoadPlugins(YamlNode& job, Registry& registry);
 
 }  // namespace lockstep

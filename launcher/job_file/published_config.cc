@@ -17,7 +17,7 @@ using Json = nlohmann::json;
 using Kind = YamlNode::Kind;
 
 constexpr size_t kMaxConfigBytes = 16 << 20;
-constexpr int kMaxConfigDepth = 8;  // Deeper values are left out; no setting lies there.
+constexpr int kMaxConfigDepth = 8;  // Deeper values are dropped, as no setting nests that deep.
 
 std::string ConfigIn(const std::string& folder) { return fs::path(folder) / "config.json"; }
 
@@ -60,7 +60,7 @@ absl::StatusOr<Json> ParseConfig(const std::string& folder, const std::string& o
   }
 }
 
-// What lies under `key` moves up a level, unless it is not a map.
+// If `key` holds a map, moves that map's entries up one level.
 void Hoist(Json& config, const std::string& key) {
   if (!config.contains(key) || !config[key].is_object()) return;
   const Json inner = config[key];
@@ -137,7 +137,7 @@ absl::StatusOr<PublishedConfig> ReadPublishedConfig(const Registry& registry,
     return Invalid(path, ": transformers' ", published.type,
                    " has other tensor names than torchvision's; choose one of timm's");
   }
-  // An option that we do not know does no harm while it is off.
+  // An unknown option is harmless if it is false or empty.
   std::erase_if(published.settings.children, [&](const YamlNode& entry) {
     return entry.is(Kind::kNull) || (!Knows(**family, entry.key) && IsOff(entry));
   });

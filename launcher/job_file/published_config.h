@@ -12,7 +12,7 @@ namespace lockstep {
 
 struct PublishedConfig {
   std::string type;   // A FamilyDef in the registry.
-  YamlNode settings;  // A map, with the family's names for the settings that it has.
+  YamlNode settings;  // A map of the settings, under the family's names for them.
 };
 
 // `origin` is where the job names the folder.
@@ -24,7 +24,7 @@ absl::StatusOr<PublishedConfig> ReadPublishedConfig(const Registry& registry,
 absl::Status CheckAllAreImplemented(const FamilyDef& family, const YamlNode& settings,
                                     const std::string& folder);
 
-// Removes the keys that change nothing. Refuses a fixed option that has another value.
+// Removes the keys that have no effect. Fails if a fixed option has an unsupported value.
 absl::Status DropIdleSettings(const FamilyDef& family, YamlNode& settings);
 
 }  // namespace lockstep

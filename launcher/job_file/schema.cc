@@ -1,4 +1,5 @@
-// keys.h gives each map's keys. This says how the maps nest, and how keys depend on each other.
+// keys.h lists each map's keys. This file adds how the maps nest, and how keys depend on each
+// other.
 
 #include "launcher/job_file/schema.h"
 
@@ -25,7 +26,7 @@ Json Not(const Json& schema) { return {{"not", schema}}; }
 Json If(const Json& condition, const Json& then) { return {{"if", condition}, {"then", then}}; }
 Json Where(const std::string& key, const Json& schema) { return {{"properties", {{key, schema}}}}; }
 
-// A map with that key, and a `value` like this.
+// Matches a map that has `key`, with a value that matches `value`.
 Json Sets(const std::string& key, const Json& value = Not(Types({"null"}))) {
   Json schema = Where(key, value);
   schema.update({{"type", "object"}, {"required", Strings{key}}});
@@ -64,7 +65,7 @@ void AddSetting(Form form, const Keys::Setting& setting, Json& map) {
          ValueSchema(param), map);
 }
 
-// `parts` has a schema for each of those in `keys`, and no other.
+// `parts` must have exactly one schema for each of keys.parts.
 Json Map(Form form, const Keys& keys, const Schemas& parts = {}) {
   Json map = Types({"object"});
   map["additionalProperties"] = false;
@@ -77,7 +78,7 @@ Json Map(Form form, const Keys& keys, const Schemas& parts = {}) {
   return map;
 }
 
-// For a setting that the parser looks up in the registry.
+// Restricts the setting `name` to `words`. It is for settings that name an entry of the registry.
 Keys Naming(Keys keys, std::string_view name, const Strings& words) {
   for (auto& [param, meaning] : keys.settings) {
     if (param.name == name) param.words = words;
@@ -148,7 +149,7 @@ class Writer {
     return Ref(form_, name);
   }
 
-  // A map whose keys are those of the variant that its `choice` names.
+  // Matches a map whose other keys depend on the variant that its `choice` setting names.
   Json Variants(const std::string& title, Param choice, const Schemas& variants) {
     choice.words.clear();
     Json schema = Types({"object"});
@@ -159,7 +160,7 @@ class Writer {
       AddRule(schema, If(Chooses(choice.name, word), all.back()));
     }
     AddSetting(form_, {choice, "Decides what the other keys are."}, schema);
-    if (form_ == Form::kOverlay) {  // The file underneath may have chosen any.
+    if (form_ == Form::kOverlay) {  // The extended file may have chosen any variant.
       AddRule(schema, If(Lacks(choice.name), {{"anyOf", all}}));
     } else if (choice.default_value) {
       const auto& word = std::get<std::string>(*choice.default_value);
@@ -208,7 +209,8 @@ class Writer {
     return data;
   }
 
-  // A list replaces the one underneath, so its layers are whole. A map changes some by number.
+  // In an overlay, a list replaces the extended file's list, so its layers must be whole. A map
+  // changes single layers by their index.
   Json Layers() const {
     Json schema = Types({"array"});
     schema.update({{"minItems", 1}, {"items", Ref(Form::kWhole, "layer")}});
@@ -225,7 +227,8 @@ class Writer {
       const LayerDef& def = **registry_.Find<LayerDef>(name);
       variants[name] = Map(form_, LayerKeys(def.params, def.repeats_layers, /*index=*/0),
                            def.repeats_layers ? Schemas{{"layers", Layers()}} : Schemas());
-      variants[name]["properties"]["name"].erase("default");  // It differs from layer to layer.
+      // The default name differs from layer to layer.
+      variants[name]["properties"]["name"].erase("default");
     }
     return Variants("layer", TypeParam(), variants);
   }
@@ -239,7 +242,7 @@ class Writer {
       const Json config = Define("config." + name, Config(form_, family));
       const bool needs_config =
           form_ == Form::kWhole && std::ranges::any_of(family.params, &Param::required);
-      // Over a pretrained folder's config.json, the job's own is an overlay.
+      // With a pretrained folder, the job's `config` is an overlay on that folder's config.json.
       AddRule(model, If(Chooses("type", name),
                         {{"if", Sets("pretrained")},
                          {"then", Where("config", Ref(Form::kOverlay, "config." + name))},
@@ -322,7 +325,7 @@ Strings DottedKeys(const Registry& registry) {
   const Json schema = Describe(registry, {});
   std::set<std::string> keys;
   CollectKeys(schema, schema["else"], "", keys);
-  keys.erase("extends");  // Only a file can.
+  keys.erase("extends");  // --set cannot set `extends`.
   return {keys.begin(), keys.end()};
 }
 

@@ -8,19 +8,21 @@
 
 namespace lockstep {
 
-// What a job may name. The registry lacks those that are loaded only when needed.
+// The devices and communicators that a job may name. The registry alone would lack those of plugins
+// that are loaded on demand.
 struct BackEndChoices {
   Strings devices;
   Strings communicators;
 };
 
-// The text of a JSON Schema, draft 7, for the job files that ReadJobFile takes with this registry.
+// Returns a JSON Schema, draft 7, for the job files that ReadJobFile accepts with this registry.
 std::string JobSchema(const Registry& registry, const BackEndChoices& choices);
 
-// The keys that hold values, as --set writes them: "train.epochs". Those of layers are left out.
+// Returns the keys that hold values, as --set writes them: "train.epochs". The keys of layers are
+// left out.
 Strings DottedKeys(const Registry& registry);
 
-// Those of them that end with `name`, as "train.epochs" for "epochs".
+// Returns the dotted keys that end with `name`, such as "train.epochs" for "epochs".
 Strings KeysNamed(const Registry& registry, std::string_view name);
 
 }  // namespace lockstep

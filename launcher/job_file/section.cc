@@ -60,7 +60,7 @@ absl::StatusOr<Attrs> Section::Read(const Keys& keys) {
       return Missing(param.name, "set it to " + DescribeParam(param));
     }
     if (entry == nullptr && !param.default_value) continue;
-    // A blank value is a slip, and PyTorch's None seldom means the default.
+    // A blank value is probably a mistake, and PyTorch's None seldom means the default.
     if (const YamlNode* blank = node_->Find(param.name); !entry && blank && !blank->deletes) {
       return Invalid(blank->origin, ": '", param.name, "' has no value; set it to ",
                      DescribeParam(param), ", or remove it for the default");
@@ -84,7 +84,7 @@ absl::StatusOr<std::string> Section::Peek(const Param& param) const {
     return std::get<std::string>(value);
   }
   if (param.default_value) return std::get<std::string>(*param.default_value);
-  for (const YamlNode& entry : node_->children) {  // Perhaps it is only misspelt.
+  for (const YamlNode& entry : node_->children) {  // Look for a misspelling of the key.
     if (entry.key == param.name || !Suggest(entry.key, {&param.name, 1}).ends_with('?')) continue;
     return Invalid(entry.origin, ": unknown key '", entry.key, "' in ", title_, "; did you mean '",
                    param.name, ": ...'?");

@@ -8,20 +8,20 @@
 
 namespace lockstep {
 
-// One map of the job file. Reading it also rewrites it as job.yaml shows it: with defaults filled
-// in and paths absolute. It lasts until its parent is read or gains a key.
+// One map of the job file. Read also rewrites the map as job.yaml shows it, with defaults filled in
+// and absolute paths. A section is valid until its parent is read or gains a key.
 class Section {
  public:
-  // `title` names it in messages, as in "data.train".
+  // `title` names the section in messages, as in "data.train".
   static absl::StatusOr<Section> Of(YamlNode& node, std::string title);
 
   const std::string& origin() const { return node_->origin; }
   std::string OriginOf(std::string_view key) const;
 
-  // Null if the key is absent or null.
+  // Returns nullptr if the key is absent or its value is null.
   YamlNode* Get(std::string_view key) const;
   absl::StatusOr<Section> Require(std::string_view key) const;
-  // For a map that is all defaults.
+  // Adds an empty map, so that reading it fills in all its defaults.
   void AddEmptyIfAbsent(const std::string& key);
 
   // Refuses any key that is not in `keys`.

@@ -11,7 +11,7 @@ namespace {
 using Json = nlohmann::json;
 using enum ParamType;
 
-// Spellings that the parser takes, and that one version of YAML or the other reads as text.
+// These match spellings that ReadValue accepts, but that YAML 1.1 or 1.2 reads as strings.
 constexpr const char* kYesOrNo = "[Yy]es|YES|[Nn]o|NO|[Oo]n|ON|[Oo]ff|OFF";
 constexpr const char* kNumber = "[-+]?[.]?[0-9][0-9_.]*([eE][-+]?[0-9]+)?";
 constexpr const char* kTime = "([0-9.]+ *(ns|us|ms|s|m|h) *)+";
@@ -21,7 +21,7 @@ Json Bound(double value) {
                                                                 : Json(value);
 }
 
-// A value of JSON's own `type`, or text that is one of `spellings`.
+// Matches a value of the JSON type `type`, or a string that matches one of `spellings`.
 Json Spelt(const Param& param, const char* type, const Strings& spellings) {
   Json schema = {{"type", Json::array({type, "string"})},
                  {"pattern", absl::StrCat("^(", absl::StrJoin(spellings, "|"), ")$")},
@@ -32,7 +32,7 @@ Json Spelt(const Param& param, const char* type, const Strings& spellings) {
   return schema;
 }
 
-// One value, or one item of a list. `words` may stand in its place.
+// Matches one value, or one item of a list. Any of `words` is accepted in its place.
 Json ScalarSchema(const Param& param, Strings words) {
   switch (param.type) {
     case kBool:

@@ -6,7 +6,8 @@
 
 namespace lockstep {
 
-// The JSON Schema of what ReadValue takes for `param`, which is never null. Its `type` is a list.
+// Returns the JSON Schema of the values that ReadValue accepts for `param`, which exclude null. The
+// schema's `type` is always a list.
 nlohmann::json ValueSchema(const Param& param);
 
 }  // namespace lockstep

@@ -163,7 +163,7 @@ absl::StatusOr<Attr> ReadValue(const Param& param, const YamlNode& node) {
   std::optional<Attr> parsed = Parse(param, node);
   if (parsed && param.type == ParamType::kPath) {
     LS_TRY_ASSIGN(const std::string path, At(node.origin, ExpandPath(node.text)));
-    std::error_code ignored;  // Then the path is empty, which is refused below.
+    std::error_code ignored;  // On an error the path is empty, which CheckParam refuses.
     parsed = std::filesystem::absolute(path, ignored).string();
   }
   if (parsed) {

@@ -16,7 +16,7 @@ absl::StatusOr<std::string> ExpandPath(const std::string& path);
 // Paths come back absolute. Errors start with the node's origin.
 absl::StatusOr<Attr> ReadValue(const Param& param, const YamlNode& node);
 
-// An entry that reads back as `value`, here and in other YAML readers.
+// Returns an entry that reads back as `value`, in ReadValue and in other YAML readers.
 YamlNode WriteValue(const Param& param, const Attr& value);
 
 }  // namespace lockstep

@@ -24,7 +24,7 @@ constexpr int64_t kMaxNodes = 200'000;
 constexpr size_t kMaxDepth = 64;
 constexpr std::string_view kMergeKey = "<<";
 
-// Gives the tree's depth, and adds its nodes to `count`. A long scalar counts as many.
+// Returns the tree's depth, and adds its nodes to `count`. A long scalar counts as many nodes.
 size_t Measure(const YamlNode& node, int64_t& count) {
   count += 1 + static_cast<int64_t>((node.text.size() + node.key.size()) / 256);
   size_t depth = 0;
@@ -32,7 +32,7 @@ size_t Measure(const YamlNode& node, int64_t& count) {
   return depth + 1;
 }
 
-// Stops the parser, which has no other way to be told.
+// This is thrown to stop yaml-cpp's parser, as an event handler cannot return an error.
 struct Refusal {
   absl::Status status;
 };
@@ -84,7 +84,7 @@ class TreeBuilder : public YAML::EventHandler {
   struct OpenNode {
     YamlNode node;
     YAML::anchor_t anchor;
-    std::optional<YamlNode> key;              // Of the entry whose value comes next.
+    std::optional<YamlNode> key;              // The key of the entry whose value comes next.
     std::map<std::string, std::string> seen;  // Each key's origin.
     YamlNode merged;                          // The value of the merge key.
   };
@@ -171,7 +171,7 @@ class TreeBuilder : public YAML::EventHandler {
   int64_t nodes_ = 0;
 };
 
-// The parser's own messages are no help with characters that cannot be seen.
+// Looks for tabs and no-break spaces, which yaml-cpp's own messages do not explain.
 absl::Status CheckWhiteSpace(const std::string& text, const std::string& source) {
   int number = 0;
   for (std::string_view line : absl::StrSplit(text, '\n')) {
@@ -234,7 +234,8 @@ absl::StatusOr<YamlNode> ParseYaml(const std::string& text, const std::string& s
     std::istringstream stream(
         absl::StrContains(text, '\n') ? text : absl::StrReplaceAll(text, {{"\r", "\n"}}));
     YAML::Parser parser(stream);
-    // Bounded, as the parser finds empty documents without end after some stray characters.
+    // The loop is bounded, because after some stray characters the parser finds empty documents
+    // without end.
     constexpr int kMaxDocuments = 8;
     for (int count = 0; parser.HandleNextDocument(builder); ++count) {
       if (count == kMaxDocuments) return Invalid(source, ": not valid YAML: stray ',' or '---'");

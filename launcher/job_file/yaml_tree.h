@@ -15,16 +15,17 @@ struct YamlNode {
   enum class Kind { kNull, kScalar, kList, kMap };
 
   Kind kind = Kind::kNull;
-  std::string key;     // If it is a map's entry.
-  std::string origin;  // "job.yaml:12"; for a map's entry, where its key is.
-  std::string text;    // A scalar's.
+  std::string key;     // Set if the node is a map's entry.
+  std::string origin;  // Such as "job.yaml:12". For a map's entry, this is where the key is.
+  std::string text;    // Set if the node is a scalar.
   bool quoted = false;
-  bool deletes = false;  // A null that was laid over another file, rather than a value left out.
+  // True for a null from an overlay, as opposed to a value that was left blank.
+  bool deletes = false;
   std::vector<YamlNode> children;
 
   bool is(Kind other) const { return kind == other; }
 
-  // A map's entry, which may be null in YAML's sense; nullptr if the key is absent.
+  // Returns a map's entry, which may be a YAML null, or nullptr if the key is absent.
   const YamlNode* Find(std::string_view name) const;
   YamlNode* Find(std::string_view name);
   // Replaces the entry with the same key, or appends it.

@@ -14,7 +14,7 @@ using Kind = Timeline::Kind;
 
 constexpr size_t kMostRanksShown = 16;
 
-// These two are per step, with times in milliseconds.
+// OpTime and Split hold means per step, with times in milliseconds.
 struct OpTime {
   double time = 0;
   double calls = 0;
@@ -32,7 +32,7 @@ struct Split {
   double other() const { return std::max(0.0, step - ops.time - communication - waiting - data); }
 };
 
-// Adds `weight` times a rank's mean step.
+// Adds a rank's mean step, multiplied by `weight`, to `split` and `ops`.
 void Tally(const Profile& profile, const RankProfile& rank, double weight, Split& split,
            std::map<std::string, OpTime>& ops) {
   weight /= static_cast<double>(profile.steps);
@@ -83,7 +83,7 @@ void PrintParts(std::ostream& out, const Split& mean, const std::map<std::string
   PrintTable(out, rows, 1);
 }
 
-// Of many ranks, those that wait least, since they hold the others up.
+// If there are many ranks, prints only those that wait least, since they hold the others up.
 void PrintRanks(std::ostream& out, const Profile& profile) {
   std::vector<std::pair<size_t, Split>> splits;
   for (size_t r = 0; r < profile.ranks.size(); ++r) {

@@ -69,7 +69,8 @@ class TraceWriter {
     Add(track, {{"ph", "M"}, {"name", of}, {"args", {{"name", name}}}});
   }
 
-  // Perfetto takes 0 for the idle process, and thread numbers for unique.
+  // Perfetto treats process 0 as the idle process, and expects thread ids to be unique across
+  // processes.
   void Add(int track, OrderedJson event) {
     event["pid"] = rank_ + 1;
     event["tid"] = 100'000 * track + rank_;

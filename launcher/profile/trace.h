@@ -7,7 +7,7 @@
 
 namespace lockstep {
 
-// In the Trace Event Format, which Perfetto opens. Each rank is a process.
+// Returns the profile in the Trace Event Format, which Perfetto opens. Each rank is a process.
 std::string FormatTrace(const Profile& profile);
 
 }  // namespace lockstep

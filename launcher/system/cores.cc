@@ -23,7 +23,7 @@ int NumberOr0(std::string_view text) {
   return absl::SimpleAtoi(text, &number) ? number : 0;
 }
 
-// Its NUMA node, socket, physical core and own number.
+// Returns the core's NUMA node, socket, physical core and own number.
 std::array<int, 4> PlaceOf(int core, const std::string& root) {
   const std::string folder = absl::StrCat(root, "/sys/devices/system/cpu/cpu", core);
   int node = 0;
@@ -36,7 +36,7 @@ std::array<int, 4> PlaceOf(int core, const std::string& root) {
           NumberOr0(ReadSystemLine(folder + "/topology/core_id")), core};
 }
 
-// If the system refuses, the ranks only run unbound.
+// An error is ignored, since the ranks can also run unbound.
 void RunOn(const std::vector<int>& cores) {
   Mask mask{};
   for (const int core : cores) CPU_SET_S(core, sizeof(mask), mask.data());

@@ -1,5 +1,5 @@
-// Left to itself, the system may put two ranks on one core, where each waits for the other, and
-// moves ranks away from their caches and their memory.
+// Binds ranks to cores. Without that, the system may put two ranks on one core, where each waits
+// for the other, or move ranks away from their caches and their memory.
 
 #ifndef LOCKSTEP_LAUNCHER_SYSTEM_CORES_H_
 #define LOCKSTEP_LAUNCHER_SYSTEM_CORES_H_
@@ -9,16 +9,17 @@
 
 namespace lockstep {
 
-// Divides `cores` among the ranks, keeping those of a NUMA node, a socket and a physical core
-// together. Empty if there are too few for every thread to have one, or if some are slower than
-// others. /sys lies under `root`.
+// Divides `cores` among the ranks, keeping the cores of a NUMA node, a socket and a physical core
+// together. The result is empty if there are fewer cores than threads, or if some cores are slower
+// than others. /sys is read under `root`.
 std::vector<std::vector<int>> DivideCores(std::vector<int> cores, int ranks, int threads,
                                           const std::string& root);
 
-// Those of the calling thread's affinity mask.
+// Returns the cores in the calling thread's affinity mask.
 std::vector<int> AllowedCores();
 
-// While it lives, the calling thread runs on those cores. Processes that it starts stay on them.
+// Binds the calling thread to `cores` for this object's lifetime. Processes that the thread starts
+// meanwhile stay bound.
 class CoreBinding {
  public:
   explicit CoreBinding(const std::vector<int>& cores);

@@ -8,7 +8,7 @@
 
 namespace lockstep {
 
-// A worker's standard error is its log.
+// Writes a timestamped line to standard error, which in a worker is the log file.
 template <typename... Parts>
 void Log(const Parts&... parts) {
   std::cerr << absl::StrCat(absl::FormatTime("%FT%H:%M:%E3SZ ", absl::Now(), absl::UTCTimeZone()),

@@ -21,8 +21,9 @@
 namespace lockstep {
 namespace {
 
-// With OMP_PROC_BIND or its like set, OpenMP binds the process to one core as the library loads,
-// and every worker would inherit that. This runs before any library's constructor.
+// If OMP_PROC_BIND or a similar variable is set, OpenMP binds the process to one core as the
+// library loads, and every worker would inherit that. SaveAffinity runs before any library's
+// constructor.
 std::array<cpu_set_t, 16> initial_affinity;
 void SaveAffinity() { sched_getaffinity(0, sizeof(initial_affinity), initial_affinity.data()); }
 [[gnu::used, gnu::section(".preinit_array")]] void (*const kSaveAffinity)() = SaveAffinity;
@@ -58,23 +59,26 @@ void PrepareProcess() {
   // A closed pipe or a file-size limit becomes an error from write, not a silent death.
   signal(SIGPIPE, SIG_IGN);
   signal(SIGXFSZ, SIG_IGN);
-  // These are meant for one process; cluster.threads decides for the workers.
+  // These OpenMP settings are meant for a single process. For workers, cluster.threads decides.
   sched_setaffinity(0, sizeof(initial_affinity), initial_affinity.data());
   for (const char* name :
        {"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "OMP_THREAD_LIMIT"}) {
     unsetenv(name);
   }
-  // Left to adapt, malloc would keep the large buffers of every group that a worker has been in.
+  // With its adaptive threshold, malloc would keep the large buffers of every group that a worker
+  // has been in.
   mallopt(M_MMAP_THRESHOLD, 256 << 10);
-  // A coordinator, and a rank across machines, has a socket for every rank.
+  // Raise the limit on open files: the coordinator, and each rank of a job on several machines, has
+  // a socket for every rank.
   if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
   }
-  // So that gRPC finds the addresses that we and every other program here do.
+  // The native resolver makes gRPC find the same addresses as every other program on this machine.
   setenv("GRPC_DNS_RESOLVER", "native", /*replace=*/0);
   absl::InitializeLog();
-  // What gRPC would log, such as a stranger's bytes or a port in use, is not the user's concern.
+  // Silence gRPC's log, whose messages about invalid requests or a port in use would not help
+  // users.
   if (std::getenv("GRPC_VERBOSITY") == nullptr)
     absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);
 }
@@ -85,7 +89,7 @@ void DiscardStandardOutput() {
 
 absl::StatusOr<Child> Child::Start(const std::vector<std::string>& arguments, const Fd& log,
                                    const std::vector<int>& inherited) {
-  // By its own path where possible, so that `ps` and `top` show the program's name.
+  // Run the program by its own path where possible, so that `ps` and `top` show its name.
   std::error_code ignored;
   std::string program = std::filesystem::read_symlink("/proc/self/exe", ignored);
   std::vector<char*> argv = {program.data()};
@@ -136,7 +140,7 @@ absl::StatusOr<std::string> AskForkedProcess(const std::function<std::string()>&
   int status = 0;
   while (waitpid(pid, &status, WNOHANG) == 0) {
     if (absl::Now() > deadline) {
-      kill(pid, SIGKILL);  // It is not waited for, since a driver may never let it go.
+      kill(pid, SIGKILL);  // The process is not reaped, since it may be stuck in a driver for ever.
       return absl::UnavailableError("no answer came in " + absl::FormatDuration(timeout));
     }
     absl::SleepFor(absl::Milliseconds(1));

@@ -15,22 +15,22 @@
 
 namespace lockstep {
 
-// Puts right what the process inherited from its surroundings. Call it first in main.
+// Resets inherited state, such as signal handlers, CPU affinity and limits. Call it first in main.
 void PrepareProcess();
 
 void DiscardStandardOutput();
 
-// A copy of this program. It dies with the thread that started it, even if that is killed. Signals
-// that ask it to stop only become pending; see PendingStopSignal.
+// A child process that runs this program. It is killed when the thread that started it ends, even
+// by SIGKILL. Stop signals are blocked in the child, which polls for them with PendingStopSignal.
 class Child {
  public:
   struct End {
-    int signal;       // 0 if it exited.
+    int signal;       // The signal that killed the process, or 0 if it exited.
     std::string how;  // "was killed by SIGKILL"
-    int status = 0;   // If it exited.
+    int status = 0;   // The exit status, if the process exited.
   };
 
-  // Its output and errors go to `log`. It keeps the `inherited` descriptors, by number.
+  // The child's output and errors go to `log`. The `inherited` descriptors keep their numbers.
   static absl::StatusOr<Child> Start(const std::vector<std::string>& arguments, const Fd& log,
                                      const std::vector<int>& inherited);
 
@@ -38,11 +38,11 @@ class Child {
   // Kills the process, if it still runs, and waits for it.
   ~Child();
 
-  pid_t pid() const { return pid_; }  // 0 once it is reaped.
+  pid_t pid() const { return pid_; }  // Returns 0 once the process is reaped.
   void Signal(int signal) const;
 
   bool IsSuspended() const;
-  // Empty unless the process has just ended.
+  // Returns how the process ended, or nullopt if it still runs or is already reaped.
   std::optional<End> Reap();
 
  private:
@@ -50,12 +50,12 @@ class Child {
   pid_t pid_;
 };
 
-// Gives what `answer` returns in a forked copy of this process, which must have no other threads.
-// UNAVAILABLE if that crashes or is too slow.
+// Calls `answer` in a forked copy of this process, and returns its result. This process must have
+// no other threads. Returns UNAVAILABLE if the copy crashes or times out.
 absl::StatusOr<std::string> AskForkedProcess(const std::function<std::string()>& answer,
                                              absl::Duration timeout);
 
-// LOCKSTEP_HOST_NAME, or else the system's.
+// Returns LOCKSTEP_HOST_NAME if that is set, and otherwise the system's host name.
 std::string HostName();
 
 }  // namespace lockstep

@@ -59,7 +59,7 @@ void Progress::PrintLine(const std::string& line) {
   if (bar_is_drawn_) DrawBar();
 }
 
-// Gives up the epoch, then the step, to fit in `room`.
+// Drops the epoch, and then the step, if the text would not fit in `room` columns.
 std::string Progress::Figures(size_t room) const {
   const double loss = recent_loss_ / recent_steps_;
   const double seconds_left =
@@ -75,7 +75,7 @@ std::string Progress::Figures(size_t room) const {
   return rest.substr(0, room);
 }
 
-// A line that wrapped could not be erased, so it always fits.
+// The line is kept within the terminal's width, because a wrapped line could not be erased.
 void Progress::DrawBar() {
   constexpr int64_t kBrackets = 3;
   constexpr int64_t kNarrowestBar = 5;

@@ -12,7 +12,7 @@ namespace lockstep {
 // line every few seconds.
 class Progress {
  public:
-  // `columns` gives the terminal's width, or 0 if `out` is not one.
+  // `columns` returns the terminal's width, or 0 if `out` is not a terminal.
   Progress(std::ostream& out, int (*columns)(), int64_t total_steps)
       : out_(out), columns_(columns), total_steps_(total_steps) {}
   // Leaves the cursor on a fresh line.
@@ -29,7 +29,7 @@ class Progress {
   int (*columns_)();
   int64_t total_steps_;
   StepReport latest_{};
-  // Sums in which older steps count for less and less.
+  // These sums decay exponentially with each step.
   double recent_steps_ = 0;
   double recent_loss_ = 0;
   double recent_samples_ = 0;

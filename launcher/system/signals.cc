@@ -11,7 +11,7 @@
 namespace lockstep {
 namespace {
 
-// SIGHUP is one too, unless it is ignored, as under nohup.
+// SIGHUP is also a stop signal, unless it is ignored, as under nohup.
 constexpr std::array kStopSignals = {SIGINT, SIGTERM, SIGUSR1};
 
 volatile std::sig_atomic_t early_stop_status = 0;
@@ -62,7 +62,8 @@ void ExitOnStopSignals(int status) {
 }
 
 absl::StatusOr<SignalWatch> SignalWatch::Create() {
-  signal(SIGCHLD, SIG_DFL);  // If it were inherited as ignored, children could not be waited for.
+  // If SIGCHLD were inherited as ignored, children could not be waited for.
+  signal(SIGCHLD, SIG_DFL);
   sigset_t watched = StopSignals();
   sigaddset(&watched, SIGCHLD);
   pthread_sigmask(SIG_BLOCK, &watched, nullptr);

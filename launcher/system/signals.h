@@ -15,27 +15,28 @@
 
 namespace lockstep {
 
-// It makes only system calls.
+// Returns the stop signals. It is safe to call between fork and exec.
 sigset_t StopSignals();
 
 std::string SignalName(int signal);
 
-// In a Child: the name of a signal that has asked it to stop, if any has.
+// In a Child, returns the name of a pending stop signal, if there is one.
 std::optional<std::string> PendingStopSignal();
 
-// Until a SignalWatch is made, a signal that asks to stop ends this process with `status`.
+// Makes a stop signal end this process with `status`, until a SignalWatch is created.
 void ExitOnStopSignals(int status);
 
-// Turns the signals that ask the launcher to stop, and the ends of its children, into something to
-// wait for. Create it before any thread, so that all of them leave these signals to it.
+// Lets the launcher wait for stop signals and for its children to end. Create it before any other
+// thread, so that all threads inherit the blocked signals.
 class SignalWatch {
  public:
   static absl::StatusOr<SignalWatch> Create();
 
-  // Returns early if a child ends or a signal asks to stop, and gives all such signals.
+  // Waits until a child ends, a stop signal arrives or the timeout passes. Returns the stop
+  // signals.
   std::vector<int> Wait(absl::Duration timeout);
 
-  // Ends a Wait in that process, from any thread or child.
+  // Ends a Wait in the process `pid`. Any thread or child may call it.
   static void Wake(pid_t pid);
 
  private:

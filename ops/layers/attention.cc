@@ -1,3 +1,5 @@
+// The self-attention layer, with its four projections and optional rotary positions.
+
 #include "ops/layers/attention.h"
 
 #include "ops/layers/layer_helpers.h"

@@ -7,7 +7,8 @@
 
 namespace lockstep {
 
-// Attends with the layer's `is_causal` and `dropout`. `operands` are q, k and v, or one packed.
+// Adds an attention op with the layer's `is_causal` and `dropout` settings. `operands` are q, k and
+// v, or one tensor that packs them.
 absl::StatusOr<ValueId> ApplyAttention(LayerContext& layer, std::vector<ValueId> operands,
                                        int64_t heads, int64_t kv_heads);
 

@@ -1,3 +1,5 @@
+// The activation layers, and the add and mul layers that join several inputs.
+
 #include "ops/layers/layer_helpers.h"
 #include "ops/layers/layout.h"
 

@@ -27,7 +27,8 @@ void RegisterRmsNormLayer(Registry& registry);
 // Input sizes are inferred, but one that is given anyway, as PyTorch requires, must be right.
 absl::Status CheckGivenSize(const LayerContext& layer, std::string_view key, int64_t actual);
 
-// The last axes of its input that a layer's `normalized_shape` names, by default one.
+// Returns the last axes of the layer's input that `normalized_shape` names. The default is the last
+// axis alone.
 absl::StatusOr<Shape> NormalizedShape(const LayerContext& layer);
 
 // The layer's input, which must be [N, L, D].

@@ -1,3 +1,5 @@
+// The flatten, reshape and concat layers, and the layout conversions of layout.h.
+
 #include "ops/layers/layout.h"
 
 #include <algorithm>

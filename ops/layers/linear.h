@@ -8,11 +8,11 @@
 namespace lockstep {
 
 struct Projection {
-  std::string prefix;  // Of "weight" and "bias" among the layer's tensors.
+  std::string prefix;  // Goes before "weight" and "bias" in the tensors' names.
   int64_t features = 0;
   bool bias = true;
   bool transposed = false;  // The weight is [in, out] rather than [out, in].
-  std::string tie_to;       // The layer whose weight it takes, if any.
+  std::string tie_to;       // The layer whose weight is shared, if any.
 };
 
 // Maps the last axis of `x`, as torch.nn.Linear does.

@@ -1,10 +1,12 @@
+// The cross_entropy, mse and bce_with_logits losses, and the rules that their targets must meet.
+
 #include "ops/layers/layer_helpers.h"
 #include "ops/layers/layout.h"
 
 namespace lockstep {
 namespace {
 
-// Equal, but for a last axis of size 1 on one of them.
+// Returns whether the shapes are equal, ignoring a last axis of size 1 on one of them.
 bool SameSamples(const Shape& a, const Shape& b) {
   const auto with_column = [](Shape shape) {
     shape.push_back(1);

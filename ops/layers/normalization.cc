@@ -1,10 +1,13 @@
+// The layer_norm, batch_norm1d and batch_norm2d layers.
+
 #include "ops/layers/layer_helpers.h"
 #include "ops/layers/layout.h"
 
 namespace lockstep {
 namespace {
 
-// Adds `count` of weight and bias to the layer and to `inputs`, and gives the op's attributes.
+// Adds the first `count` of the parameters weight and bias to the layer and to `inputs`. Returns
+// the op's attributes.
 absl::StatusOr<Attrs> AddAffine(LayerContext& layer, const Shape& shape, int64_t count,
                                 std::vector<ValueId>& inputs) {
   for (int64_t i = 0; i < count; ++i) {

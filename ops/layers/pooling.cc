@@ -1,3 +1,5 @@
+// The pooling layers, and the mean layer, which is built on average pooling.
+
 #include "ops/layers/layer_helpers.h"
 #include "ops/layers/layout.h"
 
@@ -47,7 +49,7 @@ absl::StatusOr<Activation> BuildGlobalAveragePool(LayerContext& layer) {
   return AverageOverPixels(layer.graph(), x, {shape[0], shape[1]});
 }
 
-// The axis is the rows of an image that is one pixel wide.
+// Computes the mean as an average pool, by viewing the axis as the rows of an image one pixel wide.
 absl::StatusOr<Activation> BuildMean(LayerContext& layer) {
   LS_TRY_ASSIGN(const int64_t axis, SampleAxis(layer, "dim"));
   LS_TRY_ASSIGN(const ValueId x, ToVisibleOrder(layer.graph(), layer.input()));

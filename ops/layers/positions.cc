@@ -1,3 +1,5 @@
+// The position_embedding layer. Rotary positions are part of the attention layer.
+
 #include "ops/layers/layer_helpers.h"
 
 namespace lockstep {

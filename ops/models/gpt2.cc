@@ -70,7 +70,8 @@ absl::StatusOr<std::vector<LayerSpec>> ListGpt2Layers(const Attrs& config) {
   return std::move(list).Finish();
 }
 
-// What the branches add to the residual stream starts smaller the more of them there are.
+// Scales down the initial weights of each residual branch's last layer, by the square root of the
+// number of branches.
 absl::Status FinishGpt2(const Attrs& config, Model& model) {
   FinishLanguageModel(config, model);
   const double branches = 2 * static_cast<double>(config.GetInt("n_layer"));

@@ -14,17 +14,19 @@ inline constexpr Bounds kBlockCount = {.min = 1, .max = 1000};
 // Adds the settings, and the keys to ignore, that every config.json may have.
 FamilyDef LanguageModel(FamilyDef family);
 
-// A setting that takes transformers' names for activations, and the layer for its value.
+// ActivationParam declares a setting that takes transformers' names for activations. AddActivation
+// adds the layer for such a name.
 Param ActivationParam(std::string name, std::string default_value);
 void AddActivation(LayerList& list, std::string name, const std::string& activation);
 
-// "lm_head", which the config may tie to the layer `embedding`.
+// Adds the layer "lm_head". The config may tie its weight to the layer `embedding`.
 void AddLanguageHead(LayerList& list, const Attrs& config, const std::string& embedding);
 
 // Matrices are drawn from a normal distribution and biases are zero. Ids are limited by vocab_size.
 void FinishLanguageModel(const Attrs& config, Model& model);
 
-// A file that was saved without the head lacks the `prefix` of the other tensors.
+// Adds `prefix` to a published tensor name that lacks it, as in a file that was saved without the
+// head. The head's own tensors have no prefix.
 std::string WithPrefix(const std::string& published, const std::string& prefix);
 
 }  // namespace lockstep

@@ -19,7 +19,7 @@ void RegisterResNet(Registry& registry);
 
 class LayerList {
  public:
-  // Gives the layer's name. With no `inputs` it takes the previous layer.
+  // Appends a layer and returns its name. With no `inputs`, the layer takes the previous one.
   std::string Add(std::string name, std::string type, Attrs attrs = {}, Strings inputs = {}) {
     layers_.push_back({std::move(type), std::move(attrs), std::move(name), std::move(inputs)});
     return last();

@@ -1,5 +1,5 @@
-// What core/collective/communicator.h promises, against every communicator, and against host
-// staging on the simulated device. With a GPU under test, against NCCL.
+// Tests the contract of core/collective/communicator.h on every communicator, and on host staging
+// with the simulated device. If a GPU is under test, it tests NCCL.
 
 #include <csignal>
 #include <cstring>
@@ -14,19 +14,19 @@
 namespace lockstep::test {
 namespace {
 
-// In float32 elements: nothing, odd sizes, and either side of each change of algorithm.
+// Sizes in float32 elements: zero, odd sizes, and both sides of each change of algorithm.
 constexpr std::array<int64_t, 10> kCounts = {0, 1, 7, 9, 65, 1024, 1025, 5003, 131073, 262147};
 
-// Whose buffers come from Communicator::Allocate.
+// Which ranks take their buffers from Communicator::Allocate.
 enum class Memory { kShared, kPrivate, kMixed };
 constexpr std::array kMemories = {Memory::kShared, Memory::kPrivate, Memory::kMixed};
 
-// Depends on the position and on who sends it.
+// Returns a value that depends on the index, the sender and the receiver.
 float Pattern(int64_t index, int from, int to = 0) {
   return static_cast<float>(index % 1009 + 2003 * from + 31 * to);
 }
 
-// These tests fill and read buffers directly. In the training tests the host cannot.
+// These tests fill and read buffers directly, so the simulated device exposes its memory.
 const Registry& WithOpenSim() {
   static const auto* const kRegistry = new Registry(WithSim({.exposes_memory = true}));
   return *kRegistry;
@@ -53,7 +53,8 @@ void RunGroup(int ranks, const std::function<void(Rendezvous&)>& body) {
   ASSERT_EQ(ranks, MpiNumber("SIZE"));
   static int groups = 0;
   const std::string file = absl::StrCat(std::getenv("LOCKSTEP_TEST_MEETING"), "/", ++groups);
-  static std::vector<std::unique_ptr<Coordinator>> coordinators;  // Others may still need the last.
+  // Coordinators stay alive, as other processes may still need the last one.
+  static std::vector<std::unique_ptr<Coordinator>> coordinators;
   if (MpiNumber("RANK") == 0) {
     coordinators.push_back(Must(Coordinator::Start({.ranks = ranks})));
     WriteText(file + "~", coordinators.back()->address());
@@ -86,7 +87,7 @@ class Rank {
                                             : OpenDeviceUnderTest({rank})),
         comm(name, group, *device_, Communicators()) {}
 
-  // At an address that is not aligned to a vector.
+  // Returns an array whose address is not aligned to a vector.
   template <typename T = float>
   std::span<T> Array(Memory memory, int64_t count) {
     const size_t bytes = (count + 1) * sizeof(T);
@@ -113,7 +114,7 @@ void Fill(std::span<T> values, F f) {
   for (int64_t i = 0, count = std::ssize(values); i < count; ++i) data[i] = f(i);
 }
 
-// Compares, then scribbles: a peer that still read the buffer would get the wrong answer.
+// Checks the values and then overwrites them, so a peer that still read the buffer would fail.
 template <typename T, typename F>
 void ExpectThenSpoil(std::span<T> values, F f) {
   const T* data = values.data();

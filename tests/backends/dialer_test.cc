@@ -35,7 +35,7 @@ std::vector<Fd> ConnectToOwnListeners(const std::string& except) {
   return sockets;
 }
 
-// Runs `hook` before an exchange, when this rank listens and its peers do not yet know where.
+// Runs `hook` before an exchange, when this rank is listening but its peers do not yet know where.
 class HookedRendezvous : public ForwardingRendezvous {
  public:
   HookedRendezvous(Rendezvous& inner, std::function<void()> hook)
@@ -52,7 +52,7 @@ class HookedRendezvous : public ForwardingRendezvous {
   std::function<void()> hook_;
 };
 
-// It has overheard the address and the nonce.
+// A rank that knows the address and the nonce, but not the token.
 class Eavesdropper : public ForwardingRendezvous {
  public:
   using ForwardingRendezvous::ForwardingRendezvous;

@@ -1,6 +1,6 @@
 // A rank in a process of its own, for tests to kill or freeze. It all-reduces until it cannot.
 //
-//   doomed_peer ADDRESS SLOT COMMUNICATOR COUNT
+//   doomed_peer ADDRESS LOCAL_RANK COMMUNICATOR COUNT
 
 #include "tests/backends/subject.h"
 #include "tests/support/graph_runner.h"

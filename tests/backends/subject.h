@@ -11,7 +11,7 @@
 
 namespace lockstep::test {
 
-// Passes everything on.
+// Passes every call on, for subclasses to change a few.
 class ForwardingRendezvous : public Rendezvous {
  public:
   explicit ForwardingRendezvous(Rendezvous& inner) : inner_(inner) {}
@@ -46,7 +46,8 @@ class Subject : private ForwardingRendezvous {
   Communicator& operator*() const { return *communicator_; }
 
  private:
-  // Ranks 0 and 2, rank 1, ranks 3 and 5, rank 4...: a machine's ranks need not be neighbours.
+  // A split group has machines with the ranks {0, 2}, {1}, {3, 5}, {4} and so on. This checks that
+  // a machine's ranks need not be consecutive.
   NetworkLocation location() const override {
     NetworkLocation where = ForwardingRendezvous::location();
     if (is_split_) where.machine = absl::StrCat(rank() / 3, rank() % 3 == 1 ? "b" : "a");

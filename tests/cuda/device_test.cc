@@ -11,7 +11,7 @@ namespace {
 
 class OnDevice : public ReproducibleJob {
  protected:
-  // Leaves the first of those that are visible.
+  // Hides all but the first visible GPU.
   void UseOneGpu() {
     const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
     const std::string all = visible != nullptr ? visible : "0";
@@ -94,7 +94,7 @@ TEST_F(Nccl, TwoRanksOnOneGpu) {
   UseOneGpu();
   SetVariable("LOCKSTEP_NCCL_SHARE_GPU", "1");
   ExpectTheCpusLosses(2, ordinary_, " --set cluster.communicator=nccl");
-  Train(2, device_);  // Reproducible mode takes the other collectives.
+  Train(2, device_);  // Reproducible mode uses the other collectives.
   EXPECT_EQ(Communicator(), "nccl");
   ExpectUnbroken(device_);
 }

@@ -16,7 +16,8 @@ class Gpus : public GpuMachine {
   void Have(const std::string& settings) { SetVariable("LOCKSTEP_DOUBLES", settings); }
   void WaitOnlyBriefly() { SetVariable("LOCKSTEP_LINK_TIMEOUT", "2"); }
 
-  // Trains on two GPUs, to the result of a healthy one. Gives the messages.
+  // Trains on two GPUs with the fault, and expects the result of a healthy run. Returns the
+  // messages.
   std::string Survive(const std::string& fault, const std::string& arguments = "") {
     Have("gpus=2;" + fault);
     std::string messages = ResumeToEnd(2, kShort + arguments);
@@ -156,7 +157,8 @@ TEST_F(Gpus, AGpuThatFailsWhileTheRanksRegroupCostsOnlyItsRank) {
   Process launcher(Resume(3, "--set train.steps=1e9"));
   AwaitGroup(0, 3);
   const pid_t victim = WorkerPids()[1];
-  kill(victim, SIGSTOP);  // So that its replacement is the one to meet the error.
+  // Stop the worker first, so that its replacement is the one to meet the error.
+  kill(victim, SIGSTOP);
   WriteText("ecc", "");
   kill(victim, SIGKILL);
   WaitUntil([&] { return CountOf("lost its device", launcher.ErrorsSoFar()) > 0; });

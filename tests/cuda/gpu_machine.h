@@ -19,7 +19,7 @@ class GpuMachine : public ReproducibleJob {
     WriteText("root" / path, line + "\n");
   }
 
-  // The doubles' GPU `index`, under `bridges`, as in "pci0000:00/0000:00:01.0".
+  // Adds the doubles' GPU `index` to /sys under `bridges`, such as "pci0000:00/0000:00:01.0".
   static void PlugInGpu(int index, const std::string& bridges = "pci0000:00/0000:00:01.0",
                         int numa_node = 0) {
     const std::string bus_id = absl::StrFormat("0000:%02x:00.0", 0x1a + index);
@@ -33,7 +33,7 @@ class GpuMachine : public ReproducibleJob {
                                               "root/sys/bus/pci/devices/" + bus_id);
   }
 
-  // The command ends with that status and one line, and leaves no run folder.
+  // Expects the command to exit with `code`, print one line, and leave no run folder.
   void ExpectRefusal(const std::string& arguments, int code, const Strings& parts) const {
     const Result result = Lockstep(arguments);
     EXPECT_EQ(result.code, code) << arguments;

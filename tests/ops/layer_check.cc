@@ -95,7 +95,7 @@ class LayerGraph {
                  false);
       return ids;
     }
-    // Evenly spaced, so that no finite difference crosses a kink of relu or of a maximum.
+    // The values are evenly spaced, so no finite difference crosses a kink of relu or of a maximum.
     Array x = Array::Filled(shape, 0);
     const auto count = static_cast<double>(x.values.size());
     std::iota(x.values.begin(), x.values.end(), 0.25 - count / 2);
@@ -136,7 +136,7 @@ class LayerGraph {
 }  // namespace
 
 void ForEachCpuVariant(const std::function<void(int threads)>& body) {
-  if (DeviceUnderTest() != "cpu") return body(3);  // For which tests take their larger sizes.
+  if (DeviceUnderTest() != "cpu") return body(3);  // With 3 threads, tests use their larger sizes.
   hwy::SetSupportedTargetsForTest(0);
   const int64_t supported = hwy::SupportedTargets();
   int threads = 1;

@@ -12,11 +12,11 @@
 
 namespace lockstep::test {
 
-// Calls body(threads) for one thread and for several, on each instruction set that this
-// processor and the kernels have in common. With another device under test, it calls it once.
+// Calls body(threads) for one thread and for several, on each instruction set that this processor
+// and the kernels have in common. If another device is under test, it calls `body` once.
 void ForEachCpuVariant(const std::function<void(int threads)>& body);
 
-// The norm of the difference over that of `expected`.
+// Returns the norm of the difference, divided by the norm of `expected`.
 double RelativeError(const Array& actual, const Array& expected);
 
 // Compares `gradient` with central differences of `f` at `x`: along one random direction, which
@@ -25,7 +25,8 @@ void ExpectGradient(const Array& gradient, const Array& x,
                     const std::function<double(const Array&)>& f, std::mt19937_64& random);
 
 struct LayerCase {
-  std::vector<LayerSpec> layers;  // The first takes all the inputs, each later one the previous.
+  // The first layer takes all the inputs, and each later one takes the previous layer.
+  std::vector<LayerSpec> layers;
   std::vector<Shape> inputs;
   std::function<Array(reference::Operands)> expected;
   Strings freeze;

@@ -136,7 +136,7 @@ TEST(Layers, Activations) {
   }
 }
 
-// Its small values are an exponential's, whose relative error an absolute tolerance would hide.
+// Sigmoid's small values come from an exponential. An absolute tolerance would hide their error.
 TEST(Layers, SigmoidIsExactOverItsWholeRange) {
   Array x = Array::Filled({2001}, -INFINITY);
   for (int i = 0; i < 2000; ++i) x.values[i] = static_cast<float>(0.0871 * (i - 1000));

@@ -12,7 +12,7 @@ namespace {
 
 Attrs Transposing(bool a, bool b) { return {{"transpose_a", a}, {"transpose_b", b}}; }
 
-// As a share of the typical element, which a sum's rounding error follows.
+// The tolerance is relative to the typical element, since a sum's rounding error scales with that.
 void ExpectExact(const Array& actual, const Array& expected) {
   ASSERT_EQ(actual.shape, expected.shape);
   double squares = 0;
@@ -38,7 +38,7 @@ class Inputs {
   std::map<ValueId, Array> feed;
 };
 
-// relu(a b + bias), and other + a b, each of which one kernel may do.
+// Checks relu(a b + bias) and other + a b, each of which may run as one fused kernel.
 void CheckProduct(int64_t m, int64_t n, int64_t k, bool ta, bool tb) {
   SCOPED_TRACE(
       absl::StrCat(m, " x ", n, " x ", k, ", transposing ", ta ? "a " : "", tb ? "b" : ""));
@@ -91,7 +91,7 @@ struct ConvolutionCase {
   Ints dilation = {1, 1};
 };
 
-// Gives y, dx and dfilters.
+// Returns y, dx and dfilters.
 std::array<Array, 3> ConvolveInFloat64(const ConvolutionCase& c, const Array& x,
                                        const Array& filters, const Array& bias, const Array& dy) {
   std::array results = {Array::Filled(dy.shape, 0), Array::Filled(x.shape, 0),

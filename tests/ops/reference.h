@@ -36,7 +36,7 @@ Array Pool2d(const Array& x, Pool pool, const Ints& kernel, const Geometry& geom
 // Operands after x are the weight and the bias, where present.
 Array LayerNorm(Operands in, int64_t width, double eps);
 Array BatchNorm(Operands in, double eps);
-// x, weight, bias, mean, variance.
+// The operands are x, weight, bias, mean and variance.
 Array FixedBatchNorm(Operands in, double eps);
 Array RmsNorm(Operands in, int64_t width, double eps);
 

@@ -107,7 +107,7 @@ TEST(Losses, MseAndBinaryCrossEntropy) {
   }
 }
 
-// One weight under the algorithms in the documentation of torch.optim.
+// Updates one weight by the algorithms in the documentation of torch.optim.
 struct ReferenceWeight {
   void Step(const std::string& type, const Attrs& a, double g, double lr, int t) {
     if (a.GetBool("maximize")) g = -g;
@@ -183,7 +183,7 @@ struct Dropped {
   Array dx;
 };
 
-// Of ones, and with ones for dy, so that both are the mask times its scale.
+// Applies dropout to ones, with ones for dy, so both results are the mask times its scale.
 Dropped Dropout(const Shape& shape, double p, const Floats& position, int64_t layer = 0,
                 int threads = 1) {
   Graph graph(Builtins());

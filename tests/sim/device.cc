@@ -99,7 +99,7 @@ absl::StatusOr<Buffer> SimDevice::AllocatePinned(size_t bytes) {
   return buffer;
 }
 
-// A device address lies in a range that nothing may touch.
+// A device address lies in a protected range, so any direct access to it crashes.
 absl::StatusOr<Buffer> SimDevice::Allocate(size_t bytes) {
   LS_TRY_ASSIGN(Buffer real, AllocatePinned(bytes));
   if (options_.exposes_memory || bytes == 0) return real;

@@ -25,7 +25,7 @@ class SimDevice : public Device {
   absl::StatusOr<std::unique_ptr<Event>> NewEvent() override;
 
   int physical() const { return physical_; }
-  // Where the bytes at a device address really lie. A host address stays as it is.
+  // Translates a device address to the host memory behind it. A host address is returned unchanged.
   char* Resolve(const void* address);
   static void Launch(Stream& stream, std::function<void()> work);
 
@@ -43,7 +43,8 @@ class SimDevice : public Device {
   };
   struct Queue {
     std::string purpose;
-    int eagerness;  // 0: it runs only when it must. 1: at times sooner. 2: as soon as it can.
+    // When the queue runs work. 0: only when it must. 1: sometimes sooner. 2: as soon as it can.
+    int eagerness;
     std::deque<Work> pending;
     int64_t done = 0;
   };

@@ -44,7 +44,8 @@ bool ShareASwitch(const SimOptions& options, int a, int b) {
          });
 }
 
-// The direct links into one device: those that the options break, on top of a drill's.
+// The direct links into one device. It adds the faults of SimOptions::bad_links to those of a
+// drill.
 class PeerLinks : public LinkTap {
  public:
   PeerLinks(const SimOptions& options, const Strings& devices, int own, LinkTap* drill)

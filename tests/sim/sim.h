@@ -23,14 +23,15 @@ struct SimOptions {
   // Devices under one switch have a direct path; others take a detour. Empty: all are under one.
   std::vector<std::vector<int>> switches;
   bool has_peer_path = true;
-  std::map<std::pair<int, int>, LinkFault::Kind> bad_links;  // From, to.
-  // By device: which one of host staging's copies flips a bit.
+  std::map<std::pair<int, int>, LinkFault::Kind> bad_links;  // The keys are (from, to).
+  // Maps a device to the number of the host-staging copy in which it flips a bit.
   std::map<int, int> bad_staging_copy;
 
-  // A kind of wait is "<stream that recorded>><stream that waits, or host>".
+  // Waits of this kind are skipped. A kind is written "<recording stream>><waiting stream, or
+  // host>".
   std::string ignored_wait;
-  std::string wait_log;  // A file to which each kind is appended when it first occurs.
-  // For tests that fill and read buffers without streams.
+  std::string wait_log;  // A file to which each kind of wait is appended when it first occurs.
+  // Lets the host access device memory, for tests that fill and read buffers without streams.
   bool exposes_memory = false;
 };
 

@@ -48,7 +48,8 @@ class CudaStream : public GpuStream {
     return device_.Do([&] { return cudaMemsetAsync(target, 0, bytes, stream_); });
   }
 
-  // The last kernel stores straight into the pinned memory, apart from the copy engines in doubt.
+  // The last kernel stores straight into the pinned memory. The checksum thus bypasses the copy
+  // engines, whose work it is meant to check.
   absl::Status Checksum(const void* data, size_t bytes, uint64_t* result) override {
     constexpr int64_t kMostParts = 256;
     constexpr int64_t kPartWords = 1024;
@@ -84,7 +85,8 @@ class CudaStream : public GpuStream {
   Buffer checksum_parts_;
 };
 
-// Work that is still queued may use the memory, and freeing it is not certain to wait for that.
+// The deleter synchronizes the device first. Queued work may still use the memory, and CUDA does
+// not guarantee that freeing waits for it.
 Buffer Owning(const CudaDevice& device, void* data, size_t bytes, cudaError_t (*release)(void*)) {
   const auto deleter = [&device, release](char* memory) {
     device.Do(cudaDeviceSynchronize).IgnoreError();
@@ -141,7 +143,7 @@ absl::StatusOr<std::unique_ptr<Event>> CudaDevice::NewEvent() {
   return std::make_unique<CudaEvent>(*this, event);
 }
 
-// These errors stay until the process ends, and are the hardware's rather than a kernel's.
+// These errors persist until the process ends, and point to the hardware rather than to a kernel.
 bool CudaDevice::IsLost() {
   size_t free = 0;
   size_t total = 0;

@@ -17,9 +17,9 @@ class Descriptor;
 
 class CudaDevice : public Gpu {
  public:
-  // Made by the first kernel that needs them, since each takes time and memory.
+  // The first kernel that needs a library creates its handle, since each costs time and memory.
   struct Libraries {
-    std::mutex mutex;  // Held while a handle is made, and while cuDNN's is used.
+    std::mutex mutex;  // Held while a handle is created, and while cuDNN's handle is in use.
     std::shared_ptr<cublasLtContext> lt;
     std::shared_ptr<cudnnContext> cudnn;
     std::map<std::string, std::shared_ptr<Descriptor>> cudnn_plans;
@@ -39,7 +39,7 @@ class CudaDevice : public Gpu {
   absl::Status Select() const final { return Check(cudaSetDevice(ordinal_), label_); }
   absl::StatusOr<BadArrivals> CheckPeerPaths(Rendezvous& rendezvous) override;
 
-  // Makes a call of the runtime on this GPU, whose errors name the GPU.
+  // Selects this GPU and makes a CUDA runtime call. An error names the GPU.
   template <typename Call>
   absl::Status Do(Call call) const {
     LS_TRY(Select());

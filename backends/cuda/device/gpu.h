@@ -11,10 +11,10 @@ namespace lockstep::cuda {
 
 inline constexpr const char* kDeviceKind = "cuda";
 
-// CUDA's error, as "<what>: <its text>". It may stem from any earlier work on that GPU.
+// Converts a CUDA error to "<what>: <its text>". It may stem from any earlier work on that GPU.
 inline absl::Status Check(cudaError_t error, std::string_view what) {
   if (error == cudaSuccess) return absl::OkStatus();
-  cudaGetLastError();  // Or a library would take it for its own.
+  cudaGetLastError();  // Clear the error, or a library would mistake it for its own.
   const std::string message =
       absl::StrCat(what, ": ", cudaGetErrorString(error), " (CUDA error ", error, ")");
   return error == cudaErrorMemoryAllocation ? OutOfDeviceMemory(message)
@@ -30,12 +30,13 @@ inline cudaStream_t Native(Stream& stream) { return static_cast<GpuStream&>(stre
 
 class Gpu : public Device {
  public:
-  virtual int ordinal() const = 0;  // Among the visible ones.
+  virtual int ordinal() const = 0;  // The GPU's index among the visible GPUs.
 
-  // Each thread must, before it calls CUDA or one of its libraries.
+  // Makes this GPU current. Each thread must call this before it calls CUDA or one of its
+  // libraries.
   virtual absl::Status Select() const = 0;
 
-  // As CommunicatorDef::check_paths: peer copies, and stores from a kernel, into this GPU.
+  // Implements CommunicatorDef::check_paths. It tests peer copies and kernel stores into this GPU.
   virtual absl::StatusOr<BadArrivals> CheckPeerPaths(Rendezvous& rendezvous) = 0;
 };
 

@@ -32,7 +32,7 @@ std::string DescribeLibraries() {
                       LibraryVersion(cudnnGetVersion()));
 }
 
-// 0 with no driver.
+// Returns 0 if there is no driver.
 int NewestCudaOfDriver() {
   int version = 0;
   return cudaDriverGetVersion(&version) == cudaSuccess ? version : 0;
@@ -46,7 +46,7 @@ std::string DescribeDriver() {
                       CudaVersion(NewestCudaOfDriver()), ")");
 }
 
-// As nvidia-smi writes it.
+// Formats the UUID as nvidia-smi does.
 std::string FormatUuid(const cudaUUID_t& uuid) {
   std::string text = absl::BytesToHexString({uuid.bytes, sizeof(uuid.bytes)});
   for (const size_t dash : {20, 16, 12, 8}) text.insert(dash, "-");

@@ -1,4 +1,4 @@
-// Which GPUs there are. None of this makes a CUDA context.
+// Lists the machine's GPUs. None of these functions creates a CUDA context.
 
 #ifndef LOCKSTEP_BACKENDS_CUDA_DEVICE_INVENTORY_H_
 #define LOCKSTEP_BACKENDS_CUDA_DEVICE_INVENTORY_H_
@@ -7,8 +7,8 @@
 
 namespace lockstep::cuda {
 
-// At least 1. NOT_FOUND if the driver works but shows this process no GPU; UNAVAILABLE, with the
-// reason and the fix, if the driver is absent or unfit.
+// Returns at least 1. The error is NOT_FOUND if the driver works but shows this process no GPU. It
+// is UNAVAILABLE, with the reason and the fix, if the driver is absent or unusable.
 absl::StatusOr<int> CountGpus();
 
 struct GpuFacts {
@@ -16,7 +16,7 @@ struct GpuFacts {
   uint64_t memory_bytes;
 };
 
-// UNAVAILABLE if it is too old for our kernels.
+// Returns UNAVAILABLE if the GPU is too old for our kernels.
 absl::StatusOr<GpuFacts> DescribeGpu(int ordinal);
 
 absl::StatusOr<Inventory> ListGpus();

@@ -13,7 +13,8 @@
 namespace lockstep::cuda {
 namespace {
 
-// Drivers treat small and large copies differently.
+// One way of writing to a peer. Drivers treat small and large copies differently, so both are
+// tried.
 struct Trial {
   const char* means;
   bool by_kernel;
@@ -35,7 +36,8 @@ class PeerTrials {
   absl::StatusOr<BadArrivals> Run() {
     LS_TRY_ASSIGN(stream_, gpu_.NewStream("peer paths"));
     LS_TRY_ASSIGN(outbox_, Region::OnDevice(gpu_, kWordsPerSender * sizeof(uint32_t)));
-    constexpr size_t kSharedBlock = 2 << 20;  // Other processes get whole blocks.
+    // CUDA shares memory with other processes in whole blocks of this size.
+    constexpr size_t kSharedBlock = 2 << 20;
     LS_TRY_ASSIGN(Region inbox, Region::OnDevice(gpu_, AlignUp(rendezvous_.size() * outbox_.size(),
                                                                kSharedBlock)));
     std::vector<uint32_t> words(inbox.size() / sizeof(uint32_t), kLinkSentinel);
@@ -43,7 +45,7 @@ class PeerTrials {
 
     LS_TRY_ASSIGN(const auto addresses,
                   rendezvous_.Exchange("peer inboxes", AddressOf(inbox), kSetupTimeout));
-    std::string sent;  // By rank.
+    std::string sent;  // For each rank, 'y' if there is a path to it, and 'n' if not.
     for (int to = 0; to < rendezvous_.size(); ++to) {
       LS_TRY_ASSIGN(const bool has_path, Send(to, addresses[to]));
       sent += has_path ? 'y' : 'n';
@@ -65,7 +67,8 @@ class PeerTrials {
   }
 
  private:
-  // Lines: the machine, the bus id and the handle. Empty where memory cannot be shared.
+  // Returns three lines: the machine, the bus id and the IPC handle. The result is empty if the
+  // memory cannot be shared.
   std::string AddressOf(const Region& inbox) const {
     cudaIpcMemHandle_t handle;
     if (!Check(cudaIpcGetMemHandle(&handle, inbox.data()), "").ok()) return "";
@@ -73,7 +76,7 @@ class PeerTrials {
                         std::string_view(handle.reserved, sizeof(handle.reserved)));
   }
 
-  // NCCL also takes paths to GPUs that are hidden from this process.
+  // A GPU that is hidden from this process counts as reachable, since NCCL uses paths to those too.
   bool MayReach(const std::string& bus_id) const {
     int peer = 0;
     int can_access = 0;
@@ -82,7 +85,7 @@ class PeerTrials {
            can_access != 0;
   }
 
-  // Gives whether there is a path at all.
+  // Writes the test pattern to rank `to`. Returns false if there is no path to it.
   absl::StatusOr<bool> Send(int to, const std::string& address) {
     const std::vector<std::string> lines = absl::StrSplit(address, absl::MaxSplits('\n', 2));
     if (lines[0] != MachineId() || lines.at(1) == gpu_.info().bus_id) return false;
@@ -99,7 +102,7 @@ class PeerTrials {
     return true;
   }
 
-  // Loads and stores keep a float's bits, whatever they are.
+  // The pattern can travel as floats, because loads and stores keep any float's bits.
   absl::Status Write(int to, float* target) {
     std::vector<uint32_t> words(kWordsPerSender);
     for (size_t i = 0; i < words.size(); ++i) words[i] = LinkPattern(0, self_, to, i);

@@ -5,8 +5,9 @@
 
 namespace lockstep::cuda {
 
-// A collective call. Each rank writes into every GPU of this machine that its own can reach, once
-// with a copy engine and once from a kernel, since either may fail alone. Gives what came wrong.
+// In this collective call, each rank writes into every GPU of this machine that its own GPU can
+// reach. It writes with a copy engine and from a kernel, since either may fail alone. Returns the
+// data that arrived wrong at this rank.
 absl::StatusOr<BadArrivals> TryPeerPaths(Gpu& gpu, Rendezvous& rendezvous);
 
 }  // namespace lockstep::cuda

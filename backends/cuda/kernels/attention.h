@@ -1,6 +1,7 @@
-// Attention in float32, with no [L, L] tensor and no atomics. A thread owns a slice of one
-// position's result in one head, keeps it in registers, and walks over the positions on the other
-// side. Neighbouring threads own neighbouring positions, so a warp reads each of those once.
+// Attention in float32, with no [L, L] tensor and no atomics. A thread owns a slice of the result
+// for one position in one head, and keeps it in registers. For a query it loops over the keys, and
+// for a key over the queries. Neighbouring threads own neighbouring positions, so a warp reads each
+// row of that loop once.
 
 #ifndef LOCKSTEP_BACKENDS_CUDA_KERNELS_ATTENTION_H_
 #define LOCKSTEP_BACKENDS_CUDA_KERNELS_ATTENTION_H_
@@ -18,7 +19,7 @@ constexpr int64_t CountSlices(const Attention& a) {
   return (a.head_dim + kSliceWidth - 1) / kSliceWidth;
 }
 
-// Up to kSliceWidth features. Every loop is unrolled, which keeps them in registers.
+// Holds up to kSliceWidth features. Every loop is unrolled, which keeps them in registers.
 class Slice {
  public:
   __device__ explicit Slice(int64_t available)
@@ -65,7 +66,7 @@ class HeldRow {
   Slice first_;
 };
 
-// What thread `i` owns among `heads` heads.
+// The position, head, sample and slice that thread `i` computes, given `heads` heads.
 struct Owner {
   __device__ Owner(const Attention& a, int64_t heads, int64_t i)
       : position(i % a.length),
@@ -76,7 +77,7 @@ struct Owner {
   int64_t position;
   int64_t head;
   int64_t sample;
-  int64_t feature;  // The slice's first.
+  int64_t feature;  // The slice's first feature.
 };
 
 struct AttentionInputs {
@@ -103,10 +104,11 @@ struct AttentionInputs {
 
   Attention a;
   Qkv<const float> qkv;
-  const DrawPosition* position;  // Only with dropout.
+  const DrawPosition* position;  // Null without dropout.
 };
 
-// The sums so far are scaled down whenever a higher score comes.
+// Computes attention with an online softmax, which scales the sums down whenever a score is higher
+// than all before it.
 struct AttendToKeys {
   __device__ void operator()(int64_t i) const {
     const Attention& a = in.a;
@@ -138,7 +140,7 @@ struct AttendToKeys {
   float* statistics;
 };
 
-// For each query: the mean of its weights' gradients under those weights, which is dy . y.
+// Computes each query's softmax-weighted mean of its weight gradients, which equals dy . y.
 struct MeanWeightGradients {
   __device__ void operator()(int64_t i) const {
     const Owner own(in.a, in.a.heads, i);
@@ -184,7 +186,8 @@ struct QueryGradient {
   float* dq;
 };
 
-// Keys and values take a launch each, as the registers do not hold both.
+// The keys' and the values' gradients take one kernel launch each, as the registers cannot hold
+// both.
 template <bool kOfKeys>
 struct KeyValueGradient {
   __device__ void operator()(int64_t i) const {
@@ -196,7 +199,8 @@ struct KeyValueGradient {
     Slice sums(a.head_dim - own.feature);
     for (int64_t head = own.head * a.group(); head < (own.head + 1) * a.group(); ++head) {
       const uint64_t mask_key = in.MaskKey(own.sample, head);
-      // Downward, so that a warp's threads are at the same query wherever each of them stops.
+      // The loop runs downward, so that a warp's threads are at the same query wherever each of
+      // them stops.
       for (int64_t query = a.length - 1; query >= (a.causal ? own.position : 0); --query) {
         const float* q = in.Query(own.sample, head, query);
         const float* dy = up.dy + in.YRow(own.sample, head, query);

@@ -1,5 +1,5 @@
-// The gradient takes no atomics, whose order would change its bits: the positions of one id are
-// linked into a chain, and the first adds them all up.
+// The gradient uses no atomics, whose order would change its bits. Instead, the positions of one id
+// are linked into a chain, and the first position adds the whole chain up.
 
 #ifndef LOCKSTEP_BACKENDS_CUDA_KERNELS_EMBEDDING_H_
 #define LOCKSTEP_BACKENDS_CUDA_KERNELS_EMBEDDING_H_
@@ -8,7 +8,7 @@
 
 namespace lockstep::cuda {
 
-// An id out of range, as when a file changes under a job, gives NaN and so stops it.
+// An id can be out of range if a file changes during a job. It yields NaN, which stops the job.
 struct LookUp {
   __device__ void operator()(int64_t i) const {
     const int64_t id = ids[i / width];
@@ -22,7 +22,7 @@ struct LookUp {
   int64_t width;
 };
 
-// Among the positions with the same id. Past the last, `next` is the number of positions.
+// Links the positions that have the same id. For the last one, `next` is the number of positions.
 struct Link {
   int64_t first;
   int64_t next;
@@ -49,7 +49,7 @@ struct LinkEqualIds {
   int64_t positions;
 };
 
-// Leaves the rows of absent ids alone.
+// Sums each chain into its id's row. The rows of ids that do not occur are left unchanged.
 struct SumChains {
   __device__ void operator()(int64_t i) const {
     const int64_t position = i / width;

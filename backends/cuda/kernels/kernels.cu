@@ -22,7 +22,7 @@ namespace lockstep::cuda {
 namespace {
 
 constexpr int64_t kWarpSize = 32;
-constexpr int64_t kMaxBlocks = 1 << 14;  // Enough to fill any GPU; each block then takes more.
+constexpr int64_t kMaxBlocks = 1 << 14;  // This fills any GPU. With more work, each block loops.
 
 template <typename Body>
 __global__ void __launch_bounds__(kMaxTeamSize) RunEach(int64_t count, Body body) {

@@ -50,7 +50,7 @@ struct CopyColumns {
   int64_t target_width;
 };
 
-// What follows a product, where the library that made it cannot do that itself.
+// Adds the bias and applies ReLU after a product, where cuBLASLt or cuDNN does not do that itself.
 template <typename From>
 struct Epilogue {
   __device__ void operator()(int64_t i) const {

@@ -30,7 +30,8 @@ struct CrossEntropyRows {
       if (team.leads()) parts[row] = {};
       return;
     }
-    // A label out of range, as when a file changes under a job, gives NaN and so stops it.
+    // A label can be out of range if a file changes during a job. It yields NaN, which stops the
+    // job.
     const float chosen = target >= 0 && target < classes ? x[target] : NAN;
     const Peak peak = team.Reduce(
         classes, Peak{-INFINITY, INT32_MAX},

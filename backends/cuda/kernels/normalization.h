@@ -1,4 +1,5 @@
-// Layer norm; batch norm where cuDNN does not do it; and what goes around cuDNN's.
+// Kernels for layer norm, for batch norm where cuDNN does not do it, and for converting statistics
+// to and from cuDNN's form.
 
 #ifndef LOCKSTEP_BACKENDS_CUDA_KERNELS_NORMALIZATION_H_
 #define LOCKSTEP_BACKENDS_CUDA_KERNELS_NORMALIZATION_H_
@@ -8,7 +9,7 @@
 
 namespace lockstep::cuda {
 
-// A matrix's elements under its statistics.
+// Returns a matrix's elements minus their mean, divided by their standard deviation.
 struct Standardized {
   __device__ float operator()(int64_t i) const {
     const int64_t s = per_row ? i / columns : i % columns;
@@ -24,7 +25,7 @@ struct Standardized {
   bool per_row;
 };
 
-// Either may be null.
+// The scale and the shift may each be null.
 struct Affine {
   __device__ float ScaleAt(int64_t column) const { return scale != nullptr ? scale[column] : 1; }
 
@@ -62,7 +63,7 @@ struct RowStatistics {
   float* variance;
 };
 
-// JobAgreement of column sums.
+// SquaredDeviation and ScaleGradient are terms for SumColumnParts.
 struct SquaredDeviation {
   __device__ float operator()(int64_t i) const {
     const float deviation = x[i] - mean[i % columns];
@@ -98,7 +99,7 @@ struct LayerNormGradient {
   const float* dy;
   Standardized x;
   Affine affine;
-  float share;  // Of an element in its statistics; 0 if those are fixed.
+  float share;  // 1 / the number of elements in a statistic, or 0 if the statistics are fixed.
   float* dx;
 };
 
@@ -113,7 +114,7 @@ struct BatchNormGradient {
   const float* dy;
   Standardized x;
   Affine affine;
-  float share;  // As above.
+  float share;  // As in LayerNormGradient.
   const float* scale_gradient;
   const float* shift_gradient;
   float* dx;

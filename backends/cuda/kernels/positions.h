@@ -14,7 +14,7 @@ struct AddPositions {
   int64_t sample_elements;
 };
 
-// For each element of the table.
+// One thread sums each element of the table's gradient.
 struct SumPositions {
   __device__ void operator()(int64_t i) const {
     float sum = 0;
@@ -33,7 +33,8 @@ struct Rotation {
   float sine;
 };
 
-// For each position and pair. The power is in float64, since late positions magnify its error.
+// One thread handles each position and pair. The power is computed in float64, since late positions
+// magnify its error.
 struct FindRotations {
   __device__ void operator()(int64_t i) const {
     const float exponent = static_cast<float>(i % pairs) / static_cast<float>(pairs);
@@ -49,7 +50,7 @@ struct FindRotations {
   float sign;
 };
 
-// For each pair of x, which may be y.
+// One thread rotates each pair of features. x and y may be the same memory.
 struct Rotate {
   __device__ void operator()(int64_t i) const {
     const int64_t head = i / pairs;

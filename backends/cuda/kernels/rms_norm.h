@@ -24,7 +24,7 @@ struct RmsNorm {
   float eps;
 };
 
-// dx may be dy.
+// dx and dy may be the same memory.
 struct RmsNormGradient {
   template <typename Team>
   __device__ void operator()(int64_t row, const Team& team) const {
@@ -46,7 +46,7 @@ struct RmsNormGradient {
   int64_t columns;
 };
 
-// A term of column sums.
+// This is a term for SumColumnParts.
 struct RmsWeightGradient {
   __device__ float operator()(int64_t i) const { return dy[i] * x[i] * factors[i / columns]; }
 

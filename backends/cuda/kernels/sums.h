@@ -1,4 +1,4 @@
-// Long sums go in two launches, over parts and then over their results.
+// A long sum takes two kernel launches. The first sums parts, and the second sums their results.
 
 #ifndef LOCKSTEP_BACKENDS_CUDA_KERNELS_SUMS_H_
 #define LOCKSTEP_BACKENDS_CUDA_KERNELS_SUMS_H_
@@ -73,7 +73,7 @@ struct ProjectParts {
   bool squares;
 };
 
-// Of each run of `count` parts.
+// Sums each run of `count` parts.
 template <typename T>
 struct SumParts {
   template <typename Team>
@@ -87,7 +87,7 @@ struct SumParts {
   T* sums;
 };
 
-// The terms of core/device/checksum.h.
+// Sums the terms of the checksum in core/device/checksum.h, in `count` parts.
 struct ChecksumParts {
   template <typename Team>
   __device__ void operator()(int64_t part, const Team& team) const {

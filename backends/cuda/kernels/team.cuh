@@ -17,10 +17,10 @@ struct Team {
     for (int64_t i = threadIdx.x; i < count; i += blockDim.x) visit(i);
   }
 
-  // Every thread gets the result, and has by then finished all that it did before.
+  // Every thread gets the result. The call is also a barrier for the team's earlier work.
   template <typename T, typename Term, typename Combine>
   __device__ T Reduce(int64_t count, T neutral, Term term, Combine combine) const {
-    // Not of T, which may have a constructor.
+    // The array is not of type T, because shared memory cannot have a constructor.
     __shared__ uint64_t words[kMaxTeamSize * ((sizeof(T) + 7) / 8)];
     T* const cells = reinterpret_cast<T*>(words);
     T own = neutral;

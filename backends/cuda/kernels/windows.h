@@ -39,7 +39,7 @@ LOCKSTEP_MATH void ForEachInput(const Window& w, const Pixel& output, Visit visi
   }
 }
 
-// The same for each output pixel whose window covers an input.
+// Calls visit(pixel, tap) for each output pixel whose window covers an input pixel.
 template <typename Visit>
 LOCKSTEP_MATH void ForEachOutput(const Window& w, const Pixel& input, Visit visit) {
   for (int64_t r = 0; r < w.rows.kernel; ++r) {
@@ -92,7 +92,7 @@ struct MaxPoolGradient {
   float* dx;
 };
 
-// Padding counts only as far as it reaches; ceil_mode may take a window further.
+// A window that ceil_mode extends past the padding counts only the taps up to the padding's end.
 LOCKSTEP_MATH float AverageDivisor(const Window& w, int64_t output_pixel, bool counts_padding) {
   const auto taps = [&](const WindowAxis& axis, int64_t output) {
     const int64_t first = axis.InputAt(output, 0);

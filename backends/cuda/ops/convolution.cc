@@ -11,7 +11,8 @@
 namespace lockstep::cuda {
 namespace {
 
-enum Role { kInput, kFilters, kOutput };  // Or their gradients. These are cuDNN's tensor ids too.
+// A gradient has its tensor's role. The roles are also cuDNN's tensor ids.
+enum Role { kInput, kFilters, kOutput };
 
 // Each of the three ops computes one role from the other two.
 struct Direction {
@@ -55,7 +56,7 @@ struct Convolution {
   ConvolutionShape s;
   bool applies_relu;
 
-  // All channels-last.
+  // All three shapes are channels-last.
   Shape ShapeOf(Role role) const {
     if (role == kFilters) return {s.outputs, s.w.rows.kernel, s.w.columns.kernel, s.group_inputs};
     return role == kInput ? InputShape(s.w) : OutputShape(s.w, s.outputs);
@@ -86,7 +87,7 @@ template <typename T>
 KernelOrError WithCudnn(const KernelSetup& setup, const Convolution& c, const CudnnPlan& plan,
                         Scratch scratch) {
   std::array<int64_t, 3> counts{};
-  // Of those that cuDNN cannot take as they are.
+  // Tensors that cuDNN cannot take as they are get a converted copy.
   std::array<std::optional<Temporary<T>>, 3> copies;
   for (const Role role : {kInput, kFilters, kOutput}) {
     counts[role] = NumElements(c.ShapeOf(role));

@@ -16,12 +16,13 @@ namespace {
 constexpr cudnnDataType_t kNarrow = CUDNN_DATA_BFLOAT16;
 constexpr float kOne = 1;
 
-// Places among a plan's addresses. That of the masked scores' value, if any, comes last.
+// These ids index a plan's addresses. With a causal mask, the value for masked scores comes last.
 enum Id { kQ, kK, kV, kY, kStatistics, kScale, kForwardIds };
 enum GradientId { kDy = kForwardIds, kDq, kDk, kDv, kMeans, kDqSums, kUnit, kGradientIds };
 
-// cuDNN's dropout would draw other masks than every other device, and its gradient either adds with
-// atomics or keeps an [L, L] tensor.
+// cuDNN is not used with dropout, since it would draw other masks than every other device. Nor is
+// it used in deterministic mode, since its gradient either adds with atomics or keeps an [L, L]
+// tensor.
 bool Suits(const KernelSetup& setup, const Attention& a) {
   const DeviceOptions& options = DeviceOf(setup).options();
   return options.precision == Precision::kBf16 && !options.deterministic && !a.drops &&
@@ -95,7 +96,7 @@ class AttentionGraph : public CudnnGraphBuilder {
     return a_.causal ? LowerTriangle(scores, Scalar(masked_id)) : scores;
   }
 
-  // Gives the gradient of the keys or of the values.
+  // Adds the operations for the gradient of the keys or of the values.
   void SumOverQueries(const GraphTensor& by_pair, const GraphTensor& by_query, int64_t id) {
     const GraphTensor result = Heads(id, a_.kv_heads, a_.kv_stride());
     const GraphTensor each_head = Product(Transposed(by_pair, kNarrow), by_query,
@@ -109,7 +110,7 @@ class AttentionGraph : public CudnnGraphBuilder {
   const GraphTensor q_, keys_, y_, statistics_, scale_;
 };
 
-// Our own kernel serves whatever cuDNN objects to, but for a lack of memory.
+// Any error from cuDNN, except a lack of memory, makes the caller fall back to our own kernel.
 absl::StatusOr<std::optional<CudnnPlan>> FindPlan(const KernelSetup& setup,
                                                   const AttentionGraph& graph, Scratch& scratch) {
   auto plan = CudnnPlan::Find(DeviceOf(setup), graph.operations(), scratch, Precision::kBf16);
@@ -149,7 +150,7 @@ class NarrowCopies {
   std::vector<std::pair<Temporary<BFloat16>, int64_t>> copies_;
 };
 
-// The last address is for the masked scores' value, in the form that this cuDNN prefers.
+// Sets the last address to the value for masked scores, which depends on cuDNN's version.
 void RunPlan(const CudnnPlan& plan, const Attention& a, KernelRun& run,
              std::span<const void*> addresses) {
   static const float kMasked = cudnnGetVersion() < 91000 ? std::numeric_limits<float>::lowest()
@@ -194,7 +195,7 @@ KernelOrError PrepareCudnnAttentionGradient(const KernelSetup& setup, const Atte
   const auto dq_sums = scratch.Add(queries * a.head_dim);
   return MakeKernel(setup, scratch, [=](KernelRun& run) {
     inputs.FillFromInputs(run);
-    // cuDNN before 9.6 adds to what is there.
+    // Before version 9.6, cuDNN adds to this buffer without clearing it.
     run.Try([&] { return run.stream.Zero(run.at(dq_sums), queries * a.head_dim * sizeof(float)); });
     const auto [q, k, v] = inputs.Locate(run, a);
     const auto [dq, dk, dv] = outputs.Locate(run, a);

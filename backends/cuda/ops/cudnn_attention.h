@@ -8,7 +8,7 @@
 
 namespace lockstep::cuda {
 
-// Both give null where our own kernel must do it.
+// Both return null if cuDNN cannot do the op. The caller then uses our own kernel.
 KernelOrError PrepareCudnnAttention(const KernelSetup& setup, const Attention& a);
 KernelOrError PrepareCudnnAttentionGradient(const KernelSetup& setup, const Attention& a);
 

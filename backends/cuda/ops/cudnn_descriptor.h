@@ -14,11 +14,11 @@
 
 namespace lockstep::cuda {
 
-// UNIMPLEMENTED for what cuDNN does not support.
+// Converts cuDNN's status. What cuDNN does not support is UNIMPLEMENTED.
 absl::Status CheckCudnn(cudnnStatus_t status);
 
-// A backend descriptor, which keeps those that it was given alive. Copies share it. The first error
-// stays, and passes to any descriptor that it is given to.
+// A backend descriptor. Copies share it, and it keeps its part descriptors alive. It remembers its
+// first error, and passes that on to any descriptor of which it becomes a part.
 class Descriptor {
  public:
   explicit Descriptor(cudnnBackendDescriptorType_t type);
@@ -42,15 +42,15 @@ class Descriptor {
   Descriptor& Finalize();
   void KeepAlive(const Descriptor& part) { state_->parts.push_back(part); }
 
-  // Gives how many values there are, or 0 after an error.
+  // Reads an attribute and returns the number of its values, or 0 after an error.
   int64_t Get(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, int64_t room,
               void* values);
 
   cudnnBackendDescriptor_t get() const { return state_->descriptor; }
-  // UNIMPLEMENTED if cuDNN does not support it.
+  // The status is UNIMPLEMENTED if cuDNN does not support the descriptor.
   const absl::Status& status() const { return state_->status; }
 
-  // The same for descriptors that were made alike.
+  // Descriptors that were built by the same calls have equal keys.
   const std::string& key() const { return state_->key; }
 
  private:
@@ -69,12 +69,12 @@ class Descriptor {
   std::shared_ptr<State> state_ = std::make_shared<State>();
 };
 
-// `id` is its place in CudnnPlan::Run's addresses. It is not finalized.
+// `id` is the tensor's index in CudnnPlan::Run's addresses. The result is not yet finalized.
 Descriptor StridedTensor(int64_t id, const Shape& sizes, const Shape& strides, cudnnDataType_t type,
                          int64_t alignment);
 // `shape` is [N, H, W, C].
 Descriptor ChannelsLast(int64_t id, const Shape& shape, cudnnDataType_t type = CUDNN_DATA_FLOAT);
-// A float32 whose address is the host's.
+// Describes a float32 in host memory.
 Descriptor HostScalar(int64_t id);
 
 }  // namespace lockstep::cuda

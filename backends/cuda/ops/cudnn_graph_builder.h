@@ -10,35 +10,36 @@
 
 namespace lockstep::cuda {
 
-// It has four axes.
+// A tensor with four axes.
 struct GraphTensor {
   Descriptor descriptor;
   Shape sizes;
   Shape strides;
 };
 
-// Each operation gives its `result`.
+// Each method that adds an operation returns that operation's result.
 class CudnnGraphBuilder {
  public:
-  // `id` is its place in CudnnPlan::Run's addresses. Without `strides` it is packed.
+  // `id` is the tensor's index in CudnnPlan::Run's addresses. Without `strides` it is contiguous.
   static GraphTensor Stored(int64_t id, const Shape& sizes, cudnnDataType_t type,
                             Shape strides = {});
   static GraphTensor Scalar(int64_t id);  // A float32 on the host.
-  // One that exists only inside the fused kernel.
+  // A virtual tensor exists only inside the fused kernel.
   GraphTensor Virtual(const Shape& sizes, cudnnDataType_t type = CUDNN_DATA_FLOAT,
                       Shape strides = {});
 
-  // Heads of `a` share those of `b`, if that has fewer.
+  // If `b` has fewer heads than `a`, several heads of `a` share one of `b`.
   GraphTensor Product(const GraphTensor& a, const GraphTensor& b, GraphTensor result);
-  // Along the axes on which `result` is shorter.
+  // Reduces along the axes on which `result` is shorter than `x`.
   GraphTensor Reduce(cudnnReduceTensorOp_t how, const GraphTensor& x, GraphTensor result);
   // Swaps the last two axes.
   GraphTensor Transposed(const GraphTensor& x, cudnnDataType_t type);
 
-  // In float32. The result is by default a virtual one of the first input's sizes.
+  // Applies a pointwise operation in float32. By default the result is a virtual tensor with the
+  // first input's sizes.
   GraphTensor Apply(cudnnPointwiseMode_t mode, const std::vector<GraphTensor>& inputs,
                     std::optional<GraphTensor> result = std::nullopt);
-  // `x` on and below the diagonal, and `other` above it.
+  // Selects `x` on and below the diagonal, and `other` above it.
   GraphTensor LowerTriangle(const GraphTensor& x, const GraphTensor& other);
 
   std::span<const Descriptor> operations() const { return operations_; }

@@ -14,7 +14,8 @@ namespace {
 constexpr int64_t kMostOperands = 16;
 constexpr int64_t kMostCudnnWorkspaceBytes = int64_t{1} << 30;
 
-// Best first. Heuristics that know nothing of a graph give none.
+// Returns the engine configurations, best first. There are none if the heuristics do not know the
+// graph.
 std::vector<Descriptor> EngineConfigs(const Descriptor& graph, cudnnBackendHeurMode_t mode) {
   Descriptor heuristics(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
   heuristics.Set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
@@ -35,14 +36,15 @@ std::vector<Descriptor> EngineConfigs(const Descriptor& graph, cudnnBackendHeurM
   return configs;
 }
 
-// cuDNN takes TF32 unless its tensor-core engines are left out.
+// Checks an engine's numerical notes against the options. For fp32, tensor-core engines must be
+// left out, or cuDNN would use TF32.
 bool KeepsPromises(Descriptor& config, const DeviceOptions& options) {
   Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   cudnnBackendDescriptor_t to_fill = engine.get();
   if (config.Get(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
                  static_cast<void*>(&to_fill)) == 0)
     return false;
-  // A newer library has more notes than this header.
+  // A newer library may have more kinds of notes than the header that this was compiled with.
   std::array<cudnnBackendNumericalNote_t, 4 * CUDNN_NUMERICAL_NOTE_TYPE_COUNT> room{};
   const auto notes = std::span(room).first(engine.Get(
       CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, room.size(), room.data()));
@@ -61,7 +63,7 @@ int64_t WorkspaceBytes(Descriptor& plan) {
   return bytes;
 }
 
-// Null if there is none.
+// Returns null if there is no suitable plan.
 absl::StatusOr<std::shared_ptr<Descriptor>> MakePlan(cudnnHandle_t handle,
                                                      std::span<const Descriptor> operations,
                                                      const DeviceOptions& options) {
@@ -94,7 +96,8 @@ absl::StatusOr<std::shared_ptr<Descriptor>> MakePlan(cudnnHandle_t handle,
   return nullptr;
 }
 
-// NVRTC opens a part of itself by name, which fails in a toolkit that only our run path leads to.
+// NVRTC opens its builtins library by name. That fails if only our run path leads to the toolkit,
+// so this loads the library first.
 void LoadRuntimeCompiler() {
   Dl_info runtime{};
   if (dladdr(reinterpret_cast<void*>(&cudaGetDeviceCount), &runtime) == 0) return;

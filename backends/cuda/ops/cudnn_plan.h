@@ -13,14 +13,15 @@ namespace lockstep::cuda {
 
 class CudnnPlan {
  public:
-  // The first that the heuristics offer within `precision` and the device's determinism. Empty if
-  // there is none. The device keeps the answer, since cuDNN compiles some plans as it makes them.
+  // Returns the first plan from cuDNN's heuristics that meets `precision` and the device's
+  // determinism, or nullopt if there is none. The device caches the answer, since cuDNN compiles
+  // some plans as it creates them.
   static absl::StatusOr<std::optional<CudnnPlan>> Find(CudaDevice& device,
                                                        const Descriptor& operation,
                                                        Scratch& scratch,
                                                        Precision precision = Precision::kFp32);
 
-  // The same for several operations, each after those that give its inputs.
+  // Finds a plan for several operations. Each must come after those that produce its inputs.
   static absl::StatusOr<std::optional<CudnnPlan>> Find(CudaDevice& device,
                                                        std::span<const Descriptor> operations,
                                                        Scratch& scratch, Precision precision);

@@ -1,5 +1,5 @@
-// Shared by the host's side of the CUDA kernels. Each file here has the kernels of the file of that
-// name in ops/, which documents their operands.
+// Helpers shared by the host side of the CUDA kernels. Each op file here has the kernels for the
+// file of the same name in ops/, which documents their operands.
 
 #ifndef LOCKSTEP_BACKENDS_CUDA_OPS_KERNEL_H_
 #define LOCKSTEP_BACKENDS_CUDA_OPS_KERNEL_H_
@@ -15,7 +15,7 @@ namespace lockstep::cuda {
 
 void RegisterAttention(Registry& registry);
 void RegisterConvolution(Registry& registry);
-void RegisterElementwise(Registry& registry);  // With dropout.
+void RegisterElementwise(Registry& registry);  // This also registers dropout.
 void RegisterEmbedding(Registry& registry);
 void RegisterLayout(Registry& registry);
 void RegisterLinear(Registry& registry);
@@ -61,7 +61,7 @@ class KernelRun : public KernelArgs {
   T* at(Temporary<T> temporary) const {
     return reinterpret_cast<T*>(static_cast<char*>(scratch) + temporary.offset);
   }
-  // Null past the last.
+  // These return null for an index past the last input or output.
   const float* in_if_any(size_t index) const { return index < inputs.size() ? in(index) : nullptr; }
   float* out_if_any(size_t index) const { return index < outputs.size() ? out(index) : nullptr; }
 
@@ -89,7 +89,7 @@ class KernelRun : public KernelArgs {
 std::unique_ptr<Kernel> MakeKernel(const KernelSetup& setup, const Scratch& scratch,
                                    std::function<void(KernelRun&)> launch);
 
-// Sums any term of a matrix's elements down its columns.
+// Sums term(i) over each column of a matrix, where i indexes the matrix's elements.
 class ColumnSums {
  public:
   ColumnSums(const Shape& matrix, Scratch& scratch)

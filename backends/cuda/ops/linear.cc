@@ -1,6 +1,6 @@
 // cuBLASLt is column-major, so it sees each of our matrices transposed, and gets the operands
-// swapped: C' = B' A'. Our columns are then its rows, which is how its bias runs. Its ReLU
-// epilogue is left alone, since nothing says that it passes NaN on.
+// swapped: C' = B' A'. Our columns are then its rows, and it adds one bias to each row. Its ReLU
+// epilogue is not used, since nothing guarantees that it propagates NaN.
 
 #include <cublasLt.h>
 
@@ -61,14 +61,14 @@ class Product {
     return Set(CUBLASLT_MATMUL_DESC_TRANSB, transposition("transpose_a"));
   }
 
-  // Gives whether there is an algorithm with that epilogue. The heuristics take every operand to be
-  // aligned to 256 bytes, as tensors are.
+  // Returns whether there is an algorithm with that epilogue. The heuristics assume that every
+  // operand is aligned to 256 bytes, as tensors are.
   absl::StatusOr<bool> Choose(bool has_bias) {
     static_assert(kTensorAlignment % 256 == 0);
     has_bias_ = has_bias;
     LS_TRY(Set<uint32_t>(CUBLASLT_MATMUL_DESC_EPILOGUE,
                          has_bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT));
-    // They look at the bias's address, for its alignment alone.
+    // The heuristics read only the alignment of the bias's address, so a dummy address will do.
     if (has_bias)
       LS_TRY(Set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, std::bit_cast<const void*>(kTensorAlignment)));
     LS_TRY_ASSIGN(const auto preference,

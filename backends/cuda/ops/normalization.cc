@@ -115,7 +115,7 @@ KernelOrError PrepareBackward(const KernelSetup& setup, const Norm& norm) {
     const float* dy = run.in(0);
     const Standardized x = norm.Under(run.in(1), run.in(2), run.in(3));
     const Affine affine = {run.in_if_any(4), nullptr};
-    // Batch norm's dx needs both of these, even where nothing else does.
+    // Batch norm's dx needs the gradients of the scale and the shift, even if they are not outputs.
     const auto gradient = [&](size_t i) {
       return norm.per_row || i <= norm.affine_inputs ? run.out_if_any(i) : run.at(spares[i - 1]);
     };

@@ -5,7 +5,7 @@
 namespace lockstep::cuda {
 namespace {
 
-// `step(run, coefficients)` gives the body.
+// `step(run, coefficients)` returns the kernel body that updates the weights.
 template <typename Settings, typename Step>
 KernelOrError UpdateKernel(const KernelSetup& setup, Settings settings, Step step) {
   using Coefficients = decltype(settings.At({}));

@@ -1,6 +1,6 @@
-// Averages go through cuDNN, unless ceil_mode takes a window past the padding. Their gradients do
-// not, as its one engine for those may round to TF32. Nor do maxima: cuDNN's record of them is
-// opaque, and it does not say which of two equal pixels wins.
+// Average pooling uses cuDNN, unless ceil_mode takes a window past the padding. Its gradient does
+// not, as cuDNN's only engine for that may round to TF32. Max pooling does not either: cuDNN's
+// record of the maxima is opaque, and it does not say which of two equal pixels wins.
 
 #include "backends/cuda/kernels/windows.h"
 #include "backends/cuda/ops/cudnn_plan.h"

@@ -28,7 +28,7 @@ KernelOrError PrepareProject(const KernelSetup& setup) {
   Scratch scratch;
   const auto parts = scratch.Add<Pair>(pieces * kPartsPerPiece);
   return MakeKernel(setup, scratch, [=, bounds = uploaded.buffer()](KernelRun& run) {
-    // The teams' size changes the last bits, and only the shapes decide it.
+    // The team size affects the last bits, so it must depend only on the shapes.
     run.Teams(pieces * kPartsPerPiece, longest / kPartsPerPiece,
               ProjectParts<T>{run.in<T>(0), bounds.as<int64_t>(), run.at(parts), signs, squares});
     run.Teams(pieces, kPartsPerPiece,

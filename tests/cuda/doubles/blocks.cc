@@ -42,13 +42,13 @@ namespace {
 
 constexpr uint64_t kMaxThreads = 1024;
 constexpr int kSavedRegisters = 6;
-// Not a power of two, or all tops would share cache sets.
+// The size is not a power of two, or the tops of all stacks would share cache sets.
 constexpr size_t kStackWords = 8192 + 40;
 constexpr const char* kUneven = "the threads of a block do not reach the same number of barriers";
 
 uint64_t Volume(dim3 size) { return uint64_t{size.x} * size.y * size.z; }
 
-// Odd indices downwards and then even ones upwards, so that code that counts on either order fails.
+// Visits odd indices downwards and then even ones upwards, so code that relies on an order fails.
 uint3 IndexAt(uint64_t turn, dim3 size) {
   const uint64_t odd = Volume(size) / 2;
   const uint64_t i = turn < odd ? 2 * (odd - turn) - 1 : 2 * (turn - odd);
@@ -60,7 +60,7 @@ uint3 IndexAt(uint64_t turn, dim3 size) {
 struct Fibers {
   std::mutex mutex;  // Held while a grid runs.
   const std::function<void()>* thread = nullptr;
-  std::array<uint3, kMaxThreads> indices{};  // By turn, as are the next two.
+  std::array<uint3, kMaxThreads> indices{};  // `indices`, `saved` and `stacks` are indexed by turn.
   std::array<void*, kMaxThreads> saved{};
   alignas(16) std::array<std::array<uintptr_t, kStackWords>, kMaxThreads> stacks{};
   void* host = nullptr;
@@ -69,7 +69,8 @@ struct Fibers {
 };
 constinit Fibers fibers;
 
-// The frames of these two outlive the host's thread, and so any place where ASan would put them.
+// EndTurn and FiberMain are not instrumented. Their frames outlive the host thread, and so also the
+// fake stack on which ASan would put them.
 [[gnu::no_sanitize_address]] void EndTurn(bool has_ended) {
   const uint64_t own = fibers.turn;
   if (own == 0) fibers.first_has_ended = has_ended;

@@ -15,14 +15,15 @@ struct Place {
   dim3 block_size, grid_size;
 };
 
-// Of the GPU thread that is running.
+// The indices of the GPU thread that is running.
 extern Place place;
 
 // Queues one call of `thread` for each thread of the grid, in an order that is not ascending.
 cudaError_t LaunchGrid(dim3 grid_size, dim3 block_size, cudaStream_t stream,
                        std::function<void()> thread);
 
-// __syncthreads. It is a breach if the threads of a block do not all call it equally often.
+// Implements __syncthreads. It is a breach if the threads of a block do not all call it equally
+// often.
 void Barrier();
 
 }  // namespace lockstep::doubles

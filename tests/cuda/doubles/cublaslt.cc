@@ -101,7 +101,7 @@ struct Problem {
             preference.alignments};
   }
 
-  // The rows of op(A) or the columns of op(B), end to end.
+  // Returns the rows of op(A) or the columns of op(B), concatenated.
   std::vector<float> Lines(const void* data, const Layout& m, bool columns) const {
     const int bits = op.compute == CUBLAS_COMPUTE_32F_FAST_TF32 ? kTf32Bits : kFp32Bits;
     std::vector<float> lines(m.rows * m.cols);
@@ -126,7 +126,7 @@ struct Problem {
         sum *= alpha;
         if (beta != 0) sum += beta * Load(C, j * c.ld + i, false);
         if (HasBias()) sum += Load(op.bias, i, false);
-        // Nothing promises that NaN survives it.
+        // cuBLASLt does not promise that its ReLU propagates NaN, so this one does not.
         if ((op.epilogue & CUBLASLT_EPILOGUE_RELU) != 0 && !(sum > 0)) sum = 0;
         Store(D, j * d.ld + i, false, sum);
       }
@@ -256,7 +256,7 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
   const cublasStatus_t status =
       Describe(p, lightHandle, operationDesc, {Adesc, Bdesc, Cdesc, Ddesc});
   if (status != CUBLAS_STATUS_SUCCESS) return status;
-  // Finding nothing takes either form: an error, or success with a count of zero.
+  // cuBLASLt says that it found nothing in two ways: by an error, or by success with a count of 0.
   if (p.Withheld()) {
     return p.op.epilogue == CUBLASLT_EPILOGUE_BIAS ? status : CUBLAS_STATUS_NOT_SUPPORTED;
   }

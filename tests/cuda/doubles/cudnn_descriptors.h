@@ -22,7 +22,8 @@ struct Context {
 struct Descriptor {
   Kind kind;
   bool finalized = false;
-  std::map<Name, std::vector<int64_t>> attributes;  // Pointers and doubles by their bits.
+  // Pointers and doubles are stored as their bits.
+  std::map<Name, std::vector<int64_t>> attributes;
 
   // Finalizing fills these, and hands them on from operation to graph, engine, config and plan.
   Operation op;
@@ -45,8 +46,8 @@ const Descriptor& FindFinalized(const void* handle, Kind kind);
 
 void Set(Descriptor& d, Name name, Type type, int64_t count, const void* array);
 void Finalize(Descriptor& d);
-// With no room or no array, the count is of all that there is. Descriptors are never created here:
-// the caller's own are filled, and come back finalized.
+// If `room` is 0 or `array` is null, returns the total number of values. Get never creates
+// descriptors. It fills the caller's own, and finalizes them.
 int64_t Get(const Descriptor& d, Name name, Type type, int64_t room, void* array);
 
 // A variant pack's addresses, by unique id.

@@ -149,7 +149,7 @@ void Normalize(const Operation& op, Values& v) {
   }
 }
 
-// `values` comes with the by-value tensors, and `data` holds the others.
+// `values` already holds the by-value tensors, and `data` points to the others.
 void Run(const Operation& op, Engine engine, const std::map<Role, void*>& data, Values values) {
   const int bits = engine == kDownConverting ? kBf16Bits
                    : engine == kTensorCore   ? kTf32Bits

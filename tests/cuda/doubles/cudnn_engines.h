@@ -59,7 +59,7 @@ enum Role {
 // An operation that engines run only as part of a graph; see cudnn_fusion.h.
 struct Node {
   cudnnBackendDescriptorType_t type;
-  int64_t mode = 0, axis = 0;  // Of a pointwise operation or a reduction.
+  int64_t mode = 0, axis = 0;  // These belong to a pointwise operation or a reduction.
   std::vector<Tensor> inputs;
   Tensor output;
 };
@@ -72,18 +72,18 @@ struct Operation {
   double alpha = 1, beta = 0;
   Pair window = {}, stride = {}, before = {}, after = {}, dilation = {1, 1};
   bool flips_filter = false, counts_padding = false;
-  std::vector<Node> nodes;  // In place of all the above.
+  std::vector<Node> nodes;  // A fused graph uses this instead of all the fields above.
 };
 
-// In the order of the heuristics.
+// The engines are listed in the order in which the heuristics return them.
 enum Engine { kUnbuildable, kNondeterministic, kDownConverting, kTensorCore, kPlain };
 
 inline constexpr int64_t kWorkspaceBytes = 4096;
 
 int64_t Count(const std::vector<int64_t>& dims);
-// Where the i-th packed element lies.
+// Returns the offset of the i-th element, counted in packed order.
 int64_t Offset(const Tensor& t, int64_t i);
-// Checks and gives a tensor's entry of a variant pack.
+// Checks and returns a tensor's address in a variant pack.
 void* Address(const Tensor& t, const std::map<int64_t, void*>& pointers, const Range& workspace);
 Range CheckWorkspace(void* workspace);
 

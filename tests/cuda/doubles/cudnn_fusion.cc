@@ -10,7 +10,8 @@ namespace lockstep::doubles::cudnn {
 namespace {
 
 using Index = std::array<int64_t, 4>;
-using Memory = std::map<int64_t, std::vector<double>>;  // By id, and then as the strides say.
+// Maps a tensor's id to its elements, laid out by its strides.
+using Memory = std::map<int64_t, std::vector<double>>;
 
 Index IndexOf(const Tensor& t, int64_t i) {
   Index index{};
@@ -18,7 +19,8 @@ Index IndexOf(const Tensor& t, int64_t i) {
   return index;
 }
 
-// For an index of `whole`. On an axis where `t` is shorter, runs of neighbours share an element.
+// Maps an index of `whole` to an offset in `t`. On an axis where `t` is shorter, neighbouring
+// indices share an element.
 int64_t SharedOffset(const Tensor& t, const Tensor& whole, const Index& index) {
   int64_t offset = 0;
   for (int d = 0; d < 4; ++d) offset += index[d] / (whole.dims[d] / t.dims[d]) * t.strides[d];
@@ -108,7 +110,7 @@ std::vector<double> Evaluate(const Node& node, const Memory& memory) {
   return result;
 }
 
-// `memory` comes with the by-value tensors.
+// `memory` already holds the by-value tensors.
 void Run(const std::vector<Node>& nodes, const std::map<int64_t, void*>& pointers, Memory memory) {
   for (const Node& node : nodes) {
     for (const Tensor& t : node.inputs) {

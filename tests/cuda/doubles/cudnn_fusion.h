@@ -9,7 +9,7 @@
 
 namespace lockstep::doubles::cudnn {
 
-// As those in cudnn_engines.h.
+// These work like Check and Launch in cudnn_engines.h.
 void Check(const Node& node);
 void CheckFusion(const std::vector<Node>& nodes);
 void LaunchFusion(const std::vector<Node>& nodes, const std::map<int64_t, void*>& pointers,

@@ -53,7 +53,8 @@ int NamedGpu(std::string_view entry, int gpus) {
   return named.size() == 1 ? named[0] : kNoGpu;
 }
 
-// By ordinal. As in CUDA, a change to the variable after initialization has no effect.
+// Returns the visible GPUs by ordinal. As in CUDA, a change to CUDA_VISIBLE_DEVICES after
+// initialization has no effect.
 std::vector<int> VisibleGpus() {
   static const std::string* const filter = [] {
     pthread_atfork(nullptr, nullptr, [] { sticky_error = cudaErrorInitializationError; });

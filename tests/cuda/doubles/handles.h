@@ -41,7 +41,8 @@ class Handles {
   struct State {
     std::mutex mutex;
     std::map<const void*, std::shared_ptr<T>> live;
-    uintptr_t last = reinterpret_cast<uintptr_t>(this) << 16;  // Apart from other types' handles.
+    // Starts far from the handles of other types.
+    uintptr_t last = reinterpret_cast<uintptr_t>(this) << 16;
   };
 
   static State& Table() {

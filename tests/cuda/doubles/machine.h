@@ -43,7 +43,8 @@
 
 namespace lockstep::doubles {
 
-// From LOCKSTEP_DOUBLES, which is read at each call: "gpus=2;exposed" gives "2" and "".
+// Reads a setting from LOCKSTEP_DOUBLES at each call. For "gpus=2;exposed", the values are "2" and
+// "".
 std::optional<std::string> Setting(std::string_view key);
 
 int64_t NumberSetting(std::string_view key, int64_t otherwise);
@@ -51,17 +52,17 @@ int64_t NumberSetting(std::string_view key, int64_t otherwise);
 // Whether the setting lists "from>to".
 bool PathSetting(std::string_view key, int from, int to);
 
-// Stops the process: the caller did what the vendor leaves undefined.
+// Stops the process. A breach is a call whose behaviour the vendor leaves undefined.
 [[noreturn]] void Breach(std::string_view what);
 
-// Queues work, which alone may touch device memory. It gives false to be asked again later, and
-// holds its stream back meanwhile. Stream 0 is a breach.
+// Queues work. Only queued work may touch device memory. If it returns false, it is called again
+// later, and blocks its stream meanwhile. Using stream 0 is a breach.
 void Enqueue(cudaStream_t stream, std::function<bool()> work);
 
-// Whether all of it lies in one allocation on a device.
+// Returns whether the whole range lies in one allocation on a device.
 bool IsDeviceMemory(const void* data, size_t bytes);
 
-// The calling thread's device, by its place in the machine. It is a breach to have set none.
+// Returns the calling thread's device, by its place in the machine. It is a breach if none is set.
 int CurrentGpu();
 
 }  // namespace lockstep::doubles

@@ -32,8 +32,10 @@ struct Allocation {
   char* data;
   size_t bytes;
   int gpu;
-  char* backing;    // The same memory, never protected, and shared even where stores vanish.
-  uint64_t serial;  // Tells it from a later one at the same address.
+  // Another mapping of the same memory. It is never protected, and is shared even where stores
+  // vanish.
+  char* backing;
+  uint64_t serial;  // Distinguishes this allocation from a later one at the same address.
 };
 
 // The content of a cudaIpcMemHandle_t.
@@ -49,7 +51,7 @@ char* Map(size_t bytes, int protection, int sharing, int file) {
   return static_cast<char*>(data);
 }
 
-// With a margin, which stays poisoned unless something writes past the end.
+// Adds a margin, which stays poisoned unless something writes past the end.
 size_t Padded(size_t bytes) { return (bytes + 2 * kAlignment - 1) / kAlignment * kAlignment; }
 
 class Memory {
@@ -119,7 +121,7 @@ class Memory {
     return Export{getpid(), file_, found->gpu, OffsetOf(*found), found->bytes};
   }
 
-  // Maps the other arena from its start. Stores into a private mapping reach nobody.
+  // Maps the other process's arena from its start. A private mapping simulates stores that vanish.
   cudaError_t Open(void** data, const Export& from) {
     const int gpu = CurrentGpu();
     if (from.pid == getpid()) return cudaErrorDeviceUninitialized;
@@ -226,12 +228,12 @@ class Operand {
 
   bool Pageable() const { return !home_; }
 
-  // Whether it is opened memory, on a path that has this fault.
+  // Returns whether this is another process's memory, opened over a path that has this fault.
   bool Suffers(std::string_view fault) const {
     return home_ && home_->kind == Kind::kOpened && PathSetting(fault, CurrentGpu(), home_->gpu);
   }
 
-  // For queued work.
+  // Returns the address that queued work uses.
   char* Data() const {
     if (!home_) return data_;
     const std::optional<Allocation> now = Memory::Get().Find(data_);
@@ -246,7 +248,8 @@ class Operand {
 };
 
 cudaError_t Copy(const Operand& target, const Operand& source, size_t bytes, cudaStream_t stream) {
-  // Where any address is device memory, queued work may yet write a pageable source.
+  // With `exposed`, any address may be device memory, so queued work may still write to a pageable
+  // source.
   const bool blocks = target.Pageable() || (source.Pageable() && Setting("exposed"));
   std::vector<char> snapshot;
   if (source.Pageable() && !blocks) snapshot.assign(source.Data(), source.Data() + bytes);
@@ -329,7 +332,8 @@ cudaError_t cudaIpcGetMemHandle(cudaIpcMemHandle_t* handle, void* devPtr) {
     const std::optional<Export> shared = Memory::Get().Share(devPtr);
     if (!shared) return cudaErrorInvalidValue;
     static_assert(sizeof(Export) <= sizeof(*handle));
-    std::memset(handle, '\n', sizeof(*handle));  // A handle is not text.
+    // Newlines in the handle catch code that treats it as text.
+    std::memset(handle, '\n', sizeof(*handle));
     std::memcpy(handle, &*shared, sizeof(Export));
     return cudaSuccess;
   });

@@ -145,7 +145,7 @@ void Communicator::CheckPeers() {
       return !world_.IsComplete() || world_.Between(rank_, peer).read < to_write_[peer] ||
              world_.Between(peer, rank_).written < to_read_[peer];
     };
-    // Asked twice, because it may do its part and go in between.
+    // is_needed is checked twice, because the peer may do its part and leave in between.
     if (is_needed() && world_.IsGone(peer) && is_needed()) {
       Fail(ncclRemoteError, "rank " + std::to_string(peer) + " closed its connection");
     }

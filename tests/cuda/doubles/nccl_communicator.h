@@ -18,12 +18,12 @@
 
 namespace lockstep::doubles::nccl {
 
-// Keeps `why` for LastError, and gives `error` back.
+// Keeps `why` for LastError, and returns `error`.
 ncclResult_t Warn(ncclResult_t error, std::string why);
 std::string LastError();
 
 bool IsOn(const char* variable);
-bool UsesP2p();  // As NCCL_P2P_DISABLE said at the first call.
+bool UsesP2p();  // NCCL_P2P_DISABLE is read only at the first call.
 
 class Communicator : public std::enable_shared_from_this<Communicator> {
  public:
@@ -35,7 +35,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
         to_write_(size),
         to_read_(size) {}
 
-  // Calls `body` with that communicator, inside which no other thread may be.
+  // Calls `body` with the handle's communicator. No other thread may be using that communicator.
   template <typename Body>
   static ncclResult_t Enter(ncclComm_t handle, const Body& body) {
     const std::shared_ptr<Communicator> self =
@@ -78,9 +78,10 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   State state_ = State::kJoining;
   int64_t polls_ = 0, polls_since_fault_ = 0, launches_ = 0;
   std::chrono::steady_clock::time_point next_peer_check_;
-  std::vector<uint64_t> to_write_, to_read_;  // By peer: where all launched operations end.
+  // For each peer, the channel position at which all launched operations end.
+  std::vector<uint64_t> to_write_, to_read_;
   std::vector<Request> gathered_;
-  std::shared_ptr<Queue> queue_;  // For `gathered_`.
+  std::shared_ptr<Queue> queue_;  // The queue on which `gathered_` will run.
   Point last_;
 };
 

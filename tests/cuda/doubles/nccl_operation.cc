@@ -11,7 +11,7 @@ void Add(void* sums, const void* terms, size_t count) {
   for (size_t i = 0; i < count; ++i) static_cast<T*>(sums)[i] += static_cast<const T*>(terms)[i];
 }
 
-// Null for a type that the double cannot sum. Integers wrap.
+// Returns null for a type that the double cannot sum. Integers wrap.
 auto AdderOf(ncclDataType_t type) -> void (*)(void*, const void*, size_t) {
   if (type == ncclFloat32) return Add<float>;
   if (type == ncclFloat64) return Add<double>;

@@ -17,7 +17,7 @@
 
 namespace lockstep::doubles::nccl {
 
-// 0 for a type that the double lacks.
+// Returns 0 for a type that the double lacks.
 size_t SizeOf(ncclDataType_t type);
 bool CanSum(ncclDataType_t type);
 
@@ -37,7 +37,7 @@ struct Request {
   Kind kind;
   ncclDataType_t type;
   size_t count;
-  int peer;  // Or the root.
+  int peer;  // For a broadcast, this is the root.
   Range source, target;
 
   size_t Bytes() const { return count * SizeOf(type); }
@@ -55,18 +55,18 @@ struct Request {
 
 struct Message {
   Channel* channel;
-  uint64_t start;  // In the channel.
+  uint64_t start;  // The message's position in the channel.
   Signature signature;
   char* payload;
   size_t bytes;
   bool is_incoming, arrives_as_zeros;
-  Signature passing = signature;  // Goes into the channel, or comes out of it.
+  Signature passing = signature;  // The signature that is written to the channel, or read from it.
   size_t moved = 0;
 
   size_t Size() const { return sizeof(Signature) + bytes; }
   bool IsDelivered() const { return channel->read >= start + Size(); }
 
-  // Gives whether anything moved.
+  // Returns whether any bytes moved.
   bool Move();
 };
 
@@ -80,7 +80,8 @@ struct Operation {
   std::vector<Message> messages;
   std::vector<Sum> sums;
 
-  // Gives whether it has finished. NCCL promises no order of summation, so this is not rank order.
+  // Returns whether the operation has finished. NCCL promises no order of summation, so this does
+  // not sum in rank order.
   bool Step(int ranks);
 };
 

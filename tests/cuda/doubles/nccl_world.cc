@@ -22,7 +22,7 @@ std::string Variable(const char* name, const char* otherwise) {
   return value != nullptr ? value : otherwise;
 }
 
-// A zombie still takes signals, so kill cannot tell.
+// This reads /proc, because kill(pid, 0) also succeeds on a zombie.
 bool IsDead(pid_t pid) {
   std::string line;
   std::getline(std::ifstream("/proc/" + std::to_string(pid) + "/stat"), line);
@@ -50,7 +50,7 @@ size_t Channel::Read(uint64_t position, char* data, size_t bytes) {
   return bytes;
 }
 
-// It starts as the zeros of a sparse file.
+// The shared state starts as the zeros of a sparse file.
 struct World::Shared {
   struct Member {
     std::atomic<pid_t> pid;

@@ -13,8 +13,8 @@ namespace lockstep::doubles {
 
 // An endless sequence of bytes from one rank to another.
 struct Channel {
-  // Each moves as much as it can now of the bytes that belong at `position`, and gives how many.
-  // That is none until all before `position` have been moved.
+  // Write and Read move as many as they can of the bytes that belong at `position`, and return the
+  // count. That is 0 until all bytes before `position` have been moved.
   size_t Write(uint64_t position, const char* data, size_t bytes);
   size_t Read(uint64_t position, char* data, size_t bytes);
 
@@ -22,14 +22,15 @@ struct Channel {
   std::array<char, 1 << 20> ring;
 };
 
-// One rank's view.
+// One rank's view of the shared file.
 class World {
  public:
   static constexpr int kMaxRanks = 16;
 
   static std::string NewName();
 
-  // Joins, without waiting for the others. The file goes once all have joined, or one has left.
+  // Joins without waiting for the other ranks. The file is deleted once all have joined, or one has
+  // left.
   World(const std::string& name, int size, int rank, int gpu);
   ~World();
   World(const World&) = delete;

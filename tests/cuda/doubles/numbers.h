@@ -14,7 +14,7 @@ inline constexpr int kFp32Bits = 23;
 inline constexpr int kTf32Bits = 10;
 inline constexpr int kBf16Bits = 7;
 
-// To nearest, ties to even.
+// Rounds to the nearest value with `bits` fraction bits, with ties to even.
 inline float Round(float x, int bits) {
   if (bits == kFp32Bits || std::isnan(x)) return x;
   const uint32_t ulp = 1U << (kFp32Bits - bits);

@@ -12,7 +12,7 @@
 
 namespace lockstep::doubles {
 
-// Leaves NaNs of either width.
+// Fills the memory with bytes that read as NaN in every floating-point type.
 inline void Scribble(void* data, size_t bytes) {
   if (bytes > 0) std::memset(data, 0xff, bytes);
 }

@@ -17,19 +17,20 @@ namespace lockstep::doubles {
 // Removes the first field from the list.
 std::string_view TakeField(std::string_view& list, char separator);
 
-// The error that every call gives now, if any. The first use initializes the runtime.
+// Returns the sticky error that every call fails with, if any. The first use initializes the
+// runtime.
 cudaError_t StandingError();
 
 // Keeps a failure for cudaGetLastError.
 cudaError_t Remember(cudaError_t error);
 
-// Makes an uncorrectable error stand, if `ecc_file` says so.
+// Sets a sticky uncorrectable ECC error, if the `ecc_file` setting calls for one.
 void MaybeFailEcc();
 
 // The size of each GPU's memory.
 int64_t GpuBytes();
 
-// The frame of a runtime function. A body that cannot fail gives nothing.
+// Wraps the body of a runtime function in the error handling. A body that cannot fail returns void.
 template <typename Body>
 cudaError_t Call(const Body& body) {
   if (const cudaError_t error = StandingError(); error != cudaSuccess) return Remember(error);
@@ -62,13 +63,14 @@ struct Point {
 // It is a breach if the stream is not of the current device.
 std::shared_ptr<Queue> QueueOf(cudaStream_t stream);
 
-// Gives the point after the work.
+// Queues `work`, and returns the point after it.
 Point Push(const std::shared_ptr<Queue>& queue, std::function<bool()> work);
 
-// Runs what can run now before the point, and gives whether that is reached. Work may call it.
+// Runs all work before the point that is ready, and returns whether the point is reached. Queued
+// work may call this.
 bool Advance(const Point& point);
 
-// Blocks until all are reached, or an error stands.
+// Blocks until all points are reached, or there is a sticky error.
 cudaError_t Await(std::vector<Point> points);
 
 }  // namespace lockstep::doubles

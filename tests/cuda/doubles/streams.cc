@@ -36,7 +36,8 @@ struct Event {
   Point record;
 };
 
-std::mutex mutex;  // For `queues`, Queue::pending and Event::record. Never held while work runs.
+// Guards `queues`, Queue::pending and Event::record. It is never held while work runs.
+std::mutex mutex;
 auto& queues = *new std::vector<std::shared_ptr<Queue>>;
 std::atomic<int> host_waits = 0;
 
@@ -157,7 +158,8 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
   });
 }
 
-// The newest stream goes first, against the order that a caller without waits would hope for.
+// The newest stream runs first, which breaks a caller that relies on creation order instead of
+// waits.
 cudaError_t cudaDeviceSynchronize() {
   return Call([] {
     const int gpu = CurrentGpu();
