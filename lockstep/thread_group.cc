@@ -14,9 +14,9 @@ namespace {
 Instant Now() { return absl::FromChrono(std::chrono::steady_clock::now().time_since_epoch()); }
 
 // The state that the ranks' threads share.
-class Meeting {
+class ThreadGroupState {
  public:
-  explicit Meeting(int ranks) : ranks_(ranks), barriers_(ranks) {}
+  explicit ThreadGroupState(int ranks) : ranks_(ranks), barriers_(ranks) {}
 
   int ranks() const { return ranks_; }
   const std::string& token() const { return token_; }
@@ -78,26 +78,26 @@ class Meeting {
 
 class ThreadRendezvous final : public Rendezvous {
  public:
-  ThreadRendezvous(Meeting& meeting, int rank) : meeting_(meeting), rank_(rank) {}
+  ThreadRendezvous(ThreadGroupState& state, int rank) : state_(state), rank_(rank) {}
 
   int rank() const override { return rank_; }
-  int size() const override { return meeting_.ranks(); }
-  absl::Status health() const override { return meeting_.health(); }
+  int size() const override { return state_.ranks(); }
+  absl::Status health() const override { return state_.health(); }
   NetworkLocation location() const override { return {.machine = "this process"}; }
   std::string Sign(std::string_view message) const override {
-    return SignWith(meeting_.token(), message);
+    return SignWith(state_.token(), message);
   }
 
   absl::StatusOr<std::vector<std::string>> Exchange(std::string_view name, std::string_view value,
                                                     absl::Duration timeout) override {
-    return meeting_.Exchange(rank_, {.sequence = ++barriers_,
-                                     .name = std::string(name),
-                                     .value = std::string(value),
-                                     .timeout = timeout});
+    return state_.Exchange(rank_, {.sequence = ++barriers_,
+                                   .name = std::string(name),
+                                   .value = std::string(value),
+                                   .timeout = timeout});
   }
 
  private:
-  Meeting& meeting_;
+  ThreadGroupState& state_;
   const int rank_;
   int64_t barriers_ = 0;
 };
@@ -114,23 +114,23 @@ absl::Status Catching(const std::function<absl::Status()>& work) {
 
 absl::Status RunThreadGroup(int ranks, const std::function<absl::Status(Rendezvous&)>& body) {
   if (ranks < 1) return Invalid("a group needs at least 1 rank, not ", ranks);
-  Meeting meeting(ranks);
+  ThreadGroupState state(ranks);
   const auto run = [&](int rank) {
-    ThreadRendezvous rendezvous(meeting, rank);
-    meeting.Leave(rank, Catching([&] { return body(rendezvous); }));
+    ThreadRendezvous rendezvous(state, rank);
+    state.Leave(rank, Catching([&] { return body(rendezvous); }));
   };
   std::vector<std::thread> threads;
   for (int rank = 0; rank < ranks; ++rank) {
     try {
       threads.emplace_back(run, rank);
     } catch (const std::system_error& error) {
-      meeting.Leave(rank, absl::ResourceExhaustedError(absl::StrCat(
-                              "cannot start its thread: ", error.what(), "; use fewer ranks")));
+      state.Leave(rank, absl::ResourceExhaustedError(absl::StrCat(
+                            "cannot start its thread: ", error.what(), "; use fewer ranks")));
       break;
     }
   }
   for (std::thread& thread : threads) thread.join();
-  return meeting.outcome();
+  return state.outcome();
 }
 
 }  // namespace lockstep

@@ -19,7 +19,7 @@ namespace lockstep::host {
 namespace {
 
 constexpr int kPollMilliseconds = 50;
-constexpr size_t kMaxStrangers = 64;
+constexpr size_t kMaxUnauthenticated = 64;
 constexpr absl::Duration kConnectTimeout = absl::Seconds(30);
 
 struct Endpoint {
@@ -80,10 +80,10 @@ absl::StatusOr<Fd> OpenSocket(int domain) {
 }
 
 // Lets the system choose the name or port.
-absl::StatusOr<Fd> Listen(Family family, const NetworkLocation& where, Endpoint& endpoint) {
+absl::StatusOr<Fd> Listen(Transport transport, const NetworkLocation& where, Endpoint& endpoint) {
   endpoint = {.nonce = FreshNonce(), .length = sizeof(sa_family_t)};
   endpoint.storage.ss_family = AF_UNIX;
-  if (family == Family::kTcp) {
+  if (transport == Transport::kTcp) {
     const bool is_at_coordinator =
         where.has_remote_peers && (where.own == where.coordinator || where.own.starts_with("127."));
     endpoint.is_at_coordinator = is_at_coordinator ? 1 : 0;
@@ -104,7 +104,7 @@ absl::StatusOr<Fd> Listen(Family family, const NetworkLocation& where, Endpoint&
 
 // Returns 0 once the socket is connected, and otherwise the errno of the failure.
 absl::StatusOr<int> Connect(const Fd& socket, Endpoint& endpoint, const Rendezvous& rendezvous) {
-  for (PausableTimer patience; patience.Elapsed() < kConnectTimeout;) {
+  for (PausableTimer timer; timer.Elapsed() < kConnectTimeout;) {
     if (connect(socket.get(), endpoint.address(), endpoint.length) == 0 || errno == EISCONN)
       return 0;
     if (errno != EINPROGRESS && errno != EALREADY && errno != EAGAIN && errno != EINTR)
@@ -136,10 +136,10 @@ absl::StatusOr<Fd> Dial(std::string_view published, int peer, const Rendezvous& 
 
 // Accepts the connections of all higher ranks. It never blocks on one connection, so an unrelated
 // client that connects and sends nothing delays nobody.
-class Greeter {
+class Acceptor {
  public:
-  Greeter(const Fd& listener, uint64_t nonce, Rendezvous& rendezvous, std::span<const int> ranks,
-          std::vector<Fd>& sockets)
+  Acceptor(const Fd& listener, uint64_t nonce, Rendezvous& rendezvous, std::span<const int> ranks,
+           std::vector<Fd>& sockets)
       : listener_(listener),
         nonce_(nonce),
         rendezvous_(rendezvous),
@@ -161,9 +161,9 @@ class Greeter {
       } else if (errno == EMFILE || errno == ENFILE) {
         return SystemError("cannot accept a peer");
       }
-      for (Caller& caller : callers_) Hear(caller);
+      for (Caller& caller : callers_) ReadHello(caller);
       std::erase_if(callers_, [](const Caller& caller) { return !caller.socket.valid(); });
-      if (callers_.size() > missing_ + kMaxStrangers) callers_.pop_front();
+      if (callers_.size() > missing_ + kMaxUnauthenticated) callers_.pop_front();
     }
     return absl::OkStatus();
   }
@@ -172,18 +172,18 @@ class Greeter {
   struct Caller {
     Fd socket;
     Hello hello{};
-    size_t heard = 0;
+    size_t received = 0;
   };
 
   // Reads more of the caller's Hello. Once that is complete or the connection has closed, a peer's
   // socket moves to `sockets_` and any other is closed.
-  void Hear(Caller& caller) {
+  void ReadHello(Caller& caller) {
     const ssize_t count =
-        recv(caller.socket.get(), reinterpret_cast<char*>(&caller.hello) + caller.heard,
-             sizeof(Hello) - caller.heard, MSG_DONTWAIT);
+        recv(caller.socket.get(), reinterpret_cast<char*>(&caller.hello) + caller.received,
+             sizeof(Hello) - caller.received, MSG_DONTWAIT);
     if (count < 0 && (errno == EAGAIN || errno == EINTR)) return;
-    if (count > 0) caller.heard += count;
-    if (count > 0 && caller.heard < sizeof(Hello)) return;
+    if (count > 0) caller.received += count;
+    if (count > 0 && caller.received < sizeof(Hello)) return;
     Fd socket = std::move(caller.socket);
     const auto peer = std::ranges::find(ranks_, caller.hello.rank);
     if (count <= 0 || peer == ranks_.end() || *peer <= rendezvous_.rank() ||
@@ -223,21 +223,21 @@ void TuneTcp(const Fd& socket) {
 
 }  // namespace
 
-absl::StatusOr<std::vector<Fd>> DialPeers(Rendezvous& rendezvous, Family family,
+absl::StatusOr<std::vector<Fd>> DialPeers(Rendezvous& rendezvous, Transport transport,
                                           std::span<const int> ranks) {
   Endpoint own;
-  LS_TRY_ASSIGN(const Fd listener, Listen(family, rendezvous.location(), own));
+  LS_TRY_ASSIGN(const Fd listener, Listen(transport, rendezvous.location(), own));
   LS_TRY_ASSIGN(
       const auto endpoints,
-      rendezvous.Exchange(family == Family::kTcp ? "tcp addresses" : "unix addresses",
+      rendezvous.Exchange(transport == Transport::kTcp ? "tcp addresses" : "unix addresses",
                           {reinterpret_cast<const char*>(&own), sizeof(own)}, kSetupTimeout));
   std::vector<Fd> sockets(ranks.size());
   for (size_t i = 0; ranks[i] < rendezvous.rank(); ++i) {
     LS_TRY_ASSIGN(sockets[i], Dial(endpoints[ranks[i]], ranks[i], rendezvous));
   }
-  LS_TRY(Greeter(listener, own.nonce, rendezvous, ranks, sockets).AcceptAll());
+  LS_TRY(Acceptor(listener, own.nonce, rendezvous, ranks, sockets).AcceptAll());
   for (const Fd& socket : sockets) {
-    if (family == Family::kTcp && socket.valid()) TuneTcp(socket);
+    if (transport == Transport::kTcp && socket.valid()) TuneTcp(socket);
   }
   return sockets;
 }

@@ -9,7 +9,7 @@
 
 namespace lockstep::host {
 
-enum class Family {
+enum class Transport {
   kUnix,  // Abstract sockets, which leave nothing in the file system.
   kTcp,   // Listens on the local address of the connection to the coordinator.
 };
@@ -17,7 +17,7 @@ enum class Family {
 // This collective call returns a connected socket for each of `ranks`, which must be ascending.
 // This rank's own entry is invalid. A connecting peer must sign the listener's nonce with the job's
 // token, or it is dropped.
-absl::StatusOr<std::vector<Fd>> DialPeers(Rendezvous& rendezvous, Family family,
+absl::StatusOr<std::vector<Fd>> DialPeers(Rendezvous& rendezvous, Transport transport,
                                           std::span<const int> ranks);
 
 }  // namespace lockstep::host

@@ -100,8 +100,8 @@ void Mesh::Announce(int peer, const Signature& own, const Signature& expected) {
   link.own = own;
   link.expected = expected;
   char* const bytes = reinterpret_cast<char*>(&link.own);
-  link.out_heading = {bytes, sizeof(own), HashBytes({bytes, sizeof(own)})};
-  link.in_heading = {reinterpret_cast<char*>(&link.theirs), sizeof(own)};
+  link.out_header = {bytes, sizeof(own), HashBytes({bytes, sizeof(own)})};
+  link.in_header = {reinterpret_cast<char*>(&link.theirs), sizeof(own)};
 }
 
 absl::Status Mesh::Flush() { return Move(/*until_all_end=*/true); }
@@ -137,14 +137,14 @@ bool Mesh::Write(int peer) {
   Link& link = links_[peer];
   std::array<iovec, 4> rest;
   msghdr message = {.msg_iov = rest.data()};
-  link.out_heading.AddRest(message);
+  link.out_header.AddRest(message);
   link.out.AddRest(message);
   if (message.msg_iovlen == 0) return true;
   // A peer that has shut its socket with our data unread may never make `send` fail.
   if ((watched_[peer].revents & POLLRDHUP) != 0) return false;
   const ssize_t sent = sendmsg(sockets_[peer].get(), &message, kSendFlags);
   if (sent < 0) return WouldBlock();
-  link.out.Take(link.out_heading.Take(sent));
+  link.out.Take(link.out_header.Take(sent));
   one_has_ended_ |= !link.out.is_pending();
   return true;
 }
@@ -153,27 +153,27 @@ bool Mesh::Write(int peer) {
 absl::Status Mesh::Read(int peer) {
   Link& link = links_[peer];
   const int socket = sockets_[peer].get();
-  const bool awaits_heading = link.in_heading.is_pending();
+  const bool awaits_header = link.in_header.is_pending();
   const bool awaits_data = link.in.is_pending();
-  if (awaits_heading || awaits_data) {
+  if (awaits_header || awaits_data) {
     std::array<iovec, 4> rest;
     msghdr message = {.msg_iov = rest.data()};
-    link.in_heading.AddRest(message);
+    link.in_header.AddRest(message);
     link.in.AddRest(message);
     const ssize_t received = recvmsg(socket, &message, MSG_DONTWAIT);
     if (received == 0 || (received < 0 && !WouldBlock())) return Fail(Lost(peer));
-    if (received > 0) link.in.Take(link.in_heading.Take(received));
+    if (received > 0) link.in.Take(link.in_header.Take(received));
   }
-  if (awaits_heading && !link.in_heading.is_pending()) {
-    LS_TRY(CheckArrival(peer, link.in_heading));
+  if (awaits_header && !link.in_header.is_pending()) {
+    LS_TRY(CheckArrival(peer, link.in_header));
     LS_TRY(Fail(CheckSameCall(InGroup(rank_), link.expected, InGroup(peer), link.theirs)));
   }
   if (awaits_data && !link.in.is_pending()) {
     LS_TRY(CheckArrival(peer, link.in));
     one_has_ended_ = true;
   }
-  const bool writes = link.out_heading.is_pending() || link.out.is_pending();
-  const bool reads = link.in_heading.is_pending() || link.in.is_pending();
+  const bool writes = link.out_header.is_pending() || link.out.is_pending();
+  const bool reads = link.in_header.is_pending() || link.in.is_pending();
   const auto events =
       static_cast<int16_t>((writes ? POLLOUT | POLLRDHUP : 0) | (reads ? POLLIN : 0));
   watched_[peer] = events == 0 ? kUnwatched : pollfd{socket, events};
@@ -187,7 +187,7 @@ absl::Status Mesh::CheckArrival(int peer, const Transfer& in) {
 }
 
 absl::Status Mesh::AwaitWatched() {
-  while (poll(watched_.data(), watched_.size(), kPatienceMilliseconds) <= 0) {
+  while (poll(watched_.data(), watched_.size(), kHealthPollMilliseconds) <= 0) {
     LS_TRY(Fail(rendezvous_.health()));
   }
   return absl::OkStatus();

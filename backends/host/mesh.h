@@ -24,7 +24,7 @@ namespace lockstep::host {
 class Mesh {
  public:
   // Waits check the rendezvous's health this often.
-  static constexpr int kPatienceMilliseconds = 20;
+  static constexpr int kHealthPollMilliseconds = 20;
   // Waits yield for this long before they sleep. Waking is slow, so this is longer than the usual
   // skew between ranks within a step.
   static constexpr std::chrono::microseconds kYieldingTime{2000};
@@ -84,9 +84,9 @@ class Mesh {
 
   // In each direction, a header with the call's signature goes before the data.
   struct Link {
-    Transfer out_heading;
+    Transfer out_header;
     Transfer out;
-    Transfer in_heading;
+    Transfer in_header;
     Transfer in;
     Signature own;
     Signature expected;

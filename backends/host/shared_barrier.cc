@@ -17,7 +17,7 @@ constexpr int kSpins = 200;
 
 // Each flag has its own cache line, and only its rank writes it.
 struct Flags {
-  alignas(64) std::atomic<uint32_t> round;
+  alignas(64) std::atomic<uint32_t> arrivals;
   alignas(64) std::atomic<bool> sleeping;
 };
 
@@ -26,7 +26,7 @@ const Flags& FlagsOf(const SharedSegment& segment, int rank) {
 }
 
 void SleepWhileEqual(const std::atomic<uint32_t>& word, uint32_t value) {
-  const timespec timeout = absl::ToTimespec(absl::Milliseconds(Mesh::kPatienceMilliseconds));
+  const timespec timeout = absl::ToTimespec(absl::Milliseconds(Mesh::kHealthPollMilliseconds));
   syscall(SYS_futex, &word, FUTEX_WAIT, value, &timeout);
 }
 
@@ -43,7 +43,9 @@ absl::StatusOr<SharedBarrier> SharedBarrier::Create(Mesh& mesh) {
   return barrier;
 }
 
-absl::Status SharedBarrier::Sync() { return SyncBy(segment_, offsetof(Flags, round), ++round_); }
+absl::Status SharedBarrier::Sync() {
+  return SyncBy(segment_, offsetof(Flags, arrivals), ++arrivals_);
+}
 
 absl::Status SharedBarrier::SyncBy(const SharedSegment& segment, size_t offset, uint32_t raised) {
   LS_TRY(mesh_->status());

@@ -29,7 +29,7 @@ class SharedBarrier {
 
   Mesh* mesh_ = nullptr;
   SharedSegment segment_;
-  uint32_t round_ = 0;
+  uint32_t arrivals_ = 0;
 };
 
 }  // namespace lockstep::host

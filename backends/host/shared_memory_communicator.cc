@@ -30,7 +30,7 @@ constexpr size_t kWindowBytes = 512 << 10;
 // Up to this size, copying data into the header costs less than the second barrier that it saves.
 constexpr size_t kSmallBytes = 256;
 
-struct Notice {
+struct CallHeader {
   static constexpr int32_t kInline = -1;
   static constexpr int32_t kPrivate = -2;
 
@@ -40,7 +40,7 @@ struct Notice {
 
   // The fields before `payload` fill one cache line, which is all that a peer fetches in a tiny
   // call.
-  std::atomic<uint32_t> postings;
+  std::atomic<uint32_t> sequence;
   int32_t segment;
   Signature signature;
   size_t bytes;
@@ -52,7 +52,7 @@ struct Notice {
   std::array<size_t, kMaxRanks> send_bytes;  // Only an all_to_all sets these.
 };
 
-static_assert(offsetof(Notice, payload) == 64);
+static_assert(offsetof(CallHeader, payload) == 64);
 
 // What this rank takes from one rank's source data.
 struct Piece {
@@ -78,7 +78,7 @@ class SharedMemoryCommunicator : public Communicator {
 
   absl::Status CreateSharedState() {
     LS_TRY_ASSIGN(barrier_, SharedBarrier::Create(mesh_));
-    LS_TRY_ASSIGN(notices_, SharedSegment::Create(mesh_, 2 * sizeof(Notice)));
+    LS_TRY_ASSIGN(headers_, SharedSegment::Create(mesh_, 2 * sizeof(CallHeader)));
     LS_TRY_ASSIGN(staging_, SharedSegment::Create(mesh_, kWindowBytes));
     return absl::OkStatus();
   }
@@ -146,7 +146,7 @@ class SharedMemoryCommunicator : public Communicator {
                  send_bytes));
     char* next = static_cast<char*>(target);
     for (int r = 0; r < size(); next += receive_bytes[r++]) {
-      const auto& theirs = NoticeOf(r).send_bytes;
+      const auto& theirs = HeaderOf(r).send_bytes;
       LS_TRY(mesh_.Fail(CheckSameCall(rank(), Signature::AllToAll(receive_bytes[r]), r,
                                       Signature::AllToAll(theirs[rank()]))));
       pieces_[r] = {std::reduce(theirs.begin(), theirs.begin() + rank()), receive_bytes[r], next};
@@ -157,25 +157,27 @@ class SharedMemoryCommunicator : public Communicator {
  private:
   // Headers alternate between two slots. A rank that writes a header has passed a barrier of the
   // previous call, so every peer has finished the earlier call that used the same slot.
-  Notice& NoticeOf(int r) const { return reinterpret_cast<Notice*>(notices_.of(r))[calls_ % 2]; }
+  CallHeader& HeaderOf(int r) const {
+    return reinterpret_cast<CallHeader*>(headers_.of(r))[calls_ % 2];
+  }
 
   // Writes the large payload before the header's first cache line, which peers may be polling.
-  void Describe(const char* data, size_t bytes, Notice& notice) const {
-    int32_t segment = Notice::kPrivate;
+  void Describe(const char* data, size_t bytes, CallHeader& header) const {
+    int32_t segment = CallHeader::kPrivate;
     for (size_t i = 0; i < segments_.size() && bytes > kSmallBytes; ++i) {
       const Buffer& own = segments_[i].own();
       if (std::less()(data, own.data()) || std::less()(own.data() + own.size(), data + bytes)) {
         continue;
       }
       segment = static_cast<int32_t>(i);
-      notice.offset = data - own.data();
+      header.offset = data - own.data();
     }
-    if (segment == Notice::kPrivate && bytes <= notice.payload.size()) {
-      segment = Notice::kInline;
-      std::copy_n(data, bytes, notice.InlineData(bytes));
+    if (segment == CallHeader::kPrivate && bytes <= header.payload.size()) {
+      segment = CallHeader::kInline;
+      std::copy_n(data, bytes, header.InlineData(bytes));
     }
-    notice.segment = segment;
-    notice.bytes = bytes;
+    header.segment = segment;
+    header.bytes = bytes;
   }
 
   // Posts this rank's header, checks all headers, and sets sources_. A source is null if it is
@@ -183,17 +185,19 @@ class SharedMemoryCommunicator : public Communicator {
   absl::Status Agree(const Signature& call, const char* data, size_t bytes,
                      std::span<const size_t> send_bytes = {}) {
     LS_TRY(mesh_.Fail(CheckCall(call, size())));
-    Notice& own = notices_.own().as<Notice>()[++calls_ % 2];
+    CallHeader& own = headers_.own().as<CallHeader>()[++calls_ % 2];
     std::ranges::copy(send_bytes, own.send_bytes.begin());
     Describe(data, bytes, own);
     own.signature = call;
-    LS_TRY(barrier_.SyncBy(notices_, calls_ % 2 * sizeof(Notice) + offsetof(Notice, postings),
+    LS_TRY(barrier_.SyncBy(headers_,
+                           calls_ % 2 * sizeof(CallHeader) + offsetof(CallHeader, sequence),
                            static_cast<uint32_t>((calls_ + 1) / 2)));
     for (int r = 0; r < size(); ++r) {
-      Notice& notice = NoticeOf(r);
-      LS_TRY(mesh_.Fail(CheckSameCall(rank(), call, r, notice.signature)));
-      sources_[r] = notice.segment == Notice::kInline ? notice.InlineData(notice.bytes) : nullptr;
-      if (notice.segment >= 0) sources_[r] = segments_.at(notice.segment).of(r) + notice.offset;
+      CallHeader& header = HeaderOf(r);
+      LS_TRY(mesh_.Fail(CheckSameCall(rank(), call, r, header.signature)));
+      sources_[r] =
+          header.segment == CallHeader::kInline ? header.InlineData(header.bytes) : nullptr;
+      if (header.segment >= 0) sources_[r] = segments_.at(header.segment).of(r) + header.offset;
     }
     return absl::OkStatus();
   }
@@ -203,10 +207,11 @@ class SharedMemoryCommunicator : public Communicator {
   // If all data is inline, no peer reads the caller's buffers, and the call needs no closing
   // barrier.
   bool AllInline() const {
-    return std::ranges::all_of(all_, [&](int r) { return NoticeOf(r).segment == Notice::kInline; });
+    return std::ranges::all_of(all_,
+                               [&](int r) { return HeaderOf(r).segment == CallHeader::kInline; });
   }
   bool AllInSegments() const {
-    return std::ranges::all_of(all_, [&](int r) { return NoticeOf(r).segment >= 0; });
+    return std::ranges::all_of(all_, [&](int r) { return HeaderOf(r).segment >= 0; });
   }
 
   // Points sources_ at the staging windows, and returns this rank's window.
@@ -294,13 +299,13 @@ class SharedMemoryCommunicator : public Communicator {
 
   absl::Status TakePieces(const char* own_source) {
     size_t longest = 0;
-    for (int r = 0; r < size(); ++r) longest = std::max(longest, NoticeOf(r).bytes);
+    for (int r = 0; r < size(); ++r) longest = std::max(longest, HeaderOf(r).bytes);
     if (!AnyPrivate()) {
       CopyPieces(0, longest);
       return AllInline() ? absl::OkStatus() : barrier_.Sync();
     }
     char* const window = UseStaging();
-    const size_t own_bytes = NoticeOf(rank()).bytes;
+    const size_t own_bytes = HeaderOf(rank()).bytes;
     for (size_t first = 0; first < longest; first += kWindowBytes) {
       if (first < own_bytes) {
         std::memcpy(window, own_source + first, std::min(kWindowBytes, own_bytes - first));
@@ -318,7 +323,7 @@ class SharedMemoryCommunicator : public Communicator {
   std::map<int, std::vector<char>> tapped_;  // What came through the tap, by rank.
   std::vector<char> before_writes_;  // A copy of this rank's buffer, while a link is tapped.
   SharedBarrier barrier_;
-  SharedSegment notices_;
+  SharedSegment headers_;
   SharedSegment staging_;
   std::vector<SharedSegment> segments_;
   uint64_t calls_ = 0;
@@ -340,7 +345,7 @@ absl::StatusOr<std::unique_ptr<Communicator>> ConnectSharedMemory(Rendezvous& re
   if (ranks.size() > kMaxRanks) {
     return Invalid("shared memory serves at most ", kMaxRanks, " ranks");
   }
-  LS_TRY_ASSIGN(std::vector<Fd> sockets, DialPeers(rendezvous, Family::kUnix, ranks));
+  LS_TRY_ASSIGN(std::vector<Fd> sockets, DialPeers(rendezvous, Transport::kUnix, ranks));
   auto communicator = std::make_unique<SharedMemoryCommunicator>(
       rendezvous, ranks, std::move(sockets), algorithm, tap);
   LS_TRY(communicator->CreateSharedState());

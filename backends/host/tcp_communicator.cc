@@ -168,7 +168,7 @@ absl::StatusOr<std::unique_ptr<Communicator>> ConnectTcp(Rendezvous& rendezvous,
                                                          Algorithm algorithm,
                                                          std::unique_ptr<Communicator> local,
                                                          LinkTap* tap) {
-  LS_TRY_ASSIGN(std::vector<Fd> sockets, DialPeers(rendezvous, Family::kTcp, topology.all));
+  LS_TRY_ASSIGN(std::vector<Fd> sockets, DialPeers(rendezvous, Transport::kTcp, topology.all));
   return std::make_unique<TcpCommunicator>(rendezvous, topology, std::move(sockets), algorithm,
                                            std::move(local), tap);
 }

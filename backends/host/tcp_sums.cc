@@ -30,12 +30,12 @@ char* TcpSums::Inbox(size_t bytes) {
 
 // Receives every rank's part and sums them into `own`. It also completes the planned sends.
 absl::Status TcpSums::CollectAndSum(std::span<const int> ranks, const Summands& own) {
-  char* slot = Inbox(ranks.size() * own.bytes());
+  char* next = Inbox(ranks.size() * own.bytes());
   sources_.clear();
   for (const int rank : ranks) {
-    sources_.push_back(rank == mesh_.rank() ? own.data : slot);
+    sources_.push_back(rank == mesh_.rank() ? own.data : next);
     if (rank != mesh_.rank())
-      mesh_.Receive(rank, std::exchange(slot, slot + own.bytes()), own.bytes());
+      mesh_.Receive(rank, std::exchange(next, next + own.bytes()), own.bytes());
   }
   LS_TRY(mesh_.Flush());
   Sum(own.dtype, sources_, own.count, own.data);
@@ -76,8 +76,8 @@ absl::Status TcpSums::CirculateBlock(std::span<const int> ranks, const Summands&
   const int right = ranks[(self + 1) % size];
   const int64_t segments = DivideRoundingUp(static_cast<int64_t>(block.bytes()),
                                             size * static_cast<int64_t>(kSegmentBytes));
-  const int64_t parcels = 2 * (size - 1) * segments;
-  const auto parcel = [&](int64_t index) {
+  const int64_t messages = 2 * (size - 1) * segments;
+  const auto message = [&](int64_t index) {
     return block.Share(size, (self + 2 * size - index / segments) % size)
         .Share(segments, index % segments);
   };
@@ -86,18 +86,18 @@ absl::Status TcpSums::CirculateBlock(std::span<const int> ranks, const Summands&
   int64_t sent = 0;
   int64_t received = 0;
   bool is_awaited = false;
-  while (sent < parcels || received < parcels) {
-    while (sent < std::min(parcels, received + segments) && !mesh_.is_sending(right)) {
-      const Summands out = parcel(sent++);
+  while (sent < messages || received < messages) {
+    while (sent < std::min(messages, received + segments) && !mesh_.is_sending(right)) {
+      const Summands out = message(sent++);
       mesh_.Send(right, out.data, out.bytes());
     }
-    const Summands in = parcel(std::min(received, parcels - 1) + segments);
-    const bool is_summed = received < parcels / 2;
-    if (received < parcels && !std::exchange(is_awaited, true))
+    const Summands in = message(std::min(received, messages - 1) + segments);
+    const bool is_summed = received < messages / 2;
+    if (received < messages && !std::exchange(is_awaited, true))
       mesh_.Receive(left, is_summed ? inbox : in.data, in.bytes());
     // An empty message is complete at once, and then there may be more to send.
-    if (in.count > 0 || received == parcels) LS_TRY(mesh_.MoveUntilOneEnds());
-    if (received == parcels || mesh_.is_receiving(left)) continue;
+    if (in.count > 0 || received == messages) LS_TRY(mesh_.MoveUntilOneEnds());
+    if (received == messages || mesh_.is_receiving(left)) continue;
     if (is_summed) Sum(in.dtype, std::array<const char*, 2>{inbox, in.data}, in.count, in.data);
     is_awaited = false;
     ++received;

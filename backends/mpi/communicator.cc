@@ -34,8 +34,8 @@ MPI_Datatype TypeOf(DType dtype) {
 
 class MpiCommunicator : public Communicator {
  public:
-  MpiCommunicator(std::unique_ptr<Communicator> beside, Rendezvous& rendezvous, LinkTap* tap)
-      : beside_(std::move(beside)),
+  MpiCommunicator(std::unique_ptr<Communicator> monitor, Rendezvous& rendezvous, LinkTap* tap)
+      : monitor_(std::move(monitor)),
         rendezvous_(rendezvous),
         tap_(tap),
         sent_(size()),
@@ -46,12 +46,12 @@ class MpiCommunicator : public Communicator {
   ~MpiCommunicator() override {
     const absl::Status error = error_.status();
     if (!error.ok() && !absl::IsInvalidArgument(error) && !absl::IsFailedPrecondition(error))
-      MarkSpoilt();
+      MarkPoisoned();
   }
 
-  int rank() const final { return beside_->rank(); }
-  int size() const final { return beside_->size(); }
-  absl::Status ProbePeers() const override { return beside_->ProbePeers(); }
+  int rank() const final { return monitor_->rank(); }
+  int size() const final { return monitor_->size(); }
+  absl::Status ProbePeers() const override { return monitor_->ProbePeers(); }
   void Abort(const absl::Status& reason) override { Fail(reason).IgnoreError(); }
 
   absl::StatusOr<Buffer> Allocate(size_t bytes) override {
@@ -127,7 +127,7 @@ class MpiCommunicator : public Communicator {
 
  private:
   absl::Status Fail(const absl::Status& error) {
-    return error_.Keep(error, [&] { beside_->Abort(error); });
+    return error_.Keep(error, [&] { monitor_->Abort(error); });
   }
 
   MPI_Request* NextRequest() { return &requests_.emplace_back(); }
@@ -180,7 +180,7 @@ class MpiCommunicator : public Communicator {
     const Clock::time_point start = Clock::now();
     Clock::time_point next_probe = start + kProbePeriod;
     absl::Status loss;
-    Clock::time_point last_hope;
+    Clock::time_point grace_end;
     while (true) {
       int is_done = 0;
       LS_TRY(Begin(MPI_Testall(static_cast<int>(requests_.size()), requests_.data(), &is_done,
@@ -192,10 +192,10 @@ class MpiCommunicator : public Communicator {
       next_probe = now + kProbePeriod;
       // A peer that has finished its last call may leave while its data is still on the way.
       if (loss.ok()) {
-        loss = beside_->ProbePeers();
-        last_hope = now + std::chrono::seconds(1);
+        loss = monitor_->ProbePeers();
+        grace_end = now + std::chrono::seconds(1);
       }
-      LS_TRY(Fail(now > last_hope ? loss : rendezvous_.health()));
+      LS_TRY(Fail(now > grace_end ? loss : rendezvous_.health()));
     }
     requests_.clear();
     return absl::OkStatus();
@@ -223,7 +223,7 @@ class MpiCommunicator : public Communicator {
     if (from != rank()) TapArrival(tap_, from, data, bytes);
   }
 
-  const std::unique_ptr<Communicator> beside_;
+  const std::unique_ptr<Communicator> monitor_;
   Rendezvous& rendezvous_;
   LinkTap* const tap_;
   std::vector<MPI_Request> requests_;
@@ -241,18 +241,18 @@ bool IsOwnPlace(const char* variable, int value) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Communicator>> Connect(std::unique_ptr<Communicator> beside,
+absl::StatusOr<std::unique_ptr<Communicator>> Connect(std::unique_ptr<Communicator> monitor,
                                                       Rendezvous& rendezvous, LinkTap* tap) {
-  const bool fits = !IsSpoilt() && IsOwnPlace("OMPI_COMM_WORLD_RANK", rendezvous.rank()) &&
+  const bool fits = !IsPoisoned() && IsOwnPlace("OMPI_COMM_WORLD_RANK", rendezvous.rank()) &&
                     IsOwnPlace("OMPI_COMM_WORLD_SIZE", rendezvous.size());
   LS_TRY_ASSIGN(const auto answers, rendezvous.Exchange("mpi", fits ? "fits" : "", kSetupTimeout));
   if (std::ranges::count(answers, "") > 0) {
-    MarkSpoilt();
+    MarkPoisoned();
     return absl::UnimplementedError(
         "MPI needs one rank in each of mpirun's processes, and cannot go on after a failure");
   }
   LS_TRY(InitializeOnce());
-  return std::make_unique<MpiCommunicator>(std::move(beside), rendezvous, tap);
+  return std::make_unique<MpiCommunicator>(std::move(monitor), rendezvous, tap);
 }
 
 }  // namespace lockstep::mpi

@@ -10,7 +10,7 @@ namespace lockstep::mpi {
 // This is a collective call. It returns UNIMPLEMENTED unless the group is exactly mpirun's
 // processes and no MPI call has failed in them. `monitor` connects the same ranks, and detects
 // those that die or abort.
-absl::StatusOr<std::unique_ptr<Communicator>> Connect(std::unique_ptr<Communicator> beside,
+absl::StatusOr<std::unique_ptr<Communicator>> Connect(std::unique_ptr<Communicator> monitor,
                                                       Rendezvous& rendezvous, LinkTap* tap);
 
 }  // namespace lockstep::mpi

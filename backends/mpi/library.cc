@@ -9,7 +9,7 @@
 namespace lockstep::mpi {
 namespace {
 
-std::atomic<bool> is_spoilt = false;
+std::atomic<bool> is_poisoned = false;
 
 absl::Status Initialize() {
   int level = 0;
@@ -20,7 +20,7 @@ absl::Status Initialize() {
     LS_TRY(Check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level), "start"));
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
     std::atexit([] {
-      if (!is_spoilt) MPI_Finalize();
+      if (!is_poisoned) MPI_Finalize();
     });
   }
   return level >= MPI_THREAD_SERIALIZED
@@ -43,8 +43,8 @@ absl::Status InitializeOnce() {
   return outcome;
 }
 
-void MarkSpoilt() { is_spoilt = true; }
-bool IsSpoilt() { return is_spoilt; }
+void MarkPoisoned() { is_poisoned = true; }
+bool IsPoisoned() { return is_poisoned; }
 
 }  // namespace lockstep::mpi
 

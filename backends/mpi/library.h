@@ -16,8 +16,8 @@ absl::Status InitializeOnce();
 // An MPI collective cannot be cancelled. Once one has been abandoned, any MPI call might write to
 // its buffers. The library is then marked as poisoned, and this process makes no more MPI calls,
 // not even MPI_Finalize.
-void MarkSpoilt();
-bool IsSpoilt();
+void MarkPoisoned();
+bool IsPoisoned();
 
 }  // namespace lockstep::mpi
 

@@ -21,8 +21,8 @@ absl::Status Register(Registry& registry) {
   const auto connect = [connect_tcp = tcp->connect](
                            Rendezvous& rendezvous, Device& device,
                            LinkTap* tap) -> absl::StatusOr<std::unique_ptr<Communicator>> {
-    LS_TRY_ASSIGN(auto beside, connect_tcp(rendezvous, device, nullptr));
-    return Connect(std::move(beside), rendezvous, tap);
+    LS_TRY_ASSIGN(auto monitor, connect_tcp(rendezvous, device, nullptr));
+    return Connect(std::move(monitor), rendezvous, tap);
   };
   registry.Add(
       "mpi",

@@ -20,8 +20,8 @@ absl::Status Register(Registry& registry) {
   const auto connect = [connect_host = host->connect](
                            Rendezvous& rendezvous, Device& device,
                            LinkTap* tap) -> absl::StatusOr<std::unique_ptr<Communicator>> {
-    LS_TRY_ASSIGN(auto beside, connect_host(rendezvous, device, nullptr));
-    return Connect(std::move(beside), rendezvous, static_cast<cuda::Gpu&>(device), tap);
+    LS_TRY_ASSIGN(auto host_communicator, connect_host(rendezvous, device, nullptr));
+    return Connect(std::move(host_communicator), rendezvous, static_cast<cuda::Gpu&>(device), tap);
   };
   CommunicatorDef def = {.priority = 1,
                          .connect = connect,

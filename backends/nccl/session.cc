@@ -17,7 +17,7 @@ namespace {
 constexpr absl::Duration kSpinTime = absl::Milliseconds(2);
 // A peer that has finished may exit this long before this rank's side of the last operation ends.
 constexpr absl::Duration kPeerLead = absl::Milliseconds(200);
-constexpr absl::Duration kFarewellTimeout = absl::Seconds(2);
+constexpr absl::Duration kShutdownTimeout = absl::Seconds(2);
 constexpr double kSlowestBytesPerSecond = 1e7;
 
 absl::Status Check(ncclResult_t result) {
@@ -37,7 +37,7 @@ Session::~Session() {
   gpu_.Select().IgnoreError();
   if (!interruption_().ok() || !host_.ProbePeers().ok()) {
     Release(ncclCommAbort);
-  } else if (Await("end", ncclCommFinalize(comm_), nullptr, kFarewellTimeout).ok()) {
+  } else if (Await("end", ncclCommFinalize(comm_), nullptr, kShutdownTimeout).ok()) {
     Release(ncclCommDestroy);
   }
 }
@@ -52,7 +52,7 @@ void Session::Release(ncclResult_t (*release)(ncclComm_t)) {
       });
   const std::future<void> done = task.get_future();
   std::thread thread(std::move(task));
-  if (done.wait_for(absl::ToChronoSeconds(kFarewellTimeout)) == std::future_status::ready) {
+  if (done.wait_for(absl::ToChronoSeconds(kShutdownTimeout)) == std::future_status::ready) {
     thread.join();
   } else {
     thread.detach();
@@ -63,12 +63,12 @@ absl::Status Session::Connect(Rendezvous& rendezvous) {
   LS_TRY(gpu_.Select());
   ncclUniqueId id{};
   const ncclResult_t made = host_.rank() == 0 ? ncclGetUniqueId(&id) : ncclSuccess;
-  const std::string offer =
+  const std::string own_id =
       made == ncclSuccess ? std::string(id.internal, sizeof(id.internal)) : "";
-  LS_TRY_ASSIGN(const auto offers, rendezvous.Exchange("nccl id", offer, kSetupTimeout));
+  LS_TRY_ASSIGN(const auto ids, rendezvous.Exchange("nccl id", own_id, kSetupTimeout));
   if (made != ncclSuccess) return Await("start", made, nullptr, absl::ZeroDuration());
-  if (offers.front().empty()) return absl::UnavailableError("rank 0 could not start NCCL");
-  std::memcpy(id.internal, offers.front().data(), sizeof(id.internal));
+  if (ids.front().empty()) return absl::UnavailableError("rank 0 could not start NCCL");
+  std::memcpy(id.internal, ids.front().data(), sizeof(id.internal));
 
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
@@ -104,7 +104,7 @@ absl::Status Session::Await(std::string_view what, ncclResult_t result, cudaStre
 
 absl::Status Session::Poll(ncclResult_t result, cudaStream_t stream, absl::Duration timeout) const {
   LS_TRY(Check(result));
-  PausableTimer patience;
+  PausableTimer timer;
   absl::Duration peers_last_seen = kSpinTime;
   while (true) {
     // While the result is ncclInProgress, the work is not yet on the stream.
@@ -121,7 +121,7 @@ absl::Status Session::Poll(ncclResult_t result, cudaStream_t stream, absl::Durat
       cudaGetLastError();  // Clear the error, or a library would mistake it for its own.
     }
     LS_TRY(interruption_());
-    const absl::Duration waited = patience.Elapsed();
+    const absl::Duration waited = timer.Elapsed();
     if (waited > kSpinTime) {
       absl::Status peers = host_.ProbePeers();
       if (peers.ok()) peers_last_seen = waited;

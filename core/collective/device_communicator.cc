@@ -12,7 +12,7 @@ DeviceCommunicator::DeviceCommunicator(std::unique_ptr<Communicator> host, Devic
       sent_(size()),
       expected_(size()),
       received_(size()),
-      notice_bytes_(size(), sizeof(Notice)) {}
+      header_bytes_(size(), sizeof(Header)) {}
 
 absl::StatusOr<Buffer> DeviceCommunicator::Allocate(size_t bytes) {
   LS_TRY(Agree(Signature::Allocate(bytes)));
@@ -34,9 +34,9 @@ absl::Status DeviceCommunicator::AllReduceHost(void* data, int64_t count, DType 
 
 absl::Status DeviceCommunicator::Agree(const Signature& call) {
   LS_TRY(Fail(CheckCall(call, size())));
-  std::ranges::fill(sent_, Notice{call});
+  std::ranges::fill(sent_, Header{call});
   std::ranges::fill(expected_, call);
-  return CompareNotices();
+  return CompareHeaders();
 }
 
 absl::StatusOr<size_t> DeviceCommunicator::AgreeOnAllToAll(std::span<const size_t> send_bytes,
@@ -47,8 +47,8 @@ absl::StatusOr<size_t> DeviceCommunicator::AgreeOnAllToAll(std::span<const size_
     sent_[r] = {Signature::AllToAll(send_bytes[r]), own_longest};
     expected_[r] = Signature::AllToAll(receive_bytes[r]);
   }
-  LS_TRY(CompareNotices());
-  return std::ranges::max(received_, {}, &Notice::longest).longest;
+  LS_TRY(CompareHeaders());
+  return std::ranges::max(received_, {}, &Header::longest).longest;
 }
 
 absl::Status DeviceCommunicator::Fail(const absl::Status& error) {
@@ -56,16 +56,17 @@ absl::Status DeviceCommunicator::Fail(const absl::Status& error) {
   return error;
 }
 
-uint64_t DeviceCommunicator::Notice::SealIn(uint64_t round) const {
-  return Checksum(this, offsetof(Notice, seal)) + round;
+uint64_t DeviceCommunicator::Header::ChecksumFor(uint64_t call_number) const {
+  return Checksum(this, offsetof(Header, checksum)) + call_number;
 }
 
-absl::Status DeviceCommunicator::CompareNotices() {
+absl::Status DeviceCommunicator::CompareHeaders() {
   ++calls_;
-  for (Notice& notice : sent_) notice.seal = notice.SealIn(calls_);
-  LS_TRY(host_->AllToAll(sent_.data(), notice_bytes_, received_.data(), notice_bytes_));
+  for (Header& header : sent_) header.checksum = header.ChecksumFor(calls_);
+  LS_TRY(host_->AllToAll(sent_.data(), header_bytes_, received_.data(), header_bytes_));
   for (int r = 0; r < size(); ++r) {
-    if (received_[r].seal != received_[r].SealIn(calls_)) return Fail(ChecksumMismatch(r, rank()));
+    if (received_[r].checksum != received_[r].ChecksumFor(calls_))
+      return Fail(ChecksumMismatch(r, rank()));
   }
   for (int r = 0; r < size(); ++r)
     LS_TRY(Fail(CheckSameCall(rank(), expected_[r], r, received_[r].call)));

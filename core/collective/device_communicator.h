@@ -38,24 +38,24 @@ class DeviceCommunicator : public Communicator {
   absl::Status Fail(const absl::Status& error);
 
  private:
-  struct Notice {
+  struct Header {
     Signature call;
     size_t longest = 0;  // The longest part that the sender has in an all_to_all.
-    uint64_t seal = 0;
+    uint64_t checksum = 0;
 
-    uint64_t SealIn(uint64_t round) const;
+    uint64_t ChecksumFor(uint64_t call_number) const;
   };
 
-  absl::Status CompareNotices();
+  absl::Status CompareHeaders();
 
   const std::unique_ptr<Communicator> host_;
   Device& device_;
   uint64_t calls_ = 0;
   // These are indexed by rank.
-  std::vector<Notice> sent_;
+  std::vector<Header> sent_;
   std::vector<Signature> expected_;
-  std::vector<Notice> received_;
-  const std::vector<size_t> notice_bytes_;
+  std::vector<Header> received_;
+  const std::vector<size_t> header_bytes_;
 };
 
 }  // namespace lockstep

@@ -17,7 +17,7 @@ constexpr size_t kChunkBytes = 1 << 20;
 constexpr int kSlots = 3;  // One slot downloads, one is exchanged and one uploads.
 
 // The copies of one chunk in one direction. They lie back to back in the pinned buffer.
-class Leg {
+class ChunkCopies {
  public:
   absl::Status Prepare(Device& device, size_t bytes, int most_copies) {
     LS_TRY_ASSIGN(pinned_, device.AllocatePinned(bytes));
@@ -91,8 +91,8 @@ class HostStaging : public DeviceCommunicator {
     LS_TRY_ASSIGN(down_, device().NewStream("staging down"));
     LS_TRY_ASSIGN(up_, device().NewStream("staging up"));
     for (Slot& slot : slots_) {
-      for (Leg* leg : {&slot.down, &slot.up})
-        LS_TRY(leg->Prepare(device(), peer_bytes_ * size(), size()));
+      for (ChunkCopies* copies : {&slot.down, &slot.up})
+        LS_TRY(copies->Prepare(device(), peer_bytes_ * size(), size()));
     }
     return absl::OkStatus();
   }
@@ -115,9 +115,9 @@ class HostStaging : public DeviceCommunicator {
 
   absl::Status AllGather(const void* source, void* target, size_t bytes) override {
     LS_TRY(Agree(Signature::AllGather(bytes)));
-    const auto down = [&](size_t index, Leg& leg) {
+    const auto down = [&](size_t index, ChunkCopies& copies) {
       const Piece piece(bytes, peer_bytes_, index);
-      return leg.Down(*down_, static_cast<const char*>(source) + piece.offset, piece.bytes);
+      return copies.Down(*down_, static_cast<const char*>(source) + piece.offset, piece.bytes);
     };
     return Pipeline(bytes, peer_bytes_, down, [&](size_t index, Slot& slot) {
       const Piece piece(bytes, peer_bytes_, index);
@@ -133,11 +133,11 @@ class HostStaging : public DeviceCommunicator {
   absl::Status AllToAll(const void* source, std::span<const size_t> send_bytes, void* target,
                         std::span<const size_t> receive_bytes) override {
     LS_TRY_ASSIGN(const size_t longest, AgreeOnAllToAll(send_bytes, receive_bytes));
-    const auto down = [&](size_t index, Leg& leg) {
+    const auto down = [&](size_t index, ChunkCopies& copies) {
       const char* part = static_cast<const char*>(source);
       for (const size_t bytes : send_bytes) {
         const Piece piece(bytes, peer_bytes_, index);
-        LS_TRY(leg.Down(*down_, std::exchange(part, part + bytes) + piece.offset, piece.bytes));
+        LS_TRY(copies.Down(*down_, std::exchange(part, part + bytes) + piece.offset, piece.bytes));
       }
       return absl::OkStatus();
     };
@@ -158,8 +158,8 @@ class HostStaging : public DeviceCommunicator {
 
  private:
   struct Slot {
-    Leg down;
-    Leg up;
+    ChunkCopies down;
+    ChunkCopies up;
   };
 
   void Drain() {
@@ -170,9 +170,9 @@ class HostStaging : public DeviceCommunicator {
 
   absl::Status InPlace(char* data, size_t bytes, bool sends, bool receives,
                        absl::FunctionRef<absl::Status(char* chunk, size_t bytes)> exchange) {
-    const auto down = [&](size_t index, Leg& leg) {
+    const auto down = [&](size_t index, ChunkCopies& copies) {
       const Piece piece(bytes, kChunkBytes, index);
-      return leg.Down(*down_, data + piece.offset, sends ? piece.bytes : 0);
+      return copies.Down(*down_, data + piece.offset, sends ? piece.bytes : 0);
     };
     return Pipeline(bytes, kChunkBytes, down, [&](size_t index, Slot& slot) {
       const Piece piece(bytes, kChunkBytes, index);
@@ -183,20 +183,20 @@ class HostStaging : public DeviceCommunicator {
     });
   }
 
-  using Download = absl::FunctionRef<absl::Status(size_t index, Leg&)>;
+  using Download = absl::FunctionRef<absl::Status(size_t index, ChunkCopies&)>;
   using ExchangeAndUpload = absl::FunctionRef<absl::Status(size_t index, Slot&)>;
 
   absl::Status Pipeline(size_t total, size_t piece_bytes, Download down,
                         ExchangeAndUpload exchange) {
-    absl::Status status = RunRounds(DivideRoundingUp(total, piece_bytes), down, exchange);
+    absl::Status status = RunChunks(DivideRoundingUp(total, piece_bytes), down, exchange);
     if (!status.ok()) Drain();  // The caller may free its buffers next.
     return Fail(status);
   }
 
-  absl::Status RunRounds(size_t rounds, Download down, ExchangeAndUpload exchange) {
-    if (rounds > 0) LS_TRY(down(0, slots_[0].down));
-    for (size_t index = 0; index < rounds; ++index) {
-      if (index + 1 < rounds) LS_TRY(down(index + 1, slots_[(index + 1) % kSlots].down));
+  absl::Status RunChunks(size_t chunks, Download down, ExchangeAndUpload exchange) {
+    if (chunks > 0) LS_TRY(down(0, slots_[0].down));
+    for (size_t index = 0; index < chunks; ++index) {
+      if (index + 1 < chunks) LS_TRY(down(index + 1, slots_[(index + 1) % kSlots].down));
       Slot& slot = slots_[index % kSlots];
       LS_TRY(Finish(slot.up, "to"));
       LS_TRY(Finish(slot.down, "from"));
@@ -206,8 +206,8 @@ class HostStaging : public DeviceCommunicator {
     return absl::OkStatus();
   }
 
-  absl::Status Finish(Leg& leg, std::string_view direction) {
-    LS_TRY_ASSIGN(const bool same, leg.Finish());
+  absl::Status Finish(ChunkCopies& copies, std::string_view direction) {
+    LS_TRY_ASSIGN(const bool same, copies.Finish());
     if (same) return absl::OkStatus();
     return AsFault(
         fault::kBadLink,

@@ -16,8 +16,8 @@ namespace lockstep {
 inline constexpr uint32_t kLinkSentinel = 0xdeadbeef;
 
 // The pattern is never zero or the sentinel. It differs in every pass, so that stale data shows.
-constexpr uint32_t LinkPattern(int round, int from, int to, size_t index) {
-  const auto key = static_cast<uint32_t>((round * 1021 + from) * 1031 + to);
+constexpr uint32_t LinkPattern(int pass, int from, int to, size_t index) {
+  const auto key = static_cast<uint32_t>((pass * 1021 + from) * 1031 + to);
   return (key * 0x85ebca6bU + static_cast<uint32_t>(index) * 0x9e3779b1U) >> 1 | 1;
 }
 

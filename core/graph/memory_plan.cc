@@ -10,7 +10,7 @@ namespace {
 
 // A block is workspace memory that one value, or a chain of values computed in place, holds from
 // the step `first` to the step `last`. A step is a position in MemoryPlan::nodes.
-struct Slot {
+struct Block {
   size_t bytes;
   size_t first;
   size_t last;
@@ -19,21 +19,21 @@ struct Slot {
 
 // Places the largest blocks first, each at the lowest offset that is free for its whole life.
 // Returns the total size.
-size_t AssignOffsets(std::vector<Slot>& slots) {
-  std::vector<Slot*> by_size;
-  by_size.reserve(slots.size());
-  for (Slot& slot : slots) by_size.push_back(&slot);
-  std::ranges::stable_sort(by_size, std::greater<>(), &Slot::bytes);
-  std::vector<const Slot*> by_offset;
+size_t AssignOffsets(std::vector<Block>& blocks) {
+  std::vector<Block*> by_size;
+  by_size.reserve(blocks.size());
+  for (Block& block : blocks) by_size.push_back(&block);
+  std::ranges::stable_sort(by_size, std::greater<>(), &Block::bytes);
+  std::vector<const Block*> by_offset;
   size_t total = 0;
-  for (Slot* slot : by_size) {
-    for (const Slot* other : by_offset) {
-      if (other->last < slot->first || slot->last < other->first) continue;
-      if (slot->offset + slot->bytes <= other->offset) break;
-      slot->offset = std::max(slot->offset, other->offset + other->bytes);
+  for (Block* block : by_size) {
+    for (const Block* other : by_offset) {
+      if (other->last < block->first || block->last < other->first) continue;
+      if (block->offset + block->bytes <= other->offset) break;
+      block->offset = std::max(block->offset, other->offset + other->bytes);
     }
-    by_offset.insert(std::ranges::upper_bound(by_offset, slot->offset, {}, &Slot::offset), slot);
-    total = std::max(total, slot->offset + slot->bytes);
+    by_offset.insert(std::ranges::upper_bound(by_offset, block->offset, {}, &Block::offset), block);
+    total = std::max(total, block->offset + block->bytes);
   }
   return total;
 }
@@ -44,17 +44,17 @@ class Planner {
       : graph_(graph),
         external_(graph.values().size()),
         last_use_(graph.values().size()),
-        slot_of_(graph.values().size(), -1) {}
+        block_of_(graph.values().size(), -1) {}
 
   MemoryPlan Plan() && {
     plan_.nodes = graph_.LiveNodes();
     PlaceExternalValues();
     FindLastUses();
-    AssignSlots();
-    plan_.workspace_bytes = AssignOffsets(slots_);
+    AssignBlocks();
+    plan_.workspace_bytes = AssignOffsets(blocks_);
     for (const Value& value : graph_.values()) {
-      const int slot = slot_of_[value.storage];
-      const Location in_workspace = {kWorkspacePort, slot < 0 ? 0 : slots_[slot].offset};
+      const int block = block_of_[value.storage];
+      const Location in_workspace = {kWorkspacePort, block < 0 ? 0 : blocks_[block].offset};
       plan_.locations.push_back(external_[value.storage].value_or(in_workspace));
     }
     return std::move(plan_);
@@ -93,42 +93,42 @@ class Planner {
   }
 
   // Returns the block of an input that dies at this step and that output 0 may overwrite, or -1.
-  int SlotToTakeOver(size_t step) const {
+  int BlockToReuse(size_t step) const {
     const Node& node = NodeAt(step);
     for (const int index : node.def->may_overwrite) {
       const ValueId input = StorageOf(node.inputs.at(index));
       const auto reads =
           std::ranges::count(node.inputs, input, [&](ValueId id) { return StorageOf(id); });
-      if (slot_of_[input] >= 0 && last_use_[input] == step && reads == 1 &&
+      if (block_of_[input] >= 0 && last_use_[input] == step && reads == 1 &&
           graph_.spec(input).bytes() == graph_.spec(node.outputs.front()).bytes()) {
-        return slot_of_[input];
+        return block_of_[input];
       }
     }
     return -1;
   }
 
-  void AssignSlots() {
+  void AssignBlocks() {
     for (size_t step = 0; step < plan_.nodes.size(); ++step) {
       for (const ValueId output : NodeAt(step).outputs) {
         if (external_[output]) continue;
-        int slot = output == NodeAt(step).outputs.front() ? SlotToTakeOver(step) : -1;
-        if (slot < 0) {
-          slot = static_cast<int>(slots_.size());
-          slots_.push_back({.bytes = AlignUp(graph_.spec(output).bytes()), .first = step});
+        int block = output == NodeAt(step).outputs.front() ? BlockToReuse(step) : -1;
+        if (block < 0) {
+          block = static_cast<int>(blocks_.size());
+          blocks_.push_back({.bytes = AlignUp(graph_.spec(output).bytes()), .first = step});
         }
-        slots_[slot].last = last_use_[output];
-        slot_of_[output] = slot;
+        blocks_[block].last = last_use_[output];
+        block_of_[output] = block;
       }
     }
   }
 
   const Graph& graph_;
   MemoryPlan plan_;
-  std::vector<Slot> slots_;
+  std::vector<Block> blocks_;
   // These three are indexed by storage.
   std::vector<std::optional<Location>> external_;
   std::vector<size_t> last_use_;
-  std::vector<int> slot_of_;
+  std::vector<int> block_of_;
 };
 
 }  // namespace

@@ -80,7 +80,7 @@ absl::Status Reducer::PrepareMerging(const Registry& registry, const RankContext
 
 Reducer::~Reducer() {
   const absl::Status abandoned = absl::CancelledError("the step was abandoned");
-  if (in_round_) communicator_.Abort(abandoned);
+  if (in_reduction_) communicator_.Abort(abandoned);
   {
     const std::lock_guard lock(mutex_);
     status_.Update(abandoned);
@@ -91,8 +91,8 @@ Reducer::~Reducer() {
 }
 
 absl::Status Reducer::Begin(int64_t batch_size) {
-  CHECK(!in_round_);
-  in_round_ = true;
+  CHECK(!in_reduction_);
+  in_reduction_ = true;
   batch_size_ = batch_size;
   if (plans_.at(batch_size).micro_batches() > 0) return absl::OkStatus();
   for (Bucket& bucket : buckets_) {
@@ -145,7 +145,7 @@ absl::Status Reducer::AwaitAllReduced() {
   }
   for (Bucket& bucket : buckets_) bucket.ready = false;
   reduced_ = 0;
-  in_round_ = false;
+  in_reduction_ = false;
   return absl::OkStatus();
 }
 

@@ -80,7 +80,7 @@ class Reducer {
   std::unique_ptr<TreeExchange> tree_;  // Null if a plain all-reduce is used.
   std::unique_ptr<SumCheck> check_;
   int64_t batch_size_ = 0;
-  bool in_round_ = false;
+  bool in_reduction_ = false;
 
   std::mutex mutex_;
   std::condition_variable changed_;

@@ -36,7 +36,7 @@ absl::StatusOr<std::unique_ptr<SumCheck>> SumCheck::Create(const Registry& regis
   }
   LS_TRY_ASSIGN(check->workspace_, rank.device.Allocate(workspace_bytes));
   check->host_sums_.resize((1 + options.most_parts) * check->total_pieces_);
-  check->claims_.resize(check->total_pieces_);
+  check->expectations_.resize(check->total_pieces_);
   LS_TRY_ASSIGN(check->sums_,
                 Region::OnDevice(rank.device, std::span(check->host_sums_).size_bytes()));
   return check;
@@ -80,12 +80,12 @@ absl::Status SumCheck::NoteResult(int bucket, Region& sums) {
 absl::StatusOr<SumVerdict> SumCheck::Judge(int parts) {
   LS_TRY(Download(stream_, host_sums_.data(), sums_));
   SumVerdict verdict;
-  const auto canary = static_cast<double>(1 + ++round_ % 1'000'003);
-  if (options_.verifies) LS_TRY(AddUpClaims(parts, canary, verdict));
+  const auto canary = static_cast<double>(1 + ++checks_ % 1'000'003);
+  if (options_.verifies) LS_TRY(AddUpExpectations(parts, canary, verdict));
   for (size_t i = 0; i < pieces_.size(); ++i) {
     if (pieces_[i].dtype == DType::kF32) verdict.squared_norm += host_sums_[i].size;
     if (options_.verifies) {
-      LS_TRY(JudgePiece(i, canary, verdict));
+      LS_TRY(CheckPiece(i, canary, verdict));
     } else if (!std::isfinite(host_sums_[i].size) && verdict.overflowed == nullptr) {
       verdict.overflowed = &pieces_[i].tensor;
     }
@@ -93,25 +93,25 @@ absl::StatusOr<SumVerdict> SumCheck::Judge(int parts) {
   return verdict;
 }
 
-absl::Status SumCheck::AddUpClaims(int parts, double canary, SumVerdict& verdict) {
+absl::Status SumCheck::AddUpExpectations(int parts, double canary, SumVerdict& verdict) {
   for (size_t i = 0; i < pieces_.size(); ++i) {
-    Claim& claim = claims_[i] = {0, 0, canary};
+    Expectation& expected = expectations_[i] = {0, 0, canary};
     for (int part = 0; part < parts; ++part) {
       const Sums& own = host_sums_[(1 + part) * pieces_.size() + i];
-      claim.signed_sum += own.signed_sum;
-      claim.l1_norm += own.size;
+      expected.signed_sum += own.signed_sum;
+      expected.l1_norm += own.size;
     }
-    if (!std::isfinite(claim.l1_norm) && verdict.own_nonfinite == nullptr)
+    if (!std::isfinite(expected.l1_norm) && verdict.own_nonfinite == nullptr)
       verdict.own_nonfinite = &pieces_[i].tensor;
   }
   return communicator_.AllReduceHost(
-      claims_.data(), static_cast<int64_t>(std::span(claims_).size_bytes() / sizeof(double)),
-      DType::kF64);
+      expectations_.data(),
+      static_cast<int64_t>(std::span(expectations_).size_bytes() / sizeof(double)), DType::kF64);
 }
 
-absl::Status SumCheck::JudgePiece(size_t index, double canary, SumVerdict& verdict) const {
+absl::Status SumCheck::CheckPiece(size_t index, double canary, SumVerdict& verdict) const {
   const Piece& piece = pieces_[index];
-  const Claim& claim = claims_[index];
+  const Expectation& expected = expectations_[index];
   const double result = host_sums_[index].signed_sum;
   const bool is_narrow = piece.dtype == DType::kF32;
   const auto elements = static_cast<double>(piece.elements);
@@ -120,19 +120,19 @@ absl::Status SumCheck::JudgePiece(size_t index, double canary, SumVerdict& verdi
   const double between_ranks = options_.depth * (is_narrow ? FLT_EPSILON : DBL_EPSILON) / 2;
   const double in_sums = (elements + options_.most_parts + communicator_.size()) * DBL_EPSILON;
   const double bound =
-      1.01 * (between_ranks + in_sums) * claim.l1_norm +
+      1.01 * (between_ranks + in_sums) * expected.l1_norm +
       elements * 2 * options_.most_parts * communicator_.size() * (is_narrow ? FLT_MIN : DBL_MIN);
 
-  if (claim.canary == canary * communicator_.size()) {
-    if (!std::isfinite(claim.l1_norm)) {
+  if (expected.canary == canary * communicator_.size()) {
+    if (!std::isfinite(expected.l1_norm)) {
       verdict.is_incomplete = true;
       return absl::OkStatus();
     }
-    if (!std::isfinite(result) && claim.l1_norm + bound > (is_narrow ? FLT_MAX : DBL_MAX)) {
+    if (!std::isfinite(result) && expected.l1_norm + bound > (is_narrow ? FLT_MAX : DBL_MAX)) {
       if (verdict.overflowed == nullptr) verdict.overflowed = &piece.tensor;
       return absl::OkStatus();
     }
-    if (std::abs(result - claim.signed_sum) <= bound) return absl::OkStatus();
+    if (std::abs(result - expected.signed_sum) <= bound) return absl::OkStatus();
   }
   const int rank = communicator_.rank();
   return AsFault(fault::kBadReduction,

@@ -71,7 +71,7 @@ class SumCheck {
     double size;  // The L1 norm of own sums, and the squared norm of a result.
   };
   // What the result's projection should be for one piece. The ranks add these up.
-  struct Claim {
+  struct Expectation {
     double signed_sum;
     double l1_norm;
     double canary;  // Changes at every check, so that neither zeros nor stale data pass.
@@ -81,8 +81,8 @@ class SumCheck {
       : communicator_(communicator), stream_(stream), options_(options) {}
   absl::Status PrepareBucket(const Registry& registry, const RankContext& rank,
                              const TensorSpec& bucket, std::span<const BucketTensor> tensors);
-  absl::Status AddUpClaims(int parts, double canary, SumVerdict& verdict);
-  absl::Status JudgePiece(size_t index, double canary, SumVerdict& verdict) const;
+  absl::Status AddUpExpectations(int parts, double canary, SumVerdict& verdict);
+  absl::Status CheckPiece(size_t index, double canary, SumVerdict& verdict) const;
 
   Communicator& communicator_;
   Stream& stream_;
@@ -94,8 +94,8 @@ class SumCheck {
   Buffer workspace_;
   Region sums_;  // The result's rows, then each part's.
   std::vector<Sums> host_sums_;
-  std::vector<Claim> claims_;
-  int64_t round_ = 0;
+  std::vector<Expectation> expectations_;
+  int64_t checks_ = 0;
 };
 
 }  // namespace lockstep

@@ -33,11 +33,11 @@ TreeExchange::Layout TreeExchange::Arrange(Share share, int64_t batch_size) {
   Layout layout;
   for (share.rank = 0; share.rank < share.ranks; ++share.rank) {
     layout.parts.push_back(SumPlan(share, batch_size).parts());
-    layout.rounds = std::max<int>(layout.rounds, layout.parts.back().size());
+    layout.passes = std::max<int>(layout.passes, layout.parts.back().size());
   }
-  for (int round = 0; round < layout.rounds; ++round) {
+  for (int pass = 0; pass < layout.passes; ++pass) {
     for (const std::vector<Range>& parts : layout.parts) {
-      if (round < std::ssize(parts)) layout.inbox.push_back(parts[round]);
+      if (pass < std::ssize(parts)) layout.inbox.push_back(parts[pass]);
     }
   }
   return layout;
@@ -52,7 +52,7 @@ absl::StatusOr<std::unique_ptr<TreeExchange>> TreeExchange::Create(
   size_t workspace_bytes = 0;
   for (const int64_t batch_size : batch_sizes) {
     Layout& layout = exchange->layouts_[batch_size] = Arrange(share, batch_size);
-    exchange->most_parts_ = std::max(exchange->most_parts_, layout.rounds);
+    exchange->most_parts_ = std::max(exchange->most_parts_, layout.passes);
     for (const TensorSpec& bucket : buckets) {
       size_t offset = 0;
       while (const size_t slice = exchange->SliceBytes(bucket, offset)) {
@@ -105,15 +105,15 @@ absl::Status TreeExchange::Collect(const Layout& layout, std::span<Region> slots
                                    size_t slice) {
   LS_TRY(inbox_.AwaitIdle());
   char* next = inbox_.data();
-  for (int round = 0; round < layout.rounds; ++round) {
+  for (int pass = 0; pass < layout.passes; ++pass) {
     size_t arriving = 0;
     for (int rank = 0; rank < communicator_.size(); ++rank) {
-      received_[rank] = round < std::ssize(layout.parts[rank]) ? slice : 0;
+      received_[rank] = pass < std::ssize(layout.parts[rank]) ? slice : 0;
       arriving += received_[rank];
     }
     std::ranges::fill(sent_, received_[communicator_.rank()]);
-    LS_TRY(slots[round].AwaitIdle());
-    LS_TRY(communicator_.AllToAll(slots[round].data() + offset, sent_, next, received_));
+    LS_TRY(slots[pass].AwaitIdle());
+    LS_TRY(communicator_.AllToAll(slots[pass].data() + offset, sent_, next, received_));
     next += arriving;
   }
   return absl::OkStatus();

@@ -39,7 +39,7 @@ class TreeExchange {
   // The plan of the exchange for one batch size.
   struct Layout {
     std::vector<std::vector<Range>> parts;  // By rank.
-    int rounds = 0;                         // Each rank sends its `i`th part in pass `i`.
+    int passes = 0;                         // Each rank sends its `i`th part in pass `i`.
     std::vector<Range> inbox;               // The parts in the order in which they arrive.
     // The programs that add up the inbox, by the slice's type and size in bytes.
     std::map<std::pair<DType, size_t>, Program> finish;

@@ -12,17 +12,17 @@
 namespace lockstep {
 namespace {
 
-constexpr absl::Duration kLongestLeaving = absl::Seconds(5);
+constexpr absl::Duration kLeaveTimeout = absl::Seconds(5);
 
 // Returns the next message, or an empty string if the other end has closed or the timeout passes.
-std::string Receive(const Fd& line, absl::Duration timeout) {
-  pollfd watched = {line.get(), POLLIN};
+std::string Receive(const Fd& socket, absl::Duration timeout) {
+  pollfd watched = {socket.get(), POLLIN};
   const int milliseconds = timeout == absl::InfiniteDuration()
                                ? -1
                                : static_cast<int>(absl::ToInt64Milliseconds(timeout));
   if (TEMP_FAILURE_RETRY(poll(&watched, 1, milliseconds)) <= 0) return "";
   std::array<char, 4096> text{};
-  const ssize_t bytes = recv(line.get(), text.data(), text.size(), 0);
+  const ssize_t bytes = recv(socket.get(), text.data(), text.size(), 0);
   return {text.data(), bytes > 0 ? static_cast<size_t>(bytes) : 0};
 }
 
@@ -32,7 +32,7 @@ Companion::Companion(const std::function<std::string()>& ask, const std::functio
                      absl::Duration timeout) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) return;
-  line_ = Fd(ends[0]);
+  socket_ = Fd(ends[0]);
   {
     const Fd far_end(ends[1]);
     const pid_t parent = getpid();
@@ -52,13 +52,13 @@ Companion::Companion(const std::function<std::string()>& ask, const std::functio
       _exit(0);
     }
   }
-  answer_ = Receive(line_, timeout);
+  answer_ = Receive(socket_, timeout);
 }
 
 Companion::~Companion() {
   if (pid_ < 0) return;
-  shutdown(line_.get(), SHUT_WR);
-  Receive(line_, kLongestLeaving);
+  shutdown(socket_.get(), SHUT_WR);
+  Receive(socket_, kLeaveTimeout);
   kill(pid_, SIGKILL);
   waitpid(pid_, nullptr, 0);
 }

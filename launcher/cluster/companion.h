@@ -27,7 +27,7 @@ class Companion {
 
  private:
   pid_t pid_ = -1;
-  Fd line_;
+  Fd socket_;
   std::string answer_;
 };
 

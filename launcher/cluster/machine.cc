@@ -15,9 +15,9 @@ constexpr absl::Duration kPollPeriod = absl::Milliseconds(50);
 // Every waiting machine queries the name server at each attempt to serve, so the attempts back off.
 constexpr absl::Duration kShortestRetryPeriod = absl::Milliseconds(500);
 constexpr absl::Duration kLongestRetryPeriod = absl::Seconds(5);
-constexpr absl::Duration kFirstWordAfter = absl::Seconds(1);
-constexpr absl::Duration kNextWordAfter = absl::Seconds(3);
-constexpr absl::Duration kLongestStay = absl::Seconds(5);
+constexpr absl::Duration kFirstMessageAfter = absl::Seconds(1);
+constexpr absl::Duration kNextMessageAfter = absl::Seconds(3);
+constexpr absl::Duration kLongestLinger = absl::Seconds(5);
 
 absl::Status ExplainRefusal(const absl::Status& refusal) {
   if (absl::IsUnauthenticated(refusal))
@@ -33,10 +33,10 @@ absl::Status ExplainRefusal(const absl::Status& refusal) {
 
 absl::StatusOr<std::unique_ptr<Machine>> Machine::Join(const Placement& placement,
                                                        const JoinRequest& join_request,
-                                                       absl::Duration patience) {
+                                                       absl::Duration join_timeout) {
   LS_TRY_ASSIGN(SignalWatch signals, SignalWatch::Create());
   std::unique_ptr<Machine> machine(
-      new Machine(placement, join_request, patience, std::move(signals)));
+      new Machine(placement, join_request, join_timeout, std::move(signals)));
   machine->nonce_ = FreshNonce();
   if (placement.is_cluster()) {
     machine->address_ = placement.coordinator->ToString();
@@ -50,8 +50,8 @@ absl::StatusOr<std::unique_ptr<Machine>> Machine::Join(const Placement& placemen
 
 Machine::~Machine() {
   link_.reset();
-  for (PausableTimer stay;
-       coordinator_ && coordinator_->has_other_machines() && stay.Elapsed() < kLongestStay;)
+  for (PausableTimer linger;
+       coordinator_ && coordinator_->has_other_machines() && linger.Elapsed() < kLongestLinger;)
     signals_.Wait(kPollPeriod);
 }
 
@@ -85,13 +85,13 @@ absl::Status Machine::TryToServe() {
 }
 
 absl::Status Machine::AwaitAssignment() {
-  absl::Status obstacle = TryToServe();
+  absl::Status serve_status = TryToServe();
   link_ = MachineLink::Connect(address_, placement_.access, nonce_, join_request_,
                                [] { SignalWatch::Wake(getpid()); });
   absl::Duration next_try = kShortestRetryPeriod;
-  absl::Duration next_word = kFirstWordAfter;
-  std::string said;
-  for (PausableTimer patience;;) {
+  absl::Duration next_message = kFirstMessageAfter;
+  std::string last_printed;
+  for (PausableTimer timer;;) {
     if (const std::vector<int> signals = signals_.Wait(kPollPeriod); !signals.empty()) {
       return absl::CancelledError("stopped by " + SignalName(signals.front()));
     }
@@ -102,28 +102,29 @@ absl::Status Machine::AwaitAssignment() {
       missed_round_ = view.missed_round;
       return absl::OkStatus();
     }
-    const absl::Duration waited = patience.Elapsed();
+    const absl::Duration waited = timer.Elapsed();
     if (!view.has_heard && waited > next_try) {
-      obstacle = TryToServe();
+      serve_status = TryToServe();
       next_try = waited + std::clamp(waited / 10, kShortestRetryPeriod, kLongestRetryPeriod);
     }
-    const std::string state = !view.waits_for.empty()
-                                  ? view.waits_for
-                                  : absl::StrCat("no answer from the coordinator at ", address_,
-                                                 obstacle.ok() ? "" : ": ", obstacle.message());
-    if (waited > patience_) {
+    const std::string state =
+        !view.waits_for.empty()
+            ? view.waits_for
+            : absl::StrCat("no answer from the coordinator at ", address_,
+                           serve_status.ok() ? "" : ": ", serve_status.message());
+    if (waited > join_timeout_) {
       const std::string detail = view.waits_for.empty() && !view.trouble.ok()
                                      ? absl::StrCat(" (", view.trouble.message(), ")")
                                      : "";
       return absl::DeadlineExceededError(absl::StrCat("gave up after ",
-                                                      absl::FormatDuration(patience_),
+                                                      absl::FormatDuration(join_timeout_),
                                                       " (cluster.join_timeout): ", state, detail));
     }
-    if (waited > next_word && state != said && placement_.is_cluster()) {
+    if (waited > next_message && state != last_printed && placement_.is_cluster()) {
       std::cerr << absl::StrCat("Waiting: ", state, view.waits_for.empty() ? "; trying again" : "",
                                 "\n");
-      said = state;
-      next_word = waited + kNextWordAfter;
+      last_printed = state;
+      next_message = waited + kNextMessageAfter;
     }
   }
 }

@@ -21,7 +21,7 @@ class Machine {
   // refuses this machine, and CANCELLED on a stop signal.
   static absl::StatusOr<std::unique_ptr<Machine>> Join(const Placement& placement,
                                                        const JoinRequest& join_request,
-                                                       absl::Duration patience);
+                                                       absl::Duration join_timeout);
 
   // If this machine serves the coordinator, it keeps serving for a few seconds, since the other
   // machines may not yet know how the job ended.
@@ -36,17 +36,17 @@ class Machine {
   const std::optional<std::string>& missed_round() const { return missed_round_; }
   const std::string& address() const { return address_; }  // The coordinator's address.
   bool serves_coordinator() const { return coordinator_ != nullptr; }
-  absl::Duration patience() const { return patience_; }
+  absl::Duration join_timeout() const { return join_timeout_; }
 
   MachineLink& link() { return *link_; }
   SignalWatch& signals() { return signals_; }
 
  private:
-  Machine(Placement placement, JoinRequest join_request, absl::Duration patience,
+  Machine(Placement placement, JoinRequest join_request, absl::Duration join_timeout,
           SignalWatch signals)
       : placement_(std::move(placement)),
         join_request_(std::move(join_request)),
-        patience_(patience),
+        join_timeout_(join_timeout),
         signals_(std::move(signals)) {}
 
   absl::Status Serve(const std::string& listen);
@@ -55,7 +55,7 @@ class Machine {
 
   const Placement placement_;
   JoinRequest join_request_;
-  const absl::Duration patience_;
+  const absl::Duration join_timeout_;
   SignalWatch signals_;
   uint64_t nonce_ = 0;
   std::string address_;

@@ -218,7 +218,7 @@ class Supervisor {
     } else if (last_exit_->exit_reason || IsStopping() || alone_.Elapsed() > kLongestReconnection) {
       outcome_.ending = EndingAfter(*last_exit_);
     }
-    const absl::Duration limit = IsStopping() ? kLongestStop : machine_.patience();
+    const absl::Duration limit = IsStopping() ? kLongestStop : machine_.join_timeout();
     if (idle_.Elapsed() <= limit) return absl::OkStatus();
     return absl::CancelledError(
         absl::StrCat("gave up after ", absl::FormatDuration(limit), " without progress",

@@ -38,7 +38,7 @@ std::vector<Descriptor> EngineConfigs(const Descriptor& graph, cudnnBackendHeurM
 
 // Checks an engine's numerical notes against the options. For fp32, tensor-core engines must be
 // left out, or cuDNN would use TF32.
-bool KeepsPromises(Descriptor& config, const DeviceOptions& options) {
+bool MeetsOptions(Descriptor& config, const DeviceOptions& options) {
   Descriptor engine(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
   cudnnBackendDescriptor_t to_fill = engine.get();
   if (config.Get(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
@@ -74,10 +74,10 @@ absl::StatusOr<std::shared_ptr<Descriptor>> MakePlan(cudnnHandle_t handle,
   if (absl::IsUnimplemented(graph.status())) return nullptr;
   LS_TRY(graph.status());
 
-  absl::Status mishap;
+  absl::Status first_error;
   for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     for (Descriptor& config : EngineConfigs(graph, mode)) {
-      if (!KeepsPromises(config, options)) continue;
+      if (!MeetsOptions(config, options)) continue;
       Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
       plan.Set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config)
           .Set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle)
@@ -87,11 +87,11 @@ absl::StatusOr<std::shared_ptr<Descriptor>> MakePlan(cudnnHandle_t handle,
       if (absl::IsResourceExhausted(plan.status())) return plan.status();
       if (plan.status().ok() && bytes <= kMostCudnnWorkspaceBytes)
         return std::make_shared<Descriptor>(plan);
-      if (!absl::IsUnimplemented(plan.status())) mishap.Update(plan.status());
+      if (!absl::IsUnimplemented(plan.status())) first_error.Update(plan.status());
     }
   }
-  if (!mishap.ok())
-    std::cerr << absl::StrCat("our own kernel stands in after this error: ", mishap.message(),
+  if (!first_error.ok())
+    std::cerr << absl::StrCat("our own kernel stands in after this error: ", first_error.message(),
                               "\n");
   return nullptr;
 }
