@@ -10,7 +10,7 @@
 #include <optional>
 
 #include "core/base/hash.h"
-#include "core/collective/tap_arrival.h"
+#include "core/collective/link_tap.h"
 
 namespace lockstep::host {
 namespace {

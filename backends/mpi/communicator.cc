@@ -10,8 +10,8 @@
 #include "backends/mpi/library.h"
 #include "core/base/arithmetic.h"
 #include "core/collective/first_error.h"
+#include "core/collective/link_tap.h"
 #include "core/collective/signature.h"
-#include "core/collective/tap_arrival.h"
 
 namespace lockstep::mpi {
 namespace {

@@ -6,9 +6,9 @@
 #include "backends/nccl/session.h"
 #include "core/base/resources.h"
 #include "core/collective/device_communicator.h"
-#include "core/collective/device_tap.h"
 #include "core/collective/first_error.h"
 #include "core/collective/host_staging.h"
+#include "core/collective/link_tap.h"
 
 namespace lockstep::nccl {
 namespace {

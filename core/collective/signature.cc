@@ -47,4 +47,11 @@ absl::Status CheckSameCall(int rank, const Signature& call, int peer, const Sign
                  std::array{std::min(rank, peer), std::max(rank, peer)});
 }
 
+absl::Status ChecksumMismatch(int from, int to) {
+  return AsFault(fault::kBadLink,
+                 absl::DataLossError(absl::StrCat("data sent from rank ", from, " to rank ", to,
+                                                  " did not match its checksum")),
+                 std::array{from, to});
+}
+
 }  // namespace lockstep

@@ -48,6 +48,9 @@ absl::Status CheckCall(const Signature& call, int ranks);
 // Returns a collective_mismatch fault that names both calls if they differ.
 absl::Status CheckSameCall(int rank, const Signature& call, int peer, const Signature& peer_call);
 
+// Returns the bad_link fault for a signature or data that does not match its checksum.
+absl::Status ChecksumMismatch(int from, int to);
+
 }  // namespace lockstep
 
 #endif  // LOCKSTEP_CORE_COLLECTIVE_SIGNATURE_H_

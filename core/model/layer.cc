@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "core/base/text.h"
-#include "core/model/patterns.h"
+#include "core/model/model_spec.h"
 
 namespace lockstep {
 

@@ -9,7 +9,7 @@
 #include "core/model/blocks.h"
 #include "core/model/layer.h"
 #include "core/model/model_family.h"
-#include "core/model/patterns.h"
+#include "core/model/model_spec.h"
 
 namespace lockstep {
 namespace {

@@ -4,9 +4,11 @@
 #define LOCKSTEP_CORE_MODEL_MODEL_SPEC_H_
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/base/attrs.h"
+#include "core/base/status.h"
 
 namespace lockstep {
 
@@ -31,6 +33,11 @@ struct Patterns {
   Strings globs;
   std::string origin;
 };
+
+bool Matches(const Patterns& patterns, const std::string& name);
+
+// Fails on a pattern that matches none of `names`. `key` is what the user calls the patterns.
+absl::Status CheckAllMatch(const Patterns& patterns, std::string_view key, const Strings& names);
 
 struct ModelSpec {
   std::vector<LayerSpec> layers;

@@ -1,6 +1,6 @@
 #include "core/train/commit.h"
 
-#include "core/model/patterns.h"
+#include "core/model/model_spec.h"
 
 namespace lockstep {
 namespace {

@@ -6,7 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "core/base/file.h"
-#include "core/model/patterns.h"
+#include "core/model/model_spec.h"
 #include "nlohmann/json.hpp"
 
 namespace lockstep {

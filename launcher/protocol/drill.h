@@ -7,7 +7,7 @@
 #include <string>
 
 #include "core/base/status.h"
-#include "core/collective/link_fault.h"
+#include "core/collective/link_tap.h"
 
 namespace lockstep {
 

@@ -10,7 +10,6 @@
 #include <string>
 #include <vector>
 
-#include "core/collective/link_fault.h"
 #include "core/collective/link_tap.h"
 #include "core/plugin/registry.h"
 

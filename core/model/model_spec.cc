@@ -1,4 +1,4 @@
-#include "core/model/patterns.h"
+#include "core/model/model_spec.h"
 
 #include <fnmatch.h>
 
