@@ -50,19 +50,8 @@ class Unroller {
     if (std::ssize(unrolled_) == kMaxLayers) {
       return Invalid("the model has more than ", FormatCount(kMaxLayers), " layers; lower count");
     }
-    if (scope.contains(local)) {
-      return Invalid("the name is taken by ",
-                     local == kBatchName ? "the batch" : "an earlier layer", "; choose another");
-    }
-    for (std::string& name : layer.inputs) {
-      if (!scope.contains(name)) {
-        Strings known;
-        for (const auto& entry : scope) known.push_back(entry.first);
-        return Invalid("its input '", name, "' is not an earlier layer",
-                       local == layer.name ? "" : " of its block", "; ", Suggest(name, known));
-      }
-      name = scope.at(name);
-    }
+    LS_TRY(CheckLayerNames(local, layer.inputs, scope, /*is_in_block=*/local != layer.name));
+    for (std::string& name : layer.inputs) name = scope.at(name);
     if (layer.inputs.empty()) layer.inputs = {previous};
     return absl::OkStatus();
   }

@@ -4,7 +4,6 @@
 #include <map>
 #include <set>
 
-#include "core/base/text.h"
 #include "core/graph/autodiff.h"
 #include "core/model/blocks.h"
 #include "core/model/layer.h"
@@ -91,11 +90,6 @@ class ModelBuilder {
   }
 
   absl::StatusOr<Activation> TakeInput(const std::string& name, LayerDef::Takes takes) {
-    if (!outputs_.contains(name)) {
-      Strings known;
-      for (const auto& [earlier, output] : outputs_) known.push_back(earlier);
-      return Invalid("its input '", name, "' is not an earlier layer; ", Suggest(name, known));
-    }
     const bool is_ids = graph().spec(outputs_[name].value).dtype == DType::kI32;
     if (takes == LayerDef::Takes::kIds && !is_ids) {
       return Invalid("it needs the batch's ids, not the output of '", name,
@@ -110,11 +104,9 @@ class ModelBuilder {
 
   absl::Status AddLayer(LayerSpec& spec) {
     const LayerDef& def = **FindLayer(spec.type);
-    if (outputs_.contains(spec.name)) {
-      return Invalid("the name is taken by ",
-                     spec.name == kBatchName ? "the batch" : "an earlier layer",
-                     "; choose another");
-    }
+    // A family's layers do not pass through UnrollBlocks, and a full name from a block may clash
+    // with a name outside it.
+    LS_TRY(CheckLayerNames(spec.name, spec.inputs, outputs_, /*is_in_block=*/false));
     LS_TRY_ASSIGN(spec.attrs, CompleteAttrs(def.params, spec.attrs));
     if (spec.inputs.empty()) spec.inputs = {previous_};
     if (def.joins_inputs != (spec.inputs.size() > 1)) {

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "core/model/layer.h"
+#include "core/model/model_family.h"
 #include "core/state/weights.h"
 #include "tests/models/pretrained.h"
 
@@ -113,6 +115,24 @@ TEST_F(Building, MistakesAreNamedWithTheirLine) {
            {" {config: {n_head: 4}}", "goes with a 'type'"}}) {
     EXPECT_TRUE(FailsWith(Build(model).status(), {"job.yaml:4", part}));
   }
+}
+
+TEST_F(Building, MistakenNamesInAPluginsFamilyAreErrors) {
+  const auto build = [](const std::string& name, const std::string& input) {
+    const auto layers = [&](const Attrs&) {
+      return std::vector<LayerSpec>{{.type = "relu", .name = "first"},
+                                    {.type = "relu", .name = name, .inputs = {input}}};
+    };
+    const auto finish = [](const Attrs&, Model&) { return absl::OkStatus(); };
+    Registry registry = Builtins();
+    registry.Add("mine", FamilyDef{.layers = layers, .finish = finish});
+    return BuildForward(registry, {.family = "mine"}, {1, 6}, {}).status();
+  };
+  EXPECT_EQ(build("second", "first"), absl::OkStatus());
+  EXPECT_TRUE(FailsWith(build("first", "first"), {"layer 'first'", "taken by an earlier layer"}));
+  EXPECT_TRUE(FailsWith(build("input", "first"), {"layer 'input'", "taken by the batch"}));
+  EXPECT_TRUE(FailsWith(build("second", "firsd"),
+                        {"'firsd' is not an earlier layer;", "did you mean 'first'"}));
 }
 
 // The counts are those that transformers and torchvision report.
