@@ -20,6 +20,11 @@ absl::StatusOr<ValueId> LayerContext::AddParameter(std::string_view suffix, Shap
 
 absl::StatusOr<ValueId> LayerContext::AddState(std::string_view suffix, TensorSpec spec,
                                                double initial_value) {
+  // Initializing and loading weights treat every type but int64 as float32.
+  if (spec.dtype != DType::kF32 && spec.dtype != DType::kI64) {
+    return Invalid("its state '", TensorName(suffix), "' is ", DTypeName(spec.dtype),
+                   ", but a layer's state must be float32 or int64");
+  }
   return AddVariable(
       {TensorName(suffix), std::move(spec), {.scale = initial_value}, /*is_parameter=*/false});
 }

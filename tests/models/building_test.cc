@@ -135,6 +135,30 @@ TEST_F(Building, MistakenNamesInAPluginsFamilyAreErrors) {
                         {"'firsd' is not an earlier layer;", "did you mean 'first'"}));
 }
 
+TEST_F(Building, StateMustBeFloat32OrInt64) {
+  const auto build = [](DType dtype) {
+    const auto keep_state = [dtype](LayerContext& layer) -> absl::StatusOr<Activation> {
+      LS_TRY(layer.AddState("count", {dtype, {3}}, 1).status());
+      return layer.input();
+    };
+    Registry registry = Builtins();
+    registry.Add("counter", LayerDef{.build = keep_state});
+    ModelSpec spec;
+    spec.layers.push_back({.type = "counter", .name = "seen"});
+    return BuildForward(registry, spec, {1, 6}, {});
+  };
+  using enum DType;
+  for (const DType dtype : {kF32, kI64}) {
+    const Arrays state = Drawn(Must(build(dtype)));
+    EXPECT_THAT(state.at("seen.count").values, testing::ElementsAre(1, 1, 1)) << DTypeName(dtype);
+  }
+  for (const DType dtype : {kBool, kU8, kI8, kU16, kI16, kU32, kI32, kU64, kF16, kBF16, kF64}) {
+    EXPECT_TRUE(FailsWith(build(dtype).status(),
+                          {"layer 'seen' (counter)", "'seen.count'", std::string(DTypeName(dtype)),
+                           "must be float32 or int64"}));
+  }
+}
+
 // The counts are those that transformers and torchvision report.
 TEST_F(Building, FullSizeModelsHaveThePublishedParameterCounts) {
   const Shape image = {1, 3, 224, 224};
