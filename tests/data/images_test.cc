@@ -1,6 +1,6 @@
 #include <zlib.h>
 
-#include "core/data/formats/image/image_file.h"
+#include "core/data/formats/image/decode.h"
 #include "tests/data/data_files.h"
 
 namespace lockstep::test {

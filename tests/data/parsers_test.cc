@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
-#include "core/data/formats/image/image_file.h"
+#include "core/data/formats/image/decode.h"
 #include "core/data/formats/token_file.h"
 #include "core/tensor/safetensors.h"
 #include "tests/data/data_files.h"

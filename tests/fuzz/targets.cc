@@ -4,10 +4,10 @@
 #include <numeric>
 
 #include "core/data/formats/array_formats.h"
-#include "core/data/formats/csv/csv_survey.h"
-#include "core/data/formats/csv/csv_values.h"
-#include "core/data/formats/image/image_file.h"
-#include "core/data/formats/image/image_resize.h"
+#include "core/data/formats/csv/survey.h"
+#include "core/data/formats/csv/values.h"
+#include "core/data/formats/image/decode.h"
+#include "core/data/formats/image/resize.h"
 #include "core/data/formats/token_file.h"
 #include "core/tensor/safetensors.h"
 #include "launcher/job_file/yaml_tree.h"

@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
-#include "core/data/formats/csv/csv_cells.h"
-#include "core/data/formats/csv/csv_survey.h"
-#include "core/data/formats/csv/csv_values.h"
+#include "core/data/formats/csv/cells.h"
+#include "core/data/formats/csv/survey.h"
+#include "core/data/formats/csv/values.h"
 #include "core/data/formats/string_list.h"
 #include "core/data/formats/text_encoding.h"
 #include "core/data/stored_column.h"

@@ -7,9 +7,9 @@
 #include "core/base/hash.h"
 #include "core/base/random.h"
 #include "core/base/text.h"
-#include "core/data/formats/image/image_file.h"
-#include "core/data/formats/image/image_listing.h"
-#include "core/data/formats/image/image_resize.h"
+#include "core/data/formats/image/decode.h"
+#include "core/data/formats/image/listing.h"
+#include "core/data/formats/image/resize.h"
 #include "core/data/formats/string_list.h"
 #include "core/data/stored_column.h"
 

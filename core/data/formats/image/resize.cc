@@ -1,4 +1,4 @@
-#include "core/data/formats/image/image_resize.h"
+#include "core/data/formats/image/resize.h"
 
 #include <algorithm>
 #include <array>

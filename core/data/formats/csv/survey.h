@@ -1,5 +1,5 @@
-#ifndef LOCKSTEP_CORE_DATA_FORMATS_CSV_CSV_SURVEY_H_
-#define LOCKSTEP_CORE_DATA_FORMATS_CSV_CSV_SURVEY_H_
+#ifndef LOCKSTEP_CORE_DATA_FORMATS_CSV_SURVEY_H_
+#define LOCKSTEP_CORE_DATA_FORMATS_CSV_SURVEY_H_
 
 #include "core/data/data_record.h"
 
@@ -12,4 +12,4 @@ absl::StatusOr<DataRecord> SurveyCsv(std::string_view text, const std::string& p
 
 }  // namespace lockstep
 
-#endif  // LOCKSTEP_CORE_DATA_FORMATS_CSV_CSV_SURVEY_H_
+#endif  // LOCKSTEP_CORE_DATA_FORMATS_CSV_SURVEY_H_

@@ -1,5 +1,5 @@
-#ifndef LOCKSTEP_CORE_DATA_FORMATS_IMAGE_IMAGE_RESIZE_H_
-#define LOCKSTEP_CORE_DATA_FORMATS_IMAGE_IMAGE_RESIZE_H_
+#ifndef LOCKSTEP_CORE_DATA_FORMATS_IMAGE_RESIZE_H_
+#define LOCKSTEP_CORE_DATA_FORMATS_IMAGE_RESIZE_H_
 
 #include "core/data/formats/image/image.h"
 
@@ -12,4 +12,4 @@ Image ResizeAndCrop(const Image& image, int64_t height, int64_t width);
 
 }  // namespace lockstep
 
-#endif  // LOCKSTEP_CORE_DATA_FORMATS_IMAGE_IMAGE_RESIZE_H_
+#endif  // LOCKSTEP_CORE_DATA_FORMATS_IMAGE_RESIZE_H_

@@ -1,4 +1,4 @@
-#include "core/data/formats/csv/csv_cells.h"
+#include "core/data/formats/csv/cells.h"
 
 #include <algorithm>
 #include <array>

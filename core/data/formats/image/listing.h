@@ -1,8 +1,8 @@
 // Finds the classes and the images of a folder. Hidden names, and what archivers and file servers
 // leave behind, are passed over.
 
-#ifndef LOCKSTEP_CORE_DATA_FORMATS_IMAGE_IMAGE_LISTING_H_
-#define LOCKSTEP_CORE_DATA_FORMATS_IMAGE_IMAGE_LISTING_H_
+#ifndef LOCKSTEP_CORE_DATA_FORMATS_IMAGE_LISTING_H_
+#define LOCKSTEP_CORE_DATA_FORMATS_IMAGE_LISTING_H_
 
 #include <filesystem>
 
@@ -21,4 +21,4 @@ absl::Status ListImages(const std::filesystem::path& root, bool has_classes, Str
 
 }  // namespace lockstep
 
-#endif  // LOCKSTEP_CORE_DATA_FORMATS_IMAGE_IMAGE_LISTING_H_
+#endif  // LOCKSTEP_CORE_DATA_FORMATS_IMAGE_LISTING_H_

@@ -1,7 +1,7 @@
 // What the text of one cell means.
 
-#ifndef LOCKSTEP_CORE_DATA_FORMATS_CSV_CSV_CELLS_H_
-#define LOCKSTEP_CORE_DATA_FORMATS_CSV_CSV_CELLS_H_
+#ifndef LOCKSTEP_CORE_DATA_FORMATS_CSV_CELLS_H_
+#define LOCKSTEP_CORE_DATA_FORMATS_CSV_CELLS_H_
 
 #include <optional>
 #include <string>
@@ -34,4 +34,4 @@ std::string QuoteCell(std::string_view cell);
 
 }  // namespace lockstep
 
-#endif  // LOCKSTEP_CORE_DATA_FORMATS_CSV_CSV_CELLS_H_
+#endif  // LOCKSTEP_CORE_DATA_FORMATS_CSV_CELLS_H_

@@ -1,7 +1,7 @@
 // Splits CSV text into rows and cells, as RFC 4180 does, but with any line end and separator.
 
-#ifndef LOCKSTEP_CORE_DATA_FORMATS_CSV_CSV_READER_H_
-#define LOCKSTEP_CORE_DATA_FORMATS_CSV_CSV_READER_H_
+#ifndef LOCKSTEP_CORE_DATA_FORMATS_CSV_READER_H_
+#define LOCKSTEP_CORE_DATA_FORMATS_CSV_READER_H_
 
 #include <list>
 #include <string>
@@ -46,4 +46,4 @@ class CsvReader {
 
 }  // namespace lockstep
 
-#endif  // LOCKSTEP_CORE_DATA_FORMATS_CSV_CSV_READER_H_
+#endif  // LOCKSTEP_CORE_DATA_FORMATS_CSV_READER_H_

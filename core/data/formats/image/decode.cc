@@ -1,4 +1,4 @@
-#include "core/data/formats/image/image_file.h"
+#include "core/data/formats/image/decode.h"
 
 #include <png.h>
 #include <turbojpeg.h>

@@ -1,10 +1,10 @@
-#include "core/data/formats/csv/csv_survey.h"
+#include "core/data/formats/csv/survey.h"
 
 #include <algorithm>
 
 #include "core/base/text.h"
-#include "core/data/formats/csv/csv_cells.h"
-#include "core/data/formats/csv/csv_table.h"
+#include "core/data/formats/csv/cells.h"
+#include "core/data/formats/csv/table.h"
 
 namespace lockstep {
 namespace {

@@ -1,7 +1,7 @@
 // JPEG and PNG, by libjpeg-turbo and libpng.
 
-#ifndef LOCKSTEP_CORE_DATA_FORMATS_IMAGE_IMAGE_FILE_H_
-#define LOCKSTEP_CORE_DATA_FORMATS_IMAGE_IMAGE_FILE_H_
+#ifndef LOCKSTEP_CORE_DATA_FORMATS_IMAGE_DECODE_H_
+#define LOCKSTEP_CORE_DATA_FORMATS_IMAGE_DECODE_H_
 
 #include "core/base/status.h"
 #include "core/data/data_spec.h"
@@ -18,4 +18,4 @@ absl::StatusOr<Image> DecodeImage(std::string_view file, const ImageOptions& opt
 
 }  // namespace lockstep
 
-#endif  // LOCKSTEP_CORE_DATA_FORMATS_IMAGE_IMAGE_FILE_H_
+#endif  // LOCKSTEP_CORE_DATA_FORMATS_IMAGE_DECODE_H_

@@ -1,4 +1,4 @@
-#include "core/data/formats/csv/csv_table.h"
+#include "core/data/formats/csv/table.h"
 
 #include <algorithm>
 #include <set>
@@ -7,7 +7,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "core/base/text.h"
-#include "core/data/formats/csv/csv_cells.h"
+#include "core/data/formats/csv/cells.h"
 #include "core/data/formats/text_encoding.h"
 
 namespace lockstep {

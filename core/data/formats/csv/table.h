@@ -1,13 +1,13 @@
 // A CSV file as a header with rows under it.
 
-#ifndef LOCKSTEP_CORE_DATA_FORMATS_CSV_CSV_TABLE_H_
-#define LOCKSTEP_CORE_DATA_FORMATS_CSV_CSV_TABLE_H_
+#ifndef LOCKSTEP_CORE_DATA_FORMATS_CSV_TABLE_H_
+#define LOCKSTEP_CORE_DATA_FORMATS_CSV_TABLE_H_
 
 #include <map>
 
 #include "absl/functional/function_ref.h"
 #include "core/base/attrs.h"
-#include "core/data/formats/csv/csv_reader.h"
+#include "core/data/formats/csv/reader.h"
 
 namespace lockstep {
 
@@ -58,4 +58,4 @@ class CsvTable {
 
 }  // namespace lockstep
 
-#endif  // LOCKSTEP_CORE_DATA_FORMATS_CSV_CSV_TABLE_H_
+#endif  // LOCKSTEP_CORE_DATA_FORMATS_CSV_TABLE_H_

@@ -1,5 +1,5 @@
-#ifndef LOCKSTEP_CORE_DATA_FORMATS_CSV_CSV_VALUES_H_
-#define LOCKSTEP_CORE_DATA_FORMATS_CSV_CSV_VALUES_H_
+#ifndef LOCKSTEP_CORE_DATA_FORMATS_CSV_VALUES_H_
+#define LOCKSTEP_CORE_DATA_FORMATS_CSV_VALUES_H_
 
 #include "core/data/data_record.h"
 #include "core/files/input_files.h"
@@ -22,4 +22,4 @@ absl::Status WriteCsvIds(std::string_view text, const DataSource& source, const 
 
 }  // namespace lockstep
 
-#endif  // LOCKSTEP_CORE_DATA_FORMATS_CSV_CSV_VALUES_H_
+#endif  // LOCKSTEP_CORE_DATA_FORMATS_CSV_VALUES_H_

@@ -1,11 +1,11 @@
-#include "core/data/formats/csv/csv_values.h"
+#include "core/data/formats/csv/values.h"
 
 #include <cmath>
 #include <unordered_map>
 
 #include "core/base/text.h"
-#include "core/data/formats/csv/csv_cells.h"
-#include "core/data/formats/csv/csv_table.h"
+#include "core/data/formats/csv/cells.h"
+#include "core/data/formats/csv/table.h"
 
 namespace lockstep {
 namespace {

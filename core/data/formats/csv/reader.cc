@@ -1,4 +1,4 @@
-#include "core/data/formats/csv/csv_reader.h"
+#include "core/data/formats/csv/reader.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "core/data/formats/image/image_listing.h"
+#include "core/data/formats/image/listing.h"
 
 #include <algorithm>
 
