@@ -54,7 +54,7 @@ void CheckValue(double value, const Strings& labels, bool may_be_missing) {
 absl::Status ParseCsv(std::string_view bytes) {
   const DataSource source = {.path = "file.csv", .csv = {.target = {"y"}, .fills_missing = true}};
   Strings notes;
-  LS_TRY_ASSIGN(const DataRecord found, SurveyCsv(bytes, source.path, source.csv, notes));
+  LS_TRY_ASSIGN(const DataRecord found, SurveyCsv(bytes, source, notes));
   const DataRecord record = ParseDataRecord(FormatDataRecord(found)).value();
   CHECK(record.features == found.features && record.class_names == found.class_names);
   double last_line = 1;

@@ -8,7 +8,7 @@ FUZZ_SOURCES=(
   core/data/data_record.cc
   core/data/formats/{array_formats,text_encoding,token_file}.cc
   core/data/formats/image/{decode,exif,resize}.cc
-  core/data/formats/csv/{cells,reader,survey,table,values}.cc
+  core/data/formats/csv/{cells,dialect,reader,survey,table,values}.cc
   core/tensor/{convert,safetensors,tensor_spec}.cc
   launcher/job_file/yaml_tree.cc
   tests/fuzz/{fuzzer,targets,writers}.cc
@@ -33,7 +33,7 @@ build_fuzzer() {
   done
   read -ra libraries < <(PKG_CONFIG_LIBDIR=$ENV/lib/pkgconfig PKG_CONFIG_PATH='' "$ENV/bin/pkg-config" \
     --libs absl_check absl_cord absl_statusor absl_str_format absl_strings yaml-cpp libpng libturbojpeg)
-  fuzz_clang "${objects[@]}" "${libraries[@]}" -liconv -Wl,-rpath,"$ENV/lib" -o "$1/fuzzer"
+  fuzz_clang "${objects[@]}" "${libraries[@]}" -liconv -lutf8_validity -Wl,-rpath,"$ENV/lib" -o "$1/fuzzer"
 }
 
 # ./dev fuzz [SECONDS [TARGET...]]. Each target's corpus is kept from run to run.

@@ -35,7 +35,7 @@ std::optional<double> ParsePlain(std::string_view text) {
   return value;
 }
 
-// Spells the number as ParsePlain takes it.
+// Rewrites the sign, the thousands and the decimal mark in the form that ParsePlain takes.
 std::optional<double> ParseFormatted(std::string_view cell, char mark) {
   std::array<char, 128> plain;
   if (cell.size() > plain.size()) return std::nullopt;

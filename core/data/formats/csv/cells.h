@@ -9,27 +9,27 @@
 
 namespace lockstep {
 
-// A finite number whose decimal mark is `mark`: '.' or ','. The other of the two, a space or an
-// apostrophe may set off thousands.
+// Parses a finite number whose decimal mark is `mark`: '.' or ','. The other of the two, a space or
+// an apostrophe may set off thousands.
 std::optional<double> ParseNumber(std::string_view cell, char mark);
 inline bool IsNumber(std::string_view cell) {
   return ParseNumber(cell, '.').has_value() || ParseNumber(cell, ',').has_value();
 }
 
-// Empty, or one of the usual words for that, such as NA.
+// Whether the cell is empty, or holds one of the usual words for a missing value, such as NA.
 bool IsMissing(std::string_view cell);
 
 // Whether text starts as an amount or a date does: "12 kg", "$5", "(3)", "2024-01-31".
 bool StartsLikeNumber(std::string_view cell);
 
 // The category or class that a cell names. Programs that save a file again turn 1 into 1.0 and true
-// into TRUE, so those are one.
+// into TRUE, so each such pair gives the same label.
 std::string_view LabelOf(std::string_view cell);
 
-// In lower case and without spaces, hyphens and underscores.
+// The name in lower case and without spaces, hyphens and underscores.
 std::string LooseName(std::string_view name);
 
-// For a message: in quotes, short, and on one line.
+// The cell as a message shows it: in quotes, shortened, and on one line.
 std::string QuoteCell(std::string_view cell);
 
 }  // namespace lockstep

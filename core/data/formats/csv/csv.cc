@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_join.h"
 #include "core/data/formats/csv/cells.h"
+#include "core/data/formats/csv/dialect.h"
 #include "core/data/formats/csv/survey.h"
 #include "core/data/formats/csv/values.h"
 #include "core/data/formats/string_list.h"
@@ -15,8 +16,8 @@
 namespace lockstep {
 namespace {
 
-// What WriteCsvValues wrote.
-struct Table {
+// The rows of float64 that WriteCsvValues wrote.
+struct ValueRows {
   std::shared_ptr<const Mapping> file;
   int64_t width;
 
@@ -27,7 +28,7 @@ struct Table {
 // Neighbouring cells of the table's rows, with each category spread out into zeros and a one.
 class TableColumn : public StoredColumn {
  public:
-  TableColumn(const std::string& path, Shape shape, Table table, int64_t first_cell,
+  TableColumn(const std::string& path, Shape shape, ValueRows table, int64_t first_cell,
               std::vector<Feature> features)
       : StoredColumn(path, std::move(shape)),
         table_(std::move(table)),
@@ -62,7 +63,7 @@ class TableColumn : public StoredColumn {
     return std::ranges::upper_bound(starts_, element) - starts_.begin() - 1;
   }
 
-  Table table_;
+  ValueRows table_;
   int64_t first_cell_;
   std::vector<Feature> features_;
   Ints starts_ = {0};  // Each feature's first element, then the end.
@@ -80,18 +81,23 @@ absl::StatusOr<std::shared_ptr<const Mapping>> MapAsUtf8(const FormatContext& co
 
 absl::Status LearnColumns(const FormatContext& context, std::string_view text) {
   const DataSource& source = context.source;
-  LS_TRY_ASSIGN(
-      const auto file, context.files.Derive("columns " + context.cache_key, [&](ByteSink write) {
-        LS_TRY_ASSIGN(DataRecord found, SurveyCsv(text, source.path, source.csv, context.notes));
-        LS_TRY_ASSIGN(found.decimal, FindDecimalMark(text, source, found));
-        return write(FormatDataRecord(found));
-      }));
+  const auto write_record = [&](ByteSink write) {
+    LS_TRY_ASSIGN(DataRecord found, SurveyCsv(text, source, context.notes));
+    // Only the survey can tell which columns hold numbers, and so may show the decimal mark.
+    LS_TRY_ASSIGN(const CsvDialect dialect,
+                  InferCsvDialect(text, source, ColumnsToRead(source, found)));
+    if (!dialect.decimal_evidence.empty()) found.decimal = std::string(1, dialect.decimal_mark);
+    return write(FormatDataRecord(found));
+  };
+  LS_TRY_ASSIGN(const auto file,
+                context.files.Derive("columns " + context.cache_key, write_record));
   LS_TRY_ASSIGN(context.record, ParseDataRecord(file->bytes()));
   return absl::OkStatus();
 }
 
-// Another file is read by the record, so a job that asks for other columns would be ignored.
-absl::Status CheckColumnsAreTheRecords(const DataSource& source, const DataRecord& record) {
+// A file is read by the record's columns unless the record is learned from it. A job that names
+// other columns is refused, because they would be ignored.
+absl::Status CheckColumnsMatchRecord(const DataSource& source, const DataRecord& record) {
   const auto check = [&](const char* key, const Strings& asked, const Strings& known) {
     if (asked.empty() || std::ranges::equal(asked, known, {}, LooseName, LooseName))
       return absl::OkStatus();
@@ -126,11 +132,11 @@ absl::StatusOr<Dataset> OpenCsv(const FormatContext& context) {
   LS_TRY_ASSIGN(const auto file, MapAsUtf8(context));
   const std::string_view text = file->bytes();
   LS_TRY(context.fits_schema ? LearnColumns(context, text)
-                             : CheckColumnsAreTheRecords(source, record));
+                             : CheckColumnsMatchRecord(source, record));
 
   const int64_t first_target = 1 + std::ssize(record.features);
   const int64_t target_count = source.has_targets ? std::ssize(record.target_columns) : 0;
-  Table table = {.width = first_target + target_count};
+  ValueRows table = {.width = first_target + target_count};
   LS_TRY_ASSIGN(table.file,
                 context.files.Derive("values " + context.cache_key, [&](ByteSink write) {
                   return WriteCsvValues(text, source, record, context.notes, write);

@@ -15,25 +15,28 @@ inline constexpr size_t kMaxCsvRowBytes = 16 << 20;
 inline constexpr size_t kMaxCsvColumns = 100'000;
 
 struct CsvRow {
-  int64_t line = 0;                     // On which it starts, from 1.
+  int64_t line = 0;                     // The line on which the row starts, counted from 1.
   std::vector<std::string_view> cells;  // Without their quotes and the spaces around them.
-  std::list<std::string> unescaped;     // Holds the cells that are not in the text as they stand.
+  std::list<std::string> unescaped;     // Owns the cells whose escapes or line ends were rewritten.
 
-  // Not counting empty cells at the end.
+  // The number of cells, not counting empty ones at the end.
   size_t width() const;
 };
 
-// A place in the text. Copies go on independently.
+// A position in the text. A copy reads on from there without moving the original.
 class CsvReader {
  public:
-  explicit CsvReader(std::string_view text) : rest_(text) {}
+  explicit CsvReader(std::string_view text, int64_t first_line = 1)
+      : rest_(text), line_(first_line) {}
 
   bool done() const { return rest_.empty(); }
+  size_t bytes_left() const { return rest_.size(); }
   int64_t line() const { return line_; }
 
-  // An error is about the row that starts on `row.line`, and leaves the place undefined.
+  // Reads the next row. An error is about the row that starts on `row.line`, and leaves the
+  // position undefined.
   absl::Status Read(char separator, CsvRow& row);
-  // Whatever quotes it holds.
+  // Moves past the next line end, even if that lies between quotes.
   void SkipLine();
 
  private:
@@ -41,7 +44,7 @@ class CsvReader {
   std::string_view ReadPlain(char separator);
 
   std::string_view rest_;
-  int64_t line_ = 1;
+  int64_t line_;
 };
 
 }  // namespace lockstep

@@ -4,18 +4,19 @@
 
 #include "core/base/text.h"
 #include "core/data/formats/csv/cells.h"
+#include "core/data/formats/csv/dialect.h"
 #include "core/data/formats/csv/table.h"
 
 namespace lockstep {
 namespace {
 
 constexpr size_t kMaxLabels = 100'000;
-// A feature with more is taken for names or free text, unless the job lists it as categorical. So
-// is one whose texts are mostly different, if there are enough rows to tell.
+// A feature with more categories than this is taken for names or free text, unless the job lists it
+// as categorical. So is one whose texts are mostly different, if there are enough rows to tell.
 constexpr size_t kMaxUnlistedCategories = 1000;
 constexpr int64_t kFewestRowsJudged = 20;
 
-// What one column holds.
+// Collects what one column holds: numbers, or the labels of classes or categories.
 class ColumnSurvey {
  public:
   ColumnSurvey(const CsvTable& table, size_t column, bool is_target, bool is_listed)
@@ -37,7 +38,7 @@ class ColumnSurvey {
                    " there; write a plain number, or list the column under 'categorical'");
   }
 
-  // Sorted. Empty for a column of numbers.
+  // Returns the sorted labels, or none for a column of numbers.
   absl::StatusOr<Strings> Finish(Strings& notes) const {
     LS_TRY(table_.CheckText(name(), table_.header_line(), column_));
     if (number_) return Strings();
@@ -99,7 +100,8 @@ class ColumnSurvey {
     return is_varied && !is_target_ ? TooVaried() : absl::OkStatus();
   }
 
-  // They may be meant as they are.
+  // Notes the first label that looks like a misspelling or a missing value. It is not refused,
+  // because the user may mean it.
   void NoteSuspectLabels(Strings& notes) const {
     std::map<std::string, std::string_view> spellings;
     for (const auto& [label, line] : labels_) {
@@ -142,8 +144,7 @@ absl::StatusOr<std::vector<size_t>> FindOtherColumns(const CsvTable& table,
   for (size_t column = 0; column < table.names().size(); ++column) {
     if (std::ranges::count(taken, column) > 0) continue;
     const std::string& name = table.names()[column];
-    // pandas writes its index with no name, and reads it back with this one.
-    if (name.empty() || name.starts_with("Unnamed: ")) {
+    if (std::ranges::binary_search(table.dialect().unnamed_columns, column)) {
       notes.push_back(
           absl::StrCat(table.path(), ": column ", column + 1, " has no name, and is left out"));
       continue;
@@ -160,7 +161,7 @@ absl::StatusOr<std::vector<size_t>> FindOtherColumns(const CsvTable& table,
                  "commas, semicolons, tabs or bars");
 }
 
-// The targets come first.
+// Starts a survey for each column that the job uses, with the targets first.
 absl::StatusOr<std::vector<ColumnSurvey>> ChooseColumns(const CsvTable& table,
                                                         const CsvOptions& options, Strings& notes) {
   LS_TRY_ASSIGN(std::vector<size_t> columns, table.FindAll(NamedColumns(options)));
@@ -186,10 +187,14 @@ absl::StatusOr<std::vector<ColumnSurvey>> ChooseColumns(const CsvTable& table,
 
 }  // namespace
 
-absl::StatusOr<DataRecord> SurveyCsv(std::string_view text, const std::string& path,
-                                     const CsvOptions& options, Strings& notes) {
+absl::StatusOr<DataRecord> SurveyCsv(std::string_view text, const DataSource& source,
+                                     Strings& notes) {
+  const std::string& path = source.path;
+  const CsvOptions& options = source.csv;
   if (options.target.empty()) return Invalid(path, ": no column is the target; set 'target'");
-  LS_TRY_ASSIGN(const CsvTable table, CsvTable::Open(text, path, NamedColumns(options)));
+  LS_TRY_ASSIGN(CsvDialect dialect,
+                InferCsvDialect(text, source, {.names = NamedColumns(options)}));
+  const CsvTable table(text, path, std::move(dialect));
   LS_TRY_ASSIGN(std::vector<ColumnSurvey> surveys, ChooseColumns(table, options, notes));
   LS_TRY(table.ForEachRow([&](const CsvRow& row) {
     for (ColumnSurvey& survey : surveys) LS_TRY(survey.Add(row));

@@ -5,10 +5,10 @@
 
 namespace lockstep {
 
-// Reads a training file to tell its columns of numbers from those of text. Gives the record's
+// Reads a training file to tell its columns of numbers from those of text. Fills in the record's
 // features, target columns and class names.
-absl::StatusOr<DataRecord> SurveyCsv(std::string_view text, const std::string& path,
-                                     const CsvOptions& options, Strings& notes);
+absl::StatusOr<DataRecord> SurveyCsv(std::string_view text, const DataSource& source,
+                                     Strings& notes);
 
 }  // namespace lockstep
 

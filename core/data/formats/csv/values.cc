@@ -13,12 +13,13 @@ namespace {
 char OtherMark(char mark) { return mark == '.' ? ',' : '.'; }
 const char* NameOfMark(char mark) { return mark == '.' ? "point" : "comma"; }
 
+// A column that is read, and what has been found in it.
 struct Field {
   size_t column;
   bool is_target;
   const Strings& labels;  // Empty for numbers.
   std::unordered_map<std::string_view, int64_t> indices;
-  int64_t unseen = 0;  // Cells with none of the labels.
+  int64_t unseen = 0;  // The number of cells that hold none of the labels.
   std::string first_unseen;
 };
 
@@ -28,14 +29,10 @@ class ValueReader {
               Strings& notes)
       : table_(table),
         options_(source.csv),
-        numbers_rows_(!source.has_targets),
+        is_for_prediction_(!source.has_targets),
+        mark_(table.dialect().decimal_mark),
         trained_mark_(std::move(trained_mark)),
         notes_(notes) {}
-
-  std::string ShownMark() {
-    ChooseDecimalMark();
-    return reason_for_mark_.empty() ? "" : std::string(1, mark_);
-  }
 
   void AddField(size_t column, bool is_target, const Strings& labels) {
     Field& field = fields_.emplace_back(column, is_target, labels);
@@ -43,9 +40,8 @@ class ValueReader {
   }
 
   absl::Status WriteRows(ByteSink write) {
-    ChooseDecimalMark();
     std::vector<double> values;
-    int64_t empty_row = 0;
+    int64_t empty_row_line = 0;
     LS_TRY(table_.ForEachRow(
         [&](const CsvRow& row) {
           values = {static_cast<double>(row.line)};
@@ -54,10 +50,10 @@ class ValueReader {
           }
           return write(BytesOf(std::span(values)));
         },
-        &empty_row));
-    if (empty_row > 0 && numbers_rows_) {
+        &empty_row_line));
+    if (empty_row_line > 0 && is_for_prediction_) {
       notes_.push_back(absl::StrCat(
-          table_.path(), ":", empty_row,
+          table_.path(), ":", empty_row_line,
           ": the row has no values, so it gets no prediction, and later rows move up"));
     }
     for (const Field& field : fields_) {
@@ -69,29 +65,6 @@ class ValueReader {
   }
 
  private:
-  // The first number that can be read in only one way decides for the whole file.
-  void ChooseDecimalMark() {
-    if (options_.decimal != CsvOptions::Decimal::kAuto) {
-      mark_ = options_.decimal == CsvOptions::Decimal::kPoint ? '.' : ',';
-      reason_for_mark_ = "the job";
-      return;
-    }
-    mark_ = table_.separator() == ';' ? ',' : '.';
-    const auto look = [&](const CsvRow& row) {
-      for (const Field& field : fields_) {
-        const std::string_view cell = row.cells[field.column];
-        if (!field.labels.empty() || cell.find_first_of(".,") == std::string_view::npos) continue;
-        const bool takes_point = ParseNumber(cell, '.').has_value();
-        if (takes_point == ParseNumber(cell, ',').has_value()) continue;
-        mark_ = takes_point ? '.' : ',';
-        reason_for_mark_ = absl::StrCat(QuoteCell(cell), " on line ", row.line);
-        return absl::CancelledError();
-      }
-      return absl::OkStatus();
-    };
-    table_.ForEachRow(look).IgnoreError();  // The next pass meets a real error again.
-  }
-
   std::string Describe(const Field& field, std::string_view cell, int64_t line) const {
     return table_.Locate(line, field.column) +
            (cell.empty() ? " is empty" : " holds " + QuoteCell(cell));
@@ -99,8 +72,9 @@ class ValueReader {
 
   absl::StatusOr<double> Read(Field& field, std::string_view cell, int64_t line) {
     if (!field.labels.empty()) return ReadLabel(field, cell, line);
+    const std::string& evidence = table_.dialect().decimal_evidence;
     const std::optional<double> number = ParseNumber(cell, mark_);
-    if (number && reason_for_mark_.empty()) LS_TRY(CheckIsUnambiguous(field, cell, line));
+    if (number && evidence.empty()) LS_TRY(CheckIsUnambiguous(field, cell, line));
     if (number) return *number;
     if (IsMissing(cell)) {
       if (options_.fills_missing && !field.is_target) return NAN;
@@ -108,13 +82,13 @@ class ValueReader {
                      field.is_target ? "" : ", or train with missing: mean");
     }
     if (ParseNumber(cell, OtherMark(mark_))) {
-      return Invalid(Describe(field, cell, line), ", but ", reason_for_mark_, " has a decimal ",
+      return Invalid(Describe(field, cell, line), ", but ", evidence, " has a decimal ",
                      NameOfMark(mark_), "; write all numbers one way");
     }
     return Invalid(Describe(field, cell, line), ", which is not a plain number; correct it");
   }
 
-  // No number has shown the mark, so one such as 1,234 has only the separator to go by.
+  // For a file in which no number shows the decimal mark, so that 1,234 could be read either way.
   absl::Status CheckIsUnambiguous(const Field& field, std::string_view cell, int64_t line) {
     const bool is_in_doubt = !trained_mark_.empty() && trained_mark_.front() != mark_;
     if (cell.find(OtherMark(mark_)) != std::string_view::npos ||
@@ -147,60 +121,50 @@ class ValueReader {
 
   const CsvTable& table_;
   const CsvOptions& options_;
-  const bool numbers_rows_;
-  const std::string trained_mark_;
+  const bool is_for_prediction_;
+  const char mark_;
+  const std::string trained_mark_;  // Empty if no number of the training file showed it.
   Strings& notes_;
   std::vector<Field> fields_;
-  char mark_ = '.';
-  std::string reason_for_mark_;  // Empty if it is a guess.
   bool has_noted_comma_ = false;
 };
 
-Strings NeededColumns(const DataSource& source, const DataRecord& record) {
-  Strings names = record.FeatureNames();
+}  // namespace
+
+WantedColumns ColumnsToRead(const DataSource& source, const DataRecord& record) {
+  WantedColumns wanted;
+  const auto add = [&](const std::string& name, const Strings& labels) {
+    wanted.names.push_back(name);
+    if (labels.empty()) wanted.numeric.push_back(name);
+  };
+  for (const Feature& feature : record.features) add(feature.name, feature.categories);
   if (source.has_targets) {
-    names.insert(names.end(), record.target_columns.begin(), record.target_columns.end());
+    for (const std::string& name : record.target_columns) add(name, record.class_names);
   }
-  return names;
+  return wanted;
 }
 
-absl::Status WithReader(std::string_view text, const DataSource& source, const DataRecord& record,
-                        Strings& notes, absl::FunctionRef<absl::Status(ValueReader&)> use) {
-  const Strings names = NeededColumns(source, record);
-  LS_TRY_ASSIGN(const CsvTable table, CsvTable::Open(text, source.path, names));
-  LS_TRY_ASSIGN(const std::vector<size_t> columns, table.FindAll(names));
+absl::Status WriteCsvValues(std::string_view text, const DataSource& source,
+                            const DataRecord& record, Strings& notes, ByteSink write) {
+  const WantedColumns wanted = ColumnsToRead(source, record);
+  LS_TRY_ASSIGN(CsvDialect dialect, InferCsvDialect(text, source, wanted));
+  const CsvTable table(text, source.path, std::move(dialect));
+  LS_TRY_ASSIGN(const std::vector<size_t> columns, table.FindAll(wanted.names));
   ValueReader reader(table, source, record.decimal, notes);
   for (size_t i = 0; i < columns.size(); ++i) {
     const bool is_target = i >= record.features.size();
     reader.AddField(columns[i], is_target,
                     is_target ? record.class_names : record.features[i].categories);
   }
-  return use(reader);
-}
-
-}  // namespace
-
-absl::Status WriteCsvValues(std::string_view text, const DataSource& source,
-                            const DataRecord& record, Strings& notes, ByteSink write) {
-  return WithReader(text, source, record, notes,
-                    [&](ValueReader& reader) { return reader.WriteRows(write); });
-}
-
-absl::StatusOr<std::string> FindDecimalMark(std::string_view text, const DataSource& source,
-                                            const DataRecord& record) {
-  Strings notes;
-  std::string mark;
-  LS_TRY(WithReader(text, source, record, notes, [&](ValueReader& reader) {
-    mark = reader.ShownMark();
-    return absl::OkStatus();
-  }));
-  return mark;
+  return reader.WriteRows(write);
 }
 
 absl::Status WriteCsvIds(std::string_view text, const DataSource& source, const DataRecord& record,
                          ByteSink write) {
-  LS_TRY_ASSIGN(const CsvTable table,
-                CsvTable::Open(text, source.path, NeededColumns(source, record)));
+  // No numbers are read here, so the decimal mark need not be searched for.
+  const WantedColumns wanted = {.names = ColumnsToRead(source, record).names};
+  LS_TRY_ASSIGN(CsvDialect dialect, InferCsvDialect(text, source, wanted));
+  const CsvTable table(text, source.path, std::move(dialect));
   LS_TRY_ASSIGN(const size_t column, table.Find(source.csv.id));
   return table.ForEachRow([&](const CsvRow& row) { return write(row.cells[column]); });
 }
