@@ -1,12 +1,12 @@
 #include "core/data/formats/text_encoding.h"
 
 #include <iconv.h>
+#include <utf8_validity.h>
 
 #include <algorithm>
 #include <array>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/ascii.h"
 
 namespace lockstep {
 
@@ -40,9 +40,6 @@ absl::Status ConvertToUtf8(std::string_view text, const std::string& encoding, B
   return absl::OkStatus();
 }
 
-bool IsUtf8(std::string_view text) {
-  return std::ranges::all_of(text, absl::ascii_isascii) ||
-         ConvertToUtf8(text, "UTF-8", [](std::string_view) { return absl::OkStatus(); }).ok();
-}
+bool IsUtf8(std::string_view text) { return utf8_range::IsStructurallyValid(text); }
 
 }  // namespace lockstep
