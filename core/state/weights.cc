@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_join.h"
 #include "core/base/fault.h"
+#include "core/base/text.h"
 #include "core/model/initial_values.h"
 #include "core/tensor/convert.h"
 
@@ -24,13 +25,6 @@ absl::Status CheckFinite(const Variable& variable, const char* data) {
     return absl::OkStatus();
   }
   return NonFinite("tensor '", variable.name, "' holds NaN or infinity");
-}
-
-std::string ListSome(const Strings& names) {
-  constexpr size_t kMost = 4;
-  if (names.size() <= kMost) return absl::StrJoin(names, ", ");
-  return absl::StrCat(absl::StrJoin(std::span(names).first(kMost), ", "), " and ",
-                      names.size() - kMost, " more");
 }
 
 // A file may hold a shared tensor under any of its names, or under several.
@@ -57,9 +51,10 @@ absl::Status CheckNames(const Model& model, NamedTensors stored, const ReadOptio
   }
   Strings extra;
   for (const auto& [name, view] : stored) extra.push_back(name);
+  const auto list = [](const Strings& names) { return ListFirst(names, 4, ListEnd::kCount); };
   Strings faults;
-  if (!missing.empty()) faults.push_back("it lacks " + ListSome(missing));
-  if (!extra.empty()) faults.push_back("the model has no " + ListSome(extra));
+  if (!missing.empty()) faults.push_back("it lacks " + list(missing));
+  if (!extra.empty()) faults.push_back("the model has no " + list(extra));
   if (faults.empty()) return absl::OkStatus();
   const bool is_wrapped = !extra.empty() && extra.front().starts_with("module.");
   std::string advice = options.advice;
