@@ -8,7 +8,7 @@
 namespace lockstep {
 namespace {
 
-constexpr int kMaxThreads = 16;  // Every rank on the machine has its own.
+constexpr int kMaxThreads = 16;  // Per loader, and each worker on a machine has one.
 
 }  // namespace
 

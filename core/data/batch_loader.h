@@ -19,7 +19,7 @@ namespace lockstep {
 // A micro-batch is one block of memory: its DrawPosition, then its inputs, then its targets.
 class BatchLayout {
  public:
-  // Takes the specs of one sample.
+  // `input` and `target` describe one sample.
   BatchLayout(const TensorSpec& input, const TensorSpec& target)
       : input_dtype_(input.dtype),
         target_dtype_(target.dtype),
@@ -44,7 +44,7 @@ class BatchLayout {
   size_t target_bytes_;
 };
 
-// Works on a thread and a stream of its own.
+// Loads micro-batches ahead of their use, on a thread and a stream of its own.
 class BatchLoader {
  public:
   static constexpr int kSlots = 3;  // One in use and two ahead.
@@ -60,7 +60,8 @@ class BatchLoader {
   static absl::StatusOr<std::unique_ptr<BatchLoader>> Start(Device& device, const Source& source);
   ~BatchLoader();
 
-  // The next micro-batch, step by step. Queue all work on it before asking for another.
+  // Returns the next micro-batch. Queue all work on it before asking for another, because its slot
+  // is then reused.
   absl::StatusOr<Region*> Next();
 
  private:

@@ -5,7 +5,7 @@
 
 namespace lockstep {
 
-// A column that shows the samples of another. Classes that change the values override Read, and
+// A column that shows the samples of another. Subclasses that change the values override Read, and
 // those that pick samples override StoredSample.
 class ColumnView : public Column {
  public:

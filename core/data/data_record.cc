@@ -26,7 +26,7 @@ bool IsUsable(const std::optional<Normalization>& scale) {
          (!scale->mean.empty() && !scale->std.empty() && std::ranges::min(scale->std) > 0);
 }
 
-// What readers rely on.
+// Checks what the code that reads files by a record takes for granted.
 bool IsUsable(const DataRecord& record) {
   const int64_t width = record.CountFeatureElements();
   const bool has_one_unit =
@@ -88,7 +88,7 @@ std::string FormatDataRecord(const DataRecord& record) {
                      {"normalize_targets", Write(record.target_normalization)},
                      {"held_out", record.held_out},
                      {"decimal", record.decimal}};
-  // A folder's name need not be UTF-8.
+  // Invalid UTF-8 is replaced, because a class may be named after a folder with any bytes.
   return json.dump(2, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) + "\n";
 }
 

@@ -1,5 +1,5 @@
-// All that a run learns from its training data. With it, other files can be read in the same way
-// when the training data is gone.
+// All that a run learns from its training data, which it saves as data.json. With it, other files
+// can be read in the same way when the training data is gone.
 
 #ifndef LOCKSTEP_CORE_DATA_DATA_RECORD_H_
 #define LOCKSTEP_CORE_DATA_DATA_RECORD_H_
@@ -24,7 +24,7 @@ struct Feature {
 
 struct DataRecord {
   std::string format;
-  Shape input_shape;  // Of one sample, as is the next.
+  Shape input_shape;  // Both shapes are those of one sample.
   Shape target_shape;
   Strings class_names;
 
@@ -36,13 +36,13 @@ struct DataRecord {
   std::optional<Normalization> target_normalization;
 
   std::string held_out;  // A fingerprint of the inputs that a split kept from training, if any did.
-  std::string decimal;   // The mark, if a number of the training file has shown it.
+  std::string decimal;   // "." or ",", if the job or a number in the training file settled it.
 
   Strings FeatureNames() const;
   int64_t CountFeatureElements() const;  // The sum of the features' widths.
 };
 
-// JSON. Numbers read back exactly.
+// Convert a record to and from JSON. Its numbers read back exactly.
 std::string FormatDataRecord(const DataRecord& record);
 absl::StatusOr<DataRecord> ParseDataRecord(std::string_view text);
 

@@ -17,7 +17,7 @@ struct Normalization {
   Floats std;
   std::string origin;  // Where the user wrote it.
 
-  // Both lists are then to be measured on the training data.
+  // Whether both lists are to be measured on the training data.
   bool is_auto() const { return mean.empty(); }
 };
 
@@ -31,12 +31,12 @@ struct CsvOptions {
   enum class Decimal { kAuto, kPoint, kComma };
 
   Strings target;
-  Strings features;  // Empty: all the other columns.
+  Strings features;  // If empty, all the other columns are features.
   Strings categorical;
   std::string id;
-  bool fills_missing = false;  // With the column's mean.
+  bool fills_missing = false;  // Whether a missing number becomes its column's mean.
   Decimal decimal = Decimal::kAuto;
-  std::string encoding;  // Of a file with no byte-order mark. Empty: UTF-8.
+  std::string encoding;  // For a file with no byte-order mark. Empty means UTF-8.
 };
 
 struct ImageOptions {
@@ -57,10 +57,10 @@ struct DataSource {
   CsvOptions csv;
   ImageOptions image;
 
-  // In place of all the above: this fraction of the training data, held out.
+  // If set, the source is this fraction of the training data, held out, and names no files.
   std::optional<double> split;
   std::optional<int64_t> max_samples;
-  bool has_targets = true;  // Not so the inputs of a prediction, whose targets read as 0.
+  bool has_targets = true;  // False for the inputs of a prediction, whose targets read as 0.
 };
 
 struct DataSpec {
@@ -69,10 +69,10 @@ struct DataSpec {
   std::optional<Normalization> normalize;
   bool shuffle = true;
   bool drop_last = false;
-  std::optional<Normalization> normalize_targets;  // It has one std.
+  std::optional<Normalization> normalize_targets;  // All target columns share one std.
   std::optional<Augmentation> augment;
 
-  // A pretrained model's: image_folder's defaults for `normalize` and `size`.
+  // A pretrained model gives these as image_folder's defaults for `normalize` and `size`.
   std::optional<Normalization> image_statistics;  // On the scale of 0 to 1.
   std::optional<int64_t> image_size;
 
@@ -83,7 +83,7 @@ struct DataSpec {
     std::string origin;
     std::string path;
   };
-  // For messages about one of JobData's fingerprints.
+  // Returns the file that a key of JobData::Fingerprints stands for, to name it in a message.
   File FileOf(std::string_view fingerprint) const;
 };
 

@@ -19,11 +19,12 @@ struct Dataset {
   std::shared_ptr<const Column> inputs;
   std::shared_ptr<const Column> targets;
   Strings class_names;  // By class number. Empty if the classes have none, or there are no classes.
-  // What the user calls each sample, if not its number. Only for a source without targets.
+  // Gives a sample's name in predictions. It is unset if samples go by number or have targets.
   std::function<std::string_view(int64_t sample)> ids;
 
   std::optional<Augmentation> augmentation;
-  Floats padding_value;    // What a stored 0 reads as: one value, or one per channel.
+  // What a crop is padded with: a stored 0 after normalization. One value, or one per channel.
+  Floats padding_value;
   double target_unit = 1;  // A difference of 1 between targets, in the user's units.
 
   int64_t size() const { return inputs->shape().front(); }

@@ -10,7 +10,7 @@ namespace lockstep {
 // A Feistel network permutes the numbers below a power of four. Applying it again until the result
 // is below `size` (cycle walking) permutes those.
 int64_t Permute(int64_t index, int64_t size, uint64_t key) {
-  constexpr int kRounds = 8;
+  constexpr int kPasses = 8;
   constexpr int kMinHalfBits = 3;  // Narrower halves mix poorly.
   const int half_bits =
       std::max<int>(kMinHalfBits, (std::bit_width(static_cast<uint64_t>(size - 1)) + 1) / 2);
@@ -18,15 +18,15 @@ int64_t Permute(int64_t index, int64_t size, uint64_t key) {
   do {
     uint64_t left = index >> half_bits;
     uint64_t right = index & mask;
-    for (int round = 0; round < kRounds; ++round) {
-      left = std::exchange(right, left ^ (Mix(Derive(key, round) + right) & mask));
+    for (int pass = 0; pass < kPasses; ++pass) {
+      left = std::exchange(right, left ^ (Mix(Derive(key, pass) + right) & mask));
     }
     index = static_cast<int64_t>(left << half_bits | right);
   } while (index >= size);
   return index;
 }
 
-// Under the key that epoch 0 would have.
+// These keys derive from that of epoch 0, which is free because epochs count from 1.
 uint64_t KeyFor(uint64_t seed, DataDraw draw) {
   return Derive(Derive(KeyFor(seed, Purpose::kSampleOrder), 0), static_cast<uint64_t>(draw));
 }

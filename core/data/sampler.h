@@ -24,7 +24,7 @@ uint64_t KeyFor(uint64_t seed, DataDraw draw);
 struct DataPosition {
   int64_t steps = 0;
   int64_t epoch = 1;
-  int64_t samples = 0;  // Those taken from that epoch's order.
+  int64_t samples = 0;  // How many samples of that epoch have been taken.
 };
 
 struct SamplerOptions {
@@ -47,9 +47,9 @@ class Sampler {
  public:
   explicit Sampler(SamplerOptions options) : options_(options) {}
 
-  // 0 if drop_last leaves nothing; no batch may then be asked for.
+  // Returns 0 if drop_last leaves no batch, and no batch may then be asked for.
   int64_t steps_per_epoch() const;
-  GlobalBatch BatchAt(int64_t step) const;  // For a step after the start.
+  GlobalBatch BatchAt(int64_t step) const;  // `step` must come after the options' `start`.
   DataPosition PositionAfter(int64_t step) const;
   int64_t LastStepOf(int64_t epoch) const;
   bool EndsEpoch(int64_t step) const;

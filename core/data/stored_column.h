@@ -1,4 +1,4 @@
-// Helps to implement a Column.
+// Helpers for implementing a Column.
 
 #ifndef LOCKSTEP_CORE_DATA_STORED_COLUMN_H_
 #define LOCKSTEP_CORE_DATA_STORED_COLUMN_H_

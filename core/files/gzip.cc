@@ -20,7 +20,7 @@ bool IsGzip(const Fd& file) {
          std::string_view(magic.data(), magic.size()) == "\x1f\x8b\x08";
 }
 
-// With inflate rather than gzread, which can take a file that lacks its checksum for a whole one.
+// This uses inflate, because gzread can take a file that lacks its checksum for a whole one.
 absl::StatusOr<Fd> UnpackGzip(const Fd& file) {
   LS_TRY_ASSIGN(const auto mapping, Mapping::Create(file, Mapping::Access::kRead));
   LS_TRY_ASSIGN(Fd unpacked, CreateMemoryFile("lockstep-data"));
@@ -33,9 +33,9 @@ absl::StatusOr<Fd> UnpackGzip(const Fd& file) {
   std::vector<char> block(1 << 20);
   std::string_view rest = mapping->bytes();
   for (uint64_t total = 0; total <= limit;) {
-    const size_t offered = std::min(rest.size(), block.size());
+    const size_t input_bytes = std::min(rest.size(), block.size());
     stream.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(rest.data()));
-    stream.avail_in = offered;
+    stream.avail_in = input_bytes;
     stream.next_out = reinterpret_cast<Bytef*>(block.data());
     stream.avail_out = block.size();
     const int result = inflate(&stream, Z_NO_FLUSH);
@@ -43,7 +43,7 @@ absl::StatusOr<Fd> UnpackGzip(const Fd& file) {
       return Invalid("the gzip file is ", result == Z_BUF_ERROR ? "truncated" : "damaged",
                      "; download or copy it again");
     }
-    rest.remove_prefix(offered - stream.avail_in);
+    rest.remove_prefix(input_bytes - stream.avail_in);
     total += block.size() - stream.avail_out;
     LS_TRY(WriteAll(unpacked, {block.data(), block.size() - stream.avail_out}));
     if (result != Z_STREAM_END) continue;

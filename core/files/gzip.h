@@ -5,10 +5,10 @@
 
 namespace lockstep {
 
-// By its first bytes, whatever it is called.
+// Decides by the file's first bytes, whatever the file is called.
 bool IsGzip(const Fd& file);
 
-// Into shared memory, of which it takes at most half.
+// Unpacks the file into shared memory. Fails if that would take over half the available memory.
 absl::StatusOr<Fd> UnpackGzip(const Fd& file);
 
 }  // namespace lockstep

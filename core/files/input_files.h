@@ -28,19 +28,20 @@ class InputFiles {
  public:
   // A gzip file is unpacked into shared memory; any other is mapped as it is.
   absl::StatusOr<std::shared_ptr<const Mapping>> Map(const std::string& path);
-  // The same for one of very many files. Only a gzip file costs a descriptor; workers open the
+  // Like Map, for one of very many files. Only a gzip file costs a descriptor; workers open the
   // others by name.
   absl::StatusOr<std::shared_ptr<const Mapping>> MapOneOfMany(const std::string& path);
 
-  // A file that is worked out from the others. `cache_key` must hold all that its bytes depend on,
-  // and `write` is called only if it is new. The file has no name, and lies on disk where it can.
+  // Maps a file that is computed from the others. `cache_key` must hold all that its bytes depend
+  // on, and `write` is called only if the key is new. The file has no name, and lies on disk where
+  // it can.
   absl::StatusOr<std::shared_ptr<const Mapping>> Derive(
       std::string_view cache_key, absl::FunctionRef<absl::Status(ByteSink)> write);
 
   // Makes Map or Derive use another process's descriptor.
   void Adopt(const std::string& path, Fd file) { files_[path] = std::move(file); }
 
-  // By path, or for a derived file by a name that no file has.
+  // The open files by path. A derived file has a made-up name in place of a path.
   const std::map<std::string, Fd>& descriptors() const { return files_; }
 
  private:

@@ -11,7 +11,7 @@ namespace lockstep {
 // Takes the next bytes of a file.
 using ByteSink = absl::FunctionRef<absl::Status(std::string_view)>;
 
-// A file with no name that holds what `write` gives its sink. It lies on disk where it can.
+// Returns a file with no name that holds what `write` gives its sink. It lies on disk where it can.
 absl::StatusOr<Fd> WriteScratchFile(absl::FunctionRef<absl::Status(ByteSink)> write);
 
 }  // namespace lockstep

@@ -13,7 +13,7 @@ using namespace std::string_literals;  // NOLINT(google-build-using-namespace)
 
 class ArrayFiles : public DataFiles {
  protected:
-  // Uses the one file for inputs and targets.
+  // Uses the same file for inputs and targets.
   static absl::StatusOr<Dataset> Read(const std::string& format, const std::string& bytes,
                                       const std::optional<Normalization>& normalization = {}) {
     WriteText("data", bytes);

@@ -26,7 +26,7 @@ class DataFiles : public InTempFolder {
     return JobData::Open(spec, seed, /*trains=*/true, files);
   }
 
-  // As the model gets them.
+  // Returns the column's values as the model gets them.
   static Rows Values(const Column& column) {
     Rows rows(column.shape().front());
     std::vector<float> values(column.sample_elements());

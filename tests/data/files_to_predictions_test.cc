@@ -33,7 +33,7 @@ class FilesToPredictions : public Scenario {
     return rows;
   }
 
-  // Stripes that lie or stand, in any size, colour model and format.
+  // Writes horizontal or vertical stripes, in any size, colour model and format.
   void WriteStripes(const std::string& stem, bool stand) {
     Pixels pixels = {24 + Below(20), 24 + Below(20), 1 + Below(4)};
     const int phase = Below(10);

@@ -22,7 +22,7 @@ class Images : public DataFiles {
     return shades;
   }
 
-  // Of grey pixels of 16 bits, interlaced. Each pass of `passes` starts with its filter.
+  // Makes an interlaced PNG file of 16-bit grey. Each pass of `passes` starts with its filter.
   static std::string DeepPng(int64_t side, const std::string& passes) {
     const auto chunk = [](const std::string& body) {
       const int64_t sum = crc32(0, reinterpret_cast<const Bytef*>(body.data()), body.size());
@@ -46,7 +46,7 @@ class Images : public DataFiles {
   }
 };
 
-// pillow/write.py made both sides.
+// pillow/write.py wrote both the images and the expected pixels.
 TEST_F(Images, EveryKindOfFileGivesPillowsPixels) {
   const fs::path pillow = start_folder_ / "tests/data/pillow";
   fs::create_directory("in");
@@ -69,7 +69,8 @@ TEST_F(Images, EveryKindOfFileGivesPillowsPixels) {
           << data.train->targets->Locate(i, 0);
       equal += shades == expected[i] ? 1 : 0;
     }
-    EXPECT_EQ(equal, 17);  // Pillow scales the tallest image down first, which rounds otherwise.
+    EXPECT_EQ(equal,
+              17);  // Pillow scales the tallest image's height first, and so rounds differently.
   }
 }
 

@@ -67,7 +67,7 @@ TEST_F(AnyFormat, EverySampleIsAsLikelyToBeHeldOut) {
   for (const int64_t count : times) EXPECT_NEAR(count, 300, 55);
 }
 
-// Saved runs depend on these.
+// Saved runs depend on these exact samples and hashes.
 TEST_F(AnyFormat, TheSplitAndTheFingerprintsNeverChange) {
   WriteClasses({6, 4});
   EXPECT_THAT(Flat(*Must(Open(npy_ + "eval: {split: 0.3}")).eval->inputs), ElementsAre(2, 3, 8));

@@ -14,7 +14,7 @@
 namespace lockstep::test {
 namespace {
 
-constexpr int kRounds = 200;
+constexpr int kTrials = 200;
 
 class Parsers : public DataFiles {
  protected:
@@ -30,7 +30,7 @@ class Parsers : public DataFiles {
     return numbers;
   }
 
-  // Between two letters, so that no trimming changes it.
+  // Returns random text between two letters, so that no trimming changes it.
   std::string Text() {
     std::string text = "a";
     for (int i = Below(5); i > 0; --i) {
@@ -83,7 +83,7 @@ TEST_F(Parsers, MutatedFilesAreReadOrRefusedWithAMessage) {
     int refused = 0;
     for (const std::string& sample : target.samples) {
       ASSERT_OK(target.parse(sample)) << name;
-      for (int round = 0; round < (IsLongRun() ? 100'000 : 1000); ++round) {
+      for (int trial = 0; trial < (IsLongRun() ? 100'000 : 1000); ++trial) {
         const absl::Status status = target.parse(Mutated(sample));
         if (status.ok()) continue;
         ++refused;
@@ -96,7 +96,7 @@ TEST_F(Parsers, MutatedFilesAreReadOrRefusedWithAMessage) {
 }
 
 TEST_F(Parsers, CsvInAnyDialectReadsBack) {
-  for (int round = 0; round < kRounds; ++round) {
+  for (int trial = 0; trial < kTrials; ++trial) {
     const std::string separator = Pick<const char*>({",", ";", "\t", "|"});
     const std::string line_end = Pick<const char*>({"\n", "\r\n", "\r"});
     const char* mark = Pick({".", ","});
@@ -132,7 +132,7 @@ TEST_F(Parsers, CsvInAnyDialectReadsBack) {
 }
 
 TEST_F(Parsers, NpyOfAnyTypeOrderAndVersionReadsBack) {
-  for (int round = 0; round < kRounds; ++round) {
+  for (int trial = 0; trial < kTrials; ++trial) {
     const Shape shape = Numbers(1 + Below(4), 4, 1);
     const char kind = Pick({'i', 'u', 'f'});
     const int size = kind == 'f' ? Pick({4, 8, 16}) : Pick({1, 2, 4, 8});
@@ -167,7 +167,7 @@ TEST_F(Parsers, NpyOfAnyTypeOrderAndVersionReadsBack) {
 }
 
 TEST_F(Parsers, IdxReadsBack) {
-  for (int round = 0; round < kRounds; ++round) {
+  for (int trial = 0; trial < kTrials; ++trial) {
     const Shape shape = Numbers(1 + Below(4), 5, 1);
     const auto [type, size] = Pick<std::pair<char, int>>({{0x09, 1}, {0x0B, 2}, {0x0C, 4}});
     const int limit = size == 1 ? 128 : 32768;
@@ -178,7 +178,7 @@ TEST_F(Parsers, IdxReadsBack) {
 }
 
 TEST_F(Parsers, TokensOfAnyVocabularyReadBack) {
-  for (int round = 0; round < kRounds; ++round) {
+  for (int trial = 0; trial < kTrials; ++trial) {
     const int vocabulary = Pick({2, 4, 65, 256, 50257, 65536, 200'000});
     const Ints tokens = Numbers(Below(1000), vocabulary);
     const std::string file = vocabulary > 65536 ? TokenFile(tokens, 4)
@@ -189,7 +189,7 @@ TEST_F(Parsers, TokensOfAnyVocabularyReadBack) {
 }
 
 TEST_F(Parsers, YamlTreesReadBack) {
-  for (int round = 0; round < kRounds; ++round) {
+  for (int trial = 0; trial < kTrials; ++trial) {
     const YamlNode tree = Tree(4);
     const std::string text = FormatYaml(tree);
     ASSERT_TRUE(Same(Must(ParseYaml(text, "a")), tree)) << text;
@@ -200,7 +200,7 @@ TEST_F(Parsers, YamlTreesReadBack) {
 
 TEST_F(Parsers, SafetensorsReadBack) {
   const std::string bytes = EncodeIntegers(Numbers(1000, 256), 1);
-  for (int round = 0; round < kRounds; ++round) {
+  for (int trial = 0; trial < kTrials; ++trial) {
     NamedTensors tensors;
     for (int i = Below(5); i > 0; --i) {
       tensors[Text()] = {{static_cast<DType>(Below(13)), Numbers(Below(4), 4)}, &bytes[Below(500)]};
@@ -216,7 +216,7 @@ TEST_F(Parsers, SafetensorsReadBack) {
 }
 
 TEST_F(Parsers, ImagesOfAnySizeReadBack) {
-  for (int round = 0; round < kRounds; ++round) {
+  for (int trial = 0; trial < kTrials; ++trial) {
     Pixels pixels = {1 + Below(20), 1 + Below(20), 1 + Below(4)};
     const Ints values = Numbers(pixels.height * pixels.width * pixels.channels, 256);
     pixels.bytes = EncodeIntegers(values, 1);

@@ -1,4 +1,4 @@
-// Each of our parsers with what must hold for any bytes. The fuzzer runs these, and so do the
+// Runs each parser and checks what must hold for any bytes. The fuzzer runs these, and so do the
 // ordinary tests, on seeded mutations.
 
 #ifndef LOCKSTEP_TESTS_FUZZ_TARGETS_H_

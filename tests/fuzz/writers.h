@@ -13,7 +13,7 @@ std::string EncodeIntegers(const Ints& values, int bytes_each, bool big_endian =
 
 std::string NpyFile(int version, const std::string& dict, const std::string& data);
 std::string IdxFile(char type, const Ints& shape, const std::string& data);
-// With llm.c's header, for 2 or 4 bytes a token.
+// The file has llm.c's header. `bytes_each` is 2 or 4.
 std::string TokenFile(const Ints& tokens, int bytes_each);
 
 // Grey, grey with alpha, RGB or RGBA.
@@ -24,7 +24,7 @@ struct Pixels {
   std::string bytes;
 };
 std::string PngFile(const Pixels& pixels);
-// Of grey or RGB, at the best quality, with EXIF data.
+// `pixels` must be grey or RGB. The file has the best quality, and EXIF data.
 std::string JpegFile(const Pixels& pixels, int orientation = 1);
 
 }  // namespace lockstep::test

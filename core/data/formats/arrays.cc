@@ -24,7 +24,8 @@ absl::Status WriteAsFloat64(const TensorView& extended, ByteSink write) {
   return absl::OkStatus();
 }
 
-// A model could take samples of another shape without complaint, and mean nothing by its answer.
+// Gives a prediction's inputs the shape of the training data, or refuses them. A model might accept
+// another shape and give meaningless answers.
 absl::Status FitToTraining(const Shape& trained_on, Shape& shape) {
   if (trained_on.empty()) return absl::OkStatus();
   if (Squeezed(SampleOf(shape)) == Squeezed(trained_on)) {
@@ -39,7 +40,7 @@ absl::StatusOr<std::unique_ptr<Column>> OpenColumn(const FormatContext& context,
   const DataSource& source = context.source;
   const std::string& path = role == Role::kInputs ? source.inputs : source.targets;
   LS_TRY_ASSIGN(auto file, At(source.origin, context.files.Map(path)));
-  // No setting names the format of a prediction's inputs.
+  // No setting names the format of a prediction's inputs, so a run on idx also takes a NumPy file.
   const bool is_idx =
       source.format == "idx" && (source.has_targets || !file->bytes().starts_with(kNpyMagic));
   LS_TRY_ASSIGN(StoredArray array, At(path, (is_idx ? ParseIdx : ParseNpy)(file->bytes())));

@@ -1,4 +1,4 @@
-// What opens each format.
+// The interface by which a source of any format is opened.
 
 #ifndef LOCKSTEP_CORE_DATA_FORMATS_FORMAT_H_
 #define LOCKSTEP_CORE_DATA_FORMATS_FORMAT_H_
@@ -11,17 +11,18 @@ namespace lockstep {
 struct FormatContext {
   const DataSpec& spec;
   const DataSource& source;
-  // Tells this source, read in this way, from any other; see InputFiles::Derive.
+  // Identifies this source and the way in which it is read; see InputFiles::Derive.
   std::string cache_key;
-  // If so, the source's classes and columns go into the record. Otherwise it is read by them.
+  // Whether the schema (the classes and columns in `record`) is to be learned from this source, as
+  // by scikit-learn's fit. Otherwise the source is read by the schema that `record` already has.
   bool fits_schema;
   DataRecord& record;
   InputFiles& files;
   Strings& notes;
 };
 
-// Each format has a function such as these. The values are as stored, and a source without targets
-// gives none.
+// Each format has a function such as these. It gives the values as they are stored, and leaves
+// `targets` null for a source without targets.
 absl::StatusOr<Dataset> OpenArrays(const FormatContext& context);
 absl::StatusOr<Dataset> OpenTokens(const FormatContext& context);
 

@@ -16,7 +16,7 @@ class StringList {
   std::string_view operator[](int64_t index) const;
 
  private:
-  std::shared_ptr<const Mapping> strings_;  // Each follows its length.
+  std::shared_ptr<const Mapping> strings_;  // Each string follows its length.
   std::shared_ptr<const Mapping> starts_;
 };
 

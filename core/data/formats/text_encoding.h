@@ -10,10 +10,10 @@ namespace lockstep {
 
 inline constexpr std::string_view kUtf8Mark = "\xEF\xBB\xBF";
 
-// What the text's byte-order mark says, by iconv's name.
+// Returns iconv's name for the encoding that the text's byte-order mark shows, if it has one.
 std::optional<std::string> MarkedEncoding(std::string_view text);
 
-// `encoding` is one of iconv's.
+// `encoding` is a name that iconv knows.
 absl::Status ConvertToUtf8(std::string_view text, const std::string& encoding, ByteSink write);
 
 bool IsUtf8(std::string_view text);

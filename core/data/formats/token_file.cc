@@ -20,7 +20,7 @@ constexpr std::array<HeaderKind, 2> kHeaders = {
     {{20240520, 1, DType::kU16}, {20240801, 7, DType::kU32}}};
 constexpr size_t kHeaderBytes = 1024;
 
-// A bare file is judged by its start, if that is long enough to tell.
+// A file with no header is judged by its start, if that is long enough to tell.
 constexpr size_t kFewestBytesJudged = 256;
 constexpr size_t kMostBytesJudged = 4096;
 
@@ -53,7 +53,7 @@ bool LooksLikeText(std::string_view start) {
       start, [](char c) { return absl::ascii_iscntrl(c) && !absl::ascii_isspace(c); });
 }
 
-// Read as uint16, every second value of such a file is next to nothing.
+// If a file of 32-bit or 64-bit tokens is read as uint16, every second value is close to 0.
 bool LooksLikeWiderTokens(std::string_view start) {
   constexpr int64_t kLargestVocabulary = 1 << 18;
   int64_t largest_half = 0;

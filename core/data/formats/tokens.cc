@@ -69,7 +69,7 @@ struct Shard {
   std::string path;
   std::shared_ptr<const Mapping> file;
   TensorView tokens;
-  Range samples;  // Of the whole data set.
+  Range samples;  // This file's samples, as numbered in the whole data set.
 };
 
 // What one pass finds in the tokens that samples use.
@@ -78,7 +78,7 @@ struct Summary {
   int64_t largest = 0;
 };
 
-// In blocks of a fixed size, over which the compiler uses vectors.
+// Works in blocks of a fixed size, so that the compiler vectorizes the loop.
 template <typename Token>
 void Summarize(std::string_view bytes, Summary& summary) {
   Hasher hasher;
@@ -95,14 +95,15 @@ void Summarize(std::string_view bytes, Summary& summary) {
              std::max<int64_t>(summary.largest, largest)};
 }
 
-// The inputs and the targets share it, so that checks and fingerprints read the files only once.
+// All the files of a source. The inputs and the targets share one Corpus, so that checks and
+// fingerprints read the files only once.
 class Corpus {
  public:
   Corpus(std::vector<Shard> shards, int64_t length) : shards_(std::move(shards)), length_(length) {}
 
   Shape shape() const { return {shards_.back().samples.end, length_}; }
 
-  // The sample's file, and its first token there.
+  // Returns the sample's file, and its first token there.
   std::pair<const Shard*, int64_t> Find(int64_t sample) const {
     const Shard& shard = *std::ranges::partition_point(
         shards_, [&](const Shard& each) { return each.samples.end <= sample; });

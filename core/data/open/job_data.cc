@@ -21,7 +21,8 @@ namespace {
 
 struct Format {
   absl::StatusOr<Dataset> (*open)(const FormatContext&);
-  bool has_names = false;  // Of classes or columns, by which its other files must be read.
+  // Whether the training data names classes or columns, by which other files must then be read.
+  bool has_schema = false;
 };
 
 absl::StatusOr<Format> FindFormat(const DataSource& source) {
@@ -33,7 +34,8 @@ absl::StatusOr<Format> FindFormat(const DataSource& source) {
   return At(source.origin, Invalid("unknown format '", source.format, "'"));
 }
 
-// All that decides a source's stored values. It is for one machine, so it may hold paths.
+// Lists all that decides a source's stored values. The key stays on one machine, so it may hold
+// paths.
 std::string CacheKeyOf(const DataSource& source) {
   const CsvOptions& csv = source.csv;
   const auto list = [](const auto& items) { return absl::StrJoin(items, "\t"); };
@@ -68,9 +70,10 @@ absl::Status CheckSameSamples(const Column& train, const Column& eval, const std
                             "; they may differ only in the number of samples"));
 }
 
-// A constant is only shifted.
+// A constant column gets a deviation of 1, so that it is only shifted.
 double UsableDeviation(double deviation) { return deviation > 1e-30 ? deviation : 1; }
 
+// Carries out JobData::Open.
 class Opener {
  public:
   Opener(const DataSpec& spec, uint64_t seed, InputFiles& files)
@@ -84,7 +87,7 @@ class Opener {
     LS_TRY(CheckFormatsAgree(format));
     record().format = spec_.train.format;
     if (!trains) LS_TRY(AdoptSavedRecord());
-    const bool must_learn = !has_saved_schema_ && (format.has_names || IsAuto(spec_.normalize) ||
+    const bool must_learn = !has_saved_schema_ && (format.has_schema || IsAuto(spec_.normalize) ||
                                                    IsAuto(spec_.normalize_targets));
     if (!trains && must_learn && !spec_.eval->has_targets) {
       return Invalid("the run's data.json is missing, so its classes, columns and statistics are ",
@@ -95,8 +98,8 @@ class Opener {
     if (trains) CompareWithSavedRecord();
     if (!trains) data_.train.reset();
     ChooseNormalization();
-    if (data_.train) LS_TRY(Prepare(*data_.train));
-    if (data_.eval) LS_TRY(Prepare(*data_.eval));
+    if (data_.train) LS_TRY(FillAndNormalize(*data_.train));
+    if (data_.eval) LS_TRY(FillAndNormalize(*data_.eval));
     if (data_.train && spec_.augment) LS_TRY(At(spec_.augment->origin, AddAugmentation()));
     return std::move(data_);
   }
@@ -113,7 +116,7 @@ class Opener {
       return absl::OkStatus();
     }
     LS_TRY_ASSIGN(const Format eval, FindFormat(*spec_.eval));
-    if (!train.has_names && !eval.has_names) return absl::OkStatus();
+    if (!train.has_schema && !eval.has_schema) return absl::OkStatus();
     return At(spec_.eval->origin,
               Invalid("data.eval is ", spec_.eval->format, " but data.train is ",
                       spec_.train.format, "; give both in one format"));
@@ -128,7 +131,8 @@ class Opener {
     return absl::OkStatus();
   }
 
-  // Training on from a run's weights learns the names anew, and the weights may not suit them.
+  // A job that trains from another run's weights learns its classes and columns anew, so the
+  // weights may not suit them.
   void CompareWithSavedRecord() {
     const auto file = MapForReading(spec_.record);
     if (!file.ok()) return;
@@ -142,7 +146,7 @@ class Opener {
   absl::StatusOr<Dataset> OpenSource(const DataSource& source, bool fits_schema) {
     LS_TRY_ASSIGN(const Format format, FindFormat(source));
     const std::string cache_key =
-        absl::StrCat(CacheKeyOf(source), "\n", fits_schema ? "" : TaughtBy());
+        absl::StrCat(CacheKeyOf(source), "\n", fits_schema ? "" : SchemaCacheKey());
     LS_TRY_ASSIGN(Dataset dataset, format.open({spec_, source, cache_key, fits_schema, record(),
                                                 files_, data_.notes}));
     dataset.class_names = record().class_names;
@@ -153,12 +157,13 @@ class Opener {
     return dataset;
   }
 
-  std::string TaughtBy() const {
+  // Identifies where the classes and columns come from, for a source that is read by them.
+  std::string SchemaCacheKey() const {
     return has_saved_schema_ ? spec_.record : CacheKeyOf(spec_.train);
   }
 
-  // `cache_key` then describes what is left.
-  absl::Status Limit(const DataSource& source, Dataset& dataset, std::string& cache_key) {
+  // Applies max_samples to `dataset`, and extends `cache_key` to describe what is left.
+  absl::Status LimitSamples(const DataSource& source, Dataset& dataset, std::string& cache_key) {
     if (source.max_samples.value_or(dataset.size()) >= dataset.size()) return absl::OkStatus();
     const uint64_t key = KeyFor(seed_, DataDraw::kMaxSamples);
     LS_TRY_ASSIGN(dataset,
@@ -184,7 +189,8 @@ class Opener {
     return RecordHeldOut();
   }
 
-  // Another seed, or a file that has grown, gives another split.
+  // Records the held-out samples' fingerprint, and notes if it differs from the saved one. Another
+  // seed, or a file that has grown, gives another split.
   absl::Status RecordHeldOut() {
     LS_TRY_ASSIGN(const auto hash,
                   files_.Derive("fingerprint " + eval_cache_key_, [&](ByteSink write) {
@@ -205,7 +211,7 @@ class Opener {
         absl::StrCat(CacheKeyOf(spec_.train), FormatShape(data_.train->inputs->shape()));
     if (spec_.eval && spec_.eval->split) LS_TRY(HoldOut(*spec_.eval->split));
     if (has_saved_schema_) return absl::OkStatus();
-    LS_TRY(Limit(spec_.train, *data_.train, train_cache_key_));
+    LS_TRY(LimitSamples(spec_.train, *data_.train, train_cache_key_));
     record().input_shape = SampleOf(data_.train->inputs->shape());
     record().target_shape = SampleOf(data_.train->targets->shape());
     LS_TRY(MeasureInputs());
@@ -222,7 +228,7 @@ class Opener {
       LS_TRY(CheckSameSamples(*data_.train->inputs, *data_.eval->inputs, source.origin));
       LS_TRY(CheckSameSamples(*data_.train->targets, *data_.eval->targets, source.origin));
     }
-    return Limit(source, *data_.eval, eval_cache_key_);
+    return LimitSamples(source, *data_.eval, eval_cache_key_);
   }
 
   absl::Status MeasureInputs() {
@@ -234,7 +240,8 @@ class Opener {
     if (!IsAuto(spec_.normalize)) return absl::OkStatus();
     for (double& deviation : measured.std) deviation = UsableDeviation(deviation);
     int64_t first = 0;
-    for (const Feature& feature : record().features) {  // A rare category would become huge.
+    // Categories stay 0 or 1, because scaling would make a rare one huge.
+    for (const Feature& feature : record().features) {
       std::fill_n(measured.mean.begin() + first, feature.categories.size(), 0);
       std::fill_n(measured.std.begin() + first, feature.categories.size(), 1);
       first += feature.width();
@@ -255,7 +262,7 @@ class Opener {
     return absl::OkStatus();
   }
 
-  // Numbers that the job gives come first, then what was measured or saved.
+  // Statistics that the job gives take precedence over those that were measured or saved.
   void ChooseNormalization() {
     const auto choose = [](const auto& given, std::optional<Normalization>& chosen) {
       if (given && !given->is_auto()) chosen = given;
@@ -268,7 +275,7 @@ class Opener {
     }
   }
 
-  absl::Status Prepare(Dataset& dataset) {
+  absl::Status FillAndNormalize(Dataset& dataset) {
     if (!record().fill.empty()) dataset.inputs = FillMissing(dataset.inputs, record().fill);
     dataset.padding_value = {0};
     if (const std::optional<Normalization>& scale = record().normalization) {
@@ -312,7 +319,7 @@ class Opener {
   const uint64_t seed_;
   InputFiles& files_;
   JobData data_;
-  bool has_saved_schema_ = false;  // The record is a finished run's.
+  bool has_saved_schema_ = false;  // Whether the record was read from a run's data.json.
   std::string train_cache_key_;
   std::string eval_cache_key_;
 };

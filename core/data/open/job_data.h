@@ -20,15 +20,15 @@ struct JobData {
   static absl::StatusOr<JobData> Open(const DataSpec& spec, uint64_t seed, bool trains,
                                       InputFiles& files);
 
-  // These two read all the data.
+  // Reads all the data, and refuses the first value that the model or the loss cannot take.
   absl::Status Check(const ValueRule& inputs, const ValueRule& targets) const;
-  // By the job file's keys, such as "data.train.inputs".
+  // Reads all the data, and returns its hashes by the job file's keys, such as "data.train.inputs".
   std::map<std::string, std::string> Fingerprints() const;
 
   std::optional<Dataset> train;
   std::optional<Dataset> eval;
   DataRecord record;
-  Strings notes;  // What a user should know. Only the first call on a machine finds them all.
+  Strings notes;  // For the user. Only the first Open on a machine finds them all.
 };
 
 }  // namespace lockstep

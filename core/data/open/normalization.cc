@@ -27,7 +27,8 @@ class FilledColumn : public ColumnView {
   }
 
   absl::Status CheckSample(int64_t sample, const ValueRule& rule) const override {
-    if (rule.dtype != DType::kF32) return stored().CheckSample(sample, rule);  // No id is a mean.
+    // A mean cannot stand in for an id, so ids are checked unfilled.
+    if (rule.dtype != DType::kF32) return stored().CheckSample(sample, rule);
     return Column::CheckSample(sample, rule);  // NOLINT(bugprone-parent-virtual-call)
   }
 
@@ -44,7 +45,8 @@ class NormalizedColumn : public ColumnView {
         group_elements_(stored().sample_elements() / std::max(std::ssize(normalization_.mean),
                                                               std::ssize(normalization_.std))) {}
 
-  // With other statistics for its targets, a resumed run would learn something else.
+  // The targets' fingerprint covers their statistics, because with others a resumed run would learn
+  // something else.
   uint64_t Fingerprint() const override {
     if (role_ == Role::kInputs) return stored().Fingerprint();
     return Derive(
@@ -64,7 +66,7 @@ class NormalizedColumn : public ColumnView {
                             "'normalize_targets', or use the loss mse"));
   }
 
-  // In float64: values such as timestamps would lose their differences in float32.
+  // Scales in float64, because values such as timestamps would lose their differences in float32.
   absl::Status Read(int64_t sample, Range elements, DType dtype, void* out) const override {
     CHECK(dtype == DType::kF32);
     auto* values = static_cast<float*>(out);

@@ -36,7 +36,8 @@ class Moments {
   double squares_ = 0;
 };
 
-// Threads only read. One adds, in the samples' order.
+// Several threads may read samples, but one adds them up in order, so the bits do not depend on the
+// number of threads.
 absl::StatusOr<std::vector<Moments>> FindMoments(const Column& column) {
   const int64_t total = column.shape().front();
   const int64_t count = column.decodes() ? std::min(total, kMaxDecodedForStatistics) : total;

@@ -9,8 +9,8 @@ namespace lockstep {
 inline constexpr int64_t kMaxDecodedForStatistics = 4096;
 
 // The mean and the population standard deviation, which may be 0, for each entry of axis 1. Values
-// that are not finite are left out. The bits are the same on every machine. `cache_key` tells the
-// column from others; see InputFiles::Derive.
+// that are not finite are left out. The bits are the same on every machine. `cache_key` identifies
+// the column; see InputFiles::Derive.
 absl::StatusOr<Normalization> Measure(const Column& column, std::string_view cache_key,
                                       InputFiles& files);
 

@@ -10,7 +10,7 @@
 namespace lockstep {
 namespace {
 
-// Saved runs depend on which samples are chosen, so nothing here may change.
+// Saved runs depend on which samples are chosen, so no edit to this file may change the choice.
 constexpr size_t kMaxStrata = 100'000;
 
 class SubsetColumn : public ColumnView {
@@ -45,7 +45,8 @@ absl::StatusOr<double> LabelOf(const Column& targets, int64_t sample) {
   return label;
 }
 
-// Empty unless each target is one whole number, out of not too many.
+// Returns no strata unless each target is one whole number, and there are few enough different
+// ones.
 absl::StatusOr<Strata> CountClasses(const Column& targets) {
   Strata strata;
   if (targets.sample_elements() != 1) return strata;

@@ -1,5 +1,5 @@
-// Seeded parts of a data set. Each class, if the targets look like classes, gives a part its share
-// to within one sample. Every sample is as likely to be taken as any other, and the order is kept.
+// Seeded parts of a data set. If the targets look like classes, a part has each class's share to
+// within one sample. Every sample is as likely to be taken as any other, and the order is kept.
 
 #ifndef LOCKSTEP_CORE_DATA_OPEN_SUBSETS_H_
 #define LOCKSTEP_CORE_DATA_OPEN_SUBSETS_H_
@@ -10,8 +10,8 @@ namespace lockstep {
 
 enum class Part { kChosen, kRest };
 
-// The `count` samples that `key` chooses, or all the others. `cache_key` tells `whole` from other
-// data sets; see InputFiles::Derive.
+// The `count` samples that `key` chooses, or all the others. `cache_key` identifies `whole`;
+// see InputFiles::Derive.
 absl::StatusOr<Dataset> TakePart(const Dataset& whole, Part part, int64_t count, uint64_t key,
                                  std::string_view cache_key, InputFiles& files);
 

@@ -27,7 +27,8 @@ absl::Status Damaged(std::string_view format, std::string_view reason) {
   return Invalid("the ", format, " file is damaged (", reason, "); replace or remove it");
 }
 
-// Before any memory is taken. Neither format packs a real picture tighter than this.
+// Checks the size that a header claims, before memory is allocated for it. Neither format packs a
+// real picture tighter than kMostPixelsPerByte.
 absl::Status CheckSize(int64_t height, int64_t width, std::string_view file) {
   constexpr int64_t kMostPixelsPerByte = 10'000;
   if (height * width > kMaxImagePixels) {
@@ -64,8 +65,9 @@ std::array<uint8_t, 1> ToGrey(const uint8_t* rgb) {
   return {static_cast<uint8_t>((rgb[0] * 19595 + rgb[1] * 38470 + rgb[2] * 7471 + 32768) >> 16)};
 }
 
-// Many cameras and editors write these slips, and the pixels are whole. Only a file's first warning
-// is kept, so one of these could hide that the file stops short.
+// Whether the decoder only warns of a slip that many cameras and editors make, and that leaves the
+// pixels whole. The decoder keeps only its first warning, which could hide that the file is
+// truncated, so the file must also have its end marker.
 bool IsHarmless(tjhandle decoder, std::string_view file) {
   if (tj3GetErrorCode(decoder) != TJERR_WARNING) return false;
   const size_t end_of_image = file.rfind("\xFF\xD9");
@@ -148,7 +150,7 @@ class PngDecoder {
   }
 
  private:
-  // `calls` may own nothing that has a destructor.
+  // `calls` may own nothing that has a destructor, because the long jump would skip it.
   template <typename Calls>
   absl::Status Call(const Calls& calls) {
     if (setjmp(png_jmpbuf(png_)) != 0) return Damaged("PNG", error_);

@@ -1,4 +1,4 @@
-// JPEG and PNG, by libjpeg-turbo and libpng.
+// Decodes JPEG and PNG files with libjpeg-turbo and libpng.
 
 #ifndef LOCKSTEP_CORE_DATA_FORMATS_IMAGE_DECODE_H_
 #define LOCKSTEP_CORE_DATA_FORMATS_IMAGE_DECODE_H_

@@ -7,7 +7,7 @@
 namespace lockstep {
 namespace {
 
-// 0 if it lies outside.
+// Returns 0 if the number lies outside `bytes`.
 size_t NumberAt(std::string_view bytes, size_t at, size_t size, bool big_endian = true) {
   if (at + size > bytes.size()) return 0;
   size_t value = 0;
@@ -56,7 +56,7 @@ int ReadOrientation(std::string_view exif) {
 
 Image TurnUpright(Image image, int orientation) {
   if (orientation == 1) return image;
-  // Of the stored image's axes.
+  // x and y are the axes of the image as it is stored.
   const bool swaps = orientation >= 5;
   const bool mirrors_x = orientation == 2 || orientation == 3 || orientation >= 7;
   const bool mirrors_y =

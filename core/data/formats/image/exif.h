@@ -9,10 +9,10 @@
 
 namespace lockstep {
 
-// Empty if the file has none.
+// Returns the file's EXIF data, which is empty if it has none.
 std::string_view FindExifInJpeg(std::string_view file);
 
-// From 1 to 8. Data that is absent or damaged gives 1, which is upright.
+// Returns an orientation from 1 to 8. Data that is absent or damaged gives 1, which is upright.
 int ReadOrientation(std::string_view exif);
 
 Image TurnUpright(Image image, int orientation);

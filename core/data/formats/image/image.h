@@ -9,7 +9,7 @@ namespace lockstep {
 // Rows of pixels from the top, each of `channels` bytes.
 struct Image {
   Image() = default;
-  // The pixels are undefined.
+  // Leaves the pixels uninitialized.
   Image(int64_t height, int64_t width, int64_t channels)
       : height(height),
         width(width),

@@ -56,7 +56,7 @@ class ImageColumn : public StoredColumn {
     return Invalid(source(), " holds images, but the model reads its inputs as ids");
   }
 
-  // Of the file's bytes. The column's shape and this cover all that is done to them.
+  // Hashes the file's bytes and the alpha setting. With the column's shape, they decide the pixels.
   uint64_t HashSample(int64_t sample) const override {
     return Derive(HashBytes(ReadFile(listing_.PathOf(sample), kMaxImageFileBytes).value_or("")),
                   static_cast<uint64_t>(options_.alpha));

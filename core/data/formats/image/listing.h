@@ -11,7 +11,7 @@
 
 namespace lockstep {
 
-// The names of its folders, sorted by their bytes.
+// Returns the names of the folders in `root`, sorted by their bytes.
 absl::StatusOr<Strings> ListClasses(const std::filesystem::path& root);
 
 // Gives the sink the path from `root` of each image at any depth, in sorted order. If there are

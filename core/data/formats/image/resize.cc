@@ -10,7 +10,7 @@ namespace lockstep {
 namespace {
 
 // Whole-number arithmetic gives every machine the same pixels. With this many bits, and a rounding
-// after each direction, they are Pillow's wherever that too scales across first.
+// after each direction, the pixels equal Pillow's whenever it too scales the width first.
 constexpr int kFractionBits = 22;
 constexpr int32_t kHalf = 1 << (kFractionBits - 1);
 
@@ -24,7 +24,8 @@ struct Taps {
   int64_t end() const { return first + std::ssize(weights); }
 };
 
-// For the middle `kept` of `scaled` pixels. The filter is a triangle, which widens when it shrinks.
+// Finds the taps of the middle `kept` of `scaled` pixels. The filter is a triangle, which widens
+// when the image shrinks.
 std::vector<Taps> FindTaps(int64_t source, int64_t scaled, int64_t kept) {
   const double step = static_cast<double>(source) / scaled;
   const double radius = std::max(step, 1.0);
@@ -60,7 +61,7 @@ void ResizeRow(const uint8_t* row, const std::vector<Taps>& across, uint8_t* out
   }
 }
 
-// In whole vectors where it can, which the compiler does not find for a loop of unknown length.
+// Adds in runs of a fixed length, because the compiler does not vectorize a loop of unknown length.
 void AddRow(const uint8_t* __restrict row, int32_t weight, int32_t* __restrict sums,
             int64_t count) {
   constexpr int64_t kRun = 16;
