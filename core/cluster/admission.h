@@ -11,6 +11,7 @@
 
 #include "absl/strings/str_join.h"
 #include "core/base/status.h"
+#include "core/base/text.h"
 #include "proto/coordinator.pb.h"
 
 namespace lockstep {
@@ -27,9 +28,7 @@ void AdoptFacts(const v1::JoinRequest& applicant, v1::JoinRequest& others);
 template <typename List>
 std::string NameSome(const List& list, std::string_view separator = ", ") {
   constexpr size_t kMostNamed = 8;
-  const size_t named = std::min(list.size(), kMostNamed);
-  return absl::StrJoin(list.begin(), std::next(list.begin(), named), separator) +
-         (named < list.size() ? absl::StrCat(" and ", list.size() - named, " more") : "");
+  return ListFirst(list, kMostNamed, ListEnd::kCount, separator);
 }
 
 // "node1", or under a scheduler "task 2 on node1".
