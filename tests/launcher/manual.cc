@@ -8,8 +8,9 @@ namespace lockstep::test {
 
 std::map<std::string, std::vector<Passage>> Manual::Pages() const {
   Strings paths = {"README.md"};
-  for (const auto& entry : std::filesystem::directory_iterator(start_folder_ / "docs")) {
-    if (entry.path().extension() == ".md") paths.push_back("docs" / entry.path().filename());
+  for (const std::filesystem::path& file :
+       std::filesystem::recursive_directory_iterator(start_folder_ / "docs")) {
+    if (file.extension() == ".md") paths.push_back(file.lexically_relative(start_folder_));
   }
   std::map<std::string, std::vector<Passage>> pages;
   for (const std::string& path : paths) {

@@ -1,4 +1,4 @@
-// Reads the manual: the README, the pages in docs/, and each command's --help.
+// Reads the manual: the README, the pages under docs/, and each command's --help.
 
 #ifndef LOCKSTEP_TESTS_LAUNCHER_MANUAL_H_
 #define LOCKSTEP_TESTS_LAUNCHER_MANUAL_H_

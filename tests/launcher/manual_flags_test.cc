@@ -1,4 +1,4 @@
-// The manual's commands and flags are the program's, and the reverse.
+// The manual's commands and flags are the program's, and the reverse. Its links lead somewhere.
 
 #include <set>
 
@@ -43,6 +43,22 @@ Strings CodeIn(const std::vector<Passage>& page) {
   return all;
 }
 
+// The anchors that GitHub gives the page's headings.
+Strings AnchorsOf(const std::vector<Passage>& page) {
+  Strings anchors;
+  for (const Passage& passage : page) {
+    if (passage.is_code) continue;
+    for (const std::string& heading : FindAll("(?:^|\n)#+ (.+)", passage.text)) {
+      std::string& anchor = anchors.emplace_back();
+      for (const char c : absl::AsciiStrToLower(heading)) {
+        if (c == ' ') anchor += '-';
+        if (absl::ascii_isalnum(c) || c == '-' || c == '_') anchor += c;
+      }
+    }
+  }
+  return anchors;
+}
+
 TEST_F(Manual, EveryCommandAndFlagThatItMentionsExists) {
   std::map<std::string, Strings> flags_of;
   Strings any(kOfOtherPrograms.begin(), kOfOtherPrograms.end());
@@ -69,6 +85,31 @@ TEST_F(Manual, EveryCommandAndFlagThatItMentionsExists) {
     }
   }
   EXPECT_GT(checked, 100);
+}
+
+TEST_F(Manual, EveryLinkBetweenItsPagesHasATarget) {
+  const auto pages = Pages();
+  int checked = 0;
+  for (const auto& [path, page] : pages) {
+    const std::filesystem::path folder = std::filesystem::path(path).parent_path();
+    for (const Passage& passage : page) {
+      if (passage.is_code) continue;
+      for (const std::string& link : FindAll(R"(\]\(([^):]+)\))", passage.text)) {
+        SCOPED_TRACE(absl::StrCat(path, ": ", link));
+        const size_t mark = link.find('#');
+        const std::string target =
+            mark == 0 ? path : (folder / link.substr(0, mark)).lexically_normal().string();
+        const bool is_page = target.starts_with("docs/") && target.ends_with(".md");
+        if (!is_page) continue;
+        ASSERT_TRUE(pages.contains(target));
+        if (mark != std::string::npos) {
+          EXPECT_THAT(AnchorsOf(pages.at(target)), Contains(link.substr(mark + 1)));
+        }
+        ++checked;
+      }
+    }
+  }
+  EXPECT_GT(checked, 50);
 }
 
 TEST_F(Manual, ThePageOfCommandsMentionsEveryCommandAndFlag) {

@@ -18,7 +18,7 @@ namespace fs = std::filesystem;
 class TinyGpt : public ReproducibleJob {
  protected:
   TinyGpt() {
-    WriteText("text.txt", ReadText(start_folder_ / "docs/architecture.md").substr(0, 4000));
+    WriteText("text.txt", ReadText(start_folder_ / "docs/dev/architecture.md").substr(0, 4000));
     WriteText("job.yaml",
               "extends: " + (start_folder_ / "configs/workloads/gpt.yaml").string() + R"(
 data:

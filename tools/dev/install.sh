@@ -90,8 +90,8 @@ install_shared_library() {
 
 # The manual and the examples, laid out as in the checkout so that their links and paths hold.
 install_manual() {
-  (cd "$ROOT" && find README.md CONTRIBUTING.md configs docs examples tools/tokens.py -type f \
-    ! -name BUILD.bazel ! -name '*.so' ! -path '*/runs/*' ! -path '*/__pycache__/*') |
+  (cd "$ROOT" && find README.md CHANGELOG.md CONTRIBUTING.md configs docs examples tools/tokens.py \
+    -type f ! -name BUILD.bazel ! -name '*.so' ! -path '*/runs/*' ! -path '*/__pycache__/*') |
     install_listed "$ROOT" "$1/share/lockstep"
 }
 

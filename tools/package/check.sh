@@ -59,7 +59,7 @@ check_contents() {
       fail "${file##*/} lacks those libraries"
   done
   for file in lib/lockstep/plugins/mpi.so share/lockstep/configs/fashion_cnn.yaml \
-    share/bash-completion/completions/lockstep share/lockstep/job.schema.json \
+    share/bash-completion/completions/lockstep share/lockstep/{job.schema.json,CHANGELOG.md} \
     share/lockstep/licenses/{README.md,onednn/LICENSE,libgomp/COPYING3}; do
     [[ -s $PREFIX/$file ]] || fail "the archive lacks $file"
   done
@@ -97,12 +97,12 @@ check_training() {
   pass "it trains on 2 ranks with an empty environment, $where"
 }
 
-# Runs the shell commands under the heading $1 of docs/plugins.md, in a new folder $2.
+# Runs the shell commands under the heading $1 of docs/dev/plugins.md, in a new folder $2.
 follow_manual() {
   local commands
-  commands=$(sed -n "/^## $1\$/,/^## /p" "$MANUAL/docs/plugins.md" |
+  commands=$(sed -n "/^## $1\$/,/^## /p" "$MANUAL/docs/dev/plugins.md" |
     awk '/^```/ { inside = /sh$/; next } inside')
-  [[ -n $commands ]] || fail "docs/plugins.md has no commands under '$1'"
+  [[ -n $commands ]] || fail "docs/dev/plugins.md has no commands under '$1'"
   mkdir "$2" && cd "$2"
   quietly env LOCKSTEP="$PREFIX" PATH="$PREFIX/bin:$PATH" \
     bash -ec "c++() { command \"\${CXX:-c++}\" \"\$@\"; }; $commands"
