@@ -1,4 +1,4 @@
-// Public: all that a plugin is written against. docs/plugins.md is the guide.
+// Public: all that a plugin is written against. docs/dev/plugins.md is the guide.
 
 #ifndef LOCKSTEP_LOCKSTEP_PLUGIN_H_
 #define LOCKSTEP_LOCKSTEP_PLUGIN_H_

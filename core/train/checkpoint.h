@@ -1,4 +1,4 @@
-// One checkpoint: a folder of safetensors files with a manifest. docs/checkpoints.md describes the
+// One checkpoint: a folder of safetensors files with a manifest. docs/reliability.md describes the
 // format. Every later release must read what this writes.
 
 #ifndef LOCKSTEP_CORE_TRAIN_CHECKPOINT_H_

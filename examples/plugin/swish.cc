@@ -2,7 +2,7 @@
 //
 //   y = x * sigmoid(beta * x), where beta is one number that training learns.
 //
-// docs/plugins.md has the commands that build it and train job.yaml with it.
+// docs/dev/plugins.md has the commands that build it and train job.yaml with it.
 
 #include <cmath>
 

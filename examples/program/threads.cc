@@ -1,5 +1,5 @@
 // Lockstep as a library: four ranks as threads mirror a variable and reduce, and then train a
-// classifier on data in memory. docs/plugins.md has the command that builds it.
+// classifier on data in memory. docs/dev/plugins.md has the command that builds it.
 
 #include <cmath>
 #include <fstream>

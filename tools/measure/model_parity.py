@@ -142,7 +142,7 @@ class Comparison:
 
     def gpt2(self) -> Differences:
         source = self.download("distilbert/distilgpt2")
-        text, length = ROOT / "docs" / "architecture.md", 64
+        text, length = ROOT / "docs" / "dev" / "architecture.md", 64
         tokens("text", source, text, "-o", self.folder / "text.bin")
         ids = torch.from_numpy(
             np.fromfile(self.folder / "text.bin", "<u2", offset=1024).astype("i4")
