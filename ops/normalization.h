@@ -25,7 +25,7 @@ constexpr Moments UpdateChannel(int64_t channel, int64_t channels, const double*
   const double count = sums[0];
   const double mean = sums[1 + channel] / count;
   const double deviations = sums[1 + channels + channel] - count * mean * mean;
-  // One value says nothing about the variance.
+  // A single value has no unbiased variance, so the running variance stays as it was.
   const double variance =
       count > 1 ? (deviations > 0 ? deviations : 0) / (count - 1) : old.variance;
   return {static_cast<float>(old.mean + momentum * (mean - old.mean)),

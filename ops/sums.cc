@@ -1,4 +1,4 @@
-// Both ops add in fixed blocks, so their results do not depend on the number of threads.
+// The sum ops. They add in fixed blocks, so their results do not depend on the number of threads.
 //
 //   sum_rows  [R, C] -> [C]
 //   project   [N] -> float64 [pieces, 2], as SumOps describes, with the signs of sums.h

@@ -11,7 +11,7 @@
 namespace lockstep::cpu {
 namespace {
 
-// Each run packs the filters again, so it must be this long to be worth that.
+// Each run packs the filters again, which this many pixels amortize.
 constexpr int64_t kPixelsInARun = 1024;
 
 class Patches {

@@ -34,7 +34,7 @@ class RangeKernel : public Kernel {
   }
 
  private:
-  [[maybe_unused]] int threads_;  // Only the pragma reads it.
+  [[maybe_unused]] int threads_;  // Only the OpenMP pragma reads this.
   int parts_;
   Work work_;
   std::function<void(const KernelArgs&, Range)> body_;

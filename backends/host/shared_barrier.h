@@ -16,7 +16,8 @@ class SharedBarrier {
 
   SharedBarrier() = default;
 
-  // What any rank wrote before its call is visible to all after theirs. An error fails the mesh.
+  // Whatever a rank wrote before its Sync is visible to every rank once Sync returns. An error
+  // fails the mesh.
   absl::Status Sync();
 
   // Like Sync, but uses the caller's own counter at `offset` in each rank's piece of `segment`.

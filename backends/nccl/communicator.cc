@@ -136,7 +136,7 @@ bool SharesGpus() {
 absl::StatusOr<std::unique_ptr<Communicator>> Connect(std::unique_ptr<Communicator> host,
                                                       Rendezvous& rendezvous, cuda::Gpu& gpu,
                                                       LinkTap* tap) {
-  // One rank sends nothing, so it needs no NCCL.
+  // A group of one rank sends nothing, so it needs no NCCL.
   if (rendezvous.size() == 1) return StageThroughHost(std::move(host), gpu);
   LS_TRY(CheckOneRankToAGpu(rendezvous, gpu));
   auto communicator = std::make_unique<NcclCommunicator>(std::move(host), rendezvous, gpu, tap);

@@ -177,7 +177,7 @@ class HostStaging : public DeviceCommunicator {
     return Pipeline(bytes, kChunkBytes, down, [&](size_t index, Slot& slot) {
       const Piece piece(bytes, kChunkBytes, index);
       LS_TRY(exchange(slot.down.data(), piece.bytes));
-      // Both are idle. The swap puts the result in the upload buffer.
+      // Both buffers are idle, and the swap puts the result in the upload buffer.
       std::swap(slot.down, slot.up);
       return slot.up.Up(*up_, data + piece.offset, receives ? piece.bytes : 0);
     });

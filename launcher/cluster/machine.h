@@ -23,8 +23,8 @@ class Machine {
                                                        const JoinRequest& join_request,
                                                        absl::Duration join_timeout);
 
-  // If this machine serves the coordinator, it keeps serving for a few seconds, since the other
-  // machines may not yet know how the job ended.
+  // If this machine serves the coordinator, it keeps serving for up to a few seconds, since the
+  // other machines may not yet know how the job ended.
   ~Machine();
 
   // Joins the same job as a new machine, after the coordinator has dropped this one.

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <optional>
 
+#include "core/model/model_spec.h"
 #include "core/plugin/registry.h"
-#include "core/train/job.h"
 #include "launcher/job_file/section.h"
 
 namespace lockstep {

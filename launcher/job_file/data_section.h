@@ -1,7 +1,7 @@
 #ifndef LOCKSTEP_LAUNCHER_JOB_FILE_DATA_SECTION_H_
 #define LOCKSTEP_LAUNCHER_JOB_FILE_DATA_SECTION_H_
 
-#include "core/data/open/job_data.h"
+#include "core/data/data_spec.h"
 #include "launcher/job_file/section.h"
 
 namespace lockstep {

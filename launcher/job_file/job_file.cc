@@ -4,7 +4,7 @@
 
 #include "core/collective/ladder.h"
 #include "core/model/layer.h"
-#include "core/train/commit.h"
+#include "core/model/optimizer.h"
 #include "launcher/job_file/component.h"
 #include "launcher/job_file/data_section.h"
 #include "launcher/job_file/model_section.h"

@@ -176,7 +176,7 @@ Keys ModelKeys() {
 
 Keys ConfigKeys(const Params& own) { return WithOwn({}, own); }
 
-// In the order of Schedule::Decay.
+// The words are in the order of Schedule::Decay.
 Param ScheduleTypeParam() { return Choice("type", {"constant", "linear", "cosine", "step"}); }
 
 Keys ScheduleKeys(const std::string& type) {

@@ -7,8 +7,9 @@
 #include <set>
 
 #include "absl/strings/str_replace.h"
+#include "core/model/layer.h"
 #include "core/model/model_family.h"
-#include "core/train/commit.h"
+#include "core/model/optimizer.h"
 #include "launcher/job_file/keys.h"
 #include "launcher/job_file/value_schema.h"
 

@@ -7,7 +7,6 @@
 #include <string_view>
 
 #include "core/model/layer.h"
-#include "ops/op_helpers.h"
 
 namespace lockstep {
 

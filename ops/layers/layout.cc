@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "ops/layers/layer_helpers.h"
+#include "ops/op_helpers.h"
 
 namespace lockstep {
 namespace {

@@ -2,6 +2,7 @@
 
 #include "ops/layers/layer_helpers.h"
 #include "ops/layers/layout.h"
+#include "ops/op_helpers.h"
 
 namespace lockstep {
 namespace {

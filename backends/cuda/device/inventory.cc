@@ -145,7 +145,7 @@ absl::StatusOr<Inventory> ListGpus() {
   return inventory;
 }
 
-// For `lockstep --version`. It starts no driver.
+// Returns the libraries' versions for `lockstep --version`, without starting the driver.
 extern "C" const char* LockstepCudaLibraries() {
   static const std::string kText = DescribeLibraries();
   return kText.c_str();

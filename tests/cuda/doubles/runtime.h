@@ -42,7 +42,7 @@ cudaError_t Call(const Body& body) {
   }
 }
 
-// While one exists, all threads can touch device memory.
+// While a DeviceAccess exists, all threads can touch device memory.
 class DeviceAccess {
  public:
   DeviceAccess();
