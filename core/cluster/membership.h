@@ -31,7 +31,7 @@ struct MembershipOptions {
 namespace decision {
 
 struct Formed {
-  int64_t generation;
+  int64_t generation = 0;
   std::vector<Member> members;  // By rank.
 };
 
@@ -81,7 +81,7 @@ class Membership {
   // Adds a worker that has been started, beyond the options' `ranks`.
   void Expect(const Member& member, Instant now);
   // Generations go on from that one. Call it before any has formed.
-  void Succeed(int64_t generation) { generation_ = generation; }
+  void ContinueFrom(int64_t generation) { generation_ = generation; }
 
   absl::Status Heartbeat(const Member& member, int64_t step, Instant now);
   // Asks for a place in a generation later than `after`. See AssignmentOf.

@@ -1,57 +1,67 @@
-// Only for this folder's sources.
-
 #ifndef LOCKSTEP_CORE_CLUSTER_ROUND_STATE_H_
 #define LOCKSTEP_CORE_CLUSTER_ROUND_STATE_H_
 
 #include <deque>
+#include <functional>
 #include <map>
 #include <set>
+#include <utility>
+#include <vector>
 
 #include "core/cluster/machine.h"
 #include "core/cluster/watchdog.h"
-#include "proto/coordinator.pb.h"
 
 namespace lockstep {
 
-// One round at the coordinator: its workers' membership, what they are doing, and the news of it.
+// Gives the time of day, which only stamps events. All timeouts use Instant.
+using WallClock = std::function<absl::Time()>;
+
+// The coordinator's state of one round: the workers' membership, what each worker is doing, and the
+// events that the launchers have yet to receive.
 class RoundState {
  public:
-  RoundState(const MembershipOptions& options, Instant now)
+  RoundState(const MembershipOptions& options, WallClock wall_clock, Instant now)
       : heartbeat_timeout_(options.heartbeat_timeout),
+        wall_clock_(std::move(wall_clock)),
         membership_(options, now),
         watchdog_(options.stall_timeout) {}
 
   Membership& membership() { return membership_; }
-  const std::vector<Member>& group() const { return group_; }  // The latest, by rank.
+  const std::vector<Member>& group() const { return group_; }  // The latest group, by rank.
   absl::Duration HeartbeatPeriod() const;
 
-  absl::Status Hear(const v1::Progress& progress, Instant now);
+  // An error is the answer for the worker, as from Membership::Heartbeat.
+  absl::Status Heartbeat(const Member& member, const RankStatus& status, Instant now);
+  // Applies the timeouts and looks for a stall. See Membership::Tick.
   void Tick(Instant now, const std::set<int64_t>& silent_nodes);
-  void Describe(v1::StatusReply& reply, Instant now);
+  std::vector<RankInfo> DescribeRanks(Instant now);
 
-  // Turns the membership's decisions into news. True if there were any, or the group has ended.
-  bool Collect(Instant now);
-  void Publish(const ClusterEvent& events);
+  // Turns the membership's decisions into events. Returns whether there were any, or the group's
+  // health has changed.
+  bool PublishDecisions(Instant now);
+  // Announces a fault that the membership does not know of.
+  void PublishLoss(const Failure& loss);
 
-  // ClusterEvent is numbered from 0.
+  // Events are numbered from 0.
   int64_t event_count() const { return forgotten_ + std::ssize(events_); }
-  void CopyEvents(int64_t first, v1::PollReply& reply) const;
+  std::vector<ClusterEvent> EventsFrom(int64_t first) const;
   void ForgetEventsBefore(int64_t first);
 
  private:
-  struct Heard {
+  struct LastHeartbeat {
     RankStatus status;
     Instant at;
   };
 
   absl::Duration heartbeat_timeout_;
+  WallClock wall_clock_;
   Membership membership_;
   Watchdog watchdog_;
   std::vector<Member> group_;
-  std::map<WorkerId, Heard> heard_;
-  bool was_whole_ = false;
-  std::deque<v1::ClusterEvent> events_;
-  int64_t forgotten_ = 0;
+  std::map<WorkerId, LastHeartbeat> heard_;
+  bool was_healthy_ = false;
+  std::deque<ClusterEvent> events_;
+  int64_t forgotten_ = 0;  // The number of the first of `events_`.
 };
 
 }  // namespace lockstep

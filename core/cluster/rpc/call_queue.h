@@ -12,8 +12,7 @@
 #include <memory>
 #include <optional>
 
-#include "core/cluster/rpc/proof.h"
-#include "core/cluster/wire.h"
+#include "core/cluster/rpc/wire.h"
 
 namespace lockstep {
 
@@ -43,13 +42,13 @@ class CallQueue {
     auto* call = new Unary<Request, Reply>();  // The queue hands it back.
     call->begin = [=, this, &service]() -> Answer {
       Serve(service, accept, handle);
-      const std::string nonce = ValueOf(call->context.client_metadata(), kNonceKey);
-      if (!IsSameProof(ValueOf(call->context.client_metadata(), kProofKey),
-                       Prove(token_, nonce, call->request))) {
+      const std::string nonce = wire::ValueOf(call->context.client_metadata(), wire::kNonceKey);
+      if (!wire::IsSameProof(wire::ValueOf(call->context.client_metadata(), wire::kProofKey),
+                             wire::Prove(token_, nonce, call->request))) {
         return [] { return absl::UnauthenticatedError("the token is not this job's"); };
       }
       call->sign = [call, nonce, this] {
-        call->context.AddTrailingMetadata(kProofKey, Prove(token_, nonce, call->reply));
+        call->context.AddTrailingMetadata(wire::kProofKey, wire::Prove(token_, nonce, call->reply));
       };
       return handle(call->request, call->reply);
     };

@@ -63,7 +63,8 @@ absl::Status Caller::End(grpc::ClientContext& context, const absl::Status& statu
   if (absl::IsCancelled(status) && !is_cancelled_)
     return At(place, absl::UnavailableError("it has stopped"));
   LS_TRY(At(place, status));
-  if (!IsSameProof(ValueOf(context.GetServerTrailingMetadata(), kProofKey), proof)) {
+  if (!wire::IsSameProof(wire::ValueOf(context.GetServerTrailingMetadata(), wire::kProofKey),
+                         proof)) {
     return At(place, absl::UnauthenticatedError("its answer was not made with this job's token"));
   }
   peer_ = context.peer();

@@ -13,8 +13,8 @@
 #include "absl/time/time.h"
 #include "core/base/hash.h"
 #include "core/base/random.h"
-#include "core/cluster/rpc/proof.h"
-#include "core/cluster/wire.h"
+#include "core/cluster/rpc/access.h"
+#include "core/cluster/rpc/wire.h"
 #include "proto/coordinator.grpc.pb.h"
 
 namespace lockstep {
@@ -69,12 +69,12 @@ class Caller {
     context.set_deadline(absl::ToChronoTime(deadline));
     context.set_wait_for_ready(waits_for_connection);
     const std::string nonce = FormatHash(FreshNonce());
-    context.AddMetadata(kNonceKey, nonce);
-    context.AddMetadata(kProofKey, Prove(token_, nonce, request));
+    context.AddMetadata(wire::kNonceKey, nonce);
+    context.AddMetadata(wire::kProofKey, wire::Prove(token_, nonce, request));
     Reply reply;
     Begin(context);
     const absl::Status status = wire::FromGrpc(((*stub_).*method)(&context, request, &reply));
-    LS_TRY(End(context, status, status.ok() ? Prove(token_, nonce, reply) : ""));
+    LS_TRY(End(context, status, status.ok() ? wire::Prove(token_, nonce, reply) : ""));
     return reply;
   }
 

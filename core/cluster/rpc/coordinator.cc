@@ -7,9 +7,11 @@
 #include <mutex>
 #include <thread>
 
+#include "absl/time/clock.h"
+#include "core/base/random.h"
 #include "core/cluster/roster.h"
 #include "core/cluster/rpc/call_queue.h"
-#include "core/cluster/wire.h"
+#include "core/cluster/rpc/wire.h"
 #include "proto/coordinator.grpc.pb.h"
 
 namespace lockstep {
@@ -118,20 +120,22 @@ class GrpcCoordinator final : public Coordinator {
   // each would take time that grows with the square of the ranks.
 
   Answer Poll(const v1::PollRequest& request, v1::PollReply& reply) {
-    const absl::Status status = roster_.Poll(request, reply, Now());
+    const absl::StatusOr<PollReply> answer = roster_.Poll(Decode(request), Now());
+    if (answer.ok()) reply = wire::Encode(*answer);
     if (request.exits_size() > 0 || request.is_leaving()) calls_->AnswerWaiting();
-    return AtOnce(status);
+    return AtOnce(answer.status());
   }
 
-  absl::StatusOr<std::shared_ptr<RoundState>> Hear(const v1::Progress& progress) {
-    LS_TRY_ASSIGN(std::shared_ptr<RoundState> round_state,
-                  roster_.RoundStateOf(Decode(progress.worker())));
-    LS_TRY(round_state->Hear(progress, Now()));
+  // Every call that carries a worker's progress counts as a heartbeat.
+  absl::StatusOr<std::shared_ptr<RoundState>> NoteProgress(const v1::Progress& progress) {
+    const Member member = Decode(progress.worker());
+    LS_TRY_ASSIGN(std::shared_ptr<RoundState> round_state, roster_.RoundStateOf(member));
+    LS_TRY(round_state->Heartbeat(member, Decode(progress.doing()), Now()));
     return round_state;
   }
 
   Answer Heartbeat(const v1::Progress& request, v1::HeartbeatReply& reply) {
-    const auto round_state = Hear(request);
+    const auto round_state = NoteProgress(request);
     if (!round_state.ok()) return AtOnce(round_state.status());
     const Membership& membership = (*round_state)->membership();
     reply.set_heartbeat_seconds(absl::ToDoubleSeconds((*round_state)->HeartbeatPeriod()));
@@ -143,12 +147,12 @@ class GrpcCoordinator final : public Coordinator {
   Answer Join(const v1::JoinGroupRequest& request, v1::JoinGroupReply& reply) {
     const Member member = Decode(request.progress().worker());
     const int64_t after = request.progress().generation();
-    const auto heard = Hear(request.progress());
+    const auto heard = NoteProgress(request.progress());
     if (!heard.ok()) return AtOnce(heard.status());
     const absl::Status status =
         (*heard)->membership().Join(member, after, Decode(request.reason()), Now());
     if (!status.ok()) return AtOnce(status);
-    if ((*heard)->Collect(Now())) calls_->AnswerWaiting();
+    if ((*heard)->PublishDecisions(Now())) calls_->AnswerWaiting();
     return [round_state = *heard, member, after, &reply]() -> std::optional<absl::Status> {
       LS_TRY_ASSIGN(const std::optional<Assignment> place,
                     round_state->membership().AssignmentOf(member, after));
@@ -170,7 +174,7 @@ class GrpcCoordinator final : public Coordinator {
                              request.value(),      absl::Seconds(request.timeout_seconds())};
     Membership& membership = (*found)->membership();
     const absl::Status status = membership.Arrive(member, arrival, Now());
-    if ((*found)->Collect(Now()) || membership.BarrierValues(arrival) != nullptr)
+    if ((*found)->PublishDecisions(Now()) || membership.BarrierValues(arrival) != nullptr)
       calls_->AnswerWaiting();
     if (!status.ok()) return AtOnce(status);
     return [round_state = *found, arrival, &reply]() -> std::optional<absl::Status> {
@@ -185,20 +189,20 @@ class GrpcCoordinator final : public Coordinator {
   }
 
   Answer Leave(const v1::LeaveRequest& request, v1::LeaveReply&) {
-    const auto round_state = Hear(request.progress());
+    const auto round_state = NoteProgress(request.progress());
     if (!round_state.ok()) return AtOnce(round_state.status());
     const absl::Status status =
         (*round_state)
             ->membership()
             .Leave(Decode(request.progress().worker()), Decode(request.outcome()), Now(),
                    static_cast<ExitReason>(request.exit_reason()));
-    (*round_state)->Collect(Now());
+    (*round_state)->PublishDecisions(Now());
     calls_->AnswerWaiting();
     return AtOnce(status);
   }
 
   Answer Status(const v1::StatusRequest&, v1::StatusReply& reply) {
-    if (roster_.round_state()) roster_.round_state()->Describe(reply, Now());
+    if (roster_.round_state()) reply = wire::Encode(roster_.round_state()->DescribeRanks(Now()));
     return AtOnce(absl::OkStatus());
   }
 
@@ -235,14 +239,19 @@ absl::StatusOr<std::unique_ptr<Coordinator>> Open(Roster roster,
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Serve(const CoordinatorOptions& options) {
-  return Open(Roster({options.server_host, options.server_nonce, options.log},
+  // Counting from the time keeps the node numbers above those of any earlier coordinator.
+  return Open(Roster({.wall_clock = absl::Now,
+                      .random = FreshNonce,
+                      .server_host = options.server_host,
+                      .server_nonce = options.server_nonce,
+                      .log = options.log},
                      absl::ToUnixMicros(absl::Now())),
               options);
 }
 
 absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Start(const MembershipOptions& membership,
                                                                 const CoordinatorOptions& options) {
-  return Open(Roster(membership, Now()), options);
+  return Open(Roster({.wall_clock = absl::Now, .random = FreshNonce}, membership, Now()), options);
 }
 
 }  // namespace lockstep

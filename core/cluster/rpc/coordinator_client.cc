@@ -192,12 +192,7 @@ absl::StatusOr<std::vector<RankInfo>> QueryStatus(const std::string& address, co
   LS_TRY_ASSIGN(
       const v1::StatusReply reply,
       At("no answer", Caller(address, access).Try(&Stub::Status, v1::StatusRequest(), timeout)));
-  std::vector<RankInfo> ranks;
-  for (const auto& rank : reply.ranks()) {
-    ranks.push_back({wire::Decode(rank.worker()), wire::Decode(rank.doing()),
-                     absl::Seconds(rank.silent_seconds())});
-  }
-  return ranks;
+  return wire::Decode(reply);
 }
 
 }  // namespace lockstep
