@@ -2,6 +2,7 @@
 #define LOCKSTEP_TESTS_DATA_DATA_FILES_H_
 
 #include "absl/strings/str_join.h"
+#include "core/data/open/job_data.h"
 #include "launcher/job_file/data_section.h"
 #include "tests/fuzz/writers.h"
 #include "tests/support/files.h"
