@@ -33,20 +33,4 @@ std::vector<int> FaultRanksOf(const absl::Status& status) {
   return ranks;
 }
 
-std::string PackStatus(const absl::Status& status) {
-  return absl::StrCat(status.raw_code(), " ", FaultKindOf(status), " ",
-                      PayloadOf(status, kRanksKey), " ", status.message());
-}
-
-absl::Status UnpackStatus(std::string_view packed) {
-  const std::vector<std::string_view> fields = absl::StrSplit(packed, absl::MaxSplits(' ', 3));
-  int code = 0;
-  if (fields.size() != 4 || !absl::SimpleAtoi(fields[0], &code)) {
-    return absl::InternalError("a peer's message cannot be read");
-  }
-  absl::Status status = AsFault(fields[1], {static_cast<absl::StatusCode>(code), fields[3]});
-  if (!fields[2].empty()) status.SetPayload(kRanksKey, absl::Cord(fields[2]));
-  return status;
-}
-
 }  // namespace lockstep

@@ -30,10 +30,6 @@ absl::Status AsFault(std::string_view kind, absl::Status status, std::span<const
 std::string FaultKindOf(const absl::Status& status);
 std::vector<int> FaultRanksOf(const absl::Status& status);
 
-// A status with its marks, as text for another process.
-std::string PackStatus(const absl::Status& status);
-absl::Status UnpackStatus(std::string_view packed);
-
 template <typename... Parts>
 absl::Status NonFinite(const Parts&... parts) {
   return AsFault(fault::kNonFinite, absl::OutOfRangeError(absl::StrCat(parts...)));

@@ -64,6 +64,8 @@ struct Round {
   absl::Duration stall_timeout = absl::Seconds(30);
   bool takes_newcomers = false;  // Whether machines may join while the round runs.
   int number = 0;                // From 1. Poller::AskFor sets it.
+  // What the launcher of a machine that joins late must know. The coordinator does not read it.
+  std::string plan;
 };
 
 struct WorkerExit {

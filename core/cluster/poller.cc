@@ -91,7 +91,7 @@ bool Poller::Apply(const PollRequest& request, const PollReply& reply) {
   if (!view_.assignment) {
     view_.assignment = introduction_.assignment = reply.assignment;
     missed_number_ = reply.round.number;
-    if (missed_number_ > 0) view_.missed_round = reply.round.name;
+    if (missed_number_ > 0) view_.missed_round = reply.round.plan;
     return true;
   }
   // The launcher may have asked for the next round while the call was under way.

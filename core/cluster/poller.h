@@ -21,7 +21,7 @@ class Poller {
     bool is_dropped = false;  // The job has gone on without this machine.
     std::string waits_for;    // Why the coordinator makes this machine wait, if it does.
     std::optional<NodeAssignment> assignment;
-    // The name of the round that was under way when this machine joined.
+    // The plan of the round that was under way when this machine joined.
     std::optional<std::string> missed_round;
     std::string stopped_by;  // "SIGTERM on node2"
 

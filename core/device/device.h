@@ -104,13 +104,14 @@ struct DeviceOptions {
 // The devices of one kind that this process can see. Local rank r uses device r modulo the number
 // of devices.
 struct Inventory {
-  // Each is a device's label, perhaps followed by a comma and details.
-  std::vector<std::string> devices;
+  std::vector<std::string> devices;  // Each device's label.
   // How each pair is connected, in the words of `nvidia-smi topo -m`: "PIX", "SYS".
   std::vector<std::vector<std::string>> topology;
   std::vector<std::pair<std::string, std::string>> facts;  // Such as the driver's version.
   std::vector<std::string> advice_for_bad_links;
   std::vector<uint64_t> memory_bytes;  // The size of each device's memory. Empty if unknown.
+  // What `lockstep doctor` shows after each device's label. It may be empty.
+  std::vector<std::string> details;
 };
 
 // The registry's entry for a kind of device.

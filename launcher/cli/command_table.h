@@ -53,8 +53,6 @@ struct CommandTable {
 
 // Those for people, in the order of --help.
 void AddCommands(CommandTable& table);
-// The hidden one, whose flags WorkerArguments writes.
-void AddWorkerCommand(CommandTable& table);
 
 }  // namespace lockstep
 

@@ -32,7 +32,7 @@ class Machine {
 
   const Placement& placement() const { return placement_; }
   const NodeAssignment& assignment() const { return assignment_; }
-  // If this machine joined late, returns the name of the round that was already running.
+  // If this machine joined late, returns the plan of the round that was already running.
   const std::optional<std::string>& missed_round() const { return missed_round_; }
   const std::string& address() const { return address_; }  // The coordinator's address.
   bool serves_coordinator() const { return coordinator_ != nullptr; }

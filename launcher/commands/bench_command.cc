@@ -42,13 +42,20 @@ void PrintHeader(const std::string& collective, int ranks, const std::string& de
                                "(GB/s)", "", "(us)");
 }
 
-void PrintRow(const std::string& collective, const nlohmann::json& row) {
-  const auto number = [&](const char* key) { return row.at(key).get<double>(); };
-  std::cout << absl::StrFormat(
-      "%12.0f %12.0f %8s %6s %5d %11.2f %8.2f %8.2f %7.0f %11.2f\n", number("bytes"),
-      number("count"), "float", collective == "all_reduce" ? "sum" : "none",
-      collective == "broadcast" ? 0 : -1, 1e6 * number("seconds"), number("algbw"), number("busbw"),
-      number("wrong"), 1e6 * number("skew"));
+void PrintRow(const std::string& collective, const BenchResult& row) {
+  std::cout << absl::StrFormat("%12d %12d %8s %6s %5d %11.2f %8.2f %8.2f %7d %11.2f\n", row.bytes,
+                               row.count, "float", collective == "all_reduce" ? "sum" : "none",
+                               collective == "broadcast" ? 0 : -1, 1e6 * row.seconds, row.algbw,
+                               row.busbw, row.wrong, 1e6 * row.skew);
+}
+
+void PrintRowAsJson(const BenchResult& row) {
+  const nlohmann::ordered_json fields = {
+      {"bytes", row.bytes},     {"count", row.count},
+      {"seconds", row.seconds}, {"skew", row.skew},
+      {"algbw", row.algbw},     {"busbw", row.busbw},
+      {"wrong", row.wrong},     {"communicator", row.communicator}};
+  std::cout << fields.dump() << "\n";
 }
 
 }  // namespace
@@ -66,19 +73,18 @@ ExitCode BenchCommand(Registry& registry, JobOptions job, const BenchOptions& op
                    plan->warmups, "+", plan->iterations, " times");
   const auto machine = JoinWithoutFolder(registry, JoinRequestOf(*setup, command), *setup);
   if (!machine.ok()) return PrintSetupError(machine.status());
-  WorkerSpec spec = setup->MakeWorkerSpec(task::kBench);
+  WorkerSpec spec = setup->MakeWorkerSpec(TaskKind::kBench);
   spec.worker.bench = *plan;
   bool has_header = false;
   int64_t wrong = 0;
-  const absl::Status status = RunWithoutFolder(spec, **machine, [&](const std::string& line) {
-    const auto row = nlohmann::json::parse(line);
-    wrong += row.at("wrong").get<int64_t>();
+  const absl::Status status = RunWithoutFolder(spec, **machine, [&](const Record& record) {
+    const auto& row = std::get<BenchResult>(record);
+    wrong += row.wrong;
     if (options.json) {
-      std::cout << line << "\n";
+      PrintRowAsJson(row);
     } else {
       if (!std::exchange(has_header, true))
-        PrintHeader(plan->collective, setup->agreement.ranks, setup->file.device,
-                    row.at("communicator"));
+        PrintHeader(plan->collective, setup->agreement.ranks, setup->file.device, row.communicator);
       PrintRow(plan->collective, row);
     }
     std::cout.flush();

@@ -1,5 +1,7 @@
+#include <array>
 #include <set>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "core/base/text.h"
 #include "launcher/commands/commands.h"
@@ -18,18 +20,17 @@ using Json = nlohmann::ordered_json;
 struct Diagnosis {
   const CheckedSetup& setup;
   std::vector<Limit> limits;
-  std::vector<Json> links;
+  std::vector<LinkResult> links;
 
   bool HasBadLink(const std::string& communicator = "") const {
-    return std::ranges::any_of(links, [&](const Json& link) {
-      return link["verdict"] == "bad" &&
-             (communicator.empty() || link["communicator"] == communicator);
+    return std::ranges::any_of(links, [&](const LinkResult& link) {
+      return link.is_bad() && (communicator.empty() || link.communicator == communicator);
     });
   }
 
   bool Works(const std::string& communicator) const {
-    return !HasBadLink(communicator) && std::ranges::any_of(links, [&](const Json& link) {
-      return link["verdict"] == "ok" && link["communicator"] == communicator;
+    return !HasBadLink(communicator) && std::ranges::any_of(links, [&](const LinkResult& link) {
+      return link.verdict == LinkResult::Verdict::kOk && link.communicator == communicator;
     });
   }
 
@@ -45,8 +46,8 @@ struct Diagnosis {
             : "None of these communicators is sound, so do not train on them."};
     const Strings& specific = setup.inventory.advice_for_bad_links;
     advice.insert(advice.end(), specific.begin(), specific.end());
-    const auto has_wrong_data = [](const Json& link) {
-      return link.value("detail", "").starts_with("data ");
+    const auto has_wrong_data = [](const LinkResult& link) {
+      return link.verdict == LinkResult::Verdict::kWrongData;
     };
     if (specific.empty() && std::ranges::any_of(links, has_wrong_data))
       advice.emplace_back(
@@ -56,30 +57,62 @@ struct Diagnosis {
   }
 };
 
+Strings DescribeDevices(const Inventory& inventory) {
+  Strings devices = inventory.devices;
+  for (size_t i = 0; i < std::min(devices.size(), inventory.details.size()); ++i)
+    absl::StrAppend(&devices[i], ", ", inventory.details[i]);
+  return devices;
+}
+
+const char* VerdictName(const LinkResult& link) {
+  constexpr std::array kNames = {"ok", "bad", "bad", "unsupported", "untested"};
+  return kNames.at(static_cast<size_t>(link.verdict));
+}
+
+Json LinkAsJson(const LinkResult& link) {
+  Json fields = {{"communicator", link.communicator},
+                 {"from", link.from},
+                 {"to", link.to},
+                 {"from_device", link.from_device},
+                 {"to_device", link.to_device}};
+  if (!link.from_host.empty()) {
+    fields["from_host"] = link.from_host;
+    fields["to_host"] = link.to_host;
+  }
+  fields["verdict"] = VerdictName(link);
+  if (link.is_bad() || !link.detail.empty()) fields["detail"] = link.detail;
+  // Six digits say all that one timing can.
+  if (double speed = 0; link.verdict == LinkResult::Verdict::kOk &&
+                        absl::SimpleAtod(absl::StrCat(link.gb_per_second), &speed))
+    fields["gb_per_second"] = speed;
+  return fields;
+}
+
 // A communicator that hangs or crashes its processes has no sound link.
 void CondemnLinks(const CheckedSetup& setup, const std::string& communicator,
-                  const absl::Status& why, std::vector<Json>& links) {
-  const Strings& devices = setup.inventory.devices;
+                  const absl::Status& why, std::vector<LinkResult>& links) {
+  const Strings devices = DescribeDevices(setup.inventory);
   const auto device = [&](int rank) {
     return devices.empty() ? setup.file.device : devices[rank % devices.size()];
   };
   for (int from = 0; from < setup.agreement.ranks; ++from) {
     for (int to = 0; to < setup.agreement.ranks; ++to) {
       if (from == to) continue;
-      links.push_back({{"communicator", communicator},
-                       {"from", from},
-                       {"to", to},
-                       {"from_device", device(from)},
-                       {"to_device", device(to)},
-                       {"verdict", "bad"},
-                       {"detail", why.message()}});
+      links.push_back({.communicator = communicator,
+                       .from = from,
+                       .to = to,
+                       .from_device = device(from),
+                       .to_device = device(to),
+                       .verdict = LinkResult::Verdict::kFailed,
+                       .detail = std::string(why.message())});
     }
   }
 }
 
-absl::Status ExamineLinks(const CheckedSetup& setup, Machine& machine, std::vector<Json>& links) {
-  const auto add = [&](const std::string& line) { links.push_back(Json::parse(line)); };
-  WorkerSpec rest = setup.MakeWorkerSpec(task::kDoctor);
+absl::Status ExamineLinks(const CheckedSetup& setup, Machine& machine,
+                          std::vector<LinkResult>& links) {
+  const auto add = [&](const Record& record) { links.push_back(std::get<LinkResult>(record)); };
+  WorkerSpec rest = setup.MakeWorkerSpec(TaskKind::kDoctor);
   for (const std::string& name : setup.need_own_process) {
     std::erase(rest.worker.communicators, name);
     WorkerSpec alone = rest;
@@ -99,15 +132,17 @@ void PrintJson(const Diagnosis& diagnosis) {
   Json limits = Json::array();
   for (const auto& [name, value, advice] : diagnosis.limits)
     limits.push_back({{"name", name}, {"value", value}, {"advice", advice}});
+  Json links = Json::array();
+  for (const LinkResult& link : diagnosis.links) links.push_back(LinkAsJson(link));
   Json facts = Json::object();
   for (const auto& [name, value] : inventory.facts) facts[name] = value;
   std::cout << Json{{"verdict", diagnosis.HasBadLink() ? "bad" : "ok"},
                     {"device", diagnosis.setup.file.device},
                     {"ranks", diagnosis.setup.agreement.ranks},
-                    {"devices", inventory.devices},
+                    {"devices", DescribeDevices(inventory)},
                     {"topology", inventory.topology},
                     {"facts", facts},
-                    {"links", diagnosis.links},
+                    {"links", links},
                     {"limits", limits},
                     {"advice", diagnosis.Advice()}}
                    .dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace)
@@ -127,7 +162,7 @@ void PrintDevices(const CheckedSetup& setup) {
             << ")\n";
   std::vector<Strings> rows;
   rows.reserve(inventory.devices.size());
-  for (const std::string& device : inventory.devices)
+  for (const std::string& device : DescribeDevices(inventory))
     rows.push_back({absl::StrCat(rows.size()), device});
   for (const auto& [name, value] : inventory.facts) rows.push_back({name, value});
   if (inventory.devices.empty())
@@ -145,8 +180,8 @@ void PrintDevices(const CheckedSetup& setup) {
 
 void PrintMachines(const Diagnosis& diagnosis) {
   std::map<std::string, std::set<int>> machines;
-  for (const Json& link : diagnosis.links) {
-    if (link.contains("from_host")) machines[link["from_host"]].insert(link["from"].get<int>());
+  for (const LinkResult& link : diagnosis.links) {
+    if (!link.from_host.empty()) machines[link.from_host].insert(link.from);
   }
   if (machines.size() < 2) return;
   std::cout << "\nMachines (the devices and limits are those of " << HostName() << ")\n";
@@ -162,18 +197,14 @@ void PrintLinks(const Diagnosis& diagnosis, const std::string& communicator) {
             << ", from the row's rank to the column's\n";
   std::vector<Strings> rows = Matrix(diagnosis.setup.agreement.ranks);
   Strings faults;
-  for (const Json& link : diagnosis.links) {
-    if (link["communicator"] != communicator) continue;
-    const int from = link["from"];
-    const int to = link["to"];
-    const std::string verdict = link["verdict"];
-    rows[from + 1][to + 1] =
-        verdict == "ok" ? absl::StrFormat("ok %.1f GB/s", link["gb_per_second"].get<double>())
-                        : verdict;
-    if (verdict != "bad") continue;
-    faults.push_back(absl::StrFormat(
-        "bad: from rank %d (%s) to rank %d (%s): %s", from, link["from_device"].get<std::string>(),
-        to, link["to_device"].get<std::string>(), link["detail"].get<std::string>()));
+  for (const LinkResult& link : diagnosis.links) {
+    if (link.communicator != communicator) continue;
+    rows[link.from + 1][link.to + 1] = link.verdict == LinkResult::Verdict::kOk
+                                           ? absl::StrFormat("ok %.1f GB/s", link.gb_per_second)
+                                           : VerdictName(link);
+    if (!link.is_bad()) continue;
+    faults.push_back(absl::StrFormat("bad: from rank %d (%s) to rank %d (%s): %s", link.from,
+                                     link.from_device, link.to, link.to_device, link.detail));
   }
   PrintTable(std::cout, rows, 1, "  ");
   for (const std::string& fault : faults) std::cout << "  " << fault << "\n";
@@ -205,8 +236,9 @@ ExitCode DoctorCommand(Registry& registry, const JobOptions& job, const DoctorOp
   Diagnosis diagnosis = {*setup, FindLimits(setup->ranks)};
   const absl::Status status = ExamineLinks(*setup, **machine, diagnosis.links);
   if (!status.ok()) return PrintError(ExitCode::kFailed, status);
-  if (std::ranges::all_of(diagnosis.links,
-                          [](const Json& link) { return link["verdict"] == "unsupported"; })) {
+  if (std::ranges::all_of(diagnosis.links, [](const LinkResult& link) {
+        return link.verdict == LinkResult::Verdict::kUnsupported;
+      })) {
     return PrintError(ExitCode::kBadInput,
                       Invalid("communicator ", setup->file.communicators.front(),
                               " has no link between these ranks to test; use auto"));

@@ -19,8 +19,8 @@ absl::StatusOr<CheckedJob> CheckEvaluation(Registry& registry, const JobOptions&
 
 absl::StatusOr<EvalReport> Evaluate(const CheckedJob& checked, Machine& machine) {
   std::optional<EvalReport> report;
-  LS_TRY(RunWithoutFolder(checked.MakeWorkerSpec(), machine, [&](const std::string& line) {
-    if (const ParsedEvent event = ParseEvent(line); event.eval) report = event.eval;
+  LS_TRY(RunWithoutFolder(checked.MakeWorkerSpec(), machine, [&](const Record& record) {
+    if (const auto* eval = EventIn<EvalReport>(record)) report = *eval;
   }));
   if (!report)
     return absl::UnavailableError("this machine's ranks were lost; the others have the result");

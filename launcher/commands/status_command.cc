@@ -62,11 +62,11 @@ ExitCode PrintHowItEnded(const fs::path& folder) {
   }
   std::string_view text = (*metrics)->bytes();
   text = text.substr(0, text.rfind('\n'));
-  const ParsedEvent last = ParseEvent(std::string(text.substr(text.rfind('\n') + 1)));
+  const std::optional<RunEvent> last = ParseEvent(std::string(text.substr(text.rfind('\n') + 1)));
+  const auto* end = last ? last->As<RunEvent::End>() : nullptr;
   std::cout << "No job is running in " << folder.string() << "; its last "
-            << (last.end
-                    ? absl::StrCat("ended as ", last.end->status, " after step ", last.end->step)
-                    : "was killed, and --resume goes on with it")
+            << (end != nullptr ? absl::StrCat("ended as ", end->status, " after step ", end->step)
+                               : "was killed, and --resume goes on with it")
             << "\n";
   return ExitCode::kDone;
 }

@@ -1,11 +1,11 @@
 #include <filesystem>
-#include <sstream>
 
 #include "core/base/text.h"
 #include "launcher/commands/commands.h"
 #include "launcher/commands/training_run.h"
 #include "launcher/job_file/values.h"
 #include "launcher/preflight/facts.h"
+#include "launcher/protocol/encoding.h"
 #include "launcher/run/export.h"
 #include "launcher/run/names.h"
 #include "launcher/run/resumption.h"
@@ -37,24 +37,6 @@ struct PreparedRun {
   CheckedJob checked;
   std::map<std::string, std::string> fingerprints;
   JoinRequest join_request;
-};
-
-// Where the machine that has come furthest would go on from.
-struct StartingPoint {
-  bool is_finished = false;
-  DataPosition position;
-  int64_t micro_batch_size = 0;  // If it is fixed already.
-
-  std::string Pack() const {
-    return absl::StrCat(is_finished ? 1 : 0, " ", position.steps, " ", position.epoch, " ",
-                        position.samples, " ", micro_batch_size);
-  }
-  static StartingPoint Unpack(const std::string& text) {
-    StartingPoint start;
-    std::istringstream(text) >> start.is_finished >> start.position.steps >> start.position.epoch >>
-        start.position.samples >> start.micro_batch_size;
-    return start;
-  }
 };
 
 absl::StatusOr<RunFolder> OpenFolder(const fs::path& path, const JobOptions& job,
@@ -89,16 +71,16 @@ absl::StatusOr<PreparedRun> Prepare(Registry& registry, const JobOptions& job,
   const Job& planned = run.checked.file.job;
   const StartingPoint own = {run.resumption.IsFinished(*run.checked.plan), planned.start,
                              planned.train.micro_batch_size.value_or(0)};
-  run.join_request.starting_point = own.Pack();
+  run.join_request.starting_point = EncodeMessage(own);
   run.join_request.progress = own.is_finished ? INT64_MAX : own.position.steps;
   if (run.resumption.checkpoint())
     run.join_request.run = run.resumption.checkpoint()->provenance().run;
   return run;
 }
 
-absl::Status FollowLeader(const Registry& registry, const Machine& machine, PreparedRun& run) {
+absl::Status FollowLeader(const Registry& registry, const Machine& machine,
+                          const StartingPoint& start, PreparedRun& run) {
   if (machine.placement().is_cluster() && !machine.missed_round()) LS_TRY(run.folder.CheckIsFree());
-  const StartingPoint start = StartingPoint::Unpack(machine.assignment().agreement.starting_point);
   JobFile& file = run.checked.file;
   file.job.start = start.position;
   if (start.micro_batch_size > 0) {
@@ -199,9 +181,11 @@ ExitCode TrainCommand(Registry& registry, const JobOptions& job, const TrainFlag
         absl::CancelledError(absl::StrCat(machine.status().message(), " before training began")));
   if (!machine.ok()) return PrintSetupError(machine.status());
   const JobAgreement& agreement = (*machine)->assignment().agreement;
-  if (StartingPoint::Unpack(agreement.starting_point).is_finished)
-    return SayItHasFinished(*run, agreement);
-  if (const absl::Status status = FollowLeader(registry, **machine, *run); !status.ok())
+  const absl::StatusOr<StartingPoint> start =
+      DecodeMessage<StartingPoint>(agreement.starting_point);
+  if (!start.ok()) return PrintError(ExitCode::kFailed, start.status());
+  if (start->is_finished) return SayItHasFinished(*run, agreement);
+  if (const absl::Status status = FollowLeader(registry, **machine, *start, *run); !status.ok())
     return PrintSetupError(status);
   return Train(*run, options, **machine);
 }

@@ -31,7 +31,7 @@ TrainingRun::TrainingRun(const CheckedJob& checked, RunFolder& folder, const Wor
 absl::Status TrainingRun::BeginFolder() {
   Strings inputs;
   for (const auto& [path, file] : checked_.files.descriptors()) inputs.push_back(path);
-  if (absl::Status begun = folder_.Begin(spec_.job_text, inputs); !begun.ok()) {
+  if (absl::Status begun = folder_.Begin(spec_.worker.job_text, inputs); !begun.ok()) {
     if (!share_) folder_.RemoveUnfinishedFiles();
     return begun;
   }
@@ -85,15 +85,21 @@ absl::Status TrainingRun::ChooseKeeper(const decision::Formed& group) {
 }
 
 void TrainingRun::WriteHeldLines(bool is_first_keeper) {
-  const auto is_step = [](const std::string& line) { return ParseEvent(line).step.has_value(); };
-  const std::string last = folder_.metrics().FindLast(is_step);
-  const int64_t written = last.empty() ? 0 : ParseEvent(last).step->step;
+  const auto step_of = [](const std::string& line) -> std::optional<int64_t> {
+    const std::optional<RunEvent> event = ParseEvent(line);
+    const auto* step = event ? event->As<RunEvent::Step>() : nullptr;
+    return step != nullptr ? std::optional(step->report.step) : std::nullopt;
+  };
+  const int64_t written = step_of(folder_.metrics().FindLast([&](const std::string& line) {
+                            return step_of(line).has_value();
+                          })).value_or(0);
   bool is_new = is_first_keeper;
-  for (const std::string& line : std::exchange(held_lines_, {})) {
-    const ParsedEvent event = ParseEvent(line);
-    is_new |=
-        (event.step && event.step->step > written) || (event.eval && event.eval->step >= written);
-    if (is_new) Record(line, event);
+  for (const RunEvent& event : std::exchange(held_lines_, {})) {
+    const auto* step = event.As<RunEvent::Step>();
+    const auto* eval = event.As<EvalReport>();
+    is_new |= (step != nullptr && step->report.step > written) ||
+              (eval != nullptr && eval->step >= written);
+    if (is_new) AddEvent(event);
   }
 }
 
@@ -131,7 +137,7 @@ void TrainingRun::ReleaseFolder() {
 void TrainingRun::CloseFolder(EndStatus status, bool is_over) {
   if (share_ && (!share_->holds_claim() || (!is_over && share_->is_shared()))) ReleaseFolder();
   if (!keeps_) return;
-  Record(EndEvent(last_step_, status));
+  AddEvent(EndEvent(last_step_, status));
   if (const int64_t lost = folder_.metrics().Close(); lost > 0) {
     progress_->PrintLine(absl::StrCat("Warning: the last ", Plural(lost, "line"), " of ",
                                       run_file::kMetrics, " did not fit on the disk"));
@@ -209,7 +215,7 @@ std::pair<ExitCode, std::string> TrainingRun::Explain(const absl::StatusOr<Outco
                .status = At("the final model was not saved", *model_)};
   }
   if (failure) {
-    Record(FaultEvent(*failure, "stop", absl::Now(), outcome->during));
+    AddEvent(FaultEvent(*failure, "stop", absl::Now(), outcome->during));
     return failed(failure->status.message());
   }
   const std::string why = DescribeStop(*outcome);
@@ -245,39 +251,39 @@ std::string TrainingRun::DescribeSaved() const {
                       ", and --resume goes on from there");
 }
 
-absl::Status TrainingRun::OnRecord(const std::string& line) {
-  const ParsedEvent event = ParseEvent(line);
-  if (event.communicator) {
-    Record(MembershipEvent(group_, formed_at_, *event.communicator));
+absl::Status TrainingRun::OnRecord(const Record& record) {
+  if (const auto* connected = std::get_if<Connected>(&record)) {
+    AddEvent(MembershipEvent(group_, formed_at_, connected->communicator));
     return absl::OkStatus();
   }
+  const auto& event = std::get<RunEvent>(record);
   const bool speaks = !checked_.placement.is_quiet();
-  if (event.fault && speaks) progress_->PrintLine("Warning: " + event.fault->message);
-  if (event.step) {
+  if (const auto* fault = event.As<RunEvent::Fault>(); fault && speaks)
+    progress_->PrintLine("Warning: " + fault->message);
+  if (const auto* step = event.As<RunEvent::Step>()) {
     LS_TRY(folder_.TakeOver());
-    SetAsideAbandoned(event.step->step - 1);
-    last_step_ = event.step->step;
-    if (speaks) progress_->AddStep(*event.step, event.seconds);
+    SetAsideAbandoned(step->report.step - 1);
+    last_step_ = step->report.step;
+    if (speaks) progress_->AddStep(step->report, step->seconds);
   }
-  if (event.eval) {
-    last_eval_ = event.eval;
+  if (const auto* eval = event.As<EvalReport>()) {
+    last_eval_ = *eval;
     if (speaks)
-      progress_->PrintLine(
-          absl::StrCat("eval at step ", event.eval->step, ": ", FormatEval(*event.eval)));
+      progress_->PrintLine(absl::StrCat("eval at step ", eval->step, ": ", FormatEval(*eval)));
   }
-  Record(line, event);
+  AddEvent(event);
   return absl::OkStatus();
 }
 
 void TrainingRun::OnFault(absl::Time time, const decision::Survived& fault, const Strings& during) {
   if (!checked_.placement.is_quiet()) progress_->PrintLine(WarningOf(fault));
-  Record(FaultEvent(fault.failure, fault.must_stop ? "stop" : "reform", time, during));
+  AddEvent(FaultEvent(fault.failure, fault.must_stop ? "stop" : "reform", time, during));
 }
 
 void TrainingRun::OnStall(absl::Time time, const Failure& stall) {
   if (!checked_.placement.is_quiet())
     progress_->PrintLine(absl::StrCat("Warning: ", stall.status.message()));
-  Record(FaultEvent(stall, "warn", time, {}));
+  AddEvent(FaultEvent(stall, "warn", time, {}));
 }
 
 absl::Status TrainingRun::OnAssignment(const Machine& machine) {
@@ -306,42 +312,32 @@ absl::Status TrainingRun::OnGroup(absl::Time time, const decision::Formed& group
   return share_ ? ChooseKeeper(group) : absl::OkStatus();
 }
 
-absl::Status TrainingRun::OnReport(const Report& report) {
-  switch (report.kind) {
-    case Report::Kind::kCheckpoint:
-    case Report::Kind::kBest:
-    case Report::Kind::kModel:
-      SetAsideAbandoned(report.step);
-      if (keeps_) Publish(report);
-      break;
-    case Report::Kind::kDamaged:
-      SetAside({report.step, report.text});
-      break;
-    case Report::Kind::kLoaded:
-      if (group_.generation > 1 && (came_late_ || last_step_ > checked_.plan->job().start.steps)) {
-        progress_->PrintLine(
-            absl::StrCat("No rank has kept the state; going on from step ", report.step + 1));
-      }
-      last_step_ = report.step;
-      saved_step_ = report.step > 0 ? std::optional(report.step) : std::nullopt;
-      break;
-    case Report::Kind::kNote:
-      OnNote(report.text);
-      break;
-    case Report::Kind::kProfile:
-      if (const absl::Status kept = KeepProfile(report.text); !kept.ok())
-        progress_->PrintLine(absl::StrCat("Warning: --profile: ", kept.message()));
-      break;
-    case Report::Kind::kFinding:
-      return OnRecord(FindingEvent(report.error, report.step, "warn", ""));
-    case Report::Kind::kStopAsked:
-      break;
+absl::Status TrainingRun::OnNotice(const Notice& notice) {
+  if (const auto* written = std::get_if<notice::Written>(&notice)) {
+    SetAsideAbandoned(written->step);
+    if (keeps_) Publish(*written);
+  } else if (const auto* damaged = std::get_if<notice::Damaged>(&notice)) {
+    SetAside({damaged->step, damaged->message});
+  } else if (const auto* loaded = std::get_if<notice::Loaded>(&notice)) {
+    if (group_.generation > 1 && (came_late_ || last_step_ > checked_.plan->job().start.steps)) {
+      progress_->PrintLine(
+          absl::StrCat("No rank has kept the state; going on from step ", loaded->step + 1));
+    }
+    last_step_ = loaded->step;
+    saved_step_ = loaded->step > 0 ? std::optional(loaded->step) : std::nullopt;
+  } else if (const auto* note = std::get_if<notice::Note>(&notice)) {
+    OnNote(note->text);
+  } else if (const auto* profiles = std::get_if<notice::Profiles>(&notice)) {
+    if (const absl::Status kept = KeepProfile(*profiles); !kept.ok())
+      progress_->PrintLine(absl::StrCat("Warning: --profile: ", kept.message()));
+  } else if (const auto* finding = std::get_if<notice::Finding>(&notice)) {
+    return OnRecord(FindingEvent(finding->fault, finding->step, "warn", ""));
   }
   return absl::OkStatus();
 }
 
-absl::Status TrainingRun::KeepProfile(const std::string& packed) {
-  LS_TRY_ASSIGN(const Profile profile, UnpackProfile(packed));
+absl::Status TrainingRun::KeepProfile(const notice::Profiles& profiles) {
+  LS_TRY_ASSIGN(const Profile profile, CombineProfiles(profiles.ranks));
   if (profile.steps < profiled_steps_) return absl::OkStatus();  // Each group sends one.
   profiled_steps_ = profile.steps;
   std::ostringstream table;
@@ -364,27 +360,27 @@ absl::Status TrainingRun::RecordData() {
   return absl::OkStatus();
 }
 
-void TrainingRun::Publish(const Report& report) {
-  absl::Status status = report.error;
+void TrainingRun::Publish(const notice::Written& written) {
+  absl::Status status = written.error;
   if (status.ok()) status = RecordData();
-  if (report.kind == Report::Kind::kModel) {
-    if (status.ok()) status = folder_.PublishModel(report.text);
+  if (written.file == notice::Written::File::kModel) {
+    if (status.ok()) status = folder_.PublishModel(written.draft);
     if (!model_ || !model_->ok()) model_ = status;
     return;
   }
-  const bool is_best = report.kind == Report::Kind::kBest;
+  const bool is_best = written.file == notice::Written::File::kBest;
   if (status.ok())
-    status = is_best ? folder_.PublishBest(report.text)
-                     : folder_.PublishCheckpoint(report.text, report.step);
+    status = is_best ? folder_.PublishBest(written.draft)
+                     : folder_.PublishCheckpoint(written.draft, written.step);
   (is_best ? last_best_ : last_save_) = status;
   if (status.ok() && !is_best) {
-    saved_step_ = std::max(saved_step_.value_or(0), report.step);
+    saved_step_ = std::max(saved_step_.value_or(0), written.step);
     const absl::Status pruned = folder_.directory().Prune(checked_.file.job.checkpoint.keep);
-    if (!pruned.ok()) WarnOfFile(report.step, std::string(pruned.message()));
+    if (!pruned.ok()) WarnOfFile(written.step, std::string(pruned.message()));
   }
   if (status.ok()) return;
-  WarnOfFile(report.step,
-             absl::StrCat("at step ", report.step, ", the ",
+  WarnOfFile(written.step,
+             absl::StrCat("at step ", written.step, ", the ",
                           is_best ? "best weights were" : "checkpoint was",
                           " not saved: ", status.message(), "; what was saved before is kept"));
 }
@@ -401,9 +397,9 @@ void TrainingRun::OnWorkerGone(int pid) {
   if (keeps_) folder_.RemoveDrafts(run_file::DraftSuffix(pid));
 }
 
-void TrainingRun::Record(const std::string& line, const ParsedEvent& event) {
+void TrainingRun::AddEvent(const RunEvent& event) {
   if (!keeps_) {
-    held_lines_.push_back(line);
+    held_lines_.push_back(event);
     if (held_lines_.size() > kMostHeldLines) held_lines_.pop_front();
     return;
   }
@@ -413,7 +409,7 @@ void TrainingRun::Record(const std::string& line, const ParsedEvent& event) {
     progress_->PrintLine(absl::StrCat("Warning: ", (folder_.path() / name).string(), ": ",
                                       status.message(), outlook));
   };
-  warn_once(folder_.metrics().Append(line), metrics_lag_, run_file::kMetrics,
+  warn_once(folder_.metrics().Append(FormatEvent(event)), metrics_lag_, run_file::kMetrics,
             "; its lines are held until there is room");
   warn_once(folder_.ShowInTensorBoard(event), tensorboard_lags_, run_file::kTensorBoard,
             "; training goes on, and its events are held until they can be written");
@@ -421,7 +417,7 @@ void TrainingRun::Record(const std::string& line, const ParsedEvent& event) {
 
 void TrainingRun::WarnOfFile(int64_t step, const std::string& message) {
   progress_->PrintLine("Warning: " + message);
-  Record(FaultEvent(
+  AddEvent(FaultEvent(
       {.kind = fault::kBadCheckpoint, .step = step, .status = absl::DataLossError(message)}, "warn",
       absl::Now(), {}));
 }

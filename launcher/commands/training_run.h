@@ -27,14 +27,14 @@ class TrainingRun : private JobObserver {
   ExitCode Run(Machine& machine);
 
  private:
-  absl::Status OnRecord(const std::string& line) override;
+  absl::Status OnRecord(const Record& record) override;
   void OnFault(absl::Time time, const decision::Survived& fault, const Strings& during) override;
   void OnStall(absl::Time time, const Failure& stall) override;
   absl::Status OnAssignment(const Machine& machine) override;
   void OnNote(const std::string& text) override;
   absl::Status OnGroup(absl::Time time, const decision::Formed& group) override;
   bool keeps_folder() const override { return keeps_; }
-  absl::Status OnReport(const Report& report) override;
+  absl::Status OnNotice(const Notice& notice) override;
   void OnStopping(const std::string& signal, bool others_go_on) override;
   void OnWorkerGone(int pid) override;
 
@@ -46,12 +46,11 @@ class TrainingRun : private JobObserver {
   void ReleaseFolder();
   void CloseFolder(EndStatus status, bool is_over);
   void SetAside(const CheckpointDirectory::Damage& damage);
-  void Record(const std::string& line) { Record(line, ParseEvent(line)); }
-  void Record(const std::string& line, const ParsedEvent& event);
+  void AddEvent(const RunEvent& event);
   void WarnOfFile(int64_t step, const std::string& message);
-  absl::Status KeepProfile(const std::string& packed);
+  absl::Status KeepProfile(const notice::Profiles& profiles);
   absl::Status RecordData();
-  void Publish(const Report& report);
+  void Publish(const notice::Written& written);
   // The last message, for a run that has no final model.
   std::pair<ExitCode, std::string> Explain(const absl::StatusOr<Outcome>& outcome);
   std::string DescribeStop(const Outcome& outcome) const;
@@ -68,7 +67,7 @@ class TrainingRun : private JobObserver {
   std::string keeper_;         // The host, if it is another.
   RunFolder::Contact contact_;
   // The latest, while another machine keeps the folder. It may be lost before it has written them.
-  std::deque<std::string> held_lines_;
+  std::deque<RunEvent> held_lines_;
   std::optional<Progress> progress_;
   int64_t last_step_;
   // The latest group. It is announced once it has a communicator.

@@ -8,6 +8,7 @@
 #include "launcher/cluster/mpi.h"
 #include "launcher/commands/commands.h"
 #include "launcher/job_file/devices.h"
+#include "launcher/protocol/encoding.h"
 #include "launcher/system/process.h"
 #include "launcher/system/table.h"
 
@@ -66,12 +67,15 @@ absl::StatusOr<std::string> ProbeMpi(Registry& registry) {
 Strings RowOf(Registry& registry, const std::string& name, Probe probe) {
   const auto ask = [&] {
     const absl::StatusOr<std::string> found = probe(registry);
-    return found.ok() ? "+" + *found : absl::StrCat("-", found.status().message());
+    return EncodeMessage(
+        ProbeResult{found.ok(), found.value_or(std::string(found.status().message()))});
   };
   const absl::StatusOr<std::string> answer = AskForkedProcess(ask, kProbeTimeout);
-  if (!answer.ok())
-    return {name, "unavailable", absl::StrCat("loading it: ", answer.status().message())};
-  return {name, answer->starts_with('+') ? "ok" : "unavailable", answer->substr(1)};
+  const absl::StatusOr<ProbeResult> result =
+      answer.ok() ? DecodeMessage<ProbeResult>(*answer) : answer.status();
+  if (!result.ok())
+    return {name, "unavailable", absl::StrCat("loading it: ", result.status().message())};
+  return {name, result->is_available ? "ok" : "unavailable", result->detail};
 }
 
 }  // namespace

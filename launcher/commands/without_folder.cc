@@ -9,13 +9,12 @@ namespace {
 
 class Listener : public JobObserver {
  public:
-  explicit Listener(const std::function<void(const std::string&)>& on_record)
-      : on_record_(on_record) {}
+  explicit Listener(const std::function<void(const Record&)>& on_record) : on_record_(on_record) {}
 
-  absl::Status OnRecord(const std::string& line) override {
-    if (const auto fault = ParseEvent(line).fault)
+  absl::Status OnRecord(const Record& record) override {
+    if (const auto* fault = EventIn<RunEvent::Fault>(record))
       std::cerr << "Warning: " << fault->message << "\n";
-    on_record_(line);
+    on_record_(record);
     return absl::OkStatus();
   }
   void OnFault(absl::Time, const decision::Survived& fault, const Strings&) override {
@@ -28,13 +27,13 @@ class Listener : public JobObserver {
   void OnNote(const std::string& text) override { std::cerr << "Note: " << text << "\n"; }
 
  private:
-  const std::function<void(const std::string&)>& on_record_;
+  const std::function<void(const Record&)>& on_record_;
 };
 
 }  // namespace
 
 absl::Status RunWithoutFolder(const WorkerSpec& spec, Machine& machine,
-                              const std::function<void(const std::string&)>& on_record) {
+                              const std::function<void(const Record&)>& on_record) {
   Listener listener(on_record);
   LS_TRY_ASSIGN(const Outcome outcome, SuperviseAfterTrials(spec, machine, listener));
   if (outcome.stop_signal) return absl::CancelledError("stopped by " + *outcome.stop_signal);

@@ -47,6 +47,10 @@ void Compare(const std::string& key, const YamlNode& before, const YamlNode& aft
     }
   } else if (TextOf(before) != TextOf(after)) {
     changes.push_back({key, TextOf(before), TextOf(after), origin});
+    for (const YamlNode& entry : (before.is(Kind::kMap) ? before : after).children) {
+      if (!entry.key.empty() && !entry.is(Kind::kNull))
+        changes.back().inner_keys.push_back(entry.key);
+    }
   }
 }
 

@@ -14,6 +14,7 @@ struct Change {
   std::string after;
   // Where the new value was written, or the enclosing map if the value was removed.
   std::string origin;
+  std::vector<std::string> inner_keys;  // The keys with values, if a whole map has come or gone.
 
   bool IsUnder(std::string_view section) const;
   std::string Describe() const;  // "optimizer.lr from 0.1 to 0.01"

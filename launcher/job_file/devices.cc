@@ -6,7 +6,6 @@
 #include <map>
 
 #include "absl/strings/match.h"
-#include "core/base/fault.h"
 #include "core/base/resources.h"
 #include "core/collective/communicator.h"
 #include "core/device/pci.h"
@@ -17,7 +16,7 @@
 namespace lockstep {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Inventory, devices, topology, facts, advice_for_bad_links,
-                                   memory_bytes)
+                                   memory_bytes, details)
 
 namespace {
 
@@ -149,15 +148,17 @@ absl::StatusOr<Inventory> ListDevices(const Registry& registry, const std::strin
   if (!def->list) return Inventory();
   const auto list = [&] {
     const absl::StatusOr<Inventory> inventory = def->list();
-    return inventory.ok() ? nlohmann::json(*inventory)
-                                .dump(-1, ' ', /*ensure_ascii=*/false,
-                                      nlohmann::json::error_handler_t::replace)
-                          : PackStatus(inventory.status());
+    const nlohmann::json answer = {{"code", inventory.status().raw_code()},
+                                   {"message", inventory.status().message()},
+                                   {"inventory", inventory.value_or(Inventory())}};
+    return answer.dump(-1, ' ', /*ensure_ascii=*/false, nlohmann::json::error_handler_t::replace);
   };
-  LS_TRY_ASSIGN(const std::string answer,
+  LS_TRY_ASSIGN(const std::string text,
                 At("listing the devices of kind " + kind, AskForkedProcess(list, kListTimeout)));
-  if (!answer.starts_with('{')) return UnpackStatus(answer);
-  return known[kind] = nlohmann::json::parse(answer);
+  const nlohmann::json answer = nlohmann::json::parse(text);
+  LS_TRY(absl::Status(answer.at("code").get<absl::StatusCode>(),
+                      answer.at("message").get<std::string>()));
+  return known[kind] = answer.at("inventory").get<Inventory>();
 }
 
 }  // namespace lockstep

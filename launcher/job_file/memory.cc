@@ -50,9 +50,9 @@ absl::Status CheckMemory(const JobPlan& plan, const Inventory& inventory, int lo
   const std::string& origin = plan.job().train.origin;
   const int64_t devices = std::ssize(inventory.memory_bytes);
   for (int64_t i = 0; i < std::min<int64_t>(devices, local_ranks); ++i) {
-    const std::string label = inventory.devices[i].substr(0, inventory.devices[i].find(','));
     const int64_t ranks = EvenShare(local_ranks, devices, i).size();
-    LS_TRY(At(origin, CheckDeviceMemory(plan, memory, label, inventory.memory_bytes[i], ranks)));
+    LS_TRY(At(origin, CheckDeviceMemory(plan, memory, inventory.devices[i],
+                                        inventory.memory_bytes[i], ranks)));
   }
   return At(origin, CheckHostMemory(local_ranks, memory, /*holds_all=*/devices == 0));
 }

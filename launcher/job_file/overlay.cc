@@ -117,6 +117,11 @@ absl::StatusOr<YamlNode> LoadFile(const fs::path& path, const std::string& named
   return base;
 }
 
+void MarkAsSetting(YamlNode& node) {
+  node.is_from_setting = true;
+  std::ranges::for_each(node.children, MarkAsSetting);
+}
+
 absl::StatusOr<YamlNode> ParseSetting(const std::string& setting) {
   const std::string origin = "--set " + setting;
   const size_t equals = setting.find('=');
@@ -136,6 +141,7 @@ absl::StatusOr<YamlNode> ParseSetting(const std::string& setting) {
     node.key = key;
     node = {.kind = Kind::kMap, .origin = origin, .children = {node}};
   }
+  MarkAsSetting(node);
   return node;
 }
 

@@ -22,6 +22,7 @@ struct YamlNode {
   // True for a null from an overlay, as opposed to a value that was left blank.
   bool deletes = false;
   std::vector<YamlNode> children;
+  bool is_from_setting = false;  // It comes from --set rather than from a file.
 
   bool is(Kind other) const { return kind == other; }
 

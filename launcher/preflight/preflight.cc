@@ -29,7 +29,7 @@ absl::Status ChooseWeights(const JobOptions& options, RunWeights run_weights, Ya
   }
   const YamlNode* given = model.Find("weights");
   if (!options.IsRunFolder() || run_weights == RunWeights::kIgnored ||
-      (given != nullptr && given->origin.starts_with("--set"))) {
+      (given != nullptr && given->is_from_setting)) {
     return absl::OkStatus();
   }
   const std::string path = fs::path(options.job) / run_file::kModel;
@@ -161,10 +161,11 @@ bool JobOptions::IsRunFolder() const {
   return fs::is_directory(job, ignored);
 }
 
-WorkerSpec CheckedSetup::MakeWorkerSpec(const std::string& task) const {
+WorkerSpec CheckedSetup::MakeWorkerSpec(TaskKind task) const {
   return {.ranks = ranks,
           .round = {.stall_timeout = file.stall_timeout},
           .worker = {.task = task,
+                     .job_text = FormatYaml(file.resolved),
                      .first_local_rank = placement.first_local_rank(),
                      .ranks = agreement.ranks,
                      .max_ranks = agreement.max_ranks,
@@ -175,21 +176,20 @@ WorkerSpec CheckedSetup::MakeWorkerSpec(const std::string& task) const {
                      .communicators = file.communicators,
                      .drills = drills,
                      .start = file.job.start},
-          .job_text = FormatYaml(file.resolved),
           .files = files,
           .binds_cores = file.binds_cores && inventory.devices.empty()};
 }
 
 WorkerSpec CheckedJob::MakeWorkerSpec() const {
   const bool trains = plan->mode() == Mode::kTraining;
-  WorkerSpec spec = CheckedSetup::MakeWorkerSpec(trains ? task::kTrain : task::kEval);
+  WorkerSpec spec = CheckedSetup::MakeWorkerSpec(trains ? TaskKind::kTrain : TaskKind::kEval);
   if (outlives_ranks) {
     spec.round.min_ranks = trains ? file.min_ranks : 1;
     spec.round.max_restarts = file.max_restarts;
   }
   if (agreement.max_ranks > 1 && file.job.checks.links) spec.to_try = need_own_process;
   spec.communicator_is_named = file.communicator_is_named;
-  spec.job_text = FormatJobFile(file, plan->micro_batch_size());
+  spec.worker.job_text = FormatJobFile(file, plan->micro_batch_size());
   return spec;
 }
 

@@ -45,7 +45,7 @@ struct CheckedSetup {
   bool outlives_ranks = true;  // See CommunicatorDef::outlives_peers.
 
   // Without a run folder or logs.
-  WorkerSpec MakeWorkerSpec(const std::string& task) const;
+  WorkerSpec MakeWorkerSpec(TaskKind task) const;
   std::string DescribeRanks() const;  // "2 ranks (cpu, 1 thread each, communicator host)"
 };
 

@@ -3,30 +3,11 @@
 #include <algorithm>
 #include <map>
 
-#include "absl/strings/str_split.h"
-#include "nlohmann/json.hpp"
-
 namespace lockstep {
-
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Timeline::Label, kind, name, detail, flops)
-
 namespace {
 
-using Json = nlohmann::json;
 using Kind = Timeline::Kind;
 using Span = Timeline::Span;
-
-RankProfile UnpackRank(std::string_view line) {
-  const Json packed = Json::parse(line);
-  RankProfile rank = {packed["host"], packed["clock"], packed["first_step"]};
-  packed["labels"].get_to(rank.recording.labels);
-  int64_t end = 0;
-  for (const Json& span : packed["spans"]) {
-    end += span[1].get<int64_t>();
-    rank.recording.spans.push_back({span[0], end - span[2].get<int64_t>(), end});
-  }
-  return rank;
-}
 
 // What lies between steps, such as an evaluation, goes too.
 void KeepSteps(RankProfile& rank, int64_t count) {
@@ -70,26 +51,10 @@ std::vector<Span> RankProfile::SpansOf(Kind kind) const {
   return spans;
 }
 
-std::string PackRank(const RankProfile& rank) {
-  Json spans = Json::array();
-  int64_t end = 0;
-  for (const Span& span : rank.recording.spans) {
-    spans.push_back({span.label, span.end - std::exchange(end, span.end), span.end - span.start});
-  }
-  const Json packed = {{"host", rank.host},
-                       {"clock", rank.clock},
-                       {"first_step", rank.first_step},
-                       {"labels", rank.recording.labels},
-                       {"spans", std::move(spans)}};
-  return packed.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
-absl::StatusOr<Profile> UnpackProfile(std::string_view lines) {
-  Profile profile = {.steps = INT64_MAX};
-  for (const std::string_view line : absl::StrSplit(lines, '\n')) {
-    const RankProfile& rank = profile.ranks.emplace_back(UnpackRank(line));
+absl::StatusOr<Profile> CombineProfiles(std::vector<RankProfile> ranks) {
+  Profile profile = {.ranks = std::move(ranks), .steps = INT64_MAX};
+  for (const RankProfile& rank : profile.ranks)
     profile.steps = std::min(profile.steps, std::ssize(rank.SpansOf(Kind::kStep)));
-  }
   if (profile.steps == 0) {
     return absl::ResourceExhaustedError(
         "one step has more ops than a profile holds; profile a smaller train.batch_size");

@@ -4,7 +4,6 @@
 #define LOCKSTEP_LAUNCHER_PROFILE_RANK_PROFILE_H_
 
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "core/base/status.h"
@@ -32,11 +31,8 @@ struct Profile {
   std::vector<int64_t> arrivals;
 };
 
-// One line of text.
-std::string PackRank(const RankProfile& rank);
-
-// From each rank's line in turn. An error if they have no whole step.
-absl::StatusOr<Profile> UnpackProfile(std::string_view lines);
+// Fails if some rank has recorded no whole step.
+absl::StatusOr<Profile> CombineProfiles(std::vector<RankProfile> ranks);
 
 }  // namespace lockstep
 

@@ -74,7 +74,9 @@ class TraceWriter {
   void Add(int track, OrderedJson event) {
     event["pid"] = rank_ + 1;
     event["tid"] = 100'000 * track + rank_;
-    absl::StrAppend(&events_, events_.empty() ? "" : ",\n", event.dump());
+    absl::StrAppend(
+        &events_, events_.empty() ? "" : ",\n",
+        event.dump(-1, ' ', /*ensure_ascii=*/false, nlohmann::json::error_handler_t::replace));
   }
 
   int rank_ = 0;

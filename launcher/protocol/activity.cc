@@ -5,6 +5,14 @@
 #include <array>
 
 namespace lockstep {
+namespace {
+
+const char* PhaseName(Activity::Phase phase) {
+  constexpr std::array kNames = {"start", "recovery", "step", "evaluation", "save"};
+  return kNames.at(static_cast<size_t>(phase));
+}
+
+}  // namespace
 
 absl::StatusOr<Activity> Activity::In(const Fd& file) {
   if (ftruncate(file.get(), sizeof(Board)) != 0) return SystemError("cannot size shared memory");
@@ -14,8 +22,7 @@ absl::StatusOr<Activity> Activity::In(const Fd& file) {
 }
 
 RankStatus Activity::ToStatus() const {
-  constexpr std::array kPhases = {"start", "recovery", "step", "evaluation", "save"};
-  RankStatus status = {step(), kPhases.at(static_cast<size_t>(board().phase.load()))};
+  RankStatus status = {step(), PhaseName(board().phase)};
   const CollectiveTrace& collectives = board().trace;
   if (const int64_t calls = collectives.calls; calls > 0) {
     status.last_collective =
@@ -25,11 +32,18 @@ RankStatus Activity::ToStatus() const {
   return status;
 }
 
+bool Activity::IsComputing() const {
+  const Phase phase = board().phase;
+  if (board().writing && phase != Phase::kSave) return true;
+  return !is_in_collective() &&
+         (phase == Phase::kStep || phase == Phase::kEvaluation || phase == Phase::kSave);
+}
+
 Strings Activity::Describe() const {
-  const RankStatus status = ToStatus();
-  Strings words = {status.phase};
-  if (!status.waits_in.empty()) words.emplace_back("collective");
-  if (board().writing && status.phase != "save") words.emplace_back("save");
+  const Phase phase = board().phase;
+  Strings words = {PhaseName(phase)};
+  if (is_in_collective()) words.emplace_back("collective");
+  if (board().writing && phase != Phase::kSave) words.emplace_back(PhaseName(Phase::kSave));
   return words;
 }
 

@@ -17,7 +17,7 @@ class Activity {
  public:
   enum class Phase { kStart, kRecovery, kStep, kEvaluation, kSave };
 
-  // `file` is a memory file. It may be empty.
+  // `file` is a memory file, which may be empty.
   static absl::StatusOr<Activity> In(const Fd& file);
 
   void Enter(Phase phase) const { board().phase.store(phase, std::memory_order_relaxed); }
@@ -30,7 +30,10 @@ class Activity {
     return absl::Nanoseconds(board().trace.nanoseconds_inside.load());
   }
   RankStatus ToStatus() const;
-  // The phase, then "collective" if it is in one, then "save" if it is writing in the background.
+  // Whether the worker is getting on with a step, an evaluation or a save, rather than waiting.
+  bool IsComputing() const;
+  // For a fault event: the phase, then "collective" if it is in one, then "save" if it is writing
+  // in the background.
   Strings Describe() const;
 
  private:
@@ -41,6 +44,7 @@ class Activity {
     CollectiveTrace trace;
   };
 
+  bool is_in_collective() const { return board().trace.calls > 0 && board().trace.is_inside; }
   Board& board() const { return *reinterpret_cast<Board*>(memory_->data()); }
 
   std::shared_ptr<Mapping> memory_;

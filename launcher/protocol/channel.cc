@@ -5,28 +5,33 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include <array>
-#include <cstring>
-
+#include "absl/time/clock.h"
+#include "launcher/protocol/encoding.h"
 #include "launcher/system/signals.h"
 
 namespace lockstep {
 namespace {
 
-using Kind = ChannelMessage::Kind;
+// How long a dying worker tries to say why, and how often.
+constexpr absl::Duration kFatalReasonTimeout = absl::Seconds(2);
+constexpr absl::Duration kFatalReasonRetryPeriod = absl::Milliseconds(1);
 
-struct Header {
-  Kind kind;
-  uint32_t bytes;
-  int64_t generation;
-  int64_t number;
-};
+absl::Status LauncherIsGone() { return absl::InternalError("the launcher has stopped listening"); }
 
-constexpr Range kUnknownGroup = {-1, -1};
-
-absl::Status Gone() { return absl::InternalError("the launcher has stopped listening"); }
+// Removes from `bytes` what the socket takes without blocking. Gives false if the socket is broken.
+bool SendWhatFits(const Fd& socket, std::string& bytes) {
+  if (bytes.empty()) return true;
+  const ssize_t sent = send(socket.get(), bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+  if (sent > 0) bytes.erase(0, sent);
+  return sent >= 0 || errno == EAGAIN || errno == EINTR;
+}
 
 }  // namespace
+
+LauncherChannel::LauncherChannel(Fd socket) : socket_(std::move(socket)) {
+  for (size_t i = 0; i < fatal_frames_.size(); ++i)
+    fatal_frames_[i] = Frame(EncodeMessage<WorkerMessage>(static_cast<FatalReason>(i)));
+}
 
 absl::StatusOr<Range> LauncherChannel::Enter(int64_t generation) {
   {
@@ -34,103 +39,101 @@ absl::StatusOr<Range> LauncherChannel::Enter(int64_t generation) {
     generation_ = generation;
     records_ = 0;
   }
-  LS_TRY_ASSIGN(const Range writers, Ask(Kind::kEntry, ""));
-  if (writers.begin == kUnknownGroup.begin)
-    return absl::AbortedError("the launcher has not heard of the group");
-  return writers;
+  LS_TRY_ASSIGN(const LauncherReply reply, Call(EnterGroup{generation}));
+  if (!reply.writers) return absl::AbortedError("the launcher has not heard of the group");
+  return *reply.writers;
 }
 
-void LauncherChannel::AddRecord(std::string_view record) {
-  Post(Kind::kRecord, record);
-  SendSome().IgnoreError();
+void LauncherChannel::AddRecord(Record record) {
+  const std::lock_guard lock(mutex_);
+  Post(NumberedRecord{generation_, records_++, std::move(record)});
+  SendWhatFits(socket_, unsent_);
 }
 
 absl::Status LauncherChannel::Flush() {
   while (true) {
-    LS_TRY_ASSIGN(const bool is_done, SendSome());
-    if (is_done) return absl::OkStatus();
+    {
+      const std::lock_guard lock(mutex_);
+      if (!SendWhatFits(socket_, unsent_)) return LauncherIsGone();
+      if (unsent_.empty()) return absl::OkStatus();
+    }
     SignalWatch::Wake(getppid());
     pollfd room = {socket_.get(), POLLOUT};
     poll(&room, 1, -1);
   }
 }
 
-absl::Status LauncherChannel::Tell(const Report& report) {
-  return Ask(Kind::kReport, EncodeReport(report)).status();
-}
+absl::Status LauncherChannel::Notify(Notice notice) { return Call(std::move(notice)).status(); }
 
-absl::Status LauncherChannel::SayGoodbye(ExitReason exit_reason) {
-  Post(Kind::kExitReason, "", static_cast<int64_t>(exit_reason));
+absl::Status LauncherChannel::SendExitReason(ExitReason reason) {
+  Post(reason);
   return Flush();
 }
 
-void LauncherChannel::Post(Kind kind, std::string_view text, int64_t number) {
-  const std::lock_guard lock(mutex_);
-  const Header header = {kind, static_cast<uint32_t>(text.size()), generation_,
-                         kind == Kind::kRecord ? records_++ : number};
-  unsent_.append(reinterpret_cast<const char*>(&header), sizeof(header)).append(text);
+void LauncherChannel::SendFatalReason(FatalReason reason) {
+  const absl::Time deadline = absl::Now() + kFatalReasonTimeout;
+  std::string& frame = fatal_frames_.at(static_cast<size_t>(reason));
+  std::unique_lock lock(mutex_, std::defer_lock);
+  for (; absl::Now() < deadline; absl::SleepFor(kFatalReasonRetryPeriod)) {
+    if (!lock.owns_lock() && !lock.try_lock()) continue;
+    // The unsent bytes go first, since they may begin in the middle of a frame.
+    if (!SendWhatFits(socket_, unsent_)) return;
+    if (unsent_.empty() && (!SendWhatFits(socket_, frame) || frame.empty())) return;
+  }
 }
 
-// True if nothing is left.
-absl::StatusOr<bool> LauncherChannel::SendSome() {
+void LauncherChannel::Post(const WorkerMessage& message) {
+  const std::string frame = Frame(EncodeMessage(message));
   const std::lock_guard lock(mutex_);
-  if (unsent_.empty()) return true;
-  const ssize_t sent =
-      send(socket_.get(), unsent_.data(), unsent_.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
-  if (sent < 0 && errno != EAGAIN && errno != EINTR) return Gone();
-  if (sent > 0) unsent_.erase(0, sent);
-  return unsent_.empty();
+  unsent_.append(frame);
 }
 
-absl::StatusOr<Range> LauncherChannel::Ask(Kind kind, std::string_view text) {
-  const std::lock_guard lock(asking_);
-  Post(kind, text);
+absl::StatusOr<LauncherReply> LauncherChannel::Call(const WorkerMessage& message) {
+  const std::lock_guard lock(call_mutex_);
+  Post(message);
   LS_TRY(Flush());
   SignalWatch::Wake(getppid());
-  Range answer;
-  ssize_t count = 0;
-  do {
-    count = read(socket_.get(), &answer, sizeof(answer));
-  } while (count < 0 && errno == EINTR);
-  if (count != sizeof(answer)) return Gone();
-  return answer;
+  for (std::string received;;) {
+    std::array<char, 64> bytes{};
+    const ssize_t count = TEMP_FAILURE_RETRY(read(socket_.get(), bytes.data(), bytes.size()));
+    if (count <= 0) return LauncherIsGone();
+    std::string_view stream = received.append(bytes.data(), count);
+    if (const auto reply = TakeFrame(stream)) return DecodeMessage<LauncherReply>(*reply);
+  }
 }
 
 absl::StatusOr<WorkerChannel> WorkerChannel::Create(Fd& theirs) {
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
     return SystemError("cannot open a socket");
-  WorkerChannel line;
-  line.socket_ = Fd(ends[0]);
+  WorkerChannel channel;
+  channel.socket_ = Fd(ends[0]);
   theirs = Fd(ends[1]);
-  return line;
+  return channel;
 }
 
-std::vector<ChannelMessage> WorkerChannel::Read() {
-  // One read takes all that the socket holds, and a busy worker cannot keep the launcher here.
+absl::StatusOr<std::vector<WorkerMessage>> WorkerChannel::Receive() {
+  std::vector<WorkerMessage> messages;
+  // One read takes all that the socket holds, so a busy worker cannot keep the launcher here.
   int waiting = 0;
-  if (ioctl(socket_.get(), FIONREAD, &waiting) != 0 || waiting == 0) return {};
+  if (ioctl(socket_.get(), FIONREAD, &waiting) != 0 || waiting == 0) return messages;
   const size_t old_size = unread_.size();
   unread_.resize(old_size + waiting);
   const ssize_t count = recv(socket_.get(), unread_.data() + old_size, waiting, MSG_DONTWAIT);
   unread_.resize(old_size + std::max<ssize_t>(count, 0));
 
-  std::vector<ChannelMessage> messages;
   std::string_view rest = unread_;
-  for (Header header{}; rest.size() >= sizeof(header);
-       rest.remove_prefix(sizeof(header) + header.bytes)) {
-    std::memcpy(&header, rest.data(), sizeof(header));
-    if (rest.size() < sizeof(header) + header.bytes) break;
-    messages.push_back({header.kind, header.generation, header.number,
-                        std::string(rest.substr(sizeof(header), header.bytes))});
+  while (const std::optional<std::string_view> encoded = TakeFrame(rest)) {
+    LS_TRY_ASSIGN(WorkerMessage message, DecodeMessage<WorkerMessage>(*encoded));
+    messages.push_back(std::move(message));
   }
   unread_.erase(0, unread_.size() - rest.size());
   return messages;
 }
 
-void WorkerChannel::Answer(std::optional<Range> writers) const {
-  const Range answer = writers.value_or(kUnknownGroup);
-  send(socket_.get(), &answer, sizeof(answer), MSG_DONTWAIT | MSG_NOSIGNAL);
+void WorkerChannel::Reply(const LauncherReply& reply) const {
+  std::string frame = Frame(EncodeMessage(reply));
+  SendWhatFits(socket_, frame);  // There is room, since the worker awaits only this one.
 }
 
 }  // namespace lockstep

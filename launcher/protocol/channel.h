@@ -1,63 +1,52 @@
 // The socket between a worker and its launcher. What the ranks produce goes this way rather than
-// through the coordinator, so metrics and checkpoints go on while that is away.
+// through the coordinator, so metrics and checkpoints go on while the coordinator is away.
 
 #ifndef LOCKSTEP_LAUNCHER_PROTOCOL_CHANNEL_H_
 #define LOCKSTEP_LAUNCHER_PROTOCOL_CHANNEL_H_
 
+#include <array>
 #include <mutex>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "core/base/arithmetic.h"
 #include "core/base/file.h"
-#include "core/cluster/member.h"
-#include "launcher/protocol/report.h"
+#include "launcher/protocol/messages.h"
 
 namespace lockstep {
 
-struct ChannelMessage {
-  enum class Kind : int32_t {
-    kRecord,  // `number` is its position among the generation's.
-    kReport,  // These two wait for an answer.
-    kEntry,
-    kExitReason,  // `number` is the ExitReason.
-  };
-
-  Kind kind;
-  int64_t generation = 0;
-  int64_t number = 0;
-  std::string text;
-};
-
-// The worker's end. Thread-safe. Its waits end with the launcher, which takes the worker with it.
+// The worker's end. It is thread-safe. Its waits need no deadline, since a worker dies with its
+// launcher.
 class LauncherChannel {
  public:
-  explicit LauncherChannel(Fd socket) : socket_(std::move(socket)) {}
+  explicit LauncherChannel(Fd socket);
 
-  // The first call in each group. Gives the ranks that may write to this machine's run folder.
-  // ABORTED if the launcher has not heard of the group.
+  // This is the first call in each group. It gives the ranks that may write to this machine's run
+  // folder, or ABORTED if the launcher has not heard of the group.
   absl::StatusOr<Range> Enter(int64_t generation);
 
   // Never blocks. A group's ranks must all add the same records, so that none is lost with a rank.
-  void AddRecord(std::string_view record);
-  // Returns once the launcher can read them all.
+  void AddRecord(Record record);
+  // Returns once the launcher can read all the records.
   absl::Status Flush();
 
-  // Returns once the launcher has dealt with it, and with the records before it.
-  absl::Status Tell(const Report& report);
+  // Returns once the launcher has dealt with the notice, and with the records before it.
+  absl::Status Notify(Notice notice);
 
-  absl::Status SayGoodbye(ExitReason exit_reason);
+  absl::Status SendExitReason(ExitReason reason);
+
+  // Any thread may call this as the process dies, even from within another call. It allocates
+  // nothing, and gives up after a few seconds.
+  void SendFatalReason(FatalReason reason);
 
  private:
-  void Post(ChannelMessage::Kind kind, std::string_view text, int64_t number = 0);
-  absl::StatusOr<bool> SendSome();
-  absl::StatusOr<Range> Ask(ChannelMessage::Kind kind, std::string_view text);
+  void Post(const WorkerMessage& message);
+  absl::StatusOr<LauncherReply> Call(const WorkerMessage& message);
 
   const Fd socket_;
-  std::mutex asking_;
-  std::mutex mutex_;
+  std::mutex call_mutex_;       // Only one reply is awaited at a time.
+  std::recursive_mutex mutex_;  // Guards the rest. Only a dying thread waits while it holds this.
   std::string unsent_;
+  std::array<std::string, 3> fatal_frames_;  // By FatalReason. Each is sent at most once.
   int64_t generation_ = 0;
   int64_t records_ = 0;
 };
@@ -68,9 +57,9 @@ class WorkerChannel {
   // Sets `theirs` to the worker's end.
   static absl::StatusOr<WorkerChannel> Create(Fd& theirs);
 
-  std::vector<ChannelMessage> Read();
-  // An entry gets the writers, or nothing if its group is unknown.
-  void Answer(std::optional<Range> writers) const;
+  // Gives the whole messages that have come since the last call.
+  absl::StatusOr<std::vector<WorkerMessage>> Receive();
+  void Reply(const LauncherReply& reply) const;
 
  private:
   Fd socket_;

@@ -14,11 +14,16 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-std::string Line(std::string_view event, const Json& fields, absl::Time time = absl::Now()) {
-  Json line = {{"event", event}, {"time", static_cast<double>(absl::ToUnixMicros(time)) / 1e6}};
-  line.update(fields);
-  return line.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+std::string Dump(const Json& json) {
+  return json.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
 }
+
+// TensorBoard shows a fault's message too, and takes only UTF-8.
+std::string ReplaceInvalidUtf8(std::string_view text) { return Json::parse(Dump(Json(text))); }
+
+double UnixSeconds(absl::Time time) { return static_cast<double>(absl::ToUnixMicros(time)) / 1e6; }
+
+double FiniteOrNan(double number) { return std::isfinite(number) ? number : NAN; }
 
 using Metric = std::pair<const char*, std::optional<double> EvalReport::*>;
 constexpr std::array<Metric, 3> kMetrics = {
@@ -32,7 +37,65 @@ Json EvalFields(const EvalReport& report) {
   return fields;
 }
 
-// A file may have been damaged or edited, so these take any type for an absent value.
+// These give the kind of each event, and its fields.
+
+using NamedFields = std::pair<const char*, Json>;
+
+NamedFields FieldsOf(const RunEvent::Unknown&) { return {"unknown", Json::object()}; }
+
+NamedFields FieldsOf(const RunEvent::Step& step) {
+  const StepReport& report = step.report;
+  return {"step", Json{{"step", report.step},
+                       {"epoch", report.epoch},
+                       {"loss", report.loss},
+                       {"lr", report.lr},
+                       {"grad_norm", report.grad_norm},
+                       {"samples", report.samples},
+                       {"seconds", step.seconds}}};
+}
+
+NamedFields FieldsOf(const EvalReport& report) {
+  Json fields = {{"step", report.step}};
+  fields.update(EvalFields(report));
+  return {"eval", std::move(fields)};
+}
+
+NamedFields FieldsOf(const PaceReport& report) {
+  Json fields = {{"step", report.step},       {"steps", report.steps},
+                 {"fastest", report.fastest}, {"median", report.median},
+                 {"slowest", report.slowest}, {"slowest_rank", report.slowest_rank}};
+  if (!report.work.empty()) fields["work"] = report.work;
+  return {"pace", std::move(fields)};
+}
+
+NamedFields FieldsOf(const RunEvent::Fault& fault) {
+  Json fields = {{"step", fault.step},
+                 {"ranks", fault.ranks},
+                 {"message", fault.message},
+                 {"kind", fault.kind},
+                 {"action", fault.action}};
+  if (!fault.during.empty()) fields["during"] = fault.during;
+  return {"fault", std::move(fields)};
+}
+
+NamedFields FieldsOf(const RunEvent::Group& group) {
+  Json ranks = Json::array();
+  for (const Member& member : group.members) {
+    ranks.push_back({{"rank", ranks.size()},
+                     {"host", member.id.host},
+                     {"pid", member.pid},
+                     {"device", member.device}});
+  }
+  return {"membership", Json{{"generation", group.generation},
+                             {"communicator", group.communicator},
+                             {"ranks", ranks}}};
+}
+
+NamedFields FieldsOf(const RunEvent::End& end) {
+  return {"end", Json{{"step", end.step}, {"status", end.status}}};
+}
+
+// A file may have been damaged or edited, so these treat a value of the wrong type as absent.
 
 const Json& FieldOf(const Json& object, const char* key) {
   static const Json kAbsent;
@@ -51,57 +114,37 @@ std::string TextOf(const Json& value) { return value.is_string() ? value.get<std
 
 }  // namespace
 
-std::string MembershipEvent(const decision::Formed& group, absl::Time time,
-                            std::string_view communicator) {
-  Json ranks = Json::array();
-  for (const Member& member : group.members) {
-    ranks.push_back({{"rank", ranks.size()},
-                     {"host", member.id.host},
-                     {"pid", member.pid},
-                     {"device", member.device}});
+RunEvent MembershipEvent(const decision::Formed& group, absl::Time time,
+                         const std::string& communicator) {
+  return {UnixSeconds(time), RunEvent::Group{group.generation, communicator, group.members}};
+}
+
+RunEvent StepEvent(const StepReport& report, absl::Duration elapsed) {
+  return {UnixSeconds(absl::Now()),
+          RunEvent::Step{{report.step, report.epoch, FiniteOrNan(report.loss),
+                          FiniteOrNan(report.lr), FiniteOrNan(report.grad_norm), report.samples},
+                         absl::ToDoubleSeconds(elapsed)}};
+}
+
+RunEvent EvalEvent(const EvalReport& report) {
+  EvalReport eval = {report.step, FiniteOrNan(report.loss), report.samples};
+  for (const auto& [name, member] : kMetrics) {
+    if (report.*member) eval.*member = FiniteOrNan(*(report.*member));
   }
-  return Line("membership",
-              {{"generation", group.generation}, {"communicator", communicator}, {"ranks", ranks}},
-              time);
+  return {UnixSeconds(absl::Now()), eval};
 }
 
-std::string StepEvent(const StepReport& report, absl::Duration elapsed) {
-  return Line("step", {{"step", report.step},
-                       {"epoch", report.epoch},
-                       {"loss", report.loss},
-                       {"lr", report.lr},
-                       {"grad_norm", report.grad_norm},
-                       {"samples", report.samples},
-                       {"seconds", absl::ToDoubleSeconds(elapsed)}});
+RunEvent PaceEvent(const PaceReport& report) { return {UnixSeconds(absl::Now()), report}; }
+
+RunEvent FaultEvent(const Failure& failure, std::string_view action, absl::Time time,
+                    const Strings& during) {
+  return {UnixSeconds(time),
+          RunEvent::Fault{failure.step, failure.ranks, ReplaceInvalidUtf8(failure.status.message()),
+                          failure.kind, std::string(action), during}};
 }
 
-std::string EvalEvent(const EvalReport& report) {
-  Json fields = {{"step", report.step}};
-  fields.update(EvalFields(report));
-  return Line("eval", fields);
-}
-
-std::string PaceEvent(const PaceReport& report) {
-  Json fields = {{"step", report.step},       {"steps", report.steps},
-                 {"fastest", report.fastest}, {"median", report.median},
-                 {"slowest", report.slowest}, {"slowest_rank", report.slowest_rank}};
-  if (!report.work.empty()) fields["work"] = report.work;
-  return Line("pace", fields);
-}
-
-std::string FaultEvent(const Failure& failure, std::string_view action, absl::Time time,
-                       const Strings& during) {
-  Json fields = {{"step", failure.step},
-                 {"ranks", failure.ranks},
-                 {"message", failure.status.message()},
-                 {"kind", failure.kind},
-                 {"action", action}};
-  if (!during.empty()) fields["during"] = during;
-  return Line("fault", fields, time);
-}
-
-std::string FindingEvent(const absl::Status& finding, int64_t step, std::string_view action,
-                         std::string_view remedy) {
+RunEvent FindingEvent(const absl::Status& finding, int64_t step, std::string_view action,
+                      std::string_view remedy) {
   const std::string message =
       absl::StrCat(AtStep(step), finding.message(), remedy.empty() ? "" : "; ", remedy);
   return FaultEvent(
@@ -109,47 +152,63 @@ std::string FindingEvent(const absl::Status& finding, int64_t step, std::string_
       absl::Now(), {});
 }
 
-std::string ConnectedEvent(std::string_view communicator) {
-  return Line("connected", {{"communicator", communicator}});
-}
-
-std::string EndEvent(int64_t step, EndStatus status) {
+RunEvent EndEvent(int64_t step, EndStatus status) {
   constexpr std::array kNames = {"done", "stopped", "failed"};
-  return Line("end", {{"step", step}, {"status", kNames.at(static_cast<size_t>(status))}});
+  return {UnixSeconds(absl::Now()), RunEvent::End{step, kNames.at(static_cast<size_t>(status))}};
 }
 
-ParsedEvent ParseEvent(const std::string& line) {
+std::string FormatEvent(const RunEvent& event) {
+  const auto [kind, fields] =
+      std::visit([](const auto& what) { return FieldsOf(what); }, event.what);
+  Json line = {{"event", kind}, {"time", event.time}};
+  line.update(fields);
+  return Dump(line);
+}
+
+std::optional<RunEvent> ParseEvent(const std::string& line) {
   const Json json = Json::parse(line, nullptr, /*allow_exceptions=*/false);
   const auto number = [&](const char* key) { return NumberOf(FieldOf(json, key)); };
   const auto count = [&](const char* key) { return CountOf(FieldOf(json, key)); };
   const auto text = [&](const char* key) { return TextOf(FieldOf(json, key)); };
   const std::string kind = text("event");
-  ParsedEvent parsed = {.is_event = !kind.empty(), .time = number("time")};
+  if (kind.empty()) return std::nullopt;
+  const double time = number("time");
   if (kind == "step") {
-    parsed.step = {count("step"), count("epoch"),      number("loss"),
-                   number("lr"),  number("grad_norm"), count("samples")};
-    parsed.seconds = number("seconds");
-  } else if (kind == "eval") {
-    parsed.eval = {count("step"), number("loss"), count("samples")};
-    for (const auto& [name, member] : kMetrics) {
-      if (json.contains(name)) (*parsed.eval).*member = number(name);
-    }
-  } else if (kind == "pace") {
-    parsed.pace = {count("step"),    count("steps"),    number("fastest"),
-                   number("median"), number("slowest"), count("slowest_rank")};
-    for (const Json& work : FieldOf(json, "work")) parsed.pace->work.push_back(NumberOf(work));
-  } else if (kind == "fault") {
-    parsed.fault = {count("step"), text("kind"), text("action"), text("message")};
-  } else if (kind == "membership") {
-    parsed.group = {count("generation"), text("communicator")};
-    for (const Json& rank : FieldOf(json, "ranks"))
-      parsed.group->hosts.push_back(TextOf(FieldOf(rank, "host")));
-  } else if (kind == "connected") {
-    parsed.communicator = text("communicator");
-  } else if (kind == "end") {
-    parsed.end = {count("step"), text("status")};
+    return RunEvent{time, RunEvent::Step{{count("step"), count("epoch"), number("loss"),
+                                          number("lr"), number("grad_norm"), count("samples")},
+                                         number("seconds")}};
   }
-  return parsed;
+  if (kind == "eval") {
+    EvalReport eval = {count("step"), number("loss"), count("samples")};
+    for (const auto& [name, member] : kMetrics) {
+      if (json.contains(name)) eval.*member = number(name);
+    }
+    return RunEvent{time, eval};
+  }
+  if (kind == "pace") {
+    PaceReport pace = {count("step"),    count("steps"),    number("fastest"),
+                       number("median"), number("slowest"), count("slowest_rank")};
+    for (const Json& work : FieldOf(json, "work")) pace.work.push_back(NumberOf(work));
+    return RunEvent{time, std::move(pace)};
+  }
+  if (kind == "fault") {
+    RunEvent::Fault fault = {count("step"), {}, text("message"), text("kind"), text("action")};
+    for (const Json& rank : FieldOf(json, "ranks"))
+      fault.ranks.push_back(static_cast<int>(CountOf(rank)));
+    for (const Json& word : FieldOf(json, "during")) fault.during.push_back(TextOf(word));
+    return RunEvent{time, std::move(fault)};
+  }
+  if (kind == "membership") {
+    RunEvent::Group group = {count("generation"), text("communicator")};
+    for (const Json& rank : FieldOf(json, "ranks")) {
+      group.members.push_back({.id = {TextOf(FieldOf(rank, "host"))},
+                               .pid = static_cast<int>(CountOf(FieldOf(rank, "pid"))),
+                               .device = TextOf(FieldOf(rank, "device"))});
+    }
+    return RunEvent{time, std::move(group)};
+  }
+  if (kind == "end") return RunEvent{time, RunEvent::End{count("step"), text("status")}};
+  return RunEvent{time, RunEvent::Unknown{}};
 }
 
 std::string FormatEval(const EvalReport& report) {

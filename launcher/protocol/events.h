@@ -1,11 +1,13 @@
-// The lines of metrics.jsonl. Each is one JSON object with `event` and `time`.
+// The events of a run, and their lines in metrics.jsonl.
 
 #ifndef LOCKSTEP_LAUNCHER_PROTOCOL_EVENTS_H_
 #define LOCKSTEP_LAUNCHER_PROTOCOL_EVENTS_H_
 
 #include <array>
+#include <optional>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "core/cluster/membership.h"
@@ -29,52 +31,59 @@ struct PaceReport {
   std::vector<double> work;  // By rank. Empty for a large group.
 };
 
-std::string MembershipEvent(const decision::Formed& group, absl::Time time,
-                            std::string_view communicator);
-std::string StepEvent(const StepReport& report, absl::Duration elapsed);
-std::string EvalEvent(const EvalReport& report);
-std::string PaceEvent(const PaceReport& report);
-// `during` is what a lost worker was doing, and may be empty.
-std::string FaultEvent(const Failure& failure, std::string_view action, absl::Time time,
-                       const Strings& during);
-// A fault event for a marked error that the workers deal with themselves.
-std::string FindingEvent(const absl::Status& finding, int64_t step, std::string_view action,
-                         std::string_view remedy);
-// Not for the metrics: it tells the launcher what to put in the group's membership event.
-std::string ConnectedEvent(std::string_view communicator);
-std::string EndEvent(int64_t step, EndStatus status);
-
-// A line, read back. At most one of the optional parts is set, and none if it is not an event.
-// A number that is absent or was not finite is NaN.
-struct ParsedEvent {
+// One line of metrics.jsonl. JSON has no infinities, so a number that is not finite is NaN.
+struct RunEvent {
+  // A line of a kind that this program does not write.
+  struct Unknown {};
+  struct Step {
+    StepReport report;
+    double seconds;
+  };
   struct Fault {
     int64_t step;
+    std::vector<int> ranks;
+    std::string message;
     std::string kind;
     std::string action;
-    std::string message;
+    Strings during;  // What a lost worker was doing. It may be empty.
   };
   struct Group {
     int64_t generation;
     std::string communicator;
-    Strings hosts;  // By rank.
+    std::vector<Member> members;  // By rank. The line has only each one's host, pid and device.
   };
   struct End {
     int64_t step;
     std::string status;
   };
 
-  bool is_event = false;  // Of any kind, known or not.
-  double time = 0;
-  std::optional<StepReport> step;
-  double seconds = 0;  // Of that step.
-  std::optional<EvalReport> eval;
-  std::optional<PaceReport> pace;
-  std::optional<Fault> fault;
-  std::optional<Group> group;
-  std::optional<std::string> communicator;  // From ConnectedEvent.
-  std::optional<End> end;
+  // Gives null if the event is of another kind.
+  template <typename Kind>
+  const Kind* As() const {
+    return std::get_if<Kind>(&what);
+  }
+
+  double time = 0;  // In seconds since 1970.
+  std::variant<Unknown, Step, EvalReport, PaceReport, Fault, Group, End> what;
 };
-ParsedEvent ParseEvent(const std::string& line);
+
+RunEvent MembershipEvent(const decision::Formed& group, absl::Time time,
+                         const std::string& communicator);
+RunEvent StepEvent(const StepReport& report, absl::Duration elapsed);
+RunEvent EvalEvent(const EvalReport& report);
+RunEvent PaceEvent(const PaceReport& report);
+RunEvent FaultEvent(const Failure& failure, std::string_view action, absl::Time time,
+                    const Strings& during);
+// A fault event for a marked error that the workers deal with themselves.
+RunEvent FindingEvent(const absl::Status& finding, int64_t step, std::string_view action,
+                      std::string_view remedy);
+RunEvent EndEvent(int64_t step, EndStatus status);
+
+// Gives one JSON object with `event` and `time`, and no line end.
+std::string FormatEvent(const RunEvent& event);
+// Reads a line of a file that may have been damaged or edited. A missing number is NaN or 0. The
+// result is empty if the line is not an event.
+std::optional<RunEvent> ParseEvent(const std::string& line);
 
 // The result of `lockstep eval`, for people and for programs.
 std::string FormatEval(const EvalReport& report);

@@ -27,15 +27,18 @@ class Replay {
  public:
   explicit Replay(History& history) : history_(history) {}
 
-  void Add(const ParsedEvent& event) {
-    history_.status = event.end ? event.end->status : "unfinished";
-    if (event.step) AddStep(*event.step, event.seconds);
-    if (event.eval) AddLatest(*event.eval, history_.evals);
-    if (event.pace) AddLatest(*event.pace, history_.paces);
-    if (!event.fault && !event.group) return;
-    const int64_t next_step = history_.steps.empty() ? 1 : history_.steps.back().step + 1;
-    history_.incidents.push_back(
-        {event.fault ? event.fault->step : next_step, event.time, event.fault, event.group});
+  void Add(const RunEvent& event) {
+    const auto* end = event.As<RunEvent::End>();
+    history_.status = end != nullptr ? end->status : "unfinished";
+    if (const auto* step = event.As<RunEvent::Step>()) AddStep(step->report, step->seconds);
+    if (const auto* eval = event.As<EvalReport>()) AddLatest(*eval, history_.evals);
+    if (const auto* pace = event.As<PaceReport>()) AddLatest(*pace, history_.paces);
+    if (const auto* fault = event.As<RunEvent::Fault>())
+      history_.incidents.push_back({.step = fault->step, .time = event.time, .fault = *fault});
+    if (const auto* group = event.As<RunEvent::Group>()) {
+      const int64_t next_step = history_.steps.empty() ? 1 : history_.steps.back().step + 1;
+      history_.incidents.push_back({.step = next_step, .time = event.time, .group = *group});
+    }
   }
 
  private:
@@ -72,10 +75,11 @@ absl::Status ReadMetrics(const fs::path& path, History& history) {
   // A last line without its end is still being written, or never will be.
   for (std::string line; std::getline(file, line) && !file.eof();) {
     ++number;
-    const ParsedEvent event = ParseEvent(line);
+    const std::optional<RunEvent> event = ParseEvent(line);
+    const auto* step = event ? event->As<RunEvent::Step>() : nullptr;
     // A step without its number would undo the whole run.
-    if (event.is_event && !(event.step && event.step->step == 0)) {
-      replay.Add(event);
+    if (event && (step == nullptr || step->report.step > 0)) {
+      replay.Add(*event);
     } else if (!line.empty() && ++damaged == 1) {
       first_damaged = number;
     }

@@ -25,8 +25,8 @@ struct History {
   struct Incident {
     int64_t step;
     double time;
-    std::optional<ParsedEvent::Fault> fault;
-    std::optional<ParsedEvent::Group> group;
+    std::optional<RunEvent::Fault> fault;
+    std::optional<RunEvent::Group> group;
   };
 
   // Changes nothing, and may run beside the job. An error is the user's to fix.

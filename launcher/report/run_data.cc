@@ -89,9 +89,10 @@ Json Paces(const std::vector<PaceReport>& paces) {
   return list;
 }
 
-std::string Describe(const ParsedEvent::Group& group) {
-  const std::set<std::string> hosts(group.hosts.begin(), group.hosts.end());
-  return absl::StrCat(Plural(std::ssize(group.hosts), "rank"), " on ",
+std::string Describe(const RunEvent::Group& group) {
+  std::set<std::string> hosts;
+  for (const Member& member : group.members) hosts.insert(member.id.host);
+  return absl::StrCat(Plural(std::ssize(group.members), "rank"), " on ",
                       hosts.size() > kMostHostsNamed ? Plural(std::ssize(hosts), "host")
                                                      : absl::StrJoin(hosts, ", "),
                       ", with communicator ", group.communicator);
@@ -110,7 +111,7 @@ Json Incidents(const std::vector<History::Incident>& incidents) {
     entry.update({{"kind", is_first                 ? "start"
                            : group->generation == 1 ? "resume"
                                                     : "new group"},
-                  {"ranks", group->hosts.size()},
+                  {"ranks", group->members.size()},
                   {"message", Describe(*group)}});
   }
   return list;

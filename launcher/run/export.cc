@@ -26,15 +26,17 @@ constexpr std::array kCopiedFiles = {"added_tokens.json",
                                      "tokenizer_config.json",
                                      "vocab.json"};
 
-bool IsOurs(const fs::path& folder) {
-  const auto config = ReadFile(folder / kConfig, 1 << 20);
-  return config.ok() && config->find(kMark) != std::string::npos;
+// Gives no object if the file is missing or damaged.
+Json ReadConfig(const fs::path& folder) {
+  return Json::parse(ReadFile(folder / kConfig, 1 << 20).value_or(""), nullptr,
+                     /*allow_exceptions=*/false);
 }
+
+bool IsOurs(const fs::path& folder) { return ReadConfig(folder).contains(kMark); }
 
 // Of kCopiedFiles, those that an export has put in `folder` or would take from `source`.
 Strings CopiedFiles(const fs::path& folder, const std::string& source = "") {
-  const Json config = Json::parse(ReadFile(folder / kConfig, 1 << 20).value_or(""), nullptr,
-                                  /*allow_exceptions=*/false);
+  const Json config = ReadConfig(folder);
   const Json listed = config.contains(kMark) ? config[kMark] : Json::array();
   Strings names;
   for (const char* name : kCopiedFiles) {

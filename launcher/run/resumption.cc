@@ -1,6 +1,5 @@
 #include "launcher/run/resumption.h"
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "core/base/text.h"
 
@@ -30,7 +29,7 @@ bool AffectsResult(const Change& change) {
 bool ChoosesOtherSamples(const Change& change, const DataSpec& data) {
   const auto is_part = [](const DataSource& source) { return source.split || source.max_samples; };
   if (change.key == "seed") return is_part(data.train) || (data.eval && is_part(*data.eval));
-  if (change.key == "data.eval") return absl::StrContains(change.before + change.after, "split: ");
+  if (change.key == "data.eval") return std::ranges::count(change.inner_keys, "split") > 0;
   return change.key == "data.eval.split" || change.key.ends_with(".max_samples");
 }
 

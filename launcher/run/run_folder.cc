@@ -137,7 +137,7 @@ absl::Status RunFolder::OpenMetrics() {
   return absl::OkStatus();
 }
 
-absl::Status RunFolder::ShowInTensorBoard(const ParsedEvent& event) {
+absl::Status RunFolder::ShowInTensorBoard(const RunEvent& event) {
   tensorboard_->Add(event);
   return keeps_other_run() ? absl::OkStatus() : tensorboard_->Flush();
 }

@@ -52,7 +52,7 @@ class RunFolder {
   }
   MetricsFile& metrics() { return metrics_; }
   // An error if TensorBoard's files lack anything. They get nothing while `keeps_other_run`.
-  absl::Status ShowInTensorBoard(const ParsedEvent& event);
+  absl::Status ShowInTensorBoard(const RunEvent& event);
   // For opening at once: an open file follows its renaming.
   std::string LogPath(int slot) const;
 

@@ -42,47 +42,47 @@ absl::Status TensorBoardLog::Remove(const std::filesystem::path& folder) {
 TensorBoardLog::TensorBoardLog(const std::filesystem::path& folder)
     : scalars_(folder), faults_(folder / kFaults) {}
 
-void TensorBoardLog::Add(const ParsedEvent& event) {
-  if (event.step) AddStep(event);
-  if (event.fault) AddFault(*event.fault, event.time);
-  if (event.eval) {
-    tensorboard::Event scalars = EventAt(event.eval->step, event.time);
+void TensorBoardLog::Add(const RunEvent& event) {
+  if (const auto* step = event.As<RunEvent::Step>()) AddStep(*step, event.time);
+  if (const auto* fault = event.As<RunEvent::Fault>()) AddFault(*fault, event.time);
+  if (const auto* eval = event.As<EvalReport>()) {
+    tensorboard::Event scalars = EventAt(eval->step, event.time);
     for (const char* name : kEvalMetrics) {
-      if (const std::optional<double> value = event.eval->Metric(name))
+      if (const std::optional<double> value = eval->Metric(name))
         AddScalar(scalars, absl::StrCat("eval/", name), *value);
     }
     scalars_.Add(scalars);
   }
-  if (event.pace) {
-    tensorboard::Event scalars = EventAt(event.pace->step, event.time);
-    AddScalar(scalars, "pace/fastest", event.pace->fastest);
-    AddScalar(scalars, "pace/median", event.pace->median);
-    AddScalar(scalars, "pace/slowest", event.pace->slowest);
+  if (const auto* pace = event.As<PaceReport>()) {
+    tensorboard::Event scalars = EventAt(pace->step, event.time);
+    AddScalar(scalars, "pace/fastest", pace->fastest);
+    AddScalar(scalars, "pace/median", pace->median);
+    AddScalar(scalars, "pace/slowest", pace->slowest);
     scalars_.Add(scalars);
   }
 }
 
-void TensorBoardLog::AddStep(const ParsedEvent& event) {
-  const StepReport& report = *event.step;
+void TensorBoardLog::AddStep(const RunEvent::Step& step, double time) {
+  const StepReport& report = step.report;
   // Also before a run's very first step, as TensorBoard takes only the later ones for going back.
   if (!last_step_ || report.step <= *last_step_) {
-    tensorboard::Event start = EventAt(report.step, event.time);
+    tensorboard::Event start = EventAt(report.step, time);
     start.mutable_session_log()->set_status(tensorboard::SessionLog::START);
     scalars_.Add(start);
   }
   last_step_ = report.step;
-  tensorboard::Event scalars = EventAt(report.step, event.time);
+  tensorboard::Event scalars = EventAt(report.step, time);
   AddScalar(scalars, "train/loss", report.loss);
   AddScalar(scalars, "train/lr", report.lr);
   AddScalar(scalars, "train/grad_norm", report.grad_norm);
   AddScalar(scalars, "train/samples_per_second",
-            static_cast<double>(report.samples) / event.seconds);
+            static_cast<double>(report.samples) / step.seconds);
   scalars_.Add(scalars);
 }
 
 // Under one tag, TensorBoard keeps only ten texts, and one for each step. So every fault has a tag
 // of its own, but for skipped steps, of which there may be thousands.
-void TensorBoardLog::AddFault(const ParsedEvent::Fault& fault, double time) {
+void TensorBoardLog::AddFault(const RunEvent::Fault& fault, double time) {
   const std::string when = absl::FormatTime(
       "%F %H:%M:%E6S UTC", absl::UnixEpoch() + absl::Seconds(time), absl::UTCTimeZone());
   tensorboard::Event event = EventAt(fault.step, time);

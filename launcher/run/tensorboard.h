@@ -18,14 +18,14 @@ class TensorBoardLog {
 
   explicit TensorBoardLog(const std::filesystem::path& folder);
 
-  void Add(const ParsedEvent& event);
+  void Add(const RunEvent& event);
   // As GrowingFile's.
   absl::Status Flush();
   absl::Status Sync();
 
  private:
-  void AddStep(const ParsedEvent& event);
-  void AddFault(const ParsedEvent::Fault& fault, double time);
+  void AddStep(const RunEvent::Step& step, double time);
+  void AddFault(const RunEvent::Fault& fault, double time);
 
   EventFile scalars_;
   EventFile faults_;

@@ -1,25 +1,25 @@
 #include "launcher/supervisor/supervisor.h"
 
+#include <array>
 #include <csignal>
 
 #include "absl/functional/overload.h"
 #include "absl/strings/str_join.h"
 #include "core/base/fault.h"
 #include "core/base/pausable_timer.h"
+#include "launcher/protocol/encoding.h"
 #include "launcher/supervisor/worker_pool.h"
 #include "launcher/system/signals.h"
 
 namespace lockstep {
 namespace {
 
-using Kind = ChannelMessage::Kind;
-
 constexpr absl::Duration kPollPeriod = absl::Milliseconds(50);
 // Once the job is over, how long workers get to hand in their records and their side of the story.
 constexpr absl::Duration kGracePeriod = absl::Milliseconds(750);
 // The same for those that have said goodbye, and whose libraries are closing down.
 constexpr absl::Duration kClosingPeriod = absl::Seconds(10);
-constexpr absl::Duration kLongestEntry = absl::Seconds(5);
+constexpr absl::Duration kEnterGroupTimeout = absl::Seconds(5);
 constexpr absl::Duration kAwayAfter = absl::Seconds(1);
 // How long workers that were asked to stop may wait for a coordinator that is away.
 constexpr absl::Duration kLongestStop = absl::Seconds(5);
@@ -27,7 +27,12 @@ constexpr absl::Duration kLongestStop = absl::Seconds(5);
 // dropped. Its launcher has this long to hear the same.
 constexpr absl::Duration kLongestReconnection = absl::Seconds(7);
 
-// One round on this machine.
+const char* TaskName(TaskKind task) {
+  constexpr std::array kNames = {"train", "eval", "bench", "doctor", "trial"};
+  return kNames.at(static_cast<size_t>(task));
+}
+
+// Runs one round on this machine.
 class Supervisor {
  public:
   Supervisor(const WorkerSpec& spec, Machine& machine, JobObserver& observer, WorkerPool workers)
@@ -66,13 +71,14 @@ class Supervisor {
   }
 
  private:
-  struct Entry {
+  // A worker that waits for the reply to its EnterGroup.
+  struct Entering {
     Member member;
     int64_t generation;
     PausableTimer waited;
   };
 
-  bool saves() const { return spec_.worker.task == task::kTrain; }
+  bool saves() const { return spec_.worker.task == TaskKind::kTrain; }
   bool IsStopping() const { return outcome_.stop_signal.has_value(); }
   Outcome Stopped() const {
     return {.stop_signal = outcome_.stop_signal, .ending = Ending(), .has_departed = true};
@@ -103,10 +109,11 @@ class Supervisor {
     LS_TRY(view.refusal);
     if (view.is_in_round && !has_started_) LS_TRY(StartWorkers());
     exits_ = workers_.Reap();
-    for (const auto& [member, message] : workers_.Listen()) LS_TRY(Hear(member, message));
+    LS_TRY_ASSIGN(const auto messages, workers_.Receive());
+    for (const auto& [member, message] : messages) LS_TRY(Handle(member, message));
     if (!view.stopped_by.empty()) Stop(view.stopped_by, /*is_own=*/false);
-    for (const ClusterEvent& events : view.events) LS_TRY(Hear(events));
-    AnswerEntries();
+    for (const ClusterEvent& event : view.events) LS_TRY(Handle(event));
+    ReplyToEntering();
     for (const WorkerExit& exit : exits_) {
       observer_.OnWorkerGone(exit.member.pid);
       if (last_exit_ && last_exit_->exit_reason == ExitReason::kFinished) continue;
@@ -128,50 +135,53 @@ class Supervisor {
     return absl::OkStatus();
   }
 
-  absl::Status Hear(const Member& member, const ChannelMessage& message) {
+  // WorkerPool keeps the reasons for exits to itself.
+  absl::Status Handle(const Member& member, const WorkerMessage& message) {
     idle_ = PausableTimer();
-    if (message.kind == Kind::kEntry) {
-      entries_.push_back({member, message.generation});
-      if (message.generation > generation_) link_.Refresh(absl::ZeroDuration());
-    } else if (message.kind == Kind::kReport) {
-      LS_TRY_ASSIGN(const Report report, DecodeReport(message.text));
-      if (report.kind == Report::Kind::kStopAsked) Stop(report.text, /*is_own=*/true);
-      LS_TRY(observer_.OnReport(report));
-      workers_.Answer(member, writers_);
-    } else if (message.generation == generation_ && message.number == records_) {
+    if (const auto* enter = std::get_if<EnterGroup>(&message)) {
+      entering_.push_back({member, enter->generation});
+      if (enter->generation > generation_) link_.Refresh(absl::ZeroDuration());
+    } else if (const auto* notice = std::get_if<Notice>(&message)) {
+      if (const auto* stop = std::get_if<notice::StopAsked>(notice))
+        Stop(stop->signal, /*is_own=*/true);
+      LS_TRY(observer_.OnNotice(*notice));
+      workers_.Reply(member, {writers_});
+    } else if (const auto& numbered = std::get<NumberedRecord>(message);
+               numbered.generation == generation_ && numbered.index == records_) {
       ++records_;
-      return observer_.OnRecord(message.text);
+      return observer_.OnRecord(numbered.record);
     }
     return absl::OkStatus();
   }
 
-  void AnswerEntries() {
-    for (auto entry = entries_.begin(); entry != entries_.end();) {
-      if (entry->generation > generation_ && entry->waited.Elapsed() < kLongestEntry) {
-        ++entry;
+  // A worker may learn of a group before its launcher does, and then has to wait.
+  void ReplyToEntering() {
+    for (auto worker = entering_.begin(); worker != entering_.end();) {
+      if (worker->generation > generation_ && worker->waited.Elapsed() < kEnterGroupTimeout) {
+        ++worker;
         continue;
       }
-      workers_.Answer(entry->member,
-                      entry->generation == generation_ ? std::optional(writers_) : std::nullopt);
-      entry = entries_.erase(entry);
+      workers_.Reply(worker->member,
+                     {worker->generation == generation_ ? std::optional(writers_) : std::nullopt});
+      worker = entering_.erase(worker);
     }
   }
 
-  absl::Status Hear(const ClusterEvent& events) {
+  absl::Status Handle(const ClusterEvent& event) {
     absl::Status status;
     std::visit(
-        absl::Overload{[&](const decision::Formed& group) { status = Enter(events.time, group); },
+        absl::Overload{[&](const decision::Formed& group) { status = Enter(event.time, group); },
                        [&](const decision::Evict& order) { workers_.Kill(order.member); },
                        [&](const decision::Start& order) { StartReplacement(order.member); },
                        [&](const decision::Survived& fault) {
                          const std::optional<Member>& lost = fault.failure.lost;
-                         observer_.OnFault(events.time, fault,
+                         observer_.OnFault(event.time, fault,
                                            lost ? workers_.LastActivity(*lost) : Strings());
                        },
                        [&](const ClusterEvent::Stall& stall) {
-                         observer_.OnStall(events.time, stall.failure);
+                         observer_.OnStall(event.time, stall.failure);
                        }},
-        events.what);
+        event.what);
     return status;
   }
 
@@ -250,7 +260,7 @@ class Supervisor {
   int64_t generation_ = 0;
   int64_t records_ = 0;
   Range writers_;
-  std::vector<Entry> entries_;
+  std::vector<Entering> entering_;
 
   PausableTimer missed_;  // The coordinator.
   PausableTimer idle_;    // The workers, meanwhile.
@@ -262,16 +272,18 @@ class Supervisor {
 
 absl::StatusOr<Outcome> Supervise(WorkerSpec spec, Machine& machine, JobObserver& observer) {
   spec.round.name =
-      absl::StrCat(spec.worker.task, " ", absl::StrJoin(spec.worker.communicators, " "));
-  spec.round.takes_newcomers = spec.worker.task == task::kTrain;
+      absl::StrCat(TaskName(spec.worker.task), " ", absl::StrJoin(spec.worker.communicators, " "));
+  spec.round.plan = EncodeMessage(RoundPlan{spec.worker.communicators});
+  spec.round.takes_newcomers = spec.worker.task == TaskKind::kTrain;
   spec.worker.coordinator = machine.address();
+  spec.worker.access = machine.placement().access;
   // The others cannot go on without the machine that serves their coordinator.
   spec.worker.departs =
       spec.round.takes_newcomers && machine.placement().is_elastic && !machine.serves_coordinator();
   while (true) {
     spec.worker.came_late = machine.missed_round().has_value();
     LS_TRY(observer.OnAssignment(machine));
-    LS_TRY_ASSIGN(WorkerPool workers, WorkerPool::Create(spec, machine.placement().access));
+    LS_TRY_ASSIGN(WorkerPool workers, WorkerPool::Create(spec));
     LS_TRY_ASSIGN(const std::optional<Outcome> outcome,
                   Supervisor(spec, machine, observer, std::move(workers)).Run());
     if (outcome) return *outcome;

@@ -10,8 +10,8 @@
 #include "core/base/attrs.h"
 #include "core/files/input_files.h"
 #include "launcher/cluster/machine.h"
-#include "launcher/protocol/options.h"
-#include "launcher/protocol/report.h"
+#include "launcher/protocol/messages.h"
+#include "launcher/protocol/worker_config.h"
 #include "launcher/system/process.h"
 
 namespace lockstep {
@@ -19,8 +19,7 @@ namespace lockstep {
 struct WorkerSpec {
   int ranks = 1;  // On this machine.
   Round round;
-  WorkerOptions worker;  // As far as all workers have them in common.
-  std::string job_text;
+  WorkerConfig worker;  // As far as all workers have them in common.
   const InputFiles& files;
   std::vector<std::string> log_paths;                 // By slot. Empty: keep no logs.
   absl::Duration timeout = absl::InfiniteDuration();  // Then it ends with DEADLINE_EXCEEDED.
@@ -34,8 +33,8 @@ class JobObserver {
  public:
   virtual ~JobObserver() = default;
 
-  // One of the lines that all ranks produce.
-  virtual absl::Status OnRecord(const std::string& line) = 0;
+  // Each record comes once, however many ranks have sent it.
+  virtual absl::Status OnRecord(const Record& record) = 0;
   // `during` is what the lost worker was doing; see Activity.
   virtual void OnFault(absl::Time time, const decision::Survived& fault, const Strings& during) = 0;
   virtual void OnStall(absl::Time time, const Failure& stall) = 0;
@@ -45,7 +44,7 @@ class JobObserver {
   virtual absl::Status OnGroup(absl::Time, const decision::Formed&) { return absl::OkStatus(); }
   // In the latest group.
   virtual bool keeps_folder() const { return false; }
-  virtual absl::Status OnReport(const Report&) { return absl::OkStatus(); }
+  virtual absl::Status OnNotice(const Notice&) { return absl::OkStatus(); }
   // The workers have been asked to save and stop.
   virtual void OnStopping(const std::string& /*signal*/, bool /*others_go_on*/) {}
   // No more will be heard from that process.

@@ -1,7 +1,7 @@
 #include "launcher/supervisor/trials.h"
 
-#include "absl/strings/str_split.h"
 #include "core/collective/link_check.h"
+#include "launcher/protocol/encoding.h"
 #include "launcher/protocol/events.h"
 #include "launcher/protocol/rejections.h"
 
@@ -17,7 +17,7 @@ class Trial : public JobObserver {
   std::optional<Outcome> Run(WorkerSpec spec, const std::string& communicator, Machine& machine) {
     spec.round.min_ranks.reset();
     spec.round.max_restarts = 0;
-    spec.worker.task = task::kTrial;
+    spec.worker.task = TaskKind::kTrial;
     spec.worker.communicators = {communicator};
     spec.timeout = TrialTimeout();
     // A process may be lost for reasons that have nothing to do with the links.
@@ -40,8 +40,8 @@ class Trial : public JobObserver {
                    absl::DataLossError(mishap_.ok() ? "a rank was lost" : mishap_.message()));
   }
 
-  absl::Status OnRecord(const std::string& line) override {
-    verdict_ = UnpackStatus(line);
+  absl::Status OnRecord(const Record& record) override {
+    verdict_ = std::get<TrialVerdict>(record).flaw;
     return absl::OkStatus();
   }
   void OnFault(absl::Time, const decision::Survived& fault, const Strings&) override {
@@ -64,9 +64,11 @@ absl::Duration TrialTimeout() { return 4 * LinkTimeout(); }
 absl::StatusOr<Outcome> SuperviseAfterTrials(WorkerSpec spec, Machine& machine,
                                              JobObserver& observer) {
   Strings& ladder = spec.worker.communicators;
-  if (machine.missed_round()) {  // The others have held the trials, and its name gives the outcome.
-    ladder = absl::StrSplit(*machine.missed_round(), ' ');
-    ladder.erase(ladder.begin());
+  if (machine.missed_round()) {  // The other machines have held the trials.
+    LS_TRY_ASSIGN(const RoundPlan plan, DecodeMessage<RoundPlan>(*machine.missed_round()));
+    if (plan.communicators.empty())
+      return absl::InternalError("the job's round names no communicator");
+    ladder = plan.communicators;
     return Supervise(spec, machine, observer);
   }
   std::string chosen;
@@ -82,9 +84,8 @@ absl::StatusOr<Outcome> SuperviseAfterTrials(WorkerSpec spec, Machine& machine,
     if (absl::IsUnimplemented(flaw)) {  // And so are the later ones, of the same library.
       if (spec.communicator_is_named)
         return Invalid(flaw.message(), "; lower -n, or set cluster.communicator: auto");
-      LS_TRY(observer.OnReport(
-          {.kind = Report::Kind::kNote,
-           .text = absl::StrCat(flaw.message(), ", so data goes through host memory")}));
+      LS_TRY(observer.OnNotice(
+          notice::Note{absl::StrCat(flaw.message(), ", so data goes through host memory")}));
       break;
     }
     AddRejection(rejections, name, flaw);

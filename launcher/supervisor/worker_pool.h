@@ -3,6 +3,7 @@
 
 #include <map>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "launcher/protocol/activity.h"
@@ -11,56 +12,63 @@
 
 namespace lockstep {
 
-// The worker processes on this machine, one at a time in each slot. They are killed when it goes.
+// The worker processes on this machine, at most one for each local rank. The destructor kills them.
+// A member that belongs to another machine is ignored.
 class WorkerPool {
  public:
-  static absl::StatusOr<WorkerPool> Create(const WorkerSpec& spec, const Access& access);
+  using Messages = std::vector<std::pair<Member, WorkerMessage>>;
+
+  static absl::StatusOr<WorkerPool> Create(const WorkerSpec& spec);
 
   absl::Status Start(const Member& member);
-  // Here and below, another machine's worker is ignored. Nothing more is heard from this one.
+  // No more messages are received from that worker.
   void Kill(const Member& member);
-  // Those that start later are asked too.
+  // Workers that start later are asked too.
   void AskToStop();
 
-  // The processes that have ended since the last call.
+  // Gives the processes that have ended since the last call.
   std::vector<WorkerExit> Reap();
-  // What the workers have said since the last call, those that Reap has found included.
-  std::vector<std::pair<Member, ChannelMessage>> Listen();
-  void Answer(const Member& member, std::optional<Range> writers);
+  // Gives what the workers have sent since the last call, even those that have been reaped. The
+  // reasons for exits are left out, and go into what Reap gives.
+  absl::StatusOr<Messages> Receive();
+  void Reply(const Member& member, const LauncherReply& reply);
 
   std::vector<Member> Running() const;
   std::vector<Member> Suspended() const;
   bool any_running() const { return !Running().empty(); }
-  bool any_closing() const;  // It has said goodbye, and still runs.
+  // Whether a worker that has sent its exit reason still runs.
+  bool any_closing() const;
   bool any_computing() const;
 
-  // Empty if the process is unknown.
+  // Gives Activity::Describe, or nothing if the process is unknown.
   Strings LastActivity(const Member& member) const;
 
  private:
-  struct Slot {
+  // A local rank, with its latest process.
+  struct LocalWorker {
     Fd log;
-    std::vector<int> cores;  // Empty: any.
-    int64_t log_start = 0;   // Where the present process's lines begin.
+    std::vector<int> cores;  // Empty if it may use any.
+    int64_t log_start = 0;   // Where the latest process's lines begin.
     Member member;
     std::optional<Child> process;
-    std::optional<WorkerChannel> line;
+    std::optional<WorkerChannel> channel;
     std::optional<ExitReason> exit_reason;
+    std::optional<FatalReason> fatal_reason;
   };
 
-  Slot* Find(const Member& member);
-  void Read(Slot& slot);
-  WorkerExit Explain(const Slot& slot, const Child::End& end) const;
+  LocalWorker* Find(const Member& member);
+  void ReceiveFrom(LocalWorker& worker);
+  WorkerExit Explain(const LocalWorker& worker, const Child::End& end) const;
   void SampleOutOfMemoryKills();
 
-  WorkerOptions options_;
-  Fd job_;
-  Fd access_;
-  std::vector<std::pair<Member, ChannelMessage>> heard_;
-  std::vector<Slot> slots_;
-  std::map<std::pair<WorkerId, int>, Activity> activities_;  // By incarnation too.
+  WorkerConfig config_;
+  std::string label_;  // For the workers' command lines.
+  Messages received_;
+  absl::Status receive_error_;
+  std::vector<LocalWorker> workers_;
+  std::map<std::pair<WorkerId, int>, Activity> activities_;  // By id and incarnation.
   bool stopping_ = false;
-  // The count a few seconds ago, and the latest.
+  // The system's count of kills for lack of memory: a few seconds ago, and at the latest sample.
   int64_t earlier_memory_kills_ = 0;
   int64_t memory_kills_ = 0;
   absl::Time next_sample_;

@@ -1,12 +1,11 @@
-// Times one collective at each size, and checks its results. Each size gives one JSON record.
+// Times one collective at each size, and checks its results. Each size gives one record.
 
 #include <algorithm>
 #include <chrono>
-#include <cstring>
 
 #include "core/collective/ladder.h"
+#include "launcher/protocol/encoding.h"
 #include "launcher/worker/task.h"
-#include "nlohmann/json.hpp"
 
 namespace lockstep {
 namespace {
@@ -16,8 +15,8 @@ using Clock = std::chrono::steady_clock;
 constexpr float kSentinel = -1;
 
 // Small whole numbers, whose sums are exact in any order.
-float Pattern(int round, int rank, int64_t index) {
-  return static_cast<float>(1 + (index + 7 * round + 31 * rank) % 251);
+float Pattern(int check, int rank, int64_t index) {
+  return static_cast<float>(1 + (index + 7 * check + 31 * rank) % 251);
 }
 
 double Median(std::vector<double> values) {
@@ -27,7 +26,7 @@ double Median(std::vector<double> values) {
 
 class BenchTask : public WorkerTask {
  public:
-  explicit BenchTask(const WorkerParts& parts) : parts_(parts), plan_(parts.options.bench) {}
+  explicit BenchTask(const WorkerParts& parts) : parts_(parts), plan_(parts.config.bench) {}
 
   absl::StatusOr<Next> RunIn(const Group& group, Range) override {
     if (group.assignment.must_stop) return Next::kStop;
@@ -40,12 +39,6 @@ class BenchTask : public WorkerTask {
   }
 
  private:
-  // What a rank saw in one iteration, in seconds.
-  struct Timing {
-    double waited;  // For the others to arrive.
-    double took;
-  };
-
   bool IsInPlace() const {
     return plan_.collective == "all_reduce" || plan_.collective == "broadcast";
   }
@@ -77,23 +70,22 @@ class BenchTask : public WorkerTask {
     each_.assign(ranks_, count_ * sizeof(float));
     LS_TRY_ASSIGN(const int64_t wrong, CountWrong());
     for (int i = 0; i < plan_.warmups; ++i) LS_TRY(RunOnce());
-    std::vector<Timing> timings(plan_.iterations);
-    for (Timing& timing : timings) {
-      LS_TRY_ASSIGN(timing, TimeOnce());
-    }
+    BenchTimings own;
+    for (int i = 0; i < plan_.iterations; ++i) LS_TRY(TimeOnce(own));
     LS_TRY_ASSIGN(const int64_t wrong_after, CountWrong());
-    timings.push_back({static_cast<double>(wrong + wrong_after)});
-    LS_TRY_ASSIGN(const auto all,
-                  rendezvous.Exchange("timings",
-                                      {reinterpret_cast<const char*>(timings.data()),
-                                       std::span(timings).size_bytes()},
-                                      kSetupTimeout));
+    own.wrong = wrong + wrong_after;
+    LS_TRY_ASSIGN(const Strings encoded,
+                  rendezvous.Exchange("timings", EncodeMessage(own), kSetupTimeout));
+    std::vector<BenchTimings> all(ranks_);
+    for (int rank = 0; rank < ranks_; ++rank) {
+      LS_TRY_ASSIGN(all[rank], DecodeMessage<BenchTimings>(encoded[rank]));
+    }
     parts_.launcher.AddRecord(Summarize(all));
     return absl::OkStatus();
   }
 
-  // The barrier takes up the ranks' differences in arriving, and shows them as its waits.
-  absl::StatusOr<Timing> TimeOnce() {
+  // The barrier absorbs the differences in the ranks' arrival, and measures them as waits.
+  absl::Status TimeOnce(BenchTimings& timings) {
     LS_TRY(parts_.fault_injector.BeforeStep(++iterations_, *stream_, nullptr));
     const Clock::time_point arrival = Clock::now();
     LS_TRY(communicator_->AllReduce(token_.data(), 1, DType::kI32));
@@ -103,7 +95,9 @@ class BenchTask : public WorkerTask {
     const Clock::time_point start = Clock::now();
     LS_TRY(RunOnce());
     using Seconds = std::chrono::duration<double>;
-    return Timing{Seconds(together - arrival).count(), Seconds(Clock::now() - start).count()};
+    timings.took.push_back(Seconds(Clock::now() - start).count());
+    timings.waited.push_back(Seconds(together - arrival).count());
+    return absl::OkStatus();
   }
 
   // It returns once the data has arrived on the device.
@@ -118,13 +112,13 @@ class BenchTask : public WorkerTask {
   }
 
   float Expected(int64_t index) const {
-    if (plan_.collective == "broadcast") return Pattern(round_, 0, index);
+    if (plan_.collective == "broadcast") return Pattern(check_, 0, index);
     const int from = static_cast<int>(index / count_);
-    if (plan_.collective == "all_gather") return Pattern(round_, from, index % count_);
+    if (plan_.collective == "all_gather") return Pattern(check_, from, index % count_);
     if (plan_.collective == "all_to_all")
-      return Pattern(round_, from, self_ * count_ + index % count_);
+      return Pattern(check_, from, self_ * count_ + index % count_);
     float sum = 0;
-    for (int rank = 0; rank < ranks_; ++rank) sum += Pattern(round_, rank, index);
+    for (int rank = 0; rank < ranks_; ++rank) sum += Pattern(check_, rank, index);
     return sum;
   }
 
@@ -133,10 +127,10 @@ class BenchTask : public WorkerTask {
       LS_TRY(stream_->Copy(target, source, total_ * sizeof(float)));
       return stream_->Synchronize();
     };
-    ++round_;
+    ++check_;
     std::vector<float> values(total_, kSentinel);
     LS_TRY(copy(target_.data(), values.data()));
-    for (int64_t i = 0; i < total_; ++i) values[i] = Pattern(round_, self_, i);
+    for (int64_t i = 0; i < total_; ++i) values[i] = Pattern(check_, self_, i);
     LS_TRY(copy(source_.data(), values.data()));
     LS_TRY(RunOnce());
     LS_TRY(copy(values.data(), target_.data()));
@@ -145,23 +139,18 @@ class BenchTask : public WorkerTask {
     return wrong;
   }
 
-  // Each rank's timings end with its count of wrong elements.
-  std::string Summarize(const std::vector<std::string>& ranks) const {
+  BenchResult Summarize(const std::vector<BenchTimings>& ranks) const {
     std::vector<double> slowest;
     std::vector<double> skews;
-    double wrong = 0;
-    for (int i = 0; i <= plan_.iterations; ++i) {
-      std::vector<Timing> across(ranks.size());
-      for (size_t r = 0; r < ranks.size(); ++r)
-        std::memcpy(&across[r], ranks[r].data() + i * sizeof(Timing), sizeof(Timing));
-      if (i == plan_.iterations) {
-        for (const Timing& last : across) wrong += last.waited;
-        break;
-      }
-      slowest.push_back(std::ranges::max(across, {}, &Timing::took).took);
-      const auto [least, most] = std::ranges::minmax(across, {}, &Timing::waited);
-      skews.push_back(most.waited - least.waited);
+    for (int i = 0; i < plan_.iterations; ++i) {
+      const auto took = [&](const BenchTimings& rank) { return rank.took.at(i); };
+      const auto waited = [&](const BenchTimings& rank) { return rank.waited.at(i); };
+      slowest.push_back(took(*std::ranges::max_element(ranks, {}, took)));
+      const auto [least, most] = std::ranges::minmax_element(ranks, {}, waited);
+      skews.push_back(waited(*most) - waited(*least));
     }
+    int64_t wrong = 0;
+    for (const BenchTimings& rank : ranks) wrong += rank.wrong;
     const size_t bytes = total_ * sizeof(float);
     const double seconds = Median(slowest);
     const double algbw = static_cast<double>(bytes) / seconds / 1e9;
@@ -169,15 +158,14 @@ class BenchTask : public WorkerTask {
     const double factor = plan_.collective == "all_reduce"  ? 2 * others
                           : plan_.collective == "broadcast" ? 1
                                                             : others;
-    return nlohmann::ordered_json{{"bytes", bytes},
-                                  {"count", count_},
-                                  {"seconds", seconds},
-                                  {"skew", Median(skews)},
-                                  {"algbw", algbw},
-                                  {"busbw", algbw * factor},
-                                  {"wrong", static_cast<int64_t>(wrong)},
-                                  {"communicator", name_}}
-        .dump();
+    return {.bytes = static_cast<int64_t>(bytes),
+            .count = count_,
+            .seconds = seconds,
+            .skew = Median(skews),
+            .algbw = algbw,
+            .busbw = algbw * factor,
+            .wrong = wrong,
+            .communicator = name_};
   }
 
   const WorkerParts parts_;
@@ -193,7 +181,7 @@ class BenchTask : public WorkerTask {
   int64_t count_ = 0;
   int64_t total_ = 0;
   std::vector<size_t> each_;
-  int round_ = 0;
+  int check_ = 0;  // Each check of the results uses another pattern.
   int64_t iterations_ = 0;
 };
 

@@ -1,27 +1,25 @@
-// Checks and times every link of every communicator. Each directed link gives one JSON record.
+// Checks and times every link of every communicator. Each directed link gives one record.
 
 #include <algorithm>
 #include <chrono>
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_split.h"
+#include "launcher/protocol/encoding.h"
 #include "launcher/system/process.h"
 #include "launcher/worker/link_trial.h"
 #include "launcher/worker/task.h"
-#include "nlohmann/json.hpp"
 
 namespace lockstep {
 namespace {
 
 constexpr size_t kTimedBytes = 8 << 20;
-constexpr int kTimedRounds = 4;  // The first only warms up.
+constexpr int kTimedTransfers = 4;  // The first only warms up.
 
-// Gives GB/s into this rank, by sender, with one link busy at a time. 0 where there is no path.
-absl::StatusOr<std::string> TimeLinks(Communicator& communicator) {
+// Only one link is busy at a time.
+absl::StatusOr<LinkSpeeds> TimeLinks(Communicator& communicator) {
   const int self = communicator.rank();
   const int ranks = communicator.size();
   LS_TRY_ASSIGN(const Buffer buffer, communicator.Allocate(2 * kTimedBytes));
-  std::string speeds;
+  LinkSpeeds speeds;
   for (int from = 0; from < ranks; ++from) {
     double best = 0;
     for (int to = 0; to < ranks; ++to) {
@@ -29,16 +27,16 @@ absl::StatusOr<std::string> TimeLinks(Communicator& communicator) {
       std::vector<size_t> received(ranks);
       if (self == from) sent[to] = kTimedBytes;
       if (self == to) received[from] = kTimedBytes;
-      for (int round = 0; round < kTimedRounds && from != to; ++round) {
+      for (int transfer = 0; transfer < kTimedTransfers && from != to; ++transfer) {
         const auto start = std::chrono::steady_clock::now();
         LS_TRY(communicator.AllToAll(buffer.data(), sent, buffer.data() + kTimedBytes, received));
         const std::chrono::duration<double, std::nano> took =
             std::chrono::steady_clock::now() - start;
-        if (self == to && round > 0 && communicator.HasPathFrom(from))
+        if (self == to && transfer > 0 && communicator.HasPathFrom(from))
           best = std::max(best, kTimedBytes / took.count());
       }
     }
-    absl::StrAppend(&speeds, best, " ");
+    speeds.gb_per_second.push_back(best);
   }
   return speeds;
 }
@@ -60,17 +58,20 @@ class DoctorTask : public WorkerTask {
   absl::Status Examine(const std::string& name, Rendezvous& rendezvous) {
     LS_TRY_ASSIGN(const LinkTrial found, RunLinkTrial(parts_, name, rendezvous));
     const LinkVerdict& verdict = found.verdict;
-    std::string own_speeds;
+    LinkSpeeds own_speeds;
     if (verdict.is_complete) {
       LS_TRY_ASSIGN(own_speeds, TimeLinks(*found.communicator));
     }
-    LS_TRY_ASSIGN(const auto speeds, rendezvous.Exchange("speeds", own_speeds, kSetupTimeout));
+    LS_TRY_ASSIGN(const Strings encoded,
+                  rendezvous.Exchange("speeds", EncodeMessage(own_speeds), kSetupTimeout));
+    std::vector<LinkSpeeds> speeds(rendezvous.size());
+    for (int to = 0; to < rendezvous.size(); ++to) {
+      LS_TRY_ASSIGN(speeds[to], DecodeMessage<LinkSpeeds>(encoded[to]));
+    }
     for (int from = 0; from < rendezvous.size(); ++from) {
       for (int to = 0; to < rendezvous.size(); ++to) {
         if (from == to && FindBad(verdict, from, to) == nullptr) continue;
-        const Strings into = absl::StrSplit(speeds[to], ' ');
-        double speed = 0;
-        if (verdict.is_complete) CHECK(absl::SimpleAtod(into.at(from), &speed));
+        const double speed = verdict.is_complete ? speeds[to].gb_per_second.at(from) : 0;
         parts_.launcher.AddRecord(Describe(name, verdict, from, to, speed));
       }
     }
@@ -84,28 +85,25 @@ class DoctorTask : public WorkerTask {
     return nullptr;
   }
 
-  std::string Describe(const std::string& name, const LinkVerdict& verdict, int from, int to,
-                       double speed) const {
-    nlohmann::ordered_json link = {{"communicator", name},
-                                   {"from", from},
-                                   {"to", to},
-                                   {"from_device", verdict.devices[from]},
-                                   {"to_device", verdict.devices[to]},
-                                   {"from_host", hosts_[from]},
-                                   {"to_host", hosts_[to]}};
+  LinkResult Describe(const std::string& name, const LinkVerdict& verdict, int from, int to,
+                      double speed) const {
+    using enum LinkResult::Verdict;
+    LinkResult link = {name,         from,      to, verdict.devices[from], verdict.devices[to],
+                       hosts_[from], hosts_[to]};
     if (const BadLink* bad = FindBad(verdict, from, to)) {
-      link.update({{"verdict", "bad"}, {"detail", "data " + bad->what}});
+      link.verdict = kWrongData;
+      link.detail = "data " + bad->what;
     } else if (verdict.bad_links.empty() && !verdict.trouble.ok()) {
-      link.update({{"verdict", absl::IsUnimplemented(verdict.trouble) ? "unsupported" : "bad"},
-                   {"detail", verdict.trouble.message()}});
+      link.verdict = absl::IsUnimplemented(verdict.trouble) ? kUnsupported : kFailed;
+      link.detail = verdict.trouble.message();
     } else if (!verdict.is_complete) {
-      link.update({{"verdict", "untested"}, {"detail", "another link's fault ended the check"}});
-    } else if (speed == 0) {
-      link["verdict"] = "unsupported";
+      link.verdict = kUntested;
+      link.detail = "another link's fault ended the check";
     } else {
-      link.update({{"verdict", "ok"}, {"gb_per_second", speed}});
+      link.verdict = speed == 0 ? kUnsupported : kOk;
+      link.gb_per_second = speed;
     }
-    return link.dump(-1, ' ', /*ensure_ascii=*/false, nlohmann::json::error_handler_t::replace);
+    return link;
   }
 
   const WorkerParts parts_;

@@ -2,11 +2,10 @@
 
 #include <algorithm>
 
-#include "absl/strings/str_join.h"
 #include "core/base/hash.h"
 #include "core/base/resources.h"
 #include "core/device/region.h"
-#include "launcher/profile/rank_profile.h"
+#include "launcher/protocol/encoding.h"
 #include "launcher/system/process.h"
 
 namespace lockstep {
@@ -36,9 +35,11 @@ Timeline::Scope Profiler::TimeStep(int64_t step) {
   return {&timeline_, step_label_};
 }
 
-absl::StatusOr<std::string> Profiler::Collect(const RankContext& rank, Stream& stream) {
+absl::StatusOr<std::vector<RankProfile>> Profiler::Collect(const RankContext& rank,
+                                                           Stream& stream) {
   is_open_ = false;
-  const std::string own = PackRank({HostName(), MachineId(), first_step_, timeline_.Stop()});
+  const std::string own =
+      EncodeMessage(RankProfile{HostName(), MachineId(), first_step_, timeline_.Stop()});
   Communicator& communicator = rank.communicator;
   const int ranks = communicator.size();
   const int self = communicator.rank();
@@ -55,12 +56,13 @@ absl::StatusOr<std::string> Profiler::Collect(const RankContext& rank, Stream& s
   LS_TRY(Upload(stream, region, all.data()));
   LS_TRY(communicator.AllGather(region.data() + self * room, region.data(), room));
   LS_TRY(Download(stream, all.data(), region));
-  std::vector<std::string_view> lines(ranks);
+  std::vector<RankProfile> profiles(ranks);
   for (int r = 0; r < ranks; ++r) {
-    lines[r] = std::string_view(all).substr(r * room, sizes[r]);
-    if (HashBytes(lines[r]) != hashes[r]) return "";
+    const std::string_view encoded = std::string_view(all).substr(r * room, sizes[r]);
+    if (HashBytes(encoded) != hashes[r]) return std::vector<RankProfile>();
+    LS_TRY_ASSIGN(profiles[r], DecodeMessage<RankProfile>(encoded));
   }
-  return absl::StrJoin(lines, "\n");
+  return profiles;
 }
 
 }  // namespace lockstep

@@ -1,10 +1,11 @@
 #ifndef LOCKSTEP_LAUNCHER_WORKER_PROFILER_H_
 #define LOCKSTEP_LAUNCHER_WORKER_PROFILER_H_
 
-#include <string>
+#include <vector>
 
 #include "core/base/timeline.h"
 #include "core/collective/rank_context.h"
+#include "launcher/profile/rank_profile.h"
 
 namespace lockstep {
 
@@ -24,9 +25,9 @@ class Profiler {
     return is_open_ && (is_stopping || step == last_step_);
   }
 
-  // A collective call, which closes the window. Gives what UnpackProfile reads, or nothing if it
-  // came damaged.
-  absl::StatusOr<std::string> Collect(const RankContext& rank, Stream& stream);
+  // A collective call, which closes the window. Gives every rank's profile, or none if one came
+  // damaged.
+  absl::StatusOr<std::vector<RankProfile>> Collect(const RankContext& rank, Stream& stream);
 
  private:
   Timeline timeline_;

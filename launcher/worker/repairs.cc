@@ -1,11 +1,11 @@
 #include "launcher/worker/repairs.h"
 
-#include <array>
-#include <cstring>
+#include <algorithm>
 
 #include "core/base/fault.h"
 #include "core/collective/ladder.h"
 #include "core/collective/link_check.h"
+#include "launcher/protocol/encoding.h"
 #include "launcher/protocol/events.h"
 #include "launcher/protocol/rejections.h"
 #include "launcher/system/log.h"
@@ -15,23 +15,6 @@ namespace {
 
 // A link that fails twice within this many steps is given up.
 constexpr int64_t kProbationSteps = 100;
-
-// More steps than any run has, so that each communicator starts with a clean record.
-constexpr int64_t kRungSpan = int64_t{1} << 56;
-
-// What ranks merge by taking the largest.
-enum Number {
-  kRung,
-  kLastLinkFault,
-  kLastRollBack,
-  kAgreedStep,
-  kUnsavedBest,
-  kFindingStep,
-  kFurthest,
-  kNegatedLeast,
-  kNumbers
-};
-using Numbers = std::array<int64_t, kNumbers>;
 
 // Wrong weights matter most, and a checksum names a link where a wrong sum cannot.
 int Weight(const absl::Status& finding) {
@@ -53,56 +36,60 @@ void Repairs::Note(const absl::Status& finding, int64_t step) {
 }
 
 absl::StatusOr<Repairs::Agreement> Repairs::Agree(Rendezvous& rendezvous, const Holdings& own) {
-  std::optional<int64_t> progress;
-  if (own.position) progress = 2 * own.position->steps + (own.position->settled ? 1 : 0);
-  Numbers most = {rung_,
-                  last_link_fault_,
-                  last_roll_back_,
-                  own.agreed_step.value_or(-1),
-                  own.unsaved_best ? 1 : 0,
-                  finding_step_,
-                  progress.value_or(-1),
-                  -progress.value_or(INT64_MAX)};
-  const std::string message =
-      std::string(reinterpret_cast<const char*>(most.data()), sizeof(most)) + PackStatus(finding_);
-  LS_TRY_ASSIGN(const auto messages, rendezvous.Exchange("findings", message, kSetupTimeout));
+  Findings mine = {.finding = finding_,
+                   .finding_step = finding_step_,
+                   .rung = rung_,
+                   .last_link_fault = last_link_fault_,
+                   .last_roll_back = last_roll_back_,
+                   .agreed_step = own.agreed_step,
+                   .unsaved_best = own.unsaved_best};
+  if (own.position) mine.progress = 2 * own.position->steps + (own.position->settled ? 1 : 0);
+  LS_TRY_ASSIGN(const auto messages,
+                rendezvous.Exchange("findings", EncodeMessage(mine), kSetupTimeout));
   absl::Status finding;
-  for (const std::string& theirs : messages) {
-    Numbers numbers;
-    CHECK_GE(theirs.size(), sizeof(numbers));
-    std::memcpy(numbers.data(), theirs.data(), sizeof(numbers));
-    for (int i = 0; i < kNumbers; ++i) most[i] = std::max(most[i], numbers[i]);
-    const absl::Status candidate = UnpackStatus(std::string_view(theirs).substr(sizeof(numbers)));
-    if (Weight(candidate) > Weight(finding)) finding = candidate;
+  int64_t step = 0;
+  int64_t agreed_step = -1;
+  bool unsaved_best = false;
+  int64_t most_progress = -1;
+  int64_t least_progress = INT64_MAX;
+  for (const std::string& message : messages) {
+    LS_TRY_ASSIGN(const Findings theirs, DecodeMessage<Findings>(message));
+    if (Weight(theirs.finding) > Weight(finding)) finding = theirs.finding;
+    step = std::max(step, theirs.finding_step);
+    rung_ = std::max(rung_, theirs.rung);
+    last_link_fault_ = std::max(last_link_fault_, theirs.last_link_fault);
+    last_roll_back_ = std::max(last_roll_back_, theirs.last_roll_back);
+    agreed_step = std::max(agreed_step, theirs.agreed_step.value_or(-1));
+    unsaved_best |= theirs.unsaved_best;
+    most_progress = std::max(most_progress, theirs.progress.value_or(-1));
+    least_progress = std::min(least_progress, theirs.progress.value_or(INT64_MAX));
   }
   finding_ = absl::OkStatus();
   finding_step_ = 0;
-  rung_ = most[kRung];
-  last_link_fault_ = most[kLastLinkFault];
-  last_roll_back_ = most[kLastRollBack];
 
   bool rolls_back = FaultKindOf(finding) == fault::kReplicaMismatch;
   if (rolls_back) {
-    LS_TRY(RepairReplicas(finding, most[kFindingStep], most[kAgreedStep]));
+    LS_TRY(RepairReplicas(finding, step, agreed_step));
   } else if (!finding.ok()) {
     // Replicas at different steps cannot be compared, and taking the furthest could hide damage.
-    rolls_back = most[kFurthest] > -most[kNegatedLeast] && most[kAgreedStep] >= 0;
+    rolls_back = most_progress > least_progress && agreed_step >= 0;
     LS_TRY(RepairLink(
-        finding, most[kFindingStep],
-        rolls_back ? absl::StrCat("from step ", most[kAgreedStep] + 1) : "with nothing changed"));
+        finding, step,
+        rolls_back ? absl::StrCat("from step ", agreed_step + 1) : "with nothing changed"));
   }
-  return Agreement{rolls_back, most[kUnsavedBest] > 0};
+  return Agreement{rolls_back, unsaved_best};
 }
 
 absl::Status Repairs::RepairLink(const absl::Status& finding, int64_t step,
                                  std::string_view whence) {
-  const int64_t moment = rung_ * kRungSpan + step;
-  const int64_t previous = std::exchange(last_link_fault_, std::max(last_link_fault_, moment));
-  if (previous >= 0 && moment - previous < kProbationSteps) {
+  const Findings::LinkFailure previous = last_link_fault_;
+  last_link_fault_ = std::max(previous, Findings::LinkFailure{rung_, step});
+  // Each communicator starts with a clean record.
+  if (previous.rung == rung_ && step - previous.step < kProbationSteps) {
     return StepDown(finding, step,
                     absl::StrCat("the second such fault within ", kProbationSteps, " steps"));
   }
-  Record(finding, step, "redo", absl::StrCat("the ranks try again ", whence));
+  RecordFault(finding, step, "redo", absl::StrCat("the ranks try again ", whence));
   return absl::OkStatus();
 }
 
@@ -114,8 +101,8 @@ absl::Status Repairs::RepairReplicas(const absl::Status& finding, int64_t step,
   if (std::exchange(last_roll_back_, agreed_step) == agreed_step) {
     LS_TRY(StepDown(finding, step, absl::StrCat("for the second time since step ", agreed_step)));
   }
-  Record(finding, step, "roll_back",
-         absl::StrCat("all ranks go back to step ", agreed_step, ", where they last agreed"));
+  RecordFault(finding, step, "roll_back",
+              absl::StrCat("all ranks go back to step ", agreed_step, ", where they last agreed"));
   return absl::OkStatus();
 }
 
@@ -124,9 +111,9 @@ absl::Status Repairs::StepDown(const absl::Status& finding, int64_t step, std::s
   if (rung_ + 1 == std::ssize(ladder))
     return GiveUp(finding, absl::StrCat(", ", why), file_.communicator_is_named);
   ++rung_;
-  Record(finding, step, "fall_back",
-         absl::StrCat(why, ", so communicator ", ladder[rung_], " takes over from ",
-                      ladder[rung_ - 1]));
+  RecordFault(finding, step, "fall_back",
+              absl::StrCat(why, ", so communicator ", ladder[rung_], " takes over from ",
+                           ladder[rung_ - 1]));
   return absl::OkStatus();
 }
 
@@ -153,10 +140,10 @@ absl::StatusOr<std::unique_ptr<Communicator>> Repairs::Connect(Rendezvous& rende
     }
     if (flaw.ok()) {
       rung_ = rung;
-      launcher_.AddRecord(ConnectedEvent(name));
+      launcher_.AddRecord(Connected{name});
       if (!rejections.ok())
-        Record(rejections, step, "fall_back",
-               "now using " + DescribeCommunicator(registry_, name, device));
+        RecordFault(rejections, step, "fall_back",
+                    "now using " + DescribeCommunicator(registry_, name, device));
       return communicator;
     }
     if (IsLossOfGroup(flaw)) return absl::Status(flaw.code(), flaw.message());
@@ -167,11 +154,11 @@ absl::StatusOr<std::unique_ptr<Communicator>> Repairs::Connect(Rendezvous& rende
   return GiveUp(rejections, "", file_.communicator_is_named);
 }
 
-void Repairs::Record(const absl::Status& finding, int64_t step, std::string_view action,
-                     std::string_view remedy) {
-  const std::string event = FindingEvent(finding, step, action, remedy);
-  Log(event);
-  launcher_.AddRecord(event);
+void Repairs::RecordFault(const absl::Status& finding, int64_t step, std::string_view action,
+                          std::string_view remedy) {
+  RunEvent event = FindingEvent(finding, step, action, remedy);
+  Log(FormatEvent(event));
+  launcher_.AddRecord(std::move(event));
 }
 
 }  // namespace lockstep

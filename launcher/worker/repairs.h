@@ -51,8 +51,8 @@ class Repairs {
   absl::Status RepairReplicas(const absl::Status& finding, int64_t step, int64_t agreed_step);
   absl::Status StepDown(const absl::Status& finding, int64_t step, std::string_view why);
 
-  void Record(const absl::Status& finding, int64_t step, std::string_view action,
-              std::string_view remedy);
+  void RecordFault(const absl::Status& finding, int64_t step, std::string_view action,
+                   std::string_view remedy);
 
   const Registry& registry_;
   const JobFile& file_;
@@ -60,9 +60,9 @@ class Repairs {
   absl::Status finding_;  // Not yet shared with the other ranks.
   int64_t finding_step_ = 0;
   // These only grow, so the ranks merge them by taking the largest.
-  int64_t rung_ = 0;              // An index into the job's communicators.
-  int64_t last_link_fault_ = -1;  // Its communicator and step, as one number.
-  int64_t last_roll_back_ = -1;   // The step that it went back to.
+  int64_t rung_ = 0;  // An index into the job's communicators.
+  Findings::LinkFailure last_link_fault_;
+  int64_t last_roll_back_ = -1;  // The step that it went back to.
 };
 
 }  // namespace lockstep

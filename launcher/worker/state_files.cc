@@ -12,7 +12,7 @@
 namespace lockstep {
 
 namespace fs = std::filesystem;
-using Kind = Report::Kind;
+using WrittenFile = notice::Written::File;
 
 StateFiles::StateFiles(const JobPlan& plan, fs::path folder, Provenance provenance,
                        LauncherChannel& launcher)
@@ -29,7 +29,7 @@ absl::StatusOr<std::optional<HostState>> StateFiles::Load(Rendezvous& rendezvous
   if (writers.size() > 0 && writers.begin == rendezvous.rank()) {
     LS_TRY_ASSIGN(search, directory_.FindNewest(provenance_.run));
     for (const auto& [step, message] : search.damaged)
-      LS_TRY(Tell({Kind::kDamaged, step, message}));
+      LS_TRY(launcher_.Notify(notice::Damaged{step, message}));
     steps = search.newest ? search.newest->position().steps : 0;
   }
   LS_TRY_ASSIGN(const Strings held,
@@ -56,50 +56,52 @@ absl::StatusOr<HostState> StateFiles::Read(const std::optional<Checkpoint>& chec
   }
   if (checkpoint && plan_.job().train.reproducible &&
       checkpoint->provenance().platform != provenance_.platform) {
-    LS_TRY(Tell({Kind::kNote, steps,
-                 absl::StrCat("the checkpoint comes from ", checkpoint->provenance().platform,
-                              ", and this is ", provenance_.platform,
-                              ", so the last bits may differ from an unbroken run's")}));
+    LS_TRY(launcher_.Notify(notice::Note{absl::StrCat(
+        "the checkpoint comes from ", checkpoint->provenance().platform, ", and this is ",
+        provenance_.platform, ", so the last bits may differ from an unbroken run's")}));
   }
   LS_TRY_ASSIGN(HostState state, checkpoint ? checkpoint->ReadState(plan_) : InitialState(plan_));
   if (plan_.job().checkpoint.best) state.position.best = ReadBestValue();
   if (plan_.job().checkpoint.best && checkpoint && !state.position.best &&
       Exists(folder_ / run_file::kBest)) {
-    LS_TRY(Tell({Kind::kNote, steps,
-                 absl::StrCat(run_file::kBest, " was chosen by another metric or on other data, ",
-                              "so the next evaluation's weights will replace it")}));
+    LS_TRY(launcher_.Notify(notice::Note{
+        absl::StrCat(run_file::kBest, " was chosen by another metric or on other data, ",
+                     "so the next evaluation's weights will replace it")}));
   }
-  LS_TRY(Tell({Kind::kLoaded, steps}));
+  LS_TRY(launcher_.Notify(notice::Loaded{steps}));
   return state;
 }
 
 // The checkpoint comes last: one that exists vouches for the files of its step.
 absl::Status StateFiles::Write(const Snapshot& snapshot) {
   const SaveOrder& order = snapshot.order;
-  if (order.best) LS_TRY(WriteAndTell(Kind::kBest, folder_ / run_file::kBest, snapshot));
-  if (order.model) LS_TRY(WriteAndTell(Kind::kModel, folder_ / run_file::kModel, snapshot));
+  if (order.best) LS_TRY(WriteAndNotify(WrittenFile::kBest, folder_ / run_file::kBest, snapshot));
+  if (order.model)
+    LS_TRY(WriteAndNotify(WrittenFile::kModel, folder_ / run_file::kModel, snapshot));
   if (!order.checkpoint) return absl::OkStatus();
-  return WriteAndTell(Kind::kCheckpoint, directory_.PathOf(order.position.steps), snapshot);
+  return WriteAndNotify(WrittenFile::kCheckpoint, directory_.PathOf(order.position.steps),
+                        snapshot);
 }
 
-absl::Status StateFiles::WriteAndTell(Kind kind, const fs::path& place, const Snapshot& snapshot) {
+absl::Status StateFiles::WriteAndNotify(WrittenFile kind, const fs::path& place,
+                                        const Snapshot& snapshot) {
   const absl::Time start = absl::Now();
   const RunPosition& position = snapshot.order.position;
   const fs::path path =
       absl::StrCat(place.string(), ".", ++writes_, run_file::DraftSuffix(getpid()));
   Metadata metadata;
-  if (kind == Kind::kBest) {
+  if (kind == WrittenFile::kBest) {
     metadata = BestLabel();
     metadata["step"] = absl::StrCat(position.steps);
     metadata["value"] = FormatNumber(*position.best);
   }
   std::error_code ignored;
-  if (kind == Kind::kCheckpoint) fs::create_directory(directory_.folder(), ignored);
+  if (kind == WrittenFile::kCheckpoint) fs::create_directory(directory_.folder(), ignored);
   const absl::Status written =
-      kind == Kind::kCheckpoint
+      kind == WrittenFile::kCheckpoint
           ? WriteCheckpoint(path, plan_, provenance_, position, snapshot.arena)
           : WriteWeights(path, snapshot.arena, metadata);
-  if (kind == Kind::kBest) best_is_unsaved_ = !written.ok();
+  if (kind == WrittenFile::kBest) best_is_unsaved_ = !written.ok();
   if (written.ok()) {
     Log("wrote ", place.filename().string(), " in ",
         absl::ToDoubleMilliseconds(absl::Now() - start), " ms; training paused for ",
@@ -107,7 +109,7 @@ absl::Status StateFiles::WriteAndTell(Kind kind, const fs::path& place, const Sn
   } else {
     fs::remove_all(path, ignored);
   }
-  return Tell({kind, position.steps, path.filename(), written});
+  return launcher_.Notify(notice::Written{kind, position.steps, path.filename(), written});
 }
 
 absl::Status StateFiles::WriteWeights(const std::string& path, std::span<const char> arena,

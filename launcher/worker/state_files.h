@@ -7,7 +7,7 @@
 #include "core/train/checkpoint_directory.h"
 #include "core/train/saver.h"
 #include "launcher/protocol/channel.h"
-#include "launcher/protocol/report.h"
+#include "launcher/protocol/messages.h"
 
 namespace lockstep {
 
@@ -33,10 +33,9 @@ class StateFiles {
   bool TakeUnsavedBest() { return best_is_unsaved_.exchange(false); }
 
  private:
-  absl::Status Tell(const Report& report) const { return launcher_.Tell(report); }
   absl::StatusOr<HostState> Read(const std::optional<Checkpoint>& checkpoint) const;
-  absl::Status WriteAndTell(Report::Kind kind, const std::filesystem::path& place,
-                            const Snapshot& snapshot);
+  absl::Status WriteAndNotify(notice::Written::File kind, const std::filesystem::path& place,
+                              const Snapshot& snapshot);
   absl::Status WriteWeights(const std::string& path, std::span<const char> arena,
                             Metadata metadata) const;
   Metadata BestLabel() const;

@@ -7,7 +7,7 @@
 #include "launcher/job_file/job_file.h"
 #include "launcher/protocol/activity.h"
 #include "launcher/protocol/channel.h"
-#include "launcher/protocol/options.h"
+#include "launcher/protocol/worker_config.h"
 #include "launcher/worker/fault_injector.h"
 
 namespace lockstep {
@@ -15,8 +15,7 @@ namespace lockstep {
 // What a worker has set up for its task, all of which outlives it.
 struct WorkerParts {
   const Registry& registry;
-  const WorkerOptions& options;
-  const std::string& job_text;
+  const WorkerConfig& config;
   const JobFile& file;
   Device& device;
   CoordinatorClient& coordinator;

@@ -39,15 +39,15 @@ class TrainingTask : public WorkerTask {
         repairs_(parts.registry, parts.file, parts.launcher) {}
 
   absl::Status Prepare(Mode mode) {
-    const WorkerOptions& options = parts_.options;
-    for (const auto& [descriptor, path] : options.files) inputs_.Adopt(path, Fd(descriptor));
-    PlanOptions sizes = PlanOptionsOf(parts_.file, options.ranks, mode);
-    sizes.max_ranks = options.max_ranks;
+    const WorkerConfig& config = parts_.config;
+    for (const auto& [descriptor, path] : config.files) inputs_.Adopt(path, Fd(descriptor));
+    PlanOptions sizes = PlanOptionsOf(parts_.file, config.ranks, mode);
+    sizes.max_ranks = config.max_ranks;
     LS_TRY_ASSIGN(plan_, JobPlan::Create(parts_.registry, parts_.file.job, sizes, inputs_));
     LS_TRY_ASSIGN(replica_, Replica::Create(*plan_, parts_.device));
     if (mode == Mode::kEvaluation) return absl::OkStatus();
-    files_.emplace(*plan_, options.folder,
-                   Provenance{options.run, parts_.job_text, options.fingerprints,
+    files_.emplace(*plan_, config.folder,
+                   Provenance{config.run, config.job_text, config.fingerprints,
                               DescribePlatform(parts_.device)},
                    parts_.launcher);
     LS_TRY_ASSIGN(saver_, Saver::Create(*plan_, parts_.device, [this](const Snapshot& snapshot) {
@@ -78,7 +78,7 @@ class TrainingTask : public WorkerTask {
     LS_TRY_ASSIGN(auto connected,
                   repairs_.Connect(*group.rendezvous, parts_.device, parts_.fault_injector,
                                    parts_.activity.step(), group.assignment.must_stop));
-    Timeline* const timeline = parts_.options.profiles ? &profiler_.emplace().timeline() : nullptr;
+    Timeline* const timeline = parts_.config.profiles ? &profiler_.emplace().timeline() : nullptr;
     const std::unique_ptr<Communicator> communicator =
         Trace(std::move(connected), parts_.activity.trace(), timeline);
     absl::StatusOr<Next> next = Work({parts_.device, *communicator, *group.rendezvous, timeline},
@@ -96,7 +96,7 @@ class TrainingTask : public WorkerTask {
                                               replica_->position_if_any()}));
     if (agreement_.rolls_back) LS_TRY(saver_->RollBack(*replica_));
     std::shared_ptr<Rendezvous> channel = group.background;
-    if (parts_.options.is_in_cluster) {  // Saves must go on while the coordinator is away.
+    if (parts_.config.is_in_cluster) {  // Saves must go on while the coordinator is away.
       LS_TRY_ASSIGN(channel,
                     ConnectPeerRendezvous(parts_.registry, group.rendezvous, parts_.device));
     }
@@ -108,7 +108,7 @@ class TrainingTask : public WorkerTask {
     // Best weights that only some ranks hold must be on disk before the others take them for saved.
     if (agreement_.unsaved_best) LS_TRY(saver_->Wait());
     LS_TRY(replica_->Synchronize(rank, [&]() -> absl::StatusOr<std::optional<HostState>> {
-      if (files_) return files_->Load(rank.rendezvous, writers_, parts_.options.came_late);
+      if (files_) return files_->Load(rank.rendezvous, writers_, parts_.config.came_late);
       if (rank.rendezvous.rank() > 0) return std::nullopt;
       return InitialState(*plan_);
     }));
@@ -145,7 +145,7 @@ class TrainingTask : public WorkerTask {
       if (position().steps == plan_->total_steps()) return SaveAnd(Next::kFinish);
       // The others may be about to get the same signal.
       if (votes.depart > 0)
-        return SaveAnd(stop_is_asked_ && parts_.options.departs ? Next::kDepart : Next::kRegroup);
+        return SaveAnd(stop_is_asked_ && parts_.config.departs ? Next::kDepart : Next::kRegroup);
       if (votes.regroup > 0) return Next::kRegroup;
       LS_TRY_ASSIGN(votes, Step(rank, trainer));
     }
@@ -156,15 +156,15 @@ class TrainingTask : public WorkerTask {
     if (const std::optional<std::string> signal =
             stop_is_asked_ ? std::nullopt : PendingStopSignal()) {
       stop_is_asked_ = true;
-      LS_TRY(parts_.launcher.Tell({.kind = Report::Kind::kStopAsked, .text = *signal}));
+      LS_TRY(parts_.launcher.Notify(notice::StopAsked{*signal}));
     }
     const int64_t period = plan_->max_ranks() > 1 ? plan_->job().checks.replicas_every_steps : 0;
     const auto vote = [](bool yes) { return yes ? 1 : 0; };
     return Votes{
-        .stop = vote(stop_is_asked_ && !parts_.options.departs),
+        .stop = vote(stop_is_asked_ && !parts_.config.departs),
         .save = vote(absl::FromChrono(Clock::now() - last_checkpoint_) >= rules_.every),
         .regroup = vote(parts_.coordinator.newcomer_waits()),
-        .depart = vote(stop_is_asked_ && parts_.options.departs),
+        .depart = vote(stop_is_asked_ && parts_.config.departs),
         .compare_replicas = vote(comparison_is_owed_ || (period > 0 && step % period == 0)),
         .still_saving = vote(saver_->is_busy()),
         .best_unsaved = vote(files_->TakeUnsavedBest()),
@@ -200,10 +200,8 @@ class TrainingTask : public WorkerTask {
     if (const std::optional<std::string> slow = pace_.Judge(own, votes, ranks)) {
       const std::string text =
           absl::StrCat("rank ", self, " (pid ", getpid(), " on ", HostName(), ") ", *slow);
-      LS_TRY(parts_.launcher.Tell(
-          {.kind = Report::Kind::kFinding,
-           .step = step,
-           .error = AsFault(fault::kStall, absl::DeadlineExceededError(text), std::array{self})}));
+      LS_TRY(parts_.launcher.Notify(notice::Finding{
+          step, AsFault(fault::kStall, absl::DeadlineExceededError(text), std::array{self})}));
     }
     LS_TRY_ASSIGN(const auto pace, rank_times_.Add(step - 1, own, votes, rank.communicator));
     if (pace) parts_.launcher.AddRecord(PaceEvent(*pace));
@@ -211,10 +209,10 @@ class TrainingTask : public WorkerTask {
   }
 
   absl::Status ReportProfile(const RankContext& rank) {
-    LS_TRY_ASSIGN(std::string packed, profiler_->Collect(rank, replica_->stream()));
-    if (packed.empty() || writers_.size() == 0 || rank.communicator.rank() != writers_.begin)
+    LS_TRY_ASSIGN(std::vector<RankProfile> profiles, profiler_->Collect(rank, replica_->stream()));
+    if (profiles.empty() || writers_.size() == 0 || rank.communicator.rank() != writers_.begin)
       return absl::OkStatus();
-    return parts_.launcher.Tell({.kind = Report::Kind::kProfile, .text = std::move(packed)});
+    return parts_.launcher.Notify(notice::Profiles{std::move(profiles)});
   }
 
   absl::Status NoteSkip(const StepReport& report) {

@@ -1,6 +1,5 @@
-// Checks one communicator and the paths under it. The one record is the verdict, by PackStatus.
+// Checks one communicator and the paths under it. The only record is the verdict.
 
-#include "core/base/fault.h"
 #include "launcher/worker/link_trial.h"
 #include "launcher/worker/task.h"
 
@@ -16,7 +15,7 @@ class TrialTask : public WorkerTask {
     const std::string& name = parts_.file.communicators.front();
     LS_TRY_ASSIGN(LinkTrial found, RunLinkTrial(parts_, name, *group.rendezvous));
     found.communicator.reset();  // First, so that a crash in ending it fails the trial.
-    parts_.launcher.AddRecord(PackStatus(found.verdict.ToStatus()));
+    parts_.launcher.AddRecord(TrialVerdict{found.verdict.ToStatus()});
     return Next::kFinish;
   }
 

@@ -4,12 +4,16 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <exception>
 
+#include "absl/log/log_sink.h"
+#include "absl/log/log_sink_registry.h"
 #include "core/base/text.h"
 #include "core/collective/ladder.h"
 #include "launcher/cluster/mpi.h"
 #include "launcher/job_file/devices.h"
 #include "launcher/job_file/plugins.h"
+#include "launcher/protocol/encoding.h"
 #include "launcher/system/log.h"
 #include "launcher/system/process.h"
 #include "launcher/worker/task.h"
@@ -21,70 +25,89 @@ namespace {
 constexpr absl::Duration kJoinTimeout = absl::Hours(1);
 
 TaskOrError CreateTaskFrom(const WorkerParts& parts) {
-  const std::string& name = parts.options.task;
-  if (name == task::kBench) return CreateBenchTask(parts);
-  if (name == task::kDoctor) return CreateDoctorTask(parts);
-  if (name == task::kTrial) return CreateTrialTask(parts);
-  return CreateTrainingTask(parts, name == task::kTrain ? Mode::kTraining : Mode::kEvaluation);
+  const TaskKind task = parts.config.task;
+  if (task == TaskKind::kBench) return CreateBenchTask(parts);
+  if (task == TaskKind::kDoctor) return CreateDoctorTask(parts);
+  if (task == TaskKind::kTrial) return CreateTrialTask(parts);
+  return CreateTrainingTask(parts, task == TaskKind::kTrain ? Mode::kTraining : Mode::kEvaluation);
 }
+
+// Tells the launcher when a CHECK fails or an exception goes uncaught. Plugins share this process's
+// Abseil and C++ libraries, so it also hears of theirs.
+class CrashReporter : public absl::LogSink {
+ public:
+  // `launcher` must last until the process ends.
+  static void Install(LauncherChannel& launcher) {
+    static CrashReporter& reporter = *new CrashReporter(launcher);
+    absl::AddLogSink(&reporter);
+    static const std::terminate_handler kPrevious = std::get_terminate();
+    std::set_terminate([] {
+      if (std::current_exception())
+        reporter.launcher_.SendFatalReason(FatalReason::kUncaughtException);
+      kPrevious();  // It logs the exception's message, and aborts.
+    });
+  }
+
+  void Send(const absl::LogEntry& entry) override {
+    if (entry.log_severity() == absl::LogSeverity::kFatal)
+      launcher_.SendFatalReason(FatalReason::kFailedCheck);
+  }
+
+ private:
+  explicit CrashReporter(LauncherChannel& launcher) : launcher_(launcher) {}
+
+  LauncherChannel& launcher_;
+};
 
 class Worker {
  public:
-  Worker(Registry& registry, const WorkerOptions& options)
-      : registry_(registry), options_(options), launcher_(Fd(options.channel_descriptor)) {}
+  Worker(Registry& registry, const WorkerConfig& config, LauncherChannel& launcher)
+      : registry_(registry), config_(config), launcher_(launcher) {}
 
   absl::Status Run() {
-    // Or a program that a library starts would keep it open.
-    fcntl(options_.channel_descriptor, F_SETFD, FD_CLOEXEC);
-    LS_TRY_ASSIGN(const auto access,
-                  Mapping::Create(Fd(options_.access_descriptor), Mapping::Access::kRead));
     LS_TRY(ReadJob());
     LS_TRY(AdoptCommunicators());
-    LS_TRY_ASSIGN(activity_, Activity::In(Fd(options_.activity_descriptor)));
+    LS_TRY_ASSIGN(activity_, Activity::In(Fd(config_.activity_descriptor)));
     LS_TRY_ASSIGN(const DeviceDef* def, registry_.Find<DeviceDef>(file_.device));
     const TrainSpec& train = file_.job.train;
-    auto opened = def->open({options_.first_local_rank + options_.slot, options_.threads,
+    auto opened = def->open({config_.first_local_rank + config_.local_rank, config_.threads,
                              train.precision, train.reproducible});
     ExitIfDeviceIsLost(opened.status());
     LS_TRY_ASSIGN(device_, std::move(opened));
-    const Member self = {{HostName(), options_.slot, options_.node},
+    const Member self = {{HostName(), config_.local_rank, config_.node},
                          getpid(),
                          device_->info().Label(),
-                         options_.incarnation,
-                         options_.round};
+                         config_.incarnation,
+                         config_.round};
     Log("pid ", self.pid, " on ", self.id.host, ", device ", self.device,
         device_->info().uuid.empty() ? "" : " ", device_->info().uuid, ", ",
-        Plural(options_.threads, "thread"));
-    coordinator_ =
-        CoordinatorClient::Connect(options_.coordinator, self,
-                                   {UnpackAccess(access->bytes()), options_.has_remote_peers,
-                                    [this] { return activity_.ToStatus(); }});
+        Plural(config_.threads, "thread"));
+    coordinator_ = CoordinatorClient::Connect(
+        config_.coordinator, self,
+        {config_.access, config_.has_remote_peers, [this] { return activity_.ToStatus(); }});
     absl::Status outcome = CreateTask();
     ExitIfDeviceIsLost(outcome);
     if (outcome.ok()) {
       outcome = RunInGroups();
       task_->Finish();
     }
-    outcome.Update(outcome.ok() ? launcher_.SayGoodbye(exit_reason_) : launcher_.Flush());
+    outcome.Update(outcome.ok() ? launcher_.SendExitReason(exit_reason_) : launcher_.Flush());
     coordinator_->Leave(outcome, exit_reason_).IgnoreError();  // The launcher tells it too.
     return outcome;
   }
 
  private:
   absl::Status ReadJob() {
-    LS_TRY_ASSIGN(const auto text,
-                  Mapping::Create(Fd(options_.job_descriptor), Mapping::Access::kRead));
-    job_text_ = text->bytes();
-    LS_TRY_ASSIGN(YamlNode tree, ParseYaml(job_text_, "job.yaml"));
+    LS_TRY_ASSIGN(YamlNode tree, ParseYaml(config_.job_text, "job.yaml"));
     LS_TRY(LoadPlugins(tree, registry_));
-    LS_TRY(LoadChosenDevice(options_.device, registry_));
-    if (std::ranges::count(options_.communicators, kMpi) > 0 &&
+    LS_TRY(LoadChosenDevice(config_.device, registry_));
+    if (std::ranges::count(config_.communicators, kMpi) > 0 &&
         !registry_.Find<CommunicatorDef>(kMpi).ok())
       LS_TRY(LoadMpi(registry_));
-    tree.Put({YamlNode::Kind::kScalar, "device", "--device", options_.device});
+    tree.Put({YamlNode::Kind::kScalar, "device", "--device", config_.device});
     const bool has_model = tree.Find("model") != nullptr;
     LS_TRY_ASSIGN(file_, (has_model ? ReadJobFile : ReadSetup)(registry_, std::move(tree)));
-    file_.job.start = options_.start;
+    file_.job.start = config_.start;
     return absl::OkStatus();
   }
 
@@ -92,7 +115,7 @@ class Worker {
   absl::Status AdoptCommunicators() {
     file_.communicators.clear();
     bool is_taken = false;
-    for (const std::string& name : options_.communicators) {
+    for (const std::string& name : config_.communicators) {
       LS_TRY_ASSIGN(const CommunicatorDef* def, registry_.Find<CommunicatorDef>(name));
       if (def->needs_own_process && std::exchange(is_taken, true)) continue;
       file_.communicators.push_back(name);
@@ -104,11 +127,11 @@ class Worker {
 
   absl::Status CreateTask() {
     std::vector<Drill> drills;
-    for (const std::string& text : options_.drills) {
-      LS_TRY_ASSIGN(drills.emplace_back(), ParseDrill(text, options_.max_ranks));
+    for (const std::string& text : config_.drills) {
+      LS_TRY_ASSIGN(drills.emplace_back(), ParseDrill(text, config_.max_ranks));
     }
     fault_injector_.emplace(drills, CommunicatorLadder(registry_, file_.device).front());
-    const WorkerParts parts = {registry_,     options_,  job_text_, file_,           *device_,
+    const WorkerParts parts = {registry_,     config_,   file_,     *device_,
                                *coordinator_, launcher_, activity_, *fault_injector_};
     LS_TRY_ASSIGN(task_, CreateTaskFrom(parts));
     return absl::OkStatus();
@@ -119,7 +142,7 @@ class Worker {
   void ExitIfDeviceIsLost(const absl::Status& trouble) {
     if (trouble.ok()) return;
     const bool is_unfit = device_ == nullptr || IsOutOfDeviceMemory(trouble);
-    if (is_unfit ? options_.incarnation == 0 : !device_->IsLost()) return;
+    if (is_unfit ? config_.incarnation == 0 : !device_->IsLost()) return;
     Log("stopped: ", trouble.message());
     _exit(kDeviceLostStatus);
   }
@@ -150,10 +173,9 @@ class Worker {
   }
 
   Registry& registry_;
-  const WorkerOptions& options_;
-  LauncherChannel launcher_;
+  const WorkerConfig& config_;
+  LauncherChannel& launcher_;
   ExitReason exit_reason_ = ExitReason::kStopped;
-  std::string job_text_;
   JobFile file_;
   Activity activity_;
   std::unique_ptr<Device> device_;
@@ -162,10 +184,27 @@ class Worker {
   std::unique_ptr<WorkerTask> task_;
 };
 
+absl::StatusOr<WorkerConfig> ReadWorkerConfig(const Fd& file) {
+  LS_TRY_ASSIGN(const auto encoded, Mapping::Create(file, Mapping::Access::kRead));
+  return DecodeMessage<WorkerConfig>(encoded->bytes());
+}
+
+absl::Status ConfigureAndRun(Registry& registry, int config_descriptor) {
+  LS_TRY_ASSIGN(const WorkerConfig config, ReadWorkerConfig(Fd(config_descriptor)));
+  // A program that a library starts must not keep the socket open.
+  fcntl(config.channel_descriptor, F_SETFD, FD_CLOEXEC);
+  // The channel is never destroyed, since any thread may crash until the process has ended.
+  static LauncherChannel& launcher = *new LauncherChannel(Fd(config.channel_descriptor));
+  CrashReporter::Install(launcher);
+  absl::Status outcome = Worker(registry, config, launcher).Run();
+  if (!outcome.ok()) launcher.SendFatalReason(FatalReason::kError);
+  return outcome;
+}
+
 }  // namespace
 
-absl::Status RunWorker(Registry& registry, const WorkerOptions& options) {
-  absl::Status outcome = Worker(registry, options).Run();
+absl::Status RunWorker(Registry& registry, int config_descriptor) {
+  absl::Status outcome = ConfigureAndRun(registry, config_descriptor);
   Log(outcome.ok() ? "done" : "stopped: ", outcome.message());
   return outcome;
 }

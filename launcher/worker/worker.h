@@ -4,12 +4,12 @@
 #define LOCKSTEP_LAUNCHER_WORKER_WORKER_H_
 
 #include "core/plugin/registry.h"
-#include "launcher/protocol/options.h"
 
 namespace lockstep {
 
-// Logs to standard error, and tells the coordinator how it ended.
-absl::Status RunWorker(Registry& registry, const WorkerOptions& options);
+// Reads its WorkerConfig from that file, logs to standard error, and tells the coordinator how it
+// ended. Call it once in a process.
+absl::Status RunWorker(Registry& registry, int config_descriptor);
 
 }  // namespace lockstep
 

@@ -196,7 +196,7 @@ TEST_F(Gpus, ATrialShowsInStatusAndOutlastsAPauseAndAKill) {
            CountOf("Double GPU", Lockstep("status run").out) == 2;
   });
   EXPECT_THAT(ReadText(absl::StrCat("/proc/", ChildrenOf(launcher.pid()).front(), "/cmdline")),
-              Not(HasSubstr("nccl_no_p2p")));
+              testing::AllOf(HasSubstr("trial nccl"), Not(HasSubstr("nccl_no_p2p"))));
   kill(launcher.pid(), SIGTERM);
   EXPECT_EQ(launcher.Wait().code, 75);
 }

@@ -1,6 +1,7 @@
 #include <sstream>
 
 #include "launcher/profile/summary.h"
+#include "launcher/protocol/encoding.h"
 #include "tests/support/testing.h"
 
 namespace lockstep::test {
@@ -11,7 +12,7 @@ using Kind = Timeline::Kind;
 
 // Steps of 10 ms: an op of 2 GFLOP, then a collective that ends with the step. An evaluation's op
 // comes between them.
-std::string RankLine(const std::string& clock, int64_t clock_start, int64_t op_ms, int steps) {
+RankProfile RankOf(const std::string& clock, int64_t clock_start, int64_t op_ms, int steps) {
   RankProfile rank = {
       clock,
       clock,
@@ -27,12 +28,12 @@ std::string RankLine(const std::string& clock, int64_t clock_start, int64_t op_m
     add(0, 0, 10);
     add(1, 11, 19);
   }
-  return PackRank(rank);
+  return Must(DecodeMessage<RankProfile>(EncodeMessage(rank)));
 }
 
 TEST(Profile, TellsWaitingFromCommunicationOnMachinesWhoseClocksDiffer) {
   const Profile profile =
-      Must(UnpackProfile(RankLine("a", 1'000'000'000'000, 4, 3) + "\n" + RankLine("b", 77, 8, 5)));
+      Must(CombineProfiles({RankOf("a", 1'000'000'000'000, 4, 3), RankOf("b", 77, 8, 5)}));
   for (const RankProfile& rank : profile.ranks)
     EXPECT_EQ(rank.SpansOf(Kind::kStep).back().start, 40'000'000);
   std::ostringstream table;
@@ -45,9 +46,8 @@ TEST(Profile, TellsWaitingFromCommunicationOnMachinesWhoseClocksDiffer) {
 }
 
 TEST(Profile, NeedsAWholeStepOfEveryRank) {
-  EXPECT_TRUE(
-      FailsWith(UnpackProfile(RankLine("a", 0, 4, 3) + "\n" + RankLine("a", 0, 4, 0)).status(),
-                {"more ops than a profile holds"}));
+  EXPECT_TRUE(FailsWith(CombineProfiles({RankOf("a", 0, 4, 3), RankOf("a", 0, 4, 0)}).status(),
+                        {"more ops than a profile holds"}));
 }
 
 }  // namespace

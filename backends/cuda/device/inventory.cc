@@ -126,8 +126,8 @@ absl::StatusOr<Inventory> ListGpus() {
   std::set<std::string> iommu_states;
   for (int ordinal = 0; ordinal < count; ++ordinal) {
     LS_TRY_ASSIGN(const GpuFacts gpu, DescribeGpu(ordinal));
-    inventory.devices.push_back(
-        absl::StrCat(gpu.info.Label(), ", ", FormatBytes(gpu.memory_bytes), ", ", gpu.info.uuid));
+    inventory.devices.push_back(gpu.info.Label());
+    inventory.details.push_back(absl::StrCat(FormatBytes(gpu.memory_bytes), ", ", gpu.info.uuid));
     inventory.memory_bytes.push_back(gpu.memory_bytes);
     iommu_states.insert(places.emplace_back(gpu.info.bus_id).iommu());
   }

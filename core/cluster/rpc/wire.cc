@@ -156,6 +156,7 @@ v1::Round Encode(const Round& round) {
   out.set_max_restarts(round.max_restarts);
   out.set_stall_timeout_seconds(absl::ToDoubleSeconds(round.stall_timeout));
   out.set_takes_newcomers(round.takes_newcomers);
+  out.set_plan(round.plan);
   return out;
 }
 
@@ -165,7 +166,8 @@ Round Decode(const v1::Round& round) {
           .max_restarts = round.max_restarts(),
           .stall_timeout = absl::Seconds(round.stall_timeout_seconds()),
           .takes_newcomers = round.takes_newcomers(),
-          .number = round.number()};
+          .number = round.number(),
+          .plan = round.plan()};
 }
 
 v1::Server Encode(const ServingMachine& server) {
