@@ -2,6 +2,10 @@
 
 For each it compares the outputs, the losses of fine-tuning on 2 ranks, and the result's outputs
 once PyTorch has loaded it. Language models also go through tools/tokens.py and `lockstep generate`.
+
+A ResNet whose batch norms train magnifies rounding: a ReLU or a maximum that is within rounding of
+a tie can go either way, and that changes the gradients of all earlier layers. Its training is
+therefore compared with PyTorch in float64, by `compare_first_update` and `compare_noisy_losses`.
 """
 
 import argparse
@@ -12,6 +16,8 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from statistics import geometric_mean
+from typing import NamedTuple
 
 import numpy as np
 import timm
@@ -27,11 +33,22 @@ from torch_models import evaluate, fine_tune
 
 TOLERANCE = 1e-3
 STEPS = 10
+UPDATE_TOLERANCE = 1e-4  # Relative. Rounding alone gives about 2e-5, and a tie up to 1e-2.
+UPDATE_ATTEMPTS = 16  # About half of all batches have a tie.
+NOISE_RUNS = 6
+NOISE_MARGIN = 15  # PyTorch's own largest gaps are about 6 times the geometric mean.
 ROOT = Path(__file__).resolve().parents[2]
 ADAMW = {"type": "adamw", "lr": 5e-5, "weight_decay": 0.01}
 NO_DROPOUT = {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0}
 
-type Differences = Iterator[tuple[str, float]]
+
+class Difference(NamedTuple):
+    what: str
+    size: float
+    limit: float = TOLERANCE
+
+
+type Differences = Iterator[Difference]
 
 
 def output_of(*command: object) -> str:
@@ -66,18 +83,27 @@ def make_job(model: Settings, data: Settings, optimizer: Settings, batch: int) -
     }
 
 
+def name_arrays(prefix: Path) -> Settings:
+    return {"format": "npy", "inputs": f"{prefix}-inputs.npy", "targets": f"{prefix}-targets.npy"}
+
+
+def save_arrays(data: Settings, inputs: Tensor, targets: Tensor) -> None:
+    np.save(data["inputs"], inputs)
+    np.save(data["targets"], targets)
+
+
+def largest_gap(first: list[float], second: list[float]) -> float:
+    return float(np.max([abs(a - b) for a, b in zip(first, second, strict=True)]))
+
+
 class Comparison:
-    """One model's, in a folder of its own."""
+    """Compares one model, and keeps its files in a folder of its own."""
 
     def __init__(self, options: argparse.Namespace, folder: Path) -> None:
         self.options = options
         self.folder = folder
         self.run = folder / "run"
-        self.arrays = {
-            "format": "npy",
-            "inputs": f"{folder}/data-inputs.npy",
-            "targets": f"{folder}/data-targets.npy",
-        }
+        self.arrays = name_arrays(folder / "data")
 
     def download(self, name: str) -> Path:
         folder: Path = self.options.models / name.split("/")[1]
@@ -97,15 +123,68 @@ class Comparison:
         output_of(self.options.logits, self.write(job), given, result)
         return float((load_file(result)["batch"] - evaluate(model, inputs)).abs().max())
 
+    def train_in_lockstep(self, job: Settings) -> list[float]:
+        """Gives each step's loss, and points the job at the trained weights."""
+        train(self.options.lockstep, self.write(job), self.run, 2, {})
+        losses = [event["loss"] for event in read_events(self.run / "metrics.jsonl", "step")]
+        print(f"  the loss goes from {losses[0]:.4f} to {losses[-1]:.4f}")
+        job["model"]["weights"] = str(self.run / "model.safetensors")
+        return losses
+
     def compare_losses(
         self, job: Settings, model: nn.Module, inputs: Tensor, targets: Tensor
-    ) -> float:
-        train(self.options.lockstep, self.write(job), self.run, 2, {})
-        ours = [event["loss"] for event in read_events(self.run / "metrics.jsonl", "step")]
+    ) -> Difference:
         theirs = fine_tune(model, inputs, targets, job)
-        print(f"  the loss goes from {ours[0]:.4f} to {ours[-1]:.4f}")
-        job["model"]["weights"] = str(self.run / "model.safetensors")
-        return float(max(abs(a - b) for a, b in zip(ours, theirs, strict=True)))
+        return Difference("losses", largest_gap(self.train_in_lockstep(job), theirs))
+
+    def compare_noisy_losses(
+        self, job: Settings, model: nn.Module, inputs: Tensor, targets: Tensor
+    ) -> Difference:
+        """Allows Lockstep a multiple of the gap between PyTorch's float32 and float64 losses.
+
+        That gap varies twentyfold with the rounding, so it is taken as the geometric mean of
+        several runs. All but the first have inputs that are changed in their last bits.
+        """
+        exact = fine_tune(copy.deepcopy(model).double(), inputs.double(), targets, job)
+        gaps = []
+        for run in range(NOISE_RUNS):
+            noise = torch.finfo(inputs.dtype).eps * torch.randn_like(inputs) if run > 0 else 0
+            losses = fine_tune(copy.deepcopy(model), inputs + inputs * noise, targets, job)
+            gaps.append(largest_gap(losses, exact))
+        print(f"  PyTorch's float32 losses are {min(gaps):.1e} to {max(gaps):.1e} from float64")
+        gap = largest_gap(self.train_in_lockstep(job), exact)
+        return Difference("losses, from float64", gap, NOISE_MARGIN * geometric_mean(gaps))
+
+    def compare_first_update(
+        self, job: Settings, model: nn.Module, inputs: Tensor, targets: Tensor
+    ) -> Difference:
+        """Gives the largest error in any tensor's first update, relative to that update.
+
+        A tie spoils only its own batch, while a wrong formula spoils every batch, so batches are
+        drawn until one agrees. The rate is large so that rounding the weights hides no error.
+        """
+        job = copy.deepcopy(job)
+        job["data"]["train"] = name_arrays(self.folder / "batch")
+        job["optimizer"]["lr"] = 1e3
+        job["train"]["steps"] = 1
+        before = model.state_dict()
+        errors = []
+        for _ in range(UPDATE_ATTEMPTS):
+            batch = torch.randperm(len(inputs))[: job["train"]["batch_size"]]
+            save_arrays(job["data"]["train"], inputs[batch], targets[batch])
+            train(self.options.lockstep, self.write(job), self.run, 2, {})
+            ours = load_file(self.run / "model.safetensors")
+            exact = copy.deepcopy(model).double()
+            fine_tune(exact, inputs[batch].double(), targets[batch], job)
+            by_tensor = [
+                torch.dist(ours[name], weight) / torch.dist(before[name], weight)
+                for name, weight in exact.named_parameters()
+            ]
+            errors.append(torch.stack(by_tensor).max().item())
+            if errors[-1] <= UPDATE_TOLERANCE:
+                break
+        print("  by batch, the first update is off by", ", ".join(f"{e:.1e}" for e in errors))
+        return Difference("first update, from float64", float(np.min(errors)), UPDATE_TOLERANCE)
 
     def compare_language_model(
         self, job: Settings, inputs: Tensor, targets: Tensor, *flags: str
@@ -113,13 +192,13 @@ class Comparison:
         loader = transformers.AutoModelForCausalLM.from_pretrained
         source = job["model"]["pretrained"]
         model = loader(source, dtype=torch.float32, **job["model"].get("config", {}))
-        yield "outputs", self.compare_outputs(job, model, inputs[:2])
-        yield "losses", self.compare_losses(job, model, inputs, targets)
+        yield Difference("outputs", self.compare_outputs(job, model, inputs[:2]))
+        yield self.compare_losses(job, model, inputs, targets)
 
         exported = self.run / "huggingface"
         model, report = loader(exported, output_loading_info=True)
         require(not any(report.values()), f"from_pretrained reports {report}")
-        yield "outputs once loaded back", self.compare_outputs(job, model, inputs[:2])
+        yield Difference("outputs once loaded back", self.compare_outputs(job, model, inputs[:2]))
 
         prompt = tokens("encode", exported, "What is data parallelism?", *flags)
         ours = output_of(
@@ -192,21 +271,19 @@ class Comparison:
         targets = torch.randint(10, (16 * STEPS,))
         coarse = torch.randn(10, 3, 8, 8)[targets] + 0.3 * torch.randn(len(targets), 3, 8, 8)
         inputs = nn.functional.interpolate(coarse, size=64, mode="bicubic")
-        np.save(self.arrays["inputs"], inputs)
-        np.save(self.arrays["targets"], targets)
+        save_arrays(self.arrays, inputs, targets)
         spec = {"pretrained": str(source), "freeze": freeze}
         job = make_job(spec, self.arrays, {"type": "sgd", "lr": lr, "momentum": 0.9}, 16)
         large = nn.functional.interpolate(coarse[:2], size=224, mode="bicubic")
-        yield "outputs", self.compare_outputs(job, model, large)
+        yield Difference("outputs", self.compare_outputs(job, model, large))
 
-        # A ReLU whose input is within rounding of zero can change a gradient by some percent.
-        single = fine_tune(copy.deepcopy(model), inputs, targets, job)
-        double = fine_tune(copy.deepcopy(model).double(), inputs.double(), targets, job)
-        own_error = np.abs(np.subtract(single, double)).max()
-        print(f"  PyTorch's losses in float32 and float64 differ by {own_error:.1e}")
-        yield "losses", self.compare_losses(job, model, inputs, targets)
+        if freeze:
+            yield self.compare_losses(job, model, inputs, targets)
+        else:
+            yield self.compare_first_update(job, model, inputs, targets)
+            yield self.compare_noisy_losses(job, model, inputs, targets)
         model.load_state_dict(load_file(self.run / "model.safetensors"))
-        yield "outputs once loaded back", self.compare_outputs(job, model, large)
+        yield Difference("outputs once loaded back", self.compare_outputs(job, model, large))
 
     def deeper_resnets(self) -> Differences:
         """torchvision's, with random weights, and the statistics of one batch."""
@@ -217,7 +294,7 @@ class Comparison:
             save_file(model.state_dict(), weights := self.folder / "weights.safetensors")
             spec = {"type": "resnet", "config": {"depth": depth}, "weights": str(weights)}
             job = make_job(spec, self.arrays, ADAMW, 2)
-            yield f"outputs at depth {depth}", self.compare_outputs(job, model, inputs)
+            yield Difference(f"outputs at depth {depth}", self.compare_outputs(job, model, inputs))
 
 
 CASES: dict[str, Callable[[Comparison], Differences]] = {
@@ -245,12 +322,11 @@ def main() -> None:
         print(name, flush=True)
         torch.manual_seed(0)
         with tempfile.TemporaryDirectory() as folder:
-            for what, difference in CASES[name](Comparison(options, Path(folder))):
-                is_close = difference <= TOLERANCE
+            for what, size, limit in CASES[name](Comparison(options, Path(folder))):
+                is_close = size <= limit
                 passed &= is_close
-                print(
-                    f"  {what:26} {difference:8.1e}  {'ok' if is_close else 'FAILED'}", flush=True
-                )
+                verdict = "ok" if is_close else "FAILED"
+                print(f"  {what:26} {size:8.1e}  limit {limit:.1e}  {verdict}", flush=True)
     sys.exit(0 if passed else 1)
 
 
