@@ -49,7 +49,7 @@ bool IsShortFor(std::string_view brief, std::string_view full) {
 
 }  // namespace
 
-std::string Suggest(std::string_view word, std::span<const std::string> known) {
+const std::string* FindCloseMatch(std::string_view word, std::span<const std::string> known) {
   const size_t limit = std::max<size_t>(word.size() > 3 ? 2 : 1, word.size() / 3);
   const std::string* best = nullptr;
   size_t best_distance = 0;
@@ -62,7 +62,12 @@ std::string Suggest(std::string_view word, std::span<const std::string> known) {
       best_distance = distance;
     }
   }
-  if (best != nullptr) return absl::StrCat("did you mean '", *best, "'?");
+  return best;
+}
+
+std::string Suggest(std::string_view word, std::span<const std::string> known) {
+  if (const std::string* best = FindCloseMatch(word, known))
+    return absl::StrCat("did you mean '", *best, "'?");
   constexpr size_t kMostListed = 24;
   return "expected one of: " + ListFirst(known, kMostListed);
 }

@@ -15,6 +15,9 @@
 
 namespace lockstep {
 
+// Returns the one of `known` that `word` is most likely a slip for, or null if none is close.
+const std::string* FindCloseMatch(std::string_view word, std::span<const std::string> known);
+
 // The end of a message about an unknown word: "did you mean 'x'?" if one of `known` is close,
 // otherwise "expected one of: a, b".
 std::string Suggest(std::string_view word, std::span<const std::string> known);

@@ -47,8 +47,8 @@ std::string AdviseOnExtra(const Command& command) {
       keys.size() == 1 && std::ranges::count(flags, "--set") > 0) {
     return absl::StrCat("write --set ", keys.front(), "=VALUE");
   }
-  const std::string suggestion = Suggest(word, flags);
-  return word.starts_with("--") && suggestion.ends_with('?') ? suggestion : "";
+  return word.starts_with("--") && FindCloseMatch(word, flags) != nullptr ? Suggest(word, flags)
+                                                                          : "";
 }
 
 absl::Status Explain(const CommandTable& table, const CLI::ParseError& error,

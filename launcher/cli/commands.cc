@@ -2,9 +2,6 @@
 
 #include "launcher/cli/bash_completion.h"
 #include "launcher/cli/flags.h"
-#include "launcher/commands/generate_command.h"
-#include "launcher/commands/predict_command.h"
-#include "launcher/commands/report_command.h"
 #include "launcher/commands/templates.h"
 #include "launcher/job_file/devices.h"
 

@@ -4,13 +4,13 @@
 #define LOCKSTEP_LAUNCHER_COMMANDS_COMMANDS_H_
 
 #include <iostream>
+#include <optional>
 #include <string>
 
 #include "launcher/preflight/preflight.h"
+#include "launcher/system/process.h"
 
 namespace lockstep {
-
-enum class ExitCode { kDone = 0, kFailed = 1, kBadInput = 2, kStopped = 75 };
 
 inline ExitCode PrintError(ExitCode code, const absl::Status& error) {
   std::cerr << absl::StrCat("lockstep: ", error.message(), "\n");
@@ -49,6 +49,25 @@ struct EvalOptions {
   bool json = false;
 };
 
+struct PredictOptions {
+  std::string inputs;
+  std::string output;  // Empty: standard output.
+};
+
+struct GenerateOptions {
+  std::optional<std::string> prompt;      // Exactly one of these two.
+  std::optional<std::string> prompt_ids;  // "1,2,3"
+  int64_t max_new_tokens = 100;
+  double temperature = 1;  // 0 always takes the likeliest token.
+  int64_t top_k = 0;       // 0: all.
+  uint64_t seed = 0;
+};
+
+struct ReportOptions {
+  Strings folders;     // At least one.
+  std::string output;  // Empty: report.html in the first.
+};
+
 struct DoctorOptions {
   bool json = false;
 };
@@ -68,6 +87,9 @@ struct BenchOptions {
 ExitCode TrainCommand(Registry& registry, const JobOptions& job, const TrainFlags& options);
 ExitCode CheckCommand(Registry& registry, const JobOptions& job);
 ExitCode EvalCommand(Registry& registry, const JobOptions& job, const EvalOptions& options);
+ExitCode PredictCommand(Registry& registry, const JobOptions& job, const PredictOptions& options);
+ExitCode GenerateCommand(Registry& registry, const JobOptions& job, const GenerateOptions& options);
+ExitCode ReportCommand(const ReportOptions& options);
 ExitCode DoctorCommand(Registry& registry, const JobOptions& job, const DoctorOptions& options);
 ExitCode BenchCommand(Registry& registry, JobOptions job, const BenchOptions& options);
 ExitCode StatusCommand(const std::string& folder, const ClusterFlags& flags);

@@ -1,5 +1,3 @@
-#include "launcher/commands/generate_command.h"
-
 #include <algorithm>
 #include <cmath>
 
@@ -9,6 +7,7 @@
 #include "core/base/resources.h"
 #include "core/infer/predictor.h"
 #include "core/infer/token_sampler.h"
+#include "launcher/commands/commands.h"
 
 namespace lockstep {
 namespace {

@@ -1,5 +1,3 @@
-#include "launcher/commands/predict_command.h"
-
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -10,6 +8,7 @@
 #include "core/base/resources.h"
 #include "core/base/text.h"
 #include "core/infer/predictor.h"
+#include "launcher/commands/commands.h"
 #include "launcher/commands/prediction_table.h"
 #include "launcher/job_file/data_section.h"
 #include "launcher/run/names.h"

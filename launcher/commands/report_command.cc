@@ -1,7 +1,6 @@
-#include "launcher/commands/report_command.h"
-
 #include <unistd.h>
 
+#include "launcher/commands/commands.h"
 #include "launcher/report/page.h"
 #include "launcher/run/names.h"
 #include "launcher/run/report_mark.h"

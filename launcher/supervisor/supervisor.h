@@ -12,6 +12,7 @@
 #include "launcher/cluster/machine.h"
 #include "launcher/protocol/messages.h"
 #include "launcher/protocol/worker_config.h"
+#include "launcher/run/ending.h"
 #include "launcher/system/process.h"
 
 namespace lockstep {
@@ -49,13 +50,6 @@ class JobObserver {
   virtual void OnStopping(const std::string& /*signal*/, bool /*others_go_on*/) {}
   // No more will be heard from that process.
   virtual void OnWorkerGone(int /*pid*/) {}
-};
-
-struct Outcome {
-  std::optional<std::string> stop_signal;  // The first.
-  std::optional<Ending> ending;            // Empty if a signal ended the job at once.
-  Strings during;                          // As in OnFault, for the ending's failure.
-  bool has_departed = false;               // The signal was for this machine only.
 };
 
 // A job that trains saves before it stops, unless Ctrl-C comes twice. No worker is left when this

@@ -15,6 +15,8 @@
 
 namespace lockstep {
 
+enum class ExitCode { kDone = 0, kFailed = 1, kBadInput = 2, kStopped = 75 };
+
 // Resets inherited state, such as signal handlers, CPU affinity and limits. Call it first in main.
 void PrepareProcess();
 

@@ -1,5 +1,9 @@
+// `lockstep schema` and `lockstep --version`, which describe the program itself.
+
 #include <dlfcn.h>
 #include <grpcpp/version_info.h>
+
+#include <filesystem>
 
 #include "absl/strings/str_join.h"
 #include "core/base/text.h"
@@ -8,6 +12,7 @@
 #include "launcher/cluster/mpi.h"
 #include "launcher/commands/commands.h"
 #include "launcher/job_file/devices.h"
+#include "launcher/job_file/schema.h"
 #include "launcher/protocol/encoding.h"
 #include "launcher/system/process.h"
 #include "launcher/system/table.h"
@@ -79,6 +84,16 @@ Strings RowOf(Registry& registry, const std::string& name, Probe probe) {
 }
 
 }  // namespace
+
+ExitCode SchemaCommand(Registry& registry, const Strings& plugins) {
+  for (const std::string& plugin : plugins) {
+    // A bare name would be looked for among the system's libraries.
+    const absl::Status loaded = LoadPlugin(std::filesystem::path(".") / plugin, registry);
+    if (!loaded.ok()) return PrintSetupError(At("--plugin", loaded));
+  }
+  std::cout << JobSchema(registry, ChoicesWithBundled(registry));
+  return ExitCode::kDone;
+}
 
 ExitCode VersionCommand(Registry& registry, std::string_view commit) {
   std::cout << "lockstep " << commit << " (plugin version " << LOCKSTEP_PLUGIN_VERSION << ")\n"

@@ -1,11 +1,17 @@
+// `lockstep coordinator` serves a coordinator, and `lockstep status` asks one.
+
 #include <filesystem>
+#include <iostream>
 
 #include "absl/strings/str_format.h"
 #include "core/base/text.h"
+#include "core/cluster/rpc/coordinator.h"
 #include "core/cluster/rpc/coordinator_client.h"
 #include "launcher/commands/commands.h"
 #include "launcher/protocol/events.h"
 #include "launcher/run/run_folder.h"
+#include "launcher/system/log.h"
+#include "launcher/system/signals.h"
 #include "launcher/system/table.h"
 
 namespace lockstep {
@@ -72,6 +78,26 @@ ExitCode PrintHowItEnded(const fs::path& folder) {
 }
 
 }  // namespace
+
+ExitCode CoordinatorCommand(const std::string& listen, const ClusterFlags& flags) {
+  const absl::StatusOr<HostPort> address = At("--listen", HostPort::Parse(listen));
+  if (!address.ok()) return PrintSetupError(address.status());
+  const absl::StatusOr<Access> access = ReadAccess(flags, *address);
+  if (!access.ok()) return PrintSetupError(access.status());
+  if (!access->authority.empty() && access->key.empty())
+    return PrintSetupError(Invalid("TLS needs --tls-cert and --tls-key here"));
+  absl::StatusOr<SignalWatch> signals = SignalWatch::Create();
+  if (!signals.ok()) return PrintError(ExitCode::kFailed, signals.status());
+
+  const auto coordinator = Coordinator::Serve({.listen = ListeningAddress(*address).ToString(),
+                                               .access = *access,
+                                               .log = [](const std::string& line) { Log(line); }});
+  if (!coordinator.ok()) return PrintError(ExitCode::kFailed, coordinator.status());
+  std::cout << "Listening on " << (*coordinator)->address() << "\n" << std::flush;
+  while (signals->Wait(absl::Minutes(1)).empty()) {
+  }
+  return ExitCode::kDone;
+}
 
 ExitCode StatusCommand(const std::string& folder, const ClusterFlags& flags) {
   if (folder.empty() == flags.coordinator.empty()) {

@@ -1,0 +1,72 @@
+#include "launcher/run/ending.h"
+
+#include "core/base/fault.h"
+#include "core/base/text.h"
+
+namespace lockstep {
+namespace {
+
+std::string DescribeStop(const Outcome& outcome, const JobMinimum& minimum) {
+  if (outcome.has_departed) return "left the job on " + *outcome.stop_signal;
+  const std::optional<int> left = outcome.ending->too_few_ranks;
+  if (!left || outcome.stop_signal) return "stopped by " + outcome.stop_signal.value_or("a signal");
+  const std::string start = absl::StrCat("stopped with ", Plural(*left, "rank"), " left, ");
+  if (!minimum.outlives_ranks) return start + "as MPI cannot go on without the others";
+  if (*left < minimum.ranks)
+    return absl::StrCat(start, "fewer than cluster.min_ranks (", minimum.ranks, ")");
+  return absl::StrCat(start, "on fewer machines than the ", minimum.machines, " of --nodes");
+}
+
+std::string DescribeSaved(const FolderState& folder) {
+  if (!folder.is_kept_here)
+    return folder.other_keeper.empty() ? "" : "; " + folder.other_keeper + " keeps the run folder";
+  if (folder.is_as_found) return "; the earlier run is unchanged";
+  if (!folder.saved_step) return "";
+  return absl::StrCat("; step ", *folder.saved_step, " is saved in ", folder.saved_path,
+                      ", and --resume goes on from there");
+}
+
+}  // namespace
+
+Explanation ExplainEnding(const absl::StatusOr<Outcome>& outcome, int64_t last_step,
+                          const FolderState& folder, const JobMinimum& minimum) {
+  // A machine that has tried to save the model goes by that, whatever happened afterwards.
+  if (folder.model ? folder.model->ok()
+                   : outcome.ok() && outcome->ending && outcome->ending->finished)
+    return {ExitCode::kDone};
+
+  const std::string saved = DescribeSaved(folder);
+  const absl::Status& error = outcome.status();
+  if (absl::IsCancelled(error)) return {ExitCode::kStopped, absl::StrCat(error.message(), saved)};
+  if (folder.is_in_cluster && !folder.is_kept_here && absl::IsInvalidArgument(error))
+    return {ExitCode::kBadInput, std::string(error.message())};
+  if (!error.ok()) return {ExitCode::kFailed, absl::StrCat(error.message(), saved)};
+  if (!outcome->ending) {
+    return {ExitCode::kFailed, absl::StrCat("stopped by a second SIGINT after step ", last_step,
+                                            ", without saving", saved)};
+  }
+
+  std::optional<Failure> failure = outcome->ending->failure;
+  if (!failure && folder.model) {
+    const std::string kind = FaultKindOf(*folder.model);
+    failure = {.kind = kind.empty() ? fault::kBadCheckpoint : kind,
+               .step = last_step,
+               .status = At("the final model was not saved", *folder.model)};
+  }
+  if (failure) return {ExitCode::kFailed, absl::StrCat(failure->status.message(), saved), failure};
+
+  const std::string why = DescribeStop(*outcome, minimum);
+  if (!folder.is_kept_here) return {ExitCode::kStopped, why + saved};
+  if (!folder.checkpoint.ok()) {
+    return {ExitCode::kFailed,
+            absl::StrCat(why, ", but could not save: ", folder.checkpoint.message(), saved)};
+  }
+  if (folder.is_as_found) {
+    return {ExitCode::kStopped,
+            absl::StrCat(why, " before its first step", saved, ", so repeat this command")};
+  }
+  return {ExitCode::kStopped,
+          absl::StrCat(why, folder.saved_step ? "" : " before the first step", saved)};
+}
+
+}  // namespace lockstep
