@@ -23,6 +23,7 @@ class Admission {
   // Empty until the job has started, or a rejoining machine has brought it.
   const std::optional<JobAgreement>& agreement() const { return agreement_; }
   absl::Duration heartbeat_timeout() const { return rules_.heartbeat_timeout; }
+  int max_machines() const { return rules_.max_machines; }
   int64_t next_node() const { return next_node_; }
   Instant last_arrival() const { return last_arrival_; }
   // "node2 was refused: ..."

@@ -64,7 +64,7 @@ std::string Quorum::Name(const std::vector<int>& ranks) const {
 
 std::optional<RecalledJob> CoordinatorRestart::Recall(const MachineTable& machines,
                                                       const JobAgreement& agreement,
-                                                      bool has_waited) {
+                                                      int max_machines, bool has_waited) {
   std::vector<const MachineRecord*> rejoined;
   for (const auto& [nonce, machine] : machines) {
     if (machine.has_node()) rejoined.push_back(&machine);
@@ -93,11 +93,23 @@ std::optional<RecalledJob> CoordinatorRestart::Recall(const MachineTable& machin
   if (!is_complete && !(is_majority && has_waited)) return std::nullopt;
 
   RecalledJob job = {.round = witness->latest.round, .last_group = last, .loss = quorum.Loss()};
-  for (const auto& [nonce, machine] : machines) {
-    if (!machine.has_node()) continue;
-    const bool was_left_out = machine.introduction.last_group.generation < last.generation &&
-                              !quorum.Includes(machine.node);
-    if (was_left_out || machine.latest.round.number != job.round.number) job.stale.push_back(nonce);
+  // The members of the last group keep their places, and other machines get the room that is left.
+  std::ranges::sort(rejoined, {}, [&](const MachineRecord* machine) {
+    return std::pair(!quorum.Includes(machine->node), machine->node);
+  });
+  int kept = 0;
+  int kept_ranks = 0;
+  for (const MachineRecord* machine : rejoined) {
+    const int ranks = machine->join_request().ranks;
+    const bool is_current = machine->introduction.last_group.generation == last.generation;
+    const bool fits = kept < max_machines && kept_ranks + ranks <= agreement.max_ranks;
+    if (machine->latest.round.number == job.round.number &&
+        (quorum.Includes(machine->node) || (is_current && fits))) {
+      ++kept;
+      kept_ranks += ranks;
+    } else {
+      job.dropped.push_back(machine->latest.nonce);
+    }
   }
   return job;
 }

@@ -45,8 +45,9 @@ struct RecalledJob {
   Round round;  // Its number is 0 if no round has begun.
   decision::Formed last_group;
   std::optional<Failure> loss;
-  // The nonces of machines that an earlier coordinator dropped, and that do not know it.
-  std::vector<uint64_t> stale;
+  // The nonces of the machines that the job goes on without. An earlier coordinator dropped them,
+  // or they took the place of a member of the last group that has come back.
+  std::vector<uint64_t> dropped;
 };
 
 // Decides when enough of a job's machines have rejoined for the job to go on.
@@ -58,7 +59,7 @@ class CoordinatorRestart {
   // Empty while the job has to wait. It goes on with all of its last group, or with a majority if
   // `has_waited` says that the rest have had their time.
   std::optional<RecalledJob> Recall(const MachineTable& machines, const JobAgreement& agreement,
-                                    bool has_waited);
+                                    int max_machines, bool has_waited);
 
   // Says who was missing at the last call of Recall.
   std::string DescribeWait() const { return "the coordinator has restarted, and " + shortfall_; }

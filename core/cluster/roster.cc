@@ -165,10 +165,10 @@ void Roster::Advance(Instant now) {
 void Roster::Recall(Instant now) {
   const bool has_waited = now - admission_.last_arrival() > timeout();
   const std::optional<RecalledJob> job =
-      restart_->Recall(machines_, *admission_.agreement(), has_waited);
+      restart_->Recall(machines_, *admission_.agreement(), admission_.max_machines(), has_waited);
   if (!job) return;
   restart_.reset();
-  for (const uint64_t nonce : job->stale) {
+  for (const uint64_t nonce : job->dropped) {
     machines_.erase(nonce);
     dropped_.insert(nonce);
   }
