@@ -1,11 +1,11 @@
-// The state machine among simulated workers and a launcher, on a network that loses, delays and
+// Membership among simulated workers and a launcher, on a network that loses, delays and
 // repeats messages.
 
 #include <deque>
-#include <functional>
 #include <map>
 
 #include "core/cluster/membership.h"
+#include "tests/core/simulator.h"
 #include "tests/support/testing.h"
 
 namespace lockstep::test {
@@ -13,34 +13,34 @@ namespace {
 
 constexpr absl::Duration kTick = absl::Milliseconds(50);
 
-struct Process {
+struct SimulatedWorker {
   Member member;
   bool alive = true;
   Instant frozen_until;
-  Instant cut_off_until;  // From the coordinator. It may still train with its peers.
-  Assignment place;
-  bool has_left = true;  // Its latest group.
+  Instant cut_off_until;  // Only from the coordinator, so it may still train with its peers.
+  Assignment assignment;
+  bool has_left = true;  // Whether it has left its latest group.
   int64_t barrier = 1;
 };
 
-class Simulation {
+class GroupSimulation : private Simulator {
  public:
-  explicit Simulation(uint64_t seed)
-      : random_(seed),
+  explicit GroupSimulation(uint64_t seed)
+      : Simulator(seed),
         ranks_(1 + Draw(5)),
         job_({.ranks = ranks_,
               .min_ranks = 1 + Draw(ranks_),
               .max_restarts = 1 << 30,
               .heartbeat_timeout = absl::Seconds(1)},
              now_) {
-    for (int slot = 0; slot < ranks_; ++slot) Start({{"a", slot}});
+    for (int local_rank = 0; local_rank < ranks_; ++local_rank) Start({{"a", local_rank}});
   }
 
   testing::AssertionResult Run() {
     for (int tick = 0; tick < 1000; ++tick) {
       if (const auto result = Advance(); !result) return result;
     }
-    has_faults_ = false;
+    Heal();
     int64_t target = 0;
     for (int tick = 0; tick < 400; ++tick) {
       if (const auto result = Advance(); !result) return result;
@@ -54,20 +54,9 @@ class Simulation {
   int evictions() const { return evictions_; }
 
  private:
-  int Draw(int limit) { return static_cast<int>(random_() % limit); }
-  bool Fault(int one_in) { return has_faults_ && Draw(one_in) == 0; }
-  absl::Duration UpTo(int milliseconds) { return absl::Milliseconds(Draw(milliseconds)); }
-
-  void Later(absl::Duration delay, const std::function<void()>& action) {
-    due_.emplace(now_ + delay, action);
-  }
-
-  // In either direction.
-  void Send(const Process& end, const std::function<void()>& delivery) {
-    if (now_ < end.cut_off_until || Fault(10)) return;
-    do {
-      Later(Fault(10) ? UpTo(4000) : UpTo(20), delivery);
-    } while (Fault(10));
+  // Sends a message to or from a process.
+  void Send(const SimulatedWorker& end, const Action& delivery) {
+    if (now_ >= end.cut_off_until) Transmit(/*one_in=*/10, delivery);
   }
 
   void Start(Member member) {
@@ -75,19 +64,19 @@ class Simulation {
     processes_.push_back({member});
   }
 
-  void Kill(Process& process) {
+  void Kill(SimulatedWorker& process) {
     if (!std::exchange(process.alive, false)) return;
     Later(UpTo(300),
           [&] { job_.Exited(process.member, "was killed", /*would_repeat=*/false, now_); });
   }
 
-  void Act(Process& self) {
+  void Act(SimulatedWorker& self) {
     if (Fault(400)) Kill(self);
     if (Fault(400)) self.frozen_until = now_ + UpTo(3000);
     if (Fault(400)) self.cut_off_until = now_ + UpTo(3000);
     if (Fault(400)) self.has_left = true;
     if (!self.alive || now_ < self.frozen_until) return;
-    const int64_t generation = self.place.generation;
+    const int64_t generation = self.assignment.generation;
     Send(self, [this, &self, generation] {
       if (!job_.Heartbeat(self.member, 0, now_).ok()) return;
       if (!job_.HealthOf(generation).ok() || job_.newcomer_waits()) TellToLeave(self, generation);
@@ -95,28 +84,28 @@ class Simulation {
     self.has_left ? AskToJoin(self) : ArriveAtBarrier(self);
   }
 
-  void TellToLeave(Process& self, int64_t generation) {
+  void TellToLeave(SimulatedWorker& self, int64_t generation) {
     Send(self, [this, &self, generation] {
-      self.has_left |= self.place.generation == generation && now_ >= self.frozen_until;
+      self.has_left |= self.assignment.generation == generation && now_ >= self.frozen_until;
     });
   }
 
-  void AskToJoin(Process& self) {
-    Send(self, [this, &self, after = self.place.generation] {
+  void AskToJoin(SimulatedWorker& self) {
+    Send(self, [this, &self, after = self.assignment.generation] {
       if (!job_.Join(self.member, after, absl::OkStatus(), now_).ok()) return;
-      const std::optional<Assignment> place = Must(job_.AssignmentOf(self.member, after));
-      if (!place) return;
-      Send(self, [&self, after, place] {
-        if (self.place.generation != after) return;
-        self.place = *place;
+      const std::optional<Assignment> assignment = Must(job_.AssignmentOf(self.member, after));
+      if (!assignment) return;
+      Send(self, [&self, after, assignment] {
+        if (self.assignment.generation != after) return;
+        self.assignment = *assignment;
         self.has_left = false;
         self.barrier = 1;
       });
     });
   }
 
-  void ArriveAtBarrier(Process& self) {
-    const Arrival arrival = {self.place.generation,
+  void ArriveAtBarrier(SimulatedWorker& self) {
+    const Arrival arrival = {self.assignment.generation,
                              0,
                              self.barrier,
                              "step",
@@ -133,9 +122,10 @@ class Simulation {
         expected.push_back(absl::StrCat(pid, "@", arrival.sequence));
       EXPECT_EQ(*values, expected);
       Send(self, [this, &self, arrival] {
-        if (self.place.generation != arrival.generation || self.barrier != arrival.sequence) return;
+        if (self.assignment.generation != arrival.generation || self.barrier != arrival.sequence)
+          return;
         ++self.barrier;
-        if (self.place.size == ranks_ && self.place.rank == 0) ++full_barriers_;
+        if (self.assignment.size == ranks_ && self.assignment.rank == 0) ++full_barriers_;
       });
     });
   }
@@ -154,22 +144,22 @@ class Simulation {
     }
   }
 
-  // Its collectives could still complete: no member is dead, and none has turned its back on it.
+  // A group is live if its collectives could still complete: no member has died or left it.
   bool IsLive(int64_t generation, const std::vector<int>& pids) const {
     return std::ranges::all_of(pids, [&](int pid) {
-      const Process& process = processes_.at(pid - 1);
-      return process.alive && (process.place.generation < generation ||
-                               (process.place.generation == generation && !process.has_left));
+      const SimulatedWorker& process = processes_.at(pid - 1);
+      return process.alive && (process.assignment.generation < generation ||
+                               (process.assignment.generation == generation && !process.has_left));
     });
   }
 
   testing::AssertionResult Advance() {
     now_ += Fault(500) ? UpTo(5000) : kTick;  // The whole job is paused now and then.
     job_.Tick(now_);
-    for (Process& process : processes_) {
+    for (SimulatedWorker& process : processes_) {
       if (process.alive) Act(process);
     }
-    while (!due_.empty() && due_.begin()->first <= now_) due_.extract(due_.begin()).mapped()();
+    RunDueActions();
     CarryOutDecisions();
     if (job_.ending()) return testing::AssertionFailure() << "the job ended";
     const auto live = std::ranges::count_if(
@@ -178,13 +168,9 @@ class Simulation {
     return testing::AssertionSuccess();
   }
 
-  std::mt19937_64 random_;
   const int ranks_;
-  Instant now_;
   Membership job_;
-  bool has_faults_ = true;
-  std::deque<Process> processes_;  // By pid, from 1.
-  std::multimap<Instant, std::function<void()>> due_;
+  std::deque<SimulatedWorker> processes_;       // By pid, from 1.
   std::map<int64_t, std::vector<int>> groups_;  // Their pids, by generation.
   int64_t full_barriers_ = 0;
   int evictions_ = 0;
@@ -195,7 +181,7 @@ TEST(MembershipSimulation, NeverTwoLiveGroupsAndProgressOnceFaultsEnd) {
   int64_t generations = 0;
   int evictions = 0;
   for (int run = 0; run < 150; ++run) {
-    Simulation simulation(random());
+    GroupSimulation simulation(random());
     ASSERT_TRUE(simulation.Run()) << "run " << run;
     generations += simulation.generations();
     evictions += simulation.evictions();
