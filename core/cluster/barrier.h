@@ -9,6 +9,7 @@
 
 namespace lockstep {
 
+// One rank's arrival at a barrier.
 struct Arrival {
   int64_t generation = 0;
   int channel = 0;
@@ -34,7 +35,7 @@ class BarrierSequence {
   std::optional<Trouble> CheckDeadline(Instant now) const;
   void Postpone(absl::Duration delay);
 
-  // What each rank brought, or null if that is not the latest complete barrier.
+  // Returns each rank's value, or null unless `sequence` is the latest complete barrier.
   const std::vector<std::string>* Values(int64_t sequence) const;
 
  private:

@@ -44,11 +44,12 @@ absl::Status Membership::Heartbeat(const Member& member, int64_t step, Instant n
 absl::Status Membership::Join(const Member& member, int64_t after, const absl::Status& reason,
                               Instant now) {
   LS_TRY_ASSIGN(Worker * worker, Admit(member, now));
-  if (!has_formed_) generation_ = std::max(generation_, after);  // An earlier coordinator's.
+  // The worker may come from a group that an earlier coordinator formed.
+  if (!has_formed_) generation_ = std::max(generation_, after);
   if (worker->stage == Stage::kRanked) {
-    if (after < generation_) return absl::OkStatus();  // It has yet to hear of its place.
-    const Cause cause = Blame(*worker, reason, now);
-    if (health_.ok() && !reason.ok()) complaint_ = cause;
+    if (after < generation_) return absl::OkStatus();  // It has yet to hear of its rank.
+    const Cause cause = CauseFrom(*worker, reason, now);
+    if (health_.ok() && !reason.ok()) member_error_ = cause;
     is_being_repaired_ |= !FaultKindOf(reason).empty();
     EndGroup(absl::AbortedError(cause.subject + " has left the group"), now);
     could_be_whole_ = false;
@@ -77,9 +78,9 @@ absl::Status Membership::Arrive(const Member& member, const Arrival& arrival, In
 absl::Status Membership::Leave(const Member& member, const absl::Status& outcome, Instant now,
                                ExitReason exit_reason) {
   LS_TRY_ASSIGN(Worker * worker, Admit(member, now));
-  Cause cause = Blame(*worker, outcome, now);
+  Cause cause = CauseFrom(*worker, outcome, now);
   const bool is_of_group = worker->rank || !has_formed_;
-  Bury(*worker, now);
+  MarkGone(*worker, now);
   if (outcome.ok() && exit_reason == ExitReason::kDeparted) {
     EndGroup(absl::AbortedError(cause.subject + " has left the job"), now);
     was_departed_from_ = true;
@@ -102,17 +103,17 @@ absl::Status Membership::Leave(const Member& member, const absl::Status& outcome
 
 void Membership::Exited(const Member& member, const std::string& how, bool would_repeat,
                         Instant now) {
-  Admit(member, now).IgnoreError();  // It may have died before its first word.
+  Admit(member, now).IgnoreError();  // The worker may have died before its first call.
   const auto found = workers_.find(member.id);
   if (found == workers_.end()) return;
   Worker& worker = found->second;
   if (worker.member.incarnation != member.incarnation || worker.stage == Stage::kGone) return;
   if (worker.stage != Stage::kEvicted && would_repeat) {
-    Fail(Blame(worker, absl::InternalError(how), now), now);
+    Fail(CauseFrom(worker, absl::InternalError(how), now), now);
   } else if (worker.stage != Stage::kEvicted) {
     Lose(worker, how, now);
   }
-  Bury(worker, now);
+  MarkGone(worker, now);
   Advance(now);
 }
 
@@ -123,12 +124,12 @@ void Membership::Abandon(int64_t node, const std::string& how, Instant now) {
     cause.subject = "machine " + id.host;
     if (worker.rank) cause.ranks.push_back(*worker.rank);
     worker.gets_replaced = false;
-    Bury(worker, now);
+    MarkGone(worker, now);
   }
   if (cause.subject.empty() || over_) return;
   if (!cause.ranks.empty()) {
     absl::StrAppend(&cause.subject, " (", NameRanks(cause.ranks), ")");
-    EndGroup(absl::AbortedError(Account(cause).status.message()), now);
+    EndGroup(absl::AbortedError(ToFailure(cause).status.message()), now);
   }
   faults_.push_back(std::move(cause));
   Advance(now);
@@ -192,10 +193,10 @@ std::optional<Ending> Membership::ending() const {
   if (!fatal_)
     return Ending{.too_few_ranks = must_stop_ ? std::optional(size_) : std::nullopt,
                   .finished = finished_};
-  if (yet_to_share_fatal_ != 0 || fatal_->subject.empty()) return Ending{Account(*fatal_)};
+  if (yet_to_share_fatal_ != 0 || fatal_->subject.empty()) return Ending{ToFailure(*fatal_)};
   Cause shared = {.kind = fatal_->kind, .ranks = std::vector<int>(size_), .what = fatal_->what};
   std::iota(shared.ranks.begin(), shared.ranks.end(), 0);
-  return Ending{Account(shared)};
+  return Ending{ToFailure(shared)};
 }
 
 absl::Status Membership::CheckKnown(const Member& member) const {
@@ -230,7 +231,7 @@ int Membership::Count(Stage stage) const {
       workers_, [&](const auto& entry) { return entry.second.stage == stage; }));
 }
 
-// Workers that have yet to ask for their first place, started or not.
+// Counts the workers that have yet to join for the first time, whether started or not.
 int Membership::CountComing() const {
   const auto replacements =
       std::ranges::count_if(workers_, [](const auto& entry) { return entry.second.gets_replaced; });
@@ -248,12 +249,12 @@ bool Membership::HasTooFewMachines() const {
   return std::ssize(nodes) < options_.min_machines;
 }
 
-Membership::Cause Membership::Blame(const Worker& worker, absl::Status what, Instant now) {
+Membership::Cause Membership::CauseFrom(const Worker& worker, absl::Status what, Instant now) {
   const Member& member = worker.member;
   const std::string kind = FaultKindOf(what);
   const std::string name = worker.rank ? absl::StrCat("rank ", *worker.rank)
                                        : absl::StrCat("worker ", member.id.local_rank);
-  // One that has never called has not told its pid.
+  // The pid of a worker that has never called is unknown.
   const std::string pid = member.pid == 0 ? "" : absl::StrCat("pid ", member.pid, " ");
   return {.kind = kind.empty() ? fault::kRankLost : kind,
           .ranks = worker.rank ? std::vector{*worker.rank} : std::vector<int>(),
@@ -263,8 +264,8 @@ Membership::Cause Membership::Blame(const Worker& worker, absl::Status what, Ins
           .at = now};
 }
 
-// A lost rank's own last report may be stale, but its peers stop at the step that it was in.
-Failure Membership::Account(const Cause& cause) const {
+// A lost rank's own last heartbeat may be stale, but its peers stop at the step that it was in.
+Failure Membership::ToFailure(const Cause& cause) const {
   return {cause.kind,
           cause.ranks,
           step_,
@@ -275,17 +276,17 @@ Failure Membership::Account(const Cause& cause) const {
 
 void Membership::Lose(Worker& worker, const std::string& how, Instant now) {
   if (over_) return;
-  Cause cause = Blame(worker, absl::UnavailableError(how), now);
+  Cause cause = CauseFrom(worker, absl::UnavailableError(how), now);
   if (worker.stage == Stage::kRanked) {
-    EndGroup(absl::AbortedError(Account(cause).status.message()), now);
+    EndGroup(absl::AbortedError(ToFailure(cause).status.message()), now);
   }
   worker.gets_replaced = cause.replaced = restarts_left_ > 0 && !is_stopping_;
   if (cause.replaced) --restarts_left_;
   faults_.push_back(std::move(cause));
 }
 
-// The process is known to do nothing more.
-void Membership::Bury(Worker& worker, Instant now) {
+// Notes that the process can do nothing more, and starts its replacement if it gets one.
+void Membership::MarkGone(Worker& worker, Instant now) {
   if (worker.rank) could_be_whole_ = false;
   worker.stage = Stage::kGone;
   if (!std::exchange(worker.gets_replaced, false) || over_ || fatal_) return;
@@ -294,11 +295,11 @@ void Membership::Bury(Worker& worker, Instant now) {
   decisions_.push_back({now, decision::Start{worker.member}});
 }
 
-// The survivors of one rank's error get to save their state. What a check has found could have
-// reached all of them, so then nothing is saved.
+// The survivors of one rank's error get to save their state. A fault that a check has found could
+// have reached all of them, so then nothing is saved.
 void Membership::Fail(Cause cause, Instant now) {
   if (over_) return;
-  EndGroup(absl::AbortedError(Account(cause).status.message()), now);
+  EndGroup(absl::AbortedError(ToFailure(cause).status.message()), now);
   StopReplacing();
   if (cause.kind != fault::kRankLost) over_ = true;
   if (!fatal_) fatal_ = std::move(cause);
@@ -323,8 +324,9 @@ void Membership::Postpone(absl::Duration delay, Instant now) {
 
 void Membership::CheckDeadlines(Worker& worker, Instant now) {
   if (worker.stage == Stage::kGone) return;
-  if (worker.stage == Stage::kEvicted) {  // One that even SIGKILL cannot end will never run again.
-    if (now >= worker.deadline) Bury(worker, now);
+  if (worker.stage == Stage::kEvicted) {
+    // A process that even SIGKILL has not ended by the deadline will never run again.
+    if (now >= worker.deadline) MarkGone(worker, now);
     return;
   }
   if (worker.last_heard && now - *worker.last_heard > options_.heartbeat_timeout) {
@@ -349,7 +351,8 @@ void Membership::CheckDeadlines(Worker& worker, Instant now) {
 // Forms the next group, or ends the job, if the time has come.
 void Membership::Advance(Instant now) {
   if (over_) return;
-  if (health_.ok()) return AnnounceFaults(must_stop_);  // Of workers that were not members yet.
+  // While the group is healthy, any faults are those of workers outside it.
+  if (health_.ok()) return AnnounceFaults(must_stop_);
   if (Count(Stage::kRanked) > 0 || could_be_whole_) return;
   CountFruitlessGroup(now);
   const int waiting = Count(Stage::kWaiting);
@@ -376,22 +379,23 @@ void Membership::Advance(Instant now) {
 
 // A group that ended with an error, though nobody was lost, may well do so again.
 void Membership::CountFruitlessGroup(Instant now) {
-  std::optional<Cause> complaint = std::exchange(complaint_, std::nullopt);
-  if (!complaint || is_being_repaired_ || !faults_.empty()) return;
-  complaint->kind = fault::kBadLink;
-  complaint->subject += " reports:";
-  complaint->lost.reset();
+  std::optional<Cause> member_error = std::exchange(member_error_, std::nullopt);
+  if (!member_error || is_being_repaired_ || !faults_.empty()) return;
+  member_error->kind = fault::kBadLink;
+  member_error->subject += " reports:";
+  member_error->lost.reset();
   if (std::exchange(fruitless_step_, step_) != step_) fruitless_groups_ = 0;
-  if (++fruitless_groups_ < kMaxFruitlessGroups) return faults_.push_back(*std::move(complaint));
-  complaint->what = {complaint->what.code(),
-                     absl::StrCat(complaint->what.message(), ", ", kMaxFruitlessGroups,
-                                  " times in a row; try another cluster.communicator")};
-  Fail(*std::move(complaint), now);
+  if (++fruitless_groups_ < kMaxFruitlessGroups) return faults_.push_back(*std::move(member_error));
+  member_error->what = {member_error->what.code(),
+                        absl::StrCat(member_error->what.message(), ", ", kMaxFruitlessGroups,
+                                     " times in a row; try another cluster.communicator")};
+  Fail(*std::move(member_error), now);
 }
 
 void Membership::AnnounceFaults(bool must_stop) {
   for (const Cause& cause : std::exchange(faults_, {})) {
-    decisions_.push_back({cause.at, decision::Survived{Account(cause), cause.replaced, must_stop}});
+    decisions_.push_back(
+        {cause.at, decision::Survived{ToFailure(cause), cause.replaced, must_stop}});
   }
 }
 

@@ -1,5 +1,6 @@
-// Who trains with whom, who is replaced, and how the job ends. A pure state machine: messages and
-// time go in, decisions come out, and it never blocks or reads a clock.
+// Decides which workers train together, which are replaced, and how a round ends. Membership is a
+// pure state machine: messages and time go in, decisions come out, and it never blocks or reads a
+// clock.
 
 #ifndef LOCKSTEP_CORE_CLUSTER_MEMBERSHIP_H_
 #define LOCKSTEP_CORE_CLUSTER_MEMBERSHIP_H_
@@ -20,7 +21,7 @@ namespace lockstep {
 struct MembershipOptions {
   int ranks = 1;
   int min_ranks = 1;
-  int max_restarts = 0;  // Over the whole job.
+  int max_restarts = 0;  // The most replacements in the whole round.
   absl::Duration heartbeat_timeout = absl::Seconds(10);
   absl::Duration join_timeout = absl::Minutes(2);     // For a new process.
   absl::Duration rejoin_timeout = absl::Minutes(10);  // For a live rank whose group has ended.
@@ -35,7 +36,7 @@ struct Formed {
   std::vector<Member> members;  // By rank.
 };
 
-// The process must be killed, and its exit reported.
+// The process must be killed, and Membership::Exited must then be called.
 struct Evict {
   Member member;
 };
@@ -45,7 +46,8 @@ struct Start {
   Member member;
 };
 
-// A fault that does not fail the job. It comes once the survivors have told their last steps.
+// A fault that does not fail the job. It is announced once the survivors have told their last
+// steps.
 struct Survived {
   Failure failure;
   bool replaced = false;
@@ -57,13 +59,13 @@ struct Survived {
 struct Decision {
   using What = std::variant<decision::Formed, decision::Evict, decision::Start, decision::Survived>;
 
-  Instant at;  // When its cause happened.
+  Instant at;  // When the decision's cause happened.
   What what;
 };
 
 struct Ending {
   std::optional<Failure> failure;
-  std::optional<int> too_few_ranks;  // How many were left.
+  std::optional<int> too_few_ranks;  // If too few ranks were left to go on, how many there were.
   bool finished = false;             // A group did all that the job asked.
 };
 
@@ -80,39 +82,43 @@ class Membership {
 
   // Adds a worker that has been started, beyond the options' `ranks`.
   void Expect(const Member& member, Instant now);
-  // Generations go on from that one. Call it before any has formed.
+  // Numbers the groups from `generation` + 1. Call it before any group has formed.
   void ContinueFrom(int64_t generation) { generation_ = generation; }
 
   absl::Status Heartbeat(const Member& member, int64_t step, Instant now);
-  // Asks for a place in a generation later than `after`. See AssignmentOf.
+  // Asks for a rank in a generation later than `after`. AssignmentOf gives the answer.
   absl::Status Join(const Member& member, int64_t after, const absl::Status& reason, Instant now);
-  // See BarrierValues.
+  // Enters a barrier. BarrierValues gives the result.
   absl::Status Arrive(const Member& member, const Arrival& arrival, Instant now);
-  // An error is one that would only repeat, so the worker is not replaced and the job fails.
+  // The worker's last call. An error in `outcome` would only repeat, so the worker is not replaced
+  // and the job fails.
   absl::Status Leave(const Member& member, const absl::Status& outcome, Instant now,
                      ExitReason exit_reason = ExitReason::kFinished);
   // The process has ended; `how` reads as "was killed by SIGKILL".
   void Exited(const Member& member, const std::string& how, bool would_repeat, Instant now);
   // A machine is lost with all its workers, for good; `how` reads as "has left".
   void Abandon(int64_t node, const std::string& how, Instant now);
-  // The process was stopped. If it has not spoken yet, its heartbeats are due from now on.
+  // The process was stopped, as by SIGSTOP. If it has not called yet, its heartbeats are due from
+  // this moment.
   void Suspended(const Member& member, Instant now);
   // The job is about to stop, so nobody is worth replacing or waiting for.
   void StopReplacing() { is_stopping_ = true; }
   // Applies the timeouts. Call it often: a long gap is taken for a pause of the coordinator
-  // itself, which is not held against the workers. Those of silent machines are not judged: such a
-  // machine will speak again or be abandoned, which is then one fault.
+  // itself, which is not held against the workers. The workers of `silent_nodes` are not judged:
+  // their machine will be heard again or be abandoned, which is then one fault.
   void Tick(Instant now, const std::set<int64_t>& silent_nodes = {});
 
   std::vector<Decision> TakeDecisions() { return std::exchange(decisions_, {}); }
 
-  // Of the latest group; 0 before the first.
+  // The latest group's generation, or 0 before the first.
   int64_t generation() const { return generation_; }
+  // OK while that group lives. ABORTED says why it has ended.
   absl::Status HealthOf(int64_t generation) const;
+  // Whether a worker waits outside a healthy group, whose ranks should then join again.
   bool newcomer_waits() const;
   // Empty while the worker has to wait.
   absl::StatusOr<std::optional<Assignment>> AssignmentOf(const Member& member, int64_t after) const;
-  // What each rank brought, or null if the barrier is not complete.
+  // Each rank's value, or null if the barrier is not complete.
   const std::vector<std::string>* BarrierValues(const Arrival& arrival) const;
   // Empty while the job goes on. Later messages may still improve its account of a failure.
   std::optional<Ending> ending() const;
@@ -122,7 +128,7 @@ class Membership {
   struct Worker {
     Member member;
     Stage stage = Stage::kStarting;
-    Instant deadline;  // For leaving this stage; infinite if it may stay.
+    Instant deadline;  // When the worker must have left this stage; may be infinite.
     std::optional<Instant> last_heard;
     std::optional<int> rank;  // In the latest group.
     bool gets_replaced = false;
@@ -142,11 +148,11 @@ class Membership {
   int Count(Stage stage) const;
   int CountComing() const;
   bool HasTooFewMachines() const;
-  static Cause Blame(const Worker& worker, absl::Status what, Instant now);
-  Failure Account(const Cause& cause) const;
+  static Cause CauseFrom(const Worker& worker, absl::Status what, Instant now);
+  Failure ToFailure(const Cause& cause) const;
 
   void Lose(Worker& worker, const std::string& how, Instant now);
-  void Bury(Worker& worker, Instant now);
+  void MarkGone(Worker& worker, Instant now);
   void Fail(Cause cause, Instant now);
   void EndGroup(const absl::Status& reason, Instant now);
   void Postpone(absl::Duration delay, Instant now);
@@ -170,18 +176,20 @@ class Membership {
   int size_;
   bool must_stop_ = false;
   absl::Status health_;
-  bool could_be_whole_ = false;  // No member is known to have left it.
-  int64_t step_ = 0;             // The furthest that a worker has told.
+  bool could_be_whole_ = false;  // No member is known to have left the group.
+  int64_t step_ = 0;             // The furthest step that any worker has told.
   std::array<BarrierSequence, kChannels> barriers_;
-  std::vector<Cause> faults_;       // Not announced yet.
-  bool is_being_repaired_ = false;  // A member ended it for a fault that the workers deal with.
-  bool was_departed_from_ = false;
-  std::optional<Cause> complaint_;  // The error with which a member ended it.
+  std::vector<Cause> faults_;          // Not announced yet.
+  bool is_being_repaired_ = false;     // A member ended the group for a fault that workers repair.
+  bool was_departed_from_ = false;     // A member left with ExitReason::kDeparted.
+  std::optional<Cause> member_error_;  // The error with which a member ended the group.
 
-  int fruitless_groups_ = 0;  // In a row, that a complaint ended at `fruitless_step_`.
+  // How many groups in a row have ended with a member's error at `fruitless_step_`.
+  int fruitless_groups_ = 0;
   int64_t fruitless_step_ = 0;
-  std::optional<Cause> fatal_;
-  // For an error that a worker left with: how many of its group have not left with the same.
+  std::optional<Cause> fatal_;  // The first fault that fails the job.
+  // If a worker left with the fatal error: how many of its group have not left with the same one.
+  // An error that all ranks share is blamed on none of them.
   std::optional<int> yet_to_share_fatal_;
   bool over_ = false;
   bool finished_ = false;

@@ -26,7 +26,7 @@ std::string DescribeDoing(const RankStatus& status) {
 std::optional<Failure> Watchdog::Look(std::span<const RankStatus> ranks, Instant now) {
   quiet_ += std::min(now - std::exchange(last_look_, now), kLongestPollGap);
   if (!std::ranges::equal(ranks, seen_)) {
-    // A rank that reaches the wait late is no progress, so the account is not given twice.
+    // A rank that reaches the wait late is no progress, so the stall is not announced twice.
     has_told_ &= std::ranges::equal(ranks, seen_, {}, &RankStatus::step, &RankStatus::step);
     seen_.assign(ranks.begin(), ranks.end());
     quiet_ = absl::ZeroDuration();

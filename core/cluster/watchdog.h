@@ -12,13 +12,13 @@ namespace lockstep {
 // "waits in all_reduce of 8 float32 (collective 12)", or "is in evaluation".
 std::string DescribeDoing(const RankStatus& status);
 
-// Notices a group in which nothing moves although every heart beats. It reads no clock.
+// Notices a group in which nothing moves although all heartbeats arrive. It reads no clock.
 class Watchdog {
  public:
   explicit Watchdog(absl::Duration timeout) : timeout_(timeout) {}
 
-  // Call it often, with the latest of each rank. Once in each stall, it says who waits where and
-  // for whom. A long gap between calls is taken for a pause of the whole job.
+  // Call it often, with each rank's latest status. Once in each stall, it returns who waits where
+  // and for whom. A long gap between calls is taken for a pause of the whole job.
   std::optional<Failure> Look(std::span<const RankStatus> ranks, Instant now);
 
  private:

@@ -24,13 +24,13 @@ TEST(Coordinator, TakesAFreeLoopbackPortAndSharesItWithNobody) {
       FailsWith(Coordinator::Start({}, {.listen = first->address()}).status(), {"cannot listen"}));
 }
 
-TEST(Coordinator, ExchangesValuesRoundAfterRound) {
+TEST(Coordinator, ExchangesValuesAtOneBarrierAfterAnother) {
   RunCoordinated(3, [](Rendezvous& group) {
-    for (int round = 0; round < 20; ++round) {
+    for (int barrier = 0; barrier < 20; ++barrier) {
       const auto value = [&](int rank) {
-        return absl::StrCat(round, std::string_view("\0\xff", 2), rank);
+        return absl::StrCat(barrier, std::string_view("\0\xff", 2), rank);
       };
-      EXPECT_THAT(Must(group.Exchange("round", value(group.rank()), kLong)),
+      EXPECT_THAT(Must(group.Exchange("barrier", value(group.rank()), kLong)),
                   ElementsAre(value(0), value(1), value(2)));
     }
   });

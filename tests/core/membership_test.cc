@@ -1,4 +1,4 @@
-// The state machine, with time under the test's control.
+// Membership, with time under the test's control.
 
 #include "core/cluster/membership.h"
 
@@ -8,15 +8,15 @@
 namespace lockstep::test {
 namespace {
 
-Member Worker(int slot, int incarnation = 0) {
-  return {{"a", slot}, 100 + slot + 10 * incarnation, "cpu", incarnation};
+Member Worker(int local_rank, int incarnation = 0) {
+  return {{"a", local_rank}, 100 + local_rank + 10 * incarnation, "cpu", incarnation};
 }
 
 class Job : public testing::Test {
  protected:
   void Form(int min_ranks = 1, int max_restarts = 0) {
     job_ = Membership({3, min_ranks, max_restarts}, now_);
-    for (int slot = 0; slot < 3; ++slot) Join(Worker(slot));
+    for (int local_rank = 0; local_rank < 3; ++local_rank) Join(Worker(local_rank));
     Decisions();
   }
 
@@ -28,23 +28,24 @@ class Job : public testing::Test {
     job_.Exited(member, "was killed", /*would_repeat=*/false, now_);
   }
 
-  // Lets time pass, with heartbeats from the given slots.
+  // Lets time pass, with heartbeats from the given local ranks.
   void Pass(absl::Duration time, const std::vector<int>& beating) {
     for (const Instant end = now_ + time; now_ < end;) {
       now_ += absl::Milliseconds(100);
-      for (const int slot : beating) job_.Heartbeat(Worker(slot), 7, now_).IgnoreError();
+      for (const int local_rank : beating)
+        job_.Heartbeat(Worker(local_rank), 7, now_).IgnoreError();
       job_.Tick(now_);
     }
   }
 
-  static Arrival At(const std::string& name, int64_t sequence = 1, int slot = 0) {
-    return {1, 0, sequence, name, absl::StrCat("from ", slot), absl::Seconds(30)};
+  static Arrival At(const std::string& name, int64_t sequence = 1, int local_rank = 0) {
+    return {1, 0, sequence, name, absl::StrCat("from ", local_rank), absl::Seconds(30)};
   }
-  absl::Status Arrive(int slot, const std::string& name, int64_t sequence = 1) {
-    return job_.Arrive(Worker(slot), At(name, sequence, slot), now_);
+  absl::Status Arrive(int local_rank, const std::string& name, int64_t sequence = 1) {
+    return job_.Arrive(Worker(local_rank), At(name, sequence, local_rank), now_);
   }
 
-  // Those since the last call, in words.
+  // Returns the decisions since the last call, in words.
   Strings Decisions() {
     Strings words;
     for (const Decision& next : job_.TakeDecisions()) {
@@ -63,14 +64,16 @@ class Job : public testing::Test {
     return words;
   }
 
-  Assignment PlaceOf(const Member& member) { return Must(job_.AssignmentOf(member, 0)).value(); }
+  Assignment AssignmentOf(const Member& member) {
+    return Must(job_.AssignmentOf(member, 0)).value();
+  }
   Failure FinalFailure() const { return job_.ending().value().failure.value(); }
 
   Instant now_;
   Membership job_{{.ranks = 3}, now_};
 };
 
-TEST_F(Job, RanksFollowHostAndSlotWhateverTheOrderOfJoining) {
+TEST_F(Job, RanksFollowHostAndLocalRankWhateverTheOrderOfJoining) {
   for (const Member& member : {Member{{"b", 0}, 1}, {{"a", 1}, 2}, {{"a", 1}, 2}}) Join(member);
   EXPECT_EQ(job_.generation(), 0);
   EXPECT_TRUE(absl::IsAlreadyExists(job_.Heartbeat({{"a", 1}, 9}, 0, now_)));
@@ -89,10 +92,11 @@ TEST_F(Job, FailsIfWorkersNeverJoin) {
   EXPECT_TRUE(FailsWith(FinalFailure().status, {"only 1 of 3 workers joined"}));
 }
 
-// As a launcher's workers are: each is expected, and one hangs before its first call.
+// Each worker is expected, as under a launcher, and one hangs before its first call.
 TEST_F(Job, AWorkerThatIsStuckAtStartUpIsNamedAndEvictedAtItsDeadline) {
   job_ = Membership({.ranks = 0, .min_ranks = 3}, now_);
-  for (int slot = 0; slot < 3; ++slot) job_.Expect({.id = {"a", slot}}, now_);
+  for (int local_rank = 0; local_rank < 3; ++local_rank)
+    job_.Expect({.id = {"a", local_rank}}, now_);
   Join(Worker(0));
   Join(Worker(2));
   Pass(absl::Seconds(119), {0, 2});
@@ -100,7 +104,7 @@ TEST_F(Job, AWorkerThatIsStuckAtStartUpIsNamedAndEvictedAtItsDeadline) {
   Pass(absl::Seconds(2), {0, 2});
   EXPECT_THAT(Decisions(), ElementsAre("evict 0", HasSubstr("worker 1 (on a) did not join in 2m"),
                                        "form 100 102"));
-  EXPECT_TRUE(PlaceOf(Worker(0)).must_stop);
+  EXPECT_TRUE(AssignmentOf(Worker(0)).must_stop);
 }
 
 TEST_F(Job, AWorkerThatDiesAtStartUpIsReplacedOrDoneWithout) {
@@ -125,7 +129,7 @@ TEST_F(Job, ASilentRankIsEvictedButASlowOneIsNot) {
   Join(Worker(2));
   EXPECT_THAT(Decisions(), ElementsAre("evict 101", HasSubstr("no heartbeat"), "form 100 102"));
 
-  // It wakes, and can do nothing. Its replacement starts only once it is dead.
+  // The evicted worker wakes, and can do nothing. Its replacement starts only once it is dead.
   EXPECT_TRUE(absl::IsNotFound(job_.Join(Worker(1), 1, absl::OkStatus(), now_)));
   EXPECT_TRUE(absl::IsNotFound(job_.Leave(Worker(1), absl::InternalError("confused"), now_)));
   EXPECT_OK(job_.HealthOf(2));
@@ -165,18 +169,18 @@ TEST_F(Job, TooFewRanksWaitForAReplacementOrElseStop) {
   Join(Worker(1));
   EXPECT_EQ(job_.generation(), 1);
   Join(Worker(2, 1));
-  EXPECT_FALSE(PlaceOf(Worker(0)).must_stop);
+  EXPECT_FALSE(AssignmentOf(Worker(0)).must_stop);
   Kill(Worker(2, 1));
   Join(Worker(0));
   Join(Worker(1));
-  EXPECT_TRUE(PlaceOf(Worker(0)).must_stop);
+  EXPECT_TRUE(AssignmentOf(Worker(0)).must_stop);
   Must(job_.Leave(Worker(0), absl::OkStatus(), now_));
   EXPECT_EQ(job_.ending().value().too_few_ranks, 2);
 }
 
 TEST_F(Job, FailsWhenTheLastRankIsLost) {
   Form();
-  for (const int slot : {0, 1, 2}) Kill(Worker(slot));
+  for (const int local_rank : {0, 1, 2}) Kill(Worker(local_rank));
   EXPECT_TRUE(FailsWith(FinalFailure().status, {"rank 2", "no rank is left"}));
 }
 
@@ -188,7 +192,7 @@ TEST_F(Job, AnErrorThatWouldRepeatIsNotRetriedButSurvivorsSave) {
   Join(Worker(0));
   Join(Worker(2));
   EXPECT_THAT(Decisions(), ElementsAre("form 100 102"));
-  EXPECT_TRUE(PlaceOf(Worker(2)).must_stop);
+  EXPECT_TRUE(AssignmentOf(Worker(2)).must_stop);
   Must(job_.Leave(Worker(0), absl::OkStatus(), now_));
   EXPECT_EQ(FinalFailure().status.message(),
             "at step 41, rank 1 (pid 101 on a) failed: out of memory");
@@ -198,8 +202,8 @@ TEST_F(Job, AnErrorThatWouldRepeatIsNotRetriedButSurvivorsSave) {
 TEST_F(Job, AChecksFindingEndsTheJobWithoutASaveAndBlamesNoneIfAllShareIt) {
   Form(1, 5);
   Must(job_.Heartbeat(Worker(1), 5, now_));
-  for (const int slot : {1, 0, 2}) {
-    Must(job_.Leave(Worker(slot), NonFinite("the loss is NaN"), now_));
+  for (const int local_rank : {1, 0, 2}) {
+    Must(job_.Leave(Worker(local_rank), NonFinite("the loss is NaN"), now_));
     EXPECT_EQ(FinalFailure().kind, fault::kNonFinite);
   }
   EXPECT_EQ(FinalFailure().status.message(), "at step 5, the loss is NaN");
@@ -207,9 +211,10 @@ TEST_F(Job, AChecksFindingEndsTheJobWithoutASaveAndBlamesNoneIfAllShareIt) {
 
 TEST_F(Job, GroupsThatKeepFailingWithNobodyLostEndTheJob) {
   Form();
-  for (int round = 0; round < 3; ++round) {
+  for (int attempt = 0; attempt < 3; ++attempt) {
     EXPECT_FALSE(job_.ending());
-    for (const int slot : {2, 0, 1}) Join(Worker(slot), absl::UnavailableError("cannot connect"));
+    for (const int local_rank : {2, 0, 1})
+      Join(Worker(local_rank), absl::UnavailableError("cannot connect"));
   }
   EXPECT_TRUE(FailsWith(FinalFailure().status, {"rank 2", "cannot connect", "3 times"}));
 }
@@ -224,9 +229,9 @@ TEST_F(Job, APauseOfTheWholeJobLosesNobody) {
 
 TEST_F(Job, ABarrierOpensForAllAndMayBeRetried) {
   Form();
-  for (const int slot : {2, 0, 0}) ASSERT_OK(Arrive(slot, "x"));
+  for (const int local_rank : {2, 0, 0}) ASSERT_OK(Arrive(local_rank, "x"));
   EXPECT_EQ(job_.BarrierValues(At("x")), nullptr);
-  for (const int slot : {1, 1}) ASSERT_OK(Arrive(slot, "x"));
+  for (const int local_rank : {1, 1}) ASSERT_OK(Arrive(local_rank, "x"));
   ASSERT_OK(Arrive(0, "y", 2));
   EXPECT_THAT(*job_.BarrierValues(At("x")), ElementsAre("from 0", "from 1", "from 2"));
   EXPECT_EQ(job_.BarrierValues(At("y", 2)), nullptr);

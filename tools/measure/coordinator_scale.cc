@@ -1,4 +1,5 @@
-// One coordinator, and many real clients in a second process, each with a connection of its own.
+// Measures one coordinator with many real clients in a second process, each with a connection of
+// its own.
 //
 //   coordinator_scale [CLIENTS [QUIET_SECONDS]]
 
@@ -33,14 +34,14 @@ int64_t CountEntries(const char* folder) {
 void RunClients(const std::string& address, int clients, absl::Duration quiet) {
   std::vector<absl::Time> marks;
   std::barrier next_phase(clients, [&]() noexcept { marks.push_back(absl::Now()); });
-  const auto run = [&](int slot) {
+  const auto run = [&](int local_rank) {
     next_phase.arrive_and_wait();
-    const auto client = CoordinatorClient::Connect(address, {{"bench", slot}, getpid(), "cpu"},
-                                                   {.access = {kToken}});
+    const auto client = CoordinatorClient::Connect(
+        address, {{"bench", local_rank}, getpid(), "cpu"}, {.access = {kToken}});
     const absl::StatusOr<Group> group = client->Join(absl::OkStatus(), kTimeout);
     CHECK_OK(group.status());
     const auto meet = [&] {
-      const auto values = group->rendezvous->Exchange("bench", absl::StrCat(slot), kTimeout);
+      const auto values = group->rendezvous->Exchange("bench", absl::StrCat(local_rank), kTimeout);
       CHECK_OK(values.status());
       CHECK_EQ(values->back(), absl::StrCat(clients - 1));
     };
@@ -50,12 +51,13 @@ void RunClients(const std::string& address, int clients, absl::Duration quiet) {
     }
     next_phase.arrive_and_wait();
     absl::SleepFor(quiet);
-    meet();  // It fails if anyone has been evicted.
+    meet();  // This barrier fails if any client has been evicted.
     next_phase.arrive_and_wait();
   };
   std::vector<std::jthread> threads;
   threads.reserve(clients);
-  for (int slot = 0; slot < clients; ++slot) threads.emplace_back(run, slot);
+  for (int local_rank = 0; local_rank < clients; ++local_rank)
+    threads.emplace_back(run, local_rank);
   threads.clear();
 
   std::array<double, kBarriers + 1> seconds{};
@@ -75,7 +77,7 @@ int Main(int clients, absl::Duration quiet) {
 
   std::array<int, 2> pipe_ends{};
   PCHECK(pipe(pipe_ends.data()) == 0);
-  const pid_t child = fork();  // Before gRPC has threads.
+  const pid_t child = fork();  // The fork must come before gRPC starts threads.
   PCHECK(child >= 0);
   if (child == 0) {
     close(pipe_ends[1]);

@@ -24,7 +24,7 @@ absl::StatusOr<Addresses> Resolve(const std::string& host, int flags, const char
   return Addresses(found, freeaddrinfo);
 }
 
-// One that sends nothing, and only asks the system about its addresses and routes.
+// This socket sends nothing. It only serves to ask the system about its addresses and routes.
 Fd SocketFor(const addrinfo& address) {
   return Fd(socket(address.ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
 }

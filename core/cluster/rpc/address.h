@@ -16,20 +16,21 @@ struct HostPort {
   std::string ToString() const;
 
   bool is_numeric() const;
-  // By its spelling alone. A machine's own name is not, even if /etc/hosts gives it 127.0.1.1.
+  // Judges by the spelling alone. A machine's own name is not loopback, even if /etc/hosts gives it
+  // 127.0.1.1.
   bool is_loopback() const;
 
   std::string host;
   int port = 0;
 };
 
-// Whether the name has an address of this machine's. UNAVAILABLE if it does not resolve.
+// Whether the name resolves to an address of this computer. UNAVAILABLE if it does not resolve.
 absl::StatusOr<bool> IsThisMachine(const std::string& host);
 
-// This machine's IP address on the way to that one.
+// Returns the IP address from which this computer would reach `ip`.
 absl::StatusOr<std::string> OwnAddressTowards(const std::string& ip);
 
-// The name with its domain, or as it is if it has none.
+// Returns the name with its domain, or unchanged if it has none.
 std::string FullNameOf(const std::string& host);
 
 }  // namespace lockstep

@@ -19,7 +19,8 @@ namespace lockstep {
 // Await may run at any time, on one thread. The owner's lock must cover everything else.
 class CallQueue {
  public:
-  // Empty while the call has to wait. It fills the reply in before it gives OK.
+  // Returns a call's status, or nothing while the call has to wait. It fills in the reply before it
+  // returns OK.
   using Answer = std::function<std::optional<absl::Status>()>;
 
   struct Event {
@@ -56,7 +57,7 @@ class CallQueue {
                       static_cast<Call*>(call));
   }
 
-  // Empty once the queue is closed and drained.
+  // Returns nothing once the queue is closed and drained.
   std::optional<Event> Await(absl::Duration timeout);
   void Handle(const Event& event);
 
@@ -73,7 +74,7 @@ class CallQueue {
     virtual void Finish(const absl::Status& status) = 0;
 
     grpc::ServerContext context;
-    std::function<Answer()> begin;  // Null once it has begun.
+    std::function<Answer()> begin;  // Null once the call has begun.
     Answer answer;
     std::function<void()> sign;
   };

@@ -9,16 +9,16 @@ std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address, const Acc
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);  // http_proxy is meant for the internet.
   arguments.SetMaxReceiveMessageSize(1 << 30);      // A barrier's reply holds every rank's value.
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);  // A connection of its own.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);  // Shares no connection.
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
-  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 5000);  // In truth, the time to connect.
+  arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, 5000);  // gRPC's connect timeout.
   arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
   // A machine that loses its power closes no connection.
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 10'000);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  // With the scheme, since a machine may well be called "unix" or "dns".
+  // The scheme is spelled out, since a host may be called "unix" or "dns".
   return grpc::CreateCustomChannel("dns:///" + address,
                                    access.authority.empty()
                                        ? grpc::InsecureChannelCredentials()
@@ -39,7 +39,7 @@ void Caller::Cancel() {
   for (grpc::ClientContext* context : under_way_) context->TryCancel();
 }
 
-// From "ipv4:10.0.0.1:80" or "ipv6:%5B::1%5D:80".
+// gRPC gives the peer as "ipv4:10.0.0.1:80" or "ipv6:%5B::1%5D:80".
 std::string Caller::peer() const {
   const std::lock_guard lock(mutex_);
   const size_t begin = peer_.find(':') + 1;

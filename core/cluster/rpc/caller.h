@@ -1,4 +1,4 @@
-// The calling end of proto/coordinator.proto. Only for this folder's sources.
+// The calling end of proto/coordinator.proto. Only this folder's sources may include it.
 
 #ifndef LOCKSTEP_CORE_CLUSTER_RPC_CALLER_H_
 #define LOCKSTEP_CORE_CLUSTER_RPC_CALLER_H_
@@ -19,11 +19,11 @@
 
 namespace lockstep {
 
-// For calls that the coordinator answers at once. Also the slack that lets its own timeouts, which
-// can name who is missing, come before ours.
+// The timeout of calls that the coordinator answers at once. It is also added to a barrier's
+// timeout, so that the coordinator, which can name the missing ranks, times out first.
 inline constexpr absl::Duration kCallTimeout = absl::Seconds(5);
 
-// Thread-safe.
+// Makes signed calls to the coordinator, and checks the replies' signatures. Thread-safe.
 class Caller {
  public:
   using Stub = v1::Coordinator::Stub;
@@ -32,14 +32,14 @@ class Caller {
 
   Caller(const std::string& address, const Access& access);
 
-  // One attempt, which fails at once while there is no connection.
+  // Makes one attempt, which fails at once while there is no connection.
   template <typename Request, typename Reply>
   absl::StatusOr<Reply> Try(Method<Request, Reply> method, const Request& request,
                             absl::Duration timeout) {
     return Attempt(method, request, absl::Now() + timeout, /*waits_for_connection=*/false);
   }
 
-  // Outlasts a coordinator that is away or is not ready.
+  // Tries again until the timeout while the coordinator is away or is not ready.
   template <typename Request, typename Reply>
   absl::StatusOr<Reply> CallWithRetry(Method<Request, Reply> method, const Request& request,
                                       absl::Duration timeout) {

@@ -31,13 +31,14 @@ Answer AtOnce(const absl::Status& status) {
 
 void Configure(grpc::ServerBuilder& builder) {
   builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);  // Or two jobs could share a port.
+  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);  // Two jobs must not share a port.
   // All ranks call at once, and gRPC would turn away those beyond the first thousand.
   for (const char* limit :
        {"grpc.server.max_pending_requests", "grpc.server.max_pending_requests_hard_limit"})
     builder.AddChannelArgument(limit, 1 << 16);
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS, 5000);
-  // Members are never silent for this long, so these close only strangers' connections.
+  // A job's own processes are never silent for this long, so these close only strangers'
+  // connections.
   builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 20'000);
   builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, 60'000);
 }
@@ -60,7 +61,7 @@ class GrpcCoordinator final : public Coordinator {
       calls_->Refuse(absl::UnavailableError("it has stopped"));
     }
     if (server_) {
-      server_->GetHealthCheckService()->Shutdown();  // Tells those that watch it.
+      server_->GetHealthCheckService()->Shutdown();  // Tells the clients that watch its health.
       server_->Shutdown(absl::ToChronoTime(absl::Now() + kTickPeriod));
     }
     calls_->Close();
@@ -116,8 +117,8 @@ class GrpcCoordinator final : public Coordinator {
   }
 
  private:
-  // The calls. These and all that follows run under the mutex. Looking at all waiting calls after
-  // each would take time that grows with the square of the ranks.
+  // The handlers of the calls run under the mutex. Each looks at the waiting calls only if it may
+  // have changed their answers; doing so always would cost the square of the number of ranks.
 
   Answer Poll(const v1::PollRequest& request, v1::PollReply& reply) {
     const absl::StatusOr<PollReply> answer = roster_.Poll(Decode(request), Now());
@@ -154,13 +155,13 @@ class GrpcCoordinator final : public Coordinator {
     if (!status.ok()) return AtOnce(status);
     if ((*heard)->PublishDecisions(Now())) calls_->AnswerWaiting();
     return [round_state = *heard, member, after, &reply]() -> std::optional<absl::Status> {
-      LS_TRY_ASSIGN(const std::optional<Assignment> place,
+      LS_TRY_ASSIGN(const std::optional<Assignment> assignment,
                     round_state->membership().AssignmentOf(member, after));
-      if (!place) return std::nullopt;
-      reply.set_generation(place->generation);
-      reply.set_rank(place->rank);
-      reply.set_size(place->size);
-      reply.set_must_stop(place->must_stop);
+      if (!assignment) return std::nullopt;
+      reply.set_generation(assignment->generation);
+      reply.set_rank(assignment->rank);
+      reply.set_size(assignment->size);
+      reply.set_must_stop(assignment->must_stop);
       return absl::OkStatus();
     };
   }
@@ -206,7 +207,7 @@ class GrpcCoordinator final : public Coordinator {
     return AtOnce(absl::OkStatus());
   }
 
-  // The one thread, which takes the mutex for each event.
+  // Runs on the coordinator's one thread, and takes the mutex for each event.
   void Run() {
     Instant next_tick = Now() + kTickPeriod;
     while (const auto event = calls_->Await(std::max(next_tick - Now(), absl::ZeroDuration()))) {

@@ -13,7 +13,8 @@ namespace lockstep {
 struct CoordinatorOptions {
   std::string listen = "127.0.0.1:0";  // Port 0 takes a free one.
   Access access;
-  std::string server_host;  // If a launcher serves it: the host and the nonce of its MachineLink.
+  // If a launcher serves the coordinator, these are the host and the nonce of its MachineLink.
+  std::string server_host;
   uint64_t server_nonce = 0;
   std::function<void(const std::string&)> log;  // Hears of machines that come and go. May be null.
 };
@@ -22,9 +23,10 @@ struct CoordinatorOptions {
 // translates: Roster and Membership make the decisions. Thread-safe.
 class Coordinator {
  public:
-  // For launchers, which tell it what the job is. It serves one job after another.
+  // Starts a coordinator for launchers, which tell it what the job is. It serves one job after
+  // another.
   static absl::StatusOr<std::unique_ptr<Coordinator>> Serve(const CoordinatorOptions& options);
-  // For workers that have no launcher, such as threads.
+  // Starts a coordinator for workers that have no launcher, such as threads.
   static absl::StatusOr<std::unique_ptr<Coordinator>> Start(const MembershipOptions& membership,
                                                             const CoordinatorOptions& options = {});
 
@@ -33,9 +35,9 @@ class Coordinator {
 
   // HOST:PORT, with the port that was taken.
   virtual const std::string& address() const = 0;
-  // Whether another launcher than the server's still needs it.
+  // Whether a launcher other than the serving one still needs the coordinator.
   virtual bool has_other_machines() const = 0;
-  // After Start, in a launcher's place; see Membership::Exited.
+  // Tells a coordinator from Start of a worker's exit, as a launcher would. See Membership::Exited.
   virtual void NoteExit(const Member& member, const std::string& how, bool would_repeat) = 0;
 };
 

@@ -13,10 +13,11 @@ namespace {
 
 using Stub = Caller::Stub;
 
-// The launcher passes on a good parting if this call does not get through.
+// The timeout of a Leave in good order. If the call fails, the launcher passes on the exit reason.
 constexpr absl::Duration kExitTimeout = absl::Seconds(1);
 
-// Shared memory is set up over Unix sockets, which do not cross network namespaces.
+// Ranks with the same result can share memory. That is set up over Unix sockets, which do not cross
+// network namespaces.
 std::string MachineOf(const Member& self) {
   std::error_code ignored;
   return absl::StrCat(self.id.host, " ", MachineId(), " ",
@@ -30,12 +31,12 @@ class GrpcClient final : public CoordinatorClient {
         caller_(address, options_.access),
         self_(wire::Encode(self)),
         machine_(MachineOf(self)),
-        heart_([this] { Beat(); }) {}
+        heartbeat_thread_([this] { SendHeartbeats(); }) {}
 
   ~GrpcClient() override {
     stop_.Notify();
     caller_.Cancel();
-    heart_.join();
+    heartbeat_thread_.join();
   }
 
   absl::StatusOr<Group> Join(const absl::Status& reason, absl::Duration timeout) override {
@@ -43,16 +44,17 @@ class GrpcClient final : public CoordinatorClient {
     *request.mutable_progress() = Progress();
     *request.mutable_reason() = wire::Encode(reason);
     LS_TRY_ASSIGN(const auto reply, caller_.CallWithRetry(&Stub::Join, request, timeout));
-    const Assignment place = {reply.generation(), reply.rank(), reply.size(), reply.must_stop()};
+    const Assignment assignment = {reply.generation(), reply.rank(), reply.size(),
+                                   reply.must_stop()};
     NetworkLocation where = {.machine = machine_,
                              .coordinator = caller_.peer(),
                              .has_remote_peers = options_.has_remote_peers};
-    // A network that is down again already will fail the group soon enough.
+    // If the route has gone already, the group will fail soon anyway.
     where.own = OwnAddressTowards(where.coordinator).value_or(where.own);
     const std::lock_guard lock(mutex_);
-    group_ = {.place = place};
-    return Group{place, std::make_shared<Channel>(*this, place, where, 0),
-                 std::make_shared<Channel>(*this, place, where, 1)};
+    group_ = {.assignment = assignment};
+    return Group{assignment, std::make_shared<Channel>(*this, assignment, where, 0),
+                 std::make_shared<Channel>(*this, assignment, where, 1)};
   }
 
   bool newcomer_waits() const override {
@@ -72,18 +74,18 @@ class GrpcClient final : public CoordinatorClient {
  private:
   // What belongs to this worker's latest group.
   struct GroupState {
-    Assignment place;
+    Assignment assignment;
     absl::Status health;
     bool newcomer_waits = false;
   };
 
   class Channel final : public Rendezvous {
    public:
-    Channel(GrpcClient& client, Assignment place, NetworkLocation where, int index)
-        : client_(client), place_(place), where_(std::move(where)), index_(index) {}
+    Channel(GrpcClient& client, Assignment assignment, NetworkLocation where, int index)
+        : client_(client), assignment_(assignment), where_(std::move(where)), index_(index) {}
 
-    int rank() const override { return place_.rank; }
-    int size() const override { return place_.size; }
+    int rank() const override { return assignment_.rank; }
+    int size() const override { return assignment_.size; }
     NetworkLocation location() const override { return where_; }
     std::string Sign(std::string_view message) const override {
       return SignWith(client_.options_.access.token, message);
@@ -93,7 +95,7 @@ class GrpcClient final : public CoordinatorClient {
                                                       absl::Duration timeout) override {
       v1::BarrierRequest request;
       *request.mutable_worker() = client_.self_;
-      request.set_generation(place_.generation);
+      request.set_generation(assignment_.generation);
       request.set_channel(index_);
       request.set_sequence(++barriers_);
       request.set_name(name);
@@ -106,13 +108,14 @@ class GrpcClient final : public CoordinatorClient {
       if (reply.ok()) return wire::Decode(*reply);
       // Whatever kept this rank from the barrier, its group cannot go on.
       absl::Status ended = absl::AbortedError(reply.status().message());
-      client_.MarkEnded(place_.generation, ended);
+      client_.MarkEnded(assignment_.generation, ended);
       return ended;
     }
 
     absl::Status health() const override {
       const std::lock_guard lock(client_.mutex_);
-      if (client_.group_.place.generation == place_.generation) return client_.group_.health;
+      if (client_.group_.assignment.generation == assignment_.generation)
+        return client_.group_.health;
       return absl::AbortedError("the group has ended");
     }
 
@@ -123,7 +126,7 @@ class GrpcClient final : public CoordinatorClient {
     }
 
     GrpcClient& client_;
-    const Assignment place_;
+    const Assignment assignment_;
     const NetworkLocation where_;
     const int index_;
     int64_t barriers_ = 0;
@@ -131,7 +134,7 @@ class GrpcClient final : public CoordinatorClient {
 
   void MarkEnded(int64_t generation, const absl::Status& reason) {
     const std::lock_guard lock(mutex_);
-    if (generation == group_.place.generation) group_.health.Update(reason);
+    if (generation == group_.assignment.generation) group_.health.Update(reason);
   }
 
   v1::Progress Progress() const {
@@ -141,26 +144,26 @@ class GrpcClient final : public CoordinatorClient {
     const std::lock_guard lock(mutex_);
     if (!barrier_.empty()) status.waits_in = "barrier '" + barrier_ + "'";
     *progress.mutable_doing() = wire::Encode(status);
-    progress.set_generation(group_.place.generation);
+    progress.set_generation(group_.assignment.generation);
     return progress;
   }
 
-  void Hear(int64_t generation, const v1::HeartbeatReply& reply) {
+  void HandleHeartbeatReply(int64_t generation, const v1::HeartbeatReply& reply) {
     const std::lock_guard lock(mutex_);
-    if (generation != group_.place.generation) return;
+    if (generation != group_.assignment.generation) return;
     if (!reply.ended().empty()) group_.health.Update(absl::AbortedError(reply.ended()));
     group_.newcomer_waits = reply.newcomer_waits() || !reply.ended().empty();
   }
 
   // An unreachable coordinator is no reason to stop training.
-  void Beat() {
+  void SendHeartbeats() {
     absl::Duration period = absl::Milliseconds(100);
     do {
       const v1::Progress progress = Progress();
       const auto reply = caller_.Try(&Stub::Heartbeat, progress, kCallTimeout);
       if (reply.ok()) {
         period = absl::Seconds(reply->heartbeat_seconds());
-        Hear(progress.generation(), *reply);
+        HandleHeartbeatReply(progress.generation(), *reply);
       } else if (absl::IsNotFound(reply.status())) {
         MarkEnded(progress.generation(), absl::AbortedError(reply.status().message()));
       }
@@ -174,10 +177,10 @@ class GrpcClient final : public CoordinatorClient {
 
   mutable std::mutex mutex_;
   GroupState group_;
-  std::string barrier_;  // That the first channel is in.
+  std::string barrier_;  // The barrier that channel 0 waits in, if any.
 
   absl::Notification stop_;
-  std::thread heart_;
+  std::thread heartbeat_thread_;
 };
 
 }  // namespace

@@ -11,17 +11,18 @@
 
 namespace lockstep {
 
-// A worker's place in one group. Once that has ended, both channels fail with ABORTED.
+// A worker's view of one group. Once the group has ended, both channels fail with ABORTED.
 struct Group {
   Assignment assignment;
   std::shared_ptr<Rendezvous> rendezvous;
-  std::shared_ptr<Rendezvous> background;  // For one more thread, with barriers of its own.
+  std::shared_ptr<Rendezvous> background;  // For a second thread; it has its own barriers.
 };
 
 struct ClientOptions {
   Access access;
-  bool has_remote_peers = false;      // See NetworkLocation.
-  std::function<RankStatus()> doing;  // Other threads call it, and it must not block. May be null.
+  bool has_remote_peers = false;  // See NetworkLocation.
+  // Says what the worker is doing. Other threads call it, and it must not block. May be null.
+  std::function<RankStatus()> doing;
 };
 
 // A worker's link to the coordinator, through all its groups. Heartbeats come from a thread of its
@@ -41,14 +42,14 @@ class CoordinatorClient {
   // the error that it met there, if any.
   virtual absl::StatusOr<Group> Join(const absl::Status& reason, absl::Duration timeout) = 0;
 
-  // Whether the ranks should join again between two steps. It comes with the heartbeats.
+  // Whether the ranks should join again between two steps. The answer comes with the heartbeats.
   virtual bool newcomer_waits() const = 0;
 
-  // No other call may follow.
+  // Tells the coordinator how this worker ends. No other call may follow.
   virtual absl::Status Leave(const absl::Status& outcome, ExitReason exit_reason) = 0;
 };
 
-// What each rank of that coordinator's latest group is doing.
+// Asks a coordinator what each rank of its latest group is doing.
 absl::StatusOr<std::vector<RankInfo>> QueryStatus(const std::string& address, const Access& access,
                                                   absl::Duration timeout);
 
