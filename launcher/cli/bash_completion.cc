@@ -5,7 +5,7 @@
 namespace lockstep {
 namespace {
 
-// An offer is a list of words, or one of the two that leave file names to bash itself.
+// Completions are a list of words, or one of these two, which leave file names to bash itself.
 constexpr const char* kFiles = "/files";
 constexpr const char* kFolders = "/folders";
 
@@ -55,27 +55,27 @@ Strings FlagsOf(const CLI::App& parser) {
   return flags;
 }
 
-Strings StartingPointFor(const Command& command, const CLI::Option& option) {
-  if (command.offers.contains(&option)) return command.offers.at(&option)();
+Strings CompletionsFor(const Command& command, const CLI::Option& option) {
+  if (command.completions.contains(&option)) return command.completions.at(&option)();
   const std::string name = option.get_positional() ? option.get_name() : option.get_option_text();
   if (name.ends_with("DIR")) return {kFolders};
   if (name == "FILE" || name == "PATH" || name == "JOB") return {kFiles};
   return {};
 }
 
-// One for each flag that takes a value, and then one for everywhere else.
+// Gives a shell case for each flag that takes a value, and then one for every other position.
 std::string CasesOf(const Command& command) {
   const std::string& name = command.parser.get_name();
   std::string cases;
   Strings argument;
   for (const CLI::Option* option : std::as_const(command.parser).get_options()) {
     if (option->get_positional()) {
-      argument = StartingPointFor(command, *option);
+      argument = CompletionsFor(command, *option);
     } else if (option->get_items_expected_max() > 0) {
       Strings patterns;
       for (const std::string& flag : SpellingsOf(*option)) patterns.push_back(Quoted({name, flag}));
       absl::StrAppend(&cases, "      ", absl::StrJoin(patterns, " | "),
-                      ") offer=", Quoted(StartingPointFor(command, *option)), " ;;\n");
+                      ") offer=", Quoted(CompletionsFor(command, *option)), " ;;\n");
     }
   }
   return absl::StrCat(cases, "      '", name, " '*) offer=", Quoted(argument),

@@ -33,7 +33,7 @@ const Command* FindParsed(const CommandTable& table) {
   return found != table.commands.end() ? &*found : nullptr;
 }
 
-// For the first argument that the command does not take. Empty if nothing comes to mind.
+// Gives advice on the first argument that the command does not take, or an empty string.
 std::string AdviseOnExtra(const Command& command) {
   const Strings extras = command.parser.remaining();
   if (extras.empty()) return "";

@@ -21,9 +21,9 @@ struct Command {
   // Each runs after parsing and before `run`, and may refuse the command.
   std::vector<std::function<absl::Status()>> preparations;
   std::function<ExitCode()> run;
-  // What completion offers as an option's value. Without an entry it goes by the value's name:
+  // The words that complete an option's value. Other options go by their value's name:
   // files for FILE, PATH and JOB, and folders for DIR and RUN_DIR.
-  std::map<const CLI::Option*, std::function<Strings()>> offers;
+  std::map<const CLI::Option*, std::function<Strings()>> completions;
   std::vector<std::shared_ptr<void>> held;
 
   // A place for flags' values, which lasts as long as the command.
@@ -51,7 +51,7 @@ struct CommandTable {
   }
 };
 
-// Those for people, in the order of --help.
+// Adds the commands that are for people, in the order of --help.
 void AddCommands(CommandTable& table);
 
 }  // namespace lockstep

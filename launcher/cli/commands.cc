@@ -8,11 +8,11 @@
 namespace lockstep {
 namespace {
 
-// A first argument that is one of `words`.
+// Adds a first argument that must be one of `words`.
 CLI::Option* AddWord(Command& command, const std::string& name, std::string& value,
                      const Strings& words) {
   CLI::Option* option = AddText(command, name, " ", value, absl::StrJoin(words, ", "));
-  command.offers[option] = [words] { return words; };
+  command.completions[option] = [words] { return words; };
   return option;
 }
 
@@ -152,8 +152,8 @@ void AddBench(CommandTable& table) {
   flags.add_option("-w,--warmup_iters", options.warmups, "Untimed calls before them (default: 5)")
       ->check(CLI::Range(0, 100'000))
       ->option_text("N");
-  command.offers[AddText(command, "--communicator", "NAME", options.communicator,
-                         "Default: the device's best")] = [&] {
+  command.completions[AddText(command, "--communicator", "NAME", options.communicator,
+                              "Default: the device's best")] = [&] {
     return ChoicesWithBundled(command.registry).communicators;
   };
   flags.add_flag("--json", options.json, "Print one JSON object for each size");

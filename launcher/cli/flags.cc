@@ -35,10 +35,11 @@ absl::Status CheckLinkTimeout() {
 
 void AddJobChanges(Command& command, JobOptions& job) {
   const Registry& registry = command.registry;
-  command.offers[AddText(command, "--device", "NAME", job.device, "Replaces the job's device")] =
+  command
+      .completions[AddText(command, "--device", "NAME", job.device, "Replaces the job's device")] =
       [&] { return ChoicesWithBundled(registry).devices; };
-  command.offers[AddRepeatable(command, "--set", "KEY=VALUE", job.settings,
-                               "Changes a key of the job, as in --set train.epochs=5")] = [&] {
+  command.completions[AddRepeatable(command, "--set", "KEY=VALUE", job.settings,
+                                    "Changes a key of the job, as in --set train.epochs=5")] = [&] {
     Strings keys = DottedKeys(registry);
     for (std::string& key : keys) key += '=';
     return keys;

@@ -9,26 +9,26 @@
 
 namespace lockstep {
 
-// A flag whose value may not be empty. `value_name` stands for it in --help.
+// Adds a flag whose value may not be empty. `value_name` stands for it in --help.
 CLI::Option* AddText(Command& command, const std::string& flag, const std::string& value_name,
                      std::string& value, const std::string& purpose);
-// The same, and a leading ~ is expanded.
+// Adds such a flag for a path, in which a leading ~ is expanded.
 CLI::Option* AddPath(Command& command, const std::string& flag, const std::string& value_name,
                      std::string& path, const std::string& purpose);
 // Each use of the flag adds one value.
 CLI::Option* AddRepeatable(Command& command, const std::string& flag, const std::string& value_name,
                            Strings& values, const std::string& purpose);
 
-// JOB, and AddRankFlags.
+// Adds JOB, and the flags of AddRankFlags.
 JobOptions& AddJobOnRanks(Command& command);
-// -n, --device and --set.
+// Adds -n, --device and --set.
 JobOptions& AddRankFlags(Command& command);
-// RUN_DIR, --weights, --device and --set, for running a finished model in this process.
+// Adds RUN_DIR, --weights, --device and --set, for running a finished model in this process.
 JobOptions& AddFinishedModel(Command& command);
 
-// For a command that starts workers: --drill, and the flags that decide the job's placement.
+// Adds --drill and the flags that decide the job's placement, for a command that starts workers.
 void AddLaunchFlags(Command& command, JobOptions& job);
-// The token and TLS.
+// Adds the flags for the token and for TLS.
 void AddAccessFlags(Command& command, ClusterFlags& flags);
 
 }  // namespace lockstep

@@ -20,7 +20,7 @@
 namespace lockstep {
 namespace {
 
-// Longer than ListDevices waits, so that its own message is the one that is seen.
+// This is longer than ListDevices waits, so that the user sees that function's message.
 constexpr absl::Duration kProbeTimeout = absl::Minutes(3);
 
 // Loads a back end into a registry that is then discarded, and says what it runs on.
@@ -32,7 +32,7 @@ absl::StatusOr<std::string> ProbeCpu(Registry& registry) {
   return device->info().processor;
 }
 
-// The plugin says this itself, as it needs no driver.
+// The plugin can give this even where there is no driver.
 std::string CudaLibraries() {
   void* const plugin = dlopen((PluginFolder() / "cuda.so").c_str(), RTLD_LAZY);
   void* const function = plugin != nullptr ? dlsym(plugin, "LockstepCudaLibraries") : nullptr;
@@ -68,7 +68,7 @@ absl::StatusOr<std::string> ProbeMpi(Registry& registry) {
   return LibraryOf(registry, kMpi);
 }
 
-// In a forked process, so that no library can start in this one, or take it down.
+// The probe runs in a forked process, so that no library can start in this one or crash it.
 Strings RowOf(Registry& registry, const std::string& name, Probe probe) {
   const auto ask = [&] {
     const absl::StatusOr<std::string> found = probe(registry);

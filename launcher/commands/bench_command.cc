@@ -16,7 +16,7 @@ absl::StatusOr<BenchPlan> PlanBench(const BenchOptions& options, int ranks) {
     return Invalid("unknown collective '", options.collective, "'; ",
                    Suggest(options.collective, known));
   }
-  // One bound alone moves the other's default out of its way.
+  // If only one bound is given, the other's default moves as needed to keep the range valid.
   const int64_t least =
       options.min_bytes.value_or(std::min<int64_t>(8, options.max_bytes.value_or(8)));
   const int64_t most = options.max_bytes.value_or(std::max<int64_t>(least, 32 << 20));

@@ -22,7 +22,7 @@ void PrintLine(std::string_view label, const auto&... parts) {
   std::cout << absl::StrFormat("%-17s%s\n", label, absl::StrCat(parts...));
 }
 
-// How the files were understood.
+// Shows how the data files were understood.
 void PrintRecord(const DataRecord& record) {
   constexpr size_t kMostListed = 12;
   Strings features;

@@ -17,7 +17,7 @@ inline ExitCode PrintError(ExitCode code, const absl::Status& error) {
   return code;
 }
 
-// For an error from preflight.h, or from joining a job.
+// Chooses the exit status for an error from preflight.h, or from joining a job.
 inline ExitCode PrintSetupError(const absl::Status& error) {
   const bool is_not_input =
       absl::IsUnavailable(error) || absl::IsDeadlineExceeded(error) || absl::IsCancelled(error);
@@ -34,7 +34,7 @@ inline std::string WarningOf(const decision::Survived& fault) {
 }
 
 struct InitOptions {
-  std::string template_name;  // Empty: the default.
+  std::string template_name;  // Empty for the default template.
   std::string output = "job.yaml";
 };
 
@@ -51,21 +51,21 @@ struct EvalOptions {
 
 struct PredictOptions {
   std::string inputs;
-  std::string output;  // Empty: standard output.
+  std::string output;  // Empty for standard output.
 };
 
 struct GenerateOptions {
-  std::optional<std::string> prompt;      // Exactly one of these two.
+  std::optional<std::string> prompt;      // Exactly one of these two is set.
   std::optional<std::string> prompt_ids;  // "1,2,3"
   int64_t max_new_tokens = 100;
   double temperature = 1;  // 0 always takes the likeliest token.
-  int64_t top_k = 0;       // 0: all.
+  int64_t top_k = 0;       // 0 keeps all tokens.
   uint64_t seed = 0;
 };
 
 struct ReportOptions {
   Strings folders;     // At least one.
-  std::string output;  // Empty: report.html in the first.
+  std::string output;  // Empty for report.html in the first folder.
 };
 
 struct DoctorOptions {

@@ -149,7 +149,7 @@ void PrintJson(const Diagnosis& diagnosis) {
             << "\n";
 }
 
-// With numbered rows and columns, and a dash in each cell.
+// Gives a table with numbered rows and columns, and a dash in each cell.
 std::vector<Strings> Matrix(size_t size) {
   std::vector<Strings> rows(size + 1, Strings(size + 1, "-"));
   for (size_t i = 0; i <= size; ++i) rows[0][i] = rows[i][0] = i == 0 ? "" : absl::StrCat(i - 1);

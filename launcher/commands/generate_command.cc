@@ -60,7 +60,7 @@ absl::StatusOr<std::unique_ptr<Predictor>> LoadLanguageModel(const Registry& reg
   return predictor;
 }
 
-// A model that began here has learned nothing of positions past its samples' length.
+// A model trained from scratch has learned nothing of positions past its samples' length.
 int64_t ContextLength(const Job& job, const Model& model) {
   const int64_t most = model.max_positions.value_or(std::numeric_limits<int32_t>::max());
   const int64_t trained = job.data.train.sequence_length;

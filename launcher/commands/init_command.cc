@@ -20,7 +20,7 @@ namespace fs = std::filesystem;
 
 constexpr const char* kSchemaFile = "lockstep.schema.json";
 
-// Makes only files and folders that are new, and takes them back unless all goes well.
+// Makes only files and folders that are new, and removes them again if anything fails.
 class NewFiles {
  public:
   NewFiles() = default;

@@ -29,8 +29,8 @@ class PredictionTable {
   std::string FormatNumberAt(int64_t index, float output) const;
 
   Kind kind_;
-  int64_t outputs_each_;  // That go into one prediction.
-  int64_t count_;         // Of predictions for a sample.
+  int64_t outputs_each_;  // The number of outputs that go into one prediction.
+  int64_t count_;         // The number of predictions for a sample.
   DataRecord record_;
 };
 

@@ -18,7 +18,7 @@ constexpr int kImagesPerShape = 80;
 constexpr int kImageSide = 32;
 constexpr int kSentences = 2000;
 
-// The same numbers every time.
+// Gives the same random numbers every time.
 class Draws {
  public:
   double Between(double low, double high) {
@@ -37,7 +37,7 @@ class Draws {
 
 struct Shape2d {
   const char* name;
-  bool (*covers)(double x, double y);  // Both run from -1 to 1 across it.
+  bool (*covers)(double x, double y);  // x and y run from -1 to 1 across the shape.
 };
 
 absl::StatusOr<std::string> EncodePng(const std::vector<uint8_t>& rgb) {

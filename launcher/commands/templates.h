@@ -20,7 +20,7 @@ struct JobTemplate {
   const char* use;  // The arguments that try the trained model, which is in RUN_DIR.
 };
 
-// The first is the default.
+// The first template is the default.
 std::span<const JobTemplate> JobTemplates();
 Strings JobTemplateNames();
 

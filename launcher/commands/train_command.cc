@@ -16,9 +16,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr absl::Duration kFinishedRunJoinTimeout = absl::Minutes(1);
+
 fs::path OutputFolder(const JobOptions& job, const TrainFlags& options) {
   if (!options.output.empty()) return options.output;
-  // Every run's file has the same stem, which would lead to another run.
+  // A run's own job.yaml stands for that run. The usual rule would send every one to runs/job.
   if (RunFolder::IsJobOfRun(job.job)) {
     return fs::path(job.job).has_parent_path() ? fs::path(job.job).parent_path() : ".";
   }
@@ -47,11 +49,12 @@ absl::StatusOr<RunFolder> OpenFolder(const fs::path& path, const JobOptions& job
                                                           : kRefuse;
   if (!job.placement.is_cluster()) return RunFolder::Open(path, if_taken);
   RunFolder folder = RunFolder::Name(path, if_taken);
-  if (!FolderShare::IsMarked(path)) LS_TRY(folder.CheckIsFree());  // Or it may hold this very job.
+  if (!FolderShare::IsMarked(path))
+    LS_TRY(folder.CheckIsFree());  // A marked one may hold this job.
   return folder;
 }
 
-// Writes nothing.
+// Checks the job and the folder, and writes nothing.
 absl::StatusOr<PreparedRun> Prepare(Registry& registry, const JobOptions& job,
                                     const TrainFlags& options) {
   const fs::path output = OutputFolder(job, options);
@@ -133,7 +136,8 @@ ExitCode SayItHasFinished(const PreparedRun& run, const JobAgreement& agreement)
   std::cerr << run.folder.path().string()
             << (run.resumption.IsFinished(*run.checked.plan) ? "" : " on " + agreement.leader)
             << " has already finished; to go on, raise train.steps or train.epochs\n";
-  // It may have been killed between its model and the export, which one machine then makes up for.
+  // The run may have been killed between saving its model and exporting it. One machine then
+  // exports.
   const fs::path& folder = run.folder.path();
   const auto model = MapForReading(folder / run_file::kModel);
   const auto copy = MapForReading(folder / run_file::kExport / run_file::kModel);
@@ -158,7 +162,7 @@ ExitCode Train(PreparedRun& run, const TrainFlags& options, Machine& machine) {
       return PrintError(ExitCode::kBadInput, begun);
   }
   if (!machine.placement().is_quiet()) Announce(run, options, machine);
-  run.resumption = {};  // Its maps would keep pruned files on the disk.
+  run.resumption = {};  // Its mappings would keep pruned files on the disk.
   return training.Run(machine);
 }
 
@@ -168,12 +172,13 @@ ExitCode TrainCommand(Registry& registry, const JobOptions& job, const TrainFlag
   ExitOnStopSignals(static_cast<int>(ExitCode::kStopped));
   absl::StatusOr<PreparedRun> run = Prepare(registry, job, options);
   if (!run.ok()) return PrintSetupError(run.status());
-  // The others may lack the finished run, and should hear of it; or they have long since ended.
+  // A machine with a finished run still joins, to tell the others. It waits only briefly, since
+  // they may have ended long ago.
   const bool is_finished = run->resumption.IsFinished(*run->checked.plan);
   const auto machine =
       Machine::Join(job.placement, run->join_request,
                     std::min(run->checked.file.join_timeout,
-                             is_finished ? absl::Minutes(1) : absl::InfiniteDuration()));
+                             is_finished ? kFinishedRunJoinTimeout : absl::InfiniteDuration()));
   if (is_finished && absl::IsDeadlineExceeded(machine.status())) return SayItHasFinished(*run, {});
   if (absl::IsCancelled(machine.status()))
     return PrintError(

@@ -7,9 +7,10 @@
 namespace lockstep {
 namespace {
 
-class Listener : public JobObserver {
+class WarningPrinter : public JobObserver {
  public:
-  explicit Listener(const std::function<void(const Record&)>& on_record) : on_record_(on_record) {}
+  explicit WarningPrinter(const std::function<void(const Record&)>& on_record)
+      : on_record_(on_record) {}
 
   absl::Status OnRecord(const Record& record) override {
     if (const auto* fault = EventIn<RunEvent::Fault>(record))
@@ -34,8 +35,8 @@ class Listener : public JobObserver {
 
 absl::Status RunWithoutFolder(const WorkerSpec& spec, Machine& machine,
                               const std::function<void(const Record&)>& on_record) {
-  Listener listener(on_record);
-  LS_TRY_ASSIGN(const Outcome outcome, SuperviseAfterTrials(spec, machine, listener));
+  WarningPrinter printer(on_record);
+  LS_TRY_ASSIGN(const Outcome outcome, SuperviseAfterTrials(spec, machine, printer));
   if (outcome.stop_signal) return absl::CancelledError("stopped by " + *outcome.stop_signal);
   if (outcome.ending->failure) return outcome.ending->failure->status;
   return outcome.ending->too_few_ranks ? absl::UnavailableError("a rank was lost")

@@ -21,7 +21,7 @@ absl::StatusOr<std::unique_ptr<Machine>> JoinWithoutFolder(const Registry& regis
 }
 
 // Supervises a job that saves nothing, and passes on its records. Faults that it survives are
-// printed as warnings. An error if it did not finish.
+// printed as warnings. It fails if the job did not finish.
 absl::Status RunWithoutFolder(const WorkerSpec& spec, Machine& machine,
                               const std::function<void(const Record&)>& on_record);
 

@@ -21,7 +21,7 @@ void SetFile(Facts& facts, const std::string& key, const std::string& path) {
       std::filesystem::canonical(path, ignored));
 }
 
-// Gives the first path among them.
+// Adds a fact for each value under `node`, and gives the first path among the values.
 std::string AddKeys(const YamlNode& node, const std::string& key, Facts& facts) {
   const bool is_path = node.text.starts_with('/');
   if (node.is(YamlNode::Kind::kScalar)) Set(facts, key, is_path ? "a path" : node.text);
@@ -91,7 +91,7 @@ JoinRequest JoinRequestOf(const Registry& registry, const CheckedJob& checked,
 
   Facts unused;
   if (const std::string file = AddKeys(*as_written.Find("model"), "model", unused); !file.empty()) {
-    // A machine that resumes does not read them.
+    // A machine that resumes does not read the first weights.
     const HostWeights weights =
         plan.job().start.steps == 0 ? plan.InitialWeights().value_or(HostWeights()) : HostWeights();
     Set(facts, "the first weights",

@@ -11,8 +11,8 @@
 
 namespace lockstep {
 
-// `command` is whatever else the machines were asked to do, in words. A job that is alone has no
-// facts, as nothing is compared with them.
+// `command` describes whatever else the machines were asked to do. A job on one machine has no
+// facts, as there is nothing to compare them with.
 JoinRequest JoinRequestOf(const CheckedSetup& setup, const std::string& command);
 
 // `as_written` is the job before a resume has filled anything in.

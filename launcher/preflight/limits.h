@@ -10,7 +10,7 @@ namespace lockstep {
 struct Limit {
   std::string name;
   std::string value;
-  std::string advice;  // Empty unless it is low enough to bite.
+  std::string advice;  // Empty unless the limit is low enough to cause trouble.
 };
 
 std::vector<Limit> FindLimits(int ranks);

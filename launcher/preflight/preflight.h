@@ -29,22 +29,22 @@ struct JobOptions {
   bool IsRunFolder() const;
 };
 
-// Where a command will run.
+// The devices, ranks and communicators that a command will run on.
 struct CheckedSetup {
   JobFile file;
   Inventory inventory;
-  Strings need_own_process;  // Of the file's communicators.
+  Strings need_own_process;  // The communicators that need a process of their own.
   Placement placement;
   int ranks = 1;  // On this machine.
-  JobAgreement
-      agreement;  // Of all machines. In a cluster, the least that they can be until the job starts.
+  // In a cluster, this holds the smallest possible counts until AdoptAgreement.
+  JobAgreement agreement;
   int threads = 1;
   Strings drills;
   InputFiles files;
 
   bool outlives_ranks = true;  // See CommunicatorDef::outlives_peers.
 
-  // Without a run folder or logs.
+  // The result names no run folder and no logs.
   WorkerSpec MakeWorkerSpec(TaskKind task) const;
   std::string DescribeRanks() const;  // "2 ranks (cpu, 1 thread each, communicator host)"
 };
@@ -58,16 +58,15 @@ struct CheckedJob : CheckedSetup {
 // Whether a job that is a run folder brings that run's final weights. --set and --weights win.
 enum class RunWeights { kIgnored, kIfPresent, kRequired };
 
-// In all three, every error is in the user's input but UNAVAILABLE, which is the machine's. The
-// first two load plugins.
-absl::StatusOr<CheckedSetup> CheckSetup(Registry& registry,
-                                        const JobOptions& options);  // With no job.
+// In these three, UNAVAILABLE is the machine's fault, and any other error is in the user's input.
+// The first two load plugins. CheckSetup is for commands that take no job.
+absl::StatusOr<CheckedSetup> CheckSetup(Registry& registry, const JobOptions& options);
 absl::StatusOr<JobFile> LoadJob(Registry& registry, const JobOptions& options,
                                 RunWeights run_weights);
 absl::StatusOr<CheckedJob> CheckJob(const Registry& registry, JobFile file,
                                     const JobOptions& options, Mode mode);
 
-// The checks that have to wait until the machines are known.
+// These make the checks that have to wait until the job's machines are known.
 absl::Status AdoptAgreement(const Registry& registry, const JobAgreement& agreement,
                             CheckedSetup& setup);
 absl::Status AdoptAgreement(const Registry& registry, const JobAgreement& agreement,

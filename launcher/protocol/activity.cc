@@ -15,15 +15,15 @@ const char* PhaseName(Activity::Phase phase) {
 }  // namespace
 
 absl::StatusOr<Activity> Activity::In(const Fd& file) {
-  if (ftruncate(file.get(), sizeof(Board)) != 0) return SystemError("cannot size shared memory");
+  if (ftruncate(file.get(), sizeof(Shared)) != 0) return SystemError("cannot size shared memory");
   Activity activity;
   LS_TRY_ASSIGN(activity.memory_, Mapping::Create(file, Mapping::Access::kReadWrite));
   return activity;
 }
 
 RankStatus Activity::ToStatus() const {
-  RankStatus status = {step(), PhaseName(board().phase)};
-  const CollectiveTrace& collectives = board().trace;
+  RankStatus status = {step(), PhaseName(shared().phase)};
+  const CollectiveTrace& collectives = shared().trace;
   if (const int64_t calls = collectives.calls; calls > 0) {
     status.last_collective =
         absl::StrCat(lockstep::Describe(collectives.last()), " (collective ", calls, ")");
@@ -33,17 +33,17 @@ RankStatus Activity::ToStatus() const {
 }
 
 bool Activity::IsComputing() const {
-  const Phase phase = board().phase;
-  if (board().writing && phase != Phase::kSave) return true;
+  const Phase phase = shared().phase;
+  if (shared().writing && phase != Phase::kSave) return true;
   return !is_in_collective() &&
          (phase == Phase::kStep || phase == Phase::kEvaluation || phase == Phase::kSave);
 }
 
 Strings Activity::Describe() const {
-  const Phase phase = board().phase;
+  const Phase phase = shared().phase;
   Strings words = {PhaseName(phase)};
   if (is_in_collective()) words.emplace_back("collective");
-  if (board().writing && phase != Phase::kSave) words.emplace_back(PhaseName(Phase::kSave));
+  if (shared().writing && phase != Phase::kSave) words.emplace_back(PhaseName(Phase::kSave));
   return words;
 }
 

@@ -20,14 +20,15 @@ class Activity {
   // `file` is a memory file, which may be empty.
   static absl::StatusOr<Activity> In(const Fd& file);
 
-  void Enter(Phase phase) const { board().phase.store(phase, std::memory_order_relaxed); }
-  void SetStep(int64_t step) const { board().step.store(step, std::memory_order_relaxed); }
-  void SetWriting(bool writing) const { board().writing = writing; }
-  std::shared_ptr<CollectiveTrace> trace() const { return {memory_, &board().trace}; }
+  void Enter(Phase phase) const { shared().phase.store(phase, std::memory_order_relaxed); }
+  void SetStep(int64_t step) const { shared().step.store(step, std::memory_order_relaxed); }
+  // Whether a save is being written in the background.
+  void SetWriting(bool writing) const { shared().writing = writing; }
+  std::shared_ptr<CollectiveTrace> trace() const { return {memory_, &shared().trace}; }
 
-  int64_t step() const { return board().step; }
+  int64_t step() const { return shared().step; }
   absl::Duration time_in_collectives() const {
-    return absl::Nanoseconds(board().trace.nanoseconds_inside.load());
+    return absl::Nanoseconds(shared().trace.nanoseconds_inside.load());
   }
   RankStatus ToStatus() const;
   // Whether the worker is getting on with a step, an evaluation or a save, rather than waiting.
@@ -37,15 +38,15 @@ class Activity {
   Strings Describe() const;
 
  private:
-  struct Board {
+  struct Shared {
     std::atomic<Phase> phase;
     std::atomic<int64_t> step;
     std::atomic<bool> writing;
     CollectiveTrace trace;
   };
 
-  bool is_in_collective() const { return board().trace.calls > 0 && board().trace.is_inside; }
-  Board& board() const { return *reinterpret_cast<Board*>(memory_->data()); }
+  bool is_in_collective() const { return shared().trace.calls > 0 && shared().trace.is_inside; }
+  Shared& shared() const { return *reinterpret_cast<Shared*>(memory_->data()); }
 
   std::shared_ptr<Mapping> memory_;
 };

@@ -15,20 +15,20 @@ struct Drill {
   enum class Kind { kLink, kFlipWeight, kNanGradient, kSlow };
 
   Kind kind;
-  std::string text;  // As it was written.
-  int rank = 0;      // The one that it happens on; a link's receiving end.
-  int64_t step = 0;  // 0: from start-up.
+  std::string text;  // The flag's value, as the user wrote it.
+  int rank = 0;      // Where the fault happens. For a link, this is the receiver.
+  int64_t step = 0;  // 0 means from start-up.
   int bit = 0;
   int64_t milliseconds = 0;
 
   LinkFault::Kind link_fault = LinkFault::Kind::kZero;
   int from = 0;
   std::optional<int64_t> lasts_steps;
-  std::optional<int64_t> only_transfer;  // Counted from 1, once it is on.
-  std::string path;  // A communicator's name, or "all". Empty: the device's best.
+  std::optional<int64_t> only_transfer;  // Counted from 1, from when the drill begins.
+  std::string path;  // A communicator's name or "all". Empty means the device's best.
 };
 
-// "zero-link:from=0,to=1,step=5", for a job of `ranks`.
+// Parses text such as "zero-link:from=0,to=1,step=5", for a job with that many ranks.
 absl::StatusOr<Drill> ParseDrill(const std::string& text, int ranks);
 
 }  // namespace lockstep

@@ -14,7 +14,7 @@ namespace {
 namespace fs = std::filesystem;
 using Kind = YamlNode::Kind;
 
-// Gives their number.
+// Drops the items from `step` on, and gives their number.
 template <typename Item>
 int64_t DropFrom(int64_t step, std::vector<Item>& items) {
   const auto first = std::ranges::lower_bound(items, step, {}, &Item::step);
@@ -61,11 +61,11 @@ class Replay {
   }
 
   History& history_;
-  size_t placed_ = 0;  // The incidents that a step has followed.
+  size_t placed_ = 0;  // How many of the incidents a step has followed.
 };
 
 absl::Status ReadMetrics(const fs::path& path, History& history) {
-  // Not mapped, since a run that resumes may cut the file short.
+  // The file is not mapped, since a run that resumes may cut the file short.
   std::ifstream file(path);
   if (!file) return SystemError("cannot open ", path.string());
   Replay replay(history);
@@ -123,7 +123,7 @@ absl::StatusOr<History> History::Read(const fs::path& folder) {
   if (!fs::is_regular_file(metrics, error) && error != std::errc::permission_denied) {
     return Invalid(folder.string(), " holds no run; name a folder that has a ", run_file::kMetrics);
   }
-  // First, so that a job which ends meanwhile is not taken for killed.
+  // This comes first, so that a job which ends meanwhile is not taken for killed.
   const bool is_running = RunFolder::FindCoordinator(folder).has_value();
   History history = {.status = "unfinished"};
   LS_TRY(ReadMetrics(metrics, history));

@@ -21,7 +21,7 @@ struct History {
     double seconds;
   };
 
-  // A fault, or else a new group, whose step is its first.
+  // Either a fault or a new group. A group's step is the first one that it made.
   struct Incident {
     int64_t step;
     double time;
@@ -36,10 +36,10 @@ struct History {
   std::vector<Step> steps;
   std::vector<EvalReport> evals;
   std::vector<PaceReport> paces;
-  std::vector<Incident> incidents;                       // As they happened.
+  std::vector<Incident> incidents;                       // In the order in which they happened.
   std::vector<std::pair<std::string, std::string>> job;  // Keys as for --set, with their values.
   int64_t steps_undone = 0;
-  Strings warnings;  // Of what could not be read.
+  Strings warnings;  // They say what could not be read.
 };
 
 }  // namespace lockstep

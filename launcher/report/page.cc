@@ -19,7 +19,7 @@ constexpr std::string_view kScript =
 #include "launcher/report/page/chart.js.inc"
 #include "launcher/report/page/run.js.inc"
 #include "launcher/report/page/tables.js.inc"
-// After the others, since it is the one that runs.
+// This script comes last, since it calls the others.
 #include "launcher/report/page/main.js.inc"
     ;
 

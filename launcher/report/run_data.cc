@@ -17,7 +17,7 @@ using Step = History::Step;
 constexpr size_t kMostBins = 5000;
 constexpr size_t kMostHostsNamed = 4;
 
-// To six digits, for a smaller page. What is not finite becomes null.
+// Rounds to six digits, for a smaller page. What is not finite becomes null.
 Json Short(double value) {
   return std::isfinite(value) && absl::SimpleAtod(absl::StrCat(value), &value) ? Json(value)
                                                                                : Json();
@@ -35,7 +35,8 @@ std::vector<std::span<const Item>> Split(const std::vector<Item>& items) {
 double SecondsOf(const Step& step) { return step.seconds > 0 ? step.seconds : 0; }
 double Evenly(const Step&) { return 1; }
 
-// null if no value is finite; the value if all are equal; else [mean, low, its step, high, its].
+// Gives null if no value is finite, and the value if all are equal. Otherwise it gives [mean,
+// lowest, step of the lowest, highest, step of the highest].
 template <typename Value>
 Json Summarize(std::span<const Step> bin, Value value_of, double (*weight_of)(const Step&)) {
   double sum = 0;
@@ -78,7 +79,7 @@ Json Evaluations(const std::vector<EvalReport>& evals) {
   return list;
 }
 
-// Of each bin, the one with the slowest rank.
+// Keeps, from each bin, the pace with the slowest rank.
 Json Paces(const std::vector<PaceReport>& paces) {
   Json list = Json::array();
   for (const std::span<const PaceReport> bin : Split(paces)) {

@@ -34,7 +34,7 @@ Json ReadConfig(const fs::path& folder) {
 
 bool IsOurs(const fs::path& folder) { return ReadConfig(folder).contains(kMark); }
 
-// Of kCopiedFiles, those that an export has put in `folder` or would take from `source`.
+// Gives those of kCopiedFiles that an export has put in `folder` or would take from `source`.
 Strings CopiedFiles(const fs::path& folder, const std::string& source = "") {
   const Json config = ReadConfig(folder);
   const Json listed = config.contains(kMark) ? config[kMark] : Json::array();
@@ -88,7 +88,7 @@ absl::Status WriteFolder(const ModelSpec& spec, const FamilyDef& family, const f
     std::cerr << "Warning: " << spec.pretrained << " has gone, so " << folder.string()
               << " has no tokenizer; copy its files there\n";
   }
-  return CopyInto(folder, weights);  // Last, so that they vouch for the rest.
+  return CopyInto(folder, weights);  // The weights come last, and so vouch for the rest.
 }
 
 }  // namespace
@@ -119,7 +119,7 @@ absl::Status RemoveExport(const fs::path& folder) {
     }
   }
   if (!fs::is_symlink(target, error))
-    fs::remove(target, error);  // Unless the user has files there.
+    fs::remove(target, error);  // This fails, harmlessly, if the user has files there.
   return absl::OkStatus();
 }
 

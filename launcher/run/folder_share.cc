@@ -19,7 +19,7 @@ FolderShare::FolderShare(const fs::path& folder) : marks_(folder / run_file::kMa
 FolderShare::~FolderShare() {
   std::error_code ignored;
   fs::remove(MarkOf(assignment_.node), ignored);
-  fs::remove(marks_, ignored);  // If it is empty.
+  fs::remove(marks_, ignored);  // This succeeds only if no other mark is left.
 }
 
 absl::Status FolderShare::Mark(const NodeAssignment& assignment) {

@@ -19,22 +19,23 @@ class FolderShare {
   FolderShare(const FolderShare&) = delete;
   ~FolderShare();
 
-  // Before the machine's workers start. It creates the folder.
+  // Creates the folder and leaves this machine's mark. Call it before the workers start.
   absl::Status Mark(const NodeAssignment& assignment);
 
   int64_t node() const { return assignment_.node; }
 
-  // The group's first machine that sees this folder; null if it has none.
+  // Gives a worker of the group's first machine that sees this folder, or null if none sees it.
   const Member* KeeperIn(const decision::Formed& group) const;
+  // Whether another machine of this job has left a mark.
   bool is_shared() const;
 
-  // Whether any machine has kept the folder since the job was launched.
+  // Whether any machine has kept the folder since the job was started.
   bool was_claimed() const;
   absl::Status Claim();
-  // False once another machine has taken over.
+  // Gives false once another machine has claimed the folder.
   bool holds_claim() const;
 
-  // For the keeper, when the job is over.
+  // The keeper calls this when the job is over.
   void RemoveAllMarks() const;
 
  private:

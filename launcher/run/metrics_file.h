@@ -13,13 +13,13 @@ namespace lockstep {
 // and written when there is room again.
 class GrowingFile {
  public:
-  // Creates it if need be. Bytes may be added before.
+  // Creates the file if need be. Add may be called before this.
   absl::Status Open(const std::string& path);
 
   void Add(std::string_view bytes) { held_.append(bytes); }
-  // An error if anything is still being held.
+  // Fails if anything is still being held.
   absl::Status Flush();
-  // The same, and waits until the bytes are on the disk.
+  // Flushes, and waits until the bytes are on the disk.
   absl::Status Sync();
 
   const Fd& descriptor() const { return file_; }
@@ -36,11 +36,11 @@ class MetricsFile {
   // Cuts off a last line that a killed run left unfinished.
   static absl::StatusOr<MetricsFile> Open(const std::string& path);
 
-  // An error if anything is still being held.
+  // Fails if anything is still being held.
   absl::Status Append(const std::string& line);
   absl::Status Sync();
 
-  // Of the lines on the disk; empty if none matches.
+  // Searches the lines on the disk. The result is empty if none matches.
   std::string FindLast(const std::function<bool(const std::string&)>& matches) const;
   // Leaves only whole lines in the file. Gives the number of those that it could not write.
   int64_t Close();

@@ -8,11 +8,11 @@ namespace {
 
 constexpr std::string_view kStartAnew = "or start a new run with --overwrite or another --output";
 
-// With the defaults of keys that are newer than the text.
+// The result includes the defaults of keys that are newer than the text.
 absl::StatusOr<YamlNode> ResolveEarlierJob(const Registry& registry, const std::string& text,
                                            const std::string& source) {
   LS_TRY_ASSIGN(YamlNode tree, ParseYaml(text, source));
-  // It may name a device that this machine lacks, and is then compared as it stands.
+  // The stored job may name a device that this machine lacks. It is then compared as it stands.
   absl::StatusOr<JobFile> file = ReadJobFile(registry, tree);
   return file.ok() ? std::move(file->resolved) : tree;
 }
@@ -78,7 +78,7 @@ absl::Status Resumption::CompareJobs(const Registry& registry, const std::string
                                      JobFile& file) {
   LS_TRY_ASSIGN(const YamlNode earlier,
                 ResolveEarlierJob(registry, earlier_text, folder_ / run_file::kJob));
-  // Its default is the share at first launch, so that fewer ranks need no more memory.
+  // The default is a rank's share when the run began, so that fewer ranks need no more memory.
   const YamlNode* train = earlier.Find("train");
   const YamlNode* size = train != nullptr ? train->Find("micro_batch_size") : nullptr;
   if (size != nullptr && !file.job.train.micro_batch_size && !file.job.train.reproducible) {
@@ -126,10 +126,11 @@ absl::Status Resumption::Check(const JobPlan& plan,
 
 bool Resumption::IsFinished(const JobPlan& plan) const {
   if (!final_model_ || !checkpoint()) return final_model_ != nullptr;
-  // The checkpoint is the better witness, as the user may have edited job.yaml.
+  // The checkpoint is trusted over job.yaml, which the user may have edited.
   if (checkpoint()->model_file() == final_model_->bytes())
     return checkpoint()->position().steps == plan.total_steps();
-  return has_its_length_ && damaged().empty();  // Its last checkpoint may not have fitted.
+  // The last checkpoint may not have fitted on the disk.
+  return has_its_length_ && damaged().empty();
 }
 
 Strings Resumption::Notes(const JobPlan& plan) const {

@@ -17,7 +17,7 @@ class Resumption {
   static absl::StatusOr<Resumption> Find(const Registry& registry, const RunFolder& folder,
                                          JobFile& file);
 
-  Resumption() = default;  // Of nothing.
+  Resumption() = default;  // There is nothing to resume.
 
   // Refuses changed data, and a state or a length that does not fit.
   absl::Status Check(const JobPlan& plan,
@@ -25,9 +25,9 @@ class Resumption {
 
   const std::optional<Checkpoint>& checkpoint() const { return search_.newest; }
   const std::vector<CheckpointDirectory::Damage>& damaged() const { return search_.damaged; }
-  // The folder already holds this job's final model.
+  // Whether the folder already holds this job's final model.
   bool IsFinished(const JobPlan& plan) const;
-  // What the user should know about the differences.
+  // Gives what the user should know about how the job has changed.
   Strings Notes(const JobPlan& plan) const;
 
  private:

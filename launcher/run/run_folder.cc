@@ -32,7 +32,7 @@ bool IsOurJobFile(const fs::path& path) {
   return std::getline(std::ifstream(path), line) && line.starts_with(kJobHeader);
 }
 
-// A place's name, then numbers and the suffixes that we add.
+// A draft's name is that of its final place, followed by numbers and by our suffixes.
 bool IsDraftOf(std::string_view name, std::string_view place) {
   while (absl::ConsumeSuffix(&name, kUnfinished) ||
          absl::ConsumeSuffix(&name, CheckpointDirectory::kSetAside)) {
@@ -152,7 +152,7 @@ std::optional<RunFolder::Contact> RunFolder::FindCoordinator(const fs::path& pat
   return Contact{text.substr(0, end), text.substr(end + 1)};
 }
 
-// In a new file, which nobody else has locked or may read.
+// The file is made anew, so that nobody else has locked it or may read it.
 void RunFolder::NoteCoordinator(const Contact& contact) {
   const fs::path path = path_ / run_file::kCoordinator;
   unlink(path.c_str());
@@ -222,14 +222,14 @@ absl::Status RunFolder::TakeOver() {
   return absl::OkStatus();
 }
 
-std::string RunFolder::LogPath(int slot) const {
+std::string RunFolder::LogPath(int local_rank) const {
   return path_ / run_file::kLogs /
-         absl::StrCat("rank-", slot, ".log", keeps_other_run() ? kUnfinished : "");
+         absl::StrCat("rank-", local_rank, ".log", keeps_other_run() ? kUnfinished : "");
 }
 
 absl::Status RunFolder::PublishCheckpoint(const std::string& draft, int64_t step) {
   LS_TRY(TakeOver());
-  metrics_.Sync().IgnoreError();  // So that a run resumed from here has no gap.
+  metrics_.Sync().IgnoreError();  // A run that resumes from here must find no gap.
   tensorboard_->Sync().IgnoreError();
   return directory().Publish(directory().folder() / draft, step);
 }

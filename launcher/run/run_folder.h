@@ -14,8 +14,8 @@ namespace lockstep {
 
 // The folder that a training run writes. One launcher holds it at a time.
 //
-// What an earlier run left there stays as it is until TakeOver, so a job that cannot even make a
-// step costs nothing.
+// What an earlier run left there stays as it is until TakeOver, so a job that fails before its
+// first step destroys nothing.
 class RunFolder {
  public:
   enum class IfTaken { kRefuse, kOverwrite, kResume };
@@ -23,10 +23,12 @@ class RunFolder {
   // Locks the folder if it exists, and changes nothing.
   static absl::StatusOr<RunFolder> Open(const std::filesystem::path& path, IfTaken if_taken);
 
-  // For a job on several machines, any of which may come to keep the folder. It checks nothing.
+  // Neither locks nor checks the folder. It is for a job on several machines, any of which may come
+  // to keep the folder.
   static RunFolder Name(const std::filesystem::path& path, IfTaken if_taken);
+  // Fails if the folder holds files that this run may not replace or resume.
   absl::Status CheckIsFree() const;
-  // Hand the folder from one of those machines to another. Adopt is in place of Begin.
+  // These hand the folder from one machine to another. The new keeper calls Adopt instead of Begin.
   void Release();
   absl::Status Adopt();
 
@@ -37,12 +39,12 @@ class RunFolder {
   // Whether that is the job.yaml of a run, in its folder.
   static bool IsJobOfRun(const std::filesystem::path& file);
 
-  // For `lockstep status`.
+  // How `lockstep status` reaches the job's coordinator.
   struct Contact {
     std::string address;
-    std::string token;  // Only one that the job has made for itself.
+    std::string token;  // Empty unless the job has made its own. A user's is never stored.
   };
-  // Empty if no job is running there.
+  // Gives nothing if no job is running there.
   static std::optional<Contact> FindCoordinator(const std::filesystem::path& path);
   void NoteCoordinator(const Contact& contact);
 
@@ -51,18 +53,20 @@ class RunFolder {
     return CheckpointDirectory(path_ / run_file::kCheckpoints);
   }
   MetricsFile& metrics() { return metrics_; }
-  // An error if TensorBoard's files lack anything. They get nothing while `keeps_other_run`.
+  // Fails if some event could not be written yet. Events are held while `keeps_other_run`.
   absl::Status ShowInTensorBoard(const RunEvent& event);
-  // For opening at once: an open file follows its renaming.
-  std::string LogPath(int slot) const;
+  // Open the log at once, since TakeOver may rename it.
+  std::string LogPath(int local_rank) const;
 
+  // Whether the folder holds an earlier run that TakeOver has not touched yet.
   bool is_as_found() const { return is_waiting_; }
   // The folder holds another run, which TakeOver will remove.
   bool keeps_other_run() const { return is_waiting_ && if_taken_ == IfTaken::kOverwrite; }
-  // Does nothing the second time.
+  // Removes or extends the earlier run, and gives this run's files their final names. Later calls
+  // do nothing.
   absl::Status TakeOver();
 
-  // These take the names of a worker's drafts.
+  // A draft is a file or folder that a worker has written under a temporary name.
   absl::Status PublishCheckpoint(const std::string& draft, int64_t step);
   absl::Status PublishBest(const std::string& draft);
   absl::Status PublishModel(const std::string& draft);
@@ -84,7 +88,7 @@ class RunFolder {
   Fd address_file_;
   MetricsFile metrics_;
   std::optional<TensorBoardLog> tensorboard_;
-  bool is_waiting_ = false;  // For TakeOver.
+  bool is_waiting_ = false;  // TakeOver has yet to be done.
 };
 
 }  // namespace lockstep

@@ -19,11 +19,11 @@ namespace fs = std::filesystem;
 // TensorBoard takes the files with "tfevents" in their names, in the order of those names.
 constexpr std::string_view kPrefix = "events.out.tfevents.";
 constexpr std::string_view kSuffix = ".lockstep";
-// From this version on, it heeds SessionLog::START.
+// From this version on, TensorBoard heeds SessionLog::START.
 constexpr const char* kVersion = "brain.Event:2";
 constexpr size_t kMostHeldBytes = 64 << 20;  // Half a million steps.
 
-// By the time in their names.
+// The key is the time in each file's name.
 std::map<int64_t, fs::path> OurFilesIn(const fs::path& folder) {
   std::map<int64_t, fs::path> files;
   std::error_code ignored;
@@ -156,7 +156,8 @@ void TensorBoardLog::Add(const RunEvent& event) {
 
 void TensorBoardLog::AddStep(const RunEvent::Step& step, double time) {
   const StepReport& report = step.report;
-  // Also before a run's very first step, as TensorBoard takes only the later ones for going back.
+  // A START makes TensorBoard forget the later steps. It ignores the first START that it sees, so
+  // one also comes before a run's very first step.
   if (!last_step_ || report.step <= *last_step_) {
     tensorboard::Event start = EventAt(report.step, time);
     start.mutable_session_log()->set_status(tensorboard::SessionLog::START);

@@ -25,7 +25,7 @@ class EventFile {
 
   // Drops the event if very many are being held.
   void Add(const tensorboard::Event& event);
-  // As GrowingFile's.
+  // These behave as GrowingFile's do.
   absl::Status Flush();
   absl::Status Sync();
 
@@ -40,13 +40,13 @@ class EventFile {
 // has from that step on. The faults, which say why, are therefore a run of their own, in faults/.
 class TensorBoardLog {
  public:
-  // Leaves what others have put there.
+  // Removes only the files that this class writes.
   static absl::Status Remove(const std::filesystem::path& folder);
 
   explicit TensorBoardLog(const std::filesystem::path& folder);
 
   void Add(const RunEvent& event);
-  // As GrowingFile's.
+  // These behave as GrowingFile's do.
   absl::Status Flush();
   absl::Status Sync();
 

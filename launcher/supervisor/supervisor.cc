@@ -15,16 +15,18 @@ namespace lockstep {
 namespace {
 
 constexpr absl::Duration kPollPeriod = absl::Milliseconds(50);
-// Once the job is over, how long workers get to hand in their records and their side of the story.
+// Once the job is over, how long workers get to send their last records and errors.
 constexpr absl::Duration kGracePeriod = absl::Milliseconds(750);
-// The same for those that have said goodbye, and whose libraries are closing down.
+// The same for workers that have sent their exit reason, and whose libraries are closing down.
 constexpr absl::Duration kClosingPeriod = absl::Seconds(10);
+// How long a worker waits for this launcher to learn of the worker's group.
 constexpr absl::Duration kEnterGroupTimeout = absl::Seconds(5);
+// How long the coordinator is away before the user is told.
 constexpr absl::Duration kAwayAfter = absl::Seconds(1);
 // How long workers that were asked to stop may wait for a coordinator that is away.
 constexpr absl::Duration kLongestStop = absl::Seconds(5);
-// After an outage a worker may reach the coordinator first, and exit on hearing that it was
-// dropped. Its launcher has this long to hear the same.
+// After an outage a worker may reach the coordinator first, and exit on learning that its machine
+// was dropped. Its launcher has this long to learn the same.
 constexpr absl::Duration kLongestReconnection = absl::Seconds(7);
 
 const char* TaskName(TaskKind task) {
@@ -42,18 +44,18 @@ class Supervisor {
         observer_(observer),
         workers_(std::move(workers)) {}
 
-  // Empty if the job has gone on without this machine.
+  // Gives nothing if the job has gone on without this machine.
   absl::StatusOr<std::optional<Outcome>> Run() {
     round_ = link_.AskFor(spec_.round);
-    PausableTimer patience;
+    PausableTimer since_start;
     std::optional<PausableTimer> since_end;
     while (true) {
-      const bool goes_on = Obey(machine_.signals().Wait(kPollPeriod));
+      const bool goes_on = HandleSignals(machine_.signals().Wait(kPollPeriod));
       LS_TRY_ASSIGN(const MachineLink::View view, Poll());
       if (view.is_dropped && !outcome_.ending)
         return IsStopping() ? std::optional(Stopped()) : std::nullopt;
       if (!goes_on || (outcome_.stop_signal && !saves())) break;
-      if (patience.Elapsed() > spec_.timeout)
+      if (since_start.Elapsed() > spec_.timeout)
         return absl::DeadlineExceededError("it hung for " + absl::FormatDuration(spec_.timeout));
       if (!outcome_.ending) LS_TRY(WatchCoordinator(view));
       if (!outcome_.ending) continue;
@@ -84,8 +86,8 @@ class Supervisor {
     return {.stop_signal = outcome_.stop_signal, .ending = Ending(), .has_departed = true};
   }
 
-  // False if the job must end at once.
-  bool Obey(const std::vector<int>& signals) {
+  // Gives false if the job must end at once.
+  bool HandleSignals(const std::vector<int>& signals) {
     for (const int signal : signals) {
       Stop(SignalName(signal), /*is_own=*/true);
       if (signal == SIGINT && ++interrupts_ > 1) return false;
@@ -93,6 +95,7 @@ class Supervisor {
     return true;
   }
 
+  // `is_own` means that the signal came to this machine rather than to another.
   void Stop(const std::string& signal, bool is_own) {
     if (IsStopping()) return;
     outcome_.stop_signal = signal;
@@ -102,8 +105,8 @@ class Supervisor {
     observer_.OnStopping(signal, outcome_.has_departed);
   }
 
-  // ClusterEvent comes after the messages: workers hand in their records before they give cause for
-  // it.
+  // Messages are handled before the cluster's events, since workers send a group's records before
+  // they do anything that ends the group.
   absl::StatusOr<MachineLink::View> Poll() {
     MachineLink::View view = link_.Look();
     LS_TRY(view.refusal);
@@ -128,9 +131,9 @@ class Supervisor {
 
   absl::Status StartWorkers() {
     has_started_ = true;
-    for (int slot = 0; slot < spec_.ranks; ++slot) {
-      LS_TRY(
-          workers_.Start({.id = {HostName(), slot, machine_.assignment().node}, .round = round_}));
+    for (int local_rank = 0; local_rank < spec_.ranks; ++local_rank) {
+      LS_TRY(workers_.Start(
+          {.id = {HostName(), local_rank, machine_.assignment().node}, .round = round_}));
     }
     return absl::OkStatus();
   }
@@ -169,23 +172,23 @@ class Supervisor {
 
   absl::Status Handle(const ClusterEvent& event) {
     absl::Status status;
-    std::visit(
-        absl::Overload{[&](const decision::Formed& group) { status = Enter(event.time, group); },
-                       [&](const decision::Evict& order) { workers_.Kill(order.member); },
-                       [&](const decision::Start& order) { StartReplacement(order.member); },
-                       [&](const decision::Survived& fault) {
-                         const std::optional<Member>& lost = fault.failure.lost;
-                         observer_.OnFault(event.time, fault,
-                                           lost ? workers_.LastActivity(*lost) : Strings());
-                       },
-                       [&](const ClusterEvent::Stall& stall) {
-                         observer_.OnStall(event.time, stall.failure);
-                       }},
-        event.what);
+    std::visit(absl::Overload{
+                   [&](const decision::Formed& group) { status = BeginGroup(event.time, group); },
+                   [&](const decision::Evict& order) { workers_.Kill(order.member); },
+                   [&](const decision::Start& order) { StartReplacement(order.member); },
+                   [&](const decision::Survived& fault) {
+                     const std::optional<Member>& lost = fault.failure.lost;
+                     observer_.OnFault(event.time, fault,
+                                       lost ? workers_.LastActivity(*lost) : Strings());
+                   },
+                   [&](const ClusterEvent::Stall& stall) {
+                     observer_.OnStall(event.time, stall.failure);
+                   }},
+               event.what);
     return status;
   }
 
-  absl::Status Enter(absl::Time time, const decision::Formed& group) {
+  absl::Status BeginGroup(absl::Time time, const decision::Formed& group) {
     generation_ = group.generation;
     records_ = 0;
     LS_TRY(observer_.OnGroup(time, group));
@@ -205,25 +208,26 @@ class Supervisor {
     }
   }
 
-  // Training needs no coordinator, but waiting for one must end.
+  // Training goes on without the coordinator, but a wait for it must end. This tells the user of an
+  // outage, and ends the round if nothing is left to do or nothing gets done.
   absl::Status WatchCoordinator(const MachineLink::View& view) {
-    const bool is_missed = !view.trouble.ok() || !view.waits_for.empty();
-    if (!is_missed || workers_.any_computing()) idle_ = PausableTimer();
-    if (!is_missed) missed_ = PausableTimer();
+    const bool is_away = !view.trouble.ok() || !view.waits_for.empty();
+    if (!is_away || workers_.any_computing()) idle_ = PausableTimer();
+    if (!is_away) away_ = PausableTimer();
     const std::string state =
         view.trouble.ok() ? view.waits_for
                           : absl::StrCat("the coordinator at ", machine_.address(), " is away");
     if (has_started_ && machine_.placement().is_cluster()) {
-      if (is_missed && missed_.Elapsed() > kAwayAfter && std::exchange(told_, state) != state) {
+      if (is_away && away_.Elapsed() > kAwayAfter && std::exchange(last_note_, state) != state) {
         observer_.OnNote(
             state + (view.trouble.ok()
                          ? ""
                          : "; training goes on, but recovery from a fault has to wait for it"));
       }
-      if (!is_missed && !std::exchange(told_, "").empty())
+      if (!is_away && !std::exchange(last_note_, "").empty())
         observer_.OnNote("the coordinator is back");
     }
-    if (!is_missed || !last_exit_ || workers_.any_running() || machine_.serves_coordinator()) {
+    if (!is_away || !last_exit_ || workers_.any_running() || machine_.serves_coordinator()) {
       alone_ = PausableTimer();
     } else if (last_exit_->exit_reason || IsStopping() || alone_.Elapsed() > kLongestReconnection) {
       outcome_.ending = EndingAfter(*last_exit_);
@@ -236,7 +240,7 @@ class Supervisor {
                      saves() ? ", and could save nothing more: " : ": ", state));
   }
 
-  // For want of the coordinator's.
+  // Infers the job's ending from the last worker's exit, when the coordinator cannot be asked.
   static Ending EndingAfter(const WorkerExit& exit) {
     if (exit.exit_reason) return {.finished = exit.exit_reason == ExitReason::kFinished};
     return {Failure{.kind = fault::kRankLost,
@@ -252,20 +256,21 @@ class Supervisor {
   int round_ = 0;
   bool has_started_ = false;
   int interrupts_ = 0;
-  std::vector<WorkerExit> exits_;  // Of this poll.
+  std::vector<WorkerExit> exits_;  // Those found in the current poll.
   std::optional<WorkerExit> last_exit_;
   Outcome outcome_;
 
-  // The latest group.
+  // These describe the latest group. `records_` counts the records that have been passed on.
   int64_t generation_ = 0;
   int64_t records_ = 0;
   Range writers_;
   std::vector<Entering> entering_;
 
-  PausableTimer missed_;  // The coordinator.
-  PausableTimer idle_;    // The workers, meanwhile.
-  PausableTimer alone_;   // With neither it nor a worker.
-  std::string told_;
+  // Each timer counts only while the coordinator is away.
+  PausableTimer away_;
+  PausableTimer idle_;     // Since a worker last computed or sent anything.
+  PausableTimer alone_;    // Since this machine's last worker ended.
+  std::string last_note_;  // What the user was last told of the outage.
 };
 
 }  // namespace

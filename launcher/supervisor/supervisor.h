@@ -18,18 +18,20 @@
 namespace lockstep {
 
 struct WorkerSpec {
-  int ranks = 1;  // On this machine.
+  int ranks = 1;  // The number of workers on this machine.
   Round round;
-  WorkerConfig worker;  // As far as all workers have them in common.
+  WorkerConfig worker;  // The part that all workers have in common.
   const InputFiles& files;
-  std::vector<std::string> log_paths;                 // By slot. Empty: keep no logs.
-  absl::Duration timeout = absl::InfiniteDuration();  // Then it ends with DEADLINE_EXCEEDED.
-  Strings to_try;                                     // These two are for SuperviseAfterTrials.
+  std::vector<std::string> log_paths;  // By local rank. If it is empty, no logs are kept.
+  // A round that takes longer ends with DEADLINE_EXCEEDED.
+  absl::Duration timeout = absl::InfiniteDuration();
+  // For SuperviseAfterTrials: the communicators that need a trial, and whether the user chose one.
+  Strings to_try;
   bool communicator_is_named = false;
   bool binds_cores = false;  // Gives each rank cores of its own, if there are enough.
 };
 
-// Hears what happens in a job, in order. An error from it ends the job at once.
+// Receives what happens in a job, in order. An error from the observer ends the job at once.
 class JobObserver {
  public:
   virtual ~JobObserver() = default;
@@ -39,21 +41,21 @@ class JobObserver {
   // `during` is what the lost worker was doing; see Activity.
   virtual void OnFault(absl::Time time, const decision::Survived& fault, const Strings& during) = 0;
   virtual void OnStall(absl::Time time, const Failure& stall) = 0;
-  // Before workers start.
+  // The machine has its node number, and its workers are about to start.
   virtual absl::Status OnAssignment(const Machine&) { return absl::OkStatus(); }
   virtual void OnNote(const std::string& text) = 0;
   virtual absl::Status OnGroup(absl::Time, const decision::Formed&) { return absl::OkStatus(); }
-  // In the latest group.
+  // Whether this machine keeps the run folder in the latest group.
   virtual bool keeps_folder() const { return false; }
   virtual absl::Status OnNotice(const Notice&) { return absl::OkStatus(); }
   // The workers have been asked to save and stop.
   virtual void OnStopping(const std::string& /*signal*/, bool /*others_go_on*/) {}
-  // No more will be heard from that process.
+  // That process has ended, and all its messages have been passed on.
   virtual void OnWorkerGone(int /*pid*/) {}
 };
 
-// A job that trains saves before it stops, unless Ctrl-C comes twice. No worker is left when this
-// returns. Call it from the main thread.
+// Runs one round. A job that trains saves before it stops, unless Ctrl-C comes twice. No worker is
+// left when this returns. Call it from the main thread.
 absl::StatusOr<Outcome> Supervise(WorkerSpec spec, Machine& machine, JobObserver& observer);
 
 }  // namespace lockstep

@@ -10,7 +10,8 @@ namespace lockstep {
 // After this long, the processes of a trial are killed.
 absl::Duration TrialTimeout();
 
-// Tries those in `launch.to_try` until one passes, and then is Supervise without the others.
+// Tries the communicators in `spec.to_try` until one passes, and then supervises the job without
+// the others.
 absl::StatusOr<Outcome> SuperviseAfterTrials(WorkerSpec spec, Machine& machine,
                                              JobObserver& observer);
 

@@ -16,7 +16,7 @@
 namespace lockstep {
 namespace {
 
-// A killed process that had much memory takes a while to end.
+// A process with much memory takes a while to end, so a kill for lack of memory may be this old.
 constexpr absl::Duration kMemoryKillWindow = absl::Seconds(5);
 
 absl::StatusOr<Fd> OpenLog(const WorkerSpec& spec, int local_rank) {

@@ -90,7 +90,7 @@ class BenchTask : public WorkerTask {
     const Clock::time_point arrival = Clock::now();
     LS_TRY(communicator_->AllReduce(token_.data(), 1, DType::kI32));
     const Clock::time_point together = Clock::now();
-    // Once more, since a rank that has slept in the first is slow to wake.
+    // A second barrier follows, since a rank that has slept in the first is slow to wake.
     LS_TRY(communicator_->AllReduce(token_.data(), 1, DType::kI32));
     const Clock::time_point start = Clock::now();
     LS_TRY(RunOnce());

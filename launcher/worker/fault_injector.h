@@ -18,10 +18,11 @@ class FaultInjector : private LinkTap {
   // `direct_path` names the communicator that link drills break by default.
   FaultInjector(const std::vector<Drill>& drills, const std::string& direct_path);
 
-  // Call it for each communicator that is about to be connected. Null if no drill concerns it.
+  // Call it for each communicator that is about to be connected. It gives null if no drill concerns
+  // it.
   LinkTap* TapFor(const std::string& communicator, int rank);
 
-  // Before each attempt at a step. `weights` may be null.
+  // Call it before each attempt at a step. `weights` may be null.
   absl::Status BeforeStep(int64_t step, Stream& stream, Region* weights);
   absl::Status OnGradient(Stream& stream, Region& gradient);
 
@@ -29,8 +30,8 @@ class FaultInjector : private LinkTap {
   struct Armed {
     Drill drill;
     LinkFault fault;
-    int64_t steps_begun = 0;  // Since it was due.
-    int64_t transfers = 0;    // While it was on.
+    int64_t steps_begun = 0;  // Since the drill became due.
+    int64_t transfers = 0;    // While the drill was on.
     std::atomic<bool> is_on = false;
     std::atomic<bool> has_fired = false;
   };

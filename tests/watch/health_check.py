@@ -7,7 +7,7 @@ import unittest
 from pathlib import Path
 
 import grpc
-from program import LOCKSTEP, PATIENCE, started, wait_for
+from program import LOCKSTEP, TIMEOUT, started, wait_for
 
 # HealthCheckResponse, whose field 1 is the status.
 SERVING = b"\x08\x01"
@@ -34,13 +34,13 @@ class Health(unittest.TestCase):
 
     def assert_refused(self, method: str, message: bytes, code: grpc.StatusCode) -> None:
         with self.assertRaises(grpc.RpcError) as refusal:
-            self.channel.unary_unary(method)(message, timeout=PATIENCE)
+            self.channel.unary_unary(method)(message, timeout=TIMEOUT)
         self.assertEqual(refusal.exception.code(), code)
 
     def test_check(self) -> None:
         method = "/grpc.health.v1.Health/Check"
         for service in ["", "lockstep.v1.Coordinator"]:
-            reply = self.channel.unary_unary(method)(request(service), timeout=PATIENCE)
+            reply = self.channel.unary_unary(method)(request(service), timeout=TIMEOUT)
             self.assertEqual(reply, SERVING)
         self.assert_refused(method, request("another"), grpc.StatusCode.NOT_FOUND)
 
@@ -49,10 +49,10 @@ class Health(unittest.TestCase):
 
     def test_a_watcher_does_not_keep_it_from_stopping(self) -> None:
         watch = self.channel.unary_stream("/grpc.health.v1.Health/Watch")
-        replies = watch(request(""), timeout=PATIENCE)
+        replies = watch(request(""), timeout=TIMEOUT)
         self.assertEqual(next(replies), SERVING)
         self.coordinator.terminate()
-        self.assertEqual(self.coordinator.wait(PATIENCE / 2), 0)
+        self.assertEqual(self.coordinator.wait(TIMEOUT / 2), 0)
         try:
             self.assertEqual(next(replies), NOT_SERVING)
         except grpc.RpcError as end:  # On a busy machine the connection may close first.

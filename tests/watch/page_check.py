@@ -9,7 +9,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from program import PATIENCE, events, lockstep, train, write_job
+from program import TIMEOUT, events, lockstep, train, write_job
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or ""
 MARKUP = "<!--<script></script><img src=x onerror=alert(1)>{{data}}"
@@ -36,7 +36,7 @@ class Page(unittest.TestCase):
             + [(folder / "a/report.html").as_uri()],
             capture_output=True,
             text=True,
-            timeout=PATIENCE,
+            timeout=TIMEOUT,
             check=True,
         )
         self.assertNotIn(":CONSOLE", result.stderr)

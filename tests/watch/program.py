@@ -13,7 +13,7 @@ import numpy as np
 
 BUILT = Path(os.environ["LOCKSTEP_BIN"])
 LOCKSTEP = BUILT / "launcher/lockstep"
-PATIENCE = 120  # Seconds.
+TIMEOUT = 120  # Seconds.
 
 JOB = """
 data:
@@ -36,7 +36,7 @@ def write_job(folder: Path) -> None:
 
 def lockstep(folder: Path, *arguments: str) -> None:
     result = subprocess.run(
-        [LOCKSTEP, *arguments], cwd=folder, capture_output=True, text=True, timeout=PATIENCE
+        [LOCKSTEP, *arguments], cwd=folder, capture_output=True, text=True, timeout=TIMEOUT
     )
     assert result.returncode == 0, result.stderr
 
@@ -55,11 +55,11 @@ def started(
         yield process
     finally:
         process.terminate()
-        process.wait(PATIENCE)
+        process.wait(TIMEOUT)
 
 
 def wait_for[T](find: Callable[[], T | None]) -> T:
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (found := find()):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.05)

@@ -17,7 +17,7 @@ from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
 
 import numpy as np
-from program import BUILT, LOCKSTEP, PATIENCE, events, started, train, wait_for, write_job
+from program import BUILT, LOCKSTEP, TIMEOUT, events, started, train, wait_for, write_job
 
 # Messages quote paths.
 AWKWARD = "<b>_a_*b*`c`[d](e)&amp;"
@@ -79,7 +79,7 @@ class Board:
 
     def get(self, route: str, **query: str) -> Any:
         address = f"{self.url}data/plugin/{route}?{urlencode(query)}"
-        with build_opener(ProxyHandler({})).open(address, timeout=PATIENCE) as reply:
+        with build_opener(ProxyHandler({})).open(address, timeout=TIMEOUT) as reply:
             return json.load(reply)
 
     def series(self, plugin: str, run: str) -> dict[str, Any]:
@@ -142,7 +142,7 @@ class TensorBoard(unittest.TestCase):
             wait_for(lambda: pattern.search(log.read_text()) or server.poll() is not None)
             self.assertIsNone(server.poll(), log.read_text())
             board = Board(pattern.findall(log.read_text())[0])
-            deadline = time.monotonic() + PATIENCE / 2
+            deadline = time.monotonic() + TIMEOUT / 2
             for run in self.runs:
                 faults = events(self.folder / run, "fault")
                 words = sorted((e["step"], f"{e['action']}: {e['message']}") for e in faults)
