@@ -1,5 +1,6 @@
 #include "lockstep/thread_group.h"
 
+#include <array>
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
@@ -16,19 +17,21 @@ Instant Now() { return absl::FromChrono(std::chrono::steady_clock::now().time_si
 // The state that the ranks' threads share.
 class ThreadGroupState {
  public:
-  explicit ThreadGroupState(int ranks) : ranks_(ranks), barriers_(ranks) {}
+  explicit ThreadGroupState(int ranks)
+      : ranks_(ranks), channels_{BarrierSequence(ranks), BarrierSequence(ranks)} {}
 
   int ranks() const { return ranks_; }
   const std::string& token() const { return token_; }
 
-  absl::StatusOr<std::vector<std::string>> Exchange(int rank, const Arrival& arrival) {
+  absl::StatusOr<std::vector<std::string>> Exchange(int channel, int rank, const Arrival& arrival) {
+    BarrierSequence& barriers = channels_[channel];
     std::unique_lock lock(mutex_);
     LS_TRY(health_);
     const Instant start = Now();
-    auto trouble = barriers_.Arrive(rank, arrival, start);
+    auto trouble = barriers.Arrive(rank, arrival, start);
     changed_.notify_all();
-    while (barriers_.Values(arrival.sequence) == nullptr) {
-      if (!trouble) trouble = barriers_.CheckDeadline(Now());
+    while (barriers.Values(arrival.sequence) == nullptr) {
+      if (!trouble) trouble = barriers.CheckDeadline(Now());
       if (trouble) End(trouble->what.message());
       if (gone_) End(absl::StrCat("rank ", *gone_, " left before barrier '", arrival.name, "'"));
       LS_TRY(health_);
@@ -36,7 +39,7 @@ class ThreadGroupState {
       const absl::Duration left = std::min(start + arrival.timeout - Now(), absl::Hours(1));
       changed_.wait_for(lock, absl::ToChronoNanoseconds(left));
     }
-    return *barriers_.Values(arrival.sequence);
+    return *barriers.Values(arrival.sequence);
   }
 
   void Leave(int rank, const absl::Status& result) {
@@ -70,7 +73,8 @@ class ThreadGroupState {
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;
-  BarrierSequence barriers_;
+  std::array<BarrierSequence, 2>
+      channels_;             // For the ranks' own threads, and for background threads.
   std::optional<int> gone_;  // The first rank that left.
   absl::Status health_;
   absl::Status outcome_;
@@ -78,7 +82,12 @@ class ThreadGroupState {
 
 class ThreadRendezvous final : public Rendezvous {
  public:
-  ThreadRendezvous(ThreadGroupState& state, int rank) : state_(state), rank_(rank) {}
+  ThreadRendezvous(ThreadGroupState& state, int rank, int channel = 0)
+      : state_(state), rank_(rank), channel_(channel) {}
+
+  std::shared_ptr<Rendezvous> Background() const {
+    return std::make_shared<ThreadRendezvous>(state_, rank_, 1);
+  }
 
   int rank() const override { return rank_; }
   int size() const override { return state_.ranks(); }
@@ -90,15 +99,17 @@ class ThreadRendezvous final : public Rendezvous {
 
   absl::StatusOr<std::vector<std::string>> Exchange(std::string_view name, std::string_view value,
                                                     absl::Duration timeout) override {
-    return state_.Exchange(rank_, {.sequence = ++barriers_,
-                                   .name = std::string(name),
-                                   .value = std::string(value),
-                                   .timeout = timeout});
+    return state_.Exchange(channel_, rank_,
+                           {.sequence = ++barriers_,
+                            .name = std::string(name),
+                            .value = std::string(value),
+                            .timeout = timeout});
   }
 
  private:
   ThreadGroupState& state_;
   const int rank_;
+  const int channel_;
   int64_t barriers_ = 0;
 };
 
@@ -111,6 +122,12 @@ absl::Status Catching(const std::function<absl::Status()>& work) {
 }
 
 }  // namespace
+
+std::shared_ptr<Rendezvous> BackgroundChannelOf(Rendezvous& group) {
+  const auto* thread = dynamic_cast<const ThreadRendezvous*>(&group);
+  CHECK(thread != nullptr) << "the ranks of this group are not threads";
+  return thread->Background();
+}
 
 absl::Status RunThreadGroup(int ranks, const std::function<absl::Status(Rendezvous&)>& body) {
   if (ranks < 1) return Invalid("a group needs at least 1 rank, not ", ranks);

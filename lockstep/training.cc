@@ -3,6 +3,8 @@
 #include "absl/strings/str_join.h"
 #include "core/data/formats/array_formats.h"
 #include "core/state/weights.h"
+#include "lockstep/checkpoint_folder.h"
+#include "lockstep/thread_group.h"
 
 namespace lockstep {
 namespace {
@@ -32,8 +34,8 @@ absl::StatusOr<Fd> CopyToFile(const TensorView& array) {
   return file;
 }
 
-// JobPlan leaves these to the job file's reader.
-absl::Status CheckNumbers(const Job& job) {
+// Checks what the job file's reader checks for the program, and JobPlan takes for granted.
+absl::Status CheckSettings(const Job& job) {
   absl::Status status;
   const auto check = [&](const char* name, std::optional<double> value, Bounds bounds) {
     if (value)
@@ -48,59 +50,124 @@ absl::Status CheckNumbers(const Job& job) {
   check("schedule.step_size", job.schedule.step_size, kSize);
   check("schedule.min_lr", job.schedule.min_lr, kNonNegative);
   check("schedule.gamma", job.schedule.gamma, kNonNegative);
+  check("checkpoint.every_steps", job.checkpoint.every_steps, kSize);
+  check("checkpoint.keep", job.checkpoint.keep, kSize);
   check("checks.replicas_every_steps", job.checks.replicas_every_steps, kSizeOrZero);
   const DataSpec& data = job.data;
   if (data.augment) check("data.augment.crop_padding", data.augment->crop_padding, kSizeOrZero);
   check("data.train.max_samples", data.train.max_samples, kPositive);
   if (data.eval) check("data.eval.max_samples", data.eval->max_samples, kPositive);
+  if (const std::optional<BestRule>& best = job.checkpoint.best) {
+    status.Update(CheckParam(Choice("checkpoint.best.metric", {"loss", "accuracy", "mae", "rmse"}),
+                             best->metric)
+                      .status());
+  }
   return status;
 }
 
-absl::StatusOr<std::unique_ptr<JobPlan>> Plan(const Registry& registry, const Job& job,
-                                              const TrainOptions& options) {
+absl::Status CheckOptions(const Job& job, const TrainOptions& options) {
   if (options.ranks.count < 1) return Invalid("ranks.count must be at least 1");
-  if (job.checkpoint.every_steps || job.checkpoint.every != CheckpointSpec().every ||
-      job.checkpoint.best || job.start.steps != 0) {
-    return Invalid("checkpoints need the lockstep program; leave `checkpoint` and `start` unset");
+  if (job.start.steps != 0) return Invalid("leave the job's `start` unset; `resume` finds it");
+  if (options.output.empty() &&
+      (options.resume || job.checkpoint.every_steps ||
+       job.checkpoint.every != CheckpointSpec().every || job.checkpoint.best)) {
+    return Invalid("checkpoints need a folder; set the options' `output`");
   }
-  LS_TRY(CheckNumbers(job));
+  return CheckSettings(job);
+}
+
+absl::StatusOr<std::unique_ptr<JobPlan>> PlanWithArrays(const Registry& registry, Job job,
+                                                        const TrainOptions& options) {
   InputFiles files;
   for (const auto& [name, array] : options.arrays) {
     LS_TRY_ASSIGN(Fd file, At(name, CopyToFile(array)));
     files.Adopt(name, std::move(file));
   }
-  LS_TRY_ASSIGN(auto plan, JobPlan::Create(registry, job, {options.ranks.count}, files));
+  LS_TRY_ASSIGN(auto plan, JobPlan::Create(registry, std::move(job), {options.ranks.count}, files));
   LS_TRY(plan->CheckValues());
   return plan;
 }
 
-// Only rank 0 reports, and writes to `result`.
-absl::Status TrainRank(const JobPlan& plan, const RankContext& rank, const TrainOptions& options,
-                       TrainedModel& result) {
-  const bool leads = rank.rendezvous.rank() == 0;
-  LS_TRY_ASSIGN(const auto replica, Replica::Create(plan, rank.device));
-  LS_TRY(replica->Synchronize(rank, [&]() -> absl::StatusOr<std::optional<HostState>> {
-    if (leads) return InitialState(plan);
-    return std::nullopt;
-  }));
-  LS_TRY_ASSIGN(const auto trainer, Trainer::Create(*replica, rank));
-  const int64_t period = plan.job().checks.replicas_every_steps;
-  for (int64_t step = 1; step <= plan.total_steps(); ++step) {
-    LS_TRY_ASSIGN(const StepReport report, At(absl::StrCat("step ", step), trainer->Step()));
-    if (leads && options.on_step) options.on_step(report);
-    if (period > 0 && step % period == 0) {
-      LS_TRY(replica->CompareWithPeers(rank.rendezvous).status());
-    }
-    if (!plan.EvaluatesAfter(step)) continue;
-    LS_TRY_ASSIGN(const EvalReport eval, trainer->Evaluate());
-    if (leads) result.eval = eval;
-    if (leads && options.on_eval) options.on_eval(eval);
+// Keeps the final weights in memory, and leaves all else to `files`, if there are any.
+class WeightsInMemory : public StateStore {
+ public:
+  WeightsInMemory(const JobPlan& plan, StateFiles* files, std::string& weights)
+      : plan_(plan), files_(files), weights_(weights) {}
+
+  absl::StatusOr<std::optional<HostState>> Load(Rendezvous& rendezvous) override {
+    if (files_ != nullptr) return files_->Load(rendezvous);
+    if (rendezvous.rank() > 0) return std::nullopt;
+    return plan_.InitialState();
   }
-  LS_TRY_ASSIGN(const auto state, replica->variables().ReadAgreed(rank.rendezvous));
-  if (!leads) return absl::OkStatus();
-  LS_TRY_ASSIGN(const NamedTensors weights, NameWeights(plan.model(), plan.layout(), state));
-  result.weights = SafetensorsFile(weights).Join();
-  return absl::OkStatus();
+
+  absl::Status Write(const Snapshot& snapshot) override {
+    Snapshot rest = snapshot;
+    if (std::exchange(rest.order.model, false)) {
+      LS_TRY_ASSIGN(const NamedTensors tensors,
+                    NameWeights(plan_.model(), plan_.layout(), snapshot.arena));
+      weights_ = SafetensorsFile(tensors).Join();
+    }
+    return files_ != nullptr ? files_->Write(rest) : absl::OkStatus();
+  }
+
+  // A write that fails ends the run, so no best weights are ever left unsaved.
+  bool TakeUnsavedBest() override { return false; }
+  std::optional<double> ReadBestValue() const override { return std::nullopt; }
+
+ private:
+  const JobPlan& plan_;
+  StateFiles* files_;
+  std::string& weights_;
+};
+
+// Passes rank 0's reports on to the caller.
+class CallbackObserver : public SessionObserver {
+ public:
+  CallbackObserver(bool is_rank_0, const TrainOptions& options, TrainedModel& result)
+      : is_rank_0_(is_rank_0), options_(options), result_(result) {}
+
+  // Puts the number of the step that failed, if one did, before the error.
+  absl::Status Locate(const absl::Status& error) const {
+    return step_ ? At(absl::StrCat("step ", *step_), error) : error;
+  }
+
+  absl::Status BeforeStep(int64_t step) override {
+    step_ = step;
+    return absl::OkStatus();
+  }
+
+  void OnStep(const StepReport& report) override {
+    step_.reset();
+    if (is_rank_0_ && options_.on_step) options_.on_step(report);
+  }
+
+  void OnEvaluation(const EvalReport& report) override {
+    if (!is_rank_0_) return;
+    result_.eval = report;
+    if (options_.on_eval) options_.on_eval(report);
+  }
+
+ private:
+  const bool is_rank_0_;
+  const TrainOptions& options_;
+  TrainedModel& result_;
+  std::optional<int64_t> step_;  // The one under way.
+};
+
+// Only rank 0 writes to `folder` and to `result`.
+absl::Status TrainRank(const JobPlan& plan, const RankContext& rank, const TrainOptions& options,
+                       CheckpointFolder* folder, TrainedModel& result) {
+  const bool is_rank_0 = rank.rendezvous.rank() == 0;
+  std::optional<StateFiles> files;
+  if (folder != nullptr) {
+    files.emplace(plan, options.output, folder->ProvenanceOn(rank.device), *folder);
+    files->SetRole(/*reads=*/is_rank_0, /*came_late=*/false);
+  }
+  WeightsInMemory store(plan, files ? &*files : nullptr, result.weights);
+  LS_TRY_ASSIGN(const auto session, Session::Create(plan, rank.device, store));
+  session->saver().Attach(BackgroundChannelOf(rank.rendezvous));
+  CallbackObserver observer(is_rank_0, options, result);
+  return observer.Locate(session->Run(rank, observer).status());
 }
 
 }  // namespace
@@ -115,14 +182,24 @@ TensorView ViewOf(std::span<const int32_t> values, Shape shape) {
 
 absl::StatusOr<TrainedModel> TrainOnThreads(const Registry& registry, const Job& job,
                                             const TrainOptions& options) {
-  LS_TRY_ASSIGN(const auto plan, Plan(registry, job, options));
+  LS_TRY(CheckOptions(job, options));
+  Job resumed = job;
+  std::unique_ptr<CheckpointFolder> folder;
+  if (!options.output.empty()) {
+    LS_TRY_ASSIGN(folder,
+                  CheckpointFolder::Open(options.output, job.checkpoint.keep, options.resume));
+    resumed.start = folder->start();
+  }
+  LS_TRY_ASSIGN(const auto plan, PlanWithArrays(registry, std::move(resumed), options));
+  if (folder) LS_TRY(folder->Admit(*plan));
   RankOptions ranks = options.ranks;
   ranks.precision = job.train.precision;
   ranks.deterministic = job.train.reproducible;
   TrainedModel result = {.notes = plan->model().notes};
   LS_TRY(RunOnThreads(registry, ranks, [&](const RankContext& rank) {
-    return TrainRank(*plan, rank, options, result);
+    return TrainRank(*plan, rank, options, folder.get(), result);
   }));
+  if (folder) std::ranges::copy(folder->notes(), std::back_inserter(result.notes));
   return result;
 }
 

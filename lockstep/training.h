@@ -29,16 +29,23 @@ struct TrainOptions {
   // Rank 0's thread calls these, and the others wait for it. They may be null.
   std::function<void(const StepReport&)> on_step;
   std::function<void(const EvalReport&)> on_eval;
+  // A folder for checkpoints/ and best.safetensors, as the job's `checkpoint` asks. If it is empty,
+  // no file is written.
+  std::string output;
+  // Goes on from the newest whole checkpoint in `output`, if there is one. Without this, a folder
+  // that holds one is refused.
+  bool resume = false;
 };
 
 struct TrainedModel {
   std::string weights;  // The bytes of a model.safetensors, which ParseSafetensors reads.
   std::optional<EvalReport> eval;  // The last one, if the job has `data.eval`.
-  Strings notes;                   // What `lockstep check` would say of the job.
+  Strings notes;                   // What `lockstep train` would say of the job.
 };
 
-// Gives the weights that `lockstep train` gives for the same job, with the same checks. But it
-// writes no file and repairs nothing: whatever a check finds is an error.
+// Gives the weights that `lockstep train` gives for the same job, by the same loop and with the
+// same checks. But it repairs nothing: whatever a check finds is an error, and so is a file that
+// cannot be written.
 absl::StatusOr<TrainedModel> TrainOnThreads(const Registry& registry, const Job& job,
                                             const TrainOptions& options);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/base/fault.h"
 #include "core/collective/host_staging.h"
 
 namespace lockstep {
@@ -9,6 +10,11 @@ namespace {
 
 bool IsStaged(const CommunicatorDef& def, const Device& device) {
   return def.device_kind.empty() && !device.info().has_host_memory;
+}
+
+// Gives the same finding with another message.
+absl::Status Reworded(const absl::Status& finding, const std::string& message) {
+  return AsFault(FaultKindOf(finding), absl::DataLossError(message), FaultRanksOf(finding));
 }
 
 }  // namespace
@@ -24,6 +30,41 @@ std::vector<std::string> CommunicatorLadder(const Registry& registry,
     return std::pair(!def(name)->device_kind.empty(), def(name)->priority);
   });
   return names;
+}
+
+absl::Status Ladder::Choose(Check check, absl::Status& rejections) {
+  rejections = absl::OkStatus();
+  for (int64_t rung = rung_; rung < std::ssize(names_); ++rung) {
+    absl::Status flaw = check(names_[rung]);
+    if (flaw.ok()) {
+      rung_ = rung;
+      return flaw;
+    }
+    if (absl::IsUnimplemented(flaw) && rung + 1 < std::ssize(names_)) continue;
+    if (FaultKindOf(flaw) != fault::kBadLink) return flaw;
+    const std::string text =
+        absl::StrCat("communicator ", names_[rung], " failed its check: ", flaw.message());
+    rejections = rejections.ok()
+                     ? Reworded(flaw, text)
+                     : Reworded(rejections, absl::StrCat(rejections.message(), "; ", text));
+  }
+  return GiveUp(rejections, "");
+}
+
+absl::Status Ladder::StepDown(const absl::Status& finding, std::string_view why) {
+  if (rung_ + 1 == std::ssize(names_)) return GiveUp(finding, absl::StrCat(", ", why));
+  ++rung_;
+  return absl::OkStatus();
+}
+
+absl::Status Ladder::GiveUp(const absl::Status& finding, std::string_view why) const {
+  return Reworded(
+      finding,
+      absl::StrCat(
+          finding.message(), why,
+          is_named_
+              ? "; set cluster.communicator: auto to fall back to another, or run `lockstep doctor`"
+              : "; no other communicator is left, so run `lockstep doctor`"));
 }
 
 absl::StatusOr<std::unique_ptr<Communicator>> ConnectCommunicator(const Registry& registry,

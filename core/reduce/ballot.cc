@@ -11,15 +11,15 @@ namespace {
 
 constexpr size_t kCounts = sizeof(Votes) / sizeof(int64_t);
 
-struct Paper {
+struct SealedVotes {
   std::array<uint64_t, kCounts> counts;
   uint64_t seal;
 };
 
 // Linear in the counts and the voters, so the seal of a sum is the sum of the seals.
-uint64_t SealOf(const Paper& paper, uint64_t round, uint64_t voters) {
-  uint64_t seal = voters * Derive(1, round);
-  for (size_t i = 0; i < kCounts; ++i) seal += paper.counts[i] * (Derive(2, i) | 1);
+uint64_t SealOf(const SealedVotes& sealed, uint64_t sequence, uint64_t voters) {
+  uint64_t seal = voters * Derive(1, sequence);
+  for (size_t i = 0; i < kCounts; ++i) seal += sealed.counts[i] * (Derive(2, i) | 1);
   return seal;
 }
 
@@ -27,11 +27,11 @@ uint64_t SealOf(const Paper& paper, uint64_t round, uint64_t voters) {
 
 absl::StatusOr<Votes> Ballot::Hold(const Votes& own) {
   if (communicator_->size() == 1) return own;
-  Paper paper = {std::bit_cast<decltype(Paper::counts)>(own)};
-  paper.seal = SealOf(paper, ++round_, 1);
-  LS_TRY(communicator_->AllReduceHost(&paper, kCounts + 1, DType::kI64));
-  if (paper.seal == SealOf(paper, round_, communicator_->size()))
-    return std::bit_cast<Votes>(paper.counts);
+  SealedVotes sealed = {std::bit_cast<decltype(SealedVotes::counts)>(own)};
+  sealed.seal = SealOf(sealed, ++sequence_, 1);
+  LS_TRY(communicator_->AllReduceHost(&sealed, kCounts + 1, DType::kI64));
+  if (sealed.seal == SealOf(sealed, sequence_, communicator_->size()))
+    return std::bit_cast<Votes>(sealed.counts);
   const int rank = communicator_->rank();
   return AsFault(fault::kBadReduction,
                  absl::DataLossError(

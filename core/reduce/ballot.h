@@ -31,7 +31,8 @@ class Ballot {
 
  private:
   Communicator* communicator_;
-  uint64_t round_ = 0;
+  uint64_t sequence_ =
+      0;  // Part of the seal, so that an earlier ballot's sum cannot pass for this one's.
 };
 
 }  // namespace lockstep

@@ -29,6 +29,11 @@ class StateLayout {
   // A bucket is closed once it holds `bucket_bytes`; no variable is split.
   StateLayout(const Model& model, size_t bucket_bytes);
 
+  // Adds one copy of the trained part for each of the optimizer's kinds of state.
+  void AddOptimizerState(Strings names) { optimizer_state_ = std::move(names); }
+
+  const Strings& optimizer_state() const { return optimizer_state_; }
+  size_t bytes() const { return weights_bytes_ + optimizer_state_.size() * trained_bytes_; }
   size_t weights_bytes() const { return weights_bytes_; }
   size_t trained_bytes() const { return trained_bytes_; }
   std::span<const TensorSpec> buckets() const { return buckets_; }
@@ -53,6 +58,7 @@ class StateLayout {
   std::vector<Location> gradients_;
   std::vector<size_t> statistics_;
   std::vector<int> trained_;
+  Strings optimizer_state_;
   Specs buckets_;
   std::vector<BucketTensor> tensors_;
   size_t weights_bytes_ = 0;

@@ -7,7 +7,7 @@
 namespace lockstep {
 namespace {
 
-// An StateVersion with no padding.
+// A StateVersion with no padding.
 struct Packed {
   int64_t steps;
   int64_t skipped;

@@ -1,7 +1,6 @@
 #include "core/train/job_plan.h"
 
 #include "core/base/text.h"
-#include "core/graph/memory_plan.h"
 #include "core/reduce/sum_plan.h"
 #include "core/train/model_warnings.h"
 
@@ -116,6 +115,7 @@ absl::Status JobPlan::PlanTraining() {
               Invalid("the model has no parameters to train; add a layer such as linear"));
   }
   LS_TRY_ASSIGN(commit_, BuildCommitGraph(job_, *model_, *layout_));
+  layout_->AddOptimizerState(commit_->state_names);
   if (job_.schedule.min_lr > commit_->lr) {
     return At(job_.schedule.origin, Invalid("min_lr is above the optimizer's lr of ",
                                             FormatNumber(commit_->lr), "; lower it"));
@@ -137,12 +137,8 @@ absl::Status JobPlan::CheckBestRule() const {
 
 absl::Status JobPlan::CheckValues() const {
   LS_TRY(data_.Check(model_->input_rule, model_->target_rule));
-  return stored_weights_ ? InitialWeights().status() : absl::OkStatus();
-}
-
-size_t JobPlan::state_bytes() const {
-  return layout_->weights_bytes() +
-         (commit_ ? commit_->state_names.size() : 0) * layout_->trained_bytes();
+  return stored_weights_ ? stored_weights_->Read(*model_, *layout_, job_.seed).status()
+                         : absl::OkStatus();
 }
 
 const Dataset* JobPlan::data(Mode mode) const {
@@ -193,18 +189,15 @@ absl::StatusOr<Graph> JobPlan::BuildGraph(int64_t micro_batch_size, Mode mode) c
   return std::move(model.graph);
 }
 
-absl::StatusOr<HostWeights> JobPlan::InitialWeights() const {
-  if (!stored_weights_) return DrawWeights(*model_, *layout_, job_.seed);
-  return stored_weights_->Read(*model_, *layout_, job_.seed);
-}
-
-MemoryEstimate JobPlan::EstimateMemory() const {
-  const size_t batches = 2 * BatchLoader::kSlots * BatchLayoutOf(*model_).Bytes(micro_batch_size_);
-  return {.weights = layout_->weights_bytes(),
-          .gradients = layout_->trained_bytes() * SumSlots(mode()),
-          .optimizer = state_bytes() - layout_->weights_bytes(),
-          .activations = PlanMemory(model_->graph).workspace_bytes + batches,
-          .snapshot = commit_ ? snapshots() * state_bytes() : 0};
+absl::StatusOr<HostState> JobPlan::InitialState() const {
+  HostState state;
+  if (stored_weights_) {
+    LS_TRY_ASSIGN(state.arena, stored_weights_->Read(*model_, *layout_, job_.seed));
+  } else {
+    state.arena = DrawWeights(*model_, *layout_, job_.seed);
+  }
+  state.arena.resize(layout_->bytes());
+  return state;
 }
 
 }  // namespace lockstep

@@ -8,6 +8,7 @@
 #include <optional>
 #include <set>
 
+#include "core/state/replica.h"
 #include "core/state/stored_weights.h"
 #include "core/train/commit.h"
 
@@ -21,17 +22,6 @@ struct PlanOptions {
   // fewer cannot run out of memory. Default: `ranks`.
   std::optional<int> min_ranks;
   std::optional<int> max_ranks;  // The same for a job that machines may join.
-};
-
-// What a rank allocates, in bytes, not counting kernels' scratch memory.
-struct MemoryEstimate {
-  size_t weights = 0;
-  size_t gradients = 0;
-  size_t optimizer = 0;
-  size_t activations = 0;  // With the batches.
-  size_t snapshot = 0;     // In host memory, for saves and roll-backs.
-
-  size_t total() const { return weights + gradients + optimizer + activations + snapshot; }
 };
 
 // The same on every rank, and thread-safe. Every error here is the user's to fix.
@@ -54,9 +44,6 @@ class JobPlan {
   int64_t micro_batch_size() const { return micro_batch_size_; }
   int64_t total_steps() const { return total_steps_; }
   int64_t schedule_steps() const { return job_.schedule.total_steps.value_or(total_steps_); }
-  size_t state_bytes() const;  // The weights and the optimizer's state.
-  // Copies of that in host memory; see Saver.
-  int snapshots() const { return max_ranks() > 1 ? 2 : 1; }
   Share ShareOf(int rank, int ranks) const {
     return {rank, ranks, micro_batch_size_, job_.train.reproducible};
   }
@@ -79,8 +66,8 @@ class JobPlan {
   std::set<int64_t> MicroBatchSizes(const Share& share, Mode mode) const;
   absl::StatusOr<Graph> BuildGraph(int64_t micro_batch_size, Mode mode) const;
 
-  absl::StatusOr<HostWeights> InitialWeights() const;
-  MemoryEstimate EstimateMemory() const;
+  // The state before step 1.
+  absl::StatusOr<HostState> InitialState() const;
 
  private:
   JobPlan(const Registry& registry, Job job, PlanOptions options)

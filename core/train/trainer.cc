@@ -15,10 +15,10 @@ std::optional<double> EvalReport::Metric(std::string_view name) const {
   return name == "loss" ? std::optional(loss) : std::nullopt;
 }
 
-absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(Replica& replica, const RankContext& rank,
+absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const JobPlan& plan, Replica& replica,
+                                                         const RankContext& rank,
                                                          const TrainerOptions& options) {
-  const JobPlan& plan = replica.plan();
-  std::unique_ptr<Trainer> trainer(new Trainer(replica, rank));
+  std::unique_ptr<Trainer> trainer(new Trainer(plan, replica, rank));
   if (plan.mode() == Mode::kTraining) LS_TRY(trainer->PrepareTraining(options));
   if (plan.data(Mode::kEvaluation) != nullptr) {
     LS_TRY_ASSIGN(trainer->evaluation_, BatchRunner::Create(plan, Mode::kEvaluation, rank,

@@ -8,8 +8,8 @@
 #include <string>
 
 #include "core/reduce/ballot.h"
+#include "core/state/replica.h"
 #include "core/train/batch_runner.h"
-#include "core/train/replica.h"
 
 namespace lockstep {
 
@@ -47,9 +47,10 @@ struct TrainerOptions {
 // replica. No rank commits a step until every rank has checked its sums.
 class Trainer {
  public:
-  // Prepares every kernel and allocates all memory. The replica must be synchronized, and it and
-  // the context's parts must outlive the trainer.
-  static absl::StatusOr<std::unique_ptr<Trainer>> Create(Replica& replica, const RankContext& rank,
+  // Prepares every kernel and allocates all memory. The replica must be synchronized, and it, the
+  // plan and the context's parts must outlive the trainer.
+  static absl::StatusOr<std::unique_ptr<Trainer>> Create(const JobPlan& plan, Replica& replica,
+                                                         const RankContext& rank,
                                                          const TrainerOptions& options = {});
   ~Trainer();
 
@@ -63,8 +64,8 @@ class Trainer {
   Ballot& ballot() { return ballot_; }
 
  private:
-  Trainer(Replica& replica, const RankContext& rank)
-      : plan_(replica.plan()),
+  Trainer(const JobPlan& plan, Replica& replica, const RankContext& rank)
+      : plan_(plan),
         replica_(replica),
         stream_(replica.stream()),
         rank_(rank),

@@ -1,6 +1,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "core/base/text.h"
+#include "core/train/memory_estimate.h"
 #include "launcher/commands/commands.h"
 #include "launcher/system/table.h"
 
@@ -53,7 +54,7 @@ void PrintSummary(const CheckedJob& checked) {
     if (variable.gradient) trained += variable.spec.elements();
   }
   const Dataset* eval = plan.data(Mode::kEvaluation);
-  const MemoryEstimate memory = plan.EstimateMemory();
+  const MemoryEstimate memory = EstimateMemory(plan);
   PrintLine("Parameters:", FormatCount(parameters), ", of which ", FormatCount(trained),
             " are trained");
   PrintLine("Samples:", FormatCount(plan.data(Mode::kTraining)->size()), " to train on, ",

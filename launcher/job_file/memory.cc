@@ -4,6 +4,7 @@
 
 #include "core/base/resources.h"
 #include "core/base/text.h"
+#include "core/train/memory_estimate.h"
 
 namespace lockstep {
 namespace {
@@ -46,7 +47,7 @@ absl::Status CheckDeviceMemory(const JobPlan& plan, const MemoryEstimate& memory
 }  // namespace
 
 absl::Status CheckMemory(const JobPlan& plan, const Inventory& inventory, int local_ranks) {
-  const MemoryEstimate memory = plan.EstimateMemory();
+  const MemoryEstimate memory = EstimateMemory(plan);
   const std::string& origin = plan.job().train.origin;
   const int64_t devices = std::ssize(inventory.memory_bytes);
   for (int64_t i = 0; i < std::min<int64_t>(devices, local_ranks); ++i) {
@@ -59,7 +60,7 @@ absl::Status CheckMemory(const JobPlan& plan, const Inventory& inventory, int lo
 
 absl::Status AdviseOnMemory(const JobPlan& plan, const absl::Status& error) {
   if (!IsOutOfDeviceMemory(error)) return error;
-  const MemoryEstimate memory = plan.EstimateMemory();
+  const MemoryEstimate memory = EstimateMemory(plan);
   const bool can_split =
       plan.micro_batch_size() > 1 && memory.activations / 2 > plan.layout().trained_bytes();
   return OutOfDeviceMemory(absl::StrCat(

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
-#include "core/train/checkpoint_directory.h"
+#include "core/state/checkpoint_directory.h"
 
 namespace lockstep::run_file {
 

@@ -121,7 +121,7 @@ absl::Status Resumption::Check(const JobPlan& plan,
         Invalid("cannot resume ", folder_.string(), ": it has already made ", Plural(steps, "step"),
                 ", more than this job asks for; raise train.steps or train.epochs, ", kStartAnew));
   }
-  return checkpoint()->ReadState(plan).status();
+  return checkpoint()->ReadArena(plan.model(), plan.layout(), plan.job().optimizer.origin).status();
 }
 
 bool Resumption::IsFinished(const JobPlan& plan) const {
@@ -146,10 +146,10 @@ Strings Resumption::Notes(const JobPlan& plan) const {
         "the order of the samples changes, so this epoch may repeat some and skip others");
   const Schedule::Decay decay = plan.job().schedule.decay;
   if ((decay == Schedule::Decay::kLinear || decay == Schedule::Decay::kCosine) &&
-      plan.schedule_steps() != checkpoint()->schedule_steps()) {
+      plan.schedule_steps() != checkpoint()->progress().schedule_steps) {
     notes.push_back(absl::StrCat(
         "the schedule now spans ", Plural(plan.schedule_steps(), "step"), " rather than ",
-        FormatCount(checkpoint()->schedule_steps()),
+        FormatCount(checkpoint()->progress().schedule_steps),
         ", so the learning rate jumps; set schedule.total_steps to keep the old curve"));
   }
   return notes;

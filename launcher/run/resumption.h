@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "core/train/job_plan.h"
 #include "launcher/job_file/changes.h"
 #include "launcher/job_file/job_file.h"
 #include "launcher/run/run_folder.h"

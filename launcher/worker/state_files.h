@@ -4,8 +4,8 @@
 #include <atomic>
 #include <filesystem>
 
-#include "core/train/checkpoint_directory.h"
-#include "core/train/saver.h"
+#include "core/state/checkpoint_directory.h"
+#include "core/state/saver.h"
 #include "launcher/protocol/channel.h"
 #include "launcher/protocol/messages.h"
 

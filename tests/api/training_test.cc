@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "core/state/checkpoint_directory.h"
 #include "tests/support/scenario.h"
 
 namespace lockstep::test {
@@ -78,7 +79,7 @@ TEST_F(Library, WrongJobsAreRefused) {
            {[](Job& job) { job.train.eval_every_steps = 0; }, "train.eval_every_steps"},
            {[](Job& job) { job.train.epochs = -1; }, "train.epochs"},
            {[](Job& job) { job.train.precision = Precision::kBf16; }, "has no bf16"},
-           {[](Job& job) { job.checkpoint.every_steps = 1; }, "need the lockstep program"}}) {
+           {[](Job& job) { job.checkpoint.every_steps = 1; }, "checkpoints need a folder"}}) {
     Job job = job_;
     change(job);
     EXPECT_TRUE(FailsWith(Attempt(job), {message}));
@@ -91,6 +92,107 @@ TEST_F(Library, WrongValuesAreRefused) {
   targets_[7] = 0;
   inputs_[8] = NAN;
   EXPECT_TRUE(FailsWith(Attempt(job_), {"x", "sample 2"}));
+}
+
+class LibraryCheckpoints : public Library {
+ protected:
+  LibraryCheckpoints() {
+    options_.output = "out";
+    job_.checkpoint = {.every_steps = 1, .keep = 2};
+  }
+
+  // Ends the run with an error from the caller's own code, once that step is committed.
+  void FailAfter(int64_t step) {
+    TrainOptions options = options_;
+    options.on_step = [step](const StepReport& report) {
+      if (report.step == step) throw std::runtime_error("the caller gave up");
+    };
+    EXPECT_TRUE(FailsWith(TrainOnThreads(Builtins(), job_, options).status(), {"gave up"}));
+  }
+
+  // Gives the weights, and the steps that were made.
+  std::pair<TrainedModel, std::vector<int64_t>> Resume(int ranks) const {
+    std::vector<int64_t> steps;
+    TrainOptions options = options_;
+    options.ranks.count = ranks;
+    options.resume = true;
+    options.on_step = [&](const StepReport& report) { steps.push_back(report.step); };
+    TrainedModel model = Must(TrainOnThreads(Builtins(), job_, options));
+    return {std::move(model), steps};
+  }
+
+  static std::vector<int64_t> SavedSteps() {
+    return CheckpointDirectory("out/checkpoints").Steps();
+  }
+};
+
+TEST_F(LibraryCheckpoints, AResumedRunGivesTheBitsThatTheProgramGives) {
+  FailAfter(2);
+  // The save of step 1 may have been under way when the run failed.
+  const std::vector<int64_t> saved = SavedSteps();
+  ASSERT_THAT(saved, testing::AnyOf(testing::IsEmpty(), testing::ElementsAre(1)));
+  options_.resume = true;
+  FailAfter(5);  // Step 4's save has waited for step 3's.
+  const int64_t newest = SavedSteps().at(0);
+  ASSERT_GE(newest, 3);
+
+  const auto [model, steps] = Resume(2);
+  EXPECT_EQ(steps.front(), newest + 1);
+  EXPECT_TRUE(Close(ParseArrays(model.weights), Train(1), 0));
+  EXPECT_THAT(SavedSteps(), testing::ElementsAre(6, 5));
+
+  const auto [again, no_steps] = Resume(1);
+  EXPECT_THAT(no_steps, testing::IsEmpty());
+  EXPECT_EQ(again.weights, model.weights);
+}
+
+TEST_F(LibraryCheckpoints, ADamagedCheckpointIsSetAside) {
+  const TrainedModel whole = Must(TrainOnThreads(Builtins(), job_, options_));
+  std::filesystem::resize_file("out/checkpoints/step-00000006/model.safetensors", 10);
+  const auto [model, steps] = Resume(3);
+  EXPECT_THAT(steps, testing::ElementsAre(6));
+  EXPECT_EQ(model.weights, whole.weights);
+  EXPECT_THAT(model.notes, testing::Contains(testing::HasSubstr("step-00000006 is damaged")));
+}
+
+TEST_F(LibraryCheckpoints, TheBestWeightsAreKept) {
+  // At this rate the loss does not fall at every step.
+  job_.optimizer = {"adamw", {{"lr", 1.0}}};
+  job_.train.eval_every_steps = 1;
+  job_.checkpoint.best = BestRule{"loss"};
+  std::vector<double> losses;
+  options_.on_eval = [&](const EvalReport& eval) { losses.push_back(eval.loss); };
+  Must(Attempt(job_));
+
+  job_.checkpoint = {};
+  job_.train.epochs.reset();
+  job_.train.steps = std::ranges::min_element(losses) - losses.begin() + 1;
+  const TrainedModel best = Must(TrainOnThreads(Builtins(), job_, {.arrays = options_.arrays}));
+  EXPECT_TRUE(Close(ParseArrays(Must(ReadFile("out/best.safetensors", 1 << 20))),
+                    ParseArrays(best.weights), 0));
+}
+
+TEST_F(LibraryCheckpoints, NoRunIsOverwrittenOrMixedWithAnother) {
+  Must(Attempt(job_));
+  EXPECT_TRUE(FailsWith(Attempt(job_), {"already holds a run"}));
+  options_.resume = true;
+
+  Job other = job_;
+  other.model.layers[1].attrs.Set("p", 0.3);
+  EXPECT_TRUE(FailsWith(Attempt(other), {"cannot resume out", "the model"}));
+  other = job_;
+  other.train.epochs = 1;
+  EXPECT_TRUE(FailsWith(Attempt(other), {"already made 6 steps"}));
+  other = job_;
+  other.optimizer = {"sgd", {{"momentum", 0.9}}};
+  EXPECT_TRUE(FailsWith(Attempt(other), {"momentum_buffer"}));
+  {
+    const Fd lock = Must(LockFolder("out"));
+    EXPECT_TRUE(FailsWith(Attempt(job_), {"another job is running"}));
+  }
+  inputs_[0] += 1;
+  EXPECT_TRUE(FailsWith(Attempt(job_), {"inputs has changed"}));
+  EXPECT_THAT(SavedSteps(), testing::ElementsAre(6, 5));
 }
 
 using ExamplePlugin = Scenario;

@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <numeric>
 
-#include "core/train/saver.h"
+#include "core/state/saver.h"
 #include "core/train/trainer.h"
 #include "tests/sim/forwarding_communicator.h"
 #include "tests/support/files.h"
@@ -83,7 +83,7 @@ struct Trained {
 
 absl::StatusOr<std::optional<HostState>> LoadOnRank0(const JobPlan& plan, const Rendezvous& group) {
   if (group.rank() > 0) return std::nullopt;
-  return InitialState(plan);
+  return plan.InitialState();
 }
 
 class Training : public InTempFolder {
@@ -109,14 +109,14 @@ class Training : public InTempFolder {
 
   static absl::Status RunRank(const JobPlan& plan, const RankContext& rank,
                               const TrainerOptions& options, Trained& result) {
-    LS_TRY_ASSIGN(const auto replica, Replica::Create(plan, rank.device));
+    LS_TRY_ASSIGN(const auto replica, Replica::Create(plan.layout(), rank.device));
     const auto read = [&]() -> absl::StatusOr<Arrays> {
       LS_TRY_ASSIGN(const auto arena, replica->variables().ReadAgreed(rank.rendezvous));
       return ParseArrays(
           SafetensorsFile(Must(NameWeights(plan.model(), plan.layout(), arena))).Join());
     };
     LS_TRY(replica->Synchronize(rank, [&] { return LoadOnRank0(plan, rank.rendezvous); }));
-    LS_TRY_ASSIGN(const auto trainer, Trainer::Create(*replica, rank, options));
+    LS_TRY_ASSIGN(const auto trainer, Trainer::Create(plan, *replica, rank, options));
     LS_TRY_ASSIGN(result.initial, read());
     while (replica->position().steps < plan.total_steps()) {
       if (replica->position().steps > 0) allocation_count = &result.allocations;
@@ -239,13 +239,13 @@ TEST_F(Training, RanksTakeTheFurthestStateAndKeepTheirOwnUntilItHasArrived) {
     const auto sound = Connect("host", group, *device);
     FaultyCommunicator faulty(*sound,
                               [](std::string_view, int, std::span<char> data) { data[0] ^= 1; });
-    const auto replica = Must(Replica::Create(*plan, *device));
+    const auto replica = Must(Replica::Create(plan->layout(), *device));
     const auto load = [&] { return LoadOnRank0(*plan, group); };
     Must(replica->Synchronize({*device, *sound, group}, load));
     const uint64_t old_hash = Must(replica->variables().Hash());
-    const auto newcomer = Must(Replica::Create(*plan, *device));
+    const auto newcomer = Must(Replica::Create(plan->layout(), *device));
     Replica& own = group.rank() == 2 ? *newcomer : *replica;
-    const std::vector<char> later(plan->state_bytes(), 7);
+    const std::vector<char> later(plan->layout().bytes(), 7);
     if (group.rank() == 0) {
       Must(own.variables().Assign(later));
       own.position() = {1, false, 0.5};
@@ -265,14 +265,15 @@ TEST_F(Training, ASnapshotThatRanksDisagreeOnIsNotWritten) {
   std::atomic<int> writes = 0;
   RunRanks(2, [&](Rendezvous& group) {
     const auto device = OpenCpu();
-    const auto replica = Must(Replica::Create(*plan, *device));
-    const auto saver = Must(Saver::Create(*plan, *device, [&](const Snapshot&) {
+    const auto replica = Must(Replica::Create(plan->layout(), *device));
+    const auto saver = Must(Saver::Create(plan->layout(), 2, *device, [&](const Snapshot&) {
       ++writes;
       return absl::OkStatus();
     }));
     saver->Attach({std::shared_ptr<Rendezvous>(), &group});
     for (const int value : {0, group.rank()}) {
-      Must(replica->variables().Assign(std::vector(plan->state_bytes(), static_cast<char>(value))));
+      Must(replica->variables().Assign(
+          std::vector(plan->layout().bytes(), static_cast<char>(value))));
       Must(saver->Save(*replica, {.checkpoint = true}));
     }
     EXPECT_TRUE(FailsWith(saver->Wait(), {"ranks 0, 1", "differ from each other"}));

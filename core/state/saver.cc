@@ -1,4 +1,4 @@
-#include "core/train/saver.h"
+#include "core/state/saver.h"
 
 #include <pthread.h>
 
@@ -15,11 +15,11 @@ constexpr absl::Duration kWriteTimeout = absl::Hours(1);
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Saver>> Saver::Create(const JobPlan& plan, Device& device,
-                                                     Write write) {
+absl::StatusOr<std::unique_ptr<Saver>> Saver::Create(const StateLayout& layout, int max_ranks,
+                                                     Device& device, Write write) {
   std::unique_ptr<Saver> saver(new Saver(std::move(write)));
-  for (Slot& slot : std::span(saver->slots_).first(plan.snapshots())) {
-    LS_TRY_ASSIGN(slot.memory, device.AllocatePinned(plan.state_bytes()));
+  for (Slot& slot : std::span(saver->slots_).first(CopiesFor(max_ranks))) {
+    LS_TRY_ASSIGN(slot.memory, device.AllocatePinned(layout.bytes()));
     // Or the first save would wait for the pages.
     std::memset(slot.memory.data(), 0, slot.memory.size());
   }

@@ -1,17 +1,17 @@
-#ifndef LOCKSTEP_CORE_TRAIN_CHECKPOINT_DIRECTORY_H_
-#define LOCKSTEP_CORE_TRAIN_CHECKPOINT_DIRECTORY_H_
+#ifndef LOCKSTEP_CORE_STATE_CHECKPOINT_DIRECTORY_H_
+#define LOCKSTEP_CORE_STATE_CHECKPOINT_DIRECTORY_H_
 
 #include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "core/train/checkpoint.h"
+#include "core/state/checkpoint.h"
 
 namespace lockstep {
 
-// The folder that holds a run's checkpoints. It leaves alone whatever has a name that it would
-// not give. At any moment, each checkpoint that has its final name is whole.
+// The folder that holds a run's checkpoints. Files with other names are left alone. At any moment,
+// each checkpoint that has its final name is whole.
 class CheckpointDirectory {
  public:
   static constexpr std::string_view kPrefix = "step-";
@@ -50,9 +50,9 @@ class CheckpointDirectory {
   std::filesystem::path folder_;
 };
 
-// Ends the name of whatever is being written or removed. Nothing of value has it.
+// The suffix of a file or folder that is being written or removed. It is always safe to delete.
 inline constexpr std::string_view kUnfinished = ".partial";
 
 }  // namespace lockstep
 
-#endif  // LOCKSTEP_CORE_TRAIN_CHECKPOINT_DIRECTORY_H_
+#endif  // LOCKSTEP_CORE_STATE_CHECKPOINT_DIRECTORY_H_

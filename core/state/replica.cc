@@ -1,4 +1,4 @@
-#include "core/train/replica.h"
+#include "core/state/replica.h"
 
 #include "core/base/file.h"
 #include "core/base/hash.h"
@@ -10,6 +10,15 @@ namespace {
 std::string HashThisProgram() {
   const auto program = MapForReading("/proc/self/exe");
   return program.ok() ? FormatHash(HashBytes((*program)->bytes())) : "unknown";
+}
+
+}  // namespace
+
+std::string DescribePlatform(const Device& device) {
+  static const std::string kBuild = HashThisProgram();
+  const DeviceInfo& info = device.info();
+  return absl::StrCat("build ", kBuild, " on ", info.processor, " with ",
+                      Plural(info.threads, "thread"));
 }
 
 absl::Status CheckSamePlatform(const RankContext& rank) {
@@ -24,25 +33,10 @@ absl::Status CheckSamePlatform(const RankContext& rank) {
   return absl::OkStatus();
 }
 
-}  // namespace
-
-absl::StatusOr<HostState> InitialState(const JobPlan& plan) {
-  HostState state;
-  LS_TRY_ASSIGN(state.arena, plan.InitialWeights());
-  state.arena.resize(plan.state_bytes());
-  return state;
-}
-
-std::string DescribePlatform(const Device& device) {
-  static const std::string kBuild = HashThisProgram();
-  const DeviceInfo& info = device.info();
-  return absl::StrCat("build ", kBuild, " on ", info.processor, " with ",
-                      Plural(info.threads, "thread"));
-}
-
-absl::StatusOr<std::unique_ptr<Replica>> Replica::Create(const JobPlan& plan, Device& device) {
+absl::StatusOr<std::unique_ptr<Replica>> Replica::Create(const StateLayout& layout,
+                                                         Device& device) {
   LS_TRY_ASSIGN(std::unique_ptr<Stream> stream, device.NewStream("compute"));
-  return std::unique_ptr<Replica>(new Replica(plan, device, std::move(stream)));
+  return std::unique_ptr<Replica>(new Replica(layout.bytes(), device, std::move(stream)));
 }
 
 // Queued work may still use the memory that is about to be freed.
@@ -50,7 +44,6 @@ Replica::~Replica() { stream_->Synchronize().IgnoreError(); }
 
 absl::Status Replica::Synchronize(
     const RankContext& rank, absl::FunctionRef<absl::StatusOr<std::optional<HostState>>()> load) {
-  if (plan_.job().train.reproducible) LS_TRY(CheckSamePlatform(rank));
   const int self = rank.rendezvous.rank();
   LS_TRY_ASSIGN(StateVersions versions, CompareWithPeers(rank.rendezvous));
   if (!versions.leader) {

@@ -1,4 +1,4 @@
-#include "core/train/checkpoint.h"
+#include "core/state/checkpoint.h"
 
 #include <sys/stat.h>
 
@@ -6,6 +6,7 @@
 
 #include "core/base/hash.h"
 #include "core/base/text.h"
+#include "core/state/weights.h"
 #include "core/tensor/safetensors.h"
 #include "nlohmann/json.hpp"
 
@@ -13,7 +14,7 @@ namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
-using Json = nlohmann::ordered_json;
+using OrderedJson = nlohmann::ordered_json;
 
 constexpr const char* kFormat = "lockstep-checkpoint";
 constexpr const char* kManifestFile = "manifest.json";
@@ -34,20 +35,20 @@ std::string Sealed(std::string_view body) {
 
 // Calls `visit` with the name, spec and offset in the arena of each of the optimizer's tensors.
 template <typename Visit>
-absl::Status ForEachOptimizerTensor(const JobPlan& plan, Visit visit) {
-  const Strings& kinds = plan.commit().state_names;
+absl::Status ForEachOptimizerTensor(const Model& model, const StateLayout& layout, Visit visit) {
+  const Strings& kinds = layout.optimizer_state();
   for (int kind = 0; kind < std::ssize(kinds); ++kind) {
-    for (const int index : plan.layout().trained()) {
-      const Variable& variable = plan.model().variables[index];
+    for (const int index : layout.trained()) {
+      const Variable& variable = model.variables[index];
       LS_TRY(visit(absl::StrCat(variable.name, ".", kinds[kind]), variable.spec,
-                   plan.layout().OptimizerState(kind, index).offset));
+                   layout.OptimizerState(kind, index).offset));
     }
   }
   return absl::OkStatus();
 }
 
 absl::Status WriteListed(const fs::path& path, std::span<const std::string_view> pieces,
-                         Json& list) {
+                         OrderedJson& list) {
   Hasher hasher;
   size_t bytes = 0;
   for (const std::string_view piece : pieces) {
@@ -65,7 +66,7 @@ absl::StatusOr<std::shared_ptr<Mapping>> MapPart(const fs::path& path) {
   return file;
 }
 
-absl::StatusOr<std::shared_ptr<Mapping>> MapListed(const fs::path& path, const Json& list) {
+absl::StatusOr<std::shared_ptr<Mapping>> MapListed(const fs::path& path, const OrderedJson& list) {
   const std::string name = path.filename();
   const size_t expected = list.at(name).at("bytes");
   LS_TRY_ASSIGN(auto file, MapPart(path));
@@ -81,39 +82,39 @@ absl::StatusOr<std::shared_ptr<Mapping>> MapListed(const fs::path& path, const J
 
 }  // namespace
 
-absl::Status WriteCheckpoint(const fs::path& folder, const JobPlan& plan,
-                             const Provenance& provenance, const RunPosition& position,
+absl::Status WriteCheckpoint(const fs::path& folder, const Model& model, const StateLayout& layout,
+                             const Provenance& provenance, const SavedProgress& progress,
                              std::span<const char> arena) {
-  LS_TRY_ASSIGN(const NamedTensors weights, NameWeights(plan.model(), plan.layout(), arena));
+  LS_TRY_ASSIGN(const NamedTensors weights, NameWeights(model, layout, arena));
   NamedTensors optimizer;
   LS_TRY(ForEachOptimizerTensor(
-      plan, [&](const std::string& name, const TensorSpec& spec, size_t offset) {
+      model, layout, [&](const std::string& name, const TensorSpec& spec, size_t offset) {
         optimizer[name] = {spec, arena.data() + offset};
         return absl::OkStatus();
       }));
 
   if (mkdir(folder.c_str(), 0777) != 0) return SystemError("cannot create ", folder.string());
-  Json files;
+  OrderedJson files;
   LS_TRY(WriteListed(folder / kModelFile, SafetensorsFile(weights).pieces(), files));
   LS_TRY(WriteListed(folder / kOptimizerFile, SafetensorsFile(optimizer).pieces(), files));
   const std::string_view job_text = provenance.job_text;
   LS_TRY(WriteListed(folder / kJobFile, {&job_text, 1}, files));
 
-  const DataPosition data = plan.sampler(Mode::kTraining).PositionAfter(position.steps);
-  const Json manifest = {{"format", kFormat},
-                         {"version", Checkpoint::kVersion},
-                         {"run", provenance.run},
-                         {"step", position.steps},
-                         {"skipped_steps", position.skipped},
-                         {"position", {{"epoch", data.epoch}, {"samples", data.samples}}},
-                         {"evaluated", position.settled || !plan.EvaluatesAfter(position.steps)},
-                         {"schedule", {{"total_steps", plan.schedule_steps()}}},
-                         {"fingerprints", provenance.fingerprints},
-                         {"platform", provenance.platform},
-                         {"files", files},
-                         {"checksum", ""}};
+  const DataPosition& data = progress.position;
+  const OrderedJson manifest = {{"format", kFormat},
+                                {"version", Checkpoint::kVersion},
+                                {"run", provenance.run},
+                                {"step", data.steps},
+                                {"skipped_steps", progress.skipped_steps},
+                                {"position", {{"epoch", data.epoch}, {"samples", data.samples}}},
+                                {"evaluated", progress.evaluated},
+                                {"schedule", {{"total_steps", progress.schedule_steps}}},
+                                {"fingerprints", provenance.fingerprints},
+                                {"platform", provenance.platform},
+                                {"files", files},
+                                {"checksum", ""}};
   const std::string text =
-      manifest.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+      manifest.dump(2, ' ', /*ensure_ascii=*/true, OrderedJson::error_handler_t::replace);
   LS_TRY(
       WriteFileDurably(folder / kManifestFile, Sealed(text.substr(0, text.rfind(kChecksumKey)))));
   SyncFolder(folder);
@@ -131,14 +132,14 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(const fs::path& folder) {
   LS_TRY_ASSIGN(const auto manifest, MapPart(folder / kManifestFile));
   try {
     LS_TRY(checkpoint.ReadFiles(manifest->bytes()));
-  } catch (const Json::exception&) {
+  } catch (const OrderedJson::exception&) {
     return Damaged(kManifestFile, " cannot be parsed");
   }
   return checkpoint;
 }
 
 absl::Status Checkpoint::ReadFiles(std::string_view manifest_text) {
-  const Json manifest = Json::parse(manifest_text);
+  const OrderedJson manifest = OrderedJson::parse(manifest_text);
   // Before anything else, all of which a later format may change.
   if (const int64_t version = manifest.at("version"); version > kVersion) {
     return absl::UnimplementedError(absl::StrCat(folder_.string(), " has format version ", version,
@@ -148,43 +149,42 @@ absl::Status Checkpoint::ReadFiles(std::string_view manifest_text) {
   if (manifest_text != Sealed(manifest_text.substr(0, manifest_text.rfind(kChecksumKey)))) {
     return Damaged(kManifestFile, " does not match its checksum");
   }
-  const Json& files = manifest.at("files");
+  const OrderedJson& files = manifest.at("files");
   LS_TRY_ASSIGN(model_, MapListed(folder_ / kModelFile, files));
   LS_TRY_ASSIGN(optimizer_, MapListed(folder_ / kOptimizerFile, files));
   LS_TRY_ASSIGN(const auto job, MapListed(folder_ / kJobFile, files));
   provenance_ = {manifest.at("run"), std::string(job->bytes()), manifest.at("fingerprints"),
                  manifest.at("platform")};
-  position_ = {manifest.at("step"), manifest.at("position").at("epoch"),
-               manifest.at("position").at("samples")};
-  skipped_ = manifest.value("skipped_steps", int64_t{0});
-  evaluated_ = manifest.at("evaluated");
-  schedule_steps_ = manifest.at("schedule").at("total_steps");
+  progress_.position = {manifest.at("step"), manifest.at("position").at("epoch"),
+                        manifest.at("position").at("samples")};
+  progress_.skipped_steps = manifest.value("skipped_steps", int64_t{0});
+  progress_.evaluated = manifest.at("evaluated");
+  progress_.schedule_steps = manifest.at("schedule").at("total_steps");
   return absl::OkStatus();
 }
 
-absl::StatusOr<HostState> Checkpoint::ReadState(const JobPlan& plan) const {
-  // A run that has been cut down to this step has yet to make its final evaluation.
-  HostState state = {{position_.steps, evaluated_ && position_.steps < plan.total_steps(),
-                      std::nullopt, skipped_}};
-  LS_TRY_ASSIGN(state.arena, At((folder_ / kModelFile).string(),
-                                ParseWeights(plan.model(), plan.layout(), model_->bytes())));
-  state.arena.resize(plan.state_bytes());
+absl::StatusOr<std::vector<char>> Checkpoint::ReadArena(const Model& model,
+                                                        const StateLayout& layout,
+                                                        const std::string& optimizer_origin) const {
+  LS_TRY_ASSIGN(std::vector<char> arena,
+                At((folder_ / kModelFile).string(), ParseWeights(model, layout, model_->bytes())));
+  arena.resize(layout.bytes());
   LS_TRY_ASSIGN(const NamedTensors stored,
                 At((folder_ / kOptimizerFile).string(), ParseSafetensors(optimizer_->bytes())));
   LS_TRY(ForEachOptimizerTensor(
-      plan, [&](const std::string& name, const TensorSpec& spec, size_t offset) {
+      model, layout, [&](const std::string& name, const TensorSpec& spec, size_t offset) {
         const auto found = stored.find(name);
         if (found == stored.end() || found->second.spec != spec) {
           return At(
-              plan.job().optimizer.origin,
+              optimizer_origin,
               Invalid("the optimizer needs '", name, "', which ", folder_.string(),
                       " lacks; keep the optimizer that it was saved with, or start a new run with "
                       "its model.safetensors as model.weights"));
         }
-        std::memcpy(state.arena.data() + offset, found->second.data, spec.bytes());
+        std::memcpy(arena.data() + offset, found->second.data, spec.bytes());
         return absl::OkStatus();
       }));
-  return state;
+  return arena;
 }
 
 }  // namespace lockstep

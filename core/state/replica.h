@@ -1,5 +1,5 @@
-#ifndef LOCKSTEP_CORE_TRAIN_REPLICA_H_
-#define LOCKSTEP_CORE_TRAIN_REPLICA_H_
+#ifndef LOCKSTEP_CORE_STATE_REPLICA_H_
+#define LOCKSTEP_CORE_STATE_REPLICA_H_
 
 #include <memory>
 #include <optional>
@@ -7,8 +7,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "core/state/mirrored_variables.h"
+#include "core/state/state_layout.h"
 #include "core/state/state_versions.h"
-#include "core/train/job_plan.h"
 
 namespace lockstep {
 
@@ -18,17 +18,17 @@ struct HostState {
   std::vector<char> arena;  // The weights, then the optimizer's state; see StateLayout.
 };
 
-// The state before step 1.
-absl::StatusOr<HostState> InitialState(const JobPlan& plan);
-
 // What a reproducible result depends on beside the job: the build, the processor and the threads.
 std::string DescribePlatform(const Device& device);
+
+// A collective call, for reproducible mode. It fails unless all ranks have the same platform.
+absl::Status CheckSamePlatform(const RankContext& rank);
 
 // One rank's copy of the training state. It outlives the groups that the rank is in.
 class Replica {
  public:
-  // The plan and the device must outlive it. It holds no state until Synchronize.
-  static absl::StatusOr<std::unique_ptr<Replica>> Create(const JobPlan& plan, Device& device);
+  // The device must outlive the replica, which holds no state until Synchronize.
+  static absl::StatusOr<std::unique_ptr<Replica>> Create(const StateLayout& layout, Device& device);
   ~Replica();
 
   // A collective call, the first in each group. Afterwards every rank holds the state of the one
@@ -42,17 +42,15 @@ class Replica {
 
   absl::Status Restore(const RunPosition& position, std::span<const char> arena);
 
-  const JobPlan& plan() const { return plan_; }
   Stream& stream() { return *stream_; }
   MirroredVariables& variables() { return variables_; }
   const std::optional<RunPosition>& position_if_any() const { return position_; }
   RunPosition& position() { return position_.value(); }
 
  private:
-  Replica(const JobPlan& plan, Device& device, std::unique_ptr<Stream> stream)
-      : plan_(plan), stream_(std::move(stream)), variables_(device, *stream_, plan.state_bytes()) {}
+  Replica(size_t bytes, Device& device, std::unique_ptr<Stream> stream)
+      : stream_(std::move(stream)), variables_(device, *stream_, bytes) {}
 
-  const JobPlan& plan_;
   std::unique_ptr<Stream> stream_;
   MirroredVariables variables_;
   std::optional<RunPosition> position_;
@@ -60,4 +58,4 @@ class Replica {
 
 }  // namespace lockstep
 
-#endif  // LOCKSTEP_CORE_TRAIN_REPLICA_H_
+#endif  // LOCKSTEP_CORE_STATE_REPLICA_H_

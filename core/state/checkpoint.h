@@ -1,16 +1,17 @@
 // One checkpoint: a folder of safetensors files with a manifest. docs/reliability.md describes the
 // format. Every later release must read what this writes.
 
-#ifndef LOCKSTEP_CORE_TRAIN_CHECKPOINT_H_
-#define LOCKSTEP_CORE_TRAIN_CHECKPOINT_H_
+#ifndef LOCKSTEP_CORE_STATE_CHECKPOINT_H_
+#define LOCKSTEP_CORE_STATE_CHECKPOINT_H_
 
 #include <filesystem>
 #include <map>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "core/base/file.h"
-#include "core/train/replica.h"
+#include "core/state/state_layout.h"
 
 namespace lockstep {
 
@@ -22,10 +23,18 @@ struct Provenance {
   std::string platform;                             // As DescribePlatform gives it.
 };
 
+// How far a run had come when it was saved.
+struct SavedProgress {
+  DataPosition position;
+  int64_t skipped_steps = 0;
+  bool evaluated = true;  // The evaluation that follows the last step is done, or none is due.
+  int64_t schedule_steps = 0;
+};
+
 // Makes `folder`, and waits until all of it is on disk.
-absl::Status WriteCheckpoint(const std::filesystem::path& folder, const JobPlan& plan,
-                             const Provenance& provenance, const RunPosition& position,
-                             std::span<const char> arena);
+absl::Status WriteCheckpoint(const std::filesystem::path& folder, const Model& model,
+                             const StateLayout& layout, const Provenance& provenance,
+                             const SavedProgress& progress, std::span<const char> arena);
 
 class Checkpoint {
  public:
@@ -39,27 +48,26 @@ class Checkpoint {
 
   const std::filesystem::path& folder() const { return folder_; }
   const Provenance& provenance() const { return provenance_; }
-  const DataPosition& position() const { return position_; }
-  int64_t schedule_steps() const { return schedule_steps_; }
+  const SavedProgress& progress() const { return progress_; }
+  const DataPosition& position() const { return progress_.position; }
   // The same bytes as the final model of a run that ended at this step.
   std::string_view model_file() const { return model_->bytes(); }
 
-  // Fails, naming the tensor, if it does not fit the plan's model and optimizer.
-  absl::StatusOr<HostState> ReadState(const JobPlan& plan) const;
+  // Gives the state's arena, or names the tensor that does not fit the model or the optimizer.
+  // `optimizer_origin` is where the user chose the optimizer.
+  absl::StatusOr<std::vector<char>> ReadArena(const Model& model, const StateLayout& layout,
+                                              const std::string& optimizer_origin) const;
 
  private:
   absl::Status ReadFiles(std::string_view manifest_text);
 
   std::filesystem::path folder_;
   Provenance provenance_;
-  DataPosition position_;
-  int64_t skipped_ = 0;
-  bool evaluated_ = true;
-  int64_t schedule_steps_ = 0;
+  SavedProgress progress_;
   std::shared_ptr<const Mapping> model_;
   std::shared_ptr<const Mapping> optimizer_;
 };
 
 }  // namespace lockstep
 
-#endif  // LOCKSTEP_CORE_TRAIN_CHECKPOINT_H_
+#endif  // LOCKSTEP_CORE_STATE_CHECKPOINT_H_

@@ -1,5 +1,5 @@
-#ifndef LOCKSTEP_CORE_TRAIN_SAVER_H_
-#define LOCKSTEP_CORE_TRAIN_SAVER_H_
+#ifndef LOCKSTEP_CORE_STATE_SAVER_H_
+#define LOCKSTEP_CORE_STATE_SAVER_H_
 
 #include <array>
 #include <climits>
@@ -11,7 +11,7 @@
 #include <thread>
 
 #include "core/base/arithmetic.h"
-#include "core/train/replica.h"
+#include "core/state/replica.h"
 
 namespace lockstep {
 
@@ -35,18 +35,22 @@ struct Snapshot {
 // roll back to it.
 class Saver {
  public:
-  // Runs on the saver's thread. A file that cannot be written is its own matter: an error from it
-  // ends the group.
+  // Runs on the saver's thread. An error from it ends the group, so it should deal itself with a
+  // file that cannot be written.
   using Write = std::function<absl::Status(const Snapshot&)>;
 
+  // How many copies of the state a saver holds in host memory. A rank that is always alone has
+  // nobody to disagree with, so each new copy may overwrite the agreed one.
+  static int CopiesFor(int max_ranks) { return max_ranks > 1 ? 2 : 1; }
+
   // Takes all its memory now, so that a save is only a copy.
-  static absl::StatusOr<std::unique_ptr<Saver>> Create(const JobPlan& plan, Device& device,
-                                                       Write write);
+  static absl::StatusOr<std::unique_ptr<Saver>> Create(const StateLayout& layout, int max_ranks,
+                                                       Device& device, Write write);
   // The group must have ended, or the save be done.
   ~Saver();
 
-  // Collective calls, all three. Attach comes first in each group, with a channel that nothing else
-  // uses. Save waits for the previous save to finish, if it has not.
+  // These three are collective calls. Attach comes first in each group, with a channel that nothing
+  // else uses. Save first waits for the previous save to finish.
   //
   // `writers` are the ranks that can write to this rank's disk; the first that has a snapshot does.
   void Attach(std::shared_ptr<Rendezvous> channel, Range writers = {0, INT_MAX});
@@ -60,7 +64,7 @@ class Saver {
   bool holds_unsaved_best() const;
   std::optional<int64_t> agreed_step() const;
 
-  // Takes a replica that has just been synchronized for the agreed copy, if there is none yet.
+  // If there is no agreed copy yet, makes one from a replica that has just been synchronized.
   absl::Status KeepFirstCopy(Replica& replica);
   // Puts the agreed copy back, if there is one. Call it before Attach.
   absl::Status RollBack(Replica& replica);
@@ -77,7 +81,7 @@ class Saver {
   absl::Status SaveWithPeers(Rendezvous& channel, Range writers, Slot* own);
 
   const Write write_;
-  std::array<Slot, 2> slots_;  // One rank has nobody to disagree with, and uses only the first.
+  std::array<Slot, 2> slots_;  // CopiesFor says how many are in use.
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;
@@ -94,4 +98,4 @@ class Saver {
 
 }  // namespace lockstep
 
-#endif  // LOCKSTEP_CORE_TRAIN_SAVER_H_
+#endif  // LOCKSTEP_CORE_STATE_SAVER_H_

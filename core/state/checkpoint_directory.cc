@@ -1,4 +1,4 @@
-#include "core/train/checkpoint_directory.h"
+#include "core/state/checkpoint_directory.h"
 
 #include <algorithm>
 
@@ -14,7 +14,7 @@ fs::path Suffixed(const fs::path& path, std::string_view suffix) {
   return absl::StrCat(path.string(), suffix);
 }
 
-// Renames it first, so that no half of it is ever taken for a checkpoint.
+// Renames the folder first, so that a half-removed one is never taken for a checkpoint.
 absl::Status Remove(const fs::path& path) {
   const fs::path doomed = Suffixed(path, kUnfinished);
   std::error_code error;

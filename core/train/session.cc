@@ -1,0 +1,147 @@
+#include "core/train/session.h"
+
+#include "core/base/fault.h"
+
+namespace lockstep {
+namespace {
+
+// Weights that have diverged would otherwise have every step skipped, to the end of the run.
+constexpr int kMaxSkipsInARow = 100;
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Session>> Session::Create(const JobPlan& plan, Device& device,
+                                                         StateStore& store) {
+  std::unique_ptr<Session> session(new Session(plan, store));
+  LS_TRY_ASSIGN(session->replica_, Replica::Create(plan.layout(), device));
+  LS_TRY_ASSIGN(session->saver_, Saver::Create(plan.layout(), plan.max_ranks(), device,
+                                               [&store](const Snapshot& snapshot) {
+                                                 return store.Write(snapshot);
+                                               }));
+  return session;
+}
+
+absl::StatusOr<Session::Outcome> Session::Run(const RankContext& rank, SessionObserver& observer,
+                                              bool only_saves) {
+  if (plan_.job().train.reproducible) LS_TRY(CheckSamePlatform(rank));
+  LS_TRY(replica_->Synchronize(rank, [&] { return store_.Load(rank.rendezvous); }));
+  observer.OnSynchronized();
+  if (only_saves) return SaveAndEnd(Outcome::kStop, observer);
+  const auto tap = [&](Stream& stream, Region& gradient) {
+    return observer.OnGradient(stream, gradient);
+  };
+  LS_TRY_ASSIGN(const auto trainer, Trainer::Create(plan_, *replica_, rank, {.tap = tap}));
+  LS_TRY(saver_->KeepFirstCopy(*replica_));
+  observer.OnReady();
+  return Train(*trainer, rank.rendezvous, observer);
+}
+
+absl::StatusOr<Session::Outcome> Session::Train(Trainer& trainer, Rendezvous& rendezvous,
+                                                SessionObserver& observer) {
+  LS_TRY_ASSIGN(Votes own, VoteAfter(position().steps, observer));
+  LS_TRY_ASSIGN(Votes sum, trainer.ballot().Hold(own));
+  sum.regroup = 0;  // Every group makes a step, however fast new ranks arrive.
+  while (true) {
+    LS_TRY(saver_->status());
+    LS_TRY(observer.OnBallot(sum));
+    if (sum.stop > 0) return SaveAndEnd(Outcome::kStop, observer);
+    if (sum.best_unsaved > 0) LS_TRY(ForgetUnsavedBest(rendezvous));
+    if (!position().settled) LS_TRY(Settle(trainer, sum, observer));
+    if (position().steps == plan_.total_steps()) return SaveAndEnd(Outcome::kFinish, observer);
+    // A departure is worth a save, since the other ranks may be about to get the same signal.
+    if (sum.depart > 0)
+      return SaveAndEnd(own.depart > 0 ? Outcome::kDepart : Outcome::kRegroup, observer);
+    if (sum.regroup > 0) return Outcome::kRegroup;
+
+    const int64_t step = position().steps + 1;
+    LS_TRY(observer.BeforeStep(step));
+    LS_TRY_ASSIGN(own, VoteAfter(step, observer));
+    sum = own;
+    LS_TRY_ASSIGN(const StepReport report, trainer.Step(&sum));
+    observer.OnStep(report);
+    LS_TRY(CountSkips(report));
+    LS_TRY(observer.AfterStep(report, own, sum));
+  }
+}
+
+// Gives this rank's votes on what to do after `step`.
+absl::StatusOr<Votes> Session::VoteAfter(int64_t step, SessionObserver& observer) {
+  LS_TRY_ASSIGN(Votes votes, observer.Vote());
+  const Job& job = plan_.job();
+  const int64_t period = plan_.max_ranks() > 1 ? job.checks.replicas_every_steps : 0;
+  votes.save = absl::FromChrono(Clock::now() - last_checkpoint_) >= job.checkpoint.every;
+  votes.compare_replicas = comparison_is_owed_ || (period > 0 && step % period == 0);
+  votes.still_saving = saver_->is_busy();
+  votes.best_unsaved = store_.TakeUnsavedBest();
+  return votes;
+}
+
+absl::Status Session::CountSkips(const StepReport& report) {
+  const absl::Status& why = report.skipped;
+  skips_in_a_row_ = why.ok() ? 0 : skips_in_a_row_ + 1;
+  if (skips_in_a_row_ != kMaxSkipsInARow) return absl::OkStatus();
+  return AsFault(
+      fault::kNonFinite,
+      NonFinite(why.message(), ", and ", kMaxSkipsInARow,
+                " steps in a row have been skipped; lower optimizer.lr or normalize the data"),
+      FaultRanksOf(why));
+}
+
+// Later evaluations must beat the weights that are on the disk, not those that could not be
+// written.
+absl::Status Session::ForgetUnsavedBest(Rendezvous& rendezvous) {
+  const StateVersion own = {{.best = store_.ReadBestValue()}};
+  LS_TRY_ASSIGN(const StateVersions versions,
+                CompareVersions(rendezvous, "best on disk", own, kSetupTimeout));
+  position().best = versions.latest().position.best;
+  return absl::OkStatus();
+}
+
+// Does the evaluation and the save that follow a step. The position changes only at the end, so
+// that after an error the next group does all of it again.
+absl::Status Session::Settle(Trainer& trainer, const Votes& votes, SessionObserver& observer) {
+  const CheckpointSpec& rules = plan_.job().checkpoint;
+  SaveOrder order = {.position = position()};
+  RunPosition& next = order.position;
+  next.settled = true;
+  if (plan_.EvaluatesAfter(next.steps)) {
+    observer.BeforeEvaluation();
+    LS_TRY_ASSIGN(const EvalReport report, trainer.Evaluate());
+    observer.OnEvaluation(
+        report);  // Before the save, so that no checkpoint is ahead of the metrics.
+    if (rules.best) {
+      const double value = *report.Metric(rules.best->metric);
+      order.best = !next.best || (rules.best->maximize ? value > *next.best : value < *next.best);
+      if (order.best) next.best = value;
+    }
+  }
+  const bool is_last = next.steps == plan_.total_steps();  // The final save follows.
+  const bool is_due = rules.every_steps && next.steps % *rules.every_steps == 0;
+  order.checkpoint = (is_due || votes.save > 0) && !is_last;
+  // A comparison of the replicas alone is not worth waiting for a slow disk.
+  comparison_is_owed_ = votes.compare_replicas > 0 && !is_last;
+  if (order.best || order.checkpoint || (comparison_is_owed_ && votes.still_saving == 0)) {
+    LS_TRY(Save(order, observer));
+  }
+  position() = next;
+  return absl::OkStatus();
+}
+
+absl::Status Session::Save(const SaveOrder& order, SessionObserver& observer) {
+  observer.BeforeSave();
+  LS_TRY(saver_->Save(*replica_, order));
+  comparison_is_owed_ = false;
+  if (order.checkpoint) last_checkpoint_ = Clock::now();
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Session::Outcome> Session::SaveAndEnd(Outcome outcome, SessionObserver& observer) {
+  const bool finished = outcome == Outcome::kFinish;
+  if (finished || position().steps > plan_.job().start.steps) {
+    LS_TRY(Save({.position = position(), .checkpoint = true, .model = finished}, observer));
+  }
+  LS_TRY(saver_->Wait());
+  return outcome;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,95 @@
+#ifndef LOCKSTEP_CORE_TRAIN_STATE_FILES_H_
+#define LOCKSTEP_CORE_TRAIN_STATE_FILES_H_
+
+#include <atomic>
+#include <filesystem>
+#include <string>
+
+#include "core/state/checkpoint_directory.h"
+#include "core/train/session.h"
+
+namespace lockstep {
+
+namespace run_file {
+
+inline constexpr const char* kBest = "best.safetensors";
+inline constexpr const char* kCheckpoints = "checkpoints";
+inline constexpr const char* kJob = "job.yaml";
+inline constexpr const char* kModel = "model.safetensors";
+
+// The end of the name of each draft that the process `pid` writes.
+inline std::string DraftSuffix(int pid) { return absl::StrCat("-", pid, kUnfinished); }
+
+}  // namespace run_file
+
+// A file or folder that has been written under a temporary name.
+struct Draft {
+  enum class Kind { kBest, kModel, kCheckpoint };
+
+  Kind kind;
+  int64_t step;
+  std::filesystem::path place;  // Its final name.
+  std::filesystem::path path;
+  absl::Status error;  // If it could not be written. Nothing is then left at `path`.
+  absl::Duration
+      writing;  // How long the write took, and how long training paused for the snapshot.
+  absl::Duration pause;
+};
+
+// A session's state in a run folder. It writes drafts only, and the folder's owner publishes them,
+// so a rank that has been evicted can spoil nothing.
+class StateFiles : public StateStore {
+ public:
+  // The folder's owner. Its errors end the group.
+  class Owner {
+   public:
+    virtual ~Owner() = default;
+
+    // Runs on the saver's thread.
+    virtual absl::Status Publish(const Draft& draft) = 0;
+    virtual absl::Status OnDamage(const CheckpointDirectory::Damage& damage) = 0;
+    // The group starts from the state after `step`.
+    virtual absl::Status OnLoad(int64_t step) = 0;
+    virtual absl::Status OnNote(const std::string& note) = 0;
+  };
+
+  // The plan and the owner must outlive it.
+  StateFiles(const JobPlan& plan, std::filesystem::path folder, Provenance provenance,
+             Owner& owner);
+
+  // Says, for the next Load, whether this rank is the one that reads this folder, and whether its
+  // machine joined a job that was already running.
+  void SetRole(bool reads, bool came_late) {
+    reads_ = reads;
+    came_late_ = came_late;
+  }
+
+  // Takes the run's newest whole checkpoint in any rank's folder, or else the initial state.
+  absl::StatusOr<std::optional<HostState>> Load(Rendezvous& rendezvous) override;
+  absl::Status Write(const Snapshot& snapshot) override;
+  bool TakeUnsavedBest() override { return best_is_unsaved_.exchange(false); }
+  std::optional<double> ReadBestValue() const override;
+
+ private:
+  absl::StatusOr<HostState> Read(const std::optional<Checkpoint>& checkpoint) const;
+  absl::StatusOr<HostState> StateOf(const Checkpoint& checkpoint) const;
+  absl::Status WriteDraft(Draft::Kind kind, const std::filesystem::path& place,
+                          const Snapshot& snapshot);
+  absl::Status WriteAt(const std::filesystem::path& path, Draft::Kind kind,
+                       const Snapshot& snapshot) const;
+  Metadata BestLabel() const;
+
+  const JobPlan& plan_;
+  const std::filesystem::path folder_;
+  const CheckpointDirectory directory_;
+  const Provenance provenance_;
+  Owner& owner_;
+  bool reads_ = false;
+  bool came_late_ = false;
+  int64_t drafts_ = 0;
+  std::atomic<bool> best_is_unsaved_ = false;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_CORE_TRAIN_STATE_FILES_H_

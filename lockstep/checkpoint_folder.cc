@@ -1,0 +1,148 @@
+#include "lockstep/checkpoint_folder.h"
+
+#include "absl/functional/overload.h"
+#include "absl/strings/str_join.h"
+#include "core/base/hash.h"
+#include "core/base/text.h"
+#include "core/cluster/rpc/access.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The program compares job files to refuse a resume with another model. A C++ program has none, so
+// its checkpoints hold a fingerprint of the model under this key. Its text must never change.
+constexpr const char* kModelKey = "model";
+
+std::string SpellAttrs(const Attrs& attrs) {
+  const auto number = [](std::string* out, auto value) {
+    *out += FormatNumber(static_cast<double>(value));
+  };
+  const auto spell = absl::Overload{
+      [](bool value) -> std::string { return value ? "true" : "false"; },
+      [](int64_t value) { return absl::StrCat(value); },
+      [](double value) { return FormatNumber(value); },
+      [](const std::string& value) { return value; },
+      [](const Strings& values) { return absl::StrJoin(values, ","); },
+      [&]<typename T>(const std::vector<T>& values) { return absl::StrJoin(values, ",", number); }};
+  std::string text;
+  for (const auto& [name, value] : attrs.entries())
+    absl::StrAppend(&text, name, "=", std::visit(spell, value), ";");
+  return text;
+}
+
+std::string SpellLayers(const std::vector<LayerSpec>& layers) {
+  std::string text;
+  for (const LayerSpec& layer : layers) {
+    absl::StrAppend(&text, layer.name, ":", layer.type, "(", absl::StrJoin(layer.inputs, ","), "){",
+                    SpellAttrs(layer.attrs), "}[", SpellLayers(layer.layers), "]");
+  }
+  return text;
+}
+
+std::string FingerprintModel(const Job& job) {
+  const ModelSpec& model = job.model;
+  Attrs rest = {{"family", model.family}, {"freeze", model.freeze.globs}};
+  for (const auto& [key, scale] : {std::pair("inputs", &job.data.normalize),
+                                   std::pair("targets", &job.data.normalize_targets)}) {
+    if (!*scale) continue;
+    rest.Set(absl::StrCat(key, ".mean"), (*scale)->mean);
+    rest.Set(absl::StrCat(key, ".std"), (*scale)->std);
+  }
+  return FormatHash(
+      HashBytes(SpellLayers(model.layers) + SpellAttrs(model.config) + SpellAttrs(rest)));
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<CheckpointFolder>> CheckpointFolder::Open(const fs::path& path,
+                                                                         int64_t keep,
+                                                                         bool resume) {
+  std::error_code error;
+  fs::create_directories(path, error);
+  if (error) return Invalid("cannot create the folder ", path.string(), ": ", error.message());
+  std::unique_ptr<CheckpointFolder> folder(new CheckpointFolder(path, keep));
+  LS_TRY_ASSIGN(folder->lock_, LockFolder(path));
+  if (!folder->lock_.valid())
+    return Invalid("another job is running in ", path.string(), "; choose another output");
+  if (IsTaken(path / run_file::kJob)) {
+    return Invalid(path.string(), " has a ", run_file::kJob,
+                   ", so it may be a run of the lockstep program; choose another output");
+  }
+  if (!resume && (!folder->directory_.Steps().empty() || IsTaken(path / run_file::kBest))) {
+    return Invalid(path.string(), " already holds a run; set `resume`, or choose another output");
+  }
+  LS_TRY_ASSIGN(CheckpointDirectory::Search search, folder->directory_.FindNewest());
+  if (!search.newest && !search.damaged.empty()) {
+    return Invalid("no checkpoint is whole: ", search.damaged.front().message,
+                   "; restore one, or choose another output");
+  }
+  folder->newest_ = std::move(search.newest);
+  return folder;
+}
+
+absl::Status CheckpointFolder::Admit(const JobPlan& plan) {
+  provenance_ = {.run = newest_ ? newest_->provenance().run : FormatHash(HashBytes(FreshToken())),
+                 .job_text = "# A C++ program wrote this checkpoint, so it has no job file.\n",
+                 .fingerprints = plan.FingerprintData()};
+  provenance_.fingerprints[kModelKey] = FingerprintModel(plan.job());
+  if (newest_) LS_TRY(At("cannot resume " + path_.string(), CheckFits(plan)));
+  RemoveDrafts();
+  return absl::OkStatus();
+}
+
+absl::Status CheckpointFolder::CheckFits(const JobPlan& plan) const {
+  const auto& saved = newest_->provenance().fingerprints;
+  if (!saved.contains(kModelKey))
+    return Invalid("the lockstep program wrote it; resume it with that");
+  for (const auto& [key, hash] : provenance_.fingerprints) {
+    // An evaluation set may come or go.
+    if (!saved.contains(key) || saved.at(key) == hash) continue;
+    return Invalid(key == kModelKey ? "the model or data.normalize" : key,
+                   " has changed; undo that, or choose another output");
+  }
+  const DataPosition& end = newest_->position();
+  if (plan.total_steps() < end.steps || plan.job().train.epochs.value_or(end.epoch) < end.epoch) {
+    return Invalid("it has already made ", Plural(end.steps, "step"),
+                   ", more than this job asks for; raise train.steps or train.epochs");
+  }
+  return absl::OkStatus();
+}
+
+// A process that was killed in a save leaves its draft behind.
+void CheckpointFolder::RemoveDrafts() const {
+  std::error_code ignored;
+  for (const fs::path& prefix :
+       {path_ / run_file::kBest, directory_.folder() / CheckpointDirectory::kPrefix}) {
+    for (const fs::path& file : fs::directory_iterator(prefix.parent_path(), ignored)) {
+      if (file.string().starts_with(prefix.string()) && file.string().ends_with(kUnfinished))
+        fs::remove_all(file, ignored);
+    }
+  }
+}
+
+Provenance CheckpointFolder::ProvenanceOn(const Device& device) const {
+  Provenance provenance = provenance_;
+  provenance.platform = DescribePlatform(device);
+  return provenance;
+}
+
+absl::Status CheckpointFolder::Publish(const Draft& draft) {
+  LS_TRY(draft.error);
+  if (draft.kind != Draft::Kind::kCheckpoint) return PublishFile(draft.path, draft.place);
+  LS_TRY(directory_.Publish(draft.path, draft.step));
+  return directory_.Prune(keep_);
+}
+
+absl::Status CheckpointFolder::OnDamage(const CheckpointDirectory::Damage& damage) {
+  notes_.push_back(damage.message + "; it was set aside");
+  return directory_.SetAside(damage.step);
+}
+
+absl::Status CheckpointFolder::OnNote(const std::string& note) {
+  notes_.push_back(note);
+  return absl::OkStatus();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,53 @@
+#ifndef LOCKSTEP_LOCKSTEP_CHECKPOINT_FOLDER_H_
+#define LOCKSTEP_LOCKSTEP_CHECKPOINT_FOLDER_H_
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "core/train/state_files.h"
+
+namespace lockstep {
+
+// The folder in which TrainOnThreads keeps its checkpoints. It is locked while this exists.
+class CheckpointFolder : public StateFiles::Owner {
+ public:
+  // Makes the folder if need be. Refuses one that holds a run, unless it is to be resumed.
+  static absl::StatusOr<std::unique_ptr<CheckpointFolder>> Open(const std::filesystem::path& path,
+                                                                int64_t keep, bool resume);
+
+  // Where the newest whole checkpoint ends.
+  DataPosition start() const { return newest_ ? newest_->position() : DataPosition(); }
+
+  // Reads all the data, and refuses a job that cannot go on from that checkpoint. Call it before
+  // training.
+  absl::Status Admit(const JobPlan& plan);
+  Provenance ProvenanceOn(const Device& device) const;
+
+  // What the user should know about the state that was loaded.
+  const Strings& notes() const { return notes_; }
+
+  absl::Status Publish(const Draft& draft) override;
+  absl::Status OnDamage(const CheckpointDirectory::Damage& damage) override;
+  absl::Status OnLoad(int64_t /*step*/) override { return absl::OkStatus(); }
+  absl::Status OnNote(const std::string& note) override;
+
+ private:
+  CheckpointFolder(const std::filesystem::path& path, int64_t keep)
+      : path_(path), directory_(path / run_file::kCheckpoints), keep_(keep) {}
+
+  absl::Status CheckFits(const JobPlan& plan) const;
+  void RemoveDrafts() const;
+
+  const std::filesystem::path path_;
+  const CheckpointDirectory directory_;
+  const int64_t keep_;
+  Fd lock_;
+  std::optional<Checkpoint> newest_;
+  Provenance provenance_;
+  Strings notes_;
+};
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_LOCKSTEP_CHECKPOINT_FOLDER_H_
