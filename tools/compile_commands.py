@@ -11,6 +11,13 @@ TARGET = "x86_64-conda-linux-gnu"
 GCC_ONLY = {"-fno-canonical-system-headers", "-Wno-maybe-uninitialized"}
 
 
+def sources_of(compiled: str, checkout: Path) -> list[str]:
+    """The checkout's files behind what the compiler gets, which may be a folder's unit."""
+    if unit := re.fullmatch(r"bazel-out/[^/]+/bin/(.+)/\w+_unit\.cc", compiled):
+        return [f"{unit[1]}/{file.name}" for file in (checkout / unit[1]).glob("*.cc")]
+    return [compiled] if (checkout / compiled).exists() else []
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ["checkout", "environment", "execution_root"]:
@@ -38,13 +45,16 @@ def main() -> None:
     commands = {}
     for action in json.load(sys.stdin)["actions"]:
         arguments = action["arguments"]
-        source = arguments[arguments.index("-c") + 1]
-        if (paths.checkout / source).exists():  # Not a generated one.
-            commands[source] = {
-                "directory": str(paths.checkout),
-                "file": source,
-                "arguments": [absolute(a) for a in arguments if a not in GCC_ONLY] + implied,
-            }
+        compiled = arguments[arguments.index("-c") + 1]
+        flags = [absolute(a) for a in arguments if a not in GCC_ONLY and a != compiled] + implied
+        for source in sources_of(compiled, paths.checkout):
+            # A file that is compiled apart keeps its own command.
+            if source == compiled or source not in commands:
+                commands[source] = {
+                    "directory": str(paths.checkout),
+                    "file": source,
+                    "arguments": [*flags, source],
+                }
     json.dump([commands[source] for source in sorted(commands)], sys.stdout, indent=1)
 
 

@@ -2,6 +2,7 @@
 
 #include <netinet/in.h>
 #include <sys/socket.h>
+#include <sys/un.h>
 
 #include <csignal>
 #include <fstream>
@@ -38,6 +39,19 @@ bool Reach(Call call, int port) {
               reinterpret_cast<const sockaddr*>(&address), sizeof(address)) == 0;
 }
 
+// Keeps other tests off a port for as long as this process lives, even while nothing listens on it.
+bool Reserve(int port) {
+  static std::vector<Fd> reservations;
+  sockaddr_un address = {AF_UNIX};
+  absl::StrCat("lockstep-test-port-", port)
+      .copy(address.sun_path + 1, sizeof(address.sun_path) - 1);
+  Fd& name = reservations.emplace_back(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (bind(name.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) == 0)
+    return true;
+  reservations.pop_back();
+  return false;
+}
+
 void SignalAll(const Process& launcher, int signal) {
   for (const pid_t worker : ChildrenOf(launcher.pid())) kill(worker, signal);
   kill(launcher.pid(), signal);
@@ -50,7 +64,7 @@ int FreePort() {
   static int next = getpid() % 500 * 20;
   while (true) {
     const int port = 10000 + next++ % 10000;
-    if (Reach(bind, port)) return port;
+    if (Reserve(port) && Reach(bind, port)) return port;
   }
 }
 
@@ -63,6 +77,7 @@ void Hosts::Build(Network network) {
   setenv("PATH", "/usr/sbin:/usr/bin:/sbin:/bin", /*replace=*/1);
   const Result probe =
       Process({"sh", "-c", "unshare --net --uts --mount ip link add hub type bridge"}).Wait();
+  if (probe.code != 0 && network == Network::kEither) return;
   if (probe.code != 0) GTEST_SKIP() << "network namespaces need root and iproute2: " << probe.err;
 
   switch_ = HoldNamespaces();

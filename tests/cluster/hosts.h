@@ -12,7 +12,11 @@ namespace lockstep::test {
 
 // As namespaces, each host is like a Debian machine with Docker: it knows its own name as
 // 127.0.1.1, and its first address is the same 172.17.0.1 as every other host's.
-enum class Network { kLoopback, kNamespaces };
+enum class Network {
+  kLoopback,
+  kNamespaces,
+  kEither,  // Namespaces where they can be made, and loopback elsewhere.
+};
 
 inline std::string NameOf(const testing::TestParamInfo<Network>& info) {
   return info.param == Network::kLoopback ? "Loopback" : "Namespaces";
@@ -66,9 +70,15 @@ class Hosts : public ReproducibleJob {
   std::map<std::string, std::unique_ptr<Process>> holders_;
 };
 
+// For cases that take other paths or assert other things on each network.
 class OnEachNetwork : public Hosts, public testing::WithParamInterface<Network> {
  protected:
   void SetUp() override { Build(GetParam()); }
+};
+
+class OnEitherNetwork : public Hosts {
+ protected:
+  void SetUp() override { Build(Network::kEither); }
 };
 
 // One that is free just now, on loopback.

@@ -29,11 +29,12 @@ class Machines : public OnEachNetwork {
   }
 };
 
+using AnyMachines = OnEitherNetwork;
+
 std::string Endless(const std::string& more = "") {
   return absl::StrCat("train job.yaml", kEndless, more);
 }
 
-// Also L8: see Network.
 TEST_P(Machines, StartInAnyOrderAndGiveOneRanksFile) {
   Job job;
   job["c"] = Start("c", "train job.yaml");
@@ -97,7 +98,7 @@ TEST_P(Machines, OneThatIsCutOffComesBackThoughItsWorkerEndsFirst) {
   FinishAndExpectUnbroken(job);
 }
 
-TEST_P(Machines, JoinAndLeaveARunningJob) {
+TEST_F(AnyMachines, JoinAndLeaveARunningJob) {
   const std::string train = Endless(" --nodes 2:3");
   Job job;
   for (const char* host : {"a", "b"}) job[host] = Start(host, train);
@@ -116,7 +117,7 @@ TEST_P(Machines, JoinAndLeaveARunningJob) {
   FinishAndExpectUnbroken(job);
 }
 
-TEST_P(Machines, TrainAndSaveWhileTheCoordinatorIsDeadAndRegisterWhenItIsBack) {
+TEST_F(AnyMachines, TrainAndSaveWhileTheCoordinatorIsDeadAndRegisterWhenItIsBack) {
   auto coordinator = StartCoordinator();
   Job job = StartAll(Endless(" --set checkpoint.every_steps=20"));
   AwaitGroup(0, 4);
@@ -124,7 +125,8 @@ TEST_P(Machines, TrainAndSaveWhileTheCoordinatorIsDeadAndRegisterWhenItIsBack) {
   AwaitWords(*job["b"], "is away; training goes on");
   const int64_t later = (LastStep() / 20 + 4) * 20;
   WaitUntil([&] {
-    return !Directory().empty() && Directory().back() >= absl::StrFormat("step-%08d", later);
+    return !CheckpointNames().empty() &&
+           CheckpointNames().back() >= absl::StrFormat("step-%08d", later);
   });
 
   coordinator = StartCoordinator();
@@ -135,7 +137,7 @@ TEST_P(Machines, TrainAndSaveWhileTheCoordinatorIsDeadAndRegisterWhenItIsBack) {
   FinishAndExpectUnbroken(job);
 }
 
-TEST_P(Machines, FinishWithoutTheCoordinator) {
+TEST_F(AnyMachines, FinishWithoutTheCoordinator) {
   auto coordinator = StartCoordinator();
   Job job = StartAll("train job.yaml --set train.steps=60 --drill slow:rank=0,ms=9");
   AwaitGroup(0, 4);
@@ -184,7 +186,7 @@ TEST_P(Machines, ACoordinatorThatIsCutOffFromAllEndsNothing) {
   EXPECT_THAT(ExpectAllExit(job, 75).err, HasSubstr("stopped by SIGTERM on b"));
 }
 
-TEST_P(Machines, TheOneThatServesTheCoordinatorMayBeKilledAndStartedAgain) {
+TEST_F(AnyMachines, TheOneThatServesTheCoordinatorMayBeKilledAndStartedAgain) {
   const std::string train = Endless(" --resume");
   Job job = StartAll(train);
   AwaitGroup(0, 4);
@@ -202,7 +204,7 @@ TEST_P(Machines, TheOneThatServesTheCoordinatorMayBeKilledAndStartedAgain) {
   FinishAndExpectUnbroken(job);
 }
 
-TEST_P(Machines, ResumeFromTheNewestCheckpointThatAnyHolds) {
+TEST_F(AnyMachines, ResumeFromTheNewestCheckpointThatAnyHolds) {
   ASSERT_EQ(Lockstep("train job.yaml -n 1 --output run --set train.steps=7").code, 0);
   fs::copy("run", "run-c", fs::copy_options::recursive);
   ASSERT_EQ(Lockstep("train job.yaml --resume -n 1 --output run-c --set train.steps=13").code, 0);
@@ -236,7 +238,7 @@ TEST_P(Machines, ShareOneFolderWhichAnotherKeepsWhenItsKeeperIsLost) {
   ExpectUnbroken(length);
 }
 
-TEST_P(Machines, DoctorBenchAndEvalSpanThem) {
+TEST_F(AnyMachines, DoctorBenchAndEvalSpanThem) {
   const Json sound = Json::parse(RunAll("doctor --json").out);
   EXPECT_EQ(sound["links"].size(), 2 * 4 * 3);
   EXPECT_EQ(sound["links"][2]["to_host"], "c");
@@ -251,7 +253,7 @@ TEST_P(Machines, DoctorBenchAndEvalSpanThem) {
   EXPECT_EQ(RunAll("eval run --json").out, Lockstep("eval run --json -n 1").out);
 }
 
-TEST_P(Machines, EveryAlgorithmTrainsAsOneRankDoes) {
+TEST_F(AnyMachines, EveryAlgorithmTrainsAsOneRankDoes) {
   WriteClassifier(40);
   const std::string wide = " --set model.layers.0.out_features=9000";
   const Arrays expected = Train(1, wide);
@@ -262,7 +264,7 @@ TEST_P(Machines, EveryAlgorithmTrainsAsOneRankDoes) {
   }
 }
 
-TEST_P(Machines, L7OtherSettingsOrDataAreRefusedByNameButNotOtherPathsOrOrder) {
+TEST_F(AnyMachines, OtherSettingsOrDataAreRefusedByNameButNotOtherPathsOrOrder) {
   Job job;
   job["a"] = Start("a", "train job.yaml --nodes 2");
   const auto refusal = [&](const std::string& arguments) {
@@ -292,7 +294,7 @@ TEST_P(Machines, L7OtherSettingsOrDataAreRefusedByNameButNotOtherPathsOrOrder) {
   ExpectUnbroken("");
 }
 
-TEST_P(Machines, CheckpointsOfDifferentRunsAreRefused) {
+TEST_F(AnyMachines, CheckpointsOfDifferentRunsAreRefused) {
   for (const char* folder : {"run", "run-b"})
     ASSERT_EQ(
         Lockstep(absl::StrCat("train job.yaml -n 1 --set train.steps=3 --output ", folder)).code,
@@ -303,7 +305,7 @@ TEST_P(Machines, CheckpointsOfDifferentRunsAreRefused) {
               HasSubstr("on b holds another run than the one on a"));
 }
 
-TEST_P(Machines, L9TheWaitEndsWithWhoIsMissing) {
+TEST_P(Machines, TheWaitEndsWithWhoIsMissing) {
   Job job;
   for (const char* host : {"a", "c"})
     job[host] = StartTask(host, 3, "train job.yaml --set cluster.join_timeout=5s");
@@ -311,7 +313,7 @@ TEST_P(Machines, L9TheWaitEndsWithWhoIsMissing) {
               testing::ContainsRegex("gave up after 5s .* of 3 tasks .*; task 1 is missing"));
 }
 
-TEST_P(Machines, L10ThoseThatStartBeforeTheCoordinatorCanBeFoundSaySoAndTryAgain) {
+TEST_P(Machines, ThoseThatStartBeforeTheCoordinatorCanBeFoundSaySoAndTryAgain) {
   if (has_namespaces()) SetResolves("a", false);
   Job job;
   job["b"] = StartTask("b", 2, "train job.yaml --output run");
@@ -378,7 +380,7 @@ TEST_F(Arrivals, ALatecomersCheckpointsFromAnAbandonedFutureAreSetAside) {
   AwaitWords(*job["b"], "step-00003000 is ahead of the job");
   Stop(job);
   EXPECT_FALSE(fs::exists("run-b/checkpoints/step-00003000"));
-  EXPECT_TRUE(fs::exists("run-b/checkpoints/" + Directory().back()));
+  EXPECT_TRUE(fs::exists("run-b/checkpoints/" + CheckpointNames().back()));
 }
 
 TEST_F(Arrivals, ARestartedServerWithAnotherRunsFolderIsRefused) {

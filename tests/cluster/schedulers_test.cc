@@ -151,7 +151,7 @@ TEST_P(Schedulers, MpiKeepsTheCommunicatorsContract) {
     const Strings suite = {
         "env", "LOCKSTEP_TEST_MEETING=" + folder,
         "LOCKSTEP_TEST_MPI=" + (start_folder_ / "launcher/plugins/mpi.so").string(),
-        start_folder_ / "tests/backends/communicator_contract_test", "--gtest_filter=" + tests};
+        start_folder_ / "tests/backends/backends_test", "--gtest_filter=" + tests};
     const Result result = Process(Mpirun(ranks) + suite).Wait();
     EXPECT_EQ(CountOf(absl::StrCat("[  PASSED  ] ", count, " test"), result.out), ranks)
         << result.out << result.err;

@@ -7,7 +7,6 @@ namespace {
 
 using Resources = InTempFolder;
 
-// Field report L3.
 TEST_F(Resources, CoresFollowTheTightestCgroupV2Quota) {
   const int cores = AvailableCores("absent");
   WriteText("root/proc/self/cgroup", "0::/pod/job\n");

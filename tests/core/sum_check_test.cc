@@ -13,14 +13,14 @@
 namespace lockstep::test {
 namespace {
 
-constexpr int64_t kElements = SumCheck::kPieceElements + 77;
+constexpr int64_t kCheckedElements = SumCheck::kPieceElements + 77;
 
 // One rank's side of a bucket that holds one tensor.
 class Checked {
  public:
   explicit Checked(Rendezvous& group) : communicator_(Connect("host", group, *device_)) {
-    const TensorSpec bucket = {DType::kF32, {kElements}};
-    const BucketTensor tensor = {0, {0, kElements}, "w"};
+    const TensorSpec bucket = {DType::kF32, {kCheckedElements}};
+    const BucketTensor tensor = {0, {0, kCheckedElements}, "w"};
     check_ = Must(SumCheck::Create(Builtins(), {*device_, *communicator_, group}, *stream_,
                                    {&bucket, 1}, {&tensor, 1}, {.depth = group.size() - 1}));
   }
@@ -30,7 +30,7 @@ class Checked {
                                     const std::function<void(float*)>& spoil = nullptr) {
     Must(Upload(*stream_, sums_, own.data()));
     Must(check_->NoteOwn(0, 0, sums_));
-    Must(communicator_->AllReduce(sums_.data(), kElements, DType::kF32));
+    Must(communicator_->AllReduce(sums_.data(), kCheckedElements, DType::kF32));
     if (spoil) spoil(sums_.buffer().as<float>());
     Must(check_->NoteResult(0, sums_));
     return check_->Judge(1);
@@ -40,14 +40,14 @@ class Checked {
   std::unique_ptr<Device> device_ = OpenCpu();
   std::unique_ptr<Stream> stream_ = Must(device_->NewStream("test"));
   std::unique_ptr<Communicator> communicator_;
-  Region sums_ = Must(Region::OnDevice(*device_, kElements * sizeof(float)));
+  Region sums_ = Must(Region::OnDevice(*device_, kCheckedElements * sizeof(float)));
   std::unique_ptr<SumCheck> check_;
 };
 
 std::vector<float> Gradient(uint64_t seed, double scale) {
   std::mt19937_64 random(seed);
   std::vector<float> values;
-  for (const double x : Array::Normal({kElements}, random).values)
+  for (const double x : Array::Normal({kCheckedElements}, random).values)
     values.push_back(static_cast<float>(x * scale));
   return values;
 }
@@ -64,15 +64,15 @@ TEST(SumCheck, PassesRightSumsOfAnySizeAlsoWhenTheyCancel) {
                 0);
     }
     // Every addition rounds the same way, by as much as it can.
-    EXPECT_OK(
-        checked.Reduce(std::vector<float>(kElements, rank == 0 ? 1 : FLT_EPSILON / 2)).status());
+    EXPECT_OK(checked.Reduce(std::vector<float>(kCheckedElements, rank == 0 ? 1 : FLT_EPSILON / 2))
+                  .status());
   });
 }
 
 TEST(SumCheck, TellsARanksOwnNaNAndAnOverflowFromALinks) {
   RunRanks(2, [](Rendezvous& group) {
     Checked checked(group);
-    std::vector<float> values(kElements, 1);
+    std::vector<float> values(kCheckedElements, 1);
     EXPECT_EQ(FaultKindOf(checked.Reduce(values, [](float* sum) { sum[5] = NAN; }).status()),
               fault::kBadReduction);
     values[5] = FLT_MAX;
@@ -104,7 +104,8 @@ TEST(SumCheck, LetsOnlySmallErrorsThrough) {
         std::cout << ranks << " ranks: up to " << passed / mean_size
                   << " of the mean element passes\n";
       EXPECT_FALSE(
-          checked.Reduce(own, [](float* sum) { std::fill_n(sum + kElements - 4, 4, 0); }).ok());
+          checked.Reduce(own, [](float* sum) { std::fill_n(sum + kCheckedElements - 4, 4, 0); })
+              .ok());
       EXPECT_FALSE(
           checked.Reduce(own, [](float* sum) { std::rotate(sum, sum + 1, sum + 1000); }).ok());
     });

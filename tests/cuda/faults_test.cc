@@ -11,7 +11,10 @@ namespace {
 
 class Gpus : public GpuMachine {
  protected:
-  Gpus() { WriteSystemFile("dev/nvidiactl", ""); }
+  Gpus() {
+    WriteSystemFile("dev/nvidiactl", "");
+    Have("");
+  }
 
   void Have(const std::string& settings) { SetVariable("LOCKSTEP_DOUBLES", settings); }
   void WaitOnlyBriefly() { SetVariable("LOCKSTEP_LINK_TIMEOUT", "2"); }

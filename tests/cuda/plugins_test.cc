@@ -5,15 +5,23 @@
 #include "core/collective/communicator.h"
 #include "core/graph/kernel.h"
 #include "core/plugin/plugin.h"
+#include "lockstep/builtins.h"
 #include "tests/cuda/gpu_machine.h"
 
 namespace lockstep::test {
 namespace {
 
-using Plugins = GpuMachine;
+// The real plugins, which lie beside the program, rather than those on the doubles.
+class Plugins : public GpuMachine {
+ protected:
+  Plugins() {
+    for (const char* name : {"LOCKSTEP_DOUBLES", "LOCKSTEP_PLUGIN_DIR", "LOCKSTEP_TEST_DEVICE"})
+      SetVariable(name, std::nullopt);
+  }
+};
 
 TEST_F(Plugins, BothLoadAndHaveAKernelForEveryOp) {
-  Registry registry = Builtins();
+  Registry registry = BuiltinRegistry();
   for (const char* name : {"cuda.so", "nccl.so"})
     ASSERT_OK(LoadPlugin(start_folder_ / "launcher/plugins" / name, registry));
   for (const std::string& op : registry.Names<OpDef>())

@@ -14,7 +14,7 @@ using reference::Operands;
 
 const Attrs kUntransposed = {{"transpose_a", false}, {"transpose_b", false}};
 
-Array Relu(const Array& x) {
+Array ReluOf(const Array& x) {
   return reference::Map(x, [](double v) { return std::max(v, 0.0); });
 }
 
@@ -28,12 +28,12 @@ TEST(Device, ProductsFollowedByRelu) {
     CheckLayers({{{"linear", {{"out_features", 21}, {"bias", bias}}}, {"relu"}, {"tanh"}},
                  {{5, 13}},
                  [](Operands in) {
-                   return reference::Map(Relu(reference::Linear(in)),
+                   return reference::Map(ReluOf(reference::Linear(in)),
                                          [](double v) { return std::tanh(v); });
                  }});
     CheckLayers({{{"conv2d", {{"out_channels", 5}, {"kernel_size", 3}, {"bias", bias}}}, {"relu"}},
                  {{2, 3, 5, 4}},
-                 [](Operands in) { return Relu(reference::Conv2d(in, {{3, 2}})); }});
+                 [](Operands in) { return ReluOf(reference::Conv2d(in, {{3, 2}})); }});
   }
 }
 

@@ -142,7 +142,8 @@ TEST_F(Chaos, TheResultIsAnUndisturbedRuns) {
   EXPECT_TRUE(AllPhasesAreHit());
   for (const Json& fault : Events("fault"))
     EXPECT_THAT(fault.at("kind"), testing::AnyOf("rank_lost", "stall")) << fault;
-  EXPECT_THAT(Shelf(), testing::AllOf(testing::SizeIs(3), testing::Each(testing::SizeIs(13))));
+  EXPECT_THAT(CheckpointNames(),
+              testing::AllOf(testing::SizeIs(3), testing::Each(testing::SizeIs(13))));
   std::cout << done << " faults (" << signals_ << " kills and freezes), of which "
             << inflicted_[kTwoAtOnce] << " hit two at once, " << inflicted_[kAllWorkers]
             << " all workers and " << inflicted_[kWholeJob]

@@ -35,7 +35,8 @@ class Checkpoints : public ReproducibleJob {
 TEST_F(Checkpoints, TheNewestAreKeptAndHoldPyTorchsNames) {
   fs::create_directories("run/checkpoints/step-00000001.mine");
   ResumeToEnd(2, "--set checkpoint.every_steps=4 --set checkpoint.keep=2");
-  EXPECT_THAT(Shelf(), ElementsAre("step-00000001.mine", "step-00000024", "step-00000025"));
+  EXPECT_THAT(CheckpointNames(),
+              ElementsAre("step-00000001.mine", "step-00000024", "step-00000025"));
   const std::string last = "run/checkpoints/step-00000025/";
   EXPECT_TRUE(ReadText(last + "model.safetensors") == ReadText("run/model.safetensors"));
   EXPECT_EQ(
@@ -44,7 +45,7 @@ TEST_F(Checkpoints, TheNewestAreKeptAndHoldPyTorchsNames) {
   EXPECT_EQ(Json::parse(ReadText(last + "manifest.json")).at("position"),
             Json({{"epoch", 3}, {"samples", 115}}));
   Train(1, "--set train.steps=2");
-  EXPECT_THAT(Shelf(), ElementsAre("step-00000001.mine", "step-00000002"));
+  EXPECT_THAT(CheckpointNames(), ElementsAre("step-00000001.mine", "step-00000002"));
 }
 
 TEST_F(Checkpoints, AnotherProgramsAreNeverRemoved) {
@@ -55,7 +56,7 @@ TEST_F(Checkpoints, AnotherProgramsAreNeverRemoved) {
   fs::rename("run/checkpoints/step-00001000", "run/checkpoints/step-mine.partial");
   fs::rename("run/model.safetensors.partial", "run/model.safetensors.mine.partial");
   Train(1);
-  EXPECT_THAT(Shelf(), ElementsAre("step-00000025", "step-mine.partial"));
+  EXPECT_THAT(CheckpointNames(), ElementsAre("step-00000025", "step-mine.partial"));
   EXPECT_EQ(ReadText("run/model.safetensors.mine.partial"), "mine");
 }
 
@@ -68,7 +69,7 @@ TEST_F(Checkpoints, OneThatIsBeingWrittenSurvivesAFailureOfTheNextStep) {
 
 TEST_F(Checkpoints, AreAlsoMadeByTheClock) {
   Process launcher(Resume(2, "--set train.steps=1e9 --set checkpoint.every=50ms"));
-  WaitUntil([] { return Shelf().size() >= 3; });
+  WaitUntil([] { return CheckpointNames().size() >= 3; });
   StopAndExpectUnbroken(launcher);
 }
 
@@ -116,7 +117,7 @@ TEST_F(Checkpoints, AKillAtAnyStageOfAWriteLeavesAGoodOne) {
     ASSERT_TRUE(Mentions(messages, {"Resuming after step"}));
     starts.insert(messages.substr(messages.find("Resuming"), 21));
     EXPECT_TRUE(Events("fault").empty());
-    EXPECT_THAT(Shelf(), ElementsAre("step-00000005"));
+    EXPECT_THAT(CheckpointNames(), ElementsAre("step-00000005"));
     ExpectUnbroken("--set train.steps=5" + job);
   }
   EXPECT_THAT(starts, ElementsAre("Resuming after step 2", "Resuming after step 4"));
@@ -138,7 +139,7 @@ TEST_F(Checkpoints, ADamagedOneIsNamedAndTheLastGoodOneLoads) {
       EXPECT_TRUE(Mentions(ResumeToEnd(2, ""),
                            {"step-00000012 is damaged: " + file, "Resuming after step 10"}));
       EXPECT_EQ(Events("fault").at(0).at("kind"), "bad_checkpoint");
-      EXPECT_THAT(Shelf(), testing::Contains("step-00000012.damaged"));
+      EXPECT_THAT(CheckpointNames(), testing::Contains("step-00000012.damaged"));
       ExpectUnbroken("");
     }
   }
@@ -162,9 +163,9 @@ TEST_F(Checkpoints, AFullDiskWarnsKeepsTheEarlierOnesAndLosesNoMetrics) {
   WriteText("disk-is-full", "");
   const auto warnings = [&] { return CountOf("was not saved", launcher.ErrorsSoFar()); };
   WaitUntil([&] { return warnings() >= 1; });
-  const std::string kept = Shelf().at(0);
+  const std::string kept = CheckpointNames().at(0);
   WaitUntil([&] { return warnings() >= 3; });
-  EXPECT_EQ(Shelf().at(0), kept);
+  EXPECT_EQ(CheckpointNames().at(0), kept);
   EXPECT_TRUE(Mentions(launcher.ErrorsSoFar(), {"No space left", "metrics.jsonl"}));
   fs::remove("disk-is-full");
   WaitUntil([&] { return !fs::exists("run/checkpoints/" + kept); });
@@ -181,7 +182,7 @@ TEST_F(Checkpoints, AStopThatCannotSaveIsAFailure) {
   const Result result = launcher.Wait();
   EXPECT_EQ(result.code, 1);
   EXPECT_TRUE(Mentions(result.err, {"could not save", "No space left", "step 10 is saved"}));
-  EXPECT_THAT(Shelf(), ElementsAre("step-00000010"));
+  EXPECT_THAT(CheckpointNames(), ElementsAre("step-00000010"));
   EXPECT_TRUE(fs::exists("run/model.previous.safetensors"));
 }
 

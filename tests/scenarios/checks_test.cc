@@ -42,7 +42,7 @@ TEST_F(Checks, WeightsThatDifferAgainWithNoWayLeftStopTheJob) {
   EXPECT_EQ(twice.code, 1);
   EXPECT_TRUE(Mentions(twice.err, {"differ", "second time"}));
   EXPECT_FALSE(fs::exists("run/model.safetensors"));
-  EXPECT_THAT(Shelf(), ElementsAre());
+  EXPECT_THAT(CheckpointNames(), ElementsAre());
 }
 
 TEST_F(Checks, ANaNOnOneRankStopsAllAndIsNamed) {

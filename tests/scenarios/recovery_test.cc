@@ -48,7 +48,7 @@ TEST_F(Recovery, AnyKilledRankIsReplacedAndNothingIsLost) {
     }
     Hit(0, SIGKILL, 2);  // max_restarts is used up.
     EXPECT_EQ(Events("fault").size(), 4);
-    EXPECT_TRUE(Shelf().empty());
+    EXPECT_TRUE(CheckpointNames().empty());
     StopAndExpectUnbroken(*launcher);
     ExpectNoStepLostOrSkipped();
   }
@@ -73,7 +73,7 @@ TEST_F(Recovery, AWorkerThatFreezesBeforeItsFirstWordIsReplacedToo) {
 
 TEST_F(Recovery, WithNoSurvivorReplacementsLoadTheLastCheckpoint) {
   const auto launcher = Start(1, "--set checkpoint.every=100ms");
-  WaitUntil([] { return Shelf().size() > 1; });
+  WaitUntil([] { return CheckpointNames().size() > 1; });
   Hit(0, SIGKILL, 1);
   EXPECT_THAT(launcher->ErrorsSoFar(),
               testing::AllOf(HasSubstr("going on from step"), Not(HasSubstr("on from step 1\n"))));
@@ -116,7 +116,7 @@ TEST_F(Recovery, WithoutReproducibleModeTheGlobalBatchStaysTheSame) {
   ASSERT_EQ(launcher->Wait().code, 75);
   EXPECT_THAT(Field("step", "samples"), testing::Each(32));
   const Arrays recovered =
-      ParseArrays(ReadText("run/checkpoints/" + Shelf().back() + "/model.safetensors"));
+      ParseArrays(ReadText("run/checkpoints/" + CheckpointNames().back() + "/model.safetensors"));
   EXPECT_TRUE(Close(recovered,
                     Train(1, absl::StrCat("--set train.steps=", Field("end", "step").back(), job)),
                     1e-3));

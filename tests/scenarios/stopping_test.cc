@@ -16,7 +16,7 @@ class Stopping : public ReproducibleJob {
     const int64_t step = end.at("step");
     EXPECT_EQ(end.at("status"), "stopped");
     EXPECT_EQ(Field("step", "step").back(), step);
-    EXPECT_EQ(Shelf().back(), absl::StrCat("step-", absl::Dec(step, absl::kZeroPad8)));
+    EXPECT_EQ(CheckpointNames().back(), absl::StrCat("step-", absl::Dec(step, absl::kZeroPad8)));
     EXPECT_TRUE(Mentions(result.err, {absl::StrCat("step ", step, " is saved"), "--resume"}));
     EXPECT_FALSE(std::filesystem::exists("run/model.safetensors"));
   }
@@ -89,7 +89,7 @@ TEST_F(Stopping, SurvivorsStillSaveIfARankDiesMeanwhile) {
   const Result result = launcher->Wait();
   EXPECT_EQ(result.code, 75) << result.err;
   EXPECT_THAT(result.err, Not(HasSubstr("replacement")));
-  EXPECT_EQ(Shelf().size(), 1);
+  EXPECT_EQ(CheckpointNames().size(), 1);
 }
 
 TEST_F(Stopping, ASignalAtAnyMomentOfStartUpExits75) {

@@ -1,5 +1,7 @@
 #include "tests/support/files.h"
 
+#include <unistd.h>
+
 #include <cstdlib>
 #include <fstream>
 
@@ -13,17 +15,19 @@ InTempFolder::InTempFolder() {
   PCHECK(mkdtemp(name.data()) != nullptr);
   folder_ = name;
   std::filesystem::current_path(folder_);
+  for (char** entry = environ; *entry != nullptr; ++entry) environment_.emplace_back(*entry);
 }
 
 void InTempFolder::SetVariable(const std::string& name, const std::optional<std::string>& value) {
-  const char* earlier = std::getenv(name.c_str());
-  earlier_variables_.emplace(
-      name, earlier != nullptr ? std::optional<std::string>(earlier) : std::nullopt);
   value ? setenv(name.c_str(), value->c_str(), /*replace=*/1) : unsetenv(name.c_str());
 }
 
 InTempFolder::~InTempFolder() {
-  for (const auto& [name, value] : earlier_variables_) SetVariable(name, value);
+  clearenv();
+  for (const std::string& entry : environment_) {
+    const size_t equals = entry.find('=');
+    SetVariable(entry.substr(0, equals), entry.substr(equals + 1));
+  }
   std::filesystem::current_path(start_folder_);
   std::filesystem::remove_all(folder_);
 }

@@ -10,20 +10,20 @@
 
 namespace lockstep::test {
 
-// Runs each test in a new, empty current directory.
+// Runs each test in a new, empty current directory, and restores the environment after it.
 class InTempFolder : public testing::Test {
  protected:
   InTempFolder();
   ~InTempFolder() override;
 
   // Sets or removes an environment variable, until the test ends.
-  void SetVariable(const std::string& name, const std::optional<std::string>& value);
+  static void SetVariable(const std::string& name, const std::optional<std::string>& value);
 
   const std::filesystem::path start_folder_ = std::filesystem::current_path();
 
  private:
   std::filesystem::path folder_;
-  std::map<std::string, std::optional<std::string>> earlier_variables_;
+  Strings environment_;
 };
 
 using Arrays = std::map<std::string, Array>;

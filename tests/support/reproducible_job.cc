@@ -78,7 +78,7 @@ void ReproducibleJob::ExpectUnbroken(const std::string& arguments) const {
   for (const auto& [key, expected] : Figures(Events("", oracle))) ASSERT_EQ(actual[key], expected);
 }
 
-Strings ReproducibleJob::Shelf() {
+Strings ReproducibleJob::CheckpointNames() {
   Strings names;
   std::error_code ignored;
   for (const fs::path& path : fs::directory_iterator("run/checkpoints", ignored))

@@ -23,7 +23,7 @@ class ReproducibleJob : public Scenario {
   void ExpectUnbroken(const std::string& arguments) const;
 
   // The names in run/checkpoints.
-  static Strings Shelf();
+  static Strings CheckpointNames();
   // Returns once the run has made a step in a group of `ranks` that formed after `generation`.
   static void AwaitGroup(int64_t generation, int ranks);
 };

@@ -1,4 +1,4 @@
-"""Runs clang-tidy as one action per source file, so Bazel caches each result by content."""
+"""Runs clang-tidy as one action per translation unit, so Bazel caches each result by content."""
 
 load("@env//:prefix.bzl", "PREFIX")
 
@@ -25,7 +25,7 @@ def _clang_tidy_impl(target, ctx):
     headers = depset([f for f in sources if f.extension != "cc"], transitive = [context.headers])
     stamps = []
     for source in sources:
-        if source.extension != "cc" or not source.is_source:
+        if source.extension != "cc" or not (source.is_source or source.basename.endswith("_unit.cc")):
             continue
         stamp = ctx.actions.declare_file("%s.tidy/%s.ok" % (target.label.name, source.short_path))
         arguments = ctx.actions.args()

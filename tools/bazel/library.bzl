@@ -9,7 +9,8 @@ load(":layers.bzl", "later_folders")
 
 def _unit_impl(ctx):
     unit = ctx.actions.declare_file(ctx.label.name + ".cc")
-    ctx.actions.write(unit, "".join(['#include "%s"\n' % file.path for file in ctx.files.srcs]))
+    line = '#include "%s"  // NOLINT(bugprone-suspicious-include)\n'
+    ctx.actions.write(unit, "".join([line % file.path for file in ctx.files.srcs]))
     return [DefaultInfo(files = depset([unit]))]
 
 _unit = rule(_unit_impl, attrs = {"srcs": attr.label_list(allow_files = [".cc"])})

@@ -51,8 +51,8 @@ ensure_environment() {
     rm -rf "$prefix"
     # The one form in which all three installers leave the user's other channels out.
     mapfile -t wanted < <(packages "$1")
-    MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$CACHE/mamba} "$installer" create --yes --quiet \
-      --prefix "$prefix" --override-channels --channel conda-forge "${wanted[@]}" >&2 ||
+    MAMBA_ROOT_PREFIX=${MAMBA_ROOT_PREFIX:-$CACHE/mamba} quietly "$installer" create --yes --quiet \
+      --prefix "$prefix" --override-channels --channel conda-forge "${wanted[@]}" ||
       die "$installer could not install tools/env/$1.yaml"
     touch "$prefix/.complete"
   ) 9>"$CACHE/environment.lock"

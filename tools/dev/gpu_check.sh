@@ -20,10 +20,10 @@ assemble_gpu_check() {
   local bundle=$1 scratch=$2 plugins=$1/lib/lockstep/plugins built program
   install_runtime "$bundle"
   rm "$plugins/mpi.so"
-  build_quietly //tests/ops:ops_test //tests/cuda:device_test
+  build_quietly //tests/ops:ops_test //tests/cuda:cuda_test
   built=$(bazel info bazel-bin 2>/dev/null)
   # strip can break a file that patchelf has changed, so it starts from Bazel's.
-  for program in launcher/lockstep tests/ops/ops_test tests/cuda/device_test; do
+  for program in launcher/lockstep tests/ops/ops_test tests/cuda/cuda_test; do
     "$ENV/bin/x86_64-conda-linux-gnu-strip" -o "$scratch/${program##*/}" "$built/$program"
     install_program "$scratch/${program##*/}" "$bundle"
   done

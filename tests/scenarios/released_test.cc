@@ -1,0 +1,82 @@
+// What earlier releases stored still opens. The fixtures are never made anew; the README of each
+// says how it was made.
+
+#include "absl/strings/str_split.h"
+#include "tests/support/scenario.h"
+
+namespace lockstep::test {
+namespace {
+
+class Released : public Scenario {
+ protected:
+  // Another build or processor may round differently.
+  static constexpr double kRounding = 1e-4;
+
+  void CopyFixture(const std::string& name) const {
+    const std::filesystem::path fixture = start_folder_ / "tests/fixtures" / name;
+    for (const auto& [path, bytes] : FolderContents(fixture)) {
+      if (!std::filesystem::is_directory(path))
+        WriteText(std::filesystem::path(path).lexically_relative(fixture), bytes);
+    }
+  }
+
+  void ExpectResume(const std::string& job, int step, const std::string& expected_weights) const {
+    NoteRanks(2);
+    const Result result = Lockstep("train --output run --resume -n 2 " + job);
+    ASSERT_EQ(result.code, 0) << result.err;
+    EXPECT_THAT(result.err, HasSubstr(absl::StrCat("Resuming after step ", step)));
+    EXPECT_TRUE(Close(ParseArrays(ReadText("run/model.safetensors")),
+                      ParseArrays(ReadText(expected_weights)), kRounding));
+  }
+
+  static std::vector<Strings> Cells(const std::string& table) {
+    std::vector<Strings> rows;
+    for (const std::string_view line : absl::StrSplit(table, '\n', absl::SkipEmpty())) {
+      rows.push_back(absl::StrSplit(line, ','));
+    }
+    return rows;
+  }
+};
+
+TEST_F(Released, AVersion1CheckpointGoesOnAsItDidWhenItWasWritten) {
+  CopyFixture("checkpoint_v1");
+  ExpectResume("job.yaml", 7, "expected.safetensors");
+}
+
+TEST_F(Released, AVersion1RunFolderResumesAndKeepsItsMetrics) {
+  CopyFixture("run_folder_v1");
+  const std::string metrics = ReadText("run/metrics.jsonl");
+  ExpectResume("run --set train.steps=20", 10, "expected/step-20.safetensors");
+  EXPECT_THAT(ReadText("run/metrics.jsonl"), testing::StartsWith(metrics));
+  EXPECT_EQ(Events("step").size(), 20);
+  EXPECT_EQ(Lockstep("report run").code, 0);
+}
+
+TEST_F(Released, AVersion1RunFolderEvaluates) {
+  CopyFixture("run_folder_v1");
+  const Result result = Lockstep("eval run --json -n 2");
+  ASSERT_EQ(result.code, 0) << result.err;
+  const Json actual = Json::parse(result.out);
+  const Json expected = Json::parse(ReadText("expected/eval.json"));
+  for (const char* key : {"loss", "accuracy", "samples"}) {
+    EXPECT_NEAR(actual.at(key).get<double>(), expected.at(key).get<double>(), kRounding) << key;
+  }
+}
+
+TEST_F(Released, AVersion1RunFolderPredicts) {
+  CopyFixture("run_folder_v1");
+  const Result result = Lockstep("predict run --inputs trees.csv");
+  ASSERT_EQ(result.code, 0) << result.err;
+  const std::vector<Strings> actual = Cells(result.out);
+  const std::vector<Strings> expected = Cells(ReadText("expected/predictions.csv"));
+  ASSERT_EQ(actual.size(), 49);
+  EXPECT_EQ(actual[0], expected[0]);
+  for (size_t row = 1; row < actual.size(); ++row) {
+    EXPECT_EQ(actual[row].at(0), expected[row][0]);
+    EXPECT_EQ(actual[row].at(1), expected[row][1]);
+    EXPECT_NEAR(std::stod(actual[row].at(2)), std::stod(expected[row][2]), kRounding);
+  }
+}
+
+}  // namespace
+}  // namespace lockstep::test
