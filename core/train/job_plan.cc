@@ -137,8 +137,7 @@ absl::Status JobPlan::CheckBestRule() const {
 
 absl::Status JobPlan::CheckValues() const {
   LS_TRY(data_.Check(model_->input_rule, model_->target_rule));
-  return stored_weights_ ? stored_weights_->Read(*model_, *layout_, job_.seed).status()
-                         : absl::OkStatus();
+  return stored_weights_ ? InitialWeights().status() : absl::OkStatus();
 }
 
 const Dataset* JobPlan::data(Mode mode) const {
@@ -189,13 +188,14 @@ absl::StatusOr<Graph> JobPlan::BuildGraph(int64_t micro_batch_size, Mode mode) c
   return std::move(model.graph);
 }
 
+absl::StatusOr<HostWeights> JobPlan::InitialWeights() const {
+  if (!stored_weights_) return DrawWeights(*model_, *layout_, job_.seed);
+  return stored_weights_->Read(*model_, *layout_, job_.seed);
+}
+
 absl::StatusOr<HostState> JobPlan::InitialState() const {
   HostState state;
-  if (stored_weights_) {
-    LS_TRY_ASSIGN(state.arena, stored_weights_->Read(*model_, *layout_, job_.seed));
-  } else {
-    state.arena = DrawWeights(*model_, *layout_, job_.seed);
-  }
+  LS_TRY_ASSIGN(state.arena, InitialWeights());
   state.arena.resize(layout_->bytes());
   return state;
 }

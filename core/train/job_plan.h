@@ -66,7 +66,8 @@ class JobPlan {
   std::set<int64_t> MicroBatchSizes(const Share& share, Mode mode) const;
   absl::StatusOr<Graph> BuildGraph(int64_t micro_batch_size, Mode mode) const;
 
-  // The state before step 1.
+  absl::StatusOr<HostWeights> InitialWeights() const;
+  // The state before step 1: those weights, and zeros for the optimizer.
   absl::StatusOr<HostState> InitialState() const;
 
  private:

@@ -24,7 +24,7 @@ inline std::string DraftSuffix(int pid) { return absl::StrCat("-", pid, kUnfinis
 
 // A file or folder that has been written under a temporary name.
 struct Draft {
-  enum class Kind { kBest, kModel, kCheckpoint };
+  enum class Kind { kCheckpoint, kBest, kModel };
 
   Kind kind;
   int64_t step;

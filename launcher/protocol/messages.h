@@ -11,6 +11,7 @@
 #include "core/base/arithmetic.h"
 #include "core/cluster/member.h"
 #include "core/data/sampler.h"
+#include "core/train/state_files.h"
 #include "launcher/profile/rank_profile.h"
 #include "launcher/protocol/events.h"
 
@@ -80,7 +81,7 @@ namespace notice {
 
 // The worker has written a file or folder for the launcher to publish, or has failed to.
 struct Written {
-  enum class File { kCheckpoint, kBest, kModel };
+  using File = Draft::Kind;
 
   File file;
   int64_t step = 0;

@@ -27,12 +27,12 @@ void Profiler::Plan(int64_t steps_done, int64_t total_steps, int ranks) {
   capacity_ = std::clamp(kSpansOfAllRanks / ranks, kFewestSpans, kMostSpans);
 }
 
-Timeline::Scope Profiler::TimeStep(int64_t step) {
+void Profiler::TimeStep(int64_t step, std::optional<Timeline::Scope>& scope) {
   if (step == first_step_) {
     timeline_.Start(capacity_);
     is_open_ = true;
   }
-  return {&timeline_, step_label_};
+  scope.emplace(&timeline_, step_label_);
 }
 
 absl::StatusOr<std::vector<RankProfile>> Profiler::Collect(const RankContext& rank,

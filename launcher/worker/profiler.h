@@ -1,6 +1,7 @@
 #ifndef LOCKSTEP_LAUNCHER_WORKER_PROFILER_H_
 #define LOCKSTEP_LAUNCHER_WORKER_PROFILER_H_
 
+#include <optional>
 #include <vector>
 
 #include "core/base/timeline.h"
@@ -17,8 +18,8 @@ class Profiler {
   // The group will take the steps after `steps_done`, up to `total_steps`.
   void Plan(int64_t steps_done, int64_t total_steps, int ranks);
 
-  // Lasts for that step.
-  Timeline::Scope TimeStep(int64_t step);
+  // Starts the span of that step, which ends when `scope` is reset.
+  void TimeStep(int64_t step, std::optional<Timeline::Scope>& scope);
 
   // Whether Collect should follow that step.
   bool IsDue(int64_t step, bool is_stopping) const {

@@ -3,11 +3,9 @@
 #include <algorithm>
 
 #include "core/base/fault.h"
-#include "core/collective/ladder.h"
 #include "core/collective/link_check.h"
 #include "launcher/protocol/encoding.h"
 #include "launcher/protocol/events.h"
-#include "launcher/protocol/rejections.h"
 #include "launcher/system/log.h"
 
 namespace lockstep {
@@ -17,7 +15,7 @@ namespace {
 constexpr int64_t kProbationSteps = 100;
 
 // Wrong weights matter most, and a checksum names a link where a wrong sum cannot.
-int Weight(const absl::Status& finding) {
+int Severity(const absl::Status& finding) {
   const std::string kind = FaultKindOf(finding);
   return kind == fault::kReplicaMismatch ? 3
          : kind == fault::kBadLink       ? 2
@@ -27,10 +25,10 @@ int Weight(const absl::Status& finding) {
 
 }  // namespace
 
-bool Repairs::CanTry(const absl::Status& error) { return Weight(error) > 0; }
+bool Repairs::CanTry(const absl::Status& error) { return Severity(error) > 0; }
 
 void Repairs::Note(const absl::Status& finding, int64_t step) {
-  if (Weight(finding) <= Weight(finding_)) return;
+  if (Severity(finding) <= Severity(finding_)) return;
   finding_ = finding;
   finding_step_ = step;
 }
@@ -38,7 +36,7 @@ void Repairs::Note(const absl::Status& finding, int64_t step) {
 absl::StatusOr<Repairs::Agreement> Repairs::Agree(Rendezvous& rendezvous, const Holdings& own) {
   Findings mine = {.finding = finding_,
                    .finding_step = finding_step_,
-                   .rung = rung_,
+                   .rung = ladder_.rung(),
                    .last_link_fault = last_link_fault_,
                    .last_roll_back = last_roll_back_,
                    .agreed_step = own.agreed_step,
@@ -54,9 +52,9 @@ absl::StatusOr<Repairs::Agreement> Repairs::Agree(Rendezvous& rendezvous, const 
   int64_t least_progress = INT64_MAX;
   for (const std::string& message : messages) {
     LS_TRY_ASSIGN(const Findings theirs, DecodeMessage<Findings>(message));
-    if (Weight(theirs.finding) > Weight(finding)) finding = theirs.finding;
+    if (Severity(theirs.finding) > Severity(finding)) finding = theirs.finding;
     step = std::max(step, theirs.finding_step);
-    rung_ = std::max(rung_, theirs.rung);
+    ladder_.MoveTo(std::max(ladder_.rung(), theirs.rung));
     last_link_fault_ = std::max(last_link_fault_, theirs.last_link_fault);
     last_roll_back_ = std::max(last_roll_back_, theirs.last_roll_back);
     agreed_step = std::max(agreed_step, theirs.agreed_step.value_or(-1));
@@ -81,15 +79,15 @@ absl::StatusOr<Repairs::Agreement> Repairs::Agree(Rendezvous& rendezvous, const 
 }
 
 absl::Status Repairs::RepairLink(const absl::Status& finding, int64_t step,
-                                 std::string_view whence) {
+                                 std::string_view from_where) {
   const Findings::LinkFailure previous = last_link_fault_;
-  last_link_fault_ = std::max(previous, Findings::LinkFailure{rung_, step});
+  last_link_fault_ = std::max(previous, Findings::LinkFailure{ladder_.rung(), step});
   // Each communicator starts with a clean record.
-  if (previous.rung == rung_ && step - previous.step < kProbationSteps) {
+  if (previous.rung == ladder_.rung() && step - previous.step < kProbationSteps) {
     return StepDown(finding, step,
                     absl::StrCat("the second such fault within ", kProbationSteps, " steps"));
   }
-  RecordFault(finding, step, "redo", absl::StrCat("the ranks try again ", whence));
+  RecordFault(finding, step, "redo", absl::StrCat("the ranks try again ", from_where));
   return absl::OkStatus();
 }
 
@@ -107,26 +105,30 @@ absl::Status Repairs::RepairReplicas(const absl::Status& finding, int64_t step,
 }
 
 absl::Status Repairs::StepDown(const absl::Status& finding, int64_t step, std::string_view why) {
-  const Strings& ladder = file_.communicators;
-  if (rung_ + 1 == std::ssize(ladder))
-    return GiveUp(finding, absl::StrCat(", ", why), file_.communicator_is_named);
-  ++rung_;
+  const std::string failed = ladder_.name();
+  LS_TRY(ladder_.StepDown(finding, why));
   RecordFault(finding, step, "fall_back",
-              absl::StrCat(why, ", so communicator ", ladder[rung_], " takes over from ",
-                           ladder[rung_ - 1]));
+              absl::StrCat(why, ", so communicator ", ladder_.name(), " takes over from ", failed));
   return absl::OkStatus();
+}
+
+// A communicator such as MPI is unusable once a peer is gone, so the survivors save over tcp.
+Ladder Repairs::LadderForSaving() const {
+  Strings names = file_.communicators;
+  for (std::string& name : names) {
+    if (!(*registry_.Find<CommunicatorDef>(name))->outlives_peers) name = "tcp";
+  }
+  Ladder ladder(std::move(names), file_.communicator_is_named);
+  ladder.MoveTo(ladder_.rung());
+  return ladder;
 }
 
 absl::StatusOr<std::unique_ptr<Communicator>> Repairs::Connect(Rendezvous& rendezvous,
                                                                Device& device,
                                                                FaultInjector& fault_injector,
                                                                int64_t step, bool only_saves) {
-  const Strings& ladder = file_.communicators;
-  absl::Status rejections;
-  for (int64_t rung = rung_; rung < std::ssize(ladder); ++rung) {
-    const bool is_gone =
-        only_saves && !(*registry_.Find<CommunicatorDef>(ladder[rung]))->outlives_peers;
-    const std::string name = is_gone ? "tcp" : ladder[rung];
+  std::unique_ptr<Communicator> chosen;
+  const auto check = [&](const std::string& name) -> absl::Status {
     auto communicator =
         ConnectCommunicator(registry_, name, rendezvous, device,
                             fault_injector.TapFor(name, rendezvous.rank()), file_.algorithm);
@@ -138,20 +140,20 @@ absl::StatusOr<std::unique_ptr<Communicator>> Repairs::Connect(Rendezvous& rende
       Log("checked the links of ", name, " in ", absl::ToDoubleMilliseconds(absl::Now() - start),
           " ms");
     }
-    if (flaw.ok()) {
-      rung_ = rung;
-      launcher_.AddRecord(Connected{name});
-      if (!rejections.ok())
-        RecordFault(rejections, step, "fall_back",
-                    "now using " + DescribeCommunicator(registry_, name, device));
-      return communicator;
-    }
-    if (IsLossOfGroup(flaw)) return absl::Status(flaw.code(), flaw.message());
-    if (absl::IsUnimplemented(flaw) && rung + 1 < std::ssize(ladder)) continue;
-    if (FaultKindOf(flaw) != fault::kBadLink) return flaw;
-    AddRejection(rejections, name, flaw);
+    if (flaw.ok()) chosen = *std::move(communicator);
+    // A lost peer is no fault of the link, so the error loses its mark.
+    return IsLossOfGroup(flaw) ? absl::Status(flaw.code(), flaw.message()) : flaw;
+  };
+  Ladder ladder = only_saves ? LadderForSaving() : ladder_;
+  absl::Status rejections;
+  LS_TRY(ladder.Choose(check, rejections));
+  ladder_.MoveTo(ladder.rung());
+  launcher_.AddRecord(Connected{ladder.name()});
+  if (!rejections.ok()) {
+    RecordFault(rejections, step, "fall_back",
+                "now using " + DescribeCommunicator(registry_, ladder.name(), device));
   }
-  return GiveUp(rejections, "", file_.communicator_is_named);
+  return chosen;
 }
 
 void Repairs::RecordFault(const absl::Status& finding, int64_t step, std::string_view action,

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "core/cluster/rpc/coordinator_client.h"
-#include "core/collective/communicator.h"
+#include "core/collective/ladder.h"
 #include "core/plugin/registry.h"
 #include "core/state/state_versions.h"
 #include "launcher/job_file/job_file.h"
@@ -32,11 +32,16 @@ class Repairs {
     bool unsaved_best = false;  // On any rank.
   };
 
-  // All must outlive it.
+  // All three must outlive it.
   Repairs(const Registry& registry, const JobFile& file, LauncherChannel& launcher)
-      : registry_(registry), file_(file), launcher_(launcher) {}
+      : registry_(registry),
+        file_(file),
+        launcher_(launcher),
+        ladder_(file.communicators, file.communicator_is_named) {}
 
+  // Whether the error is a finding that the next group can repair.
   static bool CanTry(const absl::Status& error);
+  // Keeps the gravest finding, for the next call of Agree.
   void Note(const absl::Status& finding, int64_t step);
 
   // Collective calls, in this order, at the start of each group. Connect takes the best
@@ -47,7 +52,8 @@ class Repairs {
                                                         bool only_saves);
 
  private:
-  absl::Status RepairLink(const absl::Status& finding, int64_t step, std::string_view whence);
+  Ladder LadderForSaving() const;
+  absl::Status RepairLink(const absl::Status& finding, int64_t step, std::string_view from_where);
   absl::Status RepairReplicas(const absl::Status& finding, int64_t step, int64_t agreed_step);
   absl::Status StepDown(const absl::Status& finding, int64_t step, std::string_view why);
 
@@ -59,10 +65,10 @@ class Repairs {
   LauncherChannel& launcher_;
   absl::Status finding_;  // Not yet shared with the other ranks.
   int64_t finding_step_ = 0;
-  // These only grow, so the ranks merge them by taking the largest.
-  int64_t rung_ = 0;  // An index into the job's communicators.
+  // The ladder's rung and the two below only grow, so the ranks merge them by taking the largest.
+  Ladder ladder_;
   Findings::LinkFailure last_link_fault_;
-  int64_t last_roll_back_ = -1;  // The step that it went back to.
+  int64_t last_roll_back_ = -1;  // The step that the ranks went back to.
 };
 
 }  // namespace lockstep

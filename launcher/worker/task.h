@@ -4,6 +4,7 @@
 #include "core/cluster/rpc/coordinator_client.h"
 #include "core/files/input_files.h"
 #include "core/plugin/registry.h"
+#include "core/train/session.h"
 #include "launcher/job_file/job_file.h"
 #include "launcher/protocol/activity.h"
 #include "launcher/protocol/channel.h"
@@ -27,8 +28,7 @@ struct WorkerParts {
 // What a worker does as a rank of each group in turn.
 class WorkerTask {
  public:
-  // The first three are as in ExitReason.
-  enum class Next { kStop, kFinish, kDepart, kRegroup };
+  using Next = Session::Outcome;
 
   virtual ~WorkerTask() = default;
 
@@ -41,7 +41,8 @@ class WorkerTask {
 
 using TaskOrError = absl::StatusOr<std::unique_ptr<WorkerTask>>;
 
-TaskOrError CreateTrainingTask(const WorkerParts& parts, Mode mode);
+TaskOrError CreateTrainingTask(const WorkerParts& parts);
+TaskOrError CreateEvalTask(const WorkerParts& parts);
 TaskOrError CreateBenchTask(const WorkerParts& parts);
 TaskOrError CreateDoctorTask(const WorkerParts& parts);
 TaskOrError CreateTrialTask(const WorkerParts& parts);

@@ -29,7 +29,12 @@ TaskOrError CreateTaskFrom(const WorkerParts& parts) {
   if (task == TaskKind::kBench) return CreateBenchTask(parts);
   if (task == TaskKind::kDoctor) return CreateDoctorTask(parts);
   if (task == TaskKind::kTrial) return CreateTrialTask(parts);
-  return CreateTrainingTask(parts, task == TaskKind::kTrain ? Mode::kTraining : Mode::kEvaluation);
+  return task == TaskKind::kTrain ? CreateTrainingTask(parts) : CreateEvalTask(parts);
+}
+
+ExitReason ExitReasonFor(WorkerTask::Next next) {
+  if (next == WorkerTask::Next::kFinish) return ExitReason::kFinished;
+  return next == WorkerTask::Next::kDepart ? ExitReason::kDeparted : ExitReason::kStopped;
 }
 
 // Tells the launcher when a CHECK fails or an exception goes uncaught. Plugins share this process's
@@ -159,7 +164,7 @@ class Worker {
       const absl::StatusOr<WorkerTask::Next> next =
           writers.ok() ? task_->RunIn(*group, *writers) : writers.status();
       if (next.ok() && *next != WorkerTask::Next::kRegroup) {
-        exit_reason_ = static_cast<ExitReason>(*next);
+        exit_reason_ = ExitReasonFor(*next);
         return absl::OkStatus();
       }
       LS_TRY(launcher_.Flush());

@@ -12,7 +12,7 @@ Member Worker(int local_rank, int incarnation = 0) {
   return {{"a", local_rank}, 100 + local_rank + 10 * incarnation, "cpu", incarnation};
 }
 
-class Job : public testing::Test {
+class Workers : public testing::Test {
  protected:
   void Form(int min_ranks = 1, int max_restarts = 0) {
     job_ = Membership({3, min_ranks, max_restarts}, now_);
@@ -73,7 +73,7 @@ class Job : public testing::Test {
   Membership job_{{.ranks = 3}, now_};
 };
 
-TEST_F(Job, RanksFollowHostAndLocalRankWhateverTheOrderOfJoining) {
+TEST_F(Workers, RanksFollowHostAndLocalRankWhateverTheOrderOfJoining) {
   for (const Member& member : {Member{{"b", 0}, 1}, {{"a", 1}, 2}, {{"a", 1}, 2}}) Join(member);
   EXPECT_EQ(job_.generation(), 0);
   EXPECT_TRUE(absl::IsAlreadyExists(job_.Heartbeat({{"a", 1}, 9}, 0, now_)));
@@ -84,7 +84,7 @@ TEST_F(Job, RanksFollowHostAndLocalRankWhateverTheOrderOfJoining) {
   EXPECT_OK(job_.HealthOf(1));
 }
 
-TEST_F(Job, FailsIfWorkersNeverJoin) {
+TEST_F(Workers, FailsIfWorkersNeverJoin) {
   Join(Worker(0));
   Pass(absl::Seconds(119), {0});
   EXPECT_FALSE(job_.ending());
@@ -93,7 +93,7 @@ TEST_F(Job, FailsIfWorkersNeverJoin) {
 }
 
 // Each worker is expected, as under a launcher, and one hangs before its first call.
-TEST_F(Job, AWorkerThatIsStuckAtStartUpIsNamedAndEvictedAtItsDeadline) {
+TEST_F(Workers, AWorkerThatIsStuckAtStartUpIsNamedAndEvictedAtItsDeadline) {
   job_ = Membership({.ranks = 0, .min_ranks = 3}, now_);
   for (int local_rank = 0; local_rank < 3; ++local_rank)
     job_.Expect({.id = {"a", local_rank}}, now_);
@@ -107,7 +107,7 @@ TEST_F(Job, AWorkerThatIsStuckAtStartUpIsNamedAndEvictedAtItsDeadline) {
   EXPECT_TRUE(AssignmentOf(Worker(0)).must_stop);
 }
 
-TEST_F(Job, AWorkerThatDiesAtStartUpIsReplacedOrDoneWithout) {
+TEST_F(Workers, AWorkerThatDiesAtStartUpIsReplacedOrDoneWithout) {
   job_ = Membership({3, 1, 1}, now_);
   Join(Worker(0));
   Kill(Worker(1));
@@ -117,7 +117,7 @@ TEST_F(Job, AWorkerThatDiesAtStartUpIsReplacedOrDoneWithout) {
                                        HasSubstr("worker 2"), "form 100 111"));
 }
 
-TEST_F(Job, ASilentRankIsEvictedButASlowOneIsNot) {
+TEST_F(Workers, ASilentRankIsEvictedButASlowOneIsNot) {
   Form(1, 1);
   Pass(absl::Minutes(30), {0, 1, 2});
   Pass(absl::Seconds(9), {0, 2});
@@ -137,7 +137,7 @@ TEST_F(Job, ASilentRankIsEvictedButASlowOneIsNot) {
   EXPECT_THAT(Decisions(), ElementsAre("start 1/1"));
 }
 
-TEST_F(Job, ARankThatNeverRejoinsIsEvictedThoughItsHeartBeats) {
+TEST_F(Workers, ARankThatNeverRejoinsIsEvictedThoughItsHeartBeats) {
   Form();
   Kill(Worker(0));
   Join(Worker(1));
@@ -146,7 +146,7 @@ TEST_F(Job, ARankThatNeverRejoinsIsEvictedThoughItsHeartBeats) {
                                        HasSubstr("did not join in 10m"), "form 101"));
 }
 
-TEST_F(Job, SurvivorsGoOnAtOnceAndTakeTheReplacementInLater) {
+TEST_F(Workers, SurvivorsGoOnAtOnceAndTakeTheReplacementInLater) {
   Form(1, 1);
   Join(Worker(1), absl::UnavailableError("lost a peer"));
   Kill(Worker(0));
@@ -162,7 +162,7 @@ TEST_F(Job, SurvivorsGoOnAtOnceAndTakeTheReplacementInLater) {
   EXPECT_THAT(Decisions(), ElementsAre("form 110 101 102"));
 }
 
-TEST_F(Job, TooFewRanksWaitForAReplacementOrElseStop) {
+TEST_F(Workers, TooFewRanksWaitForAReplacementOrElseStop) {
   Form(3, 1);
   Kill(Worker(2));
   Join(Worker(0));
@@ -178,13 +178,13 @@ TEST_F(Job, TooFewRanksWaitForAReplacementOrElseStop) {
   EXPECT_EQ(job_.ending().value().too_few_ranks, 2);
 }
 
-TEST_F(Job, FailsWhenTheLastRankIsLost) {
+TEST_F(Workers, FailsWhenTheLastRankIsLost) {
   Form();
   for (const int local_rank : {0, 1, 2}) Kill(Worker(local_rank));
   EXPECT_TRUE(FailsWith(FinalFailure().status, {"rank 2", "no rank is left"}));
 }
 
-TEST_F(Job, AnErrorThatWouldRepeatIsNotRetriedButSurvivorsSave) {
+TEST_F(Workers, AnErrorThatWouldRepeatIsNotRetriedButSurvivorsSave) {
   Form(1, 5);
   Must(job_.Heartbeat(Worker(1), 41, now_));
   Must(job_.Leave(Worker(1), absl::ResourceExhaustedError("out of memory"), now_));
@@ -199,7 +199,7 @@ TEST_F(Job, AnErrorThatWouldRepeatIsNotRetriedButSurvivorsSave) {
   EXPECT_THAT(FinalFailure().ranks, ElementsAre(1));
 }
 
-TEST_F(Job, AChecksFindingEndsTheJobWithoutASaveAndBlamesNoneIfAllShareIt) {
+TEST_F(Workers, AChecksFindingEndsTheJobWithoutASaveAndBlamesNoneIfAllShareIt) {
   Form(1, 5);
   Must(job_.Heartbeat(Worker(1), 5, now_));
   for (const int local_rank : {1, 0, 2}) {
@@ -209,7 +209,7 @@ TEST_F(Job, AChecksFindingEndsTheJobWithoutASaveAndBlamesNoneIfAllShareIt) {
   EXPECT_EQ(FinalFailure().status.message(), "at step 5, the loss is NaN");
 }
 
-TEST_F(Job, GroupsThatKeepFailingWithNobodyLostEndTheJob) {
+TEST_F(Workers, GroupsThatKeepFailingWithNobodyLostEndTheJob) {
   Form();
   for (int attempt = 0; attempt < 3; ++attempt) {
     EXPECT_FALSE(job_.ending());
@@ -219,7 +219,7 @@ TEST_F(Job, GroupsThatKeepFailingWithNobodyLostEndTheJob) {
   EXPECT_TRUE(FailsWith(FinalFailure().status, {"rank 2", "cannot connect", "3 times"}));
 }
 
-TEST_F(Job, APauseOfTheWholeJobLosesNobody) {
+TEST_F(Workers, APauseOfTheWholeJobLosesNobody) {
   Form();
   ASSERT_OK(Arrive(0, "x"));
   now_ += absl::Hours(1);
@@ -227,7 +227,7 @@ TEST_F(Job, APauseOfTheWholeJobLosesNobody) {
   EXPECT_OK(job_.HealthOf(1));
 }
 
-TEST_F(Job, ABarrierOpensForAllAndMayBeRetried) {
+TEST_F(Workers, ABarrierOpensForAllAndMayBeRetried) {
   Form();
   for (const int local_rank : {2, 0, 0}) ASSERT_OK(Arrive(local_rank, "x"));
   EXPECT_EQ(job_.BarrierValues(At("x")), nullptr);
@@ -237,14 +237,14 @@ TEST_F(Job, ABarrierOpensForAllAndMayBeRetried) {
   EXPECT_EQ(job_.BarrierValues(At("y", 2)), nullptr);
 }
 
-TEST_F(Job, DifferentBarriersFailAtOnceWithBothNames) {
+TEST_F(Workers, DifferentBarriersFailAtOnceWithBothNames) {
   Form();
   ASSERT_OK(Arrive(0, "save"));
   EXPECT_TRUE(
       FailsWith(Arrive(2, "eval"), {"rank 0 is in barrier 'save'", "rank 2 is in barrier 'eval'"}));
 }
 
-TEST_F(Job, ABarrierFailsWhenARankThatItNeedsFinishes) {
+TEST_F(Workers, ABarrierFailsWhenARankThatItNeedsFinishes) {
   Form();
   ASSERT_OK(job_.Leave(Worker(1), absl::OkStatus(), now_));
   EXPECT_TRUE(FailsWith(Arrive(0, "x"), {"rank 1", "has finished"}));

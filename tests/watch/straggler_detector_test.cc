@@ -1,6 +1,6 @@
 // Time per rank.
 
-#include "launcher/worker/rank_times.h"
+#include "launcher/worker/straggler_detector.h"
 
 #include "core/base/fault.h"
 #include "tests/support/ranks.h"
@@ -19,14 +19,14 @@ void KeepTime(int ranks, int64_t error,
   RunRanks(ranks, [&](Rendezvous& group) {
     const auto device = Must(Must(Builtins().Find<DeviceDef>("cpu"))->open({}));
     const auto communicator = Connect("host", group, *device);
-    RankTimes timesheet;
-    EXPECT_FALSE(Must(timesheet.Add(0, {}, {}, *communicator)));
+    StragglerDetector detector;
+    EXPECT_FALSE(Must(detector.Tally(0, {}, {}, *communicator)));
     check([&]() -> absl::StatusOr<std::vector<PaceReport>> {
       std::vector<PaceReport> reports;
       for (int step = 1; step <= 9; ++step) {
         LS_TRY_ASSIGN(const auto report,
-                      timesheet.Add(step, {.microseconds = work(group.rank()), .samples = 1}, sum,
-                                    *communicator));
+                      detector.Tally(step, {.microseconds = work(group.rank()), .samples = 1}, sum,
+                                     *communicator));
         if (report) reports.push_back(*report);
       }
       return reports;
@@ -34,7 +34,7 @@ void KeepTime(int ranks, int64_t error,
   });
 }
 
-TEST(RankTimes, AllRanksGetEveryRanksTimeAfterEachSecond) {
+TEST(StragglerDetector, AllRanksGetEveryRanksTimeAfterEachSecond) {
   KeepTime(3, 0, [](const auto& reports) {
     ASSERT_EQ(Must(reports).size(), 2);
     EXPECT_EQ(reports->front().step, 4);
@@ -44,16 +44,16 @@ TEST(RankTimes, AllRanksGetEveryRanksTimeAfterEachSecond) {
   });
 }
 
-TEST(RankTimes, ALargeGroupGetsOnlyItsSpread) {
+TEST(StragglerDetector, ALargeGroupGetsOnlyItsSpread) {
   KeepTime(9, 0, [](const auto& reports) {
-    Json event = Json::parse(PaceEvent(Must(reports).at(0)));
+    Json event = Json::parse(FormatEvent(PaceEvent(Must(reports).at(0))));
     event.erase("time");
     EXPECT_EQ(event, Json::parse(R"({"event": "pace", "step": 4, "steps": 4, "fastest": 0.26,
                                      "median": 0.265, "slowest": 0.3, "slowest_rank": 2})"));
   });
 }
 
-TEST(RankTimes, ASumThatDiffersFromTheBallotsIsAFault) {
+TEST(StragglerDetector, ASumThatDiffersFromTheBallotsIsAFault) {
   KeepTime(2, 1, [](const auto& reports) {
     EXPECT_EQ(FaultKindOf(reports.status()), fault::kBadReduction);
   });
