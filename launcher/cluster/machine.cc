@@ -7,17 +7,18 @@
 
 #include "core/base/pausable_timer.h"
 #include "core/base/random.h"
+#include "launcher/system/time_scale.h"
 
 namespace lockstep {
 namespace {
 
 constexpr absl::Duration kPollPeriod = absl::Milliseconds(50);
 // Every waiting machine queries the name server at each attempt to serve, so the attempts back off.
-constexpr absl::Duration kShortestRetryPeriod = absl::Milliseconds(500);
-constexpr absl::Duration kLongestRetryPeriod = absl::Seconds(5);
-constexpr absl::Duration kFirstMessageAfter = absl::Seconds(1);
-constexpr absl::Duration kNextMessageAfter = absl::Seconds(3);
-constexpr absl::Duration kLongestLinger = absl::Seconds(5);
+const absl::Duration kShortestRetryPeriod = Scaled(absl::Milliseconds(500));
+const absl::Duration kLongestRetryPeriod = Scaled(absl::Seconds(5));
+const absl::Duration kFirstMessageAfter = Scaled(absl::Seconds(1));
+const absl::Duration kNextMessageAfter = Scaled(absl::Seconds(3));
+const absl::Duration kLongestLinger = Scaled(absl::Seconds(5));
 
 absl::Status ExplainRefusal(const absl::Status& refusal) {
   if (absl::IsUnauthenticated(refusal))

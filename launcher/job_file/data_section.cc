@@ -77,7 +77,7 @@ absl::StatusOr<DataSource> ReadSource(const Section& data, const DataSource* tra
   // Errors about the files point at a --set, if one changed them.
   source.origin = section.origin();
   for (const char* changed : {"format", "inputs", "targets", "path", "split"}) {
-    if (section.OriginOf(changed).starts_with("--set")) source.origin = section.OriginOf(changed);
+    if (section.IsFromSetting(changed)) source.origin = section.OriginOf(changed);
   }
   if (source.image.channels == 2) {
     return Invalid(section.OriginOf("channels"), ": 'channels' must be 1 for grey or 3 for colour");

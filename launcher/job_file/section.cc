@@ -36,6 +36,10 @@ std::string Section::OriginOf(std::string_view key) const {
   return Get(key) != nullptr ? Get(key)->origin : origin();
 }
 
+bool Section::IsFromSetting(std::string_view key) const {
+  return (Get(key) != nullptr ? Get(key) : node_)->is_from_setting;
+}
+
 YamlNode* Section::Get(std::string_view key) const {
   YamlNode* entry = node_->Find(key);
   return entry != nullptr && !entry->is(Kind::kNull) ? entry : nullptr;
@@ -69,6 +73,7 @@ absl::StatusOr<Attrs> Section::Read(const Keys& keys) {
                                                : CheckParam(param, *param.default_value));
     resolved.push_back(WriteValue(param, value));
     resolved.back().origin = OriginOf(param.name);
+    resolved.back().is_from_setting = IsFromSetting(param.name);
     attrs.Set(param.name, std::move(value));
   }
   for (const Keys::Part& part : keys.parts) {

@@ -17,6 +17,8 @@ class Section {
 
   const std::string& origin() const { return node_->origin; }
   std::string OriginOf(std::string_view key) const;
+  // Whether that origin is a --set.
+  bool IsFromSetting(std::string_view key) const;
 
   // Returns nullptr if the key is absent or its value is null.
   YamlNode* Get(std::string_view key) const;

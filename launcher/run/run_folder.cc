@@ -69,11 +69,9 @@ bool RunFolder::IsJobOfRun(const fs::path& file) {
          IsOurJobFile(file);
 }
 
-// Some network file systems cannot lock a folder; a run there goes unguarded.
 absl::Status RunFolder::Lock() {
-  lock_ = Fd(open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (!lock_.valid()) return SystemError("cannot open ", path_.string());
-  if (flock(lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+  LS_TRY_ASSIGN(lock_, LockFolder(path_));
+  if (!lock_.valid()) {
     return Invalid("another job is running in ", path_.string(), "; choose another --output");
   }
   return CheckIsFree();

@@ -10,6 +10,7 @@
 #include "launcher/protocol/encoding.h"
 #include "launcher/supervisor/worker_pool.h"
 #include "launcher/system/signals.h"
+#include "launcher/system/time_scale.h"
 
 namespace lockstep {
 namespace {
@@ -22,9 +23,9 @@ constexpr absl::Duration kClosingPeriod = absl::Seconds(10);
 // How long a worker waits for this launcher to learn of the worker's group.
 constexpr absl::Duration kEnterGroupTimeout = absl::Seconds(5);
 // How long the coordinator is away before the user is told.
-constexpr absl::Duration kAwayAfter = absl::Seconds(1);
+const absl::Duration kAwayAfter = Scaled(absl::Seconds(1));
 // How long workers that were asked to stop may wait for a coordinator that is away.
-constexpr absl::Duration kLongestStop = absl::Seconds(5);
+const absl::Duration kLongestStop = Scaled(absl::Seconds(5));
 // After an outage a worker may reach the coordinator first, and exit on learning that its machine
 // was dropped. Its launcher has this long to learn the same.
 constexpr absl::Duration kLongestReconnection = absl::Seconds(7);
