@@ -1,6 +1,7 @@
 #include "lockstep/checkpoint_folder.h"
 
 #include "absl/functional/overload.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "core/base/hash.h"
 #include "core/base/text.h"
@@ -11,9 +12,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The program compares job files to refuse a resume with another model. A C++ program has none, so
-// its checkpoints hold a fingerprint of the model under this key. Its text must never change.
+// To resume, the program compares job files. A C++ program has none, so its checkpoints list its
+// settings among the data's fingerprints. How they are spelt must never change.
 constexpr const char* kModelKey = "model";
+constexpr const char* kMicroBatchKey = "train.micro_batch_size";
 
 std::string SpellAttrs(const Attrs& attrs) {
   const auto number = [](std::string* out, auto value) {
@@ -54,6 +56,33 @@ std::string FingerprintModel(const Job& job) {
       HashBytes(SpellLayers(model.layers) + SpellAttrs(model.config) + SpellAttrs(rest)));
 }
 
+// The settings that may change when a run is resumed, by the job file's keys.
+std::map<std::string, std::string> SpellSettings(const JobPlan& plan) {
+  const Job& job = plan.job();
+  const Schedule& schedule = job.schedule;
+  const bool has_length =
+      schedule.decay == Schedule::Decay::kLinear || schedule.decay == Schedule::Decay::kCosine;
+  return {{"seed", absl::StrCat(job.seed)},
+          {"data.shuffle", absl::StrCat(job.data.shuffle)},
+          {"data.drop_last", absl::StrCat(job.data.drop_last)},
+          {"data.augment", job.data.augment ? absl::StrCat(job.data.augment->flip, ",",
+                                                           job.data.augment->crop_padding)
+                                            : ""},
+          {"model.weights", job.model.weights},
+          {"model.pretrained", job.model.pretrained},
+          {"loss", job.loss.type + ":" + SpellAttrs(job.loss.attrs)},
+          {"optimizer", absl::StrCat(job.optimizer.type, ":", SpellAttrs(job.optimizer.attrs),
+                                     absl::StrJoin(job.no_decay.globs, ","))},
+          {"schedule",
+           absl::StrCat(static_cast<int>(schedule.decay), ",", schedule.warmup_steps, ",",
+                        FormatNumber(schedule.min_lr), ",", schedule.step_size, ",",
+                        FormatNumber(schedule.gamma), ",", has_length ? plan.schedule_steps() : 0)},
+          {"train.batch_size", absl::StrCat(job.train.batch_size)},
+          {kMicroBatchKey, absl::StrCat(plan.micro_batch_size())},
+          {"train.clip_grad_norm", FormatNumber(job.train.clip_grad_norm.value_or(0))},
+          {"train.precision", std::string(PrecisionName(job.train.precision))}};
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<CheckpointFolder>> CheckpointFolder::Open(const fs::path& path,
@@ -82,12 +111,26 @@ absl::StatusOr<std::unique_ptr<CheckpointFolder>> CheckpointFolder::Open(const f
   return folder;
 }
 
+void CheckpointFolder::SetStart(Job& job) const {
+  if (!newest_) return;
+  job.start = newest_->position();
+  // The default size is a rank's share in the first run, so that fewer ranks need no more memory.
+  const auto& saved = newest_->provenance().fingerprints;
+  int64_t size = 0;
+  if (!job.train.micro_batch_size && !job.train.reproducible && saved.contains(kMicroBatchKey) &&
+      absl::SimpleAtoi(saved.at(kMicroBatchKey), &size)) {
+    job.train.micro_batch_size = size;
+  }
+}
+
 absl::Status CheckpointFolder::Admit(const JobPlan& plan) {
   provenance_ = {.run = newest_ ? newest_->provenance().run : FormatHash(HashBytes(FreshToken())),
                  .job_text = "# A C++ program wrote this checkpoint, so it has no job file.\n",
                  .fingerprints = plan.FingerprintData()};
   provenance_.fingerprints[kModelKey] = FingerprintModel(plan.job());
   if (newest_) LS_TRY(At("cannot resume " + path_.string(), CheckFits(plan)));
+  NoteChanges(plan);
+  provenance_.fingerprints.merge(SpellSettings(plan));
   RemoveDrafts();
   return absl::OkStatus();
 }
@@ -108,6 +151,21 @@ absl::Status CheckpointFolder::CheckFits(const JobPlan& plan) const {
                    ", more than this job asks for; raise train.steps or train.epochs");
   }
   return absl::OkStatus();
+}
+
+void CheckpointFolder::NoteChanges(const JobPlan& plan) {
+  if (!newest_) {
+    if (plan.job().checkpoint.best && Exists(path_ / run_file::kBest)) {
+      notes_.push_back(absl::StrCat("there is no checkpoint, so the run starts anew and replaces ",
+                                    run_file::kBest));
+    }
+    return;
+  }
+  const auto& saved = newest_->provenance().fingerprints;
+  for (const auto& [key, text] : SpellSettings(plan)) {
+    if (saved.contains(key) && saved.at(key) != text)
+      notes_.push_back("changed since the run was saved: " + key);
+  }
 }
 
 // A process that was killed in a save leaves its draft behind.

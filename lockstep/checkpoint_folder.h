@@ -16,8 +16,8 @@ class CheckpointFolder : public StateFiles::Owner {
   static absl::StatusOr<std::unique_ptr<CheckpointFolder>> Open(const std::filesystem::path& path,
                                                                 int64_t keep, bool resume);
 
-  // Where the newest whole checkpoint ends.
-  DataPosition start() const { return newest_ ? newest_->position() : DataPosition(); }
+  // Makes `job` start where the newest whole checkpoint ends, if there is one.
+  void SetStart(Job& job) const;
 
   // Reads all the data, and refuses a job that cannot go on from that checkpoint. Call it before
   // training.
@@ -37,6 +37,7 @@ class CheckpointFolder : public StateFiles::Owner {
       : path_(path), directory_(path / run_file::kCheckpoints), keep_(keep) {}
 
   absl::Status CheckFits(const JobPlan& plan) const;
+  void NoteChanges(const JobPlan& plan);
   void RemoveDrafts() const;
 
   const std::filesystem::path path_;

@@ -1,5 +1,6 @@
 #include "lockstep/training.h"
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_join.h"
 #include "core/data/formats/array_formats.h"
 #include "core/state/weights.h"
@@ -105,7 +106,11 @@ class WeightsInMemory : public StateStore {
     if (std::exchange(rest.order.model, false)) {
       LS_TRY_ASSIGN(const NamedTensors tensors,
                     NameWeights(plan_.model(), plan_.layout(), snapshot.arena));
-      weights_ = SafetensorsFile(tensors).Join();
+      try {
+        weights_ = SafetensorsFile(tensors).Join();
+      } catch (const std::bad_alloc&) {  // Nothing catches it on the saver's thread.
+        return absl::ResourceExhaustedError("there is no memory left for the final weights");
+      }
     }
     return files_ != nullptr ? files_->Write(rest) : absl::OkStatus();
   }
@@ -164,8 +169,11 @@ absl::Status TrainRank(const JobPlan& plan, const RankContext& rank, const Train
     files->SetRole(/*reads=*/is_rank_0, /*came_late=*/false);
   }
   WeightsInMemory store(plan, files ? &*files : nullptr, result.weights);
-  LS_TRY_ASSIGN(const auto session, Session::Create(plan, rank.device, store));
+  LS_TRY_ASSIGN(const auto session,
+                Session::Create(plan, rank.device, store, /*may_roll_back=*/false));
   session->saver().Attach(BackgroundChannelOf(rank.rendezvous));
+  // A save that is under way holds a state from before any error, so it is worth finishing.
+  const absl::Cleanup finish_save = [&] { session->saver().Wait().IgnoreError(); };
   CallbackObserver observer(is_rank_0, options, result);
   return observer.Locate(session->Run(rank, observer).status());
 }
@@ -188,7 +196,7 @@ absl::StatusOr<TrainedModel> TrainOnThreads(const Registry& registry, const Job&
   if (!options.output.empty()) {
     LS_TRY_ASSIGN(folder,
                   CheckpointFolder::Open(options.output, job.checkpoint.keep, options.resume));
-    resumed.start = folder->start();
+    folder->SetStart(resumed);
   }
   LS_TRY_ASSIGN(const auto plan, PlanWithArrays(registry, std::move(resumed), options));
   if (folder) LS_TRY(folder->Admit(*plan));

@@ -15,10 +15,10 @@ constexpr absl::Duration kWriteTimeout = absl::Hours(1);
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Saver>> Saver::Create(const StateLayout& layout, int max_ranks,
+absl::StatusOr<std::unique_ptr<Saver>> Saver::Create(const StateLayout& layout, int copies,
                                                      Device& device, Write write) {
   std::unique_ptr<Saver> saver(new Saver(std::move(write)));
-  for (Slot& slot : std::span(saver->slots_).first(CopiesFor(max_ranks))) {
+  for (Slot& slot : std::span(saver->slots_).first(copies)) {
     LS_TRY_ASSIGN(slot.memory, device.AllocatePinned(layout.bytes()));
     // Or the first save would wait for the pages.
     std::memset(slot.memory.data(), 0, slot.memory.size());

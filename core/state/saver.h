@@ -43,8 +43,9 @@ class Saver {
   // nobody to disagree with, so each new copy may overwrite the agreed one.
   static int CopiesFor(int max_ranks) { return max_ranks > 1 ? 2 : 1; }
 
-  // Takes all its memory now, so that a save is only a copy.
-  static absl::StatusOr<std::unique_ptr<Saver>> Create(const StateLayout& layout, int max_ranks,
+  // Takes the memory for its 1 or 2 copies now, so that a save only has to copy. With one, RollBack
+  // is safe only for a rank that is alone.
+  static absl::StatusOr<std::unique_ptr<Saver>> Create(const StateLayout& layout, int copies,
                                                        Device& device, Write write);
   // The group must have ended, or the save be done.
   ~Saver();
@@ -81,7 +82,7 @@ class Saver {
   absl::Status SaveWithPeers(Rendezvous& channel, Range writers, Slot* own);
 
   const Write write_;
-  std::array<Slot, 2> slots_;  // CopiesFor says how many are in use.
+  std::array<Slot, 2> slots_;  // The second may have no memory.
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;

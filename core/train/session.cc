@@ -11,13 +11,14 @@ constexpr int kMaxSkipsInARow = 100;
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Session>> Session::Create(const JobPlan& plan, Device& device,
-                                                         StateStore& store) {
+                                                         StateStore& store, bool may_roll_back) {
   std::unique_ptr<Session> session(new Session(plan, store));
   LS_TRY_ASSIGN(session->replica_, Replica::Create(plan.layout(), device));
-  LS_TRY_ASSIGN(session->saver_, Saver::Create(plan.layout(), plan.max_ranks(), device,
-                                               [&store](const Snapshot& snapshot) {
-                                                 return store.Write(snapshot);
-                                               }));
+  const int copies = may_roll_back ? Saver::CopiesFor(plan.max_ranks()) : 1;
+  LS_TRY_ASSIGN(session->saver_,
+                Saver::Create(plan.layout(), copies, device, [&store](const Snapshot& snapshot) {
+                  return store.Write(snapshot);
+                }));
   return session;
 }
 

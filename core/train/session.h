@@ -75,9 +75,10 @@ class Session {
     kRegroup,  // The rank goes on in the next group.
   };
 
-  // The plan, the device and the store must outlive the session.
+  // The plan, the device and the store must outlive the session. One that is never rolled back
+  // holds one copy of the state in host memory rather than two.
   static absl::StatusOr<std::unique_ptr<Session>> Create(const JobPlan& plan, Device& device,
-                                                         StateStore& store);
+                                                         StateStore& store, bool may_roll_back);
 
   // A collective call, which trains in one group. Attach the saver to that group first. With
   // `only_saves`, the ranks agree on the state, save it and stop. After an error the session can

@@ -25,7 +25,9 @@ absl::Status ExplainRefusal(const absl::Status& refusal) {
     return Invalid(refusal.message(),
                    "; give every machine the same LOCKSTEP_TOKEN or --token-file");
   if (absl::IsUnimplemented(refusal))
-    return Invalid(refusal.message(), "; another program has that port, so choose another");
+    return Invalid(refusal.message(),
+                   "; another program has that port, or another version of Lockstep, so upgrade "
+                   "that or choose another port");
   return absl::IsInvalidArgument(refusal) ? At("this machine cannot join", refusal)
                                           : absl::UnavailableError(refusal.message());
 }

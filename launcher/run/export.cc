@@ -32,7 +32,10 @@ Json ReadConfig(const fs::path& folder) {
                      /*allow_exceptions=*/false);
 }
 
-bool IsOurs(const fs::path& folder) { return ReadConfig(folder).contains(kMark); }
+// The mark is found even in a config that the user has edited into invalid JSON.
+bool IsOurs(const fs::path& folder) {
+  return ReadFile(folder / kConfig, 1 << 20).value_or("").find(kMark) != std::string::npos;
+}
 
 // Gives those of kCopiedFiles that an export has put in `folder` or would take from `source`.
 Strings CopiedFiles(const fs::path& folder, const std::string& source = "") {

@@ -63,7 +63,8 @@ class TrainingTask : public ModelTask {
   absl::Status Prepare() {
     LS_TRY(Plan(Mode::kTraining));
     files_.emplace(parts_, *plan_, owner_);
-    LS_TRY_ASSIGN(session_, Session::Create(*plan_, parts_.device, *files_));
+    LS_TRY_ASSIGN(session_,
+                  Session::Create(*plan_, parts_.device, *files_, /*may_roll_back=*/true));
     observer_.emplace(parts_, *plan_, session_->replica());
     return absl::OkStatus();
   }

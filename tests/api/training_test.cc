@@ -128,22 +128,31 @@ class LibraryCheckpoints : public Library {
 
 TEST_F(LibraryCheckpoints, AResumedRunGivesTheBitsThatTheProgramGives) {
   FailAfter(2);
-  // The save of step 1 may have been under way when the run failed.
-  const std::vector<int64_t> saved = SavedSteps();
-  ASSERT_THAT(saved, testing::AnyOf(testing::IsEmpty(), testing::ElementsAre(1)));
+  EXPECT_THAT(SavedSteps(), ElementsAre(1));
   options_.resume = true;
-  FailAfter(5);  // Step 4's save has waited for step 3's.
-  const int64_t newest = SavedSteps().at(0);
-  ASSERT_GE(newest, 3);
+  FailAfter(5);
+  EXPECT_THAT(SavedSteps(), ElementsAre(4, 3));
 
   const auto [model, steps] = Resume(2);
-  EXPECT_EQ(steps.front(), newest + 1);
+  EXPECT_THAT(steps, ElementsAre(5, 6));
+  EXPECT_THAT(model.notes, testing::IsEmpty());
   EXPECT_TRUE(Close(ParseArrays(model.weights), Train(1), 0));
   EXPECT_THAT(SavedSteps(), testing::ElementsAre(6, 5));
 
   const auto [again, no_steps] = Resume(1);
   EXPECT_THAT(no_steps, testing::IsEmpty());
   EXPECT_EQ(again.weights, model.weights);
+}
+
+TEST_F(LibraryCheckpoints, AResumeKeepsTheMicroBatchSizeAndNamesWhatChanged) {
+  job_.train = {.batch_size = 9, .epochs = 1};
+  job_.model.layers[1] = {"batch_norm1d"};
+  job_.data.drop_last = true;
+  Must(Attempt(job_));
+  job_.train.epochs = 2;
+  job_.optimizer.attrs.Set("lr", 0.01);
+  EXPECT_THAT(Resume(1).first.notes, ElementsAre(testing::EndsWith("its size, here 3"),
+                                                 "changed since the run was saved: optimizer"));
 }
 
 TEST_F(LibraryCheckpoints, ADamagedCheckpointIsSetAside) {

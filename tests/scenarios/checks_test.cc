@@ -113,6 +113,27 @@ TEST_F(Checks, DifferentCollectivesFailEveryRankWithBothSignatures) {
   }
 }
 
+TEST_F(Checks, OnlyACrashThatTheWorkerReportsIsTakenToRepeat) {
+  const auto crash = [&](const std::string& how) {
+    fs::remove_all("run");
+    return Process(
+               Resume(
+                   2,
+                   absl::StrCat(
+                       "--set train.reproducible=false --set cluster.max_restarts=1 --set plugins=",
+                       Plugin("mischief.so"), " --set cluster.communicator=odd_", how)))
+        .Wait();
+  };
+  for (const auto& [how, words] :
+       {std::pair{"check", "a broken invariant"}, {"exception", "nobody catches this"}}) {
+    const Result result = crash(how);
+    EXPECT_EQ(result.code, 1);
+    EXPECT_THAT(result.err, HasSubstr(words));
+    EXPECT_THAT(result.err, Not(HasSubstr("starting a replacement")));
+  }
+  EXPECT_THAT(crash("words").err, HasSubstr("starting a replacement"));
+}
+
 TEST_F(Checks, ABarrierOnRank0OnlyFailsAtOnceWithBothNames) {
   const Result result = Process(Resume(2, "--set cluster.communicator=odd_barrier --set plugins=" +
                                               Plugin("mischief.so")))

@@ -1,5 +1,9 @@
 // A plugin whose communicators make the mistakes that hang other trainers: one rank calls something
-// that the others do not.
+// that the others do not. Others make one rank crash.
+
+#include <iostream>
+#include <stdexcept>
+#include <thread>
 
 #include "core/plugin/plugin.h"
 #include "tests/sim/forwarding_communicator.h"
@@ -18,6 +22,13 @@ class OddOneOut : public ForwardingCommunicator {
       if (mistake_ == "collective") return Broadcast(data, count, 0);
       if (mistake_ == "dtype") dtype = DType::kI32;
       if (mistake_ == "count") --count;
+      CHECK(mistake_ != "check") << "a broken invariant";
+      if (mistake_ == "exception")
+        std::thread([] { throw std::runtime_error("nobody catches this"); }).join();
+      if (mistake_ == "words") {
+        std::cerr << "Check failed: only words\n";
+        std::abort();
+      }
     }
     return ForwardingCommunicator::AllReduce(data, count, dtype);
   }
@@ -28,7 +39,8 @@ class OddOneOut : public ForwardingCommunicator {
 
 absl::Status AddMistakes(Registry& registry) {
   LS_TRY_ASSIGN(const CommunicatorDef* host, registry.Find<CommunicatorDef>("host"));
-  for (const std::string mistake : {"count", "dtype", "collective", "barrier"}) {
+  for (const std::string mistake :
+       {"count", "dtype", "collective", "barrier", "check", "exception", "words"}) {
     const auto connect = [=](Rendezvous& group, Device& device,
                              LinkTap* tap) -> absl::StatusOr<std::unique_ptr<Communicator>> {
       if (mistake == "barrier" && group.rank() == 0)
