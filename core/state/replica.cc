@@ -21,18 +21,6 @@ std::string DescribePlatform(const Device& device) {
                       Plural(info.threads, "thread"));
 }
 
-absl::Status CheckSamePlatform(const RankContext& rank) {
-  LS_TRY_ASSIGN(const auto platforms,
-                rank.rendezvous.Exchange("platform", DescribePlatform(rank.device), kSetupTimeout));
-  for (size_t other = 1; other < platforms.size(); ++other) {
-    if (platforms[other] == platforms.front()) continue;
-    return absl::FailedPreconditionError(absl::StrCat(
-        "train.reproducible needs all ranks alike, but rank 0 has ", platforms.front(),
-        " and rank ", other, " has ", platforms[other], "; use one kind, or turn it off"));
-  }
-  return absl::OkStatus();
-}
-
 absl::StatusOr<std::unique_ptr<Replica>> Replica::Create(const StateLayout& layout,
                                                          Device& device) {
   LS_TRY_ASSIGN(std::unique_ptr<Stream> stream, device.NewStream("compute"));

@@ -21,9 +21,6 @@ struct HostState {
 // What a reproducible result depends on beside the job: the build, the processor and the threads.
 std::string DescribePlatform(const Device& device);
 
-// A collective call, for reproducible mode. It fails unless all ranks have the same platform.
-absl::Status CheckSamePlatform(const RankContext& rank);
-
 // One rank's copy of the training state. It outlives the groups that the rank is in.
 class Replica {
  public:

@@ -24,7 +24,6 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(const JobPlan& plan, De
 
 absl::StatusOr<Session::Outcome> Session::Run(const RankContext& rank, SessionObserver& observer,
                                               bool only_saves) {
-  if (plan_.job().train.reproducible) LS_TRY(CheckSamePlatform(rank));
   LS_TRY(replica_->Synchronize(rank, [&] { return store_.Load(rank.rendezvous); }));
   observer.OnSynchronized();
   if (only_saves) return SaveAndEnd(Outcome::kStop, observer);

@@ -7,6 +7,21 @@
 #include "core/base/text.h"
 
 namespace lockstep {
+namespace {
+
+absl::Status CheckSamePlatform(const RankContext& rank) {
+  LS_TRY_ASSIGN(const auto platforms,
+                rank.rendezvous.Exchange("platform", DescribePlatform(rank.device), kSetupTimeout));
+  for (size_t other = 1; other < platforms.size(); ++other) {
+    if (platforms[other] == platforms.front()) continue;
+    return absl::FailedPreconditionError(absl::StrCat(
+        "train.reproducible needs all ranks alike, but rank 0 has ", platforms.front(),
+        " and rank ", other, " has ", platforms[other], "; use one kind, or turn it off"));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
 
 std::optional<double> EvalReport::Metric(std::string_view name) const {
   if (name == "accuracy") return accuracy;
@@ -18,6 +33,7 @@ std::optional<double> EvalReport::Metric(std::string_view name) const {
 absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const JobPlan& plan, Replica& replica,
                                                          const RankContext& rank,
                                                          const TrainerOptions& options) {
+  if (plan.job().train.reproducible) LS_TRY(CheckSamePlatform(rank));
   std::unique_ptr<Trainer> trainer(new Trainer(plan, replica, rank));
   if (plan.mode() == Mode::kTraining) LS_TRY(trainer->PrepareTraining(options));
   if (plan.data(Mode::kEvaluation) != nullptr) {

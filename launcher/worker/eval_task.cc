@@ -24,7 +24,6 @@ class EvalTask : public ModelTask {
   }
 
   absl::StatusOr<Next> Work(const RankContext& rank, bool must_stop) override {
-    if (plan_->job().train.reproducible) LS_TRY(CheckSamePlatform(rank));
     LS_TRY(replica_->Synchronize(rank, [&]() -> absl::StatusOr<std::optional<HostState>> {
       if (rank.rendezvous.rank() > 0) return std::nullopt;
       return plan_->InitialState();

@@ -177,9 +177,10 @@ TEST_P(Machines, ACoordinatorThatIsCutOffFromAllEndsNothing) {
         Start(host, Endless(absl::StrCat(kWatchful, " --nodes 2 --coordinator ", Address("c"))));
   AwaitGroup(0, 3);
   CutOff("c", *coordinator);
-  AwaitWords(*job["a"], "is away");
+  for (const char* host : {"a", "b"}) AwaitWords(*job[host], "is away");
   Reconnect("c", *coordinator);
-  AwaitWords(*job["a"], "the coordinator is back");
+  // Only through the coordinator does a learn which machine got the signal.
+  for (const char* host : {"a", "b"}) AwaitWords(*job[host], "the coordinator is back");
   const int64_t step = LastStep();
   WaitUntil([&] { return LastStep() > step + 20; });
   kill(job["b"]->pid(), SIGTERM);
