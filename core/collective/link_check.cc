@@ -17,7 +17,7 @@ namespace lockstep {
 namespace {
 
 constexpr size_t kSmallWords = 3;
-constexpr size_t kSharedBytes = 1 << 20;  // Of the communicator's memory, which it may keep.
+constexpr size_t kSharedBytes = 1 << 20;  // Taken from the communicator, which may never free it.
 constexpr size_t kBucketBytes = 4 << 20;
 
 // One rank's side of the check.
@@ -86,7 +86,7 @@ class Prober {
     return CheckEachRanksPart(words, self_);
   }
 
-  // It goes on after a wrong answer, since its peers do.
+  // The check goes on after a wrong answer, since the peers expect every call.
   absl::Status RunCollectives(const Buffer& buffer, size_t words) {
     const auto own = [&](size_t i) { return LinkPattern(round_, self_, 0, i); };
     ++round_;
@@ -128,7 +128,7 @@ class Prober {
   Buffer target_;
   std::vector<uint32_t> host_;
   int round_ = 0;
-  BadArrivals findings_;  // Under `size_`, one that names no sender.
+  BadArrivals findings_;  // By sender. The key `size_` means that the sender is unknown.
 };
 
 struct Findings {

@@ -17,7 +17,7 @@ struct BadLink {
   std::string what;  // "arrived as zeros"
 };
 
-// The same on every rank.
+// The outcome of a link check. It is the same on every rank.
 struct LinkVerdict {
   std::vector<std::string> devices;  // Their labels, by rank.
   std::vector<BadLink> bad_links;
@@ -32,16 +32,17 @@ struct LinkVerdict {
 // How long a link may move nothing before it counts as hung: LOCKSTEP_LINK_TIMEOUT seconds, or 60.
 absl::Duration LinkTimeout();
 
-// A collective call, which takes what connecting gave, an error too. Every rank sends every other
-// patterns that depend on both ranks and the position, in small and bucket sizes, into buffers that
-// hold a sentinel. Then all run each collective on known answers. The verdict travels over the
-// rendezvous, never over the link in doubt; an error means that the group has ended, or that this
-// rank's device is full or lost. A communicator that hangs is aborted at the timeout, and fails.
+// A collective call. It takes the result of connecting, even if that is an error. Every rank sends
+// every other patterns that depend on both ranks and the position, in small and bucket sizes, into
+// buffers that hold a sentinel. Then all run each collective on known answers. The verdict travels
+// over the rendezvous, never over the link in doubt; an error means that the group has ended, or
+// that this rank's device is full or lost. A communicator that hangs is aborted at the timeout, and
+// fails.
 absl::StatusOr<LinkVerdict> CheckLinks(
     const absl::StatusOr<std::unique_ptr<Communicator>>& communicator, Rendezvous& rendezvous,
     Device& device, absl::Duration timeout = LinkTimeout());
 
-// The same for the paths under a communicator, before it is connected. It may hang.
+// Checks the paths under a communicator, before that is connected. This call may hang.
 absl::StatusOr<LinkVerdict> CheckPaths(const CommunicatorDef& def, Rendezvous& rendezvous,
                                        Device& device);
 

@@ -31,8 +31,8 @@ class Ballot {
 
  private:
   Communicator* communicator_;
-  uint64_t sequence_ =
-      0;  // Part of the seal, so that an earlier ballot's sum cannot pass for this one's.
+  // Part of the seal, so that an earlier ballot's sum cannot pass for this one's.
+  uint64_t sequence_ = 0;
 };
 
 }  // namespace lockstep

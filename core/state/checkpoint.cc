@@ -140,7 +140,7 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(const fs::path& folder) {
 
 absl::Status Checkpoint::ReadFiles(std::string_view manifest_text) {
   const OrderedJson manifest = OrderedJson::parse(manifest_text);
-  // Before anything else, all of which a later format may change.
+  // The version is read first, since a later format may change everything else.
   if (const int64_t version = manifest.at("version"); version > kVersion) {
     return absl::UnimplementedError(absl::StrCat(folder_.string(), " has format version ", version,
                                                  ", and this Lockstep reads up to ", kVersion,

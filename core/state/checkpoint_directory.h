@@ -22,8 +22,8 @@ class CheckpointDirectory {
     std::string message;
   };
   struct Search {
-    std::optional<Checkpoint> newest;  // Of those that are whole.
-    std::vector<Damage> damaged;       // Those that are newer.
+    std::optional<Checkpoint> newest;  // The newest whole checkpoint.
+    std::vector<Damage> damaged;       // The damaged ones that are newer than it.
   };
 
   explicit CheckpointDirectory(std::filesystem::path folder) : folder_(std::move(folder)) {}
@@ -41,7 +41,7 @@ class CheckpointDirectory {
   absl::Status Prune(int64_t keep) const;
   // Keeps a damaged checkpoint for inspection, under a name that no longer counts.
   absl::Status SetAside(int64_t step) const;
-  // Removes those that were set aside too.
+  // Removes every checkpoint, with those that were set aside.
   absl::Status Clear() const;
 
  private:

@@ -47,7 +47,8 @@ absl::Status MirroredVariables::Assign(std::span<const char> values) {
 
 absl::StatusOr<uint64_t> MirroredVariables::Hash() { return HashOf(region_, device_, stream_); }
 
-// Through a chunk, since a collective that fails may spoil the memory that it was given.
+// The copy goes through a separate chunk, since a collective that fails may spoil the memory that
+// it was given.
 absl::Status MirroredVariables::Mirror(const RankContext& rank, int root, uint64_t expected,
                                        bool receives) {
   Communicator& communicator = rank.communicator;

@@ -37,7 +37,8 @@ class MirroredVariables {
   Region region_;
 };
 
-// Names the ranks that are not in the majority. One with no hash holds no copy.
+// Fails if the hashes differ, and names the ranks outside the majority. A rank with no hash holds
+// no copy.
 absl::Status CheckCopiesAgree(std::span<const std::optional<uint64_t>> hashes);
 
 }  // namespace lockstep

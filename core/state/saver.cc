@@ -20,7 +20,7 @@ absl::StatusOr<std::unique_ptr<Saver>> Saver::Create(const StateLayout& layout, 
   std::unique_ptr<Saver> saver(new Saver(std::move(write)));
   for (Slot& slot : std::span(saver->slots_).first(copies)) {
     LS_TRY_ASSIGN(slot.memory, device.AllocatePinned(layout.bytes()));
-    // Or the first save would wait for the pages.
+    // Touches the pages now, so that the first save does not wait for them.
     std::memset(slot.memory.data(), 0, slot.memory.size());
   }
   saver->thread_ = std::thread(&Saver::Serve, saver.get());

@@ -30,9 +30,9 @@ struct Snapshot {
 };
 
 // Compares and saves the training state while training goes on. Every rank copies its state to host
-// memory. Then, in the background, they compare hashes and one for each disk writes. All keep the
-// last copy that they agreed on: the next group finishes a save whose writer was lost, and all can
-// roll back to it.
+// memory. Then, in the background, they compare hashes and one rank for each disk writes the files.
+// All keep the last copy that they agreed on: the next group finishes a save whose writer was lost,
+// and all can roll back to it.
 class Saver {
  public:
   // Runs on the saver's thread. An error from it ends the group, so it should deal itself with a
@@ -87,7 +87,7 @@ class Saver {
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   Slot* agreed_ = nullptr;
-  Slot* unsaved_ = nullptr;  // It may be the agreed one.
+  Slot* unsaved_ = nullptr;  // The snapshot that is yet to be written. It may be the agreed one.
   std::shared_ptr<Rendezvous> channel_;
   Range writers_;
   bool asked_ = false;

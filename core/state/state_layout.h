@@ -49,8 +49,8 @@ class StateLayout {
   Location Gradient(int variable) const { return gradients_[variable]; }
   Location Statistics(int update) const { return {kFirstBucketPort, statistics_[update]}; }
 
-  // Binds the model's inputs and stores its results. It may be of any micro-batch size, and
-  // evaluate although this layout's model trains.
+  // Binds the model's inputs and stores its results. The model may have any micro-batch size, and
+  // may be built for evaluation.
   void Attach(Model& model) const;
 
  private:

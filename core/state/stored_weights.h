@@ -27,7 +27,8 @@ class StoredWeights {
 
   TensorShapes Shapes() const;
 
-  // For the user, if `model` has another number of classes than this pretrained classifier.
+  // Gives a note for the user if `model` has another number of classes than this pretrained
+  // classifier.
   std::optional<std::string> DescribeNewHead(const Model& model) const;
 
   // A new head is drawn from the seed. Any other difference from the model is an error.
@@ -40,7 +41,7 @@ class StoredWeights {
   std::string source_;
   const FamilyDef* family_ = nullptr;
   std::vector<std::shared_ptr<const Mapping>> mappings_;
-  NamedTensors tensors_;  // By our names.
+  NamedTensors tensors_;  // By the model's own names for them.
 };
 
 }  // namespace lockstep

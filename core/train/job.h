@@ -22,7 +22,7 @@ namespace lockstep {
 struct TrainSpec {
   int64_t batch_size = 0;                   // Of all ranks together.
   std::optional<int64_t> micro_batch_size;  // Default: a rank's whole share.
-  std::optional<int64_t> epochs;            // Exactly one of these two.
+  std::optional<int64_t> epochs;            // Set either this or `steps`.
   std::optional<int64_t> steps;
   std::optional<double> clip_grad_norm;
   std::optional<int64_t> eval_every_steps;  // Default: each epoch.
@@ -38,7 +38,7 @@ struct BestRule {
   std::string origin;
 };
 
-// There is always one at the end.
+// When to save checkpoints. One is always saved after the last step.
 struct CheckpointSpec {
   std::optional<int64_t> every_steps;
   absl::Duration every = absl::Minutes(10);

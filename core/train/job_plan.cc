@@ -71,7 +71,8 @@ absl::Status JobPlan::PlanModel() {
   return absl::OkStatus();
 }
 
-// An epoch's short batch may have lone samples too, but only once an epoch.
+// Looks for micro-batches of one sample. An epoch's short batch is left out, as it comes only once
+// an epoch.
 absl::Status JobPlan::CheckLoneSamples() {
   if (model_->needs_several_samples.empty()) return absl::OkStatus();
   const int64_t batch_size = sampler(mode()).largest_batch();

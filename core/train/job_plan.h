@@ -18,13 +18,14 @@ struct PlanOptions {
   int ranks = 1;
   Mode mode = Mode::kTraining;  // kEvaluation needs neither training data nor an optimizer.
   size_t bucket_bytes = 4 << 20;
-  // The fewest that may be left. Each rank reserves what it would need then, so that going on with
-  // fewer cannot run out of memory. Default: `ranks`.
+  // The fewest ranks that the job may go on with. Each rank reserves what it would need then, so
+  // that going on with fewer cannot run out of memory. Default: `ranks`.
   std::optional<int> min_ranks;
-  std::optional<int> max_ranks;  // The same for a job that machines may join.
+  std::optional<int> max_ranks;  // The most ranks, if machines may join. Default: `ranks`.
 };
 
-// The same on every rank, and thread-safe. Every error here is the user's to fix.
+// A job's data, model, state layout and steps. It is the same on every rank, and thread-safe. Every
+// error here is the user's to fix.
 class JobPlan {
  public:
   // Checks everything but the values in the files. The registry must outlive the plan.
@@ -34,12 +35,14 @@ class JobPlan {
   // Reads all the data and the weights. Once per machine is enough, but it must come before
   // training: kernels rely on ids and labels being in range.
   absl::Status CheckValues() const;
-  // Reads all the data too. By the job file's keys, such as "data.train.inputs".
+  // Reads all the data, and gives its hashes by the job file's keys, such as "data.train.inputs".
   std::map<std::string, std::string> FingerprintData() const { return data_.Fingerprints(); }
 
   const Job& job() const { return job_; }
   Mode mode() const { return options_.mode; }
-  int ranks() const { return options_.ranks; }  // At launch; a group may have another number.
+  int ranks() const {
+    return options_.ranks;
+  }  // At the start; a later group may have another number.
   int max_ranks() const { return options_.max_ranks.value_or(ranks()); }
   int64_t micro_batch_size() const { return micro_batch_size_; }
   int64_t total_steps() const { return total_steps_; }
@@ -51,13 +54,13 @@ class JobPlan {
   int SumSlots(Mode mode) const;
 
   const JobData& data() const { return data_; }
-  // Null if absent.
+  // Gives null if the job has no such data.
   const Dataset* data(Mode mode) const;
   // An evaluation is one step whose batch is the whole data set.
   Sampler sampler(Mode mode) const;
   bool EvaluatesAfter(int64_t step) const;
 
-  // For the full micro-batch size.
+  // The model as built for a full micro-batch.
   const Model& model() const { return *model_; }
   const StateLayout& layout() const { return *layout_; }
   const CommitGraph& commit() const { return *commit_; }

@@ -125,7 +125,8 @@ absl::Status Trainer::Confirm(const SumVerdict& verdict, Votes& votes, std::stri
 }
 
 absl::Status Trainer::ExplainNonFinite(const SumVerdict& verdict, std::string_view advice) {
-  LS_TRY(replica_.CompareWithPeers(rank_.rendezvous).status());  // A damaged copy would explain it.
+  // A damaged replica would explain values that are not finite, so that is ruled out first.
+  LS_TRY(replica_.CompareWithPeers(rank_.rendezvous).status());
   const auto exchange = [&](const std::string* tensor) {
     return rank_.rendezvous.Exchange("not finite", tensor != nullptr ? *tensor : "", kSetupTimeout);
   };

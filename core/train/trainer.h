@@ -31,7 +31,7 @@ struct EvalReport {
   std::optional<double> mae;
   std::optional<double> rmse;
 
-  // By its name in the metrics; empty if this task has none such.
+  // Gives a metric by its name in metrics.jsonl, or nothing if the task has no such metric.
   std::optional<double> Metric(std::string_view name) const;
 };
 

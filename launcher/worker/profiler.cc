@@ -17,7 +17,8 @@ constexpr int64_t kWindowSteps = 100;
 constexpr int kSpansOfAllRanks = 400'000;
 constexpr int kFewestSpans = 4'000;
 constexpr int kMostSpans = 30'000;
-constexpr size_t kMostBytes = 16 << 20;  // Of a rank, whatever a bad link says.
+constexpr size_t kMostBytes =
+    16 << 20;  // Limits one rank's profile, in case a bad link garbles its size.
 
 }  // namespace
 

@@ -1,4 +1,4 @@
-// Field report B: in some device orders, copies under one PCIe switch read as zeros.
+// Users have met this fault: in some device orders, copies under one PCIe switch read as zeros.
 
 #include "core/collective/link_check.h"
 

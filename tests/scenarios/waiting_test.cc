@@ -67,8 +67,8 @@ TEST_F(Waiting, ARankThatIsAlwaysSlowIsNamedOnceAndOneThatWasBrieflyIsNot) {
 }
 
 TEST_F(Waiting, ALateRankShowsAsSkewAndNotAsSlowCommunication) {
-  const Json row = Bench("all_reduce -n 3 -b 4K -e 4K --iters 5 --drill slow:rank=1,ms=200").at(0);
-  EXPECT_GT(row.at("skew"), 0.15);
+  const Json row = Bench("all_reduce -n 3 -b 4K -e 4K --iters 5 --drill slow:rank=1,ms=400").at(0);
+  EXPECT_GT(row.at("skew"), 0.2);
   EXPECT_LT(row.at("seconds"), row.at("skew").get<double>() / 2);
 }
 

@@ -48,7 +48,11 @@ _ORDER = [
 ]
 
 def later_folders():
-    """Returns the visibility of the calling folder's library."""
+    """Finds who may use the calling folder.
+
+    Returns:
+      The visibility of its library.
+    """
     folder = native.package_name()
     if folder not in _ORDER:
         fail("%s has no place in tools/bazel/layers.bzl; add it there" % folder)
