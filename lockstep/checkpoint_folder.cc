@@ -5,7 +5,7 @@
 #include "absl/strings/str_join.h"
 #include "core/base/hash.h"
 #include "core/base/text.h"
-#include "core/cluster/rpc/access.h"
+#include "core/cluster/access.h"
 
 namespace lockstep {
 namespace {

@@ -6,8 +6,8 @@
 #include <mutex>
 #include <thread>
 
+#include "core/cluster/access.h"
 #include "core/cluster/barrier.h"
-#include "core/cluster/rpc/coordinator_client.h"
 
 namespace lockstep {
 namespace {

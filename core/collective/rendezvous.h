@@ -45,6 +45,11 @@ class Rendezvous {
   virtual std::string Sign(std::string_view message) const = 0;
 };
 
+// Whether an error only says that a peer or the group is gone, so that the next group can go on.
+inline bool IsLossOfGroup(const absl::Status& error) {
+  return absl::IsUnavailable(error) || absl::IsAborted(error);
+}
+
 }  // namespace lockstep
 
 #endif  // LOCKSTEP_CORE_COLLECTIVE_RENDEZVOUS_H_

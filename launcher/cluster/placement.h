@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "core/cluster/rpc/access.h"
+#include "core/cluster/access.h"
 #include "launcher/cluster/schedulers.h"
 
 namespace lockstep {

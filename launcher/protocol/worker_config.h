@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "core/cluster/rpc/access.h"
+#include "core/cluster/access.h"
 #include "core/data/sampler.h"
 
 namespace lockstep {

@@ -13,7 +13,7 @@
 #include "absl/time/time.h"
 #include "core/base/hash.h"
 #include "core/base/random.h"
-#include "core/cluster/rpc/access.h"
+#include "core/cluster/access.h"
 #include "core/cluster/rpc/wire.h"
 #include "proto/coordinator.grpc.pb.h"
 

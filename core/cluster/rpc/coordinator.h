@@ -5,8 +5,8 @@
 #include <memory>
 #include <string>
 
+#include "core/cluster/access.h"
 #include "core/cluster/membership.h"
-#include "core/cluster/rpc/access.h"
 
 namespace lockstep {
 

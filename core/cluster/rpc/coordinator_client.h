@@ -5,8 +5,8 @@
 #include <memory>
 #include <string>
 
+#include "core/cluster/access.h"
 #include "core/cluster/member.h"
-#include "core/cluster/rpc/access.h"
 #include "core/collective/rendezvous.h"
 
 namespace lockstep {
@@ -52,11 +52,6 @@ class CoordinatorClient {
 // Asks a coordinator what each rank of its latest group is doing.
 absl::StatusOr<std::vector<RankInfo>> QueryStatus(const std::string& address, const Access& access,
                                                   absl::Duration timeout);
-
-// Whether an error only says that a peer or the group is gone, so that the next group can go on.
-inline bool IsLossOfGroup(const absl::Status& error) {
-  return absl::IsUnavailable(error) || absl::IsAborted(error);
-}
 
 }  // namespace lockstep
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "core/cluster/access.h"
 #include "core/cluster/poller.h"
-#include "core/cluster/rpc/access.h"
 
 namespace lockstep {
 

@@ -4,7 +4,7 @@
 
 #include "absl/functional/overload.h"
 #include "core/base/fault.h"
-#include "core/cluster/rpc/access.h"
+#include "core/cluster/access.h"
 
 namespace lockstep::wire {
 namespace {

@@ -1,4 +1,4 @@
-#include "core/cluster/rpc/access.h"
+#include "core/cluster/access.h"
 
 #include <openssl/hmac.h>
 

@@ -4,8 +4,8 @@
 // request, and its reply carries the same of the reply. So each side knows that the other holds the
 // token, and that nobody has changed the message. Only TLS hides the message.
 
-#ifndef LOCKSTEP_CORE_CLUSTER_RPC_ACCESS_H_
-#define LOCKSTEP_CORE_CLUSTER_RPC_ACCESS_H_
+#ifndef LOCKSTEP_CORE_CLUSTER_ACCESS_H_
+#define LOCKSTEP_CORE_CLUSTER_ACCESS_H_
 
 #include <string>
 #include <string_view>
@@ -28,4 +28,4 @@ std::string SignWith(std::string_view token, std::string_view message);
 
 }  // namespace lockstep
 
-#endif  // LOCKSTEP_CORE_CLUSTER_RPC_ACCESS_H_
+#endif  // LOCKSTEP_CORE_CLUSTER_ACCESS_H_
