@@ -12,7 +12,7 @@ ON_DOUBLES = {
 
 # The tag of tests that mostly wait for other processes. Bazel runs more of them at a time, and
 # beside the compiler.
-WAITS = ["resources:cpu:0.6"]
+WAITS = ["resources:cpu:0.75"]
 
 def folder_test(name, deps = [], exclude = [], **kwargs):
     """One test program, from all of the folder's sources.

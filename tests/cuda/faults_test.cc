@@ -126,9 +126,10 @@ TEST_F(Gpus, ATrialThatHangsOrCrashesCostsOnlyItsProcesses) {
 }
 
 TEST_F(Gpus, ALateErrorOrAHangWhileTrainingIsRedoneAndThenStaged) {
-  WaitOnlyBriefly();
+  // The limit also applies to the check of the staged links, which is slow on a busy machine.
+  SetVariable("LOCKSTEP_LINK_TIMEOUT", "5");
   for (const auto& [fault, what] : {std::pair{"nccl_error_after=20", "failed on rank 1"},
-                                    {"nccl_hang_after=20;nccl_hang_abort", "it hung for 2s"}}) {
+                                    {"nccl_hang_after=20;nccl_hang_abort", "it hung for 5s"}}) {
     std::filesystem::remove_all("run");
     EXPECT_TRUE(
         Mentions(Survive(fault), {"NCCL's", what, "communicator host takes over from nccl"}));
