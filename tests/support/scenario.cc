@@ -16,6 +16,13 @@
 namespace lockstep::test {
 namespace {
 
+// The sanitizers make the program some ten times slower.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+constexpr absl::Duration kLongestWait = absl::Minutes(10);
+#else
+constexpr absl::Duration kLongestWait = absl::Minutes(1);
+#endif
+
 // The last may still be being written.
 std::string WholeMetricsLines(const std::string& folder) {
   std::string text = ReadFile(folder + "/metrics.jsonl", 1 << 30).value_or("");
@@ -67,9 +74,11 @@ Result Process::Wait() {
 }
 
 void WaitUntil(const std::function<bool()>& done) {
-  const absl::Time deadline = absl::Now() + absl::Minutes(1);
+  const absl::Time deadline = absl::Now() + kLongestWait;
   while (!done()) {
-    if (absl::Now() > deadline) throw std::runtime_error("waited a minute in vain");
+    if (absl::Now() > deadline) {
+      throw std::runtime_error("waited in vain for " + absl::FormatDuration(kLongestWait));
+    }
     absl::SleepFor(absl::Milliseconds(5));
   }
 }

@@ -40,7 +40,7 @@ class Process {
   std::string output_stem_;
 };
 
-// Polls until `done`, and ends the test as failed if that takes a minute.
+// Polls until `done`. Fails the test after a minute, or after ten under a sanitizer.
 void WaitUntil(const std::function<bool()>& done);
 
 // A zombie does not count.
