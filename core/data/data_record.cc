@@ -9,7 +9,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr int kVersion = 1;
+constexpr int kVersion = 2;
 constexpr int kMaxDepth = 8;
 
 Json Write(const std::optional<Normalization>& scale) {
@@ -29,15 +29,15 @@ bool IsUsable(const std::optional<Normalization>& scale) {
 // Checks what the code that reads files by a record takes for granted.
 bool IsUsable(const DataRecord& record) {
   const int64_t width = record.CountFeatureElements();
-  const bool has_one_unit =
-      !record.target_normalization || record.target_normalization->std.size() == 1;
   return CheckShape(record.input_shape).ok() && CheckShape(record.target_shape).ok() &&
          (record.fill.empty() || std::ssize(record.fill) == width) &&
          (record.format != "csv" || (width > 0 && !record.target_columns.empty())) &&
-         IsUsable(record.normalization) && IsUsable(record.target_normalization) && has_one_unit;
+         IsUsable(record.normalization) && IsUsable(record.target_normalization);
 }
 
-DataRecord Read(const Json& json) {
+// A field that version 1 lacks is given the value that stands for what that version did. A record
+// is always written whole and as the newest version, so it means the same when it is read again.
+DataRecord Read(const Json& json, int version) {
   DataRecord record = {.format = json.at("format").get<std::string>(),
                        .input_shape = json.at("input_shape").get<Shape>(),
                        .target_shape = json.at("target_shape").get<Shape>(),
@@ -52,6 +52,7 @@ DataRecord Read(const Json& json) {
     record.features.push_back(
         {feature.at("name").get<std::string>(), feature.value("categories", Strings())});
   }
+  if (version >= 2) record.trained = json.at("trained").get<Strings>();
   return record;
 }
 
@@ -87,6 +88,7 @@ std::string FormatDataRecord(const DataRecord& record) {
                      {"normalize", Write(record.normalization)},
                      {"normalize_targets", Write(record.target_normalization)},
                      {"held_out", record.held_out},
+                     {"trained", record.trained},
                      {"decimal", record.decimal}};
   // Invalid UTF-8 is replaced, because a class may be named after a folder with any bytes.
   return json.dump(2, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) + "\n";
@@ -96,10 +98,9 @@ absl::StatusOr<DataRecord> ParseDataRecord(std::string_view text) {
   try {
     const Json json = Json::parse(
         text, [](int depth, Json::parse_event_t, const Json&) { return depth <= kMaxDepth; });
-    if (json.at("version").get<int>() > kVersion) {
-      return Invalid("a newer Lockstep wrote this file; use that version");
-    }
-    if (DataRecord record = Read(json); IsUsable(record)) return record;
+    const int version = json.at("version").get<int>();
+    if (version > kVersion) return Invalid("a newer Lockstep wrote this file; use that version");
+    if (DataRecord record = Read(json, version); IsUsable(record)) return record;
   } catch (const Json::exception&) {  // NOLINT(bugprone-empty-catch): the same answer as below.
   }
   return Invalid("the file is damaged; restore it from a copy of the run");

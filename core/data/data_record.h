@@ -37,6 +37,9 @@ struct DataRecord {
 
   std::string held_out;  // A fingerprint of the inputs that a split kept from training, if any did.
   std::string decimal;   // "." or ",", if the job or a number in the training file settled it.
+  // The samples that the weights were trained on, as one encoded SampleSet for each run that led to
+  // them, the oldest first. It is empty if they are not known, as in version 1 of the file.
+  Strings trained;
 
   Strings FeatureNames() const;
   int64_t CountFeatureElements() const;  // The sum of the features' widths.
