@@ -25,7 +25,8 @@ struct Dataset {
   std::optional<Augmentation> augmentation;
   // What a crop is padded with: a stored 0 after normalization. One value, or one per channel.
   Floats padding_value;
-  double target_unit = 1;  // A difference of 1 between targets, in the user's units.
+  // A difference of 1 between targets, in the user's units. One value, or one per column.
+  Floats target_units = {1};
 
   int64_t size() const { return inputs->shape().front(); }
 };

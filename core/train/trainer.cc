@@ -164,7 +164,7 @@ absl::StatusOr<EvalReport> Trainer::Evaluate() {
   if (plan_.model().task == Task::kClassification) {
     report.accuracy = totals.Mean(totals.correct);
   } else {
-    const double unit = plan_.data(Mode::kEvaluation)->target_unit;
+    const double unit = plan_.data(Mode::kEvaluation)->target_units.front();
     report.mae = unit * totals.Mean(totals.absolute_error);
     report.rmse = unit * std::sqrt(report.loss);
   }

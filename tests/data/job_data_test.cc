@@ -122,7 +122,7 @@ TEST_F(AnyFormat, TargetsShareOneScaleAndOnlyARegressionHasOne) {
   WriteNpy("x.npy", Counting({2}));
   WriteNpy("y.npy", {{2, 2}, {99, 3, 101, 17}});
   const JobData data = Must(Open(npy_ + "normalize_targets: auto"));
-  EXPECT_EQ(data.train->target_unit, 5);
+  EXPECT_EQ(data.train->target_units, Floats{5});
   EXPECT_THAT(Flat(*data.train->targets),
               Pointwise(DoubleNear(1e-6), Floats{-0.2, -1.4, 0.2, 1.4}));
   EXPECT_NE(data.Fingerprints(), Must(Open(npy_)).Fingerprints());

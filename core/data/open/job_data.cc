@@ -287,9 +287,8 @@ class Opener {
       }
     }
     if (const std::optional<Normalization>& scale = record().target_normalization) {
-      CHECK_EQ(std::ssize(scale->std), 1);
       LS_TRY_ASSIGN(dataset.targets, Normalize(dataset.targets, *scale, Role::kTargets));
-      dataset.target_unit = scale->std.front();
+      dataset.target_units = scale->std;
     }
     return absl::OkStatus();
   }
