@@ -15,6 +15,7 @@ _LIBRARIES = {
     "mpi": ["-lmpi"],
     "onednn": ["-ldnnl", "-fopenmp"],
     "png": ["-lpng16"],
+    "utf8proc": ["-lutf8proc"],
     "xxhash": "libxxhash",
     "yaml": "yaml-cpp",
     "zlib": "zlib",

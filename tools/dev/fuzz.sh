@@ -33,7 +33,7 @@ build_fuzzer() {
   done
   read -ra libraries < <(PKG_CONFIG_LIBDIR=$ENV/lib/pkgconfig PKG_CONFIG_PATH='' "$ENV/bin/pkg-config" \
     --libs absl_check absl_cord absl_statusor absl_str_format absl_strings yaml-cpp libpng libturbojpeg)
-  fuzz_clang "${objects[@]}" "${libraries[@]}" -liconv -lutf8_validity -Wl,-rpath,"$ENV/lib" -o "$1/fuzzer"
+  fuzz_clang "${objects[@]}" "${libraries[@]}" -liconv -lutf8_validity -lutf8proc -Wl,-rpath,"$ENV/lib" -o "$1/fuzzer"
 }
 
 # ./dev fuzz [SECONDS [TARGET...]]. Each target's corpus is kept from run to run.

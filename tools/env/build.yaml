@@ -19,6 +19,7 @@ dependencies:
   - libjpeg-turbo=3
   - libpng=1.6
   - libprotobuf=6.33
+  - libutf8proc=2.11
   - nlohmann_json=3.12
   - onednn=3.13.4=omp*
   - openmpi=5.0

@@ -2,11 +2,14 @@
 
 #include <iconv.h>
 #include <utf8_validity.h>
+#include <utf8proc.h>
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/ascii.h"
 
 namespace lockstep {
 
@@ -41,5 +44,18 @@ absl::Status ConvertToUtf8(std::string_view text, const std::string& encoding, B
 }
 
 bool IsUtf8(std::string_view text) { return utf8_range::IsStructurallyValid(text); }
+
+std::string ToNfc(std::string_view text) {
+  constexpr size_t kLongest = 4096;  // utf8proc sorts a run of accents in quadratic time.
+  if (text.size() > kLongest || std::ranges::all_of(text, absl::ascii_isascii)) {
+    return std::string(text);
+  }
+  utf8proc_uint8_t* composed = nullptr;
+  const absl::Cleanup release = [&] { std::free(composed); };
+  const utf8proc_ssize_t size =
+      utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text),
+                   &composed, static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE));
+  return size < 0 ? std::string(text) : std::string(composed, composed + size);
+}
 
 }  // namespace lockstep

@@ -18,6 +18,10 @@ absl::Status ConvertToUtf8(std::string_view text, const std::string& encoding, B
 
 bool IsUtf8(std::string_view text);
 
+// Returns the text in Unicode's composed form, NFC, so that a word has the same bytes however its
+// accents were typed. Text that is not UTF-8, or is longer than 4 KiB, comes back unchanged.
+std::string ToNfc(std::string_view text);
+
 }  // namespace lockstep
 
 #endif  // LOCKSTEP_CORE_DATA_FORMATS_TEXT_ENCODING_H_
