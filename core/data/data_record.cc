@@ -53,6 +53,9 @@ DataRecord Read(const Json& json, int version) {
         {feature.at("name").get<std::string>(), feature.value("categories", Strings())});
   }
   if (version >= 2) record.trained = json.at("trained").get<Strings>();
+  record.headerless_columns = json.value("headerless_columns", Strings());
+  record.unifies_accents = json.value("unifies_accents", false);
+  record.refuses_rows_above_header = json.value("refuses_rows_above_header", false);
   return record;
 }
 
@@ -84,6 +87,9 @@ std::string FormatDataRecord(const DataRecord& record) {
                      {"class_names", record.class_names},
                      {"features", features},
                      {"target_columns", record.target_columns},
+                     {"headerless_columns", record.headerless_columns},
+                     {"unifies_accents", record.unifies_accents},
+                     {"refuses_rows_above_header", record.refuses_rows_above_header},
                      {"fill", record.fill},
                      {"normalize", Write(record.normalization)},
                      {"normalize_targets", Write(record.target_normalization)},

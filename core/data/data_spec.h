@@ -29,12 +29,24 @@ struct Augmentation {
 
 struct CsvOptions {
   enum class Decimal { kAuto, kPoint, kComma };
+  enum class Totals { kRefuse, kKeep, kDrop };
+  // As a separator, this stands for any run of spaces and tabs.
+  static constexpr char kSpaces = ' ';
 
   Strings target;
   Strings features;  // If empty, all the other columns are features.
+  Strings exclude;   // The columns that are left out of "all the other columns".
   Strings categorical;
   std::string id;
   bool fills_missing = false;  // Whether a missing number becomes its column's mean.
+  bool drops_missing_targets = false;
+  Totals totals = Totals::kRefuse;  // What becomes of last rows that look like totals.
+
+  // What is unset among these is inferred from the file.
+  std::optional<bool> header;
+  Strings columns;  // For a file with no header. If empty, they are named 0, 1 and so on.
+  std::optional<char> separator;
+  int64_t skip_rows = 0;  // The number of lines at the top that are not read.
   Decimal decimal = Decimal::kAuto;
   std::string encoding;  // For a file with no byte-order mark. Empty means UTF-8.
 };

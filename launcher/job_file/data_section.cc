@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "absl/strings/ascii.h"
 #include "core/base/file.h"
 #include "launcher/job_file/component.h"
 #include "launcher/job_file/values.h"
@@ -30,10 +31,45 @@ void TakeKeys(const Keys& keys, const Attrs& attrs, DataSource& source) {
   Take(attrs, "id", source.csv.id);
   Take(attrs, "categorical", source.csv.categorical);
   if (attrs.Has("missing")) source.csv.fills_missing = attrs.GetString("missing") == "mean";
+  Take(attrs, "exclude", source.csv.exclude);
+  if (attrs.Has("missing_target")) {
+    source.csv.drops_missing_targets = attrs.GetString("missing_target") == "drop";
+  }
+  TakeWord(keys, attrs, "totals", source.csv.totals);
   TakeWord(keys, attrs, "decimal", source.csv.decimal);
   Take(attrs, "encoding", source.csv.encoding);
   if (attrs.Has("split")) source.split = attrs.GetFloat("split");
   if (attrs.Has("max_samples")) source.max_samples = attrs.GetInt("max_samples");
+}
+
+// Besides a character, this takes the spellings that pandas' users know.
+absl::StatusOr<std::optional<char>> ParseSeparator(const std::string& text) {
+  if (text == "auto") return std::nullopt;
+  if (text == "tab" || text == "\\t") return '\t';
+  if (text == "space" || text == "whitespace" || text == "\\s+") return CsvOptions::kSpaces;
+  if (text.size() == 1 && text != "\"" &&
+      (absl::ascii_ispunct(text[0]) || absl::ascii_isblank(text[0]))) {
+    return text[0];
+  }
+  return Invalid("'separator' must be auto, tab, space, or one punctuation mark such as \";\"");
+}
+
+// Reads the keys that say where a CSV file's rows and columns lie.
+absl::Status TakeLayout(const Section& section, const Attrs& attrs, CsvOptions& csv) {
+  if (attrs.Has("header")) csv.header = attrs.GetBool("header");
+  if (csv.header != false) csv.columns.clear();
+  Take(attrs, "columns", csv.columns);
+  if (csv.header != false && !csv.columns.empty()) {
+    return Invalid(section.OriginOf("columns"), ": 'columns' is for a file with no header; set ",
+                   "header: false, and to replace a header also skip_rows: 1");
+  }
+  // Each file has its own title, so data.eval does not inherit this.
+  csv.skip_rows = attrs.Has("skip_rows") ? attrs.GetInt("skip_rows") : 0;
+  if (attrs.Has("separator")) {
+    LS_TRY_ASSIGN(csv.separator,
+                  At(section.OriginOf("separator"), ParseSeparator(attrs.GetString("separator"))));
+  }
+  return absl::OkStatus();
 }
 
 // The evaluation file is read with the training file's column settings. data.eval may repeat those
@@ -42,6 +78,7 @@ absl::Status CheckSameColumns(const Section& section, const CsvOptions& train,
                               const CsvOptions& eval) {
   for (const auto& [key, is_same] : {std::pair{"target", train.target == eval.target},
                                      {"features", train.features == eval.features},
+                                     {"exclude", train.exclude == eval.exclude},
                                      {"categorical", train.categorical == eval.categorical},
                                      {"missing", train.fills_missing == eval.fills_missing}}) {
     if (is_same) continue;
@@ -74,6 +111,7 @@ absl::StatusOr<DataSource> ReadSource(const Section& data, const DataSource* tra
     source = {.sequence_length = train->sequence_length, .csv = train->csv, .image = train->image};
   }
   TakeKeys(keys, attrs, source);
+  LS_TRY(TakeLayout(section, attrs, source.csv));
   // Errors about the files point at a --set, if one changed them.
   source.origin = section.origin();
   for (const char* changed : {"format", "inputs", "targets", "path", "split"}) {

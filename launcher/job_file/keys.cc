@@ -62,12 +62,19 @@ std::vector<Setting> SettingsOfFormat(const std::string& format, bool is_trainin
     return {path("A file, or a pattern for several."),
             {training_needs(Optional("sequence_length", kInt, kSize)), "Tokens in a sample."}};
   }
-  return {path("A table with a header."),
+  return {path("A table in a text file."),
           {training_needs(Optional("target", kStrings)), "The columns to predict."},
           {Optional("features", kStrings), "The columns to predict from; by default all others."},
+          {Optional("exclude", kStrings), "Columns to leave out, in place of listing features."},
           {Optional("id", kString), "A column that names the rows, and is no feature."},
           {Optional("categorical", kStrings), "Columns to take as categories, even if numbers."},
           {Word("missing", {"refuse", "mean"}), "mean fills in a feature's missing numbers."},
+          {Word("missing_target", {"refuse", "drop"}), "drop leaves out rows with no target."},
+          {Word("totals", {"refuse", "keep", "drop"}), "For last rows that look like totals."},
+          {Optional("header", kBool), "false if no line names the columns."},
+          {Optional("columns", kStrings), "Their names, if header is false; by default 0, 1, ..."},
+          {Optional("separator", kString), "auto, one character, tab, or space for runs of them."},
+          {Optional("skip_rows", kInt, kSizeOrZero), "How many lines at the top are not read."},
           {Word("decimal", {"auto", "point", "comma"}), "The decimal mark."},
           {Optional("encoding", kString), "If it is not UTF-8, as in windows-1252."}};
 }

@@ -42,9 +42,11 @@ std::string CacheKeyOf(const DataSource& source) {
   return absl::StrJoin(
       std::tuple(source.format, source.inputs, source.targets, source.path, source.sequence_length,
                  list(csv.target), list(csv.features), list(csv.categorical), csv.id,
-                 csv.fills_missing, static_cast<int>(csv.decimal), csv.encoding,
-                 list(source.image.size), source.image.channels,
-                 static_cast<int>(source.image.alpha), source.has_targets),
+                 csv.fills_missing, static_cast<int>(csv.decimal), csv.encoding, list(csv.exclude),
+                 csv.drops_missing_targets, static_cast<int>(csv.totals),
+                 csv.header ? int{*csv.header} : -1, list(csv.columns),
+                 int{csv.separator.value_or(0)}, csv.skip_rows, list(source.image.size),
+                 source.image.channels, static_cast<int>(source.image.alpha), source.has_targets),
       "\n");
 }
 
