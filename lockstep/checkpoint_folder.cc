@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 // To resume, the program compares job files. A C++ program has none, so its checkpoints list its
 // settings among the data's fingerprints. How they are spelt must never change.
 constexpr const char* kModelKey = "model";
-constexpr const char* kMicroBatchKey = "train.micro_batch_size";
+constexpr const char* kAutoSizeKey = "train.auto_micro_batch_size";
 
 std::string SpellAttrs(const Attrs& attrs) {
   const auto number = [](std::string* out, auto value) {
@@ -78,7 +78,9 @@ std::map<std::string, std::string> SpellSettings(const JobPlan& plan) {
                         FormatNumber(schedule.min_lr), ",", schedule.step_size, ",",
                         FormatNumber(schedule.gamma), ",", has_length ? plan.schedule_steps() : 0)},
           {"train.batch_size", absl::StrCat(job.train.batch_size)},
-          {kMicroBatchKey, absl::StrCat(plan.micro_batch_size())},
+          {"train.micro_batch_size", absl::StrCat(job.train.micro_batch_size.value_or(0))},
+          {kAutoSizeKey,
+           absl::StrCat(job.train.auto_micro_batch_size.value_or(plan.micro_batch_size()))},
           {"train.clip_grad_norm", FormatNumber(job.train.clip_grad_norm.value_or(0))},
           {"train.precision", std::string(PrecisionName(job.train.precision))}};
 }
@@ -117,10 +119,8 @@ void CheckpointFolder::SetStart(Job& job) const {
   // The default size is a rank's share in the first run, so that fewer ranks need no more memory.
   const auto& saved = newest_->provenance().fingerprints;
   int64_t size = 0;
-  if (!job.train.micro_batch_size && !job.train.reproducible && saved.contains(kMicroBatchKey) &&
-      absl::SimpleAtoi(saved.at(kMicroBatchKey), &size)) {
-    job.train.micro_batch_size = size;
-  }
+  if (saved.contains(kAutoSizeKey) && absl::SimpleAtoi(saved.at(kAutoSizeKey), &size))
+    job.train.auto_micro_batch_size = size;
 }
 
 absl::Status CheckpointFolder::Admit(const JobPlan& plan) {

@@ -7,6 +7,15 @@
 //   <norm>_grad             dy, x, mean, variance, scale if any -> dx, affine inputs' gradients
 //   batch_norm_sums         mean, variance -> float64 [1 + 2C]: `rows`, sums, sums of squares
 //   batch_norm_update       sums, running mean, running variance, int64 counter -> the last three
+//
+// Batch norm over the rows of all ranks is cut in two each way, around a sum_over_ranks:
+//
+//   batch_moments           x -> mean, variance
+//   global_batch_norm       x, affine inputs, all ranks' batch_norm_sums -> y, mean, variance
+//   batch_norm_grad_sums    dy, x, mean, variance -> float64 [1 + 2C], affine inputs' gradients;
+//                           the first holds R, and the column sums of dy and of dy * normalized x
+//   global_batch_norm_grad  dy, x, mean, variance, all ranks' batch_norm_grad_sums, scale if any ->
+//   dx
 
 #include "ops/op_helpers.h"
 
@@ -75,6 +84,41 @@ absl::StatusOr<Specs> InferUpdate(const Specs& in, const Attrs&) {
   return state;
 }
 
+absl::StatusOr<Specs> InferBatchMoments(const Specs& in, const Attrs&) {
+  LS_TRY(ExpectRank(in, 0, 2));
+  LS_TRY(ExpectInputs(in, {F32(in[0].shape)}));
+  return Specs(2, F32({in[0].shape[1]}));
+}
+
+absl::StatusOr<Specs> InferGlobalNorm(const Specs& in, const Attrs& attrs) {
+  LS_TRY_ASSIGN(const NormSpecs s, NormSpecsFor(in, attrs, kPerColumn));
+  LS_TRY(ExpectInputs(in, Join({{s.x}, s.affine, {SumsSpec(s.statistics[0])}})));
+  return Join({{s.x}, s.statistics});
+}
+
+absl::StatusOr<Specs> InferGradientSums(const Specs& in, const Attrs& attrs) {
+  LS_TRY_ASSIGN(const NormSpecs s, NormSpecsFor(in, attrs, kPerColumn));
+  LS_TRY(ExpectInputs(in, Join({{s.x, s.x}, s.statistics})));
+  return Join({{SumsSpec(s.statistics[0])}, s.affine});
+}
+
+absl::StatusOr<Specs> InferGlobalNormGradient(const Specs& in, const Attrs& attrs) {
+  LS_TRY_ASSIGN(const NormSpecs s, NormSpecsFor(in, attrs, kPerColumn));
+  const Specs scale = s.affine.empty() ? Specs{} : Specs{s.affine[0]};
+  LS_TRY(ExpectInputs(in, Join({{s.x, s.x}, s.statistics, {SumsSpec(s.statistics[0])}, scale})));
+  return Specs{s.x};
+}
+
+// dx includes the effect of x on the statistics, which is why batch_moments is detached.
+absl::Status GlobalNormGradient(Backward& b) {
+  std::vector<ValueId> inputs = {b.output_gradient(), b.input(0), b.output(1), b.output(2)};
+  LS_TRY_ASSIGN(const auto own, b.graph().AddNode("batch_norm_grad_sums", inputs, b.attrs()));
+  for (size_t i = 1; i < own.size(); ++i) b.Set(i, own[i]);
+  LS_TRY_ASSIGN(inputs.emplace_back(), b.graph().Apply("sum_over_ranks", {own[0]}));
+  if (own.size() > 1) inputs.push_back(b.input(1));
+  return b.Derive(0, "global_batch_norm_grad", inputs, b.attrs());
+}
+
 }  // namespace
 
 void RegisterNormalizationOps(Registry& registry) {
@@ -82,6 +126,11 @@ void RegisterNormalizationOps(Registry& registry) {
   RegisterNormOps(registry, "layer_norm", kPerRow);
   registry.Add("batch_norm_sums", OpDef{InferSums});
   registry.Add("batch_norm_update", OpDef{InferUpdate});
+  registry.Add("batch_moments", OpDef{.infer = InferBatchMoments, .detaches = true});
+  registry.Add("global_batch_norm", OpDef{InferGlobalNorm, GlobalNormGradient});
+  registry.Add("batch_norm_grad_sums", OpDef{InferGradientSums});
+  registry.Add("global_batch_norm_grad",
+               OpDef{.infer = InferGlobalNormGradient, .may_overwrite = {0}});
 }
 
 }  // namespace lockstep

@@ -1,4 +1,4 @@
-// Batch norm's running statistics, for every back end's kernels. Ranks add up `sums`: the number of
+// Batch norm's statistics, for every back end's kernels. Ranks add up `sums`: the number of
 // rows, each channel's sum, and each channel's sum of squares.
 
 #ifndef LOCKSTEP_OPS_NORMALIZATION_H_
@@ -18,6 +18,13 @@ constexpr void WriteChannelSums(int64_t channel, int64_t channels, double rows, 
   if (channel == 0) sums[0] = rows;
   sums[1 + channel] = rows * mean;
   sums[1 + channels + channel] = rows * (variance + mean * mean);
+}
+
+// Returns the mean and the biased variance.
+constexpr Moments MomentsOfChannel(int64_t channel, int64_t channels, const double* sums) {
+  const double mean = sums[1 + channel] / sums[0];
+  const double variance = sums[1 + channels + channel] / sums[0] - mean * mean;
+  return {static_cast<float>(mean), static_cast<float>(variance < 0 ? 0 : variance)};
 }
 
 constexpr Moments UpdateChannel(int64_t channel, int64_t channels, const double* sums,

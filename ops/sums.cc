@@ -1,7 +1,8 @@
 // The sum ops. They add in fixed blocks, so their results do not depend on the number of threads.
 //
-//   sum_rows  [R, C] -> [C]
-//   project   [N] -> float64 [pieces, 2], as SumOps describes, with the signs of sums.h
+//   sum_rows        [R, C] -> [C]
+//   sum_over_ranks  float64 [N] -> the same, summed over all ranks in an exchange step
+//   project         [N] -> float64 [pieces, 2], as SumOps describes, with the signs of sums.h
 
 #include <algorithm>
 
@@ -14,6 +15,12 @@ absl::StatusOr<Specs> InferSumRows(const Specs& in, const Attrs&) {
   LS_TRY(ExpectRank(in, 0, 2));
   LS_TRY(ExpectInputs(in, {F32(in[0].shape)}));
   return Specs{F32({in[0].shape[1]})};
+}
+
+absl::StatusOr<Specs> InferSumOverRanks(const Specs& in, const Attrs&) {
+  LS_TRY(ExpectRank(in, 0, 1));
+  LS_TRY(ExpectInputs(in, {{DType::kF64, in[0].shape}}));
+  return in;
 }
 
 absl::StatusOr<Specs> InferProject(const Specs& in, const Attrs& attrs) {
@@ -31,6 +38,7 @@ absl::StatusOr<Specs> InferProject(const Specs& in, const Attrs& attrs) {
 
 void RegisterSumOps(Registry& registry) {
   registry.Add("sum_rows", OpDef{InferSumRows});
+  registry.Add("sum_over_ranks", OpDef{.infer = InferSumOverRanks, .is_exchange = true});
   registry.Add("project", OpDef{InferProject});
   registry.Add(SumOps::kName, SumOps{.add = "add", .project = "project"});
 }

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "backends/cpu/onednn.h"
 #include "ops/normalization.h"
@@ -43,11 +44,11 @@ struct BatchNorm {
 };
 
 constexpr int64_t kChannelsAtOnce = 64;
+constexpr int64_t kBlockRows = 32;
 
 // Blocks of rows are summed in float32, as distances from their first row, and merged in float64.
 void MeasureChannels(const float* x, int64_t rows, int64_t stride, int64_t count, float* mean,
                      float* variance) {
-  constexpr int64_t kBlockRows = 32;
   std::array<double, kChannelsAtOnce> sums{}, squares{};  // These sum the distances from row 0.
   for (int64_t first = 0; first < rows; first += kBlockRows) {
     const int64_t size = std::min(kBlockRows, rows - first);
@@ -76,20 +77,37 @@ void MeasureChannels(const float* x, int64_t rows, int64_t stride, int64_t count
 }
 
 // oneDNN's own statistics add up a whole column in float32. In a deep network, that rounding error
-// changes the sign of many ReLU inputs.
-std::unique_ptr<Kernel> BatchStatistics(const KernelSetup& setup, int64_t rows, int64_t channels) {
+// changes the sign of many ReLU inputs. This kernel writes the op's last two outputs.
+std::unique_ptr<Kernel> PrepareMoments(const KernelSetup& setup) {
+  const int64_t rows = setup.inputs[0].shape[0];
+  const int64_t channels = setup.inputs[0].shape[1];
+  const size_t mean = setup.outputs.size() - 2;
   return ParallelKernel(setup, {channels, rows}, [=](const KernelArgs& args, Range own) {
     for (int64_t c = own.begin; c < own.end; c += kChannelsAtOnce) {
       MeasureChannels(args.in(0) + c, rows, channels, std::min(kChannelsAtOnce, own.end - c),
-                      args.out(1) + c, args.out(2) + c);
+                      args.out(mean) + c, args.out(mean + 1) + c);
     }
   });
 }
 
+std::unique_ptr<Kernel> PrepareMomentsOfSums(const KernelSetup& setup) {
+  const int64_t channels = setup.inputs[0].shape[1];
+  const size_t sums = setup.inputs.size() - 1;
+  return ParallelKernel(setup, {1}, [=](const KernelArgs& args, Range) {
+    for (int64_t c = 0; c < channels; ++c) {
+      const Moments moments = MomentsOfChannel(c, channels, args.in<double>(sums));
+      args.out(1)[c] = moments.mean;
+      args.out(2)[c] = moments.variance;
+    }
+  });
+}
+
+// Unless the statistics are fixed, the kernel from `prepare_moments` writes them first.
+template <auto prepare_moments>
 void BuildBatchNorm(OneDnnKernel& kernel, const KernelSetup& setup) {
   BatchNorm norm(setup);
   if (!norm.fixed) {
-    kernel.RunFirst(BatchStatistics(setup, norm.rows, norm.columns));
+    kernel.RunFirst(prepare_moments(setup));
     norm.flags |= Flags::use_global_stats;
   }
   const auto statistic = [&](size_t index) {
@@ -124,6 +142,73 @@ void BuildBackward(OneDnnKernel& kernel, const KernelSetup& setup) {
   kernel.Append(norm.Backward(kernel), arguments);
 }
 
+// Sums dy and dy * (x - mean) over blocks of rows in float32, and merges the blocks in float64.
+KernelOrError PrepareGradientSums(const KernelSetup& setup) {
+  const BatchNorm norm(setup);
+  const int64_t rows = norm.rows;
+  const int64_t channels = norm.columns;
+  return ParallelKernel(setup, {channels, rows}, [=](const KernelArgs& args, Range own) {
+    double* sums = args.out<double>(0);
+    if (own.begin == 0) sums[0] = static_cast<double>(rows);
+    for (int64_t first = own.begin; first < own.end; first += kChannelsAtOnce) {
+      const int64_t count = std::min(kChannelsAtOnce, own.end - first);
+      const float* mean = args.in(2) + first;
+      std::array<double, kChannelsAtOnce> plain{}, weighted{};
+      for (int64_t block = 0; block < rows; block += kBlockRows) {
+        std::array<float, kChannelsAtOnce> block_plain{}, block_weighted{};
+        for (int64_t row = block; row < std::min(block + kBlockRows, rows); ++row) {
+          const float* dy = args.in(0) + row * channels + first;
+          const float* x = args.in(1) + row * channels + first;
+          for (int64_t c = 0; c < count; ++c) {
+            block_plain[c] += dy[c];
+            block_weighted[c] += dy[c] * (x[c] - mean[c]);
+          }
+        }
+        for (int64_t c = 0; c < count; ++c) {
+          plain[c] += block_plain[c];
+          weighted[c] += block_weighted[c];
+        }
+      }
+      for (int64_t c = first; c < first + count; ++c) {
+        const double shift = sums[1 + c] = plain[c - first];
+        const double scale = sums[1 + channels + c] =
+            weighted[c - first] / std::sqrt(double{args.in(3)[c]} + norm.eps);
+        if (norm.affine_inputs > 0) args.out(1)[c] = static_cast<float>(scale);
+        if (norm.affine_inputs > 1) args.out(2)[c] = static_cast<float>(shift);
+      }
+    }
+  });
+}
+
+// dx = gain * (dy - offset - slope * (x - mean)), with three coefficients for each channel.
+KernelOrError PrepareGlobalGradient(const KernelSetup& setup) {
+  const BatchNorm norm(setup);
+  const int64_t channels = norm.columns;
+  return ParallelKernel(setup, {channels, norm.rows}, [=](const KernelArgs& args, Range own) {
+    const double* sums = args.in<double>(4);
+    for (int64_t first = own.begin; first < own.end; first += kChannelsAtOnce) {
+      const int64_t count = std::min(kChannelsAtOnce, own.end - first);
+      std::array<float, kChannelsAtOnce> gain{}, offset{}, slope{}, mean{};
+      for (int64_t c = 0; c < count; ++c) {
+        const int64_t channel = first + c;
+        const double inverse = 1 / std::sqrt(double{args.in(3)[channel]} + norm.eps);
+        gain[c] = static_cast<float>(inverse * (norm.affine_inputs > 0 ? args.in(5)[channel] : 1));
+        offset[c] = static_cast<float>(sums[1 + channel] / sums[0]);
+        slope[c] = static_cast<float>(inverse * sums[1 + channels + channel] / sums[0]);
+        mean[c] = args.in(2)[channel];
+      }
+      for (int64_t start = first; start < norm.rows * channels; start += channels) {
+        const float* dy = args.in(0) + start;
+        const float* x = args.in(1) + start;
+        float* dx = args.out(0) + start;
+#pragma omp simd
+        for (int64_t c = 0; c < count; ++c)
+          dx[c] = gain[c] * (dy[c] - offset[c] - slope[c] * (x[c] - mean[c]));
+      }
+    }
+  });
+}
+
 KernelOrError PrepareSums(const KernelSetup& setup) {
   const int64_t channels = setup.inputs[0].elements();
   const auto rows = static_cast<double>(setup.attrs.GetInt("rows"));
@@ -155,8 +240,12 @@ void RegisterBatchNorm(Registry& registry) {
       return PrepareOneDnnKernel(setup, [&](OneDnnKernel& kernel) { build(kernel, setup); });
     });
   };
-  add("batch_norm", BuildBatchNorm);
+  add("batch_norm", BuildBatchNorm<PrepareMoments>);
+  add("global_batch_norm", BuildBatchNorm<PrepareMomentsOfSums>);
   add("batch_norm_grad", BuildBackward);
+  AddKernel(registry, "batch_moments", PrepareMoments);
+  AddKernel(registry, "batch_norm_grad_sums", PrepareGradientSums);
+  AddKernel(registry, "global_batch_norm_grad", PrepareGlobalGradient);
   AddKernel(registry, "batch_norm_sums", PrepareSums);
   AddKernel(registry, "batch_norm_update", PrepareUpdate);
 }

@@ -5,7 +5,7 @@
 namespace lockstep {
 
 Range Share::Samples(int64_t batch_size) const {
-  const int64_t unit = fixed_micro_batches ? micro_batch_size : 1;
+  const int64_t unit = reproducible || fixed_micro_batches ? micro_batch_size : 1;
   const Range units = EvenShare(DivideRoundingUp(batch_size, unit), ranks, rank);
   return {std::min(units.begin * unit, batch_size), std::min(units.end * unit, batch_size)};
 }

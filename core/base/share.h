@@ -12,9 +12,10 @@ struct Share {
   int rank = 0;
   int ranks = 1;
   int64_t micro_batch_size = 1;
-  // If true, the batch is cut into micro-batches first and the ranks divide those, so the
-  // micro-batches are the same on any number of ranks. If false, the ranks divide the samples as
-  // evenly as possible.
+  // If either of these is true, the batch is cut into micro-batches first and the ranks divide
+  // those, so the micro-batches are the same on any number of ranks. Otherwise the ranks divide the
+  // samples as evenly as possible.
+  bool reproducible = false;  // The order in which micro-batches are added is fixed too.
   bool fixed_micro_batches = false;
 
   Range Samples(int64_t batch_size) const;

@@ -54,6 +54,12 @@ void Rounds::Begin(const Round& round, MachineTable& machines, MembershipOptions
     for (const Member& worker : machine.latest.running) restarts += worker.incarnation;
   }
   options.min_ranks = round.min_ranks.value_or(options.min_ranks);
+  // A machine with less memory than the others may need more ranks.
+  for (const auto& [nonce, machine] : machines) {
+    const Round& own = machine.latest.round;
+    if (machine.has_node() && own.number == round.number)
+      options.min_ranks = std::max(options.min_ranks, own.min_ranks.value_or(1));
+  }
   options.max_restarts = std::max(0, round.max_restarts - restarts);
   options.stall_timeout = round.stall_timeout;
   state_ = std::make_shared<RoundState>(options, wall_clock_, now);

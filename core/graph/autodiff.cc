@@ -56,6 +56,7 @@ std::vector<bool> Dependents(const Graph& graph, std::span<const ValueId> inputs
   std::vector<bool> depends(graph.values().size());
   for (const ValueId input : inputs) depends[graph.value(input).storage] = true;
   for (const Node& node : graph.nodes()) {
+    if (node.def->detaches) continue;
     const auto marked = [&](ValueId id) -> bool { return depends[graph.value(id).storage]; };
     if (std::ranges::any_of(node.inputs, marked)) depends[node.outputs.front()] = true;
   }

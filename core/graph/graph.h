@@ -36,6 +36,10 @@ struct OpDef {
   // them. It is null if the op has no products.
   std::function<double(const Specs& inputs, const Specs& outputs, const Attrs&)> flops;
   bool commutes = false;  // True if the order of the inputs does not matter.
+  bool detaches = false;  // True if differentiation takes the outputs for constants.
+  // True if the op gives the sum of its one float64 input over all ranks. It has no kernel: see
+  // Program::Exchange.
+  bool is_exchange = false;
 };
 
 // A place in memory that the caller supplies at each run: `offset` bytes into region `port`.

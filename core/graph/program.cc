@@ -22,6 +22,8 @@ class CopyKernel : public Kernel {
 };
 
 KernelOrError PrepareKernel(const Graph& graph, const Node& node, Device& device) {
+  if (node.def->is_exchange)
+    return std::make_unique<CopyKernel>(graph.spec(node.inputs[0]).bytes());
   const auto def = graph.registry().Find<KernelDef>(KernelName(node.op, device.info().kind));
   if (!def.ok()) return absl::UnimplementedError("no kernel for device " + device.info().kind);
   return (*def)->prepare(
@@ -51,6 +53,7 @@ absl::StatusOr<Program> Program::Compile(const Graph& unfused, Device& device, T
   for (const int index : plan.nodes) {
     const Node& node = graph.nodes()[index];
     Step step = {.op = node.op, .num_inputs = node.inputs.size()};
+    if (node.def->is_exchange) step.exchanged = graph.spec(node.inputs[0]).elements();
     if (timeline != nullptr) step.label = timeline->Name(LabelOf(graph, node));
     LS_TRY_ASSIGN(step.kernel, At(step.op, PrepareKernel(graph, node, device)));
     scratch_bytes = std::max(scratch_bytes, step.kernel->scratch_bytes());
@@ -103,11 +106,13 @@ absl::Status Program::RunKernel(const Step& step, const KernelArgs& args) {
 }
 
 absl::Status Program::Run(Stream& stream, const Buffer& workspace, std::span<Region* const> ports) {
-  return Run(stream, workspace, ports, [](int) { return absl::OkStatus(); });
+  return Run(
+      stream, workspace, ports, [](int) { return absl::OkStatus(); },
+      [](double*, int64_t) { return absl::OkStatus(); });
 }
 
 absl::Status Program::Run(Stream& stream, const Buffer& workspace, std::span<Region* const> ports,
-                          PortDone port_done) {
+                          PortDone port_done, Exchange exchange) {
   CHECK(workspace.size() >= workspace_bytes_ && ports.size() >= port_bytes_.size());
   for (const Step& step : steps_) {
     for (const int port : step.first_uses) {
@@ -122,12 +127,23 @@ absl::Status Program::Run(Stream& stream, const Buffer& workspace, std::span<Reg
     LS_TRY(At(step.op, RunKernel(step, {stream, addresses.first(step.num_inputs),
                                         addresses.subspan(step.num_inputs),
                                         workspace.data() + scratch_offset_})));
+    if (step.exchanged > 0)
+      LS_TRY(exchange(static_cast<double*>(addresses.back()), step.exchanged));
     for (const int port : step.last_uses) {
       LS_TRY(ports[port]->EndUse(stream));
       LS_TRY(port_done(port));
     }
   }
   return absl::OkStatus();
+}
+
+std::vector<int64_t> ExchangeSizes(const Graph& graph) {
+  std::vector<int64_t> sizes;
+  for (const int index : graph.LiveNodes()) {
+    const Node& node = graph.nodes()[index];
+    if (node.def->is_exchange) sizes.push_back(graph.spec(node.inputs[0]).elements());
+  }
+  return sizes;
 }
 
 }  // namespace lockstep

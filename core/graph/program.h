@@ -21,6 +21,9 @@ class Program {
   // Run calls this for each port as soon as all the program's work on that port is queued. The
   // callback may use the port's region, or hand it to another thread, while the program goes on.
   using PortDone = absl::FunctionRef<absl::Status(int port)>;
+  // Run calls this at each exchange step, with this rank's values on the device. The callback
+  // replaces them with their sums over all ranks, in the stream's order.
+  using Exchange = absl::FunctionRef<absl::Status(double* values, int64_t count)>;
 
   // While `timeline` records, Run waits for each kernel and notes its time there.
   static absl::StatusOr<Program> Compile(const Graph& unfused, Device& device,
@@ -32,10 +35,11 @@ class Program {
   size_t workspace_bytes() const { return workspace_bytes_; }
 
   // Queues the graph on `stream`, after the work that other streams have queued on the same ports.
-  // Ports that the graph does not use may be null. Allocates nothing.
+  // Ports that the graph does not use may be null. Allocates nothing. The first form is for a graph
+  // that runs on one rank alone.
   absl::Status Run(Stream& stream, const Buffer& workspace, std::span<Region* const> ports);
   absl::Status Run(Stream& stream, const Buffer& workspace, std::span<Region* const> ports,
-                   PortDone port_done);
+                   PortDone port_done, Exchange exchange);
 
  private:
   struct Step {
@@ -45,6 +49,7 @@ class Program {
     size_t num_inputs = 0;
     std::vector<int> first_uses;  // Ports that no earlier step touches.
     std::vector<int> last_uses;   // Ports that no later step touches.
+    int64_t exchanged = 0;        // The number of values, if this is an exchange step.
     int label = 0;                // The step's label in the timeline.
   };
 
@@ -59,6 +64,10 @@ class Program {
   size_t scratch_offset_ = 0;
   size_t workspace_bytes_ = 0;
 };
+
+// Returns the number of values in each of the graph's exchange steps, in order. A rank that does
+// not run the graph must still take part in them.
+std::vector<int64_t> ExchangeSizes(const Graph& graph);
 
 }  // namespace lockstep
 

@@ -88,8 +88,9 @@ void LayerContext::LimitPositions(int64_t count) {
   model_.max_positions = std::min(count, model_.max_positions.value_or(count));
 }
 
-void LayerContext::NeedSeveralSamples(std::string_view reason) {
-  model_.needs_several_samples = absl::StrCat("layer '", name(), "' ", reason);
+void LayerContext::MixSamples(bool needs_several) {
+  model_.mixes_samples = name();
+  if (needs_several) model_.needs_several_samples = name();
 }
 
 void LayerContext::Note(std::string note) {

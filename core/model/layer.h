@@ -67,9 +67,14 @@ class LayerContext {
   void LimitIds(int64_t count, std::string explanation);
   void LimitPositions(int64_t count);
 
-  // Declares that the layer cannot train on micro-batches of one sample. The user is warned if
-  // there are some, and the job is refused if they are the majority.
-  void NeedSeveralSamples(std::string_view reason);
+  // Declares that one sample's output depends on the others, so that the batch must be divided in
+  // the same way on any number of ranks. `needs_several` says that the layer cannot work on one
+  // sample.
+  void MixSamples(bool needs_several);
+  // If true, a layer that mixes samples must also take in those of the other ranks, by adding up
+  // its statistics with the op sum_over_ranks.
+  bool spans_ranks() const { return model_.spans_ranks; }
+
   void Note(std::string note);
 
  private:

@@ -19,6 +19,8 @@ class ModelBuilder {
                const TensorShapes* trained = nullptr)
       : spec_(spec), mode_(mode), trained_(trained), model_{.graph = Graph(registry)} {}
 
+  void SpanRanks() { model_.spans_ranks = true; }
+
   // `classes` is the number that the data names, or 0.
   absl::Status AddLayers(Shape inputs, int64_t classes) {
     LS_TRY(spec_.family.empty() ? ListLayers() : At(spec_.origin, ListFamilyLayers(classes)));
@@ -172,8 +174,9 @@ class ModelBuilder {
 
 absl::StatusOr<Model> BuildModel(const Registry& registry, const ModelSpec& spec,
                                  const Component& loss, const ModelData& data,
-                                 int64_t micro_batch_size, Mode mode) {
+                                 int64_t micro_batch_size, Mode mode, bool spans_ranks) {
   ModelBuilder builder(registry, spec, mode);
+  if (spans_ranks) builder.SpanRanks();
   LS_TRY(builder.AddLayers(Batched(micro_batch_size, SampleOf(data.inputs.shape())), data.classes));
   LS_TRY(At(loss.origin, builder.AddLoss(loss, data.targets)));
   return std::move(builder).Finish();

@@ -75,9 +75,13 @@ struct Model {
   ValueRule target_rule;
   Task task = Task::kClassification;
   std::vector<LayerSummary> layers;
-  // The reason why micro-batches of one sample would not train. It is empty if they would.
+  // The name of a layer whose output for one sample depends on the others, if there is such a
+  // layer.
+  std::string mixes_samples;
+  // The name of such a layer that cannot work on one sample alone, if there is one.
   std::string needs_several_samples;
-  Strings notes;  // What a user should know about how this model trains.
+  bool spans_ranks = false;  // Whether such layers also mix in the other ranks' samples.
+  Strings notes;             // What a user should know about how this model trains.
 };
 
 // The data that a model is built for. Only its shapes and names are read.
@@ -90,7 +94,7 @@ struct ModelData {
 // Errors name the layer and where it was written.
 absl::StatusOr<Model> BuildModel(const Registry& registry, const ModelSpec& spec,
                                  const Component& loss, const ModelData& data,
-                                 int64_t micro_batch_size, Mode mode);
+                                 int64_t micro_batch_size, Mode mode, bool spans_ranks = false);
 
 // Builds a model with no loss, which evaluates a batch of shape `inputs`. Sizes that training took
 // from the data, such as a classifier's, come from the shapes of the `trained` tensors.

@@ -18,7 +18,7 @@ absl::StatusOr<std::unique_ptr<Reducer>> Reducer::Create(const Registry& registr
     CHECK_LE(reducer->plans_.try_emplace(size, options.share, size).first->second.slots(),
              options.slots);
   }
-  if (options.share.fixed_micro_batches && options.share.ranks > 1) {
+  if (options.share.reproducible && options.share.ranks > 1) {
     LS_TRY_ASSIGN(reducer->tree_, TreeExchange::Create(registry, rank, buckets, options.share,
                                                        options.batch_sizes));
   }

@@ -22,7 +22,7 @@ int64_t SplitOf(Range node) {
 }
 
 SumPlan::SumPlan(const Share& share, int64_t batch_size)
-    : is_tree_(share.fixed_micro_batches), run_{0, share.CountMicroBatches(batch_size)} {
+    : is_tree_(share.reproducible), run_{0, share.CountMicroBatches(batch_size)} {
   if (is_tree_) {
     const int64_t leaves = DivideRoundingUp(batch_size, share.micro_batch_size);
     run_ = EvenShare(leaves, share.ranks, share.rank);

@@ -109,6 +109,7 @@ absl::Status WriteCheckpoint(const fs::path& folder, const Model& model, const S
                                 {"position", {{"epoch", data.epoch}, {"samples", data.samples}}},
                                 {"evaluated", progress.evaluated},
                                 {"schedule", {{"total_steps", progress.schedule_steps}}},
+                                {"groups_follow_ranks", progress.groups_follow_ranks},
                                 {"fingerprints", provenance.fingerprints},
                                 {"platform", provenance.platform},
                                 {"files", files},
@@ -160,6 +161,8 @@ absl::Status Checkpoint::ReadFiles(std::string_view manifest_text) {
   progress_.skipped_steps = manifest.value("skipped_steps", int64_t{0});
   progress_.evaluated = manifest.at("evaluated");
   progress_.schedule_steps = manifest.at("schedule").at("total_steps");
+  progress_.groups_follow_ranks =
+      manifest.at("version") == 1 || manifest.at("groups_follow_ranks").get<bool>();
   return absl::OkStatus();
 }
 

@@ -29,6 +29,9 @@ struct SavedProgress {
   int64_t skipped_steps = 0;
   bool evaluated = true;  // The evaluation that follows the last step is done, or none is due.
   int64_t schedule_steps = 0;
+  // True in a run that began in format version 1, where the ranks divide a batch evenly and batch
+  // norm takes each micro-batch alone. Such a run goes on in that way.
+  bool groups_follow_ranks = false;
 };
 
 // Makes `folder`, and waits until all of it is on disk.
@@ -38,7 +41,7 @@ absl::Status WriteCheckpoint(const std::filesystem::path& folder, const Model& m
 
 class Checkpoint {
  public:
-  static constexpr int kVersion = 1;
+  static constexpr int kVersion = 2;
 
   // Whether Lockstep wrote it, as far as its manifest says.
   static bool IsOurs(const std::filesystem::path& folder);

@@ -11,7 +11,7 @@ BatchRunner::BatchRunner(const JobPlan& plan, Mode mode, const RankContext& rank
       data_label_(timeline_ != nullptr ? timeline_->Name({Timeline::Kind::kData, "data"}) : 0),
       stream_(stream),
       source_{*plan.data(mode), BatchLayoutOf(plan.model()), plan.sampler(mode),
-              plan.ShareOf(rank.communicator.rank(), rank.communicator.size())} {}
+              plan.split(mode).ShareOf(rank.communicator.rank(), rank.communicator.size())} {}
 
 absl::StatusOr<std::unique_ptr<BatchRunner>> BatchRunner::Create(const JobPlan& plan, Mode mode,
                                                                  const RankContext& rank,
@@ -21,9 +21,17 @@ absl::StatusOr<std::unique_ptr<BatchRunner>> BatchRunner::Create(const JobPlan& 
   runner->tap_ = std::move(tap);
   const Share& share = runner->source_.share;
   for (const int64_t size : plan.MicroBatchSizes(share, mode)) {
-    LS_TRY_ASSIGN(const Graph graph, plan.BuildGraph(size, mode));
+    LS_TRY_ASSIGN(const Graph graph, plan.BuildGraph(size, mode, share.ranks));
     LS_TRY_ASSIGN(runner->programs_[size], Program::Compile(graph, rank.device, rank.timeline));
   }
+  std::vector<int64_t> exchanges;
+  if (plan.split(mode)
+          .is_one_group()) {  // They do not depend on the size, and this rank may be idle.
+    LS_TRY_ASSIGN(const Graph graph, plan.BuildGraph(1, mode, share.ranks));
+    exchanges = ExchangeSizes(graph);
+  }
+  overlaps &= exchanges.empty();
+  LS_TRY_ASSIGN(runner->exchanger_, Exchanger::Create(rank, stream, std::move(exchanges)));
   const TensorSpec totals_only = {DType::kF64, {LossTotals::kCount}};
   const auto buckets =
       mode == Mode::kTraining ? plan.layout().buckets() : std::span(&totals_only, 1);
@@ -68,12 +76,17 @@ absl::StatusOr<BatchSums> BatchRunner::Run(int64_t step, Region& state, const Bu
       ports_[kFirstBucketPort + bucket] = &reducer_->Target(bucket, index);
     }
     Program& program = programs_.at(source_.share.MicroBatch(batch_size, index).size());
-    LS_TRY(program.Run(stream_, workspace, ports_, [&](int port) {
+    const auto port_done = [&](int port) {
       if (tap_ && port == kFirstBucketPort + 1) LS_TRY(tap_(stream_, *ports_[port]));
       return port < kFirstBucketPort ? absl::OkStatus()
                                      : reducer_->Written(port - kFirstBucketPort, index);
-    }));
+    };
+    const auto exchange = [&](double* values, int64_t count) {
+      return exchanger_->Exchange(values, count);
+    };
+    LS_TRY(program.Run(stream_, workspace, ports_, port_done, exchange));
   }
+  if (micro_batches == 0) LS_TRY(exchanger_->ExchangeZeros());
   LS_TRY_ASSIGN(const SumVerdict verdict, reducer_->Finish(&totals_));
 
   LS_TRY(totals_.AwaitIdle());

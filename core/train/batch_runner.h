@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 
+#include "core/reduce/exchanger.h"
 #include "core/reduce/reducer.h"
 #include "core/train/job_plan.h"
 
@@ -22,7 +23,8 @@ using GradientTap = std::function<absl::Status(Stream&, Region& gradient)>;
 // one by one, and then the sum over all ranks. It changes no lasting state.
 class BatchRunner {
  public:
-  // A collective call. It prepares a program for each micro-batch size.
+  // A collective call. It prepares a program for each micro-batch size. `overlaps` has no effect
+  // if the programs have exchange steps, which need the communicator during the backward pass.
   static absl::StatusOr<std::unique_ptr<BatchRunner>> Create(const JobPlan& plan, Mode mode,
                                                              const RankContext& rank,
                                                              Stream& stream, bool overlaps,
@@ -52,6 +54,7 @@ class BatchRunner {
   GradientTap tap_;
   std::vector<Region*> ports_;
   Region totals_;  // Bucket 0, pinned.
+  std::unique_ptr<Exchanger> exchanger_;
   std::unique_ptr<Reducer> reducer_;
   std::unique_ptr<BatchLoader> loader_;
 };

@@ -29,6 +29,10 @@ struct TrainSpec {
   std::string origin;
   bool reproducible = false;  // The same bits on any number of ranks.
   Precision precision = Precision::kFp32;
+  // A rank's share when the run began. It stands in for `micro_batch_size` wherever that changes no
+  // result, so that fewer ranks need no more memory.
+  std::optional<int64_t> auto_micro_batch_size;
+  bool groups_follow_ranks = false;  // See SavedProgress.
 };
 
 // Which evaluation's weights to keep.

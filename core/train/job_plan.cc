@@ -5,21 +5,12 @@
 #include "core/train/model_warnings.h"
 
 namespace lockstep {
-namespace {
-
-absl::StatusOr<Model> BuildJobModel(const Registry& registry, const Job& job, const Dataset& data,
-                                    int64_t micro_batch_size, Mode mode) {
-  return BuildModel(registry, job.model, job.loss,
-                    {*data.inputs, *data.targets, std::ssize(data.class_names)}, micro_batch_size,
-                    mode);
-}
-
-}  // namespace
 
 absl::StatusOr<std::unique_ptr<JobPlan>> JobPlan::Create(const Registry& registry, Job job,
                                                          PlanOptions options, InputFiles& files) {
   std::unique_ptr<JobPlan> plan(new JobPlan(registry, std::move(job), options));
   LS_TRY(plan->OpenFiles(files));
+  LS_TRY(plan->PlanBatches());
   LS_TRY(plan->PlanModel());
   if (options.mode == Mode::kTraining) LS_TRY(plan->PlanTraining());
   LS_TRY(plan->CheckLoneSamples());
@@ -34,7 +25,15 @@ absl::Status JobPlan::OpenFiles(InputFiles& files) {
   return absl::OkStatus();
 }
 
-absl::Status JobPlan::PlanModel() {
+absl::StatusOr<Model> JobPlan::Build(int64_t micro_batch_size, Mode mode, int ranks) const {
+  const Dataset& dataset = *data(mode);
+  return BuildModel(registry_, job_.model, job_.loss,
+                    {*dataset.inputs, *dataset.targets, std::ssize(dataset.class_names)},
+                    micro_batch_size, mode, split(mode).is_one_group() && ranks > 1);
+}
+
+// Only a built model can tell whether it mixes samples, so one is built first for an even split.
+absl::Status JobPlan::PlanBatches() {
   const TrainSpec& train = job_.train;
   if (train.batch_size < 1 || train.micro_batch_size.value_or(1) < 1) {
     return At(train.origin, Invalid("batch sizes must be at least 1"));
@@ -47,10 +46,20 @@ absl::Status JobPlan::PlanModel() {
   }
   const int64_t samples =
       std::max(data(mode())->size(), train.reproducible && data_.eval ? data_.eval->size() : 0);
-  const int64_t share =
-      DivideRoundingUp(std::min(train.batch_size, samples), train.reproducible ? 1 : ranks());
-  micro_batch_size_ = std::min(train.micro_batch_size.value_or(share), share);
-  LS_TRY_ASSIGN(model_, BuildJobModel(registry_, job_, *data(mode()), micro_batch_size_, mode()));
+  const BatchSplit even = BatchSplit::Even(train, samples, ranks());
+  splits_ = {{Mode::kTraining, even}, {Mode::kEvaluation, even}};
+  LS_TRY_ASSIGN(model_, Build(micro_batch_size(), mode(), ranks()));
+  if (model_->mixes_samples.empty()) return absl::OkStatus();
+  splits_.at(mode()) = even.InGroups(train, mode(), data(mode())->size());
+  LS_TRY_ASSIGN(model_, Build(micro_batch_size(), mode(), ranks()));
+  if (mode() == Mode::kEvaluation || !data_.eval) return absl::OkStatus();
+  LS_TRY_ASSIGN(const Model evaluated, Build(1, Mode::kEvaluation, ranks()));
+  if (!evaluated.mixes_samples.empty())
+    splits_.at(Mode::kEvaluation) = even.InGroups(train, Mode::kEvaluation, data_.eval->size());
+  return absl::OkStatus();
+}
+
+absl::Status JobPlan::PlanModel() {
   model_->notes.insert(model_->notes.begin(), data_.notes.begin(), data_.notes.end());
   std::ranges::move(ModelWarnings(job_, *data(mode()), *model_), std::back_inserter(model_->notes));
   layout_.emplace(*model_, options_.bucket_bytes);
@@ -71,23 +80,19 @@ absl::Status JobPlan::PlanModel() {
   return absl::OkStatus();
 }
 
-// Looks for micro-batches of one sample. An epoch's short batch is left out, as it comes only once
-// an epoch.
+// Looks for groups of one sample. An epoch's short batch is left out, as it comes only once an
+// epoch.
 absl::Status JobPlan::CheckLoneSamples() {
   if (model_->needs_several_samples.empty()) return absl::OkStatus();
   const int64_t batch_size = sampler(mode()).largest_batch();
-  int64_t lone = 0;
-  for (int rank = 0; rank < ranks(); ++rank) {
-    const int64_t share = ShareOf(rank, ranks()).Samples(batch_size).size();
-    lone += micro_batch_size_ == 1 ? share : static_cast<int64_t>(share % micro_batch_size_ == 1);
-  }
+  const int64_t group = GroupSize(job_.train);
+  const int64_t lone = group == 1 ? batch_size : static_cast<int64_t>(batch_size % group == 1);
   if (lone == 0) return absl::OkStatus();
   const std::string problem =
-      absl::StrCat(model_->needs_several_samples, ", but on ", Plural(ranks(), "rank"), " it gets ",
-                   lone, " of every ", batch_size,
-                   " in micro-batches of one sample, which it turns into its bias; change the "
-                   "batch sizes",
-                   ranks() > 1 && !job_.train.reproducible ? " or use fewer ranks" : "");
+      absl::StrCat("layer '", model_->needs_several_samples,
+                   "' normalizes across samples, but it gets ", lone, " of every ", batch_size,
+                   " in groups of one sample, which it turns into its bias; change train.",
+                   group < job_.train.batch_size ? "micro_batch_size" : "batch_size");
   if (2 * lone > batch_size) return At(job_.train.origin, Invalid(problem));
   model_->notes.push_back(problem);
   return absl::OkStatus();
@@ -164,7 +169,7 @@ int JobPlan::SumSlots(Mode mode) const {
   for (const int64_t batch_size : sampler(mode).BatchSizes()) {
     for (int left = options_.min_ranks.value_or(ranks()); left <= max_ranks(); ++left) {
       for (int rank = 0; rank < left; ++rank) {
-        slots = std::max(slots, SumPlan(ShareOf(rank, left), batch_size).slots());
+        slots = std::max(slots, SumPlan(split(mode).ShareOf(rank, left), batch_size).slots());
       }
     }
   }
@@ -183,8 +188,8 @@ std::set<int64_t> JobPlan::MicroBatchSizes(const Share& share, Mode mode) const 
   return sizes;
 }
 
-absl::StatusOr<Graph> JobPlan::BuildGraph(int64_t micro_batch_size, Mode mode) const {
-  LS_TRY_ASSIGN(Model model, BuildJobModel(registry_, job_, *data(mode), micro_batch_size, mode));
+absl::StatusOr<Graph> JobPlan::BuildGraph(int64_t micro_batch_size, Mode mode, int ranks) const {
+  LS_TRY_ASSIGN(Model model, Build(micro_batch_size, mode, ranks));
   layout_->Attach(model);
   return std::move(model.graph);
 }

@@ -10,6 +10,7 @@
 
 #include "core/state/replica.h"
 #include "core/state/stored_weights.h"
+#include "core/train/batch_split.h"
 #include "core/train/commit.h"
 
 namespace lockstep {
@@ -40,16 +41,13 @@ class JobPlan {
 
   const Job& job() const { return job_; }
   Mode mode() const { return options_.mode; }
-  int ranks() const {
-    return options_.ranks;
-  }  // At the start; a later group may have another number.
+  // At the start; a later group may have another number.
+  int ranks() const { return options_.ranks; }
   int max_ranks() const { return options_.max_ranks.value_or(ranks()); }
-  int64_t micro_batch_size() const { return micro_batch_size_; }
+  int64_t micro_batch_size() const { return split(mode()).MicroBatchSize(ranks()); }
   int64_t total_steps() const { return total_steps_; }
   int64_t schedule_steps() const { return job_.schedule.total_steps.value_or(total_steps_); }
-  Share ShareOf(int rank, int ranks) const {
-    return {rank, ranks, micro_batch_size_, job_.train.reproducible};
-  }
+  const BatchSplit& split(Mode mode) const { return splits_.at(mode); }
   // How many partial sums of each bucket a rank may have to hold at once; see SumPlan.
   int SumSlots(Mode mode) const;
 
@@ -67,7 +65,7 @@ class JobPlan {
 
   // The sizes of all the micro-batches in a share, and a graph for one of them.
   std::set<int64_t> MicroBatchSizes(const Share& share, Mode mode) const;
-  absl::StatusOr<Graph> BuildGraph(int64_t micro_batch_size, Mode mode) const;
+  absl::StatusOr<Graph> BuildGraph(int64_t micro_batch_size, Mode mode, int ranks) const;
 
   absl::StatusOr<HostWeights> InitialWeights() const;
   // The state before step 1: those weights, and zeros for the optimizer.
@@ -76,7 +74,9 @@ class JobPlan {
  private:
   JobPlan(const Registry& registry, Job job, PlanOptions options)
       : registry_(registry), job_(std::move(job)), options_(options) {}
+  absl::StatusOr<Model> Build(int64_t micro_batch_size, Mode mode, int ranks) const;
   absl::Status OpenFiles(InputFiles& files);
+  absl::Status PlanBatches();
   absl::Status PlanModel();
   absl::Status PlanTraining();
   absl::Status CheckLoneSamples();
@@ -87,7 +87,7 @@ class JobPlan {
   const PlanOptions options_;
   JobData data_;
   std::optional<StoredWeights> stored_weights_;
-  int64_t micro_batch_size_ = 0;
+  std::map<Mode, BatchSplit> splits_;
   int64_t total_steps_ = 0;
   std::optional<Model> model_;
   std::optional<StateLayout> layout_;

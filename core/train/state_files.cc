@@ -108,9 +108,10 @@ absl::Status StateFiles::WriteAt(const fs::path& path, Draft::Kind kind,
   if (kind == Draft::Kind::kCheckpoint) {
     std::error_code ignored;
     fs::create_directory(directory_.folder(), ignored);
-    const SavedProgress progress = {
-        plan_.sampler(Mode::kTraining).PositionAfter(position.steps), position.skipped,
-        position.settled || !plan_.EvaluatesAfter(position.steps), plan_.schedule_steps()};
+    const SavedProgress progress = {plan_.sampler(Mode::kTraining).PositionAfter(position.steps),
+                                    position.skipped,
+                                    position.settled || !plan_.EvaluatesAfter(position.steps),
+                                    plan_.schedule_steps(), plan_.job().train.groups_follow_ranks};
     return WriteCheckpoint(path, plan_.model(), plan_.layout(), provenance_, progress,
                            snapshot.arena);
   }

@@ -64,6 +64,11 @@ void PrintSummary(const CheckedJob& checked) {
             FormatCount(plan.sampler(Mode::kTraining).steps_per_epoch()),
             " an epoch), in batches of ", plan.job().train.batch_size,
             " and micro-batches of up to ", plan.micro_batch_size());
+  if (!plan.model().mixes_samples.empty()) {
+    PrintLine("Batch norm:", plan.split(Mode::kTraining).is_one_group()
+                                 ? "over the whole batch"
+                                 : "over each micro-batch, as train.micro_batch_size is set");
+  }
   PrintLine("Runs on:", checked.DescribeRanks());
   PrintLine("Memory per rank:", FormatBytes(memory.total()), " (weights ",
             FormatBytes(memory.weights), ", gradients ", FormatBytes(memory.gradients),

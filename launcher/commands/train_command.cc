@@ -73,7 +73,9 @@ absl::StatusOr<PreparedRun> Prepare(Registry& registry, const JobOptions& job,
   run.join_request.facts.push_back({"--profile", options.profile ? "on" : "off"});
   const Job& planned = run.checked.file.job;
   const StartingPoint own = {run.resumption.IsFinished(*run.checked.plan), planned.start,
-                             planned.train.micro_batch_size.value_or(0)};
+                             planned.train.micro_batch_size.value_or(0),
+                             planned.train.auto_micro_batch_size.value_or(0),
+                             planned.train.groups_follow_ranks};
   run.join_request.starting_point = EncodeMessage(own);
   run.join_request.progress = own.is_finished ? INT64_MAX : own.position.steps;
   if (run.resumption.checkpoint())
@@ -86,11 +88,15 @@ absl::Status FollowLeader(const Registry& registry, const Machine& machine,
   if (machine.placement().is_cluster() && !machine.missed_round()) LS_TRY(run.folder.CheckIsFree());
   JobFile& file = run.checked.file;
   file.job.start = start.position;
-  if (start.micro_batch_size > 0) {
-    file.job.train.micro_batch_size = start.micro_batch_size;
-    file.resolved.Find("train")->Put(
-        WriteValue(Optional("micro_batch_size", ParamType::kInt), start.micro_batch_size));
-  }
+  TrainSpec& train = file.job.train;
+  train.groups_follow_ranks = start.groups_follow_ranks;
+  const auto adopt = [&](const char* key, int64_t size, std::optional<int64_t>& own) {
+    if (size == 0) return;
+    own = size;
+    file.resolved.Find("train")->Put(WriteValue(Optional(key, ParamType::kInt), size));
+  };
+  adopt("micro_batch_size", start.micro_batch_size, train.micro_batch_size);
+  adopt("auto_micro_batch_size", start.auto_micro_batch_size, train.auto_micro_batch_size);
   return AdoptAgreement(registry, machine.assignment().agreement, run.checked);
 }
 

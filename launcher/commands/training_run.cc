@@ -61,9 +61,10 @@ ExitCode TrainingRun::Run(Machine& machine) {
   const bool is_over = outcome.ok() && outcome->is_over();
   keeper_.LookAgain(/*has_finished=*/is_over && outcome->ending->finished);
   const FolderState state = keeper_.state();
-  const Explanation ending = ExplainEnding(
-      outcome, last_step_, state,
-      {checked_.outlives_ranks, checked_.file.min_ranks, checked_.placement.min_nodes});
+  const Explanation ending =
+      ExplainEnding(outcome, last_step_, state,
+                    {checked_.outlives_ranks, checked_.file.min_ranks, checked_.placement.min_nodes,
+                     spec_.round.min_ranks.value_or(1)});
   if (ending.failure) log_.Add(FaultEvent(*ending.failure, "stop", absl::Now(), outcome->during));
   keeper_.Close(last_step_, EndStatusOf(ending.code), is_over);
 

@@ -60,7 +60,8 @@ absl::Status ReadTrain(const Section& root, TrainSpec& spec) {
           .steps = OptionalInt(attrs, "steps"),
           .eval_every_steps = OptionalInt(attrs, "eval_every_steps"),
           .origin = train.origin(),
-          .reproducible = attrs.GetBool("reproducible")};
+          .reproducible = attrs.GetBool("reproducible"),
+          .auto_micro_batch_size = OptionalInt(attrs, "auto_micro_batch_size")};
   TakeWord(keys, attrs, "precision", spec.precision);
   if (attrs.Has("clip_grad_norm")) spec.clip_grad_norm = attrs.GetFloat("clip_grad_norm");
   return absl::OkStatus();
@@ -192,8 +193,9 @@ PlanOptions PlanOptionsOf(const JobFile& file, int ranks, Mode mode) {
 
 std::string FormatJobFile(const JobFile& file, int64_t micro_batch_size) {
   YamlNode tree = file.resolved;
-  if (!file.job.train.micro_batch_size) {
-    tree.Find("train")->Put(WriteValue(TrainKeys().ParamOf("micro_batch_size"), micro_batch_size));
+  if (!file.job.train.micro_batch_size && !file.job.train.auto_micro_batch_size) {
+    tree.Find("train")->Put(
+        WriteValue(TrainKeys().ParamOf("auto_micro_batch_size"), micro_batch_size));
   }
   return FormatYaml(tree);
 }

@@ -39,7 +39,8 @@ absl::StatusOr<JobFile> ReadSetup(const Registry& registry, YamlNode tree);
 
 PlanOptions PlanOptionsOf(const JobFile& file, int ranks, Mode mode);
 
-// Returns the text of job.yaml. `micro_batch_size` is filled in if the user gave none.
+// Returns the text of job.yaml. It records `micro_batch_size` as the automatic size, unless the job
+// has a size already.
 std::string FormatJobFile(const JobFile& file, int64_t micro_batch_size);
 
 }  // namespace lockstep

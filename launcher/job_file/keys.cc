@@ -212,7 +212,10 @@ Keys TrainKeys() {
            {Choice("precision", {kPrecisionNames.begin(), kPrecisionNames.end()}),
             "The CPU has only fp32."},
            {Optional("micro_batch_size", kInt, kSize),
-            "The most samples that a rank takes at once. Lower it to save memory."}}};
+            "The most samples that a rank takes at once. Lower it to save memory. Batch norm then "
+            "takes each micro-batch alone."},
+           {Optional("auto_micro_batch_size", kInt, kSize),
+            "A run records a rank's first share here."}}};
 }
 
 Keys CheckpointKeys() {

@@ -11,6 +11,10 @@ namespace lockstep {
 // Against the machine's memory and the devices' own.
 absl::Status CheckMemory(const JobPlan& plan, const Inventory& inventory, int local_ranks);
 
+// Returns the fewest ranks with which the job can go on after a loss. That is 1, unless the
+// survivors must each compute a larger share at once.
+int FewestRanksThatFit(const JobPlan& plan, const Inventory& inventory, int local_ranks);
+
 // Adds advice to a lack of device memory. Other errors pass.
 absl::Status AdviseOnMemory(const JobPlan& plan, const absl::Status& error);
 

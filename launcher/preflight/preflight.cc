@@ -175,7 +175,8 @@ WorkerSpec CheckedSetup::MakeWorkerSpec(TaskKind task) const {
                      .device = file.device,
                      .communicators = file.communicators,
                      .drills = drills,
-                     .start = file.job.start},
+                     .start = file.job.start,
+                     .groups_follow_ranks = file.job.train.groups_follow_ranks},
           .files = files,
           .binds_cores = file.binds_cores && inventory.devices.empty()};
 }
@@ -184,7 +185,8 @@ WorkerSpec CheckedJob::MakeWorkerSpec() const {
   const bool trains = plan->mode() == Mode::kTraining;
   WorkerSpec spec = CheckedSetup::MakeWorkerSpec(trains ? TaskKind::kTrain : TaskKind::kEval);
   if (outlives_ranks) {
-    spec.round.min_ranks = trains ? file.min_ranks : 1;
+    spec.round.min_ranks =
+        trains ? std::max(file.min_ranks, FewestRanksThatFit(*plan, inventory, ranks)) : 1;
     spec.round.max_restarts = file.max_restarts;
   }
   if (agreement.max_ranks > 1 && file.job.checks.links) spec.to_try = need_own_process;

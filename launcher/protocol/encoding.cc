@@ -97,6 +97,7 @@ pb::WorkerConfig ToProto(const WorkerConfig& from) {
   }
   *to.mutable_start() = ToProto(from.start);
   to.set_profiles(from.profiles);
+  to.set_groups_follow_ranks(from.groups_follow_ranks);
   return to;
 }
 
@@ -126,7 +127,8 @@ WorkerConfig FromProto(const pb::WorkerConfig& from) {
                      .folder = from.folder(),
                      .run = from.run(),
                      .start = FromProto(from.start()),
-                     .profiles = from.profiles()};
+                     .profiles = from.profiles(),
+                     .groups_follow_ranks = from.groups_follow_ranks()};
   for (const auto& file : from.files())
     to.files.emplace_back(file.descriptor_number(), file.path());
   for (const auto& fingerprint : from.fingerprints())
@@ -490,11 +492,14 @@ pb::StartingPoint ToProto(const StartingPoint& from) {
   to.set_is_finished(from.is_finished);
   *to.mutable_position() = ToProto(from.position);
   to.set_micro_batch_size(from.micro_batch_size);
+  to.set_auto_micro_batch_size(from.auto_micro_batch_size);
+  to.set_groups_follow_ranks(from.groups_follow_ranks);
   return to;
 }
 
 StartingPoint FromProto(const pb::StartingPoint& from) {
-  return {from.is_finished(), FromProto(from.position()), from.micro_batch_size()};
+  return {from.is_finished(), FromProto(from.position()), from.micro_batch_size(),
+          from.auto_micro_batch_size(), from.groups_follow_ranks()};
 }
 
 pb::RoundPlan ToProto(const RoundPlan& from) {

@@ -182,7 +182,10 @@ struct LinkSpeeds {
 struct StartingPoint {
   bool is_finished = false;
   DataPosition position;
-  int64_t micro_batch_size = 0;  // 0 unless it is fixed already.
+  // These are as in TrainSpec. A size is 0 unless it is fixed already.
+  int64_t micro_batch_size = 0;
+  int64_t auto_micro_batch_size = 0;
+  bool groups_follow_ranks = false;
 };
 
 // What a machine that comes late must know of the round that is under way.

@@ -57,6 +57,7 @@ struct WorkerConfig {
   std::map<std::string, std::string> fingerprints;
   DataPosition start;
   bool profiles = false;
+  bool groups_follow_ranks = false;  // As in TrainSpec.
 };
 
 }  // namespace lockstep

@@ -14,6 +14,10 @@ std::string DescribeStop(const Outcome& outcome, const JobMinimum& minimum) {
   if (!minimum.outlives_ranks) return start + "as MPI cannot go on without the others";
   if (*left < minimum.ranks)
     return absl::StrCat(start, "fewer than cluster.min_ranks (", minimum.ranks, ")");
+  if (*left < minimum.ranks_that_fit) {
+    return absl::StrCat(start, "and batch norm's whole batch fits in the memory of no fewer than ",
+                        minimum.ranks_that_fit);
+  }
   return absl::StrCat(start, "on fewer machines than the ", minimum.machines, " of --nodes");
 }
 

@@ -43,6 +43,7 @@ struct JobMinimum {
   bool outlives_ranks = true;  // See CommunicatorDef::outlives_peers.
   int ranks = 1;
   int machines = 1;
+  int ranks_that_fit = 1;  // With fewer, a share of the batch is too large for this machine.
 };
 
 struct Explanation {

@@ -59,6 +59,7 @@ absl::StatusOr<Resumption> Resumption::Find(const Registry& registry, const RunF
       }
     }
     file.job.start = found.checkpoint()->position();
+    file.job.train.groups_follow_ranks = found.checkpoint()->progress().groups_follow_ranks;
     return found;
   }
   if (found.final_model_ && !since_finishing) return found;
@@ -78,10 +79,15 @@ absl::Status Resumption::CompareJobs(const Registry& registry, const std::string
                                      JobFile& file) {
   LS_TRY_ASSIGN(const YamlNode earlier,
                 ResolveEarlierJob(registry, earlier_text, folder_ / run_file::kJob));
-  // The default is a rank's share when the run began, so that fewer ranks need no more memory.
+  // A run keeps its size of micro-batch, so that fewer ranks need no more memory.
   const YamlNode* train = earlier.Find("train");
-  const YamlNode* size = train != nullptr ? train->Find("micro_batch_size") : nullptr;
-  if (size != nullptr && !file.job.train.micro_batch_size && !file.job.train.reproducible) {
+  for (const char* key : {"micro_batch_size", "auto_micro_batch_size"}) {
+    const YamlNode* size = train != nullptr ? train->Find(key) : nullptr;
+    const YamlNode* given = file.resolved.Find("train")->Find(key);
+    const bool is_given = given != nullptr && !given->is(YamlNode::Kind::kNull);
+    if (size == nullptr || is_given ||
+        (file.job.train.reproducible && !file.job.train.micro_batch_size))
+      continue;
     YamlNode tree = file.resolved;
     tree.Find("train")->Put(*size);
     LS_TRY_ASSIGN(file, ReadJobFile(registry, std::move(tree)));

@@ -73,7 +73,8 @@ void TrainingObserver::OnStep(const StepReport& report) {
   parts_.launcher.AddRecord(
       StepEvent(report, absl::FromChrono(end - std::exchange(*previous_end_, end))));
   const absl::Duration waited = parts_.activity.time_in_collectives() - waited_before_;
-  const Share share = plan_.ShareOf(rank_->communicator.rank(), rank_->communicator.size());
+  const Share share =
+      plan_.split(Mode::kTraining).ShareOf(rank_->communicator.rank(), rank_->communicator.size());
   stragglers_.RecordWork(absl::FromChrono(end - start_) - waited,
                          share.Samples(report.samples).size());
 }

@@ -59,17 +59,16 @@ absl::StatusOr<ValueId> NormalizeChannels(LayerContext& layer, ValueId x) {
     inputs.insert(inputs.end(), {state[0], state[1]});
     return graph.Apply("batch_norm", inputs, attrs.With("fixed", true));
   }
-  layer.Note(absl::StrCat(
-      "batch norm normalizes each micro-batch alone, so results depend on its size, here ",
-      layer.input_shape()[0]));
-  if (rows == layer.input_shape()[0]) layer.NeedSeveralSamples("normalizes across samples");
-  LS_TRY_ASSIGN(const auto outputs, graph.AddNode("batch_norm", inputs, attrs));
-  if (!state.empty()) {
-    LS_TRY_ASSIGN(const ValueId sums,
-                  graph.Apply("batch_norm_sums", {outputs[1], outputs[2]}, {{"rows", rows}}));
-    layer.UpdateEachStep("batch_norm_update", layer.attrs(), sums, state);
-  }
-  return outputs[0];
+  layer.MixSamples(/*needs_several=*/rows == layer.input_shape()[0]);
+  // Both ops' last two outputs are the mean and the variance of this rank's rows.
+  LS_TRY_ASSIGN(const auto own, layer.spans_ranks() ? graph.AddNode("batch_moments", {x})
+                                                    : graph.AddNode("batch_norm", inputs, attrs));
+  LS_TRY_ASSIGN(const ValueId sums,
+                graph.Apply("batch_norm_sums", {own.end() - 2, own.end()}, {{"rows", rows}}));
+  if (!state.empty()) layer.UpdateEachStep("batch_norm_update", layer.attrs(), sums, state);
+  if (!layer.spans_ranks()) return own[0];
+  LS_TRY_ASSIGN(inputs.emplace_back(), graph.Apply("sum_over_ranks", {sums}));
+  return graph.Apply("global_batch_norm", inputs, attrs);
 }
 
 absl::StatusOr<Activation> BuildBatchNorm(LayerContext& layer, bool for_images) {

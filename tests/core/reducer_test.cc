@@ -44,7 +44,7 @@ TEST(Reducer, AddsMicroBatchesInOneTreeOnAnyNumberOfRanks) {
       const auto stream = Must(device->NewStream("test"));
       const auto communicator = Connect(ranks == 3 ? "tcp" : "host", group, *device);
       ReducerOptions own = options;
-      own.share = {group.rank(), ranks, 1, /*fixed_micro_batches=*/true};
+      own.share = {group.rank(), ranks, 1, /*reproducible=*/true};
       const auto reducer = Must(Reducer::Create(Builtins(), {*device, *communicator, group},
                                                 *stream, {&bucket, 1}, {&tensor, 1}, own));
       for (const int64_t count : own.batch_sizes) {

@@ -24,8 +24,10 @@ TEST_F(Plugins, BothLoadAndHaveAKernelForEveryOp) {
   Registry registry = BuiltinRegistry();
   for (const char* name : {"cuda.so", "nccl.so"})
     ASSERT_OK(LoadPlugin(start_folder_ / "launcher/plugins" / name, registry));
-  for (const std::string& op : registry.Names<OpDef>())
+  for (const std::string& op : registry.Names<OpDef>()) {
+    if (Must(registry.Find<OpDef>(op))->is_exchange) continue;
     EXPECT_OK(registry.Find<KernelDef>(KernelName(op, "cuda")).status());
+  }
   EXPECT_THAT(Must(registry.Find<CommunicatorDef>("nccl"))->library,
               testing::StartsWith("NCCL 2."));
 }

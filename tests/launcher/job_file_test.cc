@@ -49,7 +49,7 @@ TEST_F(JobFiles, TheResolvedJobHasDefaultsAndReadsBackUnchanged) {
   const std::string inputs = std::filesystem::current_path() / "x.npy";
   EXPECT_TRUE(
       Mentions(resolved, {"device: auto", inputs, "name: \"1\"", "stride: [1, 1]", "eps: 1.0e-08",
-                          "micro_batch_size: 5", "threads: auto", "heartbeat_timeout: 10s"}));
+                          "auto_micro_batch_size: 5", "threads: auto", "heartbeat_timeout: 10s"}));
   EXPECT_EQ(Resolved(resolved), resolved);
 }
 

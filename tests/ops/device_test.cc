@@ -19,8 +19,10 @@ Array ReluOf(const Array& x) {
 }
 
 TEST(Device, HasAKernelForEveryOp) {
-  for (const std::string& op : Builtins().Names<OpDef>())
+  for (const std::string& op : Builtins().Names<OpDef>()) {
+    if (Must(Builtins().Find<OpDef>(op))->is_exchange) continue;
     EXPECT_OK(Builtins().Find<KernelDef>(KernelName(op, DeviceUnderTest())).status());
+  }
 }
 
 TEST(Device, ProductsFollowedByRelu) {

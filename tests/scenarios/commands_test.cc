@@ -71,7 +71,7 @@ TEST_F(Commands, CheckDescribesTheJobAndWritesNothing) {
   const Result result = Lockstep("check job.yaml -n 2 --set model.freeze=head.*");
   EXPECT_EQ(result.code, 0);
   EXPECT_TRUE(Mentions(result.out, {"hidden", "[N, 8]", "83, of which 56 are trained",
-                                    "Memory per rank", "micro-batch alone"}));
+                                    "Memory per rank", "over the whole batch"}));
   EXPECT_FALSE(fs::exists("runs"));
 }
 
@@ -123,9 +123,11 @@ TEST_F(Commands, AResultThatCannotBeWrittenIsAFailure) {
 
 TEST_F(Commands, BatchNormOnLoneSamplesIsNotedAndRefusedIfMostAre) {
   Edit("{type: tanh}", "{type: batch_norm1d, track_running_stats: false}");
-  EXPECT_THAT(Lockstep("check job.yaml -n 2").out, Not(HasSubstr("one sample")));
-  EXPECT_THAT(Lockstep("check job.yaml -n 3").out, HasSubstr("2 of every 4"));
-  ExpectRefusal("train job.yaml -n 7 --set train.batch_size=8", {"6 of every 8", "fewer ranks"});
+  EXPECT_THAT(Lockstep("check job.yaml -n 4").out, Not(HasSubstr("one sample")));
+  EXPECT_THAT(Lockstep("check job.yaml --set train.micro_batch_size=3").out,
+              HasSubstr("1 of every 4"));
+  ExpectRefusal("train job.yaml --set train.batch_size=1",
+                {"1 of every 1", "change train.batch_size"});
   Train(1);
   ExpectRefusal("eval run --set train.micro_batch_size=1", {"10 of every 10"});
 }

@@ -34,7 +34,7 @@ TEST_F(Resuming, AlsoWithoutReproducibleMode) {
   EXPECT_THAT(ResumeToEnd(2, plain), Not(HasSubstr("micro_batch_size")));
   EXPECT_TRUE(Close(ParseArrays(ReadText("run/model.safetensors")), unbroken, 0));
   ResumeToEnd(1, "--set train.steps=26" + plain);
-  EXPECT_THAT(ReadText("run/job.yaml"), HasSubstr("micro_batch_size: 12"));
+  EXPECT_THAT(ReadText("run/job.yaml"), HasSubstr("auto_micro_batch_size: 12"));
 }
 
 TEST_F(Resuming, On4Then2Then3RanksEqualsAnUnbrokenRun) {
@@ -125,8 +125,8 @@ TEST_F(Resuming, RefusesANewerFormat) {
   ResumeToEnd(1, "--set train.steps=7 --set checkpoint.every_steps=5");
   const std::string manifest = "run/checkpoints/step-00000007/manifest.json";
   WriteText(manifest,
-            absl::StrReplaceAll(ReadText(manifest), {{"\"version\": 1", "\"version\": 2"}}));
-  ExpectRefused("", {"step-00000007", "format version 2", "newer"});
+            absl::StrReplaceAll(ReadText(manifest), {{"\"version\": 2", "\"version\": 3"}}));
+  ExpectRefused("", {"step-00000007", "format version 3", "newer"});
 }
 
 }  // namespace

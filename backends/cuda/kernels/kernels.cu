@@ -107,6 +107,9 @@ EACH(BatchNormGradient);
 EACH(ToInverseDeviation);
 EACH(ToVariance);
 EACH(SumStatistics);
+EACH(MomentsOfSums);
+EACH(WidenGradientSums);
+EACH(AverageGradientSums);
 EACH(UpdateStatistics);
 
 // optimizers.h

@@ -149,6 +149,46 @@ struct SumStatistics {
   double rows;
 };
 
+struct MomentsOfSums {
+  __device__ void operator()(int64_t c) const {
+    const Moments moments = MomentsOfChannel(c, channels, sums);
+    mean[c] = moments.mean;
+    variance[c] = moments.variance;
+  }
+
+  const double* sums;
+  float* mean;
+  float* variance;
+  int64_t channels;
+};
+
+// These two convert the gradients of the scale and the shift to and from batch_norm_grad_sums.
+struct WidenGradientSums {
+  __device__ void operator()(int64_t c) const {
+    if (c == 0) sums[0] = rows;
+    sums[1 + c] = shift_gradient[c];
+    sums[1 + channels + c] = scale_gradient[c];
+  }
+
+  const float* scale_gradient;
+  const float* shift_gradient;
+  double* sums;
+  int64_t channels;
+  double rows;
+};
+
+struct AverageGradientSums {
+  __device__ void operator()(int64_t c) const {
+    shift_gradient[c] = static_cast<float>(sums[1 + c] / sums[0]);
+    scale_gradient[c] = static_cast<float>(sums[1 + channels + c] / sums[0]);
+  }
+
+  const double* sums;
+  float* scale_gradient;
+  float* shift_gradient;
+  int64_t channels;
+};
+
 struct UpdateStatistics {
   __device__ void operator()(int64_t c) const {
     const Moments updated =

@@ -1,4 +1,5 @@
-// Batch norm goes through cuDNN when it takes statistics and has a scale and a shift.
+// Batch norm goes through cuDNN when it takes statistics of its own rows and has a scale and a
+// shift.
 
 #include "backends/cuda/kernels/normalization.h"
 
@@ -59,6 +60,20 @@ Descriptor DescribeBackward(const Norm& norm) {
       .Finalize();
 }
 
+void MeasureColumns(KernelRun& run, const ColumnSums& sums, const Shape& matrix, float* mean,
+                    float* variance) {
+  const double share = 1 / static_cast<double>(matrix[0]);
+  sums.Run(run, Element{run.in(0)}, mean, share);
+  sums.Run(run, SquaredDeviation{run.in(0), mean, matrix[1]}, variance, share);
+}
+
+void WriteNormalized(KernelRun& run, const Norm& norm, const float* mean, const float* variance) {
+  const Affine affine = {norm.affine_inputs > 0 ? run.in(1) : nullptr,
+                         norm.affine_inputs > 1 ? run.in(2) : nullptr};
+  run.Each(norm.rows * norm.columns,
+           Normalize{norm.Under(run.in(0), mean, variance), affine, run.out(0)});
+}
+
 KernelOrError PrepareNorm(const KernelSetup& setup, const Norm& norm) {
   Scratch scratch;
   if (norm.SuitsCudnn()) {
@@ -72,6 +87,7 @@ KernelOrError PrepareNorm(const KernelSetup& setup, const Norm& norm) {
       });
     }
   }
+  const Shape matrix = setup.inputs[0].shape;
   const ColumnSums sums({norm.per_row ? 0 : norm.rows, norm.columns}, scratch);
   return MakeKernel(setup, scratch, [=](KernelRun& run) {
     const float* x = run.in(0);
@@ -81,14 +97,9 @@ KernelOrError PrepareNorm(const KernelSetup& setup, const Norm& norm) {
     if (!norm.is_fixed && norm.per_row) {
       run.Teams(norm.rows, norm.columns, RowStatistics{x, norm.columns, run.out(1), run.out(2)});
     } else if (!norm.is_fixed) {
-      const double share = 1 / static_cast<double>(norm.rows);
-      sums.Run(run, Element{x}, run.out(1), share);
-      sums.Run(run, SquaredDeviation{x, run.out(1), norm.columns}, run.out(2), share);
+      MeasureColumns(run, sums, matrix, run.out(1), run.out(2));
     }
-    const Affine affine = {norm.affine_inputs > 0 ? run.in(1) : nullptr,
-                           norm.affine_inputs > 1 ? run.in(2) : nullptr};
-    run.Each(norm.rows * norm.columns,
-             Normalize{norm.Under(x, statistic(1), statistic(2)), affine, run.out(0)});
+    WriteNormalized(run, norm, statistic(1), statistic(2));
   });
 }
 
@@ -129,6 +140,58 @@ KernelOrError PrepareBackward(const KernelSetup& setup, const Norm& norm) {
   });
 }
 
+KernelOrError PrepareBatchMoments(const KernelSetup& setup) {
+  Scratch scratch;
+  const Shape matrix = setup.inputs[0].shape;
+  const ColumnSums sums(matrix, scratch);
+  return MakeKernel(setup, scratch, [=](KernelRun& run) {
+    MeasureColumns(run, sums, matrix, run.out(0), run.out(1));
+  });
+}
+
+KernelOrError PrepareGlobalNorm(const KernelSetup& setup) {
+  const Norm norm(setup, /*per_row=*/false);
+  return MakeKernel(setup, {}, [=](KernelRun& run) {
+    run.Each(norm.columns, MomentsOfSums{run.in<double>(1 + norm.affine_inputs), run.out(1),
+                                         run.out(2), norm.columns});
+    WriteNormalized(run, norm, run.out(1), run.out(2));
+  });
+}
+
+KernelOrError PrepareGradientSums(const KernelSetup& setup) {
+  const Norm norm(setup, /*per_row=*/false);
+  Scratch scratch;
+  const std::array spares = {scratch.Add(norm.columns), scratch.Add(norm.columns)};
+  const ColumnSums sums(setup.inputs[0].shape, scratch);
+  return MakeKernel(setup, scratch, [=](KernelRun& run) {
+    float* scale = norm.affine_inputs > 0 ? run.out(1) : run.at(spares[0]);
+    float* shift = norm.affine_inputs > 1 ? run.out(2) : run.at(spares[1]);
+    sums.Run(run, ScaleGradient{run.in(0), norm.Under(run.in(1), run.in(2), run.in(3))}, scale);
+    sums.Run(run, Element{run.in(0)}, shift);
+    run.Each(norm.columns, WidenGradientSums{scale, shift, run.out<double>(0), norm.columns,
+                                             static_cast<double>(norm.rows)});
+  });
+}
+
+KernelOrError PrepareGlobalGradient(const KernelSetup& setup) {
+  const Norm norm(setup, /*per_row=*/false);
+  Scratch scratch;
+  const std::array means = {scratch.Add(norm.columns), scratch.Add(norm.columns)};
+  return MakeKernel(setup, scratch, [=](KernelRun& run) {
+    float* scale = run.at(means[0]);
+    float* shift = run.at(means[1]);
+    run.Each(norm.columns, AverageGradientSums{run.in<double>(4), scale, shift, norm.columns});
+    run.Each(norm.rows * norm.columns,
+             BatchNormGradient{run.in(0),
+                               norm.Under(run.in(1), run.in(2), run.in(3)),
+                               {run.in_if_any(5), nullptr},
+                               /*share=*/1,
+                               scale,
+                               shift,
+                               run.out(0)});
+  });
+}
+
 KernelOrError PrepareSums(const KernelSetup& setup) {
   const int64_t channels = setup.inputs[0].elements();
   const auto rows = static_cast<double>(setup.attrs.GetInt("rows"));
@@ -157,6 +220,10 @@ void RegisterNormalization(Registry& registry) {
     AddKernel(registry, op + "_grad",
               [=](const KernelSetup& setup) { return PrepareBackward(setup, {setup, per_row}); });
   }
+  AddKernel(registry, "batch_moments", PrepareBatchMoments);
+  AddKernel(registry, "global_batch_norm", PrepareGlobalNorm);
+  AddKernel(registry, "batch_norm_grad_sums", PrepareGradientSums);
+  AddKernel(registry, "global_batch_norm_grad", PrepareGlobalGradient);
   AddKernel(registry, "batch_norm_sums", PrepareSums);
   AddKernel(registry, "batch_norm_update", PrepareUpdate);
 }
