@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/strings/escaping.h"
 #include "nlohmann/json.hpp"
 
 namespace lockstep {
@@ -21,6 +22,48 @@ std::optional<Normalization> ReadNormalization(const Json& json) {
   return Normalization{json.at("mean").get<Floats>(), json.at("std").get<Floats>()};
 }
 
+Json Write(const SampleSet& set) {
+  return {{"bits", absl::Base64Escape(set.bits)}, {"probes", set.probes}};
+}
+
+// Bits that are not base64 give a set with no probes, which is not usable.
+SampleSet ReadSampleSet(const Json& json) {
+  SampleSet set = {.probes = json.at("probes").get<int>()};
+  if (!absl::Base64Unescape(json.at("bits").get<std::string>(), &set.bits)) set.probes = 0;
+  return set;
+}
+
+Json Write(const SampleHistory& history) {
+  Json runs = Json::array();
+  for (const auto& [trained, held_out, window] : history.runs) {
+    runs.push_back(
+        {{"trained", Write(trained)}, {"held_out", Write(held_out)}, {"window", window}});
+  }
+  return {{"runs", runs},
+          {"is_complete", history.is_complete},
+          {"runs_before_split", history.runs_before_split}};
+}
+
+SampleHistory ReadHistory(const Json& json) {
+  SampleHistory history = {.is_complete = json.at("is_complete").get<bool>(),
+                           .runs_before_split = json.at("runs_before_split").get<int64_t>()};
+  for (const Json& run : json.at("runs")) {
+    history.runs.push_back({ReadSampleSet(run.at("trained")), ReadSampleSet(run.at("held_out")),
+                            run.at("window").get<int64_t>()});
+  }
+  return history;
+}
+
+bool IsUsable(const SampleHistory& history) {
+  const auto has_probes = [](const SampleSet& set) {
+    return set.probes >= 1 && set.probes <= SampleSet::kMaxProbes;
+  };
+  return history.runs_before_split >= 0 && history.runs_before_split <= std::ssize(history.runs) &&
+         std::ranges::all_of(history.runs, [&](const SampleHistory::Run& run) {
+           return has_probes(run.trained) && has_probes(run.held_out) && run.window >= 0;
+         });
+}
+
 bool IsUsable(const std::optional<Normalization>& scale) {
   return !scale ||
          (!scale->mean.empty() && !scale->std.empty() && std::ranges::min(scale->std) > 0);
@@ -32,7 +75,8 @@ bool IsUsable(const DataRecord& record) {
   return CheckShape(record.input_shape).ok() && CheckShape(record.target_shape).ok() &&
          (record.fill.empty() || std::ssize(record.fill) == width) &&
          (record.format != "csv" || (width > 0 && !record.target_columns.empty())) &&
-         IsUsable(record.normalization) && IsUsable(record.target_normalization);
+         IsUsable(record.history) && IsUsable(record.normalization) &&
+         IsUsable(record.target_normalization);
 }
 
 // A field that version 1 lacks is given the value that stands for what that version did. A record
@@ -52,7 +96,8 @@ DataRecord Read(const Json& json, int version) {
     record.features.push_back(
         {feature.at("name").get<std::string>(), feature.value("categories", Strings())});
   }
-  if (version >= 2) record.trained = json.at("trained").get<Strings>();
+  record.history =
+      version >= 2 ? ReadHistory(json.at("history")) : SampleHistory{.is_complete = false};
   record.headerless_columns = json.value("headerless_columns", Strings());
   record.unifies_accents = json.value("unifies_accents", false);
   record.refuses_rows_above_header = json.value("refuses_rows_above_header", false);
@@ -94,7 +139,7 @@ std::string FormatDataRecord(const DataRecord& record) {
                      {"normalize", Write(record.normalization)},
                      {"normalize_targets", Write(record.target_normalization)},
                      {"held_out", record.held_out},
-                     {"trained", record.trained},
+                     {"history", Write(record.history)},
                      {"decimal", record.decimal}};
   // Invalid UTF-8 is replaced, because a class may be named after a folder with any bytes.
   return json.dump(2, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) + "\n";

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/data/data_spec.h"
+#include "core/data/sample_set.h"
 #include "core/tensor/tensor_spec.h"
 
 namespace lockstep {
@@ -20,6 +21,20 @@ struct Feature {
 
   int64_t width() const { return categories.empty() ? 1 : std::ssize(categories); }
   bool operator==(const Feature&) const = default;
+};
+
+// The samples that weights have met, in the run that made them and in the runs before it.
+struct SampleHistory {
+  struct Run {
+    SampleSet trained;  // It leaves out what an earlier run was trained on.
+    SampleSet held_out;
+    int64_t window = 0;  // If the samples were windows on a stream of tokens, their length.
+  };
+
+  std::vector<Run> runs;  // The oldest comes first.
+  // False if one of the runs did not record its samples, as in version 1 of the file.
+  bool is_complete = true;
+  int64_t runs_before_split = 0;  // How many of `runs` the held-out samples were chosen by.
 };
 
 struct DataRecord {
@@ -40,9 +55,8 @@ struct DataRecord {
 
   std::string held_out;  // A fingerprint of the inputs that a split kept from training, if any did.
   std::string decimal;   // "." or ",", if the job or a number in the training file settled it.
-  // The samples that the weights were trained on, as one encoded SampleSet for each run that led to
-  // them, the oldest first. It is empty if they are not known, as in version 1 of the file.
-  Strings trained;
+
+  SampleHistory history;
 
   Strings FeatureNames() const;
   int64_t CountFeatureElements() const;  // The sum of the features' widths.

@@ -81,7 +81,7 @@ struct DataSpec {
   std::optional<Normalization> normalize;
   bool shuffle = true;
   bool drop_last = false;
-  std::optional<Normalization> normalize_targets;  // All target columns share one std.
+  std::optional<Normalization> normalize_targets;
   std::optional<Augmentation> augment;
 
   // A pretrained model gives these as image_folder's defaults for `normalize` and `size`.
@@ -90,6 +90,8 @@ struct DataSpec {
 
   // The file with the DataRecord of the run that the job's weights come from, if there is one.
   std::string record;
+  bool resumes = false;  // Whether that run is the job's own, which is being resumed.
+  bool refits = false;   // Whether classes, columns and statistics are learned in spite of it.
 
   struct File {
     std::string origin;

@@ -86,9 +86,10 @@ std::string PredictionTable::FormatYesOrNo(float logit) const {
 std::string PredictionTable::FormatNumberAt(int64_t index, float output) const {
   if (const std::optional<Normalization>& scale = record_.target_normalization) {
     const double mean = scale->mean[index * std::ssize(scale->mean) / count_];
-    const double value = mean + scale->std.front() * output;
+    const double unit = scale->std[index * std::ssize(scale->std) / count_];
+    const double value = mean + unit * output;
     // As many digits as the output has, and more where a large mean would swallow them.
-    const double swallowed = std::log10(std::max(1.0, std::abs(value) / scale->std.front()));
+    const double swallowed = std::log10(std::max(1.0, std::abs(value) / unit));
     return absl::StrFormat("%.*g", std::min(17, 8 + static_cast<int>(swallowed)), value);
   }
   std::array<char, 32> text;

@@ -126,7 +126,7 @@ absl::StatusOr<DataSource> ReadSource(const Section& data, const DataSource* tra
   return source;
 }
 
-absl::Status ReadNormalization(const Section& data, const std::string& key, const Keys& keys,
+absl::Status ReadNormalization(const Section& data, const std::string& key,
                                std::optional<Normalization>& normalization) {
   const YamlNode* node = data.Get(key);
   if (node == nullptr) return absl::OkStatus();
@@ -136,11 +136,8 @@ absl::Status ReadNormalization(const Section& data, const std::string& key, cons
     return Invalid(node->origin, ": write data.", key, " as auto, or as {mean: 0.5, std: 0.25}");
   }
   LS_TRY_ASSIGN(Section section, data.Require(key));
-  LS_TRY_ASSIGN(const Attrs attrs, section.Read(keys));
-  const auto* one_std = std::get_if<double>(&attrs.Get("std"));
-  normalization = {attrs.GetFloats("mean"),
-                   one_std != nullptr ? Floats{*one_std} : attrs.GetFloats("std"),
-                   section.origin()};
+  LS_TRY_ASSIGN(const Attrs attrs, section.Read(NormalizeKeys()));
+  normalization = {attrs.GetFloats("mean"), attrs.GetFloats("std"), section.origin()};
   return absl::OkStatus();
 }
 
@@ -154,19 +151,36 @@ absl::StatusOr<Augmentation> ReadAugmentation(const Section& data) {
   return Augmentation{attrs.GetBool("flip"), attrs.GetInt("crop_padding"), augment.origin()};
 }
 
-// If model.weights lies in a run folder or one of its checkpoints, returns the path of that run's
-// data record. Otherwise returns an empty string.
-std::string FindRecord(const Section& root) {
-  const YamlNode* model = root.Get("model");
-  const YamlNode* weights = model != nullptr ? model->Find("weights") : nullptr;
-  if (weights == nullptr) return "";
-  const absl::StatusOr<Attr> path = ReadValue(ModelKeys().ParamOf("weights"), *weights);
-  if (!path.ok()) return "";
-  fs::path folder = fs::path(std::get<std::string>(*path)).parent_path();
-  if (folder.parent_path().filename() == "checkpoints" && !RecordIn(folder)) {
+// Returns the data record of the run that holds a file of weights, or an empty string. The file may
+// be in the run's folder, in one of its checkpoints or in its export.
+std::string RecordBeside(const fs::path& weights) {
+  fs::path folder = weights.parent_path();
+  if (folder.filename() == "huggingface" && !RecordIn(folder)) {
+    folder = folder.parent_path();
+  } else if (folder.parent_path().filename() == "checkpoints" && !RecordIn(folder)) {
     folder = folder.parent_path().parent_path();
   }
   return RecordIn(folder).value_or("");
+}
+
+// Returns the data record of the run that the job's weights come from, or an empty string.
+std::string FindRecord(const Section& root) {
+  const YamlNode* model = root.Get("model");
+  if (model == nullptr) return "";
+  for (const std::string key : {"weights", "pretrained"}) {
+    const YamlNode* node = model->Find(key);
+    if (node == nullptr || node->is(YamlNode::Kind::kNull)) continue;
+    const absl::StatusOr<Attr> value = ReadValue(ModelKeys().ParamOf(key), *node);
+    if (!value.ok()) return "";
+    fs::path weights = std::get<std::string>(*value);
+    if (key == "pretrained") weights /= "model.safetensors";
+    // A link to the weights is followed first, since it may lie in another run's folder.
+    std::error_code error;
+    const fs::path target = fs::canonical(weights, error);
+    const std::string linked = error ? "" : RecordBeside(target);
+    return linked.empty() ? RecordBeside(weights) : linked;
+  }
+  return "";
 }
 
 }  // namespace
@@ -186,13 +200,13 @@ absl::Status ReadData(const Section& root, DataSpec& spec) {
   if (data.Get("eval") != nullptr) {
     LS_TRY_ASSIGN(spec.eval, ReadSource(data, &spec.train));
   }
-  LS_TRY(ReadNormalization(data, "normalize", NormalizeKeys(), spec.normalize));
-  LS_TRY(
-      ReadNormalization(data, "normalize_targets", NormalizeTargetsKeys(), spec.normalize_targets));
+  LS_TRY(ReadNormalization(data, "normalize", spec.normalize));
+  LS_TRY(ReadNormalization(data, "normalize_targets", spec.normalize_targets));
   if (data.Get("augment") != nullptr) {
     LS_TRY_ASSIGN(spec.augment, ReadAugmentation(data));
   }
   spec.record = FindRecord(root);
+  Take(attrs, "refit", spec.refits);
   return absl::OkStatus();
 }
 

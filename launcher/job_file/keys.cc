@@ -79,11 +79,6 @@ std::vector<Setting> SettingsOfFormat(const std::string& format, bool is_trainin
           {Optional("encoding", kString), "If it is not UTF-8, as in windows-1252."}};
 }
 
-Keys MeanAndStd(ParamType std_type) {
-  return {{{{"mean", kFloats, 0.0}, "Is subtracted. A list has one for each channel or column."},
-           {{"std", std_type, 1.0, {.min = 1e-30}}, "Then divides."}}};
-}
-
 }  // namespace
 
 const Param& Keys::ParamOf(std::string_view name) const {
@@ -112,7 +107,9 @@ Keys SetupKeys() { return {{DeviceSetting()}, {Cluster(), Plugins()}}; }
 
 Keys DataKeys() {
   return {{{Flag("shuffle", true), "false keeps the files' order."},
-           {Flag("drop_last", false), "Leaves out each epoch's short last batch."}},
+           {Flag("drop_last", false), "Leaves out each epoch's short last batch."},
+           {Optional("refit", kBool),
+            "Learns classes, columns and statistics anew, even if the weights come from a run."}},
           {{"train", "The training data.", kRequired},
            {"eval", "Files like those of train, or {split: 0.1} to hold out a part of them."},
            {"normalize", "Inputs become (x - mean) / std. auto measures the two."},
@@ -143,8 +140,10 @@ Keys SplitKeys() {
            MaxSamples()}};
 }
 
-Keys NormalizeKeys() { return MeanAndStd(kFloats); }
-Keys NormalizeTargetsKeys() { return MeanAndStd(kFloat); }
+Keys NormalizeKeys() {
+  return {{{{"mean", kFloats, 0.0}, "Is subtracted. A list has one for each channel or column."},
+           {{"std", kFloats, 1.0, {.min = 1e-30}}, "Then divides."}}};
+}
 
 Keys AugmentKeys() {
   return {{{Flag("flip", false), "Mirrors half of the images, left to right."},

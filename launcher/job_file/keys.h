@@ -42,7 +42,6 @@ Param FormatParam(const std::optional<std::string>& inherited);
 Keys SourceKeys(const std::string& format, const std::optional<std::string>& inherited);
 Keys SplitKeys();  // The keys of data.eval when it is a split of data.train.
 Keys NormalizeKeys();
-Keys NormalizeTargetsKeys();
 Keys AugmentKeys();
 
 // The `type` key, which decides the other keys of a layer, the loss or the optimizer.

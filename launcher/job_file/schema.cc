@@ -199,7 +199,7 @@ class Writer {
                     {{"train", Source("data.train", /*is_training=*/true)},
                      {"eval", eval},
                      {"normalize", AutoOrMap(form_, NormalizeKeys())},
-                     {"normalize_targets", AutoOrMap(form_, NormalizeTargetsKeys())},
+                     {"normalize_targets", AutoOrMap(form_, NormalizeKeys())},
                      {"augment", Map(form_, AugmentKeys())}});
     if (form_ == Form::kOverlay) return data;
     const Json inherits = {{"allOf", Json::array({Lacks("format"), Lacks("split")})}};

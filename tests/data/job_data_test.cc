@@ -216,7 +216,6 @@ TEST_F(AnyFormat, MistakesInTheSectionAreRefusedWithTheFix) {
       {csv + "eval: {path: b.csv, target: z}", {"another 'target'"}},
       {csv + "eval: {format: npy, inputs: x, targets: y}", {"one format"}},
       {csv + "normalize: true", {"as auto"}},
-      {csv + "normalize_targets: {std: [1, 2]}", {"'std' must be a finite number"}},
       {csv + "augment: flip", {"{flip: true"}}};
   for (const auto& [keys, parts] : mistakes) {
     EXPECT_TRUE(FailsWith(Open(keys).status(), parts)) << keys;
