@@ -4,6 +4,11 @@
 //   mse, bce_with_logits  predictions [N, P], targets [N, P] -> gradient, LossTotals
 //
 // The gradient is that of the summed loss, and is left out unless the attribute `gradient` is set.
+//
+// Evaluation also takes a Tally for each class or column, as TallyOps describes:
+//
+//   tally_classes  logits [N, P, C], int32 classes [N, P] -> float64 [C, 4]
+//   tally_columns  predictions [N, C, P], targets [N, C, P] -> float64 [C, 4]
 
 #include "core/model/loss_totals.h"
 #include "ops/op_helpers.h"
@@ -16,10 +21,14 @@ Specs LossOutputs(const TensorSpec& predictions, const Attrs& attrs) {
   return attrs.GetBool("gradient") ? Specs{predictions, totals} : Specs{totals};
 }
 
-absl::StatusOr<Specs> InferCrossEntropy(const Specs& in, const Attrs& attrs) {
+absl::Status ExpectLogitsAndClasses(const Specs& in) {
   LS_TRY(ExpectRank(in, 0, 3));
   const Shape& shape = in[0].shape;
-  LS_TRY(ExpectInputs(in, {F32(shape), {DType::kI32, {shape[0], shape[1]}}}));
+  return ExpectInputs(in, {F32(shape), {DType::kI32, {shape[0], shape[1]}}});
+}
+
+absl::StatusOr<Specs> InferCrossEntropy(const Specs& in, const Attrs& attrs) {
+  LS_TRY(ExpectLogitsAndClasses(in));
   return LossOutputs(in[0], attrs);
 }
 
@@ -29,12 +38,25 @@ absl::StatusOr<Specs> InferPointwise(const Specs& in, const Attrs& attrs) {
   return LossOutputs(in[0], attrs);
 }
 
+absl::StatusOr<Specs> InferClassTallies(const Specs& in, const Attrs& /*attrs*/) {
+  LS_TRY(ExpectLogitsAndClasses(in));
+  return Specs{{DType::kF64, {in[0].shape[2], Tally::kCount}}};
+}
+
+absl::StatusOr<Specs> InferColumnTallies(const Specs& in, const Attrs& /*attrs*/) {
+  LS_TRY(ExpectRank(in, 0, 3));
+  LS_TRY(ExpectInputs(in, Specs(2, F32(in[0].shape))));
+  return Specs{{DType::kF64, {in[0].shape[1], Tally::kCount}}};
+}
+
 }  // namespace
 
 void RegisterLossOps(Registry& registry) {
   registry.Add("cross_entropy", OpDef{InferCrossEntropy, nullptr, {0}});
   registry.Add("mse", OpDef{InferPointwise, nullptr, {0}});
   registry.Add("bce_with_logits", OpDef{InferPointwise, nullptr, {0}});
+  registry.Add("tally_classes", OpDef{InferClassTallies});
+  registry.Add("tally_columns", OpDef{InferColumnTallies});
 }
 
 }  // namespace lockstep

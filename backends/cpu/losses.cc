@@ -161,9 +161,61 @@ KernelOrError PointwiseKernel(const KernelSetup& setup,
   });
 }
 
+KernelOrError PrepareClassTallies(const KernelSetup& setup) {
+  const int64_t rows = setup.inputs[1].elements();
+  const int64_t classes = setup.inputs[0].shape.back();
+  const int64_t ignored = setup.attrs.GetInt("ignore_index");
+  return ParallelKernel(
+      setup, {rows, classes, rows * sizeof(int64_t)},
+      [=](const KernelArgs& args, Range range) {
+        for (int64_t row = range.begin; row < range.end; ++row) {
+          const float* logits = args.in(0) + row * classes;
+          static_cast<int64_t*>(args.scratch)[row] =
+              std::max_element(logits, logits + classes) - logits;
+        }
+      },
+      [=](const KernelArgs& args) {
+        auto* tallies = args.out<Tally>(0);
+        std::fill_n(tallies, classes, Tally());
+        for (int64_t row = 0; row < rows; ++row) {
+          const int64_t target = args.in<int32_t>(1)[row];
+          if (target == ignored || target < 0 || target >= classes) continue;
+          ++tallies[target].occurrences;
+          ++tallies[static_cast<int64_t*>(args.scratch)[row]].predictions;
+        }
+      });
+}
+
+KernelOrError PrepareColumnTallies(const KernelSetup& setup) {
+  const int64_t samples = setup.inputs[0].shape[0];
+  const int64_t columns = setup.inputs[0].shape[1];
+  const int64_t positions = setup.inputs[0].shape[2];
+  return ParallelKernel(setup, {columns, samples * positions},
+                        [=](const KernelArgs& args, Range range) {
+                          auto* tallies = args.out<Tally>(0);
+                          std::fill(tallies + range.begin, tallies + range.end, Tally());
+                          for (int64_t sample = 0; sample < samples; ++sample) {
+                            for (int64_t column = range.begin; column < range.end; ++column) {
+                              Tally tally = tallies[column];
+                              const int64_t first = (sample * columns + column) * positions;
+                              for (int64_t i = first; i < first + positions; ++i) {
+                                const float error = args.in(0)[i] - args.in(1)[i];
+                                tally.occurrences += args.in(1)[i] > 0.5F ? 1 : 0;
+                                tally.predictions += args.in(0)[i] > 0 ? 1 : 0;
+                                tally.absolute_error += std::abs(error);
+                                tally.squared_error += error * error;
+                              }
+                              tallies[column] = tally;
+                            }
+                          }
+                        });
+}
+
 }  // namespace
 
 void RegisterLosses(Registry& registry) {
+  AddKernel(registry, "tally_classes", PrepareClassTallies);
+  AddKernel(registry, "tally_columns", PrepareColumnTallies);
   AddKernel(registry, "cross_entropy", PrepareCrossEntropy);
   AddKernel(registry, "mse", [](const KernelSetup& setup) {
     return PointwiseKernel(setup, HWY_DYNAMIC_POINTER(SquaredErrorRow));

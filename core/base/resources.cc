@@ -55,16 +55,21 @@ int64_t CoresInAffinityMask() {
 
 }  // namespace
 
-int AvailableCores(const std::string& root) {
-  int64_t cores = CoresInAffinityMask();
+std::optional<int64_t> CoreQuota(const std::string& root) {
+  std::optional<int64_t> cores;
   const auto apply = [&](std::optional<int64_t> quota, std::optional<int64_t> period) {
-    if (quota && period) cores = std::min(cores, *quota / *period);
+    if (quota && period) cores = std::min(cores.value_or(INT64_MAX), *quota / *period);
   };
   for (const std::string& folder : CgroupFolders(root, "cpu")) {
     apply(ReadLimit(folder + "cpu.max", 0), ReadLimit(folder + "cpu.max", 1));
     apply(ReadLimit(folder + "cpu.cfs_quota_us"), ReadLimit(folder + "cpu.cfs_period_us"));
   }
-  return static_cast<int>(std::max<int64_t>(cores, 1));
+  return cores;
+}
+
+int AvailableCores(const std::string& root) {
+  return static_cast<int>(
+      std::clamp<int64_t>(CoreQuota(root).value_or(INT64_MAX), 1, CoresInAffinityMask()));
 }
 
 uint64_t AvailableMemory(const std::string& root) {

@@ -4,12 +4,16 @@
 #define LOCKSTEP_CORE_BASE_RESOURCES_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 namespace lockstep {
 
-// Returns the number of cores in the affinity mask, capped by the cgroup (v1 or v2) CPU quota, and
-// at least 1. /proc and /sys are read under `root`.
+// Returns the cgroup's (v1 or v2) CPU quota in whole cores, if it has one. /proc and /sys are read
+// under `root`.
+std::optional<int64_t> CoreQuota(const std::string& root = "");
+
+// Returns the number of cores in the affinity mask, capped by that quota, and at least 1.
 int AvailableCores(const std::string& root = "");
 
 // Returns the size of memory and swap in bytes, capped by the cgroup's limit.

@@ -76,6 +76,10 @@ class LayerContext {
   bool spans_ranks() const { return model_.spans_ranks; }
 
   void Note(std::string note);
+  // Declares that, with these settings, the layer's output does not depend on its input. `why` ends
+  // with the fix. Training is refused if the model's output then does not depend on the batch.
+  void IgnoreInput(std::string why) { ignores_input_ = std::move(why); }
+  const std::string& ignores_input() const { return ignores_input_; }
 
  private:
   std::string TensorName(std::string_view suffix) const;
@@ -87,6 +91,7 @@ class LayerContext {
   const Patterns& freeze_;
   Mode mode_;
   const TensorShapes* trained_;
+  std::string ignores_input_;
 };
 
 // The registry's entry for a type of layer.
@@ -102,17 +107,33 @@ struct LayerDef {
   Takes takes = Takes::kNumbers;
   // True for a block, which has no `build` and stands for `count` copies of its spec's own layers.
   bool repeats_layers = false;
+  // The values that the output can take. Training is refused if the model's cannot suit the loss.
+  Bounds range;
+  bool keeps_range = false;  // True if the layer only moves, picks or averages its inputs' values.
 };
 
 struct LossNodes {
   ValueId targets;  // A new input, with as many elements per sample as the data has.
   ValueId totals;   // The micro-batch's LossTotals.
-  // These are used in training: `prediction` holds the model's output, and `gradient` is the
-  // gradient of the summed loss with respect to it.
+  // `prediction` holds the model's output, in the order that the user sees. In training, `gradient`
+  // is the gradient of the summed loss with respect to it.
   ValueId prediction;
   std::optional<ValueId> gradient;
   ValueRule target_rule;
   Task task;
+  // True if the loss applies a softmax to the output, for int32 targets, or else a sigmoid.
+  bool takes_logits = false;
+};
+
+// Names the ops that give an evaluation's tallies. The registry has this entry under kName.
+struct TallyOps {
+  static constexpr std::string_view kKind = "set of tally ops";
+  static constexpr std::string_view kName = "default";
+
+  // (scores [N, P, C], int32 classes [N, P]) -> C tallies. The first of the highest scores is the
+  // prediction. It skips targets that are no class, or that equal the attribute `ignore_index`.
+  std::string classes;
+  std::string columns;  // (predictions [N, C, P], targets [N, C, P]) -> C tallies.
 };
 
 // The registry's entry for a loss.

@@ -17,6 +17,17 @@ struct LossTotals {
   double Mean(double total) const { return targets > 0 ? total / targets : 0; }
 };
 
+// What an evaluation adds up for one class, or for one column of the targets. A graph sees a list
+// of them as float64 [count, 4].
+struct Tally {
+  double occurrences = 0;     // The targets that are this class. In a column, those above 0.5.
+  double predictions = 0;     // The outputs that choose this class. In a column, those above 0.
+  double absolute_error = 0;  // These two are 0 for a class.
+  double squared_error = 0;
+
+  static constexpr int64_t kCount = 4;
+};
+
 }  // namespace lockstep
 
 #endif  // LOCKSTEP_CORE_MODEL_LOSS_TOTALS_H_

@@ -1,6 +1,7 @@
 #include "core/model/model.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <set>
 
@@ -12,6 +13,27 @@
 
 namespace lockstep {
 namespace {
+
+// `inputs` are the limits of the layer's inputs.
+OutputLimits LimitsAfter(const LayerSpec& spec, const LayerDef& def, const LayerContext& context,
+                         const std::vector<OutputLimits>& inputs) {
+  const std::string layer =
+      absl::StrCat(spec.origin, spec.origin.empty() ? "" : ": ", DescribeLayer(spec));
+  OutputLimits limits = def.keeps_range ? inputs.front() : OutputLimits{def.range, layer};
+  limits.ignores_input = inputs.front().ignores_input;
+  for (const OutputLimits& input : inputs) {
+    if (input.ignores_input.empty()) limits.ignores_input.clear();
+    if (!def.keeps_range) continue;
+    limits.range = {std::min(limits.range.min, input.range.min),
+                    std::max(limits.range.max, input.range.max)};
+  }
+  if (std::isinf(limits.range.min) && std::isinf(limits.range.max)) limits.bounded_by.clear();
+  if (!context.ignores_input().empty()) {
+    limits.ignores_input =
+        absl::StrCat(layer, " makes the model ignore its input: ", context.ignores_input());
+  }
+  return limits;
+}
 
 class ModelBuilder {
  public:
@@ -32,6 +54,7 @@ class ModelBuilder {
     if (family_ != nullptr) LS_TRY(At(spec_.origin, family_->finish(config_, model_)));
     model_.output = outputs_[previous_].value;
     model_.output_is_channels_last = outputs_[previous_].channels_last;
+    model_.output_limits = limits_[previous_];
     Strings names;
     for (const Variable& variable : model_.variables) names.push_back(variable.name);
     return CheckAllMatch(spec_.freeze, "freeze", names);
@@ -47,6 +70,9 @@ class ModelBuilder {
     model_.totals = loss.totals;
     model_.target_rule = loss.target_rule;
     model_.task = loss.task;
+    model_.takes_logits = loss.takes_logits;
+    LS_TRY(loss.target_rule.dtype == DType::kI32 ? TallyClasses(loss)
+                                                 : TallyColumns(loss, targets.channels()));
     return mode_ == Mode::kTraining ? AddGradients(loss) : absl::OkStatus();
   }
 
@@ -116,12 +142,15 @@ class ModelBuilder {
                                       : "it takes one input; join several with add or concat");
     }
     std::vector<Activation> inputs;
+    std::vector<OutputLimits> input_limits;
     for (const std::string& name : spec.inputs) {
+      input_limits.push_back(limits_[name]);
       LS_TRY_ASSIGN(inputs.emplace_back(), TakeInput(name, def.takes));
     }
     const size_t first_variable = model_.variables.size();
     LayerContext context(model_, spec, std::move(inputs), spec_.freeze, mode_, trained_);
     LS_TRY_ASSIGN(const Activation output, def.build(context));
+    limits_[spec.name] = LimitsAfter(spec, def, context, input_limits);
 
     LayerSummary summary = {spec.name, spec.type, SampleOf(VisibleShape(graph(), output))};
     for (const Variable& variable : std::span(model_.variables).subspan(first_variable)) {
@@ -141,6 +170,48 @@ class ModelBuilder {
           Invalid(DescribeLayer(layer),
                   ": nothing uses its output; list it in a later layer's inputs, or remove it"));
     }
+    return absl::OkStatus();
+  }
+
+  // A language model gets no tallies: they would take another pass over its largest array, to say
+  // that it never predicts most of its vocabulary.
+  absl::Status TallyClasses(const LossNodes& loss) {
+    const Shape output = VisibleShape(graph(), outputs_[previous_]);
+    const int64_t classes = output.back();
+    const int64_t positions = graph().spec(loss.targets).elements() / output.front();
+    const bool predicts_tokens = model_.input_rule.dtype == DType::kI32 && positions > 1 &&
+                                 model_.input_rule.max == static_cast<double>(classes - 1);
+    if (loss.task != Task::kClassification || predicts_tokens || classes < 2 ||
+        NumElements(SampleOf(output)) != positions * classes) {
+      return absl::OkStatus();
+    }
+    const auto ignored = static_cast<int64_t>(loss.target_rule.exception.value_or(-1));
+    return AddTallies(loss, &TallyOps::classes, classes, {output.front(), positions, classes},
+                      {output.front(), positions}, {{"ignore_index", ignored}});
+  }
+
+  // A plugin's loss gets no tallies if its outputs are not one value or logit for each target.
+  absl::Status TallyColumns(const LossNodes& loss, int64_t columns) {
+    const TensorSpec output = graph().spec(model_.output);
+    if ((loss.task == Task::kClassification && !loss.takes_logits) ||
+        output.elements() != graph().spec(loss.targets).elements()) {
+      return absl::OkStatus();
+    }
+    const int64_t samples = output.shape.front();
+    const Shape shape = {samples, columns, output.elements() / samples / columns};
+    return AddTallies(loss, &TallyOps::columns, columns, shape, shape, {});
+  }
+
+  absl::Status AddTallies(const LossNodes& loss, std::string TallyOps::* op, int64_t count,
+                          const Shape& output_shape, const Shape& target_shape, Attrs attrs) {
+    model_.num_tallies = count;
+    if (mode_ == Mode::kTraining) return absl::OkStatus();
+    LS_TRY_ASSIGN(const TallyOps* ops, graph().registry().Find<TallyOps>(TallyOps::kName));
+    const ValueId output = model_.output_is_channels_last ? loss.prediction : model_.output;
+    LS_TRY_ASSIGN(model_.tallies, graph().Apply(ops->*op,
+                                                {graph().View(output, output_shape),
+                                                 graph().View(loss.targets, target_shape)},
+                                                std::move(attrs)));
     return absl::OkStatus();
   }
 
@@ -166,6 +237,7 @@ class ModelBuilder {
   std::vector<LayerSpec> layers_;
   Model model_;
   std::map<std::string, Activation> outputs_;
+  std::map<std::string, OutputLimits> limits_;
   std::set<std::string> used_;
   std::string previous_{kBatchName};
 };

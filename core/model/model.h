@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "core/base/params.h"
 #include "core/graph/graph.h"
 #include "core/model/column.h"
 #include "core/model/loss_totals.h"
@@ -54,6 +55,13 @@ struct LayerSummary {
   int64_t parameters = 0;
 };
 
+// What no weights can change about a layer's output.
+struct OutputLimits {
+  Bounds range;
+  std::string bounded_by;     // The place and name of the layer that sets `range`, if one does.
+  std::string ignores_input;  // If the output does not depend on the batch: why, and the fix.
+};
+
 using TensorShapes = std::map<std::string, Shape>;
 
 // A model's graph has no bound inputs and no results yet. StateLayout adds them.
@@ -63,6 +71,9 @@ struct Model {
   ValueId inputs = -1;
   ValueId targets = -1;
   ValueId totals = -1;
+  // An evaluation has a Tally for each class if the targets are int32, and else for each column.
+  int64_t num_tallies = 0;          // The same in both modes. It may be 0.
+  std::optional<ValueId> tallies;   // Only in evaluation.
   std::vector<Variable> variables;  // The same for every micro-batch size and mode.
   std::vector<StateUpdate> updates;
   // Maps the other names of shared variables to their own: "head.weight" to "tokens.weight".
@@ -74,6 +85,8 @@ struct Model {
   ValueRule input_rule;
   ValueRule target_rule;
   Task task = Task::kClassification;
+  bool takes_logits = false;  // See LossNodes.
+  OutputLimits output_limits;
   std::vector<LayerSummary> layers;
   // The name of a layer whose output for one sample depends on the others, if there is such a
   // layer.

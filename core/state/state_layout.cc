@@ -18,6 +18,9 @@ StateLayout::StateLayout(const Model& model, size_t bucket_bytes)
          "the update of " + model.variables[update.variables.front()].name);
   }
   buckets_.push_back({DType::kF64, {static_cast<int64_t>(totals_bytes / sizeof(double))}});
+  static_assert(sizeof(LossTotals) <= kTalliesOffset);
+  evaluation_bucket_ = {
+      DType::kF64, {int64_t{kTalliesOffset / sizeof(double)} + model.num_tallies * Tally::kCount}};
 
   const auto place = [&](int variable) {
     const size_t bytes = AlignUp(model.variables[variable].spec.bytes());
@@ -50,6 +53,7 @@ void StateLayout::Attach(Model& model) const {
   graph.Bind(model.inputs, {kBatchPort, BatchLayout::kInputsOffset});
   graph.Bind(model.targets, {kBatchPort, BatchLayoutOf(model).TargetsOffset(samples)});
   graph.Store(model.totals, {kFirstBucketPort, 0});
+  if (model.tallies) graph.Store(*model.tallies, {kFirstBucketPort, kTalliesOffset});
   for (int i = 0; i < std::ssize(model.updates); ++i) {
     graph.Store(model.updates[i].statistics, Statistics(i));
   }

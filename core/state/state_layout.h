@@ -39,6 +39,9 @@ class StateLayout {
   std::span<const TensorSpec> buckets() const { return buckets_; }
   // All that the buckets hold, in order. The LossTotals come first.
   std::span<const BucketTensor> tensors() const { return tensors_; }
+  // An evaluation has only this bucket: the LossTotals, and the tallies from kTalliesOffset on.
+  const TensorSpec& evaluation_bucket() const { return evaluation_bucket_; }
+  static constexpr size_t kTalliesOffset = kTensorAlignment;
   // Indices into Model::variables, in the arena's order.
   std::span<const int> trained() const { return trained_; }
 
@@ -60,6 +63,7 @@ class StateLayout {
   std::vector<int> trained_;
   Strings optimizer_state_;
   Specs buckets_;
+  TensorSpec evaluation_bucket_;
   std::vector<BucketTensor> tensors_;
   size_t weights_bytes_ = 0;
   size_t trained_bytes_ = 0;

@@ -32,17 +32,22 @@ absl::StatusOr<std::unique_ptr<BatchRunner>> BatchRunner::Create(const JobPlan& 
   }
   overlaps &= exchanges.empty();
   LS_TRY_ASSIGN(runner->exchanger_, Exchanger::Create(rank, stream, std::move(exchanges)));
-  const TensorSpec totals_only = {DType::kF64, {LossTotals::kCount}};
-  const auto buckets =
-      mode == Mode::kTraining ? plan.layout().buckets() : std::span(&totals_only, 1);
+  const bool trains = mode == Mode::kTraining;
+  const TensorSpec& evaluated = plan.layout().evaluation_bucket();
+  const BucketTensor all_evaluated = {0, {0, evaluated.elements()}, "the loss"};
+  const auto buckets = trains ? plan.layout().buckets() : std::span(&evaluated, 1);
   const ReducerOptions options = {share, runner->source_.sampler.BatchSizes(), plan.SumSlots(mode),
                                   overlaps, plan.job().checks.reduction};
-  const auto tensors =
-      plan.layout().tensors().first(mode == Mode::kTraining ? plan.layout().tensors().size() : 1);
+  const auto tensors = trains ? plan.layout().tensors() : std::span(&all_evaluated, 1);
   LS_TRY_ASSIGN(runner->reducer_, Reducer::Create(plan.model().graph.registry(), rank, stream,
                                                   buckets, tensors, options));
   runner->ports_.resize(kFirstBucketPort + buckets.size());
-  LS_TRY_ASSIGN(runner->totals_, Region::Pinned(rank.device, sizeof(LossTotals)));
+  LS_TRY_ASSIGN(runner->totals_,
+                Region::Pinned(rank.device, trains ? sizeof(LossTotals) : evaluated.bytes()));
+  if (!trains) {
+    const char* first = runner->totals_.data() + StateLayout::kTalliesOffset;
+    runner->tallies_ = std::span(reinterpret_cast<const Tally*>(first), plan.model().num_tallies);
+  }
   return runner;
 }
 
@@ -97,7 +102,7 @@ absl::StatusOr<BatchSums> BatchRunner::Run(int64_t step, Region& state, const Bu
                    absl::DataLossError(absl::StrCat("the ranks' sums cover ", totals.samples,
                                                     " samples of a batch of ", batch_size)));
   }
-  return BatchSums{totals, verdict};
+  return BatchSums{totals, verdict, tallies_};
 }
 
 }  // namespace lockstep

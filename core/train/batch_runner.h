@@ -14,6 +14,7 @@ namespace lockstep {
 struct BatchSums {
   LossTotals totals;
   SumVerdict verdict;
+  std::span<const Tally> tallies;  // Only in evaluation. They are valid until the next Run.
 };
 
 // For drills. It sees the first bucket of each micro-batch's gradient before any check does.
@@ -53,7 +54,8 @@ class BatchRunner {
   std::map<int64_t, Program> programs_;  // By micro-batch size.
   GradientTap tap_;
   std::vector<Region*> ports_;
-  Region totals_;  // Bucket 0, pinned.
+  Region totals_;                   // The start of bucket 0, pinned.
+  std::span<const Tally> tallies_;  // In `totals_`.
   std::unique_ptr<Exchanger> exchanger_;
   std::unique_ptr<Reducer> reducer_;
   std::unique_ptr<BatchLoader> loader_;

@@ -2,6 +2,8 @@
 
 #include "core/base/text.h"
 #include "core/reduce/sum_plan.h"
+#include "core/train/evaluation.h"
+#include "core/train/learnability.h"
 #include "core/train/model_warnings.h"
 
 namespace lockstep {
@@ -126,6 +128,7 @@ absl::Status JobPlan::PlanTraining() {
     return At(job_.schedule.origin, Invalid("min_lr is above the optimizer's lr of ",
                                             FormatNumber(commit_->lr), "; lower it"));
   }
+  std::ranges::move(RateWarnings(*this), std::back_inserter(model_->notes));
   return CheckBestRule();
 }
 
@@ -135,14 +138,21 @@ absl::Status JobPlan::CheckBestRule() const {
   if (!data_.eval) {
     return At(best->origin, Invalid("checkpoint.best needs data.eval; add that, or remove this"));
   }
-  const bool classifies = model_->task == Task::kClassification;
-  if (best->metric == "loss" || (best->metric == "accuracy") == classifies) return absl::OkStatus();
-  return At(best->origin, Invalid("the loss ", job_.loss.type, " gives no ", best->metric, "; use ",
-                                  classifies ? "loss or accuracy" : "loss, mae or rmse"));
+  Strings metrics = {"loss"};
+  if (model_->task == Task::kClassification) metrics.emplace_back("accuracy");
+  if (ReportsErrors(*this)) metrics.insert(metrics.end(), {"mae", "rmse"});
+  if (std::ranges::count(metrics, best->metric) > 0) return absl::OkStatus();
+  const std::string last = metrics.back();
+  metrics.pop_back();
+  return At(best->origin,
+            Invalid("the loss ", job_.loss.type, " gives no ", best->metric, "; use ",
+                    absl::StrJoin(metrics, ", "), metrics.empty() ? "" : " or ", last));
 }
 
 absl::Status JobPlan::CheckValues() const {
   LS_TRY(data_.Check(model_->input_rule, model_->target_rule));
+  // A run that has begun may always go on, since it cannot change its model.
+  if (mode() == Mode::kTraining && job_.start.steps == 0) LS_TRY(CheckModelCanLearn(*this));
   return stored_weights_ ? InitialWeights().status() : absl::OkStatus();
 }
 

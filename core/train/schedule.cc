@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numbers>
 
 namespace lockstep {
@@ -24,6 +25,20 @@ double Schedule::RateAt(int64_t step, double lr, int64_t run_steps) const {
     }
   }
   return lr;
+}
+
+std::optional<int64_t> Schedule::FirstIdleStep(int64_t run_steps) const {
+  if (decay == Decay::kConstant || min_lr > 0) return std::nullopt;
+  auto last = static_cast<double>(std::max(warmup_steps, total_steps.value_or(run_steps)));
+  if (decay == Decay::kStep) {
+    if (gamma >= 1) return std::nullopt;
+    // This decay never reaches 0, but float32 cannot add so small a part of an update to a weight.
+    const double falls = std::log(std::numeric_limits<float>::epsilon()) / std::log(gamma);
+    last = static_cast<double>(warmup_steps) +
+           std::max(1.0, std::ceil(falls)) * static_cast<double>(step_size);
+  }
+  if (last >= static_cast<double>(run_steps)) return std::nullopt;
+  return static_cast<int64_t>(last) + 1;
 }
 
 }  // namespace lockstep

@@ -21,6 +21,8 @@ struct Schedule {
 
   // The rate at `step`, from 1, of a run of `run_steps` whose optimizer asks for `lr`.
   double RateAt(int64_t step, double lr, int64_t run_steps) const;
+  // The first step of such a run from which the decay leaves no rate to speak of, if there is one.
+  std::optional<int64_t> FirstIdleStep(int64_t run_steps) const;
 };
 
 }  // namespace lockstep

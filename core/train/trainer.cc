@@ -23,13 +23,6 @@ absl::Status CheckSamePlatform(const RankContext& rank) {
 
 }  // namespace
 
-std::optional<double> EvalReport::Metric(std::string_view name) const {
-  if (name == "accuracy") return accuracy;
-  if (name == "mae") return mae;
-  if (name == "rmse") return rmse;
-  return name == "loss" ? std::optional(loss) : std::nullopt;
-}
-
 absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const JobPlan& plan, Replica& replica,
                                                          const RankContext& rank,
                                                          const TrainerOptions& options) {
@@ -158,17 +151,7 @@ absl::StatusOr<EvalReport> Trainer::Evaluate() {
   Votes none;
   LS_TRY(Confirm(sums.verdict, none,
                  " in evaluation; the weights or the evaluation inputs are too large"));
-  const LossTotals& totals = sums.totals;
-  EvalReport report = {replica_.position().steps, totals.Mean(totals.loss),
-                       static_cast<int64_t>(totals.samples)};
-  if (plan_.model().task == Task::kClassification) {
-    report.accuracy = totals.Mean(totals.correct);
-  } else {
-    const double unit = plan_.data(Mode::kEvaluation)->target_units.front();
-    report.mae = unit * totals.Mean(totals.absolute_error);
-    report.rmse = unit * std::sqrt(report.loss);
-  }
-  return report;
+  return SummarizeEvaluation(plan_, replica_.position().steps, sums.totals, sums.tallies);
 }
 
 }  // namespace lockstep

@@ -10,6 +10,7 @@
 #include "core/reduce/ballot.h"
 #include "core/state/replica.h"
 #include "core/train/batch_runner.h"
+#include "core/train/evaluation.h"
 
 namespace lockstep {
 
@@ -21,18 +22,6 @@ struct StepReport {
   double grad_norm;  // Before clipping.
   int64_t samples;
   absl::Status skipped;  // The nonfinite fault for which the step changed nothing, if any.
-};
-
-struct EvalReport {
-  int64_t step;  // The steps taken before it.
-  double loss;
-  int64_t samples;
-  std::optional<double> accuracy;
-  std::optional<double> mae;
-  std::optional<double> rmse;
-
-  // Gives a metric by its name in metrics.jsonl, or nothing if the task has no such metric.
-  std::optional<double> Metric(std::string_view name) const;
 };
 
 struct TrainerOptions {

@@ -161,6 +161,15 @@ pb::Record::Eval ToProto(const EvalReport& from) {
   if (from.accuracy) to.set_accuracy(*from.accuracy);
   if (from.mae) to.set_mae(*from.mae);
   if (from.rmse) to.set_rmse(*from.rmse);
+  if (from.majority_share) to.set_majority_share(*from.majority_share);
+  to.set_never_predicted_count(from.never_predicted_count);
+  to.mutable_never_predicted()->Assign(from.never_predicted.begin(), from.never_predicted.end());
+  for (const EvalReport::ColumnErrors& errors : from.columns) {
+    pb::Record::Eval::Column& column = *to.add_columns();
+    column.set_name(errors.name);
+    column.set_mae(errors.mae);
+    column.set_rmse(errors.rmse);
+  }
   return to;
 }
 
@@ -169,6 +178,11 @@ EvalReport FromProto(const pb::Record::Eval& from) {
   if (from.has_accuracy()) to.accuracy = from.accuracy();
   if (from.has_mae()) to.mae = from.mae();
   if (from.has_rmse()) to.rmse = from.rmse();
+  if (from.has_majority_share()) to.majority_share = from.majority_share();
+  to.never_predicted_count = from.never_predicted_count();
+  to.never_predicted = VectorOf(from.never_predicted());
+  for (const pb::Record::Eval::Column& column : from.columns())
+    to.columns.push_back({column.name(), column.mae(), column.rmse()});
   return to;
 }
 

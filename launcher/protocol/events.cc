@@ -2,7 +2,9 @@
 
 #include <array>
 #include <cmath>
+#include <span>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "core/base/fault.h"
@@ -26,15 +28,56 @@ double UnixSeconds(absl::Time time) { return static_cast<double>(absl::ToUnixMic
 double FiniteOrNan(double number) { return std::isfinite(number) ? number : NAN; }
 
 using Metric = std::pair<const char*, std::optional<double> EvalReport::*>;
-constexpr std::array<Metric, 3> kMetrics = {
-    {{"accuracy", &EvalReport::accuracy}, {"mae", &EvalReport::mae}, {"rmse", &EvalReport::rmse}}};
+constexpr std::array<Metric, 4> kMetrics = {{{"accuracy", &EvalReport::accuracy},
+                                             {"mae", &EvalReport::mae},
+                                             {"rmse", &EvalReport::rmse},
+                                             {"majority_share", &EvalReport::majority_share}}};
 
 Json EvalFields(const EvalReport& report) {
   Json fields = {{"loss", report.loss}, {"samples", report.samples}};
   for (const auto& [name, member] : kMetrics) {
     if (report.*member) fields[name] = *(report.*member);
   }
+  if (report.majority_share) {
+    fields["never_predicted"] = report.never_predicted;
+    fields["never_predicted_count"] = report.never_predicted_count;
+  }
+  for (const auto& [name, mae, rmse] : report.columns)
+    fields["columns"].push_back({{"name", name}, {"mae", mae}, {"rmse", rmse}});
   return fields;
+}
+
+// Names come from the user's files, so their control characters are escaped for the terminal.
+std::string QuoteName(std::string_view name) {
+  return absl::StrCat("'", absl::Utf8SafeCHexEscape(name), "'");
+}
+
+std::string FormatErrors(double mae, double rmse) {
+  return absl::StrFormat("mae %.4g, rmse %.4g", mae, rmse);
+}
+
+std::string FormatClasses(const EvalReport& report) {
+  constexpr size_t kMostNames = 5;
+  std::string text = absl::StrFormat("; majority class %.2f%%", 100 * *report.majority_share);
+  const auto shown = static_cast<int64_t>(std::min(report.never_predicted.size(), kMostNames));
+  for (int64_t i = 0; i < shown; ++i) {
+    absl::StrAppend(&text, i == 0 ? "; never predicted: " : ", ",
+                    QuoteName(report.never_predicted[i]));
+  }
+  if (const int64_t rest = report.never_predicted_count - shown; rest > 0)
+    absl::StrAppend(&text, " and ", FormatCount(rest), " more");
+  return text;
+}
+
+std::string FormatColumns(const EvalReport& report) {
+  constexpr size_t kMostColumns = 8;
+  std::string text;
+  const size_t shown = std::min(report.columns.size(), kMostColumns);
+  for (const auto& [name, mae, rmse] : std::span(report.columns).first(shown))
+    absl::StrAppend(&text, "; ", QuoteName(name), ": ", FormatErrors(mae, rmse));
+  if (const int64_t rest = std::ssize(report.columns) - static_cast<int64_t>(shown); rest > 0)
+    absl::StrAppend(&text, "; `eval --json` has ", Plural(rest, "more column"));
+  return text;
 }
 
 // These give the kind of each event, and its fields.
@@ -127,11 +170,14 @@ RunEvent StepEvent(const StepReport& report, absl::Duration elapsed) {
 }
 
 RunEvent EvalEvent(const EvalReport& report) {
-  EvalReport eval = {report.step, FiniteOrNan(report.loss), report.samples};
+  EvalReport eval = report;
+  eval.loss = FiniteOrNan(report.loss);
   for (const auto& [name, member] : kMetrics) {
     if (report.*member) eval.*member = FiniteOrNan(*(report.*member));
   }
-  return {UnixSeconds(absl::Now()), eval};
+  for (EvalReport::ColumnErrors& column : eval.columns)
+    column = {column.name, FiniteOrNan(column.mae), FiniteOrNan(column.rmse)};
+  return {UnixSeconds(absl::Now()), std::move(eval)};
 }
 
 RunEvent PaceEvent(const PaceReport& report) { return {UnixSeconds(absl::Now()), report}; }
@@ -183,7 +229,14 @@ std::optional<RunEvent> ParseEvent(const std::string& line) {
     for (const auto& [name, member] : kMetrics) {
       if (json.contains(name)) eval.*member = number(name);
     }
-    return RunEvent{time, eval};
+    eval.never_predicted_count = count("never_predicted_count");
+    for (const Json& name : FieldOf(json, "never_predicted"))
+      eval.never_predicted.push_back(TextOf(name));
+    for (const Json& column : FieldOf(json, "columns")) {
+      eval.columns.push_back({TextOf(FieldOf(column, "name")), NumberOf(FieldOf(column, "mae")),
+                              NumberOf(FieldOf(column, "rmse"))});
+    }
+    return RunEvent{time, std::move(eval)};
   }
   if (kind == "pace") {
     PaceReport pace = {count("step"),    count("steps"),    number("fastest"),
@@ -214,10 +267,11 @@ std::optional<RunEvent> ParseEvent(const std::string& line) {
 std::string FormatEval(const EvalReport& report) {
   std::string text = absl::StrFormat("loss %.4g", report.loss);
   if (report.accuracy) absl::StrAppendFormat(&text, ", accuracy %.2f%%", 100 * *report.accuracy);
-  if (report.mae) absl::StrAppendFormat(&text, ", mae %.4g, rmse %.4g", *report.mae, *report.rmse);
-  return absl::StrCat(text, " on ", Plural(report.samples, "sample"));
+  if (report.mae) absl::StrAppend(&text, ", ", FormatErrors(*report.mae, *report.rmse));
+  return absl::StrCat(text, " on ", Plural(report.samples, "sample"),
+                      report.majority_share ? FormatClasses(report) : FormatColumns(report));
 }
 
-std::string FormatEvalAsJson(const EvalReport& report) { return EvalFields(report).dump(); }
+std::string FormatEvalAsJson(const EvalReport& report) { return Dump(EvalFields(report)); }
 
 }  // namespace lockstep

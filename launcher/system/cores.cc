@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <numeric>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -44,6 +45,21 @@ void RunOn(const std::vector<int>& cores) {
 }
 
 }  // namespace
+
+CoreLimits CoreLimits::OfThisProcess() {
+  const auto mask = static_cast<int>(AllowedCores().size());
+  // Linux cuts a mask of all cores down to the cpuset.
+  std::vector<int> all(8 * sizeof(Mask));
+  std::iota(all.begin(), all.end(), 0);
+  const CoreBinding widest(all);
+  return {mask, static_cast<int>(AllowedCores().size()), CoreQuota()};
+}
+
+int CoresPerTask(const CoreLimits& limits, int tasks, bool may_bind) {
+  const int64_t pool = may_bind ? limits.cpuset : limits.mask;
+  const int64_t share = std::min(pool, limits.quota.value_or(pool)) / tasks;
+  return static_cast<int>(std::max<int64_t>(1, std::min<int64_t>(share, limits.mask)));
+}
 
 std::vector<std::vector<int>> DivideCores(std::vector<int> cores, int ranks, int threads,
                                           const std::string& root) {

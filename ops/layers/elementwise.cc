@@ -34,10 +34,16 @@ absl::StatusOr<Activation> Combine(LayerContext& layer, std::string_view op) {
 }  // namespace
 
 void RegisterElementwiseLayers(Registry& registry) {
-  for (const char* name : {"relu", "tanh", "sigmoid", "silu"}) {
-    registry.Add(name, LayerDef{{}, [name](LayerContext& layer) { return Activate(layer, name); }});
+  for (const auto& [op, range] : {std::pair("relu", kNonNegative),
+                                  {"tanh", {-1, 1}},
+                                  {"sigmoid", kZeroToOne},
+                                  {"silu", {.min = -0.2785}}}) {
+    registry.Add(op, LayerDef{.build = [op](LayerContext& layer) { return Activate(layer, op); },
+                              .range = range});
   }
-  registry.Add("gelu", LayerDef{{Choice("approximate", {"none", "tanh"})}, BuildGelu});
+  registry.Add("gelu", LayerDef{.params = {Choice("approximate", {"none", "tanh"})},
+                                .build = BuildGelu,
+                                .range = {.min = -0.17}});
   for (const char* name : {"add", "mul"}) {
     registry.Add(name,
                  LayerDef{.build = [name](LayerContext& layer) { return Combine(layer, name); },

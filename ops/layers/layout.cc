@@ -116,12 +116,16 @@ void RegisterLayoutLayers(Registry& registry) {
   using enum ParamType;
   registry.Add("flatten", LayerDef{.params = {{"start_dim", kInt, 1}, {"end_dim", kInt, -1}},
                                    .build = BuildFlatten,
-                                   .takes = LayerDef::Takes::kEither});
+                                   .takes = LayerDef::Takes::kEither,
+                                   .keeps_range = true});
   registry.Add("reshape", LayerDef{.params = {Required("shape", kInts, {.min = -1})},
                                    .build = BuildReshape,
-                                   .takes = LayerDef::Takes::kEither});
-  registry.Add("concat",
-               LayerDef{.params = {{"dim", kInt, 1}}, .build = BuildConcat, .joins_inputs = true});
+                                   .takes = LayerDef::Takes::kEither,
+                                   .keeps_range = true});
+  registry.Add("concat", LayerDef{.params = {{"dim", kInt, 1}},
+                                  .build = BuildConcat,
+                                  .joins_inputs = true,
+                                  .keeps_range = true});
 }
 
 }  // namespace lockstep

@@ -32,6 +32,7 @@ absl::StatusOr<LossNodes> AddLoss(Graph& graph, std::string_view op, const Attrs
   LS_TRY_ASSIGN(const auto outputs, graph.AddNode(op, {nodes.prediction, nodes.targets},
                                                   attrs.With("gradient", mode == Mode::kTraining)));
   nodes.totals = outputs.back();
+  nodes.takes_logits = nodes.task == Task::kClassification;
   if (mode == Mode::kTraining) nodes.gradient = outputs.front();
   return nodes;
 }
@@ -91,6 +92,7 @@ void RegisterLosses(Registry& registry) {
       .explanation = "bce_with_logits takes targets from 0 to 1; fix it, or use cross_entropy"};
   registry.Add("bce_with_logits",
                PointwiseLoss("bce_with_logits", probability, Task::kClassification));
+  registry.Add(TallyOps::kName, TallyOps{.classes = "tally_classes", .columns = "tally_columns"});
 }
 
 }  // namespace lockstep

@@ -25,6 +25,8 @@ absl::StatusOr<Activation> BuildLayerNorm(LayerContext& layer) {
   const Attrs& settings = layer.attrs();
   const Shape shape = layer.input_shape();
   LS_TRY_ASSIGN(const Shape normalized, NormalizedShape(layer));
+  if (NumElements(normalized) == 1)
+    layer.IgnoreInput("it subtracts a single value from itself; remove that layer");
   LS_TRY_ASSIGN(const ValueId x, ToVisibleOrder(graph, layer.input()));
   std::vector<ValueId> inputs = {AsMatrix(graph, x, shape.size() - normalized.size())};
   int64_t affine = settings.GetBool("bias") ? 2 : 1;

@@ -78,13 +78,15 @@ Params PoolParams(Param own) {
 }  // namespace
 
 void RegisterPoolingLayers(Registry& registry) {
-  registry.Add("max_pool2d",
-               LayerDef{PoolParams({"dilation", ParamType::kIntPair, 1, kSize}), BuildMaxPool});
-  registry.Add("avg_pool2d",
-               LayerDef{PoolParams(Flag("count_include_pad", true)), BuildAveragePool});
-  registry.Add("global_avg_pool2d", LayerDef{{}, BuildGlobalAveragePool});
-  registry.Add("mean",
-               LayerDef{{Required("dim", ParamType::kInt), Flag("keepdim", false)}, BuildMean});
+  const auto add = [&](const char* name, Params params, decltype(LayerDef::build) build) {
+    registry.Add(
+        name,
+        LayerDef{.params = std::move(params), .build = std::move(build), .keeps_range = true});
+  };
+  add("max_pool2d", PoolParams({"dilation", ParamType::kIntPair, 1, kSize}), BuildMaxPool);
+  add("avg_pool2d", PoolParams(Flag("count_include_pad", true)), BuildAveragePool);
+  add("global_avg_pool2d", {}, BuildGlobalAveragePool);
+  add("mean", {Required("dim", ParamType::kInt), Flag("keepdim", false)}, BuildMean);
 }
 
 }  // namespace lockstep

@@ -96,6 +96,9 @@ EACH(Epilogue<BFloat16>);
 TEAMS(CrossEntropyRows);
 TEAMS(PointwiseLoss);
 TEAMS(SumTotals);
+TEAMS(ChooseClasses);
+TEAMS(TallyClasses);
+TEAMS(TallyColumns);
 
 // normalization.h
 EACH(Normalize);

@@ -14,12 +14,28 @@ LOCKSTEP_MATH LossTotals Add(const LossTotals& a, const LossTotals& b) {
           a.absolute_error + b.absolute_error};
 }
 
-struct CrossEntropyRows {
-  struct Peak {
-    float value;
-    int32_t at;
-  };
+LOCKSTEP_MATH Tally Add(const Tally& a, const Tally& b) {
+  return {a.occurrences + b.occurrences, a.predictions + b.predictions,
+          a.absolute_error + b.absolute_error, a.squared_error + b.squared_error};
+}
 
+// The first of a row's largest logits.
+struct Peak {
+  float value;
+  int32_t at;
+};
+
+template <typename Team>
+LOCKSTEP_MATH Peak FindPeak(const float* x, int64_t classes, const Team& team) {
+  return team.Reduce(
+      classes, Peak{-INFINITY, INT32_MAX},
+      [&](int64_t c) { return Peak{x[c], static_cast<int32_t>(c)}; },
+      [](Peak a, Peak b) {
+        return b.value > a.value || (b.value == a.value && b.at < a.at) ? b : a;
+      });
+}
+
+struct CrossEntropyRows {
   template <typename Team>
   __device__ void operator()(int64_t row, const Team& team) const {
     const float* x = logits + row * classes;
@@ -33,12 +49,7 @@ struct CrossEntropyRows {
     // A label can be out of range if a file changes during a job. It yields NaN, which stops the
     // job.
     const float chosen = target >= 0 && target < classes ? x[target] : NAN;
-    const Peak peak = team.Reduce(
-        classes, Peak{-INFINITY, INT32_MAX},
-        [&](int64_t c) { return Peak{x[c], static_cast<int32_t>(c)}; },
-        [](Peak a, Peak b) {
-          return b.value > a.value || (b.value == a.value && b.at < a.at) ? b : a;
-        });
+    const Peak peak = FindPeak(x, classes, team);
     const Pair sums = team.Sum(
         classes, [&](int64_t c) { return Pair{Exp(x[c] - peak.value), x[c] - peak.value}; });
     const double spread = smoothing / static_cast<double>(classes);
@@ -114,6 +125,60 @@ struct SumTotals {
   int64_t count;
   double samples;
   LossTotals* totals;
+};
+
+struct ChooseClasses {
+  template <typename Team>
+  __device__ void operator()(int64_t row, const Team& team) const {
+    const Peak peak = FindPeak(logits + row * classes, classes, team);
+    if (team.leads()) choices[row] = peak.at;
+  }
+
+  const float* logits;
+  int32_t* choices;
+  int64_t classes;
+};
+
+struct TallyClasses {
+  template <typename Team>
+  __device__ void operator()(int64_t c, const Team& team) const {
+    const Pair counts = team.Sum(rows, [&](int64_t row) {
+      const int64_t target = targets[row];
+      if (target == ignored || target < 0 || target >= classes) return Pair();
+      return Pair{target == c ? 1.0 : 0.0, choices[row] == c ? 1.0 : 0.0};
+    });
+    if (team.leads()) tallies[c] = {counts.first, counts.second, 0, 0};
+  }
+
+  const int32_t* choices;
+  const int32_t* targets;
+  Tally* tallies;
+  int64_t rows;
+  int64_t classes;
+  int64_t ignored;
+};
+
+struct TallyColumns {
+  template <typename Team>
+  __device__ void operator()(int64_t column, const Team& team) const {
+    const Tally tally = team.Reduce(
+        samples * positions, Tally(),
+        [&](int64_t n) {
+          const int64_t i = (n / positions * columns + column) * positions + n % positions;
+          const float error = predictions[i] - targets[i];
+          return Tally{targets[i] > 0.5F ? 1.0 : 0.0, predictions[i] > 0 ? 1.0 : 0.0, Abs(error),
+                       error * error};
+        },
+        [](const Tally& a, const Tally& b) { return Add(a, b); });
+    if (team.leads()) tallies[column] = tally;
+  }
+
+  const float* predictions;
+  const float* targets;
+  Tally* tallies;
+  int64_t samples;
+  int64_t columns;
+  int64_t positions;
 };
 
 }  // namespace lockstep::cuda

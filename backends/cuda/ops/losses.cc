@@ -40,6 +40,30 @@ KernelOrError PreparePointwise(const KernelSetup& setup, PointwiseLoss::Kind kin
   });
 }
 
+KernelOrError PrepareClassTallies(const KernelSetup& setup) {
+  const int64_t rows = setup.inputs[1].elements();
+  const int64_t classes = setup.inputs[0].shape.back();
+  const int64_t ignored = setup.attrs.GetInt("ignore_index");
+  Scratch scratch;
+  const auto choices = scratch.Add<int32_t>(rows);
+  return MakeKernel(setup, scratch, [=](KernelRun& run) {
+    run.Teams(rows, classes, ChooseClasses{run.in(0), run.at(choices), classes});
+    run.Teams(classes, rows,
+              TallyClasses{run.at(choices), run.in<int32_t>(1), run.out<Tally>(0), rows, classes,
+                           ignored});
+  });
+}
+
+KernelOrError PrepareColumnTallies(const KernelSetup& setup) {
+  const int64_t samples = setup.inputs[0].shape[0];
+  const int64_t columns = setup.inputs[0].shape[1];
+  const int64_t positions = setup.inputs[0].shape[2];
+  return MakeKernel(setup, Scratch(), [=](KernelRun& run) {
+    run.Teams(columns, samples * positions,
+              TallyColumns{run.in(0), run.in(1), run.out<Tally>(0), samples, columns, positions});
+  });
+}
+
 }  // namespace
 
 void RegisterLosses(Registry& registry) {
@@ -49,6 +73,8 @@ void RegisterLosses(Registry& registry) {
             [](const KernelSetup& setup) { return PreparePointwise(setup, kSquaredError); });
   AddKernel(registry, "bce_with_logits",
             [](const KernelSetup& setup) { return PreparePointwise(setup, kBinaryCrossEntropy); });
+  AddKernel(registry, "tally_classes", PrepareClassTallies);
+  AddKernel(registry, "tally_columns", PrepareColumnTallies);
 }
 
 }  // namespace lockstep::cuda

@@ -1,0 +1,111 @@
+#include "core/train/learnability.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/str_format.h"
+#include "core/base/text.h"
+
+namespace lockstep {
+namespace {
+
+std::string DescribeRange(const Bounds& range) {
+  if (std::isinf(range.max)) return absl::StrFormat("of at least %g", range.min);
+  if (std::isinf(range.min)) return absl::StrFormat("of at most %g", range.max);
+  return absl::StrFormat("from %g to %g", range.min, range.max);
+}
+
+// Whether the targets lie so far outside `range` that the best model would leave a good part of
+// their variance unexplained. A few strays, as from noise, do not. It reads at most about a million
+// values, from samples that are spread evenly over the data.
+absl::StatusOr<bool> AreOutOfReach(const Column& targets, const Bounds& range) {
+  constexpr double kMostUnexplained = 0.05;
+  constexpr int64_t kMostValues = 1 << 20;
+  const int64_t samples = targets.shape().front();
+  const int64_t width = targets.sample_elements();
+  const int64_t count = std::min(samples, std::max<int64_t>(kMostValues / width, 16));
+  std::vector<float> values(width);
+  Floats means(width);
+  double squared_deviations = 0;
+  double squared_gaps = 0;
+  for (int64_t n = 0; n < count; ++n) {
+    const int64_t sample = EvenShare(samples, count, n).begin;
+    LS_TRY(targets.Read(sample, {0, width}, DType::kF32, values.data()));
+    for (int64_t i = 0; i < width; ++i) {
+      const double value = values[i];
+      const double from_mean = value - means[i];  // Welford's method.
+      means[i] += from_mean / static_cast<double>(n + 1);
+      squared_deviations += from_mean * (value - means[i]);
+      squared_gaps += std::pow(value - std::clamp(value, range.min, range.max), 2);
+    }
+  }
+  return squared_gaps > kMostUnexplained * squared_deviations;
+}
+
+// The end of a message about steps that have no learning rate.
+std::string HowToKeepLearning(const JobPlan& plan) {
+  if (plan.job().schedule.decay == Schedule::Decay::kStep)
+    return "raise schedule.step_size, which counts steps, or set schedule.min_lr above 0";
+  return absl::StrCat("set schedule.total_steps to ", plan.total_steps(),
+                      ", or schedule.min_lr above 0");
+}
+
+std::optional<int64_t> FirstIdleStepOf(const JobPlan& plan) {
+  return plan.job().schedule.FirstIdleStep(plan.total_steps());
+}
+
+}  // namespace
+
+absl::Status CheckModelCanLearn(const JobPlan& plan) {
+  const Model& model = plan.model();
+  const OutputLimits& limits = model.output_limits;
+  if (!limits.ignores_input.empty()) return Invalid(limits.ignores_input);
+  if (limits.bounded_by.empty()) return absl::OkStatus();
+  const std::string limit =
+      absl::StrCat(limits.bounded_by, " gives only values ", DescribeRange(limits.range));
+  if (model.takes_logits) {
+    // A softmax sees only the differences between logits, so one open end is enough for it.
+    const bool is_softmax = model.target_rule.dtype == DType::kI32;
+    if (is_softmax && std::isinf(limits.range.max - limits.range.min)) return absl::OkStatus();
+    return Invalid(limit, ", but ", plan.job().loss.type, " takes logits and applies the ",
+                   is_softmax ? "softmax" : "sigmoid", " itself; remove that layer");
+  }
+  if (model.task != Task::kRegression || model.num_tallies == 0) return absl::OkStatus();
+  const Column& targets = *plan.data(Mode::kTraining)->targets;
+  LS_TRY_ASSIGN(const bool are_out_of_reach, AreOutOfReach(targets, limits.range));
+  if (!are_out_of_reach) return absl::OkStatus();
+  const bool are_normalized = plan.data().record.target_normalization.has_value();
+  return Invalid(limit, ", which cannot reach the targets in ", targets.source(),
+                 are_normalized ? " once normalize_targets has scaled them" : "",
+                 "; remove that layer");
+}
+
+absl::Status CheckRateIsLeft(const JobPlan& plan) {
+  const int64_t next = plan.job().start.steps + 1;
+  const std::optional<int64_t> idle = FirstIdleStepOf(plan);
+  if (!idle || *idle > next || next > plan.total_steps()) return absl::OkStatus();
+  return At(
+      plan.job().schedule.origin,
+      Invalid("the schedule's learning rate has fallen to 0 by step ", *idle, ", so steps ", next,
+              " to ", plan.total_steps(), " would learn nothing; ", HowToKeepLearning(plan)));
+}
+
+Strings RateWarnings(const JobPlan& plan) {
+  const Schedule& schedule = plan.job().schedule;
+  const double lr = plan.commit().lr;
+  const int64_t steps = plan.total_steps();
+  if (lr == 0) return {"optimizer.lr is 0, so no parameter will change"};
+  if (schedule.warmup_steps > steps) {
+    return {absl::StrFormat(
+        "the warm-up of %s is longer than the run's %s, so the learning rate reaches only %g of "
+        "its %g; lower schedule.warmup_steps",
+        Plural(schedule.warmup_steps, "step"), FormatCount(steps),
+        schedule.RateAt(steps, lr, steps), lr)};
+  }
+  const std::optional<int64_t> idle = FirstIdleStepOf(plan);
+  if (!idle) return {};
+  return {absl::StrCat("the schedule's learning rate has fallen to 0 by step ", *idle, " of ",
+                       steps, ", so the rest learn nothing; ", HowToKeepLearning(plan))};
+}
+
+}  // namespace lockstep
