@@ -6,6 +6,7 @@
 #include "core/base/hash.h"
 #include "core/base/text.h"
 #include "core/cluster/access.h"
+#include "core/train/learnability.h"
 
 namespace lockstep {
 namespace {
@@ -150,7 +151,7 @@ absl::Status CheckpointFolder::CheckFits(const JobPlan& plan) const {
     return Invalid("it has already made ", Plural(end.steps, "step"),
                    ", more than this job asks for; raise train.steps or train.epochs");
   }
-  return absl::OkStatus();
+  return CheckRateIsLeft(plan);
 }
 
 void CheckpointFolder::NoteChanges(const JobPlan& plan) {

@@ -90,6 +90,29 @@ absl::Status CheckRateIsLeft(const JobPlan& plan) {
               " to ", plan.total_steps(), " would learn nothing; ", HowToKeepLearning(plan)));
 }
 
+std::optional<std::string> DescribeRateJump(const JobPlan& plan, int64_t earlier_span) {
+  const Schedule& schedule = plan.job().schedule;
+  const int64_t next = plan.job().start.steps + 1;
+  const int64_t steps = plan.total_steps();
+  Schedule earlier = schedule;
+  earlier.total_steps = earlier_span;
+  const bool has_span =
+      schedule.decay == Schedule::Decay::kLinear || schedule.decay == Schedule::Decay::kCosine;
+  if (!has_span || plan.schedule_steps() == earlier_span || next > steps) return std::nullopt;
+  const double lr = plan.commit().lr;
+  std::string note = absl::StrFormat(
+      "the schedule now spans %s rather than %s, so step %d has the learning rate %g rather than "
+      "%g",
+      Plural(plan.schedule_steps(), "step"), FormatCount(earlier_span), next,
+      schedule.RateAt(next, lr, steps), earlier.RateAt(next, lr, steps));
+  // The old curve is worth keeping only if it has a rate for every step.
+  if (!earlier.FirstIdleStep(steps)) {
+    absl::StrAppend(&note, "; set schedule.total_steps to ", earlier_span,
+                    " to keep the old curve");
+  }
+  return note;
+}
+
 Strings RateWarnings(const JobPlan& plan) {
   const Schedule& schedule = plan.job().schedule;
   const double lr = plan.commit().lr;

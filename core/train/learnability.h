@@ -3,6 +3,9 @@
 #ifndef LOCKSTEP_CORE_TRAIN_LEARNABILITY_H_
 #define LOCKSTEP_CORE_TRAIN_LEARNABILITY_H_
 
+#include <optional>
+#include <string>
+
 #include "core/train/job_plan.h"
 
 namespace lockstep {
@@ -14,6 +17,10 @@ absl::Status CheckModelCanLearn(const JobPlan& plan);
 
 // Refuses a resumed run that has steps left, if its schedule has no learning rate for any of them.
 absl::Status CheckRateIsLeft(const JobPlan& plan);
+
+// Says what becomes of a resumed run's learning rate, if its decay spanned `earlier_span` steps and
+// has been fitted to another length.
+std::optional<std::string> DescribeRateJump(const JobPlan& plan, int64_t earlier_span);
 
 // Notes on a run that makes some of its steps at a much lower rate than the optimizer's `lr` says.
 Strings RateWarnings(const JobPlan& plan);

@@ -22,6 +22,8 @@ struct ScheduledTask {
   // The address on task 0's host. Under mpirun the host may be unknown, and is then empty.
   HostPort coordinator;
 
+  // Whether the scheduler may have bound each task to cores of its own.
+  bool may_be_bound() const { return scheduler != "torchrun"; }
   bool is_mpi() const { return scheduler == "mpirun"; }
 };
 

@@ -1,7 +1,6 @@
 #include "launcher/preflight/preflight.h"
 
 #include <filesystem>
-#include <thread>
 
 #include "core/base/resources.h"
 #include "core/base/text.h"
@@ -14,6 +13,7 @@
 #include "launcher/job_file/values.h"
 #include "launcher/protocol/drill.h"
 #include "launcher/run/names.h"
+#include "launcher/system/cores.h"
 
 namespace lockstep {
 namespace {
@@ -117,10 +117,9 @@ absl::StatusOr<CheckedSetup> PlaceRanks(const Registry& registry, JobFile file,
     if (!def.library.empty() && std::ranges::none_of(facts, names_it))
       facts.emplace_back(name, def.library);
   }
-  // A scheduler may or may not have bound its tasks to cores of their own.
-  const int all_cores = static_cast<int>(std::thread::hardware_concurrency());
   const int cores =
-      task ? std::clamp(all_cores / task->local_count, 1, AvailableCores()) : AvailableCores();
+      task ? CoresPerTask(CoreLimits::OfThisProcess(), task->local_count, task->may_be_bound())
+           : AvailableCores();
   const int64_t places =
       device.list ? std::ssize(setup.inventory.devices) : std::min<int64_t>(cores, usual.end);
   setup.ranks =

@@ -16,6 +16,7 @@ using Step = History::Step;
 
 constexpr size_t kMostBins = 5000;
 constexpr size_t kMostHostsNamed = 4;
+constexpr size_t kMostColumnsCharted = 8;
 
 // Rounds to six digits, for a smaller page. What is not finite becomes null.
 Json Short(double value) {
@@ -74,6 +75,16 @@ Json Evaluations(const std::vector<EvalReport>& evals) {
     Json& entry = list.emplace_back(Json{{"step", eval.step}});
     for (const char* name : kEvalMetrics) {
       if (const std::optional<double> value = eval.Metric(name)) entry[name] = Short(*value);
+    }
+    if (eval.majority_share) {
+      entry["majority"] = Short(*eval.majority_share);
+      entry["neverPredicted"] = eval.never_predicted_count;
+    }
+    // The last evaluation's columns also fill a table.
+    const size_t most = &eval == &evals.back() ? eval.columns.size() : kMostColumnsCharted;
+    for (const auto& [name, mae, rmse] :
+         std::span(eval.columns).first(std::min(most, eval.columns.size()))) {
+      entry["columns"].push_back({{"name", name}, {"mae", Short(mae)}, {"rmse", Short(rmse)}});
     }
   }
   return list;

@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_join.h"
 #include "core/base/text.h"
+#include "core/train/learnability.h"
 
 namespace lockstep {
 namespace {
@@ -127,6 +128,11 @@ absl::Status Resumption::Check(const JobPlan& plan,
         Invalid("cannot resume ", folder_.string(), ": it has already made ", Plural(steps, "step"),
                 ", more than this job asks for; raise train.steps or train.epochs, ", kStartAnew));
   }
+  // A run that was only interrupted may always finish.
+  const auto affects_rate = [](const Change& change) {
+    return AffectsLength(change) || change.IsUnder("schedule");
+  };
+  if (std::ranges::any_of(changes_, affects_rate)) LS_TRY(CheckRateIsLeft(plan));
   return checkpoint()->ReadArena(plan.model(), plan.layout(), plan.job().optimizer.origin).status();
 }
 
@@ -150,14 +156,8 @@ Strings Resumption::Notes(const JobPlan& plan) const {
   if (reorders)
     notes.emplace_back(
         "the order of the samples changes, so this epoch may repeat some and skip others");
-  const Schedule::Decay decay = plan.job().schedule.decay;
-  if ((decay == Schedule::Decay::kLinear || decay == Schedule::Decay::kCosine) &&
-      plan.schedule_steps() != checkpoint()->progress().schedule_steps) {
-    notes.push_back(absl::StrCat(
-        "the schedule now spans ", Plural(plan.schedule_steps(), "step"), " rather than ",
-        FormatCount(checkpoint()->progress().schedule_steps),
-        ", so the learning rate jumps; set schedule.total_steps to keep the old curve"));
-  }
+  if (auto note = DescribeRateJump(plan, checkpoint()->progress().schedule_steps))
+    notes.push_back(*std::move(note));
   return notes;
 }
 

@@ -1,5 +1,7 @@
 // Chooses the charts, and keeps them on one axis.
 
+const MOST_COLUMN_CHARTS = 8;
+
 class View {
   constructor(runs) {
     this.runs = runs;
@@ -84,9 +86,9 @@ function planCharts(runs) {
   const named = (run, label) => (isAlone ? label : `${run.name} ${label}`);
   const trained = (curve, label) =>
     runs.map((run) => ({ run, label: named(run, label), color: run.color, points: run.curves[curve] }));
-  const evaluated = (metric, label, dashed) => runs.map((run) => ({
+  const evaluated = (metric, label, dashed, column) => runs.map((run) => ({
     run, label: named(run, label), color: isAlone && dashed ? colorOf(1) : run.color,
-    dashed, dots: true, points: run.evalCurve(metric) }));
+    dashed, dots: true, points: run.evalCurve(metric, column) }));
   const has = (metric) => runs.some((run) => run.evalCurve(metric).length > 0);
   const keys = (solid, dashed) => [
     { label: solid, color: isAlone ? colorOf(0) : "var(--faint)" },
@@ -98,6 +100,10 @@ function planCharts(runs) {
     return points.some((point) => point.high > 20 * means[means.length >> 1]);
   };
 
+  const errors = (title, column) => ({
+    title, series: [...evaluated("mae", "MAE", false, column), ...evaluated("rmse", "RMSE", true, column)],
+    keys: keys("MAE", "RMSE"), isLog: false });
+  const columns = [...new Set(runs.flatMap((run) => run.columns.map(({ name }) => name)))];
   const paces = runs.map((run) => {
     const series = run.paceSeries();
     return { title: isAlone ? "Time per rank" : `Time per rank: ${run.name}`, series, keys: series,
@@ -109,9 +115,8 @@ function planCharts(runs) {
       keys: has("loss") ? keys("training", "evaluation") : [], isLog: spansDecades("loss") },
     has("accuracy") &&
       { title: "Accuracy", series: evaluated("accuracy", "accuracy"), format: formatPercent, ceiling: 1 },
-    has("mae") &&
-      { title: "Error", series: [...evaluated("mae", "MAE"), ...evaluated("rmse", "RMSE", true)],
-        keys: keys("MAE", "RMSE"), isLog: false },
+    has("mae") && errors("Error"),
+    ...columns.slice(0, MOST_COLUMN_CHARTS).map((column) => errors(`Error in column ${column}`, column)),
     { title: "Throughput, samples/s", series: trained("speed", "samples/s"), fromZero: true },
     ...(isAlone ? paces : []),
     { title: "Gradient norm", series: trained("gradNorm", "norm"), isLog: spansDecades("gradNorm") },
@@ -130,7 +135,7 @@ function main() {
   byId("title").textContent = title;
   byId("subtitle").textContent = `Lockstep report, written ${formatMoment(data.written)}`;
   fill(byId("warnings"), {}, runs.flatMap((run) => run.warnings).map((text) => html("p", {}, text)));
-  byId("summary").append(summaryTable(runs));
+  byId("summary").append(summaryTable(runs), ...columnTable(runs));
   byId("job").append(...jobTable(runs));
   byId("job").open = runs.length > 1;
 

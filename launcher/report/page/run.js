@@ -55,10 +55,17 @@ class Run {
     return this.curves.speed.length > 0 ? this.curves.speed.reduce(mergePoints).mean : null;
   }
 
-  evalCurve(metric) {
-    return this.evals
-      .filter((entry) => metric in entry)
-      .map((entry) => makePoint(entry.step, entry.step, entry[metric]));
+  // Of all targets, or of the target column with the name `column`.
+  evalCurve(metric, column) {
+    return this.evals.flatMap((entry) => {
+      const figures = column === undefined ? entry : entry.columns?.find(({ name }) => name === column);
+      return figures && metric in figures ? [makePoint(entry.step, entry.step, figures[metric])] : [];
+    });
+  }
+
+  // The last evaluation's target columns.
+  get columns() {
+    return this.evals.at(-1)?.columns ?? [];
   }
 
   // A line for each rank; for a large group, the fastest, the median and the slowest.

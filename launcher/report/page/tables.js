@@ -16,6 +16,7 @@ const ifKnown = (value, format) => ((value ?? null) === null ? null : format(val
 
 function summaryTable(runs) {
   const lastEval = (metric, format) => (run) => ifKnown(run.evals.at(-1)?.[metric], format);
+  const percent = (value) => `${(100 * value).toFixed(2)}%`;
   const ranks = (run) => {
     const sizes = run.incidents.filter((incident) => "ranks" in incident).map((group) => group.ranks).sort((a, b) => a - b);
     return sizes.length > 0 ? [...new Set([sizes[0], sizes.at(-1)])].join("–") : null;
@@ -28,7 +29,10 @@ function summaryTable(runs) {
     ["Ranks", "number", ranks],
     ["Last loss", "number", (run) => ifKnown(run.lastLoss, formatNumber)],
     ["Eval loss", "number", lastEval("loss", formatNumber)],
-    ["Accuracy", "number", lastEval("accuracy", (value) => `${(100 * value).toFixed(2)}%`)],
+    ["Accuracy", "number", lastEval("accuracy", percent)],
+    ["Majority class", "number", lastEval("majority", percent)],
+    ["Classes never predicted", "number", lastEval("neverPredicted", (count) =>
+      (count > 0 ? html("span", { class: "fault" }, formatCount(count)) : null))],
     ["MAE", "number", lastEval("mae", formatNumber)],
     ["RMSE", "number", lastEval("rmse", formatNumber)],
     ["Samples/s", "number", (run) => ifKnown(run.meanSpeed, formatNumber)],
@@ -36,6 +40,18 @@ function summaryTable(runs) {
     ["Faults", "number", (run) => html("span", { class: run.faults.length > 0 ? "fault" : "" }, formatCount(run.faults.length))],
     ["Steps undone", "number", (run) => (run.stepsUndone > 0 ? formatCount(run.stepsUndone) : null)],
   ], runs);
+}
+
+// The errors in each target column, if there are several.
+function columnTable(runs) {
+  const rows = runs.flatMap((run) => run.columns.map((column) => ({ run, ...column })));
+  if (rows.length === 0) return [];
+  return [table([
+    ["Run", "prose", ({ run }) => (runs.length > 1 ? nameOf(run) : null)],
+    ["Target column", "prose", ({ name }) => name],
+    ["MAE", "number", ({ mae }) => ifKnown(mae, formatNumber)],
+    ["RMSE", "number", ({ rmse }) => ifKnown(rmse, formatNumber)],
+  ], rows)];
 }
 
 // `entries` are from View.incidentsOf.
