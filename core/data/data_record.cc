@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/escaping.h"
+#include "core/data/tokenizer_json.h"
 #include "nlohmann/json.hpp"
 
 namespace lockstep {
@@ -98,6 +99,7 @@ DataRecord Read(const Json& json, int version) {
   }
   record.history =
       version >= 2 ? ReadHistory(json.at("history")) : SampleHistory{.is_complete = false};
+  record.tokenizer = TokenizerFromJson(json.value("tokenizer", Json()));
   record.headerless_columns = json.value("headerless_columns", Strings());
   record.unifies_accents = json.value("unifies_accents", false);
   record.refuses_rows_above_header = json.value("refuses_rows_above_header", false);
@@ -138,6 +140,7 @@ std::string FormatDataRecord(const DataRecord& record) {
                      {"fill", record.fill},
                      {"normalize", Write(record.normalization)},
                      {"normalize_targets", Write(record.target_normalization)},
+                     {"tokenizer", TokenizerToJson(record.tokenizer)},
                      {"held_out", record.held_out},
                      {"history", Write(record.history)},
                      {"decimal", record.decimal}};

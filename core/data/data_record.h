@@ -58,6 +58,9 @@ struct DataRecord {
 
   SampleHistory history;
 
+  // What turns text into the model's ids. Without one, as in version 1, text is read as bytes.
+  Tokenizer tokenizer;
+
   Strings FeatureNames() const;
   int64_t CountFeatureElements() const;  // The sum of the features' widths.
 };

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "core/base/attrs.h"
+#include "core/data/tokenizer.h"
 
 namespace lockstep {
 
@@ -87,6 +88,13 @@ struct DataSpec {
   // A pretrained model gives these as image_folder's defaults for `normalize` and `size`.
   std::optional<Normalization> image_statistics;  // On the scale of 0 to 1.
   std::optional<int64_t> image_size;
+
+  // Folders that may hold the tokenizer; see ChooseTokenizer. The job names the first as such.
+  std::string tokenizer;
+  std::string pretrained;
+  bool tokenizes = true;  // If false, the job has no tokenizer, and its text is read as bytes.
+  // Only the launcher sets this. Its workers inherit the ids.
+  TokenizeTexts tokenize_texts;
 
   // The file with the DataRecord of the run that the job's weights come from, if there is one.
   std::string record;

@@ -36,6 +36,8 @@ struct FamilyDef {
   std::function<std::optional<std::string>(const std::string& published)> tensor_name;
   // The name of a classifier's last layer, which is replaced if the number of classes changes.
   std::string head;
+  // The tensors with a row for each token, which gain rows if `vocab_size` is raised.
+  Strings token_tables;
   std::string architecture;  // A language model's class in transformers.
 
   std::optional<int64_t> CountClasses(const TensorShapes& shapes) const {

@@ -49,6 +49,8 @@ struct ModelSpec {
   Attrs config;
   std::string origin;
   std::string pretrained;  // A Hugging Face folder. Its weights are used unless `weights` is set.
+  // How `config` changes what the pretrained weights compute, as in "rope_theta from 50 to 10".
+  Strings overrides;
 };
 
 }  // namespace lockstep

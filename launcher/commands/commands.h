@@ -57,10 +57,14 @@ struct PredictOptions {
 struct GenerateOptions {
   std::optional<std::string> prompt;      // Exactly one of these two is set.
   std::optional<std::string> prompt_ids;  // "1,2,3"
-  int64_t max_new_tokens = 100;
-  double temperature = 1;  // 0 always takes the likeliest token.
-  int64_t top_k = 0;       // 0 keeps all tokens.
-  uint64_t seed = 0;
+  bool chat = false;
+  // Those that are set take precedence over the model's generation_config.json.
+  std::optional<int64_t> max_new_tokens;
+  std::optional<double> temperature;  // 0 always takes the likeliest token.
+  std::optional<int64_t> top_k;       // 0 keeps all tokens.
+  std::optional<double> top_p;
+  std::optional<double> repetition_penalty;
+  std::optional<uint64_t> seed;
 };
 
 struct ReportOptions {

@@ -20,11 +20,6 @@ absl::Status CheckOptions(const GenerateOptions& options) {
   if (options.prompt.has_value() == options.prompt_ids.has_value()) {
     return Invalid("give one of --prompt TEXT and --prompt-ids 1,2,3");
   }
-  if (!std::isfinite(options.temperature) || options.temperature < 0) {
-    return Invalid("--temperature must be 0 or more");
-  }
-  if (options.top_k < 0) return Invalid("--top-k must be 0 or more");
-  if (options.max_new_tokens < 0) return Invalid("--max-new-tokens must be 0 or more");
   return absl::OkStatus();
 }
 
@@ -87,15 +82,16 @@ absl::Status Generate(Registry& registry, const JobOptions& options,
   }
   LS_TRY(At("the prompt", predictor->CheckIds(tokens)));
   const int64_t context = ContextLength(job, model);
-  if (std::ssize(tokens) + generate.max_new_tokens - 1 > context) {
+  if (std::ssize(tokens) + generate.max_new_tokens.value_or(100) - 1 > context) {
     PrintNotes({absl::StrCat("the model sees only the last ", context, " tokens")});
   }
   const Attrs& config = job.model.config;
   const Ints ends = config.Has("eos_token_id") ? config.GetInts("eos_token_id") : Ints();
-  const TokenSampler sampler = {generate.temperature, generate.top_k, generate.seed};
+  const TokenSampler sampler = {generate.temperature.value_or(1), generate.top_k.value_or(0),
+                                generate.seed.value_or(0)};
 
   std::cout << generate.prompt.value_or(absl::StrJoin(tokens, ",")) << std::flush;
-  for (int64_t index = 0; index < generate.max_new_tokens && std::cout; ++index) {
+  for (int64_t index = 0; index < generate.max_new_tokens.value_or(100) && std::cout; ++index) {
     const auto seen = std::span(tokens).last(std::min(context, std::ssize(tokens)));
     LS_TRY_ASSIGN(const Predictor::Output output,
                   predictor->Run({1, std::ssize(seen)}, seen.data()));

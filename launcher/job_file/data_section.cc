@@ -196,6 +196,8 @@ absl::Status ReadData(const Section& root, DataSpec& spec) {
   LS_TRY_ASSIGN(const Attrs attrs, data.Read(DataKeys()));
   spec.shuffle = attrs.GetBool("shuffle");
   spec.drop_last = attrs.GetBool("drop_last");
+  Take(attrs, "tokenizer", spec.tokenizer);
+  Take(attrs, "tokenize", spec.tokenizes);
   LS_TRY_ASSIGN(spec.train, ReadSource(data, nullptr));
   if (data.Get("eval") != nullptr) {
     LS_TRY_ASSIGN(spec.eval, ReadSource(data, &spec.train));

@@ -29,8 +29,7 @@ void SaveAffinity() { sched_getaffinity(0, sizeof(initial_affinity), initial_aff
 [[gnu::used, gnu::section(".preinit_array")]] void (*const kSaveAffinity)() = SaveAffinity;
 
 // Runs between fork and exec in a process with threads, so it may only make system calls.
-[[noreturn]] void BecomeWorker(pid_t parent, const char* program, char* const* argv, int log,
-                               const std::vector<int>& inherited) {
+void PrepareChild(pid_t parent, int log, const std::vector<int>& inherited) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(1);
   const sigset_t held = StopSignals();
@@ -38,9 +37,6 @@ void SaveAffinity() { sched_getaffinity(0, sizeof(initial_affinity), initial_aff
   dup2(log, STDOUT_FILENO);
   dup2(log, STDERR_FILENO);
   for (const int descriptor : inherited) fcntl(descriptor, F_SETFD, 0);
-  execv(program, argv);
-  execv("/proc/self/exe", argv);  // The file was replaced since the launcher started.
-  _exit(127);
 }
 
 Child::End EndOf(int status) {
@@ -99,8 +95,25 @@ absl::StatusOr<Child> Child::Start(const std::vector<std::string>& arguments, co
   const pid_t parent = getpid();
   const pid_t pid = fork();
   if (pid < 0) return SystemError("cannot start a worker");
-  if (pid == 0) BecomeWorker(parent, program.c_str(), argv.data(), log.get(), inherited);
-  return Child(pid);
+  if (pid != 0) return Child(pid);
+  PrepareChild(parent, log.get(), inherited);
+  execv(program.c_str(), argv.data());
+  execv("/proc/self/exe", argv.data());  // The file was replaced since the launcher started.
+  _exit(kCannotRun);
+}
+
+absl::StatusOr<Child> Child::StartCommand(const std::vector<std::string>& command,
+                                          const std::vector<int>& inherited) {
+  std::vector<char*> argv(command.size() + 1);
+  for (size_t i = 0; i < command.size(); ++i) argv[i] = const_cast<char*>(command[i].c_str());
+
+  const pid_t parent = getpid();
+  const pid_t pid = fork();
+  if (pid < 0) return SystemError("cannot start ", command.front());
+  if (pid != 0) return Child(pid);
+  PrepareChild(parent, STDERR_FILENO, inherited);
+  execvp(argv.front(), argv.data());
+  _exit(kCannotRun);
 }
 
 Child::~Child() {

@@ -22,8 +22,8 @@ void PrepareProcess();
 
 void DiscardStandardOutput();
 
-// A child process that runs this program. It is killed when the thread that started it ends, even
-// by SIGKILL. Stop signals are blocked in the child, which polls for them with PendingStopSignal.
+// A child process. It is killed when the thread that started it ends, even by SIGKILL. Stop signals
+// are blocked in the child, which polls for them with PendingStopSignal.
 class Child {
  public:
   struct End {
@@ -32,9 +32,17 @@ class Child {
     int status = 0;   // The exit status, if the process exited.
   };
 
-  // The child's output and errors go to `log`. The `inherited` descriptors keep their numbers.
+  // The status with which a child exits if its program cannot be run.
+  static constexpr int kCannotRun = 127;
+
+  // Runs this program. The child's output and errors go to `log`. The `inherited` descriptors keep
+  // their numbers.
   static absl::StatusOr<Child> Start(const std::vector<std::string>& arguments, const Fd& log,
                                      const std::vector<int>& inherited);
+  // Runs the program that `command` starts with, as a shell would find it. Its output and errors go
+  // to our standard error.
+  static absl::StatusOr<Child> StartCommand(const std::vector<std::string>& command,
+                                            const std::vector<int>& inherited);
 
   Child(Child&& other) noexcept : pid_(std::exchange(other.pid_, 0)) {}
   // Kills the process, if it still runs, and waits for it.
