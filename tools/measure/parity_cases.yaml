@@ -61,9 +61,8 @@ regression:
     schedule: {type: step, step_size: 6, gamma: 0.5}
     train: {batch_size: 32}
 
-# Batch norm normalizes each micro-batch alone, so only one rank can match one process.
 batch_norm:
-  ranks: [1]
+  ranks: [1, 2, 3, 8]
   inputs: {shape: [2, 6, 5]}
   targets: {shape: [3], below: 2}
   job:
@@ -80,3 +79,21 @@ batch_norm:
         - {type: linear, out_features: 3}
     loss: {type: bce_with_logits}
     train: {batch_size: 32}
+
+# On 8 ranks, the shares are of two samples, and each epoch's last batch leaves two ranks with none.
+small_shares:
+  ranks: [1, 2, 3, 8]
+  inputs: {shape: [20]}
+  targets: {shape: [], below: 10}
+  job:
+    model:
+      layers:
+        - {type: linear, out_features: 32, bias: false}
+        - {type: batch_norm1d}
+        - {type: relu}
+        - {type: linear, out_features: 32, bias: false}
+        - {type: batch_norm1d}
+        - {type: relu}
+        - {type: linear, out_features: 10}
+    loss: {type: cross_entropy}
+    train: {batch_size: 16}
