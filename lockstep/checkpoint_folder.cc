@@ -1,6 +1,5 @@
 #include "lockstep/checkpoint_folder.h"
 
-#include "absl/functional/overload.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "core/base/hash.h"
@@ -17,23 +16,6 @@ namespace fs = std::filesystem;
 // settings among the data's fingerprints. How they are spelt must never change.
 constexpr const char* kModelKey = "model";
 constexpr const char* kAutoSizeKey = "train.auto_micro_batch_size";
-
-std::string SpellAttrs(const Attrs& attrs) {
-  const auto number = [](std::string* out, auto value) {
-    *out += FormatNumber(static_cast<double>(value));
-  };
-  const auto spell = absl::Overload{
-      [](bool value) -> std::string { return value ? "true" : "false"; },
-      [](int64_t value) { return absl::StrCat(value); },
-      [](double value) { return FormatNumber(value); },
-      [](const std::string& value) { return value; },
-      [](const Strings& values) { return absl::StrJoin(values, ","); },
-      [&]<typename T>(const std::vector<T>& values) { return absl::StrJoin(values, ",", number); }};
-  std::string text;
-  for (const auto& [name, value] : attrs.entries())
-    absl::StrAppend(&text, name, "=", std::visit(spell, value), ";");
-  return text;
-}
 
 std::string SpellLayers(const std::vector<LayerSpec>& layers) {
   std::string text;

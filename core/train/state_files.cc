@@ -4,12 +4,31 @@
 
 #include <algorithm>
 
+#include "absl/functional/overload.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
 #include "core/base/text.h"
 
 namespace lockstep {
 
 namespace fs = std::filesystem;
+
+std::string SpellAttrs(const Attrs& attrs) {
+  const auto number = [](std::string* out, auto value) {
+    *out += FormatNumber(static_cast<double>(value));
+  };
+  const auto spell = absl::Overload{
+      [](bool value) -> std::string { return value ? "true" : "false"; },
+      [](int64_t value) { return absl::StrCat(value); },
+      [](double value) { return FormatNumber(value); },
+      [](const std::string& value) { return value; },
+      [](const Strings& values) { return absl::StrJoin(values, ","); },
+      [&]<typename T>(const std::vector<T>& values) { return absl::StrJoin(values, ",", number); }};
+  std::string text;
+  for (const auto& [name, value] : attrs.entries())
+    absl::StrAppend(&text, name, "=", std::visit(spell, value), ";");
+  return text;
+}
 
 StateFiles::StateFiles(const JobPlan& plan, fs::path folder, Provenance provenance, Owner& owner)
     : plan_(plan),
@@ -61,7 +80,7 @@ absl::StatusOr<HostState> StateFiles::Read(const std::optional<Checkpoint>& chec
   if (job.checkpoint.best && checkpoint && !state.position.best &&
       Exists(folder_ / run_file::kBest)) {
     LS_TRY(owner_.OnNote(absl::StrCat(run_file::kBest,
-                                      " was chosen by another metric or on other data, ",
+                                      " was chosen by another metric or loss, or on other data, ",
                                       "so the next evaluation's weights will replace it")));
   }
   LS_TRY(owner_.OnLoad(steps));
@@ -129,7 +148,9 @@ absl::Status StateFiles::WriteAt(const fs::path& path, Draft::Kind kind,
 // Gives what must be the same for an earlier best value to be comparable with this run's.
 Metadata StateFiles::BestLabel() const {
   const BestRule& rule = *plan_.job().checkpoint.best;
+  const Component& loss = plan_.job().loss;
   return {{"run", provenance_.run},
+          {"loss", rule.metric == "loss" ? loss.type + ":" + SpellAttrs(loss.attrs) : ""},
           {"metric", rule.metric},
           {"mode", rule.maximize ? "max" : "min"},
           {"data", provenance_.fingerprints.at("data.eval.inputs") +
@@ -141,10 +162,11 @@ std::optional<double> StateFiles::ReadBestValue() const {
   const auto file = MapForReading(folder_ / run_file::kBest);
   Metadata stored;
   double value = 0;
-  if (!file.ok() || !ParseSafetensors((*file)->bytes(), &stored).ok() ||
-      !std::ranges::includes(stored, BestLabel()) || !absl::SimpleAtod(stored["value"], &value)) {
+  if (!file.ok() || !ParseSafetensors((*file)->bytes(), &stored).ok()) return std::nullopt;
+  const Metadata label = BestLabel();
+  stored.try_emplace("loss", label.at("loss"));  // An older file does not name its loss.
+  if (!std::ranges::includes(stored, label) || !absl::SimpleAtod(stored["value"], &value))
     return std::nullopt;
-  }
   return value;
 }
 

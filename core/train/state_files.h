@@ -10,6 +10,9 @@
 
 namespace lockstep {
 
+// Gives settings as text, for saved files to compare. How they are spelt must never change.
+std::string SpellAttrs(const Attrs& attrs);
+
 namespace run_file {
 
 inline constexpr const char* kBest = "best.safetensors";

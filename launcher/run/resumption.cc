@@ -133,6 +133,7 @@ absl::Status Resumption::Check(const JobPlan& plan,
     return AffectsLength(change) || change.IsUnder("schedule");
   };
   if (std::ranges::any_of(changes_, affects_rate)) LS_TRY(CheckRateIsLeft(plan));
+  if (std::ranges::count(changes_, "loss.type", &Change::key) > 0) LS_TRY(CheckModelCanLearn(plan));
   return checkpoint()->ReadArena(plan.model(), plan.layout(), plan.job().optimizer.origin).status();
 }
 
