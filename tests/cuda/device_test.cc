@@ -88,6 +88,15 @@ TEST_F(Staging, TwoRanksShareOneDevice) {
   EXPECT_EQ(Communicator(), "host");
 }
 
+TEST_F(Staging, BatchNormOnThreeRanksFollowsOneCpu) {
+  UseOneGpu();
+  const std::string job = ordinary_ + " --set train.steps=12 --set train.batch_size=71";
+  Train(1, job + " --device cpu");
+  const std::vector<double> expected = Field("step", "loss");
+  Train(3, job + device_);  // Each epoch's last batch has two samples.
+  EXPECT_THAT(Field("step", "loss"), Pointwise(DoubleNear(1e-4), expected));
+}
+
 using Nccl = OnGpu;
 
 TEST_F(Nccl, TwoRanksOnOneGpu) {

@@ -234,6 +234,25 @@ train: {batch_size: 1024, steps: 1}
   }
 }
 
+TEST_F(Gpus, ABatchNormJobStopsRatherThanGoOnWithSharesThatDoNotFit) {
+  auto random = SeededRandom();
+  WriteJob(Array::Normal({256, 1, 16, 16}, random), Array::Filled({256}, 0), R"(
+model: {layers: [{type: conv2d, out_channels: 16, kernel_size: 1}, {type: batch_norm2d}, {type: global_avg_pool2d}]}
+loss: {type: cross_entropy}
+optimizer: {type: sgd}
+train: {batch_size: 256, steps: 1e9}
+cluster: {max_restarts: 0}
+)");
+  Have("gpus=2;memory=12000000");
+  ExpectRefusal("check job.yaml -n 1", 2, {"micro_batch_size", "changes the result", "layer '1'"});
+  Process launcher(Resume(2, "--set data.eval=null"));
+  AwaitGroup(0, 2);
+  kill(WorkerPids()[1], SIGKILL);
+  const Result result = launcher.Wait();
+  EXPECT_EQ(result.code, 75);
+  EXPECT_TRUE(Mentions(result.err, {"1 rank left", "no fewer than 2", "is saved"}));
+}
+
 TEST_F(Gpus, OneRankWaitsForItsGpuOnceInAStep) {
   Have("count_waits");
   const auto waits = [&](int steps) {
