@@ -75,14 +75,15 @@ void AddEval(CommandTable& table) {
 
 void AddPredict(CommandTable& table) {
   Command& command = table.Add(
-      "predict", "Write a model's predictions as CSV",
+      "predict", "Write a model's predictions as CSV or JSON Lines",
       {"lockstep predict runs/job --inputs sample-data/fruit.csv",
        "lockstep predict runs/images --inputs sample-data/shapes --output predictions.csv"});
   const JobOptions& job = AddFinishedModel(command);
   auto& options = command.Hold<PredictOptions>();
   AddPath(command, "--inputs", "PATH", options.inputs, "A file or folder like the training data's")
       ->required();
-  AddPath(command, "--output", "FILE", options.output, "Default: standard output");
+  AddPath(command, "--output", "FILE", options.output,
+          "A .csv or .jsonl file. Default: standard output");
   command.run = [&] { return PredictCommand(command.registry, job, options); };
 }
 

@@ -1,6 +1,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
 
 #include "absl/cleanup/cleanup.h"
@@ -25,6 +26,7 @@ struct Prediction {
   std::unique_ptr<Predictor> predictor;
   std::string loss;
   int64_t batch_size = 1;
+  PredictionTable::Format format = PredictionTable::Format::kCsv;
 };
 
 // The inputs take the place of the evaluation data, and are read as the training data was.
@@ -39,6 +41,11 @@ absl::StatusOr<DataSpec> SpecForInputs(DataSpec spec, const JobOptions& job,
   source.origin = "--inputs";
   source.has_targets = false;
   source.max_samples.reset();
+  // The training file's title says nothing about this file's, so only a --set skips lines here.
+  const auto sets_skip_rows = [](const std::string& one) {
+    return one.starts_with("data.train.skip_rows");
+  };
+  if (std::ranges::none_of(job.settings, sets_skip_rows)) source.csv.skip_rows = 0;
   return spec;
 }
 
@@ -59,7 +66,8 @@ absl::StatusOr<Prediction> PreparePrediction(Registry& registry, const JobOption
                                              const PredictOptions& paths) {
   for (const char* suffix : {".json", ".npy", ".npz", ".parquet", ".pt", ".xlsx"}) {
     if (paths.output.ends_with(suffix))
-      return Invalid("--output ", paths.output, ": predictions are CSV; name a .csv file");
+      return Invalid("--output ", paths.output,
+                     ": predictions are CSV or JSON Lines; name a .csv or a .jsonl file");
   }
   LS_TRY_ASSIGN(const JobFile file, LoadJob(registry, options, RunWeights::kRequired));
   const Job& job = file.job;
@@ -67,6 +75,7 @@ absl::StatusOr<Prediction> PreparePrediction(Registry& registry, const JobOption
   LS_TRY(CheckReplacesNothing(paths.output, job, spec));
   InputFiles files;
   Prediction prediction = {.loss = job.loss.type};
+  if (paths.output.ends_with(".jsonl")) prediction.format = PredictionTable::Format::kJsonLines;
   LS_TRY_ASSIGN(prediction.data, JobData::Open(spec, job.seed, /*trains=*/false, files));
   const Column& column = *prediction.data.eval->inputs;
   LS_TRY_ASSIGN(prediction.predictor,
@@ -85,7 +94,8 @@ absl::Status Predict(const Prediction& prediction, ByteSink write) {
   const Model& model = prediction.predictor->model();
   const Shape sample = SampleOf(data.inputs->shape());
   const int64_t elements = NumElements(sample);
-  const PredictionTable table(prediction.loss, model.layers.back().output, prediction.data.record);
+  PredictionTable table(prediction.format, prediction.loss, model.layers.back().output,
+                        prediction.data.record);
   LS_TRY(write(table.Header()));
   const DType dtype = model.input_rule.dtype;
   std::vector<char> batch(prediction.batch_size * elements * SizeOf(dtype));
@@ -101,11 +111,14 @@ absl::Status Predict(const Prediction& prediction, ByteSink write) {
     const size_t width = output.values.size() / count;
     std::string lines;
     for (int64_t i = 0; i < count; ++i) {
-      lines += table.Row(data.ids ? std::string(data.ids(first + i)) : absl::StrCat(first + i),
-                         std::span(output.values).subspan(i * width, width));
+      const auto id = data.ids ? std::optional(data.ids(first + i)) : std::nullopt;
+      LS_TRY_ASSIGN(const std::string line,
+                    table.Row(first + i, id, std::span(output.values).subspan(i * width, width)));
+      lines += line;
     }
     LS_TRY(write(lines));
   }
+  PrintNotes(table.Notes());
   return absl::OkStatus();
 }
 

@@ -6,12 +6,18 @@
 #include <cmath>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "core/base/text.h"
+#include "core/data/formats/text_encoding.h"
+#include "nlohmann/json.hpp"
 
 namespace lockstep {
 namespace {
+
+constexpr int64_t kMostClassColumns = 100;
 
 bool IsNegativeNumber(std::string_view text) {
   return text.size() > 1 && text[0] == '-' && absl::ascii_isdigit(text[1]) &&
@@ -19,10 +25,12 @@ bool IsNegativeNumber(std::string_view text) {
 }
 
 // A spreadsheet would run text that starts as a formula does, unless an apostrophe comes first.
-std::string FormatText(std::string_view text) {
+bool StartsAsFormula(std::string_view text) {
   const std::string_view start = absl::StripLeadingAsciiWhitespace(text).substr(0, 1);
-  const bool is_formula = !start.empty() && absl::StrContains("=+-@", start);
-  std::string cell = absl::StrCat(is_formula && !IsNegativeNumber(text) ? "'" : "", text);
+  return !start.empty() && absl::StrContains("=+-@", start) && !IsNegativeNumber(text);
+}
+
+std::string QuoteForCsv(const std::string& cell) {
   if (cell.find_first_of("\",;\t\r\n") == std::string::npos) return cell;
   return absl::StrCat("\"", absl::StrReplaceAll(cell, {{"\"", "\"\""}}), "\"");
 }
@@ -31,69 +39,136 @@ std::string FormatProbability(double probability) { return absl::StrFormat("%.6g
 
 }  // namespace
 
-PredictionTable::PredictionTable(const std::string& loss, const Shape& output, DataRecord record)
-    : kind_(loss == "cross_entropy"     ? Kind::kOneOfMany
+PredictionTable::PredictionTable(Format format, const std::string& loss, const Shape& output,
+                                 DataRecord record)
+    : format_(format),
+      kind_(loss == "cross_entropy"     ? Kind::kOneOfMany
             : loss == "bce_with_logits" ? Kind::kYesOrNo
                                         : Kind::kNumber),
+      record_(std::move(record)),
       outputs_each_(kind_ == Kind::kOneOfMany && !output.empty() ? output.back() : 1),
       count_(NumElements(output) / outputs_each_),
-      record_(std::move(record)) {}
+      columns_({"id"}) {
+  // A model may have more outputs than the data has classes; those are never the answer.
+  const int64_t named = std::ssize(record_.class_names);
+  if (kind_ == Kind::kOneOfMany)
+    classes_ = named > 0 ? std::min(named, outputs_each_) : outputs_each_;
+  if (kind_ == Kind::kYesOrNo && count_ == 1) classes_ = 2;
+  lists_classes_ = classes_ * count_ <= kMostClassColumns;
 
-std::string PredictionTable::Header() const {
-  std::string header = "id";
   const bool has_names = std::ssize(record_.target_columns) == count_;
   for (int64_t i = 0; i < count_; ++i) {
     std::string suffix;
     if (count_ > 1) suffix = "_" + (has_names ? record_.target_columns[i] : absl::StrCat(i));
-    absl::StrAppend(&header, ",", FormatText("prediction" + suffix));
-    if (kind_ != Kind::kNumber) absl::StrAppend(&header, ",", FormatText("probability" + suffix));
+    columns_.push_back("prediction" + suffix);
+    if (kind_ != Kind::kNumber) columns_.push_back("probability" + suffix);
+    for (int64_t number = 0; lists_classes_ && number < classes_; ++number) {
+      columns_.push_back(absl::StrCat("probability", suffix, "_", ClassCell(number).value));
+    }
   }
-  return header + "\n";
 }
 
-std::string PredictionTable::Row(std::string_view id, std::span<const float> outputs) const {
-  std::string row = FormatText(id);
+std::string PredictionTable::Header() const {
+  if (format_ == Format::kJsonLines) return "";
+  std::string header;
+  for (const std::string& column : columns_) absl::StrAppend(&header, QuoteForCsv(column), ",");
+  header.back() = '\n';
+  return header;
+}
+
+absl::StatusOr<std::string> PredictionTable::Row(int64_t number, std::optional<std::string_view> id,
+                                                 std::span<const float> outputs) {
+  std::vector<Cell> cells = {{id ? std::string(*id) : absl::StrCat(number), id.has_value()}};
   for (int64_t i = 0; i < count_; ++i) {
-    absl::StrAppend(&row, ",",
-                    kind_ == Kind::kNumber ? FormatNumberAt(i, outputs[i])
-                    : kind_ == Kind::kYesOrNo
-                        ? FormatYesOrNo(outputs[i])
-                        : FormatOneOfMany(outputs.subspan(i * outputs_each_, outputs_each_)));
+    if (kind_ == Kind::kOneOfMany) {
+      AddClass(outputs.subspan(i * outputs_each_, classes_), cells);
+    } else if (kind_ == Kind::kNumber) {
+      AddNumber(i, outputs[i], cells);
+    } else if (count_ == 1) {
+      // The sigmoid of a logit is its softmax against a logit of 0.
+      AddClass(std::array{0.0F, outputs[i]}, cells);
+    } else {
+      AddLabel(outputs[i], cells);
+    }
   }
-  return row + "\n";
+  if (format_ == Format::kCsv) return FormatCsv(cells);
+  return FormatJson(cells);
 }
 
-std::string PredictionTable::FormatClass(int64_t number) const {
+Strings PredictionTable::Notes() const {
+  Strings changed;
+  if (changed_ids_ > 0) changed.push_back(Plural(changed_ids_, "id"));
+  if (changed_classes_ > 0) changed.push_back(Plural(changed_classes_, "prediction"));
+  if (changed.empty()) return {};
+  return {
+      absl::StrCat(absl::StrJoin(changed, " and "),
+                   " got a leading apostrophe, which keeps a spreadsheet from running text that ",
+                   "starts with =, +, - or @; for the exact text, use --output NAME.jsonl")};
+}
+
+PredictionTable::Cell PredictionTable::ClassCell(int64_t number) const {
   const Strings& names = record_.class_names;
-  return number < std::ssize(names) ? FormatText(names[number]) : absl::StrCat(number);
+  return number < std::ssize(names) ? Cell{names[number], true} : Cell{absl::StrCat(number)};
 }
 
-// A model may have more outputs than the data has classes; those are never the answer.
-std::string PredictionTable::FormatOneOfMany(std::span<const float> logits) const {
-  const size_t named = record_.class_names.size();
-  if (named > 0 && named < logits.size()) logits = logits.first(named);
+void PredictionTable::AddClass(std::span<const float> logits, std::vector<Cell>& cells) const {
   const auto best = std::ranges::max_element(logits);
   double total = 0;
   for (const double logit : logits) total += std::exp(logit - *best);
-  return FormatClass(best - logits.begin()) + "," + FormatProbability(1 / total);
+  cells.push_back(ClassCell(best - logits.begin()));
+  cells.push_back({FormatProbability(1 / total)});
+  if (!lists_classes_) return;
+  for (const double logit : logits)
+    cells.push_back({FormatProbability(std::exp(logit - *best) / total)});
 }
 
-std::string PredictionTable::FormatYesOrNo(float logit) const {
-  return FormatClass(logit > 0 ? 1 : 0) + "," +
-         FormatProbability(1 / (1 + std::exp(-std::abs(double{logit}))));
+// Among several labels, each is a class of its own, so its probability is that of a 1.
+void PredictionTable::AddLabel(float logit, std::vector<Cell>& cells) const {
+  cells.push_back(ClassCell(logit > 0 ? 1 : 0));
+  cells.push_back({FormatProbability(1 / (1 + std::exp(-double{logit})))});
 }
 
-std::string PredictionTable::FormatNumberAt(int64_t index, float output) const {
+void PredictionTable::AddNumber(int64_t index, float output, std::vector<Cell>& cells) const {
   if (const std::optional<Normalization>& scale = record_.target_normalization) {
     const double mean = scale->mean[index * std::ssize(scale->mean) / count_];
     const double unit = scale->std[index * std::ssize(scale->std) / count_];
     const double value = mean + unit * output;
     // As many digits as the output has, and more where a large mean would swallow them.
     const double swallowed = std::log10(std::max(1.0, std::abs(value) / unit));
-    return absl::StrFormat("%.*g", std::min(17, 8 + static_cast<int>(swallowed)), value);
+    cells.push_back(
+        {absl::StrFormat("%.*g", std::min(17, 8 + static_cast<int>(swallowed)), value)});
+    return;
   }
   std::array<char, 32> text;
-  return {text.data(), std::to_chars(text.begin(), text.end(), output).ptr};
+  cells.push_back({std::string(text.data(), std::to_chars(text.begin(), text.end(), output).ptr)});
+}
+
+std::string PredictionTable::FormatCsv(const std::vector<Cell>& cells) {
+  std::string line;
+  for (const Cell& cell : cells) {
+    const bool is_changed = cell.is_text && StartsAsFormula(cell.value);
+    if (is_changed) ++(&cell == &cells.front() ? changed_ids_ : changed_classes_);
+    absl::StrAppend(&line, QuoteForCsv(is_changed ? "'" + cell.value : cell.value), ",");
+  }
+  line.back() = '\n';
+  return line;
+}
+
+absl::StatusOr<std::string> PredictionTable::FormatJson(const std::vector<Cell>& cells) const {
+  if (const std::string& id = cells.front().value; !IsUtf8(id)) {
+    return Invalid("the id '", absl::CHexEscape(id), "' is not UTF-8, which JSON needs; ",
+                   "rename it, give a CSV file's 'encoding', or write a .csv file");
+  }
+  const auto quote = [](const std::string& text) {
+    return nlohmann::json(text).dump(-1, ' ', /*ensure_ascii=*/false,
+                                     nlohmann::json::error_handler_t::replace);
+  };
+  std::string line;
+  for (size_t i = 0; i < cells.size(); ++i) {
+    absl::StrAppend(&line, i == 0 ? "{" : ",", quote(columns_[i]), ":",
+                    cells[i].is_text ? quote(cells[i].value) : cells[i].value);
+  }
+  return line + "}\n";
 }
 
 }  // namespace lockstep

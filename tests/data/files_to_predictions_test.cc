@@ -167,13 +167,14 @@ TEST_F(FilesToPredictions, AnImageFolderOnASmallNetwork) {
 
   for (int i = 0; i < 6; ++i) WriteStripes(absl::StrCat("new/", i, i < 3 ? "" : "/x"), i % 2 == 1);
   for (const std::string weights : {"", " --weights run/best.safetensors"}) {
-    const auto rows = Predict("--inputs new" + weights, "id,prediction,probability");
+    const char* header = "id,prediction,probability,probability_lying,probability_standing";
+    const auto rows = Predict("--inputs new" + weights, header);
     ASSERT_EQ(rows.size(), 6);
     for (size_t i = 0; i < rows.size(); ++i) {
       EXPECT_TRUE(fs::exists("new/" + rows[i].at(0)));
       EXPECT_EQ(rows[i].at(1), i % 2 == 1 ? "standing" : "lying");
     }
-    const auto alone = Predict("--inputs new/" + rows[1][0] + weights, "id,prediction,probability");
+    const auto alone = Predict("--inputs new/" + rows[1][0] + weights, header);
     EXPECT_NEAR(std::stod(alone.at(0).at(2)), std::stod(rows[1].at(2)), 1e-5);
   }
 }
@@ -204,7 +205,8 @@ TEST_F(FilesToPredictions, ArraysNeedNeitherTheRecordNorTheTrainingData) {
     for (size_t i = 0; i < matrix.size(); ++i) out[i / in.size()] += matrix[i] * in[i % in.size()];
     return out;
   };
-  const auto rows = Predict("--inputs new.npy", "id,prediction,probability");
+  const auto rows = Predict("--inputs new.npy",
+                            "id,prediction,probability,probability_0,probability_1,probability_2");
   ASSERT_EQ(rows.size(), 7);
   for (int i = 0; i < 7; ++i) {
     Floats values(&inputs.values[4 * i], &inputs.values[4 * i] + 4);
@@ -228,13 +230,13 @@ TEST_F(FilesToPredictions, TheUsersTextStaysTextInASpreadsheet) {
 data: {train: {format: csv, path: a.csv, target: y, id: name}}
 model: {layers: [{type: linear, out_features: 1}]}
 loss: {type: bce_with_logits}
-optimizer: {type: sgd, lr: 1000}
+optimizer: {type: sgd, lr: 10000}
 train: {batch_size: 4, steps: 2}
 )");
   Train(1);
   EXPECT_EQ(Succeed("predict run --inputs a.csv"),
-            "id,prediction,probability\n'=1+2,'@no,1\n\"a,\"\"b\"\"\",'+yes,1\n-5,'@no,1\n"
-            "'-A1,'+yes,1\n");
+            "id,prediction,probability,probability_+yes,probability_@no\n'=1+2,'@no,1,0,1\n"
+            "\"a,\"\"b\"\"\",'+yes,1,1,0\n-5,'@no,1,0,1\n'-A1,'+yes,1,1,0\n");
 }
 
 TEST_F(FilesToPredictions, SeveralTargetsComeBackByNameInTheirOwnUnits) {

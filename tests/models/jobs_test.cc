@@ -156,7 +156,7 @@ checkpoint: {best: {metric: loss}}
   fs::remove_all("images");
   const Strings lines =
       absl::StrSplit(Succeed("predict run --inputs new" + best), '\n', absl::SkipEmpty());
-  EXPECT_THAT(lines, ElementsAre("id,prediction,probability", HasSubstr("0.png,red,"),
+  EXPECT_THAT(lines, ElementsAre(HasSubstr("id,prediction,probability,"), HasSubstr("0.png,red,"),
                                  HasSubstr("1.png,green,"), HasSubstr("2.png,blue,")));
 }
 

@@ -70,7 +70,7 @@ TEST_F(Released, AVersion1RunFolderPredicts) {
   const std::vector<Strings> actual = Cells(result.out);
   const std::vector<Strings> expected = Cells(ReadText("expected/predictions.csv"));
   ASSERT_EQ(actual.size(), 49);
-  EXPECT_EQ(actual[0], expected[0]);
+  EXPECT_THAT(actual[0], testing::IsSupersetOf(expected[0]));
   for (size_t row = 1; row < actual.size(); ++row) {
     EXPECT_EQ(actual[row].at(0), expected[row][0]);
     EXPECT_EQ(actual[row].at(1), expected[row][1]);
