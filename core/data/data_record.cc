@@ -12,7 +12,6 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr int kVersion = 2;
-constexpr int kMaxDepth = 8;
 
 Json Write(const std::optional<Normalization>& scale) {
   return scale ? Json{{"mean", scale->mean}, {"std", scale->std}} : Json();
@@ -102,7 +101,7 @@ DataRecord Read(const Json& json, int version) {
   record.tokenizer = TokenizerFromJson(json.value("tokenizer", Json()));
   record.headerless_columns = json.value("headerless_columns", Strings());
   record.unifies_accents = json.value("unifies_accents", false);
-  record.refuses_rows_above_header = json.value("refuses_rows_above_header", false);
+  record.keeps_every_row = json.value("keeps_every_row", false);
   return record;
 }
 
@@ -136,7 +135,7 @@ std::string FormatDataRecord(const DataRecord& record) {
                      {"target_columns", record.target_columns},
                      {"headerless_columns", record.headerless_columns},
                      {"unifies_accents", record.unifies_accents},
-                     {"refuses_rows_above_header", record.refuses_rows_above_header},
+                     {"keeps_every_row", record.keeps_every_row},
                      {"fill", record.fill},
                      {"normalize", Write(record.normalization)},
                      {"normalize_targets", Write(record.target_normalization)},
@@ -150,8 +149,9 @@ std::string FormatDataRecord(const DataRecord& record) {
 
 absl::StatusOr<DataRecord> ParseDataRecord(std::string_view text) {
   try {
-    const Json json = Json::parse(
-        text, [](int depth, Json::parse_event_t, const Json&) { return depth <= kMaxDepth; });
+    // The parser does not recurse. A callback that limited the depth would make it take quadratic
+    // time over the list of features.
+    const Json json = Json::parse(text);
     const int version = json.at("version").get<int>();
     if (version > kVersion) return Invalid("a newer Lockstep wrote this file; use that version");
     if (DataRecord record = Read(json, version); IsUsable(record)) return record;

@@ -47,7 +47,8 @@ struct DataRecord {
   Strings target_columns;
   Strings headerless_columns;   // All the columns of a training file that has no header, in order.
   bool unifies_accents = true;  // Whether all Unicode forms of a label are the same label.
-  bool refuses_rows_above_header = true;  // Otherwise they are skipped, as a title is.
+  // If false, rows above a CSV file's header, and any that equal it, are skipped.
+  bool keeps_every_row = true;
   Floats fill;  // For each input, what stands in for a missing value. Empty if nothing does.
 
   std::optional<Normalization> normalization;

@@ -9,8 +9,8 @@ namespace {
 
 // The caller wants the column x, which holds numbers, and the column y, which holds text.
 absl::StatusOr<CsvDialect> InferDialect(std::string_view text, const CsvOptions& options = {}) {
-  return InferCsvDialect(text, {.path = "a.csv", .csv = options},
-                         {.names = {"x", "y"}, .numeric = {"x"}});
+  const DataRecord record = {.features = {{"x"}, {"y", {"a", "b"}}}};
+  return InferCsvDialect(text, {.path = "a.csv", .csv = options}, &record);
 }
 
 TEST(CsvDialectTest, TheSeparatorIsTheOneThatShowsTheWantedNames) {
@@ -24,9 +24,13 @@ TEST(CsvDialectTest, TheSeparatorIsTheOneThatShowsTheWantedNames) {
 }
 
 TEST(CsvDialectTest, AFileOfOneColumnIsNotSplitAtItsDecimalCommas) {
-  const CsvDialect dialect = Must(InferCsvDialect("x\n1,5\n", {.path = "a.csv"}, {{"x"}, {"x"}}));
-  EXPECT_EQ(dialect.separator, '\t');
-  EXPECT_EQ(dialect.decimal_mark, ',');
+  const DataRecord record = {.features = {{"x"}}, .headerless_columns = {"x"}, .decimal = ","};
+  for (const auto& [text, header] : {std::pair{"x\n1,5\n", true}, {"1,5\n2,5\n", false}}) {
+    const CsvDialect dialect =
+        Must(InferCsvDialect(text, {.path = "a.csv", .csv = {.header = header}}, &record));
+    EXPECT_EQ(dialect.separator, '\t');
+    EXPECT_EQ(dialect.decimal_mark, ',');
+  }
 }
 
 TEST(CsvDialectTest, TheBodyStartsUnderTheHeaderWhateverStandsAboveIt) {
@@ -50,7 +54,6 @@ TEST(CsvDialectTest, AFileWithoutTheWantedHeaderIsRefused) {
   EXPECT_TRUE(FailsWith(InferDialect(std::string(100, '\n') + "x,y\n1,a\n").status(),
                         {"a.csv", "first 100 lines"}));
   EXPECT_TRUE(FailsWith(InferDialect("x,z\n1,a\n").status(), {"a.csv:1:", "no column 'y'"}));
-  EXPECT_TRUE(FailsWith(InferDialect("PK\x03\x04").status(), {"a.csv", "workbook"}));
 }
 
 TEST(CsvDialectTest, TheIndexOfPandasIsUnnamed) {

@@ -113,7 +113,6 @@ TEST_F(Csv, WhatIsAmbiguousIsRefusedWithTheLineAndTheCause) {
       {Latin1(), {"a.csv:3:", "Z\\xfcrich", "encoding: windows-1252"}},
       {"size,kind\n\n", {"a.csv:1:", "no rows"}},
       {"", {"a.csv", "empty"}},
-      {"PK\x03\x04", {"workbook"}},
       {"size,kind\n1," + std::string(200'000, ','), {"a.csv:2:", "100,000 columns"}},
       {"size,kind\n1," + std::string(17 << 20, 'x'), {"a.csv:2:", "16.0 MiB"}}};
   for (const auto& [text, parts] : cases) {

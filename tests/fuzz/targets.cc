@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/data/formats/array_formats.h"
+#include "core/data/formats/csv/other_formats.h"
 #include "core/data/formats/csv/survey.h"
 #include "core/data/formats/csv/values.h"
 #include "core/data/formats/image/decode.h"
@@ -51,14 +52,16 @@ void CheckValue(double value, const Strings& labels, bool may_be_missing) {
 }
 
 // What the survey finds must survive being saved, and must cover every label in the file.
-absl::Status ParseCsv(std::string_view bytes) {
-  const DataSource source = {.path = "file.csv", .csv = {.target = {"y"}, .fills_missing = true}};
+absl::Status ParseCsvWith(std::string_view bytes, CsvOptions options) {
+  DataSource source = {.path = "file.csv", .csv = std::move(options)};
   Strings notes;
-  LS_TRY_ASSIGN(const DataRecord found, SurveyCsv(bytes, source, notes));
+  LS_TRY_ASSIGN(const CsvDialect dialect, InferCsvDialect(bytes, source, /*record=*/nullptr));
+  const CsvTable table(bytes, source, dialect);
+  LS_TRY_ASSIGN(const DataRecord found, SurveyCsv(table, notes));
   const DataRecord record = ParseDataRecord(FormatDataRecord(found)).value();
   CHECK(record.features == found.features && record.class_names == found.class_names);
-  double last_line = 1;
-  return WriteCsvValues(bytes, source, record, notes, [&](std::string_view row) {
+  double last_line = dialect.body_line - 1;
+  LS_TRY(WriteCsvValues(table, record, /*has_means=*/true, notes, [&](std::string_view row) {
     const std::span values(reinterpret_cast<const double*>(row.data()),
                            row.size() / sizeof(double));
     CHECK_EQ(values.size(), record.features.size() + 2);
@@ -69,7 +72,34 @@ absl::Status ParseCsv(std::string_view bytes) {
     }
     CheckValue(values.back(), record.class_names, /*may_be_missing=*/false);
     return absl::OkStatus();
-  });
+  }));
+  // The same text as a prediction's inputs may be refused, but must do no harm.
+  source.has_targets = false;
+  if (const auto again = InferCsvDialect(bytes, source, &record); again.ok()) {
+    WriteCsvValues(CsvTable(bytes, source, *again), record, /*has_means=*/true, notes,
+                   [](std::string_view) { return absl::OkStatus(); })
+        .IgnoreError();
+  }
+  return absl::OkStatus();
+}
+
+// Reads the text under several sets of keys, and succeeds if any of them does.
+absl::Status ParseCsv(std::string_view bytes) {
+  using enum CsvOptions::Totals;
+  LS_TRY(CheckIsNoOtherFormat(bytes));
+  const std::vector<CsvOptions> jobs = {
+      {.target = {"y"}, .fills_missing = true},
+      {.target = {"1"}, .totals = kKeep},
+      {.target = {"1"}, .drops_missing_targets = true, .totals = kDrop, .header = false},
+      {.target = {"y"},
+       .exclude = {"a"},
+       .header = false,
+       .columns = {"a", "b", "y"},
+       .skip_rows = 1},
+      {.target = {"y"}, .header = true, .separator = CsvOptions::kSpaces}};
+  bool is_read = false;
+  for (const CsvOptions& options : jobs) is_read |= ParseCsvWith(bytes, options).ok();
+  return is_read ? absl::OkStatus() : Invalid("file.csv: no set of keys reads the file");
 }
 
 absl::Status ParseImage(std::string_view bytes) {
@@ -130,7 +160,9 @@ std::map<std::string, FuzzTarget> FuzzTargets() {
         {"a,b,y\n1.5,red,3\n-2e3,\"dark, \"\"blue\"\"\",4\n\"1,234.5\",red,5\n",
          "\xEF\xBB\xBFSales\r\n\r\n;a;y;\r\n0;1,5;cat;\r\n1;NA;\"d\r\nog\";\r\n;;;\r\n2;1.000;cat;"
          "\r\n",
-         "y\tok\n1\tTrue\n2\tfalse\ny\tok\n3\tTRUE"}}},
+         "y\tok\n1\tTrue\n2\tfalse\ny\tok\n3\tTRUE",
+         "1,5;2;192.168.100.200\n2;;10.0.0.1\n3;4;e\u0301\n4;5;\u00e9\n9;11;Total\n",
+         "Title\n2024-01-31,1,2\n2024-02-01,3,4\n", " a \t y\n\"b c\"  1 \n d 2\n"}}},
       {"idx", {ParseArray<ParseIdx>, {IdxFile(0x08, {2, 3, 4}, data), IdxFile(0x0D, {6}, data)}}},
       {"image",
        {ParseImage, {PngFile(Ramp(1)), PngFile(Ramp(4)), JpegFile(Ramp(1)), JpegFile(Ramp(3), 6)}}},

@@ -8,7 +8,7 @@ FUZZ_SOURCES=(
   core/data/data_record.cc
   core/data/formats/{array_formats,text_encoding,token_file}.cc
   core/data/formats/image/{decode,exif,resize}.cc
-  core/data/formats/csv/{cells,dialect,reader,survey,table,values}.cc
+  core/data/formats/csv/{cells,columns,dialect,header,other_formats,reader,survey,table,values}.cc
   core/tensor/{convert,safetensors,tensor_spec}.cc
   launcher/job_file/yaml_tree.cc
   tests/fuzz/{fuzzer,targets,writers}.cc

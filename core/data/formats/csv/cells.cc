@@ -10,6 +10,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "core/data/formats/text_encoding.h"
 
@@ -84,6 +85,29 @@ bool StartsLikeNumber(std::string_view cell) {
   return CountDigits(cell) > 0;
 }
 
+bool IsAddress(std::string_view cell) {
+  if (std::ranges::count(cell, '.') != 3) return false;
+  const std::array<std::string_view, 4> parts = absl::StrSplit(cell, '.');
+  return std::ranges::all_of(parts, [](std::string_view part) {
+    return !part.empty() && CountDigits(part) == part.size() &&
+           (part.size() < 3 || (part.size() == 3 && part <= "255"));
+  });
+}
+
+bool IsDateOrTime(std::string_view cell) {
+  const size_t first = CountDigits(cell);
+  if (first == 0 || first > 4 || first == cell.size()) return false;
+  const char mark = cell[first];
+  cell.remove_prefix(first + 1);
+  const size_t second = CountDigits(cell);
+  if (mark == ':') return second == 2;
+  if (!absl::StrContains("-/.", mark)) return false;
+  // A month may be a word, as in 31-Jan-24, and may be the last part, as in 2024-01.
+  const size_t month = second > 0 ? second : 3;
+  if (month > 3 || month > cell.size()) return false;
+  return month == cell.size() ? first == 4 && month == 2 : cell[month] == mark;
+}
+
 std::string_view LabelOf(std::string_view cell) {
   for (const std::string_view word : {"true", "false"}) {
     if (absl::EqualsIgnoreCase(cell, word)) return word;
@@ -95,7 +119,7 @@ std::string_view LabelOf(std::string_view cell) {
 }
 
 std::string LooseName(std::string_view name) {
-  return absl::StrReplaceAll(absl::AsciiStrToLower(name),
+  return absl::StrReplaceAll(absl::AsciiStrToLower(ToNfc(name)),
                              {{" ", ""}, {"\u00a0", ""}, {"\n", ""}, {"_", ""}, {"-", ""}});
 }
 

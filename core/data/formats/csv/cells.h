@@ -22,11 +22,17 @@ bool IsMissing(std::string_view cell);
 // Whether text starts as an amount or a date does: "12 kg", "$5", "(3)", "2024-01-31".
 bool StartsLikeNumber(std::string_view cell);
 
+// Whether the cell is an IPv4 address. Some, such as 192.168.100.200, can also be read as a number.
+bool IsAddress(std::string_view cell);
+
+// Whether the cell starts with a date or a time in digits: "2024-01-31", "1/31/24", "09:30".
+bool IsDateOrTime(std::string_view cell);
+
 // The category or class that a cell names. Programs that save a file again turn 1 into 1.0 and true
 // into TRUE, so each such pair gives the same label.
 std::string_view LabelOf(std::string_view cell);
 
-// The name in lower case and without spaces, hyphens and underscores.
+// The name in NFC and lower case, and without spaces, hyphens and underscores.
 std::string LooseName(std::string_view name);
 
 // The cell as a message shows it: in quotes, shortened, and on one line.

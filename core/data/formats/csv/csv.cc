@@ -3,10 +3,12 @@
 #include "core/data/formats/csv/csv.h"
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "absl/strings/str_join.h"
 #include "core/data/formats/csv/cells.h"
 #include "core/data/formats/csv/dialect.h"
+#include "core/data/formats/csv/other_formats.h"
 #include "core/data/formats/csv/survey.h"
 #include "core/data/formats/csv/values.h"
 #include "core/data/formats/string_list.h"
@@ -69,9 +71,27 @@ class TableColumn : public StoredColumn {
   Ints starts_ = {0};  // Each feature's first element, then the end.
 };
 
+// A target column of numbers, which a classifier takes for class numbers.
+class NumberTargets : public TableColumn {
+ public:
+  NumberTargets(const std::string& path, ValueRows table, int64_t cell, const std::string& name)
+      : TableColumn(path, {table.rows()}, table, cell, {{name}}), name_(name) {}
+
+  absl::Status CheckSample(int64_t sample, const ValueRule& rule) const override {
+    absl::Status checked = TableColumn::CheckSample(sample, rule);
+    if (checked.ok() || rule.has_no_upper_limit()) return checked;
+    return Invalid(checked.message(), ". If the numbers are names of classes, such as 1 and 2, ",
+                   "set categorical: [", QuoteCell(name_), "]");
+  }
+
+ private:
+  std::string name_;
+};
+
 absl::StatusOr<std::shared_ptr<const Mapping>> MapAsUtf8(const FormatContext& context) {
   const DataSource& source = context.source;
   LS_TRY_ASSIGN(auto file, At(source.origin, context.files.Map(source.path)));
+  LS_TRY(At(source.path, CheckIsNoOtherFormat(file->bytes())));
   const std::string encoding = MarkedEncoding(file->bytes()).value_or(source.csv.encoding);
   if (encoding.empty() || LooseName(encoding) == "utf8") return file;
   return context.files.Derive("utf-8 " + context.cache_key, [&](ByteSink write) {
@@ -79,14 +99,30 @@ absl::StatusOr<std::shared_ptr<const Mapping>> MapAsUtf8(const FormatContext& co
   });
 }
 
-absl::Status LearnColumns(const FormatContext& context, std::string_view text) {
-  const DataSource& source = context.source;
+// Infers a file's dialect when it is first needed. A worker finds all that is derived from the file
+// ready, and never needs it.
+class LazyTable {
+ public:
+  LazyTable(const FormatContext& context, std::string_view text) : context_(context), text_(text) {}
+
+  absl::StatusOr<const CsvTable*> Get() {
+    if (table_) return &*table_;
+    const DataRecord* record = context_.fits_schema ? nullptr : &context_.record;
+    LS_TRY_ASSIGN(CsvDialect dialect, InferCsvDialect(text_, context_.source, record));
+    context_.notes.insert(context_.notes.end(), dialect.notes.begin(), dialect.notes.end());
+    return &table_.emplace(text_, context_.source, std::move(dialect));
+  }
+
+ private:
+  const FormatContext& context_;
+  std::string_view text_;
+  std::optional<CsvTable> table_;
+};
+
+absl::Status LearnColumns(const FormatContext& context, LazyTable& lazy) {
   const auto write_record = [&](ByteSink write) {
-    LS_TRY_ASSIGN(DataRecord found, SurveyCsv(text, source, context.notes));
-    // Only the survey can tell which columns hold numbers, and so may show the decimal mark.
-    LS_TRY_ASSIGN(const CsvDialect dialect,
-                  InferCsvDialect(text, source, ColumnsToRead(source, found)));
-    if (!dialect.decimal_evidence.empty()) found.decimal = std::string(1, dialect.decimal_mark);
+    LS_TRY_ASSIGN(const CsvTable* table, lazy.Get());
+    LS_TRY_ASSIGN(const DataRecord found, SurveyCsv(*table, context.notes));
     return write(FormatDataRecord(found));
   };
   LS_TRY_ASSIGN(const auto file,
@@ -106,13 +142,37 @@ absl::Status CheckColumnsMatchRecord(const DataSource& source, const DataRecord&
                       absl::StrJoin(known, ", "), "; name those, or rename the file's columns"));
   };
   LS_TRY(check("target", source.csv.target, record.target_columns));
-  return check("features", source.csv.features, record.FeatureNames());
+  LS_TRY(check("features", source.csv.features, record.FeatureNames()));
+
+  std::unordered_map<std::string, bool> holds_labels;
+  for (const Feature& feature : record.features) {
+    holds_labels[LooseName(feature.name)] |= !feature.categories.empty();
+  }
+  for (const std::string& name : record.target_columns) {
+    holds_labels[LooseName(name)] |= !record.class_names.empty();
+  }
+  const auto refuse = [&](const std::string& name, const char* key, const char* use) {
+    return At(source.origin,
+              Invalid(QuoteCell(name), " is under '", key, "', but the model is trained ", use,
+                      "; remove it there, or train a new model"));
+  };
+  for (const std::string& name : source.csv.categorical) {
+    const auto found = holds_labels.find(LooseName(name));
+    if (found != holds_labels.end() && !found->second) {
+      return refuse(name, "categorical", "on its numbers");
+    }
+  }
+  for (const std::string& name : source.csv.exclude) {
+    if (holds_labels.contains(LooseName(name))) return refuse(name, "exclude", "with it");
+  }
+  return absl::OkStatus();
 }
 
-absl::Status AttachIds(const FormatContext& context, std::string_view text, Dataset& dataset) {
+absl::Status AttachIds(const FormatContext& context, LazyTable& lazy, Dataset& dataset) {
   const DataSource& source = context.source;
   auto ids = StringList::Derive(context.cache_key, context.files, [&](ByteSink write) {
-    return WriteCsvIds(text, source, context.record, write);
+    LS_TRY_ASSIGN(const CsvTable* table, lazy.Get());
+    return WriteCsvIds(*table, write);
   });
   if (absl::IsNotFound(ids.status())) {
     context.notes.push_back(absl::StrCat(source.path, " has no column ", QuoteCell(source.csv.id),
@@ -130,22 +190,30 @@ absl::StatusOr<Dataset> OpenCsv(const FormatContext& context) {
   const DataSource& source = context.source;
   const DataRecord& record = context.record;
   LS_TRY_ASSIGN(const auto file, MapAsUtf8(context));
-  const std::string_view text = file->bytes();
-  LS_TRY(context.fits_schema ? LearnColumns(context, text)
+  LazyTable lazy(context, file->bytes());
+  LS_TRY(context.fits_schema ? LearnColumns(context, lazy)
                              : CheckColumnsMatchRecord(source, record));
 
   const int64_t first_target = 1 + std::ssize(record.features);
   const int64_t target_count = source.has_targets ? std::ssize(record.target_columns) : 0;
   ValueRows table = {.width = first_target + target_count};
-  LS_TRY_ASSIGN(table.file,
-                context.files.Derive("values " + context.cache_key, [&](ByteSink write) {
-                  return WriteCsvValues(text, source, record, context.notes, write);
-                }));
+  const auto write_values = [&](ByteSink write) {
+    LS_TRY_ASSIGN(const CsvTable* text, lazy.Get());
+    // The means are measured once the file that the record is learned from has been read.
+    const bool has_means = context.fits_schema || !record.fill.empty();
+    return WriteCsvValues(*text, record, has_means, context.notes, write);
+  };
+  LS_TRY_ASSIGN(table.file, context.files.Derive("values " + context.cache_key, write_values));
   const int64_t width = record.CountFeatureElements();
   Dataset dataset = {.inputs = std::make_shared<TableColumn>(
                          source.path, Shape{table.rows(), width}, table, 1, record.features)};
   if (!source.has_targets) {
-    if (!source.csv.id.empty()) LS_TRY(AttachIds(context, text, dataset));
+    if (!source.csv.id.empty()) LS_TRY(AttachIds(context, lazy, dataset));
+    return dataset;
+  }
+  if (target_count == 1 && record.class_names.empty()) {
+    dataset.targets =
+        std::make_shared<NumberTargets>(source.path, table, first_target, record.target_columns[0]);
     return dataset;
   }
   std::vector<Feature> targets(target_count);

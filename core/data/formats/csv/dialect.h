@@ -1,5 +1,8 @@
 // Everything that is guessed about the form of a CSV file. The code that reads the file follows the
 // result and makes no guesses about its form. docs/data.md promises these guesses to users.
+//
+// No line that may be a sample is left out without a word: a guess that would do so either refuses
+// the file and names the key that settles it, or adds a note.
 
 #ifndef LOCKSTEP_CORE_DATA_FORMATS_CSV_DIALECT_H_
 #define LOCKSTEP_CORE_DATA_FORMATS_CSV_DIALECT_H_
@@ -10,6 +13,7 @@
 
 #include "core/base/attrs.h"
 #include "core/base/status.h"
+#include "core/data/data_record.h"
 #include "core/data/data_spec.h"
 
 namespace lockstep {
@@ -18,13 +22,16 @@ namespace lockstep {
 struct CsvDialect {
   char separator = ',';
 
-  // Whatever stands above the header, such as a title or Excel's "sep=;", is not read.
+  bool has_header = true;
+  // The header's line, or the first row's if there is no header. Whatever stands above it, such as
+  // a title or Excel's "sep=;", is not read.
   int64_t header_line = 0;
   Strings column_names;
+  bool skips_repeated_header = false;  // Whether a row that equals the header is no sample.
   // The columns that have no name of their own, such as the index that pandas writes. Sorted.
   std::vector<size_t> unnamed_columns;
 
-  // The byte of the text, and the line, at which the rows under the header start.
+  // The byte of the text, and the line, at which the rows start.
   size_t body_offset = 0;
   int64_t body_line = 0;
   // The line at which rows of totals start at the end of the table, or 0 if there are none.
@@ -34,19 +41,16 @@ struct CsvDialect {
   // What settled the mark, worded for a message: "the job" or "'1,5' on line 7". It is empty if
   // nothing did, and the mark is then the one that usually goes with the separator.
   std::string decimal_evidence;
+
+  Strings notes;  // Tell the user which lines are not samples, and what unnamed columns stand for.
 };
 
-// The columns that the caller is going to read.
-struct WantedColumns {
-  Strings names;    // The header is recognized by these.
-  Strings numeric;  // Those of `names` whose cells are numbers, and so may show the decimal mark.
-};
-
-// `text` is the whole of `source`'s file, in UTF-8. What `source.csv` sets is taken as given. Fails
-// if the file has no header, or if a wanted name does not match a column of its own. Faults in the
-// rows are left for the reader of the rows to report.
+// `text` is the whole of `source`'s file, in UTF-8. What `source.csv` sets is taken as given.
+// `record` names the columns to read, or is null if it is yet to be learned from this file. Fails
+// if a required name does not match a column of its own, or if a sample would be taken for a header
+// or a title. Faults in the rows are left for the reader of the rows to report.
 absl::StatusOr<CsvDialect> InferCsvDialect(std::string_view text, const DataSource& source,
-                                           const WantedColumns& wanted);
+                                           const DataRecord* record);
 
 }  // namespace lockstep
 

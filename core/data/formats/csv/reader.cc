@@ -6,6 +6,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "core/base/text.h"
+#include "core/data/data_spec.h"
 
 namespace lockstep {
 namespace {
@@ -38,8 +39,9 @@ void CsvReader::SkipLine() {
 
 std::string_view CsvReader::ReadPlain(char separator) {
   const std::string_view ahead = rest_.substr(0, kMaxCsvRowBytes + 1);
+  const char other = separator == CsvOptions::kSpaces ? '\t' : separator;
   const std::string_view cell(ahead.begin(), std::ranges::find_if(ahead, [&](char c) {
-                                return c == separator || EndsLine(c);
+                                return c == separator || c == other || EndsLine(c);
                               }));
   rest_.remove_prefix(cell.size());
   return Trimmed(cell);
@@ -64,11 +66,18 @@ absl::StatusOr<std::string_view> CsvReader::ReadQuoted(CsvRow& row) {
   return Trimmed(cell);
 }
 
+bool CsvReader::ConsumeSeparator(char separator) {
+  if (separator != CsvOptions::kSpaces) return absl::ConsumePrefix(&rest_, {&separator, 1});
+  rest_.remove_prefix(std::ranges::find_if_not(rest_, absl::ascii_isblank) - rest_.begin());
+  return !rest_.empty() && !EndsLine(rest_.front());
+}
+
 absl::Status CsvReader::Read(char separator, CsvRow& row) {
   row.line = line_;
   row.cells.clear();
   row.unescaped.clear();
   const size_t start = rest_.size();
+  if (separator == CsvOptions::kSpaces) ConsumeSeparator(separator);
   do {
     while (rest_.starts_with(' ')) rest_.remove_prefix(1);
     if (rest_.starts_with('"')) {
@@ -80,10 +89,13 @@ absl::Status CsvReader::Read(char separator, CsvRow& row) {
       row.cells.push_back(ReadPlain(separator));
     }
     if (start - rest_.size() > kMaxCsvRowBytes || row.cells.size() > kMaxCsvColumns) {
-      return Invalid("the row is over the limit of ", FormatBytes(kMaxCsvRowBytes), " or ",
-                     Plural(kMaxCsvColumns, "column"), "; is it a CSV file?");
+      return absl::OutOfRangeError(
+          absl::StrCat("the row is over the limit of ",
+                       row.cells.size() > kMaxCsvColumns ? Plural(kMaxCsvColumns, "column")
+                                                         : FormatBytes(kMaxCsvRowBytes),
+                       "; save so wide a table as arrays with numpy.save, and use format: npy"));
     }
-  } while (absl::ConsumePrefix(&rest_, {&separator, 1}));
+  } while (ConsumeSeparator(separator));
   SkipLine();
   return absl::OkStatus();
 }

@@ -33,8 +33,9 @@ class CsvReader {
   size_t bytes_left() const { return rest_.size(); }
   int64_t line() const { return line_; }
 
-  // Reads the next row. An error is about the row that starts on `row.line`, and leaves the
-  // position undefined.
+  // Reads the next row. A space as the separator stands for any run of spaces and tabs. An error is
+  // about the row that starts on `row.line`, and leaves the position undefined. It is OUT_OF_RANGE
+  // for a row that is over a limit.
   absl::Status Read(char separator, CsvRow& row);
   // Moves past the next line end, even if that lies between quotes.
   void SkipLine();
@@ -42,6 +43,7 @@ class CsvReader {
  private:
   absl::StatusOr<std::string_view> ReadQuoted(CsvRow& row);
   std::string_view ReadPlain(char separator);
+  bool ConsumeSeparator(char separator);
 
   std::string_view rest_;
   int64_t line_;

@@ -1,11 +1,13 @@
 #include "core/data/formats/csv/survey.h"
 
 #include <algorithm>
+#include <map>
 
+#include "absl/strings/str_split.h"
 #include "core/base/text.h"
 #include "core/data/formats/csv/cells.h"
-#include "core/data/formats/csv/dialect.h"
-#include "core/data/formats/csv/table.h"
+#include "core/data/formats/csv/columns.h"
+#include "core/data/formats/text_encoding.h"
 
 namespace lockstep {
 namespace {
@@ -19,42 +21,53 @@ constexpr int64_t kFewestRowsJudged = 20;
 // Collects what one column holds: numbers, or the labels of classes or categories.
 class ColumnSurvey {
  public:
-  ColumnSurvey(const CsvTable& table, size_t column, bool is_target, bool is_listed)
-      : table_(table), column_(column), is_target_(is_target), is_listed_(is_listed) {}
+  ColumnSurvey(const CsvTable& table, const UsedColumn& column)
+      : table_(table),
+        column_(column.index),
+        is_target_(column.is_target),
+        is_listed_(column.is_categorical) {}
 
   const std::string& name() const { return table_.names()[column_]; }
+  bool is_target() const { return is_target_; }
+
+  // In a column that the job lists as categorical, words such as NA are labels.
+  bool IsMissingIn(const CsvRow& row) const {
+    return is_listed_ ? row.cells[column_].empty() : IsMissing(row.cells[column_]);
+  }
 
   absl::Status Add(const CsvRow& row) {
     const std::string_view cell = row.cells[column_];
     ++rows_;
-    if (!is_listed_ && IsNumber(cell)) {
-      if (!number_) number_ = {row.line, QuoteCell(cell)};
+    // An address is text, unless other numbers in its column show that its points mark thousands.
+    if (!is_listed_ && IsNumber(cell) && (number_ || !IsAddress(cell))) {
+      if (!number_) number_ = {row.line, std::string(cell)};
     } else {
       LS_TRY(AddLabel(LabelOf(cell), row.line));
     }
     if (!number_ || !text_) return absl::OkStatus();
-    return Invalid(table_.Locate(text_->line, column_), " holds ", text_->quoted, ", but line ",
-                   number_->line, " has the number ", number_->quoted,
-                   " there; write a plain number, or list the column under 'categorical'");
+    return Invalid(table_.Locate(text_->line, column_), " holds ", QuoteCell(text_->cell),
+                   ", but line ", number_->line, " has the number ", QuoteCell(number_->cell),
+                   " there; write a plain number, list the column under 'categorical', or ",
+                   AdviseLeavingOut(), table_.AdviseOnFirstRow(text_->line));
   }
 
   // Returns the sorted labels, or none for a column of numbers.
   absl::StatusOr<Strings> Finish(Strings& notes) const {
     LS_TRY(table_.CheckText(name(), table_.header_line(), column_));
     if (number_) return Strings();
-    if (!text_) {
-      return Invalid(table_.LocateHeader(column_), " has no values; ",
-                     is_target_ ? "name another target" : kLeaveOut);
+    if (!first_label_) {
+      return Invalid(table_.LocateHeader(column_), " has no values; ", AdviseLeavingOut());
     }
     if (!is_listed_) LS_TRY(CheckIsClearlyText());
     if (is_target_ && labels_.size() < 2) {
-      return Invalid(table_.LocateHeader(column_), " holds only ", text_->quoted,
+      return Invalid(table_.LocateHeader(column_), " holds only ", QuoteCell(first_label_->cell),
                      "; a target needs two or more classes");
     }
     NoteSuspectLabels(notes);
     Strings labels;
     labels.reserve(labels_.size());
-    for (const auto& [label, line] : labels_) labels.push_back(label);
+    for (const auto& [label, first] : labels_) labels.push_back(first.cell);
+    std::ranges::sort(labels);
     const auto value = [](const std::string& label) { return ParseNumber(label, '.'); };
     if (std::ranges::all_of(labels, [&](const auto& x) { return value(x).has_value(); })) {
       std::ranges::stable_sort(labels, {}, value);
@@ -65,20 +78,34 @@ class ColumnSurvey {
  private:
   struct Example {
     int64_t line;
-    std::string quoted;
+    std::string cell;
   };
 
-  static constexpr const char* kLeaveOut = "list the columns to use under 'features'";
+  std::string AdviseLeavingOut() const {
+    if (is_target_) return "name another target";
+    if (!table_.source().csv.features.empty()) return "remove it from 'features'";
+    return absl::StrCat("leave it out with exclude: [", QuoteCell(name()), "]");
+  }
 
+  // A label keeps the file's spelling. If the file has several Unicode forms of it, it gets NFC.
   absl::Status AddLabel(std::string_view label, int64_t line) {
-    if (labels_.contains(label) || (is_target_ && label.empty())) return absl::OkStatus();
-    LS_TRY(table_.CheckText(label, line, column_));
-    labels_.emplace(label, line);
-    if (!IsMissing(label)) {
-      if (!text_) text_ = {line, QuoteCell(label)};
-      has_words_ |= !StartsLikeNumber(label);
+    if (is_target_ && label.empty()) return absl::OkStatus();
+    std::string composed = ToNfc(label);
+    if (const auto known = labels_.find(composed); known != labels_.end()) {
+      if (known->second.cell != label) known->second.cell = std::move(composed);
+      return absl::OkStatus();
     }
-    if (!is_listed_ && !is_target_ && labels_.size() > kMaxUnlistedCategories) return TooVaried();
+    LS_TRY(table_.CheckText(label, line, column_));
+    const Example example = {line, std::string(label)};
+    labels_.emplace(std::move(composed), example);
+    if (!IsMissing(label)) {
+      if (!first_label_) first_label_ = example;
+      if (!text_ && !IsNumber(label)) text_ = example;
+      has_words_ |= !StartsLikeNumber(label) || IsAddress(label);
+    }
+    if (!is_listed_ && !is_target_ && labels_.size() > kMaxUnlistedCategories) {
+      return has_words_ ? TooVaried() : NotPlainNumber();
+    }
     if (labels_.size() <= kMaxLabels) return absl::OkStatus();
     return Invalid(table_.LocateHeader(column_), " has more than the limit of ",
                    Plural(kMaxLabels, "different value"), "; group them into fewer");
@@ -86,16 +113,30 @@ class ColumnSurvey {
 
   absl::Status TooVaried() const {
     return Invalid(table_.LocateHeader(column_), " has ", Plural(labels_.size(), "different text"),
-                   " in ", Plural(rows_, "row"), ", such as ", text_->quoted,
-                   "; name it as 'id', list it under 'categorical', or ", kLeaveOut);
+                   " in ", Plural(rows_, "row"), ", such as ", QuoteCell(first_label_->cell),
+                   "; name it as 'id', list it under 'categorical', or ", AdviseLeavingOut());
+  }
+
+  // The error for a column whose cells all start as numbers do, and are none.
+  absl::Status NotPlainNumber() const {
+    const std::string& cell = first_label_->cell;
+    const std::string found =
+        absl::StrCat(table_.Locate(first_label_->line, column_), " holds ", QuoteCell(cell));
+    if (IsDateOrTime(cell)) {
+      return Invalid(found, ", which is a date or a time, and a model takes numbers; ",
+                     AdviseLeavingOut(), ", or replace it with numbers such as the year and the ",
+                     "month. If there are few, you can list the column under 'categorical'");
+    }
+    const std::vector<std::string_view> parts = absl::StrSplit(cell, ' ', absl::SkipEmpty());
+    return Invalid(found, ", which is not a plain number; ",
+                   std::ranges::count_if(parts, IsNumber) > 1
+                       ? "if spaces set off the cells, set separator: space. Otherwise "
+                       : "remove units and signs, ",
+                   "list the column under 'categorical', or ", AdviseLeavingOut());
   }
 
   absl::Status CheckIsClearlyText() const {
-    if (!has_words_) {
-      return Invalid(table_.Locate(text_->line, column_), " holds ", text_->quoted,
-                     ", which is not a plain number; remove units and signs, list the column ",
-                     "under 'categorical', or ", kLeaveOut);
-    }
+    if (!has_words_) return NotPlainNumber();
     const bool is_varied = rows_ >= kFewestRowsJudged && 2 * std::ssize(labels_) > rows_;
     return is_varied && !is_target_ ? TooVaried() : absl::OkStatus();
   }
@@ -104,16 +145,16 @@ class ColumnSurvey {
   // because the user may mean it.
   void NoteSuspectLabels(Strings& notes) const {
     std::map<std::string, std::string_view> spellings;
-    for (const auto& [label, line] : labels_) {
+    for (const auto& [label, first] : labels_) {
       const auto [other, is_new] =
           spellings.emplace(LooseName(label.substr(0, label.find_last_not_of('.') + 1)), label);
-      const bool is_gap = is_target_ && IsMissing(label);
+      const bool is_gap = is_target_ && !is_listed_ && IsMissing(label);
       if (is_new && !is_gap) continue;
       notes.push_back(absl::StrCat(
-          table_.Locate(line, column_), " holds ", QuoteCell(label), ", which counts as ",
-          is_gap ? "a class"
+          table_.Locate(first.line, column_), " holds ", QuoteCell(label), ", which counts as ",
+          is_gap ? "a class; to leave such rows out, set missing_target: drop"
                  : absl::StrCat("different from ", QuoteCell(other->second), " on line ",
-                                labels_.find(other->second)->second)));
+                                labels_.find(other->second)->second.line)));
       return;
     }
   }
@@ -124,91 +165,63 @@ class ColumnSurvey {
   bool is_listed_;
   int64_t rows_ = 0;
   std::optional<Example> number_;
-  std::optional<Example> text_;
+  std::optional<Example> text_;         // The first label that is no number.
+  std::optional<Example> first_label_;  // Neither this nor `text_` is a word for a missing value.
   bool has_words_ = false;
-  std::map<std::string, int64_t, std::less<>> labels_;  // Each with its first line.
+  std::map<std::string, Example, std::less<>> labels_;  // By NFC, each with its first line.
 };
 
-// The targets, the id and the features that the job names, in that order.
-Strings NamedColumns(const CsvOptions& options) {
-  Strings names = options.target;
-  if (!options.id.empty()) names.push_back(options.id);
-  names.insert(names.end(), options.features.begin(), options.features.end());
-  return names;
-}
-
-absl::StatusOr<std::vector<size_t>> FindOtherColumns(const CsvTable& table,
-                                                     const std::vector<size_t>& taken,
-                                                     Strings& notes) {
-  std::vector<size_t> others;
-  for (size_t column = 0; column < table.names().size(); ++column) {
-    if (std::ranges::count(taken, column) > 0) continue;
-    const std::string& name = table.names()[column];
-    if (std::ranges::binary_search(table.dialect().unnamed_columns, column)) {
-      notes.push_back(
-          absl::StrCat(table.path(), ": column ", column + 1, " has no name, and is left out"));
-      continue;
-    }
-    if (LooseName(name) == "id") {
-      notes.push_back(table.LocateHeader(column) +
-                      " is used as a feature; if it only names the rows, set id: " + name);
-    }
-    LS_TRY(table.Find(name).status());
-    others.push_back(column);
+// Notes what a job that lists no features may not expect of "all other columns".
+void NoteOtherColumns(const CsvTable& table, const std::vector<UsedColumn>& used, Strings& notes) {
+  const std::vector<size_t>& unnamed = table.dialect().unnamed_columns;
+  if (!unnamed.empty()) {
+    notes.push_back(absl::StrCat(
+        table.path(), ": column ", unnamed.front() + 1, " has no name, and is left out",
+        unnamed.size() > 1 ? absl::StrCat(", like ", unnamed.size() - 1, " more") : ""));
   }
-  if (!others.empty()) return others;
-  return Invalid(table.path(), ": no column is left to be a feature; cells must be separated by ",
-                 "commas, semicolons, tabs or bars");
-}
-
-// Starts a survey for each column that the job uses, with the targets first.
-absl::StatusOr<std::vector<ColumnSurvey>> ChooseColumns(const CsvTable& table,
-                                                        const CsvOptions& options, Strings& notes) {
-  LS_TRY_ASSIGN(std::vector<size_t> columns, table.FindAll(NamedColumns(options)));
-  if (options.features.empty()) {
-    LS_TRY_ASSIGN(const auto others, FindOtherColumns(table, columns, notes));
-    columns.insert(columns.end(), others.begin(), others.end());
+  for (const UsedColumn& column : used) {
+    const std::string& name = table.names()[column.index];
+    if (column.is_target || LooseName(name) != "id") continue;
+    notes.push_back(table.LocateHeader(column.index) +
+                    " is used as a feature; if it only names the rows, set id: " + name);
   }
-  if (!options.id.empty()) columns.erase(columns.begin() + options.target.size());
-  LS_TRY_ASSIGN(const std::vector<size_t> listed, table.FindAll(options.categorical));
-  for (const size_t column : listed) {
-    if (std::ranges::count(columns, column) > 0) continue;
-    return Invalid(table.LocateHeader(column),
-                   " is under 'categorical' but is not used; add it to 'features'");
-  }
-  std::vector<ColumnSurvey> surveys;
-  surveys.reserve(columns.size());
-  for (const size_t column : columns) {
-    surveys.emplace_back(table, column, surveys.size() < options.target.size(),
-                         std::ranges::count(listed, column) > 0);
-  }
-  return surveys;
 }
 
 }  // namespace
 
-absl::StatusOr<DataRecord> SurveyCsv(std::string_view text, const DataSource& source,
-                                     Strings& notes) {
-  const std::string& path = source.path;
-  const CsvOptions& options = source.csv;
-  if (options.target.empty()) return Invalid(path, ": no column is the target; set 'target'");
-  LS_TRY_ASSIGN(CsvDialect dialect,
-                InferCsvDialect(text, source, {.names = NamedColumns(options)}));
-  const CsvTable table(text, path, std::move(dialect));
-  LS_TRY_ASSIGN(std::vector<ColumnSurvey> surveys, ChooseColumns(table, options, notes));
+absl::StatusOr<DataRecord> SurveyCsv(const CsvTable& table, Strings& notes) {
+  const CsvOptions& options = table.source().csv;
+  LS_TRY_ASSIGN(const std::vector<UsedColumn> used, FindUsedColumns(table, /*record=*/nullptr));
+  if (options.features.empty()) NoteOtherColumns(table, used, notes);
+  std::vector<ColumnSurvey> surveys;
+  surveys.reserve(used.size());
+  for (const UsedColumn& column : used) surveys.emplace_back(table, column);
+  const std::span targets = std::span(surveys).last(options.target.size());
+  bool has_samples = false;
   LS_TRY(table.ForEachRow([&](const CsvRow& row) {
+    const auto is_missing = [&](const ColumnSurvey& target) { return target.IsMissingIn(row); };
+    if (options.drops_missing_targets && std::ranges::any_of(targets, is_missing)) {
+      return absl::OkStatus();
+    }
+    has_samples = true;
     for (ColumnSurvey& survey : surveys) LS_TRY(survey.Add(row));
     return absl::OkStatus();
   }));
+  if (!has_samples) return Invalid(table.path(), ": no row has a target; name another target");
+
+  const CsvDialect& dialect = table.dialect();
   DataRecord record = {.format = "csv"};
+  if (!dialect.has_header) record.headerless_columns = table.names();
+  if (!dialect.decimal_evidence.empty()) record.decimal = std::string(1, dialect.decimal_mark);
   for (const ColumnSurvey& survey : surveys) {
     LS_TRY_ASSIGN(Strings labels, survey.Finish(notes));
-    if (record.target_columns.size() == options.target.size()) {
+    if (!survey.is_target()) {
       record.features.push_back({survey.name(), std::move(labels)});
       continue;
     }
     if (!labels.empty() && options.target.size() > 1) {
-      return Invalid(path, ": the target ", QuoteCell(survey.name()), " holds classes, so it must ",
+      return Invalid(table.path(), ": the target ", QuoteCell(survey.name()),
+                     " holds classes, so it must ",
                      "be the only one; several targets must all be numbers");
     }
     record.target_columns.push_back(survey.name());

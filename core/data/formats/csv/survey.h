@@ -2,13 +2,13 @@
 #define LOCKSTEP_CORE_DATA_FORMATS_CSV_SURVEY_H_
 
 #include "core/data/data_record.h"
+#include "core/data/formats/csv/table.h"
 
 namespace lockstep {
 
 // Reads a training file to tell its columns of numbers from those of text. Fills in the record's
-// features, target columns and class names.
-absl::StatusOr<DataRecord> SurveyCsv(std::string_view text, const DataSource& source,
-                                     Strings& notes);
+// features, target columns and class names, and what else it keeps about the file.
+absl::StatusOr<DataRecord> SurveyCsv(const CsvTable& table, Strings& notes);
 
 }  // namespace lockstep
 

@@ -1,7 +1,6 @@
 #include "core/data/formats/csv/table.h"
 
 #include <algorithm>
-#include <set>
 
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
@@ -11,8 +10,15 @@
 
 namespace lockstep {
 
-CsvTable::CsvTable(std::string_view text, std::string path, CsvDialect dialect)
-    : text_(text), path_(std::move(path)), dialect_(std::move(dialect)) {
+std::string AdviseKey(const DataSource& source, std::string_view key, std::string_view value) {
+  if (source.has_targets) return absl::StrCat("set ", key, ": ", value);
+  const char* quote = value.starts_with('[') ? "'" : "";
+  return absl::StrCat("add --set ", quote, "data.train.", key, "=", value, quote);
+}
+
+CsvTable::CsvTable(std::string_view text, const DataSource& source, CsvDialect dialect)
+    : text_(text), source_(source), dialect_(std::move(dialect)) {
+  by_loose_name_.reserve(names().size());
   for (size_t i = 0; i < names().size(); ++i) by_loose_name_.emplace(LooseName(names()[i]), i);
 }
 
@@ -25,6 +31,7 @@ absl::StatusOr<size_t> CsvTable::Find(const std::string& name) const {
   if (!std::ranges::all_of(found, differs)) std::erase_if(found, differs);
   if (found.size() == 1) return found.front();
   if (found.size() > 1) {
+    std::ranges::sort(found);
     return Invalid(Locate(header_line()), ": columns ", found[0] + 1, " and ", found[1] + 1,
                    " are both called ", QuoteCell(name), "; rename one");
   }
@@ -34,21 +41,21 @@ absl::StatusOr<size_t> CsvTable::Find(const std::string& name) const {
     const std::string quoted = QuoteCell(names()[column]);
     shown.push_back(quoted.substr(1, quoted.size() - 2));
   }
-  return absl::NotFoundError(absl::StrCat(
-      Locate(header_line()), ": there is no column ", QuoteCell(name), "; ",
-      std::ranges::any_of(names(), IsNumber) ? "add a first line that names the columns"
-                                             : Suggest(name, shown)));
+  return absl::NotFoundError(absl::StrCat(Locate(header_line()), ": there is no column ",
+                                          QuoteCell(name), "; ", Suggest(name, shown)));
 }
 
 absl::StatusOr<std::vector<size_t>> CsvTable::FindAll(const Strings& names) const {
   std::vector<size_t> columns;
-  std::set<size_t> taken;
+  std::vector<bool> is_taken(dialect_.column_names.size());
   for (const std::string& name : names) {
     LS_TRY_ASSIGN(const size_t column, Find(name));
-    if (!taken.insert(column).second) {
-      return Invalid(LocateHeader(column), " is asked for twice; it can be only one of target, id ",
-                     "and features, and once");
+    if (is_taken[column]) {
+      return Invalid(LocateHeader(column),
+                     " is asked for twice; it can be only one of target, id, ",
+                     "features and exclude, and once");
     }
+    is_taken[column] = true;
     columns.push_back(column);
   }
   return columns;
@@ -59,7 +66,8 @@ absl::Status CsvTable::CheckWidth(const CsvRow& row) const {
   if (!is_short && row.width() <= names().size()) return absl::OkStatus();
   return Invalid(
       Locate(row.line), ": the row has ", Plural(is_short ? row.cells.size() : row.width(), "cell"),
-      ", but the header on line ", header_line(), " has ", names().size(), "; ",
+      dialect_.has_header ? ", but the header on line " : ", but the row on line ", header_line(),
+      " has ", names().size(), "; ",
       is_short ? "complete the row, or remove it"
                : "name every column, and put quotes around a cell that holds the separator");
 }
@@ -71,31 +79,47 @@ absl::Status CsvTable::ForEachRow(absl::FunctionRef<absl::Status(const CsvRow&)>
   CsvRow row;
   for (CsvReader reader(text_.substr(dialect_.body_offset), dialect_.body_line); !reader.done();) {
     if (const absl::Status read = reader.Read(dialect_.separator, row); !read.ok()) {
-      return At(Locate(row.line), read);
+      return Invalid(Locate(row.line), ": ", read.message());
     }
-    if (row.width() == 0 && row.cells.size() > 1 && first_empty_line == 0)
-      first_empty_line = row.line;
-    if (row.width() == 0) continue;
+    if (row.width() == 0) {
+      const bool has_cells = row.cells.size() > 1 || names().size() == 1;
+      if (has_cells && first_empty_line == 0) first_empty_line = row.line;
+      continue;
+    }
+    if (row.line == dialect_.footer_line) {
+      if (source_.csv.totals == CsvOptions::Totals::kDrop) break;
+      return Invalid(Locate(row.line),
+                     ": the row looks like a total; to leave it out with any below it, ",
+                     AdviseKey(source_, "totals", "drop"), ". If it is a sample, ",
+                     AdviseKey(source_, "totals", "keep"));
+    }
     if (empty_row_line != nullptr) *empty_row_line = first_empty_line;
     LS_TRY(CheckWidth(row));
     // Files that were joined end to end repeat the header, and perhaps the byte-order mark.
     absl::ConsumePrefix(&row.cells.front(), kUtf8Mark);
-    if (std::equal(names().begin(), names().end(), row.cells.begin())) continue;
+    if (dialect_.skips_repeated_header &&
+        std::equal(names().begin(), names().end(), row.cells.begin()))
+      continue;
     last_line = row.line;
     LS_TRY(use(row));
   }
-  if (last_line == 0) return Invalid(Locate(header_line()), ": no rows follow the header");
-  if (dialect_.footer_line > 0) {
-    return Invalid(Locate(dialect_.footer_line),
-                   ": the row looks like a total, not a sample; remove it and any below it");
+  if (last_line == 0) {
+    return Invalid(Locate(header_line()), dialect_.has_header ? ": no rows follow the header"
+                                                              : ": the file has only totals");
   }
   return absl::OkStatus();
 }
 
-std::string CsvTable::Locate(int64_t line) const { return absl::StrCat(path_, ":", line); }
+std::string CsvTable::Locate(int64_t line) const { return absl::StrCat(path(), ":", line); }
 
 std::string CsvTable::Locate(int64_t line, size_t column) const {
   return absl::StrCat(Locate(line), ": column ", QuoteCell(names()[column]));
+}
+
+std::string CsvTable::AdviseOnFirstRow(int64_t line) const {
+  if (dialect_.has_header || line != header_line()) return "";
+  return ". If that line is a header or a title, " +
+         AdviseKey(source_, "skip_rows", absl::StrCat(line));
 }
 
 absl::Status CsvTable::CheckText(std::string_view text, int64_t line, size_t column) const {

@@ -1,9 +1,9 @@
-// A CSV file as a header with rows under it.
+// A CSV file as named columns and rows.
 
 #ifndef LOCKSTEP_CORE_DATA_FORMATS_CSV_TABLE_H_
 #define LOCKSTEP_CORE_DATA_FORMATS_CSV_TABLE_H_
 
-#include <map>
+#include <unordered_map>
 
 #include "absl/functional/function_ref.h"
 #include "core/base/attrs.h"
@@ -12,13 +12,19 @@
 
 namespace lockstep {
 
+// Words the advice to give `source` a key: "set header: false". The inputs of a prediction have no
+// place in the job file, so for them it is the command's option.
+std::string AdviseKey(const DataSource& source, std::string_view key, std::string_view value);
+
 // Reads a file as its dialect says. Every error starts with the file and the line.
 class CsvTable {
  public:
-  // `text` is the text that `dialect` describes, and must outlive the table.
-  CsvTable(std::string_view text, std::string path, CsvDialect dialect);
+  // `text` is the text that `dialect` describes, and `source` is its file. Both must outlive the
+  // table.
+  CsvTable(std::string_view text, const DataSource& source, CsvDialect dialect);
 
-  const std::string& path() const { return path_; }
+  const DataSource& source() const { return source_; }
+  const std::string& path() const { return source_.path; }
   const CsvDialect& dialect() const { return dialect_; }
   int64_t header_line() const { return dialect_.header_line; }
   const Strings& names() const { return dialect_.column_names; }
@@ -29,15 +35,18 @@ class CsvTable {
   absl::StatusOr<std::vector<size_t>> FindAll(const Strings& names) const;
 
   // Calls `use` for each row that is neither blank nor a repeat of the header, and stops at its
-  // first error. Each such row has a cell for every name. A footer is refused after the last row.
-  // `empty_row_line` receives the line of the first row that holds only separators, provided that
-  // a row with values follows it.
+  // first error. Each such row has a cell for every name. A footer is refused, unless the job drops
+  // it. `empty_row_line` receives the line of the first row whose cells are all empty, provided
+  // that a row with values follows it.
   absl::Status ForEachRow(absl::FunctionRef<absl::Status(const CsvRow&)> use,
                           int64_t* empty_row_line = nullptr) const;
 
   // "sales.csv:7: column 'price'"
   std::string Locate(int64_t line, size_t column) const;
   std::string LocateHeader(size_t column) const { return Locate(header_line(), column); }
+  // The end of a message about a cell that is out of place on `line`. It is empty unless that line
+  // is the first of a file that is said to have no header.
+  std::string AdviseOnFirstRow(int64_t line) const;
   // Refuses text that is not UTF-8 or holds a NUL, because it could not be saved or shown.
   absl::Status CheckText(std::string_view text, int64_t line, size_t column) const;
 
@@ -46,9 +55,9 @@ class CsvTable {
   absl::Status CheckWidth(const CsvRow& row) const;
 
   std::string_view text_;
-  std::string path_;
+  const DataSource& source_;
   CsvDialect dialect_;
-  std::multimap<std::string, size_t> by_loose_name_;
+  std::unordered_multimap<std::string, size_t> by_loose_name_;
 };
 
 }  // namespace lockstep

@@ -1,11 +1,14 @@
 #include "core/data/formats/csv/values.h"
 
+#include <algorithm>
 #include <cmath>
+#include <set>
 #include <unordered_map>
 
 #include "core/base/text.h"
 #include "core/data/formats/csv/cells.h"
-#include "core/data/formats/csv/table.h"
+#include "core/data/formats/csv/columns.h"
+#include "core/data/formats/text_encoding.h"
 
 namespace lockstep {
 namespace {
@@ -17,26 +20,28 @@ const char* NameOfMark(char mark) { return mark == '.' ? "point" : "comma"; }
 struct Field {
   size_t column;
   bool is_target;
-  const Strings& labels;  // Empty for numbers.
-  std::unordered_map<std::string_view, int64_t> indices;
+  const Strings& labels;                             // Empty for numbers.
+  std::unordered_map<std::string, int64_t> indices;  // By the key that KeyOf gives.
   int64_t unseen = 0;  // The number of cells that hold none of the labels.
   std::string first_unseen;
 };
 
 class ValueReader {
  public:
-  ValueReader(const CsvTable& table, const DataSource& source, std::string trained_mark,
-              Strings& notes)
+  ValueReader(const CsvTable& table, const DataRecord& record, bool has_means, Strings& notes)
       : table_(table),
-        options_(source.csv),
-        is_for_prediction_(!source.has_targets),
+        options_(table.source().csv),
+        record_(record),
+        is_for_prediction_(!table.source().has_targets),
+        has_means_(has_means),
         mark_(table.dialect().decimal_mark),
-        trained_mark_(std::move(trained_mark)),
         notes_(notes) {}
 
-  void AddField(size_t column, bool is_target, const Strings& labels) {
-    Field& field = fields_.emplace_back(column, is_target, labels);
-    for (int64_t i = 0; i < std::ssize(labels); ++i) field.indices.emplace(labels[i], i);
+  void AddField(const UsedColumn& column) {
+    const Strings& labels =
+        column.is_target ? record_.class_names : record_.features[fields_.size()].categories;
+    Field& field = fields_.emplace_back(column.index, column.is_target, labels);
+    for (int64_t i = 0; i < std::ssize(labels); ++i) field.indices.emplace(KeyOf(labels[i]), i);
   }
 
   absl::Status WriteRows(ByteSink write) {
@@ -44,6 +49,7 @@ class ValueReader {
     int64_t empty_row_line = 0;
     LS_TRY(table_.ForEachRow(
         [&](const CsvRow& row) {
+          if (options_.drops_missing_targets && DropIfTargetIsMissing(row)) return absl::OkStatus();
           values = {static_cast<double>(row.line)};
           for (Field& field : fields_) {
             LS_TRY_ASSIGN(values.emplace_back(), Read(field, row.cells[field.column], row.line));
@@ -51,6 +57,13 @@ class ValueReader {
           return write(BytesOf(std::span(values)));
         },
         &empty_row_line));
+    if (values.empty()) return Invalid(table_.path(), ": no row has a target; fill them in");
+    if (dropped_ > 0) {
+      notes_.push_back(absl::StrCat(table_.path(), ":", first_dropped_line_, ": ",
+                                    Plural(dropped_, "row"), " with no target (",
+                                    absl::StrJoin(dropped_targets_, ", "),
+                                    ") left out, from this one on"));
+    }
     if (empty_row_line > 0 && is_for_prediction_) {
       notes_.push_back(absl::StrCat(
           table_.path(), ":", empty_row_line,
@@ -65,6 +78,24 @@ class ValueReader {
   }
 
  private:
+  static constexpr const char* kAdviseDropping =
+      "; fill it in or, to leave such rows out, set missing_target: drop";
+
+  std::string KeyOf(std::string_view label) const {
+    return record_.unifies_accents ? ToNfc(label) : std::string(label);
+  }
+
+  bool DropIfTargetIsMissing(const CsvRow& row) {
+    for (const Field& field : std::span(fields_).subspan(record_.features.size())) {
+      const std::string_view cell = row.cells[field.column];
+      if (!IsMissing(cell) || field.indices.contains(KeyOf(cell))) continue;
+      if (dropped_++ == 0) first_dropped_line_ = row.line;
+      dropped_targets_.insert(cell.empty() ? "empty" : QuoteCell(cell));
+      return true;
+    }
+    return false;
+  }
+
   std::string Describe(const Field& field, std::string_view cell, int64_t line) const {
     return table_.Locate(line, field.column) +
            (cell.empty() ? " is empty" : " holds " + QuoteCell(cell));
@@ -77,43 +108,50 @@ class ValueReader {
     if (number && evidence.empty()) LS_TRY(CheckIsUnambiguous(field, cell, line));
     if (number) return *number;
     if (IsMissing(cell)) {
-      if (options_.fills_missing && !field.is_target) return NAN;
-      return Invalid(Describe(field, cell, line), "; fill it in or remove the row",
-                     field.is_target ? "" : ", or train with missing: mean");
+      if (field.is_target) return Invalid(Describe(field, cell, line), kAdviseDropping);
+      if (options_.fills_missing && has_means_) return NAN;
+      return Invalid(Describe(field, cell, line),
+                     options_.fills_missing ? ", and the run saved no mean to put there" : "",
+                     "; fill it in, remove the row, or train ",
+                     options_.fills_missing || is_for_prediction_ ? "a new run " : "",
+                     "with missing: mean");
     }
     if (ParseNumber(cell, OtherMark(mark_))) {
       return Invalid(Describe(field, cell, line), ", but ", evidence, " has a decimal ",
                      NameOfMark(mark_), "; write all numbers one way");
     }
-    return Invalid(Describe(field, cell, line), ", which is not a plain number; correct it");
+    return Invalid(Describe(field, cell, line), ", which is not a plain number; correct it",
+                   table_.AdviseOnFirstRow(line));
   }
 
   // For a file in which no number shows the decimal mark, so that 1,234 could be read either way.
   absl::Status CheckIsUnambiguous(const Field& field, std::string_view cell, int64_t line) {
-    const bool is_in_doubt = !trained_mark_.empty() && trained_mark_.front() != mark_;
+    const bool is_in_doubt = !record_.decimal.empty() && record_.decimal.front() != mark_;
     if (cell.find(OtherMark(mark_)) != std::string_view::npos ||
         (is_in_doubt && cell.find(mark_) != std::string_view::npos)) {
-      return Invalid(Describe(field, cell, line), ", which may have decimals or thousands; set ",
-                     "decimal: point or decimal: comma");
+      return Invalid(Describe(field, cell, line), ", which may have decimals or thousands; ",
+                     AdviseKey(table_.source(), "decimal", "point"),
+                     ", or comma in place of point");
     }
     if (mark_ == ',' && cell.find(',') != std::string_view::npos &&
         !std::exchange(has_noted_comma_, true)) {
       notes_.push_back(Describe(field, cell, line) +
-                       ", which is read with a decimal comma; for thousands set decimal: point");
+                       ", which is read with a decimal comma; for thousands " +
+                       AdviseKey(table_.source(), "decimal", "point"));
     }
     return absl::OkStatus();
   }
 
   absl::StatusOr<double> ReadLabel(Field& field, std::string_view cell, int64_t line) {
-    const auto found = field.indices.find(LabelOf(cell));
+    const auto found = field.indices.find(KeyOf(LabelOf(cell)));
     if (found != field.indices.end()) return found->second;
     LS_TRY(table_.CheckText(cell, line, field.column));
-    if (field.is_target && cell.empty()) {
-      return Invalid(Describe(field, cell, line), "; fill it in or remove the row");
+    if (field.is_target && IsMissing(cell)) {
+      return Invalid(Describe(field, cell, line), kAdviseDropping);
     }
     if (field.is_target) {
       return Invalid(Describe(field, cell, line), ", which is not a class of the training data; ",
-                     Suggest(cell.substr(0, 200), field.labels));
+                     Suggest(cell.substr(0, 200), field.labels), table_.AdviseOnFirstRow(line));
     }
     if (field.unseen++ == 0) field.first_unseen = Describe(field, cell, line);
     return -1;
@@ -121,51 +159,30 @@ class ValueReader {
 
   const CsvTable& table_;
   const CsvOptions& options_;
+  const DataRecord& record_;
   const bool is_for_prediction_;
+  const bool has_means_;
   const char mark_;
-  const std::string trained_mark_;  // Empty if no number of the training file showed it.
   Strings& notes_;
   std::vector<Field> fields_;
   bool has_noted_comma_ = false;
+  int64_t dropped_ = 0;  // The number of rows that were left out for lack of a target.
+  int64_t first_dropped_line_ = 0;
+  std::set<std::string> dropped_targets_;  // What stood in their targets' place.
 };
 
 }  // namespace
 
-WantedColumns ColumnsToRead(const DataSource& source, const DataRecord& record) {
-  WantedColumns wanted;
-  const auto add = [&](const std::string& name, const Strings& labels) {
-    wanted.names.push_back(name);
-    if (labels.empty()) wanted.numeric.push_back(name);
-  };
-  for (const Feature& feature : record.features) add(feature.name, feature.categories);
-  if (source.has_targets) {
-    for (const std::string& name : record.target_columns) add(name, record.class_names);
-  }
-  return wanted;
-}
-
-absl::Status WriteCsvValues(std::string_view text, const DataSource& source,
-                            const DataRecord& record, Strings& notes, ByteSink write) {
-  const WantedColumns wanted = ColumnsToRead(source, record);
-  LS_TRY_ASSIGN(CsvDialect dialect, InferCsvDialect(text, source, wanted));
-  const CsvTable table(text, source.path, std::move(dialect));
-  LS_TRY_ASSIGN(const std::vector<size_t> columns, table.FindAll(wanted.names));
-  ValueReader reader(table, source, record.decimal, notes);
-  for (size_t i = 0; i < columns.size(); ++i) {
-    const bool is_target = i >= record.features.size();
-    reader.AddField(columns[i], is_target,
-                    is_target ? record.class_names : record.features[i].categories);
-  }
+absl::Status WriteCsvValues(const CsvTable& table, const DataRecord& record, bool has_means,
+                            Strings& notes, ByteSink write) {
+  LS_TRY_ASSIGN(const std::vector<UsedColumn> columns, FindUsedColumns(table, &record));
+  ValueReader reader(table, record, has_means, notes);
+  for (const UsedColumn& column : columns) reader.AddField(column);
   return reader.WriteRows(write);
 }
 
-absl::Status WriteCsvIds(std::string_view text, const DataSource& source, const DataRecord& record,
-                         ByteSink write) {
-  // No numbers are read here, so the decimal mark need not be searched for.
-  const WantedColumns wanted = {.names = ColumnsToRead(source, record).names};
-  LS_TRY_ASSIGN(CsvDialect dialect, InferCsvDialect(text, source, wanted));
-  const CsvTable table(text, source.path, std::move(dialect));
-  LS_TRY_ASSIGN(const size_t column, table.Find(source.csv.id));
+absl::Status WriteCsvIds(const CsvTable& table, ByteSink write) {
+  LS_TRY_ASSIGN(const size_t column, table.Find(table.source().csv.id));
   return table.ForEachRow([&](const CsvRow& row) { return write(row.cells[column]); });
 }
 
