@@ -164,6 +164,16 @@ TEST_F(LibraryCheckpoints, ADamagedCheckpointIsSetAside) {
   EXPECT_THAT(model.notes, testing::Contains(testing::HasSubstr("step-00000006 is damaged")));
 }
 
+TEST_F(LibraryCheckpoints, ARunIsNotExtendedAtARateOfZero) {
+  job_.schedule = {.decay = Schedule::Decay::kCosine, .total_steps = 6};
+  Must(Attempt(job_));
+  options_.resume = true;
+  job_.train.epochs = 3;
+  EXPECT_TRUE(FailsWith(Attempt(job_), {"steps 7 to 9 would learn nothing", "total_steps to 9"}));
+  job_.schedule.total_steps = 9;
+  EXPECT_OK(Attempt(job_));
+}
+
 TEST_F(LibraryCheckpoints, TheBestWeightsAreKept) {
   // At this rate the loss does not fall at every step.
   job_.optimizer = {"adamw", {{"lr", 1.0}}};

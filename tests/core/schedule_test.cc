@@ -26,5 +26,25 @@ TEST(Schedule, WarmsUpThenDecaysFromTheFullRate) {
       near({8, 8, 8, 4, 4, 3}));
 }
 
+TEST(Schedule, IsIdleFromTheFirstStepWhoseRateIsLostInFloat32) {
+  using enum Schedule::Decay;
+  constexpr int kSteps = 40;
+  for (const Schedule& schedule :
+       std::vector<Schedule>{{kConstant, 2},
+                             {kLinear},
+                             {kLinear, 3, 0, 10},
+                             {kLinear, 0, 1, 10},
+                             {kCosine, 0, 0, 39},
+                             {kCosine, 12, 0, 5},
+                             {.decay = kStep, .warmup_steps = 2, .step_size = 3},
+                             {.decay = kStep, .step_size = 2, .gamma = 0},
+                             {.decay = kStep, .gamma = 0.9},
+                             {.decay = kStep, .gamma = 1}}) {
+    const std::vector<double> rates = Rates(schedule, kSteps);
+    const auto idle = std::ranges::find_if(rates, [](double rate) { return rate < 8 * 0x1p-23; });
+    EXPECT_EQ(schedule.FirstIdleStep(kSteps).value_or(kSteps + 1), idle - rates.begin() + 1);
+  }
+}
+
 }  // namespace
 }  // namespace lockstep::test

@@ -35,5 +35,32 @@ TEST_F(Cores, AreDividedOnlyIfTheyAreAlikeAndEveryThreadGetsOne) {
   EXPECT_THAT(DivideCores({3, 9, 5}, 2, 1, "."), IsEmpty());
 }
 
+TEST_F(Cores, TasksThatShareALimitDivideIt) {
+  for (const bool may_bind : {false, true}) {
+    EXPECT_EQ(CoresPerTask({.mask = 64, .cpuset = 64}, 8, may_bind), 8);
+    EXPECT_EQ(CoresPerTask({.mask = 64, .cpuset = 64, .quota = 8}, 8, may_bind), 1);
+    EXPECT_EQ(CoresPerTask({.mask = 8, .cpuset = 8}, 2, may_bind), 4);
+    EXPECT_EQ(CoresPerTask({.mask = 8, .cpuset = 8, .quota = 0}, 2, may_bind), 1);
+    EXPECT_EQ(CoresPerTask({.mask = 8, .cpuset = 64, .quota = 6}, 1, may_bind), 6);
+  }
+  // As under taskset.
+  EXPECT_EQ(CoresPerTask({.mask = 8, .cpuset = 64}, 4, /*may_bind=*/false), 2);
+}
+
+TEST_F(Cores, ABoundTaskSharesItsMaskOnlyIfTheMasksMustOverlap) {
+  EXPECT_EQ(CoresPerTask({.mask = 8, .cpuset = 64}, 4, /*may_bind=*/true), 8);
+  // Each task is bound to one of two sockets.
+  EXPECT_EQ(CoresPerTask({.mask = 32, .cpuset = 64}, 8, /*may_bind=*/true), 8);
+}
+
+TEST_F(Cores, ABoundProcessFindsItsCpusetAndStaysBound) {
+  const std::vector<int> all = AllowedCores();
+  const CoreBinding bound({all.back()});
+  const CoreLimits limits = CoreLimits::OfThisProcess();
+  EXPECT_EQ(limits.mask, 1);
+  EXPECT_GE(limits.cpuset, std::ssize(all));
+  EXPECT_THAT(AllowedCores(), ElementsAre(all.back()));
+}
+
 }  // namespace
 }  // namespace lockstep::test

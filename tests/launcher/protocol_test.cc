@@ -34,6 +34,15 @@ TEST(Protocol, EventsReachTheMetricsAsTheseLines) {
             R"(.","kind":"bad_link","action":"redo","during":["step"]})");
 }
 
+TEST(Protocol, NamesInAnEvaluationAreShownAsText) {
+  EvalReport eval = {3, 0.5, 10, 0.5};
+  eval.majority_share = 0.5;
+  eval.never_predicted = {"\x1b[2J", "caf\xE9"};
+  eval.never_predicted_count = 2;
+  EXPECT_THAT(FormatEval(eval), HasSubstr(R"(never predicted: '\x1b[2J', 'caf)"));
+  EXPECT_THAT(FormatEvalAsJson(eval), HasSubstr("\"caf\xEF\xBF\xBD\""));
+}
+
 TEST(Protocol, AStatusKeepsItsMarksAndAPathItsBytes) {
   const absl::Status error =
       AsFault(fault::kBadCheckpoint, absl::DataLossError("two\nlines \xFF"), std::vector{2, 5});
