@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <string>
 
@@ -43,8 +44,11 @@ absl::StatusOr<Fd> WriteScratchFile(absl::FunctionRef<absl::Status(ByteSink)> wr
                                                "; set TMPDIR to a folder with more room"));
   };
   LS_TRY(write([&](std::string_view bytes) {
-    buffer += bytes;
-    return buffer.size() < kBufferBytes ? absl::OkStatus() : flush();
+    for (; !bytes.empty(); bytes.remove_prefix(std::min(bytes.size(), kBufferBytes))) {
+      buffer += bytes.substr(0, kBufferBytes);
+      if (buffer.size() >= kBufferBytes) LS_TRY(flush());
+    }
+    return absl::OkStatus();
   }));
   LS_TRY(flush());
   return file;

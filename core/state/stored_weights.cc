@@ -1,11 +1,13 @@
 #include "core/state/stored_weights.h"
 
 #include <algorithm>
+#include <deque>
 #include <filesystem>
 #include <set>
 
 #include "core/base/text.h"
 #include "core/model/model_family.h"
+#include "core/tensor/convert.h"
 #include "nlohmann/json.hpp"
 
 namespace lockstep {
@@ -53,6 +55,27 @@ absl::StatusOr<std::set<std::string>> ListWeightFiles(const fs::path& folder, In
           : "download the model's weights there");
 }
 
+bool LacksRows(const TensorView& table, int64_t rows) {
+  const TensorSpec& spec = table.spec;
+  return IsFloating(spec.dtype) && spec.shape.size() == 2 && spec.elements() > 0 &&
+         spec.shape[0] < rows;
+}
+
+// Each new row is the mean of the stored ones, as in transformers' resize_token_embeddings. A new
+// token then starts out no likelier than an average one. The result points into `values`.
+TensorView AddRows(const TensorView& table, int64_t rows, std::vector<float>& values) {
+  const int64_t stored = table.spec.elements();
+  const int64_t width = table.spec.shape[1];
+  values.resize(rows * width);
+  ReadElements(table, 0, std::span(values).first(stored));
+  std::vector<double> sums(width);
+  for (int64_t i = 0; i < stored; ++i) sums[i % width] += values[i];
+  for (int64_t i = stored; i < rows * width; ++i) {
+    values[i] = static_cast<float>(sums[i % width] / static_cast<double>(table.spec.shape[0]));
+  }
+  return {{DType::kF32, {rows, width}}, reinterpret_cast<const char*>(values.data())};
+}
+
 }  // namespace
 
 absl::StatusOr<StoredWeights> StoredWeights::Open(const Registry& registry, const ModelSpec& spec,
@@ -61,6 +84,8 @@ absl::StatusOr<StoredWeights> StoredWeights::Open(const Registry& registry, cons
   if (!spec.family.empty()) {
     LS_TRY_ASSIGN(stored.family_, At(spec.origin, registry.Find<FamilyDef>(spec.family)));
   }
+  if (spec.config.Has("vocab_size")) stored.vocabulary_size_ = spec.config.GetInt("vocab_size");
+  stored.frozen_ = spec.freeze;
   stored.source_ = spec.weights.empty() ? spec.pretrained : spec.weights;
   if (!spec.weights.empty()) {
     LS_TRY(stored.AddFile(spec.weights, files));
@@ -113,7 +138,19 @@ absl::StatusOr<HostWeights> StoredWeights::Read(const Model& model, const StateL
     if (DescribeNewHead(model))
       options.drawn = {family_->head + ".weight", family_->head + ".bias"};
   }
-  return At(source_, ReadWeights(model, layout, tensors_, options));
+  NamedTensors tensors = tensors_;
+  std::deque<std::vector<float>> grown;
+  for (const std::string& name : family_ != nullptr ? family_->token_tables : Strings()) {
+    const auto found = tensors.find(name);
+    if (found == tensors.end() || !LacksRows(found->second, vocabulary_size_)) continue;
+    if (Matches(frozen_, name)) {
+      return At(frozen_.origin, Invalid("'", name,
+                                        "' is frozen, so the tokens that vocab_size adds "
+                                        "could not be learned; take it out of model.freeze"));
+    }
+    found->second = AddRows(found->second, vocabulary_size_, grown.emplace_back());
+  }
+  return At(source_, ReadWeights(model, layout, std::move(tensors), options));
 }
 
 }  // namespace lockstep

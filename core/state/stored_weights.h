@@ -31,7 +31,8 @@ class StoredWeights {
   // classifier.
   std::optional<std::string> DescribeNewHead(const Model& model) const;
 
-  // A new head is drawn from the seed. Any other difference from the model is an error.
+  // A new head is drawn from the seed, and a larger vocabulary gains rows. Any other difference
+  // from the model is an error.
   absl::StatusOr<HostWeights> Read(const Model& model, const StateLayout& layout,
                                    uint64_t seed) const;
 
@@ -40,6 +41,8 @@ class StoredWeights {
 
   std::string source_;
   const FamilyDef* family_ = nullptr;
+  int64_t vocabulary_size_ = 0;
+  Patterns frozen_;
   std::vector<std::shared_ptr<const Mapping>> mappings_;
   NamedTensors tensors_;  // By the model's own names for them.
 };

@@ -5,6 +5,7 @@
 #include "core/train/evaluation.h"
 #include "core/train/learnability.h"
 #include "core/train/model_warnings.h"
+#include "core/train/outside_weights.h"
 
 namespace lockstep {
 
@@ -64,15 +65,10 @@ absl::Status JobPlan::PlanBatches() {
 absl::Status JobPlan::PlanModel() {
   model_->notes.insert(model_->notes.begin(), data_.notes.begin(), data_.notes.end());
   std::ranges::move(ModelWarnings(job_, *data(mode()), *model_), std::back_inserter(model_->notes));
+  std::ranges::move(NotesOnOverrides(job_.model), std::back_inserter(model_->notes));
   layout_.emplace(*model_, options_.bucket_bytes);
   layout_->Attach(*model_);
   if (!stored_weights_) return absl::OkStatus();
-  if (!job_.model.pretrained.empty() && job_.data.train.format == "text" &&
-      model_->input_rule.max > std::numeric_limits<uint8_t>::max()) {
-    model_->notes.emplace_back(
-        "format text feeds the model bytes rather than the tokens that it was pretrained on; to "
-        "keep what it knows, tokenize the text with tools/tokens.py and use format tokens");
-  }
   if (const std::optional<std::string> note = stored_weights_->DescribeNewHead(*model_)) {
     if (mode() == Mode::kEvaluation) {
       return At(job_.model.origin, Invalid(*note, "; train the model before you evaluate it"));
@@ -150,6 +146,7 @@ absl::Status JobPlan::CheckBestRule() const {
 }
 
 absl::Status JobPlan::CheckValues() const {
+  if (stored_weights_) LS_TRY(CheckTextSuitsWeights(job_, data_.record, *model_));
   LS_TRY(data_.Check(model_->input_rule, model_->target_rule));
   // A run that has begun may always go on, since it cannot change its model.
   if (mode() == Mode::kTraining && job_.start.steps == 0) LS_TRY(CheckModelCanLearn(*this));

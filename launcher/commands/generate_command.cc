@@ -1,41 +1,18 @@
 #include <algorithm>
-#include <cmath>
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
 #include "core/base/resources.h"
+#include "core/base/text.h"
+#include "core/data/formats/tokenizer_choice.h"
 #include "core/infer/predictor.h"
-#include "core/infer/token_sampler.h"
+#include "core/train/outside_weights.h"
 #include "launcher/commands/commands.h"
+#include "launcher/commands/decoding.h"
+#include "launcher/commands/transcript.h"
 
 namespace lockstep {
 namespace {
 
-using Tokens = std::vector<int32_t>;
-
 constexpr int64_t kByteValues = 256;
-
-absl::Status CheckOptions(const GenerateOptions& options) {
-  if (options.prompt.has_value() == options.prompt_ids.has_value()) {
-    return Invalid("give one of --prompt TEXT and --prompt-ids 1,2,3");
-  }
-  return absl::OkStatus();
-}
-
-absl::StatusOr<Tokens> ReadPrompt(const GenerateOptions& options) {
-  Tokens tokens;
-  for (const char byte : options.prompt.value_or("")) tokens.push_back(static_cast<uint8_t>(byte));
-  const std::string ids = options.prompt_ids.value_or("");
-  for (const std::string_view word :
-       absl::StrSplit(ids, absl::ByAnyChar(", \n[]"), absl::SkipEmpty())) {
-    if (absl::SimpleAtoi(word, &tokens.emplace_back())) continue;
-    return Invalid("--prompt-ids: '", word, "' is not a token id; write ids as in 1,2,3");
-  }
-  if (tokens.empty())
-    return Invalid("the prompt is empty; give the model at least one token to go on from");
-  return tokens;
-}
 
 absl::StatusOr<std::unique_ptr<Predictor>> LoadLanguageModel(const Registry& registry,
                                                              const JobFile& file) {
@@ -62,46 +39,70 @@ int64_t ContextLength(const Job& job, const Model& model) {
   return job.model.pretrained.empty() && trained > 0 ? std::min(most, trained) : most;
 }
 
+// A prompt goes in and out as the model's training data did.
+absl::StatusOr<std::unique_ptr<Transcript>> BeginTranscript(const GenerateOptions& options,
+                                                            const DataSpec& data,
+                                                            const Tokenizer& tokenizer,
+                                                            int64_t vocabulary_size) {
+  if (options.prompt_ids) return TranscriptOfIds(*options.prompt_ids);
+  if (!tokenizer.empty()) return TranscriptOfText(tokenizer, *options.prompt, options.chat);
+  if (options.chat) {
+    return Invalid("--chat needs a tokenizer, and this model has none; use --prompt alone");
+  }
+  if (data.train.format != "text" && data.tokenizes && vocabulary_size != kByteValues) {
+    return Invalid("the model has ", Plural(vocabulary_size, "token"),
+                   " but no tokenizer; name a folder "
+                   "that has it with --set data.tokenizer=FOLDER, or pass --prompt-ids");
+  }
+  LS_TRY(CheckWeightsTakeBytes(data, vocabulary_size));
+  return TranscriptOfBytes(*options.prompt);
+}
+
 // Prints each token as it comes.
 absl::Status Generate(Registry& registry, const JobOptions& options,
                       const GenerateOptions& generate) {
-  LS_TRY(CheckOptions(generate));
-  LS_TRY_ASSIGN(Tokens tokens, ReadPrompt(generate));
+  if (generate.prompt.has_value() == generate.prompt_ids.has_value()) {
+    return Invalid("give one of --prompt TEXT and --prompt-ids 1,2,3");
+  }
   LS_TRY_ASSIGN(const JobFile file, LoadJob(registry, options, RunWeights::kRequired));
   LS_TRY_ASSIGN(const auto predictor, LoadLanguageModel(registry, file));
   const Job& job = file.job;
   const Model& model = predictor->model();
+  PrintNotes(NotesOnOverrides(job.model));
+  InputFiles files;
+  LS_TRY_ASSIGN(const Tokenizer tokenizer, ChooseTokenizer(job.data, /*trains=*/false, files));
   const int64_t scores = model.layers.back().output.back();
   int64_t choices = std::min(scores, static_cast<int64_t>(model.input_rule.max) + 1);
-  if (generate.prompt) {
-    if (job.data.train.format != "text" && scores != kByteValues) {
-      return Invalid("--prompt is for models of bytes, and this one has ", scores,
-                     " tokens; pass --prompt-ids, which tools/tokens.py encode makes from text");
-    }
-    choices = std::min(choices, kByteValues);
+  LS_TRY_ASSIGN(const auto transcript, BeginTranscript(generate, job.data, tokenizer, choices));
+  if (generate.prompt && tokenizer.empty()) choices = std::min(choices, kByteValues);
+
+  const std::vector<int32_t>& tokens = transcript->tokens();
+  if (tokens.empty()) {
+    return Invalid("the prompt is empty; give the model at least one token to go on from");
   }
   LS_TRY(At("the prompt", predictor->CheckIds(tokens)));
+  LS_TRY_ASSIGN(const GenerationConfig published, ReadGenerationConfig(job, tokenizer));
+  LS_TRY_ASSIGN(const Decoding decoding, ChooseDecoding(published, generate, std::ssize(tokens)));
   const int64_t context = ContextLength(job, model);
-  if (std::ssize(tokens) + generate.max_new_tokens.value_or(100) - 1 > context) {
+  if (std::ssize(tokens) + decoding.max_new_tokens - 1 > context) {
     PrintNotes({absl::StrCat("the model sees only the last ", context, " tokens")});
   }
-  const Attrs& config = job.model.config;
-  const Ints ends = config.Has("eos_token_id") ? config.GetInts("eos_token_id") : Ints();
-  const TokenSampler sampler = {generate.temperature.value_or(1), generate.top_k.value_or(0),
-                                generate.seed.value_or(0)};
 
-  std::cout << generate.prompt.value_or(absl::StrJoin(tokens, ",")) << std::flush;
-  for (int64_t index = 0; index < generate.max_new_tokens.value_or(100) && std::cout; ++index) {
+  std::cout << transcript->opening() << std::flush;
+  bool is_over = false;
+  for (int64_t index = 0; !is_over && std::cout; ++index) {
     const auto seen = std::span(tokens).last(std::min(context, std::ssize(tokens)));
     LS_TRY_ASSIGN(const Predictor::Output output,
                   predictor->Run({1, std::ssize(seen)}, seen.data()));
-    tokens.push_back(sampler.Draw(std::span(output.values).last(scores).first(choices), index));
-    if (generate.prompt) {
-      std::cout << static_cast<char>(tokens.back()) << std::flush;
-    } else {
-      std::cout << "," << tokens.back() << std::flush;
-    }
-    if (std::ranges::count(ends, tokens.back()) > 0) break;
+    const int32_t token =
+        decoding.sampler.Draw(std::span(output.values).last(scores).first(choices), index, tokens);
+    const bool is_end = std::ranges::count(decoding.end_ids, token) > 0;
+    is_over = is_end || index + 1 == decoding.max_new_tokens;
+    using enum Transcript::Place;
+    LS_TRY_ASSIGN(const std::string text, transcript->Add(token, is_end    ? kEndToken
+                                                                 : is_over ? kLast
+                                                                           : kInside));
+    std::cout << text << std::flush;
   }
   std::cout << "\n";
   return absl::OkStatus();

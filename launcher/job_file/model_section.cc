@@ -129,6 +129,19 @@ absl::Status ReadFamily(const Registry& registry, Section& model, Job& job) {
   return absl::OkStatus();
 }
 
+// The job keeps the list, so that a run still has it when the pretrained folder has gone.
+void ListOverrides(const Registry& registry, YamlNode& node, ModelSpec& spec) {
+  if (spec.pretrained.empty()) return;
+  const auto published = ReadPublishedConfig(registry, spec.pretrained, spec.origin);
+  if (!published.ok() || published->type != spec.family) return;
+  spec.overrides =
+      FindOverrides(**registry.Find<FamilyDef>(spec.family), published->settings, spec.config);
+  const Keys keys = ModelKeys();
+  const Param& param = keys.ParamOf("overrides");
+  std::erase_if(node.children, [&](const YamlNode& entry) { return entry.key == param.name; });
+  if (!spec.overrides.empty()) node.Put(WriteValue(param, spec.overrides)).origin = spec.origin;
+}
+
 }  // namespace
 
 absl::Status ReadModel(const Registry& registry, const Section& root, Job& job) {
@@ -140,10 +153,14 @@ absl::Status ReadModel(const Registry& registry, const Section& root, Job& job) 
   ModelSpec& spec = job.model;
   if (attrs.Has("weights")) spec.weights = attrs.GetString("weights");
   if (attrs.Has("pretrained")) spec.pretrained = attrs.GetString("pretrained");
+  job.data.pretrained = spec.pretrained;
+  spec.overrides = OptionalStrings(attrs, "overrides");
   spec.freeze = {OptionalStrings(attrs, "freeze"), model.OriginOf("freeze")};
   if (attrs.Has("type")) {
     spec.family = attrs.GetString("type");
-    return ReadFamily(registry, model, job);
+    LS_TRY(ReadFamily(registry, model, job));
+    ListOverrides(registry, *root.Get("model"), spec);
+    return absl::OkStatus();
   }
   for (const char* key : {"config", "read_config"}) {
     if (model.Get(key) == nullptr) continue;

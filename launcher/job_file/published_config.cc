@@ -7,6 +7,8 @@
 #include "absl/strings/str_join.h"
 #include "core/base/file.h"
 #include "core/model/model_spec.h"
+#include "launcher/job_file/changes.h"
+#include "launcher/job_file/values.h"
 #include "nlohmann/json.hpp"
 
 namespace lockstep {
@@ -46,18 +48,7 @@ absl::StatusOr<Json> ParseConfig(const std::string& folder, const std::string& o
     return Invalid(origin, ": ", folder, " has no config.json; download it, or give the model's ",
                    "'type', 'config' and 'weights' instead");
   }
-  LS_TRY_ASSIGN(const std::string text, ReadFile(path, kMaxConfigBytes));
-  try {
-    const auto shallow = [](int depth, Json::parse_event_t, const Json&) {
-      return depth <= kMaxConfigDepth;
-    };
-    Json config = Json::parse(text, shallow);
-    if (config.is_object()) return config;
-    return Invalid(path, ": this is not a model's config, which is a JSON object");
-  } catch (const Json::exception& error) {
-    const std::string_view what = error.what();
-    return Invalid(path, ": ", what.substr(what.find(' ') + 1), "; fix it, or download it again");
-  }
+  return ReadJsonObject(path);
 }
 
 // If `key` holds a map, moves that map's entries up one level.
@@ -114,6 +105,21 @@ absl::Status CheckFixedOption(const FamilyDef& family, const YamlNode& entry) {
 
 }  // namespace
 
+absl::StatusOr<Json> ReadJsonObject(const std::string& path) {
+  LS_TRY_ASSIGN(const std::string text, ReadFile(path, kMaxConfigBytes));
+  try {
+    const auto shallow = [](int depth, Json::parse_event_t, const Json&) {
+      return depth <= kMaxConfigDepth;
+    };
+    Json config = Json::parse(text, shallow);
+    if (config.is_object()) return config;
+    return Invalid(path, ": this is not a model's config, which is a JSON object");
+  } catch (const Json::exception& error) {
+    const std::string_view what = error.what();
+    return Invalid(path, ": ", what.substr(what.find(' ') + 1), "; fix it, or download it again");
+  }
+}
+
 absl::StatusOr<PublishedConfig> ReadPublishedConfig(const Registry& registry,
                                                     const std::string& folder,
                                                     const std::string& origin) {
@@ -163,6 +169,32 @@ absl::Status DropIdleSettings(const FamilyDef& family, YamlNode& settings) {
     return family.fixed.contains(entry.key) || Ignores(family, entry.key);
   });
   return absl::OkStatus();
+}
+
+Strings FindOverrides(const FamilyDef& family, const YamlNode& published, const Attrs& config) {
+  // These matter only while training, or to weights that are drawn.
+  const Patterns left_out = {{"*_pdrop", "*dropout", "initializer_range", "zero_init_residual",
+                              std::string(FamilyDef::kClasses)}};
+  YamlNode before = {.kind = Kind::kMap};
+  YamlNode after = before;
+  for (const Param& param : family.params) {
+    if (Matches(left_out, param.name)) continue;
+    // Values are written anew, so that 10000 and 1e4 compare as equal.
+    if (const YamlNode* entry = published.Find(param.name)) {
+      const absl::StatusOr<Attr> value = ReadValue(param, *entry);
+      before.Put(value.ok() ? WriteValue(param, *value) : *entry);
+    } else if (param.default_value) {
+      before.Put(WriteValue(param, *CheckParam(param, *param.default_value)));
+    }
+    if (config.Has(param.name)) after.Put(WriteValue(param, config.Get(param.name)));
+  }
+  for (const YamlNode& entry : published.children) {
+    const bool is_unknown = !Knows(family, entry.key) && !Ignores(family, entry.key);
+    if (is_unknown || !CheckFixedOption(family, entry).ok()) before.Put(entry);
+  }
+  Strings overrides;
+  for (const Change& change : FindChanges(before, after)) overrides.push_back(change.Describe());
+  return overrides;
 }
 
 }  // namespace lockstep

@@ -7,6 +7,7 @@
 
 #include "core/model/model_family.h"
 #include "launcher/job_file/yaml_tree.h"
+#include "nlohmann/json_fwd.hpp"
 
 namespace lockstep {
 
@@ -14,6 +15,9 @@ struct PublishedConfig {
   std::string type;   // A FamilyDef in the registry.
   YamlNode settings;  // A map of the settings, under the family's names for them.
 };
+
+// Reads one of a published folder's files of settings.
+absl::StatusOr<nlohmann::json> ReadJsonObject(const std::string& path);
 
 // `origin` is where the job names the folder.
 absl::StatusOr<PublishedConfig> ReadPublishedConfig(const Registry& registry,
@@ -26,6 +30,10 @@ absl::Status CheckAllAreImplemented(const FamilyDef& family, const YamlNode& set
 
 // Removes the keys that have no effect. Fails if a fixed option has an unsupported value.
 absl::Status DropIdleSettings(const FamilyDef& family, YamlNode& settings);
+
+// Describes each way in which `config` makes the published weights compute something else, or end
+// their texts otherwise, as in "rope_theta from 50.0 to 10.0".
+Strings FindOverrides(const FamilyDef& family, const YamlNode& published, const Attrs& config);
 
 }  // namespace lockstep
 

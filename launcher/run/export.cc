@@ -1,8 +1,11 @@
 #include "launcher/run/export.h"
 
 #include <iostream>
+#include <map>
+#include <set>
 
 #include "core/model/model_family.h"
+#include "launcher/run/generation_config.h"
 #include "launcher/run/names.h"
 #include "nlohmann/json.hpp"
 
@@ -15,16 +18,11 @@ using Json = nlohmann::json;
 constexpr const char* kConfig = "config.json";
 // A key of the config that tells our folders apart. It lists the files that we have copied there.
 constexpr const char* kMark = "lockstep_export";
-constexpr std::array kCopiedFiles = {"added_tokens.json",
-                                     "chat_template.jinja",
-                                     "chat_template.json",
-                                     "generation_config.json",
-                                     "merges.txt",
-                                     "special_tokens_map.json",
-                                     "tokenizer.json",
-                                     "tokenizer.model",
-                                     "tokenizer_config.json",
-                                     "vocab.json"};
+// A key of the config that says how the model differs from the one that its weights were made for.
+constexpr const char* kOverrides = "lockstep_overrides";
+
+// The contents of files, by their paths in the export.
+using Files = std::map<std::string, std::string>;
 
 // Gives no object if the file is missing or damaged.
 Json ReadConfig(const fs::path& folder) {
@@ -37,15 +35,15 @@ bool IsOurs(const fs::path& folder) {
   return ReadFile(folder / kConfig, 1 << 20).value_or("").find(kMark) != std::string::npos;
 }
 
-// Gives those of kCopiedFiles that an export has put in `folder` or would take from `source`.
-Strings CopiedFiles(const fs::path& folder, const std::string& source = "") {
+// Gives the files beside the config and the weights that an export has put in `folder`.
+Strings ListedFiles(const fs::path& folder) {
   const Json config = ReadConfig(folder);
-  const Json listed = config.contains(kMark) ? config[kMark] : Json::array();
   Strings names;
-  for (const char* name : kCopiedFiles) {
-    if (std::find(listed.begin(), listed.end(), name) != listed.end() ||
-        (!source.empty() && Exists(fs::path(source) / name)))
-      names.emplace_back(name);
+  if (!config.contains(kMark)) return names;
+  for (const Json& name : config[kMark]) {
+    if (name == kGenerationConfig || (name.is_string() && IsTokenizerFile(name))) {
+      names.push_back(name);
+    }
   }
   return names;
 }
@@ -56,40 +54,82 @@ absl::Status CopyInto(const fs::path& folder, const fs::path& file) {
 }
 
 // An absent setting is written as null, or transformers would put in the ids of its own tokenizer.
-std::string FormatConfig(const ModelSpec& spec, const FamilyDef& family, const Strings& copied) {
+Json MakeConfig(const ModelSpec& spec, const FamilyDef& family) {
   Json config = {{"architectures", Json::array({family.architecture})},
                  {"model_type", spec.family},
-                 {"torch_dtype", "float32"},
-                 {kMark, copied}};
+                 {"torch_dtype", "float32"}};
   for (const Param& param : family.params) {
     Json& value = config[param.name];
     if (!spec.config.Has(param.name)) continue;
     std::visit([&](const auto& held) { value = held; }, spec.config.Get(param.name));
     if (value.is_array() && value.size() == 1) value = Json(value.front());
   }
-  return config.dump(2) + "\n";
+  if (!spec.overrides.empty()) config[kOverrides] = spec.overrides;
+  return config;
 }
 
-absl::Status WriteFolder(const ModelSpec& spec, const FamilyDef& family, const fs::path& weights,
-                         const fs::path& folder) {
+// Gives the tokenizer's files. Its own config.json gives way to the model's, which therefore has to
+// name the class that transformers would have chosen by that file.
+Files TakeTokenizer(const Tokenizer& tokenizer, Json& config) {
+  Files files = tokenizer.files;
+  const Json own = Json::parse(files[kConfig], nullptr, /*allow_exceptions=*/false);
+  files.erase(kConfig);
+  if (own.contains("tokenizer_class")) {
+    config["tokenizer_class"] = own["tokenizer_class"];
+  } else if (!tokenizer.class_name.empty() &&
+             !(own.contains("model_type") && own["model_type"] == config["model_type"])) {
+    config["tokenizer_class"] = tokenizer.class_name;
+  }
+  return files;
+}
+
+absl::Status AddGenerationConfig(const JobPlan& plan, Json& config, Files& files) {
+  LS_TRY_ASSIGN(const GenerationConfig generation,
+                ReadGenerationConfig(plan.job(), plan.data().record.tokenizer));
+  if (!generation.path.empty()) {
+    files[kGenerationConfig] = generation.settings.dump(2) + "\n";
+  } else if (generation.settings.contains("eos_token_id")) {
+    config["eos_token_id"] = generation.settings["eos_token_id"];
+  }
+  return absl::OkStatus();
+}
+
+absl::Status MakeExportFolder(const fs::path& folder) {
   std::error_code error;
   fs::create_directory(folder, error);
-  if (error) return Invalid("cannot create it: ", error.message());
+  return error ? Invalid("cannot create it: ", error.message()) : absl::OkStatus();
+}
+
+absl::Status WriteFolder(const JobPlan& plan, const FamilyDef& family, const fs::path& weights,
+                         const fs::path& folder) {
+  const ModelSpec& spec = plan.job().model;
+  LS_TRY(MakeExportFolder(folder));
   if (!IsOurs(folder) && (Exists(folder / kConfig) || Exists(folder / run_file::kModel))) {
     return Invalid("it holds a model that no run wrote; move that away");
   }
-  LS_TRY(ReplaceFile(folder / kConfig,
-                     FormatConfig(spec, family, CopiedFiles(folder, spec.pretrained)),
-                     kUnfinished));
-  if (spec.pretrained.empty()) return CopyInto(folder, weights);
-  for (const char* name : kCopiedFiles) {
-    const fs::path file = fs::path(spec.pretrained) / name;
-    if (Exists(file)) LS_TRY(CopyInto(folder, file));
+  Json config = MakeConfig(spec, family);
+  Files files = TakeTokenizer(plan.data().record.tokenizer, config);
+  // The weights are worth having even if the published settings cannot be read.
+  if (const absl::Status added = AddGenerationConfig(plan, config, files); !added.ok()) {
+    std::cerr << "Warning: " << folder.string()
+              << " has no settings for generation: " << added.message() << "\n";
   }
-  if (!Exists(spec.pretrained) && !Exists(folder / "tokenizer_config.json") &&
-      !Exists(folder / "tokenizer.json")) {
+  std::set<std::string> names;
+  for (std::string& name : ListedFiles(folder)) names.insert(std::move(name));
+  for (const auto& [name, contents] : files) names.insert(name);
+  config[kMark] = names;
+  LS_TRY(ReplaceFile(
+      folder / kConfig,
+      config.dump(2, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) + "\n",
+      kUnfinished));
+  for (const auto& [name, contents] : files) {
+    LS_TRY(MakeExportFolder((folder / name).parent_path()));
+    LS_TRY(ReplaceFile(folder / name, contents, kUnfinished));
+  }
+  if (!spec.pretrained.empty() && !Exists(spec.pretrained) && !names.contains(kGenerationConfig)) {
     std::cerr << "Warning: " << spec.pretrained << " has gone, so " << folder.string()
-              << " has no tokenizer; copy its files there\n";
+              << " lacks any " << kGenerationConfig << (names.empty() ? " and tokenizer" : "")
+              << " that it had; copy those files there\n";
   }
   return CopyInto(folder, weights);  // The weights come last, and so vouch for the rest.
 }
@@ -104,7 +144,7 @@ absl::Status ExportModel(const JobPlan& plan, const fs::path& folder) {
   if (family->architecture.empty()) return absl::OkStatus();
   const fs::path target = folder / run_file::kExport;
   LS_TRY(At(target.string() + " was not written",
-            WriteFolder(spec, *family, folder / run_file::kModel, target)));
+            WriteFolder(plan, *family, folder / run_file::kModel, target)));
   std::cout << "Saved " << target.string() << " for from_pretrained\n";
   return absl::OkStatus();
 }
@@ -112,7 +152,7 @@ absl::Status ExportModel(const JobPlan& plan, const fs::path& folder) {
 absl::Status RemoveExport(const fs::path& folder) {
   const fs::path target = folder / run_file::kExport;
   if (!IsOurs(target)) return absl::OkStatus();
-  Strings names = CopiedFiles(target);
+  Strings names = ListedFiles(target);
   names.insert(names.end(), {run_file::kModel, kConfig});  // The mark goes last.
   std::error_code error;
   for (const std::string& name : names) {
@@ -121,8 +161,10 @@ absl::Status RemoveExport(const fs::path& folder) {
       if (error) return Invalid("cannot remove ", (target / file).string(), ": ", error.message());
     }
   }
-  if (!fs::is_symlink(target, error))
-    fs::remove(target, error);  // This fails, harmlessly, if the user has files there.
+  for (const fs::path& emptied : {target / "additional_chat_templates", target}) {
+    // This fails, harmlessly, if the user has files there.
+    if (!fs::is_symlink(emptied, error)) fs::remove(emptied, error);
+  }
   return absl::OkStatus();
 }
 

@@ -112,11 +112,13 @@ void RegisterGpt2(Registry& registry) {
                               .fixed = {{"add_cross_attention", "false"},
                                         {"scale_attn_by_inverse_layer_idx", "false"},
                                         {"scale_attn_weights", "true"}},
-                              .ignored = {"n_ctx", "summary_*", "reorder_and_upcast_attn"},
+                              .ignored = {"n_ctx", "summary_*", "reorder_and_upcast_attn",
+                                          "n_special", "predict_special_tokens"},
                               .layers = ListGpt2Layers,
                               .own_layers = {{"conv1d", conv1d}, {"packed_attention", attention}},
                               .finish = FinishGpt2,
                               .tensor_name = Gpt2TensorName,
+                              .token_tables = {"transformer.wte.weight", "lm_head.weight"},
                               .architecture = "GPT2LMHeadModel"}));
 }
 

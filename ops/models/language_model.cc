@@ -2,6 +2,13 @@
 
 namespace lockstep {
 
+Strings GenerationKeys() {
+  return {"do_sample",      "temperature",  "top_k",
+          "top_p",          "typical_p",    "m??_length",
+          "max_new_tokens", "num_beam*",    "num_return_sequences",
+          "*_penalty",      "*_ngram_size", "early_stopping"};
+}
+
 FamilyDef LanguageModel(FamilyDef family) {
   using enum ParamType;
   constexpr Bounds kId = {.min = -1, .max = kSize.max};
@@ -24,10 +31,7 @@ FamilyDef LanguageModel(FamilyDef family) {
   const Strings running = {
       "use_cache",           "return_dict*", "output_*",       "gradient_checkpointing",
       "attn_implementation", "is_decoder",   "tf_legacy_loss", "chunk_size_feed_forward"};
-  const Strings generating = {"do_sample", "temperature", "top_k",     "top_p",
-                              "typical_p", "m??_length",  "num_beam*", "num_return_sequences",
-                              "*_penalty", "*_ngram_size"};
-  for (const Strings& keys : {records, running, generating}) {
+  for (const Strings& keys : {records, running, GenerationKeys()}) {
     family.ignored.insert(family.ignored.end(), keys.begin(), keys.end());
   }
   return family;
@@ -64,7 +68,8 @@ void FinishLanguageModel(const Attrs& config, Model& model) {
   }
   model.input_rule.explanation =
       absl::StrCat("the model's vocab_size is ", config.GetInt("vocab_size"),
-                   "; tokenize with the model's own tokenizer, or raise model.config.vocab_size");
+                   "; tokenize with the model's own tokenizer, or if tokens were added to that, "
+                   "raise model.config.vocab_size to its size");
 }
 
 std::string WithPrefix(const std::string& published, const std::string& prefix) {

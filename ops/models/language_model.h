@@ -11,6 +11,9 @@ namespace lockstep {
 
 inline constexpr Bounds kBlockCount = {.min = 1, .max = 1000};
 
+// Globs for the settings for generation that an older config.json may hold.
+Strings GenerationKeys();
+
 // Adds the settings, and the keys to ignore, that every config.json may have.
 FamilyDef LanguageModel(FamilyDef family);
 

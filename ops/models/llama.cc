@@ -65,28 +65,30 @@ std::optional<std::string> LlamaTensorName(const std::string& published) {
 
 void RegisterLlama(Registry& registry) {
   using enum ParamType;
-  registry.Add("llama",
-               LanguageModel({.params = {{"vocab_size", kInt, 32000, kSize},
-                                         {"hidden_size", kInt, 4096, kSize},
-                                         {"intermediate_size", kInt, 11008, kSize},
-                                         {"num_hidden_layers", kInt, 32, kBlockCount},
-                                         {"num_attention_heads", kInt, 32, kSize},
-                                         Optional("num_key_value_heads", kInt, kSize),
-                                         Optional("head_dim", kInt, kSize),
-                                         ActivationParam("hidden_act", "silu"),
-                                         {"max_position_embeddings", kInt, 2048, kSize},
-                                         {"rms_norm_eps", kFloat, 1e-6, kPositive},
-                                         {"rope_theta", kFloat, 10000.0, {.min = 1}},
-                                         Flag("attention_bias", false),
-                                         {"attention_dropout", kFloat, 0.0, kZeroToOne},
-                                         Flag("mlp_bias", false),
-                                         Flag("tie_word_embeddings", false)},
-                              .fixed = {{"rope_scaling", "null"}, {"rope_type", "default"}},
-                              .ignored = {"is_llama_config", "pretraining_tp"},
-                              .layers = ListLlamaLayers,
-                              .finish = FinishLlama,
-                              .tensor_name = LlamaTensorName,
-                              .architecture = "LlamaForCausalLM"}));
+  registry.Add(
+      "llama",
+      LanguageModel({.params = {{"vocab_size", kInt, 32000, kSize},
+                                {"hidden_size", kInt, 4096, kSize},
+                                {"intermediate_size", kInt, 11008, kSize},
+                                {"num_hidden_layers", kInt, 32, kBlockCount},
+                                {"num_attention_heads", kInt, 32, kSize},
+                                Optional("num_key_value_heads", kInt, kSize),
+                                Optional("head_dim", kInt, kSize),
+                                ActivationParam("hidden_act", "silu"),
+                                {"max_position_embeddings", kInt, 2048, kSize},
+                                {"rms_norm_eps", kFloat, 1e-6, kPositive},
+                                {"rope_theta", kFloat, 10000.0, {.min = 1}},
+                                Flag("attention_bias", false),
+                                {"attention_dropout", kFloat, 0.0, kZeroToOne},
+                                Flag("mlp_bias", false),
+                                Flag("tie_word_embeddings", false)},
+                     .fixed = {{"rope_scaling", "null"}, {"rope_type", "default"}},
+                     .ignored = {"is_llama_config", "max_sequence_length", "pretraining_tp"},
+                     .layers = ListLlamaLayers,
+                     .finish = FinishLlama,
+                     .tensor_name = LlamaTensorName,
+                     .token_tables = {"model.embed_tokens.weight", "lm_head.weight"},
+                     .architecture = "LlamaForCausalLM"}));
 }
 
 }  // namespace lockstep

@@ -33,6 +33,7 @@ _ORDER = [
     "backends/mpi",
     "lockstep",
     "launcher/system",
+    "launcher/python",
     "launcher/job_file",
     "launcher/profile",
     "launcher/protocol",

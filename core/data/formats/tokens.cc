@@ -1,69 +1,26 @@
 // The formats text and tokens: windows on the bytes, or the tokens, of one or more files.
 
-#include <glob.h>
-
 #include <algorithm>
 #include <array>
 #include <cstring>
-#include <filesystem>
 #include <mutex>
 
-#include "absl/cleanup/cleanup.h"
-#include "absl/strings/str_replace.h"
 #include "core/base/hash.h"
 #include "core/base/random.h"
 #include "core/base/text.h"
+#include "core/data/formats/file_pattern.h"
 #include "core/data/formats/format.h"
 #include "core/data/formats/string_list.h"
 #include "core/data/formats/text_encoding.h"
 #include "core/data/formats/token_file.h"
 #include "core/data/stored_column.h"
 #include "core/tensor/convert.h"
+#include "nlohmann/json.hpp"
 
 namespace lockstep {
 namespace {
 
-namespace fs = std::filesystem;
-
-constexpr size_t kMaxFiles = 25'000;  // Each is mapped, and Linux allows a process 65,530 maps.
 constexpr int64_t kMaxHeldOpen = 128;
-
-// The folders at the start of a pattern may have brackets in their names.
-std::string EscapeExistingFolders(const fs::path& pattern) {
-  fs::path folder = pattern.parent_path();
-  for (std::error_code ignored; folder.has_relative_path() && !fs::is_directory(folder, ignored);) {
-    folder = folder.parent_path();
-  }
-  return absl::StrReplaceAll(folder.string(),
-                             {{"\\", "\\\\"}, {"[", "\\["}, {"*", "\\*"}, {"?", "\\?"}}) +
-         pattern.string().substr(folder.string().size());
-}
-
-absl::Status ListFiles(const std::string& pattern, ByteSink add) {
-  std::error_code ignored;
-  if (fs::is_directory(pattern, ignored)) {
-    return Invalid(pattern, " is a folder; name a file, or a pattern such as ",
-                   (fs::path(pattern) / "train*").string());
-  }
-  if (fs::exists(pattern, ignored) || pattern.find_first_of("*?[") == std::string::npos) {
-    return add(pattern);
-  }
-  glob_t found{};
-  const absl::Cleanup release = [&] { globfree(&found); };
-  glob(EscapeExistingFolders(pattern).c_str(), GLOB_NOSORT | GLOB_MARK, nullptr, &found);
-  Strings paths(found.gl_pathv, found.gl_pathv + found.gl_pathc);
-  std::erase_if(paths, [](const std::string& path) { return path.ends_with('/'); });
-  if (paths.empty()) {
-    return Invalid("no file matches ", pattern, "; relative paths start at the current directory");
-  }
-  if (paths.size() > kMaxFiles) {
-    return Invalid(pattern, " matches more than the limit of ", Plural(kMaxFiles, "file"),
-                   "; join them into fewer");
-  }
-  std::ranges::sort(paths);
-  for (const std::string& path : paths) LS_TRY(add(path));
-  return absl::OkStatus();
-}
 
 struct Shard {
   std::string path;
@@ -167,18 +124,64 @@ class TokenColumn : public StoredColumn {
   int64_t offset_;
 };
 
-absl::StatusOr<Shard> OpenShard(const FormatContext& context, std::string_view path,
-                                bool is_one_of_many) {
+absl::StatusOr<std::shared_ptr<const Mapping>> MapOneOf(const FormatContext& context,
+                                                        const StringList& paths, int64_t index) {
+  const std::string path(paths[index]);
+  return At(context.source.origin, paths.size() > kMaxHeldOpen ? context.files.MapOneOfMany(path)
+                                                               : context.files.Map(path));
+}
+
+absl::StatusOr<Shard> OpenShard(const FormatContext& context, const StringList& paths,
+                                int64_t index) {
+  const std::string_view path = paths[index];
   Shard shard = {.path = std::string(path)};
-  LS_TRY_ASSIGN(shard.file,
-                At(context.source.origin, is_one_of_many ? context.files.MapOneOfMany(shard.path)
-                                                         : context.files.Map(shard.path)));
+  LS_TRY_ASSIGN(shard.file, MapOneOf(context, paths, index));
   const std::string_view bytes = shard.file->bytes();
   shard.tokens = {{DType::kU8, {std::ssize(bytes)}}, shard.file->data()};
   if (context.source.format == "tokens") {
     LS_TRY_ASSIGN(shard.tokens, At(path, ParseTokenFile(bytes)));
   } else if (MarkedEncoding(bytes).value_or("UTF-8") != "UTF-8") {
     return Invalid(path, " is UTF-16, whose bytes are not those of a prompt; save it as UTF-8");
+  }
+  return shard;
+}
+
+absl::Status TokenizeFiles(const FormatContext& context, const StringList& paths, ByteSink write) {
+  if (!context.spec.tokenize_texts) {
+    return At(context.source.origin,
+              Invalid("only the lockstep program can tokenize text; write the ids with "
+                      "tools/tokens.py text, and use format: tokens"));
+  }
+  std::vector<std::shared_ptr<const Mapping>> files(paths.size());
+  std::vector<NamedText> texts(paths.size());
+  for (int64_t i = 0; i < paths.size(); ++i) {
+    LS_TRY_ASSIGN(files[i], MapOneOf(context, paths, i));
+    texts[i] = {paths[i], files[i]->bytes()};
+  }
+  return context.spec.tokenize_texts(context.record.tokenizer, texts, write);
+}
+
+// Gives the ids of all the files in a row, and adds to the record what transformers said of the
+// tokenizer.
+absl::StatusOr<Shard> OpenTokenized(const FormatContext& context, const StringList& paths) {
+  Shard shard = {.path = context.source.path};
+  LS_TRY_ASSIGN(shard.file, context.files.Derive("ids of " + shard.path, [&](ByteSink write) {
+    return TokenizeFiles(context, paths, write);
+  }));
+  const std::string_view bytes = shard.file->bytes();
+  const size_t start = bytes.find('\n') + 1;
+  Tokenizer& tokenizer = context.record.tokenizer;
+  try {
+    const auto head = nlohmann::json::parse(bytes.substr(0, start));
+    const DType dtype = head.at("bytes_per_id") == 2 ? DType::kU16 : DType::kU32;
+    const auto count = static_cast<int64_t>((bytes.size() - start) / SizeOf(dtype));
+    shard.tokens = {{dtype, {count}}, bytes.data() + start};
+    head.at("class_name").get_to(tokenizer.class_name);
+    for (const int64_t id : head.at("end_ids").get<Ints>()) {
+      if (std::ranges::count(tokenizer.end_ids, id) == 0) tokenizer.end_ids.push_back(id);
+    }
+  } catch (const nlohmann::json::exception&) {
+    return absl::UnavailableError("the tokenizer's output is malformed; install Lockstep again");
   }
   return shard;
 }
@@ -195,8 +198,11 @@ absl::StatusOr<Dataset> OpenTokens(const FormatContext& context) {
                 }));
   std::vector<Shard> shards;
   Strings too_short;
-  for (int64_t i = 0; i < paths.size(); ++i) {
-    LS_TRY_ASSIGN(Shard shard, OpenShard(context, paths[i], paths.size() > kMaxHeldOpen));
+  const bool is_text = source.format == "text";
+  const bool tokenizes = is_text && !context.record.tokenizer.empty();
+  for (int64_t i = 0; i < (tokenizes ? 1 : paths.size()); ++i) {
+    LS_TRY_ASSIGN(Shard shard,
+                  tokenizes ? OpenTokenized(context, paths) : OpenShard(context, paths, i));
     const int64_t first = shards.empty() ? 0 : shards.back().samples.end;
     shard.samples = {first, first + (shard.tokens.spec.elements() - 1) / length};
     if (shard.samples.size() > 0) {
@@ -205,10 +211,10 @@ absl::StatusOr<Dataset> OpenTokens(const FormatContext& context) {
       too_short.push_back(shard.path);
     }
   }
-  const std::string needed = Plural(length + 1, source.format == "text" ? "byte" : "token");
+  const std::string needed = Plural(length + 1, is_text && !tokenizes ? "byte" : "token");
   if (shards.empty()) {
     return At(source.origin, Invalid(source.path, " is too short: a sample needs ", needed,
-                                     " from one file; lower sequence_length"));
+                                     tokenizes ? "" : " from one file", "; lower sequence_length"));
   }
   if (!too_short.empty()) {
     context.notes.push_back(absl::StrCat("left out ", Plural(std::ssize(too_short), "file"),

@@ -1,0 +1,82 @@
+#include "launcher/python/content_cache.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdlib>
+#include <filesystem>
+#include <iostream>
+#include <optional>
+
+#include "core/base/hash.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::optional<fs::path> CacheFolder() {
+  for (const auto& [variable, inner] : {std::pair{"LOCKSTEP_CACHE", "prepared"},
+                                        {"XDG_CACHE_HOME", "lockstep/prepared"},
+                                        {"HOME", ".cache/lockstep/prepared"}}) {
+    const char* value = std::getenv(variable);
+    if (value != nullptr && *value != '\0') return fs::path(value) / inner;
+  }
+  return std::nullopt;
+}
+
+// The lock only saves work, so failing to get it is no error. A stop signal ends the wait.
+Fd LockEntry(const std::string& entry) {
+  Fd lock(open((entry + ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
+  if (lock.valid() && flock(lock.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    std::cerr << "Waiting for another process that prepares the same data\n";
+    flock(lock.get(), LOCK_EX);
+  }
+  return lock;
+}
+
+// An entry is the bytes' hash and then the bytes.
+std::optional<std::string_view> BytesOfEntry(std::string_view entry) {
+  const size_t start = FormatHash(0).size();
+  if (entry.size() < start || !entry.starts_with(FormatHash(HashBytes(entry.substr(start))))) {
+    return std::nullopt;
+  }
+  return entry.substr(start);
+}
+
+void SaveEntry(const std::string& entry, std::string_view bytes) {
+  const std::string hash = FormatHash(HashBytes(bytes));
+  const std::string draft = entry + ".partial";
+  if (!WriteFileDurably(draft, std::array<std::string_view, 2>{hash, bytes}).ok() ||
+      !PublishFile(draft, entry).ok()) {
+    unlink(draft.c_str());
+  }
+}
+
+}  // namespace
+
+absl::Status WriteCached(uint64_t key,
+                         absl::FunctionRef<absl::StatusOr<std::shared_ptr<Mapping>>()> compute,
+                         ByteSink write) {
+  std::string entry;
+  Fd lock;
+  if (const std::optional<fs::path> folder = CacheFolder()) {
+    // The entries are the user's data in another form, so nobody else may read them.
+    std::error_code ignored;
+    if (fs::create_directories(*folder, ignored)) {
+      fs::permissions(*folder, fs::perms::owner_all, ignored);
+    }
+    entry = *folder / FormatHash(key);
+    lock = LockEntry(entry);
+    if (const auto file = MapForReading(entry); file.ok()) {
+      if (const auto bytes = BytesOfEntry((*file)->bytes())) return write(*bytes);
+    }
+  }
+  LS_TRY_ASSIGN(const std::shared_ptr<Mapping> result, compute());
+  if (!entry.empty()) SaveEntry(entry, result->bytes());
+  return write(result->bytes());
+}
+
+}  // namespace lockstep

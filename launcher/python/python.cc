@@ -1,0 +1,87 @@
+#include "launcher/python/python.h"
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstdlib>
+
+#include "absl/time/clock.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The current directory is taken off the path, so that no file of the user's stands in for a
+// module.
+constexpr const char* kBootstrap = R"(import sys
+if sys.version_info < (3, 10): sys.exit("Lockstep needs Python 3.10 or later")
+sys.path = [folder for folder in sys.argv[2:] + sys.path if folder]
+sys.dont_write_bytecode = True
+from lockstep.service import serve
+serve(int(sys.argv[1])))";
+
+constexpr std::string_view kChoosePython =
+    "set LOCKSTEP_PYTHON to a Python of version 3.10 or later, after pip install transformers "
+    "jinja2 in it";
+
+}  // namespace
+
+fs::path PythonPackageFolder() {
+  std::error_code ignored;
+  const fs::path program = fs::read_symlink("/proc/self/exe", ignored);
+  // The first is an installation's, and the second is where Bazel puts it.
+  for (const fs::path& folder : {program.parent_path().parent_path() / "share/lockstep/python",
+                                 fs::path(program.string() + ".runfiles/lockstep/python")}) {
+    if (Exists(folder / "lockstep/service.py")) return folder;
+  }
+  return {};
+}
+
+absl::StatusOr<Python> Python::Start(std::vector<int> inherited) {
+  const char* chosen = std::getenv("LOCKSTEP_PYTHON");
+  std::string program = chosen != nullptr && *chosen != '\0' ? chosen : "python3";
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    return SystemError("cannot start ", program);
+  }
+  Fd ours(ends[0]);
+  const Fd theirs(ends[1]);
+  inherited.push_back(theirs.get());
+  signal(SIGCHLD, SIG_DFL);  // If it were inherited as ignored, the child's status would be lost.
+  LS_TRY_ASSIGN(Child child,
+                Child::StartCommand({program, "-c", kBootstrap, absl::StrCat(theirs.get()),
+                                     PythonPackageFolder().string()},
+                                    inherited));
+  return Python(std::move(program), std::move(child), std::move(ours));
+}
+
+absl::StatusOr<std::string> Python::Exchange(const nlohmann::json& call) {
+  const std::string line =
+      call.dump(-1, ' ', /*ensure_ascii=*/false, nlohmann::json::error_handler_t::replace) + "\n";
+  if (!WriteAll(channel_, line).ok()) return ExplainEnd();
+  std::string reply;
+  for (std::array<char, 4096> buffer; !reply.ends_with('\n');) {
+    const ssize_t count = read(channel_.get(), buffer.data(), buffer.size());
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) return ExplainEnd();
+    reply.append(buffer.data(), count);
+  }
+  return reply;
+}
+
+absl::Status Python::ExplainEnd() {
+  const absl::Time deadline = absl::Now() + absl::Seconds(5);
+  std::optional<Child::End> end = child_.Reap();
+  for (; !end && absl::Now() < deadline; end = child_.Reap()) absl::SleepFor(absl::Milliseconds(1));
+  if (end && end->status == Child::kCannotRun) {
+    return Invalid("a tokenizer needs Python, but ", program_, " cannot be run; ", kChoosePython);
+  }
+  return absl::UnavailableError(
+      absl::StrCat(program_, " ", end ? end->how : "fell silent", " while it ran the tokenizer",
+                   end && end->signal != 0 ? "" : absl::StrCat("; ", kChoosePython)));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,23 @@
+// Text to ids and back, by transformers' own tokenizers.
+
+#ifndef LOCKSTEP_LAUNCHER_PYTHON_TOKENIZING_H_
+#define LOCKSTEP_LAUNCHER_PYTHON_TOKENIZING_H_
+
+#include <span>
+#include <vector>
+
+#include "core/data/tokenizer.h"
+#include "launcher/python/python.h"
+
+namespace lockstep {
+
+// Starts Python and has it load the tokenizer, for the methods `encode` and `decode`.
+absl::StatusOr<Python> StartTokenizer(const Tokenizer& tokenizer, std::vector<int> inherited = {});
+
+// A TokenizeTexts. It starts Python only if the cache has no ids for these contents.
+absl::Status TokenizeInPython(const Tokenizer& tokenizer, std::span<const NamedText> texts,
+                              ByteSink write);
+
+}  // namespace lockstep
+
+#endif  // LOCKSTEP_LAUNCHER_PYTHON_TOKENIZING_H_
