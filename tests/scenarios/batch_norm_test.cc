@@ -57,7 +57,7 @@ TEST_F(GlobalBatchNorm, AResumeOnOtherRanksKeepsTheWholeBatch) {
 }
 
 TEST_F(GlobalBatchNorm, ABadLinkInMidRunIsCaughtAndChangesNoLoss) {
-  Train(2, "--drill link-zeros:from=0,to=1,step=5");
+  Train(2, "--drill zero-link:from=0,to=1,step=5");
   EXPECT_THAT(Faults(), Not(testing::IsEmpty()));
   ExpectOneRanksLosses();
 }
