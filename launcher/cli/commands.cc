@@ -96,20 +96,32 @@ void AddGenerate(CommandTable& table) {
   auto& options = command.Hold<GenerateOptions>();
   CLI::App& flags = command.parser;
   CLI::Option* text =
-      flags.add_option("--prompt", options.prompt, "For a model of bytes")->option_text("TEXT");
-  flags.add_option("--prompt-ids", options.prompt_ids, "For a model of tokens")
+      flags.add_option("--prompt", options.prompt, "Text, for the model's tokenizer or as bytes")
+          ->option_text("TEXT");
+  flags.add_flag("--chat", options.chat, "The prompt is a user's turn; print the answer")
+      ->needs(text);
+  flags.add_option("--prompt-ids", options.prompt_ids, "Take and print token ids")
       ->excludes(text)
       ->option_text("1,2,3");
-  flags.add_option("--max-new-tokens", options.max_new_tokens, "Default: 100")
+  flags.add_option("--max-new-tokens", options.max_new_tokens, "Default: the model's, or 100")
       ->check(CLI::Range(1, 1 << 24))
       ->option_text("N");
   flags
-      .add_option("--temperature", options.temperature, "0 takes the likeliest token (default: 1)")
+      .add_option("--temperature", options.temperature,
+                  "0 takes the likeliest (default: the model's, or 1)")
       ->check(CLI::Range(0.0, 1e6))
       ->option_text("T");
-  flags.add_option("--top-k", options.top_k, "Draw from the K likeliest (default: all)")
+  flags.add_option("--top-k", options.top_k, "Draw from the K likeliest; 0 is all")
       ->check(CLI::Range(0, 1 << 30))
       ->option_text("K");
+  flags.add_option("--top-p", options.top_p, "Draw from the likeliest that add up to P")
+      ->check(CLI::Range(0.0, 1.0))
+      ->option_text("P");
+  flags
+      .add_option("--repetition-penalty", options.repetition_penalty,
+                  "Above 1, earlier tokens are less likely")
+      ->check(CLI::Range(0.01, 100.0))
+      ->option_text("R");
   flags.add_option("--seed", options.seed, "Of the draws (default: 0)")->option_text("N");
   command.run = [&] { return GenerateCommand(command.registry, job, options); };
 }

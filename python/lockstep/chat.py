@@ -274,7 +274,7 @@ class ChatEncoder:
                 if end >= 0 and content.strip() in text[len(before) : end]:
                     return len(before), end + len(ending)
         raise Error(
-            f"the chat template rewrites the text around message {index + 1}, so that answer cannot "
-            "be found; give it a line of its own, or mark the template's answers with "
+            f"the chat template rewrites the text around message {index + 1}, so that answer "
+            "cannot be found; give it a line of its own, or mark the template's answers with "
             "{% generation %}"
         )

@@ -88,10 +88,12 @@ install_shared_library() {
   sed "s/@VERSION@/$version/" "$ROOT/tools/package/lockstep.pc" >"$1/lib/pkgconfig/lockstep.pc"
 }
 
-# The manual and the examples, laid out as in the checkout so that their links and paths hold.
+# The manual, the examples and the Python package, laid out as in the checkout so that their links
+# and paths hold.
 install_manual() {
-  (cd "$ROOT" && find README.md CHANGELOG.md CONTRIBUTING.md configs docs examples tools/tokens.py \
-    -type f ! -name BUILD.bazel ! -name '*.so' ! -path '*/runs/*' ! -path '*/__pycache__/*') |
+  (cd "$ROOT" && find README.md CHANGELOG.md CONTRIBUTING.md configs docs examples python \
+    tools/tokens.py -type f ! -name BUILD.bazel ! -name '*.so' ! -path '*/runs/*' \
+    ! -path '*/__pycache__/*') |
     install_listed "$ROOT" "$1/share/lockstep"
 }
 

@@ -60,6 +60,7 @@ check_contents() {
   done
   for file in lib/lockstep/plugins/mpi.so share/lockstep/configs/fashion_cnn.yaml \
     share/bash-completion/completions/lockstep share/lockstep/{job.schema.json,CHANGELOG.md} \
+    share/lockstep/{tools/tokens.py,python/lockstep/service.py} \
     share/lockstep/licenses/{README.md,onednn/LICENSE,libgomp/COPYING3}; do
     [[ -s $PREFIX/$file ]] || fail "the archive lacks $file"
   done
