@@ -3,6 +3,7 @@
 #include "launcher/commands/without_folder.h"
 #include "launcher/preflight/facts.h"
 #include "launcher/protocol/events.h"
+#include "launcher/run/result.h"
 
 namespace lockstep {
 namespace {
@@ -37,6 +38,7 @@ ExitCode EvalCommand(Registry& registry, const JobOptions& job, const EvalOption
   const auto machine = JoinWithoutFolder(
       registry, JoinRequestOf(registry, *checked, checked->file.resolved, fingerprints), *checked);
   if (!machine.ok()) return PrintSetupError(machine.status());
+  SayWhichWeights(checked->file.job.model);
   PrintNotes(checked->plan->model().notes);
   const absl::StatusOr<EvalReport> report = Evaluate(*checked, **machine);
   if (!report.ok()) return PrintError(ExitCode::kFailed, report.status());

@@ -8,6 +8,7 @@
 #include "launcher/commands/commands.h"
 #include "launcher/commands/decoding.h"
 #include "launcher/commands/transcript.h"
+#include "launcher/run/result.h"
 
 namespace lockstep {
 namespace {
@@ -83,6 +84,7 @@ absl::Status Generate(Registry& registry, const JobOptions& options,
   LS_TRY(At("the prompt", predictor->CheckIds(tokens)));
   LS_TRY_ASSIGN(const GenerationConfig published, ReadGenerationConfig(job, tokenizer));
   LS_TRY_ASSIGN(const Decoding decoding, ChooseDecoding(published, generate, std::ssize(tokens)));
+  SayWhichWeights(job.model);
   const int64_t context = ContextLength(job, model);
   if (std::ssize(tokens) + decoding.max_new_tokens - 1 > context) {
     PrintNotes({absl::StrCat("the model sees only the last ", context, " tokens")});

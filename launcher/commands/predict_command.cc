@@ -13,6 +13,7 @@
 #include "launcher/commands/prediction_table.h"
 #include "launcher/job_file/data_section.h"
 #include "launcher/run/names.h"
+#include "launcher/run/result.h"
 
 namespace lockstep {
 namespace {
@@ -86,6 +87,7 @@ absl::StatusOr<Prediction> PreparePrediction(Registry& registry, const JobOption
   LS_TRY(column.Check(prediction.predictor->model().input_rule));
   prediction.batch_size =
       std::min(job.train.micro_batch_size.value_or(job.train.batch_size), kMaxBatch);
+  SayWhichWeights(job.model);
   return prediction;
 }
 

@@ -8,7 +8,9 @@
 #include "launcher/protocol/encoding.h"
 #include "launcher/run/export.h"
 #include "launcher/run/names.h"
+#include "launcher/run/result.h"
 #include "launcher/run/resumption.h"
+#include "core/state/stored_weights.h"
 #include "launcher/system/signals.h"
 
 namespace lockstep {
@@ -18,19 +20,10 @@ namespace fs = std::filesystem;
 
 constexpr absl::Duration kFinishedRunJoinTimeout = absl::Minutes(1);
 
-fs::path OutputFolder(const JobOptions& job, const TrainFlags& options) {
-  if (!options.output.empty()) return options.output;
-  // A run's own job.yaml stands for that run. The usual rule would send every one to runs/job.
-  if (RunFolder::IsJobOfRun(job.job)) {
-    return fs::path(job.job).has_parent_path() ? fs::path(job.job).parent_path() : ".";
-  }
-  return job.IsRunFolder() ? fs::path(job.job) : "runs" / fs::path(job.job).stem();
-}
-
 // Training a run folder into another starts from its weights; into itself, it does not.
 RunWeights WeightsBroughtAlong(const JobOptions& job, const fs::path& output) {
   std::error_code ignored;
-  return fs::equivalent(job.job, output, ignored) ? RunWeights::kIgnored : RunWeights::kRequired;
+  return fs::equivalent(job.job, output, ignored) ? RunWeights::kIgnored : RunWeights::kToTrainOn;
 }
 
 struct PreparedRun {
@@ -57,7 +50,7 @@ absl::StatusOr<RunFolder> OpenFolder(const fs::path& path, const JobOptions& job
 // Checks the job and the folder, and writes nothing.
 absl::StatusOr<PreparedRun> Prepare(Registry& registry, const JobOptions& job,
                                     const TrainFlags& options) {
-  const fs::path output = OutputFolder(job, options);
+  const fs::path output = options.output.empty() ? job.DefaultOutput() : fs::path(options.output);
   LS_TRY_ASSIGN(JobFile file, LoadJob(registry, job, WeightsBroughtAlong(job, output)));
   PreparedRun run;
   LS_TRY_ASSIGN(run.folder, OpenFolder(output, job, options));
@@ -123,8 +116,8 @@ void Announce(const PreparedRun& run, const TrainFlags& options, const Machine& 
                 << ": starting from step 1\n";
     }
     const ModelSpec& model = plan.job().model;
-    const std::string& source = model.weights.empty() ? model.pretrained : model.weights;
-    if (!source.empty()) std::cerr << "Starting from " << source << "\n";
+    if (StoredWeights::AreNamedBy(model))
+      std::cerr << "Starting from " << DescribeWeights(model, "--set model.weights=") << "\n";
   }
   PrintNotes(run.resumption.Notes(plan));
   PrintNotes(plan.model().notes);
@@ -145,7 +138,7 @@ ExitCode SayItHasFinished(const PreparedRun& run, const JobAgreement& agreement)
   // The run may have been killed between saving its model and exporting it. One machine then
   // exports.
   const fs::path& folder = run.folder.path();
-  const auto model = MapForReading(folder / run_file::kModel);
+  const auto model = MapForReading(ResultOf(folder));
   const auto copy = MapForReading(folder / run_file::kExport / run_file::kModel);
   const bool is_stale = model.ok() && (!copy.ok() || (*copy)->bytes() != (*model)->bytes());
   const bool leads = agreement.leader.empty() || agreement.leader == HostName();

@@ -85,9 +85,11 @@ JoinRequest JoinRequestOf(const Registry& registry, const CheckedJob& checked,
   for (const auto& [key, hash] : fingerprints)
     Set(facts, key, hash, plan.job().data.FileOf(key).path);
 
-  if (const std::string& record = plan.job().data.record;
-      !record.empty() && plan.mode() == Mode::kEvaluation)
-    SetFile(facts, "the run's classes and statistics", record);
+  // One machine may read a run's data.json where another, which lacks it, learns from the data.
+  const std::string& record = plan.job().data.record;
+  Set(facts, "the run's classes and statistics",
+      FormatHash(HashBytes(FormatDataRecord(plan.data().record))),
+      record.empty() ? "what is learned without a run's data.json" : record);
 
   Facts unused;
   if (const std::string file = AddKeys(*as_written.Find("model"), "model", unused); !file.empty()) {

@@ -1,18 +1,25 @@
 #include "launcher/preflight/preflight.h"
 
 #include <filesystem>
+#include <iostream>
 
 #include "core/base/resources.h"
 #include "core/base/text.h"
 #include "core/collective/ladder.h"
+#include "core/data/open/saved_record.h"
+#include "core/state/stored_weights.h"
 #include "launcher/cluster/mpi.h"
+#include "launcher/job_file/data_section.h"
 #include "launcher/job_file/devices.h"
 #include "launcher/job_file/memory.h"
 #include "launcher/job_file/overlay.h"
 #include "launcher/job_file/plugins.h"
 #include "launcher/job_file/values.h"
+#include "launcher/preflight/earlier_run.h"
 #include "launcher/protocol/drill.h"
 #include "launcher/run/names.h"
+#include "launcher/run/result.h"
+#include "launcher/run/run_folder.h"
 #include "launcher/system/cores.h"
 
 namespace lockstep {
@@ -21,29 +28,63 @@ namespace {
 namespace fs = std::filesystem;
 using Kind = YamlNode::Kind;
 
-absl::Status ChooseWeights(const JobOptions& options, RunWeights run_weights, YamlNode& model) {
-  if (!options.weights.empty()) {
-    model.Put(WriteValue(Optional("weights", ParamType::kPath), options.weights)).origin =
-        "--weights";
-    return absl::OkStatus();
-  }
-  const YamlNode* given = model.Find("weights");
-  if (!options.IsRunFolder() || run_weights == RunWeights::kIgnored ||
-      (given != nullptr && given->is_from_setting)) {
-    return absl::OkStatus();
-  }
-  const std::string path = fs::path(options.job) / run_file::kModel;
-  if (Exists(path)) {
-    model.Put(WriteValue(Optional("weights", ParamType::kPath), path)).origin = options.job;
-  } else if (run_weights == RunWeights::kRequired) {
-    const CheckpointDirectory directory(fs::path(options.job) / run_file::kCheckpoints);
+bool NamesWeights(const JobOptions& options, const YamlNode& tree) {
+  const YamlNode* given = tree.Find("model")->Find("weights");
+  return !options.weights.empty() || (given != nullptr && given->is_from_setting);
+}
+
+absl::Status TakeResultOf(const fs::path& run, RunWeights run_weights, YamlNode& tree) {
+  const std::string last = run / run_file::kModel;
+  if (!Exists(last)) {
+    if (run_weights == RunWeights::kIfPresent) return absl::OkStatus();
+    const CheckpointDirectory directory(run / run_file::kCheckpoints);
     const std::vector<int64_t> steps = directory.Steps();
     return Invalid(
-        path, " does not exist, as that run has not finished; go on with `lockstep train ",
-        options.job, " --resume`, or name other weights with --set model.weights=",
+        last, " does not exist, as that run has not finished; go on with `lockstep train ",
+        run.string(), " --resume`, or name other weights with --set model.weights=",
         steps.empty() ? "FILE"
                       : (directory.PathOf(std::ranges::max(steps)) / run_file::kModel).string());
   }
+  tree.Find("model")
+      ->Put(WriteValue(Optional("weights", ParamType::kPath), ResultOf(run).string()))
+      .origin = run;
+  return absl::OkStatus();
+}
+
+absl::Status ChooseWeights(const JobOptions& options, RunWeights run_weights, YamlNode& tree) {
+  if (!options.weights.empty()) {
+    tree.Find("model")
+        ->Put(WriteValue(Optional("weights", ParamType::kPath), options.weights))
+        .origin = "--weights";
+  }
+  if (!options.IsRunFolder() || run_weights == RunWeights::kIgnored) return absl::OkStatus();
+  // The run's own data.refit was about the weights that it started from.
+  if (YamlNode* data = tree.Find("data")) {
+    std::erase_if(data->children, [](const YamlNode& entry) {
+      return entry.key == "refit" && !entry.is_from_setting;
+    });
+  }
+  return NamesWeights(options, tree) ? absl::OkStatus()
+                                     : TakeResultOf(options.job, run_weights, tree);
+}
+
+// Gives `file` the weights that it has trained, if its default folder holds a run of it.
+absl::Status TakeResultOfJob(const Registry& registry, const JobOptions& options, JobFile& file) {
+  const fs::path run = options.DefaultOutput();
+  if (!RunFolder::IsJobOfRun(run / run_file::kJob)) return absl::OkStatus();
+  LS_TRY_ASSIGN(const std::optional<Change> change, FindOtherTask(registry, run, file));
+  if (change) {
+    const std::string reason = absl::StrCat(
+        run.string(), " was trained by another job (this one changes ", change->Describe(), ")");
+    if (!StoredWeights::AreNamedBy(file.job.model)) {
+      return Invalid(reason, "; name that folder for its weights, or name others with --weights");
+    }
+    std::cerr << absl::StrCat("Note: ", reason, ", so its weights are not used\n");
+    return absl::OkStatus();
+  }
+  YamlNode tree = file.resolved;
+  LS_TRY(TakeResultOf(run, RunWeights::kRequired, tree));
+  LS_TRY_ASSIGN(file, ReadJobFile(registry, std::move(tree)));
   return absl::OkStatus();
 }
 
@@ -66,8 +107,8 @@ absl::StatusOr<YamlNode> LoadTree(Registry& registry, const JobOptions& options,
   if (!options.device.empty()) {
     tree.Put({Kind::kScalar, "device", "--device", options.device});
   }
-  if (YamlNode* model = tree.Find("model"); model && model->is(Kind::kMap)) {
-    LS_TRY(ChooseWeights(options, run_weights, *model));
+  if (const YamlNode* model = tree.Find("model"); model && model->is(Kind::kMap)) {
+    LS_TRY(ChooseWeights(options, run_weights, tree));
   }
   LS_TRY(LoadPlugins(tree, registry));
   LS_TRY(LoadDeviceOf(tree, registry));
@@ -160,6 +201,13 @@ bool JobOptions::IsRunFolder() const {
   return fs::is_directory(job, ignored);
 }
 
+fs::path JobOptions::DefaultOutput() const {
+  const fs::path path = job;
+  // A run's own job.yaml stands for that run. The usual rule would send every one to runs/job.
+  if (RunFolder::IsJobOfRun(path)) return path.has_parent_path() ? path.parent_path() : ".";
+  return IsRunFolder() ? path : "runs" / path.stem();
+}
+
 WorkerSpec CheckedSetup::MakeWorkerSpec(TaskKind task) const {
   return {.ranks = ranks,
           .round = {.stall_timeout = file.stall_timeout},
@@ -212,8 +260,15 @@ absl::StatusOr<CheckedSetup> CheckSetup(Registry& registry, const JobOptions& op
 
 absl::StatusOr<JobFile> LoadJob(Registry& registry, const JobOptions& options,
                                 RunWeights run_weights) {
-  LS_TRY_ASSIGN(YamlNode tree, LoadTree(registry, options, run_weights));
-  return ReadJobFile(registry, std::move(tree));
+  LS_TRY_ASSIGN(const YamlNode tree, LoadTree(registry, options, run_weights));
+  LS_TRY_ASSIGN(JobFile file, ReadJobFile(registry, tree));
+  if (run_weights != RunWeights::kRequired) return file;
+  if (!options.IsRunFolder()) {
+    if (!NamesWeights(options, tree)) LS_TRY(TakeResultOfJob(registry, options, file));
+  } else if (file.job.data.record.empty()) {  // Such weights may be a copy of the run's.
+    file.job.data.record = RecordIn(options.job).value_or("");
+  }
+  return file;
 }
 
 absl::StatusOr<CheckedJob> CheckJob(const Registry& registry, JobFile file,
@@ -221,6 +276,12 @@ absl::StatusOr<CheckedJob> CheckJob(const Registry& registry, JobFile file,
   LS_TRY_ASSIGN(CheckedSetup setup,
                 PlaceRanks(registry, std::move(file), options, {1, kMaxLocalRanks}));
   CheckedJob checked = {std::move(setup)};
+  const DataSpec& data = checked.file.job.data;
+  const bool trains = mode == Mode::kTraining;
+  const auto recover = [&](DataRecord& record) {
+    if (trains || (data.eval && data.eval->split)) RecoverHistory(data.record, record);
+  };
+  LS_TRY(OpenSavedRecord(data, trains, checked.files, recover).status());
   LS_TRY(Plan(registry, checked, mode, /*knows_ranks=*/!options.placement.is_cluster()));
   LS_TRY(checked.plan->CheckValues());
   return checked;

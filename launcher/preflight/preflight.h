@@ -3,6 +3,7 @@
 #ifndef LOCKSTEP_LAUNCHER_PREFLIGHT_PREFLIGHT_H_
 #define LOCKSTEP_LAUNCHER_PREFLIGHT_PREFLIGHT_H_
 
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
@@ -27,6 +28,8 @@ struct JobOptions {
   Placement placement;
 
   bool IsRunFolder() const;
+  // The folder that `train` writes for this job by default.
+  std::filesystem::path DefaultOutput() const;
 };
 
 // The devices, ranks and communicators that a command will run on.
@@ -55,8 +58,14 @@ struct CheckedJob : CheckedSetup {
   WorkerSpec MakeWorkerSpec() const;
 };
 
-// Whether a job that is a run folder brings that run's final weights. --set and --weights win.
-enum class RunWeights { kIgnored, kIfPresent, kRequired };
+// Whether a job that is a run folder brings the weights that are that run's result. --set and
+// --weights win.
+enum class RunWeights {
+  kIgnored,
+  kIfPresent,
+  kToTrainOn,  // The run must have finished.
+  kRequired,   // The same, and a job file also stands for the run that it has made, if any.
+};
 
 // In these three, UNAVAILABLE is the machine's fault, and any other error is in the user's input.
 // The first two load plugins. CheckSetup is for commands that take no job.

@@ -7,6 +7,7 @@
 #include "core/model/model_family.h"
 #include "launcher/run/generation_config.h"
 #include "launcher/run/names.h"
+#include "launcher/run/result.h"
 #include "nlohmann/json.hpp"
 
 namespace lockstep {
@@ -48,9 +49,9 @@ Strings ListedFiles(const fs::path& folder) {
   return names;
 }
 
-absl::Status CopyInto(const fs::path& folder, const fs::path& file) {
+absl::Status CopyWeightsInto(const fs::path& folder, const fs::path& file) {
   LS_TRY_ASSIGN(const auto source, MapForReading(file));
-  return ReplaceFile(folder / file.filename(), source->bytes(), kUnfinished);
+  return ReplaceFile(folder / run_file::kModel, source->bytes(), kUnfinished);
 }
 
 // An absent setting is written as null, or transformers would put in the ids of its own tokenizer.
@@ -131,7 +132,7 @@ absl::Status WriteFolder(const JobPlan& plan, const FamilyDef& family, const fs:
               << " lacks any " << kGenerationConfig << (names.empty() ? " and tokenizer" : "")
               << " that it had; copy those files there\n";
   }
-  return CopyInto(folder, weights);  // The weights come last, and so vouch for the rest.
+  return CopyWeightsInto(folder, weights);  // The weights come last, and so vouch for the rest.
 }
 
 }  // namespace
@@ -143,8 +144,10 @@ absl::Status ExportModel(const JobPlan& plan, const fs::path& folder) {
                 plan.model().graph.registry().Find<FamilyDef>(spec.family));
   if (family->architecture.empty()) return absl::OkStatus();
   const fs::path target = folder / run_file::kExport;
+  const fs::path weights = ResultOf(folder);
   LS_TRY(At(target.string() + " was not written",
-            WriteFolder(plan, *family, folder / run_file::kModel, target)));
+            WriteFolder(plan, *family, weights, target)));
+  std::cerr << "Exported " << DescribeWeights({.weights = weights}, "") << "\n";
   std::cout << "Saved " << target.string() << " for from_pretrained\n";
   return absl::OkStatus();
 }

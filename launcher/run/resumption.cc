@@ -9,15 +9,6 @@ namespace {
 
 constexpr std::string_view kStartAnew = "or start a new run with --overwrite or another --output";
 
-// The result includes the defaults of keys that are newer than the text.
-absl::StatusOr<YamlNode> ResolveEarlierJob(const Registry& registry, const std::string& text,
-                                           const std::string& source) {
-  LS_TRY_ASSIGN(YamlNode tree, ParseYaml(text, source));
-  // The stored job may name a device that this machine lacks. It is then compared as it stands.
-  absl::StatusOr<JobFile> file = ReadJobFile(registry, tree);
-  return file.ok() ? std::move(file->resolved) : tree;
-}
-
 bool AffectsLength(const Change& change) {
   return change.key == "train.steps" || change.key == "train.epochs";
 }
@@ -35,6 +26,14 @@ bool ChoosesOtherSamples(const Change& change, const DataSpec& data) {
 }
 
 }  // namespace
+
+absl::StatusOr<YamlNode> ResolveEarlierJob(const Registry& registry, const std::string& text,
+                                           const std::string& source) {
+  LS_TRY_ASSIGN(YamlNode tree, ParseYaml(text, source));
+  // The stored job may name a device that this machine lacks. It is then compared as it stands.
+  absl::StatusOr<JobFile> file = ReadJobFile(registry, tree);
+  return file.ok() ? std::move(file->resolved) : tree;
+}
 
 absl::StatusOr<Resumption> Resumption::Find(const Registry& registry, const RunFolder& folder,
                                             JobFile& file) {
@@ -55,15 +54,19 @@ absl::StatusOr<Resumption> Resumption::Find(const Registry& registry, const RunF
     for (const Change& change : found.changes_) {
       if ((change.IsUnder("model") && change.key != "model.weights" &&
            change.key != "model.pretrained") ||
-          change.IsUnder("data.normalize")) {
+          change.IsUnder("data.normalize") || change.IsUnder("data.normalize_targets")) {
         return found.Refuse(change);
       }
     }
+    found.KeepRecord(file.job.data);
     file.job.start = found.checkpoint()->position();
     file.job.train.groups_follow_ranks = found.checkpoint()->progress().groups_follow_ranks;
     return found;
   }
-  if (found.final_model_ && !since_finishing) return found;
+  if (found.final_model_ && !since_finishing) {
+    found.KeepRecord(file.job.data);
+    return found;
+  }
   if (since_finishing && found.damaged().empty()) {
     return At(
         since_finishing->origin,
@@ -95,6 +98,13 @@ absl::Status Resumption::CompareJobs(const Registry& registry, const std::string
   }
   changes_ = FindChanges(earlier, file.resolved);
   return absl::OkStatus();
+}
+
+// Checkpoints that were copied without their data.json are read as a new run's data would be.
+void Resumption::KeepRecord(DataSpec& data) const {
+  if (!Exists(folder_ / run_file::kData)) return;
+  data.record = folder_ / run_file::kData;
+  data.resumes = true;
 }
 
 absl::Status Resumption::Refuse(const Change& change) const {

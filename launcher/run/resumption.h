@@ -10,11 +10,15 @@
 
 namespace lockstep {
 
+// Resolves the job that a run has stored, with the defaults of keys that are newer than its text.
+absl::StatusOr<YamlNode> ResolveEarlierJob(const Registry& registry, const std::string& text,
+                                           const std::string& source);
+
 // What --resume finds in a run folder, and whether a job can go on from it. It changes nothing
 // there, and every error is the user's to fix.
 class Resumption {
  public:
-  // Refuses a changed model. Makes `file` start where the checkpoint ends.
+  // Refuses a changed model. Makes `file` start where the checkpoint ends, with the run's own data record.
   static absl::StatusOr<Resumption> Find(const Registry& registry, const RunFolder& folder,
                                          JobFile& file);
 
@@ -34,6 +38,7 @@ class Resumption {
  private:
   absl::Status CompareJobs(const Registry& registry, const std::string& earlier_text,
                            JobFile& file);
+  void KeepRecord(DataSpec& data) const;
   absl::Status Refuse(const Change& change) const;
 
   std::filesystem::path folder_;

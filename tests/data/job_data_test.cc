@@ -118,13 +118,16 @@ TEST_F(AnyFormat, AutoMeasuresEachChannelOnTheTrainingPartAlone) {
   EXPECT_THAT(squares, Pointwise(DoubleNear(1e-6), Floats{1, 1, 0}));
 }
 
-TEST_F(AnyFormat, TargetsShareOneScaleAndOnlyARegressionHasOne) {
+TEST_F(AnyFormat, EachColumnOrChannelOfTargetsHasAScaleAndOnlyARegressionHasOne) {
   WriteNpy("x.npy", Counting({2}));
+  WriteNpy("y.npy", {{2, 2, 1, 2}, {0, 2, 50, 50, 0, 2, 70, 70}});
+  EXPECT_THAT(Must(Open(npy_ + "normalize_targets: auto")).train->target_units, ElementsAre(1, 10));
   WriteNpy("y.npy", {{2, 2}, {99, 3, 101, 17}});
+  EXPECT_THAT(Flat(*Must(Open(npy_ + "normalize_targets: {mean: [99, 1], std: [2, 4]}")).train->targets),
+              ElementsAre(0, 0.5, 1, 4));
   const JobData data = Must(Open(npy_ + "normalize_targets: auto"));
-  EXPECT_EQ(data.train->target_units, Floats{5});
-  EXPECT_THAT(Flat(*data.train->targets),
-              Pointwise(DoubleNear(1e-6), Floats{-0.2, -1.4, 0.2, 1.4}));
+  EXPECT_THAT(data.train->target_units, ElementsAre(1, 7));
+  EXPECT_THAT(Flat(*data.train->targets), Pointwise(DoubleNear(1e-6), Floats{-1, -1, 1, 1}));
   EXPECT_NE(data.Fingerprints(), Must(Open(npy_)).Fingerprints());
   EXPECT_TRUE(FailsWith(data.Check({}, Ids(200)), {"job.yaml:1:", "regression"}));
 }
@@ -163,29 +166,6 @@ TEST_F(AnyFormat, AugmentationGivesEveryCropOfThePaddedImageAndItsMirrorEqually)
   EXPECT_TRUE(FailsWith(Open(npy_ + "augment: {flip: true}").status(), {"line up"}));
   WriteNpy("x.npy", Counting({1, 5}));
   EXPECT_TRUE(FailsWith(Open(npy_ + "augment: {flip: true}").status(), {"[N, C, H, W]"}));
-}
-
-TEST_F(AnyFormat, ARunsRecordServesItsWeightsAndNoticesWhatHasChanged) {
-  const std::string rows = "x,y\n1,a\n2,b\n3,a\n4,b\n";
-  WriteText("a.csv", rows);
-  DataSpec spec = Must(
-      Spec("train: {format: csv, path: a.csv, target: y}, eval: {split: 0.5}, normalize: auto"));
-  const auto open = [&](bool trains) {
-    InputFiles files;
-    return JobData::Open(spec, 1, trains, files);
-  };
-  const JobData trained = Must(open(true));
-  WriteText(spec.record = "data.json", FormatDataRecord(trained.record));
-  EXPECT_EQ(Values(*Must(open(false)).eval->inputs), Values(*trained.eval->inputs));
-  EXPECT_EQ(NotesOf(Must(open(false))) + NotesOf(Must(open(true))), "");
-
-  WriteText("a.csv", rows + "50,a\n60,b\n");
-  EXPECT_EQ(Must(open(false)).record.normalization->mean, trained.record.normalization->mean);
-  EXPECT_THAT(NotesOf(Must(open(false))), HasSubstr("not the one that the run held out"));
-  WriteText("a.csv", rows + "5,c\n");
-  EXPECT_THAT(NotesOf(Must(open(true))), HasSubstr("other classes"));
-  WriteText("data.json", "{\"version\": 1}");
-  EXPECT_TRUE(FailsWith(open(false).status(), {"data.json: ", "damaged"}));
 }
 
 TEST_F(AnyFormat, AWorkerThatInheritsTheFilesWorksNothingOutAgain) {

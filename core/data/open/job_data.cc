@@ -10,7 +10,9 @@
 #include "core/data/formats/csv/csv.h"
 #include "core/data/formats/format.h"
 #include "core/data/formats/image/image_folder.h"
+#include "core/data/open/history.h"
 #include "core/data/open/normalization.h"
+#include "core/data/open/saved_record.h"
 #include "core/data/open/statistics.h"
 #include "core/data/open/subsets.h"
 #include "core/data/sampler.h"
@@ -23,13 +25,14 @@ struct Format {
   absl::StatusOr<Dataset> (*open)(const FormatContext&);
   // Whether the training data names classes or columns, by which other files must then be read.
   bool has_schema = false;
+  bool is_stream = false;  // Whether its samples are consecutive windows on tokens.
 };
 
 absl::StatusOr<Format> FindFormat(const DataSource& source) {
   const std::map<std::string, Format> formats = {
       {"idx", {OpenArrays}},    {"npy", {OpenArrays}},
       {"csv", {OpenCsv, true}}, {"image_folder", {OpenImageFolder, true}},
-      {"text", {OpenTokens}},   {"tokens", {OpenTokens}}};
+      {"text", {OpenTokens, false, true}},   {"tokens", {OpenTokens, false, true}}};
   if (formats.contains(source.format)) return formats.at(source.format);
   return At(source.origin, Invalid("unknown format '", source.format, "'"));
 }
@@ -78,27 +81,28 @@ double UsableDeviation(double deviation) { return deviation > 1e-30 ? deviation 
 // Carries out JobData::Open.
 class Opener {
  public:
-  Opener(const DataSpec& spec, uint64_t seed, InputFiles& files)
-      : spec_(spec), seed_(seed), files_(files) {}
+  Opener(const DataSpec& spec, uint64_t seed, bool trains, InputFiles& files)
+      : spec_(spec), seed_(seed), trains_(trains), files_(files) {}
 
-  absl::StatusOr<JobData> Open(bool trains) && {
-    if (!trains && !spec_.eval) {
+  absl::StatusOr<JobData> Open() && {
+    if (!trains_ && !spec_.eval) {
       return At(spec_.train.origin, Invalid("there is nothing to evaluate on; add data.eval"));
     }
-    LS_TRY_ASSIGN(const Format format, FindFormat(spec_.train));
-    LS_TRY(CheckFormatsAgree(format));
-    record().format = spec_.train.format;
-    if (!trains) LS_TRY(AdoptSavedRecord());
-    const bool must_learn = !has_saved_schema_ && (format.has_schema || IsAuto(spec_.normalize) ||
+    LS_TRY_ASSIGN(format_, FindFormat(spec_.train));
+    LS_TRY(CheckFormatsAgree(format_));
+    LS_TRY(AdoptSavedRecord());
+    const bool must_learn = !has_saved_schema_ && (format_.has_schema || IsAuto(spec_.normalize) ||
                                                    IsAuto(spec_.normalize_targets));
-    if (!trains && must_learn && !spec_.eval->has_targets) {
+    if (!trains_ && must_learn && !spec_.eval->has_targets) {
       return Invalid("the run's data.json is missing, so its classes, columns and statistics are ",
                      "unknown; name the run's folder, or restore that file");
     }
-    if (trains || must_learn || spec_.eval->split) LS_TRY(OpenTraining());
+    if (trains_ || must_learn || spec_.eval->split) LS_TRY(OpenTraining());
     if (spec_.eval) LS_TRY(OpenEvaluation());
-    if (trains) CompareWithSavedRecord();
-    if (!trains) data_.train.reset();
+    if (trains_) LS_TRY(ExtendHistory());
+    if (!trains_) data_.train.reset();
+    record().held_out = held_out_;
+    record().history = std::move(history_);
     ChooseNormalization();
     if (data_.train) LS_TRY(FillAndNormalize(*data_.train));
     if (data_.eval) LS_TRY(FillAndNormalize(*data_.eval));
@@ -125,24 +129,38 @@ class Opener {
   }
 
   absl::Status AdoptSavedRecord() {
-    if (spec_.record.empty()) return absl::OkStatus();
-    LS_TRY_ASSIGN(const auto file, files_.Map(spec_.record));
-    LS_TRY_ASSIGN(DataRecord saved, At(spec_.record, ParseDataRecord(file->bytes())));
-    has_saved_schema_ = saved.format == spec_.train.format;
-    if (has_saved_schema_) record() = std::move(saved);
+    LS_TRY_ASSIGN(record(), OpenSavedRecord(spec_, trains_, files_));
+    has_saved_schema_ = !record().format.empty();
+    record().format = spec_.train.format;
+    held_out_ = record().held_out;
+    history_ = std::exchange(record().history, {});
     return absl::OkStatus();
   }
 
-  // A job that trains from another run's weights learns its classes and columns anew, so the
-  // weights may not suit them.
-  void CompareWithSavedRecord() {
-    const auto file = MapForReading(spec_.record);
-    if (!file.ok()) return;
-    const absl::StatusOr<DataRecord> saved = ParseDataRecord((*file)->bytes());
-    if (!saved.ok()) return;
-    if (saved->class_names == record().class_names && saved->features == record().features) return;
-    data_.notes.push_back("the weights were trained on other classes, columns or categories (" +
-                          spec_.record + "), so the first or last layer starts out mismatched");
+  // Returns the classes and columns that the training data has by itself, if it has any.
+  std::optional<DataRecord> LearnSchemaAlone() const {
+    DataRecord alone = {.format = spec_.train.format};
+    InputFiles files;
+    Strings notes;
+    const bool is_learned =
+        format_.has_schema &&
+        format_.open({spec_, spec_.train, "", /*fits_schema=*/true, alone, files, notes}).ok();
+    return is_learned ? std::optional(std::move(alone)) : std::nullopt;
+  }
+
+  // The data of a resumed run is checked by its fingerprints instead.
+  absl::Status CheckSavedSchemaSuits(const absl::StatusOr<Dataset>& opened) {
+    const auto check = [&](ByteSink write) -> absl::Status {
+      if (spec_.resumes) return write("resumed");
+      LS_TRY(CheckRecordSuits(spec_, record(), opened, LearnSchemaAlone()));
+      if (format_.has_schema || IsAuto(spec_.normalize) || IsAuto(spec_.normalize_targets) ||
+          record().normalization || record().target_normalization) {
+        data_.notes.push_back("the weights keep their classes, columns and statistics (" +
+                              spec_.record + "); data.refit: true learns them anew");
+      }
+      return write("checked");
+    };
+    return files_.Derive("the saved record suits", check).status();
   }
 
   absl::StatusOr<Dataset> OpenSource(const DataSource& source, bool fits_schema) {
@@ -161,7 +179,7 @@ class Opener {
 
   // Identifies where the classes and columns come from, for a source that is read by them.
   std::string SchemaCacheKey() const {
-    return has_saved_schema_ ? spec_.record : CacheKeyOf(spec_.train);
+    return has_saved_schema_ ? "the saved record" : CacheKeyOf(spec_.train);
   }
 
   // Applies max_samples to `dataset`, and extends `cache_key` to describe what is left.
@@ -174,45 +192,116 @@ class Opener {
     return absl::OkStatus();
   }
 
+  struct Split {
+    Dataset held_out;
+    Dataset rest;
+    std::string cache_key;
+    std::string fingerprint;  // Of the held-out inputs. It is empty if there are none.
+  };
+
+  // Holds out up to `count` samples that the history's first `runs` runs were not trained on.
+  absl::StatusOr<Split> SplitAfter(int64_t runs, int64_t count) {
+    const Dataset& whole = *data_.train;
+    const uint64_t key = KeyFor(seed_, DataDraw::kSplit);
+    const std::string pool_key = absl::StrCat(train_cache_key_, "\nafter ", runs, " runs");
+    std::shared_ptr<const Mapping> file;
+    if (runs > 0) {
+      const auto write_standings = [&](ByteSink write) -> absl::Status {
+        LS_TRY_ASSIGN(const auto found, FindStandings(*whole.inputs, format_.is_stream,
+                                                      std::span(history_.runs).first(runs)));
+        return write(BytesOf(std::span(found)));
+      };
+      LS_TRY_ASSIGN(file, files_.Derive("standings " + pool_key, write_standings));
+    }
+    const auto standings = file ? ValuesIn<Standing>(*file) : std::span<const Standing>();
+    if (std::ranges::count(standings, Standing::kTrained) == whole.size()) return Split();
+    Split split = {.cache_key = absl::StrCat(pool_key, "\nsplit ", count, " by ", key)};
+    LS_TRY_ASSIGN(split.held_out,
+                  TakePart(whole, Part::kChosen, count, key, pool_key, files_, standings));
+    LS_TRY_ASSIGN(split.rest, TakePart(whole, Part::kRest, count, key, pool_key, files_, standings));
+    LS_TRY_ASSIGN(const auto hash, files_.Derive("fingerprint " + split.cache_key, [&](ByteSink write) {
+      return write(FormatHash(split.held_out.inputs->Fingerprint()));
+    }));
+    split.fingerprint = hash->bytes();
+    return split;
+  }
+
+  // The saved run's split stands if it can be made again. Otherwise a new one is made, of samples
+  // that no run was trained on. A resumed run may not change its split, as its fingerprints show.
+  absl::StatusOr<Split> ChooseSplit(int64_t count) {
+    if (!held_out_.empty()) {
+      LS_TRY_ASSIGN(Split split, SplitAfter(history_.runs_before_split, count));
+      if (split.fingerprint == held_out_) return split;
+      if (spec_.resumes && !split.fingerprint.empty()) return split;
+    }
+    if (!history_.is_complete) {
+      return Invalid("this split may hold samples that the weights were trained on: an earlier ",
+                     "Lockstep did not record them in ", spec_.record, ", and their data has ",
+                     "changed or gone; restore that data where it was, and put new samples in ",
+                     "other files; or give data.eval files of its own");
+    }
+    history_.runs_before_split = spec_.resumes ? 0 : std::ssize(history_.runs);
+    LS_TRY_ASSIGN(Split split, SplitAfter(history_.runs_before_split, count));
+    if (split.fingerprint.empty()) {
+      return Invalid("no sample can be held out, as the weights were trained on all of them (",
+                     spec_.record, "); give data.eval files of its own");
+    }
+    has_new_split_ = true;
+    return split;
+  }
+
   absl::Status HoldOut(double fraction) {
-    const Dataset whole = *data_.train;
-    const int64_t count = std::llround(fraction * whole.size());
-    if (count < 1 || count >= whole.size()) {
+    const int64_t total = data_.train->size();
+    const int64_t count = std::llround(fraction * total);
+    if (count < 1 || count >= total) {
       return At(spec_.eval->origin, Invalid("a split of ", FormatNumber(fraction), " of ",
-                                            Plural(whole.size(), "sample"),
+                                            Plural(total, "sample"),
                                             count < 1 ? " leaves none to evaluate; raise it"
                                                       : " leaves none to train on; lower it"));
     }
-    const uint64_t key = KeyFor(seed_, DataDraw::kSplit);
-    LS_TRY_ASSIGN(data_.eval, TakePart(whole, Part::kChosen, count, key, train_cache_key_, files_));
-    LS_TRY_ASSIGN(data_.train, TakePart(whole, Part::kRest, count, key, train_cache_key_, files_));
-    eval_cache_key_ = absl::StrCat(train_cache_key_, "\nchosen ", count, " by ", key);
-    absl::StrAppend(&train_cache_key_, "\nwithout ", count, " by ", key);
-    return RecordHeldOut();
+    LS_TRY_ASSIGN(Split split, At(spec_.eval->origin, ChooseSplit(count)));
+    if (split.held_out.size() < count) {
+      data_.notes.push_back(absl::StrCat("the split has ", Plural(split.held_out.size(), "sample"),
+                                         " rather than ", FormatCount(count),
+                                         ", as the weights were trained on all the others"));
+    }
+    held_out_inputs_ = split.held_out.inputs;
+    data_.eval = std::move(split.held_out);
+    data_.train = std::move(split.rest);
+    eval_cache_key_ = split.cache_key + "\nheld out";
+    train_cache_key_ = split.cache_key + "\nthe rest";
+    held_out_ = split.fingerprint;
+    return absl::OkStatus();
   }
 
-  // Records the held-out samples' fingerprint, and notes if it differs from the saved one. Another
-  // seed, or a file that has grown, gives another split.
-  absl::Status RecordHeldOut() {
-    LS_TRY_ASSIGN(const auto hash,
-                  files_.Derive("fingerprint " + eval_cache_key_, [&](ByteSink write) {
-                    return write(FormatHash(data_.eval->inputs->Fingerprint()));
-                  }));
-    if (has_saved_schema_ && record().held_out != hash->bytes()) {
-      data_.notes.emplace_back(
-          "this split is not the one that the run held out, so the model may "
-          "have been trained on some of its samples");
-    }
-    record().held_out = hash->bytes();
+  // Adds this run, unless it has nothing that the history lacks, as when it is resumed.
+  absl::Status ExtendHistory() {
+    const auto write_history = [&](ByteSink write) -> absl::Status {
+      LS_TRY_ASSIGN(SampleHistory::Run run,
+                    DescribeRun(*data_.train->inputs, held_out_inputs_.get(), format_.is_stream,
+                                history_.runs));
+      DataRecord extended = {.history = history_};
+      if (has_new_split_ || !run.trained.bits.empty()) extended.history.runs.push_back(std::move(run));
+      return write(FormatDataRecord(extended));
+    };
+    LS_TRY_ASSIGN(const auto file, files_.Derive("history " + train_cache_key_, write_history));
+    LS_TRY_ASSIGN(DataRecord extended, ParseDataRecord(file->bytes()));
+    history_ = std::move(extended.history);
     return absl::OkStatus();
   }
 
   absl::Status OpenTraining() {
-    LS_TRY_ASSIGN(data_.train, OpenSource(spec_.train, /*fits_schema=*/!has_saved_schema_));
+    const absl::StatusOr<Dataset> opened = OpenSource(spec_.train, /*fits_schema=*/!has_saved_schema_);
+    if (trains_ && has_saved_schema_) LS_TRY(CheckSavedSchemaSuits(opened));
+    LS_TRY_ASSIGN(data_.train, opened);
     train_cache_key_ =
         absl::StrCat(CacheKeyOf(spec_.train), FormatShape(data_.train->inputs->shape()));
-    if (spec_.eval && spec_.eval->split) LS_TRY(HoldOut(*spec_.eval->split));
-    if (has_saved_schema_) return absl::OkStatus();
+    if (spec_.eval && spec_.eval->split) {
+      LS_TRY(HoldOut(*spec_.eval->split));
+    } else {
+      held_out_.clear();
+    }
+    if (has_saved_schema_ && !trains_) return absl::OkStatus();
     LS_TRY(LimitSamples(spec_.train, *data_.train, train_cache_key_));
     record().input_shape = SampleOf(data_.train->inputs->shape());
     record().target_shape = SampleOf(data_.train->targets->shape());
@@ -234,12 +323,13 @@ class Opener {
   }
 
   absl::Status MeasureInputs() {
-    const bool fills = spec_.train.csv.fills_missing;
-    if (!fills && !IsAuto(spec_.normalize)) return absl::OkStatus();
+    const bool fills = spec_.train.csv.fills_missing && record().fill.empty();
+    const bool scales = IsAuto(spec_.normalize) && !has_saved_schema_;
+    if (!fills && !scales) return absl::OkStatus();
     LS_TRY_ASSIGN(Normalization measured,
                   Measure(*data_.train->inputs, "inputs " + train_cache_key_, files_));
     if (fills) record().fill = measured.mean;
-    if (!IsAuto(spec_.normalize)) return absl::OkStatus();
+    if (!scales) return absl::OkStatus();
     for (double& deviation : measured.std) deviation = UsableDeviation(deviation);
     int64_t first = 0;
     // Categories stay 0 or 1, because scaling would make a rare one huge.
@@ -252,22 +342,26 @@ class Opener {
     return absl::OkStatus();
   }
 
-  // The columns share one scale, so that an error that is summed over them can be scaled back.
+  // Each column has its own scale, or a large one would drown the others in the loss. For targets
+  // such as images, each channel has.
   absl::Status MeasureTargets() {
-    if (!IsAuto(spec_.normalize_targets)) return absl::OkStatus();
+    if (!IsAuto(spec_.normalize_targets) || has_saved_schema_) return absl::OkStatus();
     LS_TRY_ASSIGN(Normalization measured,
                   Measure(*data_.train->targets, "targets " + train_cache_key_, files_));
-    double variance = 0;
-    for (const double deviation : measured.std) variance += deviation * deviation;
-    measured.std = {UsableDeviation(std::sqrt(variance / measured.std.size()))};
+    for (double& deviation : measured.std) deviation = UsableDeviation(deviation);
     record().target_normalization = std::move(measured);
     return absl::OkStatus();
   }
 
   // Statistics that the job gives take precedence over those that were measured or saved.
   void ChooseNormalization() {
-    const auto choose = [](const auto& given, std::optional<Normalization>& chosen) {
-      if (given && !given->is_auto()) chosen = given;
+    const auto choose = [&](const auto& given, std::optional<Normalization>& chosen) {
+      if (given && !given->is_auto()) {
+        if (has_saved_schema_ && (!chosen || chosen->mean != given->mean || chosen->std != given->std)) {
+          data_.notes.push_back(absl::StrCat(given->origin, ": the weights were trained with other statistics (", spec_.record, "); remove these to keep those"));
+        }
+        chosen = given;
+      }
       if (given && chosen) chosen->origin = given->origin;
     };
     choose(spec_.normalize, record().normalization);
@@ -318,8 +412,15 @@ class Opener {
 
   const DataSpec& spec_;
   const uint64_t seed_;
+  const bool trains_;
   InputFiles& files_;
+  Format format_;
   JobData data_;
+  // These two go into the record last, because a format that learns its schema replaces the record.
+  std::string held_out_;
+  SampleHistory history_;
+  std::shared_ptr<const Column> held_out_inputs_;  // Before max_samples. Null without a split.
+  bool has_new_split_ = false;  // Whether the split is another than the saved record's.
   bool has_saved_schema_ = false;  // Whether the record was read from a run's data.json.
   std::string train_cache_key_;
   std::string eval_cache_key_;
@@ -329,7 +430,7 @@ class Opener {
 
 absl::StatusOr<JobData> JobData::Open(const DataSpec& spec, uint64_t seed, bool trains,
                                       InputFiles& files) {
-  return Opener(spec, seed, files).Open(trains);
+  return Opener(spec, seed, trains, files).Open();
 }
 
 }  // namespace lockstep

@@ -1,7 +1,9 @@
 #include "core/data/open/subsets.h"
 
+#include <algorithm>
 #include <cmath>
 #include <map>
+#include <vector>
 
 #include "core/base/random.h"
 #include "core/data/column_view.h"
@@ -45,12 +47,23 @@ absl::StatusOr<double> LabelOf(const Column& targets, int64_t sample) {
   return label;
 }
 
+// The samples of one standing. With no standings, all samples are new.
+struct Pool {
+  std::span<const Standing> standings;
+  Standing standing;
+
+  bool Has(int64_t sample) const {
+    return standing == (standings.empty() ? Standing::kNew : standings[sample]);
+  }
+};
+
 // Returns no strata unless each target is one whole number, and there are few enough different
 // ones.
-absl::StatusOr<Strata> CountClasses(const Column& targets) {
+absl::StatusOr<Strata> CountClasses(const Column& targets, const Pool& pool) {
   Strata strata;
   if (targets.sample_elements() != 1) return strata;
   for (int64_t sample = 0; sample < targets.shape().front(); ++sample) {
+    if (!pool.Has(sample)) continue;
     LS_TRY_ASSIGN(const double label, LabelOf(targets, sample));
     if (label != std::trunc(label) || strata.size() > kMaxStrata) return Strata();
     ++strata[label].size;
@@ -73,18 +86,36 @@ void ShareOut(Strata& strata, int64_t total, int64_t count, uint64_t key) {
   }
 }
 
-absl::Status WriteSamples(const Column& targets, Part part, int64_t count, uint64_t key,
-                          ByteSink write) {
-  const int64_t total = targets.shape().front();
-  LS_TRY_ASSIGN(Strata strata, CountClasses(targets));
+// Marks up to `count` samples of the pool as chosen, and returns how many.
+absl::StatusOr<int64_t> ChooseFrom(const Pool& pool, const Column& targets, int64_t count,
+                                   uint64_t key, std::vector<bool>& is_chosen) {
+  int64_t total = 0;
+  for (int64_t sample = 0; sample < std::ssize(is_chosen); ++sample) total += pool.Has(sample) ? 1 : 0;
+  count = std::min(count, total);
+  if (count == 0) return 0;
+  LS_TRY_ASSIGN(Strata strata, CountClasses(targets, pool));
   const bool has_classes = !strata.empty();
   if (!has_classes) strata[0].size = total;
   ShareOut(strata, total, count, key);
-  for (int64_t sample = 0; sample < total; ++sample) {
+  for (int64_t sample = 0; sample < std::ssize(is_chosen); ++sample) {
+    if (!pool.Has(sample)) continue;
     LS_TRY_ASSIGN(const double label, has_classes ? LabelOf(targets, sample) : 0.0);
     Stratum& stratum = strata.at(label);
-    const bool is_chosen = Permute(stratum.seen++, stratum.size, stratum.key) < stratum.quota;
-    if (is_chosen == (part == Part::kChosen)) LS_TRY(write(BytesOf(std::span(&sample, 1))));
+    is_chosen[sample] = Permute(stratum.seen++, stratum.size, stratum.key) < stratum.quota;
+  }
+  return count;
+}
+
+absl::Status WriteSamples(const Column& targets, Part part, int64_t count, uint64_t key,
+                          std::span<const Standing> standings, ByteSink write) {
+  std::vector<bool> is_chosen(targets.shape().front());
+  for (const Standing standing : {Standing::kHeldOut, Standing::kNew}) {
+    LS_TRY_ASSIGN(const int64_t chosen,
+                  ChooseFrom({standings, standing}, targets, count, key, is_chosen));
+    count -= chosen;
+  }
+  for (int64_t sample = 0; sample < std::ssize(is_chosen); ++sample) {
+    if (is_chosen[sample] == (part == Part::kChosen)) LS_TRY(write(BytesOf(std::span(&sample, 1))));
   }
   return absl::OkStatus();
 }
@@ -92,12 +123,12 @@ absl::Status WriteSamples(const Column& targets, Part part, int64_t count, uint6
 }  // namespace
 
 absl::StatusOr<Dataset> TakePart(const Dataset& whole, Part part, int64_t count, uint64_t key,
-                                 std::string_view cache_key, InputFiles& files) {
+                                 std::string_view cache_key, InputFiles& files, std::span<const Standing> standings) {
   LS_TRY_ASSIGN(
       const auto samples,
       files.Derive(
           absl::StrCat("part ", static_cast<int>(part), " ", count, " ", key, " ", cache_key),
-          [&](ByteSink write) { return WriteSamples(*whole.targets, part, count, key, write); }));
+          [&](ByteSink write) { return WriteSamples(*whole.targets, part, count, key, standings, write); }));
   Dataset subset = whole;
   subset.inputs = std::make_shared<SubsetColumn>(whole.inputs, samples);
   subset.targets = std::make_shared<SubsetColumn>(whole.targets, samples);

@@ -4,16 +4,22 @@
 #ifndef LOCKSTEP_CORE_DATA_OPEN_SUBSETS_H_
 #define LOCKSTEP_CORE_DATA_OPEN_SUBSETS_H_
 
+#include <span>
+
 #include "core/data/dataset.h"
 
 namespace lockstep {
 
 enum class Part { kChosen, kRest };
 
-// The `count` samples that `key` chooses, or all the others. `cache_key` identifies `whole`;
-// see InputFiles::Derive.
+// What a sample was to the runs that made a job's first weights.
+enum class Standing : char { kHeldOut, kNew, kTrained };
+
+// The `count` samples that `key` chooses, or all the others. If there are `standings`, held-out
+// samples are chosen first, then new ones, and trained ones never. `cache_key` identifies `whole`
+// and `standings`; see InputFiles::Derive.
 absl::StatusOr<Dataset> TakePart(const Dataset& whole, Part part, int64_t count, uint64_t key,
-                                 std::string_view cache_key, InputFiles& files);
+                                 std::string_view cache_key, InputFiles& files, std::span<const Standing> standings = {});
 
 }  // namespace lockstep
 

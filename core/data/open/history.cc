@@ -1,0 +1,114 @@
+#include "core/data/open/history.h"
+
+#include <algorithm>
+
+#include "core/base/parallel.h"
+
+namespace lockstep {
+namespace {
+
+// A window's hash is a polynomial in its tokens, so that moving it on by a token takes one step.
+// Saved runs depend on it, so it must never change.
+constexpr uint64_t kWindowBase = 0x9e3779b97f4a7c15;
+
+uint64_t AppendToken(uint64_t hash, int32_t token) {
+  return hash * kWindowBase + static_cast<uint32_t>(token) + 1;
+}
+
+absl::Status ReadWindow(const Column& inputs, int64_t sample, std::vector<int32_t>& tokens) {
+  tokens.resize(inputs.sample_elements());
+  return inputs.Read(sample, {0, std::ssize(tokens)}, DType::kI32, tokens.data());
+}
+
+absl::StatusOr<std::vector<uint64_t>> HashSamples(const Column& inputs, bool is_stream) {
+  std::vector<uint64_t> hashes(inputs.shape().front());
+  if (!is_stream) {
+    LS_TRY(ParallelFor(std::ssize(hashes), ThreadsFor(inputs), [&](int64_t sample) {
+      hashes[sample] = inputs.HashSample(sample);
+      return absl::OkStatus();
+    }));
+    return hashes;
+  }
+  std::vector<int32_t> tokens;
+  for (int64_t sample = 0; sample < std::ssize(hashes); ++sample) {
+    LS_TRY(ReadWindow(inputs, sample, tokens));
+    for (const int32_t token : tokens) hashes[sample] = AppendToken(hashes[sample], token);
+  }
+  return hashes;
+}
+
+// Looks for the run's trained windows at every offset of the stream.
+absl::Status MarkOverlaps(const Column& inputs, const SampleHistory::Run& run,
+                          std::vector<Standing>& standings) {
+  const int64_t length = inputs.sample_elements();
+  if (run.window > std::ssize(standings) * length) return absl::OkStatus();
+  uint64_t first_weight = 1;  // What a token is multiplied by when it leaves the window.
+  for (int64_t i = 0; i < run.window; ++i) first_weight *= kWindowBase;
+  std::vector<int32_t> recent(run.window);
+  std::vector<int32_t> tokens;
+  uint64_t hash = 0;
+  int64_t seen = 0;
+  int64_t first_unmarked = 0;
+  for (int64_t sample = 0; sample < std::ssize(standings); ++sample) {
+    LS_TRY(ReadWindow(inputs, sample, tokens));
+    for (const int32_t token : tokens) {
+      int32_t& oldest = recent[seen % run.window];
+      hash = AppendToken(hash, token);
+      if (seen >= run.window) hash -= first_weight * AppendToken(0, oldest);
+      oldest = token;
+      if (++seen < run.window || !run.trained.Contains(hash)) continue;
+      first_unmarked = std::max(first_unmarked, (seen - run.window) / length);
+      while (first_unmarked <= sample) standings[first_unmarked++] = Standing::kTrained;
+    }
+  }
+  return absl::OkStatus();
+}
+
+bool IsInAny(EarlierRuns runs, SampleSet SampleHistory::Run::* set, uint64_t hash) {
+  return std::ranges::any_of(runs, [&](const auto& run) { return (run.*set).Contains(hash); });
+}
+
+// A mistaken sample is only kept from evaluation, so a large set may be less exact. Windows are
+// looked up once for each token, so theirs may not.
+SampleSet SetOf(std::span<const uint64_t> hashes, bool is_stream) {
+  constexpr int64_t kFewestBits = 10;
+  constexpr int64_t kMostBits = 32;
+  constexpr int64_t kSmallSetBits = 1 << 20;
+  const int64_t affordable = kSmallSetBits / std::max<int64_t>(std::ssize(hashes), 1);
+  return SampleSet::Of(hashes,
+                       is_stream ? kMostBits : std::clamp(affordable, kFewestBits, kMostBits));
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<Standing>> FindStandings(const Column& inputs, bool is_stream,
+                                                    EarlierRuns earlier) {
+  LS_TRY_ASSIGN(const std::vector<uint64_t> hashes, HashSamples(inputs, is_stream));
+  std::vector<Standing> standings;
+  standings.reserve(hashes.size());
+  for (const uint64_t hash : hashes) {
+    standings.push_back(IsInAny(earlier, &SampleHistory::Run::trained, hash) ? Standing::kTrained
+                        : IsInAny(earlier, &SampleHistory::Run::held_out, hash) ? Standing::kHeldOut
+                                                                                : Standing::kNew);
+  }
+  for (const SampleHistory::Run& run : earlier) {
+    if (is_stream && run.window > 0) LS_TRY(MarkOverlaps(inputs, run, standings));
+  }
+  return standings;
+}
+
+absl::StatusOr<SampleHistory::Run> DescribeRun(const Column& trained, const Column* held_out,
+                                               bool is_stream, EarlierRuns earlier) {
+  LS_TRY_ASSIGN(std::vector<uint64_t> hashes, HashSamples(trained, is_stream));
+  std::erase_if(hashes, [&](uint64_t hash) {
+    return IsInAny(earlier, &SampleHistory::Run::trained, hash);
+  });
+  SampleHistory::Run run = {.trained = SetOf(hashes, is_stream),
+                            .window = is_stream ? trained.sample_elements() : 0};
+  if (held_out == nullptr) return run;
+  LS_TRY_ASSIGN(hashes, HashSamples(*held_out, is_stream));
+  run.held_out = SetOf(hashes, is_stream);
+  return run;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,130 @@
+#include "core/data/open/saved_record.h"
+
+#include <algorithm>
+#include <map>
+
+#include "core/base/text.h"
+#include "core/data/formats/csv/cells.h"
+
+namespace lockstep {
+namespace {
+
+constexpr std::string_view kRefitAdvice =
+    "to use the weights for another task, set data.refit: true";
+
+bool IsArrayFormat(const std::string& format) { return format == "idx" || format == "npy"; }
+
+bool HasLearnedAnything(const DataRecord& record) {
+  return !record.class_names.empty() || !record.features.empty() || record.normalization ||
+         record.target_normalization;
+}
+
+absl::StatusOr<DataRecord> ReadSavedRecord(const DataSpec& spec, bool trains,
+                                           absl::FunctionRef<void(DataRecord&)> complete) {
+  if (spec.record.empty()) return DataRecord();
+  LS_TRY_ASSIGN(const auto file, MapForReading(spec.record));
+  LS_TRY_ASSIGN(DataRecord saved, At(spec.record, ParseDataRecord(file->bytes())));
+  // A run that is resumed is about to record the samples that it has had all along.
+  if (spec.resumes && saved.history.runs.empty()) saved.history.is_complete = true;
+  if (!saved.history.is_complete && saved.history.runs.empty()) complete(saved);
+
+  const std::string& format = spec.train.format;
+  if (IsArrayFormat(saved.format) && IsArrayFormat(format)) saved.format = format;
+  if (saved.format == format && (spec.resumes || !trains || !spec.refits)) return saved;
+  if (HasLearnedAnything(saved) && !spec.refits && !spec.resumes) {
+    return At(spec.train.origin,
+              Invalid("the data is ", format, ", but the classes and statistics of the weights are for ",
+                      saved.format, " (", spec.record, "); give the data in that format or, ",
+                      kRefitAdvice));
+  }
+  return DataRecord{.held_out = saved.held_out, .history = std::move(saved.history)};
+}
+
+absl::Status CheckNoColumnIsLost(const DataSource& source, const DataRecord& saved,
+                                 const DataRecord& alone) {
+  std::map<std::string, const Feature*> known;
+  for (const Feature& feature : saved.features) known[LooseName(feature.name)] = &feature;
+  const auto refuse = [&](const std::string& name, std::string_view problem) {
+    return Invalid(source.path, ": the weights were trained ", problem, " the column ",
+                   QuoteCell(name));
+  };
+  for (const std::string& name : source.csv.exclude) {
+    if (known.contains(LooseName(name))) return refuse(name, "with");
+  }
+  for (const Feature& feature : alone.features) {
+    const auto found = known.find(LooseName(feature.name));
+    if (found == known.end()) {
+      return Invalid(refuse(feature.name, "without").message(),
+                     "; leave it out with data.train.exclude");
+    }
+    if (found->second->categories.empty() && !feature.categories.empty()) {
+      return refuse(feature.name, "on numbers, not categories, in");
+    }
+  }
+  if (!saved.target_columns.empty() && saved.class_names.empty() && !alone.class_names.empty()) {
+    return refuse(saved.target_columns.front(), "on numbers, not classes, in");
+  }
+  return absl::OkStatus();
+}
+
+// A category that the record lacks reads as all zeros.
+absl::Status CheckCategoriesAreKnown(const DataRecord& saved, const Column& inputs) {
+  Floats row(saved.CountFeatureElements());
+  if (std::ssize(row) != inputs.sample_elements()) return absl::OkStatus();
+  for (int64_t sample = 0; sample < inputs.shape().front(); ++sample) {
+    LS_TRY(inputs.Read(sample, {0, std::ssize(row)}, DType::kF64, row.data()));
+    int64_t first = 0;
+    for (const Feature& feature : saved.features) {
+      const auto cells = std::span(row).subspan(first, feature.categories.size());
+      if (!cells.empty() && std::ranges::count(cells, 1.0) == 0) {
+        return Invalid(inputs.Locate(sample, first),
+                       " holds a category that the weights were not trained on; remove such rows");
+      }
+      first += feature.width();
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckScaleSuits(const std::optional<Normalization>& saved,
+                             const std::optional<Normalization>& given, const Column& column) {
+  if (!saved || (given && !given->is_auto())) return absl::OkStatus();
+  const int64_t channels = std::max(std::ssize(saved->mean), std::ssize(saved->std));
+  if (channels == 1 || channels == column.channels()) return absl::OkStatus();
+  return Invalid(column.source(), " is ", FormatShape(column.shape()),
+                 ", but the weights were trained with statistics for ", channels,
+                 " channels or columns");
+}
+
+absl::Status CheckNothingIsLost(const DataSpec& spec, const DataRecord& saved, const Dataset& data,
+                                const std::optional<DataRecord>& alone) {
+  if (alone) LS_TRY(CheckNoColumnIsLost(spec.train, saved, *alone));
+  LS_TRY(CheckCategoriesAreKnown(saved, *data.inputs));
+  LS_TRY(CheckScaleSuits(saved.normalization, spec.normalize, *data.inputs));
+  return CheckScaleSuits(saved.target_normalization, spec.normalize_targets, *data.targets);
+}
+
+}  // namespace
+
+absl::StatusOr<DataRecord> OpenSavedRecord(const DataSpec& spec, bool trains, InputFiles& files,
+                                           absl::FunctionRef<void(DataRecord&)> complete) {
+  const auto write_record = [&](ByteSink write) -> absl::Status {
+    LS_TRY_ASSIGN(const DataRecord record, ReadSavedRecord(spec, trains, complete));
+    return write(FormatDataRecord(record));
+  };
+  LS_TRY_ASSIGN(const auto file, files.Derive("saved record", write_record));
+  return ParseDataRecord(file->bytes());
+}
+
+absl::Status CheckRecordSuits(const DataSpec& spec, const DataRecord& saved,
+                              const absl::StatusOr<Dataset>& opened,
+                              const std::optional<DataRecord>& alone) {
+  if (!opened.ok() && !alone) return opened.status();
+  const absl::Status problem =
+      opened.ok() ? CheckNothingIsLost(spec, saved, *opened, alone) : opened.status();
+  if (problem.ok()) return problem;
+  return Invalid(problem.message(), ". The weights keep what they were trained with (", spec.record,
+                 "); to start without them, pass --set model.weights=null; ", kRefitAdvice);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,45 @@
+// Machines that go on from a run's weights must read their data by the same record.
+
+#include "tests/cluster/hosts.h"
+
+namespace lockstep::test {
+namespace {
+
+class RecordOnMachines : public Hosts {
+ protected:
+  void SetUp() override { Build(Network::kLoopback); }
+};
+
+TEST_F(RecordOnMachines, AllNeedTheRunsRecordAndThenHoldOutTheSameSamples) {
+  const std::string job =
+      "train job.yaml --set data.eval.split=0.2 --set train.steps=2 --set data.normalize=auto";
+  ASSERT_EQ(Lockstep(job + " -n 1 --output first").code, 0);
+  std::filesystem::copy_file("first/model.safetensors", "copy.safetensors");
+  const auto start = [&](const std::string& host, const std::string& more) {
+    return Start(host,
+                 absl::StrCat(job, " --nodes 2 -n 1 --set seed=7 --set model.weights=", more));
+  };
+  Job machines;
+  machines["a"] = start("a", "first/model.safetensors");
+  AwaitWords(*machines["a"], "1 of 2 machines");
+  const Result refused = start("b", "copy.safetensors")->Wait();
+  EXPECT_EQ(refused.code, 2);
+  EXPECT_THAT(refused.err, HasSubstr("without a run's data.json"));
+  machines["b"] = start("b", "first/model.safetensors");
+  ExpectAllExit(machines, 0);
+  const std::string record = ReadText("run/data.json");
+  EXPECT_EQ(ReadText("run-b/data.json"), record);
+  EXPECT_EQ(Json::parse(record).at("held_out"),
+            Json::parse(ReadText("first/data.json")).at("held_out"));
+
+  // A machine without the run's folder arrives at the record that the other reads there.
+  std::filesystem::remove_all("run-b");
+  for (const char* host : {"a", "b"}) {
+    machines[host] = start(host, "first/model.safetensors --resume --set train.steps=3");
+  }
+  ExpectAllExit(machines, 0);
+  EXPECT_EQ(ReadText("run-b/data.json"), record);
+}
+
+}  // namespace
+}  // namespace lockstep::test
