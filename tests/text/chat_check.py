@@ -1,0 +1,208 @@
+"""`tokens.py chat` beside transformers' apply_chat_template."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+from fixtures import (
+    CHATML,
+    Case,
+    assistant,
+    edit_json,
+    load,
+    make_tokenizer,
+    read_json,
+    user,
+    write_lines,
+)
+
+PROMPT = "{% if add_generation_prompt %}[assistant]{% endif %}"
+WITH_TOOLS = (
+    "{% if tools %}[tools]{{ tools | tojson }}{% endif %}{% for m in messages %}[{{ m.role }}]"
+    "{{ m.content or '' }}{% for c in m.tool_calls or [] %}{{ c.function.name }}"
+    "{{ c.function.arguments | tojson }}{% endfor %}</s>{% endfor %}" + PROMPT
+)
+TAGGED = (
+    "{% for m in messages %}[{{ m.role }}]{% if m.role == 'assistant' %}{% generation %}"
+    "{{ m.content }}</s>{% endgeneration %}{% else %}{{ m.content }}{% endif %}|{% endfor %}"
+) + PROMPT
+TOOLS = [{"type": "function", "function": {"name": "tide", "description": "<high> & 'low'"}}]
+ARGUMENTS = {"to": "Zürich", "a": "x<y"}
+TURNS = [user("a"), assistant("b"), user("c"), assistant("d")]
+
+
+def call(arguments=ARGUMENTS):
+    return [{"id": "1", "type": "function", "function": {"name": "tide", "arguments": arguments}}]
+
+
+class Chat(Case):
+    def encode(self, template, record):
+        """Gives the conversation's ids but for the last, and the text that is learned."""
+        if template is not NotImplemented:
+            make_tokenizer(template=template).save_pretrained("model")
+        write_lines("chat.jsonl", record)
+        self.tokens("chat", "model", "chat.jsonl", "-o", "out")
+        inputs, targets = np.load("out-inputs.npy")[0], np.load("out-targets.npy")[0]
+        learned = targets[:-1] >= 0
+        self.assertEqual(targets[:-1][learned].tolist(), inputs[1:][learned].tolist())
+        return inputs.tolist(), load("model").decode(targets[targets >= 0])
+
+    def check(self, template, record, learned, messages=None, **options):
+        ids, text = self.encode(template, record)
+        expected = load("model").apply_chat_template(
+            messages or record["messages"], return_dict=False, **options
+        )
+        self.assertEqual(ids, expected[:-1])
+        self.assertEqual(text, learned)
+
+    def refusal(self, template, record):
+        make_tokenizer(template=template).save_pretrained("model")
+        write_lines("chat.jsonl", {"messages": TURNS}, record)
+        message = self.tokens("chat", "model", "chat.jsonl", "-o", "out", status=2)
+        self.assertIn("chat.jsonl:2: ", message)
+        return message
+
+    def test_tools_and_tool_calls_give_the_ids_of_transformers(self):
+        result = {"role": "tool", "name": "tide", "tool_call_id": "1", "content": "6"}
+        for content in ("", None):
+            messages = [user("go"), assistant(content, tool_calls=call()), result, assistant("Six")]
+            learned = 'tide{"to": "Zürich", "a": "x<y"}</s>Six</s>'
+            self.check(WITH_TOOLS, {"tools": TOOLS, "messages": messages}, learned, tools=TOOLS)
+
+    def test_openai_forms_never_show_as_python_or_as_quoted_json(self):
+        parts = [{"type": "text", "text": "g"}, {"type": "text", "text": "o"}]
+        written = [user(parts, name=None), assistant(None, tool_calls=call(json.dumps(ARGUMENTS)))]
+        self.check(
+            WITH_TOOLS.replace(" or ''", ""),
+            {"tools": json.dumps(TOOLS), "messages": written},
+            'tide{"to": "Zürich", "a": "x<y"}</s>',
+            messages=[user("go"), assistant("", tool_calls=call())],
+            tools=TOOLS,
+        )
+
+    def test_a_template_that_takes_parts_gets_them(self):
+        template = CHATML.replace(
+            "{{ m.content }}", "{% for p in m.content %}({{ p.text }}){% endfor %}"
+        )
+        parts = [{"type": "text", "text": "x"}, {"type": "text", "text": "y"}]
+        self.check(template, {"messages": [user(parts), assistant(parts)]}, "(x)(y)<|end|>\n")
+
+    def test_the_plain_template_teaches_a_tool_call(self):
+        record = {"tools": TOOLS, "messages": [user("go"), assistant(None, tool_calls=call())]}
+        ids, learned = self.encode(None, record)
+        self.assertIn('"arguments": {"to": "Zürich", "a": "x<y"}', learned)
+        self.assertIn("<high> & 'low'", load("model").decode(ids))
+        ids, learned = self.encode(None, {"prompt": "a", "completion": "b"})
+        self.assertEqual(load("model").decode(ids), "user:\na\nassistant:\nb")
+        self.assertEqual(learned, "b</s>")
+
+    def test_generation_tags_decide_the_mask(self):
+        self.check(TAGGED, {"messages": TURNS}, "b</s>d</s>")
+
+    def test_an_answer_of_weight_zero_or_in_the_prompt_is_not_learned(self):
+        weighted = [user("a"), assistant("b", weight=0), user("c"), assistant("d", weight=1)]
+        for template, learned in ((CHATML, "d<|end|>\n"), (TAGGED, "d</s>")):
+            self.check(template, {"messages": weighted}, learned)
+            self.check(template, {"prompt": TURNS[:3], "completion": TURNS[3:]}, learned, TURNS)
+
+    def test_templates_may_write_the_last_turn_in_a_way_of_its_own(self):
+        ends_once = (
+            "{% for m in messages %}[{{ m.role }}]{{ m.content }}|{% endfor %}"
+            "{% if add_generation_prompt %}[assistant]{% else %}</s>{% endif %}"
+        )
+        self.check(ends_once, {"messages": TURNS}, "b|d|</s>")
+        thinks = CHATML.replace(
+            "{{ m.content }}",
+            "{% if loop.last and m.role == 'assistant' %}({{ m.reasoning_content }}){% endif %}"
+            "{{ m.content }}",
+        )
+        messages = [*TURNS[:3], assistant("d", reasoning_content="hm")]
+        self.check(thinks, {"messages": messages}, "b<|end|>\n(hm)d<|end|>\n")
+        messages[1] = assistant("b", reasoning_content="lost")
+        message = self.refusal(thinks, {"messages": messages})
+        self.assertIn("leaves out the 'reasoning_content' of message 2", message)
+
+    def test_names_and_template_arguments_reach_a_template_that_takes_them(self):
+        template = "{{ mood }}" + CHATML.replace("{{ m.content }}", "{{ m.name }}{{ m.content }}")
+        record = {"id": 7, "messages": [user("a", name="Ann", sent="noon"), assistant("b")]}
+        self.assertIn("move it into", self.refusal(template, record | {"mood": "calm"}))
+        record["chat_template_kwargs"] = {"mood": "calm"}
+        self.check(template, record, "b<|end|>\n", mood="calm")
+
+    def test_a_field_that_would_be_lost_is_refused(self):
+        image = [{"type": "image_url", "image_url": {"url": "cat.png"}}]
+        for record, part in (
+            ({"tools": TOOLS}, "leaves out 'tools'"),
+            ({"documents": [{"title": "t", "text": "x"}]}, "leaves out 'documents'"),
+            ({"chat_template_kwargs": {"enable_thinking": False}}, "takes no 'enable_thinking'"),
+            ({"chat_template_kwargs": {"tokenize": False}}, "takes no 'tokenize'"),
+            ({"system": "Be brief"}, "make it the first message"),
+            ({"functions": TOOLS}, "write them as 'tools'"),
+            ({"completion": "e"}, "keep one"),
+            ({"messages": [user("a", name="Ann"), assistant("b")]}, "'name' of message 1"),
+            ({"messages": [user("a"), assistant("", tool_calls=call())]}, "'tool_calls' of"),
+            ({"messages": [user("a"), assistant("", function_call={"name": "f"})]}, "'function_"),
+            ({"messages": [user("a"), assistant("b", weight=0.5)]}, "must be 0 or 1"),
+            ({"messages": [user("a", weight=1), assistant("b")]}, "only an assistant's"),
+            ({"messages": [user("a"), assistant("b", train=False)]}, '"weight": 0'),
+            ({"messages": [user(image), assistant("b")]}, "each part of 'content'"),
+            ({"messages": [user("a"), assistant(None)]}, "needs text"),
+            ({"messages": [user("a\ud83d"), assistant("b")]}, "not valid Unicode"),
+            ({"messages": [user("a"), {"role": "gpt", "content": "b"}]}, "role 'gpt'"),
+        ):
+            with self.subTest(part):
+                self.assertIn(part, self.refusal(CHATML, {"messages": TURNS} | record))
+        no_system = CHATML.replace("in messages", "in messages if m.role != 'system'")
+        record = {"messages": [{"role": "system", "content": "Be brief"}, *TURNS]}
+        self.assertIn("'content' of message 1", self.refusal(no_system, record))
+
+    def test_an_old_llama_tokenizer_ends_an_answer_with_its_end_token(self):
+        Path("model").mkdir()
+        specials = ["<unk>", "<s>", "</s>"]
+        flags = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": True}
+        added = [{"id": i, "content": t, "special": True} | flags for i, t in enumerate(specials)]
+        vocabulary = [*specials, "▁", *map(chr, range(33, 127))]
+        space = {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}
+        steps = [{"type": "Prepend", "prepend": "▁"}, space]
+        model = {"type": "BPE", "vocab": {t: i for i, t in enumerate(vocabulary)}, "merges": []}
+        normalizer = {"type": "Sequence", "normalizers": steps}
+        write_lines(
+            "model/tokenizer.json",
+            {"version": "1.0", "added_tokens": added, "normalizer": normalizer, "model": model},
+        )
+        end = {"__type": "AddedToken", "content": "</s>"} | flags
+        settings = {"tokenizer_class": "LlamaTokenizer", "eos_token": end}
+        write_lines("model/tokenizer_config.json", settings | {"chat_template": WITH_TOOLS})
+        self.check(NotImplemented, {"messages": TURNS[:2]}, "b</s>")
+        self.assertEqual(np.load("out-targets.npy")[0, -1], 2)
+
+        # Under this class transformers itself splits the token. The advice mends that.
+        edit_json("model/tokenizer_config.json", tokenizer_class="PreTrainedTokenizerFast")
+        message = self.tokens("chat", "model", "chat.jsonl", "-o", "out", status=2)
+        self.assertIn('splits its special token </s> into pieces; set "normalized": false', message)
+        for path in Path("model").iterdir():
+            path.write_text(path.read_text().replace('"normalized": true', '"normalized": false'))
+        self.encode(NotImplemented, {"messages": TURNS[:2]})
+        self.assertEqual(np.load("out-targets.npy")[0, -1], 2)
+
+    def test_long_rows_are_cut_and_counted(self):
+        make_tokenizer(template=CHATML).save_pretrained("model")
+        write_lines(
+            "chat.jsonl",
+            {"prompt": "a", "completion": "b"},
+            {"prompt": "a", "completion": "#" * 99},
+            {"prompt": "#" * 99, "completion": "b"},
+            {"messages": [user("a"), assistant("b", weight=0)]},
+        )
+        message = self.tokens("chat", "model", "chat.jsonl", "-o", "out", "--length", "40")
+        self.assertIn("cut 1 short, and left out 1 whose", message)
+        self.assertIn("left out 1 with no answer", message)
+        self.assertEqual(np.load("out-inputs.npy").shape, (2, 40))
+
+    def test_the_tokenizer_is_saved_with_the_token_that_ends_an_answer(self):
+        self.encode(CHATML, {"messages": TURNS})
+        ends = load("model").convert_tokens_to_ids(["</s>", "<|end|>"])
+        self.assertEqual(read_json("out-tokenizer/generation_config.json")["eos_token_id"], ends)
+        Path("model").rename("mine-tokenizer")
+        message = self.tokens("chat", "mine-tokenizer", "chat.jsonl", "-o", "mine", status=2)
+        self.assertIn("is in the way", message)

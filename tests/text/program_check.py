@@ -1,0 +1,163 @@
+"""The program trains, generates and exports through a model's own tokenizer."""
+
+import gzip
+import json
+import shutil
+import sys
+import venv
+from pathlib import Path
+
+import numpy as np
+from fixtures import (
+    CHATML,
+    PROSE,
+    Case,
+    assistant,
+    load,
+    make_tokenizer,
+    read_json,
+    user,
+    write_lines,
+)
+
+NO_PYTHON = "/no/such/python"
+TEXT = {"format": "text", "path": "*.txt", "sequence_length": 16}
+CHATS = {"format": "npy", "inputs": "chat-inputs.npy", "targets": "chat-targets.npy"}
+CHAT = [user("Who?"), assistant("Zoë ✓")]
+
+
+def write_job(train, steps, model=None, **data):
+    job = {
+        "data": {"train": train, **data},
+        "model": model or {"pretrained": "model"},
+        "loss": {"type": "cross_entropy"},
+        "optimizer": {"type": "adamw", "lr": 0.02},
+        "train": {"batch_size": 4, "micro_batch_size": 2, "steps": steps},
+    }
+    Path("job.yaml").write_text(json.dumps(job))
+
+
+def small(size):
+    config = {"vocab_size": size, "hidden_size": 32, "intermediate_size": 32, "eos_token_id": 0}
+    return {"type": "llama", "config": config | {"num_hidden_layers": 1, "num_attention_heads": 2}}
+
+
+def weights(run):
+    return Path(run, "model.safetensors").read_bytes()
+
+
+class Program(Case):
+    def publish(self, tokenizer):
+        """Writes the folder "model", with barely trained weights for the tokenizer."""
+        Path("a.txt").write_text(PROSE * 8)
+        write_job(TEXT, 1, small(len(tokenizer)))
+        self.train("seed")
+        shutil.move("seed/huggingface", "model")
+        tokenizer.save_pretrained("model")
+
+    def train(self, run, *flags, ranks=1, **options):
+        return self.lockstep("train", "job.yaml", "--output", run, f"-n{ranks}", *flags, **options)
+
+    def generate(self, *flags):
+        return self.lockstep("generate", "run", "--temperature=0", *flags).stdout
+
+    def test_text_trains_on_the_tokenizers_ids_with_one_call_of_python(self):
+        self.publish(make_tokenizer())
+        Path("b.txt").write_bytes(gzip.compress(b"short"))
+        tokenizer = load("model")
+        end = [tokenizer.eos_token_id]
+        ids = tokenizer.encode(PROSE * 8) + end + tokenizer.encode("short") + end
+        np.array(ids, "<u2").tofile("ids.bin")
+        write_job(TEXT | {"format": "tokens", "path": "ids.bin"}, 12)
+        self.train("expected", ranks=2, python=NO_PYTHON)
+
+        Path("python").write_text(f'#!/bin/sh\necho called >>calls\nexec "{sys.executable}" "$@"\n')
+        Path("python").chmod(0o755)
+        write_job(TEXT, 12)
+        result = self.train("run", "--drill=kill:rank=1,step=3", ranks=2, python="./python")
+        self.assertIn("replacement", result.stderr)
+        self.assertEqual(Path("calls").read_text(), "called\n")
+        for run in ("expected", "run"):
+            self.assertEqual(read_json(f"{run}/data.json")["input_shape"], [16])
+        # The cache goes by contents, not by names.
+        Path("a.txt").rename("a-moved.txt")
+        self.train("cached", ranks=2, python=NO_PYTHON)
+        self.assertTrue(weights("cached") == weights("expected"))
+
+        Path("a-moved.txt").write_text(PROSE.upper() * 8)
+        self.assertIn("needs Python", self.train("other", status=2, python=NO_PYTHON).stderr)
+        Path("a-moved.txt").write_text(PROSE * 8)
+        (entry,) = (path for path in Path("cache/prepared").iterdir() if not path.suffix)
+        entry.write_bytes(entry.read_bytes()[:-2] + b"\5\0")
+        self.train("mended", ranks=2)
+        self.assertTrue(weights("mended") == weights("expected"))
+
+    def test_a_run_keeps_its_tokenizer_when_the_source_changes(self):
+        self.publish(make_tokenizer("pieces", size=125))
+        original = load("model")
+        write_job(TEXT, 40)
+        self.train("run")
+        make_tokenizer().save_pretrained("model")
+        self.lockstep("train", "run", "--resume", "-n1", "--set=train.steps=60", python=NO_PYTHON)
+        shutil.rmtree("model")
+        ids = original.encode("the quick")
+        self.assertEqual(load("run/huggingface").encode("the quick"), ids)
+        continued = self.generate("--max-new-tokens=9", "--prompt-ids", ",".join(map(str, ids)))
+        expected = original.decode(json.loads(f"[{continued}]")[1:])
+        self.assertIn("the quick brown fox jumps", expected)
+        self.assertEqual(
+            self.generate("--max-new-tokens=9", "--prompt", "the quick"), expected + "\n"
+        )
+
+    def test_the_export_chats_with_the_template_that_stood_in(self):
+        self.publish(make_tokenizer())
+        write_lines("chat.jsonl", {"messages": CHAT})
+        self.assertIn("plain one", self.tokens("chat", "model", "chat.jsonl", "-o", "chat"))
+        write_job(CHATS, 40)
+        self.train("run", python=NO_PYTHON)
+        exported = load("run/huggingface")
+        ids = exported.apply_chat_template(CHAT, return_dict=False)
+        self.assertEqual(ids[:-1], np.load("chat-inputs.npy")[0].tolist())
+        self.assertIn(ids[-1], read_json("run/huggingface/config.json")["eos_token_id"])
+        self.assertEqual(self.generate("--chat", "--prompt", "Who?"), "Zoë ✓\n")
+
+    def test_added_tokens_train_by_the_advice_and_reach_the_export(self):
+        self.publish(make_tokenizer())
+        write_lines("model/generation_config.json", {"eos_token_id": 0, "top_p": 0.5})
+        tokenizer = load("model")
+        tokenizer.add_tokens(["<|done|>"], special_tokens=True)
+        tokenizer.chat_template = CHATML.replace("<|end|>", "<|done|>")
+        tokenizer.save_pretrained("mine")
+        write_lines("chat.jsonl", {"messages": CHAT})
+        self.tokens("chat", "mine", "chat.jsonl", "-o", "chat")
+        write_job(CHATS, 40)
+        advice = "if tokens were added to that, raise model.config.vocab_size to its size"
+        self.assertIn(advice, self.train("run", status=2).stderr)
+        self.train("run", f"--set=model.config.vocab_size={len(tokenizer)}")
+
+        done = len(tokenizer) - 1
+        self.assertEqual(load("run/huggingface").encode("<|done|>"), [done])
+        settings = read_json("run/huggingface/generation_config.json")
+        self.assertEqual(settings, {"eos_token_id": [0, 1, done], "top_p": 0.5})
+        self.assertEqual(self.generate("--chat", "--prompt", "Who?"), "Zoë ✓\n")
+
+    def test_a_new_model_can_take_the_tokenizer_of_another_family(self):
+        # Like GPT-2's own folder, this one leaves the class and the end token to config.json.
+        tokenizer = make_tokenizer()
+        tokenizer.add_tokens(["<|endoftext|>"], special_tokens=True)
+        Path("gpt2").mkdir()
+        tokenizer.backend_tokenizer.save("gpt2/tokenizer.json")
+        write_lines("gpt2/config.json", {"model_type": "gpt2"})
+        Path("a.txt").write_text(PROSE * 8)
+        write_job(TEXT, 1, small(len(tokenizer)), tokenizer="gpt2")
+        self.train("run")
+        self.assertEqual(load("run/huggingface").encode(PROSE), load("gpt2").encode(PROSE))
+        self.assertIn(len(tokenizer) - 1, read_json("run/huggingface/config.json")["eos_token_id"])
+
+    def test_a_missing_library_is_named_with_its_fix(self):
+        self.publish(make_tokenizer())
+        venv.create("bare", symlinks=True)
+        write_job(TEXT, 1)
+        message = self.train("run", status=2, python="bare/bin/python").stderr
+        self.assertIn("bare/bin/python -m pip install transformers jinja2", message)
+        self.assertEqual(message.count("\n"), 1)
