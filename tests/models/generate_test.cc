@@ -28,6 +28,22 @@ TEST(TokenSampler, DrawsFromTheTemperedSoftmaxOfTheTopK) {
   }
 }
 
+TEST(TokenSampler, AppliesTopPMinPAndThePenaltyAsTransformersDoes) {
+  const std::vector<float> logits = {std::log(2.0F), 0, std::log(4.0F), 0};
+  const auto near = [](const std::vector<double>& shares) {
+    return Pointwise(DoubleNear(0.02), shares);
+  };
+  EXPECT_THAT(Frequencies({.top_p = 0.6}, logits), near({1.0 / 3, 0, 2.0 / 3, 0}));
+  EXPECT_THAT(Frequencies({.min_p = 0.4}, logits), near({1.0 / 3, 0, 2.0 / 3, 0}));
+  // top_p is a share of what top_k has left.
+  EXPECT_THAT(Frequencies({.top_k = 2, .top_p = 0.6}, logits), near({0, 0, 1, 0}));
+  const TokenSampler greedy = {.temperature = 0, .repetition_penalty = 1.5};
+  const std::vector<int32_t> earlier = {0, 0};
+  EXPECT_EQ(greedy.Draw(std::vector{3.0F, 2.1F}, 0, earlier), 1);
+  EXPECT_EQ(greedy.Draw(std::vector{3.0F, 1.9F}, 0, earlier), 0);
+  EXPECT_EQ(greedy.Draw(std::vector{-2.0F, -2.9F}, 0, earlier), 1);
+}
+
 using Generate = Pretrained;
 
 TEST_F(Generate, TheNextTokenIsPyTorchsLikeliest) {
