@@ -1,9 +1,9 @@
 # Fine-tunes DistilGPT2 on this checkout's manual. First:
+#   pip install transformers jinja2
 #   hf download distilbert/distilgpt2 --include "*.json" --include model.safetensors --local-dir data/distilgpt2
-#   tools/tokens.py text data/distilgpt2 docs/*.md -o data/manual.bin
 seed: 1
 data:
-  train: {format: tokens, path: data/manual.bin, sequence_length: 128}
+  train: {format: text, path: "docs/*.md", sequence_length: 128}
   eval: {split: 0.1}
 model: {type: gpt2, pretrained: data/distilgpt2}
 loss: {type: cross_entropy}
