@@ -29,11 +29,12 @@ class CsvKeys : public DataFiles {
   }
 
   // Reads `text` as the evaluation file of a run that saved `record`.
-  static absl::StatusOr<JobData> ReadByRecord(const std::string& text, const std::string& record) {
+  static absl::StatusOr<JobData> ReadByRecord(const std::string& text, const std::string& record,
+                                              const std::string& keys = "") {
     WriteText("a.csv", text);
     WriteText("data.json", record);
-    DataSpec spec =
-        Must(Spec("train: {format: csv, path: a.csv, target: '2'}, eval: {path: a.csv}"));
+    DataSpec spec = Must(
+        Spec("train: {format: csv, path: a.csv, target: '2', " + keys + "}, eval: {path: a.csv}"));
     spec.record = "data.json";
     InputFiles files;
     return JobData::Open(spec, /*seed=*/1, /*trains=*/false, files);
@@ -112,6 +113,21 @@ TEST_F(CsvKeys, ATitleIsSaidAndARowAboveTheHeaderIsRefused) {
         Flat(*Follow(top + "1,2\n3,4\n", "target: 1, header: false", "a.csv:1", "skip_rows: 1")
                   .train->targets),
         ElementsAre(2, 4));
+  }
+}
+
+TEST_F(CsvKeys, WithNoHeaderTheAdviceCoversTheWholeTitle) {
+  const std::string keys = "target: 1, header: false";
+  const JobData data = Follow("Sales\nin 2024\n\n1;2\n3;4\n", keys, "a.csv:1:", "skip_rows: 3");
+  EXPECT_THAT(Flat(*data.train->targets), ElementsAre(2, 4));
+  EXPECT_EQ(Must(Read("sep=;\r\n1;2\r\n3;4\r\n", keys)).Fingerprints(), data.Fingerprints());
+}
+
+TEST_F(CsvKeys, AKeyThatTheSavedRecordWouldOverruleIsRefused) {
+  const std::string record = Version1Record(R"([{"name": "x"}])", 1);
+  for (const std::string key : {"exclude", "categorical"}) {
+    EXPECT_TRUE(FailsWith(ReadByRecord("x,2\n1,0\n", record, key + ": x").status(),
+                          {"'x' is under '" + key}));
   }
 }
 

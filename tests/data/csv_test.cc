@@ -111,6 +111,7 @@ TEST_F(Csv, WhatIsAmbiguousIsRefusedWithTheLineAndTheCause) {
       {"a,b,kind\nx,1,2\ny,3,4\nTotal,4,6\n", {"a.csv:4:", "total"}},
       {"a,b,kind\n1,x,2\n3,y,4\n4,Total:,6\n2,Average,3\n", {"a.csv:4:", "total"}},
       {Latin1(), {"a.csv:3:", "Z\\xfcrich", "encoding: windows-1252"}},
+      {Edited({{"flat", {"fl\0t", 4}}}), {"a.csv:3:", "NUL"}},
       {"size,kind\n\n", {"a.csv:1:", "no rows"}},
       {"", {"a.csv", "empty"}},
       {"size,kind\n1," + std::string(200'000, ','), {"a.csv:2:", "100,000 columns"}},

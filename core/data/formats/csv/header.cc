@@ -117,6 +117,9 @@ class HeaderFinder {
     if (options_.skip_rows > 0) {
       Note(1, "skip_rows leaves out ", Plural(options_.skip_rows, "line"), " from here on");
     }
+    // Excel's "sep=;" is neither a title nor a sample.
+    const std::string_view rest = text_.substr(text_.size() - top_.bytes_left());
+    if (rest.starts_with("sep=") && rest.find_first_of("\r\n") == 5) top_.SkipLine();
     LS_TRY(options_.header == false ? NameColumns() : FindHeader());
     return std::move(dialect_);
   }
@@ -292,7 +295,7 @@ class HeaderFinder {
     CsvRow row;
     for (CsvReader start = top_; start.line() < dialect_.header_line; start.SkipLine()) {
       const bool is_row = CsvReader(start).Read(dialect_.separator, row).ok();
-      if (is_row && (row.width() == 0 || row.cells.front().starts_with("sep="))) continue;
+      if (is_row && row.width() == 0) continue;
       if (is_row && KeepsEveryRow() && fits_table(row)) {
         return Refuse(
             row.line, "this line looks like a sample, but stands above the header on line ",
@@ -330,7 +333,7 @@ class HeaderFinder {
     if (row.cells.size() < split.width) {
       return Refuse(row.line, "the row has ", Plural(row.cells.size(), "cell"),
                     ", but others have ", split.width, "; complete it or, if it is a title, ",
-                    Advise("skip_rows", absl::StrCat(row.line)));
+                    Advise("skip_rows", absl::StrCat(LastShortLine(split))));
     }
     dialect_.has_header = false;
     if (split.usual_cells == 1 && (record_ == nullptr || required_.size() > 1)) {
@@ -338,6 +341,15 @@ class HeaderFinder {
     }
     LS_TRY_ASSIGN(dialect_.column_names, ChooseNames(split));
     return NoteNames(row);
+  }
+
+  // Returns the line above the first row that has all the cells.
+  int64_t LastShortLine(const RowSplit& split) const {
+    CsvRow row;
+    for (CsvReader reader = top_; !reader.done() && reader.Read(split.separator, row).ok();) {
+      if (row.width() > 0 && row.cells.size() >= split.width) break;
+    }
+    return row.line - 1;
   }
 
   // Chooses the separator that gives the most rows the same number of cells.

@@ -123,7 +123,10 @@ std::string CsvTable::AdviseOnFirstRow(int64_t line) const {
 }
 
 absl::Status CsvTable::CheckText(std::string_view text, int64_t line, size_t column) const {
-  if (IsUtf8(text) && !absl::StrContains(text, '\0')) return absl::OkStatus();
+  if (absl::StrContains(text, '\0')) {
+    return Invalid(Locate(line, column), " holds ", QuoteCell(text), "; remove its NUL character");
+  }
+  if (IsUtf8(text)) return absl::OkStatus();
   return Invalid(Locate(line, column), " holds ", QuoteCell(text),
                  ", which is not UTF-8 text; save ",
                  "the file as CSV UTF-8, or name its encoding, as in encoding: windows-1252");
