@@ -64,6 +64,42 @@ bool IsUsable(const SampleHistory& history) {
          });
 }
 
+Json Write(const ImageRecord& images) {
+  Json settings = Json::object();
+  for (const auto& [name, value] : images.settings.entries()) {
+    std::visit([&](const auto& held) { settings[name] = held; }, value);
+  }
+  return {{"settings", settings},
+          {"cuts_to_8_bits", images.cuts_to_8_bits},
+          {"scales_arrays", images.scales_arrays},
+          {"white", images.white}};
+}
+
+ImageRecord ReadImages(const Json& json) {
+  ImageRecord images = {.cuts_to_8_bits = json.at("cuts_to_8_bits").get<bool>(),
+                        .scales_arrays = json.at("scales_arrays").get<bool>(),
+                        .white = json.at("white").get<double>()};
+  for (const auto& [name, value] : json.at("settings").items()) {
+    images.settings.Set(name, value.is_boolean()  ? Attr(value.get<bool>())
+                              : value.is_number() ? Attr(value.get<double>())
+                              : value.is_array()  ? Attr(value.get<Strings>())
+                                                  : Attr(value.get<std::string>()));
+  }
+  return images;
+}
+
+// Version 1 read only JPEG and PNG files, at 8 bits, and took every array as it was stored.
+ImageRecord ImagesOfVersion1(const std::string& format) {
+  if (format != "image_folder") return {.settings = {{"channels_last", false}}};
+  return {.settings = {{"extensions", Strings{"jpg", "jpeg", "jpe", "jfif", "png"}}},
+          .cuts_to_8_bits = true};
+}
+
+bool IsUsable(const ImageRecord& images) {
+  const absl::StatusOr<Attrs> checked = CompleteAttrs(ImageSettings(), images.settings);
+  return checked.ok() && checked->entries() == images.settings.entries() && images.white > 0;
+}
+
 bool IsUsable(const std::optional<Normalization>& scale) {
   return !scale ||
          (!scale->mean.empty() && !scale->std.empty() && std::ranges::min(scale->std) > 0);
@@ -75,7 +111,8 @@ bool IsUsable(const DataRecord& record) {
   return CheckShape(record.input_shape).ok() && CheckShape(record.target_shape).ok() &&
          (record.fill.empty() || std::ssize(record.fill) == width) &&
          (record.format != "csv" || (width > 0 && !record.target_columns.empty())) &&
-         IsUsable(record.history) && IsUsable(record.normalization) &&
+         IsUsable(record.history) && IsUsable(record.images) && record.num_classes >= 0 &&
+         record.num_classes <= kSize.max && IsUsable(record.normalization) &&
          IsUsable(record.target_normalization);
 }
 
@@ -102,6 +139,8 @@ DataRecord Read(const Json& json, int version) {
   record.headerless_columns = json.value("headerless_columns", Strings());
   record.unifies_accents = json.value("unifies_accents", false);
   record.keeps_every_row = json.value("keeps_every_row", false);
+  record.images = version >= 2 ? ReadImages(json.at("images")) : ImagesOfVersion1(record.format);
+  if (version >= 2) record.num_classes = json.at("num_classes").get<int64_t>();
   return record;
 }
 
@@ -131,6 +170,8 @@ std::string FormatDataRecord(const DataRecord& record) {
                      {"input_shape", record.input_shape},
                      {"target_shape", record.target_shape},
                      {"class_names", record.class_names},
+                     {"num_classes", record.num_classes},
+                     {"images", Write(record.images)},
                      {"features", features},
                      {"target_columns", record.target_columns},
                      {"headerless_columns", record.headerless_columns},

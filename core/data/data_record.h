@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/data/data_spec.h"
+#include "core/data/image_settings.h"
 #include "core/data/sample_set.h"
 #include "core/tensor/tensor_spec.h"
 
@@ -61,6 +62,13 @@ struct DataRecord {
 
   // What turns text into the model's ids. Without one, as in version 1, text is read as bytes.
   Tokenizer tokenizer;
+
+  ImageRecord images;
+  int64_t num_classes = 0;  // The size of a pretrained model's head, if the classes have no names.
+
+  // These two tell how the record came about, and are not saved.
+  bool is_adopted = false;          // From the run that trained the weights.
+  bool has_sorted_classes = false;  // Nothing but the folders' sorted order numbered the classes.
 
   Strings FeatureNames() const;
   int64_t CountFeatureElements() const;  // The sum of the features' widths.

@@ -53,11 +53,10 @@ struct CsvOptions {
 };
 
 struct ImageOptions {
-  enum class Alpha { kDrop, kOnWhite, kOnBlack };
-
   Ints size;  // [height, width], or empty for the default.
   int64_t channels = 3;
-  Alpha alpha = Alpha::kDrop;
+  Strings classes;  // The folders' names by class number, if the job gives them.
+  Attrs settings;   // Those of ImageSettings() that the job gives.
 };
 
 struct DataSource {
@@ -85,9 +84,11 @@ struct DataSpec {
   std::optional<Normalization> normalize_targets;
   std::optional<Augmentation> augment;
 
-  // A pretrained model gives these as image_folder's defaults for `normalize` and `size`.
+  // What the model's config says of its images, as defaults for the keys of the data.
   std::optional<Normalization> image_statistics;  // On the scale of 0 to 1.
-  std::optional<int64_t> image_size;
+  Ints image_size;
+  Attrs image_defaults;  // Some of ImageSettings().
+  Strings label_names;   // By the number of the output of the stored weights.
 
   // Folders that may hold the tokenizer; see ChooseTokenizer. The job names the first as such.
   std::string tokenizer;

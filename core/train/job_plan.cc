@@ -1,7 +1,9 @@
 #include "core/train/job_plan.h"
 
 #include "core/base/text.h"
+#include "core/data/formats/array_pixels.h"
 #include "core/reduce/sum_plan.h"
+#include "core/train/classifier_head.h"
 #include "core/train/evaluation.h"
 #include "core/train/learnability.h"
 #include "core/train/model_warnings.h"
@@ -25,13 +27,14 @@ absl::Status JobPlan::OpenFiles(InputFiles& files) {
   if (StoredWeights::AreNamedBy(job_.model) && job_.start.steps == 0) {
     LS_TRY_ASSIGN(stored_weights_, StoredWeights::Open(registry_, job_.model, files));
   }
-  return absl::OkStatus();
+  return SettleNumClasses(registry_, job_, stored_weights_, data_);
 }
 
 absl::StatusOr<Model> JobPlan::Build(int64_t micro_batch_size, Mode mode, int ranks) const {
   const Dataset& dataset = *data(mode);
   return BuildModel(registry_, job_.model, job_.loss,
-                    {*dataset.inputs, *dataset.targets, std::ssize(dataset.class_names)},
+                    {*dataset.inputs, *dataset.targets,
+                     std::max(std::ssize(dataset.class_names), data_.record.num_classes)},
                     micro_batch_size, mode, split(mode).is_one_group() && ranks > 1);
 }
 
@@ -63,6 +66,11 @@ absl::Status JobPlan::PlanBatches() {
 }
 
 absl::Status JobPlan::PlanModel() {
+  if (job_.data.train.format != "image_folder" &&
+      std::ranges::count(model_->graph.nodes(), "conv2d", &Node::op) > 0) {
+    LS_TRY(At(job_.data.train.origin,
+              CheckChannelAxis(*data(mode())->inputs, data_.record.images.settings)));
+  }
   model_->notes.insert(model_->notes.begin(), data_.notes.begin(), data_.notes.end());
   std::ranges::move(ModelWarnings(job_, *data(mode()), *model_), std::back_inserter(model_->notes));
   std::ranges::move(NotesOnOverrides(job_.model), std::back_inserter(model_->notes));
@@ -74,8 +82,9 @@ absl::Status JobPlan::PlanModel() {
       return At(job_.model.origin, Invalid(*note, "; train the model before you evaluate it"));
     }
     model_->notes.push_back(*note);
+    return absl::OkStatus();
   }
-  return absl::OkStatus();
+  return CheckClassOrder(job_, data_.record, *model_, mode());
 }
 
 // Looks for groups of one sample. An epoch's short batch is left out, as it comes only once an

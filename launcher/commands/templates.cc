@@ -38,7 +38,7 @@ seed: 1
 data:
   train:
     format: image_folder
-    path: sample-data/shapes     # EDIT: holds a folder of JPEG or PNG files for each class.
+    path: sample-data/shapes     # EDIT: holds a folder of images for each class.
     size: 32                     # Images are scaled and cropped to this. Photos want 128 or more.
   eval: {split: 0.2}             # Held out, to measure on. Or {path: test-images}.
   normalize: auto                # Each channel gets mean 0 and deviation 1.

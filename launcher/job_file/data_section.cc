@@ -4,6 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "core/base/file.h"
+#include "core/data/image_settings.h"
 #include "launcher/job_file/component.h"
 #include "launcher/job_file/values.h"
 
@@ -25,7 +26,10 @@ void TakeKeys(const Keys& keys, const Attrs& attrs, DataSource& source) {
   Take(attrs, "sequence_length", source.sequence_length);
   Take(attrs, "size", source.image.size);
   Take(attrs, "channels", source.image.channels);
-  TakeWord(keys, attrs, "alpha", source.image.alpha);
+  Take(attrs, "classes", source.image.classes);
+  for (const Param& param : ImageSettings()) {
+    if (attrs.Has(param.name)) source.image.settings.Set(param.name, attrs.Get(param.name));
+  }
   Take(attrs, "target", source.csv.target);
   Take(attrs, "features", source.csv.features);
   Take(attrs, "id", source.csv.id);

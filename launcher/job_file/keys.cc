@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/data/image_settings.h"
 #include "launcher/job_file/job_file.h"
 
 namespace lockstep {
@@ -50,13 +51,20 @@ std::vector<Setting> SettingsOfFormat(const std::string& format, bool is_trainin
   const auto path = [](const char* meaning) { return Setting{Required("path", kPath), meaning}; };
   if (format == "idx" || format == "npy") {
     return {{Required("inputs", kPath), "An array whose first axis counts the samples."},
-            {Required("targets", kPath), "An array with one entry for each of those."}};
+            {Required("targets", kPath), "An array with one entry for each of those."},
+            {ImageSetting("channels_last"), "Whether images are stored as [N, H, W, C]."}};
   }
   if (format == "image_folder") {
-    return {path("A folder that holds a folder of images for each class."),
-            {Optional("size", kIntPair, kImageSide), "Images are scaled and cropped to this."},
-            {Optional("channels", kInt, {1, 3}), "1 for grey, or 3 for colour."},
-            {Word("alpha", {"drop", "white", "black"}), "What shows under transparent pixels."}};
+    return {
+        path("A folder that holds a folder of images for each class."),
+        {Optional("size", kIntPair, kImageSide), "Images are scaled and cropped to this."},
+        {Optional("channels", kInt, {1, 3}), "1 for grey, or 3 for colour."},
+        {Optional("classes", kStrings), "The folders' names, in the order of the model's outputs."},
+        {ImageSetting("extensions"), "Only files that end in these are read."},
+        {ImageSetting("alpha"), "What shows under transparent pixels."},
+        {ImageSetting("crop_pct"), "The share of the scaled image that the crop keeps."},
+        {ImageSetting("crop_mode"), "squash scales each axis on its own."},
+        {ImageSetting("interpolation"), "The filter that scales the images."}};
   }
   if (format != "csv") {
     return {path("A file, or a pattern for several."),

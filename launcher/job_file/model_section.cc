@@ -9,6 +9,7 @@
 #include "core/model/model_family.h"
 #include "launcher/job_file/component.h"
 #include "launcher/job_file/published_config.h"
+#include "launcher/job_file/published_vision.h"
 #include "launcher/job_file/values.h"
 
 namespace lockstep {
@@ -82,7 +83,9 @@ absl::Status AdoptPublishedConfig(const Registry& registry, const DataSpec& data
                    published.type, "; remove 'type'");
   }
   YamlNode& config = published.settings;
-  if (data.train.format == "image_folder") {  // The data's folders decide the number of classes.
+  if (data.train.format == "image_folder" || data.train.format == "npy" ||
+      data.train.format == "idx") {
+    // The data decides the number of classes; see SettleNumClasses.
     std::erase_if(config.children, [](const YamlNode& e) { return e.key == FamilyDef::kClasses; });
   }
   if (model.Get("config") != nullptr) {
@@ -118,14 +121,7 @@ absl::Status ReadFamily(const Registry& registry, Section& model, Job& job) {
   LS_TRY(DropIdleSettings(*family, *model.Get("config")));
   LS_TRY_ASSIGN(spec.config, config.Read(ConfigKeys(family->params)));
 
-  if (spec.config.Has("image_size")) job.data.image_size = spec.config.GetInt("image_size");
-  if (spec.config.Has("image_mean") != spec.config.Has("image_std")) {
-    return Invalid(config.origin(), ": set both 'image_mean' and 'image_std', or neither");
-  }
-  if (spec.config.Has("image_mean")) {
-    job.data.image_statistics = {spec.config.GetFloats("image_mean"),
-                                 spec.config.GetFloats("image_std"), config.OriginOf("image_mean")};
-  }
+  LS_TRY(TakeImageDefaults(config, spec.config, job.data));
   return absl::OkStatus();
 }
 

@@ -8,6 +8,7 @@
 #include "core/base/file.h"
 #include "core/model/model_spec.h"
 #include "launcher/job_file/changes.h"
+#include "launcher/job_file/published_vision.h"
 #include "launcher/job_file/values.h"
 #include "nlohmann/json.hpp"
 
@@ -59,28 +60,6 @@ void Hoist(Json& config, const std::string& key) {
   config.update(inner);
 }
 
-// timm names the model in `architecture`, and describes its inputs in `pretrained_cfg`.
-absl::Status TranslateTimm(Json& config) {
-  const std::string architecture = config["architecture"];
-  if (architecture != "resnet18" && architecture != "resnet34" && architecture != "resnet50") {
-    return Invalid("the architecture '", architecture,
-                   "' is not implemented; choose resnet18, resnet34 or resnet50");
-  }
-  config.erase("architecture");
-  config["model_type"] = "resnet";
-  config["depth"] = std::stoi(architecture.substr(architecture.size() - 2));
-  const Json inputs = config.value("pretrained_cfg", Json::object());
-  config.erase("pretrained_cfg");
-  for (const std::string key : {"mean", "std"}) {
-    if (inputs.contains(key)) config["image_" + key] = inputs[key];
-  }
-  if (inputs.contains("input_size") && inputs["input_size"].size() == 3 &&
-      inputs["input_size"].is_array()) {
-    config["image_size"] = inputs["input_size"][1];
-  }
-  return absl::OkStatus();
-}
-
 bool IsOff(const YamlNode& node) {
   return node.is(Kind::kScalar) ? node.text == "false" : node.children.empty();
 }
@@ -126,7 +105,7 @@ absl::StatusOr<PublishedConfig> ReadPublishedConfig(const Registry& registry,
   LS_TRY_ASSIGN(Json config, ParseConfig(folder, origin));
   const std::string path = ConfigIn(folder);
   const bool is_timm = config.contains("architecture") && config["architecture"].is_string();
-  if (is_timm) LS_TRY(At(path, TranslateTimm(config)));
+  if (is_timm) LS_TRY(TranslateTimm(folder, config));
   Hoist(config, "rope_parameters");  // Where transformers 5 keeps rope_theta.
   if (!config["model_type"].is_string()) {
     return Invalid(path,

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/model/model_family.h"
+#include "launcher/job_file/published_vision.h"
 #include "launcher/run/generation_config.h"
 #include "launcher/run/names.h"
 #include "launcher/run/result.h"
@@ -65,7 +66,6 @@ Json MakeConfig(const ModelSpec& spec, const FamilyDef& family) {
     std::visit([&](const auto& held) { value = held; }, spec.config.Get(param.name));
     if (value.is_array() && value.size() == 1) value = Json(value.front());
   }
-  if (!spec.overrides.empty()) config[kOverrides] = spec.overrides;
   return config;
 }
 
@@ -108,10 +108,16 @@ absl::Status WriteFolder(const JobPlan& plan, const FamilyDef& family, const fs:
   if (!IsOurs(folder) && (Exists(folder / kConfig) || Exists(folder / run_file::kModel))) {
     return Invalid("it holds a model that no run wrote; move that away");
   }
-  Json config = MakeConfig(spec, family);
+  const bool is_classifier = !family.head.empty();
+  Json config = is_classifier ? DescribeForTimm(spec, plan.data().record,
+                                                plan.model().layers.back().output.back())
+                              : MakeConfig(spec, family);
+  if (!spec.overrides.empty()) config[kOverrides] = spec.overrides;
   Files files = TakeTokenizer(plan.data().record.tokenizer, config);
   // The weights are worth having even if the published settings cannot be read.
-  if (const absl::Status added = AddGenerationConfig(plan, config, files); !added.ok()) {
+  if (const absl::Status added =
+          is_classifier ? absl::OkStatus() : AddGenerationConfig(plan, config, files);
+      !added.ok()) {
     std::cerr << "Warning: " << folder.string()
               << " has no settings for generation: " << added.message() << "\n";
   }
@@ -127,7 +133,8 @@ absl::Status WriteFolder(const JobPlan& plan, const FamilyDef& family, const fs:
     LS_TRY(MakeExportFolder((folder / name).parent_path()));
     LS_TRY(ReplaceFile(folder / name, contents, kUnfinished));
   }
-  if (!spec.pretrained.empty() && !Exists(spec.pretrained) && !names.contains(kGenerationConfig)) {
+  if (!is_classifier && !spec.pretrained.empty() && !Exists(spec.pretrained) &&
+      !names.contains(kGenerationConfig)) {
     std::cerr << "Warning: " << spec.pretrained << " has gone, so " << folder.string()
               << " lacks any " << kGenerationConfig << (names.empty() ? " and tokenizer" : "")
               << " that it had; copy those files there\n";
@@ -142,13 +149,13 @@ absl::Status ExportModel(const JobPlan& plan, const fs::path& folder) {
   if (spec.family.empty()) return absl::OkStatus();
   LS_TRY_ASSIGN(const FamilyDef* family,
                 plan.model().graph.registry().Find<FamilyDef>(spec.family));
-  if (family->architecture.empty()) return absl::OkStatus();
+  if (family->architecture.empty() && family->head.empty()) return absl::OkStatus();
   const fs::path target = folder / run_file::kExport;
   const fs::path weights = ResultOf(folder);
-  LS_TRY(At(target.string() + " was not written",
-            WriteFolder(plan, *family, weights, target)));
+  LS_TRY(At(target.string() + " was not written", WriteFolder(plan, *family, weights, target)));
   std::cerr << "Exported " << DescribeWeights({.weights = weights}, "") << "\n";
-  std::cout << "Saved " << target.string() << " for from_pretrained\n";
+  std::cout << "Saved " << target.string()
+            << (family->head.empty() ? " for from_pretrained\n" : " in timm's form\n");
   return absl::OkStatus();
 }
 

@@ -7,7 +7,8 @@
 
 namespace lockstep {
 
-// For a language model, writes the run's `huggingface` folder from the weights that are its result.
+// For a model of a published family, writes the run's `huggingface` folder from the weights that
+// are its result.
 absl::Status ExportModel(const JobPlan& plan, const std::filesystem::path& folder);
 // Removes only what ExportModel writes.
 absl::Status RemoveExport(const std::filesystem::path& folder);

@@ -3,6 +3,7 @@
 #include "absl/strings/str_join.h"
 #include "core/base/text.h"
 #include "core/train/learnability.h"
+#include "launcher/job_file/published_vision.h"
 
 namespace lockstep {
 namespace {
@@ -16,6 +17,11 @@ bool AffectsLength(const Change& change) {
 bool AffectsResult(const Change& change) {
   return !change.IsUnder("cluster") && !change.IsUnder("checkpoint") && !change.IsUnder("device") &&
          !change.IsUnder("checks");
+}
+
+// The data's fingerprints do not cover these settings.
+bool ResizesImages(const Change& change) {
+  return change.key.starts_with("data.train.crop_") || change.key == "data.train.interpolation";
 }
 
 bool ChoosesOtherSamples(const Change& change, const DataSpec& data) {
@@ -54,7 +60,8 @@ absl::StatusOr<Resumption> Resumption::Find(const Registry& registry, const RunF
     for (const Change& change : found.changes_) {
       if ((change.IsUnder("model") && change.key != "model.weights" &&
            change.key != "model.pretrained") ||
-          change.IsUnder("data.normalize") || change.IsUnder("data.normalize_targets")) {
+          change.IsUnder("data.normalize") || ResizesImages(change) ||
+          change.IsUnder("data.normalize_targets")) {
         return found.Refuse(change);
       }
     }
@@ -94,6 +101,9 @@ absl::Status Resumption::CompareJobs(const Registry& registry, const std::string
       continue;
     YamlNode tree = file.resolved;
     tree.Find("train")->Put(*size);
+    LS_TRY_ASSIGN(file, ReadJobFile(registry, std::move(tree)));
+  }
+  if (YamlNode tree = file.resolved; KeepVisionSettings(earlier, tree)) {
     LS_TRY_ASSIGN(file, ReadJobFile(registry, std::move(tree)));
   }
   changes_ = FindChanges(earlier, file.resolved);

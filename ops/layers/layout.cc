@@ -1,8 +1,9 @@
-// The flatten, reshape and concat layers, and the layout conversions of layout.h.
+// The flatten, reshape, permute and concat layers, and the layout conversions of layout.h.
 
 #include "ops/layers/layout.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "ops/layers/layer_helpers.h"
 #include "ops/op_helpers.h"
@@ -53,6 +54,33 @@ absl::StatusOr<Activation> BuildReshape(LayerContext& layer) {
                    "; give one sample's shape, without the batch, with at most one -1");
   }
   return ViewAs(layer, Batched(input[0], sample));
+}
+
+// The first axes that are already in order stay, and each of the others moves to the end in turn.
+absl::StatusOr<Activation> BuildPermute(LayerContext& layer) {
+  Graph& graph = layer.graph();
+  const Ints& dims = layer.attrs().GetInts("dims");
+  ValueId value = layer.input().value;
+  Shape shape = graph.spec(value).shape;
+  Ints order(shape.size());  // The visible axis that each stored axis is.
+  std::iota(order.begin(), order.end(), 0);
+  if (!std::ranges::is_permutation(dims, order) || dims[0] != 0) {
+    return Invalid("dims is ", FormatShape(dims), " but its input is ",
+                   FormatSampleShape(SampleOf(layer.input_shape())), "; list each axis from 0 to ",
+                   shape.size() - 1, " once, and the batch's axis 0 first");
+  }
+  if (layer.input().channels_last) std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  size_t staying = 0;
+  for (const int64_t axis : order) staying += axis == dims[staying] ? 1 : 0;
+  for (size_t i = staying; i < dims.size(); ++i) {
+    const auto at = std::ranges::find(order, dims[i]) - order.begin();
+    const Shape groups = {NumElements({shape.begin(), shape.begin() + at}), shape[at],
+                          NumElements({shape.begin() + at + 1, shape.end()})};
+    LS_TRY_ASSIGN(value, SwapAxisGroups(graph, graph.View(value, groups), 2));
+    std::rotate(shape.begin() + at, shape.begin() + at + 1, shape.end());
+    std::rotate(order.begin() + at, order.begin() + at + 1, order.end());
+  }
+  return Activation{graph.View(value, shape)};
 }
 
 absl::StatusOr<Activation> BuildConcat(LayerContext& layer) {
@@ -122,6 +150,7 @@ void RegisterLayoutLayers(Registry& registry) {
                                    .build = BuildReshape,
                                    .takes = LayerDef::Takes::kEither,
                                    .keeps_range = true});
+  registry.Add("permute", LayerDef{{Required("dims", kInts, kNonNegative)}, BuildPermute});
   registry.Add("concat", LayerDef{.params = {{"dim", kInt, 1}},
                                   .build = BuildConcat,
                                   .joins_inputs = true,

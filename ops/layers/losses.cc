@@ -1,5 +1,9 @@
 // The cross_entropy, mse and bce_with_logits losses, and the rules that their targets must meet.
 
+#include <algorithm>
+#include <numeric>
+
+#include "absl/strings/str_join.h"
 #include "ops/layers/layer_helpers.h"
 #include "ops/layers/layout.h"
 
@@ -42,7 +46,18 @@ absl::StatusOr<LossNodes> BuildCrossEntropy(Graph& graph, const Attrs& attrs, Ac
   const Shape shape = VisibleShape(graph, output);
   const int64_t classes = shape.back();
   const Shape positions(shape.begin() + 1, shape.end() - 1);
-  if (!SameSamples(positions, SampleOf(targets.shape()))) {
+  const bool fits = SameSamples(positions, SampleOf(targets.shape()));
+  // An image's classes are its channels, even if it happens to be as wide as it has classes.
+  if (shape.size() > 2 && SampleOf(targets.shape()) == Shape(shape.begin() + 2, shape.end()) &&
+      (!fits || (shape.size() == 4 && output.channels_last))) {
+    Ints dims(shape.size());
+    std::iota(dims.begin(), dims.end(), 0);
+    std::rotate(dims.begin() + 1, dims.begin() + 2, dims.end());
+    return Invalid(targets.source(), " has a class for each position of the model's output ",
+                   FormatSampleShape(SampleOf(shape)), ", but classes must be the last axis; end ",
+                   "the model with {type: permute, dims: [", absl::StrJoin(dims, ", "), "]}");
+  }
+  if (!fits) {
     const bool one_hot = SampleOf(targets.shape()) == SampleOf(shape);
     return Mismatch(SampleOf(shape), positions, targets,
                     one_hot ? "store class numbers rather than one-hot rows"

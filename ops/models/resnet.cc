@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 
+#include "core/data/image_settings.h"
 #include "ops/models/models.h"
 
 namespace lockstep {
@@ -97,16 +98,23 @@ absl::Status FinishResNet(const Attrs& config, Model& model) {
 
 void RegisterResNet(Registry& registry) {
   using enum ParamType;
+  Params params = {Required("depth", kInt, kSize),
+                   {"width", kInt, 64, {1, 4096}},
+                   Optional(std::string(FamilyDef::kClasses), kInt, kSize),
+                   Optional("label_names", kStrings),
+                   Flag("zero_init_residual", false),
+                   Optional("image_size", kIntPair, {1, 16384}),
+                   Optional("image_mean", kFloats),
+                   Optional("image_std", kFloats, kPositive)};
+  for (const char* name : kPublishedImageSettings) {
+    params.emplace_back(ImageSetting(name)).name = absl::StrCat(kImagePrefix, name);
+  }
   registry.Add("resnet",
-               FamilyDef{.params = {Required("depth", kInt, kSize),
-                                    {"width", kInt, 64, {1, 4096}},
-                                    Optional(std::string(FamilyDef::kClasses), kInt, kSize),
-                                    Flag("zero_init_residual", false),
-                                    Optional("image_size", kInt, {1, 16384}),
-                                    Optional("image_mean", kFloats),
-                                    Optional("image_std", kFloats, kPositive)},
+               FamilyDef{.params = std::move(params),
                          .fixed = {{"global_pool", "avg"}},
-                         .ignored = {"num_features", "label_names", "label_descriptions"},
+                         .ignored = {"architectures", "do_pooling", "dtype", "initializer_range",
+                                     "label2id", "label_descriptions", "lockstep_*", "num_features",
+                                     "problem_type", "torch_dtype", "transformers_version"},
                          .layers = ListResNetLayers,
                          .finish = FinishResNet,
                          .head = "fc"});

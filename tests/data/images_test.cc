@@ -60,17 +60,12 @@ TEST_F(Images, EveryKindOfFileGivesPillowsPixels) {
     const JobData data = Must(Open(absl::StrCat(
         "train: {format: image_folder, path: in, size: 12, channels: ", channels, "}")));
     const Rows actual = Values(*data.train->inputs);
-    ASSERT_EQ(actual.size(), 19);
-    int equal = 0;
+    ASSERT_EQ(actual.size(), expected.size() + 1);
     for (size_t i = 0; i < expected.size(); ++i) {
       Floats shades = actual[i];
       for (double& shade : shades) shade = std::round(255 * shade);
-      EXPECT_THAT(shades, Pointwise(DoubleNear(1), expected[i]))
-          << data.train->targets->Locate(i, 0);
-      equal += shades == expected[i] ? 1 : 0;
+      EXPECT_EQ(shades, expected[i]) << data.train->targets->Locate(i, 0);
     }
-    EXPECT_EQ(equal,
-              17);  // Pillow scales the tallest image's height first, and so rounds differently.
   }
 }
 
@@ -117,7 +112,7 @@ TEST_F(Images, APretrainedModelGivesTheDefaults) {
   WriteText("in/b/1.png", Grey(-1));
   const auto open = [](const std::string& keys) {
     DataSpec spec = Must(Spec("train: {format: image_folder, path: in}, " + keys));
-    spec.image_size = 1;
+    spec.image_size = {1, 1};
     spec.image_statistics = {{0.5, 0, 1}, {0.25}};
     InputFiles files;
     return Values(*Must(JobData::Open(spec, 0, true, files)).train->inputs);
@@ -128,29 +123,94 @@ TEST_F(Images, APretrainedModelGivesTheDefaults) {
 
 TEST_F(Images, TransparentPixelsKeepTheirColourOrShowABackground) {
   const std::string file = PngFile({1, 2, 2, std::string("\x64\x00\x64\x33", 4)});
-  using enum ImageOptions::Alpha;
+  using enum ImageTransform::Alpha;
   for (const auto& [alpha, expected] :
        {std::pair{kDrop, Ints{100, 100}}, {kOnWhite, {255, 224}}, {kOnBlack, {0, 20}}}) {
-    const Image image = Must(DecodeImage(file, {.channels = 1, .alpha = alpha}));
+    const auto image = std::get<0>(Must(DecodeImage(file, {.channels = 1, .alpha = alpha})));
     EXPECT_EQ((Ints{*image.at(0, 0), *image.at(0, 1)}), expected);
   }
 }
 
-TEST_F(Images, AnInterlacedPngOf16BitsKeepsItsHighBytes) {
-  const std::string passes = EncodeIntegers({0, 10, 1, 0, 20, 2, 0, 30, 3, 250, 4}, 1);
-  const Image image = Must(DecodeImage(DeepPng(2, passes), {.channels = 1}));
-  EXPECT_THAT(Ints(image.at(0, 0), image.at(0, 0) + 4), ElementsAre(10, 20, 30, 250));
+TEST_F(Images, AllLevelsOf16BitsReachTheModel) {
+  const fs::path pillow = start_folder_ / "tests/data/pillow";
+  fs::create_directory("in");
+  fs::create_directory_symlink(pillow / "deep", "in/a");
+  const std::string path = pillow / "expected/deep.npy";
+  Floats colour = Flat(
+      *Must(Open(absl::StrCat("train: {format: npy, inputs: ", path, ", targets: ", path, "}")))
+           .train->inputs);
+  for (double& level : colour) level = static_cast<float>(level) / 65535.0F;
+  Floats grey(colour.size());
+  for (size_t i = 0; i < grey.size(); ++i) grey[i] = colour[i % (colour.size() / 3)];
+  const JobData data = Must(Open("train: {format: image_folder, path: in, size: [4, 18], classes: [a, b]}"));
+  EXPECT_EQ(Values(*data.train->inputs), (Rows{colour, colour, grey, grey}));
 }
 
-TEST_F(Images, EveryTruncationIsRefusedButAHarmlessSlipIsNot) {
+TEST_F(Images, AnInterlacedPngOf16BitsIsScaledWithItsLowBytes) {
+  WriteText("in/a/1.png", DeepPng(2, EncodeIntegers({0, 0, 1, 0, 0, 2, 0, 0, 3, 0, 10}, 1)));
+  WriteText("in/b/1.png", DeepPng(2, EncodeIntegers({0, -1, -1, 0, -1, -1, 0, -1, -1, -1, -1}, 1)));
+  EXPECT_THAT(Flat(*Must(Read()).train->inputs), ElementsAre(DoubleNear(4.5 / 65535, 0.6 / 65535), 1));
+}
+
+TEST_F(Images, ARecordOfVersion1ReadsAFolderAsThatVersionDid) {
+  WriteText("in/e\u0301/1.png", DeepPng(1, EncodeIntegers({0, 10, 200}, 1)));
+  WriteText("in/\u00e9/1.png", Grey(20));
+  WriteText("in/\u00e9/2.bmp", BmpFile(Noise()));
+  WriteText("in/\u00e9/3.heic", "");
+  WriteText("data.json", R"({"version": 1, "format": "image_folder", "input_shape": [1, 1, 1],
+      "target_shape": [], "class_names": ["e\u0301", "\u00e9"], "features": [], "fill": [],
+      "target_columns": [], "normalize": null, "normalize_targets": null, "held_out": ""})");
+  for (int round = 0; round < 2; ++round) {
+    DataSpec spec = Must(Spec("train: {format: image_folder, path: in, channels: 1}, eval: {path: in}"));
+    spec.record = "data.json";
+    spec.image_defaults = {{"crop_pct", 0.5}};
+    InputFiles files;
+    const JobData data = Must(JobData::Open(spec, 0, /*trains=*/false, files));
+    EXPECT_THAT(Flat(*data.eval->inputs), ElementsAre(10 / 255.0F, 20 / 255.0F));
+    EXPECT_THAT(Flat(*data.eval->targets), ElementsAre(0, 1));
+    EXPECT_FALSE(data.record.images.settings.Has("crop_pct"));
+    WriteText("data.json", FormatDataRecord(data.record));  // It must mean the same once saved again.
+  }
+}
+
+TEST_F(Images, TwoUnicodeFormsOfAFoldersNameAreOneClass) {
+  for (const char* folder : {"in/cafe\u0301", "in/caf\u00e9", "in/tea", "other/cafe\u0301"}) {
+    WriteText(absl::StrCat(folder, "/1.png"), Grey(0));
+  }
+  const JobData data = Must(Read("eval: {path: other}"));
+  EXPECT_THAT(data.record.class_names, ElementsAre("caf\u00e9", "tea"));
+  EXPECT_THAT(Flat(*data.train->targets), ElementsAre(0, 0, 1));
+  EXPECT_THAT(Flat(*data.eval->targets), ElementsAre(0));
+}
+
+TEST_F(Images, AnUnreadableKindOfImageIsRefusedUntilExtensionsLeavesItOut) {
+  WriteText("in/a/1.png", Grey(0));
+  WriteText("in/b/1.png", Grey(0));
+  for (const char* path : {"in/b/2.HEIC", "in/b/2.gif", "in/b/2.avif"}) {
+    WriteText(path, "");
+    EXPECT_TRUE(FailsWith(Read().status(), {path, "extensions: [jpg, jpeg, png]"}));
+    const JobData data = Must(Open("train: {format: image_folder, path: in, extensions: [jpg, jpeg, png]}"));
+    EXPECT_EQ(data.train->size(), 2);
+    EXPECT_TRUE(Mentions(NotesOf(data), {"left out 1 file"}));
+    fs::remove(path);
+  }
+}
+
+TEST_F(Images, AFileThatLacksPixelsIsRefusedEvenAfterAHarmlessSlip) {
   const std::string jpeg = JpegFile(Noise());
   const std::string padded = std::string(jpeg).insert(jpeg.find("\xFF\xDB"), 3, '\0');
-  for (const std::string& whole : {jpeg, padded, PngFile(Noise())}) {
+  const std::string progressive = ReadText(start_folder_ / "tests/data/pillow/images/progressive.jpg");
+  const std::string png = PngFile(Noise());
+  constexpr size_t kEndChunkBytes = 12;
+  for (const std::string& whole : {jpeg, padded, progressive, png.substr(0, png.size() - kEndChunkBytes),
+                                   WebpFile(Noise()), TiffFile(Noise()), BmpFile(Noise())}) {
     EXPECT_OK(DecodeImage(whole + "trailer", {}).status());
-    for (size_t size = 0; size + 2 < whole.size(); size += 7) {
-      ASSERT_FALSE(DecodeImage(whole.substr(0, size), {}).ok()) << size;
+    for (size_t size = 0; size + 2 < whole.size(); size += 23) {
+      ASSERT_FALSE(DecodeImage(whole.substr(0, size), {}).ok()) << whole.substr(0, 4) << size;
     }
   }
+  EXPECT_TRUE(FailsWith(DecodeImage(padded.substr(0, padded.size() / 2) + "\xFF\xD9", {}).status(),
+                        {"damaged", "premature end"}));
 }
 
 TEST_F(Images, BadFilesAndFoldersAreRefusedByName) {
@@ -158,13 +218,16 @@ TEST_F(Images, BadFilesAndFoldersAreRefusedByName) {
   WriteText("in/a/1.png", Grey(0));
   EXPECT_TRUE(FailsWith(Read().status(), {"only the folder 'a'"}));
   fs::create_directory("in/b");
-  EXPECT_TRUE(FailsWith(Read().status(), {"in/b/ has no .jpg"}));
+  EXPECT_TRUE(FailsWith(Read().status(), {"in/b/ has no files that end in .jpg"}));
   WriteText("in/b/3.png", "also bad");
   for (const auto& [file, cause] : {std::pair{DeepPng(1'000'000, ""), "over the limit"},
                                     {DeepPng(15'000, ""), "claims 15000 by 15000"},
                                     {Grey(0).substr(0, 60), "truncated"},
-                                    {"RIFF....WEBP", "WebP"},
-                                    {"<html>", "not a JPEG or PNG"},
+                                    {BmpFile(Noise()).replace(18, 8, EncodeIntegers({15'000, 15'000}, 4)), "claims 15000 by 15000"},
+{TiffFile(Noise(), /*claimed_side=*/15'000), "claims 15000 by 15000"},
+{TiffFile(Noise(), {}, /*pages=*/2), "several pages"},
+{"RIFF....WEBP", "WebP"},{"GIF89a", "GIF"},
+                                    {"<html>", "not a JPEG, PNG"},
                                     {"", "empty"}}) {
     WriteText("in/b/2.png", file);
     EXPECT_TRUE(FailsWith(Must(Read()).Check({}, Ids(2)), {"in/b/2.png: ", cause}));

@@ -7,6 +7,7 @@
 #include "core/data/formats/csv/other_formats.h"
 #include "core/data/formats/csv/survey.h"
 #include "core/data/formats/csv/values.h"
+#include "core/data/formats/image/codecs.h"
 #include "core/data/formats/image/decode.h"
 #include "core/data/formats/image/resize.h"
 #include "core/data/formats/token_file.h"
@@ -103,12 +104,23 @@ absl::Status ParseCsv(std::string_view bytes) {
 }
 
 absl::Status ParseImage(std::string_view bytes) {
-  const ImageOptions options = {.channels = bytes.size() % 2 == 0 ? 3 : 1,
-                                .alpha = static_cast<ImageOptions::Alpha>(bytes.size() % 3)};
-  LS_TRY_ASSIGN(const Image image, DecodeImage(bytes, options));
-  CHECK(image.channels == options.channels && image.height * image.width <= kMaxImagePixels);
-  const Image small = ResizeAndCrop(image, 5, 7);
-  CHECK(small.height == 5 && small.width == 7 && small.channels == options.channels);
+  const size_t choice = bytes.size();
+  const ImageTransform transform = {
+      .channels = choice % 2 == 0 ? 3 : 1,
+      .height = 5,
+      .width = choice % 5 == 0 ? 5 : 7,
+      .alpha = static_cast<ImageTransform::Alpha>(choice % 3),
+      .crop_pct = choice % 7 < 3 ? std::optional(0.875) : std::nullopt,
+      .squashes = choice % 7 == 0,
+      .is_bicubic = choice % 11 < 5};
+  LS_TRY_ASSIGN(const Image image, DecodeImage(bytes, transform));
+  const auto shape = [](const auto& raster) {
+    return Ints{raster.channels, raster.height, raster.width};
+  };
+  const Ints whole = std::visit(shape, image);
+  CHECK(whole[0] == transform.channels && whole[1] * whole[2] <= kMaxImagePixels);
+  CHECK(std::visit(shape, ResizeAndCrop(image, transform)) ==
+        (Ints{transform.channels, transform.height, transform.width}));
   return absl::OkStatus();
 }
 
@@ -165,7 +177,9 @@ std::map<std::string, FuzzTarget> FuzzTargets() {
          "Title\n2024-01-31,1,2\n2024-02-01,3,4\n", " a \t y\n\"b c\"  1 \n d 2\n"}}},
       {"idx", {ParseArray<ParseIdx>, {IdxFile(0x08, {2, 3, 4}, data), IdxFile(0x0D, {6}, data)}}},
       {"image",
-       {ParseImage, {PngFile(Ramp(1)), PngFile(Ramp(4)), JpegFile(Ramp(1)), JpegFile(Ramp(3), 6)}}},
+       {ParseImage,
+        {PngFile(Ramp(1)), PngFile(Ramp(4)), JpegFile(Ramp(1)), JpegFile(Ramp(3), 6),
+         BmpFile(Ramp(3)), RunLengthBmpFile(), TiffFile(Ramp(3)), WebpFile(Ramp(3))}}},
       {"npy",
        {ParseArray<ParseNpy>,
         {NpyFile(1, "{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }", data),

@@ -2,6 +2,7 @@
 
 #include <png.h>
 #include <turbojpeg.h>
+#include <webp/encode.h>
 
 #include <array>
 
@@ -65,6 +66,56 @@ std::string JpegFile(const Pixels& pixels, int orientation) {
   const std::string exif = std::string("Exif\0\0II", 8) +
                            EncodeIntegers({42, 8, 0, 1, 0x0112, 3, 1, 0, orientation, 0, 0, 0}, 2);
   return file.insert(2, "\xFF\xE1" + EncodeIntegers({std::ssize(exif) + 2}, 2, true) + exif);
+}
+
+std::string BmpFile(const Pixels& pixels) {
+  std::string rows;
+  for (int y = 0; y < pixels.height; ++y) {
+    for (int x = 0; x < pixels.width; ++x) {
+      for (const int c : {2, 1, 0}) rows += pixels.bytes[3 * (y * pixels.width + x) + c];
+    }
+    rows.resize((rows.size() + 3) / 4 * 4);
+  }
+  return "BM" +
+         EncodeIntegers({54 + std::ssize(rows), 0, 54, 40, pixels.width, -pixels.height,
+                         24 << 16 | 1, 0, 0, 0, 0, 0, 0},
+                        4) +
+         rows;
+}
+
+std::string RunLengthBmpFile() {
+  return "BM" +
+         EncodeIntegers({80, 0, 62, 40, 4, 2, 8 << 16 | 1, 1, 0, 0, 0, 2, 0, 0xFF, 0xFF00}, 4) +
+         EncodeIntegers({1, 1, 0, 3, 0, 1, 0, 0, 0, 0, 0, 2, 1, 0, 3, 1, 0, 1}, 1);
+}
+
+// The pages' directories come first, and share one strip.
+std::string TiffFile(const Pixels& pixels, std::optional<int> claimed_side, int pages) {
+  constexpr int kDirectoryBytes = 2 + 7 * 12 + 4;
+  std::string file = "II" + EncodeIntegers({42, 8, 0}, 2);
+  for (int page = 1; page <= pages; ++page) {
+    file += EncodeIntegers({7}, 2);
+    for (const auto& [tag, value] : {std::pair{256, claimed_side.value_or(pixels.width)},
+                                     {257, claimed_side.value_or(pixels.height)},
+                                     {258, 8},
+                                     {262, 2},
+                                     {273, 8 + pages * kDirectoryBytes},
+                                     {277, 3},
+                                     {279, 3 * pixels.height * pixels.width}}) {
+      file += EncodeIntegers({tag, 4}, 2) + EncodeIntegers({1, value}, 4);
+    }
+    file += EncodeIntegers({page < pages ? 8 + page * kDirectoryBytes : 0}, 4);
+  }
+  return file + pixels.bytes;
+}
+
+std::string WebpFile(const Pixels& pixels) {
+  uint8_t* bytes = nullptr;
+  const size_t size = WebPEncodeLosslessRGB(reinterpret_cast<const uint8_t*>(pixels.bytes.data()),
+                                            pixels.width, pixels.height, 3 * pixels.width, &bytes);
+  std::string file(bytes, bytes + size);
+  WebPFree(bytes);
+  return file;
 }
 
 }  // namespace lockstep::test

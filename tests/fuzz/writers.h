@@ -3,6 +3,7 @@
 #ifndef LOCKSTEP_TESTS_FUZZ_WRITERS_H_
 #define LOCKSTEP_TESTS_FUZZ_WRITERS_H_
 
+#include <optional>
 #include <string>
 
 #include "core/base/attrs.h"
@@ -26,6 +27,12 @@ struct Pixels {
 std::string PngFile(const Pixels& pixels);
 // `pixels` must be grey or RGB. The file has the best quality, and EXIF data.
 std::string JpegFile(const Pixels& pixels, int orientation = 1);
+// For these three, `pixels` must be RGB. No detail is lost.
+std::string BmpFile(const Pixels& pixels);
+std::string TiffFile(const Pixels& pixels, std::optional<int> claimed_side = {}, int pages = 1);
+std::string WebpFile(const Pixels& pixels);
+// A BMP file of 2 by 4 pixels, with a palette and each command of its run-length code.
+std::string RunLengthBmpFile();
 
 }  // namespace lockstep::test
 

@@ -44,8 +44,8 @@ TEST_F(FirstMistakes, SpareOutputsAreNoted) {
               HasSubstr("10 outputs but the data has 3 classes"));
 }
 
-TEST_F(FirstMistakes, ImagesWithTheirColoursLastAreNoted) {
-  const auto check = [&](const Shape& shape) {
+TEST_F(FirstMistakes, ImagesWithTheirColoursLastAreRefusedUntilTheJobSaysSo) {
+  const auto write = [&](const Shape& shape) {
     WriteJob({shape, std::vector<double>(NumElements(shape))}, {{2}, {0, 1}}, R"(
 model:
   layers:
@@ -55,12 +55,14 @@ loss: {type: cross_entropy}
 optimizer: {type: sgd}
 train: {batch_size: 2, epochs: 1}
 )");
-    const Result result = Lockstep("check job.yaml");
-    EXPECT_EQ(result.code, 0) << result.err;
-    return result.out;
   };
-  EXPECT_TRUE(Mentions(check({2, 12, 10, 3}), {"x.npy", "12 channels of 10 x 3", "transpose"}));
-  EXPECT_THAT(check({2, 3, 12, 10}), testing::Not(HasSubstr("Note:")));
+  write({2, 12, 10, 3});
+  ExpectRefusal("check job.yaml", {"x.npy", "12 channels of 10 x 3", "data.train.channels_last"});
+  EXPECT_THAT(Train(1, "--set data.train.channels_last=true")["0.weight"].shape,
+              ElementsAre(2, 3, 3, 3));
+  EXPECT_EQ(Lockstep("check job.yaml --set data.train.channels_last=false").code, 0);
+  write({2, 3, 12, 10});
+  EXPECT_EQ(Lockstep("check job.yaml").code, 0);
 }
 
 TEST_F(FirstMistakes, EachMessageGivesTheFix) {

@@ -146,7 +146,7 @@ checkpoint: {best: {metric: loss}}
   ASSERT_EQ(trained.code, 0) << trained.err;
   EXPECT_THAT(trained.err, HasSubstr("has 5 classes and this job has 3"));
   const DataSpec data = Must(Load({}, "run/job.yaml")).job.data;
-  EXPECT_EQ(data.image_size, 40);
+  EXPECT_THAT(data.image_size, ElementsAre(40, 40));
   EXPECT_THAT(data.image_statistics.value().mean, ElementsAre(0.5, 0.4, 0.3));
 
   fs::remove_all("source");

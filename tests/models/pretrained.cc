@@ -15,7 +15,9 @@ Arrays Pretrained::Use(const std::string& name) const {
     WriteText("source" / file.filename(), ReadText(file));
   }
   Arrays expected = ParseArrays(ReadText(fixture.string() + ".safetensors"));
-  WriteJob(expected["inputs"], expected["targets"], R"(
+  // PyTorch's ResNets were given these inputs as they are.
+  const std::string scale = name.starts_with("resnet") ? "\n  normalize: {mean: 0, std: 1}" : "";
+  WriteJob(expected["inputs"], expected["targets"], scale + R"(
   shuffle: false
 model: {pretrained: source}
 loss: {type: cross_entropy}

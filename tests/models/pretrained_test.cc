@@ -47,7 +47,7 @@ TEST_F(Pretrained, OverwritingRemovesOnlyOurOwnExport) {
   WriteText("run/huggingface/vocab.json", "mine");
   ExpectRefusal("train job.yaml --output run --overwrite --set model.pretrained=run/huggingface",
                 {"which this run would remove"});
-  Use("resnet18");
+  WriteClassifier(8);
   Train(1);
   EXPECT_THAT(FolderContents("run/huggingface"),
               ElementsAre(testing::Key("run/huggingface/vocab.json")));

@@ -285,6 +285,22 @@ TEST(Layers, FlattenAndReshapeKeepPyTorchsOrder) {
   check({"reshape", {{"shape", Ints{2, -1, 3}}}}, {2, 2, 10, 3});
 }
 
+TEST(Layers, PermuteInEveryOrder) {
+  Ints dims = {0, 1, 2, 3};
+  do {
+    const auto permute = [&](Operands in) {
+      const Shape& from = in[0].shape;
+      Array y = Array::Filled({from[0], from[dims[1]], from[dims[2]], from[dims[3]]}, 0);
+      for (int64_t i = 0; i < 48; ++i) {
+        const Shape at = {i / 24, i / 8 % 3, i / 2 % 4, i % 2};
+        y.at({at[0], at[dims[1]], at[dims[2]], at[dims[3]]}) = in[0].at(at);
+      }
+      return y;
+    };
+    CheckLayers({{{"permute", {{"dims", dims}}}}, {{2, 3, 4, 2}}, permute});
+  } while (std::next_permutation(dims.begin() + 1, dims.end()));
+}
+
 TEST(Layers, AddAndMul) {
   const auto fold = [](auto combine) {
     return [=](Operands in) {

@@ -5,9 +5,11 @@
 FUZZ_TARGETS=(csv idx image npy record safetensors tokens yaml)
 FUZZ_SOURCES=(
   core/base/text.cc
+  core/base/{attrs,params}.cc
+  core/data/image_settings.cc
   core/data/data_record.cc
   core/data/formats/{array_formats,text_encoding,token_file}.cc
-  core/data/formats/image/{decode,exif,resize}.cc
+  core/data/formats/image/{bmp,codecs,decode,exif,jpeg,png,resize,tiff,webp}.cc
   core/data/formats/csv/{cells,columns,dialect,header,other_formats,reader,survey,table,values}.cc
   core/tensor/{convert,safetensors,tensor_spec}.cc
   launcher/job_file/yaml_tree.cc
@@ -32,7 +34,8 @@ build_fuzzer() {
     objects+=("$object")
   done
   read -ra libraries < <(PKG_CONFIG_LIBDIR=$ENV/lib/pkgconfig PKG_CONFIG_PATH='' "$ENV/bin/pkg-config" \
-    --libs absl_check absl_cord absl_statusor absl_str_format absl_strings yaml-cpp libpng libturbojpeg)
+    --libs absl_check absl_cord absl_statusor absl_str_format absl_strings yaml-cpp libjpeg libpng \
+    libtiff-4 libturbojpeg libwebpdemux libwebp)
   fuzz_clang "${objects[@]}" "${libraries[@]}" -liconv -lutf8_validity -lutf8proc -Wl,-rpath,"$ENV/lib" -o "$1/fuzzer"
 }
 

@@ -19,7 +19,9 @@ dependencies:
   - libjpeg-turbo=3
   - libpng=1.6
   - libprotobuf=6.33
+  - libtiff=4.7
   - libutf8proc=2.11
+  - libwebp-base=1.6
   - nlohmann_json=3.12
   - onednn=3.13.4=omp*
   - openmpi=5.0

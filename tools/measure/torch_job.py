@@ -44,6 +44,7 @@ LAYERS: dict[str, Callable[..., nn.Module]] = {
     "avg_pool2d": lambda x, **s: nn.AvgPool2d(**s),
     "global_avg_pool2d": lambda x: Apply(lambda a: a.mean((2, 3))),
     "flatten": lambda x, **s: nn.Flatten(**s),
+    "permute": lambda x, dims: Apply(lambda a: a.permute(dims)),
     "reshape": lambda x, shape: Apply(lambda a: a.reshape(len(a), *shape)),
     "add": lambda x: Apply(lambda *a: reduce(torch.add, a)),
     "mul": lambda x: Apply(lambda *a: reduce(torch.mul, a)),

@@ -4,6 +4,7 @@
 
 #include "core/base/text.h"
 #include "core/data/formats/array_column.h"
+#include "core/data/formats/array_pixels.h"
 #include "core/data/formats/format.h"
 
 namespace lockstep {
@@ -36,7 +37,7 @@ absl::Status FitToTraining(const Shape& trained_on, Shape& shape) {
                  FormatSampleShape(trained_on), "; save it in that shape, also if N is 1");
 }
 
-absl::StatusOr<std::unique_ptr<Column>> OpenColumn(const FormatContext& context, Role role) {
+absl::StatusOr<std::shared_ptr<const Column>> OpenColumn(const FormatContext& context, Role role) {
   const DataSource& source = context.source;
   const std::string& path = role == Role::kInputs ? source.inputs : source.targets;
   LS_TRY_ASSIGN(auto file, At(source.origin, context.files.Map(path)));
@@ -49,19 +50,38 @@ absl::StatusOr<std::unique_ptr<Column>> OpenColumn(const FormatContext& context,
     return Invalid(path, ": its shape ", FormatShape(shape),
                    " holds no samples, or empty ones; the first axis must count them");
   }
+  ImageRecord& images = context.record.images;
+  const Attrs settings = images.SettingsFor(source);
+  const bool is_channels_last = settings.Has("channels_last") && settings.GetBool("channels_last");
+  const bool is_viewed = role == Role::kInputs && (is_channels_last || images.scales_arrays);
   // Grey images get their channel, and lone numbers become one column.
   if (role == Role::kInputs &&
-      (shape.size() == 1 || (source.format == "idx" && shape.size() == 3))) {
-    shape.insert(shape.begin() + 1, 1);
+      (shape.size() == 1 || ((source.format == "idx" || is_viewed) && shape.size() == 3))) {
+    shape.insert(is_channels_last ? shape.end() : shape.begin() + 1, 1);
   }
-  if (!source.has_targets) LS_TRY(At(path, FitToTraining(context.record.input_shape, shape)));
+  if (is_viewed && shape.size() != 4) {
+    return Invalid(path, ": its shape is ", FormatShape(shape), "; save the images as ",
+                   is_channels_last ? "[N, H, W, C]" : "[N, C, H, W]");
+  }
+  const Shape& trained_on = source.has_targets ? Shape() : context.record.input_shape;
+  if (!is_viewed) LS_TRY(At(path, FitToTraining(trained_on, shape)));
+  const DType dtype = array.view.spec.dtype;
+  if (role == Role::kInputs && context.fits_schema) {
+    images.white = dtype == DType::kU8 && !images.scales_arrays ? 255 : 1;
+  }
   if (array.is_extended) {
     LS_TRY_ASSIGN(file, context.files.Derive("float64 " + path, [&](ByteSink write) {
       return WriteAsFloat64(array.view, write);
     }));
     array.view.data = file->data();
   }
-  return MakeArrayColumn(path, std::move(file), std::move(array));
+  std::shared_ptr<const Column> column = MakeArrayColumn(path, std::move(file), std::move(array));
+  if (!is_viewed) return column;
+  LS_TRY(At(source.origin, CheckChannelAxis(*column, settings)));
+  column = ViewAsPixels(std::move(column), dtype, is_channels_last, context.record);
+  Shape visible = column->shape();
+  LS_TRY(At(path, FitToTraining(trained_on, visible)));
+  return column;
 }
 
 }  // namespace

@@ -29,10 +29,12 @@ struct Format {
 };
 
 absl::StatusOr<Format> FindFormat(const DataSource& source) {
-  const std::map<std::string, Format> formats = {
-      {"idx", {OpenArrays}},    {"npy", {OpenArrays}},
-      {"csv", {OpenCsv, true}}, {"image_folder", {OpenImageFolder, true}},
-      {"text", {OpenTokens, false, true}},   {"tokens", {OpenTokens, false, true}}};
+  const std::map<std::string, Format> formats = {{"idx", {OpenArrays}},
+                                                 {"npy", {OpenArrays}},
+                                                 {"csv", {OpenCsv, true}},
+                                                 {"image_folder", {OpenImageFolder, true}},
+                                                 {"text", {OpenTokens, false, true}},
+                                                 {"tokens", {OpenTokens, false, true}}};
   if (formats.contains(source.format)) return formats.at(source.format);
   return At(source.origin, Invalid("unknown format '", source.format, "'"));
 }
@@ -49,7 +51,7 @@ std::string CacheKeyOf(const DataSource& source) {
                  csv.drops_missing_targets, static_cast<int>(csv.totals),
                  csv.header ? int{*csv.header} : -1, list(csv.columns),
                  int{csv.separator.value_or(0)}, csv.skip_rows, list(source.image.size),
-                 source.image.channels, static_cast<int>(source.image.alpha), source.has_targets),
+                 source.image.channels, source.has_targets),
       "\n");
 }
 
@@ -91,6 +93,8 @@ class Opener {
     LS_TRY_ASSIGN(format_, FindFormat(spec_.train));
     LS_TRY(CheckFormatsAgree(format_));
     LS_TRY(AdoptSavedRecord());
+    record().is_adopted = has_saved_schema_;
+    SettleImageSettings(spec_, record());
     const bool must_learn = !has_saved_schema_ && (format_.has_schema || IsAuto(spec_.normalize) ||
                                                    IsAuto(spec_.normalize_targets));
     if (!trains_ && must_learn && !spec_.eval->has_targets) {
@@ -139,7 +143,7 @@ class Opener {
 
   // Returns the classes and columns that the training data has by itself, if it has any.
   std::optional<DataRecord> LearnSchemaAlone() const {
-    DataRecord alone = {.format = spec_.train.format};
+    DataRecord alone = {.format = spec_.train.format, .images = data_.record.images};
     InputFiles files;
     Strings notes;
     const bool is_learned =
@@ -218,10 +222,12 @@ class Opener {
     Split split = {.cache_key = absl::StrCat(pool_key, "\nsplit ", count, " by ", key)};
     LS_TRY_ASSIGN(split.held_out,
                   TakePart(whole, Part::kChosen, count, key, pool_key, files_, standings));
-    LS_TRY_ASSIGN(split.rest, TakePart(whole, Part::kRest, count, key, pool_key, files_, standings));
-    LS_TRY_ASSIGN(const auto hash, files_.Derive("fingerprint " + split.cache_key, [&](ByteSink write) {
-      return write(FormatHash(split.held_out.inputs->Fingerprint()));
-    }));
+    LS_TRY_ASSIGN(split.rest,
+                  TakePart(whole, Part::kRest, count, key, pool_key, files_, standings));
+    LS_TRY_ASSIGN(const auto hash,
+                  files_.Derive("fingerprint " + split.cache_key, [&](ByteSink write) {
+                    return write(FormatHash(split.held_out.inputs->Fingerprint()));
+                  }));
     split.fingerprint = hash->bytes();
     return split;
   }
@@ -254,10 +260,10 @@ class Opener {
     const int64_t total = data_.train->size();
     const int64_t count = std::llround(fraction * total);
     if (count < 1 || count >= total) {
-      return At(spec_.eval->origin, Invalid("a split of ", FormatNumber(fraction), " of ",
-                                            Plural(total, "sample"),
-                                            count < 1 ? " leaves none to evaluate; raise it"
-                                                      : " leaves none to train on; lower it"));
+      return At(spec_.eval->origin,
+                Invalid("a split of ", FormatNumber(fraction), " of ", Plural(total, "sample"),
+                        count < 1 ? " leaves none to evaluate; raise it"
+                                  : " leaves none to train on; lower it"));
     }
     LS_TRY_ASSIGN(Split split, At(spec_.eval->origin, ChooseSplit(count)));
     if (split.held_out.size() < count) {
@@ -281,7 +287,8 @@ class Opener {
                     DescribeRun(*data_.train->inputs, held_out_inputs_.get(), format_.is_stream,
                                 history_.runs));
       DataRecord extended = {.history = history_};
-      if (has_new_split_ || !run.trained.bits.empty()) extended.history.runs.push_back(std::move(run));
+      if (has_new_split_ || !run.trained.bits.empty())
+        extended.history.runs.push_back(std::move(run));
       return write(FormatDataRecord(extended));
     };
     LS_TRY_ASSIGN(const auto file, files_.Derive("history " + train_cache_key_, write_history));
@@ -291,7 +298,8 @@ class Opener {
   }
 
   absl::Status OpenTraining() {
-    const absl::StatusOr<Dataset> opened = OpenSource(spec_.train, /*fits_schema=*/!has_saved_schema_);
+    const absl::StatusOr<Dataset> opened =
+        OpenSource(spec_.train, /*fits_schema=*/!has_saved_schema_);
     if (trains_ && has_saved_schema_) LS_TRY(CheckSavedSchemaSuits(opened));
     LS_TRY_ASSIGN(data_.train, opened);
     train_cache_key_ =
@@ -357,8 +365,11 @@ class Opener {
   void ChooseNormalization() {
     const auto choose = [&](const auto& given, std::optional<Normalization>& chosen) {
       if (given && !given->is_auto()) {
-        if (has_saved_schema_ && (!chosen || chosen->mean != given->mean || chosen->std != given->std)) {
-          data_.notes.push_back(absl::StrCat(given->origin, ": the weights were trained with other statistics (", spec_.record, "); remove these to keep those"));
+        if (has_saved_schema_ &&
+            (!chosen || chosen->mean != given->mean || chosen->std != given->std)) {
+          data_.notes.push_back(absl::StrCat(given->origin,
+                                             ": the weights were trained with other statistics (",
+                                             spec_.record, "); remove these to keep those"));
         }
         chosen = given;
       }
@@ -366,9 +377,6 @@ class Opener {
     };
     choose(spec_.normalize, record().normalization);
     choose(spec_.normalize_targets, record().target_normalization);
-    if (!has_saved_schema_ && !spec_.normalize && spec_.train.format == "image_folder") {
-      record().normalization = spec_.image_statistics;
-    }
   }
 
   absl::Status FillAndNormalize(Dataset& dataset) {
@@ -420,7 +428,7 @@ class Opener {
   std::string held_out_;
   SampleHistory history_;
   std::shared_ptr<const Column> held_out_inputs_;  // Before max_samples. Null without a split.
-  bool has_new_split_ = false;  // Whether the split is another than the saved record's.
+  bool has_new_split_ = false;     // Whether the split is another than the saved record's.
   bool has_saved_schema_ = false;  // Whether the record was read from a run's data.json.
   std::string train_cache_key_;
   std::string eval_cache_key_;

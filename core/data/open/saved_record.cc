@@ -27,15 +27,16 @@ absl::StatusOr<DataRecord> ReadSavedRecord(const DataSpec& spec, bool trains,
   // A run that is resumed is about to record the samples that it has had all along.
   if (spec.resumes && saved.history.runs.empty()) saved.history.is_complete = true;
   if (!saved.history.is_complete && saved.history.runs.empty()) complete(saved);
+  if (trains && !spec.resumes) saved.images.ReadAllFiles();
 
   const std::string& format = spec.train.format;
   if (IsArrayFormat(saved.format) && IsArrayFormat(format)) saved.format = format;
   if (saved.format == format && (spec.resumes || !trains || !spec.refits)) return saved;
   if (HasLearnedAnything(saved) && !spec.refits && !spec.resumes) {
     return At(spec.train.origin,
-              Invalid("the data is ", format, ", but the classes and statistics of the weights are for ",
-                      saved.format, " (", spec.record, "); give the data in that format or, ",
-                      kRefitAdvice));
+              Invalid("the data is ", format,
+                      ", but the classes and statistics of the weights are for ", saved.format,
+                      " (", spec.record, "); give the data in that format or, ", kRefitAdvice));
   }
   return DataRecord{.held_out = saved.held_out, .history = std::move(saved.history)};
 }

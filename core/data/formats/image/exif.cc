@@ -3,45 +3,41 @@
 #include <algorithm>
 
 #include "absl/strings/strip.h"
+#include "core/data/formats/image/codecs.h"
 
 namespace lockstep {
 namespace {
 
-// Returns 0 if the number lies outside `bytes`.
-size_t NumberAt(std::string_view bytes, size_t at, size_t size, bool big_endian = true) {
-  if (at + size > bytes.size()) return 0;
-  size_t value = 0;
-  for (size_t i = 0; i < size; ++i) {
-    value = value << 8 | static_cast<uint8_t>(bytes[at + (big_endian ? i : size - 1 - i)]);
+template <typename T>
+Raster<T> Turn(const Raster<T>& image, int orientation) {
+  // x and y are the axes of the image as it is stored.
+  const bool swaps = orientation >= 5;
+  const bool mirrors_x = orientation == 2 || orientation == 3 || orientation >= 7;
+  const bool mirrors_y =
+      orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
+  Raster<T> upright(swaps ? image.width : image.height, swaps ? image.height : image.width,
+                image.channels);
+  for (int64_t y = 0; y < image.height; ++y) {
+    const int64_t new_y = mirrors_y ? image.height - 1 - y : y;
+    for (int64_t x = 0; x < image.width; ++x) {
+      const int64_t new_x = mirrors_x ? image.width - 1 - x : x;
+      std::copy_n(image.at(y, x), image.channels,
+                  swaps ? upright.at(new_x, new_y) : upright.at(new_y, new_x));
+    }
   }
-  return value;
+  return upright;
 }
 
 }  // namespace
-
-// Up to the pixels, a JPEG file is a chain of segments: 0xFF, a kind, and a length.
-std::string_view FindExifInJpeg(std::string_view file) {
-  constexpr size_t kPadding = 0xFF;
-  constexpr size_t kApp1 = 0xE1;
-  constexpr size_t kStartOfScan = 0xDA;
-  for (size_t at = 2; at + 4 <= file.size() && NumberAt(file, at, 1) == 0xFF;) {
-    const size_t kind = NumberAt(file, at + 1, 1);
-    const size_t length = NumberAt(file, at + 2, 2);
-    if (kind == kStartOfScan || length < 2) break;
-    std::string_view body = file.substr(at + 4, length - 2);
-    if (kind == kApp1 && absl::ConsumePrefix(&body, std::string_view("Exif\0\0", 6))) return body;
-    at += kind == kPadding ? 1 : 2 + length;
-  }
-  return {};
-}
 
 // The data is a TIFF header, which leads to a count and then entries of tag, type, count and value.
 int ReadOrientation(std::string_view exif) {
   constexpr size_t kOrientationTag = 0x0112;
   constexpr size_t kLongType = 4;
   constexpr size_t kEntryBytes = 12;
+  absl::ConsumePrefix(&exif, kExifPrefix);
   if (!exif.starts_with("MM") && !exif.starts_with("II")) return 1;
-  const auto number = [&](size_t at, size_t size) {
+  const auto number = [&](size_t at, size_t size) -> size_t {
     return NumberAt(exif, at, size, exif[0] == 'M');
   };
   const size_t directory = number(4, 4);
@@ -56,22 +52,7 @@ int ReadOrientation(std::string_view exif) {
 
 Image TurnUpright(Image image, int orientation) {
   if (orientation == 1) return image;
-  // x and y are the axes of the image as it is stored.
-  const bool swaps = orientation >= 5;
-  const bool mirrors_x = orientation == 2 || orientation == 3 || orientation >= 7;
-  const bool mirrors_y =
-      orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
-  Image upright(swaps ? image.width : image.height, swaps ? image.height : image.width,
-                image.channels);
-  for (int64_t y = 0; y < image.height; ++y) {
-    const int64_t new_y = mirrors_y ? image.height - 1 - y : y;
-    for (int64_t x = 0; x < image.width; ++x) {
-      const int64_t new_x = mirrors_x ? image.width - 1 - x : x;
-      std::copy_n(image.at(y, x), image.channels,
-                  swaps ? upright.at(new_x, new_y) : upright.at(new_y, new_x));
-    }
-  }
-  return upright;
+  return std::visit([&](const auto& raster) -> Image { return Turn(raster, orientation); }, image);
 }
 
 }  // namespace lockstep

@@ -9,8 +9,8 @@
 
 namespace lockstep {
 
-// Returns the file's EXIF data, which is empty if it has none.
-std::string_view FindExifInJpeg(std::string_view file);
+// EXIF data starts with this in a JPEG file, and may do so in the others.
+inline constexpr std::string_view kExifPrefix("Exif\0\0", 6);
 
 // Returns an orientation from 1 to 8. Data that is absent or damaged gives 1, which is upright.
 int ReadOrientation(std::string_view exif);

@@ -2,27 +2,35 @@
 #define LOCKSTEP_CORE_DATA_FORMATS_IMAGE_IMAGE_H_
 
 #include <cstdint>
+#include <limits>
 #include <memory>
+#include <variant>
 
 namespace lockstep {
 
-// Rows of pixels from the top, each of `channels` bytes.
-struct Image {
-  Image() = default;
+// Rows of pixels from the top, each of `channels` values: grey or RGB, and perhaps then alpha.
+template <typename T>
+struct Raster {
+  static constexpr int64_t kWhite = std::numeric_limits<T>::max();
+
+  Raster() = default;
   // Leaves the pixels uninitialized.
-  Image(int64_t height, int64_t width, int64_t channels)
+  Raster(int64_t height, int64_t width, int64_t channels)
       : height(height),
         width(width),
         channels(channels),
-        pixels(std::make_unique_for_overwrite<uint8_t[]>(height * width * channels)) {}
+        pixels(std::make_unique_for_overwrite<T[]>(height * width * channels)) {}
 
-  uint8_t* at(int64_t y, int64_t x) const { return &pixels[(y * width + x) * channels]; }
+  T* at(int64_t y, int64_t x) const { return &pixels[(y * width + x) * channels]; }
 
   int64_t height = 0;
   int64_t width = 0;
   int64_t channels = 0;
-  std::unique_ptr<uint8_t[]> pixels;
+  std::unique_ptr<T[]> pixels;
 };
+
+// An image keeps the depth of its file, so that no level is lost.
+using Image = std::variant<Raster<uint8_t>, Raster<uint16_t>>;
 
 }  // namespace lockstep
 

@@ -4,9 +4,10 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_join.h"
 #include "core/base/hash.h"
 #include "core/base/random.h"
-#include "core/base/text.h"
+#include "core/data/formats/image/classes.h"
 #include "core/data/formats/image/decode.h"
 #include "core/data/formats/image/listing.h"
 #include "core/data/formats/image/resize.h"
@@ -27,26 +28,33 @@ struct Listing {
   std::string PathOf(int64_t sample) const { return root / images[sample]; }
 };
 
+// Writes some of the image's values, channel by channel, on the scale of 0 to 1.
+template <typename Level, typename T>
+void WritePlanes(const Raster<Level>& image, Range elements, T* out) {
+  const int64_t plane = image.height * image.width;
+  constexpr auto kWhite = static_cast<float>(Raster<Level>::kWhite);
+  for (int64_t channel = 0; channel < image.channels; ++channel) {
+    const int64_t end = std::min(elements.end - channel * plane, plane);
+    for (int64_t i = std::max<int64_t>(elements.begin - channel * plane, 0); i < end; ++i) {
+      *out++ = static_cast<T>(image.pixels[i * image.channels + channel] / kWhite);
+    }
+  }
+}
+
 class ImageColumn : public StoredColumn {
  public:
-  ImageColumn(const DataSource& source, const Shape& sample, Listing listing)
-      : StoredColumn(source.path, Batched(listing.images.size(), sample)),
-        options_(source.image),
+  ImageColumn(const std::string& path, const ImageTransform& transform, Listing listing)
+      : StoredColumn(path, {listing.images.size(), transform.channels, transform.height, transform.width}),
+        transform_(transform),
         listing_(std::move(listing)) {}
 
   bool decodes() const override { return true; }
 
   absl::Status Read(int64_t sample, Range elements, DType dtype, void* out) const override {
     LS_TRY_ASSIGN(const Image whole, Decode(sample));
-    const Image image = ResizeAndCrop(whole, shape()[2], shape()[3]);
-    const int64_t plane = image.height * image.width;
-    WithType(dtype, out, [&]<typename T>(T* values) {
-      for (int64_t channel = 0; channel < image.channels; ++channel) {
-        const int64_t end = std::min(elements.end - channel * plane, plane);
-        for (int64_t i = std::max<int64_t>(elements.begin - channel * plane, 0); i < end; ++i) {
-          *values++ = static_cast<T>(image.pixels[i * image.channels + channel] / 255.0F);
-        }
-      }
+    const Image image = ResizeAndCrop(whole, transform_);
+    WithType(dtype, out, [&](auto* values) {
+      std::visit([&](const auto& raster) { WritePlanes(raster, elements, values); }, image);
     });
     return absl::OkStatus();
   }
@@ -56,29 +64,27 @@ class ImageColumn : public StoredColumn {
     return Invalid(source(), " holds images, but the model reads its inputs as ids");
   }
 
-  // Hashes the file's bytes and the alpha setting. With the column's shape, they decide the pixels.
+  // Hashes the file's bytes and the alpha setting, so that it is the same image at any crop.
   uint64_t HashSample(int64_t sample) const override {
     return Derive(HashBytes(ReadFile(listing_.PathOf(sample), kMaxImageFileBytes).value_or("")),
-                  static_cast<uint64_t>(options_.alpha));
+                  static_cast<uint64_t>(transform_.alpha));
   }
 
  private:
   absl::StatusOr<Image> Decode(int64_t sample) const {
     const std::string path = listing_.PathOf(sample);
     LS_TRY_ASSIGN(const std::string file, ReadFile(path, kMaxImageFileBytes));
-    return At(path, DecodeImage(file, options_));
+    return At(path, DecodeImage(file, transform_));
   }
 
-  ImageOptions options_;
+  ImageTransform transform_;
   Listing listing_;
 };
 
 // An image's class is the first folder of its path.
 class ClassColumn : public StoredColumn {
  public:
-  using Numbers = std::map<std::string, int64_t, std::less<>>;
-
-  ClassColumn(Listing listing, Numbers numbers)
+  ClassColumn(Listing listing, ClassNumbers numbers)
       : StoredColumn(listing.root, {listing.images.size()}),
         listing_(std::move(listing)),
         numbers_(std::move(numbers)) {}
@@ -97,42 +103,40 @@ class ClassColumn : public StoredColumn {
 
  private:
   Listing listing_;
-  Numbers numbers_;
+  ClassNumbers numbers_;
 };
 
-Shape SampleShape(const FormatContext& context) {
-  const ImageOptions& options = context.source.image;
-  if (options.size.size() == 2) return {options.channels, options.size[0], options.size[1]};
+Ints ChooseSize(const FormatContext& context) {
+  if (!context.source.image.size.empty()) return context.source.image.size;
   const Shape& trained = context.record.input_shape;
-  if (trained.size() == 3) return {options.channels, trained[1], trained[2]};
-  const int64_t size = context.spec.image_size.value_or(kDefaultSize);
-  return {options.channels, size, size};
+  if (trained.size() == 3) return {trained[1], trained[2]};
+  return context.spec.image_size.empty() ? Ints(2, kDefaultSize) : context.spec.image_size;
 }
 
-absl::StatusOr<ClassColumn::Numbers> NumberClasses(const FormatContext& context) {
-  const std::string& root = context.source.path;
-  const auto write_classes = [&](ByteSink add) -> absl::Status {
-    LS_TRY_ASSIGN(const Strings found, ListClasses(root));
-    for (const std::string& name : found) LS_TRY(add(name));
-    return absl::OkStatus();
+ImageTransform ChooseTransform(const FormatContext& context) {
+  const Ints size = ChooseSize(context);
+  ImageRecord& record = context.record.images;
+  const Attrs settings = record.SettingsFor(context.source);
+  const auto is = [&](const char* name, const char* word) {
+    return settings.Has(name) && settings.GetString(name) == word;
   };
-  LS_TRY_ASSIGN(const StringList folders,
-                StringList::Derive("classes " + context.cache_key, context.files, write_classes));
-  if (context.fits_schema && folders.size() < 2) {
-    return Invalid(root, " has only the folder '", folders[0],
-                   "'; name the folder that has one for each class");
+  using enum ImageTransform::Alpha;
+  ImageTransform transform = {
+      .channels = context.source.image.channels,
+      .height = size[0],
+      .width = size[1],
+      .alpha = is("alpha", "white") ? kOnWhite : is("alpha", "black") ? kOnBlack : kDrop,
+      .cuts_to_8_bits = record.cuts_to_8_bits,
+      .squashes = is("crop_mode", "squash"),
+      .is_bicubic = is("interpolation", "bicubic")};
+  if (settings.Has("crop_pct")) transform.crop_pct = settings.GetFloat("crop_pct");
+  // For a crop that is not square, timm scales bilinearly whatever the model says.
+  if (context.fits_schema && size[0] != size[1] && !transform.squashes &&
+      !context.source.image.settings.Has("interpolation")) {
+    transform.is_bicubic = false;
+    record.settings.Set("interpolation", std::string("bilinear"));
   }
-  Strings& names = context.record.class_names;
-  for (int64_t i = 0; context.fits_schema && i < folders.size(); ++i)
-    names.emplace_back(folders[i]);
-  ClassColumn::Numbers numbers;
-  for (int64_t i = 0; i < std::ssize(names); ++i) numbers.emplace(names[i], i);
-  for (int64_t i = 0; i < folders.size(); ++i) {
-    if (numbers.contains(folders[i])) continue;
-    return Invalid(root, ": the folder '", folders[i], "' is not a class of the training data; ",
-                   Suggest(folders[i], names));
-  }
-  return numbers;
+  return transform;
 }
 
 // The inputs of a prediction may be a single file.
@@ -141,11 +145,14 @@ absl::StatusOr<Listing> List(const FormatContext& context) {
   const fs::path path = source.path;
   std::error_code ignored;
   const bool is_file = !source.has_targets && fs::is_regular_file(path, ignored);
+  const Attrs settings = context.record.images.SettingsFor(source);
+  const Strings extensions = settings.Has("extensions") ? settings.GetStrings("extensions") : Strings();
+  const std::string key = absl::StrCat(context.cache_key, "\n", absl::StrJoin(extensions, "\t"));
   Listing listing = {is_file ? path.parent_path() : path};
   LS_TRY_ASSIGN(listing.images,
-                StringList::Derive(context.cache_key, context.files, [&](ByteSink add) {
+                StringList::Derive(key, context.files, [&](ByteSink add) {
                   return is_file ? add(path.filename().string())
-                                 : ListImages(path, source.has_targets, context.notes, add);
+                                 : ListImages(path, source.has_targets, extensions, context.notes, add);
                 }));
   return listing;
 }
@@ -154,13 +161,13 @@ absl::StatusOr<Listing> List(const FormatContext& context) {
 
 absl::StatusOr<Dataset> OpenImageFolder(const FormatContext& context) {
   const DataSource& source = context.source;
-  ClassColumn::Numbers numbers;
+  ClassNumbers numbers;
   if (source.has_targets) {
     LS_TRY_ASSIGN(numbers, At(source.origin, NumberClasses(context)));
   }
   LS_TRY_ASSIGN(const Listing listing, At(source.origin, List(context)));
   Dataset dataset = {.inputs =
-                         std::make_shared<ImageColumn>(source, SampleShape(context), listing)};
+                         std::make_shared<ImageColumn>(source.path, ChooseTransform(context), listing)};
   if (source.has_targets) {
     dataset.targets = std::make_shared<ClassColumn>(listing, std::move(numbers));
   } else {

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
 #include "core/base/text.h"
 
 namespace lockstep {
@@ -21,8 +23,15 @@ bool IsLitter(const std::string& name) {
          IsOneOf(name, {"__macosx", "@eadir", "thumbs.db", "desktop.ini", "lost+found"});
 }
 
-bool IsNamedAsImage(const std::string& name) {
-  return IsOneOf(fs::path(name).extension().string(), {".jpg", ".jpeg", ".jpe", ".jfif", ".png"});
+// Turns "a.JPG", ".jpg" and "jpg" into "jpg".
+std::string LastPart(std::string_view name) {
+  return absl::AsciiStrToLower(name.substr(name.rfind('.') + 1));
+}
+
+bool IsUnreadableImage(const std::string& extension) {
+  return IsOneOf(extension, {"arw", "avif", "cr2", "cr3", "dcm", "dng", "exr", "gif",
+                             "heic", "heif", "hif", "j2k", "jp2", "jxl", "nef", "orf", "pbm",
+                             "pcx", "pgm", "pnm", "ppm", "psd", "raf", "rw2", "svg", "tga"});
 }
 
 struct Entries {
@@ -55,8 +64,11 @@ absl::StatusOr<Entries> ReadFolder(const fs::path& folder, bool wants_files) {
 
 class Walk {
  public:
-  Walk(const fs::path& root, bool has_classes, ByteSink add)
-      : root_(root), has_classes_(has_classes), add_(add) {}
+  Walk(const fs::path& root, bool has_classes, const Strings& extensions, ByteSink add)
+      : root_(root), has_classes_(has_classes), is_chosen_(!extensions.empty()), add_(add) {
+    if (is_chosen_) extensions_.clear();
+    for (const std::string& extension : extensions) extensions_.push_back(LastPart(extension));
+  }
 
   // `prefix` is the folder's path from the root, with its last slash.
   absl::Status Visit(const std::string& prefix, int depth) {
@@ -67,9 +79,15 @@ class Walk {
     LS_TRY_ASSIGN(const Entries entries, ReadFolder(root_ / prefix, /*wants_files=*/true));
     const int64_t before = images_;
     for (const std::string& name : entries.files) {
-      if (IsNamedAsImage(name) && (depth > 0 || !has_classes_)) {
+      const bool may_be_sample = (depth > 0 || !has_classes_) && absl::StrContains(name, '.');
+      const std::string extension = may_be_sample ? LastPart(name) : "";
+      if (std::ranges::count(extensions_, extension) > 0) {
         ++images_;
         LS_TRY(add_(prefix + name));
+      } else if (!is_chosen_ && IsUnreadableImage(extension)) {
+        return Invalid((root_ / prefix / name).string(), " is an image of a kind that cannot be ",
+                       "read; convert such files to JPEG or PNG, or leave them out by naming the ",
+                       "kinds to read in data.train, as in extensions: [jpg, jpeg, png]");
       } else if (strays_++ == 0) {
         first_stray_ = prefix + name;
       }
@@ -78,20 +96,25 @@ class Walk {
       LS_TRY(Visit(absl::StrCat(prefix, name, "/"), depth + 1));
     }
     if (images_ > before || depth > (has_classes_ ? 1 : 0)) return absl::OkStatus();
-    return Invalid((root_ / prefix).string(), " has no .jpg, .jpeg or .png files",
+    return Invalid((root_ / prefix).string(), " has no files that end in ", ListExtensions(),
                    depth > 0 ? "; add some, or remove the folder" : "");
   }
 
   void NoteStrays(Strings& notes) const {
     if (strays_ == 0) return;
     notes.push_back(absl::StrCat(root_.string(), ": left out ", Plural(strays_, "file"),
-                                 ", such as ", first_stray_, "; only JPEG and PNG files",
-                                 has_classes_ ? " in a class's folder" : "", " are read"));
+                                 ", such as ", first_stray_, "; only files",
+                                 has_classes_ ? " in a class's folder" : "", " that end in ",
+                                 ListExtensions(), " are read, and 'extensions' names others"));
   }
 
  private:
+  std::string ListExtensions() const { return "." + absl::StrJoin(extensions_, ", ."); }
+
   const fs::path& root_;
   bool has_classes_;
+  bool is_chosen_;  // Whether the user has named the extensions.
+  Strings extensions_ = {"jpg", "jpeg", "jpe", "jfif", "png", "webp", "tif", "tiff", "bmp"};
   ByteSink add_;
   int64_t images_ = 0;
   int64_t strays_ = 0;
@@ -117,8 +140,8 @@ absl::StatusOr<Strings> ListClasses(const fs::path& root) {
   return std::move(entries.folders);
 }
 
-absl::Status ListImages(const fs::path& root, bool has_classes, Strings& notes, ByteSink add) {
-  Walk walk(root, has_classes, add);
+absl::Status ListImages(const fs::path& root, bool has_classes, const Strings& extensions, Strings& notes, ByteSink add) {
+  Walk walk(root, has_classes, extensions, add);
   LS_TRY(walk.Visit("", 0));
   walk.NoteStrays(notes);
   return absl::OkStatus();

@@ -4,6 +4,8 @@
 #include <array>
 #include <cmath>
 #include <numeric>
+#include <type_traits>
+#include <utility>
 #include <vector>
 
 namespace lockstep {
@@ -14,7 +16,21 @@ namespace {
 constexpr int kFractionBits = 22;
 constexpr int32_t kHalf = 1 << (kFractionBits - 1);
 
-uint8_t ToByte(int32_t sum) { return std::min((sum + kHalf) >> kFractionBits, 255); }
+template <typename T>
+using WeightedSum = std::conditional_t<sizeof(T) == 1, int32_t, int64_t>;
+
+template <typename T>
+T ToLevel(WeightedSum<T> sum) {
+  return std::clamp<WeightedSum<T>>((sum + kHalf) >> kFractionBits, 0, Raster<T>::kWhite);
+}
+
+double Triangle(double distance) { return std::max(0.0, 1 - distance); }
+
+// Keys' cubic, with a = -0.5.
+double Cubic(double distance) {
+  if (distance < 1) return (1.5 * distance - 2.5) * distance * distance + 1;
+  return distance < 2 ? (((distance - 5) * distance + 8) * distance - 4) * -0.5 : 0;
+}
 
 // The run of source pixels that make one pixel of the result, along one axis.
 struct Taps {
@@ -24,11 +40,11 @@ struct Taps {
   int64_t end() const { return first + std::ssize(weights); }
 };
 
-// Finds the taps of the middle `kept` of `scaled` pixels. The filter is a triangle, which widens
-// when the image shrinks.
-std::vector<Taps> FindTaps(int64_t source, int64_t scaled, int64_t kept) {
+// Finds the taps of the middle `kept` of `scaled` pixels. The filter widens when the image shrinks.
+std::vector<Taps> FindTaps(int64_t source, int64_t scaled, int64_t kept, bool is_bicubic) {
   const double step = static_cast<double>(source) / scaled;
-  const double radius = std::max(step, 1.0);
+  const double unit = std::max(step, 1.0);
+  const double radius = is_bicubic ? 2 * unit : unit;
   const double skipped = std::nearbyint((scaled - kept) / 2.0);
   std::vector<Taps> all(kept);
   std::vector<double> heights;
@@ -37,7 +53,7 @@ std::vector<Taps> FindTaps(int64_t source, int64_t scaled, int64_t kept) {
     all[i].first = std::max<int64_t>(0, std::llround(centre - radius));
     heights.resize(std::min<int64_t>(source, std::llround(centre + radius)) - all[i].first);
     for (int64_t k = 0; k < std::ssize(heights); ++k) {
-      heights[k] = std::max(0.0, 1 - std::abs(all[i].first + k + 0.5 - centre) / radius);
+      heights[k] = (is_bicubic ? Cubic : Triangle)(std::abs(all[i].first + k + 0.5 - centre) / unit);
     }
     const double total = std::accumulate(heights.begin(), heights.end(), 0.0);
     all[i].weights.resize(heights.size());
@@ -48,21 +64,22 @@ std::vector<Taps> FindTaps(int64_t source, int64_t scaled, int64_t kept) {
   return all;
 }
 
-template <int kChannels>
-void ResizeRow(const uint8_t* row, const std::vector<Taps>& across, uint8_t* out) {
+template <typename T, int kChannels>
+void ResizeRow(const T* row, const std::vector<Taps>& across, T* out) {
   for (const Taps& taps : across) {
-    std::array<int32_t, kChannels> sums{};
-    const uint8_t* in = row + taps.first * kChannels;
-    for (const int32_t weight : taps.weights) {
+    std::array<WeightedSum<T>, kChannels> sums{};
+    const T* in = row + taps.first * kChannels;
+    for (const WeightedSum<T> weight : taps.weights) {
 #pragma GCC unroll 3
       for (int c = 0; c < kChannels; ++c) sums[c] += weight * *in++;
     }
-    out = std::ranges::transform(sums, out, ToByte).out;
+    out = std::ranges::transform(sums, out, ToLevel<T>).out;
   }
 }
 
 // Adds in runs of a fixed length, because the compiler does not vectorize a loop of unknown length.
-void AddRow(const uint8_t* __restrict row, int32_t weight, int32_t* __restrict sums,
+template <typename T>
+void AddRow(const T* __restrict row, WeightedSum<T> weight, WeightedSum<T>* __restrict sums,
             int64_t count) {
   constexpr int64_t kRun = 16;
   int64_t i = 0;
@@ -72,31 +89,53 @@ void AddRow(const uint8_t* __restrict row, int32_t weight, int32_t* __restrict s
   for (; i < count; ++i) sums[i] += weight * row[i];
 }
 
-}  // namespace
+// Returns the height and width that an image is scaled to, before it is cropped.
+std::pair<int64_t, int64_t> ScaledSize(int64_t height, int64_t width,
+                                       const ImageTransform& transform) {
+  const auto least_height = static_cast<int64_t>(transform.height / transform.crop_pct.value_or(1));
+  const auto least_width = static_cast<int64_t>(transform.width / transform.crop_pct.value_or(1));
+  if (transform.squashes) return {least_height, least_width};
+  if (!transform.crop_pct || least_height == least_width) {
+    return {std::max(least_height, height * least_width / width),
+            std::max(least_width, width * least_height / height)};
+  }
+  // timm rounds to the nearest pixel when the size is not square.
+  const double ratio = std::min(static_cast<double>(height) / least_height,
+                                static_cast<double>(width) / least_width);
+  return {std::llrint(height / ratio), std::llrint(width / ratio)};
+}
 
-Image ResizeAndCrop(const Image& image, int64_t height, int64_t width) {
-  const std::vector<Taps> down =
-      FindTaps(image.height, std::max(height, image.height * width / image.width), height);
-  const std::vector<Taps> across =
-      FindTaps(image.width, std::max(width, image.width * height / image.height), width);
+template <typename T>
+Raster<T> Resample(const Raster<T>& image, const ImageTransform& transform) {
+  const int64_t height = transform.height;
+  const int64_t width = transform.width;
+  const auto [scaled_height, scaled_width] = ScaledSize(image.height, image.width, transform);
+  const std::vector<Taps> down = FindTaps(image.height, scaled_height, height, transform.is_bicubic);
+  const std::vector<Taps> across = FindTaps(image.width, scaled_width, width, transform.is_bicubic);
 
   const int64_t top = down.front().first;
-  const Image narrow(down.back().end() - top, width, image.channels);
+  const Raster<T> narrow(down.back().end() - top, width, image.channels);
   for (int64_t y = 0; y < narrow.height; ++y) {
-    (image.channels == 1 ? ResizeRow<1> : ResizeRow<3>)(image.at(top + y, 0), across,
+    (image.channels == 1 ? ResizeRow<T, 1> : ResizeRow<T, 3>)(image.at(top + y, 0), across,
                                                         narrow.at(y, 0));
   }
-  Image result(height, width, image.channels);
-  std::vector<int32_t> sums(width * image.channels);
+  Raster<T> result(height, width, image.channels);
+  std::vector<WeightedSum<T>> sums(width * image.channels);
   for (int64_t y = 0; y < height; ++y) {
     std::ranges::fill(sums, 0);
     int64_t row = down[y].first - top;
     for (const int32_t weight : down[y].weights) {
       AddRow(narrow.at(row++, 0), weight, sums.data(), std::ssize(sums));
     }
-    std::ranges::transform(sums, result.at(y, 0), ToByte);
+    std::ranges::transform(sums, result.at(y, 0), ToLevel<T>);
   }
   return result;
+}
+
+}  // namespace
+
+Image ResizeAndCrop(const Image& image, const ImageTransform& transform) {
+  return std::visit([&](const auto& raster) -> Image { return Resample(raster, transform); }, image);
 }
 
 }  // namespace lockstep
