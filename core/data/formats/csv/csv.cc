@@ -74,7 +74,8 @@ class TableColumn : public StoredColumn {
 // A target column of numbers, which a classifier takes for class numbers.
 class NumberTargets : public TableColumn {
  public:
-  NumberTargets(const std::string& path, ValueRows table, int64_t cell, const std::string& name)
+  NumberTargets(const std::string& path, const ValueRows& table, int64_t cell,
+                const std::string& name)
       : TableColumn(path, {table.rows()}, table, cell, {{name}}), name_(name) {}
 
   absl::Status CheckSample(int64_t sample, const ValueRule& rule) const override {
