@@ -78,5 +78,56 @@ TEST_F(Released, AVersion1RunFolderPredicts) {
   }
 }
 
+TEST_F(Released, AVersion1RunKeepsTheScaleThatItsTargetsShare) {
+  CopyFixture("two_targets_v1");
+  const Json expected = Json::parse(ReadText("expected/eval.json"));
+  const Json actual = Json::parse(Lockstep("eval run --json -n 1").out);
+  for (const char* key : {"loss", "mae", "rmse"}) {
+    EXPECT_NEAR(actual.at(key).get<double>() / expected.at(key).get<double>(), 1, kRounding) << key;
+  }
+  const std::vector<Strings> rows = Cells(Lockstep("predict run --inputs houses.csv").out);
+  const std::vector<Strings> expected_rows = Cells(ReadText("expected/predictions.csv"));
+  ASSERT_EQ(rows.size(), 21);
+  for (size_t row = 1; row < rows.size(); ++row) {
+    EXPECT_NEAR(std::stod(rows[row].at(2)), std::stod(expected_rows[row][2]), 1);
+  }
+
+  // The first resume writes data.json again, and the second reads that.
+  const Json before = Json::parse(ReadText("run/data.json"));
+  ASSERT_EQ(Lockstep("train run --resume -n 1 --set train.steps=6").code, 0);
+  ExpectResume("run --set train.steps=8", 6, "expected/step-8.safetensors");
+  const Json after = Json::parse(ReadText("run/data.json"));
+  EXPECT_EQ(after.at("version"), 2);
+  EXPECT_TRUE(after.at("history").at("is_complete").get<bool>());
+  for (const auto& [key, value] : before.items()) {
+    EXPECT_TRUE(key == "version" || after.at(key) == value) << key;
+  }
+}
+
+TEST_F(Released, AVersion1RunsSplitIsWorkedOutFromItsDataOrElseNoneIsMade) {
+  CopyFixture("two_targets_v1");
+  const double loss = Json::parse(ReadText("expected/eval.json")).at("loss");
+  const std::string next =
+      "train run --output new --overwrite -n 1 --set optimizer.lr=1e-9 --set seed=5 ";
+  const auto expect_same_split = [&](const std::string& more) {
+    const Result result = Lockstep(next + more);
+    ASSERT_EQ(result.code, 0) << result.err;
+    EXPECT_NEAR(Events("eval", "new").back().at("loss").get<double>(), loss, kRounding);
+  };
+  expect_same_split("");
+
+  const std::string rows = ReadText("houses.csv");
+  WriteText("houses.csv", rows + "250,250000,7\n");
+  WriteText("more.csv", ReadText("houses.csv"));
+  for (const std::string& command : {next, std::string("eval run --set seed=5")}) {
+    ExpectRefusal(command, {"restore that data", "files of its own"});
+  }
+  EXPECT_EQ(Lockstep(next + "--set data.eval.path=more.csv").code, 0);
+  // The weights of that run have the same unknown past.
+  ExpectRefusal("eval new --set data.eval.split=0.1", {"files of its own"});
+  WriteText("houses.csv", rows);
+  expect_same_split("--set data.train.path=more.csv");
+}
+
 }  // namespace
 }  // namespace lockstep::test
