@@ -47,6 +47,10 @@ class Conversation:
 def parse_json(text: str, what: str, advice: str) -> Any:
     try:
         return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise Error(
+            f"{what} is not JSON ({error.msg} at character {error.pos + 1}); {advice}"
+        ) from None
     except (ValueError, RecursionError) as error:
         raise Error(f"{what} is not JSON ({error}); {advice}") from None
 
@@ -75,6 +79,7 @@ def _parse_message(value: object) -> Message:
     role, content = message.get("role"), message.get("content")
     if not isinstance(role, str):
         raise Error(FORMS)
+    role = message["role"] = role.strip().lower()
     if role not in ROLES:
         raise Error(f"the role {role!r} is unknown; use one of {', '.join(ROLES)}")
     if "tool_calls" in message:

@@ -1,6 +1,7 @@
 """`tokens.py chat` beside transformers' apply_chat_template."""
 
 import json
+import random
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,10 @@ from fixtures import (
     user,
     write_lines,
 )
+
+from lockstep import Error
+from lockstep.chat import ChatEncoder
+from lockstep.conversation import parse_conversation
 
 PROMPT = "{% if add_generation_prompt %}[assistant]{% endif %}"
 WITH_TOOLS = (
@@ -95,6 +100,33 @@ class Chat(Case):
         ids, learned = self.encode(None, {"prompt": "a", "completion": "b"})
         self.assertEqual(load("model").decode(ids), "user:\na\nassistant:\nb")
         self.assertEqual(learned, "b</s>")
+
+    def test_a_role_may_have_capitals(self):
+        messages = [message | {"role": message["role"].title()} for message in TURNS]
+        self.check(CHATML, {"messages": messages}, "b<|end|>\nd<|end|>\n", TURNS)
+
+    def test_a_damaged_line_gives_a_message_or_ids(self):
+        encoder = ChatEncoder(make_tokenizer(template=WITH_TOOLS))
+        draw = random.Random(1)
+        values = [None, 0, 1.5, True, "", "x", "[", "{}", [], [1], [{}], {}, {"a": []}]
+        parts = [{"type": "text", "text": "a"}]
+        messages = [user(parts), assistant("b", tool_calls=call(), weight=1)]
+        whole = json.dumps([{"tools": TOOLS, "chat_template_kwargs": {}, "messages": messages}])
+        refused = 0
+        for _ in range(1500):
+            owner = record = json.loads(whole)
+            key = 0
+            while isinstance(owner[key], (dict, list)) and owner[key] and draw.random() < 0.9:
+                owner = owner[key]
+                key = draw.choice(list(owner) if isinstance(owner, dict) else range(len(owner)))
+            owner[key] = draw.choice(values)
+            try:
+                sample = encoder.encode(parse_conversation(json.dumps(record[0])))
+            except Error:
+                refused += 1
+            else:
+                self.assertTrue(any(sample.is_learned) or key == "weight", record)
+        self.assertTrue(300 < refused < 1400, refused)
 
     def test_generation_tags_decide_the_mask(self):
         self.check(TAGGED, {"messages": TURNS}, "b</s>d</s>")
