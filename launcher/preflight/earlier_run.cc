@@ -16,6 +16,7 @@ namespace fs = std::filesystem;
 bool MakesOtherTask(const Change& change) {
   // A later release may read more of a pretrained folder's config than the run did.
   if (change.IsUnder("model.config") && change.before == "nothing") return false;
+  if (change.key == "model.overrides") return false;  // It follows from the other keys.
   if (change.IsUnder("model") || change.key == "loss.type") return true;
   const bool is_data = change.IsUnder("data.train") || change.IsUnder("data.normalize") ||
                        change.IsUnder("data.normalize_targets");

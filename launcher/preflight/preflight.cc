@@ -17,6 +17,7 @@
 #include "launcher/job_file/values.h"
 #include "launcher/preflight/earlier_run.h"
 #include "launcher/protocol/drill.h"
+#include "launcher/python/tokenizing.h"
 #include "launcher/run/names.h"
 #include "launcher/run/result.h"
 #include "launcher/run/run_folder.h"
@@ -276,7 +277,8 @@ absl::StatusOr<CheckedJob> CheckJob(const Registry& registry, JobFile file,
   LS_TRY_ASSIGN(CheckedSetup setup,
                 PlaceRanks(registry, std::move(file), options, {1, kMaxLocalRanks}));
   CheckedJob checked = {std::move(setup)};
-  const DataSpec& data = checked.file.job.data;
+  DataSpec& data = checked.file.job.data;
+  data.tokenize_texts = TokenizeInPython;
   const bool trains = mode == Mode::kTraining;
   const auto recover = [&](DataRecord& record) {
     if (trains || (data.eval && data.eval->split)) RecoverHistory(data.record, record);

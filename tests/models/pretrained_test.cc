@@ -62,13 +62,16 @@ TEST_F(Pretrained, OverwritingRemovesOnlyOurOwnExport) {
 
 TEST_F(Pretrained, ARunFolderNoLongerNeedsItsSource) {
   Use("llama");
+  WriteText("source/tokenizer.json", "the tokenizer");
   Train(2, "--set train.reproducible=true");
   Succeed("train job.yaml --output whole -n 1 --set train.reproducible=true --set train.steps=5");
   fs::remove_all("source");
   EXPECT_THAT(Succeed("eval run -n 1"), HasSubstr("loss"));
+  fs::remove_all("run/huggingface");
   const Result resumed = Lockstep("train run --resume -n 2 --set train.steps=5");
   ASSERT_EQ(resumed.code, 0) << resumed.err;
-  EXPECT_THAT(resumed.err, HasSubstr("has no tokenizer"));
+  EXPECT_THAT(resumed.err, HasSubstr("lacks any generation_config.json"));
+  EXPECT_EQ(ReadText("run/huggingface/tokenizer.json"), "the tokenizer");
   EXPECT_TRUE(ReadText("run/huggingface/model.safetensors") == ReadText("whole/model.safetensors"));
 }
 
@@ -119,7 +122,7 @@ TEST_F(Pretrained, ANewClassCountReplacesOnlyTheHeadAndSaysSo) {
 TEST_F(Pretrained, AnyOtherMismatchIsRefusedByName) {
   Use("llama");
   const std::string set = "check job.yaml --set model.config.";
-  ExpectRefusal(set + "vocab_size=40",
+  ExpectRefusal(set + "hidden_size=20",
                 {"source", "'model.embed_tokens.weight' is bfloat16 [37, 16]"});
   ExpectRefusal(set + "num_hidden_layers=1", {"the model has no model.layers.1."});
   ExpectRefusal(set + "mlp_bias=true", {"it lacks model.layers.0.mlp.gate_proj.bias"});

@@ -10,6 +10,7 @@
 #include "core/data/formats/csv/csv.h"
 #include "core/data/formats/format.h"
 #include "core/data/formats/image/image_folder.h"
+#include "core/data/formats/tokenizer_choice.h"
 #include "core/data/open/history.h"
 #include "core/data/open/normalization.h"
 #include "core/data/open/saved_record.h"
@@ -136,6 +137,7 @@ class Opener {
     LS_TRY_ASSIGN(record(), OpenSavedRecord(spec_, trains_, files_));
     has_saved_schema_ = !record().format.empty();
     record().format = spec_.train.format;
+    LS_TRY_ASSIGN(record().tokenizer, ChooseTokenizer(spec_, trains_, files_));
     held_out_ = record().held_out;
     history_ = std::exchange(record().history, {});
     return absl::OkStatus();
