@@ -155,7 +155,7 @@ absl::Status JobPlan::CheckBestRule() const {
 }
 
 absl::Status JobPlan::CheckValues() const {
-  if (stored_weights_) LS_TRY(CheckTextSuitsWeights(job_, data_.record, *model_));
+  if (job_.start.steps == 0) LS_TRY(CheckTextSuitsWeights(job_, data_.record, *model_));
   LS_TRY(data_.Check(model_->input_rule, model_->target_rule));
   // A run that has begun may always go on, since it cannot change its model.
   if (mode() == Mode::kTraining && job_.start.steps == 0) LS_TRY(CheckModelCanLearn(*this));

@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_join.h"
 #include "core/data/formats/tokenizer_choice.h"
+#include "core/state/stored_weights.h"
 
 namespace lockstep {
 
@@ -17,7 +18,10 @@ absl::Status CheckTextSuitsWeights(const Job& job, const DataRecord& record, con
   const bool reads_text = data.train.format == "text" || (data.eval && data.eval->format == "text");
   // Nothing is known of the tokens of a list of layers whose weights no run wrote.
   const bool is_known = !job.model.family.empty() || !data.record.empty();
-  if (!reads_text || !is_known || !record.tokenizer.empty() || IsFloating(model.input_rule.dtype)) {
+  const bool may_have_other_tokens =
+      data.train.format != "text" || (StoredWeights::AreNamedBy(job.model) && is_known);
+  if (!reads_text || !may_have_other_tokens || !record.tokenizer.empty() ||
+      IsFloating(model.input_rule.dtype)) {
     return absl::OkStatus();
   }
   return At(data.train.origin,

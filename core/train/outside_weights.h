@@ -12,7 +12,7 @@ namespace lockstep {
 // Names the job's overrides of a pretrained model, if it has any.
 Strings NotesOnOverrides(const ModelSpec& spec);
 
-// Refuses to read text as bytes for stored weights that were trained on other tokens.
+// Refuses to read text as bytes for a model that was, or is to be, trained on other tokens.
 absl::Status CheckTextSuitsWeights(const Job& job, const DataRecord& record, const Model& model);
 
 }  // namespace lockstep
