@@ -35,6 +35,14 @@ OutputLimits LimitsAfter(const LayerSpec& spec, const LayerDef& def, const Layer
   return limits;
 }
 
+// Buckets and batches are plain memory whose type is fixed, so a plugin's value of another type
+// would be read as that one.
+absl::Status CheckType(const Graph& graph, ValueId value, DType needed, std::string_view what) {
+  const DType dtype = graph.spec(value).dtype;
+  if (dtype == needed) return absl::OkStatus();
+  return Invalid(what, " must be ", DTypeName(needed), ", not ", DTypeName(dtype));
+}
+
 class ModelBuilder {
  public:
   ModelBuilder(const Registry& registry, const ModelSpec& spec, Mode mode,
@@ -66,6 +74,9 @@ class ModelBuilder {
     LS_TRY_ASSIGN(
         const LossNodes loss,
         At(component.type, def->build(graph(), attrs, outputs_[previous_], targets, mode_)));
+    const DType target_type = loss.target_rule.dtype == DType::kI32 ? DType::kI32 : DType::kF32;
+    LS_TRY(CheckType(graph(), loss.targets, target_type, component.type + ": its targets"));
+    LS_TRY(CheckType(graph(), loss.totals, DType::kF64, component.type + ": its totals"));
     model_.targets = loss.targets;
     model_.totals = loss.totals;
     model_.target_rule = loss.target_rule;
@@ -148,8 +159,11 @@ class ModelBuilder {
       LS_TRY_ASSIGN(inputs.emplace_back(), TakeInput(name, def.takes));
     }
     const size_t first_variable = model_.variables.size();
+    const size_t first_update = model_.updates.size();
     LayerContext context(model_, spec, std::move(inputs), spec_.freeze, mode_, trained_);
     LS_TRY_ASSIGN(const Activation output, def.build(context));
+    for (const StateUpdate& update : std::span(model_.updates).subspan(first_update))
+      LS_TRY(CheckType(graph(), update.statistics, DType::kF64, "the statistics of its update"));
     limits_[spec.name] = LimitsAfter(spec, def, context, input_limits);
 
     LayerSummary summary = {spec.name, spec.type, SampleOf(VisibleShape(graph(), output))};
@@ -225,7 +239,11 @@ class ModelBuilder {
     }
     LS_TRY_ASSIGN(const auto gradients,
                   Differentiate(graph(), loss.prediction, *loss.gradient, values));
-    for (size_t i = 0; i < trained.size(); ++i) trained[i]->gradient = gradients[i];
+    for (size_t i = 0; i < trained.size(); ++i) {
+      trained[i]->gradient = gradients[i];
+      if (!gradients[i]) continue;
+      LS_TRY(CheckType(graph(), *gradients[i], DType::kF32, "the gradient of " + trained[i]->name));
+    }
     return absl::OkStatus();
   }
 

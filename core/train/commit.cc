@@ -34,7 +34,11 @@ std::vector<Segment> FindSegments(const Model& model, const StateLayout& layout,
 absl::Status AddInPlace(Graph& graph, const std::string& op, const Attrs& attrs,
                         std::vector<ValueId> inputs, const std::vector<ValueId>& updated) {
   LS_TRY_ASSIGN(const auto outputs, graph.AddNode(op, std::move(inputs), attrs));
-  CHECK_EQ(outputs.size(), updated.size());
+  if (graph.SpecsOf(outputs) != graph.SpecsOf(updated)) {
+    return Invalid("the op ", op,
+                   " updates tensors in place, so it must give one output for each, ",
+                   "of the same type and shape");
+  }
   for (size_t i = 0; i < outputs.size(); ++i) {
     graph.Store(outputs[i], *graph.value(updated[i]).binding);
   }
