@@ -67,7 +67,8 @@ void AddEval(CommandTable& table) {
                  "lockstep eval job.yaml --weights runs/job/model.safetensors --json"});
   JobOptions& job = AddJobOnRanks(command);
   auto& options = command.Hold<EvalOptions>();
-  AddText(command, "--weights", "FILE", job.weights, "Default: the run's, or model.weights");
+  AddText(command, "--weights", "FILE", job.weights,
+          "Default: the run's best or last, or the job's");
   command.parser.add_flag("--json", options.json, "Print the result as one JSON object");
   AddLaunchFlags(command, job);
   command.run = [&] { return EvalCommand(command.registry, job, options); };

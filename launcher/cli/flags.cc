@@ -87,7 +87,7 @@ JobOptions& AddRankFlags(Command& command) {
 JobOptions& AddFinishedModel(Command& command) {
   auto& job = command.Hold<JobOptions>();
   AddText(command, "RUN_DIR", " ", job.job, "A run folder")->required();
-  AddText(command, "--weights", "FILE", job.weights, "Default: the run's final model");
+  AddText(command, "--weights", "FILE", job.weights, "Default: the run's best, or its last");
   AddJobChanges(command, job);
   return job;
 }

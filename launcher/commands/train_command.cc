@@ -1,6 +1,7 @@
 #include <filesystem>
 
 #include "core/base/text.h"
+#include "core/state/stored_weights.h"
 #include "launcher/commands/commands.h"
 #include "launcher/commands/training_run.h"
 #include "launcher/job_file/values.h"
@@ -10,7 +11,6 @@
 #include "launcher/run/names.h"
 #include "launcher/run/result.h"
 #include "launcher/run/resumption.h"
-#include "core/state/stored_weights.h"
 #include "launcher/system/signals.h"
 
 namespace lockstep {

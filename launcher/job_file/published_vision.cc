@@ -47,7 +47,8 @@ absl::StatusOr<Json> TranslateGeometry(Json& processor) {
     squashes = scaled[0] >= kLeastSquashedSide;
     fraction = squashes ? 1 : crop_pct.get<double>();
   } else if (!crops && !squashes) {
-    return Invalid("'size' without a crop gives each image its own shape, which is not implemented");
+    return Invalid(
+        "'size' without a crop gives each image its own shape, which is not implemented");
   } else if (kept[1].get<double>() / scaled[1].get<double>() != fraction) {
     return Invalid("a 'crop_size' of another shape than 'size' is not implemented");
   } else if (kept[0].get<double>() / fraction < scaled[0]) {
@@ -68,10 +69,11 @@ absl::StatusOr<Json> TranslateProcessor(Json processor) {
   const bool normalizes = TakeOut(processor, "do_normalize") != false;
   for (const auto& [key, neutral] : {std::pair<std::string, int>{"mean", 0}, {"std", 1}}) {
     const Json values = TakeOut(processor, "image_" + key);
-    if (!normalizes || !values.is_null()) inputs[key] = normalizes ? values : Json(Ints(3, neutral));
+    if (!normalizes || !values.is_null())
+      inputs[key] = normalizes ? values : Json(Ints(3, neutral));
   }
-  const Json fixed = {{"do_resize", true},      {"do_rescale", true},
-                      {"do_convert_rgb", true}, {"rescale_factor", 1 / 255.0},
+  const Json fixed = {{"do_resize", true},          {"do_rescale", true},
+                      {"do_convert_rgb", true},     {"rescale_factor", 1 / 255.0},
                       {"default_to_square", false}, {"data_format", "channels_first"}};
   for (const auto& [key, value] : processor.items()) {
     const bool is_idle = key.ends_with("_type") || key.ends_with("_class") || value.is_null() ||
@@ -86,7 +88,9 @@ absl::Status AddProcessor(const std::string& path, Json& inputs) {
   constexpr int kMaxDepth = 4;
   LS_TRY_ASSIGN(const std::string text, ReadFile(path, 1 << 20));
   try {
-    const auto shallow = [](int depth, Json::parse_event_t, const Json&) { return depth <= kMaxDepth; };
+    const auto shallow = [](int depth, Json::parse_event_t, const Json&) {
+      return depth <= kMaxDepth;
+    };
     LS_TRY_ASSIGN(const Json stated, TranslateProcessor(Json::parse(text, shallow)));
     for (const auto& [key, value] : stated.items()) {
       if (inputs.emplace(key, value).first.value() == value) continue;
@@ -125,9 +129,12 @@ void TranslateLabels(Json& config, Json& inputs) {
 
 // Moves the keys of `inputs` into `config`. One that is unknown keeps its name, and so is refused.
 void TranslateInputs(Json inputs, Json& config) {
-  const Json defaults = {{"input_size", {3, 224, 224}},   {"interpolation", "bicubic"},
-                         {"crop_pct", 0.875},             {"crop_mode", "center"},
-                         {"mean", {0.485, 0.456, 0.406}}, {"std", {0.229, 0.224, 0.225}}};
+  const Json defaults = {{"input_size", {3, 224, 224}},
+                         {"interpolation", "bicubic"},
+                         {"crop_pct", 0.875},
+                         {"crop_mode", "center"},
+                         {"mean", {0.485, 0.456, 0.406}},
+                         {"std", {0.229, 0.224, 0.225}}};
   for (const auto& [key, fallback] : defaults.items()) {
     const Json value = TakeOut(inputs, key);
     config[absl::StrCat(kImagePrefix, key)] = value.is_null() ? fallback : value;
@@ -135,11 +142,27 @@ void TranslateInputs(Json inputs, Json& config) {
   Json& size = config["image_size"] = TakeOut(config, "image_input_size");
   if (size.is_array() && size.size() == 3) size.erase(0);
   // timm's own evaluation transform takes the test_ settings only when it is asked to.
-  const Patterns idle = {{"architecture", "classifier", "custom_load", "description", "file",
-                          "first_conv", "fixed_input_size", "hf_hub_*", "label_descriptions",
-                          "license", "min_input_size", "notes", "num_classes", "origin_url",
-                          "paper_*", "pool_size", "source", "tag", "test_crop_pct",
-                          "test_input_size", "url"}};
+  const Patterns idle = {{"architecture",
+                          "classifier",
+                          "custom_load",
+                          "description",
+                          "file",
+                          "first_conv",
+                          "fixed_input_size",
+                          "hf_hub_*",
+                          "label_descriptions",
+                          "license",
+                          "min_input_size",
+                          "notes",
+                          "num_classes",
+                          "origin_url",
+                          "paper_*",
+                          "pool_size",
+                          "source",
+                          "tag",
+                          "test_crop_pct",
+                          "test_input_size",
+                          "url"}};
   for (const auto& [key, value] : inputs.items()) {
     if (!Matches(idle, key) && value != 0) config[key] = value;
   }
@@ -166,8 +189,10 @@ absl::Status TranslateTimm(const std::string& folder, Json& config) {
   if (config["model_args"].is_object()) config["model_args"].erase("in_chans");
   Json inputs = TakeOut(config, "pretrained_cfg");
   if (inputs.is_null()) inputs = Json::object();
-  if (!inputs.is_object()) return Invalid(path, ": 'pretrained_cfg' must be a map; download it again");
-  if (const std::string processor = fs::path(folder) / "preprocessor_config.json"; Exists(processor)) {
+  if (!inputs.is_object())
+    return Invalid(path, ": 'pretrained_cfg' must be a map; download it again");
+  if (const std::string processor = fs::path(folder) / "preprocessor_config.json";
+      Exists(processor)) {
     if (const absl::Status added = AddProcessor(processor, inputs); !added.ok()) {
       return Invalid(processor, ": ", added.message(),
                      "; correct that file, or remove it to go by config.json alone");

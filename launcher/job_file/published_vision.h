@@ -1,5 +1,5 @@
-// What a published image classifier's folder says of its inputs and labels. Each statement becomes a
-// setting of the model's config, or is refused. An export says the same in timm's form.
+// What a published image classifier's folder says of its inputs and labels. Each statement becomes
+// a setting of the model's config, or is refused. An export says the same in timm's form.
 
 #ifndef LOCKSTEP_LAUNCHER_JOB_FILE_PUBLISHED_VISION_H_
 #define LOCKSTEP_LAUNCHER_JOB_FILE_PUBLISHED_VISION_H_

@@ -18,7 +18,8 @@ absl::StatusOr<YamlNode> ResolveEarlierJob(const Registry& registry, const std::
 // there, and every error is the user's to fix.
 class Resumption {
  public:
-  // Refuses a changed model. Makes `file` start where the checkpoint ends, with the run's own data record.
+  // Refuses a changed model. Makes `file` start where the checkpoint ends, with the run's own data
+  // record.
   static absl::StatusOr<Resumption> Find(const Registry& registry, const RunFolder& folder,
                                          JobFile& file);
 

@@ -142,14 +142,16 @@ TEST_F(Images, AllLevelsOf16BitsReachTheModel) {
   for (double& level : colour) level = static_cast<float>(level) / 65535.0F;
   Floats grey(colour.size());
   for (size_t i = 0; i < grey.size(); ++i) grey[i] = colour[i % (colour.size() / 3)];
-  const JobData data = Must(Open("train: {format: image_folder, path: in, size: [4, 18], classes: [a, b]}"));
+  const JobData data =
+      Must(Open("train: {format: image_folder, path: in, size: [4, 18], classes: [a, b]}"));
   EXPECT_EQ(Values(*data.train->inputs), (Rows{colour, colour, grey, grey}));
 }
 
 TEST_F(Images, AnInterlacedPngOf16BitsIsScaledWithItsLowBytes) {
   WriteText("in/a/1.png", DeepPng(2, EncodeIntegers({0, 0, 1, 0, 0, 2, 0, 0, 3, 0, 10}, 1)));
   WriteText("in/b/1.png", DeepPng(2, EncodeIntegers({0, -1, -1, 0, -1, -1, 0, -1, -1, -1, -1}, 1)));
-  EXPECT_THAT(Flat(*Must(Read()).train->inputs), ElementsAre(DoubleNear(4.5 / 65535, 0.6 / 65535), 1));
+  EXPECT_THAT(Flat(*Must(Read()).train->inputs),
+              ElementsAre(DoubleNear(4.5 / 65535, 0.6 / 65535), 1));
 }
 
 TEST_F(Images, ARecordOfVersion1ReadsAFolderAsThatVersionDid) {
@@ -161,7 +163,8 @@ TEST_F(Images, ARecordOfVersion1ReadsAFolderAsThatVersionDid) {
       "target_shape": [], "class_names": ["e\u0301", "\u00e9"], "features": [], "fill": [],
       "target_columns": [], "normalize": null, "normalize_targets": null, "held_out": ""})");
   for (int round = 0; round < 2; ++round) {
-    DataSpec spec = Must(Spec("train: {format: image_folder, path: in, channels: 1}, eval: {path: in}"));
+    DataSpec spec =
+        Must(Spec("train: {format: image_folder, path: in, channels: 1}, eval: {path: in}"));
     spec.record = "data.json";
     spec.image_defaults = {{"crop_pct", 0.5}};
     InputFiles files;
@@ -169,7 +172,8 @@ TEST_F(Images, ARecordOfVersion1ReadsAFolderAsThatVersionDid) {
     EXPECT_THAT(Flat(*data.eval->inputs), ElementsAre(10 / 255.0F, 20 / 255.0F));
     EXPECT_THAT(Flat(*data.eval->targets), ElementsAre(0, 1));
     EXPECT_FALSE(data.record.images.settings.Has("crop_pct"));
-    WriteText("data.json", FormatDataRecord(data.record));  // It must mean the same once saved again.
+    WriteText("data.json",
+              FormatDataRecord(data.record));  // It must mean the same once saved again.
   }
 }
 
@@ -189,7 +193,8 @@ TEST_F(Images, AnUnreadableKindOfImageIsRefusedUntilExtensionsLeavesItOut) {
   for (const char* path : {"in/b/2.HEIC", "in/b/2.gif", "in/b/2.avif"}) {
     WriteText(path, "");
     EXPECT_TRUE(FailsWith(Read().status(), {path, "extensions: [jpg, jpeg, png]"}));
-    const JobData data = Must(Open("train: {format: image_folder, path: in, extensions: [jpg, jpeg, png]}"));
+    const JobData data =
+        Must(Open("train: {format: image_folder, path: in, extensions: [jpg, jpeg, png]}"));
     EXPECT_EQ(data.train->size(), 2);
     EXPECT_TRUE(Mentions(NotesOf(data), {"left out 1 file"}));
     fs::remove(path);
@@ -199,11 +204,13 @@ TEST_F(Images, AnUnreadableKindOfImageIsRefusedUntilExtensionsLeavesItOut) {
 TEST_F(Images, AFileThatLacksPixelsIsRefusedEvenAfterAHarmlessSlip) {
   const std::string jpeg = JpegFile(Noise());
   const std::string padded = std::string(jpeg).insert(jpeg.find("\xFF\xDB"), 3, '\0');
-  const std::string progressive = ReadText(start_folder_ / "tests/data/pillow/images/progressive.jpg");
+  const std::string progressive =
+      ReadText(start_folder_ / "tests/data/pillow/images/progressive.jpg");
   const std::string png = PngFile(Noise());
   constexpr size_t kEndChunkBytes = 12;
-  for (const std::string& whole : {jpeg, padded, progressive, png.substr(0, png.size() - kEndChunkBytes),
-                                   WebpFile(Noise()), TiffFile(Noise()), BmpFile(Noise())}) {
+  for (const std::string& whole :
+       {jpeg, padded, progressive, png.substr(0, png.size() - kEndChunkBytes), WebpFile(Noise()),
+        TiffFile(Noise()), BmpFile(Noise())}) {
     EXPECT_OK(DecodeImage(whole + "trailer", {}).status());
     for (size_t size = 0; size + 2 < whole.size(); size += 23) {
       ASSERT_FALSE(DecodeImage(whole.substr(0, size), {}).ok()) << whole.substr(0, 4) << size;
@@ -220,15 +227,18 @@ TEST_F(Images, BadFilesAndFoldersAreRefusedByName) {
   fs::create_directory("in/b");
   EXPECT_TRUE(FailsWith(Read().status(), {"in/b/ has no files that end in .jpg"}));
   WriteText("in/b/3.png", "also bad");
-  for (const auto& [file, cause] : {std::pair{DeepPng(1'000'000, ""), "over the limit"},
-                                    {DeepPng(15'000, ""), "claims 15000 by 15000"},
-                                    {Grey(0).substr(0, 60), "truncated"},
-                                    {BmpFile(Noise()).replace(18, 8, EncodeIntegers({15'000, 15'000}, 4)), "claims 15000 by 15000"},
-{TiffFile(Noise(), /*claimed_side=*/15'000), "claims 15000 by 15000"},
-{TiffFile(Noise(), {}, /*pages=*/2), "several pages"},
-{"RIFF....WEBP", "WebP"},{"GIF89a", "GIF"},
-                                    {"<html>", "not a JPEG, PNG"},
-                                    {"", "empty"}}) {
+  for (const auto& [file, cause] :
+       {std::pair{DeepPng(1'000'000, ""), "over the limit"},
+        {DeepPng(15'000, ""), "claims 15000 by 15000"},
+        {Grey(0).substr(0, 60), "truncated"},
+        {BmpFile(Noise()).replace(18, 8, EncodeIntegers({15'000, 15'000}, 4)),
+         "claims 15000 by 15000"},
+        {TiffFile(Noise(), /*claimed_side=*/15'000), "claims 15000 by 15000"},
+        {TiffFile(Noise(), {}, /*pages=*/2), "several pages"},
+        {"RIFF....WEBP", "WebP"},
+        {"GIF89a", "GIF"},
+        {"<html>", "not a JPEG, PNG"},
+        {"", "empty"}}) {
     WriteText("in/b/2.png", file);
     EXPECT_TRUE(FailsWith(Must(Read()).Check({}, Ids(2)), {"in/b/2.png: ", cause}));
   }

@@ -123,8 +123,9 @@ TEST_F(AnyFormat, EachColumnOrChannelOfTargetsHasAScaleAndOnlyARegressionHasOne)
   WriteNpy("y.npy", {{2, 2, 1, 2}, {0, 2, 50, 50, 0, 2, 70, 70}});
   EXPECT_THAT(Must(Open(npy_ + "normalize_targets: auto")).train->target_units, ElementsAre(1, 10));
   WriteNpy("y.npy", {{2, 2}, {99, 3, 101, 17}});
-  EXPECT_THAT(Flat(*Must(Open(npy_ + "normalize_targets: {mean: [99, 1], std: [2, 4]}")).train->targets),
-              ElementsAre(0, 0.5, 1, 4));
+  EXPECT_THAT(
+      Flat(*Must(Open(npy_ + "normalize_targets: {mean: [99, 1], std: [2, 4]}")).train->targets),
+      ElementsAre(0, 0.5, 1, 4));
   const JobData data = Must(Open(npy_ + "normalize_targets: auto"));
   EXPECT_THAT(data.train->target_units, ElementsAre(1, 7));
   EXPECT_THAT(Flat(*data.train->targets), Pointwise(DoubleNear(1e-6), Floats{-1, -1, 1, 1}));

@@ -221,7 +221,8 @@ TEST_F(Parsers, ImagesOfAnySizeReadBack) {
     const Ints values = Numbers(pixels.height * pixels.width * pixels.channels, 256);
     pixels.bytes = EncodeIntegers(values, 1);
     const bool is_jpeg = pixels.channels % 2 == 1 && Below(2) == 0;
-    const auto image = std::get<Raster<uint8_t>>(Must(DecodeImage(is_jpeg ? JpegFile(pixels) : PngFile(pixels), {})));
+    const auto image = std::get<Raster<uint8_t>>(
+        Must(DecodeImage(is_jpeg ? JpegFile(pixels) : PngFile(pixels), {})));
     ASSERT_TRUE(image.height == pixels.height && image.width == pixels.width);
     for (int64_t i = 0; i < image.height * image.width * 3; ++i) {
       ASSERT_NEAR(image.pixels[i],

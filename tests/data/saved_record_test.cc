@@ -106,7 +106,7 @@ TEST_F(SavedRecord, DataThatTheRecordCannotReadIsRefusedUntilItIsRefitted) {
   WriteText("a.csv", "x,town,y\n0,Bonn,ant\n4,Kiel,bee\n");
   for (const char* key : {"categorical: x", "exclude: x"}) {
     const auto keys = absl::StrCat("train: {format: csv, path: a.csv, target: y, ", key, "}");
-    EXPECT_TRUE(FailsWith(OpenAfterRun(keys).status(), {"column 'x'", "data.refit"})) << key;
+    EXPECT_TRUE(FailsWith(OpenAfterRun(keys).status(), {"'x'", "data.refit"})) << key;
   }
   WriteSamples({1, 2});
   EXPECT_TRUE(FailsWith(OpenAfterRun(kArrays).status(), {"the data is npy", "data.refit"}));

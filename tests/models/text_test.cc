@@ -50,7 +50,8 @@ TEST_F(TextModel, WeightsForOtherTokensAreNeverFedBytes) {
   WriteText("ids.bin", std::string(100, '\1'));
   const std::string on_ids = " --set data.train.format=tokens --set data.train.path=ids.bin";
   Succeed("train job.yaml --output ids -n 1" + on_ids);
-  ExpectRefusal("check job.yaml --set data.eval={format:\ttext,path:\ta.txt}" + on_ids, {"no tokenizer"});
+  ExpectRefusal("check job.yaml --set data.eval={format:\ttext,path:\ta.txt}" + on_ids,
+                {"no tokenizer"});
   ExpectRefusal("check job.yaml --set model.weights=ids/model.safetensors", {"no tokenizer"});
 }
 

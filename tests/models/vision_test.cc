@@ -15,7 +15,8 @@ namespace fs = std::filesystem;
 class Vision : public Pretrained {
  protected:
   static void WriteColour(const fs::path& path, const Ints& rgb) {
-    png_image image = {.version = PNG_IMAGE_VERSION, .width = 1, .height = 1, .format = PNG_FORMAT_RGB};
+    png_image image = {
+        .version = PNG_IMAGE_VERSION, .width = 1, .height = 1, .format = PNG_FORMAT_RGB};
     const std::vector<uint8_t> pixel(rgb.begin(), rgb.end());
     fs::create_directories(path.parent_path());
     CHECK(png_image_write_to_file(&image, path.c_str(), 0, pixel.data(), 0, nullptr));
@@ -64,7 +65,9 @@ train: {batch_size: 10, steps: 1})");
     FineTuneOn("format: npy, inputs: x.npy, targets: y.npy");
     std::string bytes;
     for (int64_t i = 0; i < 10 * sample_bytes; ++i) bytes += static_cast<char>(i % 251);
-    WriteText("x.npy", NpyBytes("{'descr': '|u1', 'fortran_order': False, 'shape': (10, " + shape + ")}", bytes));
+    WriteText(
+        "x.npy",
+        NpyBytes("{'descr': '|u1', 'fortran_order': False, 'shape': (10, " + shape + ")}", bytes));
     WriteNpy("y.npy", {{10}, labels});
   }
 
@@ -142,8 +145,8 @@ TEST_F(Vision, ATimmModelGetsTheInputsOfTimmsEvaluationTransform) {
   for (const char* name : {"a1", "bilinear", "squash", "wide"}) {
     WriteText("source/config.json", ReadText(pillow / "timm" / name / "config.json"));
     const std::string path = pillow / "timm" / name / "inputs.npy";
-    const Array expected = Inputs({"data={train: {format: npy, inputs: " + path + ", targets: " +
-                                   path + "}, normalize: {mean: 0, std: 1}}"});
+    const Array expected = Inputs({"data={train: {format: npy, inputs: " + path +
+                                   ", targets: " + path + "}, normalize: {mean: 0, std: 1}}"});
     EXPECT_TRUE(Close(Inputs(), expected, 1e-6)) << name;
   }
 }
@@ -151,7 +154,9 @@ TEST_F(Vision, ATimmModelGetsTheInputsOfTimmsEvaluationTransform) {
 TEST_F(Vision, WhatAFolderSaysOfItsInputsIsAppliedOrRefused) {
   FineTuneOnFolders({"a", "b"});
   for (const auto& [key, value] : {std::pair<std::string, Json>{"crop_mode", "border"},
-                                   {"interpolation", "lanczos"}, {"crop_pct", 1.15}, {"label_offset", 1}}) {
+                                   {"interpolation", "lanczos"},
+                                   {"crop_pct", 1.15},
+                                   {"label_offset", 1}}) {
     EditConfig({{"pretrained_cfg", {{key, value}}}});
     EXPECT_TRUE(FailsWith(Load().status(), {"source/config.json", key}));
     EditConfig({{"pretrained_cfg", {{key, nullptr}}}});
@@ -160,16 +165,22 @@ TEST_F(Vision, WhatAFolderSaysOfItsInputsIsAppliedOrRefused) {
     WriteText("source/preprocessor_config.json", processor);
     return OpenData();
   };
-  EXPECT_TRUE(FailsWith(process(R"({"size": 32})").status(), {"[3,32,32]", "[3,40,40]", "remove it"}));
-  EXPECT_TRUE(FailsWith(process(R"({"do_rescale": false})").status(), {"preprocessor_config.json", "'do_rescale'"}));
-  EXPECT_TRUE(FailsWith(process(R"({"do_flip_channel_order": true})").status(), {"'do_flip_channel_order'"}));
+  EXPECT_TRUE(
+      FailsWith(process(R"({"size": 32})").status(), {"[3,32,32]", "[3,40,40]", "remove it"}));
+  EXPECT_TRUE(FailsWith(process(R"({"do_rescale": false})").status(),
+                        {"preprocessor_config.json", "'do_rescale'"}));
+  EXPECT_TRUE(FailsWith(process(R"({"do_flip_channel_order": true})").status(),
+                        {"'do_flip_channel_order'"}));
   EXPECT_TRUE(FailsWith(process(R"({"size": [)").status(), {"preprocessor_config.json"}));
 
   EditConfig({{"pretrained_cfg", nullptr}});
   for (const auto& [processor, side, crop_pct, mode, filter] :
-       {std::tuple{R"({"size": {"shortest_edge": 20}, "crop_pct": 0.8, "resample": 3})", 20, 0.8, "center", "bicubic"},
-        {R"({"size": {"height": 9, "width": 9}, "resample": 2, "do_resize": true})", 9, 1.0, "squash", "bilinear"},
-        {R"({"size": {"shortest_edge": 16}, "crop_size": 12, "resample": 2})", 12, 0.75, "center", "bilinear"}}) {
+       {std::tuple{R"({"size": {"shortest_edge": 20}, "crop_pct": 0.8, "resample": 3})", 20, 0.8,
+                   "center", "bicubic"},
+        {R"({"size": {"height": 9, "width": 9}, "resample": 2, "do_resize": true})", 9, 1.0,
+         "squash", "bilinear"},
+        {R"({"size": {"shortest_edge": 16}, "crop_size": 12, "resample": 2})", 12, 0.75, "center",
+         "bilinear"}}) {
     const DataRecord record = Must(process(processor)).record;
     EXPECT_THAT(record.input_shape, ElementsAre(3, side, side));
     EXPECT_EQ(record.images.settings.entries(),
@@ -208,7 +219,9 @@ TEST_F(Vision, AnArrayOfTenClassesGetsANewHeadAndKeepsIt) {
 }
 
 TEST_F(Vision, AnArrayGetsTheModelsStatisticsOrIsRefusedIfItsScaleIsUnclear) {
-  const auto normalized = [](int byte, double mean, double std) { return (byte / 255.0 - mean) / std; };
+  const auto normalized = [](int byte, double mean, double std) {
+    return (byte / 255.0 - mean) / std;
+  };
   FineTuneOnBytes("3, 6, 6", 108, ten_labels_);
   EXPECT_NEAR(Inputs().at({1, 1, 0, 2}), normalized(108 + 36 + 2, 0.4, 0.25), 1e-6);
   FineTuneOnBytes("6, 6", 36, ten_labels_);
@@ -237,7 +250,8 @@ TEST_F(Vision, AnExportGivesTheStatisticsOfBytesOnTheScaleOfZeroToOne) {
 TEST_F(Vision, ARunThatTookLessFromTheFolderResumesByItsJobFile) {
   FineTuneOnBytes("3, 6, 6", 108, ten_labels_);
   const YamlNode earlier = Must(ParseYaml(R"(
-model: {config: {depth: 18, num_classes: 5, image_size: 40, image_mean: 0.5, image_std: 0.2}})", "run"));
+model: {config: {depth: 18, num_classes: 5, image_size: 40, image_mean: 0.5, image_std: 0.2}})",
+                                          "run"));
   YamlNode job = Must(Load({"model.config.image_crop_mode=squash"})).resolved;
   EXPECT_TRUE(KeepVisionSettings(earlier, job));
   const Attrs config = Must(ReadJobFile(Builtins(), job)).job.model.config;
@@ -261,7 +275,8 @@ optimizer: {type: sgd, lr: 5}
 train: {batch_size: 4, steps: 10, eval_every_steps: 10}
 model:
   layers:
-    - {type: conv2d, kernel_size: 1, out_channels: )", classes, "}\n");
+    - {type: conv2d, kernel_size: 1, out_channels: )",
+                                         classes, "}\n");
     const std::string advice = "{type: permute, dims: [0, 2, 3, 1]}";
     WriteJob(inputs, labels, job);
     ExpectRefusal("check job.yaml", {"a class for each position", advice});

@@ -91,8 +91,9 @@ absl::Status CheckChannelAxis(const Column& inputs, const Attrs& settings) {
       std::min(sample[0], sample[1]) <= kMostColours) {
     return absl::OkStatus();
   }
-  return Invalid(inputs.source(), " would be read as ", sample[0], " channels of ", sample[1], " x ",
-                 sample[2], " pixels; set data.train.channels_last to true if its last axis is ",
+  return Invalid(inputs.source(), " would be read as ", sample[0], " channels of ", sample[1],
+                 " x ", sample[2],
+                 " pixels; set data.train.channels_last to true if its last axis is ",
                  "the colour, and otherwise to false");
 }
 

@@ -15,7 +15,8 @@ namespace lockstep {
 std::shared_ptr<const Column> ViewAsPixels(std::shared_ptr<const Column> stored, DType dtype,
                                            bool is_channels_last, const DataRecord& record);
 
-// Refuses inputs for a convolution that look like [N, H, W, C], unless `settings` say which they are.
+// Refuses inputs for a convolution that look like [N, H, W, C], unless `settings` say which they
+// are.
 absl::Status CheckChannelAxis(const Column& inputs, const Attrs& settings);
 
 }  // namespace lockstep

@@ -87,7 +87,7 @@ absl::StatusOr<std::vector<Standing>> FindStandings(const Column& inputs, bool i
   std::vector<Standing> standings;
   standings.reserve(hashes.size());
   for (const uint64_t hash : hashes) {
-    standings.push_back(IsInAny(earlier, &SampleHistory::Run::trained, hash) ? Standing::kTrained
+    standings.push_back(IsInAny(earlier, &SampleHistory::Run::trained, hash)    ? Standing::kTrained
                         : IsInAny(earlier, &SampleHistory::Run::held_out, hash) ? Standing::kHeldOut
                                                                                 : Standing::kNew);
   }
@@ -100,9 +100,8 @@ absl::StatusOr<std::vector<Standing>> FindStandings(const Column& inputs, bool i
 absl::StatusOr<SampleHistory::Run> DescribeRun(const Column& trained, const Column* held_out,
                                                bool is_stream, EarlierRuns earlier) {
   LS_TRY_ASSIGN(std::vector<uint64_t> hashes, HashSamples(trained, is_stream));
-  std::erase_if(hashes, [&](uint64_t hash) {
-    return IsInAny(earlier, &SampleHistory::Run::trained, hash);
-  });
+  std::erase_if(
+      hashes, [&](uint64_t hash) { return IsInAny(earlier, &SampleHistory::Run::trained, hash); });
   SampleHistory::Run run = {.trained = SetOf(hashes, is_stream),
                             .window = is_stream ? trained.sample_elements() : 0};
   if (held_out == nullptr) return run;

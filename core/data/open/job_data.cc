@@ -1,19 +1,16 @@
 #include "core/data/open/job_data.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 
 #include "absl/strings/str_join.h"
-#include "core/base/hash.h"
-#include "core/base/text.h"
 #include "core/data/formats/csv/csv.h"
 #include "core/data/formats/format.h"
 #include "core/data/formats/image/image_folder.h"
 #include "core/data/formats/tokenizer_choice.h"
-#include "core/data/open/history.h"
 #include "core/data/open/normalization.h"
 #include "core/data/open/saved_record.h"
+#include "core/data/open/splitter.h"
 #include "core/data/open/statistics.h"
 #include "core/data/open/subsets.h"
 #include "core/data/sampler.h"
@@ -104,10 +101,9 @@ class Opener {
     }
     if (trains_ || must_learn || spec_.eval->split) LS_TRY(OpenTraining());
     if (spec_.eval) LS_TRY(OpenEvaluation());
-    if (trains_) LS_TRY(ExtendHistory());
+    if (trains_) LS_TRY(splitter_->AddRun(*data_.train->inputs, train_cache_key_));
     if (!trains_) data_.train.reset();
-    record().held_out = held_out_;
-    record().history = std::move(history_);
+    std::move(*splitter_).MoveInto(record());
     ChooseNormalization();
     if (data_.train) LS_TRY(FillAndNormalize(*data_.train));
     if (data_.eval) LS_TRY(FillAndNormalize(*data_.eval));
@@ -138,8 +134,7 @@ class Opener {
     has_saved_schema_ = !record().format.empty();
     record().format = spec_.train.format;
     LS_TRY_ASSIGN(record().tokenizer, ChooseTokenizer(spec_, trains_, files_));
-    held_out_ = record().held_out;
-    history_ = std::exchange(record().history, {});
+    splitter_.emplace(spec_, seed_, format_.is_stream, record(), files_);
     return absl::OkStatus();
   }
 
@@ -198,104 +193,14 @@ class Opener {
     return absl::OkStatus();
   }
 
-  struct Split {
-    Dataset held_out;
-    Dataset rest;
-    std::string cache_key;
-    std::string fingerprint;  // Of the held-out inputs. It is empty if there are none.
-  };
-
-  // Holds out up to `count` samples that the history's first `runs` runs were not trained on.
-  absl::StatusOr<Split> SplitAfter(int64_t runs, int64_t count) {
-    const Dataset& whole = *data_.train;
-    const uint64_t key = KeyFor(seed_, DataDraw::kSplit);
-    const std::string pool_key = absl::StrCat(train_cache_key_, "\nafter ", runs, " runs");
-    std::shared_ptr<const Mapping> file;
-    if (runs > 0) {
-      const auto write_standings = [&](ByteSink write) -> absl::Status {
-        LS_TRY_ASSIGN(const auto found, FindStandings(*whole.inputs, format_.is_stream,
-                                                      std::span(history_.runs).first(runs)));
-        return write(BytesOf(std::span(found)));
-      };
-      LS_TRY_ASSIGN(file, files_.Derive("standings " + pool_key, write_standings));
-    }
-    const auto standings = file ? ValuesIn<Standing>(*file) : std::span<const Standing>();
-    if (std::ranges::count(standings, Standing::kTrained) == whole.size()) return Split();
-    Split split = {.cache_key = absl::StrCat(pool_key, "\nsplit ", count, " by ", key)};
-    LS_TRY_ASSIGN(split.held_out,
-                  TakePart(whole, Part::kChosen, count, key, pool_key, files_, standings));
-    LS_TRY_ASSIGN(split.rest,
-                  TakePart(whole, Part::kRest, count, key, pool_key, files_, standings));
-    LS_TRY_ASSIGN(const auto hash,
-                  files_.Derive("fingerprint " + split.cache_key, [&](ByteSink write) {
-                    return write(FormatHash(split.held_out.inputs->Fingerprint()));
-                  }));
-    split.fingerprint = hash->bytes();
-    return split;
-  }
-
-  // The saved run's split stands if it can be made again. Otherwise a new one is made, of samples
-  // that no run was trained on. A resumed run may not change its split, as its fingerprints show.
-  absl::StatusOr<Split> ChooseSplit(int64_t count) {
-    if (!held_out_.empty()) {
-      LS_TRY_ASSIGN(Split split, SplitAfter(history_.runs_before_split, count));
-      if (split.fingerprint == held_out_) return split;
-      if (spec_.resumes && !split.fingerprint.empty()) return split;
-    }
-    if (!history_.is_complete) {
-      return Invalid("this split may hold samples that the weights were trained on: an earlier ",
-                     "Lockstep did not record them in ", spec_.record, ", and their data has ",
-                     "changed or gone; restore that data where it was, and put new samples in ",
-                     "other files; or give data.eval files of its own");
-    }
-    history_.runs_before_split = spec_.resumes ? 0 : std::ssize(history_.runs);
-    LS_TRY_ASSIGN(Split split, SplitAfter(history_.runs_before_split, count));
-    if (split.fingerprint.empty()) {
-      return Invalid("no sample can be held out, as the weights were trained on all of them (",
-                     spec_.record, "); give data.eval files of its own");
-    }
-    has_new_split_ = true;
-    return split;
-  }
-
-  absl::Status HoldOut(double fraction) {
-    const int64_t total = data_.train->size();
-    const int64_t count = std::llround(fraction * total);
-    if (count < 1 || count >= total) {
-      return At(spec_.eval->origin,
-                Invalid("a split of ", FormatNumber(fraction), " of ", Plural(total, "sample"),
-                        count < 1 ? " leaves none to evaluate; raise it"
-                                  : " leaves none to train on; lower it"));
-    }
-    LS_TRY_ASSIGN(Split split, At(spec_.eval->origin, ChooseSplit(count)));
-    if (split.held_out.size() < count) {
-      data_.notes.push_back(absl::StrCat("the split has ", Plural(split.held_out.size(), "sample"),
-                                         " rather than ", FormatCount(count),
-                                         ", as the weights were trained on all the others"));
-    }
-    held_out_inputs_ = split.held_out.inputs;
+  absl::Status HoldOut() {
+    LS_TRY_ASSIGN(
+        Splitter::Split split,
+        At(spec_.eval->origin, splitter_->HoldOut(*data_.train, train_cache_key_, data_.notes)));
     data_.eval = std::move(split.held_out);
     data_.train = std::move(split.rest);
     eval_cache_key_ = split.cache_key + "\nheld out";
     train_cache_key_ = split.cache_key + "\nthe rest";
-    held_out_ = split.fingerprint;
-    return absl::OkStatus();
-  }
-
-  // Adds this run, unless it has nothing that the history lacks, as when it is resumed.
-  absl::Status ExtendHistory() {
-    const auto write_history = [&](ByteSink write) -> absl::Status {
-      LS_TRY_ASSIGN(SampleHistory::Run run,
-                    DescribeRun(*data_.train->inputs, held_out_inputs_.get(), format_.is_stream,
-                                history_.runs));
-      DataRecord extended = {.history = history_};
-      if (has_new_split_ || !run.trained.bits.empty())
-        extended.history.runs.push_back(std::move(run));
-      return write(FormatDataRecord(extended));
-    };
-    LS_TRY_ASSIGN(const auto file, files_.Derive("history " + train_cache_key_, write_history));
-    LS_TRY_ASSIGN(DataRecord extended, ParseDataRecord(file->bytes()));
-    history_ = std::move(extended.history);
     return absl::OkStatus();
   }
 
@@ -306,11 +211,7 @@ class Opener {
     LS_TRY_ASSIGN(data_.train, opened);
     train_cache_key_ =
         absl::StrCat(CacheKeyOf(spec_.train), FormatShape(data_.train->inputs->shape()));
-    if (spec_.eval && spec_.eval->split) {
-      LS_TRY(HoldOut(*spec_.eval->split));
-    } else {
-      held_out_.clear();
-    }
+    if (spec_.eval && spec_.eval->split) LS_TRY(HoldOut());
     if (has_saved_schema_ && !trains_) return absl::OkStatus();
     LS_TRY(LimitSamples(spec_.train, *data_.train, train_cache_key_));
     record().input_shape = SampleOf(data_.train->inputs->shape());
@@ -426,11 +327,9 @@ class Opener {
   InputFiles& files_;
   Format format_;
   JobData data_;
-  // These two go into the record last, because a format that learns its schema replaces the record.
-  std::string held_out_;
-  SampleHistory history_;
-  std::shared_ptr<const Column> held_out_inputs_;  // Before max_samples. Null without a split.
-  bool has_new_split_ = false;     // Whether the split is another than the saved record's.
+  // It holds the record's history meanwhile, as a format that learns its schema replaces the
+  // record.
+  std::optional<Splitter> splitter_;
   bool has_saved_schema_ = false;  // Whether the record was read from a run's data.json.
   std::string train_cache_key_;
   std::string eval_cache_key_;

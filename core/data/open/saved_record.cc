@@ -1,7 +1,7 @@
 #include "core/data/open/saved_record.h"
 
 #include <algorithm>
-#include <map>
+#include <set>
 
 #include "core/base/text.h"
 #include "core/data/formats/csv/cells.h"
@@ -41,29 +41,14 @@ absl::StatusOr<DataRecord> ReadSavedRecord(const DataSpec& spec, bool trains,
   return DataRecord{.held_out = saved.held_out, .history = std::move(saved.history)};
 }
 
-absl::Status CheckNoColumnIsLost(const DataSource& source, const DataRecord& saved,
-                                 const DataRecord& alone) {
-  std::map<std::string, const Feature*> known;
-  for (const Feature& feature : saved.features) known[LooseName(feature.name)] = &feature;
-  const auto refuse = [&](const std::string& name, std::string_view problem) {
-    return Invalid(source.path, ": the weights were trained ", problem, " the column ",
-                   QuoteCell(name));
-  };
-  for (const std::string& name : source.csv.exclude) {
-    if (known.contains(LooseName(name))) return refuse(name, "with");
-  }
+absl::Status CheckColumnsAreKnown(const DataSource& source, const DataRecord& saved,
+                                  const DataRecord& alone) {
+  std::set<std::string> known;
+  for (const Feature& feature : saved.features) known.insert(LooseName(feature.name));
   for (const Feature& feature : alone.features) {
-    const auto found = known.find(LooseName(feature.name));
-    if (found == known.end()) {
-      return Invalid(refuse(feature.name, "without").message(),
-                     "; leave it out with data.train.exclude");
-    }
-    if (found->second->categories.empty() && !feature.categories.empty()) {
-      return refuse(feature.name, "on numbers, not categories, in");
-    }
-  }
-  if (!saved.target_columns.empty() && saved.class_names.empty() && !alone.class_names.empty()) {
-    return refuse(saved.target_columns.front(), "on numbers, not classes, in");
+    if (known.contains(LooseName(feature.name))) continue;
+    return Invalid(source.path, ": the weights were trained without the column ",
+                   QuoteCell(feature.name), "; leave it out with data.train.exclude");
   }
   return absl::OkStatus();
 }
@@ -99,7 +84,7 @@ absl::Status CheckScaleSuits(const std::optional<Normalization>& saved,
 
 absl::Status CheckNothingIsLost(const DataSpec& spec, const DataRecord& saved, const Dataset& data,
                                 const std::optional<DataRecord>& alone) {
-  if (alone) LS_TRY(CheckNoColumnIsLost(spec.train, saved, *alone));
+  if (alone) LS_TRY(CheckColumnsAreKnown(spec.train, saved, *alone));
   LS_TRY(CheckCategoriesAreKnown(saved, *data.inputs));
   LS_TRY(CheckScaleSuits(saved.normalization, spec.normalize, *data.inputs));
   return CheckScaleSuits(saved.target_normalization, spec.normalize_targets, *data.targets);

@@ -90,7 +90,8 @@ void ShareOut(Strata& strata, int64_t total, int64_t count, uint64_t key) {
 absl::StatusOr<int64_t> ChooseFrom(const Pool& pool, const Column& targets, int64_t count,
                                    uint64_t key, std::vector<bool>& is_chosen) {
   int64_t total = 0;
-  for (int64_t sample = 0; sample < std::ssize(is_chosen); ++sample) total += pool.Has(sample) ? 1 : 0;
+  for (int64_t sample = 0; sample < std::ssize(is_chosen); ++sample)
+    total += pool.Has(sample) ? 1 : 0;
   count = std::min(count, total);
   if (count == 0) return 0;
   LS_TRY_ASSIGN(Strata strata, CountClasses(targets, pool));
@@ -123,12 +124,14 @@ absl::Status WriteSamples(const Column& targets, Part part, int64_t count, uint6
 }  // namespace
 
 absl::StatusOr<Dataset> TakePart(const Dataset& whole, Part part, int64_t count, uint64_t key,
-                                 std::string_view cache_key, InputFiles& files, std::span<const Standing> standings) {
-  LS_TRY_ASSIGN(
-      const auto samples,
-      files.Derive(
-          absl::StrCat("part ", static_cast<int>(part), " ", count, " ", key, " ", cache_key),
-          [&](ByteSink write) { return WriteSamples(*whole.targets, part, count, key, standings, write); }));
+                                 std::string_view cache_key, InputFiles& files,
+                                 std::span<const Standing> standings) {
+  LS_TRY_ASSIGN(const auto samples, files.Derive(absl::StrCat("part ", static_cast<int>(part), " ",
+                                                              count, " ", key, " ", cache_key),
+                                                 [&](ByteSink write) {
+                                                   return WriteSamples(*whole.targets, part, count,
+                                                                       key, standings, write);
+                                                 }));
   Dataset subset = whole;
   subset.inputs = std::make_shared<SubsetColumn>(whole.inputs, samples);
   subset.targets = std::make_shared<SubsetColumn>(whole.targets, samples);

@@ -19,7 +19,8 @@ enum class Standing : char { kHeldOut, kNew, kTrained };
 // samples are chosen first, then new ones, and trained ones never. `cache_key` identifies `whole`
 // and `standings`; see InputFiles::Derive.
 absl::StatusOr<Dataset> TakePart(const Dataset& whole, Part part, int64_t count, uint64_t key,
-                                 std::string_view cache_key, InputFiles& files, std::span<const Standing> standings = {});
+                                 std::string_view cache_key, InputFiles& files,
+                                 std::span<const Standing> standings = {});
 
 }  // namespace lockstep
 

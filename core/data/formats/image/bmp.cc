@@ -28,7 +28,8 @@ class BmpDecoder {
     const uint32_t compression = is_oldest_ ? kNone : Number(30, 4);
     const bool has_palette = bits_ == 1 || bits_ == 4 || bits_ == 8;
     const bool has_colours = bits_ == 16 || bits_ == 24 || bits_ == 32;
-    const bool has_runs = (compression == kRuns8 && bits_ == 8) || (compression == kRuns4 && bits_ == 4);
+    const bool has_runs =
+        (compression == kRuns8 && bits_ == 8) || (compression == kRuns4 && bits_ == 4);
     const bool has_masks = compression == kMasks && has_colours;
     if (!has_runs && !has_masks && (compression != kNone || (!has_palette && !has_colours))) {
       return Invalid("this kind of BMP file cannot be read (", bits_, " bits, compression ",
@@ -36,11 +37,13 @@ class BmpDecoder {
     }
     if (bits_ == 16) masks_ = {0x7C00, 0x03E0, 0x001F, 0};
     if (has_masks) {
-      masks_ = {Number(54, 4), Number(58, 4), Number(62, 4), header_bytes_ >= 56 ? Number(66, 4) : 0};
+      masks_ = {Number(54, 4), Number(58, 4), Number(62, 4),
+                header_bytes_ >= 56 ? Number(66, 4) : 0};
     }
     image_ = Raster<uint8_t>(std::abs(height), width, masks_[3] != 0 ? 4 : 3);
     const std::string_view data = file_.substr(std::min<size_t>(Number(10, 4), file_.size()));
-    if (!(has_runs ? ReadRuns(data) : ReadRows(data))) return DamagedImage("BMP", "it is truncated");
+    if (!(has_runs ? ReadRuns(data) : ReadRows(data)))
+      return DamagedImage("BMP", "it is truncated");
     constexpr int kBottomRowFirst = 4;
     return StoredImage{std::move(image_), height > 0 ? kBottomRowFirst : 1};
   }
@@ -91,7 +94,8 @@ class BmpDecoder {
       const uint32_t count = NumberAt(data, at, 1);
       const uint32_t byte = NumberAt(data, at + 1, 1);
       if (count > 0) {
-        for (uint32_t i = 0; i < count; ++i) Paint(y, x++, ValueAt(data.substr(at + 1), i % (8 / bits_)));
+        for (uint32_t i = 0; i < count; ++i)
+          Paint(y, x++, ValueAt(data.substr(at + 1), i % (8 / bits_)));
       } else if (byte == kEndOfRow) {
         ++y;
         x = 0;

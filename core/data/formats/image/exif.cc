@@ -16,7 +16,7 @@ Raster<T> Turn(const Raster<T>& image, int orientation) {
   const bool mirrors_y =
       orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
   Raster<T> upright(swaps ? image.width : image.height, swaps ? image.height : image.width,
-                image.channels);
+                    image.channels);
   for (int64_t y = 0; y < image.height; ++y) {
     const int64_t new_y = mirrors_y ? image.height - 1 - y : y;
     for (int64_t x = 0; x < image.width; ++x) {

@@ -44,7 +44,8 @@ void WritePlanes(const Raster<Level>& image, Range elements, T* out) {
 class ImageColumn : public StoredColumn {
  public:
   ImageColumn(const std::string& path, const ImageTransform& transform, Listing listing)
-      : StoredColumn(path, {listing.images.size(), transform.channels, transform.height, transform.width}),
+      : StoredColumn(
+            path, {listing.images.size(), transform.channels, transform.height, transform.width}),
         transform_(transform),
         listing_(std::move(listing)) {}
 
@@ -121,14 +122,15 @@ ImageTransform ChooseTransform(const FormatContext& context) {
     return settings.Has(name) && settings.GetString(name) == word;
   };
   using enum ImageTransform::Alpha;
-  ImageTransform transform = {
-      .channels = context.source.image.channels,
-      .height = size[0],
-      .width = size[1],
-      .alpha = is("alpha", "white") ? kOnWhite : is("alpha", "black") ? kOnBlack : kDrop,
-      .cuts_to_8_bits = record.cuts_to_8_bits,
-      .squashes = is("crop_mode", "squash"),
-      .is_bicubic = is("interpolation", "bicubic")};
+  ImageTransform transform = {.channels = context.source.image.channels,
+                              .height = size[0],
+                              .width = size[1],
+                              .alpha = is("alpha", "white")   ? kOnWhite
+                                       : is("alpha", "black") ? kOnBlack
+                                                              : kDrop,
+                              .cuts_to_8_bits = record.cuts_to_8_bits,
+                              .squashes = is("crop_mode", "squash"),
+                              .is_bicubic = is("interpolation", "bicubic")};
   if (settings.Has("crop_pct")) transform.crop_pct = settings.GetFloat("crop_pct");
   // For a crop that is not square, timm scales bilinearly whatever the model says.
   if (context.fits_schema && size[0] != size[1] && !transform.squashes &&
@@ -146,13 +148,14 @@ absl::StatusOr<Listing> List(const FormatContext& context) {
   std::error_code ignored;
   const bool is_file = !source.has_targets && fs::is_regular_file(path, ignored);
   const Attrs settings = context.record.images.SettingsFor(source);
-  const Strings extensions = settings.Has("extensions") ? settings.GetStrings("extensions") : Strings();
+  const Strings extensions =
+      settings.Has("extensions") ? settings.GetStrings("extensions") : Strings();
   const std::string key = absl::StrCat(context.cache_key, "\n", absl::StrJoin(extensions, "\t"));
   Listing listing = {is_file ? path.parent_path() : path};
-  LS_TRY_ASSIGN(listing.images,
-                StringList::Derive(key, context.files, [&](ByteSink add) {
-                  return is_file ? add(path.filename().string())
-                                 : ListImages(path, source.has_targets, extensions, context.notes, add);
+  LS_TRY_ASSIGN(listing.images, StringList::Derive(key, context.files, [&](ByteSink add) {
+                  return is_file
+                             ? add(path.filename().string())
+                             : ListImages(path, source.has_targets, extensions, context.notes, add);
                 }));
   return listing;
 }
@@ -166,8 +169,8 @@ absl::StatusOr<Dataset> OpenImageFolder(const FormatContext& context) {
     LS_TRY_ASSIGN(numbers, At(source.origin, NumberClasses(context)));
   }
   LS_TRY_ASSIGN(const Listing listing, At(source.origin, List(context)));
-  Dataset dataset = {.inputs =
-                         std::make_shared<ImageColumn>(source.path, ChooseTransform(context), listing)};
+  Dataset dataset = {
+      .inputs = std::make_shared<ImageColumn>(source.path, ChooseTransform(context), listing)};
   if (source.has_targets) {
     dataset.targets = std::make_shared<ClassColumn>(listing, std::move(numbers));
   } else {

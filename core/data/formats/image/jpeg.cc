@@ -100,8 +100,9 @@ class JpegDecoder {
   // Many cameras and editors make these slips, which leave the pixels whole. After any other
   // warning, the library would make pixels up.
   static void OnMessage(j_common_ptr jpeg, int level) {
-    constexpr std::array<int, 5> kHarmless = {JWRN_ADOBE_XFORM, JWRN_BOGUS_ICC, JWRN_EXTRANEOUS_DATA,
-                                              JWRN_JFIF_MAJOR, JWRN_NOT_SEQUENTIAL};
+    constexpr std::array<int, 5> kHarmless = {JWRN_ADOBE_XFORM, JWRN_BOGUS_ICC,
+                                              JWRN_EXTRANEOUS_DATA, JWRN_JFIF_MAJOR,
+                                              JWRN_NOT_SEQUENTIAL};
     const bool is_warning = level < 0;
     if (is_warning && std::ranges::count(kHarmless, jpeg->err->msg_code) == 0) OnError(jpeg);
   }

@@ -29,9 +29,9 @@ std::string LastPart(std::string_view name) {
 }
 
 bool IsUnreadableImage(const std::string& extension) {
-  return IsOneOf(extension, {"arw", "avif", "cr2", "cr3", "dcm", "dng", "exr", "gif",
-                             "heic", "heif", "hif", "j2k", "jp2", "jxl", "nef", "orf", "pbm",
-                             "pcx", "pgm", "pnm", "ppm", "psd", "raf", "rw2", "svg", "tga"});
+  return IsOneOf(extension, {"arw",  "avif", "cr2", "cr3", "dcm", "dng", "exr", "gif", "heic",
+                             "heif", "hif",  "j2k", "jp2", "jxl", "nef", "orf", "pbm", "pcx",
+                             "pgm",  "pnm",  "ppm", "psd", "raf", "rw2", "svg", "tga"});
 }
 
 struct Entries {
@@ -140,7 +140,8 @@ absl::StatusOr<Strings> ListClasses(const fs::path& root) {
   return std::move(entries.folders);
 }
 
-absl::Status ListImages(const fs::path& root, bool has_classes, const Strings& extensions, Strings& notes, ByteSink add) {
+absl::Status ListImages(const fs::path& root, bool has_classes, const Strings& extensions,
+                        Strings& notes, ByteSink add) {
   Walk walk(root, has_classes, extensions, add);
   LS_TRY(walk.Visit("", 0));
   walk.NoteStrays(notes);

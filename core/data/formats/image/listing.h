@@ -16,7 +16,8 @@ absl::StatusOr<Strings> ListClasses(const std::filesystem::path& root);
 
 // Gives the sink the path from `root` of each image at any depth, in sorted order. If there are
 // classes, only their folders count, and each must have an image. Only files with one of the
-// `extensions` are listed. If there are none, every image is, and one that cannot be read is refused.
+// `extensions` are listed. If there are none, every image is, and one that cannot be read is
+// refused.
 absl::Status ListImages(const std::filesystem::path& root, bool has_classes,
                         const Strings& extensions, Strings& notes, ByteSink add);
 

@@ -29,7 +29,8 @@ class PngDecoder {
   absl::StatusOr<StoredImage> Decode(bool cuts_to_8_bits) {
     const std::string_view file = rest_;
     LS_TRY(Call([&] { png_read_info(png_, info_); }));
-    LS_TRY(CheckImageSize(png_get_image_height(png_, info_), png_get_image_width(png_, info_), file));
+    LS_TRY(
+        CheckImageSize(png_get_image_height(png_, info_), png_get_image_width(png_, info_), file));
     int passes = 0;
     LS_TRY(Call([&] {
       png_set_expand(png_);

@@ -53,7 +53,8 @@ std::vector<Taps> FindTaps(int64_t source, int64_t scaled, int64_t kept, bool is
     all[i].first = std::max<int64_t>(0, std::llround(centre - radius));
     heights.resize(std::min<int64_t>(source, std::llround(centre + radius)) - all[i].first);
     for (int64_t k = 0; k < std::ssize(heights); ++k) {
-      heights[k] = (is_bicubic ? Cubic : Triangle)(std::abs(all[i].first + k + 0.5 - centre) / unit);
+      heights[k] =
+          (is_bicubic ? Cubic : Triangle)(std::abs(all[i].first + k + 0.5 - centre) / unit);
     }
     const double total = std::accumulate(heights.begin(), heights.end(), 0.0);
     all[i].weights.resize(heights.size());
@@ -110,14 +111,15 @@ Raster<T> Resample(const Raster<T>& image, const ImageTransform& transform) {
   const int64_t height = transform.height;
   const int64_t width = transform.width;
   const auto [scaled_height, scaled_width] = ScaledSize(image.height, image.width, transform);
-  const std::vector<Taps> down = FindTaps(image.height, scaled_height, height, transform.is_bicubic);
+  const std::vector<Taps> down =
+      FindTaps(image.height, scaled_height, height, transform.is_bicubic);
   const std::vector<Taps> across = FindTaps(image.width, scaled_width, width, transform.is_bicubic);
 
   const int64_t top = down.front().first;
   const Raster<T> narrow(down.back().end() - top, width, image.channels);
   for (int64_t y = 0; y < narrow.height; ++y) {
     (image.channels == 1 ? ResizeRow<T, 1> : ResizeRow<T, 3>)(image.at(top + y, 0), across,
-                                                        narrow.at(y, 0));
+                                                              narrow.at(y, 0));
   }
   Raster<T> result(height, width, image.channels);
   std::vector<WeightedSum<T>> sums(width * image.channels);
@@ -135,7 +137,8 @@ Raster<T> Resample(const Raster<T>& image, const ImageTransform& transform) {
 }  // namespace
 
 Image ResizeAndCrop(const Image& image, const ImageTransform& transform) {
-  return std::visit([&](const auto& raster) -> Image { return Resample(raster, transform); }, image);
+  return std::visit([&](const auto& raster) -> Image { return Resample(raster, transform); },
+                    image);
 }
 
 }  // namespace lockstep

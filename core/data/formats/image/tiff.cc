@@ -36,8 +36,9 @@ class TiffDecoder {
     TIFFOpenOptionsSetErrorHandlerExtR(options, OnError, this);
     TIFFOpenOptionsSetWarningHandlerExtR(options, OnError, nullptr);
     tiff_ = TIFFClientOpenExt(
-        "image", "r", this, OnRead, /*write*/ [](thandle_t, void*, tmsize_t) { return tmsize_t{-1}; },
-        OnSeek, /*close*/ [](thandle_t) { return 0; }, OnSize, nullptr, nullptr, options);
+        "image", "r", this, OnRead,
+        /*write*/ [](thandle_t, void*, tmsize_t) { return tmsize_t{-1}; }, OnSeek,
+        /*close*/ [](thandle_t) { return 0; }, OnSize, nullptr, nullptr, options);
     TIFFOpenOptionsFree(options);
   }
   TiffDecoder(const TiffDecoder&) = delete;
@@ -108,7 +109,8 @@ class TiffDecoder {
       }
     }
     if (Field(TIFFTAG_PHOTOMETRIC) == PHOTOMETRIC_MINISWHITE) {
-      for (int64_t i = 0; i < height_ * width_; ++i) image.pixels[i * image.channels] ^= image.kWhite;
+      for (int64_t i = 0; i < height_ * width_; ++i)
+        image.pixels[i * image.channels] ^= image.kWhite;
     }
     if (extra == EXTRASAMPLE_ASSOCALPHA) DivideByAlpha(image);
     return Image(std::move(image));
@@ -147,7 +149,8 @@ class TiffDecoder {
     Raster<uint8_t> image(height_, width_, 3);
     uint8_t* out = image.pixels.get();
     for (const uint32_t pixel : packed) {
-      for (const uint32_t value : {TIFFGetR(pixel), TIFFGetG(pixel), TIFFGetB(pixel)}) *out++ = value;
+      for (const uint32_t value : {TIFFGetR(pixel), TIFFGetG(pixel), TIFFGetB(pixel)})
+        *out++ = value;
     }
     return Image(std::move(image));
   }
@@ -180,9 +183,13 @@ class TiffDecoder {
   }
   static toff_t OnSeek(thandle_t decoder, toff_t offset, int from) {
     toff_t& position = static_cast<TiffDecoder*>(decoder)->position_;
-    return position = offset + (from == SEEK_SET ? 0 : from == SEEK_CUR ? position : OnSize(decoder));
+    return position = offset + (from == SEEK_SET   ? 0
+                                : from == SEEK_CUR ? position
+                                                   : OnSize(decoder));
   }
-  static toff_t OnSize(thandle_t decoder) { return static_cast<TiffDecoder*>(decoder)->file_.size(); }
+  static toff_t OnSize(thandle_t decoder) {
+    return static_cast<TiffDecoder*>(decoder)->file_.size();
+  }
 
   std::string_view file_;
   toff_t position_ = 0;
