@@ -80,6 +80,11 @@ class ModelBuilder {
     model_.targets = loss.targets;
     model_.totals = loss.totals;
     model_.target_rule = loss.target_rule;
+    // A language model's classes are its tokens, so a bad target has the cause of a bad input.
+    if (family_ != nullptr && !family_->token_tables.empty() &&
+        loss.target_rule.dtype == DType::kI32) {
+      model_.target_rule.explanation = model_.input_rule.explanation;
+    }
     model_.task = loss.task;
     model_.takes_logits = loss.takes_logits;
     LS_TRY(loss.target_rule.dtype == DType::kI32 ? TallyClasses(loss)

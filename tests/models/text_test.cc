@@ -48,7 +48,8 @@ TEST_F(TextModel, WeightsForOtherTokensAreNeverFedBytes) {
   EXPECT_THAT(Succeed("generate more --prompt ab --max-new-tokens 1"), testing::StartsWith("ab"));
 
   WriteText("ids.bin", std::string(100, '\1'));
-  const std::string on_ids = " --set data.train.format=tokens --set data.train.path=ids.bin";
+  const std::string on_ids =
+      " --set data.train={format:\ttokens,path:\tids.bin,sequence_length:\t4}";
   Succeed("train job.yaml --output ids -n 1" + on_ids);
   ExpectRefusal("check job.yaml --set data.eval={format:\ttext,path:\ta.txt}" + on_ids,
                 {"no tokenizer"});

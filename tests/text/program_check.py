@@ -49,9 +49,10 @@ def weights(run):
 class Program(Case):
     def publish(self, tokenizer):
         """Writes the folder "model", with barely trained weights for the tokenizer."""
-        Path("a.txt").write_text(PROSE * 8)
+        Path("a.txt").write_text("A" * 99)
         write_job(TEXT, 1, small(len(tokenizer)))
         self.train("seed")
+        Path("a.txt").write_text(PROSE * 8)
         shutil.move("seed/huggingface", "model")
         tokenizer.save_pretrained("model")
 
@@ -74,11 +75,13 @@ class Program(Case):
         Path("python").write_text(f'#!/bin/sh\necho called >>calls\nexec "{sys.executable}" "$@"\n')
         Path("python").chmod(0o755)
         write_job(TEXT, 12)
-        result = self.train("run", "--drill=kill:rank=1,step=3", ranks=2, python="./python")
-        self.assertIn("replacement", result.stderr)
+        # Without a cache, a worker that tokenized would have to call Python as well.
+        Path("cache").touch()
+        self.train("uncached", ranks=2, python="./python")
         self.assertEqual(Path("calls").read_text(), "called\n")
-        for run in ("expected", "run"):
-            self.assertEqual(read_json(f"{run}/data.json")["input_shape"], [16])
+        self.assertTrue(weights("uncached") == weights("expected"))
+        Path("cache").unlink()
+        self.train("run", ranks=2)
         # The cache goes by contents, not by names.
         Path("a.txt").rename("a-moved.txt")
         self.train("cached", ranks=2, python=NO_PYTHON)
