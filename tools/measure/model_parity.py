@@ -25,6 +25,7 @@ import torch
 import torchvision
 import transformers
 from huggingface_hub import snapshot_download
+from PIL import Image
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
@@ -272,8 +273,9 @@ class Comparison:
         coarse = torch.randn(10, 3, 8, 8)[targets] + 0.3 * torch.randn(len(targets), 3, 8, 8)
         inputs = nn.functional.interpolate(coarse, size=64, mode="bicubic")
         save_arrays(self.arrays, inputs, targets)
-        spec = {"pretrained": str(source), "freeze": freeze}
+        spec = {"pretrained": str(source), "freeze": freeze, "config": {"num_classes": 1000}}
         job = make_job(spec, self.arrays, {"type": "sgd", "lr": lr, "momentum": 0.9}, 16)
+        job["data"]["normalize"] = {"mean": 0, "std": 1}
         large = nn.functional.interpolate(coarse[:2], size=224, mode="bicubic")
         yield Difference("outputs", self.compare_outputs(job, model, large))
 
@@ -284,6 +286,49 @@ class Comparison:
             yield self.compare_noisy_losses(job, model, inputs, targets)
         model.load_state_dict(load_file(self.run / "model.safetensors"))
         yield Difference("outputs once loaded back", self.compare_outputs(job, model, large))
+
+    def resnet18_inputs(self) -> Differences:
+        """Compares images of noise, which shows any difference, after each side's preprocessing."""
+        source = self.download("timm/resnet18.a1_in1k")
+        sizes = [(375, 500), (500, 333), (224, 224), (32, 32), (97, 1001), (1601, 1200)]
+        images = [Image.fromarray(torch.randint(256, (*s, 3)).byte().numpy()) for s in sizes]
+        folder = self.folder / "images"
+        for i, image in enumerate(images):
+            (folder / str(i)).mkdir(parents=True)
+            image.save(path := folder / str(i) / f"a.{('png', 'jpg', 'webp')[i % 3]}")
+            images[i] = Image.open(path)
+        data = {"format": "image_folder", "path": str(folder)}
+        job = make_job({"pretrained": str(source)}, data, ADAMW, 6)
+        job["train"]["steps"] = 1
+        self.train_in_lockstep(job)
+
+        def predict(job_or_run: Path, prefix: str) -> Tensor:
+            table = output_of(self.options.lockstep, "predict", job_or_run, "--inputs", folder)
+            header, *rows = (line.split(",") for line in table.splitlines())
+            wanted = [i for i, name in enumerate(header) if name.startswith(prefix)]
+            return torch.tensor([[float(row[i]) for i in wanted] for row in rows])
+
+        def prepare(model: nn.Module) -> Tensor:
+            transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+            return torch.stack([transform(image) for image in images])
+
+        exported = timm.create_model(f"local-dir:{self.run / 'huggingface'}", pretrained=True)
+        theirs = evaluate(exported, prepare(exported)).softmax(1)
+        gap = (predict(self.run, "probability_") - theirs).abs().max()
+        yield Difference("served from the export", float(gap))
+
+        # A model that only flattens, beside the run's data.json, predicts its own inputs.
+        save_file({}, self.run / "none.safetensors")
+        job["model"] = {
+            "layers": [{"type": "flatten"}],
+            "weights": str(self.run / "none.safetensors"),
+        }
+        job["loss"] = {"type": "mse"}
+        published = timm.create_model(f"local-dir:{source}")
+        ours = predict(self.write(job), "prediction_").reshape(len(images), 3, -1)
+        std = torch.tensor(published.pretrained_cfg["std"])[:, None]
+        gap = ((ours - prepare(published).flatten(2)) * std).abs().max()
+        yield Difference("inputs, from 0 to 1", float(gap), 2 / 255)
 
     def deeper_resnets(self) -> Differences:
         """torchvision's, with random weights, and the statistics of one batch."""
@@ -302,6 +347,7 @@ CASES: dict[str, Callable[[Comparison], Differences]] = {
     "smollm2": Comparison.llama,
     "resnet18": lambda c: c.resnet18(freeze=[], lr=1e-4),
     "resnet18-frozen-norms": lambda c: c.resnet18(["*bn?.*", "*.downsample.1.*"], lr=1e-3),
+    "resnet18-inputs": Comparison.resnet18_inputs,
     "deeper-resnets": Comparison.deeper_resnets,
 }
 
