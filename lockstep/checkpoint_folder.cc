@@ -15,6 +15,7 @@ namespace fs = std::filesystem;
 // To resume, the program compares job files. A C++ program has none, so its checkpoints list its
 // settings among the data's fingerprints. How they are spelt must never change.
 constexpr const char* kModelKey = "model";
+constexpr const char* kLengthKey = "train.steps";
 constexpr const char* kAutoSizeKey = "train.auto_micro_batch_size";
 
 std::string SpellLayers(const std::vector<LayerSpec>& layers) {
@@ -114,6 +115,7 @@ absl::Status CheckpointFolder::Admit(const JobPlan& plan) {
   if (newest_) LS_TRY(At("cannot resume " + path_.string(), CheckFits(plan)));
   NoteChanges(plan);
   provenance_.fingerprints.merge(SpellSettings(plan));
+  provenance_.fingerprints[kLengthKey] = absl::StrCat(plan.total_steps());
   RemoveDrafts();
   return absl::OkStatus();
 }
@@ -128,10 +130,14 @@ absl::Status CheckpointFolder::CheckFits(const JobPlan& plan) const {
     return Invalid(key == kModelKey ? "the model or data.normalize" : key,
                    " has changed; undo that, or choose another output");
   }
-  const DataPosition& end = newest_->position();
-  if (plan.total_steps() < end.steps || plan.job().train.epochs.value_or(end.epoch) < end.epoch) {
-    return Invalid("it has already made ", Plural(end.steps, "step"),
-                   ", more than this job asks for; raise train.steps or train.epochs");
+  LS_TRY(plan.CheckEndsAfterStart());
+  // A run that was only interrupted may always finish.
+  const auto is_kept = [&](const char* key, const std::string& text) {
+    return saved.contains(key) && saved.at(key) == text;
+  };
+  if (is_kept(kLengthKey, absl::StrCat(plan.total_steps())) &&
+      is_kept("schedule", SpellSettings(plan).at("schedule"))) {
+    return absl::OkStatus();
   }
   return CheckRateIsLeft(plan);
 }

@@ -42,6 +42,7 @@ absl::Status CheckSettings(const Job& job) {
     if (value)
       status.Update(CheckParam(Optional(name, ParamType::kFloat, bounds), *value).status());
   };
+  check("train.auto_micro_batch_size", job.train.auto_micro_batch_size, kSize);
   check("train.epochs", job.train.epochs, kSize);
   check("train.steps", job.train.steps, kSize);
   check("train.eval_every_steps", job.train.eval_every_steps, kSize);
@@ -59,9 +60,10 @@ absl::Status CheckSettings(const Job& job) {
   check("data.train.max_samples", data.train.max_samples, kPositive);
   if (data.eval) check("data.eval.max_samples", data.eval->max_samples, kPositive);
   if (const std::optional<BestRule>& best = job.checkpoint.best) {
-    status.Update(CheckParam(Choice("checkpoint.best.metric", {"loss", "accuracy", "mae", "rmse"}),
-                             best->metric)
-                      .status());
+    status.Update(
+        CheckParam(Choice("checkpoint.best.metric", {kEvalMetrics.begin(), kEvalMetrics.end()}),
+                   best->metric)
+            .status());
   }
   return status;
 }
@@ -96,9 +98,7 @@ class WeightsInMemory : public StateStore {
       : plan_(plan), files_(files), weights_(weights) {}
 
   absl::StatusOr<std::optional<HostState>> Load(Rendezvous& rendezvous) override {
-    if (files_ != nullptr) return files_->Load(rendezvous);
-    if (rendezvous.rank() > 0) return std::nullopt;
-    return plan_.InitialState();
+    return files_ != nullptr ? files_->Load(rendezvous) : plan_.InitialStateOn(rendezvous.rank());
   }
 
   absl::Status Write(const Snapshot& snapshot) override {

@@ -24,9 +24,9 @@ absl::StatusOr<std::unique_ptr<BatchRunner>> BatchRunner::Create(const JobPlan& 
     LS_TRY_ASSIGN(const Graph graph, plan.BuildGraph(size, mode, share.ranks));
     LS_TRY_ASSIGN(runner->programs_[size], Program::Compile(graph, rank.device, rank.timeline));
   }
+  // The exchanges are the same for every size of micro-batch, and this rank may have none.
   std::vector<int64_t> exchanges;
-  if (plan.split(mode)
-          .is_one_group()) {  // They do not depend on the size, and this rank may be idle.
+  if (plan.split(mode).is_one_group()) {
     LS_TRY_ASSIGN(const Graph graph, plan.BuildGraph(1, mode, share.ranks));
     exchanges = ExchangeSizes(graph);
   }

@@ -3,6 +3,7 @@
 #ifndef LOCKSTEP_CORE_TRAIN_EVALUATION_H_
 #define LOCKSTEP_CORE_TRAIN_EVALUATION_H_
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -16,6 +17,9 @@
 namespace lockstep {
 
 class JobPlan;
+
+// The metrics that an evaluation may have, as EvalReport::Metric names them.
+inline constexpr std::array kEvalMetrics = {"loss", "accuracy", "mae", "rmse"};
 
 // Errors are in the user's units. A figure that covers all targets can hide a class or a column on
 // which the model fails, so the report also has what would show that.

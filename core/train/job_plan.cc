@@ -222,4 +222,17 @@ absl::StatusOr<HostState> JobPlan::InitialState() const {
   return state;
 }
 
+absl::StatusOr<std::optional<HostState>> JobPlan::InitialStateOn(int rank) const {
+  if (rank > 0) return std::nullopt;
+  return InitialState();
+}
+
+absl::Status JobPlan::CheckEndsAfterStart() const {
+  const DataPosition& start = job_.start;
+  if (total_steps_ >= start.steps && job_.train.epochs.value_or(start.epoch) >= start.epoch)
+    return absl::OkStatus();
+  return Invalid("it has already made ", Plural(start.steps, "step"),
+                 ", more than this job asks for; raise train.steps or train.epochs");
+}
+
 }  // namespace lockstep

@@ -70,6 +70,11 @@ class JobPlan {
   absl::StatusOr<HostWeights> InitialWeights() const;
   // The state before step 1: those weights, and zeros for the optimizer.
   absl::StatusOr<HostState> InitialState() const;
+  // For Replica::Synchronize: the initial state on rank 0, and nothing on the others.
+  absl::StatusOr<std::optional<HostState>> InitialStateOn(int rank) const;
+
+  // Refuses a job that would end before the place from which it is resumed.
+  absl::Status CheckEndsAfterStart() const;
 
  private:
   JobPlan(const Registry& registry, Job job, PlanOptions options)

@@ -107,8 +107,8 @@ absl::Status Session::Settle(Trainer& trainer, const Votes& votes, SessionObserv
   if (plan_.EvaluatesAfter(next.steps)) {
     observer.BeforeEvaluation();
     LS_TRY_ASSIGN(const EvalReport report, trainer.Evaluate());
-    observer.OnEvaluation(
-        report);  // Before the save, so that no checkpoint is ahead of the metrics.
+    // This comes before the save, so that no checkpoint is ahead of the metrics.
+    observer.OnEvaluation(report);
     if (rules.best) {
       const double value = *report.Metric(rules.best->metric);
       order.best = !next.best || (rules.best->maximize ? value > *next.best : value < *next.best);

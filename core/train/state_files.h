@@ -33,10 +33,9 @@ struct Draft {
   int64_t step;
   std::filesystem::path place;  // Its final name.
   std::filesystem::path path;
-  absl::Status error;  // If it could not be written. Nothing is then left at `path`.
-  absl::Duration
-      writing;  // How long the write took, and how long training paused for the snapshot.
-  absl::Duration pause;
+  absl::Status error;      // If it could not be written. Nothing is then left at `path`.
+  absl::Duration writing;  // How long the write took.
+  absl::Duration pause;    // How long training paused for the snapshot.
 };
 
 // A session's state in a run folder. It writes drafts only, and the folder's owner publishes them,

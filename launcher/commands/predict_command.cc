@@ -9,6 +9,7 @@
 #include "core/base/resources.h"
 #include "core/base/text.h"
 #include "core/infer/predictor.h"
+#include "core/train/batch_split.h"
 #include "launcher/commands/commands.h"
 #include "launcher/commands/prediction_table.h"
 #include "launcher/job_file/data_section.h"
@@ -85,8 +86,9 @@ absl::StatusOr<Prediction> PreparePrediction(Registry& registry, const JobOption
                                    .threads = file.threads.value_or(AvailableCores()),
                                    .sample = SampleOf(column.shape())}));
   LS_TRY(column.Check(prediction.predictor->model().input_rule));
+  const bool has_groups = !prediction.predictor->model().mixes_samples.empty();
   prediction.batch_size =
-      std::min(job.train.micro_batch_size.value_or(job.train.batch_size), kMaxBatch);
+      has_groups ? GroupSize(job.train) : std::min(MicroBatchLimit(job.train), kMaxBatch);
   SayWhichWeights(job.model);
   return prediction;
 }

@@ -17,9 +17,6 @@ namespace lockstep {
 
 enum class EndStatus { kDone, kStopped, kFailed };
 
-// The metrics that an evaluation may have, as EvalReport::Metric names them.
-inline constexpr std::array kEvalMetrics = {"loss", "accuracy", "mae", "rmse"};
-
 // How long the ranks worked rather than waited, in seconds a step, over the `steps` up to `step`.
 struct PaceReport {
   int64_t step = 0;

@@ -141,12 +141,9 @@ absl::Status Resumption::Check(const JobPlan& plan,
         Invalid("cannot resume ", folder_.string(), ": the data has changed (", key, ", ", file,
                 ", holds other values than the run was saved with); undo that, ", kStartAnew));
   }
-  const auto [steps, epoch, samples] = checkpoint()->position();
-  if (plan.total_steps() < steps || plan.job().train.epochs.value_or(epoch) < epoch) {
-    return At(
-        plan.job().train.origin,
-        Invalid("cannot resume ", folder_.string(), ": it has already made ", Plural(steps, "step"),
-                ", more than this job asks for; raise train.steps or train.epochs, ", kStartAnew));
+  if (const absl::Status fits = plan.CheckEndsAfterStart(); !fits.ok()) {
+    return At(plan.job().train.origin,
+              Invalid("cannot resume ", folder_.string(), ": ", fits.message(), ", ", kStartAnew));
   }
   // A run that was only interrupted may always finish.
   const auto affects_rate = [](const Change& change) {

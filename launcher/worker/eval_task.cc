@@ -24,10 +24,8 @@ class EvalTask : public ModelTask {
   }
 
   absl::StatusOr<Next> Work(const RankContext& rank, bool must_stop) override {
-    LS_TRY(replica_->Synchronize(rank, [&]() -> absl::StatusOr<std::optional<HostState>> {
-      if (rank.rendezvous.rank() > 0) return std::nullopt;
-      return plan_->InitialState();
-    }));
+    LS_TRY(
+        replica_->Synchronize(rank, [&] { return plan_->InitialStateOn(rank.rendezvous.rank()); }));
     parts_.activity.SetStep(0);
     if (must_stop) return Next::kStop;
     LS_TRY_ASSIGN(const auto trainer, Trainer::Create(*plan_, *replica_, rank));

@@ -99,7 +99,7 @@ TEST_F(Training, RanksTakeTheFurthestStateAndKeepTheirOwnUntilItHasArrived) {
     FaultyCommunicator faulty(*sound,
                               [](std::string_view, int, std::span<char> data) { data[0] ^= 1; });
     const auto replica = Must(Replica::Create(plan->layout(), *device));
-    const auto load = [&] { return LoadOnRank0(*plan, group); };
+    const auto load = [&] { return plan->InitialStateOn(group.rank()); };
     Must(replica->Synchronize({*device, *sound, group}, load));
     const uint64_t old_hash = Must(replica->variables().Hash());
     const auto newcomer = Must(Replica::Create(plan->layout(), *device));

@@ -62,12 +62,6 @@ struct Trained {
   int64_t allocations = 0;  // In the steps after the first.
 };
 
-inline absl::StatusOr<std::optional<HostState>> LoadOnRank0(const JobPlan& plan,
-                                                            const Rendezvous& group) {
-  if (group.rank() > 0) return std::nullopt;
-  return plan.InitialState();
-}
-
 class Training : public InTempFolder {
  protected:
   Training() {
@@ -97,7 +91,7 @@ class Training : public InTempFolder {
       return ParseArrays(
           SafetensorsFile(Must(NameWeights(plan.model(), plan.layout(), arena))).Join());
     };
-    LS_TRY(replica->Synchronize(rank, [&] { return LoadOnRank0(plan, rank.rendezvous); }));
+    LS_TRY(replica->Synchronize(rank, [&] { return plan.InitialStateOn(rank.rendezvous.rank()); }));
     LS_TRY_ASSIGN(const auto trainer, Trainer::Create(plan, *replica, rank, options));
     LS_TRY_ASSIGN(result.initial, read());
     while (replica->position().steps < plan.total_steps()) {
