@@ -247,6 +247,21 @@ TEST_F(Vision, AnExportGivesTheStatisticsOfBytesOnTheScaleOfZeroToOne) {
   EXPECT_EQ(inputs["std"], Json({0.4, 0.4, 0.4}));
 }
 
+TEST_F(Vision, ANewRunFromAVersion1RecordReadsEveryKindOfFile) {
+  FineTuneOnFolders({"a", "b"});
+  WriteText("in/a/b.webp", ReadText(start_folder_ / "tests/data/pillow/images/lossy.webp"));
+  WriteText("data.json", R"({"version": 1, "format": "image_folder", "input_shape": [3, 1, 1],
+      "target_shape": [], "class_names": ["a", "b"], "features": [], "fill": [],
+      "target_columns": [], "normalize": null, "normalize_targets": null, "held_out": ""})");
+  for (const bool resumes : {true, false}) {
+    DataSpec spec = Must(Load()).job.data;
+    spec.record = "data.json";
+    spec.resumes = resumes;
+    InputFiles files;
+    EXPECT_EQ(Must(JobData::Open(spec, 0, /*trains=*/true, files)).train->size(), resumes ? 2 : 3);
+  }
+}
+
 TEST_F(Vision, ARunThatTookLessFromTheFolderResumesByItsJobFile) {
   FineTuneOnBytes("3, 6, 6", 108, ten_labels_);
   const YamlNode earlier = Must(ParseYaml(R"(

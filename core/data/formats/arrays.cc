@@ -66,7 +66,7 @@ absl::StatusOr<std::shared_ptr<const Column>> OpenColumn(const FormatContext& co
   const Shape& trained_on = source.has_targets ? Shape() : context.record.input_shape;
   if (!is_viewed) LS_TRY(At(path, FitToTraining(trained_on, shape)));
   const DType dtype = array.view.spec.dtype;
-  if (role == Role::kInputs && context.fits_schema) {
+  if (role == Role::kInputs && &source == &context.spec.train) {
     images.white = dtype == DType::kU8 && !images.scales_arrays ? 255 : 1;
   }
   if (array.is_extended) {
