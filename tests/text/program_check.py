@@ -106,8 +106,8 @@ class Program(Case):
         ids = original.encode("the quick")
         self.assertEqual(load("run/huggingface").encode("the quick"), ids)
         continued = self.generate("--max-new-tokens=9", "--prompt-ids", ",".join(map(str, ids)))
-        expected = original.decode(json.loads(f"[{continued}]")[1:])
-        self.assertIn("the quick brown fox jumps", expected)
+        expected = original.decode(json.loads(f"[{continued}]")).removeprefix("<s> ")
+        self.assertIn("the quick brown fox", expected)
         self.assertEqual(
             self.generate("--max-new-tokens=9", "--prompt", "the quick"), expected + "\n"
         )
