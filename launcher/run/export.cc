@@ -113,7 +113,8 @@ absl::Status WriteFolder(const JobPlan& plan, const FamilyDef& family, const fs:
                                                 plan.model().layers.back().output.back())
                               : MakeConfig(spec, family);
   if (!spec.overrides.empty()) config[kOverrides] = spec.overrides;
-  Files files = TakeTokenizer(plan.data().record.tokenizer, config);
+  const DataRecord& record = plan.data().record;
+  Files files = TakeTokenizer(record.tokenizer, config);
   // The weights are worth having even if the published settings cannot be read.
   if (const absl::Status added =
           is_classifier ? absl::OkStatus() : AddGenerationConfig(plan, config, files);
@@ -122,7 +123,14 @@ absl::Status WriteFolder(const JobPlan& plan, const FamilyDef& family, const fs:
               << " has no settings for generation: " << added.message() << "\n";
   }
   std::set<std::string> names;
-  for (std::string& name : ListedFiles(folder)) names.insert(std::move(name));
+  // An earlier export's files stay, unless they are known to belong to another tokenizer.
+  const bool knows_tokens = !record.tokenizer.empty() || record.format == "text";
+  for (std::string& name : ListedFiles(folder)) {
+    if (std::error_code ignored; !knows_tokens || !IsTokenizerFile(name) || files.contains(name) ||
+                                 !fs::remove(folder / name, ignored)) {
+      names.insert(std::move(name));
+    }
+  }
   for (const auto& [name, contents] : files) names.insert(name);
   config[kMark] = names;
   LS_TRY(ReplaceFile(

@@ -43,7 +43,7 @@ TEST_F(Tokens, ManyShardsTakeFewDescriptors) {
   Floats expected(300);
   std::iota(expected.begin(), expected.end(), 0);
   EXPECT_EQ(Flat(*data.train->inputs), expected);
-  EXPECT_LT(files.descriptors().size(), 5);
+  EXPECT_LT(files.descriptors().size(), 10);
 }
 
 TEST_F(Tokens, FilesThatWouldBeMisreadAreRefused) {

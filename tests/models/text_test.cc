@@ -78,6 +78,9 @@ TEST_F(TextModel, AVersion1RunKeepsItsBytes) {
               Json::parse(ReadText("eval.json")).at("loss"), 1e-5);
   EXPECT_EQ(Succeed("generate run --prompt the --temperature 0 --max-new-tokens 4"),
             ReadText("generated.txt"));
+  // Its export had the source's tokenizer, which does not suit a model of bytes.
+  WriteText("run/huggingface/config.json", R"({"lockstep_export": ["tokenizer.json"]})");
+  WriteText("run/huggingface/tokenizer.json", "{}");
   Succeed("train run --resume -n 1 --set train.steps=4");
   EXPECT_TRUE(Close(ParseArrays(ReadText("run/model.safetensors")),
                     ParseArrays(ReadText("step-4.safetensors")), 1e-5));

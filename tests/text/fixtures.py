@@ -30,7 +30,7 @@ CHATML = (
 
 
 def make_tokenizer(kind="bytes", template=None, size=300):
-    """`bytes` splits text as GPT-2 does, and `pieces` as SentencePiece does, after a start token."""
+    """`bytes` splits text as GPT-2 does. `pieces` is like SentencePiece, with a start token."""
     backend = tokenizers.Tokenizer(models.BPE())
     if kind == "bytes":
         backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
