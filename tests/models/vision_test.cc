@@ -143,8 +143,8 @@ TEST_F(Vision, ATimmModelGetsTheInputsOfTimmsEvaluationTransform) {
   fs::create_directory("in");
   fs::create_directory_symlink(pillow / "images", "in/a");
   for (const char* name : {"a1", "bilinear", "squash", "wide"}) {
-    WriteText("source/config.json", ReadText(pillow / "timm" / name / "config.json"));
-    const std::string path = pillow / "timm" / name / "inputs.npy";
+    WriteText("source/config.json", ReadText(pillow / "transforms" / name / "config.json"));
+    const std::string path = pillow / "transforms" / name / "inputs.npy";
     const Array expected = Inputs({"data={train: {format: npy, inputs: " + path +
                                    ", targets: " + path + "}, normalize: {mean: 0, std: 1}}"});
     EXPECT_TRUE(Close(Inputs(), expected, 1e-6)) << name;

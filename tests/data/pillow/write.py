@@ -1,8 +1,8 @@
 """Writes test images, and what Pillow and timm make of them. Needs Pillow, NumPy and timm.
 
 expected/ holds images/ after EXIF orientation and torchvision's Resize and CenterCrop. Each file in
-deep/ holds the 16-bit values of deep.npy, or their first channel. timm/ holds models' configs, and
-the PNG files of images/ after each one's evaluation transform.
+deep/ holds the 16-bit values of deep.npy, or their first channel. transforms/ holds timm's configs,
+and the PNG files of images/ after each one's evaluation transform.
 """
 
 import io
@@ -176,7 +176,7 @@ if __name__ == "__main__":
         (HERE / "images" / name).write_bytes(data)
     (HERE / "expected").mkdir(exist_ok=True)
     write_deep(HERE / "deep")
-    write_timm(HERE / "timm")
+    write_timm(HERE / "transforms")
     for name, mode in [("colour", "RGB"), ("grey", "L")]:
         images = [prepare(path, mode) for path in sorted((HERE / "images").iterdir())]
         np.save(HERE / "expected" / f"{name}.npy", np.ascontiguousarray(images))
