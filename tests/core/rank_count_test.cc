@@ -50,6 +50,7 @@ class RankCount : public Training {
     Append("image", {{Norm("batch_norm2d")}, {Joined("concat", "tanh"), Norm("batch_norm2d")}});
     Append("pool", {{{"max_pool2d", {{"kernel_size", 2}}}, {"flatten"}},
                     {{"avg_pool2d", {{"kernel_size", 2}}}, {"flatten"}},
+                    {{"permute", {{"dims", Ints{0, 2, 3, 1}}}}, {"flatten"}},
                     {{"global_avg_pool2d"}}});
     return Array::Normal({samples, 2, 6, 6}, random_);
   }
