@@ -85,13 +85,16 @@ def _leaks(conversation: Conversation, text: str, simple_text: str) -> bool:
 
 
 def _mark(value: Any, mark: str) -> Any:
-    """Gives a copy of a field in which its texts end with `mark`."""
+    """Gives a copy of a field with `mark` in each part by which a template may show it."""
     if isinstance(value, str):
         return value + mark
-    if isinstance(value, dict):
-        keys = ("function", "name", "text")
-        return {key: _mark(item, mark) if key in keys else item for key, item in value.items()}
-    return value
+    if not isinstance(value, dict):
+        return value
+    keys = ("function", "name", "description", "arguments", "text")
+    marked = {key: _mark(item, mark) if key in keys else item for key, item in value.items()}
+    if isinstance(arguments := value.get("arguments"), dict):
+        marked["arguments"] = arguments | {mark: mark}
+    return marked
 
 
 class ChatEncoder:

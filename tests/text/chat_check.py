@@ -73,6 +73,8 @@ class Chat(Case):
             messages = [user("go"), assistant(content, tool_calls=call()), result, assistant("Six")]
             learned = 'tide{"to": "Zürich", "a": "x<y"}</s>Six</s>'
             self.check(WITH_TOOLS, {"tools": TOOLS, "messages": messages}, learned, tools=TOOLS)
+        nameless = WITH_TOOLS.replace("{{ c.function.name }}", "")
+        self.check(nameless, {"messages": messages}, learned.removeprefix("tide"))
 
     def test_openai_forms_never_show_as_python_or_as_quoted_json(self):
         parts = [{"type": "text", "text": "g"}, {"type": "text", "text": "o"}]
