@@ -76,6 +76,20 @@ TEST_F(SavedRecord, NewRowsKeepTheStatisticsFillValuesCategoriesAndClassNumbers)
   EXPECT_THAT(Flat(*anew.train->targets), ElementsAre(1, 0));
 }
 
+TEST_F(SavedRecord, FewerClassFoldersKeepTheirNumbersAndANewOneIsRefused) {
+  const auto add_class = [](const std::string& name) {
+    WriteText("photos/" + name + "/0.png", PngFile({1, 1, 1, name.substr(0, 1)}));
+  };
+  const std::string keys = "train: {format: image_folder, path: photos, size: 2}";
+  for (const char* name : {"ant", "bee", "cow"}) add_class(name);
+  Run(keys);
+  std::filesystem::remove_all("photos/ant");
+  EXPECT_THAT(Flat(*Run(keys).train->targets), ElementsAre(1, 2));
+  add_class("doe");
+  EXPECT_TRUE(FailsWith(OpenAfterRun(keys).status(), {"'doe'", "data.refit: true"}));
+  EXPECT_THAT(Flat(*Run(keys + ", refit: true").train->targets), ElementsAre(0, 1, 2));
+}
+
 TEST_F(SavedRecord, TheScaleIsKeptWhetherOrNotTheNextJobAsksForOne) {
   WriteSamples({0, 4});
   Run(absl::StrCat(kArrays, "normalize: auto"));

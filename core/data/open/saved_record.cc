@@ -106,7 +106,7 @@ absl::Status CheckRecordSuits(const DataSpec& spec, const DataRecord& saved,
                               const absl::StatusOr<Dataset>& opened,
                               const std::optional<DataRecord>& alone) {
   if (!opened.ok() && !alone) return opened.status();
-  const absl::Status problem =
+  absl::Status problem =
       opened.ok() ? CheckNothingIsLost(spec, saved, *opened, alone) : opened.status();
   if (problem.ok()) return problem;
   return Invalid(problem.message(), ". The weights keep what they were trained with (", spec.record,
