@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -25,6 +26,22 @@ std::optional<fs::path> CacheFolder() {
     if (value != nullptr && *value != '\0') return fs::path(value) / inner;
   }
   return std::nullopt;
+}
+
+// The entries are the user's data in another form, and a model trains on them, so nobody else may
+// read or write them. The result is invalid if that does not hold.
+Fd OpenPrivateFolder(const fs::path& path) {
+  std::error_code ignored;
+  fs::create_directories(path.parent_path(), ignored);
+  mkdir(path.c_str(), S_IRWXU);
+  Fd folder(open(path.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
+  struct stat info = {};
+  if (!folder.valid() || fstat(folder.get(), &info) != 0) return {};
+  if (info.st_uid == geteuid() && (info.st_mode & (S_IRWXG | S_IRWXO)) == 0) return folder;
+  std::cerr << "Note: the cache " << path.string()
+            << " is not yours alone, so it is not used; remove it, or set LOCKSTEP_CACHE to a "
+               "folder of your own\n";
+  return {};
 }
 
 // The lock only saves work, so failing to get it is no error. A stop signal ends the wait.
@@ -62,13 +79,11 @@ absl::Status WriteCached(uint64_t key,
                          ByteSink write) {
   std::string entry;
   Fd lock;
-  if (const std::optional<fs::path> folder = CacheFolder()) {
-    // The entries are the user's data in another form, so nobody else may read them.
-    std::error_code ignored;
-    if (fs::create_directories(*folder, ignored)) {
-      fs::permissions(*folder, fs::perms::owner_all, ignored);
-    }
-    entry = *folder / FormatHash(key);
+  const std::optional<fs::path> path = CacheFolder();
+  const Fd folder = path ? OpenPrivateFolder(*path) : Fd();
+  if (folder.valid()) {
+    // This names the folder that was checked, even if another is put in its place.
+    entry = absl::StrCat("/proc/self/fd/", folder.get(), "/", FormatHash(key));
     lock = LockEntry(entry);
     if (const auto file = MapForReading(entry); file.ok()) {
       if (const auto bytes = BytesOfEntry((*file)->bytes())) return write(*bytes);

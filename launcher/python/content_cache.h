@@ -12,7 +12,8 @@ namespace lockstep {
 // Gives `write` the bytes that `compute` gives, or that it once gave for the same `key`, which must
 // be a hash of all that they depend on. They are kept in $LOCKSTEP_CACHE/prepared, by default under
 // ~/.cache/lockstep. Processes that ask for one key at the same time compute it once. An entry that
-// is damaged is computed again, and a cache that cannot be written is done without.
+// is damaged is computed again, and a cache that cannot be written, or that is open to other users,
+// is done without.
 absl::Status WriteCached(uint64_t key,
                          absl::FunctionRef<absl::StatusOr<std::shared_ptr<Mapping>>()> compute,
                          ByteSink write);

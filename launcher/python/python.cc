@@ -6,6 +6,7 @@
 #include <array>
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
 
 #include "absl/time/clock.h"
 
@@ -27,8 +28,8 @@ constexpr std::string_view kChoosePython =
     "set LOCKSTEP_PYTHON to a Python of version 3.10 or later, after pip install transformers "
     "jinja2 in it";
 
-}  // namespace
-
+// Gives the folder that holds the package that came with this program. It is empty if there is
+// none, and Python then looks among its own packages.
 fs::path PythonPackageFolder() {
   std::error_code ignored;
   const fs::path program = fs::read_symlink("/proc/self/exe", ignored);
@@ -39,6 +40,8 @@ fs::path PythonPackageFolder() {
   }
   return {};
 }
+
+}  // namespace
 
 absl::StatusOr<Python> Python::Start(std::vector<int> inherited) {
   const char* chosen = std::getenv("LOCKSTEP_PYTHON");

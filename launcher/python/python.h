@@ -4,7 +4,6 @@
 #ifndef LOCKSTEP_LAUNCHER_PYTHON_PYTHON_H_
 #define LOCKSTEP_LAUNCHER_PYTHON_PYTHON_H_
 
-#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -13,10 +12,6 @@
 #include "nlohmann/json.hpp"
 
 namespace lockstep {
-
-// Gives the folder that holds the package that came with this program. It is empty if there is
-// none, and Python then looks among its own packages.
-std::filesystem::path PythonPackageFolder();
 
 // A Python process. It ends with this object or with this process, so a signal that stops the
 // program also ends any wait for it.

@@ -1,6 +1,5 @@
 #include "launcher/python/tokenizing.h"
 
-#include <filesystem>
 #include <iostream>
 
 #include "absl/strings/escaping.h"
@@ -13,18 +12,15 @@ namespace {
 
 using Json = nlohmann::json;
 
-// The key leaves out the version of transformers. Asking for it would need Python, and a run that
-// resumes is better served by the ids that it began with.
-uint64_t KeyOfIds(const Tokenizer& tokenizer, std::span<const NamedText> texts) {
+absl::StatusOr<uint64_t> KeyOfIds(const Tokenizer& tokenizer, std::span<const NamedText> texts) {
+  LS_TRY_ASSIGN(Python python, Python::Start());
+  LS_TRY_ASSIGN(const std::string code, python.Call<std::string>("identify_code", Json::object()));
   Hasher hasher;
   const auto add = [&](std::string_view bytes) {
     hasher.Add(absl::StrCat(bytes.size(), ":"));
     hasher.Add(bytes);
   };
-  for (const char* module : {"service.py", "text.py", "tokenizer.py"}) {
-    const std::filesystem::path folder = PythonPackageFolder();
-    add(folder.empty() ? "" : ReadFile(folder / "lockstep" / module, 1 << 20).value_or(""));
-  }
+  add(code);
   add(absl::StrCat(tokenizer.files.size()));
   for (const auto& [name, bytes] : tokenizer.files) {
     add(name);
@@ -67,8 +63,8 @@ absl::StatusOr<Python> StartTokenizer(const Tokenizer& tokenizer, std::vector<in
 
 absl::Status TokenizeInPython(const Tokenizer& tokenizer, std::span<const NamedText> texts,
                               ByteSink write) {
-  return WriteCached(
-      KeyOfIds(tokenizer, texts), [&] { return ComputeIds(tokenizer, texts); }, write);
+  LS_TRY_ASSIGN(const uint64_t key, KeyOfIds(tokenizer, texts));
+  return WriteCached(key, [&] { return ComputeIds(tokenizer, texts); }, write);
 }
 
 }  // namespace lockstep

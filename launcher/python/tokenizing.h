@@ -14,7 +14,8 @@ namespace lockstep {
 // Starts Python and has it load the tokenizer, for the methods `encode` and `decode`.
 absl::StatusOr<Python> StartTokenizer(const Tokenizer& tokenizer, std::vector<int> inherited = {});
 
-// A TokenizeTexts. It starts Python only if the cache has no ids for these contents.
+// A TokenizeTexts. It loads transformers only if the cache has no ids that the same versions of the
+// libraries gave for these contents.
 absl::Status TokenizeInPython(const Tokenizer& tokenizer, std::span<const NamedText> texts,
                               ByteSink write);
 

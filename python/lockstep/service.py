@@ -5,6 +5,8 @@ the `result`, or with an `error` for the user.
 """
 
 import base64
+import hashlib
+import importlib.metadata
 import io
 import json
 import socket
@@ -22,6 +24,16 @@ from lockstep.text import bytes_per_id, encode_text
 class Service:
     def __init__(self) -> None:
         self._tokenizer: tokenizers.Tokenizer = None
+
+    def identify_code(self) -> str:
+        """Gives a hash of this package and of the versions of the libraries that decide the ids."""
+        digest = hashlib.sha256()
+        for module in sorted(Path(__file__).parent.glob("*.py")):
+            digest.update(module.read_bytes())
+        for name in ("transformers", "tokenizers", "sentencepiece"):
+            versions = [found.version for found in importlib.metadata.distributions(name=name)]
+            digest.update(repr(versions).encode())
+        return digest.hexdigest()
 
     def load_tokenizer(self, files: dict[str, str]) -> None:
         """Takes the contents of a tokenizer's files, in base64. The other methods then use it."""

@@ -2,10 +2,12 @@
 
 import gzip
 import json
+import os
 import shutil
 import sys
 import venv
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from fixtures import (
@@ -62,7 +64,7 @@ class Program(Case):
     def generate(self, *flags):
         return self.lockstep("generate", "run", "--temperature=0", *flags).stdout
 
-    def test_text_trains_on_the_tokenizers_ids_with_one_call_of_python(self):
+    def test_text_trains_on_the_tokenizers_ids_which_are_cached(self):
         self.publish(make_tokenizer())
         Path("b.txt").write_bytes(gzip.compress(b"short"))
         tokenizer = load("model")
@@ -72,28 +74,38 @@ class Program(Case):
         write_job(TEXT | {"format": "tokens", "path": "ids.bin"}, 12)
         self.train("expected", ranks=2, python=NO_PYTHON)
 
-        Path("python").write_text(f'#!/bin/sh\necho called >>calls\nexec "{sys.executable}" "$@"\n')
+        def tokenizes(run):
+            said = self.train(run, ranks=2).stderr
+            self.assertTrue(weights(run) == weights("expected"))
+            return "Tokenizing" in said
+
+        Path("python").write_text(
+            f'#!/bin/sh\necho $PPID >>callers\nexec "{sys.executable}" "$@"\n'
+        )
         Path("python").chmod(0o755)
         write_job(TEXT, 12)
         # Without a cache, a worker that tokenized would have to call Python as well.
         Path("cache").touch()
         self.train("uncached", ranks=2, python="./python")
-        self.assertEqual(Path("calls").read_text(), "called\n")
+        self.assertEqual(len(set(Path("callers").read_text().split())), 1)
         self.assertTrue(weights("uncached") == weights("expected"))
         Path("cache").unlink()
-        self.train("run", ranks=2)
+        self.assertTrue(tokenizes("run"))
         # The cache goes by contents, not by names.
         Path("a.txt").rename("a-moved.txt")
-        self.train("cached", ranks=2, python=NO_PYTHON)
-        self.assertTrue(weights("cached") == weights("expected"))
+        self.assertFalse(tokenizes("cached"))
 
-        Path("a-moved.txt").write_text(PROSE.upper() * 8)
-        self.assertIn("needs Python", self.train("other", status=2, python=NO_PYTHON).stderr)
-        Path("a-moved.txt").write_text(PROSE * 8)
         (entry,) = (path for path in Path("cache/prepared").iterdir() if not path.suffix)
         entry.write_bytes(entry.read_bytes()[:-2] + b"\5\0")
-        self.train("mended", ranks=2)
-        self.assertTrue(weights("mended") == weights("expected"))
+        self.assertTrue(tokenizes("mended"))
+
+        # Another version of transformers may give other ids.
+        Path("upgrade/transformers-99.dist-info").mkdir(parents=True)
+        Path("upgrade/transformers-99.dist-info/METADATA").write_text("Version: 99\n")
+        with mock.patch.dict(os.environ, PYTHONPATH="upgrade"):
+            self.assertTrue(tokenizes("upgraded"))
+        Path("a-moved.txt").write_text(PROSE.upper() * 8)
+        self.assertIn("Tokenizing", self.train("other").stderr)
 
     def test_a_run_keeps_its_tokenizer_when_the_source_changes(self):
         self.publish(make_tokenizer("pieces", size=125))
@@ -101,7 +113,7 @@ class Program(Case):
         write_job(TEXT, 40)
         self.train("run")
         make_tokenizer().save_pretrained("model")
-        self.lockstep("train", "run", "--resume", "-n1", "--set=train.steps=60", python=NO_PYTHON)
+        self.lockstep("train", "run", "--resume", "-n1", "--set=train.steps=60")
         shutil.rmtree("model")
         ids = original.encode("the quick")
         self.assertEqual(load("run/huggingface").encode("the quick"), ids)
