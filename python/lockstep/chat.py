@@ -41,8 +41,12 @@ class Sample:
 def _variables(template: str) -> set[str]:
     """Gives the names that a template takes from its caller."""
     import jinja2.meta
+    import jinja2.sandbox
 
-    environment = jinja2.Environment(extensions=["jinja2.ext.loopcontrols"])
+    # Jinja evaluates a template's constant expressions even while it only looks for names.
+    environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
+        extensions=["jinja2.ext.loopcontrols"]
+    )
     try:
         tree = environment.parse(GENERATION_TAG.sub("", template))
         return set(jinja2.meta.find_undeclared_variables(tree))

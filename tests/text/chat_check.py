@@ -3,7 +3,9 @@
 import json
 import random
 from pathlib import Path
+from unittest import mock
 
+import jinja2
 import numpy as np
 from fixtures import (
     CHATML,
@@ -102,6 +104,16 @@ class Chat(Case):
         ids, learned = self.encode(None, {"prompt": "a", "completion": "b"})
         self.assertEqual(load("model").decode(ids), "user:\na\nassistant:\nb")
         self.assertEqual(learned, "b</s>")
+
+    def test_nothing_in_the_models_folder_runs_as_code(self):
+        make_tokenizer(template="{{ ''.__class__ }}" + CHATML).save_pretrained("model")
+        Path("model/own.py").write_text("open('ran', 'w').close()\n")
+        edit_json("model/tokenizer_config.json", auto_map={"AutoTokenizer": [None, "own.Own"]})
+        # The sandbox has a getattr of its own.
+        with mock.patch.object(jinja2.Environment, "getattr") as outside_sandbox:
+            self.encode(NotImplemented, {"messages": TURNS, "id": 1})
+        outside_sandbox.assert_not_called()
+        self.assertFalse(Path("ran").exists())
 
     def test_a_role_may_have_capitals(self):
         messages = [message | {"role": message["role"].title()} for message in TURNS]
