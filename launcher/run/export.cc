@@ -43,7 +43,7 @@ Strings ListedFiles(const fs::path& folder) {
   Strings names;
   if (!config.contains(kMark)) return names;
   for (const Json& name : config[kMark]) {
-    if (name == kGenerationConfig || (name.is_string() && IsTokenizerFile(name))) {
+    if (name == run_file::kGeneration || (name.is_string() && IsTokenizerFile(name))) {
       names.push_back(name);
     }
   }
@@ -84,11 +84,14 @@ Files TakeTokenizer(const Tokenizer& tokenizer, Json& config) {
   return files;
 }
 
-absl::Status AddGenerationConfig(const JobPlan& plan, Json& config, Files& files) {
+absl::Status AddGenerationConfig(const JobPlan& plan, const fs::path& run, Json& config,
+                                 Files& files) {
+  Job job = plan.job();
+  job.data.record = run / run_file::kData;  // The exported weights come from this run.
   LS_TRY_ASSIGN(const GenerationConfig generation,
-                ReadGenerationConfig(plan.job(), plan.data().record.tokenizer));
+                ReadGenerationConfig(job, plan.data().record.tokenizer));
   if (!generation.path.empty()) {
-    files[kGenerationConfig] = generation.settings.dump(2) + "\n";
+    files[run_file::kGeneration] = generation.Format();
   } else if (generation.settings.contains("eos_token_id")) {
     config["eos_token_id"] = generation.settings["eos_token_id"];
   }
@@ -117,7 +120,8 @@ absl::Status WriteFolder(const JobPlan& plan, const FamilyDef& family, const fs:
   Files files = TakeTokenizer(record.tokenizer, config);
   // The weights are worth having even if the published settings cannot be read.
   if (const absl::Status added =
-          is_classifier ? absl::OkStatus() : AddGenerationConfig(plan, config, files);
+          is_classifier ? absl::OkStatus()
+                        : AddGenerationConfig(plan, folder.parent_path(), config, files);
       !added.ok()) {
     std::cerr << "Warning: " << folder.string()
               << " has no settings for generation: " << added.message() << "\n";
@@ -142,9 +146,9 @@ absl::Status WriteFolder(const JobPlan& plan, const FamilyDef& family, const fs:
     LS_TRY(ReplaceFile(folder / name, contents, kUnfinished));
   }
   if (!is_classifier && !spec.pretrained.empty() && !Exists(spec.pretrained) &&
-      !names.contains(kGenerationConfig)) {
+      !names.contains(run_file::kGeneration)) {
     std::cerr << "Warning: " << spec.pretrained << " has gone, so " << folder.string()
-              << " lacks any " << kGenerationConfig << (names.empty() ? " and tokenizer" : "")
+              << " lacks any " << run_file::kGeneration << (names.empty() ? " and tokenizer" : "")
               << " that it had; copy those files there\n";
   }
   return CopyWeightsInto(folder, weights);  // The weights come last, and so vouch for the rest.

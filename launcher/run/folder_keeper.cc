@@ -4,6 +4,7 @@
 
 #include "absl/time/clock.h"
 #include "core/base/fault.h"
+#include "launcher/run/generation_config.h"
 
 namespace lockstep {
 
@@ -16,6 +17,9 @@ FolderKeeper::FolderKeeper(const JobPlan& plan, RunFolder& folder, RunLog& log, 
       options_(std::move(options)),
       state_{.is_in_cluster = options_.is_in_cluster, .saved_step = options_.saved_step} {
   if (options_.is_in_cluster) share_.emplace(folder.path());
+  // The export warns of settings that cannot be read.
+  const auto generation = ReadGenerationConfig(plan.job(), plan.data().record.tokenizer);
+  if (generation.ok() && !generation->path.empty()) generation_ = generation->Format();
 }
 
 FolderState FolderKeeper::state() const {
@@ -143,6 +147,9 @@ absl::Status FolderKeeper::WriteDataRecord() {
   LS_TRY(folder_.TakeOver());
   LS_TRY(ReplaceFile(folder_.path() / run_file::kData, FormatDataRecord(plan_.data().record),
                      kUnfinished));
+  if (!generation_.empty()) {
+    LS_TRY(ReplaceFile(folder_.path() / run_file::kGeneration, generation_, kUnfinished));
+  }
   has_data_record_ = true;
   return absl::OkStatus();
 }

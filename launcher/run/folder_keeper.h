@@ -72,6 +72,7 @@ class FolderKeeper {
   Options options_;
   std::optional<FolderShare> share_;  // Present in a cluster.
   FolderState state_;
+  std::string generation_;  // The text of run_file::kGeneration, if the model has any.
   RunFolder::Contact contact_;
   bool came_late_ = false;
   // This machine has joined late, and its folder may hold checkpoints that are ahead of the job.

@@ -16,8 +16,11 @@ using Json = nlohmann::json;
 
 fs::path FolderOfSettings(const Job& job) {
   if (job.data.record.empty()) return job.model.pretrained;
-  const fs::path exported = fs::path(job.data.record).replace_filename(run_file::kExport);
-  return Exists(exported / kGenerationConfig) ? exported : fs::path(job.model.pretrained);
+  const fs::path run = fs::path(job.data.record).parent_path();
+  for (const fs::path& folder : {run / run_file::kExport, run}) {
+    if (Exists(folder / run_file::kGeneration)) return folder;
+  }
+  return job.model.pretrained;
 }
 
 // Gives an empty object for a missing file.
@@ -50,13 +53,13 @@ Ints TokenIdsIn(const Json& settings, const char* key) {
 absl::StatusOr<GenerationConfig> ReadGenerationConfig(const Job& job, const Tokenizer& tokenizer) {
   const fs::path folder = FolderOfSettings(job);
   const Json config = ReadSettingsIn(folder, "config.json").value_or(Json::object());
-  LS_TRY_ASSIGN(const Json published, ReadSettingsIn(folder, kGenerationConfig));
+  LS_TRY_ASSIGN(const Json published, ReadSettingsIn(folder, run_file::kGeneration));
   GenerationConfig result = {Json::object()};
   Json& settings = result.settings;
   for (const auto& [key, value] : (published.empty() ? config : published).items()) {
     if (value.is_null() || (published.empty() && !Matches({GenerationKeys()}, key))) continue;
     settings[key] = value;
-    result.path = folder / (published.empty() ? "config.json" : kGenerationConfig);
+    result.path = folder / (published.empty() ? "config.json" : run_file::kGeneration);
   }
 
   const auto is_changed = [&](const char* key) {

@@ -10,15 +10,15 @@
 
 namespace lockstep {
 
-inline constexpr const char* kGenerationConfig = "generation_config.json";
-
 struct GenerationConfig {
   nlohmann::json settings;  // An object with no nulls.
   std::string path;         // The file that they come from. It is empty if none has any.
+
+  std::string Format() const { return settings.dump(2) + "\n"; }
 };
 
-// Reads the settings in the export of the run that the job's weights come from, or else those in
-// the pretrained folder. As in transformers, config.json stands in for a missing
+// Reads the settings of the run that the job's weights come from, first in its export, or else
+// those in the pretrained folder. As in transformers, config.json stands in for a missing
 // generation_config.json.
 //
 // `eos_token_id` gains the tokens that end the model's texts by its config or its tokenizer. If the

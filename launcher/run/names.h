@@ -10,6 +10,8 @@ namespace lockstep::run_file {
 inline constexpr const char* kCoordinator = ".coordinator";  // Its address, while a job runs.
 inline constexpr const char* kData = "data.json";
 inline constexpr const char* kExport = "huggingface";
+// A language model's published settings for generation, as they were when the run began.
+inline constexpr const char* kGeneration = "generation_config.json";
 inline constexpr const char* kLogs = "logs";
 inline constexpr const char* kMachines = ".machines";  // See FolderShare.
 inline constexpr const char* kMetrics = "metrics.jsonl";

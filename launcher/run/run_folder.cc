@@ -162,7 +162,8 @@ void RunFolder::NoteCoordinator(const Contact& contact) {
 std::vector<fs::path> RunFolder::FilesInOurPlaces(std::string_view suffix) const {
   using namespace run_file;  // NOLINT(google-build-using-namespace)
   std::vector<fs::path> files;
-  for (const char* name : {kModel, kPreviousModel, kBest, kData, kJob, kMetrics, kTrace}) {
+  for (const char* name :
+       {kModel, kPreviousModel, kBest, kData, kGeneration, kJob, kMetrics, kTrace}) {
     const fs::path file = path_ / absl::StrCat(name, suffix);
     if (IsTaken(file)) files.push_back(file);
   }

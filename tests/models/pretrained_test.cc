@@ -63,6 +63,7 @@ TEST_F(Pretrained, OverwritingRemovesOnlyOurOwnExport) {
 TEST_F(Pretrained, ARunFolderNoLongerNeedsItsSource) {
   Use("llama");
   WriteText("source/tokenizer.json", "the tokenizer");
+  WriteText("source/generation_config.json", R"({"top_p": 0.5})");
   Train(2, "--set train.reproducible=true");
   Succeed("train job.yaml --output whole -n 1 --set train.reproducible=true --set train.steps=5");
   fs::remove_all("source");
@@ -70,7 +71,7 @@ TEST_F(Pretrained, ARunFolderNoLongerNeedsItsSource) {
   fs::remove_all("run/huggingface");
   const Result resumed = Lockstep("train run --resume -n 2 --set train.steps=5");
   ASSERT_EQ(resumed.code, 0) << resumed.err;
-  EXPECT_THAT(resumed.err, HasSubstr("lacks any generation_config.json"));
+  EXPECT_EQ(Json::parse(ReadText("run/huggingface/generation_config.json"))["top_p"], 0.5);
   EXPECT_EQ(ReadText("run/huggingface/tokenizer.json"), "the tokenizer");
   EXPECT_TRUE(ReadText("run/huggingface/model.safetensors") == ReadText("whole/model.safetensors"));
 }

@@ -1,6 +1,8 @@
 // A language model's tokenizer, its overrides and its settings for generation. What needs
 // transformers is in tests/text.
 
+#include <csignal>
+
 #include "tests/models/pretrained.h"
 
 namespace lockstep::test {
@@ -67,6 +69,23 @@ TEST_F(TextModel, AMissingOrFailingPythonIsNamed) {
   const Result result = Lockstep("check job.yaml --set model.pretrained=source");
   EXPECT_EQ(result.code, 1);
   EXPECT_THAT(result.err, HasSubstr("false exited with status 1"));
+}
+
+TEST_F(TextModel, AStopSignalEndsTheWaitForPythonAndPythonToo) {
+  UseTextJob();
+  WriteText("source/tokenizer.json", "{}");
+  WriteText("python", "#!/bin/sh\ntouch started\nexec sleep 600\n");
+  fs::permissions("python", fs::perms::owner_all);
+  SetVariable("LOCKSTEP_PYTHON", "./python");
+  for (const char* command : {"train job.yaml", "check job.yaml", "generate job.yaml --prompt a"}) {
+    fs::remove("started");
+    Process launcher(Command(absl::StrCat(command, " --set model.pretrained=source")));
+    WaitUntil([] { return fs::exists("started"); });
+    const pid_t python = ChildrenOf(launcher.pid()).at(0);
+    kill(launcher.pid(), SIGTERM);
+    EXPECT_NE(launcher.Wait().code, 0) << command;
+    WaitUntil([&] { return !IsAlive(python); });
+  }
 }
 
 TEST_F(TextModel, AVersion1RunKeepsItsBytes) {
@@ -216,6 +235,14 @@ TEST_F(TextModel, SettingsForGenerationInAnOldConfigReachTheExportAndStayWithThe
       Json::parse(ReadText("run/huggingface/generation_config.json")),
       Json({{"do_sample", true}, {"max_length", 5}, {"bos_token_id", 1}, {"eos_token_id", 99}}));
   EXPECT_EQ(CountOf(",", Continue("", "run")), 4);
+  fs::remove_all("run/huggingface");
+  EXPECT_EQ(CountOf(",", Continue("", "run")), 4);
+
+  // A run that replaces this one does not take its settings.
+  Use("gpt2");
+  fs::remove("source/generation_config.json");
+  Train(1, "--overwrite");
+  EXPECT_FALSE(fs::exists("run/huggingface/generation_config.json"));
 }
 
 }  // namespace
