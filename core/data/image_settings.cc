@@ -14,6 +14,7 @@ const Params& ImageSettings() {
       Params{{.name = "alpha", .type = kString, .words = {"drop", "white", "black"}},
              {.name = "crop_mode", .type = kString, .words = {"center", "squash"}},
              Optional("crop_pct", kFloat, {0.1, 1}),
+             {.name = "crop_rounding", .type = kString, .words = {"nearest", "down"}},
              {.name = "interpolation", .type = kString, .words = {"bilinear", "bicubic"}},
              Optional("extensions", kStrings),
              Optional("channels_last", kBool)});

@@ -19,7 +19,7 @@ const Param& ImageSetting(std::string_view name);
 // A model's config gives defaults for these settings, under their names with this prefix.
 inline constexpr std::string_view kImagePrefix = "image_";
 inline constexpr std::array kPublishedImageSettings = {"alpha", "crop_mode", "crop_pct",
-                                                       "interpolation"};
+                                                       "crop_rounding", "interpolation"};
 
 // A part of the DataRecord.
 struct ImageRecord {

@@ -64,6 +64,7 @@ std::vector<Setting> SettingsOfFormat(const std::string& format, bool is_trainin
         {ImageSetting("alpha"), "What shows under transparent pixels."},
         {ImageSetting("crop_pct"), "The share of the scaled image that the crop keeps."},
         {ImageSetting("crop_mode"), "squash scales each axis on its own."},
+        {ImageSetting("crop_rounding"), "Where a crop starts if the middle is between pixels."},
         {ImageSetting("interpolation"), "The filter that scales the images."}};
   }
   if (format != "csv") {

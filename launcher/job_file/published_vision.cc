@@ -56,7 +56,8 @@ absl::StatusOr<Json> TranslateGeometry(Json& processor) {
   }
   return Json{{"input_size", {3, kept[0], kept[1]}},
               {"crop_pct", fraction},
-              {"crop_mode", squashes ? "squash" : "center"}};
+              {"crop_mode", squashes ? "squash" : "center"},
+              {"crop_rounding", "down"}};
 }
 
 // Turns the settings of one of transformers' image processors into those of pretrained_cfg.
@@ -69,8 +70,9 @@ absl::StatusOr<Json> TranslateProcessor(Json processor) {
   const bool normalizes = TakeOut(processor, "do_normalize") != false;
   for (const auto& [key, neutral] : {std::pair<std::string, int>{"mean", 0}, {"std", 1}}) {
     const Json values = TakeOut(processor, "image_" + key);
-    if (!normalizes || !values.is_null())
+    if (!normalizes || !values.is_null()) {
       inputs[key] = normalizes ? values : Json(Ints(3, neutral));
+    }
   }
   const Json fixed = {{"do_resize", true},          {"do_rescale", true},
                       {"do_convert_rgb", true},     {"rescale_factor", 1 / 255.0},
@@ -129,14 +131,13 @@ void TranslateLabels(Json& config, Json& inputs) {
 
 // Moves the keys of `inputs` into `config`. One that is unknown keeps its name, and so is refused.
 void TranslateInputs(Json inputs, Json& config) {
-  const Json defaults = {{"input_size", {3, 224, 224}},
-                         {"interpolation", "bicubic"},
-                         {"crop_pct", 0.875},
-                         {"crop_mode", "center"},
-                         {"mean", {0.485, 0.456, 0.406}},
+  const Json defaults = {{"input_size", {3, 224, 224}}, {"interpolation", "bicubic"},
+                         {"crop_pct", 0.875},           {"crop_mode", "center"},
+                         {"crop_rounding", nullptr},    {"mean", {0.485, 0.456, 0.406}},
                          {"std", {0.229, 0.224, 0.225}}};
   for (const auto& [key, fallback] : defaults.items()) {
     const Json value = TakeOut(inputs, key);
+    if (value.is_null() && fallback.is_null()) continue;
     config[absl::StrCat(kImagePrefix, key)] = value.is_null() ? fallback : value;
   }
   Json& size = config["image_size"] = TakeOut(config, "image_input_size");

@@ -136,14 +136,17 @@ TEST_F(Vision, AKeptHeadsLabelsNumberTheFoldersOrTheJobIsRefused) {
   EXPECT_THAT(Succeed("check job.yaml"), HasSubstr("'fc' is replaced"));
 }
 
-// tests/data/pillow/write.py wrote the inputs with timm's own transform.
-TEST_F(Vision, ATimmModelGetsTheInputsOfTimmsEvaluationTransform) {
+// tests/data/pillow/write.py wrote the inputs with timm's own transform, and those of "processor"
+// with transformers' image processor.
+TEST_F(Vision, ATimmModelGetsTheInputsOfItsEvaluationTransformOrItsProcessor) {
   const fs::path pillow = start_folder_ / "tests/data/pillow";
   FineTuneOn("format: image_folder, path: in, classes: [a, b], extensions: png");
   fs::create_directory("in");
   fs::create_directory_symlink(pillow / "images", "in/a");
-  for (const char* name : {"a1", "bilinear", "squash", "wide"}) {
-    WriteText("source/config.json", ReadText(pillow / "transforms" / name / "config.json"));
+  for (const char* name : {"a1", "bilinear", "squash", "wide", "processor"}) {
+    for (const fs::path& file : fs::directory_iterator(pillow / "transforms" / name)) {
+      WriteText("source" / file.filename(), ReadText(file));
+    }
     const std::string path = pillow / "transforms" / name / "inputs.npy";
     const Array expected = Inputs({"data={train: {format: npy, inputs: " + path +
                                    ", targets: " + path + "}, normalize: {mean: 0, std: 1}}"});
@@ -183,8 +186,10 @@ TEST_F(Vision, WhatAFolderSaysOfItsInputsIsAppliedOrRefused) {
          "bilinear"}}) {
     const DataRecord record = Must(process(processor)).record;
     EXPECT_THAT(record.input_shape, ElementsAre(3, side, side));
-    EXPECT_EQ(record.images.settings.entries(),
-              (Attrs::Map{{"crop_pct", crop_pct}, {"crop_mode", mode}, {"interpolation", filter}}));
+    EXPECT_EQ(record.images.settings.entries(), (Attrs::Map{{"crop_pct", crop_pct},
+                                                            {"crop_mode", mode},
+                                                            {"crop_rounding", "down"},
+                                                            {"interpolation", filter}}));
   }
   Must(process(R"({"size": 1, "do_normalize": false})"));
   EXPECT_NEAR(Inputs().values[2], 30 / 255.0, 1e-6);

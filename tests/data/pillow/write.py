@@ -1,4 +1,4 @@
-"""Writes test images, and what Pillow and timm make of them. Needs Pillow, NumPy and timm.
+"""Writes test images, and what Pillow, timm and transformers make of them.
 
 expected/ holds images/ after EXIF orientation and torchvision's Resize and CenterCrop. Each file in
 deep/ holds the 16-bit values of deep.npy, or their first channel. transforms/ holds timm's configs,
@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import timm
+import transformers
 from PIL import Image, ImageOps
 
 HERE = Path(__file__).parent
@@ -159,6 +160,12 @@ def write_timm(folder: Path) -> None:
         (folder / name / "config.json").write_text(json.dumps(config) + "\n")
         transform = timm.data.create_transform(**timm.data.resolve_data_config({}, inputs))
         np.save(folder / name / "inputs.npy", np.stack([transform(image) for image in images]))
+
+    target = folder / "processor"
+    processor = transformers.ConvNextImageProcessorPil(size={"shortest_edge": 9}, crop_pct=0.75)
+    processor.save_pretrained(target)
+    (target / "config.json").write_text('{"architecture": "resnet18"}\n')
+    np.save(target / "inputs.npy", np.ascontiguousarray(processor(images).pixel_values))
 
 
 def prepare(path: Path, mode: str) -> np.ndarray:

@@ -130,7 +130,8 @@ ImageTransform ChooseTransform(const FormatContext& context) {
                                                               : kDrop,
                               .cuts_to_8_bits = record.cuts_to_8_bits,
                               .squashes = is("crop_mode", "squash"),
-                              .is_bicubic = is("interpolation", "bicubic")};
+                              .is_bicubic = is("interpolation", "bicubic"),
+                              .rounds_down = is("crop_rounding", "down")};
   if (settings.Has("crop_pct")) transform.crop_pct = settings.GetFloat("crop_pct");
   // For a crop that is not square, timm scales bilinearly whatever the model says.
   if (context.fits_schema && size[0] != size[1] && !transform.squashes &&

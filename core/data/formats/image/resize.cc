@@ -41,11 +41,14 @@ struct Taps {
 };
 
 // Finds the taps of the middle `kept` of `scaled` pixels. The filter widens when the image shrinks.
-std::vector<Taps> FindTaps(int64_t source, int64_t scaled, int64_t kept, bool is_bicubic) {
+std::vector<Taps> FindTaps(int64_t source, int64_t scaled, int64_t kept,
+                           const ImageTransform& transform) {
+  const bool is_bicubic = transform.is_bicubic;
   const double step = static_cast<double>(source) / scaled;
   const double unit = std::max(step, 1.0);
   const double radius = is_bicubic ? 2 * unit : unit;
-  const double skipped = std::nearbyint((scaled - kept) / 2.0);
+  const double margin = (scaled - kept) / 2.0;
+  const double skipped = transform.rounds_down ? std::floor(margin) : std::nearbyint(margin);
   std::vector<Taps> all(kept);
   std::vector<double> heights;
   for (int64_t i = 0; i < kept; ++i) {
@@ -111,9 +114,8 @@ Raster<T> Resample(const Raster<T>& image, const ImageTransform& transform) {
   const int64_t height = transform.height;
   const int64_t width = transform.width;
   const auto [scaled_height, scaled_width] = ScaledSize(image.height, image.width, transform);
-  const std::vector<Taps> down =
-      FindTaps(image.height, scaled_height, height, transform.is_bicubic);
-  const std::vector<Taps> across = FindTaps(image.width, scaled_width, width, transform.is_bicubic);
+  const std::vector<Taps> down = FindTaps(image.height, scaled_height, height, transform);
+  const std::vector<Taps> across = FindTaps(image.width, scaled_width, width, transform);
 
   const int64_t top = down.front().first;
   const Raster<T> narrow(down.back().end() - top, width, image.channels);

@@ -20,6 +20,8 @@ struct ImageTransform {
   std::optional<double> crop_pct;
   bool squashes = false;  // Whether each axis is scaled on its own.
   bool is_bicubic = false;
+  // Whether the crop's offset is rounded down, as in transformers, or to even, as in torchvision.
+  bool rounds_down = false;
 };
 
 }  // namespace lockstep
