@@ -1,5 +1,5 @@
-// The last layer of a classifier that starts from stored weights. Its outputs must stand for the
-// same classes as the data's numbers do.
+// The last layer of a classifier. Its outputs must stand for the same classes as the data's numbers
+// do.
 
 #ifndef LOCKSTEP_CORE_TRAIN_CLASSIFIER_HEAD_H_
 #define LOCKSTEP_CORE_TRAIN_CLASSIFIER_HEAD_H_
@@ -20,6 +20,11 @@ absl::Status SettleNumClasses(const Registry& registry, const Job& job,
 // For a head that is kept: refuses class folders whose sorted order might not be the head's.
 absl::Status CheckClassOrder(const Job& job, const DataRecord& record, const Model& model,
                              Mode mode);
+
+// An image's classes are its channels. Refuses an output that is as high and wide as it has
+// channels, whose columns cross_entropy would take for the classes. A run that was trained so may
+// still resume and evaluate.
+absl::Status CheckClassAxis(const Job& job, const Column& targets, const Model& model, Mode mode);
 
 }  // namespace lockstep
 

@@ -156,6 +156,7 @@ absl::Status JobPlan::CheckBestRule() const {
 
 absl::Status JobPlan::CheckValues() const {
   if (job_.start.steps == 0) LS_TRY(CheckTextSuitsWeights(job_, data_.record, *model_));
+  LS_TRY(CheckClassAxis(job_, *data(mode())->targets, *model_, mode()));
   LS_TRY(data_.Check(model_->input_rule, model_->target_rule));
   // A run that has begun may always go on, since it cannot change its model.
   if (mode() == Mode::kTraining && job_.start.steps == 0) LS_TRY(CheckModelCanLearn(*this));

@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "core/base/file.h"
+#include "core/data/image_settings.h"
 #include "core/model/model_spec.h"
 #include "launcher/job_file/changes.h"
 #include "launcher/job_file/published_vision.h"
@@ -151,9 +152,11 @@ absl::Status DropIdleSettings(const FamilyDef& family, YamlNode& settings) {
 }
 
 Strings FindOverrides(const FamilyDef& family, const YamlNode& published, const Attrs& config) {
-  // These matter only while training, or to weights that are drawn.
+  // These matter only while training or to weights that are drawn, or they are defaults for the
+  // data, which the record keeps.
   const Patterns left_out = {{"*_pdrop", "*dropout", "initializer_range", "zero_init_residual",
-                              std::string(FamilyDef::kClasses)}};
+                              std::string(FamilyDef::kClasses), "label_names",
+                              absl::StrCat(kImagePrefix, "*")}};
   YamlNode before = {.kind = Kind::kMap};
   YamlNode after = before;
   for (const Param& param : family.params) {

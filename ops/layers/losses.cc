@@ -47,9 +47,8 @@ absl::StatusOr<LossNodes> BuildCrossEntropy(Graph& graph, const Attrs& attrs, Ac
   const int64_t classes = shape.back();
   const Shape positions(shape.begin() + 1, shape.end() - 1);
   const bool fits = SameSamples(positions, SampleOf(targets.shape()));
-  // An image's classes are its channels, even if it happens to be as wide as it has classes.
-  if (shape.size() > 2 && SampleOf(targets.shape()) == Shape(shape.begin() + 2, shape.end()) &&
-      (!fits || (shape.size() == 4 && output.channels_last))) {
+  if (!fits && shape.size() > 2 &&
+      SampleOf(targets.shape()) == Shape(shape.begin() + 2, shape.end())) {
     Ints dims(shape.size());
     std::iota(dims.begin(), dims.end(), 0);
     std::rotate(dims.begin() + 1, dims.begin() + 2, dims.end());

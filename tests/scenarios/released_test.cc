@@ -29,6 +29,24 @@ class Released : public Scenario {
                       ParseArrays(ReadText(expected_weights)), kRounding));
   }
 
+  // Evaluates the run, and makes its third step. Gives what those commands said.
+  std::string ExpectSameLosses(const std::string& job) const {
+    const Result evaluated = Lockstep("eval run --json -n 1");
+    const Result resumed = Lockstep("train --output run --resume -n 1 --set train.steps=3 " + job);
+    const std::string said = evaluated.err + resumed.err;
+    if (evaluated.code != 0 || resumed.code != 0) {
+      ADD_FAILURE() << said;
+      return said;
+    }
+    const auto loss_in = [](const std::string& text) -> double {
+      return Json::parse(text)["loss"];
+    };
+    EXPECT_NEAR(loss_in(evaluated.out), loss_in(ReadText("eval.json")), kRounding);
+    EXPECT_THAT(Field("step", "loss"),
+                ElementsAre(testing::DoubleNear(loss_in(ReadText("step-3.json")), kRounding)));
+    return said;
+  }
+
   static std::vector<Strings> Cells(const std::string& table) {
     std::vector<Strings> rows;
     for (const std::string_view line : absl::StrSplit(table, '\n', absl::SkipEmpty())) {
@@ -76,6 +94,20 @@ TEST_F(Released, AVersion1RunFolderPredicts) {
     EXPECT_EQ(actual[row].at(1), expected[row][1]);
     EXPECT_NEAR(std::stod(actual[row].at(2)), std::stod(expected[row][2]), kRounding);
   }
+}
+
+TEST_F(Released, AVersion1RunOfATimmModelKeepsItsCropItsLevelsAndItsFiles) {
+  for (const char* job : {"run", "job.yaml"}) {
+    std::filesystem::remove_all("run");
+    CopyFixture("timm_images_v1");
+    EXPECT_THAT(ExpectSameLosses(job), testing::Not(HasSubstr("is not the model"))) << job;
+  }
+}
+
+TEST_F(Released, AVersion1RunThatTookColumnsForClassesGoesOnButNoNewOneBegins) {
+  CopyFixture("pixel_classes_v1");
+  ExpectSameLosses("run");
+  ExpectRefusal("train run --output new -n 1", {"{type: permute, dims: [0, 2, 3, 1]}"});
 }
 
 TEST_F(Released, AVersion1RunKeepsTheScaleThatItsTargetsShare) {
