@@ -74,6 +74,12 @@ TEST_F(Pretrained, ARunFolderNoLongerNeedsItsSource) {
   EXPECT_EQ(Json::parse(ReadText("run/huggingface/generation_config.json"))["top_p"], 0.5);
   EXPECT_EQ(ReadText("run/huggingface/tokenizer.json"), "the tokenizer");
   EXPECT_TRUE(ReadText("run/huggingface/model.safetensors") == ReadText("whole/model.safetensors"));
+
+  // A version 1 run has no copy of those settings.
+  fs::remove("run/generation_config.json");
+  fs::remove_all("run/huggingface");
+  EXPECT_THAT(Lockstep("train run --resume -n 1 --set train.steps=5").err,
+              HasSubstr("lacks any generation_config.json"));
 }
 
 TEST_F(Pretrained, ARunResumesFromASourceThatHasMovedAndMendsAStaleExport) {
