@@ -147,11 +147,13 @@ TEST(Program, ReleasesEachPortAfterItsLastUse) {
     ports.push_back(&(region = Must(Region::OnDevice(*device, kVector.bytes()))));
   }
   std::vector<int> released;
+  const auto release = [&](int port) {
+    released.push_back(port);
+    return absl::OkStatus();
+  };
+  const auto exchange = [](double*, int64_t) { return absl::InternalError("there is none"); };
   ASSERT_OK(Must(Program::Compile(graph, *device))
-                .Run(*Must(device->NewStream("test")), {}, ports, [&](int port) {
-                  released.push_back(port);
-                  return absl::OkStatus();
-                }));
+                .Run(*Must(device->NewStream("test")), {}, ports, release, exchange));
   EXPECT_THAT(released, ElementsAre(0, 1, 4, 2, 3));
 }
 

@@ -170,8 +170,7 @@ std::map<std::string, FuzzTarget> FuzzTargets() {
       {"csv",
        {ParseCsv,
         {"a,b,y\n1.5,red,3\n-2e3,\"dark, \"\"blue\"\"\",4\n\"1,234.5\",red,5\n",
-         "\xEF\xBB\xBFSales\r\n\r\n;a;y;\r\n0;1,5;cat;\r\n1;NA;\"d\r\nog\";\r\n;;;\r\n2;1.000;cat;"
-         "\r\n",
+         "\uFEFFSales\r\n\r\n;a;y;\r\n0;1,5;cat;\r\n1;NA;\"d\r\nog\";\r\n;;;\r\n2;1.000;cat;\r\n",
          "y\tok\n1\tTrue\n2\tfalse\ny\tok\n3\tTRUE",
          "1,5;2;192.168.100.200\n2;;10.0.0.1\n3;4;e\u0301\n4;5;\u00e9\n9;11;Total\n",
          "Title\n2024-01-31,1,2\n2024-02-01,3,4\n", " a \t y\n\"b c\"  1 \n d 2\n"}}},

@@ -148,8 +148,9 @@ TEST_F(Vision, ATimmModelGetsTheInputsOfItsEvaluationTransformOrItsProcessor) {
       WriteText("source" / file.filename(), ReadText(file));
     }
     const std::string path = pillow / "transforms" / name / "inputs.npy";
-    const Array expected = Inputs({"data={train: {format: npy, inputs: " + path +
-                                   ", targets: " + path + "}, normalize: {mean: 0, std: 1}}"});
+    const Array expected =
+        Inputs({absl::StrCat("data={train: {format: npy, inputs: ", path, ", targets: ", path,
+                             "}, normalize: {mean: 0, std: 1}}")});
     EXPECT_TRUE(Close(Inputs(), expected, 1e-6)) << name;
   }
 }

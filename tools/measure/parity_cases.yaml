@@ -18,7 +18,8 @@ images:
         - {type: gelu}
         - {type: avg_pool2d, name: pooled, kernel_size: 3, stride: 2, padding: 1, ceil_mode: true}
         - {type: global_avg_pool2d, name: mean}
-        - {type: flatten, name: flat, inputs: [pooled]}
+        - {type: permute, inputs: [pooled], dims: [0, 3, 1, 2]}
+        - {type: flatten, name: flat}
         - {type: concat, inputs: [mean, flat]}
         - {type: linear, out_features: 7}
     loss: {type: cross_entropy, label_smoothing: 0.1}

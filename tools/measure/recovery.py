@@ -1,11 +1,13 @@
 """Measures what reliability costs: a lost rank, a save, reproducible mode, and the checks."""
 
 import argparse
+import math
 import ctypes
 import os
 import random
 import re
 import signal
+import struct
 import subprocess
 import sys
 import tempfile
@@ -14,7 +16,15 @@ from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean, median
 
-from runs import IMAGE_WORKLOADS, Settings, describe_machine, read_events, train, train_command
+from runs import (
+    IMAGE_WORKLOADS,
+    WORKLOADS,
+    Settings,
+    describe_machine,
+    read_events,
+    train,
+    train_command,
+)
 
 HEARTBEAT_TIMEOUT = 2
 NO_EVALUATION: Settings = {"data.eval": None, "cluster.threads": 1}
@@ -147,8 +157,21 @@ def measure_checks(program: str, job: Path, folder: Path, rounds: int) -> None:
     print(f"{job.name}, 2 ranks: the checks cost {cost}; the link check {links[0]} ms", flush=True)
 
 
+def measure_exchanges(program: str, folder: Path, rounds: int) -> None:
+    """Batch norm over the whole batch, beside groups of a rank's share, which need no exchange."""
+    base: Settings = {"train.steps": 40, "train.micro_batch_size": 16}
+    for role, shape, below in (("inputs", (256, 3, 64, 64), 256), ("targets", (256,), 10)):
+        path = folder.with_name(f"{role}.idx")
+        header = struct.pack(f">HBB{len(shape)}I", 0, 8, len(shape), *shape)
+        path.write_bytes(header + bytes(random.choices(range(below), k=math.prod(shape))))
+        base |= {"data.train.format": "idx", f"data.train.{role}": str(path)}
+    job = WORKLOADS / "resnet18.yaml"
+    cost = compare_steps(program, job, folder, base, {"train.micro_batch_size": None}, rounds)
+    print(f"{job.name}, 2 ranks: batch norm's exchanges cost {cost}", flush=True)
+
+
 def main() -> None:
-    parts = ["faults", "saves", "reproducible", "checks"]
+    parts = ["faults", "saves", "reproducible", "checks", "exchanges"]
     parser = argparse.ArgumentParser(prog="./dev bench-recovery", description=__doc__)
     parser.add_argument("parts", nargs="*", choices=parts, help="default: all")
     parser.add_argument("--lockstep", required=True, help=argparse.SUPPRESS)
@@ -176,6 +199,8 @@ def main() -> None:
         if "checks" in parts:
             for job in (cnn, mlp):
                 measure_checks(program, job, folder, rounds)
+        if "exchanges" in parts:
+            measure_exchanges(program, folder, rounds)
 
 
 if __name__ == "__main__":
