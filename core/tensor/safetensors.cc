@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 #include <set>
+#include <tuple>
 #include <vector>
 
 #include "absl/strings/str_join.h"
@@ -17,6 +18,7 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;
+constexpr int kMaxHeaderDepth = 16;  // The format itself needs 3.
 // In the order of DType.
 constexpr std::array<std::string_view, 13> kDTypeCodes = {
     "BOOL", "U8", "I8", "U16", "I16", "U32", "I32", "U64", "I64", "F16", "BF16", "F32", "F64"};
@@ -29,13 +31,18 @@ absl::Status Truncated(uint64_t needed, uint64_t present) {
 absl::StatusOr<Json> ParseHeader(std::string_view text, Metadata* metadata) {
   std::set<std::string> names;
   std::string repeated;
+  int deepest = 0;
+  // This pass keeps nothing, as a parser with a callback takes quadratic time over what it keeps.
   const auto watch = [&](int depth, Json::parse_event_t event, const Json& parsed) {
     if (depth == 1 && event == Json::parse_event_t::key && !names.insert(parsed).second) {
       repeated = parsed;
     }
-    return depth <= 3;  // A valid header nests no deeper.
+    deepest = std::max(deepest, depth);
+    return false;
   };
-  Json header = Json::parse(text, watch, /*allow_exceptions=*/false);
+  std::ignore = Json::parse(text, watch, /*allow_exceptions=*/false);
+  Json header;
+  if (deepest <= kMaxHeaderDepth) header = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!header.is_object()) return Invalid("the header is not valid JSON; save the file again");
   if (!repeated.empty()) return Invalid("the header lists '", repeated, "' twice");
   if (const auto found = header.find("__metadata__");

@@ -33,6 +33,16 @@ TEST(Safetensors, WritesSortedAlignedAndExactlyCovered) {
           "456789ab0123"));
 }
 
+// Quadratic time would take minutes.
+TEST(Safetensors, ReadsVeryManyTensors) {
+  std::string header = "{";
+  for (int i = 0; i < 50'000; ++i) {
+    absl::StrAppend(&header, "\"", i, R"(":{"dtype":"U8","shape":[0],"data_offsets":[0,0]},)");
+  }
+  header.back() = '}';
+  EXPECT_EQ(Must(ParseSafetensors(FileWith(header, ""))).size(), 50'000);
+}
+
 TEST(Safetensors, RefusesDamagedFiles) {
   const auto error = [](const std::string& header, size_t bytes) {
     return ParseSafetensors(FileWith(header, std::string(bytes, 0))).status();
