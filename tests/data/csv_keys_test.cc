@@ -179,13 +179,25 @@ TEST_F(CsvKeys, RowsWithNoTargetAreLeftOutByAKey) {
   EXPECT_TRUE(Mentions(NotesOf(data), {"a.csv:3: 2 rows with no target", "'NA'"}));
 
   const std::string classes = "x,y\n1,EU\n2,\n3,NA\n4,AS\n";
-  EXPECT_THAT(Flat(*Follow(classes, "target: y", "a.csv:3:", "missing_target: drop").train->inputs),
+  EXPECT_THAT(Flat(*Follow(classes, "target: y", "a.csv:4:", "missing_target: drop").train->inputs),
               ElementsAre(1, 4));
   EXPECT_THAT(
       Flat(*Must(Read(classes, "target: y, missing_target: drop, categorical: y")).train->inputs),
       ElementsAre(1, 3, 4));
   EXPECT_TRUE(FailsWith(Read("x,y\n1,\n", "target: y, missing_target: drop").status(),
                         {"no row has a target"}));
+}
+
+TEST_F(CsvKeys, AWordForAMissingValueIsNoClassUnlessTheJobSaysSo) {
+  for (const std::string word : {"NA", "nan", "NULL", "?"}) {
+    const std::string text = "x,y\n1,EU\n2," + word + "\n3,AS\n";
+    EXPECT_THAT(Follow(text, "target: y", "a.csv:3:", "missing_target: drop").record.class_names,
+                ElementsAre("AS", "EU"));
+    EXPECT_THAT(Follow(text, "target: y", "a.csv:3:", "categorical: ['y']").record.class_names,
+                testing::UnorderedElementsAre("AS", "EU", word));
+  }
+  EXPECT_THAT(Must(Read("x,y\n1,None\n2,+\n3,-\n", "target: y")).record.class_names,
+              ElementsAre("+", "-", "None"));
 }
 
 TEST_F(CsvKeys, ALastRowNamedTotalIsKeptOrDroppedByAKey) {

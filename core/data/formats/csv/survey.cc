@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "core/base/text.h"
 #include "core/data/formats/csv/cells.h"
@@ -17,6 +18,12 @@ constexpr size_t kMaxLabels = 100'000;
 // as categorical. So is one whose texts are mostly different, if there are enough rows to tell.
 constexpr size_t kMaxUnlistedCategories = 1000;
 constexpr int64_t kFewestRowsJudged = 20;
+
+// These words for a missing number more often name a class, as in None, Mild and Severe, or + and
+// -.
+bool IsUsualClass(std::string_view label) {
+  return label == "-" || absl::EqualsIgnoreCase(label, "none");
+}
 
 // Collects what one column holds: numbers, or the labels of classes or categories.
 class ColumnSurvey {
@@ -59,6 +66,7 @@ class ColumnSurvey {
       return Invalid(table_.LocateHeader(column_), " has no values; ", AdviseLeavingOut());
     }
     if (!is_listed_) LS_TRY(CheckIsClearlyText());
+    if (!is_listed_ && is_target_) LS_TRY(CheckNoClassIsMissing());
     if (is_target_ && labels_.size() < 2) {
       return Invalid(table_.LocateHeader(column_), " holds only ", QuoteCell(first_label_->cell),
                      "; a target needs two or more classes");
@@ -139,6 +147,16 @@ class ColumnSurvey {
     if (!has_words_) return NotPlainNumber();
     const bool is_varied = rows_ >= kFewestRowsJudged && 2 * std::ssize(labels_) > rows_;
     return is_varied && !is_target_ ? TooVaried() : absl::OkStatus();
+  }
+
+  absl::Status CheckNoClassIsMissing() const {
+    for (const auto& [label, first] : labels_) {
+      if (!IsMissing(label) || IsUsualClass(label)) continue;
+      return Invalid(table_.Locate(first.line, column_), " holds ", QuoteCell(label),
+                     "; fill it in or, to leave such rows out, set missing_target: drop. If it is ",
+                     "a class, set categorical: [", QuoteCell(name()), "]");
+    }
+    return absl::OkStatus();
   }
 
   // Notes the first label that looks like a misspelling or a missing value. It is not refused,
