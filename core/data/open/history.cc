@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/base/parallel.h"
+#include "core/base/resources.h"
 
 namespace lockstep {
 namespace {
@@ -37,31 +38,52 @@ absl::StatusOr<std::vector<uint64_t>> HashSamples(const Column& inputs, bool is_
   return hashes;
 }
 
-// Looks for the run's trained windows at every offset of the stream.
-absl::Status MarkOverlaps(const Column& inputs, const SampleHistory::Run& run,
+// Marks the samples of `part` that overlap a window that the run was trained on, at any offset of
+// the stream. It touches no other standings.
+absl::Status MarkOverlaps(const Column& inputs, const SampleHistory::Run& run, Range part,
                           std::vector<Standing>& standings) {
   const int64_t length = inputs.sample_elements();
-  if (run.window > std::ssize(standings) * length) return absl::OkStatus();
+  const int64_t margin = run.window / length + 1;
+  const int64_t begin = std::max<int64_t>(part.begin - margin, 0);
+  const int64_t end = std::min(part.end + margin, std::ssize(standings));
   uint64_t first_weight = 1;  // What a token is multiplied by when it leaves the window.
   for (int64_t i = 0; i < run.window; ++i) first_weight *= kWindowBase;
   std::vector<int32_t> recent(run.window);
   std::vector<int32_t> tokens;
   uint64_t hash = 0;
   int64_t seen = 0;
-  int64_t first_unmarked = 0;
-  for (int64_t sample = 0; sample < std::ssize(standings); ++sample) {
+  int64_t next = part.begin;  // The first sample that is unmarked and within the window's reach.
+  for (int64_t sample = begin; sample < end; ++sample) {
     LS_TRY(ReadWindow(inputs, sample, tokens));
     for (const int32_t token : tokens) {
       int32_t& oldest = recent[seen % run.window];
       hash = AppendToken(hash, token);
       if (seen >= run.window) hash -= first_weight * AppendToken(0, oldest);
       oldest = token;
-      if (++seen < run.window || !run.trained.Contains(hash)) continue;
-      first_unmarked = std::max(first_unmarked, (seen - run.window) / length);
-      while (first_unmarked <= sample) standings[first_unmarked++] = Standing::kTrained;
+      if (++seen < run.window) continue;
+      const int64_t start = begin * length + seen - run.window;
+      while (next < part.end &&
+             (standings[next] == Standing::kTrained || (next + 1) * length <= start)) {
+        ++next;
+      }
+      if (next == part.end) return absl::OkStatus();
+      // Looking a window up is the slow part, and is needless if it could mark nothing.
+      if (next > sample || !run.trained.Contains(hash)) continue;
+      while (next <= sample && next < part.end) standings[next++] = Standing::kTrained;
     }
   }
   return absl::OkStatus();
+}
+
+absl::Status MarkAllOverlaps(const Column& inputs, const SampleHistory::Run& run,
+                             std::vector<Standing>& standings) {
+  const int64_t samples = std::ssize(standings);
+  if (run.window > samples * inputs.sample_elements()) return absl::OkStatus();
+  // A part is long beside the margins that are read around it.
+  const int64_t each = 256 * (run.window / inputs.sample_elements() + 1);
+  return ParallelFor((samples + each - 1) / each, AvailableCores(), [&](int64_t i) {
+    return MarkOverlaps(inputs, run, {i * each, std::min((i + 1) * each, samples)}, standings);
+  });
 }
 
 bool IsInAny(EarlierRuns runs, SampleSet SampleHistory::Run::* set, uint64_t hash) {
@@ -92,7 +114,7 @@ absl::StatusOr<std::vector<Standing>> FindStandings(const Column& inputs, bool i
                                                                                 : Standing::kNew);
   }
   for (const SampleHistory::Run& run : earlier) {
-    if (is_stream && run.window > 0) LS_TRY(MarkOverlaps(inputs, run, standings));
+    if (is_stream && run.window > 0) LS_TRY(MarkAllOverlaps(inputs, run, standings));
   }
   return standings;
 }
