@@ -79,8 +79,9 @@ TensorView AddRows(const TensorView& table, int64_t rows, std::vector<float>& va
 }  // namespace
 
 absl::StatusOr<StoredWeights> StoredWeights::Open(const Registry& registry, const ModelSpec& spec,
-                                                  InputFiles& files) {
+                                                  InputFiles& files, bool refits) {
   StoredWeights stored;
+  stored.refits_ = refits;
   if (!spec.family.empty()) {
     LS_TRY_ASSIGN(stored.family_, At(spec.origin, registry.Find<FamilyDef>(spec.family)));
   }
@@ -120,14 +121,36 @@ TensorShapes StoredWeights::Shapes() const {
   return shapes;
 }
 
+std::optional<std::string> StoredWeights::FindNewHead(const Model& model) const {
+  if (family_ != nullptr) {
+    if (family_->head.empty()) return std::nullopt;
+    const std::optional<int64_t> had = family_->CountClasses(Shapes());
+    if (!had || *had == model.layers.back().output.back()) return std::nullopt;
+    return family_->head;
+  }
+  if (!refits_ || model.variables.empty()) return std::nullopt;
+  const std::string& last = model.variables.back().name;
+  const std::string head = last.substr(0, last.rfind('.'));
+  const auto wanted = std::ranges::find(model.variables, head + ".weight", &Variable::name);
+  if (wanted == model.variables.end() || !tensors_.contains(wanted->name)) return std::nullopt;
+  // A weight's first axis counts its layer's outputs.
+  const Shape& had = tensors_.at(wanted->name).spec.shape;
+  const Shape& has = wanted->spec.shape;
+  if (had.size() < 2 || has.size() < 2 || had == has || SampleOf(had) != SampleOf(has))
+    return std::nullopt;
+  return head;
+}
+
 std::optional<std::string> StoredWeights::DescribeNewHead(const Model& model) const {
-  if (family_ == nullptr || family_->head.empty()) return std::nullopt;
-  const std::optional<int64_t> had = family_->CountClasses(Shapes());
-  const int64_t has = model.layers.back().output.back();
-  if (!had || *had == has) return std::nullopt;
-  return absl::StrCat("the pretrained model has ", FormatCount(*had), " classes and this job has ",
-                      FormatCount(has), ", so its head '", family_->head,
-                      "' is replaced by an untrained one");
+  const std::optional<std::string> head = FindNewHead(model);
+  if (!head) return std::nullopt;
+  if (family_ == nullptr) {
+    return absl::StrCat("layer '", *head, "' has another number of outputs than in ", source_,
+                        ", so it is replaced by an untrained one");
+  }
+  return absl::StrCat("the pretrained model has ", FormatCount(*family_->CountClasses(Shapes())),
+                      " classes and this job has ", FormatCount(model.layers.back().output.back()),
+                      ", so its head '", *head, "' is replaced by an untrained one");
 }
 
 absl::StatusOr<HostWeights> StoredWeights::Read(const Model& model, const StateLayout& layout,
@@ -135,9 +158,8 @@ absl::StatusOr<HostWeights> StoredWeights::Read(const Model& model, const StateL
   ReadOptions options = {.seed = seed};
   if (family_ != nullptr) {
     options.advice = "check model.config and the shape of the data, or choose other weights";
-    if (DescribeNewHead(model))
-      options.drawn = {family_->head + ".weight", family_->head + ".bias"};
   }
+  if (const auto head = FindNewHead(model)) options.drawn = {*head + ".weight", *head + ".bias"};
   NamedTensors tensors = tensors_;
   std::deque<std::vector<float>> grown;
   for (const std::string& name : family_ != nullptr ? family_->token_tables : Strings()) {

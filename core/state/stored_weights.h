@@ -21,14 +21,14 @@ class StoredWeights {
     return !spec.weights.empty() || !spec.pretrained.empty();
   }
 
-  // Reads only the headers. The registry must outlive the result.
+  // Reads only the headers. The registry must outlive the result. If the job `refits` a list of
+  // layers to another task, the last layer with weights counts as its head.
   static absl::StatusOr<StoredWeights> Open(const Registry& registry, const ModelSpec& spec,
-                                            InputFiles& files);
+                                            InputFiles& files, bool refits = false);
 
   TensorShapes Shapes() const;
 
-  // Gives a note for the user if `model` has another number of classes than this pretrained
-  // classifier.
+  // Gives a note for the user if the head of `model` has another number of outputs than this one.
   std::optional<std::string> DescribeNewHead(const Model& model) const;
 
   // A new head is drawn from the seed, and a larger vocabulary gains rows. Any other difference
@@ -38,8 +38,11 @@ class StoredWeights {
 
  private:
   absl::Status AddFile(const std::string& path, InputFiles& files);
+  // Gives the head's name if it cannot take the stored one's weights.
+  std::optional<std::string> FindNewHead(const Model& model) const;
 
   std::string source_;
+  bool refits_ = false;
   const FamilyDef* family_ = nullptr;
   int64_t vocabulary_size_ = 0;
   Patterns frozen_;

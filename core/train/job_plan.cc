@@ -25,7 +25,8 @@ absl::StatusOr<std::unique_ptr<JobPlan>> JobPlan::Create(const Registry& registr
 absl::Status JobPlan::OpenFiles(InputFiles& files) {
   LS_TRY_ASSIGN(data_, JobData::Open(job_.data, job_.seed, mode() == Mode::kTraining, files));
   if (StoredWeights::AreNamedBy(job_.model) && job_.start.steps == 0) {
-    LS_TRY_ASSIGN(stored_weights_, StoredWeights::Open(registry_, job_.model, files));
+    const bool refits = job_.data.refits && mode() == Mode::kTraining;
+    LS_TRY_ASSIGN(stored_weights_, StoredWeights::Open(registry_, job_.model, files, refits));
   }
   return SettleNumClasses(registry_, job_, stored_weights_, data_);
 }

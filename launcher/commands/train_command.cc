@@ -1,6 +1,7 @@
 #include <filesystem>
 
 #include "core/base/text.h"
+#include "core/data/open/saved_record.h"
 #include "core/state/stored_weights.h"
 #include "launcher/commands/commands.h"
 #include "launcher/commands/training_run.h"
@@ -65,10 +66,12 @@ absl::StatusOr<PreparedRun> Prepare(Registry& registry, const JobOptions& job,
   run.join_request = JoinRequestOf(registry, run.checked, as_written, run.fingerprints);
   run.join_request.facts.push_back({"--profile", options.profile ? "on" : "off"});
   const Job& planned = run.checked.file.job;
-  const StartingPoint own = {run.resumption.IsFinished(*run.checked.plan), planned.start,
+  const StartingPoint own = {run.resumption.IsFinished(*run.checked.plan),
+                             planned.start,
                              planned.train.micro_batch_size.value_or(0),
                              planned.train.auto_micro_batch_size.value_or(0),
-                             planned.train.groups_follow_ranks};
+                             planned.train.groups_follow_ranks,
+                             RecordToOffer(*run.checked.plan)};
   run.join_request.starting_point = EncodeMessage(own);
   run.join_request.progress = own.is_finished ? INT64_MAX : own.position.steps;
   if (run.resumption.checkpoint())
@@ -90,7 +93,15 @@ absl::Status FollowLeader(const Registry& registry, const Machine& machine,
   };
   adopt("micro_batch_size", start.micro_batch_size, train.micro_batch_size);
   adopt("auto_micro_batch_size", start.auto_micro_batch_size, train.auto_micro_batch_size);
-  return AdoptAgreement(registry, machine.assignment().agreement, run.checked);
+  const DataRecord& own = run.checked.plan->data().record;
+  const bool takes_record = !start.record.empty() && start.record != SummarizeRecord(own);
+  if (takes_record) {
+    LS_TRY(ReplaceSavedRecord(start.record, own, run.checked.files));
+    file.job.data.resumes = true;
+  }
+  LS_TRY(AdoptAgreement(registry, machine.assignment().agreement, run.checked));
+  if (takes_record) run.fingerprints = run.checked.plan->FingerprintData();
+  return absl::OkStatus();
 }
 
 void Announce(const PreparedRun& run, const TrainFlags& options, const Machine& machine) {

@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_join.h"
 #include "core/base/hash.h"
+#include "core/data/open/saved_record.h"
 #include "launcher/system/process.h"
 
 namespace lockstep {
@@ -71,6 +72,12 @@ JoinRequest Compose(const CheckedSetup& setup, const Facts& facts) {
 
 }  // namespace
 
+std::string RecordToOffer(const JobPlan& plan) {
+  constexpr size_t kMostBytes = 2 << 20;  // Half of what a message to the coordinator may hold.
+  const std::string summary = plan.job().start.steps > 0 ? SummarizeRecord(plan.data().record) : "";
+  return summary.size() <= kMostBytes ? summary : "";
+}
+
 JoinRequest JoinRequestOf(const CheckedSetup& setup, const std::string& command) {
   return Compose(
       setup, setup.placement.is_cluster() ? FactsOf(setup, setup.file.resolved, command) : Facts());
@@ -84,11 +91,19 @@ JoinRequest JoinRequestOf(const Registry& registry, const CheckedJob& checked,
   Facts facts = FactsOf(checked, as_written, plan.mode() == Mode::kTraining ? "train" : "eval");
   for (const auto& [key, hash] : fingerprints)
     Set(facts, key, hash, plan.job().data.FileOf(key).path);
+  // The fingerprint of scaled targets includes the scale, which a machine may yet take from the
+  // leader. Column's own covers only the stored values.
+  for (const auto& [key, mode] : {std::pair{"data.train.targets", Mode::kTraining},
+                                  {"data.eval.targets", Mode::kEvaluation}}) {
+    if (!plan.data().record.target_normalization || !fingerprints.contains(key)) continue;
+    facts.at(key).value = FormatHash(plan.data(mode)->targets->Column::Fingerprint());
+  }
 
   // One machine may read a run's data.json where another, which lacks it, learns from the data.
   const std::string& record = plan.job().data.record;
   Set(facts, "the run's classes and statistics",
-      FormatHash(HashBytes(FormatDataRecord(plan.data().record))),
+      RecordToOffer(plan).empty() ? FormatHash(HashBytes(FormatDataRecord(plan.data().record)))
+                                  : "",
       record.empty() ? "what is learned without a run's data.json" : record);
 
   Facts unused;

@@ -11,6 +11,11 @@
 
 namespace lockstep {
 
+// A machine that resumes a run offers a summary of its data record, which the others follow if that
+// machine leads. Gives an empty string if there is none or it is too large. The records must then
+// be equal.
+std::string RecordToOffer(const JobPlan& plan);
+
 // `command` describes whatever else the machines were asked to do. A job on one machine has no
 // facts, as there is nothing to compare them with.
 JoinRequest JoinRequestOf(const CheckedSetup& setup, const std::string& command);

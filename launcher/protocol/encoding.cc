@@ -508,12 +508,13 @@ pb::StartingPoint ToProto(const StartingPoint& from) {
   to.set_micro_batch_size(from.micro_batch_size);
   to.set_auto_micro_batch_size(from.auto_micro_batch_size);
   to.set_groups_follow_ranks(from.groups_follow_ranks);
+  to.set_record(from.record);
   return to;
 }
 
 StartingPoint FromProto(const pb::StartingPoint& from) {
-  return {from.is_finished(), FromProto(from.position()), from.micro_batch_size(),
-          from.auto_micro_batch_size(), from.groups_follow_ranks()};
+  return {from.is_finished(),           FromProto(from.position()), from.micro_batch_size(),
+          from.auto_micro_batch_size(), from.groups_follow_ranks(), from.record()};
 }
 
 pb::RoundPlan ToProto(const RoundPlan& from) {

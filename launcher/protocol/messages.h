@@ -186,6 +186,7 @@ struct StartingPoint {
   int64_t micro_batch_size = 0;
   int64_t auto_micro_batch_size = 0;
   bool groups_follow_ranks = false;
+  std::string record;  // See RecordToOffer.
 };
 
 // What a machine that comes late must know of the round that is under way.

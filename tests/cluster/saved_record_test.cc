@@ -41,5 +41,18 @@ TEST_F(RecordOnMachines, AllNeedTheRunsRecordAndThenHoldOutTheSameSamples) {
   EXPECT_EQ(ReadText("run-b/data.json"), record);
 }
 
+// This run's two targets share one std, where a new run would measure one for each.
+TEST_F(RecordOnMachines, OneWithAnEmptyFolderFollowsAVersion1Run) {
+  CopyFixture("two_targets_v1");
+  Job machines;
+  for (const char* host : {"a", "b"}) {
+    machines[host] = Start(host, "train job.yaml --nodes 2 -n 1 --resume --set train.steps=8");
+  }
+  ExpectAllExit(machines, 0);
+  EXPECT_EQ(ReadText("run-b/data.json"), ReadText("run/data.json"));
+  EXPECT_TRUE(Close(ParseArrays(ReadText("run-b/model.safetensors")),
+                    ParseArrays(ReadText("expected/step-8.safetensors")), 1e-4));
+}
+
 }  // namespace
 }  // namespace lockstep::test

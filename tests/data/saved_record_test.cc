@@ -114,13 +114,13 @@ TEST_F(SavedRecord, DataThatTheRecordCannotReadIsRefusedUntilItIsRefitted) {
         {"x,z,town,y\n0,1,Bonn,ant\n4,2,Kiel,bee\n", "without the column 'z'"},
         {"town,y\nBonn,ant\nKiel,bee\n", "'x'"}}) {
     WriteText("a.csv", rows);
-    EXPECT_TRUE(FailsWith(OpenAfterRun(kTable).status(), {cause, "data.refit: true"})) << rows;
+    EXPECT_TRUE(FailsWith(OpenAfterRun(kTable).status(), {cause, "weights=null"})) << rows;
     EXPECT_OK(OpenAfterRun(absl::StrCat(kTable, "refit: true")).status());
   }
   WriteText("a.csv", "x,town,y\n0,Bonn,ant\n4,Kiel,bee\n");
   for (const char* key : {"categorical: x", "exclude: x"}) {
     const auto keys = absl::StrCat("train: {format: csv, path: a.csv, target: y, ", key, "}");
-    EXPECT_TRUE(FailsWith(OpenAfterRun(keys).status(), {"'x'", "data.refit"})) << key;
+    EXPECT_TRUE(FailsWith(OpenAfterRun(keys).status(), {"'x'", "weights=null"})) << key;
   }
   WriteSamples({1, 2});
   EXPECT_TRUE(FailsWith(OpenAfterRun(kArrays).status(), {"the data is npy", "data.refit"}));
@@ -198,6 +198,29 @@ TEST_F(SavedRecord, TrainedTextIsFoundWhenItHasMovedOrIsCutToAnotherLength) {
     const Samples held_out = In(Must(OpenAfterRun(keys(length))).eval);
     EXPECT_GE(held_out.size(), 32);
     for (const double token : held_out) EXPECT_FALSE(trained.contains(token)) << token;
+  }
+}
+
+TEST_F(SavedRecord, ALongStreamHoldsOutExactlyTheWindowsWithNoTrainedToken) {
+  const auto keys = [](int length, double split) {
+    return absl::StrCat("train: {format: tokens, path: t.bin, sequence_length: ", length,
+                        "}, eval: {split: ", split, "}");
+  };
+  const auto write_tokens = [](int first) {
+    const Floats ids = Count(first, 7301);
+    WriteText("t.bin", EncodeIntegers(Ints(ids.begin(), ids.end()), 2));
+  };
+  write_tokens(100);
+  const Samples trained = In(Run(keys(6, 0.5)).train);
+  for (const auto& [first, length] : {std::pair{99, 2}, {100, 4}, {92, 7}}) {
+    write_tokens(first);
+    Samples expected;
+    for (int start = first; start + length <= 7300; start += length) {
+      const Floats window = Count(start, start + length);
+      const auto is_trained = [&](double token) { return trained.contains(token); };
+      if (std::ranges::none_of(window, is_trained)) expected.insert(window.begin(), window.end());
+    }
+    EXPECT_EQ(In(Must(OpenAfterRun(keys(length, 0.9))).eval), expected) << length;
   }
 }
 

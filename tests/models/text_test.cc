@@ -89,10 +89,7 @@ TEST_F(TextModel, AStopSignalEndsTheWaitForPythonAndPythonToo) {
 }
 
 TEST_F(TextModel, AVersion1RunKeepsItsBytes) {
-  const fs::path fixture = start_folder_ / "tests/fixtures/text_bytes_v1";
-  for (const auto& [path, bytes] : FolderContents(fixture)) {
-    if (!fs::is_directory(path)) WriteText(fs::path(path).lexically_relative(fixture), bytes);
-  }
+  CopyFixture("text_bytes_v1");
   EXPECT_NEAR(Json::parse(Succeed("eval run --json -n 1")).at("loss"),
               Json::parse(ReadText("eval.json")).at("loss"), 1e-5);
   EXPECT_EQ(Succeed("generate run --prompt the --temperature 0 --max-new-tokens 4"),

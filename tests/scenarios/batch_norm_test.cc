@@ -63,11 +63,7 @@ TEST_F(GlobalBatchNorm, ABadLinkInMidRunIsCaughtAndChangesNoLoss) {
 }
 
 TEST_F(GlobalBatchNorm, AVersion1RunKeepsTheGroupsThatItHad) {
-  const std::filesystem::path fixture = start_folder_ / "tests/fixtures/batch_norm_v1";
-  for (const auto& [path, bytes] : FolderContents(fixture)) {
-    if (!std::filesystem::is_directory(path))
-      WriteText(std::filesystem::path(path).lexically_relative(fixture), bytes);
-  }
+  CopyFixture("batch_norm_v1");
   ResumeToEnd(3, "--set train.steps=8");
   ResumeToEnd(3, "");  // From a checkpoint of today's format.
   EXPECT_TRUE(Close(ParseArrays(ReadText("run/model.safetensors")),

@@ -107,11 +107,7 @@ TEST_F(Learnability, AResumeCannotBringALossThatTheModelCannotSuit) {
 }
 
 TEST_F(Learnability, AnEarlierReleasesRunWithALastSigmoidEvaluatesPredictsAndResumes) {
-  const std::filesystem::path fixture = start_folder_ / "tests/fixtures/sigmoid_v1";
-  for (const auto& [path, bytes] : FolderContents(fixture)) {
-    if (!std::filesystem::is_directory(path))
-      WriteText(std::filesystem::path(path).lexically_relative(fixture), bytes);
-  }
+  CopyFixture("sigmoid_v1");
   EXPECT_NEAR(Json::parse(Lockstep("eval run --json -n 1").out).at("loss"),
               Json::parse(ReadText("eval.json")).at("loss"), 1e-6);
   EXPECT_EQ(CountOf("\n", Lockstep("predict run --inputs a.csv").out), 13);

@@ -12,14 +12,6 @@ class Released : public Scenario {
   // Another build or processor may round differently.
   static constexpr double kRounding = 1e-4;
 
-  void CopyFixture(const std::string& name) const {
-    const std::filesystem::path fixture = start_folder_ / "tests/fixtures" / name;
-    for (const auto& [path, bytes] : FolderContents(fixture)) {
-      if (!std::filesystem::is_directory(path))
-        WriteText(std::filesystem::path(path).lexically_relative(fixture), bytes);
-    }
-  }
-
   void ExpectResume(const std::string& job, int step, const std::string& expected_weights) const {
     NoteRanks(2);
     const Result result = Lockstep("train --output run --resume -n 2 " + job);

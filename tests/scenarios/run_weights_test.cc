@@ -94,10 +94,36 @@ TEST_F(RunsWeights, TheAdviceForRowsThatTheyCannotReadWorks) {
   Succeed(next + " --set data.refit=true");
   WriteText("a.csv", "u,town,y\n1,Bonn,ant\n2,Kiel,bee\n3,Ulm,bee\n");
   ExpectRefusal(next, {"a.csv:4: column 'town'", "--set model.weights=null"});
+  EXPECT_THAT(Lockstep(next).err, testing::Not(HasSubstr("refit")));
   Succeed(next + " --set model.weights=null");
   WriteText("a.csv", "u,v,town,y\n1,5,Bonn,ant\n2,6,Kiel,bee\n");
   ExpectRefusal(next, {"column 'v'", "data.train.exclude"});
   Succeed(next + " --set data.train.exclude=v");
+}
+
+TEST_F(RunsWeights, ARefitToMoreClassesKeepsAllButTheLastLayer) {
+  WriteText("a.csv", "u,y\n1,ant\n2,bee\n");
+  WriteText("job.yaml", R"(
+data: {train: {format: csv, path: a.csv, target: y}}
+model: {layers: [{type: linear, out_features: 4}, {type: linear, out_features: 2}]}
+loss: {type: cross_entropy}
+optimizer: {type: sgd, lr: 0.1}
+train: {batch_size: 2, steps: 2}
+)");
+  const Arrays before = Train(1);
+  const std::string next = absl::StrCat("train run --output new --set seed=1", kStandsStill);
+  const std::string wider = " --set model.layers.1.out_features=3";
+  ExpectRefusal(next + wider, {"tensor '1.weight'"});
+
+  WriteText("a.csv", "u,y\n1,ant\n2,bee\n3,cow\n");
+  ExpectRefusal(next, {"'cow'", "data.refit: true"});
+  const std::string refit = next + " --set data.refit=true";
+  ExpectRefusal(refit, {"give the last layer more outputs"});
+  EXPECT_TRUE(Mentions(Succeed(refit + wider).err, {"layer '1'", "untrained"}));
+  const Arrays after = ParseArrays(ReadText("new/model.safetensors"));
+  EXPECT_TRUE(Close({{"first", after.at("0.weight")}}, {{"first", before.at("0.weight")}}, 1e-6));
+  Succeed("train new --resume -n 1 --set train.steps=2");
+  EXPECT_THAT(Succeed("predict new --inputs p.csv").out, HasSubstr("probability_cow"));
 }
 
 TEST_F(RunsWeights, AnotherSeedAndOtherOrderAreEvaluatedOnTheSameSamples) {

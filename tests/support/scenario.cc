@@ -192,6 +192,14 @@ std::vector<Json> Scenario::Events(const std::string& kind, const std::string& f
   return events;
 }
 
+void Scenario::CopyFixture(const std::string& name) const {
+  const std::filesystem::path fixture = start_folder_ / "tests/fixtures" / name;
+  for (const auto& [path, bytes] : FolderContents(fixture)) {
+    if (!std::filesystem::is_directory(path))
+      WriteText(std::filesystem::path(path).lexically_relative(fixture), bytes);
+  }
+}
+
 std::string Scenario::Plugin(const std::string& name) const {
   if (!std::filesystem::exists(name))
     std::filesystem::create_symlink(start_folder_ / "tests/sim" / name, name);

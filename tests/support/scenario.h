@@ -73,6 +73,9 @@ class Scenario : public InTempFolder {
   // A classifier of 4 numbers into 3 classes, in batches of 4. Its lines are numbered below.
   static void WriteClassifier(int64_t samples);
 
+  // Copies the files in tests/fixtures/NAME to the current folder.
+  void CopyFixture(const std::string& name) const;
+
   // A path to one of tests/sim's plugins, with no space in it.
   std::string Plugin(const std::string& name) const;
   // Sets LOCKSTEP_SIM, and gives the arguments that take the simulated device.

@@ -1,5 +1,7 @@
 #include "core/data/open/saved_record.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <set>
 
@@ -9,6 +11,7 @@
 namespace lockstep {
 namespace {
 
+constexpr std::string_view kSavedRecordKey = "saved record";
 constexpr std::string_view kRefitAdvice =
     "to use the weights for another task, set data.refit: true";
 
@@ -98,8 +101,29 @@ absl::StatusOr<DataRecord> OpenSavedRecord(const DataSpec& spec, bool trains, In
     LS_TRY_ASSIGN(const DataRecord record, ReadSavedRecord(spec, trains, complete));
     return write(FormatDataRecord(record));
   };
-  LS_TRY_ASSIGN(const auto file, files.Derive("saved record", write_record));
+  LS_TRY_ASSIGN(const auto file, files.Derive(kSavedRecordKey, write_record));
   return ParseDataRecord(file->bytes());
+}
+
+std::string SummarizeRecord(DataRecord record) {
+  record.history = {};
+  record.tokenizer = {};
+  return FormatDataRecord(record);
+}
+
+absl::Status ReplaceSavedRecord(std::string_view summary, const DataRecord& own,
+                                InputFiles& files) {
+  LS_TRY_ASSIGN(DataRecord record, ParseDataRecord(summary));
+  record.history = own.history;
+  record.tokenizer = own.tokenizer;
+  InputFiles fresh;
+  const auto write_record = [&](ByteSink write) { return write(FormatDataRecord(record)); };
+  LS_TRY(fresh.Derive(kSavedRecordKey, write_record).status());
+  const auto& [name, file] = *fresh.descriptors().begin();
+  Fd copy(fcntl(file.get(), F_DUPFD_CLOEXEC, 0));
+  if (!copy.valid()) return SystemError("cannot keep the run's data record");
+  files.Adopt(name, std::move(copy));
+  return absl::OkStatus();
 }
 
 absl::Status CheckRecordSuits(const DataSpec& spec, const DataRecord& saved,
@@ -109,8 +133,11 @@ absl::Status CheckRecordSuits(const DataSpec& spec, const DataRecord& saved,
   absl::Status problem =
       opened.ok() ? CheckNothingIsLost(spec, saved, *opened, alone) : opened.status();
   if (problem.ok()) return problem;
+  // A refit cannot give the first layer more or fewer inputs.
+  const bool can_refit = !alone || alone->CountFeatureElements() == saved.CountFeatureElements();
   return Invalid(problem.message(), ". The weights keep what they were trained with (", spec.record,
-                 "); to start without them, pass --set model.weights=null; ", kRefitAdvice);
+                 "); to start without them, pass --set model.weights=null", can_refit ? "; " : "",
+                 can_refit ? kRefitAdvice : "");
 }
 
 }  // namespace lockstep

@@ -18,6 +18,12 @@ absl::StatusOr<DataRecord> OpenSavedRecord(
     const DataSpec& spec, bool trains, InputFiles& files,
     absl::FunctionRef<void(DataRecord&)> complete = [](DataRecord&) {});
 
+// Formats the parts of `record` that say how stored values become a model's inputs and targets.
+std::string SummarizeRecord(DataRecord record);
+
+// Makes OpenSavedRecord give the record of that `summary`, with the other parts taken from `own`.
+absl::Status ReplaceSavedRecord(std::string_view summary, const DataRecord& own, InputFiles& files);
+
 // Refuses training data of which `saved` would lose something. `opened` is that data as it was read
 // by `saved`. `alone` is the record that it gives by itself, if it is valid by itself.
 absl::Status CheckRecordSuits(const DataSpec& spec, const DataRecord& saved,
