@@ -1,5 +1,6 @@
 #include "core/data/batch_loader.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "core/base/parallel.h"
@@ -62,6 +63,9 @@ absl::StatusOr<Region*> BatchLoader::Next() {
 }
 
 absl::Status BatchLoader::LoadAll() {
+  // With nothing to load, the loop would never wait, and never learn that it must stop.
+  const auto is_idle = [&](int64_t size) { return source_.share.Samples(size).size() == 0; };
+  if (std::ranges::all_of(source_.sampler.BatchSizes(), is_idle)) return absl::OkStatus();
   for (int64_t step = source_.steps.begin; step < source_.steps.end; ++step) {
     const GlobalBatch batch = source_.sampler.BatchAt(step);
     const int64_t size = batch.positions.size();
