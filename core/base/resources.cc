@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdlib>
 #include <filesystem>
 #include <optional>
@@ -53,6 +54,11 @@ int64_t CoresInAffinityMask() {
   return CPU_COUNT_S(sizeof(mask), mask.data());
 }
 
+std::atomic<int>& OwnShareOfCores() {
+  static std::atomic<int> cores = AvailableCores();
+  return cores;
+}
+
 }  // namespace
 
 std::optional<int64_t> CoreQuota(const std::string& root) {
@@ -71,6 +77,9 @@ int AvailableCores(const std::string& root) {
   return static_cast<int>(
       std::clamp<int64_t>(CoreQuota(root).value_or(INT64_MAX), 1, CoresInAffinityMask()));
 }
+
+void SetShareOfCores(int cores) { OwnShareOfCores() = cores; }
+int ShareOfCores() { return OwnShareOfCores(); }
 
 uint64_t AvailableMemory(const std::string& root) {
   struct sysinfo info{};

@@ -16,6 +16,10 @@ std::optional<int64_t> CoreQuota(const std::string& root = "");
 // Returns the number of cores in the affinity mask, capped by that quota, and at least 1.
 int AvailableCores(const std::string& root = "");
 
+// Processes that run under one limit divide it. The share is AvailableCores until it is set.
+void SetShareOfCores(int cores);
+int ShareOfCores();
+
 // Returns the size of memory and swap in bytes, capped by the cgroup's limit.
 uint64_t AvailableMemory(const std::string& root = "");
 

@@ -84,10 +84,6 @@ uint64_t Column::HashSample(int64_t sample) const {
   return hash;
 }
 
-int ThreadsFor(const Column& column) {
-  if (!column.decodes()) return 1;
-  static const int cores = AvailableCores();
-  return cores;
-}
+int ThreadsFor(const Column& column) { return column.decodes() ? ShareOfCores() : 1; }
 
 }  // namespace lockstep

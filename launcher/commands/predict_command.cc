@@ -87,8 +87,8 @@ absl::StatusOr<Prediction> PreparePrediction(Registry& registry, const JobOption
                                    .sample = SampleOf(column.shape())}));
   LS_TRY(column.Check(prediction.predictor->model().input_rule));
   const bool has_groups = !prediction.predictor->model().mixes_samples.empty();
-  prediction.batch_size =
-      has_groups ? GroupSize(job.train) : std::min(MicroBatchLimit(job.train), kMaxBatch);
+  prediction.batch_size = has_groups ? std::min(GroupSize(job.train), column.shape().front())
+                                     : std::min(MicroBatchLimit(job.train), kMaxBatch);
   SayWhichWeights(job.model);
   return prediction;
 }

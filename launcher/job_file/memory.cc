@@ -1,6 +1,8 @@
 #include "launcher/job_file/memory.h"
 
+#include <algorithm>
 #include <bit>
+#include <optional>
 
 #include "core/base/resources.h"
 #include "core/base/text.h"
@@ -12,16 +14,30 @@ namespace {
 // Libraries take some of a device's memory for themselves.
 constexpr double kUsableShare = 0.8;
 
-// To be added to advice on the size of micro-batches.
-std::string WarnOfGroups(const JobPlan& plan) {
-  const std::string& layer = plan.model().mixes_samples;
-  if (layer.empty()) return "";
-  return absl::StrCat(", which changes the result, as layer '", layer,
-                      "' normalizes each micro-batch of a given size alone");
+// Advises micro-batches of `size`, unless the model cannot train on so few samples.
+std::optional<std::string> TryMicroBatches(const JobPlan& plan, int64_t size) {
+  const Model& model = plan.model();
+  if (size < (model.needs_several_samples.empty() ? 1 : 2)) return std::nullopt;
+  const std::string advice = absl::StrCat("set train.micro_batch_size: ", size);
+  if (model.mixes_samples.empty()) return advice;
+  return absl::StrCat(advice, ", which changes the result, as layer '", model.mixes_samples,
+                      "' then normalizes groups of ", Plural(size, "sample"));
 }
 
-std::string TryMicroBatches(const JobPlan& plan, int64_t size) {
-  return absl::StrCat("set train.micro_batch_size: ", size, WarnOfGroups(plan));
+// Advises micro-batches with which a rank that needs `needed` bytes would fit in `available`.
+std::optional<std::string> FitMicroBatches(const JobPlan& plan, const MemoryEstimate& memory,
+                                           uint64_t needed, uint64_t available) {
+  // Several micro-batches need one more copy of the gradient.
+  const double room =
+      kUsableShare * available - (needed - memory.activations) - plan.layout().trained_bytes();
+  const double size = std::max(0.0, room / memory.activations * plan.micro_batch_size());
+  return TryMicroBatches(plan, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(size))));
+}
+
+// Advises micro-batches of half the size, if that frees more than their extra gradient takes.
+std::optional<std::string> HalveMicroBatches(const JobPlan& plan, const MemoryEstimate& memory) {
+  if (memory.activations / 2 <= plan.layout().trained_bytes()) return std::nullopt;
+  return TryMicroBatches(plan, plan.micro_batch_size() / 2);
 }
 
 uint64_t OnDevice(const MemoryEstimate& memory) { return memory.total() - memory.snapshot; }
@@ -29,11 +45,11 @@ uint64_t OnDevice(const MemoryEstimate& memory) { return memory.total() - memory
 absl::Status CheckHostMemory(const JobPlan& plan, int local_ranks, const MemoryEstimate& memory,
                              bool holds_all) {
   const uint64_t needed = holds_all ? memory.total() : memory.snapshot;
-  const uint64_t available = AvailableMemory();
+  const uint64_t available = AvailableMemory(SystemRoot());
   if (needed <= available / local_ranks) return absl::OkStatus();
   std::string advice = needed <= available ? "use fewer ranks" : "use a smaller model";
   if (holds_all && 2 * memory.activations > needed)
-    advice = "lower train.micro_batch_size" + WarnOfGroups(plan);
+    advice = FitMicroBatches(plan, memory, needed, available / local_ranks).value_or(advice);
   return Invalid("the job needs ", FormatBytes(needed), " per rank on ",
                  Plural(local_ranks, "rank"), " but the machine has ", FormatBytes(available), "; ",
                  advice);
@@ -42,16 +58,11 @@ absl::Status CheckHostMemory(const JobPlan& plan, int local_ranks, const MemoryE
 absl::Status CheckDeviceMemory(const JobPlan& plan, const MemoryEstimate& memory,
                                const std::string& device, uint64_t available, int64_t ranks) {
   if (OnDevice(memory) <= available / ranks) return absl::OkStatus();
-  // Several micro-batches need one more copy of the gradient.
-  const double room = kUsableShare * available / ranks - (OnDevice(memory) - memory.activations) -
-                      plan.layout().trained_bytes();
-  const auto size = static_cast<int64_t>(room / memory.activations * plan.micro_batch_size());
-  return Invalid(
-      "the job needs ", FormatBytes(OnDevice(memory) * ranks), " for ", Plural(ranks, "rank"),
-      " on ", device, ", which has ", FormatBytes(available), "; ",
-      size >= 1   ? TryMicroBatches(plan, static_cast<int64_t>(std::bit_floor<uint64_t>(size)))
-      : ranks > 1 ? "use fewer ranks"
-                  : "use a smaller model");
+  return Invalid("the job needs ", FormatBytes(OnDevice(memory) * ranks), " for ",
+                 Plural(ranks, "rank"), " on ", device, ", which has ", FormatBytes(available),
+                 "; ",
+                 FitMicroBatches(plan, memory, OnDevice(memory), available / ranks)
+                     .value_or(ranks > 1 ? "use fewer ranks" : "use a smaller model"));
 }
 
 absl::Status CheckEstimate(const JobPlan& plan, const MemoryEstimate& memory,
@@ -85,15 +96,19 @@ int FewestRanksThatFit(const JobPlan& plan, const Inventory& inventory, int loca
   return 1;
 }
 
+std::string HowToNeedLessMemory(const JobPlan& plan) {
+  return absl::StrCat(
+      plan.ranks() > 1 ? "use fewer ranks, or " : "",
+      HalveMicroBatches(plan, EstimateMemory(plan)).value_or("use a smaller model"));
+}
+
 absl::Status AdviseOnMemory(const JobPlan& plan, const absl::Status& error) {
   if (!IsOutOfDeviceMemory(error)) return error;
   const MemoryEstimate memory = EstimateMemory(plan);
-  const bool can_split =
-      plan.micro_batch_size() > 1 && memory.activations / 2 > plan.layout().trained_bytes();
-  return OutOfDeviceMemory(absl::StrCat(
-      error.message(), "; a rank needs at least ", FormatBytes(OnDevice(memory)),
-      " in all, so stop other programs there or ",
-      can_split ? TryMicroBatches(plan, plan.micro_batch_size() / 2) : "use a smaller model"));
+  return OutOfDeviceMemory(
+      absl::StrCat(error.message(), "; a rank needs at least ", FormatBytes(OnDevice(memory)),
+                   " in all, so stop other programs there or ",
+                   HalveMicroBatches(plan, memory).value_or("use a smaller model")));
 }
 
 }  // namespace lockstep

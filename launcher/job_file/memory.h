@@ -15,6 +15,9 @@ absl::Status CheckMemory(const JobPlan& plan, const Inventory& inventory, int lo
 // survivors must each compute a larger share at once.
 int FewestRanksThatFit(const JobPlan& plan, const Inventory& inventory, int local_ranks);
 
+// Returns advice for a machine that has run out of memory, although the job seemed to fit.
+std::string HowToNeedLessMemory(const JobPlan& plan);
+
 // Adds advice to a lack of device memory. Other errors pass.
 absl::Status AdviseOnMemory(const JobPlan& plan, const absl::Status& error);
 

@@ -162,6 +162,7 @@ absl::StatusOr<CheckedSetup> PlaceRanks(const Registry& registry, JobFile file,
   const int cores =
       task ? CoresPerTask(CoreLimits::OfThisProcess(), task->local_count, task->may_be_bound())
            : AvailableCores();
+  SetShareOfCores(cores);
   const int64_t places =
       device.list ? std::ssize(setup.inventory.devices) : std::min<int64_t>(cores, usual.end);
   setup.ranks =
@@ -220,6 +221,7 @@ WorkerSpec CheckedSetup::MakeWorkerSpec(TaskKind task) const {
                      .is_in_cluster = placement.is_cluster(),
                      .has_remote_peers = placement.has_remote_peers(),
                      .threads = threads,
+                     .cores = std::max(threads, ShareOfCores() / ranks),
                      .device = file.device,
                      .communicators = file.communicators,
                      .drills = drills,
@@ -238,6 +240,7 @@ WorkerSpec CheckedJob::MakeWorkerSpec() const {
     spec.round.max_restarts = file.max_restarts;
   }
   if (agreement.max_ranks > 1 && file.job.checks.links) spec.to_try = need_own_process;
+  spec.memory_advice = HowToNeedLessMemory(*plan);
   spec.communicator_is_named = file.communicator_is_named;
   spec.worker.job_text = FormatJobFile(file, plan->micro_batch_size());
   return spec;

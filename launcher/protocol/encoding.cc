@@ -77,6 +77,7 @@ pb::WorkerConfig ToProto(const WorkerConfig& from) {
   to.set_came_late(from.came_late);
   to.set_departs(from.departs);
   to.set_threads(from.threads);
+  to.set_cores(from.cores);
   to.set_device(from.device);
   to.mutable_communicators()->Assign(from.communicators.begin(), from.communicators.end());
   to.set_activity_descriptor(from.activity_descriptor);
@@ -118,6 +119,7 @@ WorkerConfig FromProto(const pb::WorkerConfig& from) {
                      .came_late = from.came_late(),
                      .departs = from.departs(),
                      .threads = from.threads(),
+                     .cores = from.cores(),
                      .device = from.device(),
                      .communicators = VectorOf(from.communicators()),
                      .activity_descriptor = from.activity_descriptor(),

@@ -41,6 +41,7 @@ struct WorkerConfig {
   bool came_late = false;  // The job was under way when this machine joined.
   bool departs = false;    // A signal to stop is for this machine only.
   int threads = 1;
+  int cores = 1;  // Its share of the machine's, on which it decodes samples.
   // The device and the communicators replace those in the job's text.
   std::string device;
   std::vector<std::string> communicators;

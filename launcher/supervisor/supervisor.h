@@ -29,6 +29,7 @@ struct WorkerSpec {
   Strings to_try;
   bool communicator_is_named = false;
   bool binds_cores = false;  // Gives each rank cores of its own, if there are enough.
+  std::string memory_advice = "use fewer ranks";  // For a worker that is killed for lack of it.
 };
 
 // Receives what happens in a job, in order. An error from the observer ends the job at once.

@@ -47,6 +47,7 @@ absl::StatusOr<WorkerPool> WorkerPool::Create(const WorkerSpec& spec) {
   WorkerPool pool;
   pool.config_ = spec.worker;
   pool.label_ = spec.round.name;
+  pool.memory_advice_ = spec.memory_advice;
   for (const auto& [path, file] : spec.files.descriptors())
     pool.config_.files.emplace_back(file.get(), path);
   pool.workers_.resize(spec.ranks);
@@ -57,7 +58,7 @@ absl::StatusOr<WorkerPool> WorkerPool::Create(const WorkerSpec& spec) {
     const auto shares = DivideCores(AllowedCores(), spec.ranks, spec.worker.threads, SystemRoot());
     for (size_t i = 0; i < shares.size(); ++i) pool.workers_[i].cores = shares[i];
   }
-  pool.memory_kills_ = CountOutOfMemoryKills();
+  pool.memory_kills_ = CountOutOfMemoryKills(SystemRoot());
   return pool;
 }
 
@@ -189,11 +190,8 @@ Strings WorkerPool::LastActivity(const Member& member) const {
 
 // A worker that stopped for a reason of its own would do so again, and so would its replacement.
 WorkerExit WorkerPool::Explain(const LocalWorker& worker, const Child::End& end) const {
-  if (end.signal == SIGKILL && CountOutOfMemoryKills() > earlier_memory_kills_) {
-    return {worker.member,
-            "was killed by the system for lack of memory; lower train.micro_batch_size or use "
-            "fewer ranks",
-            true};
+  if (end.signal == SIGKILL && CountOutOfMemoryKills(SystemRoot()) > earlier_memory_kills_) {
+    return {worker.member, "was killed by the system for lack of memory; " + memory_advice_, true};
   }
   if (end.signal == SIGBUS)
     return {worker.member, end.how + " (was a data file shortened while in use?)", true};
@@ -205,7 +203,7 @@ WorkerExit WorkerPool::Explain(const LocalWorker& worker, const Child::End& end)
 void WorkerPool::SampleOutOfMemoryKills() {
   if (absl::Now() < next_sample_) return;
   next_sample_ = absl::Now() + kMemoryKillWindow;
-  earlier_memory_kills_ = std::exchange(memory_kills_, CountOutOfMemoryKills());
+  earlier_memory_kills_ = std::exchange(memory_kills_, CountOutOfMemoryKills(SystemRoot()));
 }
 
 }  // namespace lockstep

@@ -63,6 +63,7 @@ class WorkerPool {
 
   WorkerConfig config_;
   std::string label_;  // For the workers' command lines.
+  std::string memory_advice_;
   Messages received_;
   absl::Status receive_error_;
   std::vector<LocalWorker> workers_;

@@ -8,6 +8,7 @@
 
 #include "absl/log/log_sink.h"
 #include "absl/log/log_sink_registry.h"
+#include "core/base/resources.h"
 #include "core/base/text.h"
 #include "core/collective/ladder.h"
 #include "launcher/cluster/mpi.h"
@@ -70,6 +71,7 @@ class Worker {
       : registry_(registry), config_(config), launcher_(launcher) {}
 
   absl::Status Run() {
+    SetShareOfCores(config_.cores);
     LS_TRY(ReadJob());
     LS_TRY(AdoptCommunicators());
     LS_TRY_ASSIGN(activity_, Activity::In(Fd(config_.activity_descriptor)));
@@ -86,7 +88,7 @@ class Worker {
                          config_.round};
     Log("pid ", self.pid, " on ", self.id.host, ", device ", self.device,
         device_->info().uuid.empty() ? "" : " ", device_->info().uuid, ", ",
-        Plural(config_.threads, "thread"));
+        Plural(config_.threads, "thread"), ", a share of ", Plural(ShareOfCores(), "core"));
     coordinator_ = CoordinatorClient::Connect(
         config_.coordinator, self,
         {config_.access, config_.has_remote_peers, [this] { return activity_.ToStatus(); }});

@@ -1,7 +1,9 @@
 // Batch norm's groups through the life of a run. tests/core has the arithmetic.
 
 #include <csignal>
+#include <regex>
 
+#include "absl/time/clock.h"
 #include "tests/support/reproducible_job.h"
 
 namespace lockstep::test {
@@ -48,6 +50,16 @@ TEST_F(GlobalBatchNorm, SurvivorsOfALossKeepTheWholeBatch) {
   ExpectOneRanksLosses();
 }
 
+TEST_F(GlobalBatchNorm, ARankWithNoSamplesDoesNotHoldUpTheEndOfALongRun) {
+  Process launcher(Resume(3, "--set train.steps=1e9 --set train.batch_size=2"));
+  AwaitGroup(0, 3);
+  kill(launcher.pid(), SIGTERM);
+  // A loader that went through all the steps in search of a sample would take minutes.
+  const absl::Time start = absl::Now();
+  EXPECT_EQ(launcher.Wait().code, 75);
+  EXPECT_LT(absl::Now() - start, absl::Seconds(10));
+}
+
 TEST_F(GlobalBatchNorm, AResumeOnOtherRanksKeepsTheWholeBatch) {
   ResumeToEnd(4, "--set train.steps=7");
   EXPECT_THAT(ReadText("run/job.yaml"), HasSubstr(" auto_micro_batch_size: 3"));
@@ -68,6 +80,64 @@ TEST_F(GlobalBatchNorm, AVersion1RunKeepsTheGroupsThatItHad) {
   ResumeToEnd(3, "");  // From a checkpoint of today's format.
   EXPECT_TRUE(Close(ParseArrays(ReadText("run/model.safetensors")),
                     ParseArrays(ReadText("expected.safetensors")), 1e-4));
+}
+
+TEST_F(GlobalBatchNorm, ReproducibleModeSaysThatItsMicroBatchesAreTheGroups) {
+  ExpectRefusal("check job.yaml --set train.reproducible=true", {"groups of that size"});
+}
+
+TEST_F(GlobalBatchNorm, PredictTakesNoMoreRoomForAGroupThanItHasSamples) {
+  Train(1, "--set model.layers.1.track_running_stats=false --set train.batch_size=1e9");
+  Strings command = Command("predict run --inputs x.npy");
+  command.insert(command.begin(), {"sh", "-c", "ulimit -d 2000000 && exec \"$@\"", "sh"});
+  EXPECT_EQ(CountOf("\n", Process(command).Wait().out), 65);
+}
+
+// The job runs in a cgroup that the test makes up.
+class BatchNormMemory : public GlobalBatchNorm {
+ protected:
+  BatchNormMemory() {
+    WriteText("root/proc/self/cgroup", "0::/\n");
+    SetVariable("LOCKSTEP_SYSTEM_ROOT", std::filesystem::absolute("root"));
+  }
+
+  // Returns the arguments that follow the message's advice.
+  static std::string Advised(const std::string& message) {
+    std::smatch size;
+    const std::regex advice(R"(micro_batch_size: (\d+), which changes the result)");
+    EXPECT_TRUE(std::regex_search(message, size, advice)) << message;
+    return " --set train.micro_batch_size=" + size.str(1);
+  }
+};
+
+TEST_F(BatchNormMemory, AnEvaluationsLargerGroupsAreCountedAndTheAdviceFits) {
+  WriteClassifier(4096);
+  WriteText("job.yaml", R"(
+data: {train: {format: npy, inputs: x.npy, targets: y.npy}}
+model:
+  layers: [{type: linear, out_features: 1024}, {type: batch_norm1d}, {type: linear, out_features: 3}]
+loss: {type: cross_entropy}
+optimizer: {type: sgd}
+train: {batch_size: 4096, steps: 1}
+)");
+  WriteText("root/sys/fs/cgroup/memory.max", "134217728");
+  const std::string check = "check job.yaml -n 16 --set model.layers.1.track_running_stats=false";
+  EXPECT_EQ(Lockstep(check).code, 0);
+  const std::string evaluated =
+      check + " --set data.eval.inputs=x.npy --set data.eval.targets=y.npy";
+  const Result refused = Lockstep(evaluated);
+  EXPECT_EQ(refused.code, 2);
+  EXPECT_EQ(Lockstep(evaluated + Advised(refused.err)).code, 0);
+}
+
+TEST_F(BatchNormMemory, AKillForLackOfItSaysThatSmallerMicroBatchesChangeTheResult) {
+  const std::string batches = "--set train.batch_size=64";
+  const auto launcher = StartEndless(2, batches);
+  WriteText("root/sys/fs/cgroup/memory.events", "oom_kill 1\n");
+  kill(WorkerPids()[1], SIGKILL);
+  const Result killed = launcher->Wait();
+  EXPECT_THAT(killed.err, HasSubstr("for lack of memory"));
+  Train(2, batches + Advised(killed.err));
 }
 
 }  // namespace

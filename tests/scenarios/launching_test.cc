@@ -117,6 +117,13 @@ TEST_F(Launching, RunningOutOfMemoryIsNamedAndNotRetried) {
   EXPECT_THAT(result.err, Not(HasSubstr("replacement")));
 }
 
+TEST_F(Launching, RanksThatAreNotBoundDivideTheCoresOnWhichTheyDecode) {
+  WriteClassifier(8);
+  Train(2, "--set cluster.bind_cores=false --set cluster.threads=1");
+  EXPECT_THAT(ReadText("run/logs/rank-1.log"),
+              HasSubstr(absl::StrCat("a share of ", std::max(1, AvailableCores() / 2), " core")));
+}
+
 TEST_F(Launching, AJobThatIsSuspendedAsAWholeGoesOn) {
   const auto launcher = StartEndless(2, "--set cluster.heartbeat_timeout=1500ms");
   std::vector<pid_t> job = WorkerPids();
