@@ -4,6 +4,7 @@
 #include "absl/strings/str_join.h"
 #include "core/data/formats/array_formats.h"
 #include "core/state/weights.h"
+#include "core/train/learnability.h"
 #include "lockstep/checkpoint_folder.h"
 #include "lockstep/thread_group.h"
 
@@ -88,6 +89,7 @@ absl::StatusOr<std::unique_ptr<JobPlan>> PlanWithArrays(const Registry& registry
   }
   LS_TRY_ASSIGN(auto plan, JobPlan::Create(registry, std::move(job), {options.ranks.count}, files));
   LS_TRY(plan->CheckValues());
+  LS_TRY(CheckModelCanLearn(*plan));
   return plan;
 }
 

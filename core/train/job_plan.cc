@@ -45,17 +45,20 @@ absl::Status JobPlan::PlanBatches() {
   if (train.batch_size < 1 || train.micro_batch_size.value_or(1) < 1) {
     return At(train.origin, Invalid("batch sizes must be at least 1"));
   }
-  if (train.reproducible && !train.micro_batch_size) {
-    return At(
-        train.origin,
-        Invalid("reproducible needs micro_batch_size, which fixes how a batch is split on any "
-                "number of ranks; set it, to batch_size over the most ranks that you will use"));
-  }
   const int64_t samples =
       std::max(data(mode())->size(), train.reproducible && data_.eval ? data_.eval->size() : 0);
   const BatchSplit even = BatchSplit::Even(train, samples, ranks());
   splits_ = {{Mode::kTraining, even}, {Mode::kEvaluation, even}};
   LS_TRY_ASSIGN(model_, Build(micro_batch_size(), mode(), ranks()));
+  if (train.reproducible && !train.micro_batch_size) {
+    return At(
+        train.origin,
+        Invalid("reproducible needs micro_batch_size, which fixes how a batch is split on any "
+                "number of ranks; set it, to batch_size over the most ranks that you will use",
+                model_->mixes_samples.empty()
+                    ? ""
+                    : ", and note that batch norm then normalizes groups of that size"));
+  }
   if (model_->mixes_samples.empty()) return absl::OkStatus();
   splits_.at(mode()) = even.InGroups(train, mode(), data(mode())->size());
   LS_TRY_ASSIGN(model_, Build(micro_batch_size(), mode(), ranks()));
@@ -93,15 +96,23 @@ absl::Status JobPlan::PlanModel() {
 absl::Status JobPlan::CheckLoneSamples() {
   if (model_->needs_several_samples.empty()) return absl::OkStatus();
   const int64_t batch_size = sampler(mode()).largest_batch();
-  const int64_t group = GroupSize(job_.train);
-  const int64_t lone = group == 1 ? batch_size : static_cast<int64_t>(batch_size % group == 1);
+  const int parts = split(mode()).is_one_group() ? 1 : ranks();
+  int64_t lone = 0;
+  for (int part = 0; part < parts; ++part) {
+    const Share share = split(mode()).ShareOf(part, parts);
+    const int64_t samples = share.Samples(batch_size).size();
+    const int64_t group = share.micro_batch_size;
+    lone += group == 1 ? samples : static_cast<int64_t>(samples % group == 1);
+  }
   if (lone == 0) return absl::OkStatus();
-  const std::string problem =
-      absl::StrCat("layer '", model_->needs_several_samples,
-                   "' normalizes across samples, but it gets ", lone, " of every ", batch_size,
-                   " in groups of one sample, which it turns into its bias; change train.",
-                   group < job_.train.batch_size ? "micro_batch_size" : "batch_size");
-  if (2 * lone > batch_size) return At(job_.train.origin, Invalid(problem));
+  const TrainSpec& train = job_.train;
+  std::string fix = GroupSize(train) < train.batch_size ? "change train.micro_batch_size"
+                                                        : "change train.batch_size";
+  if (train.groups_follow_ranks && !train.reproducible && ranks() > 1) fix = "use fewer ranks";
+  const std::string problem = absl::StrCat(
+      "layer '", model_->needs_several_samples, "' normalizes across samples, but it gets ", lone,
+      " of every ", batch_size, " in groups of one sample, which it turns into its bias; ", fix);
+  if (2 * lone > batch_size) return At(train.origin, Invalid(problem));
   model_->notes.push_back(problem);
   return absl::OkStatus();
 }
@@ -134,7 +145,7 @@ absl::Status JobPlan::PlanTraining() {
     return At(job_.schedule.origin, Invalid("min_lr is above the optimizer's lr of ",
                                             FormatNumber(commit_->lr), "; lower it"));
   }
-  std::ranges::move(RateWarnings(*this), std::back_inserter(model_->notes));
+  std::ranges::move(LearningWarnings(*this), std::back_inserter(model_->notes));
   return CheckBestRule();
 }
 
@@ -159,8 +170,6 @@ absl::Status JobPlan::CheckValues() const {
   if (job_.start.steps == 0) LS_TRY(CheckTextSuitsWeights(job_, data_.record, *model_));
   LS_TRY(CheckClassAxis(job_, *data(mode())->targets, *model_, mode()));
   LS_TRY(data_.Check(model_->input_rule, model_->target_rule));
-  // A run that has begun may always go on, since it cannot change its model.
-  if (mode() == Mode::kTraining && job_.start.steps == 0) LS_TRY(CheckModelCanLearn(*this));
   return stored_weights_ ? InitialWeights().status() : absl::OkStatus();
 }
 

@@ -54,6 +54,43 @@ std::optional<int64_t> FirstIdleStepOf(const JobPlan& plan) {
   return plan.job().schedule.FirstIdleStep(plan.total_steps());
 }
 
+Strings RateWarnings(const JobPlan& plan) {
+  const Schedule& schedule = plan.job().schedule;
+  const double lr = plan.commit().lr;
+  const int64_t steps = plan.total_steps();
+  if (lr == 0) return {"optimizer.lr is 0, so no parameter will change"};
+  if (schedule.warmup_steps > steps) {
+    return {absl::StrFormat(
+        "the warm-up of %s is longer than the run's %s, so the learning rate reaches only %g of "
+        "its %g; lower schedule.warmup_steps",
+        Plural(schedule.warmup_steps, "step"), FormatCount(steps),
+        schedule.RateAt(steps, lr, steps), lr)};
+  }
+  const std::optional<int64_t> idle = FirstIdleStepOf(plan);
+  if (!idle) return {};
+  return {absl::StrCat("the schedule's learning rate has fallen to 0 by step ", *idle, " of ",
+                       steps, ", so the rest learn nothing; ", HowToKeepLearning(plan))};
+}
+
+std::string DescribeLimit(const OutputLimits& limits) {
+  return absl::StrCat(limits.bounded_by, " gives only values ", DescribeRange(limits.range));
+}
+
+bool AppliesSoftmax(const Model& model) { return model.target_rule.dtype == DType::kI32; }
+
+// Returns the log of the best odds that the model can give each answer against another. A softmax
+// sees only the differences between logits, and a sigmoid needs logits on both sides of 0.
+double MostLogOdds(const Model& model) {
+  const Bounds& range = model.output_limits.range;
+  return AppliesSoftmax(model) ? range.max - range.min : std::min(-range.min, range.max);
+}
+
+std::string DescribeBoundedLogits(const JobPlan& plan) {
+  return absl::StrCat(DescribeLimit(plan.model().output_limits), ", but ", plan.job().loss.type,
+                      " takes logits and applies the ",
+                      AppliesSoftmax(plan.model()) ? "softmax" : "sigmoid", " itself");
+}
+
 }  // namespace
 
 absl::Status CheckModelCanLearn(const JobPlan& plan) {
@@ -61,23 +98,21 @@ absl::Status CheckModelCanLearn(const JobPlan& plan) {
   const OutputLimits& limits = model.output_limits;
   if (!limits.ignores_input.empty()) return Invalid(limits.ignores_input);
   if (limits.bounded_by.empty()) return absl::OkStatus();
-  const std::string limit =
-      absl::StrCat(limits.bounded_by, " gives only values ", DescribeRange(limits.range));
-  if (model.takes_logits) {
-    // A softmax sees only the differences between logits, so one open end is enough for it.
-    const bool is_softmax = model.target_rule.dtype == DType::kI32;
-    if (is_softmax && std::isinf(limits.range.max - limits.range.min)) return absl::OkStatus();
-    return Invalid(limit, ", but ", plan.job().loss.type, " takes logits and applies the ",
-                   is_softmax ? "softmax" : "sigmoid", " itself; remove that layer");
-  }
+  // With odds of e to 1, as from a last tanh, a model still learns to tell its classes apart.
+  if (model.takes_logits && MostLogOdds(model) < 1)
+    return Invalid(DescribeBoundedLogits(plan), "; remove that layer");
   if (model.task != Task::kRegression || model.num_tallies == 0) return absl::OkStatus();
   const Column& targets = *plan.data(Mode::kTraining)->targets;
   LS_TRY_ASSIGN(const bool are_out_of_reach, AreOutOfReach(targets, limits.range));
   if (!are_out_of_reach) return absl::OkStatus();
   const bool are_normalized = plan.data().record.target_normalization.has_value();
-  return Invalid(limit, ", which cannot reach the targets in ", targets.source(),
+  return Invalid(DescribeLimit(limits), ", which cannot reach the targets in ", targets.source(),
                  are_normalized ? " once normalize_targets has scaled them" : "",
                  "; remove that layer");
+}
+
+absl::Status CheckNewRunCanLearn(const JobPlan& plan) {
+  return plan.job().start.steps == 0 ? CheckModelCanLearn(plan) : absl::OkStatus();
 }
 
 absl::Status CheckRateIsLeft(const JobPlan& plan) {
@@ -113,22 +148,13 @@ std::optional<std::string> DescribeRateJump(const JobPlan& plan, int64_t earlier
   return note;
 }
 
-Strings RateWarnings(const JobPlan& plan) {
-  const Schedule& schedule = plan.job().schedule;
-  const double lr = plan.commit().lr;
-  const int64_t steps = plan.total_steps();
-  if (lr == 0) return {"optimizer.lr is 0, so no parameter will change"};
-  if (schedule.warmup_steps > steps) {
-    return {absl::StrFormat(
-        "the warm-up of %s is longer than the run's %s, so the learning rate reaches only %g of "
-        "its %g; lower schedule.warmup_steps",
-        Plural(schedule.warmup_steps, "step"), FormatCount(steps),
-        schedule.RateAt(steps, lr, steps), lr)};
+Strings LearningWarnings(const JobPlan& plan) {
+  Strings notes = RateWarnings(plan);
+  if (plan.model().takes_logits && std::isfinite(MostLogOdds(plan.model()))) {
+    notes.push_back(DescribeBoundedLogits(plan) +
+                    ", so the model can never be sure of a class; leave that layer out");
   }
-  const std::optional<int64_t> idle = FirstIdleStepOf(plan);
-  if (!idle) return {};
-  return {absl::StrCat("the schedule's learning rate has fallen to 0 by step ", *idle, " of ",
-                       steps, ", so the rest learn nothing; ", HowToKeepLearning(plan))};
+  return notes;
 }
 
 }  // namespace lockstep

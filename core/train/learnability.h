@@ -14,6 +14,8 @@ namespace lockstep {
 // input, or cannot take the values that the loss and the targets ask for. The targets must have
 // passed their own checks.
 absl::Status CheckModelCanLearn(const JobPlan& plan);
+// The same, but a run that has begun may always go on, since it cannot change its model.
+absl::Status CheckNewRunCanLearn(const JobPlan& plan);
 
 // Refuses a resumed run that has steps left, if its schedule has no learning rate for any of them.
 absl::Status CheckRateIsLeft(const JobPlan& plan);
@@ -22,8 +24,9 @@ absl::Status CheckRateIsLeft(const JobPlan& plan);
 // has been fitted to another length.
 std::optional<std::string> DescribeRateJump(const JobPlan& plan, int64_t earlier_span);
 
-// Notes on a run that makes some of its steps at a much lower rate than the optimizer's `lr` says.
-Strings RateWarnings(const JobPlan& plan);
+// Notes on a run that can learn, but less than it seems to: its last activation caps its
+// probabilities, or some of its steps have a much lower rate than the optimizer's `lr` says.
+Strings LearningWarnings(const JobPlan& plan);
 
 }  // namespace lockstep
 

@@ -16,6 +16,11 @@ Strings ModelWarnings(const Job& job, const Dataset& data, const Model& model) {
                                  "and predict leaves them out, so give the last layer ",
                                  classes));
   }
+  if (job.train.groups_follow_ranks && !job.train.reproducible && !model.mixes_samples.empty()) {
+    notes.emplace_back(
+        "this run began in a version whose batch norm takes each rank's samples alone, and goes on "
+        "in that way; give it the same number of ranks as before");
+  }
   return notes;
 }
 

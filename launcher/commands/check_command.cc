@@ -1,6 +1,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "core/base/text.h"
+#include "core/train/learnability.h"
 #include "core/train/memory_estimate.h"
 #include "launcher/commands/commands.h"
 #include "launcher/system/table.h"
@@ -84,6 +85,8 @@ ExitCode CheckCommand(Registry& registry, const JobOptions& job) {
   if (!file.ok()) return PrintSetupError(file.status());
   const auto checked = CheckJob(registry, *std::move(file), job, Mode::kTraining);
   if (!checked.ok()) return PrintSetupError(checked.status());
+  if (const absl::Status learns = CheckNewRunCanLearn(*checked->plan); !learns.ok())
+    return PrintSetupError(learns);
   PrintLayers(checked->plan->model());
   std::cout << "\n";
   PrintSummary(*checked);

@@ -3,6 +3,7 @@
 #include "core/base/text.h"
 #include "core/data/open/saved_record.h"
 #include "core/state/stored_weights.h"
+#include "core/train/learnability.h"
 #include "launcher/commands/commands.h"
 #include "launcher/commands/training_run.h"
 #include "launcher/job_file/values.h"
@@ -60,6 +61,9 @@ absl::StatusOr<PreparedRun> Prepare(Registry& registry, const JobOptions& job,
     LS_TRY_ASSIGN(run.resumption, Resumption::Find(registry, run.folder, file));
   }
   LS_TRY_ASSIGN(run.checked, CheckJob(registry, std::move(file), job, Mode::kTraining));
+  // If another machine may hold a checkpoint, only FollowLeader can tell that the run is new.
+  if (!options.resume || !job.placement.is_cluster())
+    LS_TRY(CheckNewRunCanLearn(*run.checked.plan));
   run.fingerprints = run.checked.plan->FingerprintData();
   LS_TRY(run.resumption.Check(*run.checked.plan, run.fingerprints));
 
@@ -101,7 +105,8 @@ absl::Status FollowLeader(const Registry& registry, const Machine& machine,
   }
   LS_TRY(AdoptAgreement(registry, machine.assignment().agreement, run.checked));
   if (takes_record) run.fingerprints = run.checked.plan->FingerprintData();
-  return absl::OkStatus();
+  return machine.placement().is_cluster() ? CheckNewRunCanLearn(*run.checked.plan)
+                                          : absl::OkStatus();
 }
 
 void Announce(const PreparedRun& run, const TrainFlags& options, const Machine& machine) {

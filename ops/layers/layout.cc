@@ -150,7 +150,9 @@ void RegisterLayoutLayers(Registry& registry) {
                                    .build = BuildReshape,
                                    .takes = LayerDef::Takes::kEither,
                                    .keeps_range = true});
-  registry.Add("permute", LayerDef{{Required("dims", kInts, kNonNegative)}, BuildPermute});
+  registry.Add("permute", LayerDef{.params = {Required("dims", kInts, kNonNegative)},
+                                   .build = BuildPermute,
+                                   .keeps_range = true});
   registry.Add("concat", LayerDef{.params = {{"dim", kInt, 1}},
                                   .build = BuildConcat,
                                   .joins_inputs = true,

@@ -172,6 +172,17 @@ TEST_F(LibraryCheckpoints, ARunIsNotExtendedAtARateOfZero) {
   EXPECT_OK(Attempt(job_));
 }
 
+TEST_F(LibraryCheckpoints, AResumeCannotBringALossThatTheModelCannotSuit) {
+  for (int32_t& target : targets_) target %= 2;
+  job_.model.layers = {{"linear", {{"out_features", 1}}}, {"sigmoid"}};
+  job_.loss = {"mse"};
+  Must(Attempt(job_));
+  options_.resume = true;
+  job_.train.epochs = 3;
+  job_.loss = {"bce_with_logits"};
+  EXPECT_TRUE(FailsWith(Attempt(job_), {"(sigmoid)", "takes logits"}));
+}
+
 TEST_F(LibraryCheckpoints, TheBestWeightsAreKept) {
   // At this rate the loss does not fall at every step.
   job_.optimizer = {"adamw", {{"lr", 1.0}}};

@@ -54,5 +54,20 @@ TEST_F(RecordOnMachines, OneWithAnEmptyFolderFollowsAVersion1Run) {
                     ParseArrays(ReadText("expected/step-8.safetensors")), 1e-4));
 }
 
+TEST_F(RecordOnMachines, ALastSigmoidIsRefusedOnlyIfNoMachineHasACheckpoint) {
+  CopyFixture("sigmoid_v1");
+  std::filesystem::copy_file("run/job.yaml", "old.yaml");
+  const auto run = [&](const std::string& more, int code) {
+    Job machines;
+    for (const char* host : {"a", "b"})
+      machines[host] = Start(host, "train old.yaml --nodes 2 -n 1 --resume " + more);
+    return ExpectAllExit(machines, code);
+  };
+  EXPECT_THAT(run("--output new", 2).err, HasSubstr("remove that layer"));
+  run("--set train.steps=4", 0);
+  EXPECT_TRUE(Close(ParseArrays(ReadText("run-b/model.safetensors")),
+                    ParseArrays(ReadText("step-4.safetensors")), 1e-4));
+}
+
 }  // namespace
 }  // namespace lockstep::test

@@ -128,6 +128,17 @@ TEST_F(BatchNorm, AnOverflowOnOneRankIsNoFaultOfTheLinks) {
   EXPECT_EQ(FaultKindOf(Attempt({3}).status), fault::kNonFinite);
 }
 
+TEST_F(Training, AVersion1RunIsToldOfItsGroupsAndRefusedIfItsRanksLeaveLoneSamples) {
+  job_.model.layers.push_back({"batch_norm1d"});
+  job_.train.micro_batch_size = 5;
+  job_.train.groups_follow_ranks = true;
+  InputFiles files;
+  EXPECT_TRUE(FailsWith(JobPlan::Create(Builtins(), job_, {10}, files).status(),
+                        {"10 of every 10", "use fewer ranks"}));
+  EXPECT_THAT(Must(JobPlan::Create(Builtins(), job_, {2}, files))->model().notes,
+              ElementsAre(testing::HasSubstr("the same number of ranks")));
+}
+
 TEST_F(Training, RunningStatisticsComeFromTheWholeBatchOnceAStep) {
   job_.model.layers.insert(job_.model.layers.begin(), {"batch_norm2d", {{"momentum", 0.25}}, "bn"});
   job_.train = {.batch_size = 23, .micro_batch_size = 3, .steps = 1};

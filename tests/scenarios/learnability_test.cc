@@ -1,5 +1,7 @@
 // A job that cannot give a useful result is refused, and its error's advice makes it run.
 
+#include <tuple>
+
 #include "tests/support/scenario.h"
 
 namespace lockstep::test {
@@ -49,12 +51,25 @@ TEST_F(Learnability, ALastSigmoidBeforeBceWithLogitsIsRefusedAndTheJobLearnsWith
 }
 
 TEST_F(Learnability, OtherActivationsThatCannotGiveLogitsAreRefused) {
-  for (const std::string type : {"tanh", "relu", "gelu", "silu"}) {
+  for (const std::string type : {"relu", "gelu", "silu"}) {
     Write("sign", "bce_with_logits", 1, ", {type: " + type + "}");
     ExpectRefusal("check job.yaml", {"(" + type + ")", "takes logits"});
   }
-  Write("sign", "cross_entropy", 2, ", {type: tanh}, {type: dropout}, {type: flatten}");
-  ExpectRefusal("check job.yaml", {"layer '1' (tanh)", "from -1 to 1", "softmax"});
+  Write("sign", "bce_with_logits", 1,
+        ", {type: sigmoid}, {type: dropout}, {type: permute, dims: [0, 1]}, {type: flatten}");
+  ExpectRefusal("check job.yaml", {"layer '1' (sigmoid)", "from 0 to 1"});
+}
+
+TEST_F(Learnability, ALastActivationThatOnlyCapsTheProbabilitiesIsNamedAndTheJobLearns) {
+  for (const auto& [loss, outputs, type] : {std::tuple("cross_entropy", 2, "sigmoid"),
+                                            {"cross_entropy", 2, "tanh"},
+                                            {"bce_with_logits", 1, "tanh"}}) {
+    Write("sign", loss, outputs, absl::StrCat(", {type: ", type, "}"));
+    EXPECT_THAT(Succeed("train job.yaml --output run --overwrite --set train.steps=40 "
+                        "--set train.eval_every_steps=40"),
+                HasSubstr("can never be sure"));
+    EXPECT_GE(Field("eval", "accuracy").back(), 0.95) << loss << " after " << type;
+  }
 }
 
 TEST_F(Learnability, ActivationsThatLeaveRoomForTheAnswerAreAccepted) {
