@@ -58,6 +58,22 @@ TEST_F(TextModel, WeightsForOtherTokensAreNeverFedBytes) {
   ExpectRefusal("check job.yaml --set model.weights=ids/model.safetensors", {"no tokenizer"});
 }
 
+TEST_F(TextModel, IdsFromAnotherTokenizerThanTheWeightsAreRefused) {
+  UseTextJob();
+  WriteText("source/tokenizer.json", R"({"model": {"vocab": {"a": 0, "b": 1}}})");
+  WriteText("ids.bin", std::string(100, '\1'));
+  fs::create_directory("ids-tokenizer");
+  const std::string check =
+      "check job.yaml --set model.pretrained=source --set "
+      "data.train={format:\ttokens,path:\tids.bin,sequence_length:\t4}";
+  WriteText("ids-tokenizer/tokenizer.json",
+            R"({"model": {"vocab": [["a", -1], ["b", -2], ["c", -3]]}})");
+  Succeed(check);
+  WriteText("ids-tokenizer/tokenizer.json", R"({"model": {"vocab": {"a": 1, "b": 0}}})");
+  ExpectRefusal(check, {"ids-tokenizer, which numbers its tokens otherwise", "data.tokenizer"});
+  Succeed(check + " --set data.tokenizer=ids-tokenizer");
+}
+
 TEST_F(TextModel, AMissingOrFailingPythonIsNamed) {
   UseTextJob();
   WriteText("source/tokenizer.json", "{}");

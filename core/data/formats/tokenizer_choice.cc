@@ -71,6 +71,43 @@ absl::StatusOr<std::optional<Tokenizer>> ReadRunsTokenizer(const DataSpec& spec)
   return std::move(saved.tokenizer);
 }
 
+// Maps tokens to ids, without the added tokens. It is empty if the files do not say that in JSON.
+nlohmann::json VocabularyOf(const Tokenizer& tokenizer) {
+  const auto parse = [&](const char* name) {
+    const auto file = tokenizer.files.find(name);
+    return nlohmann::json::parse(file != tokenizer.files.end() ? file->second : "", nullptr,
+                                 /*allow_exceptions=*/false);
+  };
+  const nlohmann::json whole = parse("tokenizer.json");
+  const nlohmann::json::json_pointer place("/model/vocab");
+  const nlohmann::json listed = whole.contains(place) ? whole.at(place) : parse("vocab.json");
+  if (listed.is_object()) return listed;
+  nlohmann::json ids = nlohmann::json::object();
+  // A unigram model lists pairs of a token and its score.
+  for (size_t id = 0; listed.is_array() && id < listed.size(); ++id) {
+    const nlohmann::json& pair = listed[id];
+    if (pair.is_array() && !pair.empty() && pair[0].is_string())
+      ids[pair[0].get<std::string>()] = id;
+  }
+  return ids;
+}
+
+// Ids from another tokenizer than the weights' would be in range, and mean other words.
+absl::Status CheckSameIds(const Tokenizer& of_ids, const fs::path& folder,
+                          const Tokenizer& of_weights) {
+  const nlohmann::json ids = VocabularyOf(of_ids);
+  const nlohmann::json trained = VocabularyOf(of_weights);
+  for (const auto& [token, id] : trained.items()) {
+    if (ids.empty() || (ids.contains(token) && ids.at(token) == id)) continue;
+    return Invalid(
+        "the data's ids come from ", folder.string(),
+        ", which numbers its tokens otherwise than the tokenizer of the model's weights; "
+        "write them again with that one, or set data.tokenizer to ",
+        folder.string(), " to teach the model other tokens");
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Tokenizer> FindTokenizer(const DataSpec& spec, bool trains) {
   const bool is_named = !spec.tokenizer.empty();
   if (!spec.tokenizes) {
@@ -79,8 +116,12 @@ absl::StatusOr<Tokenizer> FindTokenizer(const DataSpec& spec, bool trains) {
   }
   LS_TRY_ASSIGN(std::optional<Tokenizer> of_run, ReadRunsTokenizer(spec));
   if (of_run && (!trains || spec.resumes)) return *std::move(of_run);
-  LS_TRY_ASSIGN(Tokenizer of_job,
-                ReadTokenizer(is_named ? fs::path(spec.tokenizer) : FolderBesideIds(spec.train)));
+  const fs::path folder = is_named ? fs::path(spec.tokenizer) : FolderBesideIds(spec.train);
+  LS_TRY_ASSIGN(Tokenizer of_job, ReadTokenizer(folder));
+  if (!of_job.empty() && !is_named) {
+    LS_TRY_ASSIGN(const Tokenizer of_weights, of_run ? *of_run : ReadTokenizer(spec.pretrained));
+    LS_TRY(CheckSameIds(of_job, folder, of_weights));
+  }
   if (!of_job.empty()) return of_job;
   // A run's own job still names its tokenizer when that folder has gone.
   if (of_run && (!is_named || (!of_run->empty() && !Exists(spec.tokenizer))))
