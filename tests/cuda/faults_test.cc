@@ -214,7 +214,7 @@ TEST_F(Gpus, NamingNcclWhereItCannotRunSaysSo) {
 TEST_F(Gpus, LackOfMemoryNamesTheBytesAndAMicroBatchSizeThatFits) {
   auto random = SeededRandom();
   WriteJob(Array::Normal({1024, 1, 16, 16}, random), Array::Filled({1024}, 0), R"(
-model: {layers: [{type: conv2d, out_channels: 16, kernel_size: 1}, {type: tanh}, {type: global_avg_pool2d}]}
+model: {layers: [{type: conv2d, out_channels: 16, kernel_size: 1}, {type: silu}, {type: global_avg_pool2d}]}
 loss: {type: cross_entropy}
 optimizer: {type: sgd}
 train: {batch_size: 1024, steps: 1}

@@ -155,6 +155,16 @@ TEST_F(SavedRecord, NoSampleThatAChainOfRunsWasTrainedOnIsHeldOut) {
   }
 }
 
+TEST_F(SavedRecord, SamplesAreStillKnownInAnArrayOfAnotherPrecision) {
+  Floats rows = Count(0, 100);
+  for (double& row : rows) row += 0.1;
+  WriteSamples(rows);
+  WriteNpy("x.npy", {{100, 1}, rows}, DType::kF64);
+  const Samples held_out = In(Run(Split(0.2)).eval);
+  WriteNpy("x.npy", {{100, 1}, rows}, DType::kF32);
+  EXPECT_EQ(In(Must(OpenAfterRun(Split(0.2), 7)).eval), held_out);
+}
+
 TEST_F(SavedRecord, HeldOutSamplesStayHeldOutAndNewOnesMakeUpTheRest) {
   WriteSamples(Count(0, 100));
   const Samples first = In(Run(Split(0.2)).eval);

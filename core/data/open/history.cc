@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/base/hash.h"
 #include "core/base/parallel.h"
 #include "core/base/resources.h"
 
@@ -23,11 +24,20 @@ absl::Status ReadWindow(const Column& inputs, int64_t sample, std::vector<int32_
 
 absl::StatusOr<std::vector<uint64_t>> HashSamples(const Column& inputs, bool is_stream) {
   std::vector<uint64_t> hashes(inputs.shape().front());
-  if (!is_stream) {
+  if (inputs.decodes()) {
     LS_TRY(ParallelFor(std::ssize(hashes), ThreadsFor(inputs), [&](int64_t sample) {
       hashes[sample] = inputs.HashSample(sample);
       return absl::OkStatus();
     }));
+    return hashes;
+  }
+  if (!is_stream) {
+    // As float32, so that a sample is still known once its array has been saved as another type.
+    std::vector<float> values(inputs.sample_elements());
+    for (int64_t sample = 0; sample < std::ssize(hashes); ++sample) {
+      LS_TRY(inputs.Read(sample, {0, std::ssize(values)}, DType::kF32, values.data()));
+      hashes[sample] = HashBytes(BytesOf(std::span<const float>(values)));
+    }
     return hashes;
   }
   std::vector<int32_t> tokens;
