@@ -18,7 +18,7 @@ constexpr double kUsableShare = 0.8;
 std::optional<std::string> TryMicroBatches(const JobPlan& plan, int64_t size) {
   const Model& model = plan.model();
   if (size < (model.needs_several_samples.empty() ? 1 : 2)) return std::nullopt;
-  const std::string advice = absl::StrCat("set train.micro_batch_size: ", size);
+  std::string advice = absl::StrCat("set train.micro_batch_size: ", size);
   if (model.mixes_samples.empty()) return advice;
   return absl::StrCat(advice, ", which changes the result, as layer '", model.mixes_samples,
                       "' then normalizes groups of ", Plural(size, "sample"));
