@@ -1,8 +1,8 @@
-"""Measures what reliability costs: a lost rank, a save, reproducible mode, and the checks."""
+"""Measures what a lost rank, a save, reproducible mode, the checks and the exchanges cost."""
 
 import argparse
-import math
 import ctypes
+import math
 import os
 import random
 import re
