@@ -9,10 +9,10 @@ namespace fs = std::filesystem;
 
 class RunsWeights : public Scenario {
  protected:
-  // The target is three times the input.
-  static void WriteRows(const std::string& path, int first, int end) {
+  // The target is `slope` times the input.
+  static void WriteRows(const std::string& path, int first, int end, int slope = 3) {
     std::string rows = "u,y\n";
-    for (int u = first; u < end; ++u) absl::StrAppend(&rows, u, ",", 3 * u, "\n");
+    for (int u = first; u < end; ++u) absl::StrAppend(&rows, u, ",", slope * u, "\n");
     WriteText(path, rows);
   }
 
@@ -53,7 +53,8 @@ checkpoint: {best: {metric: loss}}
 
 TEST_F(RunsWeights, GoingOnWithNewRowsKeepsTheirScaleHoweverTheyAreNamed) {
   Train(1);
-  WriteRows("b.csv", 200, 220);
+  // With the same slope, a new scale of the targets would make up for that of the inputs.
+  WriteRows("b.csv", 200, 220, /*slope=*/5);
   fs::create_symlink("run/best.safetensors", "link.safetensors");
   for (const std::string job :
        {"run", "job.yaml --set model.weights=run/model.safetensors",
