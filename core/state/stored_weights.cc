@@ -130,7 +130,7 @@ std::optional<std::string> StoredWeights::FindNewHead(const Model& model) const 
   }
   if (!refits_ || model.variables.empty()) return std::nullopt;
   const std::string& last = model.variables.back().name;
-  const std::string head = last.substr(0, last.rfind('.'));
+  std::string head = last.substr(0, last.rfind('.'));
   const auto wanted = std::ranges::find(model.variables, head + ".weight", &Variable::name);
   if (wanted == model.variables.end() || !tensors_.contains(wanted->name)) return std::nullopt;
   // A weight's first axis counts its layer's outputs.

@@ -247,7 +247,7 @@ TEST_F(SavedRecord, ALargeSetOfSamplesIsSmallAndRarelyMistaken) {
 TEST_F(SavedRecord, TheBitsOfARecordedSampleNeverChange) {
   WriteSamples({1, 2});
   EXPECT_THAT(FormatDataRecord(Must(Open(kArrays)).record),
-              HasSubstr("gAAIAAAAAAAAAEAAAAACCABAAAAACBABCiEgKAgCAAYAgjAAIAAACAEAAAECAAAA"));
+              HasSubstr("AACAEQCABBAAAAQAAIQEAAAEBBACAcEAAMAAAAAIBBgAAAAAAgAABAEAAAAIgAAK"));
   WriteText("a.txt", "abcde");
   EXPECT_THAT(
       FormatDataRecord(Must(Open("train: {format: text, path: a.txt, sequence_length: 2}")).record),

@@ -80,7 +80,7 @@ nlohmann::json VocabularyOf(const Tokenizer& tokenizer) {
   };
   const nlohmann::json whole = parse("tokenizer.json");
   const nlohmann::json::json_pointer place("/model/vocab");
-  const nlohmann::json listed = whole.contains(place) ? whole.at(place) : parse("vocab.json");
+  nlohmann::json listed = whole.contains(place) ? whole.at(place) : parse("vocab.json");
   if (listed.is_object()) return listed;
   nlohmann::json ids = nlohmann::json::object();
   // A unigram model lists pairs of a token and its score.
