@@ -56,6 +56,9 @@ Machine::~Machine() {
   for (PausableTimer linger;
        coordinator_ && coordinator_->has_other_machines() && linger.Elapsed() < kLongestLinger;)
     signals_.Wait(kPollPeriod);
+  for (PausableTimer linger; exits_last_ && linger.Elapsed() < kLongestLinger;) {
+    if (!signals_.Wait(kPollPeriod).empty()) break;
+  }
 }
 
 absl::Status Machine::JoinAgain() {

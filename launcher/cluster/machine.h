@@ -27,6 +27,11 @@ class Machine {
   // other machines may not yet know how the job ended.
   ~Machine();
 
+  // mpirun kills all tasks as soon as one exits with an error, and another may still be saving.
+  // After this call, a task of mpirun waits in the destructor for mpirun's signal, or for a few
+  // seconds.
+  void LetOthersExitFirst() { exits_last_ = placement_.task && placement_.task->is_mpi(); }
+
   // Joins the same job as a new machine, after the coordinator has dropped this one.
   absl::Status JoinAgain();
 
@@ -58,6 +63,7 @@ class Machine {
   const absl::Duration join_timeout_;
   SignalWatch signals_;
   uint64_t nonce_ = 0;
+  bool exits_last_ = false;
   std::string address_;
   std::unique_ptr<Coordinator> coordinator_;
   std::unique_ptr<MachineLink> link_;

@@ -67,6 +67,7 @@ ExitCode TrainingRun::Run(Machine& machine) {
                      spec_.round.min_ranks.value_or(1)});
   if (ending.failure) log_.Add(FaultEvent(*ending.failure, "stop", absl::Now(), outcome->during));
   keeper_.Close(last_step_, EndStatusOf(ending.code), is_over);
+  if (ending.code != ExitCode::kDone && !state.is_kept_here) machine.LetOthersExitFirst();
 
   if (!state.best.ok()) {
     console_.Warn(
