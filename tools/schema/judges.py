@@ -21,6 +21,7 @@ BEYOND_THE_SCHEMA = re.compile(
     "No such file|is not a folder|cannot load the plugin|unknown device 'cuda'"
     "|unknown communicator '(mpi|nccl|nccl_no_p2p)'"
     "|must be 1 for grey|both are read alike|set both 'image_mean'|may hold only ASCII"
+    "|is for a file with no header|or one punctuation mark"
 )
 
 
