@@ -73,6 +73,19 @@ TEST_F(Released, AVersion1RunFolderEvaluates) {
   }
 }
 
+TEST_F(Released, AVersion2RunFolderKeepsItsSplitAndResumes) {
+  CopyFixture("run_folder_v2");
+  const Json expected = Json::parse(ReadText("expected/eval.json"));
+  // With another seed, only the record's history can tell which samples were held out.
+  for (const std::string seed : {"3", "4"}) {
+    const Result result = Lockstep("eval run --json -n 1 --set seed=" + seed);
+    ASSERT_EQ(result.code, 0) << result.err;
+    EXPECT_NEAR(Json::parse(result.out).at("loss").get<double>(), expected.at("loss").get<double>(),
+                kRounding);
+  }
+  ExpectResume("run --set train.steps=20", 10, "expected/step-20.safetensors");
+}
+
 TEST_F(Released, AVersion1RunFolderPredicts) {
   CopyFixture("run_folder_v1");
   const Result result = Lockstep("predict run --inputs trees.csv");

@@ -173,7 +173,7 @@ def check(program: str, name: str, job: Settings, counts: list[int], folder: Pat
                 figures += (
                     f"; with ties flipped at steps {[t.step for t in other.flipped]}: {after}"
                 )
-            print(f"{verdict:5}{name:12}{optimizer:6}-n {ranks}  {figures}", flush=True)
+            print(f"{verdict:5}{name:13}{optimizer:6}-n {ranks}  {figures}", flush=True)
             yield verdict
 
 
