@@ -4,10 +4,8 @@
 
 FUZZ_TARGETS=(csv idx image npy record safetensors tokens yaml)
 FUZZ_SOURCES=(
-  core/base/text.cc
-  core/base/{attrs,params}.cc
-  core/data/image_settings.cc
-  core/data/data_record.cc
+  core/base/{attrs,params,text}.cc
+  core/data/{data_record,image_settings,tokenizer}.cc
   core/data/formats/{array_formats,text_encoding,token_file}.cc
   core/data/formats/image/{bmp,codecs,decode,exif,jpeg,png,resize,tiff,webp}.cc
   core/data/formats/csv/{cells,columns,dialect,header,other_formats,reader,survey,table,values}.cc
