@@ -32,7 +32,9 @@ from torch_job import Data, Model, make_optimizer, mean_loss, take_step
 STEPS = 20
 TOLERANCE = 1e-4
 ROUNDING = 2e-6  # What float32 loses in a sum of a thousand products near 1.
-MOST_SUSPECTS = 12
+# Adam magnifies the rounding of a gradient near zero, so ReLUs' inputs can differ by this much.
+TIE = 2e-5
+MOST_SUSPECTS = 40
 OPTIMIZERS: dict[str, Settings] = {
     "adamw": {"type": "adamw", "lr": 1e-3, "weight_decay": 0.1, "no_decay": ["*.bias"]},
     "sgd": {"type": "sgd", "lr": 0.01, "momentum": 0.9, "weight_decay": 0.01},
@@ -98,12 +100,12 @@ def train_in_pytorch(job: Settings, start: Path, flipped: list[Tie]) -> Referenc
 
     def before_relu(layer: str, _: nn.Module, inputs: tuple[Tensor]) -> Tensor:
         step, x = len(result.losses) + 1, inputs[0].detach().flatten()
-        for index in (x.abs() < ROUNDING).nonzero().flatten().tolist():
+        for index in (x.abs() < TIE).nonzero().flatten().tolist():
             result.ties.append(Tie(abs(float(x[index])), step, layer, index))
         nudge = torch.zeros_like(x)
         for tie in flipped:
             if (tie.step, tie.layer) == (step, layer):
-                nudge[tie.index] = -ROUNDING if x[tie.index] > 0 else ROUNDING
+                nudge[tie.index] = -TIE if x[tie.index] > 0 else TIE
         return inputs[0] + nudge.view_as(inputs[0])
 
     for name, module in result.model.named_children():
