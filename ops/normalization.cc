@@ -14,8 +14,8 @@
 //   global_batch_norm       x, affine inputs, all ranks' batch_norm_sums -> y, mean, variance
 //   batch_norm_grad_sums    dy, x, mean, variance -> float64 [1 + 2C], affine inputs' gradients;
 //                           the first holds R, and the column sums of dy and of dy * normalized x
-//   global_batch_norm_grad  dy, x, mean, variance, all ranks' batch_norm_grad_sums, scale if any ->
-//   dx
+//   global_batch_norm_grad  dy, x, mean, variance, all ranks' batch_norm_grad_sums, scale if any
+//                           -> dx
 
 #include "ops/op_helpers.h"
 

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/base/file.h"
+#include "core/state/stored_weights.h"
 #include "launcher/job_file/yaml_tree.h"
 #include "launcher/run/names.h"
 
@@ -35,7 +36,7 @@ std::string DescribeWeights(const ModelSpec& model, std::string_view option) {
 }
 
 void SayWhichWeights(const ModelSpec& model) {
-  if (model.weights.empty() && model.pretrained.empty()) return;
+  if (!StoredWeights::AreNamedBy(model)) return;
   std::cerr << absl::StrCat("Using ", DescribeWeights(model, "--weights "), "\n");
 }
 

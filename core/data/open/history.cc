@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/base/arithmetic.h"
 #include "core/base/hash.h"
 #include "core/base/parallel.h"
 #include "core/base/resources.h"
@@ -91,7 +92,7 @@ absl::Status MarkAllOverlaps(const Column& inputs, const SampleHistory::Run& run
   if (run.window > samples * inputs.sample_elements()) return absl::OkStatus();
   // A part is long beside the margins that are read around it.
   const int64_t each = 256 * (run.window / inputs.sample_elements() + 1);
-  return ParallelFor((samples + each - 1) / each, AvailableCores(), [&](int64_t i) {
+  return ParallelFor(DivideRoundingUp(samples, each), AvailableCores(), [&](int64_t i) {
     return MarkOverlaps(inputs, run, {i * each, std::min((i + 1) * each, samples)}, standings);
   });
 }

@@ -19,8 +19,8 @@ constexpr size_t kMaxLabels = 100'000;
 constexpr size_t kMaxUnlistedCategories = 1000;
 constexpr int64_t kFewestRowsJudged = 20;
 
-// These words for a missing number more often name a class, as in None, Mild and Severe, or + and
-// -.
+// These words for a missing number more often name a class, as "None" does beside "Mild" and
+// "Severe", or "-" beside "+".
 bool IsUsualClass(std::string_view label) {
   return label == "-" || absl::EqualsIgnoreCase(label, "none");
 }
