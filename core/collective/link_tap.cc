@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/base/arithmetic.h"
+
 namespace lockstep {
 
 absl::Status DeviceTap::Expect(Stream& stream, int from, void* target, size_t bytes) {
@@ -46,7 +48,8 @@ bool LinkFault::Deliver(const char* source, char* target, size_t bytes) {
       break;
     case Kind::kFlip:
       std::copy_n(source, bytes, target);
-      char& victim = target[std::min(bytes / 8 * 4 + bit_ / 8, bytes - 1)];
+      const size_t word = at_.value_or(bytes / 8) % DivideRoundingUp(bytes, size_t{4});
+      char& victim = target[std::min(word * 4 + bit_ / 8, bytes - 1)];
       victim = static_cast<char>(victim ^ (1 << bit_ % 8));
   }
   return !std::equal(source, source + bytes, target);

@@ -65,13 +65,15 @@ class LinkFault {
     kZero,   // Delivers zeros.
     kStale,  // Delivers the data of the previous transfer of that size.
     kDrop,   // Leaves the target as it was.
-    kFlip,   // Flips one bit, `bit`, of the 32-bit word in the middle of each transfer.
+    kFlip,   // Flips one bit, `bit`, of one 32-bit word of each transfer.
   };
 
   // `name` is "zero", "stale", "drop" or "flip".
   static std::optional<Kind> KindNamed(std::string_view name);
 
-  explicit LinkFault(Kind kind, int bit = 30) : kind_(kind), bit_(bit) {}
+  // kFlip takes the word number `at`, modulo the transfer's words, or else the one in the middle.
+  explicit LinkFault(Kind kind, int bit = 30, std::optional<size_t> at = std::nullopt)
+      : kind_(kind), bit_(bit), at_(at) {}
 
   // Returns whether what arrived differs from what was sent.
   bool Deliver(const char* source, char* target, size_t bytes);
@@ -81,6 +83,7 @@ class LinkFault {
  private:
   Kind kind_;
   int bit_;
+  std::optional<size_t> at_;
   std::map<size_t, std::vector<char>> earlier_;  // The latest transfer of each size.
 };
 

@@ -20,6 +20,7 @@ std::map<std::string, Params> ParamsByName(int ranks) {
                        Optional("transfer", kInt, kSize), Optional("path", kString)};
   Params flip = link;
   flip.push_back({"bit", kInt, 30, bit});
+  flip.push_back(Optional("at", kInt, kSizeOrZero));
   return {{"zero-link", link},
           {"stale-link", link},
           {"drop-link", link},
@@ -67,6 +68,7 @@ absl::StatusOr<Drill> Parse(const std::string& text, int ranks) {
                  .step = number("step"),
                  .bit = static_cast<int>(number("bit")),
                  .milliseconds = number("ms")};
+  if (attrs.Has("at")) drill.at = number("at");
   if (attrs.Has("for")) drill.lasts_steps = number("for");
   if (!name.ends_with("-link")) return drill;
   if (number("from") == number("to")) return Invalid("'from' and 'to' must be two ranks");

@@ -19,6 +19,7 @@ struct Drill {
   int rank = 0;      // Where the fault happens. For a link, this is the receiver.
   int64_t step = 0;  // 0 means from start-up.
   int bit = 0;
+  std::optional<size_t> at;  // The 32-bit word whose bit flips, modulo the number of words.
   int64_t milliseconds = 0;
 
   LinkFault::Kind link_fault = LinkFault::Kind::kZero;

@@ -24,7 +24,7 @@ absl::Status ChangeFirstWord(Stream& stream, Region& region, Change change) {
 
 FaultInjector::FaultInjector(const std::vector<Drill>& drills, const std::string& direct_path) {
   for (const Drill& drill : drills) {
-    Armed& armed = drills_.emplace_back(drill, LinkFault(drill.link_fault, drill.bit));
+    Armed& armed = drills_.emplace_back(drill, LinkFault(drill.link_fault, drill.bit, drill.at));
     if (drill.path.empty()) armed.drill.path = direct_path;
     armed.is_on = drill.step == 0;
   }
