@@ -12,6 +12,7 @@
 #include <cstring>
 #include <deque>
 
+#include "backends/host/tcp_path.h"
 #include "core/base/pausable_timer.h"
 #include "core/base/random.h"
 
@@ -20,7 +21,8 @@ namespace {
 
 constexpr int kPollMilliseconds = 50;
 constexpr size_t kMaxUnauthenticated = 64;
-constexpr absl::Duration kConnectTimeout = absl::Seconds(30);
+// The kernel repeats a lost request for a connection after a second.
+constexpr absl::Duration kShortestConnectTimeout = absl::Seconds(2);
 
 struct Endpoint {
   uint64_t nonce;
@@ -104,7 +106,9 @@ absl::StatusOr<Fd> Listen(Transport transport, const NetworkLocation& where, End
 
 // Returns 0 once the socket is connected, and otherwise the errno of the failure.
 absl::StatusOr<int> Connect(const Fd& socket, Endpoint& endpoint, const Rendezvous& rendezvous) {
-  for (PausableTimer timer; timer.Elapsed() < kConnectTimeout;) {
+  const absl::Duration timeout =
+      std::max(rendezvous.location().path_timeout, kShortestConnectTimeout);
+  for (PausableTimer timer; timer.Elapsed() < timeout;) {
     if (connect(socket.get(), endpoint.address(), endpoint.length) == 0 || errno == EISCONN)
       return 0;
     if (errno != EINPROGRESS && errno != EALREADY && errno != EAGAIN && errno != EINTR)
@@ -128,10 +132,7 @@ absl::StatusOr<Fd> Dial(std::string_view published, int peer, const Rendezvous& 
   if (error == 0 && send(socket.get(), &hello, sizeof(hello), MSG_NOSIGNAL) != sizeof(hello))
     error = errno;
   if (error == 0) return socket;
-  const bool may_be_blocked = error != ECONNREFUSED && error != EPIPE && error != ECONNRESET;
-  return absl::UnavailableError(
-      absl::StrCat("cannot connect to rank ", peer, endpoint.Describe(), ": ", std::strerror(error),
-                   may_be_blocked ? " (the machines must reach each other on any TCP port)" : ""));
+  return CannotConnect(rendezvous.rank(), peer, endpoint.Describe(), error);
 }
 
 // Accepts the connections of all higher ranks. It never blocks on one connection, so an unrelated
@@ -212,13 +213,9 @@ class Acceptor {
   std::deque<Caller> callers_;
 };
 
-void TuneTcp(const Fd& socket) {
+void TuneTcp(const Fd& socket, const Rendezvous& rendezvous) {
   SetOption(socket, IPPROTO_TCP, TCP_NODELAY, 1);
-  // Keep-alive ends a wait on a path that has broken while both ranks still reach the coordinator.
-  SetOption(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
-  SetOption(socket, IPPROTO_TCP, TCP_KEEPIDLE, 30);
-  SetOption(socket, IPPROTO_TCP, TCP_KEEPINTVL, 5);
-  SetOption(socket, IPPROTO_TCP, TCP_KEEPCNT, 6);
+  ProbePath(socket.get(), rendezvous.location().path_timeout);
 }
 
 }  // namespace
@@ -237,7 +234,7 @@ absl::StatusOr<std::vector<Fd>> DialPeers(Rendezvous& rendezvous, Transport tran
   }
   LS_TRY(Acceptor(listener, own.nonce, rendezvous, ranks, sockets).AcceptAll());
   for (const Fd& socket : sockets) {
-    if (transport == Transport::kTcp && socket.valid()) TuneTcp(socket);
+    if (transport == Transport::kTcp && socket.valid()) TuneTcp(socket, rendezvous);
   }
   return sockets;
 }

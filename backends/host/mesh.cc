@@ -9,6 +9,7 @@
 #include <cstring>
 #include <optional>
 
+#include "backends/host/tcp_path.h"
 #include "core/base/hash.h"
 #include "core/collective/link_tap.h"
 
@@ -40,10 +41,16 @@ Mesh::Mesh(Rendezvous& rendezvous, const std::vector<int>& ranks, std::vector<Fd
       rank_(static_cast<int>(std::ranges::find(ranks, rendezvous.rank()) - ranks.begin())),
       sockets_(std::move(sockets)),
       tap_(tap),
+      path_timeout_(rendezvous.location().path_timeout),
       links_(sockets_.size()),
       watched_(sockets_.size(), kUnwatched) {}
 
+absl::Status Mesh::CheckPathTo(int peer) const {
+  return CheckPath(sockets_[peer].get(), InGroup(rank_), InGroup(peer), path_timeout_);
+}
+
 absl::Status Mesh::Lost(int peer) const {
+  LS_TRY(CheckPathTo(peer));
   return absl::UnavailableError(absl::StrCat("lost the connection to rank ", InGroup(peer)));
 }
 
@@ -58,6 +65,7 @@ absl::Status Mesh::Fail(const absl::Status& error) {
 absl::Status Mesh::status() const { return error_.status(); }
 
 absl::Status Mesh::Probe(int peer) const {
+  LS_TRY(CheckPathTo(peer));
   pollfd socket = {sockets_[peer].get(), POLLRDHUP};
   return poll(&socket, 1, 0) > 0 ? Lost(peer) : rendezvous_.health();
 }
@@ -186,8 +194,13 @@ absl::Status Mesh::CheckArrival(int peer, const Transfer& in) {
   return Fail(ChecksumMismatch(InGroup(peer), InGroup(rank_)));
 }
 
+// It checks every path in turn, since the awaited peer may itself wait for data from this rank.
 absl::Status Mesh::AwaitWatched() {
-  while (poll(watched_.data(), watched_.size(), kHealthPollMilliseconds) <= 0) {
+  constexpr int kPollsForAllPaths = 10;
+  for (int polls = 0; poll(watched_.data(), watched_.size(), kHealthPollMilliseconds) <= 0;
+       ++polls) {
+    for (int peer = polls % kPollsForAllPaths; peer < size(); peer += kPollsForAllPaths)
+      LS_TRY(Fail(CheckPathTo(peer)));
     LS_TRY(Fail(rendezvous_.health()));
   }
   return absl::OkStatus();

@@ -42,8 +42,8 @@ class Mesh {
   absl::Status Fail(const absl::Status& error);
   absl::Status status() const;
 
-  // Returns an error if the group has failed or `peer` has gone. Waits that are not on a socket
-  // poll this.
+  // Returns an error if the group has failed or `peer` has gone or is cut off. Waits that are not
+  // on a socket poll this.
   absl::Status Probe(int peer) const;
   absl::Status ProbeAll() const;
 
@@ -94,6 +94,7 @@ class Mesh {
   };
 
   absl::Status Lost(int peer) const;
+  absl::Status CheckPathTo(int peer) const;
   absl::Status Move(bool until_all_end);
   bool Write(int peer);
   absl::Status Read(int peer);
@@ -107,6 +108,7 @@ class Mesh {
   const int rank_;
   const std::vector<Fd> sockets_;
   LinkTap* const tap_;
+  const absl::Duration path_timeout_;
   std::vector<Link> links_;  // `links_` and `watched_` are indexed by peer.
   std::vector<pollfd> watched_;
   Transfer last_planned_;  // Its hash is reused if the same data goes to several peers.

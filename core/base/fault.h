@@ -17,6 +17,7 @@ inline constexpr const char* kBadCheckpoint = "bad_checkpoint";
 inline constexpr const char* kBadLink = "bad_link";
 inline constexpr const char* kBadReduction = "bad_reduction";
 inline constexpr const char* kCollectiveMismatch = "collective_mismatch";
+inline constexpr const char* kCutLink = "cut_link";
 inline constexpr const char* kNonFinite = "nonfinite";
 inline constexpr const char* kRankLost = "rank_lost";
 inline constexpr const char* kReplicaMismatch = "replica_mismatch";

@@ -242,6 +242,8 @@ absl::StatusOr<LinkVerdict> CheckLinks(
     Device& device, absl::Duration timeout) {
   const Findings own = Probe(communicator, rendezvous.size(), device, timeout);
   if (IsOutOfDeviceMemory(own.error) || (!own.error.ok() && device.IsLost())) return own.error;
+  // The rank at the other end may still wait for a connection, and would not reach the barrier.
+  if (FaultKindOf(own.error) == fault::kCutLink) return own.error;
   return ShareFindings(own, rendezvous, device);
 }
 

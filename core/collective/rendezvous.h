@@ -21,6 +21,8 @@ struct NetworkLocation {
   std::string own = "127.0.0.1";
   // True if peers on other machines may connect, even if `own` is a loopback address.
   bool has_remote_peers = false;
+  // A path to a peer that answers nothing for this long is cut.
+  absl::Duration path_timeout = absl::Seconds(10);
 };
 
 // The slow, separate channel by which ranks find each other and compare verdicts.

@@ -8,6 +8,20 @@ namespace {
 // Weights that have diverged would otherwise have every step skipped, to the end of the run.
 constexpr int kMaxSkipsInARow = 100;
 
+// A group of one rank.
+class LoneRendezvous final : public Rendezvous {
+ public:
+  int rank() const override { return 0; }
+  int size() const override { return 1; }
+  absl::Status health() const override { return absl::OkStatus(); }
+  NetworkLocation location() const override { return {}; }
+  std::string Sign(std::string_view) const override { return ""; }
+  absl::StatusOr<std::vector<std::string>> Exchange(std::string_view, std::string_view value,
+                                                    absl::Duration) override {
+    return std::vector{std::string(value)};
+  }
+};
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Session>> Session::Create(const JobPlan& plan, Device& device,
@@ -34,6 +48,17 @@ absl::StatusOr<Session::Outcome> Session::Run(const RankContext& rank, SessionOb
   LS_TRY(saver_->KeepFirstCopy(*replica_));
   observer.OnReady();
   return Train(*trainer, rank.rendezvous, observer);
+}
+
+absl::Status Session::SaveAlone(bool has_finding) {
+  if (FaultKindOf(saver_->Wait()) == fault::kReplicaMismatch || has_finding) {
+    if (!saver_->agreed_step()) return absl::DataLossError("no state has passed the checks");
+    LS_TRY(saver_->RollBack(*replica_));
+  }
+  saver_->Attach(std::make_shared<LoneRendezvous>());
+  if (position().steps > plan_.job().start.steps)
+    LS_TRY(saver_->Save(*replica_, {.position = position(), .checkpoint = true}));
+  return saver_->Wait();
 }
 
 absl::StatusOr<Session::Outcome> Session::Train(Trainer& trainer, Rendezvous& rendezvous,

@@ -86,6 +86,10 @@ class Session {
   absl::StatusOr<Outcome> Run(const RankContext& rank, SessionObserver& observer,
                               bool only_saves = false);
 
+  // Saves a checkpoint with no group, for a rank that holds a state and is about to exit. Its last
+  // group must have ended. With `has_finding`, it saves the last copy that the ranks agreed on.
+  absl::Status SaveAlone(bool has_finding);
+
   Replica& replica() { return *replica_; }
   Saver& saver() { return *saver_; }
 

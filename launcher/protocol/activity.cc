@@ -34,9 +34,8 @@ RankStatus Activity::ToStatus() const {
 
 bool Activity::IsComputing() const {
   const Phase phase = shared().phase;
-  if (shared().writing && phase != Phase::kSave) return true;
-  return !is_in_collective() &&
-         (phase == Phase::kStep || phase == Phase::kEvaluation || phase == Phase::kSave);
+  return shared().writing ||
+         (!is_in_collective() && (phase == Phase::kStep || phase == Phase::kEvaluation));
 }
 
 Strings Activity::Describe() const {

@@ -24,8 +24,12 @@ class Activity {
   void SetStep(int64_t step) const { shared().step.store(step, std::memory_order_relaxed); }
   // Whether a save is being written in the background.
   void SetWriting(bool writing) const { shared().writing = writing; }
+  // The launcher's order to stop waiting for peers and for the coordinator.
+  void OrderToGiveUp() const { shared().must_give_up = true; }
   std::shared_ptr<CollectiveTrace> trace() const { return {memory_, &shared().trace}; }
 
+  Phase phase() const { return shared().phase; }
+  bool must_give_up() const { return shared().must_give_up; }
   int64_t step() const { return shared().step; }
   absl::Duration time_in_collectives() const {
     return absl::Nanoseconds(shared().trace.nanoseconds_inside.load());
@@ -42,6 +46,7 @@ class Activity {
     std::atomic<Phase> phase;
     std::atomic<int64_t> step;
     std::atomic<bool> writing;
+    std::atomic<bool> must_give_up;
     CollectiveTrace trace;
   };
 

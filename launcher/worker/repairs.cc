@@ -141,6 +141,7 @@ absl::StatusOr<std::unique_ptr<Communicator>> Repairs::Connect(Rendezvous& rende
           " ms");
     }
     if (flaw.ok()) chosen = *std::move(communicator);
+    if (FaultKindOf(flaw) == fault::kCutLink) return flaw;
     // A lost peer is no fault of the link, so the error loses its mark.
     return IsLossOfGroup(flaw) ? absl::Status(flaw.code(), flaw.message()) : flaw;
   };

@@ -43,6 +43,7 @@ class Repairs {
   static bool CanTry(const absl::Status& error);
   // Keeps the gravest finding, for the next call of Agree.
   void Note(const absl::Status& finding, int64_t step);
+  bool has_finding() const { return !finding_.ok(); }
 
   // Collective calls, in this order, at the start of each group. Connect takes the best
   // communicator that passes the link check.
