@@ -1,4 +1,8 @@
+#include <unistd.h>
+
+#include "absl/cleanup/cleanup.h"
 #include "launcher/cli/command_line.h"
+#include "launcher/system/output_relay.h"
 #include "launcher/system/process.h"
 
 namespace lockstep {
@@ -6,10 +10,13 @@ namespace {
 
 ExitCode Main(int argc, char** argv) {
   PrepareProcess();
+  const absl::Cleanup finish_output = [] {
+    std::cout.flush();
+    FinishRelay(STDOUT_FILENO);
+    FinishRelay(STDERR_FILENO);
+  };
   try {
-    const ExitCode code = RunCommandLine(argc, argv);
-    if (std::cout.flush()) return code;
-    return PrintError(ExitCode::kFailed, SystemError("cannot write to standard output"));
+    return RunCommandLine(argc, argv);
   } catch (const std::exception& error) {  // The system refused memory or a thread.
     return PrintError(ExitCode::kFailed, absl::InternalError(absl::StrCat(
                                              error.what(), "; check the limits in `ulimit -a`")));

@@ -1,10 +1,14 @@
 #include "launcher/cli/command_line.h"
 
+#include <unistd.h>
+
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "core/base/text.h"
 #include "launcher/cli/command_table.h"
 #include "launcher/job_file/schema.h"
+#include "launcher/system/output_relay.h"
+#include "launcher/system/printable.h"
 #include "launcher/worker/worker.h"
 #include "lockstep/builtins.h"
 
@@ -69,6 +73,26 @@ absl::Status Explain(const CommandTable& table, const CLI::ParseError& error,
   return Invalid("unknown command '", first, "'; ", Suggest(first, names));
 }
 
+// A command that has succeeded fails after all if its result cannot be written.
+ExitCode DeliverOutput(ExitCode code) {
+  if (code != ExitCode::kDone || (std::cout.flush() && FinishRelay(STDOUT_FILENO))) return code;
+  return PrintError(ExitCode::kFailed, SystemError("cannot write to standard output"));
+}
+
+ExitCode RunCommand(const Command& command) {
+  using enum Command::Output;
+  if (command.output == kData) KeepStandardOutputExact();
+  if (command.output == kJobResult || command.output == kJobLog) {
+    if (const absl::Status status = RelayStandardStreams(); !status.ok())
+      return PrintError(ExitCode::kFailed, status);
+  }
+  for (const auto& prepare : command.preparations) {
+    if (const absl::Status status = prepare(); !status.ok()) return PrintSetupError(status);
+  }
+  const ExitCode code = command.run();
+  return command.output == kJobLog ? code : DeliverOutput(code);
+}
+
 }  // namespace
 
 ExitCode RunCommandLine(int argc, char** argv) {
@@ -94,21 +118,18 @@ ExitCode RunCommandLine(int argc, char** argv) {
     parser.parse(argc, words.data());
   } catch (const CLI::Success& help) {
     parser.exit(help);
-    return ExitCode::kDone;
+    return DeliverOutput(ExitCode::kDone);
   } catch (const CLI::ParseError& error) {
     return PrintError(ExitCode::kBadInput, Explain(table, error, Strings(argv + 1, argv + argc)));
   }
 
-  if (version->count() > 0) return VersionCommand(table.registry, Commit());
+  if (version->count() > 0) return DeliverOutput(VersionCommand(table.registry, Commit()));
   const Command* command = FindParsed(table);
   if (command == nullptr) {
     std::cerr << parser.help();
     return ExitCode::kBadInput;
   }
-  for (const auto& prepare : command->preparations) {
-    if (const absl::Status status = prepare(); !status.ok()) return PrintSetupError(status);
-  }
-  return command->run();
+  return RunCommand(*command);
 }
 
 }  // namespace lockstep

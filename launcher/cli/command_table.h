@@ -16,11 +16,20 @@
 namespace lockstep {
 
 struct Command {
+  // What the command writes to standard output.
+  enum class Output {
+    kText,       // For people.
+    kData,       // For programs, so only a terminal gets it escaped.
+    kJobResult,  // The result of a job, which no reader of either stream may hold up.
+    kJobLog,     // The same for a job whose result is elsewhere, so losing the text is no failure.
+  };
+
   CLI::App& parser;
   Registry& registry;
   // Each runs after parsing and before `run`, and may refuse the command.
   std::vector<std::function<absl::Status()>> preparations;
   std::function<ExitCode()> run;
+  Output output = Output::kText;
   // The words that complete an option's value. Other options go by their value's name:
   // files for FILE, PATH and JOB, and folders for DIR and RUN_DIR.
   std::map<const CLI::Option*, std::function<Strings()>> completions;

@@ -57,6 +57,7 @@ void AddTrain(CommandTable& table) {
   flags.add_flag("--profile", options.profile,
                  "Print where the time of a step goes, and write trace.json for Perfetto");
   AddLaunchFlags(command, job);
+  command.output = Command::Output::kJobLog;
   command.run = [&] { return TrainCommand(command.registry, job, options); };
 }
 
@@ -71,6 +72,7 @@ void AddEval(CommandTable& table) {
           "Default: the run's best or last, or the job's");
   command.parser.add_flag("--json", options.json, "Print the result as one JSON object");
   AddLaunchFlags(command, job);
+  command.output = Command::Output::kJobResult;
   command.run = [&] { return EvalCommand(command.registry, job, options); };
 }
 
@@ -85,6 +87,7 @@ void AddPredict(CommandTable& table) {
       ->required();
   AddPath(command, "--output", "FILE", options.output,
           "A .csv or .jsonl file. Default: standard output");
+  command.output = Command::Output::kData;
   command.run = [&] { return PredictCommand(command.registry, job, options); };
 }
 
@@ -124,6 +127,7 @@ void AddGenerate(CommandTable& table) {
       ->check(CLI::Range(0.01, 100.0))
       ->option_text("R");
   flags.add_option("--seed", options.seed, "Of the draws (default: 0)")->option_text("N");
+  command.output = Command::Output::kData;
   command.run = [&] { return GenerateCommand(command.registry, job, options); };
 }
 
@@ -134,6 +138,7 @@ void AddDoctor(CommandTable& table) {
   auto& options = command.Hold<DoctorOptions>();
   command.parser.add_flag("--json", options.json, "Print the findings as one JSON object");
   AddLaunchFlags(command, job);
+  command.output = Command::Output::kJobResult;
   command.run = [&] { return DoctorCommand(command.registry, job, options); };
 }
 
@@ -172,6 +177,7 @@ void AddBench(CommandTable& table) {
   };
   flags.add_flag("--json", options.json, "Print one JSON object for each size");
   AddLaunchFlags(command, job);
+  command.output = Command::Output::kJobResult;
   command.run = [&] { return BenchCommand(command.registry, job, options); };
 }
 
@@ -183,6 +189,7 @@ void AddCoordinator(CommandTable& table) {
   auto& flags = command.Hold<ClusterFlags>();
   AddText(command, "--listen", "HOST:PORT", listen, "As in 0.0.0.0:29500")->required();
   AddAccessFlags(command, flags);
+  command.output = Command::Output::kJobLog;
   command.run = [&] { return CoordinatorCommand(listen, flags); };
 }
 

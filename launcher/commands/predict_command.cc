@@ -15,6 +15,7 @@
 #include "launcher/job_file/data_section.h"
 #include "launcher/run/names.h"
 #include "launcher/run/result.h"
+#include "launcher/system/printable.h"
 
 namespace lockstep {
 namespace {
@@ -134,8 +135,10 @@ ExitCode PredictToFile(const Prediction& prediction, const std::string& path) {
   const std::string draft = is_direct ? path : path + run_file::DraftSuffix(getpid());
   const Fd file(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
   if (!file.valid()) return PrintSetupError(SystemError("cannot create ", path));
-  absl::Status outcome =
-      Predict(prediction, [&](std::string_view lines) { return At(path, WriteAll(file, lines)); });
+  const bool is_terminal = isatty(file.get()) != 0;
+  absl::Status outcome = Predict(prediction, [&](std::string_view lines) {
+    return At(path, is_terminal ? WriteAll(file, Printable(lines)) : WriteAll(file, lines));
+  });
   if (!is_direct) {
     if (outcome.ok()) outcome = PublishFile(draft, path);
     fs::remove(draft, ignored);

@@ -12,6 +12,9 @@
 namespace lockstep {
 namespace {
 
+// Quick steps make records faster than the launcher takes them at its own pace.
+constexpr size_t kMostUnsentBytes = 1 << 20;
+
 // How long a dying worker tries to say why, and how often.
 constexpr absl::Duration kFatalReasonTimeout = absl::Seconds(2);
 constexpr absl::Duration kFatalReasonRetryPeriod = absl::Milliseconds(1);
@@ -45,9 +48,13 @@ absl::StatusOr<Range> LauncherChannel::Enter(int64_t generation) {
 }
 
 void LauncherChannel::AddRecord(Record record) {
-  const std::lock_guard lock(mutex_);
-  Post(NumberedRecord{generation_, records_++, std::move(record)});
-  SendWhatFits(socket_, unsent_);
+  {
+    const std::lock_guard lock(mutex_);
+    Post(NumberedRecord{generation_, records_++, std::move(record)});
+    SendWhatFits(socket_, unsent_);
+    if (unsent_.size() <= kMostUnsentBytes) return;
+  }
+  Flush().IgnoreError();  // A worker whose launcher has gone dies with it.
 }
 
 absl::Status LauncherChannel::Flush() {

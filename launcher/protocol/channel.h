@@ -24,7 +24,8 @@ class LauncherChannel {
   // folder, or ABORTED if the launcher has not heard of the group.
   absl::StatusOr<Range> Enter(int64_t generation);
 
-  // Never blocks. A group's ranks must all add the same records, so that none is lost with a rank.
+  // Waits only when the launcher is thousands of records behind, which keeps memory bounded. A
+  // group's ranks must all add the same records, so that none is lost with a rank.
   void AddRecord(Record record);
   // Returns once the launcher can read all the records.
   absl::Status Flush();

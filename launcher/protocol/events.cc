@@ -9,6 +9,7 @@
 #include "absl/time/clock.h"
 #include "core/base/fault.h"
 #include "core/base/text.h"
+#include "launcher/system/printable.h"
 #include "nlohmann/json.hpp"
 
 namespace lockstep {
@@ -17,7 +18,7 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 std::string Dump(const Json& json) {
-  return json.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
+  return Printable(json.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace));
 }
 
 // TensorBoard shows a fault's message too, and takes only UTF-8.

@@ -13,7 +13,6 @@ template <typename... Parts>
 void Log(const Parts&... parts) {
   std::cerr << absl::StrCat(absl::FormatTime("%FT%H:%M:%E3SZ ", absl::Now(), absl::UTCTimeZone()),
                             parts..., "\n");
-  std::cerr.clear();  // A disk that was full may have room again.
 }
 
 }  // namespace lockstep

@@ -16,6 +16,8 @@
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
 #include "absl/time/clock.h"
+#include "core/base/pausable_timer.h"
+#include "launcher/system/printable.h"
 #include "launcher/system/signals.h"
 
 namespace lockstep {
@@ -73,6 +75,7 @@ void PrepareProcess() {
   // The native resolver makes gRPC find the same addresses as every other program on this machine.
   setenv("GRPC_DNS_RESOLVER", "native", /*replace=*/0);
   absl::InitializeLog();
+  EscapeStandardStreams();
   // Silence gRPC's log, whose messages about invalid requests or a port in use would not help
   // users.
   if (std::getenv("GRPC_VERBOSITY") == nullptr)
@@ -149,10 +152,9 @@ absl::StatusOr<std::string> AskForkedProcess(const std::function<std::string()>&
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     _exit(WriteAll(file, answer()).ok() ? 0 : 1);
   }
-  const absl::Time deadline = absl::Now() + timeout;
   int status = 0;
-  while (waitpid(pid, &status, WNOHANG) == 0) {
-    if (absl::Now() > deadline) {
+  for (PausableTimer timer; waitpid(pid, &status, WNOHANG) == 0;) {
+    if (timer.Elapsed() > timeout) {
       kill(pid, SIGKILL);  // The process is not reaped, since it may be stuck in a driver for ever.
       return absl::UnavailableError("no answer came in " + absl::FormatDuration(timeout));
     }

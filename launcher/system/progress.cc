@@ -1,7 +1,6 @@
 #include "launcher/system/progress.h"
 
 #include <sys/ioctl.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
@@ -9,6 +8,8 @@
 
 #include "absl/strings/str_format.h"
 #include "core/base/text.h"
+#include "launcher/system/output_relay.h"
+#include "launcher/system/printable.h"
 
 namespace lockstep {
 namespace {
@@ -16,7 +17,6 @@ namespace {
 constexpr double kSecondsBetweenRedraws = 0.1;
 constexpr double kSecondsBetweenLines = 5;
 constexpr double kKeptPerStep = 0.97;
-constexpr std::string_view kEraseLine = "\r\x1b[K";
 
 std::string FormatClock(double seconds) {
   const int64_t s = std::llround(seconds);
@@ -55,7 +55,8 @@ void Progress::AddStep(const StepReport& report, double seconds) {
 }
 
 void Progress::PrintLine(const std::string& line) {
-  out_ << absl::StrCat(bar_is_drawn_ ? kEraseLine : "", line, "\n") << std::flush;
+  if (bar_is_drawn_) out_ << EraseLine;
+  out_ << line + "\n" << std::flush;
   if (bar_is_drawn_) DrawBar();
 }
 
@@ -87,7 +88,7 @@ void Progress::DrawBar() {
     const int64_t done = width * latest_.step / total_steps_;
     line = absl::StrCat("[", std::string(done, '#'), std::string(width - done, '.'), "] ", line);
   }
-  out_ << absl::StrCat(kEraseLine, line) << std::flush;
+  out_ << EraseLine << line << std::flush;
   bar_is_drawn_ = true;
 }
 
@@ -95,7 +96,7 @@ int StandardErrorColumns() {
   const char* terminal = std::getenv("TERM");
   winsize size{};
   if ((terminal != nullptr && std::string_view(terminal) == "dumb") ||
-      ioctl(STDERR_FILENO, TIOCGWINSZ, &size) != 0) {
+      ioctl(OriginalStandardError(), TIOCGWINSZ, &size) != 0) {
     return 0;
   }
   return size.ws_col > 0 ? size.ws_col : 80;

@@ -1,25 +1,44 @@
 #include "launcher/system/signals.h"
 
 #include <poll.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <map>
 
+#include "launcher/system/output_relay.h"
+
 namespace lockstep {
 namespace {
 
-// SIGHUP is also a stop signal, unless it is ignored, as under nohup.
-constexpr std::array kStopSignals = {SIGINT, SIGTERM, SIGUSR1};
+// Every signal by which a user, a scheduler, a limit or a power failure ends a job, and that can be
+// caught. SIGHUP is also one, unless it is ignored, as under nohup. SIGQUIT asks for a core dump.
+constexpr std::array kStopSignals = {SIGINT, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU, SIGALRM, SIGPWR};
+
+constexpr rlim_t kMostProcessorSecondsToSave = 600;
 
 volatile std::sig_atomic_t early_stop_status = 0;
 
 void StopEarly(int) {
   constexpr std::string_view kMessage = "lockstep: stopped by a signal before training began\n";
   [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+  FinishRelay(STDERR_FILENO);
   _exit(early_stop_status);
+}
+
+// The kernel sends SIGXCPU at the soft limit on processor time, and SIGKILL at the hard one.
+// `ulimit -t` makes them equal, which would leave no time to save.
+void AskForWarningOfProcessorLimit() {
+  rlimit seconds{};
+  getrlimit(RLIMIT_CPU, &seconds);
+  if (seconds.rlim_max == RLIM_INFINITY || seconds.rlim_cur < seconds.rlim_max) return;
+  if (seconds.rlim_max < 2) return;
+  seconds.rlim_cur -= std::clamp<rlim_t>(seconds.rlim_max / 10, 1, kMostProcessorSecondsToSave);
+  setrlimit(RLIMIT_CPU, &seconds);
 }
 
 }  // namespace
@@ -36,9 +55,10 @@ sigset_t StopSignals() {
 
 std::string SignalName(int signal) {
   const std::map<int, std::string> names = {
-      {SIGABRT, "SIGABRT"}, {SIGBUS, "SIGBUS"},   {SIGHUP, "SIGHUP"},
-      {SIGILL, "SIGILL"},   {SIGINT, "SIGINT"},   {SIGKILL, "SIGKILL"},
-      {SIGSEGV, "SIGSEGV"}, {SIGTERM, "SIGTERM"}, {SIGUSR1, "SIGUSR1"}};
+      {SIGABRT, "SIGABRT"}, {SIGBUS, "SIGBUS"},   {SIGHUP, "SIGHUP"},   {SIGILL, "SIGILL"},
+      {SIGINT, "SIGINT"},   {SIGKILL, "SIGKILL"}, {SIGSEGV, "SIGSEGV"}, {SIGTERM, "SIGTERM"},
+      {SIGUSR1, "SIGUSR1"}, {SIGUSR2, "SIGUSR2"}, {SIGXCPU, "SIGXCPU"}, {SIGALRM, "SIGALRM"},
+      {SIGPWR, "SIGPWR"}};
   if (names.contains(signal)) return names.at(signal);
   return absl::StrCat("signal ", signal, " (", strsignal(signal), ")");
 }
@@ -59,6 +79,7 @@ void ExitOnStopSignals(int status) {
   for (int number = 1; number < SIGRTMIN; ++number) {
     if (sigismember(&signals, number) == 1) signal(number, StopEarly);
   }
+  AskForWarningOfProcessorLimit();
 }
 
 absl::StatusOr<SignalWatch> SignalWatch::Create() {

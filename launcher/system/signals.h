@@ -23,7 +23,8 @@ std::string SignalName(int signal);
 // In a Child, returns the name of a pending stop signal, if there is one.
 std::optional<std::string> PendingStopSignal();
 
-// Makes a stop signal end this process with `status`, until a SignalWatch is created.
+// Makes a stop signal end this process with `status`, until a SignalWatch is created. It also
+// makes SIGXCPU come in time for a save, in this process and its children.
 void ExitOnStopSignals(int status);
 
 // Lets the launcher wait for stop signals and for its children to end. Create it before any other

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <thread>
 
+#include "absl/time/clock.h"
 #include "core/base/fault.h"
 #include "launcher/protocol/channel.h"
 #include "launcher/protocol/encoding.h"
@@ -80,7 +81,25 @@ TEST(Protocol, AFrameIsTakenOnlyWhenItIsWhole) {
   EXPECT_EQ(stream, "");
 }
 
-TEST(Protocol, RecordsNeverBlockAndAFatalReasonFollowsThem) {
+TEST(Protocol, AWorkerHoldsFewRecordsHoweverFarItOutrunsItsLauncher) {
+  Fd socket;
+  WorkerChannel worker = Must(WorkerChannel::Create(socket));
+  LauncherChannel launcher(std::move(socket));
+  constexpr int kRecords = 400;
+  std::atomic<int> added = 0;
+  const std::jthread steps([&] {
+    for (; added < kRecords; ++added) launcher.AddRecord(Connected{std::string(100'000, 'x')});
+    EXPECT_TRUE(launcher.Flush().ok());
+  });
+  int most_held = 0;
+  for (int received = 0; received < kRecords; absl::SleepFor(absl::Milliseconds(1))) {
+    most_held = std::max(most_held, added - received);
+    received += static_cast<int>(Must(worker.Receive()).size());
+  }
+  EXPECT_LT(most_held, 30);
+}
+
+TEST(Protocol, RecordsDoNotWaitForTheLauncherAndAFatalReasonFollowsThem) {
   Fd socket;
   WorkerChannel worker = Must(WorkerChannel::Create(socket));
   LauncherChannel launcher(std::move(socket));

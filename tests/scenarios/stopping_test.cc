@@ -56,6 +56,32 @@ TEST_F(Stopping, ASignalToTheLauncherOrAnyWorkerSavesOneStepAndExits75) {
   StopAndExpectUnbroken(*Start());
 }
 
+TEST_F(Stopping, EverySignalBySchedulersAndLimitsSaves) {
+  for (const auto& [signal, name] : {std::pair{SIGUSR2, "SIGUSR2"},
+                                     {SIGXCPU, "SIGXCPU"},
+                                     {SIGALRM, "SIGALRM"},
+                                     {SIGPWR, "SIGPWR"}}) {
+    for (const bool to_worker : {false, true}) {
+      SCOPED_TRACE(absl::StrCat(name, to_worker ? " to a worker" : " to the launcher"));
+      const auto launcher = Start();
+      const pid_t target = to_worker ? WorkerPids()[1] : launcher->pid();
+      for (const int sent : {SIGPIPE, SIGXFSZ, signal}) kill(target, sent);  // Two are ignored.
+      const Result result = launcher->Wait();
+      ExpectSavedAtOneStep(result);
+      EXPECT_THAT(result.err, HasSubstr(absl::StrCat("stopped by ", name)));
+    }
+  }
+  EXPECT_TRUE(Events("fault").empty());
+}
+
+TEST_F(Stopping, ALimitOnProcessorTimeSavesBeforeItKills) {
+  Strings command = Resume(1, "--set train.steps=1e9 --set cluster.threads=1");
+  command.insert(command.begin(), {"sh", "-c", "ulimit -t 3 && exec \"$@\"", "sh"});
+  const Result result = Process(command).Wait();
+  ExpectSavedAtOneStep(result);
+  EXPECT_THAT(result.err, HasSubstr("stopped by SIGXCPU"));
+}
+
 // A frozen worker holds the save up for as long as the test needs.
 TEST_F(Stopping, ARepeatedTermDoesNotInterruptTheSaveButASecondCtrlCDoes) {
   for (const int signal : {SIGTERM, SIGINT}) {
