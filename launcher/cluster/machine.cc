@@ -81,7 +81,8 @@ absl::Status Machine::TryToServe() {
   const HostPort& address = *placement_.coordinator;
   const absl::StatusOr<bool> is_own = IsThisMachine(address.host);
   if (coordinator_ || join_request_.job_id != 0) return is_own.status();
-  if (!(placement_.follows_scheduler ? placement_.task->index == 0 : is_own.value_or(false)))
+  if (!(placement_.follows_scheduler ? placement_.task->serves_coordinator
+                                     : is_own.value_or(false)))
     return is_own.status();
   if (!placement_.access.authority.empty() && placement_.access.key.empty()) {
     return Invalid("this machine cannot serve it without --tls-cert and --tls-key");

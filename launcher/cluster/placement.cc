@@ -14,6 +14,7 @@ namespace lockstep {
 namespace {
 
 constexpr int kMaxNodes = 1 << 14;
+constexpr const char* kToWorkAlone = "or --nodes 1 to make each a separate job";
 constexpr size_t kMaxSecretBytes = 1 << 20;
 constexpr size_t kShortestGoodToken = 16;
 
@@ -76,7 +77,24 @@ absl::StatusOr<HostPort> ChooseCoordinator(const std::string& given, Placement& 
   placement.follows_scheduler = true;
   if (!address.host.empty()) return address;
   return Invalid(placement.task->scheduler,
-                 " does not say where its first task is; pass --coordinator HOST:PORT");
+                 " does not say where its first task is; pass --coordinator HOST:PORT to join its "
+                 "tasks, ",
+                 kToWorkAlone);
+}
+
+// Several tasks never become separate jobs unless the user asks for that. Without their number, the
+// first cannot tell that there are others, so it alone may go ahead.
+absl::Status CheckMayWorkAlone(const ScheduledTask& task) {
+  const char* const flags = task.coordinator.host.empty()
+                                ? "--nodes N and --coordinator HOST:PORT"
+                                : "--nodes N (or set LOCKSTEP_NODES)";
+  if (task.KnownCount() > 1) {
+    return Invalid(task.scheduler, " has started several tasks, and does not say how many; pass ",
+                   flags, " to join them, ", kToWorkAlone);
+  }
+  std::cerr << absl::StrCat("Note: this task works alone; if ", task.scheduler,
+                            " has started others, pass ", flags, " to join them\n");
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -116,8 +134,7 @@ absl::StatusOr<Placement> FindPlacement(const ClusterFlags& flags) {
   if (nodes.empty() && !coordinator.empty())
     return Invalid("--coordinator needs --nodes, the number of machines");
   if (nodes.empty() && placement.task) {
-    std::cerr << "Note: this pod of an indexed Job works alone; to join the pods, set "
-                 "LOCKSTEP_NODES to their number\n";
+    LS_TRY(CheckMayWorkAlone(*placement.task));
     placement.task.reset();
   }
   if (!nodes.empty()) LS_TRY(ParseNodes(nodes, placement));
@@ -127,6 +144,7 @@ absl::StatusOr<Placement> FindPlacement(const ClusterFlags& flags) {
     return placement;
   }
   LS_TRY_ASSIGN(placement.coordinator, ChooseCoordinator(coordinator, placement));
+  if (placement.task && !placement.task->is_numbered) placement.task.reset();
   LS_TRY_ASSIGN(placement.access, ReadAccess(flags, *placement.coordinator));
   return placement;
 }

@@ -24,7 +24,7 @@ struct ClusterFlags {
 
 struct Placement {
   std::optional<HostPort> coordinator;  // Empty if this launcher runs the job alone.
-  bool follows_scheduler = false;  // True if the scheduler gave the address, which task 0 serves.
+  bool follows_scheduler = false;  // True if the scheduler gave the address.
   int min_nodes = 1;
   int max_nodes = 1;
   bool is_elastic = false;
@@ -33,7 +33,8 @@ struct Placement {
 
   bool is_cluster() const { return coordinator.has_value(); }
   bool has_remote_peers() const { return coordinator && !coordinator->is_loopback(); }
-  int first_local_rank() const { return task ? task->local_index : 0; }
+  // A scheduler runs the same command in each task, so the host's earlier tasks also have `ranks`.
+  int FirstLocalRank(int ranks) const { return task ? task->local_index * ranks : 0; }
   // A scheduler merges the output of its tasks, so only task 0 prints progress.
   bool is_quiet() const { return task && task->index > 0; }
 };

@@ -19,12 +19,15 @@ struct ScheduledTask {
   int local_index = 0;  // The local index and count cover the tasks on this host.
   int local_count = 1;
   std::optional<int> ranks;  // The default for -n.
-  // The address on task 0's host. Under mpirun the host may be unknown, and is then empty.
-  HostPort coordinator;
+  HostPort coordinator;      // Its host is empty if the scheduler does not name one.
+  bool serves_coordinator = false;
+  bool is_numbered = true;  // False if the scheduler gives only the count.
 
   // Whether the scheduler may have bound each task to cores of its own.
   bool may_be_bound() const { return scheduler != "torchrun"; }
   bool is_mpi() const { return scheduler == "mpirun"; }
+  // The number of tasks that there are known to be, or with MIN:MAX that there may be.
+  int KnownCount() const;
 };
 
 // Looks up a variable, and returns an empty string if it is not set.

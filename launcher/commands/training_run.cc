@@ -46,7 +46,7 @@ Strings TrainingRun::LogPaths() const {
   if (is_cluster) std::filesystem::create_directories(own, ignored);
   Strings paths;
   for (int i = 0; i < spec_.ranks; ++i) {
-    const int local_rank = checked_.placement.first_local_rank() + i;
+    const int local_rank = spec_.worker.first_local_rank + i;
     paths.push_back(is_cluster ? (own / absl::StrCat("rank-", local_rank, ".log")).string()
                                : folder_.LogPath(i));
   }

@@ -215,7 +215,7 @@ WorkerSpec CheckedSetup::MakeWorkerSpec(TaskKind task) const {
           .round = {.stall_timeout = file.stall_timeout},
           .worker = {.task = task,
                      .job_text = FormatYaml(file.resolved),
-                     .first_local_rank = placement.first_local_rank(),
+                     .first_local_rank = placement.FirstLocalRank(ranks),
                      .ranks = agreement.ranks,
                      .max_ranks = agreement.max_ranks,
                      .is_in_cluster = placement.is_cluster(),

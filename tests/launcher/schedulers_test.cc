@@ -1,5 +1,7 @@
 #include "launcher/cluster/schedulers.h"
 
+#include <unistd.h>
+
 #include "absl/strings/str_split.h"
 #include "tests/support/testing.h"
 
@@ -26,7 +28,8 @@ std::string Describe(const std::string& variables) {
 }
 
 constexpr const char* kSlurm =
-    "SLURM_PROCID=5 SLURM_LOCALID=1 SLURM_STEP_NUM_NODES=4 SLURM_JOB_ID=7 SLURM_STEP_ID=0 ";
+    "SLURM_PROCID=5 SLURM_NODEID=2 SLURM_LOCALID=1 SLURM_STEP_NUM_NODES=4 SLURM_JOB_ID=7 "
+    "SLURM_STEP_ID=0 ";
 
 TEST(Schedulers, EachIsRecognized) {
   EXPECT_EQ(
@@ -60,9 +63,41 @@ TEST(Schedulers, TheInnermostCounts) {
               HasSubstr("Kubeflow 0/2 local 0/1 ranks 8"));
 }
 
+TEST(Schedulers, DeepSpeedSetsTorchrunsVariables) {
+  EXPECT_EQ(Describe("RANK=0 WORLD_SIZE=4 LOCAL_RANK=0 LOCAL_SIZE=4 MASTER_ADDR=n0"),
+            "torchrun 0/4 local 0/4 ranks 1 at 127.0.0.1:29501");
+}
+
+TEST(Schedulers, AnotherLauncherCountsOnlyIfItTellsOfMoreTasks) {
+  const std::string slurm = absl::StrCat(kSlurm, "SLURM_STEP_NUM_TASKS=8 ");
+  // srun sets these itself, with --mpi=pmi2 and --mpi=pmix.
+  EXPECT_THAT(Describe(slurm + "PMI_RANK=5 PMI_SIZE=8 PMIX_RANK=5"), HasSubstr("Slurm 5/8"));
+  // MPICH's mpiexec starts one daemon on each node with srun.
+  EXPECT_EQ(Describe(slurm + "PMI_RANK=11 PMI_SIZE=16 MPI_LOCALRANKID=1 MPI_LOCALNRANKS=2"),
+            "mpiexec 11/16 local 1/2 ranks 1 at ");
+  EXPECT_THAT(Describe("AWS_BATCH_JOB_NODE_INDEX=1 AWS_BATCH_JOB_NUM_NODES=4 RANK=0 WORLD_SIZE=2 "
+                       "LOCAL_RANK=0 MASTER_ADDR=n0"),
+              HasSubstr("torchrun 0/2"));
+}
+
+TEST(Schedulers, ATaskWithATerminalIsStillATask) {
+  EXPECT_THAT(
+      Describe(absl::StrCat("SLURM_PTY_PORT=1 SLURM_TASK_PID=", getpid(),
+                            " SLURM_PROCID=0 SLURM_NODEID=0 ", kSlurm, "SLURM_STEP_NUM_TASKS=8")),
+      HasSubstr("Slurm 0/8"));
+}
+
 TEST(Schedulers, ABatchScriptOrAStrayVariableIsNoTask) {
   EXPECT_EQ(Describe("SLURM_PROCID=0 SLURM_NTASKS=8 SLURM_JOB_ID=7"), "none");
   EXPECT_EQ(Describe("RANK=3"), "none");
+  EXPECT_EQ(Describe("LSB_JOBID=7 LSB_DJOB_NUMPROC=8 PBS_JOBID=7 FLUX_URI=local:///f"), "none");
+}
+
+TEST(Schedulers, AnotherLaunchersOnlyTaskIsNoTask) {
+  for (const char* variables :
+       {"PMI_RANK=0 PMI_SIZE=1", "FLUX_TASK_RANK=0 FLUX_JOB_SIZE=1", R"(SM_HOSTS=["algo-1"])",
+        "PET_NNODES=1:1", "AWS_BATCH_JOB_NODE_INDEX=0 AWS_BATCH_JOB_NUM_NODES=1"})
+    EXPECT_EQ(Describe(variables), "none") << variables;
 }
 
 TEST(Schedulers, NonsenseIsRefusedByName) {
