@@ -16,6 +16,7 @@ namespace fault {
 inline constexpr const char* kBadCheckpoint = "bad_checkpoint";
 inline constexpr const char* kBadLink = "bad_link";
 inline constexpr const char* kBadReduction = "bad_reduction";
+inline constexpr const char* kChangedData = "changed_data";
 inline constexpr const char* kCollectiveMismatch = "collective_mismatch";
 inline constexpr const char* kCutLink = "cut_link";
 inline constexpr const char* kNonFinite = "nonfinite";

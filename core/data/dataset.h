@@ -28,6 +28,11 @@ struct Dataset {
   // A difference of 1 between targets, in the user's units. One value, or one per column.
   Floats target_units = {1};
 
+  std::shared_ptr<const InputHealth>
+      health;  // Of the files that it is read from, if there are any.
+
+  // Gives the error of any read, in this process, that has found a file of the job changed.
+  absl::Status CheckUnchanged() const { return health ? health->status() : absl::OkStatus(); }
   int64_t size() const { return inputs->shape().front(); }
 };
 

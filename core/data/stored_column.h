@@ -21,16 +21,12 @@ class StoredColumn : public Column {
   Shape shape_;
 };
 
-// For Column::Read: calls `write` with `out` as a pointer to its type.
+// For Column::Read: calls `write` with `out` as a pointer to its type, and returns its result.
 template <typename Write>
-void WithType(DType dtype, void* out, const Write& write) {
-  if (dtype == DType::kF32) {
-    write(static_cast<float*>(out));
-  } else if (dtype == DType::kF64) {
-    write(static_cast<double*>(out));
-  } else {
-    write(static_cast<int32_t*>(out));
-  }
+auto WithType(DType dtype, void* out, const Write& write) {
+  if (dtype == DType::kF32) return write(static_cast<float*>(out));
+  if (dtype == DType::kF64) return write(static_cast<double*>(out));
+  return write(static_cast<int32_t*>(out));
 }
 
 }  // namespace lockstep

@@ -20,9 +20,9 @@ bool IsGzip(const Fd& file) {
          std::string_view(magic.data(), magic.size()) == "\x1f\x8b\x08";
 }
 
-// This uses inflate, because gzread can take a file that lacks its checksum for a whole one.
+// This uses inflate, because gzread can take a file that lacks its checksum for a whole one. That
+// checksum also finds a change during the reading.
 absl::StatusOr<Fd> UnpackGzip(const Fd& file) {
-  LS_TRY_ASSIGN(const auto mapping, Mapping::Create(file, Mapping::Access::kRead));
   LS_TRY_ASSIGN(Fd unpacked, CreateMemoryFile("lockstep-data"));
   constexpr int kGzipWindowBits = 16 + MAX_WBITS;
   z_stream stream{};
@@ -31,11 +31,25 @@ absl::StatusOr<Fd> UnpackGzip(const Fd& file) {
 
   const uint64_t limit = AvailableMemory() / 2;
   std::vector<char> block(1 << 20);
-  std::string_view rest = mapping->bytes();
-  for (uint64_t total = 0; total <= limit;) {
-    const size_t input_bytes = std::min(rest.size(), block.size());
+  std::vector<char> packed(1 << 16);
+  std::string_view rest;  // What has been read and not yet unpacked.
+  bool is_after_member = false;
+  for (uint64_t total = 0, offset = 0; total <= limit;) {
+    if (rest.empty()) {
+      const ssize_t count =
+          pread(file.get(), packed.data(), packed.size(), static_cast<off_t>(offset));
+      if (count < 0) return SystemError("cannot read it");
+      if (count == 0 && is_after_member) return unpacked;
+      rest = {packed.data(), static_cast<size_t>(count)};
+      offset += count;
+    }
+    if (is_after_member) {  // Zero padding may follow, or another member.
+      rest.remove_prefix(std::min(rest.find_first_not_of('\0'), rest.size()));
+      if (rest.empty()) continue;
+      inflateReset(&stream);
+    }
     stream.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(rest.data()));
-    stream.avail_in = input_bytes;
+    stream.avail_in = rest.size();
     stream.next_out = reinterpret_cast<Bytef*>(block.data());
     stream.avail_out = block.size();
     const int result = inflate(&stream, Z_NO_FLUSH);
@@ -43,13 +57,10 @@ absl::StatusOr<Fd> UnpackGzip(const Fd& file) {
       return Invalid("the gzip file is ", result == Z_BUF_ERROR ? "truncated" : "damaged",
                      "; download or copy it again");
     }
-    rest.remove_prefix(input_bytes - stream.avail_in);
+    rest.remove_prefix(rest.size() - stream.avail_in);
     total += block.size() - stream.avail_out;
     LS_TRY(WriteAll(unpacked, {block.data(), block.size() - stream.avail_out}));
-    if (result != Z_STREAM_END) continue;
-    // Zero padding may follow, or another member.
-    if (rest.find_first_not_of('\0') == std::string_view::npos) return unpacked;
-    inflateReset(&stream);
+    is_after_member = result == Z_STREAM_END;
   }
   return Invalid("it unpacks to more than half the memory (", FormatBytes(limit),
                  "); unpack it with gunzip, and it will be read from disk");

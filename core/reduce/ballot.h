@@ -15,6 +15,7 @@ struct Votes {
   int64_t still_saving = 0;
   int64_t best_unsaved = 0;
   int64_t nonfinite = 0;
+  int64_t changed_data = 0;
   // Of the previous step: how long the rank worked rather than waited, and on how many samples.
   int64_t microseconds = 0;
   int64_t samples = 0;

@@ -44,8 +44,9 @@ absl::StatusOr<std::set<std::string>> ListWeightFiles(const fs::path& folder, In
   };
   if (has(folder / kWholeFile)) return std::set<std::string>{kWholeFile};
   if (has(folder / kIndexFile)) {
-    LS_TRY_ASSIGN(const auto index, files.Map(folder / kIndexFile));
-    return At((folder / kIndexFile).string(), ReadIndex(index->bytes()));
+    LS_TRY_ASSIGN(const InputFile index, files.Open(folder / kIndexFile));
+    LS_TRY_ASSIGN(const std::string text, index.ReadHead(index.size()));
+    return At((folder / kIndexFile).string(), ReadIndex(text));
   }
   if (!has(folder)) return Invalid(folder.string(), " does not exist; download the model there");
   return Invalid(
@@ -99,16 +100,23 @@ absl::StatusOr<StoredWeights> StoredWeights::Open(const Registry& registry, cons
 }
 
 absl::Status StoredWeights::AddFile(const std::string& path, InputFiles& files) {
-  LS_TRY_ASSIGN(mappings_.emplace_back(), files.Map(path));
-  const std::string_view bytes = mappings_.back()->bytes();
-  if (bytes.starts_with("version https://git-lfs")) {
+  LS_TRY_ASSIGN(const InputFile file, files.Open(path));
+  LS_TRY_ASSIGN(std::string head, file.ReadHead(64));
+  if (head.starts_with("version https://git-lfs")) {
     return Invalid(path, " is a Git LFS pointer rather than the weights; run git lfs pull");
   }
-  LS_TRY_ASSIGN(const NamedTensors tensors, At(path, ParseSafetensors(bytes)));
+  LS_TRY_ASSIGN(head, file.ReadHead(SafetensorsHeadBytes(head)));
+  files_.emplace(path, file);
+  return AddTensors(path, head, file.size(), tensors_);
+}
+
+absl::Status StoredWeights::AddTensors(const std::string& path, std::string_view head,
+                                       size_t file_bytes, NamedTensors& tensors) const {
+  LS_TRY_ASSIGN(const NamedTensors stored, At(path, ParseSafetensorsHead(head, file_bytes)));
   const bool renames = family_ != nullptr && family_->tensor_name;
-  for (const auto& [published, view] : tensors) {
+  for (const auto& [published, view] : stored) {
     const std::optional<std::string> name = renames ? family_->tensor_name(published) : published;
-    if (name && !tensors_.emplace(*name, view).second) {
+    if (name && !tensors.emplace(*name, view).second) {
       return Invalid(path, ": tensor '", *name, "' is stored twice; save the model again");
     }
   }
@@ -160,7 +168,13 @@ absl::StatusOr<HostWeights> StoredWeights::Read(const Model& model, const StateL
     options.advice = "check model.config and the shape of the data, or choose other weights";
   }
   if (const auto head = FindNewHead(model)) options.drawn = {*head + ".weight", *head + ".bias"};
-  NamedTensors tensors = tensors_;
+  NamedTensors tensors;
+  std::deque<std::string> copies;
+  for (const auto& [path, file] : files_) {
+    LS_TRY_ASSIGN(copies.emplace_back(), file.ReadHead(file.size()));
+    LS_TRY(file.CheckUnchanged());
+    LS_TRY(AddTensors(path, copies.back(), file.size(), tensors));
+  }
   std::deque<std::vector<float>> grown;
   for (const std::string& name : family_ != nullptr ? family_->token_tables : Strings()) {
     const auto found = tensors.find(name);

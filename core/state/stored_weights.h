@@ -3,10 +3,9 @@
 #ifndef LOCKSTEP_CORE_STATE_STORED_WEIGHTS_H_
 #define LOCKSTEP_CORE_STATE_STORED_WEIGHTS_H_
 
-#include <memory>
+#include <map>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "core/files/input_files.h"
 #include "core/state/weights.h"
@@ -32,12 +31,15 @@ class StoredWeights {
   std::optional<std::string> DescribeNewHead(const Model& model) const;
 
   // A new head is drawn from the seed, and a larger vocabulary gains rows. Any other difference
-  // from the model is an error.
+  // from the model is an error, and so is a file that has changed since it was first read.
   absl::StatusOr<HostWeights> Read(const Model& model, const StateLayout& layout,
                                    uint64_t seed) const;
 
  private:
   absl::Status AddFile(const std::string& path, InputFiles& files);
+  // Adds the tensors of a file that starts with `head`, by the model's own names for them.
+  absl::Status AddTensors(const std::string& path, std::string_view head, size_t file_bytes,
+                          NamedTensors& tensors) const;
   // Gives the head's name if it cannot take the stored one's weights.
   std::optional<std::string> FindNewHead(const Model& model) const;
 
@@ -46,8 +48,8 @@ class StoredWeights {
   const FamilyDef* family_ = nullptr;
   int64_t vocabulary_size_ = 0;
   Patterns frozen_;
-  std::vector<std::shared_ptr<const Mapping>> mappings_;
-  NamedTensors tensors_;  // By the model's own names for them.
+  std::map<std::string, InputFile> files_;  // By path.
+  NamedTensors tensors_;                    // By the model's own names for them. They have no data.
 };
 
 }  // namespace lockstep

@@ -84,18 +84,30 @@ absl::StatusOr<Range> ParseEntry(const Json& entry, TensorSpec& spec) {
 }  // namespace
 
 absl::StatusOr<NamedTensors> ParseSafetensors(std::string_view file, Metadata* metadata) {
+  return ParseSafetensorsHead(file, file.size(), metadata);
+}
+
+size_t SafetensorsHeadBytes(std::string_view start) {
   uint64_t header_bytes = 0;
-  if (file.size() <= sizeof(header_bytes)) return Truncated(sizeof(header_bytes) + 2, file.size());
-  std::memcpy(&header_bytes, file.data(), sizeof(header_bytes));
-  if (file[sizeof(header_bytes)] != '{' || header_bytes > kMaxHeaderBytes) {
+  start.copy(reinterpret_cast<char*>(&header_bytes), sizeof(header_bytes));
+  // The first byte of the table of contents is looked at even if its length is wrong.
+  return sizeof(header_bytes) + std::clamp<uint64_t>(header_bytes, 1, kMaxHeaderBytes);
+}
+
+absl::StatusOr<NamedTensors> ParseSafetensorsHead(std::string_view head, size_t file_bytes,
+                                                  Metadata* metadata) {
+  uint64_t header_bytes = 0;
+  if (file_bytes <= sizeof(header_bytes)) return Truncated(sizeof(header_bytes) + 2, file_bytes);
+  std::memcpy(&header_bytes, head.data(), sizeof(header_bytes));
+  if (head[sizeof(header_bytes)] != '{' || header_bytes > kMaxHeaderBytes) {
     return Invalid(
         "this is not a safetensors file; from PyTorch, write one with "
         "safetensors.torch.save_file(model.state_dict(), path)");
   }
   const uint64_t data_start = sizeof(header_bytes) + header_bytes;
-  if (data_start > file.size()) return Truncated(data_start, file.size());
+  if (data_start > file_bytes) return Truncated(data_start, file_bytes);
   LS_TRY_ASSIGN(const Json header,
-                ParseHeader(file.substr(sizeof(header_bytes), header_bytes), metadata));
+                ParseHeader(head.substr(sizeof(header_bytes), header_bytes), metadata));
 
   NamedTensors tensors;
   std::vector<std::pair<uint64_t, uint64_t>> places;
@@ -103,7 +115,7 @@ absl::StatusOr<NamedTensors> ParseSafetensors(std::string_view file, Metadata* m
     TensorView& view = tensors[name];
     LS_TRY_ASSIGN(const Range place, At("tensor '" + name + "'", ParseEntry(entry, view.spec)));
     places.emplace_back(data_start + place.begin, data_start + place.end);
-    if (places.back().second <= file.size()) view.data = file.data() + places.back().first;
+    if (places.back().second <= head.size()) view.data = head.data() + places.back().first;
   }
   std::ranges::sort(places);
   uint64_t covered = data_start;
@@ -111,9 +123,9 @@ absl::StatusOr<NamedTensors> ParseSafetensors(std::string_view file, Metadata* m
     if (begin != covered) return Invalid("its tensors overlap or leave gaps; save the file again");
     covered = end;
   }
-  if (covered > file.size()) return Truncated(covered, file.size());
-  if (covered < file.size()) {
-    return Invalid("the file has ", Plural(file.size() - covered, "byte"),
+  if (covered > file_bytes) return Truncated(covered, file_bytes);
+  if (covered < file_bytes) {
+    return Invalid("the file has ", Plural(file_bytes - covered, "byte"),
                    " after its last tensor; copy or save it again");
   }
   return tensors;

@@ -20,6 +20,12 @@ using Metadata = std::map<std::string, std::string>;
 // The views point into `file`.
 absl::StatusOr<NamedTensors> ParseSafetensors(std::string_view file, Metadata* metadata = nullptr);
 
+// How many of a file's bytes ParseSafetensorsHead needs, given its first 8.
+size_t SafetensorsHeadBytes(std::string_view start);
+// For a file of `file_bytes` that starts with `head`. A tensor that lies beyond it has no data.
+absl::StatusOr<NamedTensors> ParseSafetensorsHead(std::string_view head, size_t file_bytes,
+                                                  Metadata* metadata = nullptr);
+
 // The bytes of a safetensors file, as pieces that point to the tensors instead of copying them.
 // Equal tensors and metadata give equal bytes.
 class SafetensorsFile {

@@ -1,6 +1,7 @@
 #include "core/train/session.h"
 
 #include "core/base/fault.h"
+#include "core/train/changed_data.h"
 
 namespace lockstep {
 namespace {
@@ -47,7 +48,9 @@ absl::StatusOr<Session::Outcome> Session::Run(const RankContext& rank, SessionOb
   LS_TRY_ASSIGN(const auto trainer, Trainer::Create(plan_, *replica_, rank, {.tap = tap}));
   LS_TRY(saver_->KeepFirstCopy(*replica_));
   observer.OnReady();
-  return Train(*trainer, rank.rendezvous, observer);
+  absl::StatusOr<Outcome> outcome = Train(*trainer, rank.rendezvous, observer);
+  if (IsChangedData(outcome.status())) LS_TRY(SaveAndEnd(Outcome::kStop, observer).status());
+  return outcome;
 }
 
 absl::Status Session::SaveAlone(bool has_finding) {

@@ -5,6 +5,7 @@
 
 #include "core/base/fault.h"
 #include "core/base/text.h"
+#include "core/train/changed_data.h"
 
 namespace lockstep {
 namespace {
@@ -107,7 +108,10 @@ absl::StatusOr<StepReport> Trainer::Step(Votes* votes) {
 
 absl::Status Trainer::Confirm(const SumVerdict& verdict, Votes& votes, std::string_view advice) {
   votes.nonfinite = verdict.own_nonfinite != nullptr || verdict.overflowed != nullptr ? 1 : 0;
+  const absl::Status unchanged = plan_.data(plan_.mode())->CheckUnchanged();
+  votes.changed_data = unchanged.ok() ? 0 : 1;
   LS_TRY_ASSIGN(votes, ballot_.Hold(votes));
+  if (votes.changed_data > 0) return ShareChangedData(rank_.rendezvous, unchanged);
   if (votes.nonfinite > 0) return ExplainNonFinite(verdict, advice);
   if (!verdict.is_incomplete) return absl::OkStatus();
   const int rank = rank_.communicator.rank();

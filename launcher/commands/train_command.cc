@@ -65,6 +65,7 @@ absl::StatusOr<PreparedRun> Prepare(Registry& registry, const JobOptions& job,
   if (!options.resume || !job.placement.is_cluster())
     LS_TRY(CheckNewRunCanLearn(*run.checked.plan));
   run.fingerprints = run.checked.plan->FingerprintData();
+  LS_TRY(run.checked.files.health()->status());
   LS_TRY(run.resumption.Check(*run.checked.plan, run.fingerprints));
 
   run.join_request = JoinRequestOf(registry, run.checked, as_written, run.fingerprints);
@@ -105,6 +106,7 @@ absl::Status FollowLeader(const Registry& registry, const Machine& machine,
   }
   LS_TRY(AdoptAgreement(registry, machine.assignment().agreement, run.checked));
   if (takes_record) run.fingerprints = run.checked.plan->FingerprintData();
+  LS_TRY(run.checked.files.health()->status());
   return machine.placement().is_cluster() ? CheckNewRunCanLearn(*run.checked.plan)
                                           : absl::OkStatus();
 }

@@ -12,6 +12,7 @@
 #include <optional>
 
 #include "core/base/hash.h"
+#include "core/files/input_files.h"
 
 namespace lockstep {
 namespace {
@@ -54,19 +55,28 @@ Fd LockEntry(const std::string& entry) {
   return lock;
 }
 
-// An entry is the bytes' hash and then the bytes.
-std::optional<std::string_view> BytesOfEntry(std::string_view entry) {
-  const size_t start = FormatHash(0).size();
-  if (entry.size() < start || !entry.starts_with(FormatHash(HashBytes(entry.substr(start))))) {
-    return std::nullopt;
-  }
-  return entry.substr(start);
+// An entry is a seal and then the bytes. The seal covers the key, so that an entry cannot pass for
+// another.
+std::string SealOf(uint64_t key, uint64_t hash) { return FormatHash(key) + FormatHash(hash); }
+
+// Gives where the entry's bytes start, if they are whole.
+std::optional<size_t> VerifyEntry(uint64_t key, const InputFile& entry) {
+  const size_t start = SealOf(0, 0).size();
+  Hasher hasher;
+  const auto add = [&](std::string_view bytes) {
+    hasher.Add(bytes);
+    return absl::OkStatus();
+  };
+  const bool is_whole = entry.size() >= start &&
+                        entry.Read(start, entry.size() - start, add).ok() &&
+                        entry.ReadHead(start).value_or("") == SealOf(key, hasher.hash());
+  return is_whole ? std::optional(start) : std::nullopt;
 }
 
-void SaveEntry(const std::string& entry, std::string_view bytes) {
-  const std::string hash = FormatHash(HashBytes(bytes));
+void SaveEntry(const std::string& entry, uint64_t key, std::string_view bytes) {
+  const std::string seal = SealOf(key, HashBytes(bytes));
   const std::string draft = entry + ".partial";
-  if (!WriteFileDurably(draft, std::array<std::string_view, 2>{hash, bytes}).ok() ||
+  if (!WriteFileDurably(draft, std::array<std::string_view, 2>{seal, bytes}).ok() ||
       !PublishFile(draft, entry).ok()) {
     unlink(draft.c_str());
   }
@@ -85,12 +95,13 @@ absl::Status WriteCached(uint64_t key,
     // This names the folder that was checked, even if another is put in its place.
     entry = absl::StrCat("/proc/self/fd/", folder.get(), "/", FormatHash(key));
     lock = LockEntry(entry);
-    if (const auto file = MapForReading(entry); file.ok()) {
-      if (const auto bytes = BytesOfEntry((*file)->bytes())) return write(*bytes);
+    if (const absl::StatusOr<InputFile> file = InputFiles().Open(entry); file.ok()) {
+      if (const auto start = VerifyEntry(key, *file))
+        return file->Read(*start, file->size() - *start, write);
     }
   }
   LS_TRY_ASSIGN(const std::shared_ptr<Mapping> result, compute());
-  if (!entry.empty()) SaveEntry(entry, result->bytes());
+  if (!entry.empty()) SaveEntry(entry, key, result->bytes());
   return write(result->bytes());
 }
 

@@ -184,7 +184,8 @@ TEST_F(Parsers, TokensOfAnyVocabularyReadBack) {
     const std::string file = vocabulary > 65536 ? TokenFile(tokens, 4)
                              : Below(2) == 0    ? TokenFile(tokens, 2)
                                                 : EncodeIntegers(tokens, 2);
-    ASSERT_EQ(Array::From(Must(ParseTokenFile(file))).values, Floats(tokens.begin(), tokens.end()));
+    ASSERT_EQ(Array::From(Must(ParseTokenFile(file, file.size()))).values,
+              Floats(tokens.begin(), tokens.end()));
   }
 }
 

@@ -26,14 +26,14 @@ void CheckLiesIn(std::string_view file, const TensorView& view) {
 
 template <auto Parse>
 absl::Status ParseArray(std::string_view bytes) {
-  LS_TRY_ASSIGN(const StoredArray array, Parse(bytes));
+  LS_TRY_ASSIGN(const StoredArray array, Parse(bytes, bytes.size()));
   CheckLiesIn(bytes, array.view);
   CHECK(array.view.data + array.view.spec.bytes() * (array.is_extended ? 2 : 1) == bytes.end());
   return absl::OkStatus();
 }
 
 absl::Status ParseTokens(std::string_view bytes) {
-  LS_TRY_ASSIGN(const TensorView tokens, ParseTokenFile(bytes));
+  LS_TRY_ASSIGN(const TensorView tokens, ParseTokenFile(bytes, bytes.size()));
   CheckLiesIn(bytes, tokens);
   CHECK(tokens.data + tokens.spec.bytes() == bytes.end());
   return absl::OkStatus();

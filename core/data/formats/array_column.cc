@@ -1,12 +1,13 @@
 #include "core/data/formats/array_column.h"
 
+#include <algorithm>
+#include <cstring>
 #include <span>
 #include <vector>
 
 #include "absl/strings/str_join.h"
 #include "core/base/hash.h"
 #include "core/data/stored_column.h"
-#include "core/tensor/convert.h"
 
 namespace lockstep {
 namespace {
@@ -27,29 +28,56 @@ std::vector<int64_t> ColumnMajorOffsets(const Shape& shape) {
   return offsets;
 }
 
+absl::Status WriteInRowMajorOrder(const FileElements& stored, const Shape& shape, ByteSink write) {
+  constexpr size_t kBufferBytes = 4 << 20;
+  const std::vector<int64_t> offsets = ColumnMajorOffsets(shape);
+  const size_t size = SizeOf(stored.dtype);
+  const size_t row_bytes = offsets.size() * size;
+  const int64_t at_once = std::max<int64_t>(kBufferBytes / row_bytes, 1);
+  std::string rows;
+  for (int64_t first = 0; first < shape.front(); first += at_once) {
+    const int64_t end = std::min(first + at_once, shape.front());
+    rows.resize((end - first) * row_bytes);
+    for (size_t element = 0; element < offsets.size(); ++element) {
+      size_t place = element * size;
+      const auto spread = [&](std::string_view bytes) {
+        for (size_t at = 0; at < bytes.size(); at += size, place += row_bytes)
+          std::memcpy(&rows[place], &bytes[at], size);
+        return absl::OkStatus();
+      };
+      LS_TRY(stored.ReadBytes({offsets[element] + first, offsets[element] + end}, spread));
+    }
+    LS_TRY(write(rows));
+  }
+  return absl::OkStatus();
+}
+
 class ArrayColumn : public StoredColumn {
  public:
-  ArrayColumn(std::string path, std::shared_ptr<const Mapping> file, StoredArray array)
-      : StoredColumn(std::move(path), array.view.spec.shape),
-        file_(std::move(file)),
-        view_(std::move(array.view)),
-        sample_elements_(NumElements(SampleOf(view_.spec.shape))) {
-    if (array.column_major) scattered_offsets_ = ColumnMajorOffsets(view_.spec.shape);
-  }
+  ArrayColumn(std::string path, Shape shape, FileElements stored, bool column_major,
+              FileElements rows)
+      : StoredColumn(std::move(path), std::move(shape)),
+        stored_(std::move(stored)),
+        column_major_(column_major),
+        rows_(std::move(rows)),
+        sample_elements_(sample_elements()) {}
 
   absl::Status Check(const ValueRule& rule) const override {
+    const int64_t total = NumElements(shape());
     const bool takes_any_integer = rule.min <= -0x1p63 && rule.max >= 0x1p64;
-    if (takes_any_integer && !IsFloating(view_.spec.dtype)) return absl::OkStatus();
+    if (takes_any_integer && !IsFloating(stored_.dtype)) {
+      // The bytes are still read, so that they have their first hashes.
+      return stored_.ReadBytes({0, total}, [](std::string_view) { return absl::OkStatus(); });
+    }
     constexpr int64_t kBlock = 4096;
-    const int64_t total = view_.spec.elements();
     std::vector<double> block;
     for (int64_t first = 0; first < total; first += kBlock) {
       block.resize(std::min(kBlock, total - first));
-      ReadElements<double>(view_, first, block);
+      LS_TRY(stored_.Read<double>(first, block));
       for (int64_t i = 0; i < std::ssize(block); ++i) {
         if (rule.Allows(block[i])) continue;
-        const int64_t sample = scattered_offsets_.empty() ? (first + i) / sample_elements_
-                                                          : (first + i) % shape().front();
+        const int64_t sample =
+            column_major_ ? (first + i) % shape().front() : (first + i) / sample_elements_;
         return Refuse(sample, 0, block[i], rule);
       }
     }
@@ -57,45 +85,50 @@ class ArrayColumn : public StoredColumn {
   }
 
   uint64_t Fingerprint() const override {
-    const DType dtype = view_.spec.dtype;
+    const DType dtype = stored_.dtype;
     Hasher hasher;
     hasher.Add(absl::StrCat(DTypeName(dtype), " ", absl::StrJoin(shape(), ","),
-                            view_.big_endian && SizeOf(dtype) > 1 ? " big" : "",
-                            scattered_offsets_.empty() ? "" : " columns", "\n"));
-    hasher.Add({view_.data, view_.spec.bytes()});
+                            stored_.big_endian && SizeOf(dtype) > 1 ? " big" : "",
+                            column_major_ ? " columns" : "", "\n"));
+    const auto add = [&](std::string_view bytes) {
+      hasher.Add(bytes);
+      return absl::OkStatus();
+    };
+    stored_.ReadBytes({0, NumElements(shape())}, add).IgnoreError();  // InputHealth keeps it.
     return hasher.hash();
   }
 
   absl::Status Read(int64_t sample, Range elements, DType dtype, void* out) const override {
     CHECK(sample >= 0 && sample < shape().front() && elements.end <= sample_elements_);
-    WithType(dtype, out, [&](auto* typed) { ReadAs(sample, elements, typed); });
-    return absl::OkStatus();
+    return WithType(dtype, out, [&](auto* typed) {
+      return rows_.Read(sample * sample_elements_ + elements.begin,
+                        std::span(typed, elements.size()));
+    });
   }
 
  private:
-  template <typename T>
-  void ReadAs(int64_t sample, Range elements, T* out) const {
-    if (scattered_offsets_.empty()) {
-      ReadElements(view_, sample * sample_elements_ + elements.begin,
-                   std::span<T>(out, elements.size()));
-      return;
-    }
-    for (int64_t i = elements.begin; i < elements.end; ++i) {
-      ReadElements(view_, sample + scattered_offsets_[i], std::span<T>(out++, 1));
-    }
-  }
-
-  std::shared_ptr<const Mapping> file_;
-  TensorView view_;
+  FileElements stored_;
+  bool column_major_;
+  FileElements rows_;  // The same elements in row-major order.
   int64_t sample_elements_;
-  std::vector<int64_t> scattered_offsets_;  // Empty if each sample is contiguous.
 };
 
 }  // namespace
 
-std::unique_ptr<Column> MakeArrayColumn(std::string path, std::shared_ptr<const Mapping> file,
-                                        StoredArray array) {
-  return std::make_unique<ArrayColumn>(std::move(path), std::move(file), std::move(array));
+absl::StatusOr<std::shared_ptr<const Column>> OpenArrayColumn(const std::string& path, Shape shape,
+                                                              FileElements stored,
+                                                              bool column_major,
+                                                              InputFiles& files) {
+  FileElements rows = stored;
+  if (column_major) {
+    LS_TRY_ASSIGN(auto copy, files.Derive("rows of " + path, [&](ByteSink write) {
+      return WriteInRowMajorOrder(stored, shape, write);
+    }));
+    rows.file = InputFile(std::move(copy));
+    rows.offset = 0;
+  }
+  return std::make_shared<ArrayColumn>(path, std::move(shape), std::move(stored), column_major,
+                                       std::move(rows));
 }
 
 }  // namespace lockstep

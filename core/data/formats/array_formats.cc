@@ -36,24 +36,24 @@ absl::Status TruncatedHeader() {
   return Invalid("the file is truncated inside its header; copy or save it again");
 }
 
-absl::StatusOr<StoredArray> AttachData(StoredArray array, std::string_view data) {
+absl::StatusOr<StoredArray> AttachData(StoredArray array, const char* data, size_t present) {
   const TensorSpec& spec = array.view.spec;
   if (spec.shape.size() > kMaxAxes) {
     return Invalid("its header is damaged: it claims more than ", kMaxAxes, " axes");
   }
   LS_TRY(CheckShape(spec.shape));
   const size_t bytes = spec.bytes() * (array.is_extended ? 2 : 1);
-  if (data.size() < bytes) {
+  if (present < bytes) {
     const size_t sample_bytes = bytes / (spec.shape.empty() ? 1 : spec.shape[0]);
-    return Invalid("the file is truncated in sample ", data.size() / sample_bytes, ": ",
+    return Invalid("the file is truncated in sample ", present / sample_bytes, ": ",
                    FormatSpec(spec), " needs ", Plural(bytes, "byte"), " but it holds ",
-                   FormatCount(data.size()), "; copy or save it again");
+                   FormatCount(present), "; copy or save it again");
   }
-  if (data.size() > bytes) {
-    return Invalid("the file has ", Plural(data.size() - bytes, "byte"), " after its ",
+  if (present > bytes) {
+    return Invalid("the file has ", Plural(present - bytes, "byte"), " after its ",
                    FormatSpec(spec), " array; save one array to a file");
   }
-  array.view.data = data.data();
+  array.view.data = data;
   return array;
 }
 
@@ -111,30 +111,32 @@ absl::StatusOr<StoredArray> ParseNpyDict(std::string_view dict) {
 
 }  // namespace
 
-absl::StatusOr<StoredArray> ParseIdx(std::string_view file) {
-  const std::optional<DType> dtype = IdxType(file);
-  if (!dtype) return WrongFormat(file, "an IDX");
-  Shape shape(static_cast<uint8_t>(file[3]));
+absl::StatusOr<StoredArray> ParseIdx(std::string_view head, size_t file_bytes) {
+  const std::optional<DType> dtype = IdxType(head);
+  if (!dtype) return WrongFormat(head, "an IDX");
+  Shape shape(static_cast<uint8_t>(head[3]));
   const size_t data_start = 4 + 4 * shape.size();
-  if (file.size() < data_start) return TruncatedHeader();
-  ReadElements<int64_t>({{DType::kU32}, file.data() + 4, /*big_endian=*/true}, 0, shape);
-  return AttachData({{.spec = {*dtype, shape}, .big_endian = true}}, file.substr(data_start));
+  if (head.size() < data_start) return TruncatedHeader();
+  ReadElements<int64_t>({{DType::kU32}, head.data() + 4, /*big_endian=*/true}, 0, shape);
+  return AttachData({{.spec = {*dtype, shape}, .big_endian = true}}, head.data() + data_start,
+                    file_bytes - data_start);
 }
 
-absl::StatusOr<StoredArray> ParseNpy(std::string_view file) {
-  if (!absl::ConsumePrefix(&file, kNpyMagic)) return WrongFormat(file, "a NumPy");
-  if (file.size() < 6) return TruncatedHeader();
-  const int version = static_cast<uint8_t>(file[0]);
+absl::StatusOr<StoredArray> ParseNpy(std::string_view head, size_t file_bytes) {
+  const size_t unseen = file_bytes - head.size();
+  if (!absl::ConsumePrefix(&head, kNpyMagic)) return WrongFormat(head, "a NumPy");
+  if (head.size() < 6) return TruncatedHeader();
+  const int version = static_cast<uint8_t>(head[0]);
   if (version < 1 || version > 3) {
     return Invalid("NumPy format version ", version, " is unknown; versions 1 to 3 are read");
   }
   const DType length_type = version == 1 ? DType::kU16 : DType::kU32;
   int64_t length = 0;
-  ReadElements<int64_t>({{length_type}, file.data() + 2}, 0, {&length, 1});
-  file.remove_prefix(2 + SizeOf(length_type));
-  if (std::ssize(file) < length) return TruncatedHeader();
-  LS_TRY_ASSIGN(StoredArray array, ParseNpyDict(file.substr(0, length)));
-  return AttachData(std::move(array), file.substr(length));
+  ReadElements<int64_t>({{length_type}, head.data() + 2}, 0, {&length, 1});
+  head.remove_prefix(2 + SizeOf(length_type));
+  if (std::ssize(head) < length) return TruncatedHeader();
+  LS_TRY_ASSIGN(StoredArray array, ParseNpyDict(head.substr(0, length)));
+  return AttachData(std::move(array), head.data() + length, unseen + head.size() - length);
 }
 
 }  // namespace lockstep

@@ -10,7 +10,7 @@
 namespace lockstep {
 
 struct StoredArray {
-  TensorView view;            // Points into the file, and is known to fit in it exactly.
+  TensorView view;            // Its data starts in the head, and ends exactly with the file.
   bool column_major = false;  // The first axis varies fastest.
   // Each element is a long double of 16 bytes, which `view` calls float64 but cannot read.
   bool is_extended = false;
@@ -18,8 +18,12 @@ struct StoredArray {
 
 inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
-absl::StatusOr<StoredArray> ParseIdx(std::string_view file);
-absl::StatusOr<StoredArray> ParseNpy(std::string_view file);
+// A header must lie within this many bytes. NumPy itself reads none of over 10,000.
+inline constexpr size_t kArrayHeadBytes = 128 << 10;
+
+// `head` is the start of a file that has `file_bytes` in all.
+absl::StatusOr<StoredArray> ParseIdx(std::string_view head, size_t file_bytes);
+absl::StatusOr<StoredArray> ParseNpy(std::string_view head, size_t file_bytes);
 
 }  // namespace lockstep
 

@@ -4,6 +4,7 @@
 
 #include "core/base/text.h"
 #include "core/data/formats/array_column.h"
+#include "core/data/formats/array_formats.h"
 #include "core/data/formats/array_pixels.h"
 #include "core/data/formats/format.h"
 
@@ -15,10 +16,10 @@ Shape Squeezed(Shape shape) {
   return shape;
 }
 
-absl::Status WriteAsFloat64(const TensorView& extended, ByteSink write) {
-  for (int64_t i = 0, count = extended.spec.elements(); i < count; ++i) {
+absl::Status WriteAsFloat64(std::string_view extended, ByteSink write) {
+  for (size_t at = 0; at < extended.size(); at += sizeof(long double)) {
     long double value = 0;
-    std::memcpy(&value, extended.data + i * sizeof(value), sizeof(value));
+    std::memcpy(&value, &extended[at], sizeof(value));
     const auto rounded = static_cast<double>(value);
     LS_TRY(write(BytesOf(std::span(&rounded, 1))));
   }
@@ -40,11 +41,12 @@ absl::Status FitToTraining(const Shape& trained_on, Shape& shape) {
 absl::StatusOr<std::shared_ptr<const Column>> OpenColumn(const FormatContext& context, Role role) {
   const DataSource& source = context.source;
   const std::string& path = role == Role::kInputs ? source.inputs : source.targets;
-  LS_TRY_ASSIGN(auto file, At(source.origin, context.files.Map(path)));
+  LS_TRY_ASSIGN(const InputFile file, At(source.origin, context.files.Open(path)));
+  LS_TRY_ASSIGN(const std::string head, file.ReadHead(kArrayHeadBytes));
   // No setting names the format of a prediction's inputs, so a run on idx also takes a NumPy file.
   const bool is_idx =
-      source.format == "idx" && (source.has_targets || !file->bytes().starts_with(kNpyMagic));
-  LS_TRY_ASSIGN(StoredArray array, At(path, (is_idx ? ParseIdx : ParseNpy)(file->bytes())));
+      source.format == "idx" && (source.has_targets || !head.starts_with(kNpyMagic));
+  LS_TRY_ASSIGN(StoredArray array, At(path, (is_idx ? ParseIdx : ParseNpy)(head, file.size())));
   Shape& shape = array.view.spec.shape;
   if (shape.empty() || NumElements(shape) == 0) {
     return Invalid(path, ": its shape ", FormatShape(shape),
@@ -69,13 +71,18 @@ absl::StatusOr<std::shared_ptr<const Column>> OpenColumn(const FormatContext& co
   if (role == Role::kInputs && &source == &context.spec.train) {
     images.white = dtype == DType::kU8 && !images.scales_arrays ? 255 : 1;
   }
+  FileElements stored = {file, static_cast<size_t>(array.view.data - head.data()), dtype,
+                         array.view.big_endian};
   if (array.is_extended) {
-    LS_TRY_ASSIGN(file, context.files.Derive("float64 " + path, [&](ByteSink write) {
-      return WriteAsFloat64(array.view, write);
+    LS_TRY_ASSIGN(auto rounded, context.files.Derive("float64 " + path, [&](ByteSink write) {
+      LS_TRY(file.Read(stored.offset, file.size() - stored.offset,
+                       [&](std::string_view part) { return WriteAsFloat64(part, write); }));
+      return file.CheckUnchanged();
     }));
-    array.view.data = file->data();
+    stored = {InputFile(std::move(rounded)), 0, dtype};
   }
-  std::shared_ptr<const Column> column = MakeArrayColumn(path, std::move(file), std::move(array));
+  LS_TRY_ASSIGN(std::shared_ptr<const Column> column,
+                OpenArrayColumn(path, shape, std::move(stored), array.column_major, context.files));
   if (!is_viewed) return column;
   LS_TRY(At(source.origin, CheckChannelAxis(*column, settings)));
   column = ViewAsPixels(std::move(column), dtype, is_channels_last, context.record);

@@ -22,24 +22,24 @@ constexpr size_t kHeaderBytes = 1024;
 
 // A file with no header is judged by its start, if that is long enough to tell.
 constexpr size_t kFewestBytesJudged = 256;
-constexpr size_t kMostBytesJudged = 4096;
 
-int64_t WordAt(std::string_view file, int64_t index) {
+int64_t WordAt(std::string_view head, int64_t index) {
   int64_t word = 0;
-  ReadElements<int64_t>({{DType::kU32}, file.data() + 4 * index}, 0, {&word, 1});
+  ReadElements<int64_t>({{DType::kU32}, head.data() + 4 * index}, 0, {&word, 1});
   return word;
 }
 
-absl::StatusOr<TensorView> ParseWithHeader(std::string_view file, const HeaderKind& kind) {
-  if (file.size() < kHeaderBytes) {
+absl::StatusOr<TensorView> ParseWithHeader(std::string_view head, size_t file_bytes,
+                                           const HeaderKind& kind) {
+  if (file_bytes < kHeaderBytes) {
     return Invalid("the file is truncated inside its llm.c header; copy or save it again");
   }
-  if (WordAt(file, 1) != kind.version) {
-    return Invalid("its llm.c header has version ", WordAt(file, 1), ", but only ", kind.version,
+  if (WordAt(head, 1) != kind.version) {
+    return Invalid("its llm.c header has version ", WordAt(head, 1), ", but only ", kind.version,
                    " is read; write it again with llm.c's data scripts");
   }
-  TensorView tokens = {{kind.dtype, {WordAt(file, 2)}}, file.data() + kHeaderBytes};
-  const size_t present = file.size() - kHeaderBytes;
+  TensorView tokens = {{kind.dtype, {WordAt(head, 2)}}, head.data() + kHeaderBytes};
+  const size_t present = file_bytes - kHeaderBytes;
   if (present == tokens.spec.bytes()) return tokens;
   return Invalid(present < tokens.spec.bytes() ? "the file is truncated: " : "",
                  "its llm.c header promises ", Plural(tokens.spec.elements(), "token"), " in ",
@@ -64,11 +64,11 @@ bool LooksLikeWiderTokens(std::string_view start) {
   return largest_half >= 32;  // Otherwise the vocabulary may just be tiny.
 }
 
-absl::StatusOr<TensorView> ParseBare(std::string_view file) {
-  if (file.starts_with(kNpyMagic)) {
+absl::StatusOr<TensorView> ParseBare(std::string_view head, size_t file_bytes) {
+  if (head.starts_with(kNpyMagic)) {
     return Invalid("this is a NumPy file; write it with array.astype(np.uint16).tofile(path)");
   }
-  if (const auto start = file.substr(0, kMostBytesJudged); start.size() >= kFewestBytesJudged) {
+  if (const auto start = head.substr(0, kTokenHeadBytes); start.size() >= kFewestBytesJudged) {
     if (LooksLikeText(start)) {
       return Invalid("this is text, not tokens; set format: text, or tokenize it first");
     }
@@ -78,22 +78,23 @@ absl::StatusOr<TensorView> ParseBare(std::string_view file) {
           "uint16; save it as that, or with llm.c's header");
     }
   }
-  if (file.size() % 2 != 0) {
+  if (file_bytes % 2 != 0) {
     return Invalid("it has an odd number of bytes, so it is truncated or does not hold uint16 ",
                    "tokens; for plain text set format: text");
   }
-  TensorView tokens = {{DType::kU16, {std::ssize(file) / 2}}};
-  tokens.data = file.data();
+  TensorView tokens = {{DType::kU16, {static_cast<int64_t>(file_bytes) / 2}}};
+  tokens.data = head.data();
   return tokens;
 }
 
 }  // namespace
 
-absl::StatusOr<TensorView> ParseTokenFile(std::string_view file) {
+absl::StatusOr<TensorView> ParseTokenFile(std::string_view head, size_t file_bytes) {
   for (const HeaderKind& kind : kHeaders) {
-    if (file.size() >= 4 && WordAt(file, 0) == kind.magic) return ParseWithHeader(file, kind);
+    if (file_bytes >= 4 && WordAt(head, 0) == kind.magic)
+      return ParseWithHeader(head, file_bytes, kind);
   }
-  return ParseBare(file);
+  return ParseBare(head, file_bytes);
 }
 
 }  // namespace lockstep

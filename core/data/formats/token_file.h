@@ -9,8 +9,11 @@
 
 namespace lockstep {
 
-// Gives a vector of kU16 or kU32 that points into the file.
-absl::StatusOr<TensorView> ParseTokenFile(std::string_view file);
+inline constexpr size_t kTokenHeadBytes = 4096;
+
+// `head` has at least the first kTokenHeadBytes of a file that has `file_bytes` in all, or else the
+// whole file. Gives a vector of kU16 or kU32 whose data starts in the head.
+absl::StatusOr<TensorView> ParseTokenFile(std::string_view head, size_t file_bytes);
 
 }  // namespace lockstep
 

@@ -8,24 +8,22 @@
 #include "core/base/hash.h"
 #include "core/base/random.h"
 #include "core/base/text.h"
+#include "core/data/formats/file_elements.h"
 #include "core/data/formats/file_pattern.h"
 #include "core/data/formats/format.h"
 #include "core/data/formats/string_list.h"
 #include "core/data/formats/text_encoding.h"
 #include "core/data/formats/token_file.h"
 #include "core/data/stored_column.h"
-#include "core/tensor/convert.h"
 #include "nlohmann/json.hpp"
 
 namespace lockstep {
 namespace {
 
-constexpr int64_t kMaxHeldOpen = 128;
-
 struct Shard {
   std::string path;
-  std::shared_ptr<const Mapping> file;
-  TensorView tokens;
+  FileElements tokens;
+  int64_t count;
   Range samples;  // This file's samples, as numbered in the whole data set.
 };
 
@@ -33,23 +31,36 @@ struct Shard {
 struct Summary {
   uint64_t hash = 0;
   int64_t largest = 0;
+  absl::Status status;
 };
 
 // Works in blocks of a fixed size, so that the compiler vectorizes the loop.
 template <typename Token>
-void Summarize(std::string_view bytes, Summary& summary) {
-  Hasher hasher;
+int64_t LargestToken(std::string_view bytes) {
   Token largest = 0;
   for (std::array<Token, 4096> block; !bytes.empty();) {
     const std::string_view piece = bytes.substr(0, sizeof(block));
     if (piece.size() < sizeof(block)) block.fill(0);
     std::memcpy(block.data(), piece.data(), piece.size());
     for (const Token token : block) largest = token > largest ? token : largest;
-    hasher.Add(piece);
     bytes.remove_prefix(piece.size());
   }
-  summary = {Derive(Derive(summary.hash, sizeof(Token)), hasher.hash()),
-             std::max<int64_t>(summary.largest, largest)};
+  return largest;
+}
+
+// Adds the first `count` tokens to the summary.
+void Summarize(const FileElements& tokens, int64_t count, Summary& summary) {
+  const size_t size = SizeOf(tokens.dtype);
+  const auto largest = size == 1   ? LargestToken<uint8_t>
+                       : size == 2 ? LargestToken<uint16_t>
+                                   : LargestToken<uint32_t>;
+  Hasher hasher;
+  summary.status.Update(tokens.ReadBytes({0, count}, [&](std::string_view bytes) {
+    summary.largest = std::max(summary.largest, largest(bytes));
+    hasher.Add(bytes);
+    return absl::OkStatus();
+  }));
+  summary.hash = Derive(Derive(summary.hash, size), hasher.hash());
 }
 
 // All the files of a source. The inputs and the targets share one Corpus, so that checks and
@@ -69,14 +80,8 @@ class Corpus {
 
   const Summary& summary() const {
     std::call_once(summarized_, [&] {
-      for (const Shard& shard : shards_) {
-        const size_t size = SizeOf(shard.tokens.spec.dtype);
-        (size == 1   ? Summarize<uint8_t>
-         : size == 2 ? Summarize<uint16_t>
-                     : Summarize<uint32_t>)({shard.tokens.data,
-                                             (shard.samples.size() * length_ + 1) * size},
-                                            summary_);
-      }
+      for (const Shard& shard : shards_)
+        Summarize(shard.tokens, shard.samples.size() * length_ + 1, summary_);
     });
     return summary_;
   }
@@ -96,22 +101,21 @@ class TokenColumn : public StoredColumn {
 
   absl::Status Read(int64_t sample, Range elements, DType dtype, void* out) const override {
     const auto [shard, start] = corpus_->Find(sample);
-    WithType(dtype, out, [&]<typename T>(T* typed) {
-      ReadElements(shard->tokens, start + offset_ + elements.begin,
-                   std::span<T>(typed, elements.size()));
+    return WithType(dtype, out, [&](auto* typed) {
+      return shard->tokens.Read(start + offset_ + elements.begin,
+                                std::span(typed, elements.size()));
     });
-    return absl::OkStatus();
   }
 
   absl::Status Check(const ValueRule& rule) const override {
+    LS_TRY(corpus_->summary().status);
     const bool takes_all = rule.min <= 0 && corpus_->summary().largest <= rule.max;
     return takes_all ? absl::OkStatus() : Column::Check(rule);
   }
 
   std::string Locate(int64_t sample, int64_t element) const override {
     const auto [shard, start] = corpus_->Find(sample);
-    return absl::StrCat(shard->path,
-                        shard->tokens.spec.dtype == DType::kU8 ? ": byte " : ": token ",
+    return absl::StrCat(shard->path, shard->tokens.dtype == DType::kU8 ? ": byte " : ": token ",
                         start + offset_ + element, " (counting from 0)");
   }
 
@@ -124,66 +128,56 @@ class TokenColumn : public StoredColumn {
   int64_t offset_;
 };
 
-absl::StatusOr<std::shared_ptr<const Mapping>> MapOneOf(const FormatContext& context,
-                                                        const StringList& paths, int64_t index) {
-  const std::string path(paths[index]);
-  return At(context.source.origin, paths.size() > kMaxHeldOpen ? context.files.MapOneOfMany(path)
-                                                               : context.files.Map(path));
-}
-
-absl::StatusOr<Shard> OpenShard(const FormatContext& context, const StringList& paths,
-                                int64_t index) {
-  const std::string_view path = paths[index];
-  Shard shard = {.path = std::string(path)};
-  LS_TRY_ASSIGN(shard.file, MapOneOf(context, paths, index));
-  const std::string_view bytes = shard.file->bytes();
-  shard.tokens = {{DType::kU8, {std::ssize(bytes)}}, shard.file->data()};
-  if (context.source.format == "tokens") {
-    LS_TRY_ASSIGN(shard.tokens, At(path, ParseTokenFile(bytes)));
-  } else if (MarkedEncoding(bytes).value_or("UTF-8") != "UTF-8") {
+absl::StatusOr<Shard> OpenShard(const DataSource& source, const std::string& path,
+                                const InputFile& file) {
+  LS_TRY_ASSIGN(const std::string head, file.ReadHead(kTokenHeadBytes));
+  TensorView tokens = {{DType::kU8, {static_cast<int64_t>(file.size())}}, head.data()};
+  if (source.format == "tokens") {
+    LS_TRY_ASSIGN(tokens, At(path, ParseTokenFile(head, file.size())));
+  } else if (MarkedEncoding(head).value_or("UTF-8") != "UTF-8") {
     return Invalid(path, " is UTF-16, whose bytes are not those of a prompt; save it as UTF-8");
   }
-  return shard;
+  return Shard{path,
+               {file, static_cast<size_t>(tokens.data - head.data()), tokens.spec.dtype},
+               tokens.spec.elements()};
 }
 
-absl::Status TokenizeFiles(const FormatContext& context, const StringList& paths, ByteSink write) {
+absl::Status TokenizeFiles(const FormatContext& context, const Strings& paths, ByteSink write) {
   if (!context.spec.tokenize_texts) {
     return At(context.source.origin,
               Invalid("only the lockstep program can tokenize text; write the ids with "
                       "tools/tokens.py text, and use format: tokens"));
   }
-  std::vector<std::shared_ptr<const Mapping>> files(paths.size());
-  std::vector<NamedText> texts(paths.size());
-  for (int64_t i = 0; i < paths.size(); ++i) {
-    LS_TRY_ASSIGN(files[i], MapOneOf(context, paths, i));
-    texts[i] = {paths[i], files[i]->bytes()};
-  }
+  LS_TRY_ASSIGN(const auto files, At(context.source.origin, context.files.OpenAll(paths)));
+  LS_TRY_ASSIGN(const auto copy, InputFile::CopyToScratch(files));
+  std::vector<NamedText> texts;
+  for (size_t i = 0, offset = 0; i < files.size(); offset += files[i++].size())
+    texts.push_back({paths[i], copy->bytes().substr(offset, files[i].size())});
   return context.spec.tokenize_texts(context.record.tokenizer, texts, write);
 }
 
 // Gives the ids of all the files in a row, and adds to the record what transformers said of the
 // tokenizer.
-absl::StatusOr<Shard> OpenTokenized(const FormatContext& context, const StringList& paths) {
-  Shard shard = {.path = context.source.path};
-  LS_TRY_ASSIGN(shard.file, context.files.Derive("ids of " + shard.path, [&](ByteSink write) {
+absl::StatusOr<Shard> OpenTokenized(const FormatContext& context, const Strings& paths) {
+  const std::string& path = context.source.path;
+  LS_TRY_ASSIGN(const auto file, context.files.Derive("ids of " + path, [&](ByteSink write) {
     return TokenizeFiles(context, paths, write);
   }));
-  const std::string_view bytes = shard.file->bytes();
+  const std::string_view bytes = file->bytes();
   const size_t start = bytes.find('\n') + 1;
   Tokenizer& tokenizer = context.record.tokenizer;
   try {
     const auto head = nlohmann::json::parse(bytes.substr(0, start));
     const DType dtype = head.at("bytes_per_id") == 2 ? DType::kU16 : DType::kU32;
     const auto count = static_cast<int64_t>((bytes.size() - start) / SizeOf(dtype));
-    shard.tokens = {{dtype, {count}}, bytes.data() + start};
     head.at("class_name").get_to(tokenizer.class_name);
     for (const int64_t id : head.at("end_ids").get<Ints>()) {
       if (std::ranges::count(tokenizer.end_ids, id) == 0) tokenizer.end_ids.push_back(id);
     }
+    return Shard{path, {InputFile(file), start, dtype}, count};
   } catch (const nlohmann::json::exception&) {
     return absl::UnavailableError("the tokenizer's output is malformed; install Lockstep again");
   }
-  return shard;
 }
 
 }  // namespace
@@ -192,19 +186,25 @@ absl::StatusOr<Dataset> OpenTokens(const FormatContext& context) {
   const DataSource& source = context.source;
   const int64_t length = source.sequence_length;
   if (length < 1) return At(source.origin, Invalid("sequence_length must be at least 1"));
-  LS_TRY_ASSIGN(const StringList paths,
+  LS_TRY_ASSIGN(const StringList listed,
                 StringList::Derive(context.cache_key, context.files, [&](ByteSink add) {
                   return At(source.origin, ListFiles(source.path, add));
                 }));
+  Strings paths;
+  for (int64_t i = 0; i < listed.size(); ++i) paths.emplace_back(listed[i]);
   std::vector<Shard> shards;
   Strings too_short;
   const bool is_text = source.format == "text";
   const bool tokenizes = is_text && !context.record.tokenizer.empty();
-  for (int64_t i = 0; i < (tokenizes ? 1 : paths.size()); ++i) {
-    LS_TRY_ASSIGN(Shard shard,
-                  tokenizes ? OpenTokenized(context, paths) : OpenShard(context, paths, i));
+  std::vector<InputFile> files;
+  if (!tokenizes) {
+    LS_TRY_ASSIGN(files, At(source.origin, context.files.OpenAll(paths)));
+  }
+  for (size_t i = 0; i < (tokenizes ? 1 : paths.size()); ++i) {
+    LS_TRY_ASSIGN(Shard shard, tokenizes ? OpenTokenized(context, paths)
+                                         : OpenShard(source, paths[i], files[i]));
     const int64_t first = shards.empty() ? 0 : shards.back().samples.end;
-    shard.samples = {first, first + (shard.tokens.spec.elements() - 1) / length};
+    shard.samples = {first, first + (shard.count - 1) / length};
     if (shard.samples.size() > 0) {
       shards.push_back(std::move(shard));
     } else {

@@ -171,6 +171,7 @@ class Opener {
     LS_TRY_ASSIGN(Dataset dataset, format.open({spec_, source, cache_key, fits_schema, record(),
                                                 files_, data_.notes}));
     dataset.class_names = record().class_names;
+    dataset.health = files_.health();
     if (!source.has_targets) {
       dataset.targets = std::make_shared<Zeros>(dataset.inputs->source(),
                                                 Batched(dataset.size(), record().target_shape));

@@ -23,6 +23,7 @@ struct JobData {
   // Reads all the data, and refuses the first value that the model or the loss cannot take.
   absl::Status Check(const ValueRule& inputs, const ValueRule& targets) const;
   // Reads all the data, and returns its hashes by the job file's keys, such as "data.train.inputs".
+  // They mean nothing if a data set's CheckUnchanged fails afterwards.
   std::map<std::string, std::string> Fingerprints() const;
 
   std::optional<Dataset> train;

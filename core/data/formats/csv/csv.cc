@@ -89,34 +89,39 @@ class NumberTargets : public TableColumn {
   std::string name_;
 };
 
-absl::StatusOr<std::shared_ptr<const Mapping>> MapAsUtf8(const FormatContext& context) {
-  const DataSource& source = context.source;
-  LS_TRY_ASSIGN(auto file, At(source.origin, context.files.Map(source.path)));
-  LS_TRY(At(source.path, CheckIsNoOtherFormat(file->bytes())));
-  const std::string encoding = MarkedEncoding(file->bytes()).value_or(source.csv.encoding);
-  if (encoding.empty() || LooseName(encoding) == "utf8") return file;
-  return context.files.Derive("utf-8 " + context.cache_key, [&](ByteSink write) {
-    return At(source.path, ConvertToUtf8(file->bytes(), encoding, write));
-  });
+// The parser makes several passes, so it gets a copy that cannot change.
+absl::StatusOr<std::shared_ptr<const Mapping>> CopyAsUtf8(const DataSource& source,
+                                                          const InputFile& file) {
+  LS_TRY_ASSIGN(auto copy, InputFile::CopyToScratch({&file, 1}));
+  LS_TRY(At(source.path, CheckIsNoOtherFormat(copy->bytes())));
+  const std::string encoding = MarkedEncoding(copy->bytes()).value_or(source.csv.encoding);
+  if (encoding.empty() || LooseName(encoding) == "utf8") return copy;
+  LS_TRY_ASSIGN(const Fd converted, WriteScratchFile([&](ByteSink write) {
+                  return At(source.path, ConvertToUtf8(copy->bytes(), encoding, write));
+                }));
+  return Mapping::Create(converted, Mapping::Access::kRead);
 }
 
-// Infers a file's dialect when it is first needed. A worker finds all that is derived from the file
-// ready, and never needs it.
+// Reads a file and infers its dialect when it is first needed. A worker finds all that is derived
+// from the file ready, and never needs it.
 class LazyTable {
  public:
-  LazyTable(const FormatContext& context, std::string_view text) : context_(context), text_(text) {}
+  LazyTable(const FormatContext& context, InputFile file)
+      : context_(context), file_(std::move(file)) {}
 
   absl::StatusOr<const CsvTable*> Get() {
     if (table_) return &*table_;
+    LS_TRY_ASSIGN(text_, CopyAsUtf8(context_.source, file_));
     const DataRecord* record = context_.fits_schema ? nullptr : &context_.record;
-    LS_TRY_ASSIGN(CsvDialect dialect, InferCsvDialect(text_, context_.source, record));
+    LS_TRY_ASSIGN(CsvDialect dialect, InferCsvDialect(text_->bytes(), context_.source, record));
     context_.notes.insert(context_.notes.end(), dialect.notes.begin(), dialect.notes.end());
-    return &table_.emplace(text_, context_.source, std::move(dialect));
+    return &table_.emplace(text_->bytes(), context_.source, std::move(dialect));
   }
 
  private:
   const FormatContext& context_;
-  std::string_view text_;
+  InputFile file_;
+  std::shared_ptr<const Mapping> text_;
   std::optional<CsvTable> table_;
 };
 
@@ -190,8 +195,8 @@ absl::Status AttachIds(const FormatContext& context, LazyTable& lazy, Dataset& d
 absl::StatusOr<Dataset> OpenCsv(const FormatContext& context) {
   const DataSource& source = context.source;
   const DataRecord& record = context.record;
-  LS_TRY_ASSIGN(const auto file, MapAsUtf8(context));
-  LazyTable lazy(context, file->bytes());
+  LS_TRY_ASSIGN(InputFile file, At(source.origin, context.files.Open(source.path)));
+  LazyTable lazy(context, std::move(file));
   LS_TRY(context.fits_schema ? LearnColumns(context, lazy)
                              : CheckColumnsMatchRecord(source, record));
 

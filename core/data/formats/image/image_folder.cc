@@ -24,8 +24,12 @@ constexpr int64_t kDefaultSize = 224;
 struct Listing {
   fs::path root;
   StringList images;
+  FirstHashes hashes;  // Of each image's file.
 
   std::string PathOf(int64_t sample) const { return root / images[sample]; }
+  absl::StatusOr<std::string> Read(int64_t sample) const {
+    return hashes.ReadWhole(sample, PathOf(sample), kMaxImageFileBytes);
+  }
 };
 
 // Writes some of the image's values, channel by channel, on the scale of 0 to 1.
@@ -67,15 +71,14 @@ class ImageColumn : public StoredColumn {
 
   // Hashes the file's bytes and the alpha setting, so that it is the same image at any crop.
   uint64_t HashSample(int64_t sample) const override {
-    return Derive(HashBytes(ReadFile(listing_.PathOf(sample), kMaxImageFileBytes).value_or("")),
+    return Derive(HashBytes(listing_.Read(sample).value_or("")),
                   static_cast<uint64_t>(transform_.alpha));
   }
 
  private:
   absl::StatusOr<Image> Decode(int64_t sample) const {
-    const std::string path = listing_.PathOf(sample);
-    LS_TRY_ASSIGN(const std::string file, ReadFile(path, kMaxImageFileBytes));
-    return At(path, DecodeImage(file, transform_));
+    LS_TRY_ASSIGN(const std::string file, listing_.Read(sample));
+    return At(listing_.PathOf(sample), DecodeImage(file, transform_));
   }
 
   ImageTransform transform_;
@@ -152,13 +155,13 @@ absl::StatusOr<Listing> List(const FormatContext& context) {
   const Strings extensions =
       settings.Has("extensions") ? settings.GetStrings("extensions") : Strings();
   const std::string key = absl::StrCat(context.cache_key, "\n", absl::StrJoin(extensions, "\t"));
-  Listing listing = {is_file ? path.parent_path() : path};
-  LS_TRY_ASSIGN(listing.images, StringList::Derive(key, context.files, [&](ByteSink add) {
+  LS_TRY_ASSIGN(StringList images, StringList::Derive(key, context.files, [&](ByteSink add) {
                   return is_file
                              ? add(path.filename().string())
                              : ListImages(path, source.has_targets, extensions, context.notes, add);
                 }));
-  return listing;
+  LS_TRY_ASSIGN(FirstHashes hashes, context.files.HashesOf(key, images.size()));
+  return Listing{is_file ? path.parent_path() : path, std::move(images), std::move(hashes)};
 }
 
 }  // namespace
