@@ -20,6 +20,12 @@ std::string Name(const WorkerId& id) {
 
 }  // namespace
 
+bool LeavesStateSound(std::string_view kind, const absl::Status& error) {
+  if (kind == fault::kBadLink) return absl::IsUnavailable(error);  // Its connections only broke.
+  return kind.empty() || kind == fault::kRankLost || kind == fault::kStall ||
+         kind == fault::kCutLink || kind == fault::kCollectiveMismatch;
+}
+
 Membership::Membership(MembershipOptions options, Instant now)
     : options_(options),
       join_deadline_(now + options.join_timeout),
@@ -36,7 +42,8 @@ void Membership::Expect(const Member& member, Instant now) {
 }
 
 absl::Status Membership::Heartbeat(const Member& member, int64_t step, Instant now) {
-  LS_TRY(Admit(member, now).status());
+  LS_TRY_ASSIGN(Worker * worker, Admit(member, now));
+  worker->has_told_step |= step > 0;
   step_ = std::max(step_, step);
   return absl::OkStatus();
 }
@@ -50,6 +57,7 @@ absl::Status Membership::Join(const Member& member, int64_t after, const absl::S
     if (after < generation_) return absl::OkStatus();  // It has yet to hear of its rank.
     const Cause cause = CauseFrom(*worker, reason, now);
     if (health_.ok() && !reason.ok()) member_error_ = cause;
+    if (!cut_ && cause.kind == fault::kCutLink) cut_ = cause;
     is_being_repaired_ |= !FaultKindOf(reason).empty();
     EndGroup(absl::AbortedError(cause.subject + " has left the group"), now);
     could_be_whole_ = false;
@@ -140,10 +148,21 @@ void Membership::Suspended(const Member& member, Instant now) {
   if (found == workers_.end() || !found->second.last_heard) Admit(member, now).IgnoreError();
 }
 
+void Membership::Stop(Instant now) {
+  is_stopping_ = true;
+  spares_holders_until_ = std::min(spares_holders_until_, now + options_.heartbeat_timeout);
+}
+
 void Membership::Tick(Instant now, const std::set<int64_t>& silent_nodes) {
   const absl::Duration gap = now - std::exchange(last_tick_, now);
   if (gap > kLongestPollGap) Postpone(gap, now);
   if (over_) return;
+  if (NeedsStateOf([&](const Worker& worker) { return !IsHeard(worker, now); }, now)) {
+    if (gap > kLongestPollGap) return;
+    holders_awaited_ += gap;
+    return Postpone(gap, now);
+  }
+  holders_awaited_ = absl::ZeroDuration();
   if (std::ssize(workers_) < options_.ranks && now >= join_deadline_) {
     Fail({.kind = fault::kStall,
           .what = absl::DeadlineExceededError(
@@ -188,6 +207,25 @@ const std::vector<std::string>* Membership::BarrierValues(const Arrival& arrival
   return barriers_[arrival.channel].Values(arrival.sequence);
 }
 
+bool Membership::HoldsLastState(int64_t node, Instant now) const {
+  return !over_ &&
+         NeedsStateOf([&](const Worker& worker) { return worker.member.id.node == node; }, now);
+}
+
+std::optional<Failure> Membership::SilenceOfHolders() const {
+  // They had been silent for half of the timeout when the wait began.
+  if (over_ || holders_awaited_ < options_.heartbeat_timeout / 2) return std::nullopt;
+  Cause cause = {.kind = fault::kStall};
+  for (const auto& [id, worker] : workers_) {
+    if (worker.holds_state() && worker.rank) cause.ranks.push_back(*worker.rank);
+  }
+  cause.what = absl::DeadlineExceededError(absl::StrCat(
+      "no heartbeat has come from ", NameRanks(cause.ranks), " for ",
+      absl::FormatDuration(options_.heartbeat_timeout),
+      " (cluster.heartbeat_timeout); the job waits, because no other rank holds the state"));
+  return ToFailure(cause);
+}
+
 std::optional<Ending> Membership::ending() const {
   if (!over_) return std::nullopt;
   if (!fatal_)
@@ -223,6 +261,8 @@ absl::StatusOr<Membership::Worker*> Membership::Admit(const Member& member, Inst
   Worker& worker = workers_[member.id];
   if (!worker.last_heard) worker.member = member;
   worker.last_heard = now;
+  if (now - std::exchange(worker.last_call, now) > options_.heartbeat_timeout / 2)
+    worker.was_away_until = now;
   return &worker;
 }
 
@@ -247,6 +287,24 @@ bool Membership::HasTooFewMachines() const {
       nodes.insert(id.node);
   }
   return std::ssize(nodes) < options_.min_machines;
+}
+
+// A worker that is not heard has missed several heartbeats, but may not be overdue yet.
+bool Membership::IsHeard(const Worker& worker, Instant now) const {
+  return worker.last_heard && now - *worker.last_heard <= options_.heartbeat_timeout / 2;
+}
+
+bool Membership::NeedsStateOf(absl::FunctionRef<bool(const Worker&)> is_chosen, Instant now) const {
+  bool is_held = false;
+  for (const auto& [id, worker] : workers_) {
+    if (!worker.holds_state()) continue;
+    if (is_chosen(worker)) {
+      is_held = true;
+    } else if (IsHeard(worker, now)) {
+      return false;
+    }
+  }
+  return is_held && now < spares_holders_until_;
 }
 
 Membership::Cause Membership::CauseFrom(const Worker& worker, absl::Status what, Instant now) {
@@ -295,12 +353,12 @@ void Membership::MarkGone(Worker& worker, Instant now) {
   decisions_.push_back({now, decision::Start{worker.member}});
 }
 
-// The survivors of one rank's error get to save their state. A fault that a check has found could
-// have reached all of them, so then nothing is saved.
+// The survivors of one rank's error get to save their state in a last group. Any other fault could
+// reach that group too, so none forms. The launchers decide whether workers may then save alone.
 void Membership::Fail(Cause cause, Instant now) {
   if (over_) return;
   EndGroup(absl::AbortedError(ToFailure(cause).status.message()), now);
-  StopReplacing();
+  is_stopping_ = true;
   if (cause.kind != fault::kRankLost) over_ = true;
   if (!fatal_) fatal_ = std::move(cause);
 }
@@ -334,7 +392,8 @@ void Membership::CheckDeadlines(Worker& worker, Instant now) {
          absl::StrCat("sent no heartbeat for ", absl::FormatDuration(options_.heartbeat_timeout),
                       " (cluster.heartbeat_timeout); it is frozen or cut off"),
          now);
-  } else if (now >= worker.deadline) {
+  } else if (now >= worker.deadline &&
+             !NeedsStateOf([&](const Worker& other) { return &other == &worker; }, now)) {
     const bool is_new = worker.stage == Stage::kStarting;
     Lose(worker,
          "did not join in " +
@@ -354,6 +413,7 @@ void Membership::Advance(Instant now) {
   // While the group is healthy, any faults are those of workers outside it.
   if (health_.ok()) return AnnounceFaults(must_stop_);
   if (Count(Stage::kRanked) > 0 || could_be_whole_) return;
+  MendCutLink(now);
   CountFruitlessGroup(now);
   const int waiting = Count(Stage::kWaiting);
   const int possible = waiting + CountComing();
@@ -375,6 +435,47 @@ void Membership::Advance(Instant now) {
   const int enough = must_stop ? 1 : options_.min_ranks;
   if (!over_ && waiting >= (!has_formed_ && !is_stopping_ ? possible : enough))
     Form(must_stop, now);
+}
+
+// Goes on without one end of a cut link. If an end was lost, or was out of the coordinator's reach
+// too, that explains the report, and the next group simply tries the link again.
+void Membership::MendCutLink(Instant now) {
+  std::optional<Cause> cut = std::exchange(cut_, std::nullopt);
+  if (!cut) return;
+  cut->ranks = FaultRanksOf(cut->what);
+  std::ranges::sort(cut->ranks);
+  std::vector<WorkerId> ends;
+  for (const auto& [id, worker] : workers_) {
+    if (worker.stage == Stage::kWaiting && worker.rank &&
+        std::ranges::count(cut->ranks, *worker.rank) > 0 &&
+        worker.was_away_until < cut->at - options_.heartbeat_timeout)
+      ends.push_back(id);
+  }
+  if (ends.size() != 2) return;
+  const std::string why =
+      absl::StrCat("the link between ", ends[0].host, " and ", ends[1].host, " is cut");
+  cut->subject = why + ":";
+  cut->lost.reset();
+
+  for (const WorkerId& end : ends) ++cuts_by_host_[end.host];
+  const bool is_within_host = ends[0].host == ends[1].host;
+  std::erase_if(ends, [&](const WorkerId& end) {
+    return is_within_host || end.host == options_.server_host ||
+           NeedsStateOf([&](const Worker& worker) { return worker.member.id.host == end.host; }, now);
+  });
+  if (ends.empty()) return Fail(*std::move(cut), now);
+  // A host that is cut off from many goes first, and otherwise the one that came last.
+  const std::string host = std::ranges::max(ends, {}, [&](const WorkerId& end) {
+                             return std::pair(cuts_by_host_[end.host], end);
+                           }).host;
+  for (auto& [id, worker] : workers_) {
+    if (id.host != host) continue;
+    worker.gets_replaced = false;
+    MarkGone(worker, now);
+  }
+  cut->what = absl::UnavailableError(absl::StrCat(cut->what.message(), "; ", host, " is left out"));
+  faults_.push_back(*std::move(cut));
+  left_out_.push_back({host, why});
 }
 
 // A group that ended with an error, though nobody was lost, may well do so again.

@@ -10,9 +10,11 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
 #include <variant>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "core/cluster/barrier.h"
 #include "core/cluster/member.h"
 
@@ -27,6 +29,7 @@ struct MembershipOptions {
   absl::Duration rejoin_timeout = absl::Minutes(10);  // For a live rank whose group has ended.
   absl::Duration stall_timeout = absl::Seconds(30);   // See Watchdog.
   int min_machines = 1;
+  std::string server_host;  // The job cannot go on without the host that serves its coordinator.
 };
 
 namespace decision {
@@ -69,8 +72,21 @@ struct Ending {
   bool finished = false;             // A group did all that the job asked.
 };
 
+// Whether a rank may still save its state after such a failure. It may not if a check has found
+// wrong numbers and could not repair them. `kind` is empty for an error that is no fault.
+bool LeavesStateSound(std::string_view kind, const absl::Status& error);
+
+// The job goes on without this host's machines, because of a cut link.
+struct LeftOut {
+  std::string host;
+  std::string why;  // "the link between a and b is cut"
+};
+
 // A group ends when one of its members is lost or asks to join again. The next forms once every
 // member has asked or is gone, and never while the last could still be whole.
+//
+// A worker holds the state once it has told of a step. While all such workers are silent, no timeout
+// runs, so the last of them is never evicted for its silence.
 //
 // Messages may be lost, late or repeated. An error from a method is the answer for the sender, as
 // in proto/coordinator.proto.
@@ -101,14 +117,16 @@ class Membership {
   // The process was stopped, as by SIGSTOP. If it has not called yet, its heartbeats are due from
   // this moment.
   void Suspended(const Member& member, Instant now);
-  // The job is about to stop, so nobody is worth replacing or waiting for.
-  void StopReplacing() { is_stopping_ = true; }
+  // The job is asked to stop, so nobody is worth replacing or waiting for. Silent holders of the
+  // state get one more heartbeat timeout.
+  void Stop(Instant now);
   // Applies the timeouts. Call it often: a long gap is taken for a pause of the coordinator
   // itself, which is not held against the workers. The workers of `silent_nodes` are not judged:
   // their machine will be heard again or be abandoned, which is then one fault.
   void Tick(Instant now, const std::set<int64_t>& silent_nodes = {});
 
   std::vector<Decision> TakeDecisions() { return std::exchange(decisions_, {}); }
+  std::vector<LeftOut> TakeLeftOut() { return std::exchange(left_out_, {}); }
 
   // The latest group's generation, or 0 before the first.
   int64_t generation() const { return generation_; }
@@ -120,6 +138,10 @@ class Membership {
   absl::StatusOr<std::optional<Assignment>> AssignmentOf(const Member& member, int64_t after) const;
   // Each rank's value, or null if the barrier is not complete.
   const std::vector<std::string>* BarrierValues(const Arrival& arrival) const;
+  // Whether that machine holds the state, and no other that does is heard.
+  bool HoldsLastState(int64_t node, Instant now) const;
+  // Says who is waited for, once all holders of the state have been silent for the timeout.
+  std::optional<Failure> SilenceOfHolders() const;
   // Empty while the job goes on. Later messages may still improve its account of a failure.
   std::optional<Ending> ending() const;
 
@@ -132,6 +154,14 @@ class Membership {
     std::optional<Instant> last_heard;
     std::optional<int> rank;  // In the latest group.
     bool gets_replaced = false;
+    bool has_told_step = false;
+    // These two are never postponed. The second is the end of its latest long gap between calls.
+    Instant last_call = absl::InfiniteDuration();
+    Instant was_away_until = -absl::InfiniteDuration();
+
+    bool holds_state() const {
+      return has_told_step && (stage == Stage::kRanked || stage == Stage::kWaiting);
+    }
   };
   struct Cause {
     std::string kind;
@@ -148,6 +178,9 @@ class Membership {
   int Count(Stage stage) const;
   int CountComing() const;
   bool HasTooFewMachines() const;
+  bool IsHeard(const Worker& worker, Instant now) const;
+  // Whether the state would be lost with the chosen workers, as no other holder is heard.
+  bool NeedsStateOf(absl::FunctionRef<bool(const Worker&)> is_chosen, Instant now) const;
   static Cause CauseFrom(const Worker& worker, absl::Status what, Instant now);
   Failure ToFailure(const Cause& cause) const;
 
@@ -158,6 +191,7 @@ class Membership {
   void Postpone(absl::Duration delay, Instant now);
   void CheckDeadlines(Worker& worker, Instant now);
   void Advance(Instant now);
+  void MendCutLink(Instant now);
   void CountFruitlessGroup(Instant now);
   void AnnounceFaults(bool must_stop);
   void Form(bool must_stop, Instant now);
@@ -170,6 +204,10 @@ class Membership {
   bool has_formed_ = false;
   std::map<WorkerId, Worker> workers_;
   std::vector<Decision> decisions_;
+  std::vector<LeftOut> left_out_;
+  std::map<std::string, int> cuts_by_host_;
+  Instant spares_holders_until_ = absl::InfiniteDuration();
+  absl::Duration holders_awaited_;  // For how long no timeout has run, because all are silent.
 
   // The latest group.
   int64_t generation_ = 0;
@@ -183,6 +221,7 @@ class Membership {
   bool is_being_repaired_ = false;     // A member ended the group for a fault that workers repair.
   bool was_departed_from_ = false;     // A member left with ExitReason::kDeparted.
   std::optional<Cause> member_error_;  // The error with which a member ended the group.
+  std::optional<Cause> cut_;           // The first cut link that a member has reported.
 
   // How many groups in a row have ended with a member's error at `fruitless_step_`.
   int fruitless_groups_ = 0;

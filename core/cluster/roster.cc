@@ -8,6 +8,15 @@
 #include "core/base/text.h"
 
 namespace lockstep {
+namespace {
+
+// The first ban lasts this many heartbeat timeouts, and each further one this many times longer.
+constexpr int kTimeoutsOfFirstBan = 6;
+constexpr int kBanGrowth = 4;
+// A silent machine may be gone for good, so even the wait for the last copy of the state ends.
+constexpr absl::Duration kLongestWaitForState = absl::Minutes(10);
+
+}  // namespace
 
 Roster::Roster(Options options, int64_t first_node)
     : options_(std::move(options)), admission_(first_node), rounds_(options_.wall_clock) {}
@@ -50,7 +59,7 @@ absl::StatusOr<PollReply> Roster::Poll(const PollRequest& request, Instant now) 
     if (request.is_leaving) Drop(nonce, "has left", now);
     Advance(now);
   }
-  LS_TRY(Answer(nonce, reply));
+  LS_TRY(Answer(nonce, reply, now));
   return reply;
 }
 
@@ -59,6 +68,7 @@ void Roster::BeginNextJob(const JoinRequest& first, Instant now) {
   was_group_out_of_reach_ = false;
   machines_.clear();
   dropped_.clear();
+  bans_.clear();
   admission_ = Admission(admission_.next_node(), first);
   restart_.reset();
   rounds_ = Rounds(options_.wall_clock);
@@ -99,7 +109,7 @@ void Roster::Tick(Instant now) {
   std::set<int64_t> silent_nodes;
   for (const auto& [nonce, machine] : machines_) {
     if (nonce == options_.server_nonce) continue;
-    if (now - machine.heard > timeout()) overdue.push_back(nonce);
+    if (now - machine.heard > timeout() && !IsWorthWaitingFor(machine, now)) overdue.push_back(nonce);
     if (IsSilent(machine, now)) silent_nodes.insert(machine.node);
   }
   for (const uint64_t nonce : overdue) {
@@ -115,6 +125,18 @@ void Roster::Tick(Instant now) {
 // A silent machine has missed several calls, but may not be overdue yet.
 bool Roster::IsSilent(const MachineRecord& machine, Instant now) const {
   return now - machine.heard >= timeout() / 3;
+}
+
+// Whether the machine has the last copy of the state, and has not been started again.
+bool Roster::IsWorthWaitingFor(const MachineRecord& silent, Instant now) const {
+  if (!rounds_.Includes(silent) || now - silent.heard > kLongestWaitForState ||
+      !round_state()->membership().HoldsLastState(silent.node, now))
+    return false;
+  return std::ranges::none_of(machines_, [&](const auto& entry) {
+    const MachineRecord& other = entry.second;
+    return !IsSilent(other, now) && other.join_request().host == silent.join_request().host &&
+           other.join_request().task == silent.join_request().task;
+  });
 }
 
 bool Roster::IsGroupOutOfReach(Instant now) const {
@@ -152,14 +174,39 @@ void Roster::Advance(Instant now) {
   if (restart_) Recall(now);
   if (!is_running()) return;
 
-  rounds_.BeginNextIfAllAsk(machines_, admission_.MembershipDefaults(), now);
+  if (round_state()) DropLeftOut(now);
+  rounds_.BeginNextIfAllAsk(machines_, MembershipDefaults(), now);
   if (!round_state()) return;
   for (auto& [nonce, machine] : machines_) {
-    if (!machine.has_node() && rounds_.takes_newcomers())
+    if (!machine.has_node() && rounds_.takes_newcomers() && BanOn(machine, now) == nullptr)
       admission_.AssignIfRoom(machine, machines_);
     rounds_.TakeInIfAsking(machine, now);
   }
   round_state()->PublishDecisions(now);
+}
+
+MembershipOptions Roster::MembershipDefaults() const {
+  MembershipOptions defaults = admission_.MembershipDefaults();
+  defaults.server_host = options_.server_host;
+  return defaults;
+}
+
+void Roster::DropLeftOut(Instant now) {
+  for (const auto& [host, why] : round_state()->membership().TakeLeftOut()) {
+    Ban& ban = bans_[host];
+    const absl::Duration length = std::max(kTimeoutsOfFirstBan * timeout(), kBanGrowth * ban.length);
+    ban = {why, length, now + length};
+    std::vector<uint64_t> nonces;
+    for (const auto& [nonce, machine] : machines_) {
+      if (machine.has_node() && machine.join_request().host == host) nonces.push_back(nonce);
+    }
+    for (const uint64_t nonce : nonces) Drop(nonce, "is left out, because " + why, now);
+  }
+}
+
+const Roster::Ban* Roster::BanOn(const MachineRecord& machine, Instant now) const {
+  const auto found = bans_.find(machine.join_request().host);
+  return found != bans_.end() && now < found->second.until ? &found->second : nullptr;
 }
 
 void Roster::Recall(Instant now) {
@@ -173,7 +220,7 @@ void Roster::Recall(Instant now) {
     dropped_.insert(nonce);
   }
   Log("the job goes on");
-  rounds_.Resume(*job, machines_, admission_.MembershipDefaults(), now);
+  rounds_.Resume(*job, machines_, MembershipDefaults(), now);
 }
 
 void Roster::Drop(uint64_t nonce, const std::string& how, Instant now) {
@@ -184,7 +231,7 @@ void Roster::Drop(uint64_t nonce, const std::string& how, Instant now) {
   rounds_.Lose(machine, how, now);
 }
 
-absl::Status Roster::Answer(uint64_t nonce, PollReply& reply) {
+absl::Status Roster::Answer(uint64_t nonce, PollReply& reply, Instant now) {
   const auto found = machines_.find(nonce);
   if (found == machines_.end()) {
     reply.is_dropped = true;
@@ -205,7 +252,10 @@ absl::Status Roster::Answer(uint64_t nonce, PollReply& reply) {
   if (restart_) {
     reply.waits_for = restart_->DescribeWait();
   } else if (!machine.has_node()) {
-    reply.waits_for = admission_.DescribeWait(machines_);
+    const Ban* ban = BanOn(machine, now);
+    reply.waits_for = ban == nullptr ? admission_.DescribeWait(machines_)
+                                     : absl::StrCat(ban->why, ", so this machine is left out for ",
+                                                    absl::FormatDuration(ban->length));
   } else {
     reply.assignment = NodeAssignment{machine.node, *admission_.agreement()};
     if (const auto server = machines_.find(options_.server_nonce); server != machines_.end())

@@ -2,6 +2,7 @@
 #define LOCKSTEP_CORE_CLUSTER_ROSTER_H_
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -57,15 +58,27 @@ class Roster {
   bool has_other_machines(Instant now) const;
 
  private:
+  // A host that was left out for a cut link. Each try costs the job a timeout, so each wait before
+  // the next is longer.
+  struct Ban {
+    std::string why;
+    absl::Duration length;
+    Instant until;
+  };
+
   bool is_running() const { return admission_.agreement() && !restart_; }
   absl::Duration timeout() const { return admission_.heartbeat_timeout(); }
 
   void BeginNextJob(const JoinRequest& first, Instant now);
   absl::Status Admit(uint64_t nonce, const Introduction& newcomer, Instant now);
   void Advance(Instant now);
+  MembershipOptions MembershipDefaults() const;
+  void DropLeftOut(Instant now);
+  const Ban* BanOn(const MachineRecord& machine, Instant now) const;
+  bool IsWorthWaitingFor(const MachineRecord& silent, Instant now) const;
   void Recall(Instant now);
   void Drop(uint64_t nonce, const std::string& how, Instant now);
-  absl::Status Answer(uint64_t nonce, PollReply& reply);
+  absl::Status Answer(uint64_t nonce, PollReply& reply, Instant now);
   bool IsSilent(const MachineRecord& machine, Instant now) const;
   bool IsGroupOutOfReach(Instant now) const;
   void Log(const std::string& line) const;
@@ -77,6 +90,7 @@ class Roster {
 
   MachineTable machines_;
   std::set<uint64_t> dropped_;  // The nonces of machines that the job has gone on without.
+  std::map<std::string, Ban> bans_;  // By host.
   Admission admission_;
   std::optional<CoordinatorRestart> restart_;  // Set while recalling.
   Rounds rounds_;

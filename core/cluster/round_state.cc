@@ -18,6 +18,10 @@ absl::Status RoundState::Heartbeat(const Member& member, const RankStatus& statu
 void RoundState::Tick(Instant now, const std::set<int64_t>& silent_nodes) {
   membership_.Tick(now, silent_nodes);
   PublishDecisions(now);
+  const std::optional<Failure> silence = membership_.SilenceOfHolders();
+  if (!std::exchange(has_told_of_silence_, silence.has_value()) && silence)
+    events_.push_back({wall_clock_(), ClusterEvent::Stall{*silence}});
+  if (silence) return;
   std::vector<RankStatus> ranks;
   ranks.reserve(group_.size());
   for (const Member& member : group_) ranks.push_back(heard_[member.id].status);

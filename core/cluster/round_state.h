@@ -60,6 +60,7 @@ class RoundState {
   std::vector<Member> group_;
   std::map<WorkerId, LastHeartbeat> heard_;
   bool was_healthy_ = false;
+  bool has_told_of_silence_ = false;
   std::deque<ClusterEvent> events_;
   int64_t forgotten_ = 0;  // The number of the first of `events_`.
 };

@@ -97,7 +97,7 @@ void Rounds::Apply(MachineRecord& machine, Instant now) {
   machine.events_received = std::max(machine.events_received, request.events_received);
   if (!request.stop_signal.empty() && stopped_by_.empty()) {
     stopped_by_ = absl::StrCat(request.stop_signal, " on ", machine.join_request().host);
-    membership.StopReplacing();
+    membership.Stop(now);
   }
   for (const WorkerExit& exit : request.exits) {
     // The worker's own call of Leave may not have got through.

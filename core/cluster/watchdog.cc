@@ -11,6 +11,9 @@
 namespace lockstep {
 namespace {
 
+// Ranks that all compute for long are probably in a large step, rather than all stuck at once.
+constexpr int kTimeoutsIfAllCompute = 10;
+
 bool IsComputing(const RankStatus& status) {
   return status.waits_in.empty() && (status.phase == "step" || status.phase == "evaluation");
 }
@@ -26,13 +29,18 @@ std::string DescribeDoing(const RankStatus& status) {
 std::optional<Failure> Watchdog::Look(std::span<const RankStatus> ranks, Instant now) {
   quiet_ += std::min(now - std::exchange(last_look_, now), kLongestPollGap);
   if (!std::ranges::equal(ranks, seen_)) {
+    if (std::ranges::all_of(seen_, IsComputing)) longest_work_ = std::max(longest_work_, quiet_);
     // A rank that reaches the wait late is no progress, so the stall is not announced twice.
     has_told_ &= std::ranges::equal(ranks, seen_, {}, &RankStatus::step, &RankStatus::step);
     seen_.assign(ranks.begin(), ranks.end());
     quiet_ = absl::ZeroDuration();
   }
-  if (has_told_ || quiet_ < timeout_ || std::ranges::all_of(ranks, IsComputing))
-    return std::nullopt;
+  absl::Duration limit = timeout_;
+  if (std::ranges::all_of(ranks, IsComputing)) {
+    limit = std::max((ranks.size() > 1 ? kTimeoutsIfAllCompute : 1) * timeout_,
+                     absl::Trunc(2 * longest_work_, absl::Seconds(1)));
+  }
+  if (has_told_ || quiet_ < limit || ranks.empty()) return std::nullopt;
   has_told_ = true;
 
   Failure stall = {.kind = fault::kStall};
@@ -53,7 +61,7 @@ std::optional<Failure> Watchdog::Look(std::span<const RankStatus> ranks, Instant
   const std::string link =
       waiting.empty() || busy.empty() ? "" : " for " + NameRanks(stall.ranks) + "; ";
   stall.status = absl::DeadlineExceededError(
-      absl::StrCat(AtStep(stall.step), "nothing has moved for ", absl::FormatDuration(timeout_),
+      absl::StrCat(AtStep(stall.step), "nothing has moved for ", absl::FormatDuration(limit),
                    ": ", list(waiting), link, list(busy)));
   return stall;
 }

@@ -18,7 +18,8 @@ class Watchdog {
   explicit Watchdog(absl::Duration timeout) : timeout_(timeout) {}
 
   // Call it often, with each rank's latest status. Once in each stall, it returns who waits where
-  // and for whom. A long gap between calls is taken for a pause of the whole job.
+  // and for whom. A long gap between calls is taken for a pause of the whole job. Ranks that all compute
+  // may take twice as long as they ever have, so a job with long steps is warned only once.
   std::optional<Failure> Look(std::span<const RankStatus> ranks, Instant now);
 
  private:
@@ -26,6 +27,7 @@ class Watchdog {
   std::vector<RankStatus> seen_;
   Instant last_look_;
   absl::Duration quiet_;
+  absl::Duration longest_work_;  // The longest that all ranks have computed and then moved on.
   bool has_told_ = false;
 };
 

@@ -48,7 +48,8 @@ class GrpcClient final : public CoordinatorClient {
                                    reply.must_stop()};
     NetworkLocation where = {.machine = machine_,
                              .coordinator = caller_.peer(),
-                             .has_remote_peers = options_.has_remote_peers};
+                             .has_remote_peers = options_.has_remote_peers,
+ .path_timeout = options_.path_timeout};
     // If the route has gone already, the group will fail soon anyway.
     where.own = OwnAddressTowards(where.coordinator).value_or(where.own);
     const std::lock_guard lock(mutex_);
@@ -60,6 +61,12 @@ class GrpcClient final : public CoordinatorClient {
   bool newcomer_waits() const override {
     const std::lock_guard lock(mutex_);
     return group_.newcomer_waits;
+  }
+
+  void GiveUp() override {
+    caller_.Cancel();
+    const std::lock_guard lock(mutex_);
+    group_.health.Update(absl::AbortedError("the wait for the coordinator has been given up"));
   }
 
   absl::Status Leave(const absl::Status& outcome, ExitReason exit_reason) override {

@@ -23,6 +23,7 @@ struct ClientOptions {
   bool has_remote_peers = false;  // See NetworkLocation.
   // Says what the worker is doing. Other threads call it, and it must not block. May be null.
   std::function<RankStatus()> doing;
+  absl::Duration path_timeout = NetworkLocation().path_timeout;
 };
 
 // A worker's link to the coordinator, through all its groups. Heartbeats come from a thread of its
@@ -44,6 +45,10 @@ class CoordinatorClient {
 
   // Whether the ranks should join again between two steps. The answer comes with the heartbeats.
   virtual bool newcomer_waits() const = 0;
+
+  // Ends this worker's group and all its calls, now and later, with no word to the coordinator. Any
+  // thread may call it.
+  virtual void GiveUp() = 0;
 
   // Tells the coordinator how this worker ends. No other call may follow.
   virtual absl::Status Leave(const absl::Status& outcome, ExitReason exit_reason) = 0;
