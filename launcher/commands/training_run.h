@@ -32,6 +32,7 @@ class TrainingRun : private JobObserver {
   absl::Status OnGroup(absl::Time time, const decision::Formed& group) override;
   bool keeps_folder() const override { return keeper_.keeps(); }
   absl::Status OnNotice(const Notice& notice) override;
+  bool WantsState(int64_t step) override { return keeper_.WantsState(step); }
   void OnStopping(const std::string& signal, bool others_go_on) override;
   void OnWorkerGone(int pid) override;
 

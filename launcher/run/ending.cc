@@ -22,7 +22,7 @@ std::string DescribeStop(const Outcome& outcome, const JobMinimum& minimum) {
 }
 
 std::string DescribeSaved(const FolderState& folder) {
-  if (!folder.is_kept_here)
+  if (!folder.is_kept_here && !folder.is_guest)
     return folder.other_keeper.empty() ? "" : "; " + folder.other_keeper + " keeps the run folder";
   if (folder.is_as_found) return "; the earlier run is unchanged";
   if (!folder.saved_step) return "";

@@ -27,6 +27,7 @@ struct Outcome {
 struct FolderState {
   bool is_in_cluster = false;
   bool is_kept_here = false;
+  bool is_guest = false;     // See FolderKeeper::WantsState.
   std::string other_keeper;  // The host that keeps the folder, if it is another.
   bool is_as_found = false;  // See RunFolder::is_as_found.
   // The step and the path of the newest checkpoint.

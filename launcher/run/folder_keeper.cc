@@ -65,6 +65,7 @@ absl::Status FolderKeeper::OnAssignment(const NodeAssignment& assignment, bool c
 absl::Status FolderKeeper::OnGroup(const decision::Formed& group) {
   const Member* keeper = share_ ? share_->KeeperIn(group) : nullptr;
   if (keeper == nullptr) return absl::OkStatus();
+  keeper_node_ = keeper->id.node;
   if (keeper->id.node == share_->node()) return keeps() ? absl::OkStatus() : BecomeKeeper();
   Release();
   if (std::exchange(state_.other_keeper, keeper->id.host) != keeper->id.host) {
@@ -82,8 +83,7 @@ absl::Status FolderKeeper::BecomeKeeper() {
   } else {
     options_.damaged.clear();  // The first keeper has set them aside.
     LS_TRY(folder_.Adopt());
-    if (const std::vector<int64_t> steps = OwnSteps(); !steps.empty())
-      state_.saved_step = std::ranges::max(steps);
+    NoteNewestStep();
   }
   LS_TRY(share_->Claim());
   SetKeeping(true);
@@ -98,6 +98,11 @@ std::vector<int64_t> FolderKeeper::OwnSteps() const {
   return folder_.keeps_other_run() ? std::vector<int64_t>() : folder_.directory().Steps();
 }
 
+void FolderKeeper::NoteNewestStep() {
+  if (const std::vector<int64_t> steps = OwnSteps(); !steps.empty())
+    state_.saved_step = std::ranges::max(steps);
+}
+
 absl::Status FolderKeeper::OnStep(int64_t step) {
   LS_TRY(folder_.TakeOver());
   SetAsideAbandoned(step - 1);
@@ -108,9 +113,33 @@ void FolderKeeper::OnLoaded(int64_t step) {
   state_.saved_step = step > 0 ? std::optional(step) : std::nullopt;
 }
 
+bool FolderKeeper::WantsState(int64_t step) {
+  if (step <= plan_.job().start.steps) return false;
+  if (share_ && !share_->holds_claim()) {
+    Release();
+    state_.is_guest =
+        !share_->IsClaimedBy(keeper_node_) || !folder_.TryLock() || !BecomeKeeper().ok();
+    if (state_.is_guest) NoteNewestStep();
+  }
+  return step > state_.saved_step.value_or(0);
+}
+
 void FolderKeeper::OnWritten(const notice::Written& written) {
   SetAsideAbandoned(written.step);
   if (keeps()) Publish(written);
+  if (state_.is_guest) PublishAsGuest(written);
+}
+
+// A checkpoint has a name of its own, so it replaces nothing that the keeper writes.
+void FolderKeeper::PublishAsGuest(const notice::Written& written) {
+  if (written.file != notice::Written::File::kCheckpoint) return;
+  const CheckpointDirectory directory = folder_.directory();
+  absl::Status status = written.error;
+  if (status.ok()) status = WriteDataRecord();
+  if (status.ok()) status = directory.Publish(directory.folder() / written.draft, written.step);
+  NoteNewestStep();
+  if (state_.saved_step < written.step)
+    console_.Warn(absl::StrCat("the checkpoint was not saved: ", status.message()));
 }
 
 void FolderKeeper::SetAsideDamaged() {

@@ -45,6 +45,10 @@ class FolderKeeper {
   absl::Status OnStep(int64_t step);
   // The group has gone back to the checkpoint of `step`, or for 0 to the start.
   void OnLoaded(int64_t step);
+  // No group is left, and a worker offers the state after `step`. Gives whether the folder lacks
+  // it. This machine takes over from a keeper that has ended. Any other keeper may be training on
+  // beyond a partition, so this machine then only adds its checkpoint, as a guest.
+  bool WantsState(int64_t step);
   void OnWritten(const notice::Written& written);
   void SetAside(const CheckpointDirectory::Damage& damage);
 
@@ -63,6 +67,8 @@ class FolderKeeper {
   bool SeesModel() const;
   absl::Status WriteDataRecord();
   void Publish(const notice::Written& written);
+  void PublishAsGuest(const notice::Written& written);
+  void NoteNewestStep();
   void WarnOfFile(int64_t step, const std::string& message);
 
   const JobPlan& plan_;
@@ -74,6 +80,7 @@ class FolderKeeper {
   FolderState state_;
   std::string generation_;  // The text of run_file::kGeneration, if the model has any.
   RunFolder::Contact contact_;
+  int64_t keeper_node_ = 0;  // In the latest group.
   bool came_late_ = false;
   // This machine has joined late, and its folder may hold checkpoints that are ahead of the job.
   bool may_be_ahead_ = false;

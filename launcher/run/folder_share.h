@@ -34,6 +34,7 @@ class FolderShare {
   absl::Status Claim();
   // Gives false once another machine has claimed the folder.
   bool holds_claim() const;
+  bool IsClaimedBy(int64_t node) const { return ReadClaim() == MarkOf(node).filename(); }
 
   // The keeper calls this when the job is over.
   void RemoveAllMarks() const;

@@ -122,8 +122,13 @@ void RunFolder::Release() {
   is_waiting_ = false;
 }
 
+bool RunFolder::TryLock() {
+  if (!lock_.valid()) Lock().IgnoreError();
+  return lock_.valid();
+}
+
 absl::Status RunFolder::Adopt() {
-  Lock().IgnoreError();  // A keeper that is cut off still has the lock, and the run there is ours.
+  TryLock();  // A keeper that is cut off still has the lock, and the run there is ours.
   is_waiting_ = IsTaken(absl::StrCat((path_ / run_file::kJob).string(), kUnfinished));
   return OpenMetrics();
 }

@@ -31,6 +31,8 @@ class RunFolder {
   // These hand the folder from one machine to another. The new keeper calls Adopt instead of Begin.
   void Release();
   absl::Status Adopt();
+  // Takes the lock, unless the keeper still has it.
+  bool TryLock();
 
   // Creates the folder and the run's files. `inputs` are files that the job reads, and that must
   // survive. If it is refused, nothing has changed.

@@ -49,6 +49,8 @@ class JobObserver {
   // Whether this machine keeps the run folder in the latest group.
   virtual bool keeps_folder() const { return false; }
   virtual absl::Status OnNotice(const Notice&) { return absl::OkStatus(); }
+  // A worker with no group holds the state after `step`. Gives whether it is to save it.
+  virtual bool WantsState(int64_t /*step*/) { return false; }
   // The workers have been asked to save and stop.
   virtual void OnStopping(const std::string& /*signal*/, bool /*others_go_on*/) {}
   // That process has ended, and all its messages have been passed on.
