@@ -14,6 +14,10 @@
 
 namespace lockstep {
 
+// A worker with no group enters this generation to offer the state after its Activity's step. It is
+// the one writer if the launcher wants that state saved.
+inline constexpr int64_t kNoGroup = 0;
+
 // The worker's end. It is thread-safe. Its waits need no deadline, since a worker dies with its
 // launcher.
 class LauncherChannel {

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <csignal>
+#include <deque>
 
 #include "absl/functional/overload.h"
 #include "absl/strings/str_join.h"
@@ -18,7 +19,7 @@ namespace {
 constexpr absl::Duration kPollPeriod = absl::Milliseconds(50);
 // Once the job is over, how long workers get to send their last records and errors.
 constexpr absl::Duration kGracePeriod = absl::Milliseconds(750);
-// The same for workers that have sent their exit reason, and whose libraries are closing down.
+// The same for workers that have yet to offer their state, or whose libraries are closing down.
 constexpr absl::Duration kClosingPeriod = absl::Seconds(10);
 // How long a worker waits for this launcher to learn of the worker's group.
 constexpr absl::Duration kEnterGroupTimeout = absl::Seconds(5);
@@ -53,20 +54,27 @@ class Supervisor {
     while (true) {
       const bool goes_on = HandleSignals(machine_.signals().Wait(kPollPeriod));
       LS_TRY_ASSIGN(const MachineLink::View view, Poll());
-      if (view.is_dropped && !outcome_.ending)
+      if (view.is_dropped && !IsEnding())
         return IsStopping() ? std::optional(Stopped()) : std::nullopt;
-      if (!goes_on || (outcome_.stop_signal && !saves())) break;
+      if (!goes_on || (outcome_.stop_signal && !saves())) {
+        gave_up_ = absl::OkStatus();
+        break;
+      }
       if (since_start.Elapsed() > spec_.timeout)
         return absl::DeadlineExceededError("it hung for " + absl::FormatDuration(spec_.timeout));
-      if (!outcome_.ending) LS_TRY(WatchCoordinator(view));
-      if (!outcome_.ending) continue;
-      if (!since_end) since_end.emplace();
-      if (since_end->Elapsed() > (workers_.any_closing() ? kClosingPeriod : kGracePeriod)) break;
+      if (!IsEnding()) WatchCoordinator(view);
+      AnswerOffers(/*is_away=*/!view.trouble.ok());
+      if (!IsEnding()) continue;
+      if (!since_end || IsSavingAlone()) since_end.emplace();
+      const bool takes_long = workers_.any_closing() || AwaitsOffer();
+      if (since_end->Elapsed() > (takes_long ? kClosingPeriod : kGracePeriod)) break;
       if (workers_.any_running()) continue;
+      LS_TRY(gave_up_);
       link_.Refresh(kGracePeriod);  // The last workers may have improved the account of a failure.
       LS_TRY(Poll().status());
       break;
     }
+    LS_TRY(gave_up_);
     if (outcome_.ending && outcome_.ending->failure && outcome_.ending->failure->lost) {
       outcome_.during = workers_.LastActivity(*outcome_.ending->failure->lost);
     }
@@ -81,6 +89,7 @@ class Supervisor {
     PausableTimer waited;
   };
 
+  bool IsEnding() const { return outcome_.ending || !gave_up_.ok(); }
   bool saves() const { return spec_.worker.task == TaskKind::kTrain; }
   bool IsStopping() const { return outcome_.stop_signal.has_value(); }
   Outcome Stopped() const {
@@ -123,6 +132,8 @@ class Supervisor {
       if (last_exit_ && last_exit_->exit_reason == ExitReason::kFinished) continue;
       last_exit_ = exit;
     }
+    // Once this machine has given up, its workers' exits must not end the job for the others.
+    if (!gave_up_.ok()) return view;
     if (has_started_) link_.TellOfWorkers(workers_.Running(), workers_.Suspended(), exits_);
     if (view.ending) outcome_.ending = view.ending;
     if (outcome_.has_departed && !outcome_.ending && !workers_.any_running())
@@ -142,7 +153,10 @@ class Supervisor {
   // WorkerPool keeps the reasons for exits to itself.
   absl::Status Handle(const Member& member, const WorkerMessage& message) {
     idle_ = PausableTimer();
-    if (const auto* enter = std::get_if<EnterGroup>(&message)) {
+    const auto* enter = std::get_if<EnterGroup>(&message);
+    if (enter != nullptr && enter->generation == kNoGroup) {
+      offers_.push_back(member);
+    } else if (enter != nullptr) {
       entering_.push_back({member, enter->generation});
       if (enter->generation > generation_) link_.Refresh(absl::ZeroDuration());
     } else if (const auto* notice = std::get_if<Notice>(&message)) {
@@ -169,6 +183,34 @@ class Supervisor {
                      {worker->generation == generation_ ? std::optional(writers_) : std::nullopt});
       worker = entering_.erase(worker);
     }
+  }
+
+  // Workers save alone only once no group can save any more, and one at a time. The next is thus
+  // wanted only if the first has failed or was a step behind.
+  void AnswerOffers(bool is_away) {
+    if (!IsEnding() && !(is_away && offers_.size() >= workers_.Running().size())) return;
+    while (!offers_.empty() && !IsSavingAlone()) {
+      const Member worker = offers_.front();
+      offers_.pop_front();
+      has_answered_offer_ = true;
+      const bool is_wanted = IsStateSound() && observer_.WantsState(workers_.StepOf(worker));
+      if (is_wanted) lone_saver_ = worker.pid;
+      workers_.Reply(worker, {Range{0, is_wanted ? 1 : 0}});
+    }
+  }
+
+  bool IsSavingAlone() const {
+    return std::ranges::count(workers_.Running(), lone_saver_, &Member::pid) > 0;
+  }
+
+  bool IsStateSound() const {
+    if (!outcome_.ending || !outcome_.ending->failure) return true;
+    return LeavesStateSound(outcome_.ending->failure->kind, outcome_.ending->failure->status);
+  }
+
+  bool AwaitsOffer() const {
+    return !has_answered_offer_ && IsStateSound() &&
+           workers_.Any([](const Activity& worker) { return worker.step() > 0; });
   }
 
   absl::Status Handle(const ClusterEvent& event) {
@@ -211,9 +253,9 @@ class Supervisor {
 
   // Training goes on without the coordinator, but a wait for it must end. This tells the user of an
   // outage, and ends the round if nothing is left to do or nothing gets done.
-  absl::Status WatchCoordinator(const MachineLink::View& view) {
+  void WatchCoordinator(const MachineLink::View& view) {
     const bool is_away = !view.trouble.ok() || !view.waits_for.empty();
-    if (!is_away || workers_.any_computing()) idle_ = PausableTimer();
+    if (!is_away || workers_.Any(&Activity::IsComputing)) idle_ = PausableTimer();
     if (!is_away) away_ = PausableTimer();
     const std::string state =
         view.trouble.ok() ? view.waits_for
@@ -233,12 +275,16 @@ class Supervisor {
     } else if (last_exit_->exit_reason || IsStopping() || alone_.Elapsed() > kLongestReconnection) {
       outcome_.ending = EndingAfter(*last_exit_);
     }
-    const absl::Duration limit = IsStopping() ? kLongestStop : machine_.join_timeout();
-    if (idle_.Elapsed() <= limit) return absl::OkStatus();
-    return absl::CancelledError(
+    // A worker that is in a save may be waiting for another machine's disk.
+    const bool hurries = IsStopping() && !workers_.Any([](const Activity& worker) {
+      return worker.phase() == Activity::Phase::kSave;
+    });
+    const absl::Duration limit = hurries ? kLongestStop : machine_.join_timeout();
+    if (outcome_.ending || idle_.Elapsed() <= limit) return;
+    workers_.OrderToGiveUp();
+    gave_up_ = absl::CancelledError(
         absl::StrCat("gave up after ", absl::FormatDuration(limit), " without progress",
-                     IsStopping() ? "" : " (cluster.join_timeout)",
-                     saves() ? ", and could save nothing more: " : ": ", state));
+                     hurries ? "" : " (cluster.join_timeout)", ": ", state));
   }
 
   // Infers the job's ending from the last worker's exit, when the coordinator cannot be asked.
@@ -260,6 +306,11 @@ class Supervisor {
   std::vector<WorkerExit> exits_;  // Those found in the current poll.
   std::optional<WorkerExit> last_exit_;
   Outcome outcome_;
+  absl::Status gave_up_;  // Why this machine has stopped waiting for the coordinator.
+
+  std::deque<Member> offers_;  // The workers that have offered their state, and await the reply.
+  bool has_answered_offer_ = false;
+  int lone_saver_ = 0;  // The pid of the latest worker whose state was wanted.
 
   // These describe the latest group. `records_` counts the records that have been passed on.
   int64_t generation_ = 0;

@@ -137,8 +137,14 @@ void WorkerPool::Reply(const Member& member, const LauncherReply& reply) {
 void WorkerPool::AskToStop() {
   stopping_ = true;
   for (const LocalWorker& worker : workers_) {
-    if (worker.process) worker.process->Signal(SIGUSR1);
+    if (!worker.process) continue;
+    worker.process->Signal(SIGUSR1);
+    worker.process->Signal(SIGCONT);
   }
+}
+
+void WorkerPool::OrderToGiveUp() {
+  for (const auto& [worker, activity] : activities_) activity.OrderToGiveUp();
 }
 
 std::vector<WorkerExit> WorkerPool::Reap() {
@@ -177,9 +183,9 @@ bool WorkerPool::any_closing() const {
       workers_, [](const LocalWorker& worker) { return worker.process && worker.exit_reason; });
 }
 
-bool WorkerPool::any_computing() const {
+bool WorkerPool::Any(absl::FunctionRef<bool(const Activity&)> holds) const {
   return std::ranges::any_of(Running(), [&](const Member& member) {
-    return activities_.at({member.id, member.incarnation}).IsComputing();
+    return holds(activities_.at({member.id, member.incarnation}));
   });
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "launcher/protocol/activity.h"
 #include "launcher/protocol/channel.h"
 #include "launcher/supervisor/supervisor.h"
@@ -23,8 +24,10 @@ class WorkerPool {
   absl::Status Start(const Member& member);
   // No more messages are received from that worker.
   void Kill(const Member& member);
-  // Workers that start later are asked too.
+  // Workers that start later are asked too. A suspended worker is woken, so that it can save.
   void AskToStop();
+  // Ends the workers' waits for their peers and the coordinator. They then offer their states.
+  void OrderToGiveUp();
 
   // Gives the processes that have ended since the last call.
   std::vector<WorkerExit> Reap();
@@ -38,8 +41,12 @@ class WorkerPool {
   bool any_running() const { return !Running().empty(); }
   // Whether a worker that has sent its exit reason still runs.
   bool any_closing() const;
-  bool any_computing() const;
+  // Whether the activity of any running worker satisfies `holds`.
+  bool Any(absl::FunctionRef<bool(const Activity&)> holds) const;
 
+  int64_t StepOf(const Member& member) const {
+    return activities_.at({member.id, member.incarnation}).step();
+  }
   // Gives Activity::Describe, or nothing if the process is unknown.
   Strings LastActivity(const Member& member) const;
 

@@ -37,6 +37,8 @@ class WorkerTask {
   virtual absl::StatusOr<Next> RunIn(const Group& group, Range writers) = 0;
   // Comes before the worker leaves, whether or not it has failed.
   virtual void Finish() {}
+  // Comes last, if no group has saved the state and the launcher may want it.
+  virtual absl::Status SaveAlone() { return absl::OkStatus(); }
 };
 
 using TaskOrError = absl::StatusOr<std::unique_ptr<WorkerTask>>;

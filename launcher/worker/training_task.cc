@@ -72,6 +72,16 @@ class TrainingTask : public ModelTask {
   // A save that is under way holds a state from before any error, so it is worth finishing.
   void Finish() override { session_->saver().Wait().IgnoreError(); }
 
+  absl::Status SaveAlone() override {
+    const std::optional<RunPosition>& position = session_->replica().position_if_any();
+    if (!position) return absl::OkStatus();
+    parts_.activity.SetStep(position->steps);
+    LS_TRY_ASSIGN(const Range writers, parts_.launcher.Enter(kNoGroup));
+    if (writers.size() == 0) return absl::OkStatus();
+    parts_.activity.Enter(Activity::Phase::kSave);
+    return session_->SaveAlone(repairs_.has_finding());
+  }
+
  private:
   absl::Status BeginGroup(const Group& group, Range writers) override {
     Saver& saver = session_->saver();

@@ -5,11 +5,15 @@
 
 #include <cstdlib>
 #include <exception>
+#include <thread>
 
 #include "absl/log/log_sink.h"
 #include "absl/log/log_sink_registry.h"
+#include "absl/synchronization/notification.h"
+#include "core/base/fault.h"
 #include "core/base/resources.h"
 #include "core/base/text.h"
+#include "core/cluster/membership.h"
 #include "core/collective/ladder.h"
 #include "launcher/cluster/mpi.h"
 #include "launcher/job_file/devices.h"
@@ -24,6 +28,7 @@ namespace {
 
 // Longer than any of the coordinator's own timeouts, which can say who is missing.
 constexpr absl::Duration kJoinTimeout = absl::Hours(1);
+constexpr absl::Duration kGiveUpPollPeriod = absl::Milliseconds(100);
 
 TaskOrError CreateTaskFrom(const WorkerParts& parts) {
   const TaskKind task = parts.config.task;
@@ -70,6 +75,11 @@ class Worker {
   Worker(Registry& registry, const WorkerConfig& config, LauncherChannel& launcher)
       : registry_(registry), config_(config), launcher_(launcher) {}
 
+  ~Worker() {
+    is_done_.Notify();
+    if (watcher_.joinable()) watcher_.join();
+  }
+
   absl::Status Run() {
     SetShareOfCores(config_.cores);
     LS_TRY(ReadJob());
@@ -91,19 +101,31 @@ class Worker {
         Plural(config_.threads, "thread"), ", a share of ", Plural(ShareOfCores(), "core"));
     coordinator_ = CoordinatorClient::Connect(
         config_.coordinator, self,
-        {config_.access, config_.has_remote_peers, [this] { return activity_.ToStatus(); }});
+        {config_.access, config_.has_remote_peers, [this] { return activity_.ToStatus(); },
+         file_.heartbeat_timeout});
     absl::Status outcome = CreateTask();
     ExitIfDeviceIsLost(outcome);
     if (outcome.ok()) {
+      watcher_ = std::thread([this] { AwaitOrderToGiveUp(); });
       outcome = RunInGroups();
       task_->Finish();
     }
     outcome.Update(outcome.ok() ? launcher_.SendExitReason(exit_reason_) : launcher_.Flush());
     coordinator_->Leave(outcome, exit_reason_).IgnoreError();  // The launcher tells it too.
+    if (offers_state_) {
+      if (const absl::Status saved = task_->SaveAlone(); !saved.ok())
+        Log("could not save alone: ", saved.message());
+    }
     return outcome;
   }
 
  private:
+  void AwaitOrderToGiveUp() {
+    while (!is_done_.WaitForNotificationWithTimeout(kGiveUpPollPeriod)) {
+      if (activity_.must_give_up()) return coordinator_->GiveUp();
+    }
+  }
+
   absl::Status ReadJob() {
     LS_TRY_ASSIGN(YamlNode tree, ParseYaml(config_.job_text, "job.yaml"));
     LS_TRY(LoadPlugins(tree, registry_));
@@ -155,10 +177,15 @@ class Worker {
     _exit(kDeviceLostStatus);
   }
 
+  // A worker that ends outside a group offers its state, unless it was evicted or a check has found
+  // something beyond repair.
   absl::Status RunInGroups() {
     absl::Status trouble;
     while (true) {
-      const absl::StatusOr<Group> group = coordinator_->Join(trouble, kJoinTimeout);
+      const absl::StatusOr<Group> group =
+          coordinator_->Join(trouble, kJoinTimeout + file_.join_timeout);
+      offers_state_ = !group.ok() && !absl::IsNotFound(group.status());
+      if (!group.ok() && activity_.must_give_up()) return absl::OkStatus();
       if (absl::IsFailedPrecondition(group.status())) return absl::OkStatus();  // The job is over.
       LS_TRY(group.status());
       const Assignment& place = group->assignment;
@@ -173,7 +200,10 @@ class Worker {
       LS_TRY(launcher_.Flush());
       trouble = next.status();
       ExitIfDeviceIsLost(trouble);
-      if (!trouble.ok() && !IsLossOfGroup(trouble)) return trouble;
+      if (!trouble.ok() && !IsLossOfGroup(trouble)) {
+        offers_state_ = LeavesStateSound(FaultKindOf(trouble), trouble);
+        return trouble;
+      }
       activity_.Enter(Activity::Phase::kRecovery);
       Log("leaving generation ", place.generation, ": ",
           trouble.ok() ? "the group changes" : trouble.message());
@@ -190,6 +220,9 @@ class Worker {
   std::unique_ptr<CoordinatorClient> coordinator_;
   std::optional<FaultInjector> fault_injector_;
   std::unique_ptr<WorkerTask> task_;
+  bool offers_state_ = false;
+  absl::Notification is_done_;
+  std::thread watcher_;
 };
 
 absl::StatusOr<WorkerConfig> ReadWorkerConfig(const Fd& file) {
