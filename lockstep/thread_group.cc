@@ -6,7 +6,6 @@
 #include <mutex>
 #include <thread>
 
-#include "core/cluster/access.h"
 #include "core/cluster/barrier.h"
 
 namespace lockstep {
@@ -21,7 +20,6 @@ class ThreadGroupState {
       : ranks_(ranks), channels_{BarrierSequence(ranks), BarrierSequence(ranks)} {}
 
   int ranks() const { return ranks_; }
-  const std::string& token() const { return token_; }
 
   absl::StatusOr<std::vector<std::string>> Exchange(int channel, int rank, const Arrival& arrival) {
     BarrierSequence& barriers = channels_[channel];
@@ -69,7 +67,6 @@ class ThreadGroupState {
   }
 
   const int ranks_;
-  const std::string token_ = FreshToken();  // Keeps other processes off the ranks' sockets.
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;
@@ -93,9 +90,6 @@ class ThreadRendezvous final : public Rendezvous {
   int size() const override { return state_.ranks(); }
   absl::Status health() const override { return state_.health(); }
   NetworkLocation location() const override { return {.machine = "this process"}; }
-  std::string Sign(std::string_view message) const override {
-    return SignWith(state_.token(), message);
-  }
 
   absl::StatusOr<std::vector<std::string>> Exchange(std::string_view name, std::string_view value,
                                                     absl::Duration timeout) override {

@@ -11,10 +11,11 @@
 #include <array>
 #include <cstring>
 #include <deque>
+#include <map>
 
 #include "backends/host/tcp_path.h"
+#include "core/base/hash.h"
 #include "core/base/pausable_timer.h"
-#include "core/base/random.h"
 
 namespace lockstep::host {
 namespace {
@@ -25,7 +26,8 @@ constexpr size_t kMaxUnauthenticated = 64;
 constexpr absl::Duration kShortestConnectTimeout = absl::Seconds(2);
 
 struct Endpoint {
-  uint64_t nonce;
+  SocketKey key;
+  uint64_t machine;  // A hash of NetworkLocation::machine.
   // Nonzero if the rank runs on the coordinator's machine, which it may know only by an address
   // that others cannot reach. Each peer then uses the address at which it reaches the coordinator.
   uint32_t is_at_coordinator;
@@ -59,20 +61,13 @@ struct Endpoint {
   }
 };
 
-struct Hello {
-  int64_t rank;
-  std::array<char, 32> proof;
-};
-
-Hello HelloFrom(int64_t rank, uint64_t nonce, const Rendezvous& rendezvous) {
-  Hello hello = {rank};
-  rendezvous.Sign(absl::StrCat("rank ", rank, " calls ", nonce))
-      .copy(hello.proof.data(), hello.proof.size());
-  return hello;
-}
-
 void SetOption(const Fd& socket, int level, int name, int value) {
   setsockopt(socket.get(), level, name, &value, sizeof(value));
+}
+
+void TuneTcp(const Fd& socket, const Rendezvous& rendezvous) {
+  SetOption(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+  ProbePath(socket.get(), rendezvous.location().path_timeout);
 }
 
 absl::StatusOr<Fd> OpenSocket(int domain) {
@@ -83,7 +78,8 @@ absl::StatusOr<Fd> OpenSocket(int domain) {
 
 // Lets the system choose the name or port.
 absl::StatusOr<Fd> Listen(Transport transport, const NetworkLocation& where, Endpoint& endpoint) {
-  endpoint = {.nonce = FreshNonce(), .length = sizeof(sa_family_t)};
+  endpoint = {
+      .key = FreshSocketKey(), .machine = HashBytes(where.machine), .length = sizeof(sa_family_t)};
   endpoint.storage.ss_family = AF_UNIX;
   if (transport == Transport::kTcp) {
     const bool is_at_coordinator =
@@ -120,123 +116,138 @@ absl::StatusOr<int> Connect(const Fd& socket, Endpoint& endpoint, const Rendezvo
   return ETIMEDOUT;
 }
 
-absl::StatusOr<Fd> Dial(std::string_view published, int peer, const Rendezvous& rendezvous) {
+absl::StatusOr<Endpoint> ParseEndpoint(std::string_view published, int peer,
+                                       const NetworkLocation& where) {
   Endpoint endpoint;
   if (published.size() != sizeof(endpoint))
     return absl::FailedPreconditionError(absl::StrCat("rank ", peer, " gave a bad address"));
   std::memcpy(&endpoint, published.data(), sizeof(endpoint));
-  if (endpoint.is_at_coordinator != 0) LS_TRY(endpoint.SetIp(rendezvous.location().coordinator));
-  LS_TRY_ASSIGN(Fd socket, OpenSocket(endpoint.storage.ss_family));
-  LS_TRY_ASSIGN(int error, Connect(socket, endpoint, rendezvous));
-  const Hello hello = HelloFrom(rendezvous.rank(), endpoint.nonce, rendezvous);
-  if (error == 0 && send(socket.get(), &hello, sizeof(hello), MSG_NOSIGNAL) != sizeof(hello))
-    error = errno;
-  if (error == 0) return socket;
-  return CannotConnect(rendezvous.rank(), peer, endpoint.Describe(), error);
+  if (endpoint.is_at_coordinator != 0) LS_TRY(endpoint.SetIp(where.coordinator));
+  return endpoint;
 }
 
-// Accepts the connections of all higher ranks. It never blocks on one connection, so an unrelated
-// client that connects and sends nothing delays nobody.
-class Acceptor {
+// Calls all lower ranks and accepts all higher ones. It never waits on one handshake, so an
+// unrelated client that connects and sends nothing delays nobody.
+class Dialer {
  public:
-  Acceptor(const Fd& listener, uint64_t nonce, Rendezvous& rendezvous, std::span<const int> ranks,
-           std::vector<Fd>& sockets)
+  // `endpoints` has an entry for each of `ranks`.
+  Dialer(const Fd& listener, Rendezvous& rendezvous, std::span<const int> ranks,
+         std::vector<Endpoint> endpoints)
       : listener_(listener),
-        nonce_(nonce),
         rendezvous_(rendezvous),
         ranks_(ranks),
-        sockets_(sockets),
-        missing_(ranks.end() - std::ranges::upper_bound(ranks, rendezvous.rank())) {}
+        own_(IndexOf(rendezvous.rank())),
+        endpoints_(std::move(endpoints)),
+        sockets_(ranks.size()),
+        missing_(ranks.size() - 1) {}
 
-  absl::Status AcceptAll() {
-    const absl::Time deadline = absl::Now() + kSetupTimeout;
-    while (missing_ > 0) {
+  absl::StatusOr<std::vector<PeerSocket>> ConnectAll() {
+    for (size_t peer = 0; peer < own_; ++peer) LS_TRY(Call(peer));
+    for (PausableTimer timer; missing_ > 0;) {
       LS_TRY(rendezvous_.health());
-      if (absl::Now() > deadline)
+      if (timer.Elapsed() > kSetupTimeout)
         return absl::DeadlineExceededError(absl::StrCat(missing_, " peers did not connect"));
       std::vector<pollfd> watched = {{listener_.get(), POLLIN}};
-      for (const Caller& caller : callers_) watched.push_back({caller.socket.get(), POLLIN});
+      for (const auto& [peer, socket] : called_) watched.push_back({socket.get(), POLLIN});
+      for (const PeerSocket& socket : accepted_) watched.push_back({socket.get(), POLLIN});
       poll(watched.data(), watched.size(), kPollMilliseconds);
-      if (Fd socket(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)); socket.valid()) {
-        callers_.push_back({std::move(socket)});
-      } else if (errno == EMFILE || errno == ENFILE) {
-        return SystemError("cannot accept a peer");
-      }
-      for (Caller& caller : callers_) ReadHello(caller);
-      std::erase_if(callers_, [](const Caller& caller) { return !caller.socket.valid(); });
-      if (callers_.size() > missing_ + kMaxUnauthenticated) callers_.pop_front();
+      LS_TRY(Accept());
+      for (auto& [peer, socket] : called_) LS_TRY(ContinueCall(peer, socket));
+      for (PeerSocket& socket : accepted_) ContinueAnswer(socket);
+      std::erase_if(called_, [](const auto& call) { return !call.second.valid(); });
+      std::erase_if(accepted_, [](const PeerSocket& socket) { return !socket.valid(); });
+      if (accepted_.size() > missing_ + kMaxUnauthenticated) accepted_.pop_front();
     }
-    return absl::OkStatus();
+    return std::move(sockets_);
   }
 
  private:
-  struct Caller {
-    Fd socket;
-    Hello hello{};
-    size_t received = 0;
-  };
+  size_t IndexOf(int rank) const { return std::ranges::find(ranks_, rank) - ranks_.begin(); }
 
-  // Reads more of the caller's Hello. Once that is complete or the connection has closed, a peer's
-  // socket moves to `sockets_` and any other is closed.
-  void ReadHello(Caller& caller) {
-    const ssize_t count =
-        recv(caller.socket.get(), reinterpret_cast<char*>(&caller.hello) + caller.received,
-             sizeof(Hello) - caller.received, MSG_DONTWAIT);
-    if (count < 0 && (errno == EAGAIN || errno == EINTR)) return;
-    if (count > 0) caller.received += count;
-    if (count > 0 && caller.received < sizeof(Hello)) return;
-    Fd socket = std::move(caller.socket);
-    const auto peer = std::ranges::find(ranks_, caller.hello.rank);
-    if (count <= 0 || peer == ranks_.end() || *peer <= rendezvous_.rank() ||
-        !IsProven(caller.hello))
-      return;
-    Fd& place = sockets_[peer - ranks_.begin()];
-    if (place.valid()) return;
-    place = std::move(socket);
+  absl::Status CallFailed(size_t peer, int error) {
+    return CannotConnect(rendezvous_.rank(), ranks_[peer], endpoints_[peer].Describe(), error);
+  }
+
+  absl::Status Call(size_t peer) {
+    Endpoint& endpoint = endpoints_[peer];
+    LS_TRY_ASSIGN(Fd socket, OpenSocket(endpoint.storage.ss_family));
+    LS_TRY_ASSIGN(const int error, Connect(socket, endpoint, rendezvous_));
+    if (error != 0) return CallFailed(peer, error);
+    if (is_tcp()) TuneTcp(socket, rendezvous_);
+    called_[peer] = PeerSocket(std::move(socket), endpoint.key, rendezvous_.rank());
+    return ContinueCall(peer, called_[peer]);
+  }
+
+  absl::Status Accept() {
+    Fd socket(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+    if (!socket.valid())
+      return errno == EMFILE || errno == ENFILE ? SystemError("cannot accept a peer")
+                                                : absl::OkStatus();
+    if (is_tcp()) TuneTcp(socket, rendezvous_);
+    accepted_.emplace_back(std::move(socket), endpoints_[own_].key, std::nullopt);
+    return absl::OkStatus();
+  }
+
+  absl::Status ContinueCall(size_t peer, PeerSocket& socket) {
+    if (!socket.valid()) return absl::OkStatus();
+    const PeerSocket::Handshake state = socket.ContinueHandshake();
+    if (state == PeerSocket::Handshake::kFailed) return CallFailed(peer, ECONNRESET);
+    if (state == PeerSocket::Handshake::kUnderWay)
+      return CheckPath(socket.get(), rendezvous_.rank(), ranks_[peer],
+                       rendezvous_.location().path_timeout);
+    Keep(peer, std::move(socket));
+    return absl::OkStatus();
+  }
+
+  // Once the handshake has ended, a peer's socket is kept and any other is closed.
+  void ContinueAnswer(PeerSocket& socket) {
+    const PeerSocket::Handshake state = socket.ContinueHandshake();
+    if (state == PeerSocket::Handshake::kUnderWay) return;
+    PeerSocket ended = std::move(socket);
+    const size_t peer = IndexOf(ended.caller());
+    if (state == PeerSocket::Handshake::kDone && peer > own_ && peer < ranks_.size() &&
+        !sockets_[peer].valid())
+      Keep(peer, std::move(ended));
+  }
+
+  void Keep(size_t peer, PeerSocket socket) {
+    socket.Begin(/*encrypts=*/is_tcp() && endpoints_[peer].machine != endpoints_[own_].machine &&
+                 !rendezvous_.location().is_insecure);
+    sockets_[peer] = std::move(socket);
     --missing_;
   }
 
-  // Compares in constant time, so that timing does not reveal where a wrong proof differs.
-  bool IsProven(const Hello& hello) const {
-    const Hello right = HelloFrom(hello.rank, nonce_, rendezvous_);
-    int difference = 0;
-    for (size_t i = 0; i < right.proof.size(); ++i) difference |= right.proof[i] ^ hello.proof[i];
-    return difference == 0;
-  }
+  bool is_tcp() const { return endpoints_[own_].storage.ss_family != AF_UNIX; }
 
   const Fd& listener_;
-  uint64_t nonce_;
   Rendezvous& rendezvous_;
-  std::span<const int> ranks_;
-  std::vector<Fd>& sockets_;
+  // A peer is an index into `ranks_`, `endpoints_` and `sockets_`.
+  const std::span<const int> ranks_;
+  const size_t own_;
+  std::vector<Endpoint> endpoints_;
+  std::vector<PeerSocket> sockets_;
   size_t missing_;
-  std::deque<Caller> callers_;
+  // The sockets whose handshakes are under way.
+  std::map<size_t, PeerSocket> called_;
+  std::deque<PeerSocket> accepted_;
 };
-
-void TuneTcp(const Fd& socket, const Rendezvous& rendezvous) {
-  SetOption(socket, IPPROTO_TCP, TCP_NODELAY, 1);
-  ProbePath(socket.get(), rendezvous.location().path_timeout);
-}
 
 }  // namespace
 
-absl::StatusOr<std::vector<Fd>> DialPeers(Rendezvous& rendezvous, Transport transport,
-                                          std::span<const int> ranks) {
+absl::StatusOr<std::vector<PeerSocket>> DialPeers(Rendezvous& rendezvous, Transport transport,
+                                                  std::span<const int> ranks) {
   Endpoint own;
   LS_TRY_ASSIGN(const Fd listener, Listen(transport, rendezvous.location(), own));
   LS_TRY_ASSIGN(
-      const auto endpoints,
+      const auto published,
       rendezvous.Exchange(transport == Transport::kTcp ? "tcp addresses" : "unix addresses",
                           {reinterpret_cast<const char*>(&own), sizeof(own)}, kSetupTimeout));
-  std::vector<Fd> sockets(ranks.size());
-  for (size_t i = 0; ranks[i] < rendezvous.rank(); ++i) {
-    LS_TRY_ASSIGN(sockets[i], Dial(endpoints[ranks[i]], ranks[i], rendezvous));
+  std::vector<Endpoint> endpoints(ranks.size());
+  for (size_t i = 0; i < ranks.size(); ++i) {
+    LS_TRY_ASSIGN(endpoints[i],
+                  ParseEndpoint(published[ranks[i]], ranks[i], rendezvous.location()));
   }
-  LS_TRY(Acceptor(listener, own.nonce, rendezvous, ranks, sockets).AcceptAll());
-  for (const Fd& socket : sockets) {
-    if (transport == Transport::kTcp && socket.valid()) TuneTcp(socket, rendezvous);
-  }
-  return sockets;
+  return Dialer(listener, rendezvous, ranks, std::move(endpoints)).ConnectAll();
 }
 
 }  // namespace lockstep::host

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "core/base/file.h"
+#include "backends/host/peer_socket.h"
 #include "core/collective/rendezvous.h"
 
 namespace lockstep::host {
@@ -15,10 +15,11 @@ enum class Transport {
 };
 
 // This collective call returns a connected socket for each of `ranks`, which must be ascending.
-// This rank's own entry is invalid. A connecting peer must sign the listener's nonce with the job's
-// token, or it is dropped.
-absl::StatusOr<std::vector<Fd>> DialPeers(Rendezvous& rendezvous, Transport transport,
-                                          std::span<const int> ranks);
+// This rank's own entry is invalid. Each rank publishes a fresh key through the rendezvous, and
+// both ends of a connection to it must hold that key. Sockets between machines stay encrypted,
+// unless the job is insecure.
+absl::StatusOr<std::vector<PeerSocket>> DialPeers(Rendezvous& rendezvous, Transport transport,
+                                                  std::span<const int> ranks);
 
 }  // namespace lockstep::host
 

@@ -34,7 +34,7 @@ struct DescriptorMessage {
 
 }  // namespace
 
-Mesh::Mesh(Rendezvous& rendezvous, const std::vector<int>& ranks, std::vector<Fd> sockets,
+Mesh::Mesh(Rendezvous& rendezvous, const std::vector<int>& ranks, std::vector<PeerSocket> sockets,
            LinkTap* tap)
     : rendezvous_(rendezvous),
       ranks_(ranks),
@@ -56,7 +56,7 @@ absl::Status Mesh::Lost(int peer) const {
 
 absl::Status Mesh::Fail(const absl::Status& error) {
   return error_.Keep(error, [this] {
-    for (const Fd& socket : sockets_) {
+    for (const PeerSocket& socket : sockets_) {
       if (socket.valid()) shutdown(socket.get(), SHUT_RDWR);
     }
   });
@@ -150,7 +150,7 @@ bool Mesh::Write(int peer) {
   if (message.msg_iovlen == 0) return true;
   // A peer that has shut its socket with our data unread may never make `send` fail.
   if ((watched_[peer].revents & POLLRDHUP) != 0) return false;
-  const ssize_t sent = sendmsg(sockets_[peer].get(), &message, kSendFlags);
+  const ssize_t sent = sockets_[peer].Send(message);
   if (sent < 0) return WouldBlock();
   link.out.Take(link.out_header.Take(sent));
   one_has_ended_ |= !link.out.is_pending();
@@ -168,7 +168,7 @@ absl::Status Mesh::Read(int peer) {
     msghdr message = {.msg_iov = rest.data()};
     link.in_header.AddRest(message);
     link.in.AddRest(message);
-    const ssize_t received = recvmsg(socket, &message, MSG_DONTWAIT);
+    const ssize_t received = sockets_[peer].Receive(message);
     if (received == 0 || (received < 0 && !WouldBlock())) return Fail(Lost(peer));
     if (received > 0) link.in.Take(link.in_header.Take(received));
   }
@@ -176,6 +176,7 @@ absl::Status Mesh::Read(int peer) {
     LS_TRY(CheckArrival(peer, link.in_header));
     LS_TRY(Fail(CheckSameCall(InGroup(rank_), link.expected, InGroup(peer), link.theirs)));
   }
+  if (sockets_[peer].is_damaged()) return Fail(ChecksumMismatch(InGroup(peer), InGroup(rank_)));
   if (awaits_data && !link.in.is_pending()) {
     LS_TRY(CheckArrival(peer, link.in));
     one_has_ended_ = true;

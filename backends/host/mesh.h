@@ -8,6 +8,7 @@
 #include <chrono>
 #include <vector>
 
+#include "backends/host/peer_socket.h"
 #include "core/base/file.h"
 #include "core/collective/first_error.h"
 #include "core/collective/link_tap.h"
@@ -30,7 +31,7 @@ class Mesh {
   static constexpr std::chrono::microseconds kYieldingTime{2000};
 
   // The mesh connects `ranks` of the group, and numbers them from 0.
-  Mesh(Rendezvous& rendezvous, const std::vector<int>& ranks, std::vector<Fd> sockets,
+  Mesh(Rendezvous& rendezvous, const std::vector<int>& ranks, std::vector<PeerSocket> sockets,
        LinkTap* tap = nullptr);
 
   int rank() const { return rank_; }
@@ -106,7 +107,7 @@ class Mesh {
   Rendezvous& rendezvous_;
   const std::vector<int> ranks_;
   const int rank_;
-  const std::vector<Fd> sockets_;
+  std::vector<PeerSocket> sockets_;
   LinkTap* const tap_;
   const absl::Duration path_timeout_;
   std::vector<Link> links_;  // `links_` and `watched_` are indexed by peer.

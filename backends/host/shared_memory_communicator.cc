@@ -64,7 +64,7 @@ struct Piece {
 class SharedMemoryCommunicator : public Communicator {
  public:
   SharedMemoryCommunicator(Rendezvous& rendezvous, const std::vector<int>& ranks,
-                           std::vector<Fd> sockets, Algorithm algorithm, LinkTap* tap)
+                           std::vector<PeerSocket> sockets, Algorithm algorithm, LinkTap* tap)
       : mesh_(rendezvous, ranks, std::move(sockets)),
         algorithm_(algorithm),
         tap_(tap),
@@ -345,7 +345,7 @@ absl::StatusOr<std::unique_ptr<Communicator>> ConnectSharedMemory(Rendezvous& re
   if (ranks.size() > kMaxRanks) {
     return Invalid("shared memory serves at most ", kMaxRanks, " ranks");
   }
-  LS_TRY_ASSIGN(std::vector<Fd> sockets, DialPeers(rendezvous, Transport::kUnix, ranks));
+  LS_TRY_ASSIGN(std::vector<PeerSocket> sockets, DialPeers(rendezvous, Transport::kUnix, ranks));
   auto communicator = std::make_unique<SharedMemoryCommunicator>(
       rendezvous, ranks, std::move(sockets), algorithm, tap);
   LS_TRY(communicator->CreateSharedState());

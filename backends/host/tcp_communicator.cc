@@ -15,7 +15,7 @@ constexpr size_t kSmallSumBytes = 128 << 10;
 
 class TcpCommunicator : public Communicator {
  public:
-  TcpCommunicator(Rendezvous& rendezvous, const Topology& topology, std::vector<Fd> sockets,
+  TcpCommunicator(Rendezvous& rendezvous, const Topology& topology, std::vector<PeerSocket> sockets,
                   Algorithm algorithm, std::unique_ptr<Communicator> local, LinkTap* tap)
       : topology_(topology),
         algorithm_(algorithm),
@@ -168,7 +168,8 @@ absl::StatusOr<std::unique_ptr<Communicator>> ConnectTcp(Rendezvous& rendezvous,
                                                          Algorithm algorithm,
                                                          std::unique_ptr<Communicator> local,
                                                          LinkTap* tap) {
-  LS_TRY_ASSIGN(std::vector<Fd> sockets, DialPeers(rendezvous, Transport::kTcp, topology.all));
+  LS_TRY_ASSIGN(std::vector<PeerSocket> sockets,
+                DialPeers(rendezvous, Transport::kTcp, topology.all));
   return std::make_unique<TcpCommunicator>(rendezvous, topology, std::move(sockets), algorithm,
                                            std::move(local), tap);
 }

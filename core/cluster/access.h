@@ -1,8 +1,8 @@
 // The credentials that let a process take part in a job.
 //
-// The token itself is never sent. A gRPC call carries a nonce and the HMAC-SHA256 of that and the
-// request, and its reply carries the same of the reply. So each side knows that the other holds the
-// token, and that nobody has changed the message. Only TLS hides the message.
+// The token itself is never sent. Everyone who holds it derives the same key and self-signed
+// certificate, which both ends of a TLS connection to the coordinator present and require. Over
+// those connections, ranks pass each other the keys of their own sockets.
 
 #ifndef LOCKSTEP_CORE_CLUSTER_ACCESS_H_
 #define LOCKSTEP_CORE_CLUSTER_ACCESS_H_
@@ -13,18 +13,39 @@
 namespace lockstep {
 
 struct Access {
-  std::string token;  // If empty, anyone may take part.
+  // A result of FreshToken or StretchToken. If it is empty, anyone may take part, and the job's
+  // traffic is not encrypted.
+  std::string token;
 
-  // These are for TLS, in PEM. The coordinator needs the first two, and its callers the third.
+  // These are optional, and in PEM. With the first two, the coordinator presents the user's own
+  // certificate in place of the token's. Its callers then need the third.
   std::string certificate;
   std::string key;
   std::string authority;
+
+  std::string token_source;  // For messages, as in "LOCKSTEP_TOKEN".
 };
+
+// A key and its certificate, in PEM.
+struct TlsIdentity {
+  static constexpr const char* kName = "lockstep-job";  // The certificate's subject.
+
+  std::string key;
+  std::string certificate;
+};
+
+// Call this before any other use of OpenSSL. It keeps OpenSSL alive while the process exits, when
+// other threads may still be using it.
+void StartOpenSsl();
 
 std::string FreshToken();
 
-// Returns the HMAC-SHA256 of `message`, as raw bytes.
-std::string SignWith(std::string_view token, std::string_view message);
+// Passes a token that a person may have chosen through scrypt, which takes about 50 ms. Anyone who
+// connects sees the certificate, and could otherwise test guesses against it quickly.
+std::string StretchToken(std::string_view token);
+
+// The certificate is valid at all times, so the machines' clocks do not matter.
+TlsIdentity IdentityOf(std::string_view token);
 
 }  // namespace lockstep
 

@@ -21,11 +21,13 @@ struct NetworkLocation {
   std::string own = "127.0.0.1";
   // True if peers on other machines may connect, even if `own` is a loopback address.
   bool has_remote_peers = false;
+  bool is_insecure = false;  // True if the job has no token, and so encrypts nothing.
   // A path to a peer that answers nothing for this long is cut.
   absl::Duration path_timeout = absl::Seconds(10);
 };
 
-// The slow, separate channel by which ranks find each other and compare verdicts.
+// The slow, separate channel by which ranks find each other and compare verdicts. Only the job's
+// ranks can read it, unless the job is insecure, so it may carry keys.
 class Rendezvous {
  public:
   virtual ~Rendezvous() = default;
@@ -43,8 +45,6 @@ class Rendezvous {
   virtual absl::Status health() const = 0;
 
   virtual NetworkLocation location() const = 0;
-  // Returns a 32-byte signature of `message`, which only holders of the job's token can compute.
-  virtual std::string Sign(std::string_view message) const = 0;
 };
 
 // Whether an error only says that a peer or the group is gone, so that the next group can go on.

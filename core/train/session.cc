@@ -16,7 +16,6 @@ class LoneRendezvous final : public Rendezvous {
   int size() const override { return 1; }
   absl::Status health() const override { return absl::OkStatus(); }
   NetworkLocation location() const override { return {}; }
-  std::string Sign(std::string_view) const override { return ""; }
   absl::StatusOr<std::vector<std::string>> Exchange(std::string_view, std::string_view value,
                                                     absl::Duration) override {
     return std::vector{std::string(value)};

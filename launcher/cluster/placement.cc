@@ -2,11 +2,9 @@
 
 #include <iostream>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
-#include "core/base/file.h"
+#include "launcher/cluster/credentials.h"
 #include "launcher/cluster/mpi.h"
 #include "launcher/system/process.h"
 
@@ -15,8 +13,6 @@ namespace {
 
 constexpr int kMaxNodes = 1 << 14;
 constexpr const char* kToWorkAlone = "or --nodes 1 to make each a separate job";
-constexpr size_t kMaxSecretBytes = 1 << 20;
-constexpr size_t kShortestGoodToken = 16;
 
 std::string Variable(const std::string& name) {
   const char* value = std::getenv(name.c_str());
@@ -37,30 +33,6 @@ absl::Status ParseNodes(const std::string& text, Placement& placement) {
   }
   return Invalid("--nodes is '", text, "'; write N or MIN:MAX, as in 4 or 2:8, from 1 to ",
                  kMaxNodes);
-}
-
-// Removes the byte-order mark and white space that editors and `echo` add.
-std::string Trimmed(std::string_view token) {
-  return std::string(absl::StripAsciiWhitespace(absl::StripPrefix(token, "\xEF\xBB\xBF")));
-}
-
-absl::StatusOr<std::string> TakeToken(const ClusterFlags& flags) {
-  std::string token = Trimmed(Variable("LOCKSTEP_TOKEN"));
-  unsetenv("LOCKSTEP_TOKEN");
-  const std::string path =
-      token.empty() ? FlagOr(flags.token_file, "LOCKSTEP_TOKEN_FILE") : flags.token_file;
-  if (path.empty()) return token;
-  LS_TRY_ASSIGN(token, At("--token-file", ReadFile(path, kMaxSecretBytes)));
-  if (Trimmed(token).empty())
-    return Invalid("--token-file: ", path, " is empty; fill it from `openssl rand -hex 32`");
-  return Trimmed(token);
-}
-
-absl::StatusOr<std::string> ReadPem(const std::string& flag, const std::string& path) {
-  if (path.empty()) return "";
-  LS_TRY_ASSIGN(std::string text, At(flag, ReadFile(path, kMaxSecretBytes)));
-  if (absl::StrContains(text, "-----BEGIN ")) return text;
-  return Invalid(flag, ": ", path, " is not in PEM format");
 }
 
 absl::StatusOr<HostPort> ChooseCoordinator(const std::string& given, Placement& placement) {
@@ -99,30 +71,6 @@ absl::Status CheckMayWorkAlone(const ScheduledTask& task) {
 
 }  // namespace
 
-absl::StatusOr<Access> ReadAccess(const ClusterFlags& flags, const HostPort& address) {
-  Access access;
-  LS_TRY_ASSIGN(access.token, TakeToken(flags));
-  if (access.token.empty() && !address.is_loopback() && !flags.insecure) {
-    return Invalid(
-        address.ToString(),
-        " is open to other machines, so the job needs a token: give all of its machines the same "
-        "LOCKSTEP_TOKEN or --token-file, as from `openssl rand -hex 32`; or pass --insecure");
-  }
-  if (!access.token.empty() && access.token.size() < kShortestGoodToken) {
-    std::cerr
-        << "Warning: the token is short enough to guess; take one from `openssl rand -hex 32`\n";
-  }
-  LS_TRY_ASSIGN(access.certificate,
-                ReadPem("--tls-cert", FlagOr(flags.tls_cert, "LOCKSTEP_TLS_CERT")));
-  LS_TRY_ASSIGN(access.key, ReadPem("--tls-key", FlagOr(flags.tls_key, "LOCKSTEP_TLS_KEY")));
-  LS_TRY_ASSIGN(access.authority, ReadPem("--tls-ca", FlagOr(flags.tls_ca, "LOCKSTEP_TLS_CA")));
-  if (access.certificate.empty() != access.key.empty())
-    return Invalid("--tls-cert and --tls-key go together; pass both");
-  // With no authority given, the certificate is taken to be self-signed.
-  if (access.authority.empty()) access.authority = access.certificate;
-  return access;
-}
-
 absl::StatusOr<Placement> FindPlacement(const ClusterFlags& flags) {
   Placement placement;
   std::string nodes = FlagOr(flags.nodes, "LOCKSTEP_NODES");
@@ -145,7 +93,7 @@ absl::StatusOr<Placement> FindPlacement(const ClusterFlags& flags) {
   }
   LS_TRY_ASSIGN(placement.coordinator, ChooseCoordinator(coordinator, placement));
   if (placement.task && !placement.task->is_numbered) placement.task.reset();
-  LS_TRY_ASSIGN(placement.access, ReadAccess(flags, *placement.coordinator));
+  LS_TRY_ASSIGN(placement.access, ReadAccess(flags));
   return placement;
 }
 

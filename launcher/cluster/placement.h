@@ -39,11 +39,8 @@ struct Placement {
   bool is_quiet() const { return task && task->index > 0; }
 };
 
-// FindPlacement and ReadAccess remove the token from the environment, so that no child process
-// inherits it. Call them before there are other threads.
+// It removes the token from the environment, as ReadAccess does.
 absl::StatusOr<Placement> FindPlacement(const ClusterFlags& flags);
-// Reads the token and the TLS files, for the coordinator at `address` or for a client of it.
-absl::StatusOr<Access> ReadAccess(const ClusterFlags& flags, const HostPort& address);
 
 // For a host name, the coordinator listens on all of the machine's addresses. A machine often
 // resolves its own name to 127.0.1.1, which no other machine can reach.

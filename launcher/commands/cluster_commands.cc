@@ -7,6 +7,7 @@
 #include "core/base/text.h"
 #include "core/cluster/rpc/coordinator.h"
 #include "core/cluster/rpc/coordinator_client.h"
+#include "launcher/cluster/credentials.h"
 #include "launcher/commands/commands.h"
 #include "launcher/protocol/events.h"
 #include "launcher/run/run_folder.h"
@@ -27,7 +28,7 @@ ExitCode PrintRanks(const std::string& address, const std::string& token,
                     const ClusterFlags& flags) {
   const absl::StatusOr<HostPort> place = At("--coordinator", HostPort::Parse(address));
   if (!place.ok()) return PrintSetupError(place.status());
-  const absl::StatusOr<Access> access = token.empty() ? ReadAccess(flags, *place) : Access{token};
+  const absl::StatusOr<Access> access = token.empty() ? ReadAccess(flags) : Access{token};
   if (!access.ok()) return PrintSetupError(access.status());
   const auto ranks = QueryStatus(address, *access, kTimeout);
   if (!ranks.ok()) return PrintError(ExitCode::kFailed, ranks.status());
@@ -82,7 +83,7 @@ ExitCode PrintHowItEnded(const fs::path& folder) {
 ExitCode CoordinatorCommand(const std::string& listen, const ClusterFlags& flags) {
   const absl::StatusOr<HostPort> address = At("--listen", HostPort::Parse(listen));
   if (!address.ok()) return PrintSetupError(address.status());
-  const absl::StatusOr<Access> access = ReadAccess(flags, *address);
+  const absl::StatusOr<Access> access = ReadAccess(flags);
   if (!access.ok()) return PrintSetupError(access.status());
   if (!access->authority.empty() && access->key.empty())
     return PrintSetupError(Invalid("TLS needs --tls-cert and --tls-key here"));

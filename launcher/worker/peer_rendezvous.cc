@@ -17,7 +17,6 @@ class PeerRendezvous : public Rendezvous {
   int size() const override { return group_->size(); }
   absl::Status health() const override { return group_->health(); }
   NetworkLocation location() const override { return group_->location(); }
-  std::string Sign(std::string_view message) const override { return group_->Sign(message); }
 
   absl::StatusOr<std::vector<std::string>> Exchange(std::string_view name, std::string_view value,
                                                     absl::Duration) override {

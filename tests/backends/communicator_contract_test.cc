@@ -54,8 +54,6 @@ void RunGroup(int ranks, const std::function<void(Rendezvous&)>& body) {
   static int groups = 0;
   const std::string file = absl::StrCat(std::getenv("LOCKSTEP_TEST_MEETING"), "/", ++groups);
   // Coordinators stay alive, as other processes may still need the last one.
-  // OpenSSL is started first, so that at exit it outlasts their threads, which sign with it.
-  SignWith("", "");
   static std::vector<std::unique_ptr<Coordinator>> coordinators;
   if (MpiNumber("RANK") == 0) {
     coordinators.push_back(Must(Coordinator::Start({.ranks = ranks})));

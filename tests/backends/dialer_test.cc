@@ -52,28 +52,38 @@ class HookedRendezvous : public ForwardingRendezvous {
   std::function<void()> hook_;
 };
 
-// A rank that knows the address and the nonce, but not the token.
+// A rank that sees the other ranks' addresses, but not their keys, which come first.
 class Eavesdropper : public ForwardingRendezvous {
  public:
   using ForwardingRendezvous::ForwardingRendezvous;
-  std::string Sign(std::string_view message) const override { return SignWith("a guess", message); }
+
+  absl::StatusOr<std::vector<std::string>> Exchange(std::string_view name, std::string_view value,
+                                                    absl::Duration timeout) override {
+    LS_TRY_ASSIGN(Strings values, ForwardingRendezvous::Exchange(name, value, timeout));
+    if (name.ends_with(" addresses")) values[0][0] ^= 1;
+    return values;
+  }
 };
 
-TEST(Dialer, ACallerWithoutTheTokenIsDropped) {
-  const auto coordinator = Must(Coordinator::Start({.ranks = 2}));
-  RunWorkers(*coordinator, 2, [&](Rendezvous& group) {
-    const auto device = OpenCpu();
-    if (group.rank() == 0) {
-      EXPECT_TRUE(
-          FailsWith(ConnectCommunicator(Builtins(), "tcp", group, *device).status(), {"gave up"}));
-      return;
+TEST(Dialer, EndsWhoseKeysDifferNeverConnect) {
+  for (const char* communicator : {"tcp", "host"}) {
+    // Rank 0 listens and rank 1 calls. Each in turn is the one that lacks the key.
+    for (const int outsider : {0, 1}) {
+      const auto coordinator = Must(Coordinator::Start({.ranks = 2}));
+      RunWorkers(*coordinator, 2, [&](Rendezvous& group) {
+        const auto device = OpenCpu();
+        Eavesdropper eavesdropper(group);
+        const absl::Status status =
+            ConnectCommunicator(Builtins(), communicator,
+                                group.rank() == outsider ? eavesdropper : group, *device)
+                .status();
+        EXPECT_TRUE(
+            FailsWith(status, {group.rank() == 0 ? "gave up" : "cannot connect to rank 0"}));
+        if (group.rank() == 1)
+          coordinator->NoteExit({{"test", 1}}, "gave up", /*would_repeat=*/true);
+      });
     }
-    Eavesdropper eavesdropper(group);
-    int64_t value = 1;
-    EXPECT_TRUE(FailsWith(Connect("tcp", eavesdropper, *device)->AllReduce(&value, 1, DType::kI64),
-                          {"lost the connection"}));
-    coordinator->NoteExit({{"test", 1}}, "gave up", /*would_repeat=*/true);
-  });
+  }
 }
 
 TEST(Dialer, StrangersWhoConnectFirstDisturbNothing) {

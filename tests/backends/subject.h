@@ -20,7 +20,6 @@ class ForwardingRendezvous : public Rendezvous {
   int size() const override { return inner_.size(); }
   absl::Status health() const override { return inner_.health(); }
   NetworkLocation location() const override { return inner_.location(); }
-  std::string Sign(std::string_view message) const override { return inner_.Sign(message); }
   absl::StatusOr<std::vector<std::string>> Exchange(std::string_view name, std::string_view value,
                                                     absl::Duration timeout) override {
     return inner_.Exchange(name, value, timeout);
@@ -51,6 +50,7 @@ class Subject : private ForwardingRendezvous {
   NetworkLocation location() const override {
     NetworkLocation where = ForwardingRendezvous::location();
     if (is_split_) where.machine = absl::StrCat(rank() / 3, rank() % 3 == 1 ? "b" : "a");
+    where.is_insecure = false;  // So the sockets between those machines are encrypted.
     return where;
   }
 

@@ -70,15 +70,12 @@ TEST(Coordinator, JoinGivesUpOnAnAbsentCoordinator) {
 
 TEST(Coordinator, AnswersOnlyThoseWithItsToken) {
   const auto coordinator = Must(Coordinator::Start({}, {.access = {"right"}}));
-  const auto join = [&](const std::string& token, int pid) {
-    return CoordinatorClient::Connect(coordinator->address(), {{"test", 0}, pid},
-                                      {.access = {token}})
-        ->Join(absl::OkStatus(), kLong)
-        .status();
+  const auto ask = [&](const Access& access) {
+    return QueryStatus(coordinator->address(), access, kLong).status();
   };
-  EXPECT_TRUE(absl::IsUnauthenticated(join("wrong", 1)));
-  EXPECT_TRUE(absl::IsUnauthenticated(join("", 2)));
-  Must(join("right", 3));
+  EXPECT_TRUE(absl::IsUnauthenticated(ask({"wrong"})));
+  EXPECT_TRUE(absl::IsUnauthenticated(ask({""})));
+  Must(ask({"right"}));
 }
 
 TEST(Coordinator, RefusesAMessageBeyondItsLimit) {

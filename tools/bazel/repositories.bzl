@@ -15,6 +15,7 @@ _LIBRARIES = {
     "mpi": ["-lmpi"],
     "onednn": ["-ldnnl", "-fopenmp"],
     "png": ["-lpng16"],
+    "ssl": ["-lssl", "-lcrypto"],
     "tiff": ["-ltiff"],
     "turbojpeg": ["-lturbojpeg"],
     "utf8proc": ["-lutf8proc"],

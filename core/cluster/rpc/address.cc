@@ -1,10 +1,12 @@
 #include "core/cluster/rpc/address.h"
 
 #include <netdb.h>
+#include <netinet/in.h>
 #include <sys/socket.h>
 
 #include <array>
 #include <memory>
+#include <set>
 
 #include "absl/strings/numbers.h"
 #include "core/base/file.h"
@@ -62,6 +64,41 @@ absl::StatusOr<bool> IsThisMachine(const std::string& host) {
     if (bind(SocketFor(*address).get(), address->ai_addr, address->ai_addrlen) == 0) return true;
   }
   return false;
+}
+
+absl::StatusOr<std::vector<Fd>> ListenAt(HostPort& place) {
+  std::string host = place.host;
+  if (host == "0.0.0.0" || host == "::")
+    host = Fd(socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0)).valid() ? "::" : "0.0.0.0";
+  LS_TRY_ASSIGN(const Addresses addresses, Resolve(host, 0));
+  std::vector<Fd> sockets;
+  std::set<std::string> seen;  // /etc/hosts may give an address twice.
+  for (const addrinfo* entry = addresses.get(); entry != nullptr; entry = entry->ai_next) {
+    sockaddr* address = entry->ai_addr;
+    socklen_t length = entry->ai_addrlen;
+    if (!seen.emplace(reinterpret_cast<const char*>(address), length).second) continue;
+    // The port has the same offset in IPv4 and IPv6 addresses.
+    in_port_t& port = reinterpret_cast<sockaddr_in*>(address)->sin_port;
+    port = htons(place.port);
+    Fd listener(socket(entry->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    const int on = 1;
+    const int off = 0;
+    if (listener.valid()) {
+      setsockopt(listener.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+      setsockopt(listener.get(), IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof(off));
+    }
+    // The system lowers the backlog to its own limit.
+    if (listener.valid() && bind(listener.get(), address, length) == 0 &&
+        listen(listener.get(), 1 << 16) == 0 &&
+        getsockname(listener.get(), address, &length) == 0) {
+      place.port = ntohs(port);
+      sockets.push_back(std::move(listener));
+    } else if (errno != EADDRNOTAVAIL && errno != EAFNOSUPPORT) {
+      return SystemError("the port may be taken");
+    }
+  }
+  if (sockets.empty()) return absl::UnavailableError("the address is another machine's");
+  return sockets;
 }
 
 absl::StatusOr<std::string> OwnAddressTowards(const std::string& ip) {

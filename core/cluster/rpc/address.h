@@ -5,7 +5,9 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "core/base/file.h"
 #include "core/base/status.h"
 
 namespace lockstep {
@@ -26,6 +28,10 @@ struct HostPort {
 
 // Whether the name resolves to an address of this computer. UNAVAILABLE if it does not resolve.
 absl::StatusOr<bool> IsThisMachine(const std::string& host);
+
+// Returns a listening socket, which does not block, for each of the host's addresses that is this
+// computer's. 0.0.0.0 and :: stand for all addresses of both kinds. Port 0 becomes a free one.
+absl::StatusOr<std::vector<Fd>> ListenAt(HostPort& place);
 
 // Returns the IP address from which this computer would reach `ip`.
 absl::StatusOr<std::string> OwnAddressTowards(const std::string& ip);

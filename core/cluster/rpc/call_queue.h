@@ -28,9 +28,10 @@ class CallQueue {
     bool ok = false;
   };
 
-  // Only calls that prove knowledge of the token reach their handlers.
-  CallQueue(std::unique_ptr<grpc::ServerCompletionQueue> queue, std::string token)
-      : queue_(std::move(queue)), token_(std::move(token)) {}
+  // With `needs_token`, a call reaches its handler only if TLS has verified the caller's
+  // certificate.
+  CallQueue(std::unique_ptr<grpc::ServerCompletionQueue> queue, bool needs_token)
+      : queue_(std::move(queue)), needs_token_(needs_token) {}
 
   // `accept` is a generated RequestX method of `service`. The request and the reply that `handle`
   // gets last until the call is answered.
@@ -43,14 +44,9 @@ class CallQueue {
     auto* call = new Unary<Request, Reply>();  // The queue hands it back.
     call->begin = [=, this, &service]() -> Answer {
       Serve(service, accept, handle);
-      const std::string nonce = wire::ValueOf(call->context.client_metadata(), wire::kNonceKey);
-      if (!wire::IsSameProof(wire::ValueOf(call->context.client_metadata(), wire::kProofKey),
-                             wire::Prove(token_, nonce, call->request))) {
-        return [] { return absl::UnauthenticatedError("the token is not this job's"); };
-      }
-      call->sign = [call, nonce, this] {
-        call->context.AddTrailingMetadata(wire::kProofKey, wire::Prove(token_, nonce, call->reply));
-      };
+      const auto caller = call->context.auth_context();
+      if (needs_token_ && (caller == nullptr || !caller->IsPeerAuthenticated()))
+        return [] { return absl::UnauthenticatedError("this call needs the job's token"); };
       return handle(call->request, call->reply);
     };
     (service.*accept)(&call->context, &call->request, &call->writer, queue_.get(), queue_.get(),
@@ -76,13 +72,11 @@ class CallQueue {
     grpc::ServerContext context;
     std::function<Answer()> begin;  // Null once the call has begun.
     Answer answer;
-    std::function<void()> sign;
   };
 
   template <typename Request, typename Reply>
   struct Unary : Call {
     void Finish(const absl::Status& status) override {
-      if (status.ok()) sign();
       writer.Finish(reply, wire::ToGrpc(status), static_cast<Call*>(this));
     }
 
@@ -94,7 +88,7 @@ class CallQueue {
   static bool TryToFinish(Call* call);
 
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
-  const std::string token_;
+  const bool needs_token_;
   std::list<Call*> waiting_;
   bool refuses_ = false;
 };

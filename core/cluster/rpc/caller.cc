@@ -1,9 +1,19 @@
 #include "core/cluster/rpc/caller.h"
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 
 namespace lockstep {
 namespace {
+
+std::shared_ptr<grpc::ChannelCredentials> CallerTlsOf(const Access& access) {
+  if (access.token.empty() && access.authority.empty()) return grpc::InsecureChannelCredentials();
+  const TlsIdentity job = access.token.empty() ? TlsIdentity() : IdentityOf(access.token);
+  return grpc::SslCredentials(
+      {.pem_root_certs = access.authority.empty() ? job.certificate : access.authority,
+       .pem_private_key = job.key,
+       .pem_cert_chain = job.certificate});
+}
 
 std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address, const Access& access) {
   grpc::ChannelArguments arguments;
@@ -18,19 +28,22 @@ std::shared_ptr<grpc::Channel> OpenChannel(const std::string& address, const Acc
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, 10'000);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 10'000);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  if (access.authority.empty()) arguments.SetSslTargetNameOverride(TlsIdentity::kName);
   // The scheme is spelled out, since a host may be called "unix" or "dns".
-  return grpc::CreateCustomChannel("dns:///" + address,
-                                   access.authority.empty()
-                                       ? grpc::InsecureChannelCredentials()
-                                       : grpc::SslCredentials({.pem_root_certs = access.authority}),
-                                   arguments);
+  return grpc::CreateCustomChannel("dns:///" + address, CallerTlsOf(access), arguments);
+}
+
+// gRPC reports any failed handshake as UNAVAILABLE, and only OpenSSL's words tell the cause.
+bool HasAnotherToken(const absl::Status& status, const Access& access) {
+  return absl::IsUnavailable(status) && access.authority.empty() &&
+         absl::StrContains(status.message(), "certificate verify failed");
 }
 
 }  // namespace
 
 Caller::Caller(const std::string& address, const Access& access)
     : address_(address),
-      token_(access.token),
+      access_(access),
       stub_(v1::Coordinator::NewStub(OpenChannel(address, access))) {}
 
 void Caller::Cancel() {
@@ -53,8 +66,7 @@ void Caller::Begin(grpc::ClientContext& context) {
   if (is_cancelled_) context.TryCancel();
 }
 
-absl::Status Caller::End(grpc::ClientContext& context, const absl::Status& status,
-                         const std::string& proof) {
+absl::Status Caller::End(grpc::ClientContext& context, const absl::Status& status) {
   const std::lock_guard lock(mutex_);
   under_way_.erase(&context);
   if (absl::IsAborted(status)) return status;
@@ -62,11 +74,18 @@ absl::Status Caller::End(grpc::ClientContext& context, const absl::Status& statu
   // A server that is shut down cancels what it has not answered.
   if (absl::IsCancelled(status) && !is_cancelled_)
     return At(place, absl::UnavailableError("it has stopped"));
-  LS_TRY(At(place, status));
-  if (!wire::IsSameProof(wire::ValueOf(context.GetServerTrailingMetadata(), wire::kProofKey),
-                         proof)) {
-    return At(place, absl::UnauthenticatedError("its answer was not made with this job's token"));
+  if (HasAnotherToken(status, access_) || absl::IsUnauthenticated(status)) {
+    const std::string source = access_.token_source.empty()
+                                   ? ""
+                                   : absl::StrCat(" (it is from ", access_.token_source, ")");
+    return At(place, absl::UnauthenticatedError(
+                         access_.token.empty()
+                             ? "the job has a token, so leave out --insecure"
+                             : absl::StrCat("the token is not this job's", source,
+                                            ", or the coordinator has --insecure or --tls-cert, or "
+                                            "another job has the port")));
   }
+  LS_TRY(At(place, status));
   peer_ = context.peer();
   return status;
 }

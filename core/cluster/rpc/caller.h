@@ -11,8 +11,6 @@
 #include <string>
 
 #include "absl/time/time.h"
-#include "core/base/hash.h"
-#include "core/base/random.h"
 #include "core/cluster/access.h"
 #include "core/cluster/rpc/wire.h"
 #include "proto/coordinator.grpc.pb.h"
@@ -23,7 +21,8 @@ namespace lockstep {
 // timeout, so that the coordinator, which can name the missing ranks, times out first.
 inline constexpr absl::Duration kCallTimeout = absl::Seconds(5);
 
-// Makes signed calls to the coordinator, and checks the replies' signatures. Thread-safe.
+// Makes calls to the coordinator. With a token, it sends nothing until TLS has shown that the
+// coordinator is the job's. Thread-safe.
 class Caller {
  public:
   using Stub = v1::Coordinator::Stub;
@@ -68,22 +67,17 @@ class Caller {
     grpc::ClientContext context;
     context.set_deadline(absl::ToChronoTime(deadline));
     context.set_wait_for_ready(waits_for_connection);
-    const std::string nonce = FormatHash(FreshNonce());
-    context.AddMetadata(wire::kNonceKey, nonce);
-    context.AddMetadata(wire::kProofKey, wire::Prove(token_, nonce, request));
     Reply reply;
     Begin(context);
-    const absl::Status status = wire::FromGrpc(((*stub_).*method)(&context, request, &reply));
-    LS_TRY(End(context, status, status.ok() ? wire::Prove(token_, nonce, reply) : ""));
+    LS_TRY(End(context, wire::FromGrpc(((*stub_).*method)(&context, request, &reply))));
     return reply;
   }
 
   void Begin(grpc::ClientContext& context);
-  absl::Status End(grpc::ClientContext& context, const absl::Status& status,
-                   const std::string& proof);
+  absl::Status End(grpc::ClientContext& context, const absl::Status& status);
 
   const std::string address_;
-  const std::string token_;
+  const Access access_;
   const std::unique_ptr<Stub> stub_;
   mutable std::mutex mutex_;
   std::set<grpc::ClientContext*> under_way_;

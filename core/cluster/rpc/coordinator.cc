@@ -11,6 +11,7 @@
 #include "core/base/random.h"
 #include "core/cluster/roster.h"
 #include "core/cluster/rpc/call_queue.h"
+#include "core/cluster/rpc/listener.h"
 #include "core/cluster/rpc/wire.h"
 #include "proto/coordinator.grpc.pb.h"
 
@@ -43,19 +44,13 @@ void Configure(grpc::ServerBuilder& builder) {
   builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, 60'000);
 }
 
-std::shared_ptr<grpc::ServerCredentials> CredentialsOf(const Access& access) {
-  if (access.certificate.empty()) return grpc::InsecureServerCredentials();
-  grpc::SslServerCredentialsOptions tls;
-  tls.pem_key_cert_pairs.push_back({access.key, access.certificate});
-  return grpc::SslServerCredentials(tls);
-}
-
 class GrpcCoordinator final : public Coordinator {
  public:
   explicit GrpcCoordinator(Roster roster) : roster_(std::move(roster)) {}
 
   ~GrpcCoordinator() override {
     if (!thread_.joinable()) return;
+    listener_.reset();
     {
       const std::lock_guard lock(mutex_);
       calls_->Refuse(absl::UnavailableError("it has stopped"));
@@ -69,24 +64,20 @@ class GrpcCoordinator final : public Coordinator {
   }
 
   absl::Status Listen(const CoordinatorOptions& options) {
-    const std::string& listen = options.listen;
-    int port = 0;
     // gRPC answers grpc.health.v1 itself, so a probe needs no token and learns nothing of the job.
     static std::once_flag for_the_process;
     std::call_once(for_the_process, grpc::EnableDefaultHealthCheckService, true);
     grpc::ServerBuilder builder;
     Configure(builder);
-    builder.AddListeningPort(listen, CredentialsOf(options.access), &port);
+    LS_TRY_ASSIGN(listener_, Listener::Open(options.listen, options.access, builder));
     builder.RegisterService(&service_);
-    calls_.emplace(builder.AddCompletionQueue(), options.access.token);
+    calls_.emplace(builder.AddCompletionQueue(), !options.access.token.empty());
     server_ = builder.BuildAndStart();
     thread_ = std::thread([this] { Run(); });
-    if (server_ == nullptr || port == 0)
-      return absl::UnavailableError(absl::StrCat(
-          "the coordinator cannot listen on ", listen,
-          "; the port may be taken or the address another machine's",
-          options.access.key.empty() ? "" : ", or the TLS key is not the certificate's"));
-    address_ = absl::StrCat(listen.substr(0, listen.rfind(':')), ":", port);
+    if (server_ == nullptr)
+      return absl::UnavailableError(
+          "the coordinator cannot start; is --tls-key the certificate's?");
+    address_ = listener_->address();
 
     using Service = v1::Coordinator::AsyncService;
     const std::lock_guard lock(mutex_);
@@ -100,6 +91,7 @@ class GrpcCoordinator final : public Coordinator {
     serve(&Service::RequestLeave, &GrpcCoordinator::Leave);
     serve(&Service::RequestStatus, &GrpcCoordinator::Status);
     server_->GetHealthCheckService()->SetServingStatus(v1::Coordinator::service_full_name(), true);
+    listener_->Start();
     return absl::OkStatus();
   }
 
@@ -227,6 +219,7 @@ class GrpcCoordinator final : public Coordinator {
   v1::Coordinator::AsyncService service_;
   std::optional<CallQueue> calls_;
   std::unique_ptr<grpc::Server> server_;
+  std::unique_ptr<Listener> listener_;
   std::thread thread_;
 };
 

@@ -49,7 +49,8 @@ class GrpcClient final : public CoordinatorClient {
     NetworkLocation where = {.machine = machine_,
                              .coordinator = caller_.peer(),
                              .has_remote_peers = options_.has_remote_peers,
- .path_timeout = options_.path_timeout};
+                             .is_insecure = options_.access.token.empty(),
+                             .path_timeout = options_.path_timeout};
     // If the route has gone already, the group will fail soon anyway.
     where.own = OwnAddressTowards(where.coordinator).value_or(where.own);
     const std::lock_guard lock(mutex_);
@@ -94,9 +95,6 @@ class GrpcClient final : public CoordinatorClient {
     int rank() const override { return assignment_.rank; }
     int size() const override { return assignment_.size; }
     NetworkLocation location() const override { return where_; }
-    std::string Sign(std::string_view message) const override {
-      return SignWith(client_.options_.access.token, message);
-    }
 
     absl::StatusOr<std::vector<std::string>> Exchange(std::string_view name, std::string_view value,
                                                       absl::Duration timeout) override {

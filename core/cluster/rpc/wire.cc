@@ -1,10 +1,7 @@
 #include "core/cluster/rpc/wire.h"
 
-#include <openssl/crypto.h>
-
 #include "absl/functional/overload.h"
 #include "core/base/fault.h"
-#include "core/cluster/access.h"
 
 namespace lockstep::wire {
 namespace {
@@ -375,23 +372,6 @@ grpc::Status ToGrpc(const absl::Status& status) {
 
 absl::Status FromGrpc(const grpc::Status& status) {
   return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
-}
-
-std::string Prove(std::string_view token, std::string_view nonce,
-                  const google::protobuf::MessageLite& message) {
-  return SignWith(token, absl::StrCat(message.GetTypeName(), " ", nonce.size(), " ", nonce,
-                                      message.SerializeAsString()));
-}
-
-bool IsSameProof(std::string_view given, std::string_view right) {
-  return given.size() == right.size() &&
-         CRYPTO_memcmp(given.data(), right.data(), right.size()) == 0;
-}
-
-std::string ValueOf(const std::multimap<grpc::string_ref, grpc::string_ref>& metadata,
-                    const char* key) {
-  const auto found = metadata.find(key);
-  return found == metadata.end() ? "" : std::string(found->second.begin(), found->second.end());
 }
 
 }  // namespace lockstep::wire

@@ -1,15 +1,12 @@
-// Converts the cluster's types to and from the messages of proto/coordinator.proto, and signs those
-// messages. Only this folder's sources may include it, since generated headers are slow to compile.
+// Converts the cluster's types to and from the messages of proto/coordinator.proto. Only this
+// folder's sources may include it, since generated headers are slow to compile.
 
 #ifndef LOCKSTEP_CORE_CLUSTER_RPC_WIRE_H_
 #define LOCKSTEP_CORE_CLUSTER_RPC_WIRE_H_
 
 #include <grpcpp/support/status.h>
-#include <grpcpp/support/string_ref.h>
 
-#include <map>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "core/cluster/poll.h"
@@ -40,18 +37,6 @@ std::vector<RankInfo> Decode(const v1::StatusReply& reply);
 
 grpc::Status ToGrpc(const absl::Status& status);
 absl::Status FromGrpc(const grpc::Status& status);
-
-// The keys of the metadata in which a call carries the proof that access.h describes.
-inline constexpr const char* kNonceKey = "lockstep-nonce";
-inline constexpr const char* kProofKey = "lockstep-proof-bin";
-
-std::string Prove(std::string_view token, std::string_view nonce,
-                  const google::protobuf::MessageLite& message);
-// Takes the same time wherever the proofs differ.
-bool IsSameProof(std::string_view given, std::string_view right);
-// Empty if the metadata lack the key.
-std::string ValueOf(const std::multimap<grpc::string_ref, grpc::string_ref>& metadata,
-                    const char* key);
 
 }  // namespace lockstep::wire
 
