@@ -6,6 +6,7 @@
 #include "absl/strings/strip.h"
 #include "core/base/text.h"
 #include "launcher/cli/command_table.h"
+#include "launcher/cluster/stand_in.h"
 #include "launcher/job_file/schema.h"
 #include "launcher/system/output_relay.h"
 #include "launcher/system/printable.h"
@@ -81,6 +82,10 @@ ExitCode DeliverOutput(ExitCode code) {
 
 ExitCode RunCommand(const Command& command) {
   using enum Command::Output;
+  if (command.output == kJobLog && std::getenv("OMPI_COMM_WORLD_RANK") != nullptr) {
+    if (const absl::Status status = LeaveStandIn(); !status.ok())
+      return PrintError(ExitCode::kFailed, status);
+  }
   if (command.output == kData) KeepStandardOutputExact();
   if (command.output == kJobResult || command.output == kJobLog) {
     if (const absl::Status status = RelayStandardStreams(); !status.ok())
