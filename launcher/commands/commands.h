@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 
+#include "core/base/passing_error.h"
 #include "launcher/preflight/preflight.h"
 #include "launcher/system/process.h"
 
@@ -17,11 +18,10 @@ inline ExitCode PrintError(ExitCode code, const absl::Status& error) {
   return code;
 }
 
-// Chooses the exit status for an error from preflight.h, or from joining a job.
+// Chooses the exit status for an error from preflight.h, or from joining a job. A scheduler gives
+// up on status 2, so only the user's mistakes get it.
 inline ExitCode PrintSetupError(const absl::Status& error) {
-  const bool is_not_input =
-      absl::IsUnavailable(error) || absl::IsDeadlineExceeded(error) || absl::IsCancelled(error);
-  return PrintError(is_not_input ? ExitCode::kFailed : ExitCode::kBadInput, error);
+  return PrintError(MayPass(error) ? ExitCode::kFailed : ExitCode::kBadInput, error);
 }
 
 inline void PrintNotes(const Strings& notes) {

@@ -2,6 +2,10 @@
 //
 //   While the file "disk-is-full" exists, writes into the run folder fail with ENOSPC.
 //   With KILL_AT_CALL=N, the process group is killed in the Nth call that changes a saved file.
+//   With STALE_AT_CALL=N, the launcher's Nth call that opens a file or makes a folder by a relative
+//   path fails with ESTALE, and the file "was-stale" then holds that path.
+
+#undef _FORTIFY_SOURCE  // It would define `open` inline.
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -9,8 +13,10 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <cerrno>
 #include <csignal>
+#include <cstdarg>
 #include <cstdlib>
 #include <string>
 
@@ -34,6 +40,22 @@ bool IsFatal(const std::string& path) {
   const off_t calls = lseek(counter, 0, SEEK_CUR);
   close(counter);
   return calls == std::stol(fatal_call);
+}
+
+bool IsStale(const std::string& path) {
+  // The variable is removed, so that workers do not inherit it.
+  static std::atomic<int> calls_left = [] {
+    const char* call = std::getenv("STALE_AT_CALL");
+    const int number = call != nullptr ? std::stoi(call) : 0;
+    unsetenv("STALE_AT_CALL");
+    return number;
+  }();
+  if (path.starts_with('/') || --calls_left != 0) return false;
+  const int mark = creat("was-stale", 0600);
+  syscall(SYS_write, mark, path.data(), path.size());
+  close(mark);
+  errno = ESTALE;
+  return true;
 }
 
 template <typename... Arguments>
@@ -61,7 +83,17 @@ ssize_t write(int descriptor, const void* data, size_t bytes) {
 }
 
 int fsync(int descriptor) { return Intercept("fsync", PathOf(descriptor), descriptor); }
-int mkdir(const char* path, mode_t mode) noexcept { return Intercept("mkdir", path, path, mode); }
+int mkdir(const char* path, mode_t mode) noexcept {
+  return IsStale(path) ? -1 : Intercept("mkdir", path, path, mode);
+}
+int open(const char* path, int flags, ...) {
+  va_list rest;
+  va_start(rest, flags);
+  const bool has_mode = (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE;
+  const mode_t mode = has_mode ? va_arg(rest, mode_t) : 0;
+  va_end(rest);
+  return IsStale(path) ? -1 : static_cast<int>(syscall(SYS_openat, AT_FDCWD, path, flags, mode));
+}
 int rename(const char* from, const char* to) noexcept {
   return Intercept("rename", from, from, to);
 }
