@@ -27,6 +27,16 @@ class PausableTimer {
   absl::Duration elapsed_;
 };
 
+// Calls `wait` with short timeouts until it returns true. Returns false once `timeout` has passed,
+// not counting suspensions.
+template <typename Wait>
+bool WaitPausably(absl::Duration timeout, const Wait& wait) {
+  for (PausableTimer timer; !wait(std::min(timeout, kLongestPollGap / 2));) {
+    if (timer.Elapsed() >= timeout) return false;
+  }
+  return true;
+}
+
 }  // namespace lockstep
 
 #endif  // LOCKSTEP_CORE_BASE_PAUSABLE_TIMER_H_

@@ -93,6 +93,17 @@ uint64_t AvailableMemory(const std::string& root) {
   return bytes;
 }
 
+std::optional<int64_t> SpareTasks(const std::string& root) {
+  std::optional<int64_t> spare;
+  for (const std::string& folder : CgroupFolders(root, "pids")) {
+    const std::optional<int64_t> most = ReadLimit(folder + "pids.max");
+    if (!most) continue;
+    const int64_t running = ReadLimit(folder + "pids.current").value_or(0);
+    spare = std::clamp<int64_t>(*most - running, 0, spare.value_or(INT64_MAX));
+  }
+  return spare;
+}
+
 int64_t CountOutOfMemoryKills(const std::string& root) {
   for (const std::string& folder : CgroupFolders(root, "memory")) {
     const std::string text =

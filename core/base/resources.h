@@ -23,6 +23,9 @@ int ShareOfCores();
 // Returns the size of memory and swap in bytes, capped by the cgroup's limit.
 uint64_t AvailableMemory(const std::string& root = "");
 
+// Returns how many more processes and threads the cgroup allows, if it has a limit.
+std::optional<int64_t> SpareTasks(const std::string& root = "");
+
 // Returns how many processes of this cgroup were killed for lack of memory, or 0 if unknown.
 int64_t CountOutOfMemoryKills(const std::string& root = "");
 

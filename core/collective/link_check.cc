@@ -10,6 +10,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/synchronization/notification.h"
 #include "core/base/fault.h"
+#include "core/base/pausable_timer.h"
 #include "core/collective/link_pattern.h"
 #include "core/device/region.h"
 
@@ -144,7 +145,8 @@ Findings Probe(const absl::StatusOr<std::unique_ptr<Communicator>>& communicator
     Prober prober(**communicator, device);
     absl::Notification done;
     const std::jthread timer([&] {
-      if (done.WaitForNotificationWithTimeout(timeout)) return;
+      const auto wait = [&](absl::Duration time) { return done.WaitForNotificationWithTimeout(time); };
+      if (WaitPausably(timeout, wait)) return;
       (*communicator)
           ->Abort(absl::DeadlineExceededError("its collectives hung for " +
                                               absl::FormatDuration(timeout)));

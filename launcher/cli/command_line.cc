@@ -8,6 +8,7 @@
 #include "launcher/cli/command_table.h"
 #include "launcher/cluster/stand_in.h"
 #include "launcher/job_file/schema.h"
+#include "launcher/preflight/limits.h"
 #include "launcher/system/output_relay.h"
 #include "launcher/system/printable.h"
 #include "launcher/worker/worker.h"
@@ -88,6 +89,7 @@ ExitCode RunCommand(const Command& command) {
   }
   if (command.output == kData) KeepStandardOutputExact();
   if (command.output == kJobResult || command.output == kJobLog) {
+    if (const absl::Status status = CheckOpenFiles(0); !status.ok()) return PrintSetupError(status);
     if (const absl::Status status = RelayStandardStreams(); !status.ok())
       return PrintError(ExitCode::kFailed, status);
   }

@@ -4,6 +4,7 @@
 #include "launcher/cli/flags.h"
 #include "launcher/commands/templates.h"
 #include "launcher/job_file/devices.h"
+#include "launcher/preflight/limits.h"
 
 namespace lockstep {
 namespace {
@@ -189,6 +190,7 @@ void AddCoordinator(CommandTable& table) {
   auto& flags = command.Hold<ClusterFlags>();
   AddText(command, "--listen", "HOST:PORT", listen, "As in 0.0.0.0:29500")->required();
   AddAccessFlags(command, flags);
+  command.preparations.emplace_back([] { return CheckLimits({}); });
   command.output = Command::Output::kJobLog;
   command.run = [&] { return CoordinatorCommand(listen, flags); };
 }

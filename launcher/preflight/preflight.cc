@@ -8,6 +8,7 @@
 #include "core/collective/ladder.h"
 #include "core/data/open/saved_record.h"
 #include "core/state/stored_weights.h"
+#include "core/train/memory_estimate.h"
 #include "launcher/cluster/mpi.h"
 #include "launcher/job_file/data_section.h"
 #include "launcher/job_file/devices.h"
@@ -16,6 +17,7 @@
 #include "launcher/job_file/plugins.h"
 #include "launcher/job_file/values.h"
 #include "launcher/preflight/earlier_run.h"
+#include "launcher/preflight/limits.h"
 #include "launcher/protocol/drill.h"
 #include "launcher/python/tokenizing.h"
 #include "launcher/run/names.h"
@@ -196,6 +198,16 @@ absl::Status Plan(const Registry& registry, CheckedJob& checked, Mode mode, bool
                      : absl::OkStatus();
 }
 
+Demand DemandOf(const CheckedJob& checked) {
+  const JobPlan& plan = *checked.plan;
+  const MemoryEstimate memory = EstimateMemory(plan);
+  const int readers = ThreadsFor(*plan.data(plan.mode())->inputs) / checked.ranks;
+  // On the CPU, a rank also maps the gradients of the machine's other ranks.
+  const uint64_t on_cpu = memory.total() + (checked.ranks - 1) * memory.gradients;
+  return {checked.ranks, checked.threads + readers,
+          checked.inventory.devices.empty() ? on_cpu : memory.snapshot};
+}
+
 }  // namespace
 
 bool JobOptions::IsRunFolder() const {
@@ -259,7 +271,9 @@ std::string CheckedSetup::DescribeRanks() const {
 absl::StatusOr<CheckedSetup> CheckSetup(Registry& registry, const JobOptions& options) {
   LS_TRY_ASSIGN(YamlNode tree, LoadTree(registry, options, RunWeights::kIgnored));
   LS_TRY_ASSIGN(JobFile file, ReadSetup(registry, std::move(tree)));
-  return PlaceRanks(registry, std::move(file), options, {2, 8});
+  LS_TRY_ASSIGN(CheckedSetup setup, PlaceRanks(registry, std::move(file), options, {2, 8}));
+  LS_TRY(CheckLimits({setup.ranks, setup.threads}));
+  return setup;
 }
 
 absl::StatusOr<JobFile> LoadJob(Registry& registry, const JobOptions& options,
@@ -288,6 +302,7 @@ absl::StatusOr<CheckedJob> CheckJob(const Registry& registry, JobFile file,
   };
   LS_TRY(OpenSavedRecord(data, trains, checked.files, recover).status());
   LS_TRY(Plan(registry, checked, mode, /*knows_ranks=*/!options.placement.is_cluster()));
+  LS_TRY(CheckLimits(DemandOf(checked)));
   LS_TRY(checked.plan->CheckValues());
   return checked;
 }
@@ -295,6 +310,7 @@ absl::StatusOr<CheckedJob> CheckJob(const Registry& registry, JobFile file,
 absl::Status AdoptAgreement(const Registry& registry, const JobAgreement& agreement,
                             CheckedSetup& setup) {
   setup.agreement = agreement;
+  if (setup.placement.is_cluster()) LS_TRY(CheckOpenFiles(agreement.ranks));
   return CheckDrills(registry, setup);
 }
 

@@ -1,5 +1,6 @@
 #include "launcher/python/python.h"
 
+#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -67,6 +68,10 @@ absl::StatusOr<std::string> Python::Exchange(const nlohmann::json& call) {
   if (!WriteAll(channel_, line).ok()) return ExplainEnd();
   std::string reply;
   for (std::array<char, 4096> buffer; !reply.ends_with('\n');) {
+    pollfd watched = {channel_.get(), POLLIN};
+    const bool is_ready = poll(&watched, 1, /*timeout=*/100) > 0;
+    child_.ShowOutput();
+    if (!is_ready) continue;
     const ssize_t count = read(channel_.get(), buffer.data(), buffer.size());
     if (count < 0 && errno == EINTR) continue;
     if (count <= 0) return ExplainEnd();
@@ -79,6 +84,7 @@ absl::Status Python::ExplainEnd() {
   const absl::Time deadline = absl::Now() + absl::Seconds(5);
   std::optional<Child::End> end = child_.Reap();
   for (; !end && absl::Now() < deadline; end = child_.Reap()) absl::SleepFor(absl::Milliseconds(1));
+  child_.ShowOutput();
   if (end && end->status == Child::kCannotRun) {
     return Invalid("a tokenizer needs Python, but ", program_, " cannot be run; ", kChoosePython);
   }

@@ -20,6 +20,7 @@
 
 #include "core/base/file.h"
 #include "core/base/text.h"
+#include "launcher/system/process.h"
 
 namespace lockstep {
 namespace {
@@ -132,7 +133,7 @@ absl::Status StartRelay(int stream) {
     _exit(CopyOutput(theirs.get(), stream));
   }
   sigprocmask(SIG_SETMASK, &before, nullptr);
-  if (pid < 0) return SystemError("cannot start a process");
+  if (pid < 0) return CannotFork("a process");
   relays.at(stream) = {pid, ends[0], original};
   dup2(ends[0], stream);
   return absl::OkStatus();

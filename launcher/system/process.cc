@@ -12,6 +12,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
+#include <iostream>
 
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
@@ -66,6 +67,9 @@ void PrepareProcess() {
   // With its adaptive threshold, malloc would keep the large buffers of every group that a worker
   // has been in.
   mallopt(M_MMAP_THRESHOLD, 256 << 10);
+  // An arena for each thread reserves 64 MiB, and could leave no room for the next thread's stack.
+  if (rlimit bytes{}; getrlimit(RLIMIT_AS, &bytes) == 0 && bytes.rlim_cur != RLIM_INFINITY)
+    mallopt(M_ARENA_MAX, 1);
   // Raise the limit on open files: the coordinator, and each rank of a job on several machines, has
   // a socket for every rank.
   if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
@@ -80,6 +84,12 @@ void PrepareProcess() {
   // users.
   if (std::getenv("GRPC_VERBOSITY") == nullptr)
     absl::SetMinLogLevel(absl::LogSeverityAtLeast::kFatal);
+}
+
+absl::Status CannotFork(std::string_view what) {
+  return absl::UnavailableError(
+      absl::StrCat(SystemError("cannot start ", what).message(),
+                   "; raise the limit on processes (`ulimit -u`, or the cgroup's pids.max)"));
 }
 
 void DiscardStandardOutput() {
@@ -97,7 +107,7 @@ absl::StatusOr<Child> Child::Start(const std::vector<std::string>& arguments, co
 
   const pid_t parent = getpid();
   const pid_t pid = fork();
-  if (pid < 0) return SystemError("cannot start a worker");
+  if (pid < 0) return CannotFork("a worker");
   if (pid != 0) return Child(pid);
   PrepareChild(parent, log.get(), inherited);
   execv(program.c_str(), argv.data());
@@ -110,11 +120,12 @@ absl::StatusOr<Child> Child::StartCommand(const std::vector<std::string>& comman
   std::vector<char*> argv(command.size() + 1);
   for (size_t i = 0; i < command.size(); ++i) argv[i] = const_cast<char*>(command[i].c_str());
 
+  LS_TRY_ASSIGN(Fd output, CreateMemoryFile("lockstep-output"));
   const pid_t parent = getpid();
   const pid_t pid = fork();
-  if (pid < 0) return SystemError("cannot start ", command.front());
-  if (pid != 0) return Child(pid);
-  PrepareChild(parent, STDERR_FILENO, inherited);
+  if (pid < 0) return CannotFork(command.front());
+  if (pid != 0) return Child(pid, std::move(output));
+  PrepareChild(parent, output.get(), inherited);
   execvp(argv.front(), argv.data());
   _exit(kCannotRun);
 }
@@ -123,6 +134,14 @@ Child::~Child() {
   if (pid_ == 0) return;
   Signal(SIGKILL);
   waitpid(pid_, nullptr, 0);
+}
+
+void Child::ShowOutput() {
+  std::array<char, 4096> text{};
+  for (ssize_t count = 0; (count = pread(output_.get(), text.data(), text.size(), shown_)) > 0;) {
+    std::cerr.write(text.data(), count);
+    shown_ += count;
+  }
 }
 
 void Child::Signal(int signal) const {
@@ -147,7 +166,7 @@ absl::StatusOr<std::string> AskForkedProcess(const std::function<std::string()>&
   LS_TRY_ASSIGN(const Fd file, CreateMemoryFile("lockstep-answer"));
   signal(SIGCHLD, SIG_DFL);
   const pid_t pid = fork();
-  if (pid < 0) return SystemError("cannot start a process");
+  if (pid < 0) return CannotFork("a process");
   if (pid == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     _exit(WriteAll(file, answer()).ok() ? 0 : 1);

@@ -175,12 +175,23 @@ TEST_F(Output, NamesAreShownAsTextInResultsAndErrors) {
   EXPECT_THAT(Lockstep("check \x1b[2J\xff.yaml").err, HasSubstr(R"(\x1b[2J\xff.yaml)"));
 }
 
+TEST_F(Output, WhatPythonPrintsIsShownAsText) {
+  WriteText("text.txt", "some text");
+  WriteText("tokenizer/tokenizer.json", "{}");
+  WriteText("python", "#!/bin/sh\nprintf 'no \\033[2J model\\n' >&2\nexit 1\n");
+  std::filesystem::permissions("python", std::filesystem::perms::owner_all);
+  SetVariable("LOCKSTEP_PYTHON", "./python");
+  const Result result = Lockstep(
+      "check job.yaml --set data={\"tokenizer\":\"tokenizer\",\"train\":{\"format\":\"text\","
+      "\"path\":\"text.txt\",\"sequence_length\":2}}");
+  EXPECT_THAT(result.err, HasSubstr(R"(no \x1b[2J model)"));
+}
+
 TEST_F(Output, TheProgressBarIsAllThatActsOnATerminalOrInALog) {
   WriteTableWithCodes();
-  setenv("TERM", "xterm", /*replace=*/1);
-  setenv("LOCKSTEP_HOST_NAME", "host\x1b[2J\xc2\x9b", /*replace=*/1);
+  SetVariable("TERM", "xterm");
+  SetVariable("LOCKSTEP_HOST_NAME", "host\x1b[2J\xc2\x9b");
   const std::string shown = OnTerminal("train job.yaml -n 1 --output run\a");
-  unsetenv("LOCKSTEP_HOST_NAME");
   EXPECT_TRUE(Mentions(shown, {"\r\x1b[K[", R"(run\x07/model.safetensors)"}));
   EXPECT_FALSE(HasCodes(absl::StrReplaceAll(shown, {{"\r\x1b[K", ""}}))) << shown;
   EXPECT_THAT(ReadText("run\a/logs/rank-0.log"), HasSubstr(R"(on host\x1b[2J\u009b)"));
