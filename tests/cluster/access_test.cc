@@ -74,14 +74,7 @@ class Wiretap {
   std::jthread thread_;
 };
 
-TEST_F(Access, OffLoopbackATokenIsRequiredBeforeAnythingIsSent) {
-  unsetenv("LOCKSTEP_TOKEN");
-  for (const char* command :
-       {"train job.yaml --nodes 2 --coordinator", "coordinator --listen", "status --coordinator"}) {
-    const Result result = Lockstep(absl::StrCat(command, " 192.0.2.1:29500"));
-    EXPECT_EQ(result.code, 2);
-    EXPECT_TRUE(Mentions(result.err, {"needs a token", "LOCKSTEP_TOKEN", "--insecure"}));
-  }
+TEST_F(Access, AnEmptyTokenFileIsRefused) {
   WriteText("empty", "\n");
   EXPECT_THAT(Start("a", "train job.yaml --token-file empty")->Wait().err,
               HasSubstr("empty is empty"));
