@@ -1,17 +1,15 @@
 #include "lockstep/thread_group.h"
 
 #include <array>
-#include <chrono>
 #include <condition_variable>
 #include <mutex>
 #include <thread>
 
+#include "core/base/pausable_timer.h"
 #include "core/cluster/barrier.h"
 
 namespace lockstep {
 namespace {
-
-Instant Now() { return absl::FromChrono(std::chrono::steady_clock::now().time_since_epoch()); }
 
 // The state that the ranks' threads share.
 class ThreadGroupState {
@@ -25,17 +23,14 @@ class ThreadGroupState {
     BarrierSequence& barriers = channels_[channel];
     std::unique_lock lock(mutex_);
     LS_TRY(health_);
-    const Instant start = Now();
-    auto trouble = barriers.Arrive(rank, arrival, start);
+    auto trouble = barriers.Arrive(rank, arrival, clock_.Elapsed());
     changed_.notify_all();
     while (barriers.Values(arrival.sequence) == nullptr) {
-      if (!trouble) trouble = barriers.CheckDeadline(Now());
+      if (!trouble) trouble = barriers.CheckDeadline(clock_.Elapsed());
       if (trouble) End(trouble->what.message());
       if (gone_) End(absl::StrCat("rank ", *gone_, " left before barrier '", arrival.name, "'"));
       LS_TRY(health_);
-      // The limit keeps an infinite timeout from overflowing the clock.
-      const absl::Duration left = std::min(start + arrival.timeout - Now(), absl::Hours(1));
-      changed_.wait_for(lock, absl::ToChronoNanoseconds(left));
+      changed_.wait_for(lock, absl::ToChronoNanoseconds(kLongestPollGap / 2));
     }
     return *barriers.Values(arrival.sequence);
   }
@@ -70,6 +65,7 @@ class ThreadGroupState {
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;
+  PausableTimer clock_;  // The ranks that wait in a barrier keep it running.
   std::array<BarrierSequence, 2>
       channels_;             // For the ranks' own threads, and for background threads.
   std::optional<int> gone_;  // The first rank that left.

@@ -9,6 +9,8 @@
 #include <array>
 #include <csignal>
 
+#include "core/base/pausable_timer.h"
+
 namespace lockstep {
 namespace {
 
@@ -17,10 +19,10 @@ constexpr absl::Duration kLeaveTimeout = absl::Seconds(5);
 // Returns the next message, or an empty string if the other end has closed or the timeout passes.
 std::string Receive(const Fd& socket, absl::Duration timeout) {
   pollfd watched = {socket.get(), POLLIN};
-  const int milliseconds = timeout == absl::InfiniteDuration()
-                               ? -1
-                               : static_cast<int>(absl::ToInt64Milliseconds(timeout));
-  if (TEMP_FAILURE_RETRY(poll(&watched, 1, milliseconds)) <= 0) return "";
+  const auto wait = [&](absl::Duration time) {
+    return poll(&watched, 1, static_cast<int>(absl::ToInt64Milliseconds(time))) > 0;
+  };
+  if (!WaitPausably(timeout, wait)) return "";
   std::array<char, 4096> text{};
   const ssize_t bytes = recv(socket.get(), text.data(), text.size(), 0);
   return {text.data(), bytes > 0 ? static_cast<size_t>(bytes) : 0};

@@ -10,6 +10,7 @@
 #include <filesystem>
 
 #include "absl/time/clock.h"
+#include "core/base/pausable_timer.h"
 
 namespace lockstep {
 namespace {
@@ -81,9 +82,9 @@ absl::StatusOr<std::string> Python::Exchange(const nlohmann::json& call) {
 }
 
 absl::Status Python::ExplainEnd() {
-  const absl::Time deadline = absl::Now() + absl::Seconds(5);
   std::optional<Child::End> end = child_.Reap();
-  for (; !end && absl::Now() < deadline; end = child_.Reap()) absl::SleepFor(absl::Milliseconds(1));
+  for (PausableTimer timer; !end && timer.Elapsed() < absl::Seconds(5); end = child_.Reap())
+    absl::SleepFor(absl::Milliseconds(1));
   child_.ShowOutput();
   if (end && end->status == Child::kCannotRun) {
     return Invalid("a tokenizer needs Python, but ", program_, " cannot be run; ", kChoosePython);

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <thread>
 
 #include "absl/time/clock.h"
 #include "core/collective/link_check.h"
@@ -40,6 +41,26 @@ TEST(Suspension, DoesNotFailTheLinkCheck) {
                          *device, absl::Milliseconds(1500))
                   .status());
   });
+}
+
+TEST(Suspension, DoesNotFailABarrierOfThreads) {
+  RunRanks(2, [](Rendezvous& group) {
+    if (group.rank() == 1) {
+      absl::SleepFor(absl::Milliseconds(50));  // Rank 0 arrives meanwhile.
+      SuspendThisProcess(1.6);
+    }
+    EXPECT_OK(group.Exchange("barrier", "", absl::Milliseconds(1500)).status());
+  });
+}
+
+TEST(Suspension, DoesNotEndACallToTheCoordinator) {
+  const auto coordinator = Must(Coordinator::Start({.ranks = 2}));
+  const auto first = CoordinatorClient::Connect(coordinator->address(), {{"test", 0}, getpid()});
+  const std::jthread joining(
+      [&] { EXPECT_OK(first->Join(absl::OkStatus(), absl::Milliseconds(1500)).status()); });
+  absl::SleepFor(absl::Milliseconds(50));  // The call begins meanwhile.
+  SuspendThisProcess(2.6);
+  JoinAs(coordinator->address(), 1);
 }
 
 }  // namespace

@@ -42,12 +42,17 @@ class Caller {
   template <typename Request, typename Reply>
   absl::StatusOr<Reply> CallWithRetry(Method<Request, Reply> method, const Request& request,
                                       absl::Duration timeout) {
-    const absl::Time deadline = absl::Now() + timeout;
+    absl::Time deadline = absl::Now() + timeout;
     while (true) {
       absl::StatusOr<Reply> reply =
           Attempt(method, request, deadline, /*waits_for_connection=*/true);
-      if (!absl::IsUnavailable(reply.status()) || absl::Now() + kRetryPause > deadline)
+      const bool is_away = absl::IsUnavailable(reply.status());
+      if (!is_away && !absl::IsDeadlineExceeded(reply.status())) return reply;
+      if (absl::Now() > deadline + kLongestOverrun) {
+        deadline = absl::Now() + timeout;
+      } else if (!is_away || absl::Now() + kRetryPause > deadline) {
         return reply;
+      }
       absl::SleepFor(kRetryPause);
     }
   }
@@ -60,6 +65,8 @@ class Caller {
 
  private:
   static constexpr absl::Duration kRetryPause = absl::Milliseconds(100);
+  // A call that ends later than this after its deadline was suspended, and gets its time again.
+  static constexpr absl::Duration kLongestOverrun = absl::Seconds(1);
 
   template <typename Request, typename Reply>
   absl::StatusOr<Reply> Attempt(Method<Request, Reply> method, const Request& request,
