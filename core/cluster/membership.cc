@@ -21,7 +21,8 @@ std::string Name(const WorkerId& id) {
 }  // namespace
 
 bool LeavesStateSound(std::string_view kind, const absl::Status& error) {
-  if (kind == fault::kBadLink) return absl::IsUnavailable(error);  // Its connections only broke.
+  // With these codes, the link delivered nothing wrong, and its connections only broke.
+  if (kind == fault::kBadLink) return absl::IsUnavailable(error) || absl::IsAborted(error);
   return kind.empty() || kind == fault::kRankLost || kind == fault::kStall ||
          kind == fault::kCutLink || kind == fault::kCollectiveMismatch;
 }
@@ -461,7 +462,8 @@ void Membership::MendCutLink(Instant now) {
   const bool is_within_host = ends[0].host == ends[1].host;
   std::erase_if(ends, [&](const WorkerId& end) {
     return is_within_host || end.host == options_.server_host ||
-           NeedsStateOf([&](const Worker& worker) { return worker.member.id.host == end.host; }, now);
+           NeedsStateOf([&](const Worker& worker) { return worker.member.id.host == end.host; },
+                        now);
   });
   if (ends.empty()) return Fail(*std::move(cut), now);
   // A host that is cut off from many goes first, and otherwise the one that came last.

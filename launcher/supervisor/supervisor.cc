@@ -25,7 +25,7 @@ constexpr absl::Duration kClosingPeriod = absl::Seconds(10);
 constexpr absl::Duration kEnterGroupTimeout = absl::Seconds(5);
 // How long the coordinator is away before the user is told.
 const absl::Duration kAwayAfter = Scaled(absl::Seconds(1));
-// How long workers that were asked to stop may wait for a coordinator that is away.
+// How long workers that were asked to stop may wait for a coordinator that is away, or in a stall.
 const absl::Duration kLongestStop = Scaled(absl::Seconds(5));
 // After an outage a worker may reach the coordinator first, and exit on learning that its machine
 // was dropped. Its launcher has this long to learn the same.
@@ -63,6 +63,7 @@ class Supervisor {
       if (since_start.Elapsed() > spec_.timeout)
         return absl::DeadlineExceededError("it hung for " + absl::FormatDuration(spec_.timeout));
       if (!IsEnding()) WatchCoordinator(view);
+      if (!IsEnding()) WatchStall();
       AnswerOffers(/*is_away=*/!view.trouble.ok());
       if (!IsEnding()) continue;
       if (!since_end || IsSavingAlone()) since_end.emplace();
@@ -125,15 +126,17 @@ class Supervisor {
     LS_TRY_ASSIGN(const auto messages, workers_.Receive());
     for (const auto& [member, message] : messages) LS_TRY(Handle(member, message));
     if (!view.stopped_by.empty()) Stop(view.stopped_by, /*is_own=*/false);
-    for (const ClusterEvent& event : view.events) LS_TRY(Handle(event));
+    // A machine that has given up is out of the job, whose orders must not end its save.
+    if (gave_up_.ok()) {
+      for (const ClusterEvent& event : view.events) LS_TRY(Handle(event));
+    }
     ReplyToEntering();
     for (const WorkerExit& exit : exits_) {
       observer_.OnWorkerGone(exit.member.pid);
       if (last_exit_ && last_exit_->exit_reason == ExitReason::kFinished) continue;
       last_exit_ = exit;
     }
-    // Once this machine has given up, its workers' exits must not end the job for the others.
-    if (!gave_up_.ok()) return view;
+    if (!gave_up_.ok()) return view;  // Nor must its workers' exits end the job for the others.
     if (has_started_) link_.TellOfWorkers(workers_.Running(), workers_.Suspended(), exits_);
     if (view.ending) outcome_.ending = view.ending;
     if (outcome_.has_departed && !outcome_.ending && !workers_.any_running())
@@ -153,6 +156,7 @@ class Supervisor {
   // WorkerPool keeps the reasons for exits to itself.
   absl::Status Handle(const Member& member, const WorkerMessage& message) {
     idle_ = PausableTimer();
+    is_stalled_ = false;
     const auto* enter = std::get_if<EnterGroup>(&message);
     if (enter != nullptr && enter->generation == kNoGroup) {
       offers_.push_back(member);
@@ -225,6 +229,7 @@ class Supervisor {
                                        lost ? workers_.LastActivity(*lost) : Strings());
                    },
                    [&](const ClusterEvent::Stall& stall) {
+                     is_stalled_ = true;
                      observer_.OnStall(event.time, stall.failure);
                    }},
                event.what);
@@ -275,16 +280,31 @@ class Supervisor {
     } else if (last_exit_->exit_reason || IsStopping() || alone_.Elapsed() > kLongestReconnection) {
       outcome_.ending = EndingAfter(*last_exit_);
     }
-    // A worker that is in a save may be waiting for another machine's disk.
-    const bool hurries = IsStopping() && !workers_.Any([](const Activity& worker) {
-      return worker.phase() == Activity::Phase::kSave;
-    });
+    const bool hurries = IsInAHurry();
     const absl::Duration limit = hurries ? kLongestStop : machine_.join_timeout();
     if (outcome_.ending || idle_.Elapsed() <= limit) return;
+    GiveUp(absl::StrCat("gave up after ", absl::FormatDuration(limit), " without progress",
+                        hurries ? "" : " (cluster.join_timeout)", ": ", state));
+  }
+
+  // A rank that is stuck must not keep the ranks that wait for it from saving on a signal.
+  void WatchStall() {
+    const auto waits = [](const Activity& worker) { return !worker.IsComputing(); };
+    if (!is_stalled_ || !IsInAHurry() || !workers_.Any(waits)) stalled_stop_ = PausableTimer();
+    if (stalled_stop_.Elapsed() > kLongestStop)
+      GiveUp(absl::StrCat("stopped by ", *outcome_.stop_signal, " in a stall"));
+  }
+
+  // A worker that is in a save may be waiting for another machine's disk, so it is given time.
+  bool IsInAHurry() const {
+    return IsStopping() && !workers_.Any([](const Activity& worker) {
+      return worker.phase() == Activity::Phase::kSave;
+    });
+  }
+
+  void GiveUp(std::string_view why) {
     workers_.OrderToGiveUp();
-    gave_up_ = absl::CancelledError(
-        absl::StrCat("gave up after ", absl::FormatDuration(limit), " without progress",
-                     hurries ? "" : " (cluster.join_timeout)", ": ", state));
+    gave_up_ = absl::CancelledError(why);
   }
 
   // Infers the job's ending from the last worker's exit, when the coordinator cannot be asked.
@@ -306,7 +326,9 @@ class Supervisor {
   std::vector<WorkerExit> exits_;  // Those found in the current poll.
   std::optional<WorkerExit> last_exit_;
   Outcome outcome_;
-  absl::Status gave_up_;  // Why this machine has stopped waiting for the coordinator.
+  absl::Status gave_up_;     // Why this machine has stopped waiting for the others.
+  bool is_stalled_ = false;  // No worker has sent anything since the coordinator told of a stall.
+  PausableTimer stalled_stop_;
 
   std::deque<Member> offers_;  // The workers that have offered their state, and await the reply.
   bool has_answered_offer_ = false;

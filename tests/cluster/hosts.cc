@@ -10,6 +10,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/substitute.h"
 #include "core/base/file.h"
+#include "core/state/checkpoint_directory.h"
 
 namespace lockstep::test {
 namespace {
@@ -179,6 +180,16 @@ void Hosts::Reconnect(const std::string& host, const Process& launcher) const {
                    : SignalAll(launcher, SIGCONT);
 }
 
+// The frames go to a hardware address that nobody has, so the sender gets no error.
+void Hosts::CutLink(const std::string& from, const std::string& to) const {
+  MustRun(On(from, {"ip", "neighbour", "replace", IpOf(to), "lladdr", "02:00:00:00:00:01", "dev",
+                    "eth0"}));
+}
+
+void Hosts::MendLink(const std::string& from, const std::string& to) const {
+  MustRun(On(from, {"ip", "neighbour", "delete", IpOf(to), "dev", "eth0"}));
+}
+
 Result Hosts::ExpectAllExit(Job& job, int code) {
   std::map<std::string, Result> results;
   for (const auto& [host, launcher] : job) {
@@ -208,6 +219,18 @@ void Hosts::FinishAndExpectUnbroken(Job& job) const {
     EXPECT_TRUE(ReadText(absl::StrCat(folder, "/model.safetensors")) ==
                 ReadText("run/model.safetensors"));
   }
+}
+
+void Hosts::ResumeAloneAndExpectUnbroken(const std::string& arguments) const {
+  const std::string longer =
+      absl::StrCat(arguments, " --set train.steps=", std::max(LastStep(), SavedStep("run")) + 3);
+  EXPECT_THAT(ResumeToEnd(1, longer), HasSubstr("Resuming after step"));
+  ExpectUnbroken(longer);
+}
+
+int64_t Hosts::SavedStep(const std::string& folder) {
+  const std::vector<int64_t> steps = CheckpointDirectory(folder + "/checkpoints").Steps();
+  return steps.empty() ? 0 : steps.front();
 }
 
 int64_t Hosts::LastStep(const std::string& folder) {

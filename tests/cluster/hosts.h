@@ -45,6 +45,9 @@ class Hosts : public ReproducibleJob {
   // On loopback, these stop and continue the launcher with its workers.
   void CutOff(const std::string& host, const Process& launcher) const;
   void Reconnect(const std::string& host, const Process& launcher) const;
+  // In namespaces: loses all that one host sends to another, or stops losing it.
+  void CutLink(const std::string& from, const std::string& to) const;
+  void MendLink(const std::string& from, const std::string& to) const;
   // In namespaces: whether other hosts find that name.
   void SetResolves(const std::string& host, bool resolves) const;
 
@@ -56,7 +59,11 @@ class Hosts : public ReproducibleJob {
   static void Stop(Job& job);
   // Stops the job, resumes it for a few steps, and expects one rank's result.
   void FinishAndExpectUnbroken(Job& job) const;
+  // The same for a job that has stopped, from the folder "run" and on one machine.
+  void ResumeAloneAndExpectUnbroken(const std::string& arguments = "") const;
 
+  // The step of the folder's newest checkpoint, or 0.
+  static int64_t SavedStep(const std::string& folder);
   static int64_t Generation() { return Events("membership").back()["generation"]; }
   static int64_t LastStep(const std::string& folder = "run");
   static void AwaitWords(const Process& process, const std::string& words);

@@ -395,17 +395,6 @@ TEST_F(Arrivals, ARestartedServerWithAnotherRunsFolderIsRefused) {
   EXPECT_TRUE(FolderContents("other") == before);
 }
 
-TEST_F(Arrivals, ASignalEndsTheWaitForACoordinator) {
-  Job job = StartAll(Endless());
-  AwaitGroup(0, 4);
-  job.erase("a");
-  AwaitWords(*job["b"], "is away");
-  kill(job["b"]->pid(), SIGTERM);
-  const Result result = job["b"]->Wait();
-  EXPECT_EQ(result.code, 75);
-  EXPECT_THAT(result.err, HasSubstr("could save nothing more"));
-}
-
 TEST_F(Arrivals, OneThatLeavesBeforeTheFirstGroupIsAFault) {
   ASSERT_EQ(Lockstep("train job.yaml -n 1 --output run-b").code, 0);
   fs::create_directory("run-b/.machines");  // As after a kill, so the refusal comes late.

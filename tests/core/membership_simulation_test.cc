@@ -21,6 +21,10 @@ struct SimulatedWorker {
   Assignment assignment;
   bool has_left = true;  // Whether it has left its latest group.
   int64_t barrier = 1;
+  int64_t step = 0;            // Above 0 once it has passed a barrier, and so holds the state.
+  bool has_told_step = false;  // To the coordinator.
+  bool is_evicted = false;
+  bool is_known_dead = false;
 };
 
 class GroupSimulation : private Simulator {
@@ -52,6 +56,7 @@ class GroupSimulation : private Simulator {
 
   int64_t generations() const { return job_.generation(); }
   int evictions() const { return evictions_; }
+  int awaited() const { return awaited_; }
 
  private:
   // Sends a message to or from a process.
@@ -66,8 +71,10 @@ class GroupSimulation : private Simulator {
 
   void Kill(SimulatedWorker& process) {
     if (!std::exchange(process.alive, false)) return;
-    Later(UpTo(300),
-          [&] { job_.Exited(process.member, "was killed", /*would_repeat=*/false, now_); });
+    Later(UpTo(300), [&] {
+      process.is_known_dead = true;
+      job_.Exited(process.member, "was killed", /*would_repeat=*/false, now_);
+    });
   }
 
   void Act(SimulatedWorker& self) {
@@ -78,7 +85,8 @@ class GroupSimulation : private Simulator {
     if (!self.alive || now_ < self.frozen_until) return;
     const int64_t generation = self.assignment.generation;
     Send(self, [this, &self, generation] {
-      if (!job_.Heartbeat(self.member, 0, now_).ok()) return;
+      if (!job_.Heartbeat(self.member, self.step, now_).ok()) return;
+      self.has_told_step = self.step > 0;
       if (!job_.HealthOf(generation).ok() || job_.newcomer_waits()) TellToLeave(self, generation);
     });
     self.has_left ? AskToJoin(self) : ArriveAtBarrier(self);
@@ -125,6 +133,7 @@ class GroupSimulation : private Simulator {
         if (self.assignment.generation != arrival.generation || self.barrier != arrival.sequence)
           return;
         ++self.barrier;
+        ++self.step;
         if (self.assignment.size == ranks_ && self.assignment.rank == 0) ++full_barriers_;
       });
     });
@@ -139,6 +148,13 @@ class GroupSimulation : private Simulator {
         Later(UpTo(300), [this, member = start->member] { Start(member); });
       } else if (const auto* evict = std::get_if<decision::Evict>(&next.what)) {
         ++evictions_;
+        SimulatedWorker& evicted = processes_.at(evict->member.pid - 1);
+        evicted.is_evicted = true;
+        if (evicted.has_told_step && evicted.alive) {
+          EXPECT_TRUE(std::ranges::any_of(processes_, [](const SimulatedWorker& other) {
+            return other.has_told_step && !other.is_evicted && !other.is_known_dead;
+          })) << "the last holder of the state was evicted";
+        }
         Later(UpTo(2000), [this, pid = evict->member.pid] { Kill(processes_.at(pid - 1)); });
       }
     }
@@ -156,6 +172,8 @@ class GroupSimulation : private Simulator {
   testing::AssertionResult Advance() {
     now_ += Fault(500) ? UpTo(5000) : kTick;  // The whole job is paused now and then.
     job_.Tick(now_);
+    CarryOutDecisions();
+    awaited_ += job_.SilenceOfHolders() ? 1 : 0;
     for (SimulatedWorker& process : processes_) {
       if (process.alive) Act(process);
     }
@@ -174,20 +192,24 @@ class GroupSimulation : private Simulator {
   std::map<int64_t, std::vector<int>> groups_;  // Their pids, by generation.
   int64_t full_barriers_ = 0;
   int evictions_ = 0;
+  int awaited_ = 0;  // Ticks at which all holders of the state were overdue.
 };
 
 TEST(MembershipSimulation, NeverTwoLiveGroupsAndProgressOnceFaultsEnd) {
   auto random = SeededRandom();
   int64_t generations = 0;
   int evictions = 0;
+  int awaited = 0;
   for (int run = 0; run < 150; ++run) {
     GroupSimulation simulation(random());
     ASSERT_TRUE(simulation.Run()) << "run " << run;
     generations += simulation.generations();
     evictions += simulation.evictions();
+    awaited += simulation.awaited();
   }
   EXPECT_GT(generations, 1000);
   EXPECT_GT(evictions, 200);
+  EXPECT_GT(awaited, 200);
 }
 
 }  // namespace

@@ -146,6 +146,85 @@ TEST_F(Workers, ARankThatNeverRejoinsIsEvictedThoughItsHeartBeats) {
                                        HasSubstr("did not join in 10m"), "form 101"));
 }
 
+TEST_F(Workers, HoldersThatAreAllSilentAreAwaitedAndSoIsTheirBarrier) {
+  Form();
+  Pass(absl::Seconds(1), {0, 1, 2});
+  ASSERT_OK(Arrive(0, "x"));
+  Pass(absl::Seconds(9), {});
+  EXPECT_FALSE(job_.SilenceOfHolders());
+  Pass(absl::Hours(1), {});
+  EXPECT_THAT(job_.SilenceOfHolders().value().ranks, ElementsAre(0, 1, 2));
+  Pass(absl::Seconds(3), {0});  // They need not wake at the same moment.
+  EXPECT_OK(job_.HealthOf(1));
+  Pass(absl::Seconds(3), {0, 1});
+  EXPECT_THAT(Decisions(), ElementsAre("evict 102"));
+}
+
+TEST_F(Workers, TheLastHolderIsAwaitedUntilTheJobIsAskedToStop) {
+  for (const std::vector<int>& beating : {std::vector<int>(), {2}}) {  // It is frozen, or stuck.
+    Form();
+    Pass(absl::Seconds(1), {0, 1, 2});
+    Kill(Worker(0));
+    Kill(Worker(1));
+    Pass(absl::Hours(1), beating);
+    EXPECT_THAT(Decisions(), ElementsAre());
+    job_.Stop(now_);
+    Pass(absl::Seconds(9), beating);
+    EXPECT_FALSE(job_.ending());
+    Pass(absl::Seconds(7), beating);
+    EXPECT_TRUE(FailsWith(FinalFailure().status, {"rank 2", "no rank is left"}));
+  }
+}
+
+// Hosts a to d have one worker each, and b serves the coordinator.
+class WorkersWithCutLinks : public Workers {
+ protected:
+  WorkersWithCutLinks() {
+    job_ = Membership({.ranks = 4, .server_host = "b"}, now_);
+    for (const char host : hosts_) Join(On(host));
+  }
+
+  static Member On(char host) { return {{std::string(1, host)}, host}; }
+
+  // Gives the host that is left out.
+  std::string Cut(char one, char other) {
+    const std::vector ranks = {static_cast<int>(hosts_.find(one)),
+                               static_cast<int>(hosts_.find(other))};
+    const absl::Status cut = AsFault(fault::kCutLink, absl::UnavailableError("no answer"), ranks);
+    for (const char host : hosts_)
+      Join(On(host), host == other ? cut : absl::UnavailableError("lost"));
+    const std::vector<LeftOut> left_out = job_.TakeLeftOut();
+    if (left_out.empty()) return "";
+    std::erase(hosts_, left_out.front().host.front());
+    return left_out.front().host;
+  }
+
+  std::string hosts_ = "abcd";
+};
+
+TEST_F(WorkersWithCutLinks, TheHostWithMoreCutsOrElseTheLaterIsLeftOut) {
+  EXPECT_EQ(Cut('a', 'd'), "d");
+  EXPECT_EQ(Cut('a', 'c'), "a");
+  EXPECT_OK(job_.HealthOf(3));
+}
+
+TEST_F(WorkersWithCutLinks, TheServerAndTheLastHolderStay) {
+  EXPECT_EQ(Cut('a', 'b'), "a");
+  Must(job_.Heartbeat(On('d'), 7, now_));
+  EXPECT_EQ(Cut('c', 'd'), "c");
+  EXPECT_EQ(Cut('b', 'd'), "");
+  EXPECT_TRUE(FailsWith(FinalFailure().status, {"the link between b and d is cut: no answer"}));
+  EXPECT_TRUE(LeavesStateSound(FinalFailure().kind, FinalFailure().status));
+}
+
+TEST_F(Workers, ABarrierThatTimesOutEndsTheJobButLetsItsRanksSaveAlone) {
+  Form();
+  ASSERT_OK(Arrive(0, "x"));
+  Pass(absl::Seconds(31), {0, 1, 2});
+  EXPECT_TRUE(FailsWith(FinalFailure().status, {"ranks 1, 2 did not reach barrier 'x'"}));
+  EXPECT_TRUE(LeavesStateSound(FinalFailure().kind, FinalFailure().status));
+}
+
 TEST_F(Workers, SurvivorsGoOnAtOnceAndTakeTheReplacementInLater) {
   Form(1, 1);
   Join(Worker(1), absl::UnavailableError("lost a peer"));
@@ -207,6 +286,7 @@ TEST_F(Workers, AChecksFindingEndsTheJobWithoutASaveAndBlamesNoneIfAllShareIt) {
     EXPECT_EQ(FinalFailure().kind, fault::kNonFinite);
   }
   EXPECT_EQ(FinalFailure().status.message(), "at step 5, the loss is NaN");
+  EXPECT_FALSE(LeavesStateSound(FinalFailure().kind, FinalFailure().status));
 }
 
 TEST_F(Workers, GroupsThatKeepFailingWithNobodyLostEndTheJob) {

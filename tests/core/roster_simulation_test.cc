@@ -1,6 +1,6 @@
 // Roster among simulated launchers, each with a real Poller and with workers. Messages are lost,
-// late and repeated; machines fall silent, die, come late or have other facts; and the coordinator
-// pauses, restarts, or starts twice, once on each side of a partition.
+// late and repeated; machines fall silent, die, come late, have other facts or report cut links;
+// and the coordinator pauses, restarts, or starts twice, once on each side of a partition.
 
 #include <algorithm>
 #include <array>
@@ -10,6 +10,7 @@
 #include <set>
 
 #include "absl/strings/match.h"
+#include "core/base/fault.h"
 #include "core/cluster/poller.h"
 #include "core/cluster/roster.h"
 #include "tests/core/simulator.h"
@@ -46,7 +47,8 @@ class JobSimulation : private Simulator {
     }
     // A job that has lost its majority must not go on, so it may have to be started again, once.
     for (const char* outcome : {"healed by itself", "healed by starting the job again"}) {
-      for (const Instant end = now_ + kJoinTimeout; now_ < end && !testing::Test::HasFailure();) {
+      for (const Instant end = now_ + 2 * kJoinTimeout;
+           now_ < end && !testing::Test::HasFailure();) {
         Advance();
         if (!IsTraining()) continue;
         ++marks_[outcome];
@@ -69,6 +71,7 @@ class JobSimulation : private Simulator {
     bool is_alive = true;
     int64_t generation = 0;
     bool is_in_group = false;
+    absl::Status trouble;  // Why it has left its group.
   };
 
   // What the checks know about one round at one coordinator.
@@ -174,6 +177,7 @@ class JobSimulation : private Simulator {
                         .log =
                             [this, &coordinator](const std::string& line) {
                               ++marks_[line];
+                              EXPECT_FALSE(is_served_ && line.starts_with("host0 is left out"));
                               coordinator.has_just_resumed |= line == "the job goes on";
                             },
                         .settling_time = absl::Seconds(1)},
@@ -335,6 +339,11 @@ class JobSimulation : private Simulator {
       if (Fault(4 * calm_)) EndWorker(launcher, *worker);
       if (must_stop) EndWorker(launcher, *worker, ExitReason::kStopped);
       if (!worker->is_alive) continue;
+      if (worker->is_in_group && Fault(2 * calm_)) {
+        const std::array ends = {Draw(2), 1 + Draw(2 * max_machines_)};
+        worker->trouble = AsFault(fault::kCutLink, absl::UnavailableError("no answer"), ends);
+        worker->is_in_group = false;
+      }
       running.push_back(worker->member);
       CallCoordinator(host, launcher, *worker);
     }
@@ -347,14 +356,15 @@ class JobSimulation : private Simulator {
                 coordinator = serving_[host.side]] {
       if (!IsUp(coordinator)) return;
       const auto state = coordinator->roster->RoundStateOf(self.member);
-      if (!state.ok() || !(*state)->Heartbeat(self.member, {.phase = "step"}, now_).ok()) return;
+      const RankStatus status = {.step = launcher.is_trial ? 0 : after, .phase = "step"};
+      if (!state.ok() || !(*state)->Heartbeat(self.member, status, now_).ok()) return;
       Membership& membership = (*state)->membership();
       if (!joins) {
         if (!membership.HealthOf(after).ok() || membership.newcomer_waits())
           Send(host, [&self, after] { self.is_in_group &= self.generation != after; });
         return;
       }
-      Must(membership.Join(self.member, after, absl::OkStatus(), now_));
+      Must(membership.Join(self.member, after, self.trouble, now_));
       (*state)->PublishDecisions(now_);
       Observe(*coordinator);
       const auto assignment = membership.AssignmentOf(self.member, after).value_or(std::nullopt);
@@ -363,6 +373,7 @@ class JobSimulation : private Simulator {
         if (self.generation != after) return;
         self.generation = assignment->generation;
         self.is_in_group = true;
+        self.trouble = absl::OkStatus();
         if (assignment->must_stop || launcher.is_trial)
           EndWorker(launcher, self, ExitReason::kFinished);
       });
@@ -521,6 +532,7 @@ TEST(RosterSimulation, KeepsItsInvariantsAndTrainsOnceFaultsEnd) {
            "other machines are still preparing",
            "it is down or cut off",
            "was told that it is dropped",
+           "is cut, so this machine is left out",
            "so the job has fewer than it began with",
            "machines have come back",
            "the rest are too few to go on",

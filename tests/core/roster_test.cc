@@ -2,6 +2,7 @@
 
 #include "core/cluster/roster.h"
 
+#include "core/base/fault.h"
 #include "tests/support/testing.h"
 
 namespace lockstep::test {
@@ -183,6 +184,93 @@ TEST(Roster, RefusesAMachineThatAsksForAnotherRoundAndASpareOnceTheJobEnds) {
   ASSERT_OK(poll(3, "", 0));
   ASSERT_OK(roster.round_state()->membership().Leave({{"a", 0, 1}}, absl::OkStatus(), Instant()));
   EXPECT_TRUE(FailsWith(poll(3, "", 0), {"the job has ended without this machine"}));
+}
+
+// A running job of machines that have one worker each, all of which hold the state.
+class RunningJob : public testing::Test {
+ protected:
+  RunningJob() {
+    for (const char* host : {"a", "b", "c"}) Arrive(host);
+    Pass(absl::Seconds(1));
+  }
+
+  void Arrive(const std::string& host) {
+    Introduction introduction = Newcomer(host, 3, 3);
+    introduction.join_request.ranks = 1;
+    machines_[host] = {.request = {.nonce = ++nonces_, .introduction = introduction}};
+  }
+
+  // Every machine polls, and its worker stays in a group. `trouble` ends the present one.
+  void Pass(absl::Duration time, const absl::Status& trouble = absl::OkStatus()) {
+    for (const Instant end = now_ + time; now_ < end;) {
+      now_ += absl::Milliseconds(200);
+      for (auto& [host, machine] : machines_) {
+        machine.reply = Must(roster_.Poll(machine.request, now_));
+        if (machine.reply.assignment)
+          machine.request.round = {.min_ranks = 1, .takes_newcomers = true, .number = 1};
+        if (!machine.reply.is_in_round) continue;
+        const Member worker = {{host, 0, machine.reply.assignment->node}, 1};
+        Membership& membership = roster_.round_state()->membership();
+        const int64_t generation = membership.generation();
+        Must(membership.Heartbeat(worker, machine.step, now_));
+        if (!trouble.ok() || !membership.HealthOf(generation).ok() || membership.newcomer_waits() ||
+            !Must(membership.AssignmentOf(worker, 0)))
+          Must(membership.Join(worker, generation, trouble, now_));
+      }
+      roster_.Tick(now_);
+    }
+  }
+
+  size_t GroupSize() const { return roster_.round_state()->group().size(); }
+
+  struct Machine {
+    PollRequest request;
+    PollReply reply;
+    int64_t step = 7;
+  };
+
+  Roster roster_ = RosterThatSettlesIn(absl::Seconds(3));
+  std::map<std::string, Machine> machines_;
+  uint64_t nonces_ = 0;
+  Instant now_;
+};
+
+TEST_F(RunningJob, AMachineThatIsLeftOutWaitsLongerBeforeEachTry) {
+  for (const int minutes : {1, 4, 16}) {
+    ASSERT_EQ(GroupSize(), 3);
+    Pass(absl::Milliseconds(200),
+         AsFault(fault::kCutLink, absl::UnavailableError("no answer"), std::vector{1, 2}));
+    Pass(absl::Seconds(1));
+    EXPECT_TRUE(machines_["c"].reply.is_dropped);
+    Arrive("c");
+    Pass(absl::Minutes(minutes) - absl::Seconds(3));
+    EXPECT_EQ(GroupSize(), 2);
+    EXPECT_EQ(machines_["c"].reply.waits_for,
+              absl::StrCat("the link between b and c is cut, so this machine is left out for ",
+                           minutes, "m"));
+    Pass(absl::Seconds(5));
+  }
+}
+
+TEST_F(RunningJob, ASilentMachineWithTheLastStateIsAwaitedUntilItIsStartedAgain) {
+  machines_.erase("c");
+  Pass(absl::Seconds(12));
+  ASSERT_EQ(GroupSize(), 2);
+  Arrive("c");
+  machines_["c"].step = 0;
+  Pass(absl::Seconds(2));
+  ASSERT_EQ(GroupSize(), 3);
+
+  machines_.erase("a");
+  machines_.erase("b");
+  Pass(absl::Minutes(9));
+  EXPECT_EQ(GroupSize(), 3);
+  for (const char* host : {"a", "b"}) {
+    Arrive(host);
+    machines_[host].step = 0;
+  }
+  Pass(absl::Seconds(2));
+  EXPECT_EQ(roster_.round_state()->group().front().id.host, "c");
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "absl/time/clock.h"
 #include "tests/support/reproducible_job.h"
 
 namespace lockstep::test {
@@ -24,6 +25,18 @@ class Recovery : public ReproducibleJob {
     kill(victim, signal);
     AwaitGroup(generation, ranks);
     return victim;
+  }
+
+  // Returns the workers once the job has said that it waits for them.
+  static std::vector<pid_t> PauseAll(const Process& launcher) {
+    WaitUntil([] { return Field("step", "time").back() > Field("step", "time").front() + 0.5; });
+    std::vector<pid_t> workers = WorkerPids();
+    const int warnings = CountOf("no other rank holds the state", launcher.ErrorsSoFar());
+    for (const pid_t worker : workers) kill(worker, SIGSTOP);
+    WaitUntil([&] {
+      return CountOf("no other rank holds the state", launcher.ErrorsSoFar()) > warnings;
+    });
+    return workers;
   }
 
   static void ExpectNoStepLostOrSkipped() {
@@ -58,6 +71,37 @@ TEST_F(Recovery, AFrozenRankIsEvictedKilledAndReplaced) {
   const auto launcher = Start(3, "--set cluster.heartbeat_timeout=1500ms");
   EXPECT_FALSE(IsAlive(Hit(0, SIGSTOP, 3)));
   EXPECT_TRUE(Mentions(launcher->ErrorsSoFar(), {"rank 0", "no heartbeat for 1.5s"}));
+  StopAndExpectUnbroken(*launcher);
+  ExpectNoStepLostOrSkipped();
+}
+
+TEST_F(Recovery, TheLastHoldersOfTheStateOutlastAPause) {
+  for (const int ranks : {1, 2}) {
+    const auto launcher = Start(ranks, "--set cluster.heartbeat_timeout=1s");
+    const std::vector<pid_t> workers = PauseAll(*launcher);
+    const double reached = Field("step", "step").back();
+    for (const pid_t worker : workers) kill(worker, SIGCONT);
+    WaitUntil([&] { return Field("step", "step").back() > reached + 1; });
+    EXPECT_EQ(WorkerPids(), workers);
+    EXPECT_THAT(Faults(), testing::Each(testing::StartsWith("stall warn")));
+  }
+}
+
+TEST_F(Recovery, APausedRankIsNotGivenUpForAReplacementWithoutState) {
+  const auto launcher = Start(2, "--set cluster.heartbeat_timeout=1s");
+  const std::vector<pid_t> workers = PauseAll(*launcher);
+  kill(workers[0], SIGKILL);
+  WaitUntil([] { return CountOf("a share of", ReadText("run/logs/rank-0.log")) == 2; });
+  absl::SleepFor(absl::Milliseconds(1200));
+  kill(workers[1], SIGCONT);
+  AwaitGroup(1, 2);
+  EXPECT_EQ(WorkerPids()[1], workers[1]);
+  ExpectNoStepLostOrSkipped();
+}
+
+TEST_F(Recovery, ASignalWakesAPausedRankAndSavesItsState) {
+  const auto launcher = Start(1, "--set cluster.heartbeat_timeout=1s");
+  PauseAll(*launcher);
   StopAndExpectUnbroken(*launcher);
   ExpectNoStepLostOrSkipped();
 }
@@ -103,6 +147,19 @@ TEST_F(Recovery, LosingTheLastRankFailsTheJob) {
   const Result result = launcher->Wait();
   EXPECT_EQ(result.code, 1);
   EXPECT_TRUE(Mentions(result.err, {"killed by SIGKILL", "no rank is left"}));
+}
+
+TEST_F(Recovery, AnErrorOfEveryRankLeavesTheLastStepSaved) {
+  WriteClassifier(64);
+  const Result result = Process(Resume(2, "--set cluster.communicator=odd_error --set plugins=" +
+                                              Plugin("mischief.so")))
+                            .Wait();
+  EXPECT_EQ(result.code, 1);
+  EXPECT_TRUE(Mentions(result.err, {"the fifth sum fails", "step 4 is saved"}));
+  ResumeToEnd(2, "");
+  const std::string resumed = ReadText("run/model.safetensors");
+  Train(2);
+  EXPECT_TRUE(ReadText("run/model.safetensors") == resumed);
 }
 
 TEST_F(Recovery, WithoutReproducibleModeTheGlobalBatchStaysTheSame) {

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <csignal>
+
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "tests/support/reproducible_job.h"
@@ -57,6 +59,28 @@ TEST_F(Waiting, WaitingRanksSleepAndStatusSaysForWhomWhileTheSlowOneLives) {
   Train(1);
   EXPECT_THAT(Lockstep("status run").out, HasSubstr("done after step 25"));
   EXPECT_EQ(Lockstep("status absent").code, 2);
+}
+
+TEST_F(Waiting, ALoneRankThatIsStuckIsNamedAndASecondCtrlCEndsIt) {
+  Process launcher(Resume(1, "--drill slow:rank=0,ms=600000,step=3 --set checks.stall_timeout=1s"));
+  WaitUntil([&] { return Mentions(launcher.ErrorsSoFar(), {"at step 3, nothing has moved"}); });
+  EXPECT_THAT(launcher.ErrorsSoFar(), HasSubstr("rank 0 is in step"));
+  kill(launcher.pid(), SIGINT);
+  WaitUntil([&] { return Mentions(launcher.ErrorsSoFar(), {"Got SIGINT"}); });
+  kill(launcher.pid(), SIGINT);
+  EXPECT_EQ(launcher.Wait().code, 1);
+}
+
+TEST_F(Waiting, RanksThatWaitForAStuckOneSaveOnASignal) {
+  SetVariable("LOCKSTEP_TIME_SCALE", "0.1");
+  Process launcher(Resume(2, "--drill slow:rank=0,ms=600000,step=3 --set checks.stall_timeout=1s"));
+  WaitUntil([&] { return Mentions(launcher.ErrorsSoFar(), {"at step 3, nothing has moved"}); });
+  kill(launcher.pid(), SIGTERM);
+  const Result result = launcher.Wait();
+  EXPECT_EQ(result.code, 75);
+  EXPECT_THAT(result.err, HasSubstr("stopped by SIGTERM in a stall; step 2 is saved"));
+  ResumeToEnd(2, "");
+  ExpectUnbroken("");
 }
 
 TEST_F(Waiting, ARankThatIsAlwaysSlowIsNamedOnceAndOneThatWasBrieflyIsNot) {

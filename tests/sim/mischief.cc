@@ -11,13 +11,15 @@
 namespace lockstep::test {
 namespace {
 
-// Rank 1 gets its first sum of gradients wrong.
+// Rank 1 gets its first sum of gradients wrong. With "error", every rank's fifth sum fails.
 class OddOneOut : public ForwardingCommunicator {
  public:
   OddOneOut(std::unique_ptr<Communicator> inner, std::string mistake)
       : ForwardingCommunicator(std::move(inner)), mistake_(std::move(mistake)) {}
 
   absl::Status AllReduce(void* data, int64_t count, DType dtype) override {
+    if (mistake_ == "error" && dtype == DType::kF32 && ++sums_ == 5)
+      return absl::InternalError("the fifth sum fails");
     if (rank() == 1 && dtype == DType::kF32) {
       if (mistake_ == "collective") return Broadcast(data, count, 0);
       if (mistake_ == "dtype") dtype = DType::kI32;
@@ -35,12 +37,13 @@ class OddOneOut : public ForwardingCommunicator {
 
  private:
   std::string mistake_;
+  int sums_ = 0;
 };
 
 absl::Status AddMistakes(Registry& registry) {
   LS_TRY_ASSIGN(const CommunicatorDef* host, registry.Find<CommunicatorDef>("host"));
   for (const std::string mistake :
-       {"count", "dtype", "collective", "barrier", "check", "exception", "words"}) {
+       {"count", "dtype", "collective", "barrier", "check", "exception", "words", "error"}) {
     const auto connect = [=](Rendezvous& group, Device& device,
                              LinkTap* tap) -> absl::StatusOr<std::unique_ptr<Communicator>> {
       if (mistake == "barrier" && group.rank() == 0)
