@@ -96,8 +96,13 @@ absl::Status WriteCached(uint64_t key,
     entry = absl::StrCat("/proc/self/fd/", folder.get(), "/", FormatHash(key));
     lock = LockEntry(entry);
     if (const absl::StatusOr<InputFile> file = InputFiles().Open(entry); file.ok()) {
-      if (const auto start = VerifyEntry(key, *file))
-        return file->Read(*start, file->size() - *start, write);
+      if (const auto start = VerifyEntry(key, *file)) {
+        absl::Status status = file->Read(*start, file->size() - *start, write);
+        if (!absl::IsDataLoss(status)) return status;
+        return absl::UnavailableError(
+            absl::StrCat((*path / FormatHash(key)).string(),
+                         " changed while it was being read; run the command again"));
+      }
     }
   }
   LS_TRY_ASSIGN(const std::shared_ptr<Mapping> result, compute());

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include "core/base/hash.h"
+#include "tests/support/changes.h"
 #include "tests/support/scenario.h"
 
 namespace lockstep::test {
@@ -12,13 +14,13 @@ class ContentCache : public Scenario {
   ContentCache() { SetVariable("LOCKSTEP_CACHE", "cache"); }
 
   // Gives what is cached for one key, or else `computed`.
-  static std::string Fetch(const std::string& computed) {
+  static std::string Fetch(const std::string& computed, uint64_t key = 1) {
     std::string result;
     const auto compute = [&] {
       WriteText("computed", computed);
       return MapForReading("computed");
     };
-    Must(WriteCached(/*key=*/1, compute, [&](std::string_view bytes) {
+    Must(WriteCached(key, compute, [&](std::string_view bytes) {
       result += bytes;
       return absl::OkStatus();
     }));
@@ -35,6 +37,28 @@ TEST_F(ContentCache, AFolderThatOthersMayWriteIsNotUsed) {
   std::filesystem::remove_all("cache/prepared");  // As the note advises.
   Fetch("fourth");
   EXPECT_EQ(Fetch("fifth"), "fourth");
+}
+
+TEST_F(ContentCache, AnEntryThatIsDamagedOrIsOfAnotherKeyIsComputedAgain) {
+  const std::string entry = "cache/prepared/" + FormatHash(1);
+  Fetch("first");
+  FlipLastByte(entry);
+  EXPECT_EQ(Fetch("second"), "second");
+  Truncate(entry, 5);
+  EXPECT_EQ(Fetch("third"), "third");
+  std::filesystem::copy_file(entry, "cache/prepared/" + FormatHash(2));
+  EXPECT_EQ(Fetch("fourth", /*key=*/2), "fourth");
+}
+
+TEST_F(ContentCache, AnEntryThatChangesOnceItIsVerifiedIsNotUsed) {
+  Fetch(std::string(100'000, 'a'));
+  const auto compute = [] { return MapForReading("computed"); };
+  const absl::Status status = WriteCached(/*key=*/1, compute, [](std::string_view) {
+    Truncate("cache/prepared/" + FormatHash(1), 0);
+    return absl::OkStatus();
+  });
+  EXPECT_TRUE(FailsWith(status, {"cache/prepared/" + FormatHash(1), "run the command again"}));
+  EXPECT_EQ(Fetch("again"), "again");
 }
 
 TEST_F(ContentCache, AnotherUsersFolderIsNotUsed) {
