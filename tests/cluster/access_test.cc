@@ -1,5 +1,7 @@
 // Who may reach a job, and what they can see.
 
+#include "core/cluster/access.h"
+
 #include <netinet/in.h>
 #include <poll.h>
 #include <sys/socket.h>
@@ -18,6 +20,11 @@ namespace {
 class Access : public Hosts {
  protected:
   void SetUp() override { Build(Network::kLoopback); }
+  void AwaitCoordinator(const std::string& flags) const {
+    WaitUntil([&] {
+      return Lockstep(absl::StrCat("status --coordinator ", Address(), flags)).code == 0;
+    });
+  }
   int port() const { return Must(HostPort::Parse(Address())).port; }
 };
 
@@ -148,21 +155,34 @@ TEST_F(Access, ALocalJobMakesATokenThatOnlyItsOwnerCanRead) {
             perms::owner_read | perms::owner_write);
 }
 
-TEST_F(Access, TheTokenIsNeverOnTheWireAndTlsHidesTheRest) {
-  const auto listen_in = [&](const std::string& server_flags, const std::string& flags) {
-    const Process coordinator(
-        Command(absl::StrCat("coordinator --listen ", Address(), server_flags)));
-    WaitUntil([&] {
-      return Lockstep(absl::StrCat("status --coordinator ", Address(), flags)).code == 0;
-    });
+TEST_F(Access, WhoeverTakesThePortFirstLearnsNothing) {
+  WriteText("theirs", "the-token-of-another-user");
+  for (const char* flag : {" --token-file theirs", " --insecure"}) {
+    const Process coordinator(Command(absl::StrCat("coordinator --listen ", Address(), flag)));
+    AwaitCoordinator(flag);
     Wiretap tap(port());
-    RunAll(absl::StrCat("train job.yaml --overwrite --coordinator ", tap.address(), flags));
-    return tap.Stop();
-  };
-  const std::string plain = listen_in("", "");
-  EXPECT_TRUE(absl::StrContains(plain, "optimizer.lr"));
-  EXPECT_FALSE(absl::StrContains(plain, kToken));
+    const Result result = Start("b", "train job.yaml --coordinator " + tap.address())->Wait();
+    EXPECT_EQ(result.code, 2);
+    EXPECT_THAT(result.err, HasSubstr("another job has the port"));
+    const std::string heard = tap.Stop();
+    EXPECT_FALSE(absl::StrContains(heard, "optimizer.lr"));
+    EXPECT_FALSE(absl::StrContains(heard, kToken));
+  }
+}
 
+TEST_F(Access, TheTokensCertificateIsTheSameEverywhereAndValidWhateverTheClockSays) {
+  WriteText("job.pem", IdentityOf("one").certificate);
+  EXPECT_EQ(IdentityOf("one").certificate, ReadText("job.pem"));
+  EXPECT_NE(IdentityOf("another").key, IdentityOf("one").key);
+  for (const char* seconds : {"1", "30000000000"}) {
+    const Result result =
+        Process({Tool("openssl"), "verify", "-attime", seconds, "-CAfile", "job.pem", "job.pem"})
+            .Wait();
+    EXPECT_EQ(result.code, 0) << result.err;
+  }
+}
+
+TEST_F(Access, TheUsersOwnCertificateServesBesideTheToken) {
   for (const std::string name : {"own", "other"}) {
     ASSERT_EQ(
         Process({Tool("openssl"), "req", "-x509", "-newkey", "ec", "-pkeyopt",
@@ -172,10 +192,25 @@ TEST_F(Access, TheTokenIsNeverOnTheWireAndTlsHidesTheRest) {
             .code,
         0);
   }
-  const std::string hidden =
-      listen_in(" --tls-cert own.pem --tls-key own.key", " --tls-ca own.pem");
-  EXPECT_GT(hidden.size(), 10'000);
-  EXPECT_FALSE(absl::StrContains(hidden, "optimizer.lr"));
+  const std::string listen = "coordinator --tls-cert own.pem --listen " + Address();
+  EXPECT_THAT(Lockstep(listen + " --tls-key other.key").err, HasSubstr("--tls-key"));
+  {
+    const Process coordinator(Command(listen + " --tls-key own.key"));
+    AwaitCoordinator(" --tls-ca own.pem");
+    Wiretap tap(port());
+    RunAll("train job.yaml --tls-ca own.pem --coordinator " + tap.address());
+    const std::string heard = tap.Stop();
+    EXPECT_GT(heard.size(), 10'000);
+    EXPECT_FALSE(absl::StrContains(heard, "optimizer.lr"));
+
+    // To trust the coordinator's certificate is not to hold the token.
+    WriteText("wrong", "the-token-of-another-job");
+    const std::string status = "status --tls-ca own.pem --coordinator " + Address();
+    EXPECT_THAT(Lockstep(status + " --insecure").err, HasSubstr("the job has a token"));
+    const Result wrong = Lockstep(status + " --token-file wrong");
+    EXPECT_EQ(wrong.code, 1);
+    EXPECT_THAT(wrong.err, HasSubstr("the token is not this job's"));
+  }
 
   const auto server = Start("a", "train job.yaml --overwrite --tls-cert own.pem --tls-key own.key");
   AwaitWords(*server, "1 of 3");

@@ -12,6 +12,7 @@
 #include <memory>
 #include <optional>
 
+#include "core/cluster/rpc/listener.h"
 #include "core/cluster/rpc/wire.h"
 
 namespace lockstep {
@@ -28,10 +29,10 @@ class CallQueue {
     bool ok = false;
   };
 
-  // With `needs_token`, a call reaches its handler only if TLS has verified the caller's
-  // certificate.
-  CallQueue(std::unique_ptr<grpc::ServerCompletionQueue> queue, bool needs_token)
-      : queue_(std::move(queue)), needs_token_(needs_token) {}
+  // A call reaches its handler only if its caller has presented exactly `certificate`, in PEM, or
+  // none if that is empty. TLS has then shown that the caller holds the certificate's key.
+  CallQueue(std::unique_ptr<grpc::ServerCompletionQueue> queue, std::string certificate)
+      : queue_(std::move(queue)), certificate_(std::move(certificate)) {}
 
   // `accept` is a generated RequestX method of `service`. The request and the reply that `handle`
   // gets last until the call is answered.
@@ -44,8 +45,7 @@ class CallQueue {
     auto* call = new Unary<Request, Reply>();  // The queue hands it back.
     call->begin = [=, this, &service]() -> Answer {
       Serve(service, accept, handle);
-      const auto caller = call->context.auth_context();
-      if (needs_token_ && (caller == nullptr || !caller->IsPeerAuthenticated()))
+      if (CertificateOfCaller(call->context) != certificate_)
         return [] { return absl::UnauthenticatedError("this call needs the job's token"); };
       return handle(call->request, call->reply);
     };
@@ -88,7 +88,7 @@ class CallQueue {
   static bool TryToFinish(Call* call);
 
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
-  const bool needs_token_;
+  const std::string certificate_;
   std::list<Call*> waiting_;
   bool refuses_ = false;
 };

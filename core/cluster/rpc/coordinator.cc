@@ -71,7 +71,7 @@ class GrpcCoordinator final : public Coordinator {
     Configure(builder);
     LS_TRY_ASSIGN(listener_, Listener::Open(options.listen, options.access, builder));
     builder.RegisterService(&service_);
-    calls_.emplace(builder.AddCompletionQueue(), !options.access.token.empty());
+    calls_.emplace(builder.AddCompletionQueue(), listener_->job_certificate());
     server_ = builder.BuildAndStart();
     thread_ = std::thread([this] { Run(); });
     if (server_ == nullptr)

@@ -21,12 +21,10 @@ constexpr char kTlsHandshakeByte = 22;
 // A job's own processes speak at once, so this closes only strangers' connections.
 constexpr absl::Duration kLongestSilence = absl::Seconds(20);
 
-// A caller with no certificate gets through, for the health check. CallQueue refuses it all else.
-std::shared_ptr<grpc::ServerCredentials> ServerTlsOf(const Access& access) {
-  // A job with no token answers as if it had an unknown one, so that a caller with one learns why.
-  const TlsIdentity job = IdentityOf(access.token.empty() ? FreshToken() : access.token);
-  grpc::SslServerCredentialsOptions tls(GRPC_SSL_REQUEST_CLIENT_CERTIFICATE_AND_VERIFY);
-  tls.pem_root_certs = job.certificate;
+// Any caller gets through the handshake, for the health check. CallQueue then compares its
+// certificate with the job's, and so can tell it why it is refused.
+std::shared_ptr<grpc::ServerCredentials> ServerTlsOf(const Access& access, const TlsIdentity& job) {
+  grpc::SslServerCredentialsOptions tls(GRPC_SSL_REQUEST_CLIENT_CERTIFICATE_BUT_DONT_VERIFY);
   tls.pem_key_cert_pairs = {{job.key, job.certificate}};
   if (!access.certificate.empty()) tls.pem_key_cert_pairs = {{access.key, access.certificate}};
   return grpc::SslServerCredentials(tls);
@@ -48,7 +46,10 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Open(const std::string& addr
   listener->address_ = place.ToString();
   listener->stop_ = Fd(eventfd(0, EFD_CLOEXEC));
   if (!listener->stop_.valid()) return SystemError("cannot start the coordinator");
-  builder.experimental().AddPassiveListener(ServerTlsOf(access), listener->with_tls_);
+  // A job with no token answers as if it had an unknown one, so that a caller with one learns why.
+  const TlsIdentity job = IdentityOf(access.token.empty() ? FreshToken() : access.token);
+  if (!access.token.empty()) listener->job_certificate_ = job.certificate;
+  builder.experimental().AddPassiveListener(ServerTlsOf(access, job), listener->with_tls_);
   builder.experimental().AddPassiveListener(grpc::InsecureServerCredentials(),
                                             listener->without_tls_);
   return listener;
@@ -104,6 +105,13 @@ bool Listener::HandOver(const Fd& connection) {
   if (const int copy = fcntl(connection.get(), F_DUPFD_CLOEXEC, 0); copy >= 0)
     (first == kTlsHandshakeByte ? with_tls_ : without_tls_)->AcceptConnectedFd(copy).IgnoreError();
   return true;
+}
+
+std::string CertificateOfCaller(const grpc::ServerContext& context) {
+  const auto caller = context.auth_context();
+  if (caller == nullptr) return "";
+  const auto found = caller->FindPropertyValues(GRPC_X509_PEM_CERT_PROPERTY_NAME);
+  return found.empty() ? "" : std::string(found.front().begin(), found.front().end());
 }
 
 }  // namespace lockstep

@@ -5,6 +5,7 @@
 
 #include <grpcpp/passive_listener.h>
 #include <grpcpp/server_builder.h>
+#include <grpcpp/server_context.h>
 
 #include <memory>
 #include <string>
@@ -32,6 +33,8 @@ class Listener {
 
   // HOST:PORT, with the port that was taken.
   const std::string& address() const { return address_; }
+  // What the job's own processes present, in PEM. It is empty if the job has no token.
+  const std::string& job_certificate() const { return job_certificate_; }
 
  private:
   Listener() = default;
@@ -40,12 +43,16 @@ class Listener {
   bool HandOver(const Fd& connection);
 
   std::string address_;
+  std::string job_certificate_;
   std::vector<Fd> sockets_;
   Fd stop_;  // An eventfd.
   std::unique_ptr<grpc::experimental::PassiveListener> with_tls_;
   std::unique_ptr<grpc::experimental::PassiveListener> without_tls_;
   std::thread thread_;
 };
+
+// Returns the certificate in PEM, or an empty string if the caller presented none.
+std::string CertificateOfCaller(const grpc::ServerContext& context);
 
 }  // namespace lockstep
 
