@@ -6,6 +6,9 @@
 //   a segment, if it came from Allocate;
 //   nowhere, if it is private. All ranks then pass their data through a staging segment, one
 //   window at a time.
+//
+// A rank also posts a checksum of each *offer*, which is a part of its data that peers will read,
+// and of each sum that it writes. The reader compares it with the checksum of what it read.
 
 #include "backends/host/shared_memory_communicator.h"
 
@@ -38,26 +41,43 @@ struct CallHeader {
     return size <= sizeof(tiny_payload) ? tiny_payload.data() : payload.data();
   }
 
-  // The fields before `payload` fill one cache line, which is all that a peer fetches in a tiny
-  // call.
+  // The fields up to the first checksum fill one cache line, which is all that a peer fetches in a
+  // tiny call.
   std::atomic<uint32_t> sequence;
   int32_t segment;
   Signature signature;
   size_t bytes;
   union {
     size_t offset;  // The data's offset in the segment.
-    std::array<char, 32> tiny_payload;
+    std::array<char, 16> tiny_payload;
   };
+  // The index is the share in an all-reduce and the reader in an all-to-all. It is 0 if all peers
+  // read the same bytes.
+  std::array<FletcherSums, kMaxRanks> checksums;
   alignas(64) std::array<char, 4096> payload;
   std::array<size_t, kMaxRanks> send_bytes;  // Only an all_to_all sets these.
 };
 
-static_assert(offsetof(CallHeader, payload) == 64);
+static_assert(offsetof(CallHeader, checksums) + sizeof(FletcherSums) == 64);
+
+struct Extent {
+  // Returns the part that lies in [first, first + size).
+  Extent Within(size_t first, size_t size) const {
+    const size_t begin = std::max(offset, first);
+    return {begin, std::max(begin, std::min(offset + bytes, first + size)) - begin};
+  }
+
+  size_t offset = 0;
+  size_t bytes = 0;
+};
+
+Extent ExtentOf(Range elements, DType dtype) {
+  return {elements.begin * SizeOf(dtype), elements.size() * SizeOf(dtype)};
+}
 
 // What this rank takes from one rank's source data.
 struct Piece {
-  size_t offset = 0;
-  size_t bytes = 0;
+  Extent source;
   char* target = nullptr;
 };
 
@@ -72,7 +92,9 @@ class SharedMemoryCommunicator : public Communicator {
         sources_(size()),
         pieces_(size()) {
     std::iota(all_.begin(), all_.end(), 0);
+    offers_.reserve(size());
     addends_.reserve(size());
+    read_.reserve(size());
     targets_.reserve(size());
   }
 
@@ -90,6 +112,7 @@ class SharedMemoryCommunicator : public Communicator {
   absl::Status ProbePeers() const override { return mesh_.ProbeAll(); }
 
   absl::StatusOr<Buffer> Allocate(size_t bytes) override {
+    offers_.clear();
     LS_TRY(Agree(Signature::Allocate(bytes), nullptr, 0));
     absl::StatusOr<SharedSegment> segment = SharedSegment::Create(mesh_, bytes);
     LS_TRY(mesh_.Fail(segment.status()));
@@ -99,59 +122,71 @@ class SharedMemoryCommunicator : public Communicator {
   absl::Status AllReduce(void* data, int64_t count, DType dtype) override {
     char* const values = static_cast<char*>(data);
     const size_t bytes = count * SizeOf(dtype);
+    if (PlaceOf(values, bytes) == CallHeader::kInline) {
+      offers_ = {{0, bytes}};
+    } else {
+      PlanShares(count, dtype);
+    }
     NoteTappedTargets(values, bytes);
     LS_TRY(Agree(Signature::AllReduce(count, dtype), values, bytes));
     if (size() == 1) return absl::OkStatus();
     if (AllInline()) {
-      SumShares(dtype, {0, count}, all_, {&values, 1});
-      return absl::OkStatus();
+      targets_ = {values};
+      return SumSources(all_, values, {0, count}, dtype, 0).status();
     }
-    if (AllInSegments()) return ReduceInPlace(count, dtype);
+    if (AllInSegments()) return ReduceShares(values, count, dtype);
 
     char* const window = UseStaging();
     for (size_t first = 0; first < bytes; first += kWindowBytes) {
       const size_t window_bytes = std::min(kWindowBytes, bytes - first);
-      std::memcpy(window, values + first, window_bytes);
+      const auto window_count = static_cast<int64_t>(window_bytes / SizeOf(dtype));
+      PlanShares(window_count, dtype);
+      Offer(values + first, 0, window_bytes, window);
       NoteTappedTargets(window, window_bytes);
       LS_TRY(barrier_.Sync());
-      LS_TRY(ReduceInPlace(static_cast<int64_t>(window_bytes / SizeOf(dtype)), dtype));
-      std::memcpy(values + first, window, window_bytes);
+      LS_TRY(ReduceShares(values + first, window_count, dtype));
     }
     return absl::OkStatus();
   }
 
   absl::Status Broadcast(void* data, size_t bytes, int root) override {
     char* const values = static_cast<char*>(data);
-    LS_TRY(Agree(Signature::Broadcast(bytes, root), values, root == rank() ? bytes : 0));
+    const size_t own_bytes = root == rank() ? bytes : 0;
+    offers_ = {{0, own_bytes}};
+    LS_TRY(Agree(Signature::Broadcast(bytes, root), values, own_bytes));
     std::ranges::fill(pieces_, Piece());
-    if (root != rank()) pieces_[root] = {0, bytes, values};
-    return TakePieces(values);
+    if (root != rank()) pieces_[root] = {{0, bytes}, values};
+    return TakePieces(values, 0);
   }
 
   absl::Status AllGather(const void* source, void* target, size_t bytes) override {
     const char* const values = static_cast<const char*>(source);
+    offers_ = {{0, bytes}};
     LS_TRY(Agree(Signature::AllGather(bytes), values, bytes));
     for (int r = 0; r < size(); ++r) {
-      pieces_[r] = {0, bytes, static_cast<char*>(target) + r * bytes};
+      pieces_[r] = {{0, bytes}, static_cast<char*>(target) + r * bytes};
     }
     if (pieces_[rank()].target == values) pieces_[rank()] = {};
-    return TakePieces(values);
+    return TakePieces(values, 0);
   }
 
   absl::Status AllToAll(const void* source, std::span<const size_t> send_bytes, void* target,
                         std::span<const size_t> receive_bytes) override {
     CHECK(std::ssize(send_bytes) == size() && std::ssize(receive_bytes) == size());
     const char* const values = static_cast<const char*>(source);
-    LS_TRY(Agree(Signature::AllToAll(0), values, std::reduce(send_bytes.begin(), send_bytes.end()),
-                 send_bytes));
+    offers_.clear();
+    size_t total = 0;
+    for (int r = 0; r < size(); total += send_bytes[r++])
+      offers_.push_back({total, r == rank() ? 0 : send_bytes[r]});
+    LS_TRY(Agree(Signature::AllToAll(0), values, total, send_bytes));
     char* next = static_cast<char*>(target);
     for (int r = 0; r < size(); next += receive_bytes[r++]) {
       const auto& theirs = HeaderOf(r).send_bytes;
       LS_TRY(mesh_.Fail(CheckSameCall(rank(), Signature::AllToAll(receive_bytes[r]), r,
                                       Signature::AllToAll(theirs[rank()]))));
-      pieces_[r] = {std::reduce(theirs.begin(), theirs.begin() + rank()), receive_bytes[r], next};
+      pieces_[r] = {{std::reduce(theirs.begin(), theirs.begin() + rank()), receive_bytes[r]}, next};
     }
-    return TakePieces(values);
+    return TakePieces(values, rank());
   }
 
  private:
@@ -161,31 +196,55 @@ class SharedMemoryCommunicator : public Communicator {
     return reinterpret_cast<CallHeader*>(headers_.of(r))[calls_ % 2];
   }
 
-  // Writes the large payload before the header's first cache line, which peers may be polling.
-  void Describe(const char* data, size_t bytes, CallHeader& header) const {
-    int32_t segment = CallHeader::kPrivate;
+  CallHeader& OwnHeader() const { return headers_.own().as<CallHeader>()[calls_ % 2]; }
+
+  // Returns the index of the data's segment, kInline or kPrivate.
+  int32_t PlaceOf(const char* data, size_t bytes) const {
     for (size_t i = 0; i < segments_.size() && bytes > kSmallBytes; ++i) {
       const Buffer& own = segments_[i].own();
-      if (std::less()(data, own.data()) || std::less()(own.data() + own.size(), data + bytes)) {
-        continue;
-      }
-      segment = static_cast<int32_t>(i);
-      header.offset = data - own.data();
+      if (!std::less()(data, own.data()) && !std::less()(own.data() + own.size(), data + bytes))
+        return static_cast<int32_t>(i);
     }
-    if (segment == CallHeader::kPrivate && bytes <= header.payload.size()) {
-      segment = CallHeader::kInline;
-      std::copy_n(data, bytes, header.InlineData(bytes));
+    return bytes <= sizeof(CallHeader::payload) ? CallHeader::kInline : CallHeader::kPrivate;
+  }
+
+  // Writes the large payload before the header's first cache line, which peers may be polling.
+  void Describe(const char* data, size_t bytes, CallHeader& header) {
+    const int32_t segment = PlaceOf(data, bytes);
+    if (segment == CallHeader::kInline) {
+      Offer(data, 0, bytes, header.InlineData(bytes));
+    } else if (segment != CallHeader::kPrivate) {
+      Offer(data, 0, bytes, nullptr);
+      header.offset = data - segments_[segment].own().data();
     }
     header.segment = segment;
     header.bytes = bytes;
   }
 
-  // Posts this rank's header, checks all headers, and sets sources_. A source is null if it is
-  // private.
+  // Posts the checksums of the parts of offers_ that lie in [first, first + bytes) of `data`. It
+  // also copies those parts to `window`, which starts at `first`, unless that is null.
+  void Offer(const char* data, size_t first, size_t bytes, char* window) {
+    for (size_t i = 0; i < offers_.size() && size() > 1; ++i) {
+      const Extent part = offers_[i].Within(first, bytes);
+      if (part.bytes == 0) continue;
+      char* const copy = window == nullptr ? nullptr : window + (part.offset - first);
+      OwnHeader().checksums[i] = ChecksumOf(data + part.offset, part.bytes, copy);
+    }
+  }
+
+  // Compares what this rank read with the checksum that `from` posted at `index`.
+  absl::Status Verify(int from, int index, const FletcherSums& read) {
+    if (read == HeaderOf(from).checksums[index]) return absl::OkStatus();
+    return mesh_.Fail(ChecksumMismatch(mesh_.InGroup(from), mesh_.InGroup(rank())));
+  }
+
+  // Posts this rank's header with offers_, checks all headers, and sets sources_. A source is null
+  // if it is private.
   absl::Status Agree(const Signature& call, const char* data, size_t bytes,
                      std::span<const size_t> send_bytes = {}) {
     LS_TRY(mesh_.Fail(CheckCall(call, size())));
-    CallHeader& own = headers_.own().as<CallHeader>()[++calls_ % 2];
+    ++calls_;
+    CallHeader& own = OwnHeader();
     std::ranges::copy(send_bytes, own.send_bytes.begin());
     Describe(data, bytes, own);
     own.signature = call;
@@ -224,27 +283,35 @@ class SharedMemoryCommunicator : public Communicator {
     return tap_ != nullptr && from != rank() && tap_->Taps(mesh_.InGroup(from));
   }
 
-  void Take(int from, char* target, const char* source, size_t bytes) {
-    if (IsTapped(from)) return tap_->Deliver(mesh_.InGroup(from), source, target, bytes);
-    std::memcpy(target, source, bytes);
-  }
-
-  // Sums the elements `share` of the sources_ of `ranks`, and writes them to each of `buffers`.
-  void SumShares(DType dtype, Range share, std::span<const int> ranks,
-                 std::span<char* const> buffers) {
-    const size_t offset = share.begin * SizeOf(dtype);
-    const size_t bytes = share.size() * SizeOf(dtype);
+  // Sums `elements` over `ranks` into targets_, verifies the peers' addends against their checksums
+  // at `index`, and returns the checksum of the sum. This rank's addend comes from `values`.
+  absl::StatusOr<FletcherSums> SumSources(std::span<const int> ranks, const char* values,
+                                          Range elements, DType dtype, int index) {
+    const auto [offset, bytes] = ExtentOf(elements, dtype);
+    if (bytes == 0) return FletcherSums();
     addends_.clear();
     for (const int r : ranks) {
-      const char*& addend = addends_.emplace_back(sources_[r] + offset);
+      const char*& addend = addends_.emplace_back((r == rank() ? values : sources_[r]) + offset);
       if (!IsTapped(r)) continue;
       std::vector<char>& arrived = tapped_[r];
       arrived.resize(std::max(arrived.size(), bytes));
       tap_->Deliver(mesh_.InGroup(r), std::exchange(addend, arrived.data()), arrived.data(), bytes);
     }
-    targets_.clear();
-    for (char* buffer : buffers) targets_.push_back(buffer + offset);
-    Sum(dtype, addends_, share.size(), targets_);
+    for (char*& target : targets_) target += offset;
+    const size_t own = std::ranges::find(ranks, rank()) - ranks.begin();
+    read_.resize(ranks.size());
+    const FletcherSums sum = SumAndChecksum(dtype, addends_, elements.size(), targets_, own, read_);
+    for (size_t i = 0; i < ranks.size(); ++i) {
+      if (i != own) LS_TRY(Verify(ranks[i], index, read_[i]));
+    }
+    return sum;
+  }
+
+  // Sums the share of rank `r` into targets_, and posts the checksum of the sum.
+  absl::Status SumShare(int r, std::span<const int> ranks, const char* values, int64_t count,
+                        DType dtype) {
+    LS_TRY_ASSIGN(OwnHeader().checksums[r], SumSources(ranks, values, ShareOf(r, count), dtype, r));
+    return absl::OkStatus();
   }
 
   // Returns the elements whose sum rank `r` finishes.
@@ -253,65 +320,93 @@ class SharedMemoryCommunicator : public Communicator {
     return EvenShare(count, size(), r);
   }
 
-  // Each rank finishes the sum of its share of sources_, and writes it to all of them.
-  absl::Status ReduceInPlace(int64_t count, DType dtype) {
-    const std::array pair = {(rank() + size() - 1) % size(), rank()};
+  int RankBefore(int hops) const { return (rank() + size() - hops) % size(); }
+
+  // Sets offers_ to the shares that peers read as they are. In a ring that is only the first to
+  // travel, since this rank adds to the others before it passes them on.
+  void PlanShares(int64_t count, DType dtype) {
+    offers_.clear();
+    for (int r = 0; r < size(); ++r) {
+      const bool is_read = algorithm_ == Algorithm::kRing ? r == RankBefore(1) : r != rank();
+      offers_.push_back(is_read ? ExtentOf(ShareOf(r, count), dtype) : Extent());
+    }
+  }
+
+  // Each rank finishes the sum of its share, and writes it to its `values` and its peers' sources_.
+  // This rank's source is either `values` or a window. A rank that read a wrong addend never comes
+  // to the next barrier, so none of its peers returns the wrong sum.
+  absl::Status ReduceShares(char* values, int64_t count, DType dtype) {
+    char* const shared = sources_[rank()];
+    const std::array pair = {RankBefore(1), rank()};
     const bool is_ring = algorithm_ == Algorithm::kRing;
     for (int hop = 1; is_ring && hop < size() - 1; ++hop) {
-      SumShares(dtype, ShareOf((rank() + size() - 1 - hop) % size(), count), pair,
-                {&sources_[rank()], 1});
+      targets_ = {shared};
+      LS_TRY(SumShare(RankBefore(1 + hop), pair, values, count, dtype));
       LS_TRY(barrier_.Sync());
     }
-    SumShares(dtype, ShareOf(rank(), count), is_ring ? std::span<const int>(pair) : all_, sources_);
+    targets_ = sources_;
+    targets_[rank()] = values;
+    LS_TRY(SumShare(rank(), is_ring ? std::span<const int>(pair) : all_, values, count, dtype));
     LS_TRY(barrier_.Sync());
-    TapWrites(count, SizeOf(dtype));
+    for (int r = 0; r < size(); ++r) {
+      const auto [offset, bytes] = ExtentOf(ShareOf(r, count), dtype);
+      if (r == rank() || bytes == 0) continue;
+      if (IsTapped(r)) TapWrite(r, offset, bytes);
+      char* const copy = shared == values ? nullptr : values + offset;
+      LS_TRY(Verify(r, r, ChecksumOf(shared + offset, bytes, copy)));
+    }
     return absl::OkStatus();
   }
 
   // A tap cannot intercept a peer's writes to this rank's memory. So this saves the buffer first,
-  // and TapWrites afterwards replays the writes through the tap.
+  // and TapWrite afterwards replays a write through the tap.
   void NoteTappedTargets(const char* own, size_t bytes) {
     before_writes_.clear();
     if (tap_ != nullptr && std::ranges::any_of(all_, [&](int r) { return IsTapped(r); }))
       before_writes_.assign(own, own + bytes);
   }
-  void TapWrites(int64_t count, size_t width) {
-    for (int r = 0; r < size() && !before_writes_.empty(); ++r) {
-      const Range share = ShareOf(r, count);
-      if (!IsTapped(r) || share.size() == 0) continue;
-      char* const written = sources_[rank()] + share.begin * width;
-      char* const spare = before_writes_.data() + share.begin * width;
-      std::swap_ranges(written, written + share.size() * width, spare);
-      tap_->Deliver(mesh_.InGroup(r), spare, written, share.size() * width);
-    }
+  void TapWrite(int from, size_t offset, size_t bytes) {
+    if (before_writes_.empty()) return;
+    char* const written = sources_[rank()] + offset;
+    char* const spare = before_writes_.data() + offset;
+    std::swap_ranges(written, written + bytes, spare);
+    tap_->Deliver(mesh_.InGroup(from), spare, written, bytes);
   }
 
-  // Copies the parts of pieces_ that lie in [first, first + bytes), where sources_ now start.
-  void CopyPieces(size_t first, size_t bytes) {
+  // Copies the parts of pieces_ that lie in [first, first + bytes), where the peers' sources_ now
+  // start, and verifies them against the checksums at `index`.
+  absl::Status CopyPieces(const char* own_source, size_t first, size_t bytes, int index) {
     for (int r = 0; r < size(); ++r) {
-      const Piece& piece = pieces_[r];
-      const size_t begin = std::max(piece.offset, first);
-      const size_t end = std::min(piece.offset + piece.bytes, first + bytes);
-      if (begin >= end) continue;
-      Take(r, piece.target + (begin - piece.offset), sources_[r] + (begin - first), end - begin);
+      const Extent part = pieces_[r].source.Within(first, bytes);
+      if (part.bytes == 0) continue;
+      char* const target = pieces_[r].target + (part.offset - pieces_[r].source.offset);
+      if (r == rank()) {
+        std::memcpy(target, own_source + part.offset, part.bytes);
+        continue;
+      }
+      const char* const source = sources_[r] + (part.offset - first);
+      if (IsTapped(r)) {
+        tap_->Deliver(mesh_.InGroup(r), source, target, part.bytes);
+        LS_TRY(Verify(r, index, ChecksumOf(target, part.bytes)));
+      } else {
+        LS_TRY(Verify(r, index, ChecksumOf(source, part.bytes, target)));
+      }
     }
+    return absl::OkStatus();
   }
 
-  absl::Status TakePieces(const char* own_source) {
+  absl::Status TakePieces(const char* own_source, int index) {
     size_t longest = 0;
     for (int r = 0; r < size(); ++r) longest = std::max(longest, HeaderOf(r).bytes);
     if (!AnyPrivate()) {
-      CopyPieces(0, longest);
+      LS_TRY(CopyPieces(own_source, 0, longest, index));
       return AllInline() ? absl::OkStatus() : barrier_.Sync();
     }
     char* const window = UseStaging();
-    const size_t own_bytes = HeaderOf(rank()).bytes;
     for (size_t first = 0; first < longest; first += kWindowBytes) {
-      if (first < own_bytes) {
-        std::memcpy(window, own_source + first, std::min(kWindowBytes, own_bytes - first));
-      }
+      Offer(own_source, first, kWindowBytes, window);
       LS_TRY(barrier_.Sync());
-      CopyPieces(first, kWindowBytes);
+      LS_TRY(CopyPieces(own_source, first, kWindowBytes, index));
       LS_TRY(barrier_.Sync());
     }
     return absl::OkStatus();
@@ -327,7 +422,9 @@ class SharedMemoryCommunicator : public Communicator {
   SharedSegment staging_;
   std::vector<SharedSegment> segments_;
   uint64_t calls_ = 0;
+  std::vector<Extent> offers_;  // Indexed as CallHeader::checksums is.
   std::vector<const char*> addends_;
+  std::vector<FletcherSums> read_;  // The checksums of addends_.
   std::vector<char*> targets_;
 
   // These three are indexed by rank.

@@ -48,7 +48,7 @@ bool LinkFault::Deliver(const char* source, char* target, size_t bytes) {
       break;
     case Kind::kFlip:
       std::copy_n(source, bytes, target);
-      const size_t word = at_.value_or(bytes / 8) % DivideRoundingUp(bytes, size_t{4});
+      const size_t word = at_.value_or(bytes / 8) % DivideRoundingUp(bytes, 4);
       char& victim = target[std::min(word * 4 + bit_ / 8, bytes - 1)];
       victim = static_cast<char>(victim ^ (1 << bit_ % 8));
   }

@@ -5,6 +5,9 @@
 #include <cstring>
 #include <thread>
 
+#include "absl/strings/str_join.h"
+#include "core/base/fault.h"
+#include "core/collective/signature.h"
 #include "core/plugin/plugin.h"
 #include "tests/backends/subject.h"
 #include "tests/support/graph_runner.h"
@@ -80,12 +83,12 @@ Strings Subjects() {
 
 class Rank {
  public:
-  Rank(const std::string& name, Rendezvous& group)
+  Rank(const std::string& name, Rendezvous& group, LinkTap* tap = nullptr)
       : rank(group.rank()),
         size(group.size()),
         device_(name.starts_with("staged_") ? OpenSim(WithOpenSim(), rank)
                                             : OpenDeviceUnderTest({rank})),
-        comm(name, group, *device_, Communicators()) {}
+        comm(name, group, *device_, Communicators(), tap) {}
 
   // Returns an array whose address is not aligned to a vector.
   template <typename T = float>
@@ -256,11 +259,135 @@ std::vector<std::tuple<std::string, int>> SubjectsAndRanks() {
   return cases;
 }
 
-INSTANTIATE_TEST_SUITE_P(All, Contract, testing::ValuesIn(SubjectsAndRanks()),
-                         [](const auto& info) {
-                           return absl::StrCat(std::get<0>(info.param), "_",
-                                               std::get<1>(info.param));
-                         });
+std::string NameOfCase(const testing::TestParamInfo<std::tuple<std::string, int>>& info) {
+  return absl::StrCat(std::get<0>(info.param), "_", std::get<1>(info.param));
+}
+
+INSTANTIATE_TEST_SUITE_P(All, Contract, testing::ValuesIn(SubjectsAndRanks()), NameOfCase);
+
+// Counts the transfers that arrive at a rank, and corrupts the one whose number is `victim`.
+struct OneBadTransfer : LinkTap {
+  explicit OneBadTransfer(LinkFault fault) : fault(std::move(fault)) {}
+
+  bool Taps(int) const override { return true; }
+  void Deliver(int from, const char* source, char* target, size_t bytes) override {
+    if (bytes > 0 && transfers++ == victim) {
+      if (fault.Deliver(source, target, bytes)) bad_sender = from;
+      return;
+    }
+    fault.Remember(source, bytes);
+    std::copy_n(source, bytes, target);
+  }
+
+  LinkFault fault;
+  int transfers = 0;
+  int victim = -1;
+  std::optional<int> bad_sender;
+};
+
+class Checksums : public Contract {
+ protected:
+  struct Trial {
+    Signature::Kind collective;
+    Memory memory;
+    int64_t count;
+    LinkFault fault;
+    uint64_t choice;  // Picks the root, and the transfer that goes wrong.
+  };
+
+  // Runs the collective on values that depend on `round`, and returns what this rank then holds.
+  static absl::StatusOr<std::string> Run(const Trial& trial, Rank& self, std::span<float> source,
+                                         std::span<float> target, int round) {
+    using enum Signature::Kind;
+    Fill(source, [&](int64_t i) { return Pattern(i, self.rank, round) / 7; });
+    const bool is_in_place = trial.collective == kAllReduce || trial.collective == kBroadcast;
+    const std::vector<size_t> each(self.size, source.size_bytes() / self.size);
+    const int root = static_cast<int>(trial.choice % self.size);
+    LS_TRY(trial.collective == kAllReduce
+               ? self.comm->AllReduce(source.data(), trial.count, DType::kF32)
+           : trial.collective == kBroadcast
+               ? self.comm->Broadcast(source.data(), source.size_bytes(), root)
+           : trial.collective == kAllGather
+               ? self.comm->AllGather(source.data(), target.data(), each[0])
+               : self.comm->AllToAll(source.data(), each, target.data(), each));
+    return std::string(reinterpret_cast<const char*>((is_in_place ? source : target).data()),
+                       is_in_place ? source.size_bytes() : each[0] * self.size);
+  }
+
+  // Returns whether the fault changed any byte. Zeros, for one, may be just what was sent.
+  static bool ExpectFound(const Trial& trial) {
+    const auto& [name, ranks] = GetParam();
+    std::atomic<bool> has_fired = false;
+    RunGroup(ranks, [&](Rendezvous& group) {
+      OneBadTransfer tap(trial.fault);
+      Rank self(name, group, &tap);
+      const std::span<float> source = self.Array(trial.memory, trial.count);
+      const std::span<float> target = self.Array(Memory::kPrivate, trial.count);
+      const std::string right = Must(Run(trial, self, source, target, 1));
+      tap.transfers = 0;
+      Must(Run(trial, self, source, target, 2));  // Stale and dropped transfers leave its data.
+
+      const std::string marks(std::exchange(tap.transfers, 0), static_cast<char>('0' + self.rank));
+      const std::string all =
+          absl::StrJoin(Must(group.Exchange("transfers", marks, absl::Minutes(1))), "");
+      const size_t chosen = trial.choice / ranks % all.size();
+      if (all[chosen] == '0' + self.rank)
+        tap.victim = static_cast<int>(chosen - all.find(all[chosen]));
+
+      const absl::StatusOr<std::string> result = Run(trial, self, source, target, 1);
+      if (tap.bad_sender) {
+        has_fired = true;
+        EXPECT_EQ(FaultKindOf(result.status()), fault::kBadLink) << result.status();
+        EXPECT_THAT(FaultRanksOf(result.status()), ElementsAre(*tap.bad_sender, self.rank));
+        EXPECT_EQ(self.comm->Broadcast(source.data(), 0, 0), result.status());
+      } else {
+        EXPECT_TRUE(result.ok() ? *result == right : absl::IsUnavailable(result.status()))
+            << "rank " << self.rank << ": " << result.status();
+      }
+      Must(group.Exchange("done", "", absl::Minutes(1)));
+    });
+    return has_fired;
+  }
+};
+
+TEST_P(Checksums, AWrongTransferNamesItsLinkAndNoRankReturnsWrongData) {
+  using enum Signature::Kind;
+  using enum LinkFault::Kind;
+  std::mt19937_64 random = SeededRandom();
+  random.seed(random() + std::hash<std::string>()(NameOfCase({GetParam(), 0})));
+  // In the header's first line, in the header, in one window, and in two.
+  constexpr std::array<int64_t, 4> kSizes = {3, 61, 5003, 140'001};
+  for (int round = 0; round < (IsLongRun() ? 20 : 1); ++round) {
+    for (const Signature::Kind collective : {kAllReduce, kBroadcast, kAllGather, kAllToAll}) {
+      for (const int64_t count : kSizes) {
+        for (bool has_fired = false; !has_fired;) {
+          const LinkFault::Kind kind =
+              std::array{kFlip, kFlip, kFlip, kZero, kStale, kDrop}[random() % 6];
+          const Trial trial = {collective, kMemories[random() % 3], count,
+                               LinkFault(kind, static_cast<int>(random() % 32), random()),
+                               random()};
+          SCOPED_TRACE(absl::StrCat("collective ", collective, ", count ", count));
+          has_fired = ExpectFound(trial);
+          ASSERT_TRUE(has_fired || kind != kFlip);
+        }
+      }
+    }
+  }
+}
+
+// The communicators that move host memory, with shared memory on all or some of their links.
+std::vector<std::tuple<std::string, int>> SharingSubjectsAndRanks() {
+  std::vector<std::tuple<std::string, int>> cases = SubjectsAndRanks();
+  std::erase_if(cases, [](const auto& one) {
+    const auto& [name, ranks] = one;
+    return !(name.starts_with("host") && ranks >= 2) &&
+           !(name.starts_with("split_host") && ranks >= 3);
+  });
+  return cases;
+}
+
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Checksums);
+INSTANTIATE_TEST_SUITE_P(All, Checksums, testing::ValuesIn(SharingSubjectsAndRanks()), NameOfCase);
 
 class Failures : public testing::TestWithParam<std::string> {
  protected:

@@ -32,13 +32,13 @@ class ForwardingRendezvous : public Rendezvous {
 class Subject : private ForwardingRendezvous {
  public:
   Subject(std::string_view name, Rendezvous& group, Device& device,
-          const Registry& registry = Builtins())
+          const Registry& registry = Builtins(), LinkTap* tap = nullptr)
       : ForwardingRendezvous(group) {
     absl::ConsumePrefix(&name, "staged_");
     is_split_ = absl::ConsumePrefix(&name, "split_");
     const std::pair<std::string, std::string> parts = absl::StrSplit(name, "_by_");
     communicator_ =
-        Must(ConnectCommunicator(registry, parts.first, *this, device, nullptr, parts.second));
+        Must(ConnectCommunicator(registry, parts.first, *this, device, tap, parts.second));
   }
 
   Communicator* operator->() const { return communicator_.get(); }

@@ -72,8 +72,9 @@ TEST_F(Links, APathThatIsAbsentIsNoFault) {
 
 TEST_F(Links, SharedMemoryFallsBackToTcpAndDoctorFailsAllTheSame) {
   const std::string drill = " --drill zero-link:from=2,to=0";
-  EXPECT_TRUE(Mentions(ResumeToEnd(3, drill),
-                       {"from rank 2 (cpu) to rank 0 (cpu) arrived as zeros", "now using tcp"}));
+  EXPECT_TRUE(
+      Mentions(ResumeToEnd(3, drill),
+               {"from rank 2 (cpu) to rank 0 (cpu) did not match its checksum", "now using tcp"}));
   EXPECT_THAT(Communicators(), ElementsAre("tcp"));
   ExpectUnbroken("");
   EXPECT_EQ(Json::parse(Lockstep("eval run --json -n 3" + drill).out).at("loss"),
@@ -106,11 +107,11 @@ TEST_F(Links, OneThatBreaksMidRunCostsNoStepAlsoWithoutReproducibleMode) {
   const std::string plain = "--set train.reproducible=false";
   const Arrays healthy = Train(3, plain);
   EXPECT_TRUE(Close(Train(3, plain + " --drill zero-link:from=0,to=1,step=7"), healthy, 0));
-  EXPECT_THAT(Faults(), ElementsAre(HasSubstr("bad_reduction redo"), "bad_link fall_back [0,1]"));
+  EXPECT_THAT(Faults(), ElementsAre("bad_link redo [0,1]", "bad_link fall_back [0,1]"));
   EXPECT_THAT(Field("fault", "step"), ElementsAre(7, 7));
   EXPECT_THAT(Communicators(), ElementsAre("host", "tcp"));
   EXPECT_EQ(Events("step").size(), 25);
-  // The checks are what saved it.
+  // The checksums cannot be turned off.
   const std::string blind =
       " --set checks.links=false --set checks.reduction=false --set cluster.communicator=host";
   EXPECT_NE(
@@ -119,6 +120,13 @@ TEST_F(Links, OneThatBreaksMidRunCostsNoStepAlsoWithoutReproducibleMode) {
           plain + blind)
           .code,
       0);
+}
+
+TEST_F(Links, TheReductionCheckGuardsALinkThatHasNoChecksums) {
+  Train(2, UseSim("seed=1") + " --drill zero-link:from=0,to=1,step=7");
+  EXPECT_THAT(Faults(), ElementsAre(HasSubstr("bad_reduction redo"), "bad_link fall_back [0,1]"));
+  EXPECT_THAT(Communicators(), ElementsAre("sim_peer", "host"));
+  ExpectUnbroken("");
 }
 
 TEST_F(Links, APassingFaultIsRedoneAndASecondSoonAfterStepsDown) {
@@ -166,6 +174,26 @@ TEST_F(Links, ChecksumsCatchTheSmallestFlipOverTcpAndInStaging) {
     EXPECT_TRUE(
         Mentions(Events("fault").at(0).at("message").get<std::string>(), {"sim1", "checksum"}));
     ExpectUnbroken("");
+  }
+}
+
+// The gradient is large enough for the reduction check to allow for more rounding than these flips.
+TEST_F(Links, ChecksumsCatchTheSmallestFlipAnywhereInSharedMemory) {
+  auto random = SeededRandom();
+  for (const auto& [ranks, mode] : {std::pair{2, "false"}, {3, "true"}}) {
+    const std::string job = absl::StrCat(
+        "--set model.layers.0.out_channels=64 --set train.steps=4 --set train.reproducible=", mode);
+    Train(ranks, job);
+    const std::string healthy = ReadText("run/model.safetensors");
+    for (int transfer = 1; transfer <= 3; ++transfer) {
+      const std::string drill =
+          absl::StrCat(" --drill flip-link:from=0,to=1,step=3,for=1,transfer=", transfer,
+                       ",bit=", random() % 4, ",at=", random() % 1'000'000);
+      SCOPED_TRACE(job + drill);
+      Train(ranks, job + drill);
+      EXPECT_THAT(Faults(), ElementsAre("bad_link redo [0,1]"));
+      EXPECT_TRUE(ReadText("run/model.safetensors") == healthy);
+    }
   }
 }
 

@@ -114,10 +114,10 @@ TEST_F(Waiting, BenchFollowsNcclTestsSizesAndFormulasAndChecksResults) {
         EXPECT_DOUBLE_EQ(row.at("busbw"), factor * row.at("algbw").get<double>());
       }
     }
-    EXPECT_GT(Bench(absl::StrCat(collective, " -n 2 -b 1K -e 1K --drill zero-link:from=0,to=1"), 1)
-                  .at(0)
-                  .at("wrong"),
-              0);
+    const std::string broken =
+        absl::StrCat(collective, " -n 2 -b 1K -e 1K --drill zero-link:from=0,to=1");
+    EXPECT_GT(Bench(broken + UseSim("seed=1"), 1).at(0).at("wrong"), 0);
+    EXPECT_THAT(Lockstep("bench " + broken).err, HasSubstr("did not match its checksum"));
   }
   EXPECT_TRUE(Mentions(Lockstep("bench all_reduce -e 64 --communicator tcp").out,
                        {"communicator tcp", "busbw", "#wrong", "skew", "float"}));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "absl/strings/str_format.h"
 #include "core/graph/kernel.h"
@@ -73,7 +74,8 @@ class PeerLinks : public LinkTap {
   std::vector<bool> is_direct_;
 };
 
-// Reads and writes device memory at once, on no stream, as a peer's copy engine would.
+// Reads and writes device memory at once, on no stream, as a peer's copy engine would. Like a
+// vendor's library it has no checksums, so its links fail after those of `host` have passed.
 class PeerCommunicator : public ForwardingCommunicator {
   using Host = ForwardingCommunicator;
 
@@ -90,23 +92,53 @@ class PeerCommunicator : public ForwardingCommunicator {
     return buffer;
   }
   absl::Status AllReduce(void* data, int64_t count, DType dtype) override {
-    return Host::AllReduce(device_.Resolve(data), count, dtype);
+    return AllReduceHost(device_.Resolve(data), count, dtype);
   }
   absl::Status AllReduceHost(void* data, int64_t count, DType dtype) override {
-    return Host::AllReduce(data, count, dtype);
+    for (int from = 0; from < size(); ++from) Expect(from, data, count * SizeOf(dtype));
+    return Deliver(Host::AllReduce(data, count, dtype));
   }
   absl::Status Broadcast(void* data, size_t bytes, int root) override {
-    return Host::Broadcast(device_.Resolve(data), bytes, root);
+    Expect(root, device_.Resolve(data), bytes);
+    return Deliver(Host::Broadcast(device_.Resolve(data), bytes, root));
   }
   absl::Status AllGather(const void* source, void* target, size_t bytes) override {
-    return Host::AllGather(device_.Resolve(source), device_.Resolve(target), bytes);
+    char* const parts = static_cast<char*>(device_.Resolve(target));
+    for (int from = 0; from < size(); ++from) Expect(from, parts + from * bytes, bytes);
+    return Deliver(Host::AllGather(device_.Resolve(source), parts, bytes));
   }
   absl::Status AllToAll(const void* source, std::span<const size_t> sent, void* target,
                         std::span<const size_t> received) override {
-    return Host::AllToAll(device_.Resolve(source), sent, device_.Resolve(target), received);
+    char* part = static_cast<char*>(device_.Resolve(target));
+    for (int from = 0; from < size(); part += received[from++]) Expect(from, part, received[from]);
+    return Deliver(
+        Host::AllToAll(device_.Resolve(source), sent, device_.Resolve(target), received));
   }
 
  private:
+  struct Arrival {
+    int from;
+    char* target;
+    std::vector<char> contents;  // What the target held before the collective.
+  };
+
+  void Expect(int from, void* target, size_t bytes) {
+    if (from == rank() || bytes == 0 || !links_->Taps(from)) return;
+    char* const begin = static_cast<char*>(target);
+    expected_.push_back({from, begin, {begin, begin + bytes}});
+  }
+
+  // Passes what a collective has brought through the links, and returns the collective's status.
+  absl::Status Deliver(absl::Status status) {
+    for (auto& [from, target, contents] : std::exchange(expected_, {})) {
+      if (!status.ok()) break;
+      std::swap_ranges(contents.begin(), contents.end(), target);
+      links_->Deliver(from, contents.data(), target, contents.size());
+    }
+    return status;
+  }
+
+  std::vector<Arrival> expected_;
   std::unique_ptr<PeerLinks> links_;
   SimDevice& device_;
 };
@@ -157,7 +189,7 @@ absl::Status RegisterSim(Registry& registry, const SimOptions& options) {
     LS_TRY_ASSIGN(const Strings devices,
                   rendezvous.Exchange("devices", absl::StrCat(device.physical()), kSetupTimeout));
     auto links = std::make_unique<PeerLinks>(options, devices, device.physical(), drill);
-    LS_TRY_ASSIGN(auto inner, host->connect(rendezvous, device, links.get()));
+    LS_TRY_ASSIGN(auto inner, host->connect(rendezvous, device, nullptr));
     return std::make_unique<PeerCommunicator>(std::move(inner), std::move(links), device);
   };
   registry.Add("sim_peer", CommunicatorDef{0, connect, "sim"});
