@@ -6,6 +6,8 @@
 #include <atomic>
 #include <cstdlib>
 
+#include "backends/mpi/pmix.h"
+
 namespace lockstep::mpi {
 namespace {
 
@@ -19,8 +21,9 @@ absl::Status Initialize() {
   } else {
     LS_TRY(Check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level), "start"));
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    OutliveDaemon();
     std::atexit([] {
-      if (!is_poisoned) MPI_Finalize();
+      if (!is_poisoned && !HasLostDaemon()) MPI_Finalize();
     });
   }
   return level >= MPI_THREAD_SERIALIZED

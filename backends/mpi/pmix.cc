@@ -1,9 +1,11 @@
-// Finds the host of rank 0 under mpirun. No environment variable names it, but the PMIx server
-// knows.
+#include "backends/mpi/pmix.h"
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include <array>
+#include <atomic>
+#include <csignal>
 #include <cstddef>
 #include <cstdint>
 
@@ -20,6 +22,21 @@ struct Value {
 };
 constexpr uint16_t kStringType = 3;
 constexpr const char* kHostNameKey = "pmix.hname";
+constexpr int kLostConnection = -61;
+constexpr int kEventActionComplete = -334;
+using EventDone = void(int status, void* results, size_t count, void* release, void* own_data,
+                       void* data);
+
+std::atomic<bool> has_lost_daemon = false;
+
+// PMIx calls the handlers of a single event before Open MPI's, and stops at one that completes it.
+void OnLostConnection(size_t /*handler*/, int /*event*/, const Process* /*source*/, void* /*info*/,
+                      size_t /*info_count*/, void* /*results*/, size_t /*result_count*/,
+                      EventDone* done, void* data) {
+  has_lost_daemon = true;
+  kill(getpid(), SIGTERM);
+  if (done != nullptr) done(kEventActionComplete, nullptr, 0, nullptr, nullptr, data);
+}
 
 // Looks a function up in libpmix. Returns null if Open MPI has PMIx built in and hidden instead.
 template <typename Function>
@@ -30,8 +47,22 @@ Function* Find(const char* name) {
 
 }  // namespace
 
-// Returns null if the host is unknown. The process stays a client of the PMIx server until it calls
-// LockstepLeavePmix.
+namespace lockstep::mpi {
+
+void OutliveDaemon() {
+  auto* const add =
+      Find<int(int*, size_t, void*, size_t, decltype(&OnLostConnection), void*, void*)>(
+          "PMIx_Register_event_handler");
+  int event = kLostConnection;
+  if (add != nullptr) add(&event, 1, nullptr, 0, OnLostConnection, nullptr, nullptr);
+}
+
+bool HasLostDaemon() { return has_lost_daemon; }
+
+}  // namespace lockstep::mpi
+
+// Returns the host of rank 0, which no environment variable names, or null if it is unknown. The
+// process stays a client of the PMIx server until it calls LockstepLeavePmix.
 extern "C" [[gnu::visibility("default")]] const char* LockstepFirstMpiHost() {
   auto* const init = Find<int(Process*, void*, size_t)>("PMIx_Init");
   auto* const get = Find<int(const Process*, const char*, void*, size_t, Value**)>("PMIx_Get");
