@@ -20,6 +20,10 @@ namespace {
 constexpr size_t kBatchBytes = 128 << 10;
 constexpr size_t kBatchRoom = kBatchBytes + 4096;            // With the records' headers and tags.
 constexpr size_t kRecordOverhead = 1 + EVP_GCM_TLS_TAG_LEN;  // The content type and the tag.
+// TLS allows one AES-GCM key about 2^24 records, and OpenSSL leaves it to the sender to change
+// keys.
+constexpr size_t kBatchesForEachKey = 1 << 16;
+constexpr size_t kKeyUpdateBytes = 5;
 
 }  // namespace
 
@@ -29,6 +33,7 @@ struct PeerSocket::Tls {
   std::unique_ptr<SSL, decltype(&SSL_free)> ssl{nullptr, SSL_free};
   SocketKey key{};
   int caller = -1;
+  size_t batches = 0;
   size_t uncounted = 0;     // The bytes of plain text whose records are in the outbox.
   size_t record_bytes = 0;  // What the header of the latest incoming record says.
 
@@ -155,6 +160,8 @@ ssize_t PeerSocket::Send(const msghdr& message) {
       tls_->uncounted += bytes;
     }
     if (tls_->uncounted == 0) return static_cast<ssize_t>(counted);
+    if (++tls_->batches % kBatchesForEachKey == 0)
+      CHECK_EQ(SSL_key_update(tls_->ssl.get(), SSL_KEY_UPDATE_NOT_REQUESTED), 1);
   }
   return counted > 0 ? static_cast<ssize_t>(counted) : -1;
 }
@@ -175,7 +182,8 @@ ssize_t PeerSocket::Receive(msghdr& message) {
       // No record spans two buffers. One that says so has a damaged length, and waiting for the
       // rest of it might never end.
       const int error = SSL_get_error(tls_->ssl.get(), 0);
-      is_damaged_ |= error == SSL_ERROR_SSL || tls_->record_bytes > room + kRecordOverhead;
+      is_damaged_ |= error == SSL_ERROR_SSL ||
+                     tls_->record_bytes > std::max(room, kKeyUpdateBytes) + kRecordOverhead;
       errno = is_damaged_ || error == SSL_ERROR_WANT_READ ? EAGAIN : ECONNRESET;
       return received > 0 ? received : -1;
     }

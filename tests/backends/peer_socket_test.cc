@@ -2,6 +2,7 @@
 
 #include <openssl/pem.h>
 #include <openssl/ssl.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include "core/cluster/access.h"
@@ -62,6 +63,20 @@ TEST(PeerSocket, WhatCountsAsSentArrivesWithNoFurtherCallToSend) {
     ASSERT_FALSE(pair.receiver.is_damaged());
   }
   EXPECT_TRUE(received == sent);
+}
+
+TEST(PeerSocket, TheKeyChangesOnALongConnection) {
+  EncryptedPair pair;
+  std::string byte = "x";
+  int updates = 0;
+  for (int i = 0; i < 70'000; ++i) {
+    ASSERT_EQ(pair.Send(byte), 1);
+    int on_the_wire = 0;
+    ioctl(pair.receiver.get(), FIONREAD, &on_the_wire);
+    updates += on_the_wire > 5 + 1 + 17 ? 1 : 0;
+    ASSERT_EQ(pair.Receive(byte), 1);
+  }
+  EXPECT_EQ(updates, 1);
 }
 
 // A longer length in the header must not leave the receiver waiting for bytes that never come.
