@@ -183,9 +183,8 @@ void AddBench(CommandTable& table) {
 }
 
 void AddCoordinator(CommandTable& table) {
-  Command& command =
-      table.Add("coordinator", "Serve the coordinator for jobs on several machines",
-                {"lockstep coordinator --listen node1:29500  # with LOCKSTEP_TOKEN set"});
+  Command& command = table.Add("coordinator", "Serve the coordinator for jobs on several machines",
+                               {"lockstep coordinator --listen node1:29500"});
   auto& listen = command.Hold<std::string>();
   auto& flags = command.Hold<ClusterFlags>();
   AddText(command, "--listen", "HOST:PORT", listen, "As in 0.0.0.0:29500")->required();

@@ -114,10 +114,11 @@ void AddAccessFlags(Command& command, ClusterFlags& flags) {
   const auto add = [&](const char* flag, std::string& path, const char* purpose) {
     AddPath(command, flag, "FILE", path, purpose)->group(kClusterGroup);
   };
-  add("--token-file", flags.token_file, "The job's shared secret (default: LOCKSTEP_TOKEN)");
-  command.parser.add_flag("--insecure", flags.insecure, "Let in anyone who can reach the machines")
+  add("--token-file", flags.token_file,
+      "The job's shared secret (default: LOCKSTEP_TOKEN, or your own)");
+  command.parser.add_flag("--insecure", flags.insecure, "Let anyone in, and encrypt nothing")
       ->group(kClusterGroup);
-  add("--tls-cert", flags.tls_cert, "The coordinator's certificate, for TLS");
+  add("--tls-cert", flags.tls_cert, "Your own certificate for the coordinator");
   add("--tls-key", flags.tls_key, "Its private key");
   add("--tls-ca", flags.tls_ca, "Who has signed it (default: the certificate itself)");
 }
