@@ -56,6 +56,7 @@ absl::Status CheckSettings(const Job& job) {
   check("checkpoint.every_steps", job.checkpoint.every_steps, kSize);
   check("checkpoint.keep", job.checkpoint.keep, kSize);
   check("checks.replicas_every_steps", job.checks.replicas_every_steps, kSizeOrZero);
+  check("checks.audit_every_steps", job.checks.audit_every_steps, kSizeOrZero);
   const DataSpec& data = job.data;
   if (data.augment) check("data.augment.crop_padding", data.augment->crop_padding, kSizeOrZero);
   check("data.train.max_samples", data.train.max_samples, kPositive);

@@ -43,7 +43,13 @@ void AddOptimizer(Registry& registry, const std::string& name, double weight_dec
   params.insert(params.end(), own.begin(), own.end());
   params.push_back(Flag("maximize", false));
   registry.Add(name, OpDef{infer});
-  registry.Add(name, OptimizerDef{params, name, state_of});
+  registry.Add(name + kWithChecksums,
+               OpDef{[infer](const Specs& in, const Attrs& attrs) -> absl::StatusOr<Specs> {
+                 LS_TRY_ASSIGN(Specs out, infer(in, attrs));
+                 out.push_back({DType::kI32, {2}});
+                 return out;
+               }});
+  registry.Add(name, OptimizerDef{params, name, state_of, name + kWithChecksums});
 }
 
 double Sign(const Attrs& attrs) { return attrs.GetBool("maximize") ? -1 : 1; }

@@ -4,6 +4,7 @@
 #define LOCKSTEP_OPS_OPTIMIZERS_H_
 
 #include <cmath>
+#include <cstdint>
 
 #include "core/model/step_scalars.h"
 
@@ -16,6 +17,20 @@
 namespace lockstep {
 
 class Attrs;
+
+// Ends the name of an optimizer's OptimizerDef::checksumming_op.
+inline constexpr const char* kWithChecksums = "_with_checksums";
+
+// The output of such an op. Each sum is of the words' terms, as core/device/checksum.h defines
+// them, modulo 2^32.
+struct UpdateChecksums {
+  LOCKSTEP_ON_ANY_DEVICE UpdateChecksums operator+(const UpdateChecksums& other) const {
+    return {read + other.read, written + other.written};
+  }
+
+  uint32_t read = 0;
+  uint32_t written = 0;
+};
 
 // Turns the summed gradient into the direction to descend against.
 struct Descent {

@@ -45,7 +45,7 @@ class RangeKernel : public Kernel {
 
 void AddKernel(Registry& registry, std::string_view op,
                std::function<KernelOrError(const KernelSetup&)> prepare) {
-  registry.Add(KernelName(op, kDeviceKind), KernelDef{std::move(prepare)});
+  registry.Add(KernelName(op, kDeviceKind), KernelDef{std::move(prepare), /*repeats_bits=*/true});
 }
 
 std::unique_ptr<Kernel> ParallelKernel(const KernelSetup& setup, Work work,

@@ -14,6 +14,7 @@ namespace lockstep {
 
 namespace fault {
 inline constexpr const char* kBadCheckpoint = "bad_checkpoint";
+inline constexpr const char* kBadCompute = "bad_compute";
 inline constexpr const char* kBadLink = "bad_link";
 inline constexpr const char* kBadReduction = "bad_reduction";
 inline constexpr const char* kChangedData = "changed_data";

@@ -42,7 +42,7 @@ struct Member {
 enum class ExitReason {
   kStopped,   // The whole group has stopped early.
   kFinished,  // The worker has done all that the job asked.
-  kDeparted,  // The worker's machine leaves an elastic job, and the others go on.
+  kDeparted,  // The others go on without it: its machine leaves, or its device is faulty.
 };
 
 // A worker's rank in one group.

@@ -87,23 +87,26 @@ absl::Status BatchLoader::LoadAll() {
 absl::Status BatchLoader::Load(Slot& slot, int64_t step, const GlobalBatch& batch,
                                Range micro_batch) {
   LS_TRY(slot.pinned.AwaitIdle());
-  const DrawPosition position = {source_.sampler.seed(), static_cast<uint64_t>(step),
+  LS_TRY(source_.Read(step, batch, micro_batch, slot.pinned.data()));
+  return Copy(*stream_, slot.on_device, slot.pinned, source_.layout.Bytes(micro_batch.size()));
+}
+
+absl::Status BatchLoader::Source::Read(int64_t step, const GlobalBatch& batch, Range micro_batch,
+                                       char* block) const {
+  const DrawPosition position = {sampler.seed(), static_cast<uint64_t>(step),
                                  static_cast<uint64_t>(micro_batch.begin)};
-  std::memcpy(slot.pinned.data(), &position, sizeof(position));
+  std::memcpy(block, &position, sizeof(position));
   const int64_t count = micro_batch.size();
-  const Dataset& dataset = source_.dataset;
-  char* block = slot.pinned.data();
-  LS_TRY(ParallelFor(count, std::min(ThreadsFor(*dataset.inputs), kMaxThreads), [&](int64_t i) {
+  return ParallelFor(count, std::min(ThreadsFor(*dataset.inputs), kMaxThreads), [&](int64_t i) {
     const int64_t sample =
-        source_.sampler.SampleAt(batch.epoch, batch.positions.begin + micro_batch.begin + i);
-    LS_TRY(source_.layout.ReadSample(dataset, sample, block, i, count));
+        sampler.SampleAt(batch.epoch, batch.positions.begin + micro_batch.begin + i);
+    LS_TRY(layout.ReadSample(dataset, sample, block, i, count));
     if (dataset.augmentation) {
       Augment(dataset, {position.seed, position.step, position.first_sample + i},
-              reinterpret_cast<float*>(block + source_.layout.InputOffset(i)));
+              reinterpret_cast<float*>(block + layout.InputOffset(i)));
     }
     return absl::OkStatus();
-  }));
-  return Copy(*stream_, slot.on_device, slot.pinned, source_.layout.Bytes(count));
+  });
 }
 
 }  // namespace lockstep

@@ -55,6 +55,9 @@ class BatchLoader {
     Sampler sampler;
     Share share;
     Range steps;
+
+    // Reads the samples at the offsets `micro_batch` of the batch of `step` into host memory.
+    absl::Status Read(int64_t step, const GlobalBatch& batch, Range micro_batch, char* block) const;
   };
 
   static absl::StatusOr<std::unique_ptr<BatchLoader>> Start(Device& device, const Source& source);

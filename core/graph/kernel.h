@@ -58,6 +58,9 @@ struct KernelDef {
 
   // Does all the work that depends only on shapes and attributes.
   std::function<KernelOrError(const KernelSetup&)> prepare;
+  // True if equal inputs always give equal bits, on one kind of device with one number of threads.
+  // Audits then compare its results exactly, and otherwise within rounding.
+  bool repeats_bits = false;
 };
 
 inline std::string KernelName(std::string_view op, std::string_view device_kind) {

@@ -21,13 +21,16 @@ class CopyKernel : public Kernel {
   size_t bytes_;
 };
 
-KernelOrError PrepareKernel(const Graph& graph, const Node& node, Device& device) {
-  if (node.def->is_exchange)
-    return std::make_unique<CopyKernel>(graph.spec(node.inputs[0]).bytes());
+absl::StatusOr<KernelDef> FindKernel(const Graph& graph, const Node& node, const Device& device) {
+  if (node.def->is_exchange) {
+    return KernelDef{[](const KernelSetup& setup) {
+                       return std::make_unique<CopyKernel>(setup.inputs[0].bytes());
+                     },
+                     /*repeats_bits=*/true};
+  }
   const auto def = graph.registry().Find<KernelDef>(KernelName(node.op, device.info().kind));
   if (!def.ok()) return absl::UnimplementedError("no kernel for device " + device.info().kind);
-  return (*def)->prepare(
-      {device, graph.SpecsOf(node.inputs), graph.SpecsOf(node.outputs), node.attrs});
+  return **def;
 }
 
 Timeline::Label LabelOf(const Graph& graph, const Node& node) {
@@ -55,7 +58,10 @@ absl::StatusOr<Program> Program::Compile(const Graph& unfused, Device& device, T
     Step step = {.op = node.op, .num_inputs = node.inputs.size()};
     if (node.def->is_exchange) step.exchanged = graph.spec(node.inputs[0]).elements();
     if (timeline != nullptr) step.label = timeline->Name(LabelOf(graph, node));
-    LS_TRY_ASSIGN(step.kernel, At(step.op, PrepareKernel(graph, node, device)));
+    LS_TRY_ASSIGN(const KernelDef def, At(step.op, FindKernel(graph, node, device)));
+    LS_TRY_ASSIGN(step.kernel, At(step.op, def.prepare({device, graph.SpecsOf(node.inputs),
+                                                        graph.SpecsOf(node.outputs), node.attrs})));
+    program.repeats_bits_ &= def.repeats_bits;
     scratch_bytes = std::max(scratch_bytes, step.kernel->scratch_bytes());
     for (const auto* values : {&node.inputs, &node.outputs}) {
       for (const ValueId value : *values) {

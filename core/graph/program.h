@@ -33,6 +33,8 @@ class Program {
 
   // Programs that run on one stream can share a workspace of the largest size among them.
   size_t workspace_bytes() const { return workspace_bytes_; }
+  // Whether KernelDef::repeats_bits holds for every kernel.
+  bool repeats_bits() const { return repeats_bits_; }
 
   // Queues the graph on `stream`, after the work that other streams have queued on the same ports.
   // Ports that the graph does not use may be null. Allocates nothing. The first form is for a graph
@@ -63,6 +65,7 @@ class Program {
   std::vector<void*> addresses_;    // Room for one step's operands.
   size_t scratch_offset_ = 0;
   size_t workspace_bytes_ = 0;
+  bool repeats_bits_ = true;
 };
 
 // Returns the number of values in each of the graph's exchange steps, in order. A rank that does

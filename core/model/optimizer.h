@@ -20,6 +20,11 @@ struct OptimizerDef {
   // Checks that the settings fit together, and returns the names of the state tensors, which start
   // as zeros.
   std::function<absl::StatusOr<Strings>(const Attrs&)> state;
+  // Optional. Like `op`, with a last output of two int32: the running checksum's terms for the
+  // weights and the state as it reads them, and as it writes them. Element i of each is word
+  // `first` + i of its array, where `first` is an attribute. If a device has no kernel for this op,
+  // the checksum costs two more passes over the state in each step.
+  std::string checksumming_op;
 };
 
 }  // namespace lockstep

@@ -25,6 +25,13 @@ class Registry {
     AddErased(Entry::kKind, name, std::make_shared<const Entry>(std::move(entry)));
   }
 
+  // Puts `entry` in place of the one that has this name, and destroys that one.
+  template <typename Entry>
+  void Replace(std::string_view name, Entry entry) {
+    entries_.erase({std::string(Entry::kKind), std::string(name)});
+    Add(name, std::move(entry));
+  }
+
   // The entry lives as long as the registry. An error suggests the nearest name.
   template <typename Entry>
   absl::StatusOr<const Entry*> Find(std::string_view name) const {

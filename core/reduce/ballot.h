@@ -12,6 +12,7 @@ struct Votes {
   int64_t regroup = 0;
   int64_t depart = 0;  // The rank is about to leave a job that goes on.
   int64_t compare_replicas = 0;
+  int64_t audit = 0;
   int64_t still_saving = 0;
   int64_t best_unsaved = 0;
   int64_t nonfinite = 0;

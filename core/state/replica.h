@@ -7,7 +7,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "core/state/mirrored_variables.h"
-#include "core/state/state_layout.h"
+#include "core/state/running_checksum.h"
 #include "core/state/state_versions.h"
 
 namespace lockstep {
@@ -24,7 +24,7 @@ std::string DescribePlatform(const Device& device);
 // One rank's copy of the training state. It outlives the groups that the rank is in.
 class Replica {
  public:
-  // The device must outlive the replica, which holds no state until Synchronize.
+  // The layout and the device must outlive the replica, which holds no state until Synchronize.
   static absl::StatusOr<std::unique_ptr<Replica>> Create(const StateLayout& layout, Device& device);
   ~Replica();
 
@@ -34,10 +34,18 @@ class Replica {
   absl::Status Synchronize(const RankContext& rank,
                            absl::FunctionRef<absl::StatusOr<std::optional<HostState>>()> load);
 
-  // A collective call. A replica_mismatch fault if ranks at the latest step hold different states.
+  // A collective call. A replica_mismatch fault if this rank's state fails Verify, or if ranks at
+  // the latest step hold different states.
   absl::StatusOr<StateVersions> CompareWithPeers(Rendezvous& rendezvous);
 
   absl::Status Restore(const RunPosition& position, std::span<const char> arena);
+  // Gives up the state, so that Synchronize takes a peer's or loads one.
+  void Forget() { position_.reset(); }
+
+  // See RunningChecksum. Verify is OK if the replica holds no state.
+  absl::Status Judge() { return checksum_->Judge(rank_); }
+  absl::Status Verify();
+  RunningChecksum& checksum() { return *checksum_; }
 
   Stream& stream() { return *stream_; }
   MirroredVariables& variables() { return variables_; }
@@ -45,12 +53,15 @@ class Replica {
   RunPosition& position() { return position_.value(); }
 
  private:
-  Replica(size_t bytes, Device& device, std::unique_ptr<Stream> stream)
-      : stream_(std::move(stream)), variables_(device, *stream_, bytes) {}
+  Replica(const StateLayout& layout, Device& device, std::unique_ptr<Stream> stream)
+      : layout_(layout), stream_(std::move(stream)), variables_(device, *stream_, layout.bytes()) {}
 
+  const StateLayout& layout_;
   std::unique_ptr<Stream> stream_;
   MirroredVariables variables_;
+  std::unique_ptr<RunningChecksum> checksum_;
   std::optional<RunPosition> position_;
+  int rank_ = 0;  // In the latest group.
 };
 
 }  // namespace lockstep

@@ -17,7 +17,7 @@ constexpr absl::Duration kWriteTimeout = absl::Hours(1);
 
 absl::StatusOr<std::unique_ptr<Saver>> Saver::Create(const StateLayout& layout, int copies,
                                                      Device& device, Write write) {
-  std::unique_ptr<Saver> saver(new Saver(std::move(write)));
+  std::unique_ptr<Saver> saver(new Saver(layout, std::move(write)));
   for (Slot& slot : std::span(saver->slots_).first(copies)) {
     LS_TRY_ASSIGN(slot.memory, device.AllocatePinned(layout.bytes()));
     // Touches the pages now, so that the first save does not wait for them.
@@ -46,8 +46,15 @@ void Saver::Attach(std::shared_ptr<Rendezvous> channel, Range writers) {
 }
 
 absl::Status Saver::Fill(Slot& slot, Replica& replica, const SaveOrder& order) {
+  LS_TRY(replica.Verify());
+  if (agreed_ == &slot) agreed_ = nullptr;
   slot.snapshot = {order, {slot.memory.data(), slot.memory.size()}};
+  slot.checksums = replica.checksum().expected();
   return Download(replica.stream(), slot.memory.data(), replica.variables().region());
+}
+
+bool Saver::IsIntact(const Slot& slot) const {
+  return ChecksumState(layout_, slot.snapshot.arena) == slot.checksums;
 }
 
 absl::Status Saver::Save(Replica& replica, const SaveOrder& order) {
@@ -91,7 +98,8 @@ std::optional<int64_t> Saver::agreed_step() const {
 
 absl::Status Saver::KeepFirstCopy(Replica& replica) {
   const std::lock_guard lock(mutex_);
-  if (agreed_ != nullptr) return absl::OkStatus();
+  if (agreed_ != nullptr || unsaved_ != nullptr || !replica.position().audited)
+    return absl::OkStatus();
   LS_TRY(Fill(slots_[0], replica, {replica.position()}));
   agreed_ = slots_.data();
   return absl::OkStatus();
@@ -100,8 +108,12 @@ absl::Status Saver::KeepFirstCopy(Replica& replica) {
 absl::Status Saver::RollBack(Replica& replica) {
   Wait().IgnoreError();
   const std::lock_guard lock(mutex_);
+  if (agreed_ != nullptr && !IsIntact(*agreed_)) agreed_ = nullptr;
   if (unsaved_ != agreed_) unsaved_ = nullptr;
-  if (agreed_ == nullptr) return absl::OkStatus();
+  if (agreed_ == nullptr) {
+    replica.Forget();
+    return absl::OkStatus();
+  }
   return replica.Restore(agreed_->snapshot.order.position, agreed_->snapshot.arena);
 }
 
@@ -130,12 +142,14 @@ void Saver::Serve() {
 
 absl::Status Saver::SaveWithPeers(Rendezvous& channel, Range writers, Slot* own) {
   std::optional<StateVersion> version;
-  if (own != nullptr)
+  if (own != nullptr) {
     version = {own->snapshot.order.position, HashBytes({own->memory.data(), own->memory.size()})};
+    if (!IsIntact(*own)) return DamageFault("a snapshot", channel.rank());
+  }
   LS_TRY_ASSIGN(const StateVersions versions,
                 CompareVersions(channel, "snapshot", version, kWriteTimeout));
   if (!versions.leader) return absl::OkStatus();
-  if (!versions.Lags(channel.rank())) {
+  if (!versions.Lags(channel.rank()) && own->snapshot.order.position.audited) {
     const std::lock_guard lock(mutex_);
     agreed_ = own;
   }

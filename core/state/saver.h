@@ -31,8 +31,8 @@ struct Snapshot {
 
 // Compares and saves the training state while training goes on. Every rank copies its state to host
 // memory. Then, in the background, they compare hashes and one rank for each disk writes the files.
-// All keep the last copy that they agreed on: the next group finishes a save whose writer was lost,
-// and all can roll back to it.
+// The next group finishes a save whose writer was lost. All keep the last audited copy that they
+// agreed on, and can roll back to it. A state that fails its running checksum is never copied.
 class Saver {
  public:
   // Runs on the saver's thread. An error from it ends the group, so it should deal itself with a
@@ -65,22 +65,27 @@ class Saver {
   bool holds_unsaved_best() const;
   std::optional<int64_t> agreed_step() const;
 
-  // If there is no agreed copy yet, makes one from a replica that has just been synchronized.
+  // If there is no agreed copy yet, makes one from a replica that has just been synchronized and
+  // whose state is audited.
   absl::Status KeepFirstCopy(Replica& replica);
-  // Puts the agreed copy back, if there is one. Call it before Attach.
+  // Puts the agreed copy back. If there is none, or it has been damaged, the replica forgets its
+  // state. Call it before Attach.
   absl::Status RollBack(Replica& replica);
 
  private:
   struct Slot {
     Buffer memory;
     Snapshot snapshot;
+    StateChecksums checksums;
   };
 
-  explicit Saver(Write write) : write_(std::move(write)) {}
-  static absl::Status Fill(Slot& slot, Replica& replica, const SaveOrder& order);
+  Saver(const StateLayout& layout, Write write) : layout_(layout), write_(std::move(write)) {}
+  absl::Status Fill(Slot& slot, Replica& replica, const SaveOrder& order);
+  bool IsIntact(const Slot& slot) const;
   void Serve();
   absl::Status SaveWithPeers(Rendezvous& channel, Range writers, Slot* own);
 
+  const StateLayout& layout_;
   const Write write_;
   std::array<Slot, 2> slots_;  // The second may have no memory.
 

@@ -1,5 +1,7 @@
 #include "core/state/state_layout.h"
 
+#include <set>
+
 namespace lockstep {
 
 StateLayout::StateLayout(const Model& model, size_t bucket_bytes)
@@ -41,8 +43,14 @@ StateLayout::StateLayout(const Model& model, size_t bucket_bytes)
     buckets_.back().shape[0] += place(variable) / sizeof(float);
   }
   trained_bytes_ = weights_bytes_;
+  std::set<int> updated;
+  for (const StateUpdate& update : model.updates)
+    updated.insert(update.variables.begin(), update.variables.end());
+  for (const int variable : updated) {
+    if (!model.variables[variable].gradient) buffers_bytes_ += place(variable);
+  }
   for (int variable = 0; variable < count; ++variable) {
-    if (!model.variables[variable].gradient) place(variable);
+    if (!model.variables[variable].gradient && !updated.contains(variable)) place(variable);
   }
 }
 

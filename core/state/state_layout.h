@@ -16,10 +16,12 @@ namespace lockstep {
 inline constexpr int kStatePort = 0;
 inline constexpr int kBatchPort = 1;
 inline constexpr int kScalarsPort = 2;
-inline constexpr int kFirstBucketPort = 3;
+inline constexpr int kChecksumsPort = 3;
+inline constexpr int kFirstBucketPort = 4;
 
-// The state arena holds the weights: the trained variables, last layer first, then all the others.
-// Each kind of optimizer state follows. It repeats the trained part's layout, as gradients do.
+// The state arena holds the weights: the trained variables, last layer first, then the buffers
+// that state updates change, then the constants. Each kind of optimizer state follows. It repeats
+// the trained part's layout, as gradients do.
 //
 // A bucket is something that ranks add up with one collective. Bucket 0 holds the LossTotals and
 // the statistics of the state updates; the others are consecutive slices of the gradient, in the
@@ -36,6 +38,7 @@ class StateLayout {
   size_t bytes() const { return weights_bytes_ + optimizer_state_.size() * trained_bytes_; }
   size_t weights_bytes() const { return weights_bytes_; }
   size_t trained_bytes() const { return trained_bytes_; }
+  size_t buffers_bytes() const { return buffers_bytes_; }
   std::span<const TensorSpec> buckets() const { return buckets_; }
   // All that the buckets hold, in order. The LossTotals come first.
   std::span<const BucketTensor> tensors() const { return tensors_; }
@@ -67,6 +70,7 @@ class StateLayout {
   std::vector<BucketTensor> tensors_;
   size_t weights_bytes_ = 0;
   size_t trained_bytes_ = 0;
+  size_t buffers_bytes_ = 0;
 };
 
 BatchLayout BatchLayoutOf(const Model& model);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/collective/rendezvous.h"
+#include "core/state/running_checksum.h"
 
 namespace lockstep {
 
@@ -17,12 +18,14 @@ struct RunPosition {
   bool settled = true;         // The evaluation and the save that follow this step are done.
   std::optional<double> best;  // Of the metric that checkpoint.best names.
   int64_t skipped = 0;         // Steps that changed nothing, because they were not finite.
+  bool audited = true;         // No step has been made since the last audit, or the last load.
 };
 
 // A copy of the training state that a rank holds.
 struct StateVersion {
   RunPosition position;
   uint64_t hash = 0;
+  StateChecksums checksums;
 };
 
 struct StateVersions {

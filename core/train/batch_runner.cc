@@ -57,6 +57,11 @@ size_t BatchRunner::workspace_bytes() const {
   return bytes;
 }
 
+Program* BatchRunner::FindProgram(int64_t micro_batch_size) {
+  const auto found = programs_.find(micro_batch_size);
+  return found == programs_.end() ? nullptr : &found->second;
+}
+
 absl::Status BatchRunner::Prefetch(Range steps) {
   source_.steps = steps;
   loader_.reset();

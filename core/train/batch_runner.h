@@ -40,6 +40,8 @@ class BatchRunner {
   absl::StatusOr<BatchSums> Run(int64_t step, Region& state, const Buffer& workspace);
 
   Reducer& reducer() { return *reducer_; }
+  // Gives null if this rank has no micro-batch of that size.
+  Program* FindProgram(int64_t micro_batch_size);
 
  private:
   BatchRunner(const JobPlan& plan, Mode mode, const RankContext& rank, Stream& stream);

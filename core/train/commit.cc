@@ -1,9 +1,12 @@
 #include "core/train/commit.h"
 
+#include "core/graph/kernel.h"
 #include "core/model/model_spec.h"
 
 namespace lockstep {
 namespace {
+
+const TensorSpec kChecksumsSpec = {DType::kI32, {2}};
 
 // Neighbouring variables that one kernel can update: in one bucket, and all decayed or none.
 struct Segment {
@@ -30,10 +33,18 @@ std::vector<Segment> FindSegments(const Model& model, const StateLayout& layout,
   return segments;
 }
 
-// Adds a node whose outputs replace the inputs `updated`.
+// Adds a node whose outputs replace the inputs `updated`. If there is a `report`, the node has one
+// more output, which goes there.
 absl::Status AddInPlace(Graph& graph, const std::string& op, const Attrs& attrs,
-                        std::vector<ValueId> inputs, const std::vector<ValueId>& updated) {
-  LS_TRY_ASSIGN(const auto outputs, graph.AddNode(op, std::move(inputs), attrs));
+                        std::vector<ValueId> inputs, const std::vector<ValueId>& updated,
+                        std::optional<Location> report = std::nullopt) {
+  LS_TRY_ASSIGN(auto outputs, graph.AddNode(op, std::move(inputs), attrs));
+  if (report) {
+    if (graph.spec(outputs.back()) != kChecksumsSpec)
+      return Invalid("the op ", op, " must give its two checksums last, as int32");
+    graph.Store(outputs.back(), *report);
+    outputs.pop_back();
+  }
   if (graph.SpecsOf(outputs) != graph.SpecsOf(updated)) {
     return Invalid("the op ", op,
                    " updates tensors in place, so it must give one output for each, ",
@@ -43,6 +54,16 @@ absl::Status AddInPlace(Graph& graph, const std::string& op, const Attrs& attrs,
     graph.Store(outputs[i], *graph.value(updated[i]).binding);
   }
   return absl::OkStatus();
+}
+
+// An optimizer's checksums would not cover what a state update then writes to a trained variable.
+bool CanReportChecksums(const OptimizerDef& def, const Model& model, std::string_view device_kind) {
+  for (const StateUpdate& update : model.updates) {
+    for (const int variable : update.variables) {
+      if (model.variables[variable].gradient) return false;
+    }
+  }
+  return model.graph.registry().Find<KernelDef>(KernelName(def.checksumming_op, device_kind)).ok();
 }
 
 absl::Status AddStateUpdates(Graph& graph, const Model& model, const StateLayout& layout) {
@@ -61,7 +82,8 @@ absl::Status AddStateUpdates(Graph& graph, const Model& model, const StateLayout
 }  // namespace
 
 absl::StatusOr<CommitGraph> BuildCommitGraph(const Job& job, const Model& model,
-                                             const StateLayout& layout) {
+                                             const StateLayout& layout,
+                                             std::string_view device_kind) {
   const Registry& registry = model.graph.registry();
   const std::string& origin = job.optimizer.origin;
   LS_TRY_ASSIGN(const auto* def, At(origin, registry.Find<OptimizerDef>(job.optimizer.type)));
@@ -73,9 +95,11 @@ absl::StatusOr<CommitGraph> BuildCommitGraph(const Job& job, const Model& model,
   }
   LS_TRY(CheckAllMatch(job.no_decay, "no_decay", names));
 
-  CommitGraph commit = {Graph(registry), attrs.GetFloat("lr"), state};
+  CommitGraph commit = {Graph(registry), attrs.GetFloat("lr"), state,
+                        CanReportChecksums(*def, model, device_kind)};
   Graph& graph = commit.graph;
   const ValueId scalars = graph.Input({DType::kF64, {3}}, Location{kScalarsPort});
+  Location report = {kChecksumsPort};
   for (const Segment& segment : FindSegments(model, layout, job.no_decay)) {
     const TensorSpec flat = {DType::kF32, {static_cast<int64_t>(segment.bytes / sizeof(float))}};
     std::vector<ValueId> updated = {graph.Input(flat, layout.Weight(segment.first_variable))};
@@ -84,8 +108,15 @@ absl::StatusOr<CommitGraph> BuildCommitGraph(const Job& job, const Model& model,
       updated.push_back(graph.Input(flat, layout.OptimizerState(kind, segment.first_variable)));
       inputs.push_back(updated.back());
     }
-    LS_TRY(AddInPlace(graph, def->op, segment.decays ? attrs : attrs.With("weight_decay", 0.0),
-                      inputs, updated));
+    const Attrs own = segment.decays ? attrs : attrs.With("weight_decay", 0.0);
+    if (commit.reports_checksums) {
+      const size_t first = layout.Weight(segment.first_variable).offset / sizeof(float);
+      LS_TRY(AddInPlace(graph, def->checksumming_op, own.With("first", static_cast<int64_t>(first)),
+                        inputs, updated, report));
+      report.offset += kChecksumsSpec.bytes();
+    } else {
+      LS_TRY(AddInPlace(graph, def->op, own, inputs, updated));
+    }
   }
   LS_TRY(AddStateUpdates(graph, model, layout));
   return commit;

@@ -13,11 +13,14 @@ struct CommitGraph {
   Graph graph;  // Reads StepScalars at kScalarsPort; runs the optimizer and the state updates.
   double lr;    // Before the schedule.
   Strings state_names;
+  bool reports_checksums = false;  // At kChecksumsPort; see RunningChecksum::reports.
 };
 
-// `model` must train at least one variable.
+// `model` must train at least one variable. The graph reports checksums if `device_kind` has a
+// kernel for that.
 absl::StatusOr<CommitGraph> BuildCommitGraph(const Job& job, const Model& model,
-                                             const StateLayout& layout);
+                                             const StateLayout& layout,
+                                             std::string_view device_kind = "");
 
 }  // namespace lockstep
 

@@ -55,6 +55,7 @@ struct ChecksSpec {
   bool reduction = true;               // In each step.
   int64_t replicas_every_steps = 100;  // 0: only before saves.
   bool skips_nonfinite = false;
+  int64_t audit_every_steps = 100;  // And before saves. 0: never.
 };
 
 struct Job {

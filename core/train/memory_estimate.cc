@@ -20,7 +20,8 @@ size_t EstimateActivations(const JobPlan& plan) {
     if (const auto graph = plan.BuildGraph(evaluated, Mode::kEvaluation, plan.ranks()); graph.ok())
       workspace = std::max(workspace, PlanMemory(*graph).workspace_bytes);
   }
-  return workspace + 2 * BatchLoader::kSlots * BatchLayoutOf(plan.model()).Bytes(samples);
+  // Each slot is on the host and on the device, and an audit has one of its own.
+  return workspace + 2 * (BatchLoader::kSlots + 1) * BatchLayoutOf(plan.model()).Bytes(samples);
 }
 
 }  // namespace

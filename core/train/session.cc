@@ -40,7 +40,11 @@ absl::StatusOr<Session::Outcome> Session::Run(const RankContext& rank, SessionOb
                                               bool only_saves) {
   LS_TRY(replica_->Synchronize(rank, [&] { return store_.Load(rank.rendezvous); }));
   observer.OnSynchronized();
-  if (only_saves) return SaveAndEnd(Outcome::kStop, observer);
+  has_audits_ = HasAudits(plan_, rank);
+  if (only_saves) {
+    if (has_audits_ && !position().audited) LS_TRY(AuditWithoutTraining(rank));
+    return SaveAndEnd(Outcome::kStop, observer);
+  }
   const auto tap = [&](Stream& stream, Region& gradient) {
     return observer.OnGradient(stream, gradient);
   };
@@ -53,9 +57,10 @@ absl::StatusOr<Session::Outcome> Session::Run(const RankContext& rank, SessionOb
 }
 
 absl::Status Session::SaveAlone(bool has_finding) {
-  if (FaultKindOf(saver_->Wait()) == fault::kReplicaMismatch || has_finding) {
-    if (!saver_->agreed_step()) return absl::DataLossError("no state has passed the checks");
+  if (FaultKindOf(saver_->Wait()) == fault::kReplicaMismatch || has_finding ||
+      IsDamage(replica_->Verify())) {
     LS_TRY(saver_->RollBack(*replica_));
+    if (!replica_->position_if_any()) return absl::DataLossError("no state has passed the checks");
   }
   saver_->Attach(std::make_shared<LoneRendezvous>());
   if (position().steps > plan_.job().start.steps)
@@ -71,13 +76,15 @@ absl::StatusOr<Session::Outcome> Session::Train(Trainer& trainer, Rendezvous& re
   while (true) {
     LS_TRY(saver_->status());
     LS_TRY(observer.OnBallot(sum));
-    if (sum.stop > 0) return SaveAndEnd(Outcome::kStop, observer);
+    if (sum.stop > 0) return AuditSaveAndEnd(trainer, Outcome::kStop, observer);
     if (sum.best_unsaved > 0) LS_TRY(ForgetUnsavedBest(rendezvous));
     if (!position().settled) LS_TRY(Settle(trainer, sum, observer));
-    if (position().steps == plan_.total_steps()) return SaveAndEnd(Outcome::kFinish, observer);
+    if (position().steps == plan_.total_steps())
+      return AuditSaveAndEnd(trainer, Outcome::kFinish, observer);
     // A departure is worth a save, since the other ranks may be about to get the same signal.
     if (sum.depart > 0)
-      return SaveAndEnd(own.depart > 0 ? Outcome::kDepart : Outcome::kRegroup, observer);
+      return AuditSaveAndEnd(trainer, own.depart > 0 ? Outcome::kDepart : Outcome::kRegroup,
+                             observer);
     if (sum.regroup > 0) return Outcome::kRegroup;
 
     const int64_t step = position().steps + 1;
@@ -95,9 +102,10 @@ absl::StatusOr<Session::Outcome> Session::Train(Trainer& trainer, Rendezvous& re
 absl::StatusOr<Votes> Session::VoteAfter(int64_t step, SessionObserver& observer) {
   LS_TRY_ASSIGN(Votes votes, observer.Vote());
   const Job& job = plan_.job();
-  const int64_t period = plan_.max_ranks() > 1 ? job.checks.replicas_every_steps : 0;
+  const auto is_due = [&](int64_t period) { return period > 0 && step % period == 0; };
   votes.save = absl::FromChrono(Clock::now() - last_checkpoint_) >= job.checkpoint.every;
-  votes.compare_replicas = comparison_is_owed_ || (period > 0 && step % period == 0);
+  votes.compare_replicas = comparison_is_owed_ || is_due(job.checks.replicas_every_steps);
+  votes.audit = has_audits_ && (audit_is_owed_ || is_due(job.checks.audit_every_steps));
   votes.still_saving = saver_->is_busy();
   votes.best_unsaved = store_.TakeUnsavedBest();
   return votes;
@@ -145,13 +153,32 @@ absl::Status Session::Settle(Trainer& trainer, const Votes& votes, SessionObserv
   const bool is_last = next.steps == plan_.total_steps();  // The final save follows.
   const bool is_due = rules.every_steps && next.steps % *rules.every_steps == 0;
   order.checkpoint = (is_due || votes.save > 0) && !is_last;
-  // A comparison of the replicas alone is not worth waiting for a slow disk.
+  // A snapshot that only serves the checks is not worth waiting for a slow disk.
   comparison_is_owed_ = votes.compare_replicas > 0 && !is_last;
-  if (order.best || order.checkpoint || (comparison_is_owed_ && votes.still_saving == 0)) {
+  audit_is_owed_ = votes.audit > 0 && !is_last;
+  const bool has_files = order.best || order.checkpoint;
+  if (has_files || ((comparison_is_owed_ || audit_is_owed_) && votes.still_saving == 0)) {
+    if (has_files || audit_is_owed_ || !has_audits_) LS_TRY(Audit(trainer));
+    next.audited = position().audited;
     LS_TRY(Save(order, observer));
   }
   position() = next;
   return absl::OkStatus();
+}
+
+absl::Status Session::Audit(Trainer& trainer) {
+  if (!position().audited) LS_TRY(trainer.Audit());
+  position().audited = true;
+  audit_is_owed_ = false;
+  return absl::OkStatus();
+}
+
+// The job may be stopping for lack of memory. If a rank has none for an audit, all go without.
+absl::Status Session::AuditWithoutTraining(const RankContext& rank) {
+  const auto trainer = Trainer::Create(plan_, *replica_, rank, {.only_audits = true});
+  if (!absl::IsResourceExhausted(trainer.status())) LS_TRY(trainer.status());
+  LS_TRY_ASSIGN(const Votes sum, Ballot(rank.communicator).Hold({.audit = trainer.ok()}));
+  return sum.audit == rank.communicator.size() ? Audit(**trainer) : absl::OkStatus();
 }
 
 absl::Status Session::Save(const SaveOrder& order, SessionObserver& observer) {
@@ -160,6 +187,12 @@ absl::Status Session::Save(const SaveOrder& order, SessionObserver& observer) {
   comparison_is_owed_ = false;
   if (order.checkpoint) last_checkpoint_ = Clock::now();
   return absl::OkStatus();
+}
+
+absl::StatusOr<Session::Outcome> Session::AuditSaveAndEnd(Trainer& trainer, Outcome outcome,
+                                                          SessionObserver& observer) {
+  LS_TRY(Audit(trainer));
+  return SaveAndEnd(outcome, observer);
 }
 
 absl::StatusOr<Session::Outcome> Session::SaveAndEnd(Outcome outcome, SessionObserver& observer) {

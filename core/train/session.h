@@ -87,7 +87,8 @@ class Session {
                               bool only_saves = false);
 
   // Saves a checkpoint with no group, for a rank that holds a state and is about to exit. Its last
-  // group must have ended. With `has_finding`, it saves the last copy that the ranks agreed on.
+  // group must have ended. With `has_finding`, or if the state fails its running checksum, it saves
+  // the last copy that the ranks agreed on.
   absl::Status SaveAlone(bool has_finding);
 
   Replica& replica() { return *replica_; }
@@ -104,16 +105,22 @@ class Session {
   absl::Status CountSkips(const StepReport& report);
   absl::Status ForgetUnsavedBest(Rendezvous& rendezvous);
   absl::Status Settle(Trainer& trainer, const Votes& votes, SessionObserver& observer);
+  absl::Status AuditWithoutTraining(const RankContext& rank);
+  absl::Status Audit(Trainer& trainer);
   absl::Status Save(const SaveOrder& order, SessionObserver& observer);
   absl::StatusOr<Outcome> SaveAndEnd(Outcome outcome, SessionObserver& observer);
+  absl::StatusOr<Outcome> AuditSaveAndEnd(Trainer& trainer, Outcome outcome,
+                                          SessionObserver& observer);
   RunPosition& position() { return replica_->position(); }
 
   const JobPlan& plan_;
   StateStore& store_;
   std::unique_ptr<Replica> replica_;
   std::unique_ptr<Saver> saver_;
-  bool comparison_is_owed_ =
-      false;  // The replicas were due to be compared while a save was under way.
+  // Each was due while a save was under way.
+  bool comparison_is_owed_ = false;
+  bool audit_is_owed_ = false;
+  bool has_audits_ = false;  // In the present group.
   int skips_in_a_row_ = 0;
   Clock::time_point last_checkpoint_ = Clock::now();
 };

@@ -10,16 +10,18 @@
 namespace lockstep {
 namespace {
 
-absl::Status CheckSamePlatform(const RankContext& rank) {
+// Gives whether all ranks have the same platform. In reproducible mode they must.
+absl::StatusOr<bool> ComparePlatforms(const RankContext& rank, bool reproducible) {
   LS_TRY_ASSIGN(const auto platforms,
                 rank.rendezvous.Exchange("platform", DescribePlatform(rank.device), kSetupTimeout));
   for (size_t other = 1; other < platforms.size(); ++other) {
     if (platforms[other] == platforms.front()) continue;
+    if (!reproducible) return false;
     return absl::FailedPreconditionError(absl::StrCat(
         "train.reproducible needs all ranks alike, but rank 0 has ", platforms.front(),
         " and rank ", other, " has ", platforms[other], "; use one kind, or turn it off"));
   }
-  return absl::OkStatus();
+  return true;
 }
 
 }  // namespace
@@ -27,10 +29,15 @@ absl::Status CheckSamePlatform(const RankContext& rank) {
 absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const JobPlan& plan, Replica& replica,
                                                          const RankContext& rank,
                                                          const TrainerOptions& options) {
-  if (plan.job().train.reproducible) LS_TRY(CheckSamePlatform(rank));
+  LS_TRY_ASSIGN(const bool are_alike, ComparePlatforms(rank, plan.job().train.reproducible));
   std::unique_ptr<Trainer> trainer(new Trainer(plan, replica, rank));
-  if (plan.mode() == Mode::kTraining) LS_TRY(trainer->PrepareTraining(options));
-  if (plan.data(Mode::kEvaluation) != nullptr) {
+  if (plan.mode() == Mode::kTraining && !options.only_audits)
+    LS_TRY(trainer->PrepareTraining(options));
+  if (plan.mode() == Mode::kTraining && HasAudits(plan, rank)) {
+    LS_TRY_ASSIGN(trainer->auditor_,
+                  Auditor::Create(plan, replica, rank, are_alike, trainer->training_.get()));
+  }
+  if (plan.data(Mode::kEvaluation) != nullptr && !options.only_audits) {
     LS_TRY_ASSIGN(trainer->evaluation_, BatchRunner::Create(plan, Mode::kEvaluation, rank,
                                                             replica.stream(), /*overlaps=*/false));
   }
@@ -48,13 +55,17 @@ absl::Status Trainer::PrepareTraining(const TrainerOptions& options) {
   LS_TRY_ASSIGN(training_,
                 BatchRunner::Create(plan_, Mode::kTraining, rank_, stream_, overlaps, options.tap));
   LS_TRY(training_->Prefetch({replica_.position().steps + 1, plan_.total_steps() + 1}));
-  LS_TRY_ASSIGN(commit_, Program::Compile(plan_.commit().graph, device, rank_.timeline));
+  LS_TRY_ASSIGN(const CommitGraph commit,
+                BuildCommitGraph(plan_.job(), plan_.model(), plan_.layout(), device.info().kind));
+  LS_TRY_ASSIGN(commit_, Program::Compile(commit.graph, device, rank_.timeline));
+  commit_reports_checksums_ = commit.reports_checksums;
   LS_TRY_ASSIGN(pinned_scalars_, Region::Pinned(device, sizeof(StepScalars)));
   LS_TRY_ASSIGN(scalars_, Region::OnDevice(device, sizeof(StepScalars)));
 
   commit_ports_.resize(kFirstBucketPort);
   commit_ports_[kStatePort] = &state();
   commit_ports_[kScalarsPort] = &scalars_;
+  commit_ports_[kChecksumsPort] = &replica_.checksum().reports();
   Reducer& reducer = training_->reducer();
   for (int bucket = 0; bucket < reducer.num_buckets(); ++bucket) {
     commit_ports_.push_back(&reducer.sum(bucket));
@@ -67,6 +78,7 @@ absl::Status Trainer::AllocateWorkspace() {
   for (const BatchRunner* runner : {training_.get(), evaluation_.get()}) {
     if (runner != nullptr) bytes = std::max(bytes, runner->workspace_bytes());
   }
+  if (auditor_) bytes = std::max(bytes, auditor_->workspace_bytes());
   LS_TRY_ASSIGN(workspace_, rank_.device.Allocate(bytes));
   return absl::OkStatus();
 }
@@ -76,6 +88,7 @@ absl::StatusOr<StepReport> Trainer::Step(Votes* votes) {
   CHECK(training_ != nullptr && position.steps < plan_.total_steps());
   const int64_t step = position.steps + 1;
   LS_TRY_ASSIGN(const BatchSums sums, training_->Run(step, state(), workspace_));
+  LS_TRY(replica_.Judge());  // Of the previous commit, which the device has finished by now.
   const LossTotals& totals = sums.totals;
   const Job& job = plan_.job();
   StepReport report = {.step = step,
@@ -102,7 +115,7 @@ absl::StatusOr<StepReport> Trainer::Step(Votes* votes) {
     LS_TRY(Commit({report.lr, scale, static_cast<double>(step - position.skipped)}));
   }
   position.steps = step;
-  position.settled = false;
+  position.settled = position.audited = false;
   return report;
 }
 
@@ -122,8 +135,9 @@ absl::Status Trainer::Confirm(const SumVerdict& verdict, Votes& votes, std::stri
 }
 
 absl::Status Trainer::ExplainNonFinite(const SumVerdict& verdict, std::string_view advice) {
-  // A damaged replica would explain values that are not finite, so that is ruled out first.
+  // Faulty hardware would explain values that are not finite, so that is ruled out first.
   LS_TRY(replica_.CompareWithPeers(rank_.rendezvous).status());
+  if (!replica_.position().audited) LS_TRY(Audit());
   const auto exchange = [&](const std::string* tensor) {
     return rank_.rendezvous.Exchange("not finite", tensor != nullptr ? *tensor : "", kSetupTimeout);
   };
@@ -145,13 +159,18 @@ absl::Status Trainer::Commit(const StepScalars& scalars) {
   LS_TRY(pinned_scalars_.AwaitIdle());
   *pinned_scalars_.buffer().as<StepScalars>() = scalars;
   LS_TRY(Copy(stream_, scalars_, pinned_scalars_, sizeof(scalars)));
-  return commit_.Run(stream_, workspace_, commit_ports_);
+  return replica_.checksum().Follow(state(), commit_reports_checksums_, [&] {
+    return commit_.Run(stream_, workspace_, commit_ports_);
+  });
 }
+
+absl::Status Trainer::Audit() { return auditor_ ? auditor_->Run(workspace_) : absl::OkStatus(); }
 
 absl::StatusOr<EvalReport> Trainer::Evaluate() {
   CHECK(evaluation_ != nullptr);
   LS_TRY(evaluation_->Prefetch({1, 2}));
   LS_TRY_ASSIGN(const BatchSums sums, evaluation_->Run(1, state(), workspace_));
+  LS_TRY(replica_.Verify());
   Votes none;
   LS_TRY(Confirm(sums.verdict, none,
                  " in evaluation; the weights or the evaluation inputs are too large"));

@@ -9,7 +9,7 @@
 
 #include "core/reduce/ballot.h"
 #include "core/state/replica.h"
-#include "core/train/batch_runner.h"
+#include "core/train/auditor.h"
 #include "core/train/evaluation.h"
 
 namespace lockstep {
@@ -29,6 +29,7 @@ struct TrainerOptions {
   // compute apart from the host's cores, if there are peers.
   std::optional<bool> overlaps;
   GradientTap tap;
+  bool only_audits = false;  // For a group that neither steps nor evaluates.
 };
 
 // Works on a replica within one group. Every call is collective, and gives the same answer on every
@@ -48,6 +49,9 @@ class Trainer {
   absl::StatusOr<StepReport> Step(Votes* votes = nullptr);
 
   absl::StatusOr<EvalReport> Evaluate();
+
+  // See Auditor. It does nothing on a lone rank, or if the job has no audits.
+  absl::Status Audit();
 
   // For votes between steps.
   Ballot& ballot() { return ballot_; }
@@ -76,7 +80,10 @@ class Trainer {
   std::unique_ptr<BatchRunner> training_;
   std::unique_ptr<BatchRunner> evaluation_;
 
+  std::unique_ptr<Auditor> auditor_;
+
   Program commit_;
+  bool commit_reports_checksums_ = false;
   Region pinned_scalars_;
   Region scalars_;
   std::vector<Region*> commit_ports_;

@@ -98,7 +98,7 @@ absl::Status ReadChecks(const Section& root, JobFile& file) {
   LS_TRY_ASSIGN(const Attrs attrs, checks.Read(ChecksKeys()));
   file.job.checks = {attrs.GetBool("links"), attrs.GetBool("reduction"),
                      attrs.GetInt("replicas_every_steps"),
-                     attrs.GetString("on_nonfinite") == "skip"};
+                     attrs.GetString("on_nonfinite") == "skip", attrs.GetInt("audit_every_steps")};
   file.stall_timeout = absl::Seconds(attrs.GetFloat("stall_timeout"));
   return absl::OkStatus();
 }

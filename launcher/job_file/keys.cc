@@ -250,6 +250,8 @@ Keys ChecksKeys() {
            {Flag("reduction", defaults.reduction), "Checks every sum over the ranks."},
            {{"replicas_every_steps", kInt, defaults.replicas_every_steps, kSizeOrZero},
             "How often the ranks' states are compared. 0: only before saves."},
+           {{"audit_every_steps", kInt, defaults.audit_every_steps, kSizeOrZero},
+            "How often, and before each save, the ranks check each other's computing. 0: never."},
            {Choice("on_nonfinite", {"stop", "skip"}),
             "What to do about a step whose loss or gradient is not finite."},
            {{"stall_timeout", kSeconds, absl::ToDoubleSeconds(JobFile().stall_timeout), {0.5, 1e7}},

@@ -29,8 +29,11 @@ std::map<std::string, Params> ParamsByName(int ranks) {
            {Required("rank", kInt, rank),
             Required("step", kInt, kSize),
             {"bit", kInt, 22, bit},
+            Optional("at", kInt, kSizeOrZero),
             Optional("for", kInt, kSize)}},
           {"nan-gradient", {Required("rank", kInt, rank), Required("step", kInt, kSize)}},
+          {"wrong-compute",
+           {Required("rank", kInt, rank), Optional("step", kInt, kSize), {"bit", kInt, 19, bit}}},
           {"slow",
            {Required("rank", kInt, rank), Required("ms", kInt, kSize),
             Optional("step", kInt, kSize), Optional("for", kInt, kSize)}}};
@@ -60,9 +63,10 @@ absl::StatusOr<Drill> Parse(const std::string& text, int ranks) {
   }
   LS_TRY_ASSIGN(const Attrs attrs, ParseSettings(known.at(name), parts.second));
   const auto number = [&](const char* key) { return attrs.Has(key) ? attrs.GetInt(key) : 0; };
-  Drill drill = {.kind = name == "slow"          ? Drill::Kind::kSlow
-                         : name == "flip-weight" ? Drill::Kind::kFlipWeight
-                                                 : Drill::Kind::kNanGradient,
+  Drill drill = {.kind = name == "slow"            ? Drill::Kind::kSlow
+                         : name == "flip-weight"   ? Drill::Kind::kFlipWeight
+                         : name == "wrong-compute" ? Drill::Kind::kWrongCompute
+                                                   : Drill::Kind::kNanGradient,
                  .text = text,
                  .rank = static_cast<int>(number("rank")),
                  .step = number("step"),

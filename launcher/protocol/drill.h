@@ -12,7 +12,7 @@
 namespace lockstep {
 
 struct Drill {
-  enum class Kind { kLink, kFlipWeight, kNanGradient, kSlow };
+  enum class Kind { kLink, kFlipWeight, kNanGradient, kSlow, kWrongCompute };
 
   Kind kind;
   std::string text;  // The flag's value, as the user wrote it.

@@ -468,16 +468,24 @@ pb::Findings ToProto(const Findings& from) {
   if (from.agreed_step) to.set_agreed_step(*from.agreed_step);
   to.set_unsaved_best(from.unsaved_best);
   if (from.progress) to.set_progress(*from.progress);
+  to.set_is_damage(from.is_damage);
+  to.set_is_incurable(from.is_incurable);
+  to.set_damage_roll_backs_step(from.damage_roll_backs.step);
+  to.set_damage_roll_backs_count(from.damage_roll_backs.count);
   return to;
 }
 
 Findings FromProto(const pb::Findings& from) {
-  Findings to = {.finding = FromProto(from.finding()),
-                 .finding_step = from.finding_step(),
-                 .rung = from.rung(),
-                 .last_link_fault = {from.last_link_fault_rung(), from.last_link_fault_step()},
-                 .last_roll_back = from.last_roll_back(),
-                 .unsaved_best = from.unsaved_best()};
+  Findings to = {
+      .finding = FromProto(from.finding()),
+      .finding_step = from.finding_step(),
+      .rung = from.rung(),
+      .last_link_fault = {from.last_link_fault_rung(), from.last_link_fault_step()},
+      .last_roll_back = from.last_roll_back(),
+      .unsaved_best = from.unsaved_best(),
+      .is_damage = from.is_damage(),
+      .is_incurable = from.is_incurable(),
+      .damage_roll_backs = {from.damage_roll_backs_step(), from.damage_roll_backs_count()}};
   if (from.has_agreed_step()) to.agreed_step = from.agreed_step();
   if (from.has_progress()) to.progress = from.progress();
   return to;

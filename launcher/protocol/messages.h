@@ -156,6 +156,14 @@ struct Findings {
     auto operator<=>(const LinkFailure&) const = default;
   };
 
+  // How often the ranks have gone back to one step. Later tallies compare as greater.
+  struct RollBacks {
+    int64_t step = -1;
+    int64_t count = 0;
+
+    auto operator<=>(const RollBacks&) const = default;
+  };
+
   absl::Status finding;  // The fault that ended this rank's last group, if any did.
   int64_t finding_step = 0;
   int64_t rung = 0;  // An index into the job's communicators.
@@ -164,6 +172,9 @@ struct Findings {
   std::optional<int64_t> agreed_step;  // The step of the snapshot that this rank can roll back to.
   bool unsaved_best = false;
   std::optional<int64_t> progress;  // Greater for a state that is further. Empty without a state.
+  bool is_damage = false;           // The finding is that of the rank's own running checksum.
+  bool is_incurable = false;        // The job must stop once it has rolled back.
+  RollBacks damage_roll_backs;
 };
 
 // What one rank of `lockstep bench` has measured at one size, in seconds for each iteration.

@@ -20,7 +20,11 @@ class EvalTask : public ModelTask {
 
  private:
   absl::Status BeginGroup(const Group& group, Range) override {
-    return repairs_.Agree(*group.rendezvous, {}).status();
+    const auto load_again = [&] {
+      replica_->Forget();
+      return absl::OkStatus();
+    };
+    return repairs_.Agree(*group.rendezvous, {}, load_again).status();
   }
 
   absl::StatusOr<Next> Work(const RankContext& rank, bool must_stop) override {

@@ -4,21 +4,49 @@
 #include <bit>
 #include <limits>
 
+#include "core/graph/kernel.h"
 #include "launcher/system/log.h"
 
 namespace lockstep {
 namespace {
 
+// Applies `change` to each of `count` words of device memory, once the stream's work is done.
 template <typename Change>
-absl::Status ChangeFirstWord(Stream& stream, Region& region, Change change) {
-  uint32_t word = 0;
-  LS_TRY(region.AwaitIdle());
-  LS_TRY(stream.Copy(&word, region.data(), sizeof(word)));
+absl::Status ChangeWords(Stream& stream, void* address, size_t count, Change change) {
+  std::vector<uint32_t> words(count);
+  const size_t bytes = std::span(words).size_bytes();
+  LS_TRY(stream.Copy(words.data(), address, bytes));
   LS_TRY(stream.Synchronize());
-  word = change(word);
-  LS_TRY(stream.Copy(region.data(), &word, sizeof(word)));
+  std::ranges::transform(words, words.begin(), change);
+  LS_TRY(stream.Copy(address, words.data(), bytes));
   return stream.Synchronize();
 }
+
+template <typename Change>
+absl::Status ChangeWord(Stream& stream, Region& region, size_t at, Change change) {
+  LS_TRY(region.AwaitIdle());
+  const size_t index = at % (region.size() / sizeof(uint32_t));
+  return ChangeWords(stream, region.buffer().as<uint32_t>() + index, 1, change);
+}
+
+// Runs a kernel, and then shows its first output to a tap.
+class TappedKernel : public Kernel {
+ public:
+  using Tap = std::function<absl::Status(Stream&, void* output)>;
+
+  TappedKernel(std::unique_ptr<Kernel> inner, Tap tap)
+      : inner_(std::move(inner)), tap_(std::move(tap)) {}
+
+  size_t scratch_bytes() const override { return inner_->scratch_bytes(); }
+  absl::Status Run(const KernelArgs& args) override {
+    LS_TRY(inner_->Run(args));
+    return tap_(args.stream, args.outputs[0]);
+  }
+
+ private:
+  std::unique_ptr<Kernel> inner_;
+  Tap tap_;
+};
 
 }  // namespace
 
@@ -33,6 +61,7 @@ FaultInjector::FaultInjector(const std::vector<Drill>& drills, const std::string
 LinkTap* FaultInjector::TapFor(const std::string& communicator, int rank) {
   communicator_ = communicator;
   rank_ = rank;
+  first_rank_ = first_rank_.value_or(rank);
   bool is_concerned = false;
   for (Armed& armed : drills_) {
     // A passing fault is over by the time that the ranks connect again.
@@ -42,7 +71,39 @@ LinkTap* FaultInjector::TapFor(const std::string& communicator, int rank) {
   return is_concerned ? this : nullptr;
 }
 
-absl::Status FaultInjector::BeforeStep(int64_t step, Stream& stream, Region* weights) {
+void FaultInjector::TapProducts(Registry& registry, const std::string& device_kind) {
+  const auto kind_of = [](const Armed& armed) { return armed.drill.kind; };
+  if (std::ranges::count(drills_, Drill::Kind::kWrongCompute, kind_of) == 0) return;
+  for (const std::string& name : registry.Names<KernelDef>()) {
+    const auto op = registry.Find<OpDef>(name.substr(0, name.find_first_of("+/")));
+    if (!name.ends_with(KernelName("", device_kind)) || !op.ok() || !(*op)->flops) continue;
+    KernelDef def = **registry.Find<KernelDef>(name);
+    def.prepare = [this, prepare = def.prepare](const KernelSetup& setup) -> KernelOrError {
+      LS_TRY_ASSIGN(auto inner, prepare(setup));
+      if (setup.outputs[0].dtype != DType::kF32) return inner;
+      return std::make_unique<TappedKernel>(
+          std::move(inner),
+          [this, count = setup.outputs[0].elements()](Stream& stream, void* values) {
+            return OnProduct(stream, values, count);
+          });
+    };
+    registry.Replace(name, std::move(def));
+  }
+}
+
+absl::Status FaultInjector::OnProduct(Stream& stream, void* values, int64_t count) {
+  for (Armed& armed : drills_) {
+    const Drill& drill = armed.drill;
+    if (drill.kind != Drill::Kind::kWrongCompute || !armed.is_on || drill.rank != first_rank_)
+      continue;
+    Fire(armed);
+    LS_TRY(ChangeWords(stream, values, count,
+                       [&](uint32_t word) { return word == 0 ? 0 : word ^ 1U << drill.bit; }));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status FaultInjector::BeforeStep(int64_t step, Stream& stream, Region* state) {
   for (Armed& armed : drills_) {
     const Drill& drill = armed.drill;
     const bool is_once =
@@ -55,10 +116,10 @@ absl::Status FaultInjector::BeforeStep(int64_t step, Stream& stream, Region* wei
     if (drill.kind == Drill::Kind::kSlow) {
       Fire(armed);
       absl::SleepFor(absl::Milliseconds(drill.milliseconds));
-    } else if (drill.kind == Drill::Kind::kFlipWeight && weights != nullptr) {
+    } else if (drill.kind == Drill::Kind::kFlipWeight && state != nullptr) {
       Fire(armed);
-      LS_TRY(
-          ChangeFirstWord(stream, *weights, [&](uint32_t word) { return word ^ 1U << drill.bit; }));
+      LS_TRY(ChangeWord(stream, *state, drill.at.value_or(0),
+                        [&](uint32_t word) { return word ^ 1U << drill.bit; }));
     }
   }
   return absl::OkStatus();
@@ -69,7 +130,7 @@ absl::Status FaultInjector::OnGradient(Stream& stream, Region& gradient) {
     if (armed.drill.kind != Drill::Kind::kNanGradient || !armed.is_on || armed.drill.rank != rank_)
       continue;
     Fire(armed);
-    LS_TRY(ChangeFirstWord(stream, gradient, [](uint32_t) {
+    LS_TRY(ChangeWord(stream, gradient, 0, [](uint32_t) {
       return std::bit_cast<uint32_t>(std::numeric_limits<float>::quiet_NaN());
     }));
   }

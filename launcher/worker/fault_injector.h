@@ -3,11 +3,13 @@
 
 #include <atomic>
 #include <deque>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "core/collective/link_tap.h"
 #include "core/device/region.h"
+#include "core/plugin/registry.h"
 #include "launcher/protocol/drill.h"
 
 namespace lockstep {
@@ -22,8 +24,12 @@ class FaultInjector : private LinkTap {
   // it.
   LinkTap* TapFor(const std::string& communicator, int rank);
 
-  // Call it before each attempt at a step. `weights` may be null.
-  absl::Status BeforeStep(int64_t step, Stream& stream, Region* weights);
+  // If a drill needs it, replaces the kernels of the ops that have products with ones that it can
+  // spoil. The injector must outlive the registry's use.
+  void TapProducts(Registry& registry, const std::string& device_kind);
+
+  // Call it before each attempt at a step. `state` may be null.
+  absl::Status BeforeStep(int64_t step, Stream& stream, Region* state);
   absl::Status OnGradient(Stream& stream, Region& gradient);
 
  private:
@@ -39,11 +45,13 @@ class FaultInjector : private LinkTap {
   bool Taps(int from) const override;
   void Deliver(int from, const char* source, char* target, size_t bytes) override;
   bool Breaks(const Armed& armed, int from) const;
+  absl::Status OnProduct(Stream& stream, void* values, int64_t count);
   static void Fire(Armed& armed);
 
   std::deque<Armed> drills_;
   std::string communicator_;
   int rank_ = 0;
+  std::optional<int> first_rank_;  // A faulty device stays faulty when the ranks are renumbered.
 };
 
 }  // namespace lockstep

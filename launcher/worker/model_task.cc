@@ -21,9 +21,10 @@ absl::StatusOr<WorkerTask::Next> ModelTask::RunIn(const Group& group, Range writ
 }
 
 absl::StatusOr<WorkerTask::Next> ModelTask::ConnectAndWork(const Group& group, Range writers) {
-  const bool must_stop = group.assignment.must_stop;
   if (group.assignment.generation > 1) parts_.activity.Enter(Activity::Phase::kRecovery);
   LS_TRY(BeginGroup(group, writers));
+  if (repairs_.is_device_faulty()) return Next::kDepart;
+  const bool must_stop = group.assignment.must_stop || !repairs_.incurable().ok();
   LS_TRY_ASSIGN(auto connected,
                 repairs_.Connect(*group.rendezvous, parts_.device, parts_.fault_injector,
                                  parts_.activity.step(), must_stop));
@@ -31,6 +32,7 @@ absl::StatusOr<WorkerTask::Next> ModelTask::ConnectAndWork(const Group& group, R
       Trace(std::move(connected), parts_.activity.trace(), timeline());
   absl::StatusOr<Next> next =
       Work({parts_.device, *communicator, *group.rendezvous, timeline()}, must_stop);
+  if (next.ok()) LS_TRY(repairs_.incurable());
   if (!Repairs::CanTry(next.status())) return next;
   repairs_.Note(next.status(), parts_.activity.step());
   return AsFault(FaultKindOf(next.status()), absl::AbortedError(next.status().message()));

@@ -14,37 +14,59 @@ namespace {
 // A link that fails twice within this many steps is given up.
 constexpr int64_t kProbationSteps = 100;
 
-// Wrong weights matter most, and a checksum names a link where a wrong sum cannot.
-int Severity(const absl::Status& finding) {
+// A rank's memory that is damaged this often between two snapshots ends the job.
+constexpr int64_t kMostDamages = 3;
+
+// Each kind can cause findings of the kinds below it. A checksum names a link where a wrong sum
+// cannot. From kReplicasDiffer up, the state is spoiled.
+enum class Severity { kNone, kWrongSum, kBadLink, kReplicasDiffer, kDamage, kBadCompute };
+
+Severity SeverityOf(const absl::Status& finding, bool is_damage) {
   const std::string kind = FaultKindOf(finding);
-  return kind == fault::kReplicaMismatch ? 3
-         : kind == fault::kBadLink       ? 2
-         : kind == fault::kBadReduction  ? 1
-                                         : 0;
+  return kind == fault::kBadCompute        ? Severity::kBadCompute
+         : is_damage                       ? Severity::kDamage
+         : kind == fault::kReplicaMismatch ? Severity::kReplicasDiffer
+         : kind == fault::kBadLink         ? Severity::kBadLink
+         : kind == fault::kBadReduction    ? Severity::kWrongSum
+                                           : Severity::kNone;
+}
+Severity SeverityOf(const absl::Status& finding) { return SeverityOf(finding, IsDamage(finding)); }
+Severity SeverityOf(const Findings& findings) {
+  return SeverityOf(findings.finding, findings.is_damage);
 }
 
 }  // namespace
 
-bool Repairs::CanTry(const absl::Status& error) { return Severity(error) > 0; }
+bool Repairs::CanTry(const absl::Status& error) { return SeverityOf(error) > Severity::kNone; }
 
 void Repairs::Note(const absl::Status& finding, int64_t step) {
-  if (Severity(finding) <= Severity(finding_)) return;
+  if (is_incurable_ || SeverityOf(finding) <= SeverityOf(finding_)) return;
   finding_ = finding;
   finding_step_ = step;
+  if (SeverityOf(finding) != Severity::kBadCompute) return;
+  const std::vector<int> suspects = FaultRanksOf(finding);
+  is_incurable_ = std::ssize(suspects) == size_;
+  is_device_faulty_ = !is_incurable_ && std::ranges::count(suspects, rank_) > 0;
 }
 
-absl::StatusOr<Repairs::Agreement> Repairs::Agree(Rendezvous& rendezvous, const Holdings& own) {
+absl::StatusOr<Repairs::Agreement> Repairs::Agree(Rendezvous& rendezvous, const Holdings& own,
+                                                  absl::FunctionRef<absl::Status()> roll_back) {
+  rank_ = rendezvous.rank();
+  size_ = rendezvous.size();
   Findings mine = {.finding = finding_,
                    .finding_step = finding_step_,
                    .rung = ladder_.rung(),
                    .last_link_fault = last_link_fault_,
                    .last_roll_back = last_roll_back_,
                    .agreed_step = own.agreed_step,
-                   .unsaved_best = own.unsaved_best};
+                   .unsaved_best = own.unsaved_best,
+                   .is_damage = IsDamage(finding_),
+                   .is_incurable = is_incurable_,
+                   .damage_roll_backs = damage_roll_backs_};
   if (own.position) mine.progress = 2 * own.position->steps + (own.position->settled ? 1 : 0);
   LS_TRY_ASSIGN(const auto messages,
                 rendezvous.Exchange("findings", EncodeMessage(mine), kSetupTimeout));
-  absl::Status finding;
+  Findings gravest;
   int64_t step = 0;
   int64_t agreed_step = -1;
   bool unsaved_best = false;
@@ -52,30 +74,40 @@ absl::StatusOr<Repairs::Agreement> Repairs::Agree(Rendezvous& rendezvous, const 
   int64_t least_progress = INT64_MAX;
   for (const std::string& message : messages) {
     LS_TRY_ASSIGN(const Findings theirs, DecodeMessage<Findings>(message));
-    if (Severity(theirs.finding) > Severity(finding)) finding = theirs.finding;
+    if (std::pair(theirs.is_incurable, SeverityOf(theirs)) >
+        std::pair(gravest.is_incurable, SeverityOf(gravest))) {
+      gravest = theirs;
+    }
     step = std::max(step, theirs.finding_step);
     ladder_.MoveTo(std::max(ladder_.rung(), theirs.rung));
     last_link_fault_ = std::max(last_link_fault_, theirs.last_link_fault);
     last_roll_back_ = std::max(last_roll_back_, theirs.last_roll_back);
+    damage_roll_backs_ = std::max(damage_roll_backs_, theirs.damage_roll_backs);
     agreed_step = std::max(agreed_step, theirs.agreed_step.value_or(-1));
     unsaved_best |= theirs.unsaved_best;
     most_progress = std::max(most_progress, theirs.progress.value_or(-1));
     least_progress = std::min(least_progress, theirs.progress.value_or(INT64_MAX));
   }
+
+  const bool is_spoiled = SeverityOf(gravest) >= Severity::kReplicasDiffer;
+  // Replicas at different steps cannot be compared, and taking the furthest could hide damage.
+  const bool rolls_back =
+      is_spoiled || (!gravest.finding.ok() && most_progress > least_progress && agreed_step >= 0);
+  if (rolls_back) {
+    // A finding is kept until all have rolled back, or a rank that had not could take the lead.
+    LS_TRY(roll_back());
+    LS_TRY(rendezvous.Exchange("rolled back", "", kSetupTimeout).status());
+  }
   finding_ = absl::OkStatus();
   finding_step_ = 0;
-
-  bool rolls_back = FaultKindOf(finding) == fault::kReplicaMismatch;
-  if (rolls_back) {
-    LS_TRY(RepairReplicas(finding, step, agreed_step));
-  } else if (!finding.ok()) {
-    // Replicas at different steps cannot be compared, and taking the furthest could hide damage.
-    rolls_back = most_progress > least_progress && agreed_step >= 0;
+  if (is_spoiled) {
+    LS_TRY(RepairState(gravest, step, agreed_step));
+  } else if (!gravest.finding.ok()) {
     LS_TRY(RepairLink(
-        finding, step,
+        gravest.finding, step,
         rolls_back ? absl::StrCat("from step ", agreed_step + 1) : "with nothing changed"));
   }
-  return Agreement{rolls_back, unsaved_best};
+  return Agreement{unsaved_best};
 }
 
 absl::Status Repairs::RepairLink(const absl::Status& finding, int64_t step,
@@ -91,16 +123,35 @@ absl::Status Repairs::RepairLink(const absl::Status& finding, int64_t step,
   return absl::OkStatus();
 }
 
-// All roll back: the bad replica's gradients have reached the others, so taking the majority's
+// All have rolled back: the bad rank's gradients have reached the others, so taking the majority's
 // weights would only hide the damage.
-absl::Status Repairs::RepairReplicas(const absl::Status& finding, int64_t step,
-                                     int64_t agreed_step) {
-  if (agreed_step < 0) return finding;
-  if (std::exchange(last_roll_back_, agreed_step) == agreed_step) {
-    LS_TRY(StepDown(finding, step, absl::StrCat("for the second time since step ", agreed_step)));
+absl::Status Repairs::RepairState(const Findings& gravest, int64_t step, int64_t agreed_step) {
+  absl::Status finding = gravest.finding;
+  std::string remedy = agreed_step < 0 ? "all ranks go back to the last checkpoint, or to the start"
+                                       : absl::StrCat("all ranks go back to step ", agreed_step,
+                                                      ", which passed the checks");
+  const int64_t target = std::max(agreed_step, file_.job.start.steps);
+  is_incurable_ = gravest.is_incurable;
+  if (SeverityOf(gravest) == Severity::kReplicasDiffer && !is_incurable_) {
+    if (std::exchange(last_roll_back_, target) == target)
+      LS_TRY(StepDown(finding, step, absl::StrCat("for the second time since step ", target)));
+  } else if (gravest.is_damage) {
+    if (damage_roll_backs_.step < target) damage_roll_backs_ = {target};
+    is_incurable_ = ++damage_roll_backs_.count >= kMostDamages;
+  } else if (!is_incurable_) {
+    remedy += ", and go on without the faulty device";
   }
-  RecordFault(finding, step, "roll_back",
-              absl::StrCat("all ranks go back to step ", agreed_step, ", where they last agreed"));
+  RecordFault(finding, step, "roll_back", remedy);
+  if (!is_incurable_) return absl::OkStatus();
+  if (gravest.is_damage) {
+    finding = AsFault(
+        FaultKindOf(finding),
+        absl::DataLossError(absl::StrCat(finding.message(), ", ", kMostDamages,
+                                         " times since step ", target, "; that memory is faulty")),
+        FaultRanksOf(finding));
+  }
+  finding_ = finding;
+  finding_step_ = step;
   return absl::OkStatus();
 }
 

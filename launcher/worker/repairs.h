@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "absl/functional/function_ref.h"
 #include "core/cluster/rpc/coordinator_client.h"
 #include "core/collective/ladder.h"
 #include "core/plugin/registry.h"
@@ -28,7 +29,6 @@ class Repairs {
     std::optional<RunPosition> position;
   };
   struct Agreement {
-    bool rolls_back = false;
     bool unsaved_best = false;  // On any rank.
   };
 
@@ -45,9 +45,15 @@ class Repairs {
   void Note(const absl::Status& finding, int64_t step);
   bool has_finding() const { return !finding_.ok(); }
 
-  // Collective calls, in this order, at the start of each group. Connect takes the best
-  // communicator that passes the link check.
-  absl::StatusOr<Agreement> Agree(Rendezvous& rendezvous, const Holdings& own);
+  // What Agree has decided, after the ranks have rolled back. A rank whose device is faulty must
+  // leave the job. If a fault is incurable, the ranks must save their state and fail with it.
+  bool is_device_faulty() const { return is_device_faulty_; }
+  absl::Status incurable() const { return is_incurable_ ? finding_ : absl::OkStatus(); }
+
+  // Collective calls, in this order, at the start of each group. Agree calls `roll_back` on every
+  // rank or on none. Connect takes the best communicator that passes the link check.
+  absl::StatusOr<Agreement> Agree(Rendezvous& rendezvous, const Holdings& own,
+                                  absl::FunctionRef<absl::Status()> roll_back);
   absl::StatusOr<std::unique_ptr<Communicator>> Connect(Rendezvous& rendezvous, Device& device,
                                                         FaultInjector& fault_injector, int64_t step,
                                                         bool only_saves);
@@ -55,7 +61,7 @@ class Repairs {
  private:
   Ladder LadderForSaving() const;
   absl::Status RepairLink(const absl::Status& finding, int64_t step, std::string_view from_where);
-  absl::Status RepairReplicas(const absl::Status& finding, int64_t step, int64_t agreed_step);
+  absl::Status RepairState(const Findings& gravest, int64_t step, int64_t agreed_step);
   absl::Status StepDown(const absl::Status& finding, int64_t step, std::string_view why);
 
   void RecordFault(const absl::Status& finding, int64_t step, std::string_view action,
@@ -64,12 +70,17 @@ class Repairs {
   const Registry& registry_;
   const JobFile& file_;
   LauncherChannel& launcher_;
-  absl::Status finding_;  // Not yet shared with the other ranks.
+  int rank_ = 0;  // These two are of the latest group.
+  int size_ = 1;
+  absl::Status finding_;  // Not yet repaired.
   int64_t finding_step_ = 0;
-  // The ladder's rung and the two below only grow, so the ranks merge them by taking the largest.
+  bool is_device_faulty_ = false;
+  bool is_incurable_ = false;
+  // The ladder's rung and the three below only grow, so the ranks merge them by taking the largest.
   Ladder ladder_;
   Findings::LinkFailure last_link_fault_;
-  int64_t last_roll_back_ = -1;  // The step that the ranks went back to.
+  int64_t last_roll_back_ = -1;  // The step that the ranks went back to, after they differed.
+  Findings::RollBacks damage_roll_backs_;
 };
 
 }  // namespace lockstep

@@ -88,9 +88,10 @@ class TrainingTask : public ModelTask {
     Replica& replica = session_->replica();
     LS_TRY_ASSIGN(
         const Repairs::Agreement agreement,
-        repairs_.Agree(*group.rendezvous, {saver.agreed_step(), saver.holds_unsaved_best(),
-                                           replica.position_if_any()}));
-    if (agreement.rolls_back) LS_TRY(saver.RollBack(replica));
+        repairs_.Agree(*group.rendezvous,
+                       {saver.agreed_step(), saver.holds_unsaved_best(), replica.position_if_any()},
+                       [&] { return saver.RollBack(replica); }));
+    if (repairs_.is_device_faulty()) return absl::OkStatus();
     has_unsaved_best_ = agreement.unsaved_best;
     std::shared_ptr<Rendezvous> channel = group.background;
     if (parts_.config.is_in_cluster) {  // Saves must go on while the coordinator is away.
@@ -111,6 +112,9 @@ class TrainingTask : public ModelTask {
     absl::StatusOr<Next> next = Train(rank, must_stop);
     observer_->EndGroup();
     repairs_.Note(session_->saver().status(), parts_.activity.step());
+    // A damaged weight can make a sum look wrong, and the link must not take the blame.
+    if (Repairs::CanTry(next.status()))
+      repairs_.Note(session_->replica().Verify(), parts_.activity.step());
     return next;
   }
 

@@ -161,6 +161,7 @@ class Worker {
       LS_TRY_ASSIGN(drills.emplace_back(), ParseDrill(text, config_.max_ranks));
     }
     fault_injector_.emplace(drills, CommunicatorLadder(registry_, file_.device).front());
+    fault_injector_->TapProducts(registry_, device_->info().kind);
     const WorkerParts parts = {registry_,     config_,   file_,     *device_,
                                *coordinator_, launcher_, activity_, *fault_injector_};
     LS_TRY_ASSIGN(task_, CreateTaskFrom(parts));

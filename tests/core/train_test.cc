@@ -106,8 +106,7 @@ TEST_F(Training, RanksTakeTheFurthestStateAndKeepTheirOwnUntilItHasArrived) {
     Replica& own = group.rank() == 2 ? *newcomer : *replica;
     const std::vector<char> later(plan->layout().bytes(), 7);
     if (group.rank() == 0) {
-      Must(own.variables().Assign(later));
-      own.position() = {1, false, 0.5};
+      Must(own.Restore({1, false, 0.5}, later));
     }
     EXPECT_TRUE(
         FailsWith(own.Synchronize({*device, faulty, group}, load), {"ranks 1, 2 did not arrive"}));
@@ -131,8 +130,7 @@ TEST_F(Training, ASnapshotThatRanksDisagreeOnIsNotWritten) {
     }));
     saver->Attach({std::shared_ptr<Rendezvous>(), &group});
     for (const int value : {0, group.rank()}) {
-      Must(replica->variables().Assign(
-          std::vector(plan->layout().bytes(), static_cast<char>(value))));
+      Must(replica->Restore({}, std::vector(plan->layout().bytes(), static_cast<char>(value))));
       Must(saver->Save(*replica, {.checkpoint = true}));
     }
     EXPECT_TRUE(FailsWith(saver->Wait(), {"ranks 0, 1", "differ from each other"}));

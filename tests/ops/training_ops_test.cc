@@ -1,5 +1,6 @@
 // Losses, optimizers, dropout and sums against float64 loops.
 
+#include <bit>
 #include <cmath>
 #include <numeric>
 
@@ -133,6 +134,15 @@ struct ReferenceWeight {
   double w, m = 0, v = 0, peak = 0;
 };
 
+// The terms of core/device/checksum.h modulo 2^32, for an array that starts at word `first`.
+uint32_t ChecksumTerms(const Array& array, int64_t first) {
+  uint32_t sum = 0;
+  for (const double value : array.values)
+    sum +=
+        std::bit_cast<uint32_t>(static_cast<float>(value)) * static_cast<uint32_t>(2 * first++ + 1);
+  return sum;
+}
+
 void CheckOptimizer(const std::string& type, const Attrs& given, int threads) {
   auto random = SeededRandom();
   const Shape shape = {threads > 1 ? 16411 : 37};
@@ -145,6 +155,10 @@ void CheckOptimizer(const std::string& type, const Attrs& given, int threads) {
   for (size_t i = Must(def.state(attrs)).size(); i > 0; --i) {
     feed[in.emplace_back(graph.Input({DType::kF32, shape}))] = Array::Filled(shape, 0);
   }
+  Graph checked = graph;
+  constexpr int64_t kFirst = (int64_t{1} << 31) - 5;
+  const auto checked_out =
+      Must(checked.AddNode(def.checksumming_op, in, attrs.With("first", kFirst)));
   const auto out = Must(graph.AddNode(def.op, in, attrs));
   std::map<ValueId, ValueId> in_place;
   for (size_t i = 0; i < out.size(); ++i) in_place[out[i]] = in[i == 0 ? 0 : i + 2];
@@ -157,7 +171,17 @@ void CheckOptimizer(const std::string& type, const Attrs& given, int threads) {
     feed[in[1]] = Array::Normal(shape, random);
     feed[in[2]] = {{3}, {lr, 0.25, static_cast<double>(step)}};
     const auto results = RunGraph(graph, feed, out, threads, in_place);
-    for (size_t i = 0; i < out.size(); ++i) feed[in_place[out[i]]] = results[i];
+    const auto checked_results = RunGraph(checked, feed, checked_out, threads, in_place);
+    uint32_t read = 0;
+    uint32_t written = 0;
+    for (size_t i = 0; i < out.size(); ++i) {
+      EXPECT_EQ(checked_results[i].values, results[i].values);
+      read += ChecksumTerms(feed[in_place[out[i]]], kFirst);
+      written += ChecksumTerms(results[i], kFirst);
+      feed[in_place[out[i]]] = results[i];
+    }
+    EXPECT_THAT(checked_results.back().values,
+                ElementsAre(static_cast<int32_t>(read), static_cast<int32_t>(written)));
     for (size_t i = 0; i < weights.size(); ++i) {
       weights[i].Step(type, attrs, 0.25 * feed[in[1]].values[i], lr, step);
       expected.values[i] = weights[i].w;
@@ -166,7 +190,7 @@ void CheckOptimizer(const std::string& type, const Attrs& given, int threads) {
   EXPECT_TRUE(Close(feed[in[0]], expected, 2e-5)) << type;
 }
 
-TEST(Optimizers, FollowPyTorchsFormulas) {
+TEST(Optimizers, FollowPyTorchsFormulasAndChecksumWhatTheyReadAndWrite) {
   ForEachCpuVariant([](int threads) {
     CheckOptimizer("sgd", {}, threads);
     CheckOptimizer("sgd", {{"momentum", 0.9}, {"dampening", 0.3}, {"weight_decay", 0.1}}, threads);

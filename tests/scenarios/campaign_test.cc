@@ -1,5 +1,5 @@
-// Seeded faults on links and in weights. Each run must end with the healthy run's file, or stop and
-// name the fault. `./dev campaign` runs the long version.
+// Seeded faults on links, in memory and in computing. Each run must end with the healthy run's
+// file, or stop and name the fault. `./dev campaign` runs the long version.
 
 #include "tests/support/reproducible_job.h"
 
@@ -13,7 +13,6 @@ class Campaign : public ReproducibleJob {
     std::string arguments;
     std::string drill;
     bool is_curable = true;
-    bool may_pass = false;  // It may be too small to see.
     int victim = 0;
   };
 
@@ -26,14 +25,6 @@ class Campaign : public ReproducibleJob {
     const bool is_staged = device == 1;
     if (device < 2)
       trial.arguments = UseSim(absl::StrCat("seed=", Draw(1000), is_staged ? ";no_peer" : ""));
-    if (Draw(8) == 0) {
-      const int bit = Draw(32);
-      trial.may_pass = bit < 12;  // Rounding may merge the copies again before they are compared.
-      trial.drill =
-          absl::StrCat("flip-weight:rank=", trial.victim, ",step=", 1 + Draw(25), ",bit=", bit);
-      absl::StrAppend(&trial.arguments, " --set checks.replicas_every_steps=", 1 + Draw(30));
-      return trial;
-    }
     const std::string kind = std::array{"zero", "stale", "drop", "flip"}[Draw(4)];
     trial.drill =
         absl::StrCat(kind, "-link:from=", (trial.victim + 1 + Draw(trial.ranks - 1)) % trial.ranks,
@@ -53,18 +44,27 @@ class Campaign : public ReproducibleJob {
       absl::StrAppend(&trial.drill, ",path=host");
     }
     trial.is_curable = when > 1 || path > 1;
-    trial.may_pass = kind == "flip" && when > 2 && path != 1;
     return trial;
+  }
+
+  // The tensors of every file of weights or optimizer state in the run folder.
+  static std::map<std::string, std::map<std::string, std::vector<double>>> SavedTensors() {
+    std::map<std::string, std::map<std::string, std::vector<double>>> files;
+    for (const auto& [path, bytes] : FolderContents("run")) {
+      if (!path.ends_with(".safetensors")) continue;
+      for (const auto& [name, array] : ParseArrays(bytes)) files[path][name] = array.values;
+    }
+    return files;
   }
 
   std::mt19937_64 random_ = SeededRandom();
 };
 
-TEST_F(Campaign, EveryFaultIsRepairedOrNamed) {
-  const Arrays healthy = Train(1);
+TEST_F(Campaign, EveryFaultOfALinkIsRepairedOrNamed) {
+  Train(1);
   const std::string healthy_file = ReadText("run/model.safetensors");
   std::map<std::string, int> outcomes;
-  for (int fired = 0; fired < (IsLongRun() ? 600 : 30);) {
+  for (int fired = 0; fired < (IsLongRun() ? 300 : 20);) {
     const Trial trial = DrawTrial();
     const std::string arguments = absl::StrCat(trial.arguments, " --drill ", trial.drill);
     SCOPED_TRACE(absl::StrCat("-n ", trial.ranks, arguments));
@@ -84,19 +84,82 @@ TEST_F(Campaign, EveryFaultIsRepairedOrNamed) {
       EXPECT_THAT(result.err, HasSubstr(absl::StrCat("to rank ", trial.victim)));
       EXPECT_FALSE(std::filesystem::exists("run/model.safetensors"));
       ++outcomes["stopped"];
-    } else if (ReadText("run/model.safetensors") == healthy_file) {
-      ++outcomes[Events("fault").empty() ? "harmless" : Events("fault").back().at("action")];
     } else {
-      EXPECT_TRUE(trial.may_pass && Events("fault").empty()) << result.err;
-      Arrays weights = ParseArrays(ReadText("run/model.safetensors"));
-      // Adam turns the rounding noise that is this bias's whole gradient into full steps.
-      for (const char* noise : {"conv.bias", "norm.running_mean"})
-        weights[noise] = healthy.at(noise);
-      EXPECT_TRUE(Close(weights, healthy, 1e-4));
-      ++outcomes["too small to see"];
+      EXPECT_TRUE(ReadText("run/model.safetensors") == healthy_file) << result.err;
+      ++outcomes[Events("fault").empty() ? "harmless" : Events("fault").back().at("action")];
     }
   }
   std::cout << "outcomes: " << Json(outcomes) << "\n";
+}
+
+// A run has a checkpoint every 5 steps, and one flipped bit before each. At most two are in shared
+// memory, since the job then gives that up.
+TEST_F(Campaign, NoFlippedBitReachesASavedFile) {
+  constexpr int kPeriod = 5;
+  const std::string job = absl::StrCat(
+      "--set model.freeze=[conv.bias] --set checkpoint.keep=10 --set "
+      "checkpoint.best.metric=loss --set checkpoint.every_steps=",
+      kPeriod);
+  Train(1, job);
+  const auto healthy = SavedTensors();
+  ASSERT_EQ(healthy.size(), 12);
+  std::map<std::string, int> flips;
+  for (int fired = 0; fired < (IsLongRun() ? 2000 : 40);) {
+    const int ranks = 1 + Draw(8);
+    const std::string device = Draw(4) == 0 ? UseSim(absl::StrCat("seed=", Draw(1000))) : "";
+    std::string arguments = absl::StrCat(job, " ", device);
+    for (int first = 1, in_links = 0; first < 25; first += kPeriod) {
+      const int victim = Draw(ranks);
+      if (ranks > 1 && in_links < 2 && Draw(3) == 0) {
+        ++in_links;
+        absl::StrAppend(&arguments,
+                        " --drill flip-link:from=", (victim + 1 + Draw(ranks - 1)) % ranks,
+                        ",to=", victim, ",for=1,transfer=", 1 + Draw(4));
+      } else {
+        absl::StrAppend(&arguments, " --drill flip-weight:rank=", victim);
+      }
+      absl::StrAppend(&arguments, ",step=", first + 1 + Draw(kPeriod - 1), ",bit=", Draw(32),
+                      ",at=", Draw(1 << 30));
+    }
+    SCOPED_TRACE(absl::StrCat("-n ", ranks, " ", arguments));
+    Train(ranks, arguments);
+    ASSERT_TRUE(SavedTensors() == healthy);
+    int in_run = 0;
+    for (const auto& [path, log] : FolderContents("run/logs")) {
+      for (const std::string kind : {"flip-weight", "flip-link"}) {
+        const int count = CountOf("drill fired: " + kind, log);
+        flips[kind] += count;
+        in_run += count;
+      }
+    }
+    EXPECT_EQ(Events("fault").size(), in_run) << "each is found, even one that would do no harm";
+    for (const Json& fault : Events("fault"))
+      ++flips["found as " + fault.at("kind").get<std::string>()];
+    fired += in_run;
+  }
+  std::cout << "flipped bits: " << Json(flips) << "\n";
+}
+
+TEST_F(Campaign, WrongComputingIsCaughtAndFromThreeRanksItsDeviceIsNamed) {
+  const std::string job = "--set checkpoint.keep=10 --set checkpoint.every_steps=10";
+  Train(1, job);
+  const auto healthy = SavedTensors();
+  for (int trial = 0; trial < (IsLongRun() ? 70 : 3); ++trial) {
+    const int ranks = 2 + trial % 7;
+    const int victim = Draw(ranks);
+    const std::string arguments = absl::StrCat(job, " --drill wrong-compute:rank=", victim,
+                                               ",step=", 1 + Draw(25), ",bit=", Draw(23));
+    SCOPED_TRACE(absl::StrCat("-n ", ranks, " ", arguments));
+    std::filesystem::remove_all("run");
+    EXPECT_EQ(Process(Resume(ranks, arguments)).Wait().code, ranks == 2 ? 1 : 0);
+    if (ranks == 2) {
+      EXPECT_THAT(Faults(), ElementsAre("bad_compute roll_back [0,1]", "bad_compute stop [0,1]"));
+      ResumeToEnd(1, job);
+    } else {
+      EXPECT_THAT(Faults(), ElementsAre(absl::StrCat("bad_compute roll_back [", victim, "]")));
+    }
+    EXPECT_TRUE(SavedTensors() == healthy);
+  }
 }
 
 }  // namespace

@@ -12,37 +12,36 @@ namespace {
 namespace fs = std::filesystem;
 using Checks = ReproducibleJob;
 
-TEST_F(Checks, AFlippedWeightRollsAllRanksBackAndTheMajorityNamesIt) {
+TEST_F(Checks, AFlippedWeightRollsAllRanksBackAndIsNamed) {
   const std::string best = "--set checkpoint.best.metric=loss";
-  for (const auto& [ranks, named] : {std::pair{3, "[1]"}, {2, "[0,1]"}}) {
-    for (const char* when : {"checks.replicas_every_steps=5", "checkpoint.every_steps=4",
+  for (const int ranks : {2, 3}) {
+    for (const char* when : {"checks.audit_every_steps=5", "checkpoint.every_steps=4",
                              "checks.replicas_every_steps=0"}) {
       Train(ranks, absl::StrCat(best, " --drill flip-weight:rank=1,step=13 --set ", when));
-      EXPECT_THAT(Faults(), ElementsAre(absl::StrCat("replica_mismatch roll_back ", named)));
+      EXPECT_THAT(Faults(), ElementsAre("replica_mismatch roll_back [1]"));
       EXPECT_GT(Events("step").size(), 25);
       ExpectUnbroken(best);
     }
   }
 }
 
+// Rank 1's own commits write its wrong weights, so only a comparison with its peers can find them.
 TEST_F(Checks, WeightsThatDifferAgainWithNoWayLeftStopTheJob) {
-  const Result result =
-      Process(Resume(2,
-                     "--set cluster.communicator=tcp --set train.steps=40 --set "
-                     "checks.replicas_every_steps=0 "
-                     "--set optimizer.type=sgd --drill flip-weight:rank=1,step=3"))
-          .Wait();
-  ASSERT_EQ(result.code, 0) << "one flip is repaired on any communicator";
-  fs::remove_all("run");
-  // This one flips at every attempt.
-  const Result twice =
-      Process(
-          Resume(2, "--set cluster.communicator=tcp --drill flip-weight:rank=1,step=3,for=1000"))
-          .Wait();
-  EXPECT_EQ(twice.code, 1);
-  EXPECT_TRUE(Mentions(twice.err, {"differ", "second time"}));
-  EXPECT_FALSE(fs::exists("run/model.safetensors"));
-  EXPECT_THAT(CheckpointNames(), ElementsAre());
+  for (const auto& [ranks, named] : {std::pair{3, "[1]"}, {2, "[0,1]"}}) {
+    fs::remove_all("run");
+    const Result result =
+        Process(Resume(ranks,
+                       "--set train.reproducible=false --set checks.reduction=false --set "
+                       "checks.links=false --set cluster.communicator=odd_sum --set plugins=" +
+                           Plugin("mischief.so")))
+            .Wait();
+    EXPECT_EQ(result.code, 1);
+    EXPECT_THAT(Faults(), ElementsAre(absl::StrCat("replica_mismatch roll_back ", named),
+                                      absl::StrCat("replica_mismatch stop ", named)));
+    EXPECT_TRUE(Mentions(result.err, {"differ", "second time"}));
+    EXPECT_FALSE(fs::exists("run/model.safetensors"));
+    EXPECT_THAT(CheckpointNames(), ElementsAre());
+  }
 }
 
 TEST_F(Checks, ANaNOnOneRankStopsAllAndIsNamed) {

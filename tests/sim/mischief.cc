@@ -32,7 +32,9 @@ class OddOneOut : public ForwardingCommunicator {
         std::abort();
       }
     }
-    return ForwardingCommunicator::AllReduce(data, count, dtype);
+    LS_TRY(ForwardingCommunicator::AllReduce(data, count, dtype));
+    if (rank() == 1 && dtype == DType::kF32 && mistake_ == "sum") *static_cast<float*>(data) *= 2;
+    return absl::OkStatus();
   }
 
  private:
@@ -43,7 +45,7 @@ class OddOneOut : public ForwardingCommunicator {
 absl::Status AddMistakes(Registry& registry) {
   LS_TRY_ASSIGN(const CommunicatorDef* host, registry.Find<CommunicatorDef>("host"));
   for (const std::string mistake :
-       {"count", "dtype", "collective", "barrier", "check", "exception", "words", "error"}) {
+       {"count", "dtype", "collective", "sum", "barrier", "check", "exception", "words", "error"}) {
     const auto connect = [=](Rendezvous& group, Device& device,
                              LinkTap* tap) -> absl::StatusOr<std::unique_ptr<Communicator>> {
       if (mistake == "barrier" && group.rank() == 0)

@@ -118,8 +118,9 @@ EACH(UpdateStatistics);
 // optimizers.h
 EACH(FindCoefficients<SgdSettings, SgdCoefficients>);
 EACH(FindCoefficients<AdamSettings, AdamCoefficients>);
-EACH(SgdStep);
-EACH(AdamStep);
+TEAMS(UpdateParts<SgdStep>);
+TEAMS(UpdateParts<AdamStep>);
+TEAMS(SumParts<UpdateChecksums>);
 
 // positions.h
 EACH(AddPositions);

@@ -45,8 +45,8 @@ KernelOrError PrepareAttentionGradient(const KernelSetup& setup) {
 }  // namespace
 
 void RegisterAttention(Registry& registry) {
-  AddKernel(registry, "attention", PrepareAttention);
-  AddKernel(registry, "attention_grad", PrepareAttentionGradient);
+  AddKernel(registry, "attention", PrepareAttention, Library::kCudnn);
+  AddKernel(registry, "attention_grad", PrepareAttentionGradient, Library::kCudnn);
 }
 
 }  // namespace lockstep::cuda

@@ -168,8 +168,10 @@ KernelOrError Prepare(const KernelSetup& setup, const Direction& direction, bool
 void RegisterConvolution(Registry& registry) {
   const auto add = [&](const std::string& op, const Direction& direction,
                        bool applies_relu = false) {
-    AddKernel(registry, op,
-              [=](const KernelSetup& setup) { return Prepare(setup, direction, applies_relu); });
+    AddKernel(
+        registry, op,
+        [=](const KernelSetup& setup) { return Prepare(setup, direction, applies_relu); },
+        Library::kCudnn);
   };
   add("conv2d", kForward);
   add(FusedOp("conv2d", "relu"), kForward, /*applies_relu=*/true);

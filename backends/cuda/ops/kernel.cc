@@ -27,12 +27,13 @@ class CudaKernel : public Kernel {
 }  // namespace
 
 void AddKernel(Registry& registry, std::string_view op,
-               std::function<KernelOrError(const KernelSetup&)> prepare) {
+               std::function<KernelOrError(const KernelSetup&)> prepare, Library library) {
   registry.Add(KernelName(op, kDeviceKind),
                KernelDef{[prepare = std::move(prepare)](const KernelSetup& setup) -> KernelOrError {
-                 LS_TRY(DeviceOf(setup).Select());
-                 return prepare(setup);
-               }});
+                           LS_TRY(DeviceOf(setup).Select());
+                           return prepare(setup);
+                         },
+                         /*repeats_bits=*/library != Library::kCudnn});
 }
 
 std::unique_ptr<Kernel> MakeKernel(const KernelSetup& setup, const Scratch& scratch,

@@ -27,8 +27,11 @@ void RegisterPositions(Registry& registry);
 void RegisterRmsNorm(Registry& registry);
 void RegisterSums(Registry& registry);
 
+// Our kernels and cuBLASLt's repeat their bits. Outside reproducible mode, cuDNN's may not.
+enum class Library { kOther, kCudnn };
 void AddKernel(Registry& registry, std::string_view op,
-               std::function<KernelOrError(const KernelSetup&)> prepare);
+               std::function<KernelOrError(const KernelSetup&)> prepare,
+               Library library = Library::kOther);
 
 inline CudaDevice& DeviceOf(const KernelSetup& setup) {
   return static_cast<CudaDevice&>(setup.device);

@@ -215,10 +215,14 @@ KernelOrError PrepareUpdate(const KernelSetup& setup) {
 void RegisterNormalization(Registry& registry) {
   for (const bool per_row : {false, true}) {
     const std::string op = per_row ? "layer_norm" : "batch_norm";
-    AddKernel(registry, op,
-              [=](const KernelSetup& setup) { return PrepareNorm(setup, {setup, per_row}); });
-    AddKernel(registry, op + "_grad",
-              [=](const KernelSetup& setup) { return PrepareBackward(setup, {setup, per_row}); });
+    const Library library = per_row ? Library::kOther : Library::kCudnn;
+    AddKernel(
+        registry, op,
+        [=](const KernelSetup& setup) { return PrepareNorm(setup, {setup, per_row}); }, library);
+    AddKernel(
+        registry, op + "_grad",
+        [=](const KernelSetup& setup) { return PrepareBackward(setup, {setup, per_row}); },
+        library);
   }
   AddKernel(registry, "batch_moments", PrepareBatchMoments);
   AddKernel(registry, "global_batch_norm", PrepareGlobalNorm);

@@ -78,7 +78,7 @@ KernelOrError PrepareAverage(const KernelSetup& setup) {
 void RegisterPooling(Registry& registry) {
   AddKernel(registry, "max_pool2d", PrepareMax);
   AddKernel(registry, "max_pool2d_grad", PrepareMax);
-  AddKernel(registry, "avg_pool2d", PrepareAverage);
+  AddKernel(registry, "avg_pool2d", PrepareAverage, Library::kCudnn);
   AddKernel(registry, "avg_pool2d_grad", PrepareAverage);
 }
 

@@ -1,0 +1,158 @@
+#include "core/state/running_checksum.h"
+
+#include <algorithm>
+#include <array>
+
+#include "core/base/fault.h"
+#include "core/device/checksum.h"
+
+namespace lockstep {
+namespace {
+
+constexpr std::string_view kDamageMark = "lockstep/damage";
+
+// In this order, a commit's sections are the first one or two.
+constexpr std::array kArenaSections = {&StateChecksums::buffers, &StateChecksums::optimized,
+                                       &StateChecksums::constants};
+// The rows of results.
+constexpr int kBeforeCommit = 0;
+constexpr int kAfterCommit = 1;
+
+// The output of OptimizerDef::checksumming_op.
+struct OptimizerReport {
+  uint32_t read;
+  uint32_t written;
+};
+
+// Leaves out arrays that are empty.
+std::vector<ArenaArray> ArraysOf(const StateLayout& layout) {
+  const size_t trained = layout.trained_bytes();
+  const size_t constants = trained + layout.buffers_bytes();
+  std::vector<ArenaArray> arrays = {
+      {&StateChecksums::optimized, 0, trained},
+      {&StateChecksums::buffers, trained, layout.buffers_bytes()},
+      {&StateChecksums::constants, constants, layout.weights_bytes() - constants}};
+  for (size_t offset = layout.weights_bytes(); offset < layout.bytes(); offset += trained)
+    arrays.push_back({&StateChecksums::optimized, offset, trained});
+  std::erase_if(arrays, [](const ArenaArray& array) { return array.bytes == 0; });
+  return arrays;
+}
+
+}  // namespace
+
+StateChecksums ChecksumState(const StateLayout& layout, std::span<const char> arena) {
+  CHECK_EQ(arena.size(), layout.bytes());
+  StateChecksums checksums;
+  for (const auto& [section, offset, bytes] : ArraysOf(layout))
+    checksums.*section += static_cast<uint32_t>(Checksum(&arena[offset], bytes));
+  return checksums;
+}
+
+absl::Status DamageFault(std::string_view what, int rank) {
+  absl::Status status =
+      AsFault(fault::kReplicaMismatch,
+              absl::DataLossError(absl::StrCat(what, " in the memory of rank ", rank,
+                                               " came to differ from what was written there")),
+              std::array{rank});
+  status.SetPayload(kDamageMark, {});
+  return status;
+}
+
+bool IsDamage(const absl::Status& status) { return status.GetPayload(kDamageMark).has_value(); }
+
+absl::StatusOr<std::unique_ptr<RunningChecksum>> RunningChecksum::Create(const StateLayout& layout,
+                                                                         Device& device,
+                                                                         Stream& stream) {
+  std::unique_ptr<RunningChecksum> checksum(new RunningChecksum(layout, stream));
+  checksum->arrays_ = ArraysOf(layout);
+  // A commit has at most one op for each trained variable. The reports beyond its last stay zero.
+  const size_t report_bytes = layout.trained().size() * sizeof(OptimizerReport);
+  LS_TRY_ASSIGN(checksum->reports_, Region::OnDevice(device, report_bytes));
+  LS_TRY(Zero(stream, checksum->reports_));
+  LS_TRY_ASSIGN(checksum->host_reports_, Region::Pinned(device, report_bytes));
+  LS_TRY_ASSIGN(checksum->results_,
+                Region::Pinned(device, 2 * checksum->arrays_.size() * sizeof(uint64_t)));
+  return checksum;
+}
+
+void RunningChecksum::Expect(const StateChecksums& checksums) {
+  expected_ = checksums;
+  pending_.reset();
+  damaged_ = {};
+}
+
+absl::Status RunningChecksum::Queue(Region& state, std::span<const ArenaSection> sections,
+                                    int row) {
+  for (Region* region : {&state, &results_}) LS_TRY(region->BeginUse(stream_));
+  uint64_t* const results = results_.buffer().as<uint64_t>() + row * arrays_.size();
+  for (size_t i = 0; i < arrays_.size(); ++i) {
+    const auto& [section, offset, bytes] = arrays_[i];
+    if (std::ranges::count(sections, section) > 0)
+      LS_TRY(stream_.Checksum(state.data() + offset, bytes, results + i));
+  }
+  for (Region* region : {&state, &results_}) LS_TRY(region->EndUse(stream_));
+  return absl::OkStatus();
+}
+
+StateChecksums RunningChecksum::Total(std::span<const ArenaSection> sections, int row) const {
+  const uint64_t* const results = results_.buffer().as<uint64_t>() + row * arrays_.size();
+  StateChecksums total;
+  for (size_t i = 0; i < arrays_.size(); ++i) {
+    if (std::ranges::count(sections, arrays_[i].section) > 0)
+      total.*arrays_[i].section += static_cast<uint32_t>(results[i]);
+  }
+  return total;
+}
+
+absl::Status RunningChecksum::Follow(Region& state, bool is_reported,
+                                     absl::FunctionRef<absl::Status()> commit) {
+  LS_TRY(Collect());
+  const auto sections = std::span<const ArenaSection>(kArenaSections).first(is_reported ? 1 : 2);
+  LS_TRY(Queue(state, sections, kBeforeCommit));
+  LS_TRY(commit());
+  if (is_reported) LS_TRY(Copy(stream_, host_reports_, reports_, reports_.size()));
+  LS_TRY(Queue(state, sections, kAfterCommit));
+  pending_ = sections;
+  return absl::OkStatus();
+}
+
+// Takes in the checksums of a commit that has not been judged.
+absl::Status RunningChecksum::Collect() {
+  if (!pending_) return absl::OkStatus();
+  LS_TRY(results_.AwaitIdle());  // The reports were copied before the last of these was queued.
+  StateChecksums read = Total(*pending_, kBeforeCommit);
+  StateChecksums written = Total(*pending_, kAfterCommit);
+  if (std::ranges::count(*pending_, &StateChecksums::optimized) == 0) {
+    for (const OptimizerReport& report :
+         std::span(host_reports_.buffer().as<OptimizerReport>(), layout_.trained().size())) {
+      read.optimized += report.read;
+      written.optimized += report.written;
+    }
+  }
+  read.constants = written.constants = expected_.constants;
+  Compare(read);
+  expected_ = written;
+  pending_.reset();
+  return absl::OkStatus();
+}
+
+void RunningChecksum::Compare(const StateChecksums& found) {
+  if (found.constants != expected_.constants) damaged_ = "weights that are not trained";
+  if (found.buffers != expected_.buffers) damaged_ = "the model's buffers";
+  if (found.optimized != expected_.optimized) damaged_ = "the weights or the optimizer's state";
+}
+
+absl::Status RunningChecksum::Judge(int rank) {
+  LS_TRY(Collect());
+  return damaged_.empty() ? absl::OkStatus() : DamageFault(damaged_, rank);
+}
+
+absl::Status RunningChecksum::Verify(Region& state, int rank) {
+  LS_TRY(Collect());
+  LS_TRY(Queue(state, kArenaSections, kBeforeCommit));
+  LS_TRY(results_.AwaitIdle());
+  Compare(Total(kArenaSections, kBeforeCommit));
+  return Judge(rank);
+}
+
+}  // namespace lockstep
