@@ -150,11 +150,44 @@ def compare_steps(
 
 
 def measure_checks(program: str, job: Path, folder: Path, rounds: int) -> None:
-    off: Settings = {"checks.reduction": False, "checks.replicas_every_steps": 0}
-    on: Settings = {"checks.reduction": True, "checks.replicas_every_steps": 100}
+    off: Settings = {
+        "checks.reduction": False,
+        "checks.replicas_every_steps": 0,
+        "checks.audit_every_steps": 0,
+    }
+    on: Settings = {
+        "checks.reduction": True,
+        "checks.replicas_every_steps": 100,
+        "checks.audit_every_steps": 100,
+    }
     cost = compare_steps(program, job, folder, off, on, rounds)
     links = re.findall(r"links of \S+ in (\S+) ms", (folder / "logs" / "rank-0.log").read_text())
     print(f"{job.name}, 2 ranks: the checks cost {cost}; the link check {links[0]} ms", flush=True)
+
+
+def measure_snapshots(program: str, job: Path, folder: Path, settings: Settings) -> None:
+    """Times the pause of a snapshot, with and without an audit, as a share of 100 steps.
+
+    Whole runs are too noisy for a cost of 1%. So the pauses come every few steps, and each is the
+    time of the step that includes it less that of the step before.
+    """
+    period, cycles = 10, 15
+    shares = []
+    for audits in (0, period):
+        checks: Settings = {
+            "train.steps": period * (cycles + 1),
+            "checks.replicas_every_steps": period,
+            "checks.audit_every_steps": audits,
+        }
+        train(program, job, folder, 2, NO_EVALUATION | settings | checks)
+        steps = step_ms(folder)
+        pauses = [steps[i] / steps[i - 1] - 1 for i in range(period, len(steps), period)]
+        shares.append(median(pauses) / 100)
+    print(
+        f"{job.name}, 2 ranks: every 100 steps, a snapshot's pause costs {shares[0]:.2%} and an"
+        f" audit {shares[1] - shares[0]:.2%}",
+        flush=True,
+    )
 
 
 def measure_exchanges(program: str, folder: Path, rounds: int) -> None:
@@ -171,7 +204,7 @@ def measure_exchanges(program: str, folder: Path, rounds: int) -> None:
 
 
 def main() -> None:
-    parts = ["faults", "saves", "reproducible", "checks", "exchanges"]
+    parts = ["faults", "saves", "reproducible", "checks", "audits", "exchanges"]
     parser = argparse.ArgumentParser(prog="./dev bench-recovery", description=__doc__)
     parser.add_argument("parts", nargs="*", choices=parts, help="default: all")
     parser.add_argument("--lockstep", required=True, help=argparse.SUPPRESS)
@@ -199,6 +232,14 @@ def main() -> None:
         if "checks" in parts:
             for job in (cnn, mlp):
                 measure_checks(program, job, folder, rounds)
+        if "audits" in parts:
+            corpus = Path(scratch, "corpus.txt")
+            corpus.write_bytes(bytes(random.choices(range(32, 127), k=1 << 20)))
+            for job in (cnn, mlp):
+                measure_snapshots(program, job, folder, {})
+            measure_snapshots(
+                program, WORKLOADS / "gpt.yaml", folder, {"data.train.path": str(corpus)}
+            )
         if "exchanges" in parts:
             measure_exchanges(program, folder, rounds)
 
