@@ -1,16 +1,11 @@
-# Trains on 4 pods, which find each other through the Service. A pod that is lost is replaced, and
-# joins the running job. First put in your image, and make a token:
+# Trains on 4 pods, which find each other through the Service. A pod that is lost or drained is
+# replaced, and joins the running job. If that is pod 0, which serves the coordinator, all are
+# replaced and resume. First put in your image, and make a token once:
 #
-#   sed "s/token: \"\"/token: \"$(openssl rand -hex 32)\"/" kubernetes.yaml | kubectl apply -f -
+#   openssl rand -hex 32 | kubectl create secret generic lockstep --from-file=token=/dev/stdin
+#   kubectl apply -f kubernetes.yaml
 #
 # The claim `lockstep-work` must exist, be ReadWriteMany, and hold job.yaml and its data.
-apiVersion: v1
-kind: Secret
-metadata:
-  name: lockstep
-stringData:
-  token: "" # The job refuses to start while this is empty.
----
 apiVersion: v1
 kind: Service
 metadata:
@@ -30,9 +25,12 @@ metadata:
   name: lockstep
 spec:
   completionMode: Indexed
-  completions: 4 # These two and LOCKSTEP_NODES go together.
+  completions: 4 # These two and the larger number in LOCKSTEP_NODES go together.
   parallelism: 4
-  backoffLimit: 12
+  # A replacement waits 10 seconds, doubled for each earlier failure up to 10 minutes, and ignored
+  # failures count too. With a limit for each index, only that pod's own failures count.
+  backoffLimitPerIndex: 6
+  maxFailedIndexes: 0
   podFailurePolicy:
     rules:
       - action: Ignore # The pod was preempted or drained.
@@ -41,7 +39,7 @@ spec:
             status: "True"
       - action: Ignore # It has saved and stopped early.
         onExitCodes: {containerName: lockstep, operator: In, values: [75]}
-      - action: FailJob # The job file or the data is wrong.
+      - action: FailJob # The job file or the data is wrong. A system error gives 1, and is retried.
         onExitCodes: {containerName: lockstep, operator: In, values: [2]}
   template:
     spec:
@@ -55,7 +53,7 @@ spec:
           workingDir: /work
           env:
             - name: LOCKSTEP_NODES
-              value: "4"
+              value: "3:4" # With a range, the others go on while a drained pod is away.
             - name: LOCKSTEP_TOKEN_FILE
               value: /etc/lockstep/token
           # No gRPC probe: only pod 0 serves the coordinator, so one would fail on all the others.
