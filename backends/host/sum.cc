@@ -105,20 +105,18 @@ FletcherSums SumAs(std::span<const char* const> sources, size_t count,
   of_result.Start();
   size_t i = 0;
   for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
-    const auto load = [&](size_t source) HWY_ATTR {
-      const T* in = at(sources[source], i);
-      const auto a = hn::LoadU(tag, in), b = hn::LoadU(tag, in + kLanes),
-                 c = hn::LoadU(tag, in + 2 * kLanes), d = hn::LoadU(tag, in + 3 * kLanes);
-      if (kChecks && source != own) of_sources[source].Add(a, b, c, d);
-      return std::array{a, b, c, d};
+    const auto load = [&](size_t source, size_t vector) HWY_ATTR {
+      return hn::LoadU(tag, at(sources[source], i + vector * kLanes));
     };
-    auto [a, b, c, d] = load(0);
+    auto a = load(0, 0), b = load(0, 1), c = load(0, 2), d = load(0, 3);
+    if (kChecks && own != 0) of_sources[0].Add(a, b, c, d);
     for (size_t source = 1; source < sources.size(); ++source) {
-      const auto next = load(source);
-      a = a + next[0];
-      b = b + next[1];
-      c = c + next[2];
-      d = d + next[3];
+      auto e = load(source, 0), f = load(source, 1), g = load(source, 2), h = load(source, 3);
+      a = a + e;
+      b = b + f;
+      c = c + g;
+      d = d + h;
+      if (kChecks && source != own) of_sources[source].Add(e, f, g, h);
     }
     if (kChecks) of_result.Add(a, b, c, d);
     for (char* target : targets) {
