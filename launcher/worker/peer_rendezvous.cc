@@ -55,7 +55,10 @@ absl::StatusOr<std::shared_ptr<Rendezvous>> ConnectPeerRendezvous(const Registry
                                                                   Device& device) {
   LS_TRY_ASSIGN(const CommunicatorDef* tcp, registry.Find<CommunicatorDef>("tcp"));
   LS_TRY_ASSIGN(auto peers, tcp->connect(*group, device, nullptr));
-  return std::make_shared<PeerRendezvous>(std::move(group), std::move(peers));
+  auto rendezvous = std::make_shared<PeerRendezvous>(std::move(group), std::move(peers));
+  // If a link was cut at the end of a handshake, only its caller can tell, and only in a transfer.
+  LS_TRY(rendezvous->Exchange("connected", "", kSetupTimeout).status());
+  return rendezvous;
 }
 
 }  // namespace lockstep
