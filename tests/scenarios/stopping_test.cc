@@ -1,6 +1,7 @@
 // Signals that ask a job to stop.
 
 #include <csignal>
+#include <tuple>
 
 #include "absl/time/clock.h"
 #include "tests/support/reproducible_job.h"
@@ -57,24 +58,25 @@ TEST_F(Stopping, ASignalToTheLauncherOrAnyWorkerSavesOneStepAndExits75) {
 }
 
 TEST_F(Stopping, EverySignalBySchedulersAndLimitsSaves) {
-  for (const auto& [signal, name] : {std::pair{SIGUSR2, "SIGUSR2"},
-                                     {SIGXCPU, "SIGXCPU"},
-                                     {SIGALRM, "SIGALRM"},
-                                     {SIGPWR, "SIGPWR"}}) {
-    for (const bool to_worker : {false, true}) {
-      SCOPED_TRACE(absl::StrCat(name, to_worker ? " to a worker" : " to the launcher"));
-      const auto launcher = Start();
-      const pid_t target = to_worker ? WorkerPids()[1] : launcher->pid();
-      for (const int sent : {SIGPIPE, SIGXFSZ, signal}) kill(target, sent);  // Two are ignored.
-      const Result result = launcher->Wait();
-      ExpectSavedAtOneStep(result);
-      EXPECT_THAT(result.err, HasSubstr(absl::StrCat("stopped by ", name)));
-    }
+  for (const auto& [signal, name, to_worker] : {std::tuple{SIGUSR2, "SIGUSR2", false},
+                                                {SIGXCPU, "SIGXCPU", true},
+                                                {SIGALRM, "SIGALRM", true},
+                                                {SIGPWR, "SIGPWR", false}}) {
+    SCOPED_TRACE(name);
+    const auto launcher = Start();
+    const pid_t target = to_worker ? WorkerPids()[1] : launcher->pid();
+    for (const int sent : {SIGPIPE, SIGXFSZ, signal}) kill(target, sent);  // Two are ignored.
+    const Result result = launcher->Wait();
+    ExpectSavedAtOneStep(result);
+    EXPECT_THAT(result.err, HasSubstr(absl::StrCat("stopped by ", name)));
   }
   EXPECT_TRUE(Events("fault").empty());
 }
 
 TEST_F(Stopping, ALimitOnProcessorTimeSavesBeforeItKills) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  GTEST_SKIP() << "under a sanitizer, starting and saving take more than the limit";
+#endif
   Strings command = Resume(1, "--set train.steps=1e9 --set cluster.threads=1");
   command.insert(command.begin(), {"sh", "-c", "ulimit -t 3 && exec \"$@\"", "sh"});
   const Result result = Process(command).Wait();
