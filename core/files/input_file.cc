@@ -5,18 +5,37 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <bit>
+#include <cstring>
 
 #include "core/files/guarded_copy.h"
 
 namespace lockstep {
+namespace {
+
+constexpr size_t kPartBytes = 32 << 10;
+
+}  // namespace
+
+InputFile::InputFile(std::string path, std::shared_ptr<const Mapping> mapping, Blocks blocks,
+                     FirstHashes hashes)
+    : path_(std::move(path)),
+      mapping_(std::move(mapping)),
+      blocks_(blocks),
+      hashes_(std::move(hashes)) {
+  static std::atomic<uint64_t> files = 0;
+  id_ = ++files;
+}
 
 absl::Status InputFile::Read(size_t offset, size_t bytes, ByteSink use) const {
   CHECK(offset <= size() && bytes <= size() - offset);
   if (!hashes_) return use(mapping_->bytes().substr(offset, bytes));
-  constexpr size_t kPartBytes = 32 << 10;
-  alignas(64) std::array<char, kPartBytes + kMaxBlockBytes> copy;
+  LS_TRY(hashes_->status());
   const size_t within_block = blocks_.block_bytes - 1;
+  if (bytes > 0 && (offset & within_block) + bytes <= blocks_.block_bytes)
+    return ReadInOneBlock(offset, bytes, use);
+  alignas(64) std::array<char, kPartBytes + kMaxBlockBytes> copy;
   for (const size_t end = offset + bytes; offset < end; offset += kPartBytes) {
     const size_t part = std::min(kPartBytes, end - offset);
     const size_t from = offset & ~within_block;
@@ -25,6 +44,27 @@ absl::Status InputFile::Read(size_t offset, size_t bytes, ByteSink use) const {
     LS_TRY(use({copy.data() + (offset - from), part}));
   }
   return absl::OkStatus();
+}
+
+// Each thread keeps the block that it read last, so that a pass over short rows does not check a
+// block again for each of them.
+absl::Status InputFile::ReadInOneBlock(size_t offset, size_t bytes, ByteSink use) const {
+  struct KeptBlock {
+    uint64_t file;
+    size_t start;
+    alignas(64) std::array<char, kMaxBlockBytes> bytes;
+  };
+  thread_local KeptBlock kept;
+  const size_t start = offset & ~(blocks_.block_bytes - 1);
+  if (kept.file != id_ || kept.start != start) {
+    kept.file = 0;
+    LS_TRY(CopyBlocks(start, {kept.bytes.data(), std::min(blocks_.block_bytes, size() - start)}));
+    kept.file = id_;
+    kept.start = start;
+  }
+  std::array<char, kMaxBlockBytes> copy;  // `use` may read too.
+  std::memcpy(copy.data(), &kept.bytes[offset - start], bytes);
+  return use({copy.data(), bytes});
 }
 
 absl::StatusOr<std::string> InputFile::ReadHead(size_t bytes) const {
@@ -39,13 +79,17 @@ absl::StatusOr<std::string> InputFile::ReadHead(size_t bytes) const {
 }
 
 absl::Status InputFile::CheckUnchanged() const {
-  return Read(0, size(), [](std::string_view) { return absl::OkStatus(); });
+  if (!hashes_) return absl::OkStatus();
+  LS_TRY(hashes_->status());
+  std::array<char, kPartBytes> copy;
+  for (size_t offset = 0; offset < size(); offset += kPartBytes)
+    LS_TRY(CopyBlocks(offset, {copy.data(), std::min(kPartBytes, size() - offset)}));
+  return absl::OkStatus();
 }
 
 // The hashes decide, so any source will do. The name helps where a file has been replaced by an
 // equal one and the mapped one is lost, as happens on NFS.
 absl::Status InputFile::CopyBlocks(size_t offset, std::span<char> out) const {
-  LS_TRY(hashes_->status());
   if (CopyFromMapping(offset, out)) return absl::OkStatus();
   return hashes_->Retry(path_,
                         [&] { return CopyFromPath(offset, out) || CopyFromMapping(offset, out); });

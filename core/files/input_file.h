@@ -28,11 +28,7 @@ class InputFile {
       : mapping_(std::move(own)), blocks_{mapping_->bytes().size(), 0, 0} {}
   // What `mapping` lacks is read from `path`. It may be null.
   InputFile(std::string path, std::shared_ptr<const Mapping> mapping, Blocks blocks,
-            FirstHashes hashes)
-      : path_(std::move(path)),
-        mapping_(std::move(mapping)),
-        blocks_(blocks),
-        hashes_(std::move(hashes)) {}
+            FirstHashes hashes);
 
   size_t size() const { return blocks_.file_bytes; }
 
@@ -42,8 +38,8 @@ class InputFile {
   // Returns the first `bytes`, or the whole file if that is shorter.
   absl::StatusOr<std::string> ReadHead(size_t bytes) const;
 
-  // Reads the whole file. A pass that made a copy is followed by this, because it cannot itself
-  // notice that the file changed while it was first being read.
+  // Reads the whole file anew. A pass that made a copy is followed by this, because it cannot
+  // itself notice that the file changed while it was first being read.
   absl::Status CheckUnchanged() const;
 
   // Returns a nameless copy of the files, end to end, for a parser that needs them in one piece.
@@ -51,6 +47,7 @@ class InputFile {
       std::span<const InputFile> files);
 
  private:
+  absl::Status ReadInOneBlock(size_t offset, size_t bytes, ByteSink use) const;
   // `offset` is a block's start, and `out` ends with a block or with the file.
   absl::Status CopyBlocks(size_t offset, std::span<char> out) const;
   bool CopyFromMapping(size_t offset, std::span<char> out) const;
@@ -61,6 +58,7 @@ class InputFile {
   std::shared_ptr<const Mapping> mapping_;
   Blocks blocks_;
   std::optional<FirstHashes> hashes_;
+  uint64_t id_ = 0;  // Tells this file from all others that the process has had.
 };
 
 }  // namespace lockstep
