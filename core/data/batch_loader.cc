@@ -87,8 +87,13 @@ absl::Status BatchLoader::LoadAll() {
 absl::Status BatchLoader::Load(Slot& slot, int64_t step, const GlobalBatch& batch,
                                Range micro_batch) {
   LS_TRY(slot.pinned.AwaitIdle());
-  LS_TRY(source_.Read(step, batch, micro_batch, slot.pinned.data()));
-  return Copy(*stream_, slot.on_device, slot.pinned, source_.layout.Bytes(micro_batch.size()));
+  char* const block = slot.pinned.data();
+  const size_t bytes = source_.layout.Bytes(micro_batch.size());
+  if (absl::Status status = source_.Read(step, batch, micro_batch, block); !status.ok()) {
+    if (source_.dataset.CheckUnchanged().ok()) return status;
+    std::fill(block + BatchLayout::kInputsOffset, block + bytes, 0);
+  }
+  return Copy(*stream_, slot.on_device, slot.pinned, bytes);
 }
 
 absl::Status BatchLoader::Source::Read(int64_t step, const GlobalBatch& batch, Range micro_batch,

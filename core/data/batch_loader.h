@@ -65,6 +65,9 @@ class BatchLoader {
 
   // Returns the next micro-batch. Queue all work on it before asking for another, because its slot
   // is then reused.
+  //
+  // Once a file has changed, micro-batches hold zeros, so that the rank can keep step with its
+  // group until all can stop. Call Dataset::CheckUnchanged before using what was computed.
   absl::StatusOr<Region*> Next();
 
  private:

@@ -39,7 +39,7 @@ class ChangedFiles : public DataFiles {
 
   ChangedFiles() {
     WriteText("x", ByteArrayFile("20, 700", 14000));
-    WriteText("y", ByteArrayFile("20,", 20));
+    WriteText("y", ByteArrayFile("20, 30", 600));
   }
 
   // Does what a launcher does before it starts workers, even one that takes no fingerprints.
