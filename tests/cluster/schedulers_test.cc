@@ -2,21 +2,14 @@
 
 #include <csignal>
 
-#include "absl/strings/str_split.h"
 #include "absl/strings/substitute.h"
 #include "tests/cluster/hosts.h"
+#include "tests/cluster/words.h"
 
 namespace lockstep::test {
 namespace {
 
 namespace fs = std::filesystem;
-
-Strings Words(const std::string& text) { return absl::StrSplit(text, ' ', absl::SkipEmpty()); }
-
-Strings operator+(Strings first, const Strings& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
 
 class Schedulers : public OnEachNetwork {
  protected:
@@ -42,6 +35,10 @@ class Schedulers : public OnEachNetwork {
     return On("c", mpirun + Strings{"--prtemca", "plm_ssh_agent", fs::absolute("agent")} +
                        Words("--prtemca oob_tcp_if_include eth0 --mca btl self,sm,tcp --mca "
                              "btl_tcp_if_include eth0 --host a:2,b:1 -x LOCKSTEP_TOKEN"));
+  }
+
+  void AwaitFreeFolder() const {
+    WaitUntil([&] { return Lockstep("status run").out.starts_with("No job is running"); });
   }
 
   // On one host, auto has shared memory.
@@ -143,6 +140,23 @@ TEST_P(Schedulers, AnMpiJobThatLosesARankEndsAndResumes) {
   ExpectUnbroken(length);
 }
 
+// mpirun kills its tasks a quarter of a second after SIGTERM, which is less than a step takes here.
+TEST_P(Schedulers, AJobSavesThoughMpirunKillsItsTasksAtOnce) {
+  Process mpirun(Mpirun(3) + Command(absl::StrCat("train job.yaml --output run", kEndless, UseMpi(),
+                                                  " --drill slow:rank=1,ms=1500,step=3")));
+  WaitUntil([&] { return LastStep() >= 2; });
+  const std::vector<pid_t> workers = WorkerPids();
+  kill(mpirun.pid(), SIGTERM);
+  mpirun.Wait();
+  WaitUntil([&] { return std::ranges::none_of(workers, IsAlive); });
+  WaitUntil([&] { return LastEvent()["event"] == "end"; });
+  EXPECT_EQ(LastEvent()["status"], "stopped");
+  AwaitFreeFolder();
+  const int64_t stopped = LastStep();
+  EXPECT_THAT(ResumeToEnd(1, ""), HasSubstr(absl::StrCat("Resuming after step ", stopped, " ")));
+  ExpectUnbroken("");
+}
+
 TEST_P(Schedulers, MpiKeepsTheCommunicatorsContract) {
   const auto run = [&](int ranks, const std::string& tests, int count) {
     const std::string folder =
@@ -171,79 +185,73 @@ TEST_P(Schedulers, MpiKeepsTheCommunicatorsContract) {
 INSTANTIATE_TEST_SUITE_P(All, Schedulers, testing::Values(Network::kLoopback, Network::kNamespaces),
                          NameOf);
 
-class Slurm : public Hosts {
+class Tasks : public Hosts {
  protected:
-  void SetUp() override {
-    if (!fs::exists("/usr/sbin/slurmd") || !fs::exists("/usr/sbin/munged"))
-      GTEST_SKIP() << "install slurm-wlm and munge";
-    Build(Network::kNamespaces);
-    if (IsSkipped()) return;
-    // The path of munge's socket must be short.
-    folder_ = "/tmp/slurm-XXXXXX";
-    ASSERT_NE(mkdtemp(folder_.data()), nullptr);
-    const std::string script = start_folder_ / "tests/cluster/slurm.sh";
-    ASSERT_EQ(Process({script, "configure", folder_, "a", "b"}).Wait().code, 0);
-    setenv("SLURM_CONF", (folder_ + "/slurm.conf").c_str(), /*replace=*/1);
-    daemons_.push_back(std::make_unique<Process>(Strings{script, "munge", folder_}));
-    WaitUntil([&] { return fs::exists(folder_ + "/munge.socket"); });
-    daemons_.push_back(std::make_unique<Process>(On("a", {script, "controller", folder_})));
-    for (const char* host : {"a", "b"})
-      daemons_.push_back(std::make_unique<Process>(On(host, {script, "node", folder_})));
-    WaitUntil([&] { return Call(Words("sinfo -h -p usual -t idle -o %D")).out == "2\n"; });
-    setenv("PATH",
-           absl::StrCat((start_folder_ / "launcher").string(), ":", std::getenv("PATH")).c_str(),
-           /*replace=*/1);
+  void SetUp() override { Build(Network::kLoopback); }
+
+  std::unique_ptr<Process> StartTask(const std::string& variables, const std::string& flags) const {
+    return std::make_unique<Process>(Words("env " + variables) +
+                                     Command("train job.yaml --output run" + flags));
   }
-
-  void TearDown() override {
-    if (folder_.empty()) return;
-    Call(Words("scancel --signal KILL --full --user root"));
-    daemons_.clear();
-    std::error_code ignored;
-    fs::remove_all(folder_, ignored);
-  }
-
-  Result Call(const Strings& command) const { return Process(On("a", command)).Wait(); }
-
- private:
-  std::string folder_;
-  std::vector<std::unique_ptr<Process>> daemons_;
 };
 
-TEST_F(Slurm, SrunWithATaskForEachRankOrEachMachineAndARequeueOnPreemption) {
-  const Result result = Call(Words("srun -N 2 -n 3 lockstep train job.yaml --output run"));
-  ASSERT_EQ(result.code, 0) << result.err;
-  EXPECT_THAT(result.err, HasSubstr("3 ranks of 3 tasks"));
-  ExpectUnbroken("");
+TEST_F(Tasks, OfALauncherThatGivesNoAddressAreRefused) {
+  for (const auto& [launcher, variables] : std::vector<std::pair<std::string, std::string>>{
+           {"mpiexec", "PMI_RANK=0 PMI_SIZE=2"},
+           {"mpiexec", "PMI_ID=0 MPI_LOCALRANKID=0 MPI_LOCALNRANKS=2"},
+           {"MVAPICH", "MV2_COMM_WORLD_RANK=0 MV2_COMM_WORLD_SIZE=2"},
+           {"PMIx", "PMIX_RANK=1"},
+           {"PALS", "PALS_RANKID=0 PALS_LOCAL_SIZE=2"},
+           {"aprun", "ALPS_APP_PE=1"},
+           {"jsrun", "JSM_NAMESPACE_RANK=0 JSM_NAMESPACE_SIZE=2"},
+           {"Flux", "FLUX_TASK_RANK=0 FLUX_JOB_SIZE=2"},
+           {"AWS Batch", "AWS_BATCH_JOB_NODE_INDEX=0 AWS_BATCH_JOB_NUM_NODES=2"},
+           {"SageMaker", R"(SM_HOSTS=["algo-1","algo-2"])"},
+           {"SkyPilot", "SKYPILOT_NODE_RANK=0 SKYPILOT_NUM_NODES=2"},
+           {"Horovod", "HOROVOD_RANK=0 HOROVOD_SIZE=2"},
+           {"Kubeflow", "PET_NNODES=1:3 PET_RDZV_ENDPOINT=job-worker-0:23456"},
+           {"PyTorch", "RANK=0 WORLD_SIZE=2"},
+           {"Kubernetes", "JOB_COMPLETION_INDEX=1"}}) {
+    const Result result = StartTask(variables, "")->Wait();
+    EXPECT_EQ(result.code, 2) << variables;
+    EXPECT_TRUE(Mentions(result.err, {launcher, "--coordinator HOST:PORT", "--nodes 1"}));
+  }
+  EXPECT_FALSE(fs::exists("run"));
+}
 
-  fs::remove_all("run");
-  unsetenv("LOCKSTEP_TOKEN");
-  WriteText("long.yaml", "extends: job.yaml\ntrain: {steps: 1e9}\n");
-  ASSERT_EQ(
-      Call(Strings{"sbatch", "--output=slurm.log", start_folder_ / "configs/deploy/train.sbatch"} +
-           Words("long.yaml --output run -n 2"))
-          .code,
-      0);
-  AwaitGroup(0, 4);
-  const auto await_stop = [&](size_t count) {
-    WaitUntil([&] { return Events("end").size() == count; });
-    EXPECT_EQ(Events("end").back()["status"], "stopped") << ReadText("slurm.log");
-  };
-  ASSERT_EQ(Call(Words("sbatch -p urgent -N 2 --exclusive --output=/dev/null --wrap true")).code,
-            0);
-  await_stop(1);
-  const int64_t preempted = LastStep();
-  WaitUntil([&] { return LastStep() > preempted; });
+TEST_F(Tasks, ThatWereRefusedFormOneJobAsAdvised) {
+  for (const auto& [variables, flags] : std::vector<std::pair<std::string, std::string>>{
+           {"PMI_RANK=$0 PMI_SIZE=2 MPI_LOCALRANKID=$0 MPI_LOCALNRANKS=2", ""},
+           {"PMIX_RANK=$0", " --nodes 2 -n 1"},
+           {"PET_NNODES=2:2 LOCKSTEP_HOST_NAME=worker-$0", " -n 1"}}) {
+    fs::remove_all("run");
+    const std::string advised = absl::StrCat(flags, " --coordinator 127.0.0.1:", FreePort());
+    Job job;
+    job["a"] = StartTask(absl::Substitute(variables, 0), advised);
+    job["b"] = StartTask(absl::Substitute(variables, 1), advised);
+    EXPECT_THAT(ExpectAllExit(job, 0).err, HasSubstr("2 ranks of 2 ")) << variables;
+    ExpectUnbroken("");
+  }
+}
 
-  // As before the time limit, when the script itself requeues.
-  Call(Words("scancel --signal USR1 --name lockstep"));
-  await_stop(2);
-  const int64_t steps = LastStep() + 3;
-  WriteText("long.yaml", absl::StrCat("extends: job.yaml\ntrain: {steps: ", steps, "}\n"));
-  WaitUntil([&] { return Events("end").size() == 3; });
-  WaitUntil([&] { return Call(Words("squeue -h")).out.empty(); });
-  EXPECT_EQ(CountOf("Resuming after step", ReadText("slurm.log")), 2) << ReadText("slurm.log");
-  ExpectUnbroken(absl::StrCat(" --set train.steps=", steps));
+TEST_F(Tasks, WorkAloneIfAskedToOrIfNoOtherIsKnown) {
+  EXPECT_EQ(StartTask("PMI_RANK=1 PMI_SIZE=2", " --nodes 1 -n 1")->Wait().code, 0);
+  const Result first = StartTask("PMIX_RANK=0", " --overwrite -n 1")->Wait();
+  EXPECT_EQ(first.code, 0);
+  EXPECT_THAT(first.err, HasSubstr("this task works alone"));
+}
+
+// A rank's local number also chooses its GPU.
+TEST_F(Tasks, WithSeveralRanksOnOneHostNumberThemApart) {
+  const std::string shared = absl::StrCat(
+      " WORLD_SIZE=2 LOCAL_WORLD_SIZE=2 LOCKSTEP_HOST_NAME=a MASTER_ADDR=a MASTER_PORT=",
+      FreePort() - 1);
+  Job job;
+  job["a"] = StartTask("RANK=0 LOCAL_RANK=0" + shared, " -n 2");
+  job["b"] = StartTask("RANK=1 LOCAL_RANK=1" + shared, " -n 2");
+  ExpectAllExit(job, 0);
+  for (int rank = 0; rank < 4; ++rank)
+    EXPECT_TRUE(fs::exists(absl::StrCat("run/logs/a/rank-", rank, ".log"))) << rank;
 }
 
 }  // namespace
