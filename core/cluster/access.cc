@@ -51,10 +51,10 @@ std::string FreshToken() {
 std::string StretchToken(std::string_view token) {
   StartOpenSsl();
   // The machines share nothing but the token, so the salt is fixed. These costs take 16 MiB.
-  constexpr std::string_view kSalt = "lockstep job token";
+  const std::string salt = "lockstep job token";
   SecretBytes secret;
   CHECK_EQ(
-      EVP_PBE_scrypt(token.data(), token.size(), Unsigned(kSalt.data()), kSalt.size(),
+      EVP_PBE_scrypt(token.data(), token.size(), Unsigned(salt.c_str()), salt.size(),
                      /*N=*/1 << 14, /*r=*/8, /*p=*/1, /*maxmem=*/0, secret.data(), secret.size()),
       1);
   return InHex(secret);

@@ -6,7 +6,7 @@ load(":cuda_repository.bzl", "cuda_repository")
 _LIBRARIES = {
     "absl": "absl_check absl_cord absl_log absl_log_initialize absl_statusor absl_strings absl_str_format absl_time absl_synchronization",
     "cli11": [],
-    "crypto": ["-lcrypto"],
+    "crypto": ["-lssl", "-lcrypto"],  # Both of OpenSSL's libraries.
     "grpc": "grpc++ protobuf",
     "gtest": "gmock gtest",
     "highway": "libhwy",
@@ -15,7 +15,6 @@ _LIBRARIES = {
     "mpi": ["-lmpi"],
     "onednn": ["-ldnnl", "-fopenmp"],
     "png": ["-lpng16"],
-    "ssl": ["-lssl", "-lcrypto"],
     "tiff": ["-ltiff"],
     "turbojpeg": ["-lturbojpeg"],
     "utf8proc": ["-lutf8proc"],
