@@ -71,16 +71,21 @@ std::map<std::string, std::string> SpellSettings(const JobPlan& plan) {
 
 }  // namespace
 
+CheckpointFolder::CheckpointFolder(OutputFolder output, int64_t keep)
+    : output_(std::move(output)),
+      retries_(output_, [this](const std::string& warning) { notes_.push_back(warning); }),
+      directory_(output_.path() / run_file::kCheckpoints),
+      keep_(keep) {
+  if (!output_.lock_warning().empty()) notes_.push_back(output_.lock_warning());
+  output_.Remember(run_file::kBest);
+}
+
 absl::StatusOr<std::unique_ptr<CheckpointFolder>> CheckpointFolder::Open(const fs::path& path,
                                                                          int64_t keep,
                                                                          bool resume) {
-  std::error_code error;
-  fs::create_directories(path, error);
-  if (error) return Invalid("cannot create the folder ", path.string(), ": ", error.message());
-  std::unique_ptr<CheckpointFolder> folder(new CheckpointFolder(path, keep));
-  LS_TRY_ASSIGN(folder->lock_, LockFolder(path));
-  if (!folder->lock_.valid())
-    return Invalid("another job is running in ", path.string(), "; choose another output");
+  OutputFolder output(path);
+  LS_TRY(output.Lock());
+  std::unique_ptr<CheckpointFolder> folder(new CheckpointFolder(std::move(output), keep));
   if (IsTaken(path / run_file::kJob)) {
     return Invalid(path.string(), " has a ", run_file::kJob,
                    ", so it may be a run of the lockstep program; choose another output");
@@ -88,7 +93,7 @@ absl::StatusOr<std::unique_ptr<CheckpointFolder>> CheckpointFolder::Open(const f
   if (!resume && (!folder->directory_.Steps().empty() || IsTaken(path / run_file::kBest))) {
     return Invalid(path.string(), " already holds a run; set `resume`, or choose another output");
   }
-  LS_TRY_ASSIGN(CheckpointDirectory::Search search, folder->directory_.FindNewest());
+  LS_TRY_ASSIGN(CheckpointDirectory::Search search, CheckpointDirectory(path / run_file::kCheckpoints).FindNewest());
   if (!search.newest && !search.damaged.empty()) {
     return Invalid("no checkpoint is whole: ", search.damaged.front().message,
                    "; restore one, or choose another output");
@@ -112,7 +117,7 @@ absl::Status CheckpointFolder::Admit(const JobPlan& plan) {
                  .job_text = "# A C++ program wrote this checkpoint, so it has no job file.\n",
                  .fingerprints = plan.FingerprintData()};
   provenance_.fingerprints[kModelKey] = FingerprintModel(plan.job());
-  if (newest_) LS_TRY(At("cannot resume " + path_.string(), CheckFits(plan)));
+  if (newest_) LS_TRY(At("cannot resume " + output_.name().string(), CheckFits(plan)));
   NoteChanges(plan);
   provenance_.fingerprints.merge(SpellSettings(plan));
   provenance_.fingerprints[kLengthKey] = absl::StrCat(plan.total_steps());
@@ -144,7 +149,7 @@ absl::Status CheckpointFolder::CheckFits(const JobPlan& plan) const {
 
 void CheckpointFolder::NoteChanges(const JobPlan& plan) {
   if (!newest_) {
-    if (plan.job().checkpoint.best && Exists(path_ / run_file::kBest)) {
+    if (plan.job().checkpoint.best && Exists(output_.path() / run_file::kBest)) {
       notes_.push_back(absl::StrCat("there is no checkpoint, so the run starts anew and replaces ",
                                     run_file::kBest));
     }
@@ -161,7 +166,7 @@ void CheckpointFolder::NoteChanges(const JobPlan& plan) {
 void CheckpointFolder::RemoveDrafts() const {
   std::error_code ignored;
   for (const fs::path& prefix :
-       {path_ / run_file::kBest, directory_.folder() / CheckpointDirectory::kPrefix}) {
+       {output_.path() / run_file::kBest, directory_.folder() / CheckpointDirectory::kPrefix}) {
     for (const fs::path& file : fs::directory_iterator(prefix.parent_path(), ignored)) {
       if (file.string().starts_with(prefix.string()) && file.string().ends_with(kUnfinished))
         fs::remove_all(file, ignored);
@@ -175,15 +180,46 @@ Provenance CheckpointFolder::ProvenanceOn(const Device& device) const {
   return provenance;
 }
 
+absl::Status CheckpointFolder::Explain(const absl::Status& error) const {
+  if (!output_.is_rescued()) return output_.Show(error);
+  return At("the run, which is now in " + output_.name().string(), output_.Show(error));
+}
+
+// Nobody would see a warning in time, so no save may be skipped, and each is treated as a last one.
+absl::StatusOr<SaveStep> CheckpointFolder::PlanSave(const SaveRequest& request) {
+  const SaveStep step = retries_.Next(
+      {request.is_periodic() ? SaveRequest::Occasion::kStop : request.occasion, request.is_first});
+  if (step != SaveStep::kUnsaved) return step;
+  if (request.occasion != SaveRequest::Occasion::kFinish) return retries_.cause();
+  // The caller gets the final weights in memory.
+  notes_.push_back(absl::StrCat("the last step was not saved: ", retries_.cause().message()));
+  return step;
+}
+
 absl::Status CheckpointFolder::Publish(const Draft& draft) {
+  const absl::Status published = GiveFinalName(draft);
+  if (std::error_code ignored; !published.ok()) fs::remove_all(draft.path, ignored);
+  retries_.Note(output_.Show(published));
+  return absl::OkStatus();
+}
+
+absl::Status CheckpointFolder::GiveFinalName(const Draft& draft) {
   LS_TRY(draft.error);
-  if (draft.kind != Draft::Kind::kCheckpoint) return PublishFile(draft.path, draft.place);
+  LS_TRY(output_.CheckIsHeld());
+  if (draft.kind != Draft::Kind::kCheckpoint) {
+    LS_TRY(PublishFile(draft.path, draft.place));
+    output_.Remember(run_file::kBest);
+    return absl::OkStatus();
+  }
+  const absl::Status restored = output_.Restore();
+  if (!absl::IsDataLoss(restored)) LS_TRY(restored);
+  if (!restored.ok()) notes_.emplace_back(restored.message());
   LS_TRY(directory_.Publish(draft.path, draft.step));
   return directory_.Prune(keep_);
 }
 
 absl::Status CheckpointFolder::OnDamage(const CheckpointDirectory::Damage& damage) {
-  notes_.push_back(damage.message + "; it was set aside");
+  notes_.push_back(output_.Show(damage.message) + "; it was set aside");
   return directory_.SetAside(damage.step);
 }
 

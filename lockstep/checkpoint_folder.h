@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "core/train/save_retries.h"
 #include "core/train/state_files.h"
 
 namespace lockstep {
@@ -27,23 +28,28 @@ class CheckpointFolder : public StateFiles::Owner {
   // What the user should know about the state that was loaded.
   const Strings& notes() const { return notes_; }
 
+  const OutputFolder& output() const { return output_; }
+  // Makes an error that has ended the run name the folder that holds its checkpoints.
+  absl::Status Explain(const absl::Status& error) const;
+
+  absl::StatusOr<SaveStep> PlanSave(const SaveRequest& request) override;
   absl::Status Publish(const Draft& draft) override;
   absl::Status OnDamage(const CheckpointDirectory::Damage& damage) override;
   absl::Status OnLoad(int64_t /*step*/) override { return absl::OkStatus(); }
   absl::Status OnNote(const std::string& note) override;
 
  private:
-  CheckpointFolder(const std::filesystem::path& path, int64_t keep)
-      : path_(path), directory_(path / run_file::kCheckpoints), keep_(keep) {}
+  CheckpointFolder(OutputFolder output, int64_t keep);
 
   absl::Status CheckFits(const JobPlan& plan) const;
   void NoteChanges(const JobPlan& plan);
   void RemoveDrafts() const;
+  absl::Status GiveFinalName(const Draft& draft);
 
-  const std::filesystem::path path_;
+  OutputFolder output_;
+  SaveRetries retries_;
   const CheckpointDirectory directory_;
   const int64_t keep_;
-  Fd lock_;
   std::optional<Checkpoint> newest_;
   Provenance provenance_;
   Strings notes_;

@@ -3,6 +3,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_join.h"
 #include "core/data/formats/array_formats.h"
+#include "core/state/seal.h"
 #include "core/state/weights.h"
 #include "core/train/learnability.h"
 #include "lockstep/checkpoint_folder.h"
@@ -110,7 +111,7 @@ class WeightsInMemory : public StateStore {
       LS_TRY_ASSIGN(const NamedTensors tensors,
                     NameWeights(plan_.model(), plan_.layout(), snapshot.arena));
       try {
-        weights_ = SafetensorsFile(tensors).Join();
+        weights_ = SafetensorsFile(tensors, SealWeights(tensors)).Join();
       } catch (const std::bad_alloc&) {  // Nothing catches it on the saver's thread.
         return absl::ResourceExhaustedError("there is no memory left for the final weights");
       }
@@ -118,7 +119,7 @@ class WeightsInMemory : public StateStore {
     return files_ != nullptr ? files_->Write(rest) : absl::OkStatus();
   }
 
-  // A write that fails ends the run, so no best weights are ever left unsaved.
+  // A save that no folder takes ends the run, so no best weights are ever left unsaved.
   bool TakeUnsavedBest() override { return false; }
   std::optional<double> ReadBestValue() const override { return std::nullopt; }
 
@@ -168,7 +169,7 @@ absl::Status TrainRank(const JobPlan& plan, const RankContext& rank, const Train
   const bool is_rank_0 = rank.rendezvous.rank() == 0;
   std::optional<StateFiles> files;
   if (folder != nullptr) {
-    files.emplace(plan, options.output, folder->ProvenanceOn(rank.device), *folder);
+    files.emplace(plan, folder->output().path(), folder->ProvenanceOn(rank.device), *folder);
     files->SetRole(/*reads=*/is_rank_0, /*came_late=*/false);
   }
   WeightsInMemory store(plan, files ? &*files : nullptr, result.weights);
@@ -207,9 +208,10 @@ absl::StatusOr<TrainedModel> TrainOnThreads(const Registry& registry, const Job&
   ranks.precision = job.train.precision;
   ranks.deterministic = job.train.reproducible;
   TrainedModel result = {.notes = plan->model().notes};
-  LS_TRY(RunOnThreads(registry, ranks, [&](const RankContext& rank) {
+  const absl::Status trained = RunOnThreads(registry, ranks, [&](const RankContext& rank) {
     return TrainRank(*plan, rank, options, folder.get(), result);
-  }));
+  });
+  LS_TRY(folder ? folder->Explain(trained) : trained);
   if (folder) std::ranges::copy(folder->notes(), std::back_inserter(result.notes));
   return result;
 }

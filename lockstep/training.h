@@ -44,8 +44,9 @@ struct TrainedModel {
 };
 
 // Gives the weights that `lockstep train` gives for the same job, by the same loop and with the
-// same checks. But it repairs nothing: whatever a check finds is an error, and so is a file that
-// cannot be written.
+// same checks. But it repairs nothing: whatever a check finds is an error. If `output` cannot be
+// written, the run goes on in a rescue folder, which the notes name. A checkpoint that no folder
+// takes is an error too, except after the last step.
 absl::StatusOr<TrainedModel> TrainOnThreads(const Registry& registry, const Job& job,
                                             const TrainOptions& options);
 

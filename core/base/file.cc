@@ -1,7 +1,6 @@
 #include "core/base/file.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -109,13 +108,6 @@ absl::Status WriteFileDurably(const std::string& path, std::span<const std::stri
   for (const std::string_view bytes : pieces) LS_TRY(At(path, WriteAll(file, bytes)));
   if (fsync(file.get()) != 0) return SystemError("cannot write ", path);
   return absl::OkStatus();
-}
-
-absl::StatusOr<Fd> LockFolder(const std::string& path) {
-  Fd folder(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (!folder.valid()) return SystemError("cannot open ", path);
-  if (flock(folder.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return Fd();
-  return folder;
 }
 
 void SyncFolder(const std::string& path) {

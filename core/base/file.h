@@ -73,10 +73,6 @@ inline absl::Status WriteFileDurably(const std::string& path, std::string_view b
   return WriteFileDurably(path, {&bytes, 1});
 }
 
-// Locks a folder for as long as the descriptor is open. The descriptor is not valid if another
-// process has the lock. Some network file systems cannot lock a folder, and it then goes unguarded.
-absl::StatusOr<Fd> LockFolder(const std::string& path);
-
 // Waits until the folder's entries are on disk, where the file system can do that.
 void SyncFolder(const std::string& path);
 

@@ -6,6 +6,7 @@
 
 #include "core/base/hash.h"
 #include "core/base/text.h"
+#include "core/state/seal.h"
 #include "core/state/weights.h"
 #include "core/tensor/safetensors.h"
 #include "nlohmann/json.hpp"
@@ -21,16 +22,10 @@ constexpr const char* kManifestFile = "manifest.json";
 constexpr const char* kModelFile = "model.safetensors";
 constexpr const char* kOptimizerFile = "optimizer.safetensors";
 constexpr const char* kJobFile = "job.yaml";
-constexpr std::string_view kChecksumKey = "\"checksum\"";
 
 template <typename... Parts>
 absl::Status Damaged(const Parts&... parts) {
   return absl::DataLossError(absl::StrCat(parts...));
-}
-
-// The manifest's last entry is a checksum of all the text before it.
-std::string Sealed(std::string_view body) {
-  return absl::StrCat(body, kChecksumKey, ": \"", FormatHash(HashBytes(body)), "\"\n}\n");
 }
 
 // Calls `visit` with the name, spec and offset in the arena of each of the optimizer's tensors.
@@ -95,7 +90,7 @@ absl::Status WriteCheckpoint(const fs::path& folder, const Model& model, const S
 
   if (mkdir(folder.c_str(), 0777) != 0) return SystemError("cannot create ", folder.string());
   OrderedJson files;
-  LS_TRY(WriteListed(folder / kModelFile, SafetensorsFile(weights).pieces(), files));
+  LS_TRY(WriteListed(folder / kModelFile, SafetensorsFile(weights, SealWeights(weights)).pieces(), files));
   LS_TRY(WriteListed(folder / kOptimizerFile, SafetensorsFile(optimizer).pieces(), files));
   const std::string_view job_text = provenance.job_text;
   LS_TRY(WriteListed(folder / kJobFile, {&job_text, 1}, files));
@@ -112,12 +107,11 @@ absl::Status WriteCheckpoint(const fs::path& folder, const Model& model, const S
                                 {"groups_follow_ranks", progress.groups_follow_ranks},
                                 {"fingerprints", provenance.fingerprints},
                                 {"platform", provenance.platform},
-                                {"files", files},
-                                {"checksum", ""}};
+                                {"files", files}};
   const std::string text =
       manifest.dump(2, ' ', /*ensure_ascii=*/true, OrderedJson::error_handler_t::replace);
   LS_TRY(
-      WriteFileDurably(folder / kManifestFile, Sealed(text.substr(0, text.rfind(kChecksumKey)))));
+      WriteFileDurably(folder / kManifestFile, SealJson(text)));
   SyncFolder(folder);
   return absl::OkStatus();
 }
@@ -140,15 +134,15 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(const fs::path& folder) {
 }
 
 absl::Status Checkpoint::ReadFiles(std::string_view manifest_text) {
+  // Every version ends in this seal, so a damaged version number is not taken for a newer format.
+  if (!HasJsonSeal(manifest_text) || !IsWholeJson(manifest_text)) {
+    return Damaged(kManifestFile, " does not match its checksum");
+  }
   const OrderedJson manifest = OrderedJson::parse(manifest_text);
-  // The version is read first, since a later format may change everything else.
   if (const int64_t version = manifest.at("version"); version > kVersion) {
     return absl::UnimplementedError(absl::StrCat(folder_.string(), " has format version ", version,
                                                  ", and this Lockstep reads up to ", kVersion,
                                                  "; resume it with a newer one"));
-  }
-  if (manifest_text != Sealed(manifest_text.substr(0, manifest_text.rfind(kChecksumKey)))) {
-    return Damaged(kManifestFile, " does not match its checksum");
   }
   const OrderedJson& files = manifest.at("files");
   LS_TRY_ASSIGN(model_, MapListed(folder_ / kModelFile, files));

@@ -21,6 +21,7 @@ struct SaveOrder {
   bool checkpoint = false;
   bool best = false;
   bool model = false;
+  bool is_last = false;  // The ranks end after it, and so the state is lost unless it is saved.
 };
 
 struct Snapshot {

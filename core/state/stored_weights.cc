@@ -7,6 +7,7 @@
 
 #include "core/base/text.h"
 #include "core/model/model_family.h"
+#include "core/state/seal.h"
 #include "core/tensor/convert.h"
 #include "nlohmann/json.hpp"
 
@@ -173,6 +174,7 @@ absl::StatusOr<HostWeights> StoredWeights::Read(const Model& model, const StateL
   for (const auto& [path, file] : files_) {
     LS_TRY_ASSIGN(copies.emplace_back(), file.ReadHead(file.size()));
     LS_TRY(file.CheckUnchanged());
+    LS_TRY(At(path, VerifyWeights(copies.back())).status());
     LS_TRY(AddTensors(path, copies.back(), file.size(), tensors));
   }
   std::deque<std::vector<float>> grown;

@@ -64,7 +64,7 @@ absl::Status Session::SaveAlone(bool has_finding) {
   }
   saver_->Attach(std::make_shared<LoneRendezvous>());
   if (position().steps > plan_.job().start.steps)
-    LS_TRY(saver_->Save(*replica_, {.position = position(), .checkpoint = true}));
+    LS_TRY(saver_->Save(*replica_, {.position = position(), .checkpoint = true, .is_last = true}));
   return saver_->Wait();
 }
 
@@ -198,7 +198,11 @@ absl::StatusOr<Session::Outcome> Session::AuditSaveAndEnd(Trainer& trainer, Outc
 absl::StatusOr<Session::Outcome> Session::SaveAndEnd(Outcome outcome, SessionObserver& observer) {
   const bool finished = outcome == Outcome::kFinish;
   if (finished || position().steps > plan_.job().start.steps) {
-    LS_TRY(Save({.position = position(), .checkpoint = true, .model = finished}, observer));
+    LS_TRY(Save({.position = position(),
+                 .checkpoint = true,
+                 .model = finished,
+                 .is_last = outcome != Outcome::kRegroup},
+                observer));
   }
   LS_TRY(saver_->Wait());
   return outcome;

@@ -3,11 +3,15 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "absl/functional/overload.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
+#include "absl/time/clock.h"
 #include "core/base/text.h"
+#include "core/state/output_folder.h"
+#include "core/state/seal.h"
 
 namespace lockstep {
 
@@ -38,6 +42,15 @@ StateFiles::StateFiles(const JobPlan& plan, fs::path folder, Provenance provenan
       owner_(owner) {}
 
 absl::StatusOr<std::optional<HostState>> StateFiles::Load(Rendezvous& rendezvous) {
+  absl::StatusOr<std::optional<HostState>> state = LoadNewest(rendezvous);
+  if (state.ok()) return state;
+  // Other machines see the error too, and a path under /proc would tell them nothing.
+  std::error_code error;
+  const fs::path name = fs::canonical(folder_, error);
+  return error ? state.status() : ReplacePath(state.status(), folder_, name);
+}
+
+absl::StatusOr<std::optional<HostState>> StateFiles::LoadNewest(Rendezvous& rendezvous) {
   CheckpointDirectory::Search search;
   int64_t steps = -1;
   if (reads_) {
@@ -80,7 +93,7 @@ absl::StatusOr<HostState> StateFiles::Read(const std::optional<Checkpoint>& chec
   if (job.checkpoint.best && checkpoint && !state.position.best &&
       Exists(folder_ / run_file::kBest)) {
     LS_TRY(owner_.OnNote(absl::StrCat(run_file::kBest,
-                                      " was chosen by another metric or loss, or on other data, ",
+                                      " is damaged, or was chosen by another metric or loss, or on other data, ",
                                       "so the next evaluation's weights will replace it")));
   }
   LS_TRY(owner_.OnLoad(steps));
@@ -99,11 +112,54 @@ absl::StatusOr<HostState> StateFiles::StateOf(const Checkpoint& checkpoint) cons
   return state;
 }
 
-// The checkpoint is written last, so that if it exists, the other files of its step do too.
 absl::Status StateFiles::Write(const Snapshot& snapshot) {
+  using enum SaveRequest::Occasion;
+  constexpr absl::Duration kPollPeriod = absl::Milliseconds(50);
+  const std::lock_guard lock(held_best_mutex_);
+  const SaveOrder& order = snapshot.order;
+  if (!order.checkpoint && !order.model && !order.best) return absl::OkStatus();
+  SaveRequest request = {!order.is_last                                 ? kPeriodic
+                         : order.position.steps == plan_.total_steps() ? kFinish
+                                                                        : kStop};
+  for (;; request.is_first = false) {
+    LS_TRY_ASSIGN(const SaveStep step, owner_.PlanSave(request));
+    switch (step) {
+      case SaveStep::kWrite:
+        LS_TRY(WriteDrafts(snapshot));
+        break;
+      case SaveStep::kWait:
+        absl::SleepFor(kPollPeriod);
+        break;
+      case SaveStep::kSaved:
+        std::string().swap(held_best_);
+        return absl::OkStatus();
+      case SaveStep::kUnsaved:
+        if (order.best) HoldBest(snapshot);
+        return absl::OkStatus();
+    }
+  }
+}
+
+void StateFiles::HoldBest(const Snapshot& snapshot) {
+  std::string().swap(held_best_);
+  const auto tensors = NameWeights(plan_.model(), plan_.layout(), snapshot.arena);
+  try {
+    if (tensors.ok()) {
+      held_best_ =
+          SafetensorsFile(*tensors, SealWeights(*tensors, LabelOfBest(snapshot.order.position)))
+              .Join();
+    }
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): they count as unsaved.
+  }
+  best_is_unsaved_ = held_best_.empty();
+}
+
+// The checkpoint is written last, so that if it exists, the other files of its step do too.
+absl::Status StateFiles::WriteDrafts(const Snapshot& snapshot) {
   using enum Draft::Kind;
   const SaveOrder& order = snapshot.order;
-  if (order.best) LS_TRY(WriteDraft(kBest, folder_ / run_file::kBest, snapshot));
+  if (order.best || !held_best_.empty())
+    LS_TRY(WriteDraft(kBest, folder_ / run_file::kBest, snapshot));
   if (order.model) LS_TRY(WriteDraft(kModel, folder_ / run_file::kModel, snapshot));
   if (!order.checkpoint) return absl::OkStatus();
   return WriteDraft(kCheckpoint, directory_.PathOf(order.position.steps), snapshot);
@@ -115,7 +171,6 @@ absl::Status StateFiles::WriteDraft(Draft::Kind kind, const fs::path& place,
   const fs::path path =
       absl::StrCat(place.string(), ".", ++drafts_, run_file::DraftSuffix(getpid()));
   const absl::Status written = WriteAt(path, kind, snapshot);
-  if (kind == Draft::Kind::kBest) best_is_unsaved_ = !written.ok();
   if (std::error_code ignored; !written.ok()) fs::remove_all(path, ignored);
   return owner_.Publish({kind, snapshot.order.position.steps, place, path, written,
                          absl::Now() - start, snapshot.pause});
@@ -134,15 +189,19 @@ absl::Status StateFiles::WriteAt(const fs::path& path, Draft::Kind kind,
     return WriteCheckpoint(path, plan_.model(), plan_.layout(), provenance_, progress,
                            snapshot.arena);
   }
-  Metadata metadata;
-  if (kind == Draft::Kind::kBest) {
-    metadata = BestLabel();
-    metadata["step"] = absl::StrCat(position.steps);
-    metadata["value"] = FormatNumber(*position.best);
-  }
+  const bool is_best = kind == Draft::Kind::kBest;
+  if (is_best && !snapshot.order.best) return WriteFileDurably(path, held_best_);
   LS_TRY_ASSIGN(const NamedTensors tensors,
                 NameWeights(plan_.model(), plan_.layout(), snapshot.arena));
-  return WriteFileDurably(path, SafetensorsFile(tensors, std::move(metadata)).pieces());
+  const Metadata metadata = SealWeights(tensors, is_best ? LabelOfBest(position) : Metadata());
+  return WriteFileDurably(path, SafetensorsFile(tensors, metadata).pieces());
+}
+
+Metadata StateFiles::LabelOfBest(const RunPosition& position) const {
+  Metadata metadata = BestLabel();
+  metadata["step"] = absl::StrCat(position.steps);
+  metadata["value"] = FormatNumber(*position.best);
+  return metadata;
 }
 
 // Gives what must be the same for an earlier best value to be comparable with this run's.
@@ -159,15 +218,68 @@ Metadata StateFiles::BestLabel() const {
 
 // The value comes from the weights' own file, which may be newer than any checkpoint.
 std::optional<double> StateFiles::ReadBestValue() const {
+  const std::lock_guard lock(held_best_mutex_);
+  if (!held_best_.empty()) return ValueOfBest(held_best_);
   const auto file = MapForReading(folder_ / run_file::kBest);
+  return file.ok() ? ValueOfBest((*file)->bytes()) : std::nullopt;
+}
+
+std::optional<double> StateFiles::ValueOfBest(std::string_view file) const {
   Metadata stored;
   double value = 0;
-  if (!file.ok() || !ParseSafetensors((*file)->bytes(), &stored).ok()) return std::nullopt;
+  if (!VerifyWeights(file, &stored).ok()) return std::nullopt;
   const Metadata label = BestLabel();
   stored.try_emplace("loss", label.at("loss"));  // An older file does not name its loss.
   if (!std::ranges::includes(stored, label) || !absl::SimpleAtod(stored["value"], &value))
     return std::nullopt;
   return value;
+}
+
+absl::StatusOr<std::optional<double>> StateFiles::ShareBest(Rendezvous& rendezvous,
+                                                            Connect connect) {
+  const std::lock_guard lock(held_best_mutex_);
+  std::shared_ptr<const Mapping> stored;
+  if (reads_) stored = MapForReading(folder_ / run_file::kBest).value_or(nullptr);
+  const std::string_view own = held_best_.empty() && stored ? stored->bytes() : held_best_;
+
+  struct Offer {
+    double value = NAN;  // NaN if the rank has no best weights.
+    uint64_t bytes = 0;
+    uint64_t reads = 0;
+  };
+  const Offer offer = {ValueOfBest(own).value_or(NAN), own.size(), reads_};
+  LS_TRY_ASSIGN(const Strings encoded,
+                rendezvous.Exchange("best weights",
+                                    {reinterpret_cast<const char*>(&offer), sizeof(offer)},
+                                    kSetupTimeout));
+  std::vector<Offer> offers(encoded.size());
+  for (size_t i = 0; i < offers.size(); ++i)
+    encoded[i].copy(reinterpret_cast<char*>(&offers[i]), sizeof(Offer));
+  const double sign = plan_.job().checkpoint.best->maximize ? 1 : -1;
+  const auto best = std::ranges::max_element(offers, {}, [&](const Offer& other) {
+    return std::isnan(other.value) ? -HUGE_VAL : sign * other.value;
+  });
+  if (std::isnan(best->value)) return std::nullopt;
+
+  const auto lacks = [&](const Offer& other) { return other.reads && other.value != best->value; };
+  if (std::ranges::any_of(offers, lacks)) {
+    const int root = static_cast<int>(best - offers.begin());
+    LS_TRY_ASSIGN(const auto peers, connect());
+    // The file goes in pieces, so that only the ranks that lack it need room for it.
+    std::string piece(std::min<size_t>(best->bytes, 4 << 20), '\0');
+    std::string received;
+    if (lacks(offer)) received.reserve(best->bytes);
+    for (size_t at = 0; at < best->bytes; at += piece.size()) {
+      const size_t count = std::min(piece.size(), best->bytes - at);
+      if (rendezvous.rank() == root) own.copy(piece.data(), count, at);
+      LS_TRY(peers->Broadcast(piece.data(), count, root));
+      if (lacks(offer)) received.append(piece, 0, count);
+    }
+    if (lacks(offer)) held_best_ = std::move(received);
+    LS_TRY(rendezvous.Exchange("best weights received", "", kSetupTimeout).status());
+  }
+  if (!reads_) std::string().swap(held_best_);
+  return best->value;
 }
 
 }  // namespace lockstep

@@ -3,8 +3,11 @@
 
 #include <atomic>
 #include <filesystem>
+#include <mutex>
+#include <optional>
 #include <string>
 
+#include "absl/functional/function_ref.h"
 #include "core/state/checkpoint_directory.h"
 #include "core/train/session.h"
 
@@ -38,6 +41,23 @@ struct Draft {
   absl::Duration pause;    // How long training paused for the snapshot.
 };
 
+// A writer asks the folder's owner what to do before and after each attempt to save a snapshot.
+struct SaveRequest {
+  enum class Occasion { kPeriodic, kStop, kFinish };
+
+  bool is_periodic() const { return occasion == Occasion::kPeriodic; }
+
+  Occasion occasion = Occasion::kPeriodic;
+  bool is_first = true;  // No attempt has been made yet.
+};
+
+enum class SaveStep {
+  kWrite,    // Write all of the snapshot's files, and ask again.
+  kWait,     // Ask again shortly.
+  kSaved,    // They have all been published.
+  kUnsaved,  // Go on without them.
+};
+
 // A session's state in a run folder. It writes drafts only, and the folder's owner publishes them,
 // so a rank that has been evicted can spoil nothing.
 class StateFiles : public StateStore {
@@ -47,7 +67,8 @@ class StateFiles : public StateStore {
    public:
     virtual ~Owner() = default;
 
-    // Runs on the saver's thread.
+    // These two run on the saver's thread.
+    virtual absl::StatusOr<SaveStep> PlanSave(const SaveRequest& request) = 0;
     virtual absl::Status Publish(const Draft& draft) = 0;
     virtual absl::Status OnDamage(const CheckpointDirectory::Damage& damage) = 0;
     // The group starts from the state after `step`.
@@ -72,7 +93,17 @@ class StateFiles : public StateStore {
   bool TakeUnsavedBest() override { return best_is_unsaved_.exchange(false); }
   std::optional<double> ReadBestValue() const override;
 
+  // A collective call, made while no best weights are being saved. It gives the job's best weights
+  // to each rank that reads a folder which lacks them, and that rank writes them with its next
+  // files. It returns their value. `connect` is called only if they have to be sent, and must
+  // give a communicator of host memory.
+  using Connect = absl::FunctionRef<absl::StatusOr<std::unique_ptr<Communicator>>()>;
+  absl::StatusOr<std::optional<double>> ShareBest(Rendezvous& rendezvous, Connect connect);
+
  private:
+  absl::StatusOr<std::optional<HostState>> LoadNewest(Rendezvous& rendezvous);
+  absl::Status WriteDrafts(const Snapshot& snapshot);
+  void HoldBest(const Snapshot& snapshot);
   absl::StatusOr<HostState> Read(const std::optional<Checkpoint>& checkpoint) const;
   absl::StatusOr<HostState> StateOf(const Checkpoint& checkpoint) const;
   absl::Status WriteDraft(Draft::Kind kind, const std::filesystem::path& place,
@@ -80,6 +111,9 @@ class StateFiles : public StateStore {
   absl::Status WriteAt(const std::filesystem::path& path, Draft::Kind kind,
                        const Snapshot& snapshot) const;
   Metadata BestLabel() const;
+  Metadata LabelOfBest(const RunPosition& position) const;
+  // Gives nothing unless the file is whole, and its value is comparable with this run's.
+  std::optional<double> ValueOfBest(std::string_view file) const;
 
   const JobPlan& plan_;
   const std::filesystem::path folder_;
@@ -90,6 +124,9 @@ class StateFiles : public StateStore {
   bool came_late_ = false;
   int64_t drafts_ = 0;
   std::atomic<bool> best_is_unsaved_ = false;
+  // The bytes of a best.safetensors that the folder lacks. Every save tries to write them.
+  std::string held_best_;
+  mutable std::mutex held_best_mutex_;
 };
 
 }  // namespace lockstep

@@ -1,6 +1,5 @@
 // `lockstep coordinator` serves a coordinator, and `lockstep status` asks one.
 
-#include <filesystem>
 #include <iostream>
 
 #include "absl/strings/str_format.h"
@@ -9,16 +8,13 @@
 #include "core/cluster/rpc/coordinator_client.h"
 #include "launcher/cluster/credentials.h"
 #include "launcher/commands/commands.h"
-#include "launcher/protocol/events.h"
-#include "launcher/run/run_folder.h"
+#include "launcher/run/status.h"
 #include "launcher/system/log.h"
 #include "launcher/system/signals.h"
 #include "launcher/system/table.h"
 
 namespace lockstep {
 namespace {
-
-namespace fs = std::filesystem;
 
 constexpr absl::Duration kTimeout = absl::Seconds(5);
 constexpr absl::Duration kSuspectSilence = absl::Seconds(1);
@@ -60,24 +56,6 @@ ExitCode PrintRanks(const std::string& address, const std::string& token,
   return ExitCode::kDone;
 }
 
-ExitCode PrintHowItEnded(const fs::path& folder) {
-  const auto metrics = MapForReading(folder / run_file::kMetrics);
-  if (!metrics.ok()) {
-    return PrintError(
-        ExitCode::kBadInput,
-        Invalid(folder.string(), " holds no run; name a run folder, or pass --coordinator"));
-  }
-  std::string_view text = (*metrics)->bytes();
-  text = text.substr(0, text.rfind('\n'));
-  const std::optional<RunEvent> last = ParseEvent(std::string(text.substr(text.rfind('\n') + 1)));
-  const auto* end = last ? last->As<RunEvent::End>() : nullptr;
-  std::cout << "No job is running in " << folder.string() << "; its last "
-            << (end != nullptr ? absl::StrCat("ended as ", end->status, " after step ", end->step)
-                               : "was killed, and --resume goes on with it")
-            << "\n";
-  return ExitCode::kDone;
-}
-
 }  // namespace
 
 ExitCode CoordinatorCommand(const std::string& listen, const ClusterFlags& flags) {
@@ -106,8 +84,11 @@ ExitCode StatusCommand(const std::string& folder, const ClusterFlags& flags) {
                       Invalid("name either a run folder or --coordinator HOST:PORT"));
   }
   if (!flags.coordinator.empty()) return PrintRanks(flags.coordinator, "", flags);
-  const std::optional<RunFolder::Contact> contact = RunFolder::FindCoordinator(folder);
-  return contact ? PrintRanks(contact->address, contact->token, flags) : PrintHowItEnded(folder);
+  const absl::StatusOr<RunStatus> status = RunStatus::Of(folder);
+  if (!status.ok()) return PrintError(ExitCode::kBadInput, status.status());
+  if (status->contact) return PrintRanks(status->contact->address, status->contact->token, flags);
+  std::cout << status->summary << "\n";
+  return ExitCode::kDone;
 }
 
 }  // namespace lockstep

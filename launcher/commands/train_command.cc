@@ -13,6 +13,7 @@
 #include "launcher/run/names.h"
 #include "launcher/run/result.h"
 #include "launcher/run/resumption.h"
+#include "launcher/run/verify.h"
 #include "launcher/system/signals.h"
 
 namespace lockstep {
@@ -42,14 +43,17 @@ absl::StatusOr<RunFolder> OpenFolder(const fs::path& path, const JobOptions& job
   const RunFolder::IfTaken if_taken = options.resume      ? kResume
                                       : options.overwrite ? kOverwrite
                                                           : kRefuse;
-  if (!job.placement.is_cluster()) return RunFolder::Open(path, if_taken);
-  RunFolder folder = RunFolder::Name(path, if_taken);
-  if (!FolderShare::IsMarked(path))
-    LS_TRY(folder.CheckIsFree());  // A marked one may hold this job.
+  RunFolder folder(path, if_taken);
+  if (options.resume) LS_TRY(VerifyRunToResume(path));
+  // A cluster's machines lock the folder once they know the job's id.
+  const bool is_cluster = job.placement.is_cluster();
+  if (!is_cluster) LS_TRY(folder.LockIfUsed());
+  if (!is_cluster || !FolderShare::IsMarked(path))  // A marked one may hold this job.
+    LS_TRY(folder.output().Show(folder.CheckIsFree()));
   return folder;
 }
 
-// Checks the job and the folder, and writes nothing.
+// Checks the job and the folder. It writes nothing, except to restore a damaged file.
 absl::StatusOr<PreparedRun> Prepare(Registry& registry, const JobOptions& job,
                                     const TrainFlags& options) {
   const fs::path output = options.output.empty() ? job.DefaultOutput() : fs::path(options.output);
@@ -60,6 +64,7 @@ absl::StatusOr<PreparedRun> Prepare(Registry& registry, const JobOptions& job,
   if (options.resume) {
     LS_TRY_ASSIGN(run.resumption, Resumption::Find(registry, run.folder, file));
   }
+  if (!run.resumption.checkpoint()) LS_TRY(VerifyInputsFromRun(file.job));
   LS_TRY_ASSIGN(run.checked, CheckJob(registry, std::move(file), job, Mode::kTraining));
   // If another machine may hold a checkpoint, only FollowLeader can tell that the run is new.
   if (!options.resume || !job.placement.is_cluster())
@@ -84,9 +89,17 @@ absl::StatusOr<PreparedRun> Prepare(Registry& registry, const JobOptions& job,
   return run;
 }
 
+// Gives the id by which several machines share a folder's lock.
+std::optional<int64_t> JobIdOf(const PreparedRun& run, const JobAgreement& agreement) {
+  if (!run.checked.placement.is_cluster() || agreement.job_id == 0) return std::nullopt;
+  return agreement.job_id;
+}
+
 absl::Status FollowLeader(const Registry& registry, const Machine& machine,
                           const StartingPoint& start, PreparedRun& run) {
-  if (machine.placement().is_cluster() && !machine.missed_round()) LS_TRY(run.folder.CheckIsFree());
+  LS_TRY(run.folder.LockIfUsed(JobIdOf(run, machine.assignment().agreement)));
+  if (machine.placement().is_cluster() && !machine.missed_round())
+    LS_TRY(run.folder.output().Show(run.folder.CheckIsFree()));
   JobFile& file = run.checked.file;
   file.job.start = start.position;
   TrainSpec& train = file.job.train;
@@ -130,7 +143,7 @@ void Announce(const PreparedRun& run, const TrainFlags& options, const Machine& 
               << checkpoint->folder().string() << "\n";
   } else {
     if (options.resume) {
-      std::cerr << "Nothing to resume in " << run.folder.path().string()
+      std::cerr << "Nothing to resume in " << run.folder.name().string()
                 << ": starting from step 1\n";
     }
     const ModelSpec& model = plan.job().model;
@@ -145,27 +158,31 @@ void Announce(const PreparedRun& run, const TrainFlags& options, const Machine& 
          "last checkpoint"});
 }
 
-ExitCode SayItHasFinished(const PreparedRun& run, const JobAgreement& agreement) {
+ExitCode SayItHasFinished(PreparedRun& run, const JobAgreement& agreement) {
   if (run.checked.placement.is_quiet()) return ExitCode::kDone;
   for (const auto& damage : run.resumption.damaged())
     std::cerr << "Warning: " << damage.message << "\n";
   PrintNotes(run.resumption.Notes(*run.checked.plan));
-  std::cerr << run.folder.path().string()
+  std::cerr << run.folder.name().string()
             << (run.resumption.IsFinished(*run.checked.plan) ? "" : " on " + agreement.leader)
             << " has already finished; to go on, raise train.steps or train.epochs\n";
   // The run may have been killed between saving its model and exporting it. One machine then
   // exports.
-  const fs::path& folder = run.folder.path();
-  const auto model = MapForReading(ResultOf(folder));
-  const auto copy = MapForReading(folder / run_file::kExport / run_file::kModel);
-  const bool is_stale = model.ok() && (!copy.ok() || (*copy)->bytes() != (*model)->bytes());
   const bool leads = agreement.leader.empty() || agreement.leader == HostName();
-  const absl::Status exported =
-      is_stale && leads ? ExportModel(*run.checked.plan, folder) : absl::OkStatus();
+  OutputFolder& folder = run.folder.output();
+  if (!leads || !NeedsExport(*run.checked.plan, folder.path())) return ExitCode::kDone;
+  absl::Status exported = folder.Lock(JobIdOf(run, agreement));
+  if (exported.ok()) exported = ExportModel(*run.checked.plan, folder);
   return exported.ok() ? ExitCode::kDone : PrintError(ExitCode::kFailed, exported);
 }
 
 ExitCode Train(PreparedRun& run, const TrainFlags& options, Machine& machine) {
+  OutputFolder& output = run.folder.output();
+  if (const absl::Status locked = output.Lock(JobIdOf(run, machine.assignment().agreement));
+      !locked.ok()) {
+    return PrintError(ExitCode::kBadInput, locked);
+  }
+  if (!output.lock_warning().empty()) std::cerr << "Warning: " << output.lock_warning() << "\n";
   WorkerSpec spec = run.checked.MakeWorkerSpec();
   spec.worker.run = machine.assignment().agreement.run;
   spec.worker.fingerprints = run.fingerprints;

@@ -57,7 +57,8 @@ ExitCode TrainingRun::Run(Machine& machine) {
   spec_.worker.folder = folder_.path();
   spec_.log_paths = LogPaths();
   keeper_.SetAsideDamaged();
-  const absl::StatusOr<Outcome> outcome = SuperviseAfterTrials(spec_, machine, *this);
+  absl::StatusOr<Outcome> outcome = SuperviseAfterTrials(spec_, machine, *this);
+  if (!outcome.ok()) outcome = folder_.output().Show(outcome.status());
   const bool is_over = outcome.ok() && outcome->is_over();
   keeper_.LookAgain(/*has_finished=*/is_over && outcome->ending->finished);
   const FolderState state = keeper_.state();
@@ -91,9 +92,16 @@ ExitCode TrainingRun::PrintResult(const FolderState& state) const {
               << " has saved its model\n";
     return ExitCode::kDone;
   }
-  std::cout << "Saved " << (folder_.path() / run_file::kModel).string() << "\n";
-  const absl::Status exported = ExportModel(*checked_.plan, folder_.path());
-  return exported.ok() ? ExitCode::kDone : PrintError(ExitCode::kFailed, exported);
+  std::cout << "Saved " << (folder_.name() / run_file::kModel).string() << "\n";
+  const absl::Status exported = ExportModel(*checked_.plan, folder_.output());
+  if (!exported.ok()) return PrintError(ExitCode::kFailed, exported);
+  if (!state.is_rescued) return ExitCode::kDone;
+  // What comes next in a script must not look for the model where it was meant to be.
+  return PrintError(ExitCode::kFailed,
+                    absl::AbortedError(absl::StrCat(
+                        "the run has finished, but it is in ", state.new_name, " rather than ",
+                        folder_.output().given_name().string(),
+                        "; move that folder to where you want it")));
 }
 
 absl::Status TrainingRun::OnRecord(const Record& record) {
@@ -156,7 +164,7 @@ absl::Status TrainingRun::OnNotice(const Notice& notice) {
     console_.Note(note->text);
   } else if (const auto* profiles = std::get_if<notice::Profiles>(&notice)) {
     if (const absl::Status kept = KeepProfile(*profiles); !kept.ok())
-      console_.Warn(absl::StrCat("--profile: ", kept.message()));
+      console_.Warn(absl::StrCat("--profile: ", folder_.output().Show(kept.message())));
   } else if (const auto* finding = std::get_if<notice::Finding>(&notice)) {
     return OnRecord(FindingEvent(finding->fault, finding->step, "warn", ""));
   }
@@ -172,13 +180,14 @@ absl::Status TrainingRun::KeepProfile(const notice::Profiles& profiles) {
   PrintProfile(table, profile);
   profile_ = table.str();
   if (!keeper_.keeps()) return absl::OkStatus();
-  const std::string path = folder_.path() / run_file::kTrace;
-  LS_TRY(ReplaceFile(path, FormatTrace(profile), kUnfinished));
-  absl::StrAppend(&profile_, "\nSaved ", path, ", which ui.perfetto.dev opens\n");
+  LS_TRY(folder_.output().CheckIsHeld());
+  LS_TRY(ReplaceFile(folder_.path() / run_file::kTrace, FormatTrace(profile), kUnfinished));
+  absl::StrAppend(&profile_, "\nSaved ", (folder_.name() / run_file::kTrace).string(), ", which ui.perfetto.dev opens\n");
   return absl::OkStatus();
 }
 
 void TrainingRun::OnStopping(const std::string& signal, bool others_go_on) {
+  keeper_.OnStopping();
   console_.Announce(
       absl::StrCat("Got ", signal, ": saving, then ",
                    others_go_on ? "leaving the job to the other machines" : "stopping",

@@ -33,6 +33,7 @@ class TrainingRun : private JobObserver {
   bool keeps_folder() const override { return keeper_.keeps(); }
   absl::Status OnNotice(const Notice& notice) override;
   bool WantsState(int64_t step) override { return keeper_.WantsState(step); }
+  SaveStep PlanSave(const SaveRequest& request) override { return keeper_.PlanSave(request); }
   void OnStopping(const std::string& signal, bool others_go_on) override;
   void OnWorkerGone(int pid) override;
 

@@ -23,6 +23,7 @@
 #include "launcher/run/names.h"
 #include "launcher/run/result.h"
 #include "launcher/run/run_folder.h"
+#include "launcher/run/verify.h"
 #include "launcher/system/cores.h"
 
 namespace lockstep {
@@ -74,6 +75,7 @@ absl::Status ChooseWeights(const JobOptions& options, RunWeights run_weights, Ya
 // Gives `file` the weights that it has trained, if its default folder holds a run of it.
 absl::Status TakeResultOfJob(const Registry& registry, const JobOptions& options, JobFile& file) {
   const fs::path run = options.DefaultOutput();
+  LS_TRY(VerifyJobFile(run / run_file::kJob, /*uses_weights=*/false));
   if (!RunFolder::IsJobOfRun(run / run_file::kJob)) return absl::OkStatus();
   LS_TRY_ASSIGN(const std::optional<Change> change, FindOtherTask(registry, run, file));
   if (change) {
@@ -106,6 +108,8 @@ absl::StatusOr<YamlNode> LoadTree(Registry& registry, const JobOptions& options,
       return Invalid(options.job, " is a folder with no job.yaml; name a job file or a run folder");
     }
   }
+  LS_TRY(VerifyJobFile(path, /*uses_weights=*/run_weights == RunWeights::kRequired ||
+                                 (options.IsRunFolder() && run_weights != RunWeights::kIgnored)));
   LS_TRY_ASSIGN(YamlNode tree, LoadJobTree(path, options.settings));
   if (!options.device.empty()) {
     tree.Put({Kind::kScalar, "device", "--device", options.device});
@@ -280,12 +284,16 @@ absl::StatusOr<JobFile> LoadJob(Registry& registry, const JobOptions& options,
                                 RunWeights run_weights) {
   LS_TRY_ASSIGN(const YamlNode tree, LoadTree(registry, options, run_weights));
   LS_TRY_ASSIGN(JobFile file, ReadJobFile(registry, tree));
-  if (run_weights != RunWeights::kRequired) return file;
-  if (!options.IsRunFolder()) {
-    if (!NamesWeights(options, tree)) LS_TRY(TakeResultOfJob(registry, options, file));
-  } else if (file.job.data.record.empty()) {  // Such weights may be a copy of the run's.
-    file.job.data.record = RecordIn(options.job).value_or("");
+  if (run_weights == RunWeights::kRequired) {
+    if (!options.IsRunFolder()) {
+      if (!NamesWeights(options, tree)) LS_TRY(TakeResultOfJob(registry, options, file));
+    } else if (file.job.data.record.empty()) {  // Such weights may be a copy of the run's.
+      file.job.data.record = RecordIn(options.job).value_or("");
+    }
   }
+  // Whether training reads the weights depends on --resume, so `train` verifies them itself.
+  if (run_weights != RunWeights::kIgnored && run_weights != RunWeights::kToTrainOn)
+    LS_TRY(VerifyInputsFromRun(file.job));
   return file;
 }
 

@@ -72,6 +72,11 @@ absl::Status LauncherChannel::Flush() {
 
 absl::Status LauncherChannel::Notify(Notice notice) { return Call(std::move(notice)).status(); }
 
+absl::StatusOr<SaveStep> LauncherChannel::PlanSave(const SaveRequest& request) {
+  LS_TRY_ASSIGN(const LauncherReply reply, Call(request));
+  return reply.save_step;
+}
+
 absl::Status LauncherChannel::SendExitReason(ExitReason reason) {
   Post(reason);
   return Flush();

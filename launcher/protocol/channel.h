@@ -37,6 +37,8 @@ class LauncherChannel {
   // Returns once the launcher has dealt with the notice, and with the records before it.
   absl::Status Notify(Notice notice);
 
+  absl::StatusOr<SaveStep> PlanSave(const SaveRequest& request);
+
   absl::Status SendExitReason(ExitReason reason);
 
   // Any thread may call this as the process dies, even from within another call. It allocates

@@ -419,6 +419,10 @@ pb::WorkerMessage ToProto(const WorkerMessage& from) {
       absl::Overload{[&](const NumberedRecord& record) { *to.mutable_record() = ToProto(record); },
                      [&](const EnterGroup& enter) { to.set_enter_generation(enter.generation); },
                      [&](const Notice& notice) { *to.mutable_notice() = ToProto(notice); },
+                     [&](const SaveRequest& request) {
+                       to.mutable_save_request()->set_occasion(static_cast<int>(request.occasion));
+                       to.mutable_save_request()->set_is_first(request.is_first);
+                     },
                      [&](ExitReason reason) { to.set_exit_reason(static_cast<int>(reason)); },
                      [&](FatalReason reason) { to.set_fatal_reason(static_cast<int>(reason)); }},
       from);
@@ -433,6 +437,9 @@ absl::StatusOr<WorkerMessage> FromProto(const pb::WorkerMessage& from) {
       return EnterGroup{from.enter_generation()};
     case pb::WorkerMessage::kNotice:
       return FromProto(from.notice());
+    case pb::WorkerMessage::kSaveRequest:
+      return SaveRequest{static_cast<SaveRequest::Occasion>(from.save_request().occasion()),
+                         from.save_request().is_first()};
     case pb::WorkerMessage::kExitReason:
       return static_cast<ExitReason>(from.exit_reason());
     case pb::WorkerMessage::kFatalReason:
@@ -445,6 +452,7 @@ absl::StatusOr<WorkerMessage> FromProto(const pb::WorkerMessage& from) {
 
 pb::LauncherReply ToProto(const LauncherReply& from) {
   pb::LauncherReply to;
+  to.set_save_step(static_cast<int>(from.save_step));
   if (from.writers) {
     to.mutable_writers()->set_begin(from.writers->begin);
     to.mutable_writers()->set_end(from.writers->end);
@@ -453,8 +461,9 @@ pb::LauncherReply ToProto(const LauncherReply& from) {
 }
 
 LauncherReply FromProto(const pb::LauncherReply& from) {
-  if (!from.has_writers()) return {};
-  return {Range{from.writers().begin(), from.writers().end()}};
+  LauncherReply to = {.save_step = static_cast<SaveStep>(from.save_step())};
+  if (from.has_writers()) to.writers = Range{from.writers().begin(), from.writers().end()};
+  return to;
 }
 
 pb::Findings ToProto(const Findings& from) {

@@ -138,12 +138,14 @@ struct EnterGroup {
 // Why a worker is about to die by its own doing.
 enum class FatalReason { kError, kFailedCheck, kUncaughtException };
 
-using WorkerMessage = std::variant<NumberedRecord, EnterGroup, Notice, ExitReason, FatalReason>;
+using WorkerMessage =
+    std::variant<NumberedRecord, EnterGroup, Notice, ExitReason, FatalReason, SaveRequest>;
 
 // The launcher's answer to EnterGroup or to a notice.
 struct LauncherReply {
   // The ranks that may write to this machine's run folder. Empty if the group is unknown.
   std::optional<Range> writers;
+  SaveStep save_step = SaveStep::kWrite;  // The answer to a SaveRequest.
 };
 
 // What a rank tells the others when a group begins, so that all agree on the repairs.

@@ -1,5 +1,10 @@
 #include "launcher/run/ending.h"
 
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
 #include "core/base/fault.h"
 #include "core/base/text.h"
 
@@ -26,11 +31,19 @@ std::string DescribeSaved(const FolderState& folder) {
     return folder.other_keeper.empty() ? "" : "; " + folder.other_keeper + " keeps the run folder";
   if (folder.is_as_found) return "; the earlier run is unchanged";
   if (!folder.saved_step) return "";
-  return absl::StrCat("; step ", *folder.saved_step, " is saved in ", folder.saved_path,
-                      ", and --resume goes on from there");
+  return absl::StrCat("; step ", *folder.saved_step, " is saved in ", folder.saved_path, ", and ",
+                      folder.new_name.empty() ? "--resume" : ResumeCommand(folder.new_name),
+                      " goes on from there");
 }
 
 }  // namespace
+
+std::string ResumeCommand(const std::string& folder) {
+  const auto is_plain = [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("/._-", c); };
+  const std::string quoted = "'" + absl::StrReplaceAll(folder, {{"'", "'\\''"}}) + "'";
+  return absl::StrCat("`lockstep train ", std::ranges::all_of(folder, is_plain) ? folder : quoted,
+                      " --resume`");
+}
 
 Explanation ExplainEnding(const absl::StatusOr<Outcome>& outcome, int64_t last_step,
                           const FolderState& folder, const JobMinimum& minimum) {
@@ -60,6 +73,8 @@ Explanation ExplainEnding(const absl::StatusOr<Outcome>& outcome, int64_t last_s
   if (failure) return {ExitCode::kFailed, absl::StrCat(failure->status.message(), saved), failure};
 
   const std::string why = DescribeStop(*outcome, minimum);
+  // A scheduler must not repeat the command, which would not find the state.
+  if (folder.is_rescued && folder.checkpoint.ok()) return {ExitCode::kFailed, why + saved};
   if (!folder.is_kept_here) return {ExitCode::kStopped, why + saved};
   if (!folder.checkpoint.ok()) {
     return {ExitCode::kFailed,

@@ -33,6 +33,9 @@ struct FolderState {
   // The step and the path of the newest checkpoint.
   std::optional<int64_t> saved_step;
   std::string saved_path;
+  // Where the run is, if that is not where the user put it, and whether that is a rescue folder.
+  std::string new_name;
+  bool is_rescued = false;
   // How the latest save of each kind went.
   absl::Status checkpoint;
   absl::Status best;
@@ -52,6 +55,9 @@ struct Explanation {
   std::string message;             // Empty if the run is done.
   std::optional<Failure> failure;  // The fault that stopped the run, for the metrics.
 };
+
+// Gives the command that goes on with the run in `folder`.
+std::string ResumeCommand(const std::string& folder);
 
 // Decides the exit status and the last message of `lockstep train`. It has no side effects.
 Explanation ExplainEnding(const absl::StatusOr<Outcome>& outcome, int64_t last_step,

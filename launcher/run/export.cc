@@ -4,6 +4,9 @@
 #include <map>
 #include <set>
 
+#include "absl/strings/str_split.h"
+#include "core/base/hash.h"
+#include "core/state/seal.h"
 #include "core/model/model_family.h"
 #include "launcher/job_file/published_vision.h"
 #include "launcher/run/generation_config.h"
@@ -23,6 +26,9 @@ constexpr const char* kMark = "lockstep_export";
 // A key of the config that says how the model differs from the one that its weights were made for.
 constexpr const char* kOverrides = "lockstep_overrides";
 
+// Each line has a hash, two spaces and the name of a file. The weights hold their own checksum.
+constexpr const char* kChecksums = ".lockstep-checksums";
+
 // The contents of files, by their paths in the export.
 using Files = std::map<std::string, std::string>;
 
@@ -34,7 +40,31 @@ Json ReadConfig(const fs::path& folder) {
 
 // The mark is found even in a config that the user has edited into invalid JSON.
 bool IsOurs(const fs::path& folder) {
-  return ReadFile(folder / kConfig, 1 << 20).value_or("").find(kMark) != std::string::npos;
+  return Exists(folder / kChecksums) ||
+         ReadFile(folder / kConfig, 1 << 20).value_or("").find(kMark) != std::string::npos;
+}
+
+// Gives the names of the files that do not match their checksums.
+Strings ChangedFiles(const fs::path& folder) {
+  const std::string list = ReadFile(folder / kChecksums, 1 << 20).value_or("");
+  Strings names;
+  for (const std::string_view line : absl::StrSplit(list, '\n', absl::SkipEmpty())) {
+    const std::pair<std::string, std::string> entry = absl::StrSplit(line, absl::MaxSplits("  ", 1));
+    const auto& [hash, name] = entry;
+    const bool is_exported = name == kConfig || name == run_file::kGeneration || IsTokenizerFile(name);
+    const auto file = MapForReading(folder / (is_exported ? name : kChecksums));
+    if (!file.ok() || FormatHash(HashBytes((*file)->bytes())) != hash)
+      names.push_back(is_exported ? name : kChecksums);
+  }
+  return names;
+}
+
+// Gives null unless the job's model is of a family that has a published form.
+const FamilyDef* FamilyToExport(const JobPlan& plan) {
+  const FamilyDef* family =
+      plan.model().graph.registry().Find<FamilyDef>(plan.job().model.family).value_or(nullptr);
+  return family != nullptr && !(family->architecture.empty() && family->head.empty()) ? family
+                                                                                      : nullptr;
 }
 
 // Gives the files beside the config and the weights that an export has put in `folder`.
@@ -48,11 +78,6 @@ Strings ListedFiles(const fs::path& folder) {
     }
   }
   return names;
-}
-
-absl::Status CopyWeightsInto(const fs::path& folder, const fs::path& file) {
-  LS_TRY_ASSIGN(const auto source, MapForReading(file));
-  return ReplaceFile(folder / run_file::kModel, source->bytes(), kUnfinished);
 }
 
 // An absent setting is written as null, or transformers would put in the ids of its own tokenizer.
@@ -105,11 +130,23 @@ absl::Status MakeExportFolder(const fs::path& folder) {
 }
 
 absl::Status WriteFolder(const JobPlan& plan, const FamilyDef& family, const fs::path& weights,
-                         const fs::path& folder) {
+                         const OutputFolder& run) {
   const ModelSpec& spec = plan.job().model;
+  const fs::path folder = run.path() / run_file::kExport;
+  const auto warn = [&](const auto&... parts) {
+    std::cerr << run.Show(absl::StrCat("Warning: ", parts..., "\n"));
+  };
+  LS_TRY_ASSIGN(const auto source, MapForReading(weights));
+  LS_TRY(At(weights.string(), VerifyWeights(source->bytes())).status());
   LS_TRY(MakeExportFolder(folder));
   if (!IsOurs(folder) && (Exists(folder / kConfig) || Exists(folder / run_file::kModel))) {
     return Invalid("it holds a model that no run wrote; move that away");
+  }
+  // The user may have made the change, so the file is kept.
+  for (const std::string& name : ChangedFiles(folder)) {
+    const std::string file = folder / name;
+    if (PublishFile(file, absl::StrCat(file, CheckpointDirectory::kSetAside)).ok())
+      warn(file, " had changed since it was exported, and has been set aside");
   }
   const bool is_classifier = !family.head.empty();
   Json config = is_classifier ? DescribeForTimm(spec, plan.data().record,
@@ -123,8 +160,7 @@ absl::Status WriteFolder(const JobPlan& plan, const FamilyDef& family, const fs:
           is_classifier ? absl::OkStatus()
                         : AddGenerationConfig(plan, folder.parent_path(), config, files);
       !added.ok()) {
-    std::cerr << "Warning: " << folder.string()
-              << " has no settings for generation: " << added.message() << "\n";
+    warn(folder.string(), " has no settings for generation: ", added.message());
   }
   std::set<std::string> names;
   // An earlier export's files stay, unless they are known to belong to another tokenizer.
@@ -137,45 +173,64 @@ absl::Status WriteFolder(const JobPlan& plan, const FamilyDef& family, const fs:
   }
   for (const auto& [name, contents] : files) names.insert(name);
   config[kMark] = names;
-  LS_TRY(ReplaceFile(
-      folder / kConfig,
-      config.dump(2, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) + "\n",
-      kUnfinished));
-  for (const auto& [name, contents] : files) {
+  const std::string config_text =
+      config.dump(2, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) + "\n";
+  // An empty list keeps the folder ours while its files are replaced.
+  std::string checksums;
+  LS_TRY(ReplaceFile(folder / kChecksums, checksums, kUnfinished));
+  const auto write = [&](const std::string& name, std::string_view contents) {
+    absl::StrAppend(&checksums, FormatHash(HashBytes(contents)), "  ", name, "\n");
     LS_TRY(MakeExportFolder((folder / name).parent_path()));
-    LS_TRY(ReplaceFile(folder / name, contents, kUnfinished));
-  }
+    return ReplaceFile(folder / name, contents, kUnfinished);
+  };
+  LS_TRY(write(kConfig, config_text));
+  for (const auto& [name, contents] : files) LS_TRY(write(name, contents));
+  LS_TRY(ReplaceFile(folder / kChecksums, checksums, kUnfinished));
   if (!is_classifier && !spec.pretrained.empty() && !Exists(spec.pretrained) &&
       !names.contains(run_file::kGeneration)) {
-    std::cerr << "Warning: " << spec.pretrained << " has gone, so " << folder.string()
-              << " lacks any " << run_file::kGeneration << (names.empty() ? " and tokenizer" : "")
-              << " that it had; copy those files there\n";
+    warn(spec.pretrained, " has gone, so ", folder.string(), " lacks any ", run_file::kGeneration,
+         names.empty() ? " and tokenizer" : "", " that it had; copy those files there");
   }
-  return CopyWeightsInto(folder, weights);  // The weights come last, and so vouch for the rest.
+  // The weights come last, and so vouch for the rest.
+  return ReplaceFile(folder / run_file::kModel, source->bytes(), kUnfinished);
 }
 
 }  // namespace
 
-absl::Status ExportModel(const JobPlan& plan, const fs::path& folder) {
-  const ModelSpec& spec = plan.job().model;
-  if (spec.family.empty()) return absl::OkStatus();
-  LS_TRY_ASSIGN(const FamilyDef* family,
-                plan.model().graph.registry().Find<FamilyDef>(spec.family));
-  if (family->architecture.empty() && family->head.empty()) return absl::OkStatus();
-  const fs::path target = folder / run_file::kExport;
-  const fs::path weights = ResultOf(folder);
-  LS_TRY(At(target.string() + " was not written", WriteFolder(plan, *family, weights, target)));
-  std::cerr << "Exported " << DescribeWeights({.weights = weights}, "") << "\n";
-  std::cout << "Saved " << target.string()
+absl::Status ExportModel(const JobPlan& plan, const OutputFolder& run) {
+  const FamilyDef* family = FamilyToExport(plan);
+  if (family == nullptr) return absl::OkStatus();
+  const std::string target = run.name() / run_file::kExport;
+  const fs::path weights = ResultOf(run.path());
+  LS_TRY(At(target + " was not written", run.Show(WriteFolder(plan, *family, weights, run))));
+  std::cerr << "Exported " << run.Show(DescribeWeights({.weights = weights}, "")) << "\n";
+  std::cout << "Saved " << target
             << (family->head.empty() ? " for from_pretrained\n" : " in timm's form\n");
   return absl::OkStatus();
+}
+
+bool NeedsExport(const JobPlan& plan, const fs::path& run) {
+  const auto model = MapForReading(ResultOf(run));
+  if (FamilyToExport(plan) == nullptr || !model.ok()) return false;
+  const auto copy = MapForReading(run / run_file::kExport / run_file::kModel);
+  return !copy.ok() || (*copy)->bytes() != (*model)->bytes() ||
+         !ChangedFiles(run / run_file::kExport).empty();
+}
+
+absl::Status VerifyExport(const fs::path& folder, std::string_view only) {
+  Strings changed = ChangedFiles(folder);
+  std::erase_if(changed, [&](const std::string& name) { return !only.empty() && name != only; });
+  if (changed.empty()) return absl::OkStatus();
+  return Invalid((folder / changed.front()).string(), " has changed since it was exported; ",
+                 "resume its run to export it again or, if you meant the change, remove ",
+                 (folder / kChecksums).string());
 }
 
 absl::Status RemoveExport(const fs::path& folder) {
   const fs::path target = folder / run_file::kExport;
   if (!IsOurs(target)) return absl::OkStatus();
   Strings names = ListedFiles(target);
-  names.insert(names.end(), {run_file::kModel, kConfig});  // The mark goes last.
+  names.insert(names.end(), {run_file::kModel, kChecksums, kConfig});  // The mark goes last.
   std::error_code error;
   for (const std::string& name : names) {
     for (const std::string& file : {absl::StrCat(name, kUnfinished), name}) {

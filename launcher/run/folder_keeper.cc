@@ -4,6 +4,7 @@
 
 #include "absl/time/clock.h"
 #include "core/base/fault.h"
+#include "core/base/text.h"
 #include "launcher/run/generation_config.h"
 
 namespace lockstep {
@@ -15,24 +16,32 @@ FolderKeeper::FolderKeeper(const JobPlan& plan, RunFolder& folder, RunLog& log, 
       log_(log),
       console_(console),
       options_(std::move(options)),
-      state_{.is_in_cluster = options_.is_in_cluster, .saved_step = options_.saved_step} {
+      state_{.is_in_cluster = options_.is_in_cluster, .saved_step = options_.saved_step},
+      retries_(folder.output(), [this](const std::string& text) { WarnOfFile(step_, text); }) {
   if (options_.is_in_cluster) share_.emplace(folder.path());
   // The export warns of settings that cannot be read.
   const auto generation = ReadGenerationConfig(plan.job(), plan.data().record.tokenizer);
-  if (generation.ok() && !generation->path.empty()) generation_ = generation->Format();
+  std::map<std::string, std::string> records = {
+      {run_file::kData, FormatDataRecord(plan.data().record)}};
+  if (generation.ok() && !generation->path.empty())
+    records[run_file::kGeneration] = generation->Format();
+  folder.SetTexts(options_.job_text, std::move(records));
 }
 
 FolderState FolderKeeper::state() const {
   FolderState state = state_;
   state.is_as_found = folder_.is_as_found();
-  if (state.saved_step) state.saved_path = folder_.directory().PathOf(*state.saved_step).string();
+  const OutputFolder& output = folder_.output();
+  if (state.saved_step) state.saved_path = output.Show(folder_.directory().PathOf(*state.saved_step).string());
+  if (output.name() != output.given_name()) state.new_name = output.name();
+  state.is_rescued = output.is_rescued();
   return state;
 }
 
 absl::Status FolderKeeper::Begin() {
-  if (absl::Status begun = folder_.Begin(options_.job_text, options_.inputs); !begun.ok()) {
-    if (!share_) folder_.RemoveUnfinishedFiles();
-    return begun;
+  if (absl::Status begun = folder_.Begin(options_.inputs); !begun.ok()) {
+    if (!share_ && folder_.is_as_found()) folder_.RemoveUnfinishedFiles();
+    return folder_.output().Show(begun);
   }
   SetKeeping(true);
   return absl::OkStatus();
@@ -69,13 +78,18 @@ absl::Status FolderKeeper::OnGroup(const decision::Formed& group) {
   if (keeper->id.node == share_->node()) return keeps() ? absl::OkStatus() : BecomeKeeper();
   Release();
   if (std::exchange(state_.other_keeper, keeper->id.host) != keeper->id.host) {
-    console_.Note(absl::StrCat(keeper->id.host, " keeps ", folder_.path().string(),
+    console_.Note(absl::StrCat(keeper->id.host, " keeps ", folder_.name().string(),
                                ", which this machine shares"));
   }
   return absl::OkStatus();
 }
 
 absl::Status FolderKeeper::BecomeKeeper() {
+  if (!folder_.output().CheckIsHeld().ok()) {  // The next save goes to a rescue folder.
+    SetKeeping(true);
+    state_.other_keeper.clear();
+    return absl::OkStatus();
+  }
   const bool is_first = !share_->was_claimed();
   if (is_first) {
     LS_TRY(Begin());
@@ -98,13 +112,9 @@ std::vector<int64_t> FolderKeeper::OwnSteps() const {
   return folder_.keeps_other_run() ? std::vector<int64_t>() : folder_.directory().Steps();
 }
 
-void FolderKeeper::NoteNewestStep() {
-  if (const std::vector<int64_t> steps = OwnSteps(); !steps.empty())
-    state_.saved_step = std::ranges::max(steps);
-}
-
 absl::Status FolderKeeper::OnStep(int64_t step) {
-  LS_TRY(folder_.TakeOver());
+  step_ = step;
+  if (folder_.is_as_found() && folder_.output().CheckIsHeld().ok()) LS_TRY(folder_.TakeOver());
   SetAsideAbandoned(step - 1);
   return absl::OkStatus();
 }
@@ -118,7 +128,7 @@ bool FolderKeeper::WantsState(int64_t step) {
   if (share_ && !share_->holds_claim()) {
     Release();
     state_.is_guest =
-        !share_->IsClaimedBy(keeper_node_) || !folder_.TryLock() || !BecomeKeeper().ok();
+        !share_->IsClaimedBy(keeper_node_) || folder_.has_keeper() || !BecomeKeeper().ok();
     if (state_.is_guest) NoteNewestStep();
   }
   return step > state_.saved_step.value_or(0);
@@ -126,20 +136,15 @@ bool FolderKeeper::WantsState(int64_t step) {
 
 void FolderKeeper::OnWritten(const notice::Written& written) {
   SetAsideAbandoned(written.step);
-  if (keeps()) Publish(written);
-  if (state_.is_guest) PublishAsGuest(written);
-}
-
-// A checkpoint has a name of its own, so it replaces nothing that the keeper writes.
-void FolderKeeper::PublishAsGuest(const notice::Written& written) {
-  if (written.file != notice::Written::File::kCheckpoint) return;
-  const CheckpointDirectory directory = folder_.directory();
-  absl::Status status = written.error;
-  if (status.ok()) status = WriteDataRecord();
-  if (status.ok()) status = directory.Publish(directory.folder() / written.draft, written.step);
-  NoteNewestStep();
-  if (state_.saved_step < written.step)
-    console_.Warn(absl::StrCat("the checkpoint was not saved: ", status.message()));
+  // A checkpoint has a name of its own, so a guest's replaces nothing that the keeper writes.
+  if (!keeps() && !(state_.is_guest && written.file == notice::Written::File::kCheckpoint)) return;
+  step_ = written.step;
+  notice::Written& fate = attempt_.emplace_back(written);
+  fate.error = folder_.output().Show(Publish(written));
+  if (!fate.error.ok() && !written.draft.empty()) folder_.RemoveDrafts(written.draft);
+  retries_.Note(fate.error);
+  // What is in a rescue folder counts only once all of it is.
+  if (!folder_.output().is_on_trial()) NoteFate(fate);
 }
 
 void FolderKeeper::SetAsideDamaged() {
@@ -170,45 +175,74 @@ void FolderKeeper::SetAsideAbandoned(int64_t step) {
   }
 }
 
-// data.json comes before any weights, which are of no use without it.
-absl::Status FolderKeeper::WriteDataRecord() {
-  if (has_data_record_) return absl::OkStatus();
-  LS_TRY(folder_.TakeOver());
-  LS_TRY(ReplaceFile(folder_.path() / run_file::kData, FormatDataRecord(plan_.data().record),
-                     kUnfinished));
-  if (!generation_.empty()) {
-    LS_TRY(ReplaceFile(folder_.path() / run_file::kGeneration, generation_, kUnfinished));
-  }
-  has_data_record_ = true;
+// Brings back the files by which others find this job, in a folder that lacks them.
+void FolderKeeper::Reclaim() {
+  if (!Exists(folder_.path() / run_file::kCoordinator)) folder_.NoteCoordinator(contact_);
+  if (share_ && !share_->was_claimed()) share_->MarkAndClaim().IgnoreError();
+}
+
+absl::Status FolderKeeper::Publish(const notice::Written& written) {
+  LS_TRY(written.error);
+  LS_TRY(folder_.output().CheckIsHeld());
+  const absl::Status complete = folder_.Complete();
+  if (!absl::IsDataLoss(complete)) LS_TRY(complete);
+  if (!complete.ok()) WarnOfFile(written.step, std::string(complete.message()));
+  if (keeps()) Reclaim();
+  if (written.file == notice::Written::File::kModel) return folder_.PublishModel(written.draft);
+  if (written.file == notice::Written::File::kBest) return folder_.PublishBest(written.draft);
+  LS_TRY(folder_.PublishCheckpoint(written.draft, written.step));
+  if (!keeps()) return absl::OkStatus();
+  const absl::Status pruned = folder_.directory().Prune(plan_.job().checkpoint.keep);
+  if (!pruned.ok()) WarnOfFile(written.step, std::string(pruned.message()));
   return absl::OkStatus();
 }
 
-void FolderKeeper::Publish(const notice::Written& written) {
-  absl::Status status = written.error;
-  if (status.ok()) status = WriteDataRecord();
-  if (written.file == notice::Written::File::kModel) {
-    if (status.ok()) status = folder_.PublishModel(written.draft);
-    if (!state_.model || !state_.model->ok()) state_.model = status;
-    return;
+SaveStep FolderKeeper::PlanSave(const SaveRequest& request) {
+  if (!keeps() && !state_.is_guest) return SaveStep::kUnsaved;
+  if (request.is_first) attempt_.clear();
+  const SaveStep step = retries_.Next(request);
+  if (step == SaveStep::kWrite) attempt_.clear();
+  if (step == SaveStep::kSaved) {
+    for (const notice::Written& written : attempt_) NoteFate(written);
+    if (folder_.output().is_rescued()) NoteNewestStep();
   }
-  const bool is_best = written.file == notice::Written::File::kBest;
-  if (status.ok())
-    status = is_best ? folder_.PublishBest(written.draft)
-                     : folder_.PublishCheckpoint(written.draft, written.step);
-  (is_best ? state_.best : state_.checkpoint) = status;
-  if (status.ok() && !is_best) {
-    state_.saved_step = std::max(state_.saved_step.value_or(0), written.step);
-    const absl::Status pruned = folder_.directory().Prune(plan_.job().checkpoint.keep);
-    if (!pruned.ok()) WarnOfFile(written.step, std::string(pruned.message()));
+  if (step != SaveStep::kUnsaved) return step;
+  const bool wrote_at_home = !retries_.is_retrying();
+  const absl::Status& cause = retries_.cause();
+  if (!request.is_periodic() && attempt_.empty()) state_.checkpoint = cause;
+  const auto warn = [&](std::string_view what) {
+    WarnOfFile(step_,
+               absl::StrCat(AtStep(step_), what, " not saved: ", cause.message(),
+                            "; what was saved before is kept"));
+  };
+  if (!wrote_at_home) warn("the state was");
+  for (const notice::Written& written : attempt_) {
+    if (!wrote_at_home || written.error.ok() || written.file == notice::Written::File::kModel)
+      continue;
+    warn(written.file == notice::Written::File::kBest ? "the best weights were"
+                                                      : "the checkpoint was");
   }
-  if (status.ok()) return;
-  WarnOfFile(written.step,
-             absl::StrCat("at step ", written.step, ", the ",
-                          is_best ? "best weights were" : "checkpoint was",
-                          " not saved: ", status.message(), "; what was saved before is kept"));
+  return step;
 }
 
-void FolderKeeper::WarnOfFile(int64_t step, const std::string& message) {
+void FolderKeeper::NoteFate(const notice::Written& written) {
+  if (written.file == notice::Written::File::kModel) {
+    if (!state_.model || !state_.model->ok()) state_.model = written.error;
+  } else if (written.file == notice::Written::File::kBest) {
+    state_.best = written.error;
+  } else {
+    state_.checkpoint = written.error;
+    if (written.error.ok()) state_.saved_step = std::max(state_.saved_step.value_or(0), written.step);
+  }
+}
+
+void FolderKeeper::NoteNewestStep() {
+  const std::vector<int64_t> steps = OwnSteps();
+  state_.saved_step = steps.empty() ? std::nullopt : std::optional(steps.front());
+}
+
+void FolderKeeper::WarnOfFile(int64_t step, const std::string& text) {
+  const std::string message = folder_.output().Show(text);
   console_.Warn(message);
   log_.Add(FaultEvent(
       {.kind = fault::kBadCheckpoint, .step = step, .status = absl::DataLossError(message)}, "warn",
@@ -226,6 +260,14 @@ bool FolderKeeper::SeesModel() const {
 }
 
 void FolderKeeper::LookAgain(bool has_finished) {
+  folder_.output().ForgetTrials(run_file::kModel);
+  if (has_finished && !state_.model && !state_.checkpoint.ok()) state_.model = state_.checkpoint;
+  if (keeps() && !folder_.output().CheckIsHeld().ok()) {
+    state_.saved_step.reset();
+    if (state_.checkpoint.ok()) state_.checkpoint = folder_.output().CheckIsHeld();
+    if (state_.model && state_.model->ok()) state_.model = state_.checkpoint;
+    return;
+  }
   if (share_ && !share_->holds_claim()) Release();
   if (has_finished && !state_.other_keeper.empty() && !SeesModel())
     state_.model = absl::NotFoundError(state_.other_keeper + " says why");
@@ -236,6 +278,7 @@ void FolderKeeper::Close(int64_t last_step, EndStatus status, bool is_over) {
   if (share_ && (!share_->holds_claim() || (!is_over && share_->is_shared()))) Release();
   if (!keeps()) return;
   log_.Close(last_step, status);
+  if (!folder_.output().CheckIsHeld().ok()) return;
   folder_.RemoveUnfinishedFiles();
   if (share_) share_->RemoveAllMarks();
 }

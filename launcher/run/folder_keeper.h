@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/train/job_plan.h"
+#include "core/train/save_retries.h"
 #include "launcher/protocol/messages.h"
 #include "launcher/run/ending.h"
 #include "launcher/run/folder_share.h"
@@ -49,6 +50,8 @@ class FolderKeeper {
   // it. This machine takes over from a keeper that has ended. Any other keeper may be training on
   // beyond a partition, so this machine then only adds its checkpoint, as a guest.
   bool WantsState(int64_t step);
+  SaveStep PlanSave(const SaveRequest& request);
+  void OnStopping() { retries_.Hurry(); }
   void OnWritten(const notice::Written& written);
   void SetAside(const CheckpointDirectory::Damage& damage);
 
@@ -65,11 +68,11 @@ class FolderKeeper {
   std::vector<int64_t> OwnSteps() const;
   void SetAsideAbandoned(int64_t step);
   bool SeesModel() const;
-  absl::Status WriteDataRecord();
-  void Publish(const notice::Written& written);
-  void PublishAsGuest(const notice::Written& written);
+  void Reclaim();
+  absl::Status Publish(const notice::Written& written);
+  void NoteFate(const notice::Written& written);
   void NoteNewestStep();
-  void WarnOfFile(int64_t step, const std::string& message);
+  void WarnOfFile(int64_t step, const std::string& text);
 
   const JobPlan& plan_;
   RunFolder& folder_;
@@ -78,13 +81,14 @@ class FolderKeeper {
   Options options_;
   std::optional<FolderShare> share_;  // Present in a cluster.
   FolderState state_;
-  std::string generation_;  // The text of run_file::kGeneration, if the model has any.
+  SaveRetries retries_;
+  std::vector<notice::Written> attempt_;  // The files of the latest attempt to save, and their fates.
+  int64_t step_ = 0;  // Of the latest save or, if that has written nothing, the latest step.
   RunFolder::Contact contact_;
   int64_t keeper_node_ = 0;  // In the latest group.
   bool came_late_ = false;
   // This machine has joined late, and its folder may hold checkpoints that are ahead of the job.
   bool may_be_ahead_ = false;
-  bool has_data_record_ = false;
 };
 
 }  // namespace lockstep

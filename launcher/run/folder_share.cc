@@ -61,6 +61,11 @@ absl::Status FolderShare::Claim() {
   return WriteFileDurably(marks_ / kClaim, claim_);
 }
 
+absl::Status FolderShare::MarkAndClaim() {
+  LS_TRY(Mark(NodeAssignment(assignment_)));
+  return Claim();
+}
+
 bool FolderShare::holds_claim() const { return !claim_.empty() && ReadClaim() == claim_; }
 
 void FolderShare::RemoveAllMarks() const {

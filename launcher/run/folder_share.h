@@ -9,7 +9,7 @@
 namespace lockstep {
 
 // Finds out which of a job's machines see the same run folder, and which of those keeps it. Each
-// leaves a mark there, since locks and device numbers say nothing across a network file system.
+// leaves a mark there, since device numbers say nothing across a network file system.
 class FolderShare {
  public:
   // Whether a job on several machines runs there, or was killed there.
@@ -19,7 +19,7 @@ class FolderShare {
   FolderShare(const FolderShare&) = delete;
   ~FolderShare();
 
-  // Creates the folder and leaves this machine's mark. Call it before the workers start.
+  // Leaves this machine's mark. Call it before the workers start.
   absl::Status Mark(const NodeAssignment& assignment);
 
   int64_t node() const { return assignment_.node; }
@@ -32,6 +32,8 @@ class FolderShare {
   // Whether any machine has kept the folder since the job was started.
   bool was_claimed() const;
   absl::Status Claim();
+  // Does both again, in a folder that has lost the marks or never had them.
+  absl::Status MarkAndClaim();
   // Gives false once another machine has claimed the folder.
   bool holds_claim() const;
   bool IsClaimedBy(int64_t node) const { return ReadClaim() == MarkOf(node).filename(); }

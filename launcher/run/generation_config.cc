@@ -4,7 +4,9 @@
 #include <filesystem>
 
 #include "core/base/file.h"
+#include "core/state/seal.h"
 #include "launcher/job_file/published_config.h"
+#include "launcher/run/export.h"
 #include "launcher/run/names.h"
 #include "ops/models/language_model.h"
 
@@ -53,7 +55,9 @@ Ints TokenIdsIn(const Json& settings, const char* key) {
 absl::StatusOr<GenerationConfig> ReadGenerationConfig(const Job& job, const Tokenizer& tokenizer) {
   const fs::path folder = FolderOfSettings(job);
   const Json config = ReadSettingsIn(folder, "config.json").value_or(Json::object());
-  LS_TRY_ASSIGN(const Json published, ReadSettingsIn(folder, run_file::kGeneration));
+  if (!folder.empty()) LS_TRY(VerifyExport(folder, run_file::kGeneration));
+  LS_TRY_ASSIGN(Json published, ReadSettingsIn(folder, run_file::kGeneration));
+  published.erase(kJsonSeal);
   GenerationConfig result = {Json::object()};
   Json& settings = result.settings;
   for (const auto& [key, value] : (published.empty() ? config : published).items()) {

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "core/state/output_folder.h"
+
 namespace lockstep {
 
 absl::Status GrowingFile::Open(const std::string& path) {
@@ -43,15 +45,27 @@ absl::Status MetricsFile::CutUnfinishedLine() {
   return SystemError("cannot write");
 }
 
-std::string MetricsFile::FindLast(const std::function<bool(const std::string&)>& matches) const {
+absl::Status MetricsFile::MoveTo(const std::string& path) {
+  if (IsFileAt(file_.descriptor(), path)) return absl::OkStatus();
+  if (!file_.descriptor().valid()) return file_.Open(path);
+  const absl::Status copied = CopyOpenFile(file_.descriptor(), path);
+  if (!absl::IsDataLoss(copied)) LS_TRY(copied);  // The lines that are held are still worth having.
+  return file_.Open(path);
+}
+
+std::optional<RunEvent> MetricsFile::FindLast(EventFilter matches) const {
   const auto file = Mapping::Create(file_.descriptor(), Mapping::Access::kRead);
-  for (std::string_view text = file.ok() ? (*file)->bytes() : ""; !text.empty();) {
+  return FindLastEvent(file.ok() ? (*file)->bytes() : "", matches);
+}
+
+std::optional<RunEvent> FindLastEvent(std::string_view text, EventFilter matches) {
+  for (text = text.substr(0, text.rfind('\n') + 1); !text.empty();) {
     text.remove_suffix(1);
-    std::string line(text.substr(text.rfind('\n') + 1));
-    if (matches(line)) return line;
+    const std::string line(text.substr(text.rfind('\n') + 1));
+    if (std::optional<RunEvent> event = ParseEvent(line); event && matches(*event)) return event;
     text.remove_suffix(line.size());
   }
-  return "";
+  return std::nullopt;
 }
 
 int64_t MetricsFile::Close() {

@@ -1,11 +1,13 @@
 #ifndef LOCKSTEP_LAUNCHER_RUN_METRICS_FILE_H_
 #define LOCKSTEP_LAUNCHER_RUN_METRICS_FILE_H_
 
-#include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
+#include "absl/functional/function_ref.h"
 #include "core/base/file.h"
+#include "launcher/protocol/events.h"
 
 namespace lockstep {
 
@@ -30,6 +32,10 @@ class GrowingFile {
   std::string held_;
 };
 
+using EventFilter = absl::FunctionRef<bool(const RunEvent&)>;
+// Searches the whole lines of a metrics.jsonl from its end.
+std::optional<RunEvent> FindLastEvent(std::string_view text, EventFilter matches);
+
 // A GrowingFile of lines.
 class MetricsFile {
  public:
@@ -40,8 +46,11 @@ class MetricsFile {
   absl::Status Append(const std::string& line);
   absl::Status Sync();
 
-  // Searches the lines on the disk. The result is empty if none matches.
-  std::string FindLast(const std::function<bool(const std::string&)>& matches) const;
+  // Goes on in a copy at `path`, unless the file is there already.
+  absl::Status MoveTo(const std::string& path);
+
+  // Searches the lines on the disk.
+  std::optional<RunEvent> FindLast(EventFilter matches) const;
   // Leaves only whole lines in the file. Gives the number of those that it could not write.
   int64_t Close();
 

@@ -44,12 +44,12 @@ absl::StatusOr<YamlNode> ResolveEarlierJob(const Registry& registry, const std::
 absl::StatusOr<Resumption> Resumption::Find(const Registry& registry, const RunFolder& folder,
                                             JobFile& file) {
   Resumption found;
-  found.folder_ = folder.path();
-  found.final_model_ = MapForReading(folder.path() / run_file::kModel).value_or(nullptr);
-  LS_TRY_ASSIGN(found.search_, folder.directory().FindNewest());
+  found.folder_ = folder.name();
+  found.final_model_ = MapForReading(found.folder_ / run_file::kModel).value_or(nullptr);
+  LS_TRY_ASSIGN(found.search_, CheckpointDirectory(found.folder_ / run_file::kCheckpoints).FindNewest());
   std::optional<Change> since_finishing;
   if (found.final_model_) {
-    LS_TRY_ASSIGN(const std::string text, ReadFile(folder.path() / run_file::kJob, kMaxYamlBytes));
+    LS_TRY_ASSIGN(const std::string text, ReadFile(found.folder_ / run_file::kJob, kMaxYamlBytes));
     LS_TRY(found.CompareJobs(registry, text, file));
     const auto change = std::ranges::find_if(found.changes_, AffectsResult);
     if (change != found.changes_.end()) since_finishing = *change;
@@ -77,7 +77,7 @@ absl::StatusOr<Resumption> Resumption::Find(const Registry& registry, const RunF
   if (since_finishing && found.damaged().empty()) {
     return At(
         since_finishing->origin,
-        Invalid("this changes ", since_finishing->Describe(), ", but ", folder.path().string(),
+        Invalid("this changes ", since_finishing->Describe(), ", but ", found.folder_.string(),
                 " has finished and has no checkpoint to go on from; undo that, ", kStartAnew));
   }
   if (found.damaged().empty()) return found;

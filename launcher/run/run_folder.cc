@@ -5,31 +5,23 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <fstream>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
+#include "core/state/seal.h"
 #include "launcher/run/export.h"
 #include "launcher/run/report_mark.h"
+#include "launcher/run/verify.h"
 
 namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
 
-// The first line of job.yaml, by which a run is told from someone else's files of the same names.
-constexpr std::string_view kJobHeader =
-    "# Written by Lockstep: this run's job, with defaults filled in.";
-
 bool IsRankLog(std::string_view name, std::string_view suffix) {
   int rank = 0;
   return absl::ConsumePrefix(&name, "rank-") && absl::ConsumeSuffix(&name, suffix) &&
          absl::ConsumeSuffix(&name, ".log") && absl::SimpleAtoi(name, &rank);
-}
-
-bool IsOurJobFile(const fs::path& path) {
-  std::string line;
-  return std::getline(std::ifstream(path), line) && line.starts_with(kJobHeader);
 }
 
 // A draft's name is that of its final place, followed by numbers and by our suffixes.
@@ -51,17 +43,14 @@ absl::Status MakeFolder(const fs::path& path) {
 
 }  // namespace
 
-absl::StatusOr<RunFolder> RunFolder::Open(const fs::path& path, IfTaken if_taken) {
-  RunFolder folder = Name(path, if_taken);
-  if (std::error_code ignored; fs::is_directory(path, ignored)) LS_TRY(folder.Lock());
-  return folder;
+absl::Status RunFolder::LockIfUsed(std::optional<int64_t> job_id) {
+  return Exists(path() / OutputFolder::kLockFile) ? output_.Lock(job_id) : absl::OkStatus();
 }
 
-RunFolder RunFolder::Name(const fs::path& path, IfTaken if_taken) {
-  RunFolder folder;
-  folder.path_ = path;
-  folder.if_taken_ = if_taken;
-  return folder;
+void RunFolder::SetTexts(std::string_view job_text, std::map<std::string, std::string> records) {
+  job_file_ = FormatRunJob(job_text);
+  records_ = std::move(records);
+  for (auto& [name, text] : records_) text = SealJson(text);
 }
 
 bool RunFolder::IsJobOfRun(const fs::path& file) {
@@ -69,17 +58,9 @@ bool RunFolder::IsJobOfRun(const fs::path& file) {
          IsOurJobFile(file);
 }
 
-absl::Status RunFolder::Lock() {
-  LS_TRY_ASSIGN(lock_, LockFolder(path_));
-  if (!lock_.valid()) {
-    return Invalid("another job is running in ", path_.string(), "; choose another --output");
-  }
-  return CheckIsFree();
-}
-
 absl::Status RunFolder::CheckIsFree() const {
-  if (Checkpoint::IsOurs(path_)) {
-    return Invalid(path_.string(), " is a checkpoint; name the run folder that holds it");
+  if (Checkpoint::IsOurs(path())) {
+    return Invalid(path().string(), " is a checkpoint; name the run folder that holds it");
   }
   if (std::error_code ignored;
       IsTaken(directory().folder()) && !fs::is_directory(directory().folder(), ignored)) {
@@ -89,28 +70,27 @@ absl::Status RunFolder::CheckIsFree() const {
   const std::vector<fs::path> earlier = EarlierFiles();
   if (earlier.empty()) return absl::OkStatus();
   // Checkpoints that were copied here alone are enough to resume from.
-  if (!std::ranges::all_of(earlier, Checkpoint::IsOurs) && !IsOurJobFile(path_ / run_file::kJob)) {
+  if (!std::ranges::all_of(earlier, Checkpoint::IsOurs) && !IsOurJobFile(path() / run_file::kJob)) {
     return Invalid(earlier.front().string(), " is in the way, and is not part of a Lockstep run; ",
                    "choose another --output");
   }
   if (if_taken_ != IfTaken::kRefuse) return absl::OkStatus();
-  return Invalid(path_.string(), " already holds a run; pass --resume to go on with it or ",
+  return Invalid(path().string(), " already holds a run; pass --resume to go on with it or ",
                  "--overwrite to replace it, or choose another --output");
 }
 
-absl::Status RunFolder::Begin(const std::string& job_text, const std::vector<std::string>& inputs) {
-  LS_TRY(MakeFolder(path_));
-  if (!lock_.valid()) LS_TRY(Lock());
+absl::Status RunFolder::Begin(const std::vector<std::string>& inputs) {
+  LS_TRY(CheckIsFree());
   LS_TRY(CheckInputsSurvive(inputs));
   const bool is_taken = !EarlierFiles().empty();
   RemoveUnfinishedFiles();
 
   is_waiting_ = true;
-  LS_TRY(WriteFileDurably(absl::StrCat((path_ / run_file::kJob).string(), kUnfinished),
-                          absl::StrCat(kJobHeader, "\n", job_text)));
-  if (!is_taken || (if_taken_ == IfTaken::kResume && !IsTaken(path_ / run_file::kJob)))
+  LS_TRY(WriteFileDurably(absl::StrCat((path() / run_file::kJob).string(), kUnfinished),
+                          job_file_));
+  if (!is_taken || (if_taken_ == IfTaken::kResume && !IsTaken(path() / run_file::kJob)))
     LS_TRY(TakeOver());
-  LS_TRY(MakeFolder(path_ / run_file::kLogs));
+  LS_TRY(MakeFolder(path() / run_file::kLogs));
   return OpenMetrics();
 }
 
@@ -118,29 +98,25 @@ void RunFolder::Release() {
   metrics_.Close();
   tensorboard_.reset();
   address_file_ = Fd();
-  lock_ = Fd();
+  has_written_records_ = false;
   is_waiting_ = false;
 }
 
-bool RunFolder::TryLock() {
-  if (!lock_.valid()) Lock().IgnoreError();
-  return lock_.valid();
-}
-
 absl::Status RunFolder::Adopt() {
-  TryLock();  // A keeper that is cut off still has the lock, and the run there is ours.
-  is_waiting_ = IsTaken(absl::StrCat((path_ / run_file::kJob).string(), kUnfinished));
+  output_.Remember(run_file::kBest);
+  is_waiting_ = IsTaken(absl::StrCat((path() / run_file::kJob).string(), kUnfinished));
   return OpenMetrics();
 }
 
 absl::Status RunFolder::OpenMetrics() {
-  LS_TRY_ASSIGN(metrics_, MetricsFile::Open(absl::StrCat((path_ / run_file::kMetrics).string(),
+  tensorboard_.emplace(path() / run_file::kTensorBoard);
+  LS_TRY_ASSIGN(metrics_, MetricsFile::Open(absl::StrCat((path() / run_file::kMetrics).string(),
                                                          keeps_other_run() ? kUnfinished : "")));
-  tensorboard_.emplace(path_ / run_file::kTensorBoard);
   return absl::OkStatus();
 }
 
 absl::Status RunFolder::ShowInTensorBoard(const RunEvent& event) {
+  if (!tensorboard_) return absl::OkStatus();
   tensorboard_->Add(event);
   return keeps_other_run() ? absl::OkStatus() : tensorboard_->Flush();
 }
@@ -157,9 +133,9 @@ std::optional<RunFolder::Contact> RunFolder::FindCoordinator(const fs::path& pat
 
 // The file is made anew, so that nobody else has locked it or may read it.
 void RunFolder::NoteCoordinator(const Contact& contact) {
-  const fs::path path = path_ / run_file::kCoordinator;
-  unlink(path.c_str());
-  address_file_ = Fd(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
+  const fs::path file = path() / run_file::kCoordinator;
+  unlink(file.c_str());
+  address_file_ = Fd(open(file.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   if (WriteAll(address_file_, contact.address + "\n" + contact.token).ok())
     flock(address_file_.get(), LOCK_EX);
 }
@@ -169,11 +145,11 @@ std::vector<fs::path> RunFolder::FilesInOurPlaces(std::string_view suffix) const
   std::vector<fs::path> files;
   for (const char* name :
        {kModel, kPreviousModel, kBest, kData, kGeneration, kJob, kMetrics, kTrace}) {
-    const fs::path file = path_ / absl::StrCat(name, suffix);
+    const fs::path file = path() / absl::StrCat(name, suffix);
     if (IsTaken(file)) files.push_back(file);
   }
   std::error_code ignored;
-  for (const fs::path& log : fs::directory_iterator(path_ / kLogs, ignored)) {
+  for (const fs::path& log : fs::directory_iterator(path() / kLogs, ignored)) {
     if (IsRankLog(log.filename().string(), suffix)) files.push_back(log);
   }
   return files;
@@ -188,7 +164,7 @@ std::vector<fs::path> RunFolder::EarlierFiles() const {
 absl::Status RunFolder::CheckInputsSurvive(const std::vector<std::string>& inputs) const {
   std::error_code ignored;
   std::vector<fs::path> doomed = EarlierFiles();
-  doomed.push_back(path_ / run_file::kExport);
+  doomed.push_back(path() / run_file::kExport);
   for (const fs::path& file : doomed) {
     for (const fs::path input : inputs) {
       if (!fs::equivalent(file, input, ignored) &&
@@ -207,57 +183,75 @@ absl::Status RunFolder::TakeOver() {
   if (keeps_other_run()) {
     // job.yaml stays until it is replaced, so that the folder is always known to be ours.
     LS_TRY(directory().Clear());
-    LS_TRY(RemoveExport(path_));
-    LS_TRY(TensorBoardLog::Remove(path_ / run_file::kTensorBoard));
+    LS_TRY(RemoveExport(path()));
+    LS_TRY(TensorBoardLog::Remove(path() / run_file::kTensorBoard));
     std::vector<fs::path> files = FilesInOurPlaces("");
-    if (IsOurReport(path_ / run_file::kReport)) files.push_back(path_ / run_file::kReport);
+    if (IsOurReport(path() / run_file::kReport)) files.push_back(path() / run_file::kReport);
     for (const fs::path& file : files) {
       std::error_code error;
       if (file.filename() != run_file::kJob) fs::remove(file, error);
       if (error) return Invalid("cannot remove ", file.string(), ": ", error.message());
     }
-  } else if (IsTaken(path_ / run_file::kModel)) {
-    LS_TRY(PublishFile(path_ / run_file::kModel, path_ / run_file::kPreviousModel));
+  } else if (IsTaken(path() / run_file::kModel)) {
+    LS_TRY(PublishFile(path() / run_file::kModel, path() / run_file::kPreviousModel));
   }
   is_waiting_ = false;
   for (const fs::path& file : FilesInOurPlaces(kUnfinished)) {
     LS_TRY(PublishFile(file, fs::path(file).replace_extension()));
   }
+  output_.Remember(run_file::kBest);
   return absl::OkStatus();
 }
 
 std::string RunFolder::LogPath(int local_rank) const {
-  return path_ / run_file::kLogs /
+  return path() / run_file::kLogs /
          absl::StrCat("rank-", local_rank, ".log", keeps_other_run() ? kUnfinished : "");
 }
 
-absl::Status RunFolder::PublishCheckpoint(const std::string& draft, int64_t step) {
+absl::Status RunFolder::Complete() {
   LS_TRY(TakeOver());
+  if (!IsTaken(path() / run_file::kJob)) {
+    LS_TRY(ReplaceFile(path() / run_file::kJob, job_file_, kUnfinished));
+    tensorboard_.emplace(path() / run_file::kTensorBoard);
+  }
+  for (const auto& [name, text] : records_) {
+    if (!has_written_records_ || !IsTaken(path() / name))
+      LS_TRY(ReplaceFile(path() / name, text, kUnfinished));
+  }
+  has_written_records_ = true;
+  metrics_.MoveTo(path() / run_file::kMetrics).IgnoreError();  // The weights matter more.
+  output_.Remember(run_file::kBest);
+  return output_.Restore();
+}
+
+absl::Status RunFolder::PublishCheckpoint(const std::string& draft, int64_t step) {
+  const fs::path folder = directory().folder() / draft;
+  for (const auto& [name, text] : records_) LS_TRY(WriteFileDurably(folder / NameOfCopy(name), text));
   metrics_.Sync().IgnoreError();  // A run that resumes from here must find no gap.
-  tensorboard_->Sync().IgnoreError();
-  return directory().Publish(directory().folder() / draft, step);
+  if (tensorboard_) tensorboard_->Sync().IgnoreError();
+  return directory().Publish(folder, step);
 }
 
 absl::Status RunFolder::PublishBest(const std::string& draft) {
-  LS_TRY(TakeOver());
-  return PublishFile(path_ / draft, path_ / run_file::kBest);
+  LS_TRY(PublishFile(path() / draft, path() / run_file::kBest));
+  output_.Remember(run_file::kBest);
+  return absl::OkStatus();
 }
 
 absl::Status RunFolder::PublishModel(const std::string& draft) {
-  LS_TRY(TakeOver());
-  LS_TRY(PublishFile(path_ / draft, path_ / run_file::kModel));
+  LS_TRY(PublishFile(path() / draft, path() / run_file::kModel));
   std::error_code ignored;
-  fs::remove(path_ / run_file::kPreviousModel, ignored);
+  fs::remove(path() / run_file::kPreviousModel, ignored);
   return absl::OkStatus();
 }
 
 void RunFolder::RemoveDrafts(std::string_view suffix) const {
   std::error_code ignored;
-  for (const fs::path& folder : {path_, directory().folder()}) {
+  for (const fs::path& folder : {path(), directory().folder()}) {
     for (const fs::path& entry : fs::directory_iterator(folder, ignored)) {
       const std::string name = entry.filename();
       const bool is_ours =
-          folder == path_ ? IsDraftOf(name, run_file::kModel) || IsDraftOf(name, run_file::kBest)
+          folder == path() ? IsDraftOf(name, run_file::kModel) || IsDraftOf(name, run_file::kBest)
                           : IsDraftOf(name, CheckpointDirectory::kPrefix);
       if (is_ours && name.ends_with(suffix)) fs::remove_all(entry, ignored);
     }
@@ -267,7 +261,7 @@ void RunFolder::RemoveDrafts(std::string_view suffix) const {
 void RunFolder::RemoveUnfinishedFiles() const {
   RemoveDrafts(kUnfinished);
   std::error_code ignored;
-  fs::remove(path_ / run_file::kCoordinator, ignored);
+  fs::remove(path() / run_file::kCoordinator, ignored);
   for (const fs::path& file : FilesInOurPlaces(kUnfinished)) fs::remove(file, ignored);
 }
 

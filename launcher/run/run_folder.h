@@ -2,17 +2,20 @@
 #define LOCKSTEP_LAUNCHER_RUN_RUN_FOLDER_H_
 
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "core/state/output_folder.h"
 #include "launcher/run/metrics_file.h"
 #include "launcher/run/names.h"
 #include "launcher/run/tensorboard.h"
 
 namespace lockstep {
 
-// The folder that a training run writes. One launcher holds it at a time.
+// The folder that a training run writes. One job holds it at a time. The errors of its methods may
+// hold paths that OutputFolder::Show has yet to translate.
 //
 // What an earlier run left there stays as it is until TakeOver, so a job that fails before its
 // first step destroys nothing.
@@ -20,23 +23,27 @@ class RunFolder {
  public:
   enum class IfTaken { kRefuse, kOverwrite, kResume };
 
-  // Locks the folder if it exists, and changes nothing.
-  static absl::StatusOr<RunFolder> Open(const std::filesystem::path& path, IfTaken if_taken);
+  RunFolder() = default;
+  // Neither locks nor checks the folder.
+  RunFolder(const std::filesystem::path& path, IfTaken if_taken)
+      : output_(path), if_taken_(if_taken) {}
 
-  // Neither locks nor checks the folder. It is for a job on several machines, any of which may come
-  // to keep the folder.
-  static RunFolder Name(const std::filesystem::path& path, IfTaken if_taken);
+  // Locks the folder if a job has ever done so, and changes nothing.
+  absl::Status LockIfUsed(std::optional<int64_t> job_id = std::nullopt);
   // Fails if the folder holds files that this run may not replace or resume.
   absl::Status CheckIsFree() const;
   // These hand the folder from one machine to another. The new keeper calls Adopt instead of Begin.
   void Release();
   absl::Status Adopt();
-  // Takes the lock, unless the keeper still has it.
-  bool TryLock();
+  // Whether the machine that last kept the folder still runs, and has not released it.
+  bool has_keeper() const { return FindCoordinator(path()).has_value(); }
 
-  // Creates the folder and the run's files. `inputs` are files that the job reads, and that must
-  // survive. If it is refused, nothing has changed.
-  absl::Status Begin(const std::string& job_text, const std::vector<std::string>& inputs);
+  // Creates the run's files in the folder, which must be locked. `inputs` are files that the job
+  // reads, and that must survive. If it is refused, nothing has changed.
+  absl::Status Begin(const std::vector<std::string>& inputs);
+
+  // Gives it the texts of job.yaml and of the JSON files that go with the weights, by their names.
+  void SetTexts(std::string_view job_text, std::map<std::string, std::string> records);
 
   // Whether that is the job.yaml of a run, in its folder.
   static bool IsJobOfRun(const std::filesystem::path& file);
@@ -50,9 +57,13 @@ class RunFolder {
   static std::optional<Contact> FindCoordinator(const std::filesystem::path& path);
   void NoteCoordinator(const Contact& contact);
 
-  const std::filesystem::path& path() const { return path_; }
+  OutputFolder& output() { return output_; }
+  const OutputFolder& output() const { return output_; }
+  // The first is for using files, and the second for naming them to the user.
+  const std::filesystem::path& path() const { return output_.path(); }
+  std::filesystem::path name() const { return output_.name(); }
   CheckpointDirectory directory() const {
-    return CheckpointDirectory(path_ / run_file::kCheckpoints);
+    return CheckpointDirectory(path() / run_file::kCheckpoints);
   }
   MetricsFile& metrics() { return metrics_; }
   // Fails if some event could not be written yet. Events are held while `keeps_other_run`.
@@ -68,7 +79,13 @@ class RunFolder {
   // do nothing.
   absl::Status TakeOver();
 
-  // A draft is a file or folder that a worker has written under a temporary name.
+  // Takes the folder over and writes all that weights need beside them. It writes again whatever
+  // has gone since, so it also fills a rescue folder. DATA_LOSS means that only the best weights
+  // are lacking, for good.
+  absl::Status Complete();
+
+  // A draft is a file or folder that a worker has written under a temporary name. Call Complete
+  // first.
   absl::Status PublishCheckpoint(const std::string& draft, int64_t step);
   absl::Status PublishBest(const std::string& draft);
   absl::Status PublishModel(const std::string& draft);
@@ -77,16 +94,17 @@ class RunFolder {
   void RemoveUnfinishedFiles() const;
 
  private:
-  absl::Status Lock();
   absl::Status OpenMetrics();
   // The files that have our names, followed by `suffix`.
   std::vector<std::filesystem::path> FilesInOurPlaces(std::string_view suffix) const;
   std::vector<std::filesystem::path> EarlierFiles() const;
   absl::Status CheckInputsSurvive(const std::vector<std::string>& inputs) const;
 
-  std::filesystem::path path_;
+  OutputFolder output_;
   IfTaken if_taken_ = IfTaken::kRefuse;
-  Fd lock_;
+  std::string job_file_;
+  std::map<std::string, std::string> records_;
+  bool has_written_records_ = false;
   Fd address_file_;
   MetricsFile metrics_;
   std::optional<TensorBoardLog> tensorboard_;

@@ -18,7 +18,7 @@ void RunLog::Add(const RunEvent& event) {
   const auto warn_once = [&](const absl::Status& status, bool& lags, const char* name,
                              const char* outlook) {
     if (std::exchange(lags, !status.ok()) || status.ok()) return;
-    console_.Warn(absl::StrCat((folder_.path() / name).string(), ": ", status.message(), outlook));
+    console_.Warn(folder_.output().Show(absl::StrCat((folder_.path() / name).string(), ": ", status.message(), outlook)));
   };
   warn_once(folder_.metrics().Append(FormatEvent(event)), metrics_lag_, run_file::kMetrics,
             "; its lines are held until there is room");
@@ -39,11 +39,8 @@ void RunLog::WriteHeldEvents(bool is_first_keeper) {
 }
 
 int64_t RunLog::LastWrittenStep() const {
-  const auto is_step = [](const std::string& line) {
-    const std::optional<RunEvent> event = ParseEvent(line);
-    return event && event->As<RunEvent::Step>() != nullptr;
-  };
-  const std::optional<RunEvent> last = ParseEvent(folder_.metrics().FindLast(is_step));
+  const std::optional<RunEvent> last = folder_.metrics().FindLast(
+      [](const RunEvent& event) { return event.As<RunEvent::Step>() != nullptr; });
   return last ? std::get<RunEvent::Step>(last->what).report.step : 0;
 }
 

@@ -168,6 +168,8 @@ class Supervisor {
         Stop(stop->signal, /*is_own=*/true);
       LS_TRY(observer_.OnNotice(*notice));
       workers_.Reply(member, {writers_});
+    } else if (const auto* request = std::get_if<SaveRequest>(&message)) {
+      workers_.Reply(member, {.save_step = observer_.PlanSave(*request)});
     } else if (const auto& numbered = std::get<NumberedRecord>(message);
                numbered.generation == generation_ && numbered.index == records_) {
       ++records_;

@@ -51,6 +51,7 @@ class JobObserver {
   virtual absl::Status OnNotice(const Notice&) { return absl::OkStatus(); }
   // A worker with no group holds the state after `step`. Gives whether it is to save it.
   virtual bool WantsState(int64_t /*step*/) { return false; }
+  virtual SaveStep PlanSave(const SaveRequest&) { return SaveStep::kUnsaved; }
   // The workers have been asked to save and stop.
   virtual void OnStopping(const std::string& /*signal*/, bool /*others_go_on*/) {}
   // That process has ended, and all its messages have been passed on.

@@ -14,6 +14,9 @@ class LauncherAsOwner : public StateFiles::Owner {
  public:
   explicit LauncherAsOwner(LauncherChannel& launcher) : launcher_(launcher) {}
 
+  absl::StatusOr<SaveStep> PlanSave(const SaveRequest& request) override {
+    return launcher_.PlanSave(request);
+  }
   absl::Status Publish(const Draft& draft) override {
     if (draft.error.ok()) {
       Log("wrote ", draft.place.filename().string(), " in ",
@@ -121,7 +124,25 @@ class TrainingTask : public ModelTask {
   absl::StatusOr<Next> Train(const RankContext& rank, bool must_stop) {
     // Best weights that only some ranks hold must be on disk before the others count on them.
     if (has_unsaved_best_) LS_TRY(session_->saver().Wait());
+    if (plan_->job().checkpoint.best && !must_stop) LS_TRY(ShareBest(rank.rendezvous));
     return session_->Run(rank, *observer_, must_stop);
+  }
+
+  // Later evaluations must beat the best weights that the group has, and no others.
+  absl::Status ShareBest(Rendezvous& rendezvous) {
+    LS_TRY_ASSIGN(const CommunicatorDef* tcp, parts_.registry.Find<CommunicatorDef>("tcp"));
+    const auto connect = [&] { return tcp->connect(rendezvous, parts_.device, nullptr); };
+    LS_TRY_ASSIGN(const std::optional<double> value, files_->ShareBest(rendezvous, connect));
+    if (!session_->replica().position_if_any()) return absl::OkStatus();
+    const std::optional<double> known = std::exchange(session_->replica().position().best, value);
+    const bool is_lost =
+        known &&
+        (!value || (plan_->job().checkpoint.best->maximize ? value < known : value > known));
+    return is_lost && is_first_writer_
+               ? owner_.OnNote(
+                     "no machine that is left has the best weights so far, so later "
+                     "evaluations need not beat them")
+               : absl::OkStatus();
   }
 
   LauncherAsOwner owner_;

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "core/state/checkpoint_directory.h"
+#include "core/state/output_folder.h"
 #include "tests/support/scenario.h"
 
 namespace lockstep::test {
@@ -215,12 +216,30 @@ TEST_F(LibraryCheckpoints, NoRunIsOverwrittenOrMixedWithAnother) {
   other.optimizer = {"sgd", {{"momentum", 0.9}}};
   EXPECT_TRUE(FailsWith(Attempt(other), {"momentum_buffer"}));
   {
-    const Fd lock = Must(LockFolder("out"));
+    OutputFolder other_job("out");
+    Must(other_job.Lock());
     EXPECT_TRUE(FailsWith(Attempt(job_), {"another job is running"}));
   }
   inputs_[0] += 1;
   EXPECT_TRUE(FailsWith(Attempt(job_), {"inputs has changed"}));
   EXPECT_THAT(SavedSteps(), testing::ElementsAre(6, 5));
+}
+
+TEST_F(LibraryCheckpoints, ARunWhoseFolderIsReplacedGoesOnElsewhere) {
+  job_.checkpoint.every_steps.reset();
+  options_.on_step = [](const StepReport& report) {
+    if (report.step != 2) return;
+    std::filesystem::remove_all("out");
+    std::filesystem::create_directory("out");
+  };
+  const TrainedModel model = Must(TrainOnThreads(Builtins(), job_, options_));
+  EXPECT_TRUE(std::filesystem::is_empty("out"));
+  ASSERT_THAT(model.notes, ElementsAre(HasSubstr("out has been deleted; the run is saved in")));
+  const std::string& note = model.notes.front();
+  options_.output = note.substr(note.find('/'), note.rfind(" instead") - note.find('/'));
+  const auto [again, steps] = Resume(1);
+  EXPECT_THAT(steps, testing::IsEmpty());
+  EXPECT_EQ(again.weights, model.weights);
 }
 
 using ExamplePlugin = Scenario;

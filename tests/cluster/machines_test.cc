@@ -52,7 +52,7 @@ TEST_P(Machines, StartInAnyOrderAndGiveOneRanksFile) {
   EXPECT_THAT(Faults(), ElementsAre());
   for (const auto& [path, text] : FolderContents("run")) {
     EXPECT_THAT(text, Not(HasSubstr(kToken))) << path;
-    EXPECT_THAT(path, Not(HasSubstr("/.")));
+    EXPECT_THAT(path, testing::AnyOf("run/.lock", Not(HasSubstr("/."))));
   }
   fs::remove_all("run");
   EXPECT_THAT(RunAll("train job.yaml --resume").err, HasSubstr("run on b has already finished"));
@@ -404,6 +404,7 @@ TEST_F(Arrivals, OneThatLeavesBeforeTheFirstGroupIsAFault) {
 }
 
 TEST_F(Arrivals, NobodyClaimsAModelThatTheKeeperCouldNotSave) {
+  SetVariable("LOCKSTEP_SAVE_TIMEOUT", "0.1");
   Job job = StartAll("train job.yaml --output run --set train.steps=60 --drill slow:rank=0,ms=20");
   AwaitGroup(0, 4);
   fs::create_directories("run/model.safetensors/in the way");

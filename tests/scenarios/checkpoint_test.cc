@@ -2,35 +2,14 @@
 
 #include <csignal>
 
-#include "tests/support/reproducible_job.h"
+#include "tests/scenarios/faulty_disk.h"
 
 namespace lockstep::test {
 namespace {
 
 namespace fs = std::filesystem;
 
-class Checkpoints : public ReproducibleJob {
- protected:
-  // In a process group of its own; see faulty_disk.cc.
-  Strings OnFaultyDisk(Strings command, const std::string& variable = "A=") const {
-    const std::string library = start_folder_ / "tests/support/faulty_disk.so";
-    // LD_PRELOAD splits at spaces.
-    fs::copy_file(library, "disk.so", fs::copy_options::skip_existing);
-    command.insert(command.begin(), {"setsid", "env", "LD_PRELOAD=./disk.so", variable});
-    return command;
-  }
-
-  static void CopyFolder(const std::string& from, const std::string& to) {
-    fs::remove_all(to);
-    fs::copy(from, to, fs::copy_options::recursive);
-  }
-
-  static void FlipByte(const std::string& path, double where) {
-    std::string bytes = ReadText(path);
-    bytes.at(static_cast<size_t>(where * static_cast<double>(bytes.size()))) ^= 4;
-    WriteText(path, bytes);
-  }
-};
+using Checkpoints = FaultyDisk;
 
 TEST_F(Checkpoints, TheNewestAreKeptAndHoldPyTorchsNames) {
   fs::create_directories("run/checkpoints/step-00000001.mine");
@@ -173,7 +152,9 @@ TEST_F(Checkpoints, AFullDiskWarnsKeepsTheEarlierOnesAndLosesNoMetrics) {
   EXPECT_EQ(Events("fault").at(0).at("action"), "warn");
 }
 
-TEST_F(Checkpoints, AStopThatCannotSaveIsAFailure) {
+TEST_F(Checkpoints, AStopThatCannotSaveAnywhereIsAFailure) {
+  SetVariable("LOCKSTEP_SAVE_TIMEOUT", "0.1");
+  SetVariable("LOCKSTEP_RESCUE_DIR", "nowhere");
   ResumeToEnd(1, "--set train.steps=10");
   Process launcher(OnFaultyDisk(Resume(2, "--set train.steps=1e9")));
   WaitUntil([] { return Events("step").size() > 10; });

@@ -1,6 +1,6 @@
 // --resume: what it carries over, what it allows and what it refuses.
 
-#include "absl/strings/str_replace.h"
+#include "core/state/seal.h"
 #include "tests/support/reproducible_job.h"
 
 namespace lockstep::test {
@@ -124,8 +124,7 @@ TEST_F(Resuming, RefusesCheckpointsThatAreOnADiskThatIsGone) {
 TEST_F(Resuming, RefusesANewerFormat) {
   ResumeToEnd(1, "--set train.steps=7 --set checkpoint.every_steps=5");
   const std::string manifest = "run/checkpoints/step-00000007/manifest.json";
-  WriteText(manifest,
-            absl::StrReplaceAll(ReadText(manifest), {{"\"version\": 2", "\"version\": 3"}}));
+  WriteText(manifest, SealJson(R"({"format": "lockstep-checkpoint", "version": 3})"));
   ExpectRefused("", {"step-00000007", "format version 3", "newer"});
 }
 

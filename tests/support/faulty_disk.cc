@@ -1,6 +1,9 @@
 // A library for LD_PRELOAD that makes the disk fail under the real program.
 //
-//   While the file "disk-is-full" exists, writes into the run folder fail with ENOSPC.
+//   While the file "disk-is-full" exists, writes into the run folder fail with ENOSPC, or
+//   with the errno in DISK_ERROR.
+//   With LOCKS=folders-are-local, a folder's lock always succeeds, as on another client of NFS.
+//   With LOCKS=none, every lock fails with ENOLCK.
 //   With KILL_AT_CALL=N, the process group is killed in the Nth call that changes a saved file.
 //   With STALE_AT_CALL=N, the launcher's Nth call that opens a file or makes a folder by a relative
 //   path fails with ESTALE, and the file "was-stale" then holds that path.
@@ -9,6 +12,8 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -58,6 +63,11 @@ bool IsStale(const std::string& path) {
   return true;
 }
 
+bool LocksAre(const std::string& kind) {
+  const char* locks = std::getenv("LOCKS");
+  return locks != nullptr && locks == kind;
+}
+
 template <typename... Arguments>
 int Intercept(const char* name, const std::string& path, Arguments... arguments) {
   if (IsFatal(path)) kill(0, SIGKILL);
@@ -72,7 +82,8 @@ extern "C" {
 ssize_t write(int descriptor, const void* data, size_t bytes) {
   const std::string path = PathOf(descriptor);
   if (Has(path, "/run/") && access("disk-is-full", F_OK) == 0) {
-    errno = ENOSPC;
+    const char* error = std::getenv("DISK_ERROR");
+    errno = error != nullptr ? std::stoi(error) : ENOSPC;
     return -1;
   }
   if (IsFatal(path)) {
@@ -80,6 +91,27 @@ ssize_t write(int descriptor, const void* data, size_t bytes) {
     kill(0, SIGKILL);
   }
   return syscall(SYS_write, descriptor, data, bytes);
+}
+
+int flock(int descriptor, int operation) noexcept {
+  struct stat file{};
+  if (LocksAre("folders-are-local") && fstat(descriptor, &file) == 0 && S_ISDIR(file.st_mode))
+    return 0;
+  if (!LocksAre("none")) return Intercept("flock", "", descriptor, operation);
+  errno = ENOLCK;
+  return -1;
+}
+
+int fcntl(int descriptor, int command, ...) {
+  va_list rest;
+  va_start(rest, command);
+  void* argument = va_arg(rest, void*);
+  va_end(rest);
+  if (LocksAre("none") && (command == F_OFD_SETLK || command == F_OFD_GETLK)) {
+    errno = ENOLCK;
+    return -1;
+  }
+  return Intercept("fcntl", "", descriptor, command, argument);
 }
 
 int fsync(int descriptor) { return Intercept("fsync", PathOf(descriptor), descriptor); }

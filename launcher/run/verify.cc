@@ -1,0 +1,255 @@
+#include "launcher/run/verify.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+#include <iostream>
+
+#include "absl/strings/ascii.h"
+#include "core/base/hash.h"
+#include "core/state/output_folder.h"
+#include "core/state/seal.h"
+#include "launcher/job_file/changes.h"
+#include "launcher/run/export.h"
+#include "launcher/run/metrics_file.h"
+#include "launcher/run/names.h"
+#include "launcher/run/result.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The first line of job.yaml, by which a run is told from someone else's files of the same names.
+constexpr std::string_view kJobHeader =
+    "# Written by Lockstep: this run's job, with defaults filled in.";
+constexpr std::string_view kJobSeal = " Checksum: ";
+
+// Gives a path in each of the run's checkpoints, newest first.
+std::vector<fs::path> InCheckpoints(const fs::path& run, const std::string& name) {
+  const CheckpointDirectory directory(run / run_file::kCheckpoints);
+  std::vector<fs::path> paths;
+  for (const int64_t step : directory.Steps()) paths.push_back(directory.PathOf(step) / name);
+  return paths;
+}
+
+// Puts `pieces`, which come from `source`, in the place of a damaged file.
+absl::Status RestoreFile(const fs::path& run, const fs::path& file, const fs::path& source,
+                         std::span<const std::string_view> pieces) {
+  const std::string draft = file.string() + run_file::DraftSuffix(getpid());
+  // Only the job that holds a folder writes to it.
+  absl::Status status = OutputFolder::IsInUse(run).value_or(false)
+                            ? Invalid("a job is running in ", run.string())
+                            : WriteFileDurably(draft, pieces);
+  std::error_code ignored;
+  if (status.ok()) {
+    const fs::path aside = absl::StrCat(file.string(), CheckpointDirectory::kSetAside);
+    fs::remove(aside, ignored);
+    fs::create_hard_link(file, aside, ignored);
+    status = PublishFile(draft, file);
+  }
+  if (!status.ok()) {
+    fs::remove(draft, ignored);
+    return Invalid(file.string(), " is damaged, and could not be restored from ", source.string(),
+                   ", which is whole: ", status.message());
+  }
+  std::cerr << absl::StrCat("Warning: ", file.string(), " was damaged, and has been restored from ",
+                            source.string(), "\n");
+  return absl::OkStatus();
+}
+
+// Gives the step at which the run last finished. Unless it `may_have_gone_on`, that must be its
+// last event.
+std::optional<int64_t> FinalStepOf(const fs::path& run, bool may_have_gone_on) {
+  const auto file = MapForReading(run / run_file::kMetrics);
+  const auto is_done = [](const RunEvent& event) {
+    return event.As<RunEvent::End>() != nullptr && event.As<RunEvent::End>()->status == "done";
+  };
+  const std::optional<RunEvent> last =
+      FindLastEvent(file.ok() ? (*file)->bytes() : "",
+                    [&](const RunEvent& event) { return !may_have_gone_on || is_done(event); });
+  return last && is_done(*last) ? std::optional(last->As<RunEvent::End>()->step) : std::nullopt;
+}
+
+// Gives the file that must hold the same bytes as `file` did, going by their places in the run.
+std::optional<fs::path> TwinOf(const fs::path& run, const fs::path& file) {
+  const fs::path exported = run / run_file::kExport / run_file::kModel;
+  const bool is_previous = file == run / run_file::kPreviousModel;
+  const std::optional<int64_t> step = FinalStepOf(run, is_previous);
+  if (!step) return std::nullopt;
+  if (is_previous || file == run / run_file::kModel)
+    return CheckpointDirectory(run / run_file::kCheckpoints).PathOf(*step) / run_file::kModel;
+  // An export that is older than the model is from before the run was made longer.
+  std::error_code ignored;
+  if (fs::last_write_time(exported, ignored) < fs::last_write_time(run / run_file::kModel, ignored))
+    return std::nullopt;
+  if (file == run / run_file::kBest) return exported;
+  return file == exported ? std::optional(ResultOf(run)) : std::nullopt;
+}
+
+// DATA_LOSS means that the file is damaged and that the run has no whole copy.
+absl::Status VerifyWeightsFile(const fs::path& run, const fs::path& file) {
+  const auto mapped = MapForReading(file);
+  Metadata label;
+  if (!mapped.ok()) return absl::OkStatus();  // Whoever needs it says why it cannot be read.
+  const absl::Status damage = VerifyWeights((*mapped)->bytes(), &label).status();
+  if (damage.ok()) return damage;
+
+  std::vector<fs::path> sources = InCheckpoints(run, run_file::kModel);
+  sources.insert(sources.end(), {run / run_file::kModel, run / run_file::kBest,
+                                 run / run_file::kExport / run_file::kModel});
+  const std::optional<fs::path> twin = TwinOf(run, file);
+  for (const fs::path& source : sources) {
+    const auto copy = MapForReading(source);
+    Metadata own;
+    const auto tensors = VerifyWeights(copy.ok() ? (*copy)->bytes() : "", &own);
+    if (!tensors.ok()) continue;
+    // If the header has survived, its seal tells which tensors belong to it.
+    if (SealWeights(*tensors, label) == label)
+      return RestoreFile(run, file, source, SafetensorsFile(*tensors, label).pieces());
+    const bool is_trusted = own.contains(kWeightsSeal) || Checkpoint::Open(source.parent_path()).ok();
+    if (source == twin && is_trusted && (file.filename() != run_file::kBest || own.contains("value")))
+      return RestoreFile(run, file, source, std::array{(*copy)->bytes()});
+  }
+  return absl::DataLossError(absl::StrCat(
+      file.string(), " is damaged, and no checkpoint holds a whole copy: ", damage.message()));
+}
+
+absl::Status VerifyJsonFiles(const fs::path& run) {
+  for (const char* name : {run_file::kData, run_file::kGeneration}) {
+    const auto file = MapForReading(run / name);
+    if (!file.ok() || IsWholeJson((*file)->bytes())) continue;
+    absl::Status status = Invalid((run / name).string(), " is damaged, and no checkpoint holds a ",
+                                  "whole copy; restore it from a copy of the run");
+    for (const fs::path& source : InCheckpoints(run, NameOfCopy(name))) {
+      const auto copy = MapForReading(source);
+      if (!copy.ok() || !IsWholeJson((*copy)->bytes())) continue;
+      status = RestoreFile(run, run / name, source, std::array{(*copy)->bytes()});
+      break;
+    }
+    LS_TRY(status);
+  }
+  return absl::OkStatus();
+}
+
+// Whether `text` has been cut off in the middle of a line of `whole`, or holds control codes.
+bool LooksDamaged(std::string_view text, std::string_view whole) {
+  const auto is_code = [](char c) { return absl::ascii_iscntrl(c) && !absl::ascii_isspace(c); };
+  return std::ranges::any_of(text, is_code) ||
+         (whole.starts_with(text) && !text.ends_with('\n') && whole[text.size()] != '\n');
+}
+
+bool ChangesWhatWeightsCompute(const Change& change) {
+  if (change.key == "model.weights" || change.key == "model.pretrained") return false;
+  return change.IsUnder("model") || change.IsUnder("loss") || change.IsUnder("data.normalize") ||
+         change.IsUnder("data.normalize_targets");
+}
+
+// Gives the run folder that holds a file of weights, if one does.
+std::optional<fs::path> RunHolding(const fs::path& weights) {
+  fs::path folder = weights.parent_path();
+  if (folder.filename() == run_file::kExport) folder = folder.parent_path();
+  const fs::path name = weights.filename();
+  const bool is_ours =
+      name == run_file::kModel || name == run_file::kBest || name == run_file::kPreviousModel;
+  return is_ours && IsOurJobFile(folder / run_file::kJob) && !Checkpoint::IsOurs(folder)
+             ? std::optional(folder)
+             : std::nullopt;
+}
+
+}  // namespace
+
+std::string FormatRunJob(std::string_view job_text) {
+  return absl::StrCat(kJobHeader, kJobSeal, FormatHash(HashBytes(job_text)), "\n", job_text);
+}
+
+bool IsOurJobFile(const fs::path& path) {
+  std::string line;
+  return std::getline(std::ifstream(path), line) && line.starts_with(kJobHeader);
+}
+
+std::string NameOfCopy(std::string_view file) { return absl::StrCat("copy-of-", file); }
+
+absl::Status VerifyJobFile(const fs::path& path, bool uses_weights) {
+  const fs::path run = path.parent_path();
+  if (path.filename() != run_file::kJob || !Exists(run / run_file::kMetrics))
+    return absl::OkStatus();
+  LS_TRY_ASSIGN(const std::string text, ReadFile(path, kMaxYamlBytes));
+  const std::string header = text.substr(0, text.find('\n') + 1);
+  const std::string body = text.substr(header.size());
+  const bool is_sealed = header.starts_with(absl::StrCat(kJobHeader, kJobSeal));
+  if (text == FormatRunJob(body)) return absl::OkStatus();
+  // A file with no seal is another program's, an earlier release's, or one that the user vouches
+  // for.
+  if (!is_sealed && !LooksDamaged(text, kJobHeader)) return absl::OkStatus();
+
+  const auto search = CheckpointDirectory(run / run_file::kCheckpoints).FindNewest();
+  std::string change = "it does not match the checksum in its first line";
+  if (search.ok() && search->newest) {
+    const fs::path source = search->newest->folder() / run_file::kJob;
+    const std::string& saved = search->newest->provenance().job_text;
+    const std::string whole = FormatRunJob(saved);
+    if (LooksDamaged(text, whole))
+      return RestoreFile(run, path, source, std::array<std::string_view, 1>{whole});
+    if (!uses_weights) return absl::OkStatus();
+    LS_TRY_ASSIGN(const YamlNode before, ParseYaml(saved, source));
+    LS_TRY_ASSIGN(const YamlNode after, ParseYaml(text, path));
+    const std::vector<Change> changes = FindChanges(before, after);
+    if (changes.empty()) return absl::OkStatus();
+    const auto grave = std::ranges::find_if(changes, ChangesWhatWeightsCompute);
+    if (grave != changes.end()) {
+      return Invalid(path.string(), " has changed since the run wrote it (", grave->Describe(),
+                     "); undo that or, if you meant it, delete the checksum from its first line");
+    }
+    change = changes.front().Describe();
+  } else if (LooksDamaged(text, "\n")) {
+    return Invalid(path.string(), " is damaged, and no checkpoint holds a whole copy; restore it ",
+                   "from a copy of the run");
+  }
+  std::cerr << absl::StrCat("Warning: ", path.string(), " has changed since the run wrote it (",
+                            change, ")\n");
+  return absl::OkStatus();
+}
+
+absl::Status VerifyInputsFromRun(const Job& job) {
+  const ModelSpec& model = job.model;
+  if (!job.data.record.empty()) LS_TRY(VerifyJsonFiles(fs::path(job.data.record).parent_path()));
+  const bool reads_folder = model.weights.empty() && !model.pretrained.empty();
+  if (reads_folder) LS_TRY(VerifyExport(model.pretrained));
+  const fs::path weights =
+      reads_folder ? fs::path(model.pretrained) / run_file::kModel : fs::path(model.weights);
+  const std::optional<fs::path> run = RunHolding(weights);
+  const absl::Status status = run ? VerifyWeightsFile(*run, weights) : absl::OkStatus();
+  return status.ok() ? status : Invalid(status.message());
+}
+
+absl::Status VerifyRunToResume(const fs::path& run) {
+  LS_TRY(VerifyJobFile(run / run_file::kJob, /*uses_weights=*/false));
+  if (!IsOurJobFile(run / run_file::kJob)) return absl::OkStatus();
+  LS_TRY(VerifyJsonFiles(run));
+  const fs::path model = run / run_file::kModel;
+  if (const absl::Status status = VerifyWeightsFile(run, model); !status.ok()) {
+    const auto search = CheckpointDirectory(run / run_file::kCheckpoints).FindNewest();
+    if (!absl::IsDataLoss(status) || !search.ok() || !search->newest ||
+        OutputFolder::IsInUse(run).value_or(false)) {
+      return Invalid(status.message());
+    }
+    LS_TRY(PublishFile(model, absl::StrCat(model.string(), CheckpointDirectory::kSetAside)));
+    std::cerr << absl::StrCat("Warning: ", model.string(), " is damaged; it has been set aside, ",
+                              "and the run makes it again\n");
+  }
+  for (const char* name : {run_file::kBest, run_file::kPreviousModel}) {
+    const absl::Status status = VerifyWeightsFile(run, run / name);
+    if (status.ok()) continue;
+    // A finished run has nothing else to show, while one that goes on replaces both files.
+    if (Exists(model) && ResultOf(run) == run / name) {
+      return Invalid(status.message(), ". To take the last weights instead, remove the file");
+    }
+    std::cerr << absl::StrCat("Warning: ", status.message(), "\n");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,242 @@
+// What becomes of a job whose folder is moved, deleted, wanted by another job or out of room, and
+// what `status` says of it.
+
+#include <unistd.h>
+
+#include <csignal>
+#include <cstring>
+
+#include "absl/strings/match.h"
+#include "tests/scenarios/faulty_disk.h"
+
+namespace lockstep::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+class Folders : public FaultyDisk {
+ protected:
+  static constexpr const char* kWithBest =
+      " --set checkpoint.best.metric=loss --set checkpoint.best.mode=max"
+      " --set train.eval_every_steps=2";
+  static constexpr const char* kForEver = " --set train.steps=1e9";
+
+  Folders() { SetVariable("LOCKSTEP_SAVE_TIMEOUT", "0.1"); }
+
+  static void AwaitSteps() {
+    WaitUntil([] { return fs::exists("run/best.safetensors") && Events("step").size() > 10; });
+  }
+
+  // Starts a job of 25 steps that waits before its last one until its worker gets SIGCONT.
+  std::unique_ptr<Process> StartAndPause(const std::string& variable = "A=") const {
+    auto launcher = std::make_unique<Process>(OnFaultyDisk(
+        Resume(1, absl::StrCat(kWithBest, " --set cluster.heartbeat_timeout=5m",
+                               " --drill slow:rank=0,ms=1000,step=25")),
+        variable));
+    WaitUntil([] { return Events("eval").size() >= 12 && fs::exists("run/best.safetensors"); });
+    worker_ = WorkerPids().at(0);
+    kill(worker_, SIGSTOP);
+    return launcher;
+  }
+
+  Result Finish(Process& launcher) const {
+    kill(worker_, SIGCONT);
+    return launcher.Wait();
+  }
+
+  // There must be one, and only its owner may enter it.
+  static std::string RescueFolder(const std::string& parent = ".") {
+    Strings found;
+    for (const fs::path& entry : fs::directory_iterator(parent)) {
+      if (entry.filename().string().starts_with("run.rescued-")) found.push_back(fs::canonical(entry));
+    }
+    EXPECT_EQ(found.size(), 1);
+    EXPECT_EQ(fs::status(found.at(0)).permissions(), fs::perms::owner_all);
+    return found.at(0);
+  }
+
+  // That folder holds all of a finished run.
+  void ExpectWholeRunIn(const std::string& folder) const {
+    fs::remove_all("run");
+    fs::rename(folder, "run");
+    ExpectUnbroken(kWithBest);
+    EXPECT_EQ(Lockstep("eval run -n 1").code, 0);
+    EXPECT_THAT(Lockstep("train run --resume").err, HasSubstr("already finished"));
+  }
+
+  mutable pid_t worker_ = 0;
+};
+
+TEST_F(Folders, AJobFollowsItsMovedFolderAndLeavesTheNextRunAlone) {
+  const auto launcher = StartAndPause();
+  fs::rename("run", "moved");
+  ResumeToEnd(1, "--set seed=99 --set train.steps=2");
+  const auto other_run = FolderContents("run");
+  const Result result = Finish(*launcher);
+  EXPECT_EQ(result.code, 0) << result.err;
+  EXPECT_TRUE(Mentions(result.err, {"run has been moved to", "/moved"}));
+  EXPECT_THAT(result.out, HasSubstr("/moved/model.safetensors"));
+  EXPECT_TRUE(FolderContents("run") == other_run);
+  ExpectWholeRunIn("moved");
+}
+
+TEST_F(Folders, AJobWhoseFolderIsDeletedOrTakenSavesElsewhere) {
+  for (const bool keeps_folder : {false, true}) {
+    const auto launcher = StartAndPause();
+    for (const fs::path& entry : fs::directory_iterator("run")) fs::remove_all(entry);
+    if (!keeps_folder) fs::remove("run");
+    ResumeToEnd(1, "--set seed=99 --set train.steps=2");
+    const auto other_run = FolderContents("run");
+    const Result result = Finish(*launcher);
+    EXPECT_EQ(result.code, 1);
+    EXPECT_TRUE(Mentions(result.err, {keeps_folder ? "another job has taken run" : "run has been deleted",
+                                      "has finished, but it is in " + RescueFolder()}));
+    EXPECT_THAT(result.err + result.out, Not(HasSubstr("/proc/")));
+    EXPECT_TRUE(FolderContents("run") == other_run);
+    ExpectWholeRunIn(RescueFolder());
+    fs::remove_all("run");
+  }
+}
+
+TEST_F(Folders, AJobFillsItsEmptiedFolderAgain) {
+  const auto launcher = StartAndPause();
+  for (const fs::path& entry : fs::directory_iterator("run")) fs::remove_all(entry);
+  const Result result = Finish(*launcher);
+  EXPECT_EQ(result.code, 0) << result.err;
+  fs::rename("run", "filled");
+  ExpectWholeRunIn("filled");
+}
+
+TEST_F(Folders, CheckpointsGoOnElsewhereOnceTheFolderIsDeleted) {
+  Process launcher(Resume(2, absl::StrCat(kWithBest, kForEver, " --set checkpoint.every_steps=20")));
+  AwaitSteps();
+  fs::rename("run", "doomed");
+  WaitUntil([] {
+    std::error_code error;
+    fs::remove_all("doomed", error);
+    return !fs::exists("doomed");
+  });
+  WaitUntil([&] { return absl::StrContains(launcher.ErrorsSoFar(), "instead"); });
+  kill(launcher.pid(), SIGKILL);
+  launcher.Wait();
+  fs::rename(RescueFolder(), "run");
+  const std::string length =
+      absl::StrCat(kWithBest, " --set train.steps=", std::ranges::max(Field("step", "step")) + 3);
+  EXPECT_THAT(ResumeToEnd(1, length), HasSubstr("Resuming after step"));
+  ExpectUnbroken(length);
+}
+
+TEST_F(Folders, ASecondJobIsRefusedWhereOnlyFilesCanBeLocked) {
+  const auto launcher = StartAndPause("LOCKS=folders-are-local");
+  const Result second = Process(OnFaultyDisk(Resume(1, ""), "LOCKS=folders-are-local")).Wait();
+  EXPECT_EQ(second.code, 2);
+  EXPECT_THAT(second.err, HasSubstr("another job is running in run"));
+  EXPECT_EQ(Finish(*launcher).code, 0);
+}
+
+TEST_F(Folders, WithoutLocksAJobWarnsAndStatusDoesNotGuess) {
+  Process launcher(OnFaultyDisk(Resume(1, absl::StrCat(kWithBest, kForEver)), "LOCKS=none"));
+  AwaitSteps();
+  EXPECT_THAT(launcher.ErrorsSoFar(), HasSubstr("Warning: nothing keeps a second job out of run"));
+  kill(launcher.pid(), SIGKILL);
+  launcher.Wait();
+  EXPECT_THAT(Process(OnFaultyDisk(Command("status run"), "LOCKS=none")).Wait().out,
+              HasSubstr("may be running or killed"));
+}
+
+TEST_F(Folders, TheLastSaveWaitsForRoom) {
+  SetVariable("LOCKSTEP_SAVE_TIMEOUT", "600");
+  const auto launcher = StartAndPause();
+  WriteText("disk-is-full", "");
+  kill(worker_, SIGCONT);
+  WaitUntil([&] { return absl::StrContains(launcher->ErrorsSoFar(), "holding the state"); });
+  fs::remove("disk-is-full");
+  const Result result = launcher->Wait();
+  EXPECT_EQ(result.code, 0) << result.err;
+  ExpectUnbroken(kWithBest);
+}
+
+TEST_F(Folders, TheLastSaveGoesElsewhereFromAFullReadOnlyOrVanishedDisk) {
+  for (const int error : {ENOSPC, EDQUOT, EROFS, ESTALE}) {
+    SCOPED_TRACE(error);
+    const auto launcher = StartAndPause(absl::StrCat("DISK_ERROR=", error));
+    WriteText("disk-is-full", "");
+    const Result result = Finish(*launcher);
+    EXPECT_EQ(result.code, 1);
+    EXPECT_TRUE(Mentions(result.err, {strerror(error), "holding the state",
+                                      "the run is saved in " + RescueFolder()}));
+    fs::remove("disk-is-full");
+    ExpectWholeRunIn(RescueFolder());
+    fs::remove_all("run");
+  }
+}
+
+TEST_F(Folders, AStopThatCannotSaveSaysHowToResumeFromElsewhere) {
+  fs::create_directory("spare");
+  SetVariable("LOCKSTEP_RESCUE_DIR", "spare");
+  Process launcher(OnFaultyDisk(Resume(2, absl::StrCat(kWithBest, kForEver))));
+  AwaitSteps();
+  WriteText("disk-is-full", "");
+  kill(launcher.pid(), SIGTERM);
+  const Result result = launcher.Wait();
+  EXPECT_EQ(result.code, 1);
+  const std::string rescue = RescueFolder("spare");
+  const std::string command = absl::StrCat("train ", rescue, " --resume");
+  EXPECT_THAT(result.err, HasSubstr("`lockstep " + command + "` goes on from there"));
+  const std::string length = absl::StrCat(
+      " --set train.steps=", Events("step", rescue).back()["step"].get<int64_t>() + 3);
+  EXPECT_THAT(Lockstep(command + " -n 1" + length).err, HasSubstr("Resuming after step"));
+  fs::remove_all("run");
+  fs::rename(rescue, "run");
+  ExpectUnbroken(kWithBest + length);
+}
+
+TEST_F(Folders, BestWeightsThatDidNotFitAreWrittenOnceThereIsRoom) {
+  // The loss falls, so the first evaluation stays the best.
+  const std::string job = absl::StrCat(kWithBest, " --set optimizer.lr=1e-3");
+  Process launcher(OnFaultyDisk(Resume(1, job + kForEver + " --drill slow:rank=0,ms=500,for=2,step=1")));
+  WaitUntil([] { return !Events("membership").empty(); });
+  WriteText("disk-is-full", "");
+  WaitUntil([&] { return absl::StrContains(launcher.ErrorsSoFar(), "eval at step 20:"); });
+  ASSERT_THAT(launcher.ErrorsSoFar(), HasSubstr("the best weights were not saved"));
+  fs::remove("disk-is-full");
+  StopAndExpectUnbroken(launcher, job);
+}
+
+using StatusOfARun = Folders;
+
+TEST_F(StatusOfARun, AnotherUserIsToldThatTheJobRunsAndCanReadNoToken) {
+  if (geteuid() != 0) GTEST_SKIP() << "acting as another user needs root";
+  const auto launcher = StartAndPause();
+  // The run becomes another user's, and root without its capabilities is a user like any other.
+  ASSERT_EQ(Process({"chown", "-R", "65534:65534", "run"}).Wait().code, 0);
+  const auto as_other = [&](Strings command) {
+    command.insert(command.begin(), {"setpriv", "--bounding-set=-all", "--inh-caps=-all"});
+    return Process(command).Wait();
+  };
+  if (as_other(Command("--help")).code != 0) GTEST_SKIP() << "setpriv cannot drop capabilities";
+  EXPECT_TRUE(Mentions(as_other(Command("status run")).out,
+                       {"A job is running in run", "it made step 24", "Only its owner"}));
+  const std::string contact = ReadText("run/.coordinator");
+  const std::string token = contact.substr(contact.find('\n') + 1, 16);
+  ASSERT_EQ(token.size(), 16);
+  EXPECT_EQ(as_other({"grep", "-rlsF", "-e", token, "run"}).out, "");
+  kill(launcher->pid(), SIGKILL);
+  launcher->Wait();
+  EXPECT_THAT(as_other(Command("status run")).out, HasSubstr("its last was killed"));
+  fs::permissions("run", fs::perms::owner_all);
+  EXPECT_THAT(as_other(Command("status run")).err, HasSubstr("Permission denied"));
+}
+
+TEST_F(StatusOfARun, AnotherMachineIsToldWhereTheJobRuns) {
+  SetVariable("LOCKSTEP_HOST_NAME", "there");
+  const auto launcher = StartAndPause();
+  SetVariable("LOCKSTEP_HOST_NAME", "here");
+  EXPECT_THAT(Lockstep("status run").out, HasSubstr("A job is running in run on there"));
+  kill(launcher->pid(), SIGKILL);
+  launcher->Wait();
+  EXPECT_THAT(Lockstep("status run").out, HasSubstr("unless locks do not reach here from there"));
+}
+
+}  // namespace
+}  // namespace lockstep::test
