@@ -11,6 +11,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/time/clock.h"
 #include "core/base/hash.h"
+#include "core/base/passing_error.h"
 #include "core/state/checkpoint_directory.h"
 
 namespace lockstep {
@@ -59,8 +60,8 @@ std::vector<fs::path> RescueParents(const fs::path& origin) {
     return fs::path(value != nullptr ? value : "");
   };
   if (const fs::path chosen = variable("LOCKSTEP_RESCUE_DIR"); !chosen.empty()) return {chosen};
-  return {origin.parent_path(), variable("HOME"), "/var/tmp", variable("TMPDIR"),
-          "/tmp",               "/dev/shm"};
+  return {origin.parent_path(), variable("HOME"), "/var/tmp",
+          variable("TMPDIR"),   "/tmp",           "/dev/shm"};
 }
 
 }  // namespace
@@ -77,8 +78,8 @@ absl::Status OutputFolder::Lock(std::optional<int64_t> job_id) {
   std::error_code error;
   fs::create_directories(given_, error);
   if (error) {
-    return Invalid("cannot create the folder ", given_.string(), ": ", error.message(),
-                   "; choose another output folder");
+    return FileError(error, "cannot create the folder " + given_.string(),
+                     "; choose another output folder");
   }
   const uint64_t id = job_id ? HashBytes(absl::StrCat(*job_id)) : std::random_device()();
   byte_ = 1 + static_cast<off_t>(id % kLockBytes);
@@ -116,8 +117,8 @@ fs::path OutputFolder::name() const {
 
 std::string OutputFolder::Show(std::string_view text) const {
   if (!current_.valid()) return std::string(text);
-  return absl::StrReplaceAll(text, {{(path_ / "").string(), (name() / "").string()},
-                                    {path_.string(), name().string()}});
+  return absl::StrReplaceAll(
+      text, {{(path_ / "").string(), (name() / "").string()}, {path_.string(), name().string()}});
 }
 
 absl::Status OutputFolder::Show(const absl::Status& status) const {

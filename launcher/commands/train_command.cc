@@ -180,7 +180,7 @@ ExitCode Train(PreparedRun& run, const TrainFlags& options, Machine& machine) {
   OutputFolder& output = run.folder.output();
   if (const absl::Status locked = output.Lock(JobIdOf(run, machine.assignment().agreement));
       !locked.ok()) {
-    return PrintError(ExitCode::kBadInput, locked);
+    return PrintSetupError(locked);
   }
   if (!output.lock_warning().empty()) std::cerr << "Warning: " << output.lock_warning() << "\n";
   WorkerSpec spec = run.checked.MakeWorkerSpec();
@@ -193,7 +193,7 @@ ExitCode Train(PreparedRun& run, const TrainFlags& options, Machine& machine) {
                        run.resumption.damaged());
   if (!machine.placement().is_cluster()) {
     if (const absl::Status begun = training.BeginFolder(); !begun.ok())
-      return PrintError(ExitCode::kBadInput, begun);
+      return PrintSetupError(begun);
   }
   if (!machine.placement().is_quiet()) Announce(run, options, machine);
   run.resumption = {};  // Its mappings would keep pruned files on the disk.

@@ -1,6 +1,7 @@
 #include "launcher/run/folder_share.h"
 
 #include "core/base/file.h"
+#include "core/base/passing_error.h"
 #include "launcher/run/names.h"
 
 namespace fs = std::filesystem;
@@ -27,8 +28,8 @@ absl::Status FolderShare::Mark(const NodeAssignment& assignment) {
   fs::remove(MarkOf(std::exchange(assignment_, assignment).node), error);
   fs::create_directories(marks_, error);
   if (error)
-    return Invalid("cannot create the folder ", marks_.parent_path().string(), ": ",
-                   error.message(), "; choose another --output");
+    return FileError(error, "cannot create the folder " + marks_.parent_path().string(),
+                     "; choose another --output");
   return WriteFileDurably(MarkOf(assignment.node), "");
 }
 

@@ -8,6 +8,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
+#include "core/base/passing_error.h"
 #include "core/state/seal.h"
 #include "launcher/run/export.h"
 #include "launcher/run/report_mark.h"
@@ -37,8 +38,7 @@ absl::Status MakeFolder(const fs::path& path) {
   std::error_code error;
   fs::create_directories(path, error);
   if (!error) return absl::OkStatus();
-  return Invalid("cannot create the folder ", path.string(), ": ", error.message(),
-                 "; choose another --output");
+  return FileError(error, "cannot create the folder " + path.string(), "; choose another --output");
 }
 
 }  // namespace
@@ -86,8 +86,8 @@ absl::Status RunFolder::Begin(const std::vector<std::string>& inputs) {
   RemoveUnfinishedFiles();
 
   is_waiting_ = true;
-  LS_TRY(WriteFileDurably(absl::StrCat((path() / run_file::kJob).string(), kUnfinished),
-                          job_file_));
+  LS_TRY(
+      WriteFileDurably(absl::StrCat((path() / run_file::kJob).string(), kUnfinished), job_file_));
   if (!is_taken || (if_taken_ == IfTaken::kResume && !IsTaken(path() / run_file::kJob)))
     LS_TRY(TakeOver());
   LS_TRY(MakeFolder(path() / run_file::kLogs));
@@ -190,7 +190,7 @@ absl::Status RunFolder::TakeOver() {
     for (const fs::path& file : files) {
       std::error_code error;
       if (file.filename() != run_file::kJob) fs::remove(file, error);
-      if (error) return Invalid("cannot remove ", file.string(), ": ", error.message());
+      if (error) return FileError(error, "cannot remove " + file.string());
     }
   } else if (IsTaken(path() / run_file::kModel)) {
     LS_TRY(PublishFile(path() / run_file::kModel, path() / run_file::kPreviousModel));
@@ -226,7 +226,8 @@ absl::Status RunFolder::Complete() {
 
 absl::Status RunFolder::PublishCheckpoint(const std::string& draft, int64_t step) {
   const fs::path folder = directory().folder() / draft;
-  for (const auto& [name, text] : records_) LS_TRY(WriteFileDurably(folder / NameOfCopy(name), text));
+  for (const auto& [name, text] : records_)
+    LS_TRY(WriteFileDurably(folder / NameOfCopy(name), text));
   metrics_.Sync().IgnoreError();  // A run that resumes from here must find no gap.
   if (tensorboard_) tensorboard_->Sync().IgnoreError();
   return directory().Publish(folder, step);
@@ -252,7 +253,7 @@ void RunFolder::RemoveDrafts(std::string_view suffix) const {
       const std::string name = entry.filename();
       const bool is_ours =
           folder == path() ? IsDraftOf(name, run_file::kModel) || IsDraftOf(name, run_file::kBest)
-                          : IsDraftOf(name, CheckpointDirectory::kPrefix);
+                           : IsDraftOf(name, CheckpointDirectory::kPrefix);
       if (is_ours && name.ends_with(suffix)) fs::remove_all(entry, ignored);
     }
   }

@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "core/base/passing_error.h"
 #include "core/base/text.h"
 
 namespace lockstep {
@@ -56,7 +57,7 @@ absl::StatusOr<Entries> ReadFolder(const fs::path& folder, bool wants_files) {
     return Invalid(folder.string(),
                    " does not exist; relative paths start at the current directory");
   }
-  if (error) return Invalid("cannot list the folder ", folder.string(), ": ", error.message());
+  if (error) return FileError(error, "cannot list the folder " + folder.string());
   std::ranges::sort(entries.folders);
   std::ranges::sort(entries.files);
   return entries;
