@@ -52,7 +52,8 @@ absl::StatusOr<Session::Outcome> Session::Run(const RankContext& rank, SessionOb
   LS_TRY(saver_->KeepFirstCopy(*replica_));
   observer.OnReady();
   absl::StatusOr<Outcome> outcome = Train(*trainer, rank.rendezvous, observer);
-  if (IsChangedData(outcome.status())) LS_TRY(SaveAndEnd(Outcome::kStop, observer).status());
+  if (IsChangedData(outcome.status()))
+    LS_TRY(AuditSaveAndEnd(*trainer, Outcome::kStop, observer).status());
   return outcome;
 }
 

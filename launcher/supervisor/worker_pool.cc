@@ -199,8 +199,6 @@ WorkerExit WorkerPool::Explain(const LocalWorker& worker, const Child::End& end)
   if (end.signal == SIGKILL && CountOutOfMemoryKills(SystemRoot()) > earlier_memory_kills_) {
     return {worker.member, "was killed by the system for lack of memory; " + memory_advice_, true};
   }
-  if (end.signal == SIGBUS)
-    return {worker.member, end.how + " (was a data file shortened while in use?)", true};
   const std::string words = QuoteLog(worker.log, worker.log_start);
   if (end.status == kDeviceLostStatus) return {worker.member, "lost its device" + words, false};
   return {worker.member, end.how + words, end.signal == 0 || worker.fatal_reason.has_value()};
