@@ -27,7 +27,7 @@ bool LeavesStateSound(std::string_view kind, const absl::Status& error) {
          kind == fault::kCutLink || kind == fault::kCollectiveMismatch;
 }
 
-Membership::Membership(MembershipOptions options, Instant now)
+Membership::Membership(const MembershipOptions& options, Instant now)
     : options_(options),
       join_deadline_(now + options.join_timeout),
       last_tick_(now),

@@ -85,8 +85,8 @@ struct LeftOut {
 // A group ends when one of its members is lost or asks to join again. The next forms once every
 // member has asked or is gone, and never while the last could still be whole.
 //
-// A worker holds the state once it has told of a step. While all such workers are silent, no timeout
-// runs, so the last of them is never evicted for its silence.
+// A worker holds the state once it has told of a step. While all such workers are silent, no
+// timeout runs, so the last of them is never evicted for its silence.
 //
 // Messages may be lost, late or repeated. An error from a method is the answer for the sender, as
 // in proto/coordinator.proto.
@@ -94,7 +94,7 @@ class Membership {
  public:
   static constexpr int kChannels = 2;
 
-  Membership(MembershipOptions options, Instant now);
+  Membership(const MembershipOptions& options, Instant now);
 
   // Adds a worker that has been started, beyond the options' `ranks`.
   void Expect(const Member& member, Instant now);
