@@ -61,7 +61,9 @@ TEST_F(DamagedRun, BestAndPreviousWeightsAreRestoredFromTheCheckpointOfTheirStep
 }
 
 TEST_F(DamagedRun, WeightsWithNoWholeCopyAreRefusedWhereverTheyAre) {
-  ResumeToEnd(1, "--set train.steps=3 --set checkpoint.best.metric=loss");
+  ResumeToEnd(1,
+              "--set train.steps=3 --set train.eval_every_steps=1 "
+              "--set checkpoint.best.metric=loss --set checkpoint.best.mode=max");
   fs::remove_all("run/checkpoints");
   Flip("run/best.safetensors");
   fs::copy_file("run/best.safetensors", "copy.safetensors");
