@@ -21,16 +21,21 @@ std::string Expanded(const std::string& path) {
   return path.starts_with('~') ? ExpandPath(path).value_or(path) : path;
 }
 
-// LinkTimeout, which the workers call, would take its default in place of a bad value.
-absl::Status CheckLinkTimeout() {
-  const char* text = std::getenv("LOCKSTEP_LINK_TIMEOUT");
+// The code that reads the variable would take its default in place of a bad value.
+absl::Status CheckTimeout(const char* variable) {
+  const char* text = std::getenv(variable);
   double seconds = 0;
   if (text == nullptr || *text == '\0' ||
       (absl::SimpleAtod(text, &seconds) && seconds > 0 && std::isfinite(seconds))) {
     return absl::OkStatus();
   }
-  return Invalid("LOCKSTEP_LINK_TIMEOUT is '", text,
+  return Invalid(variable, " is '", text,
                  "'; set it to a number of seconds above 0, as in 60, or unset it");
+}
+
+absl::Status CheckTimeouts() {
+  LS_TRY(CheckTimeout("LOCKSTEP_LINK_TIMEOUT"));
+  return CheckTimeout("LOCKSTEP_SAVE_TIMEOUT");
 }
 
 void AddJobChanges(Command& command, JobOptions& job) {
@@ -80,7 +85,7 @@ JobOptions& AddRankFlags(Command& command) {
       ->check(CLI::Range(1, kMaxLocalRanks))
       ->option_text("RANKS");
   AddJobChanges(command, job);
-  command.preparations.emplace_back(CheckLinkTimeout);
+  command.preparations.emplace_back(CheckTimeouts);
   return job;
 }
 

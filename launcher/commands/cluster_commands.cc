@@ -86,9 +86,11 @@ ExitCode StatusCommand(const std::string& folder, const ClusterFlags& flags) {
   if (!flags.coordinator.empty()) return PrintRanks(flags.coordinator, "", flags);
   const absl::StatusOr<RunStatus> status = RunStatus::Of(folder);
   if (!status.ok()) return PrintError(ExitCode::kBadInput, status.status());
-  if (status->contact) return PrintRanks(status->contact->address, status->contact->token, flags);
-  std::cout << status->summary << "\n";
-  return ExitCode::kDone;
+  const std::optional<RunFolder::Contact>& contact = status->contact;
+  const ExitCode code =
+      contact ? PrintRanks(contact->address, contact->token, flags) : ExitCode::kDone;
+  if (!contact || code != ExitCode::kDone) std::cout << status->summary << "\n";
+  return code;
 }
 
 }  // namespace lockstep

@@ -54,12 +54,13 @@ absl::StatusOr<RunStatus> RunStatus::Of(const std::filesystem::path& folder) {
     if (!address.ok() || address->is_loopback()) status.contact.reset();
   }
   if (status.is_running) {
-    status.summary =
-        end != nullptr || !last
-            ? absl::StrCat("A job is running in ", folder.string())
-            : absl::StrCat("A job is running in ", folder.string(), host.empty() ? "" : " on ", host,
-                           "; ", DescribeLastStep(metrics), ". Only its owner",
-                           host.empty() ? "" : ", on that machine,", " can see its ranks");
+    status.summary = end != nullptr || !last ? absl::StrCat("A job is running in ", folder.string())
+                                             : absl::StrCat("A job is running in ", folder.string(),
+                                                            host.empty() ? "" : " on ", host, "; ",
+                                                            DescribeLastStep(metrics));
+    if (!status.contact)
+      absl::StrAppend(&status.summary, ". Only its owner", host.empty() ? "" : ", on that machine,",
+                      " can see its ranks");
     return status;
   }
   if (end != nullptr) {
@@ -71,9 +72,9 @@ absl::StatusOr<RunStatus> RunStatus::Of(const std::filesystem::path& folder) {
                                   "running or killed (", is_locked.status().message(), "); ",
                                   DescribeLastStep(metrics));
   } else if (!host.empty()) {
-    status.summary = absl::StrCat("No job holds the lock of ", folder.string(), ", so its last was ",
-                                  "killed, unless locks do not reach here from ", host, "; ",
-                                  DescribeLastStep(metrics));
+    status.summary = absl::StrCat(
+        "No job holds the lock of ", folder.string(), ", so its last was ",
+        "killed, unless locks do not reach here from ", host, "; ", DescribeLastStep(metrics));
   } else {
     status.summary = absl::StrCat("No job is running in ", folder.string(),
                                   "; its last was killed, and --resume goes on with it");

@@ -43,7 +43,7 @@ TEST_F(DamagedRun, EveryCommandRestoresTheModelAndTheRecord) {
   for (const std::string file : {"run/model.safetensors", "run/data.json"}) {
     ExpectRestored(file, Zero, "eval run -n 1");
     ExpectRestored(file, Cut, "train run --resume -n 1");
-    ExpectRestored(file, Flip, "predict run x.npy");
+    ExpectRestored(file, Flip, "predict run --inputs x.npy");
     ExpectRestored(file, Flip, "train run --output more --overwrite -n 1");
   }
   ExpectRestored("run/job.yaml", Cut, "eval run -n 1");

@@ -27,20 +27,20 @@ class Folders : public FaultyDisk {
     WaitUntil([] { return fs::exists("run/best.safetensors") && Events("step").size() > 10; });
   }
 
-  // Starts a job of 25 steps that waits before its last one until its worker gets SIGCONT.
-  std::unique_ptr<Process> StartAndPause(const std::string& variable = "A=") const {
-    auto launcher = std::make_unique<Process>(OnFaultyDisk(
-        Resume(1, absl::StrCat(kWithBest, " --set cluster.heartbeat_timeout=5m",
-                               " --drill slow:rank=0,ms=1000,step=25")),
-        variable));
-    WaitUntil([] { return Events("eval").size() >= 12 && fs::exists("run/best.safetensors"); });
-    worker_ = WorkerPids().at(0);
-    kill(worker_, SIGSTOP);
+  // Starts a job that pauses as it is about to write `file`, by default its final model.
+  std::unique_ptr<Process> StartAndPause(const std::string& variable = "A=",
+                                         const std::string& file = "model.safetensors.",
+                                         const std::string& arguments = "") const {
+    for (const char* sign : {"is-held", "go-on"}) fs::remove(sign);
+    Strings command = Resume(1, kWithBest + arguments);
+    command.insert(command.begin(), "HOLD=" + file);
+    auto launcher = std::make_unique<Process>(OnFaultyDisk(command, variable));
+    WaitUntil([] { return fs::exists("is-held"); });
     return launcher;
   }
 
-  Result Finish(Process& launcher) const {
-    kill(worker_, SIGCONT);
+  static Result Finish(Process& launcher) {
+    WriteText("go-on", "");
     return launcher.Wait();
   }
 
@@ -48,7 +48,8 @@ class Folders : public FaultyDisk {
   static std::string RescueFolder(const std::string& parent = ".") {
     Strings found;
     for (const fs::path& entry : fs::directory_iterator(parent)) {
-      if (entry.filename().string().starts_with("run.rescued-")) found.push_back(fs::canonical(entry));
+      if (entry.filename().string().starts_with("run.rescued-"))
+        found.push_back(fs::canonical(entry));
     }
     EXPECT_EQ(found.size(), 1);
     EXPECT_EQ(fs::status(found.at(0)).permissions(), fs::perms::owner_all);
@@ -63,8 +64,6 @@ class Folders : public FaultyDisk {
     EXPECT_EQ(Lockstep("eval run -n 1").code, 0);
     EXPECT_THAT(Lockstep("train run --resume").err, HasSubstr("already finished"));
   }
-
-  mutable pid_t worker_ = 0;
 };
 
 TEST_F(Folders, AJobFollowsItsMovedFolderAndLeavesTheNextRunAlone) {
@@ -89,8 +88,9 @@ TEST_F(Folders, AJobWhoseFolderIsDeletedOrTakenSavesElsewhere) {
     const auto other_run = FolderContents("run");
     const Result result = Finish(*launcher);
     EXPECT_EQ(result.code, 1);
-    EXPECT_TRUE(Mentions(result.err, {keeps_folder ? "another job has taken run" : "run has been deleted",
-                                      "has finished, but it is in " + RescueFolder()}));
+    EXPECT_TRUE(
+        Mentions(result.err, {keeps_folder ? "another job has taken run" : "run has been deleted",
+                              "has finished, but it is in " + RescueFolder()}));
     EXPECT_THAT(result.err + result.out, Not(HasSubstr("/proc/")));
     EXPECT_TRUE(FolderContents("run") == other_run);
     ExpectWholeRunIn(RescueFolder());
@@ -108,7 +108,8 @@ TEST_F(Folders, AJobFillsItsEmptiedFolderAgain) {
 }
 
 TEST_F(Folders, CheckpointsGoOnElsewhereOnceTheFolderIsDeleted) {
-  Process launcher(Resume(2, absl::StrCat(kWithBest, kForEver, " --set checkpoint.every_steps=20")));
+  Process launcher(
+      Resume(2, absl::StrCat(kWithBest, kForEver, " --set checkpoint.every_steps=20")));
   AwaitSteps();
   fs::rename("run", "doomed");
   WaitUntil([] {
@@ -148,7 +149,7 @@ TEST_F(Folders, TheLastSaveWaitsForRoom) {
   SetVariable("LOCKSTEP_SAVE_TIMEOUT", "600");
   const auto launcher = StartAndPause();
   WriteText("disk-is-full", "");
-  kill(worker_, SIGCONT);
+  WriteText("go-on", "");
   WaitUntil([&] { return absl::StrContains(launcher->ErrorsSoFar(), "holding the state"); });
   fs::remove("disk-is-full");
   const Result result = launcher->Wait();
@@ -183,8 +184,8 @@ TEST_F(Folders, AStopThatCannotSaveSaysHowToResumeFromElsewhere) {
   const std::string rescue = RescueFolder("spare");
   const std::string command = absl::StrCat("train ", rescue, " --resume");
   EXPECT_THAT(result.err, HasSubstr("`lockstep " + command + "` goes on from there"));
-  const std::string length = absl::StrCat(
-      " --set train.steps=", Events("step", rescue).back()["step"].get<int64_t>() + 3);
+  const std::string length =
+      absl::StrCat(" --set train.steps=", Events("step", rescue).back()["step"].get<int64_t>() + 3);
   EXPECT_THAT(Lockstep(command + " -n 1" + length).err, HasSubstr("Resuming after step"));
   fs::remove_all("run");
   fs::rename(rescue, "run");
@@ -193,14 +194,14 @@ TEST_F(Folders, AStopThatCannotSaveSaysHowToResumeFromElsewhere) {
 
 TEST_F(Folders, BestWeightsThatDidNotFitAreWrittenOnceThereIsRoom) {
   // The loss falls, so the first evaluation stays the best.
-  const std::string job = absl::StrCat(kWithBest, " --set optimizer.lr=1e-3");
-  Process launcher(OnFaultyDisk(Resume(1, job + kForEver + " --drill slow:rank=0,ms=500,for=2,step=1")));
-  WaitUntil([] { return !Events("membership").empty(); });
+  const std::string rate = " --set optimizer.lr=1e-3";
+  const auto launcher = StartAndPause("A=", "best.safetensors.", rate + kForEver);
   WriteText("disk-is-full", "");
-  WaitUntil([&] { return absl::StrContains(launcher.ErrorsSoFar(), "eval at step 20:"); });
-  ASSERT_THAT(launcher.ErrorsSoFar(), HasSubstr("the best weights were not saved"));
+  WriteText("go-on", "");
+  WaitUntil([&] { return absl::StrContains(launcher->ErrorsSoFar(), "eval at step 20:"); });
+  ASSERT_THAT(launcher->ErrorsSoFar(), HasSubstr("the best weights were not saved"));
   fs::remove("disk-is-full");
-  StopAndExpectUnbroken(launcher, job);
+  StopAndExpectUnbroken(*launcher, kWithBest + rate);
 }
 
 using StatusOfARun = Folders;
@@ -216,7 +217,7 @@ TEST_F(StatusOfARun, AnotherUserIsToldThatTheJobRunsAndCanReadNoToken) {
   };
   if (as_other(Command("--help")).code != 0) GTEST_SKIP() << "setpriv cannot drop capabilities";
   EXPECT_TRUE(Mentions(as_other(Command("status run")).out,
-                       {"A job is running in run", "it made step 24", "Only its owner"}));
+                       {"A job is running in run", "it made step 25", "Only its owner"}));
   const std::string contact = ReadText("run/.coordinator");
   const std::string token = contact.substr(contact.find('\n') + 1, 16);
   ASSERT_EQ(token.size(), 16);

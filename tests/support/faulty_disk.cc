@@ -4,6 +4,8 @@
 //   with the errno in DISK_ERROR.
 //   With LOCKS=folders-are-local, a folder's lock always succeeds, as on another client of NFS.
 //   With LOCKS=none, every lock fails with ENOLCK.
+//   With HOLD=NAME, a draft of that name is not created until the file "go-on" exists, and the file
+//   "is-held" shows that its writer waits.
 //   With KILL_AT_CALL=N, the process group is killed in the Nth call that changes a saved file.
 //   With STALE_AT_CALL=N, the launcher's Nth call that opens a file or makes a folder by a relative
 //   path fails with ESTALE, and the file "was-stale" then holds that path.
@@ -61,6 +63,13 @@ bool IsStale(const std::string& path) {
   close(mark);
   errno = ESTALE;
   return true;
+}
+
+void HoldIfAsked(const std::string& path) {
+  const char* name = std::getenv("HOLD");
+  if (name == nullptr || !Has(path, name) || !path.ends_with(".partial")) return;
+  close(creat("is-held", 0600));
+  while (access("go-on", F_OK) != 0) usleep(2000);
 }
 
 bool LocksAre(const std::string& kind) {
@@ -124,6 +133,7 @@ int open(const char* path, int flags, ...) {
   const bool has_mode = (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE;
   const mode_t mode = has_mode ? va_arg(rest, mode_t) : 0;
   va_end(rest);
+  if (has_mode) HoldIfAsked(path);
   return IsStale(path) ? -1 : static_cast<int>(syscall(SYS_openat, AT_FDCWD, path, flags, mode));
 }
 int rename(const char* from, const char* to) noexcept {
