@@ -90,6 +90,7 @@ absl::StatusOr<std::vector<InputFile>> InputFiles::OpenAll(const std::vector<std
   LS_TRY_ASSIGN(const FirstHashes hashes,
                 HashesOf(key, blocks.empty() ? 0 : PieceAfter(blocks.back())));
   std::vector<InputFile> files;
+  files.reserve(paths.size());
   for (size_t i = 0; i < paths.size(); ++i) {
     files.push_back(blocks[i].block_bytes == 0
                         ? InputFile(mappings[i])

@@ -26,7 +26,7 @@ struct FileElements {
     const size_t size = SizeOf(dtype);
     return file.Read(offset + first * size, out.size() * size, [&](std::string_view bytes) {
       const size_t count = bytes.size() / size;
-      ReadElements({{dtype}, bytes.data(), big_endian}, 0, out.first(count));
+      ReadElements({{dtype}, std::span(bytes).data(), big_endian}, 0, out.first(count));
       out = out.subspan(count);
       return absl::OkStatus();
     });
