@@ -25,6 +25,23 @@ absl::Status Remove(const fs::path& path) {
   return absl::ErrnoToStatus(error.value(), "cannot remove " + path.string());
 }
 
+std::vector<int64_t> ListSteps(const CheckpointDirectory& directory, std::string_view suffix,
+                               std::error_code& error) {
+  std::vector<int64_t> steps;
+  for (const fs::path& path : fs::directory_iterator(directory.folder(), error)) {
+    const std::string name = path.filename();
+    int64_t step = 0;
+    if (absl::SimpleAtoi(
+            absl::StripSuffix(absl::StripPrefix(name, CheckpointDirectory::kPrefix), suffix),
+            &step) &&
+        path == Suffixed(directory.PathOf(step), suffix)) {
+      steps.push_back(step);
+    }
+  }
+  std::ranges::sort(steps, std::greater<>());
+  return steps;
+}
+
 }  // namespace
 
 fs::path CheckpointDirectory::PathOf(int64_t step) const {
@@ -34,24 +51,18 @@ fs::path CheckpointDirectory::PathOf(int64_t step) const {
 std::vector<int64_t> CheckpointDirectory::Steps() const { return StepsWithSuffix(""); }
 
 std::vector<int64_t> CheckpointDirectory::StepsWithSuffix(std::string_view suffix) const {
-  std::vector<int64_t> steps;
   std::error_code ignored;
-  for (const fs::path& path : fs::directory_iterator(folder_, ignored)) {
-    const std::string name = path.filename();
-    int64_t step = 0;
-    if (absl::SimpleAtoi(absl::StripSuffix(absl::StripPrefix(name, kPrefix), suffix), &step) &&
-        path == Suffixed(PathOf(step), suffix)) {
-      steps.push_back(step);
-    }
-  }
-  std::ranges::sort(steps, std::greater<>());
-  return steps;
+  return ListSteps(*this, suffix, ignored);
 }
 
 absl::StatusOr<CheckpointDirectory::Search> CheckpointDirectory::FindNewest(
     const std::optional<std::string>& run) const {
   Search search;
-  const std::vector<int64_t> steps = Steps();
+  std::error_code error;
+  const std::vector<int64_t> steps = ListSteps(*this, "", error);
+  // A folder that cannot be read must not pass for an empty one, or the run would start over.
+  if (error && error != std::errc::no_such_file_or_directory && error != std::errc::not_a_directory)
+    return absl::ErrnoToStatus(error.value(), "cannot list " + folder_.string());
   for (const int64_t step : steps) {
     absl::StatusOr<Checkpoint> checkpoint = Checkpoint::Open(PathOf(step));
     if (absl::IsDataLoss(checkpoint.status())) {

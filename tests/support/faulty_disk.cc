@@ -8,7 +8,7 @@
 //   "is-held" shows that its writer waits.
 //   With KILL_AT_CALL=N, the process group is killed in the Nth call that changes a saved file.
 //   With STALE_AT_CALL=N, the launcher's Nth call that opens a file or makes a folder by a relative
-//   path fails with ESTALE, and the file "was-stale" then holds that path.
+//   path, or through a descriptor, fails with ESTALE. The file "was-stale" then holds that path.
 
 #undef _FORTIFY_SOURCE  // It would define `open` inline.
 
@@ -57,7 +57,8 @@ bool IsStale(const std::string& path) {
     unsetenv("STALE_AT_CALL");
     return number;
   }();
-  if (path.starts_with('/') || --calls_left != 0) return false;
+  const bool is_the_systems = path.starts_with('/') && !Has(path, "/fd/");
+  if (is_the_systems || --calls_left != 0) return false;
   const int mark = creat("was-stale", 0600);
   syscall(SYS_write, mark, path.data(), path.size());
   close(mark);
@@ -70,6 +71,13 @@ void HoldIfAsked(const std::string& path) {
   if (name == nullptr || !Has(path, name) || !path.ends_with(".partial")) return;
   close(creat("is-held", 0600));
   while (access("go-on", F_OK) != 0) usleep(2000);
+}
+
+int OpenAt(int folder, const char* path, int flags, va_list rest) {
+  const bool has_mode = (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE;
+  const mode_t mode = has_mode ? va_arg(rest, mode_t) : 0;
+  if (has_mode) HoldIfAsked(path);
+  return IsStale(path) ? -1 : static_cast<int>(syscall(SYS_openat, folder, path, flags, mode));
 }
 
 bool LocksAre(const std::string& kind) {
@@ -130,11 +138,16 @@ int mkdir(const char* path, mode_t mode) noexcept {
 int open(const char* path, int flags, ...) {
   va_list rest;
   va_start(rest, flags);
-  const bool has_mode = (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE;
-  const mode_t mode = has_mode ? va_arg(rest, mode_t) : 0;
+  const int file = OpenAt(AT_FDCWD, path, flags, rest);
   va_end(rest);
-  if (has_mode) HoldIfAsked(path);
-  return IsStale(path) ? -1 : static_cast<int>(syscall(SYS_openat, AT_FDCWD, path, flags, mode));
+  return file;
+}
+int openat(int folder, const char* path, int flags, ...) {
+  va_list rest;
+  va_start(rest, flags);
+  const int file = OpenAt(folder, path, flags, rest);
+  va_end(rest);
+  return file;
 }
 int rename(const char* from, const char* to) noexcept {
   return Intercept("rename", from, from, to);
