@@ -2,30 +2,22 @@
 #define LOCKSTEP_CORE_STATE_OUTPUT_FOLDER_H_
 
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "core/base/file.h"
+#include "core/state/folder_lock.h"
 
 namespace lockstep {
 
 // The folder that a job has locked and writes to. It is held by a descriptor, so the job follows it
 // when it is moved, and never writes to another that takes its name.
 //
-// The lock is on a regular file, because NFS and Lustre keep a folder's locks on one client. Each
-// process of a job takes a shared lock on the byte that the job's id selects, and then makes sure
-// that no other byte is locked. So the machines of one job get in together, and no other job does.
-//
 // If the folder fails, the job can go on in a rescue folder, which is new and private to the user.
 class OutputFolder {
  public:
-  static constexpr const char* kLockFile = ".lock";
-
-  // Whether a job holds the folder. It fails if that cannot be found out.
-  static absl::StatusOr<bool> IsInUse(const std::filesystem::path& folder);
-
   OutputFolder() = default;
   explicit OutputFolder(std::filesystem::path name) : given_(std::move(name)), path_(given_) {}
 
@@ -45,8 +37,8 @@ class OutputFolder {
   std::string Show(std::string_view text) const;
   absl::Status Show(const absl::Status& status) const;
 
-  // Fails if the folder has been deleted, or if another job has taken it after the lock file was
-  // removed. If the file is merely missing, it is made and locked again.
+  // Fails if the folder has been deleted, or if another job has taken it after the lock was
+  // removed. If the lock is merely missing, it is taken again.
   absl::Status CheckIsHeld();
 
   // Keeps the file open, so that Restore can bring it back. It need not exist.
@@ -58,7 +50,7 @@ class OutputFolder {
   // A rescue folder is on trial until Settle or GoBack. TryElsewhere gives false once every place
   // has been tried since the last Settle or ForgetTrials.
   bool TryElsewhere();
-  bool is_on_trial() const { return trial_.has_value(); }
+  bool is_on_trial() const { return trial_ != nullptr; }
   // Stays in the present folder, and removes those that failed their trial.
   void Settle();
   void GoBack();
@@ -68,22 +60,16 @@ class OutputFolder {
   bool is_rescued() const { return is_rescued_; }
 
  private:
-  struct Place {
-    Fd folder;
-    Fd lock;
-  };
-
-  absl::StatusOr<Place> Take(const std::filesystem::path& folder);
-  void Enter(const Place& place) const;
+  void Enter(const FolderLock& place) const;
 
   std::filesystem::path given_;
   std::filesystem::path path_;
   std::filesystem::path origin_;  // The folder's absolute path when it was locked.
-  off_t byte_ = 0;                // The job's byte of the lock file.
+  uint64_t job_ = 0;
   std::string lock_warning_;
   Fd current_;  // The descriptor in `path`. It is a copy of the trial's, or else of the home's.
-  Place home_;
-  std::optional<Place> trial_;
+  std::unique_ptr<FolderLock> home_;
+  std::unique_ptr<FolderLock> trial_;
   std::vector<std::filesystem::path> tried_;
   size_t next_parent_ = 0;
   bool is_rescued_ = false;
@@ -93,8 +79,6 @@ class OutputFolder {
 
 // Puts all that `source` holds at `path`, in one step. DATA_LOSS means that it cannot be read.
 absl::Status CopyOpenFile(const Fd& source, const std::filesystem::path& path);
-// Whether `path` leads to that file.
-bool IsFileAt(const Fd& file, const std::filesystem::path& path);
 
 // Replaces `from` with `to` in an error's message.
 absl::Status ReplacePath(const absl::Status& status, const std::string& from,

@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_join.h"
 #include "core/base/text.h"
-#include "core/state/output_folder.h"
+#include "core/state/folder_lock.h"
 #include "launcher/job_file/yaml_tree.h"
 #include "launcher/run/names.h"
 
@@ -125,7 +125,7 @@ absl::StatusOr<History> History::Read(const fs::path& folder) {
     return Invalid(folder.string(), " holds no run; name a folder that has a ", run_file::kMetrics);
   }
   // This comes first, so that a job which ends meanwhile is not taken for killed.
-  const bool is_running = OutputFolder::IsInUse(folder).value_or(false);
+  const bool is_running = FolderLock::IsHeld(folder).value_or(false);
   History history = {.status = "unfinished"};
   LS_TRY(ReadMetrics(metrics, history));
   if (is_running) history.status = "running";

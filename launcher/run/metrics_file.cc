@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "core/state/folder_lock.h"
 #include "core/state/output_folder.h"
 
 namespace lockstep {

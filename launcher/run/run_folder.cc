@@ -44,7 +44,10 @@ absl::Status MakeFolder(const fs::path& path) {
 }  // namespace
 
 absl::Status RunFolder::LockIfUsed(std::optional<int64_t> job_id) {
-  return Exists(path() / OutputFolder::kLockFile) ? output_.Lock(job_id) : absl::OkStatus();
+  if (!Exists(path() / FolderLock::kName)) return absl::OkStatus();
+  // A finished run may be read-only, and then needs no lock.
+  const absl::Status locked = output_.Lock(job_id);
+  return absl::IsPermissionDenied(locked) ? absl::OkStatus() : locked;
 }
 
 void RunFolder::SetTexts(std::string_view job_text, std::map<std::string, std::string> records) {

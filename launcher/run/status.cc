@@ -4,6 +4,7 @@
 
 #include "absl/time/clock.h"
 #include "core/cluster/rpc/address.h"
+#include "core/state/folder_lock.h"
 #include "launcher/system/process.h"
 
 namespace lockstep {
@@ -36,7 +37,7 @@ std::string DescribeLastStep(std::string_view metrics) {
 
 absl::StatusOr<RunStatus> RunStatus::Of(const std::filesystem::path& folder) {
   // This comes first, so that a job which ends meanwhile is not taken for killed.
-  const absl::StatusOr<bool> is_locked = OutputFolder::IsInUse(folder);
+  const absl::StatusOr<bool> is_locked = FolderLock::IsHeld(folder);
   RunStatus status = {.contact = RunFolder::FindCoordinator(folder)};
   status.is_running = is_locked.value_or(false) || (is_locked.ok() && status.contact);
   const auto file = MapForReading(folder / run_file::kMetrics);

@@ -9,7 +9,7 @@
 
 #include "absl/strings/ascii.h"
 #include "core/base/hash.h"
-#include "core/state/output_folder.h"
+#include "core/state/folder_lock.h"
 #include "core/state/seal.h"
 #include "launcher/job_file/changes.h"
 #include "launcher/run/export.h"
@@ -40,7 +40,7 @@ absl::Status RestoreFile(const fs::path& run, const fs::path& file, const fs::pa
                          std::span<const std::string_view> pieces) {
   const std::string draft = file.string() + run_file::DraftSuffix(getpid());
   // Only the job that holds a folder writes to it.
-  absl::Status status = OutputFolder::IsInUse(run).value_or(false)
+  absl::Status status = FolderLock::IsHeld(run).value_or(false)
                             ? Invalid("a job is running in ", run.string())
                             : WriteFileDurably(draft, pieces);
   std::error_code ignored;
@@ -109,8 +109,10 @@ absl::Status VerifyWeightsFile(const fs::path& run, const fs::path& file) {
     // If the header has survived, its seal tells which tensors belong to it.
     if (SealWeights(*tensors, label) == label)
       return RestoreFile(run, file, source, SafetensorsFile(*tensors, label).pieces());
-    const bool is_trusted = own.contains(kWeightsSeal) || Checkpoint::Open(source.parent_path()).ok();
-    if (source == twin && is_trusted && (file.filename() != run_file::kBest || own.contains("value")))
+    const bool is_trusted =
+        own.contains(kWeightsSeal) || Checkpoint::Open(source.parent_path()).ok();
+    if (source == twin && is_trusted &&
+        (file.filename() != run_file::kBest || own.contains("value")))
       return RestoreFile(run, file, source, std::array{(*copy)->bytes()});
   }
   return absl::DataLossError(absl::StrCat(
@@ -233,7 +235,7 @@ absl::Status VerifyRunToResume(const fs::path& run) {
   if (const absl::Status status = VerifyWeightsFile(run, model); !status.ok()) {
     const auto search = CheckpointDirectory(run / run_file::kCheckpoints).FindNewest();
     if (!absl::IsDataLoss(status) || !search.ok() || !search->newest ||
-        OutputFolder::IsInUse(run).value_or(false)) {
+        FolderLock::IsHeld(run).value_or(false)) {
       return Invalid(status.message());
     }
     LS_TRY(PublishFile(model, absl::StrCat(model.string(), CheckpointDirectory::kSetAside)));

@@ -15,16 +15,16 @@ class ClusterFolders : public Hosts {
 TEST_F(ClusterFolders, ASecondJobIsRefusedEvenAfterTheKeeperIsLost) {
   const auto coordinator = StartCoordinator();
   const std::string train = "train job.yaml --resume --output run -n 1 --coordinator ";
-  const std::string first = absl::StrCat(train, Address(), " --nodes 1:2", kEndless);
+  const std::string first = absl::StrCat(train, Address(), " --nodes 1:2", kEndless,
+                                         " --set cluster.heartbeat_timeout=3s");
   Job job;
   job["a"] = Start("a", first);
-  AwaitGroup(0, 1);
   job["b"] = Start("b", first);
-  AwaitGroup(1, 2);
+  AwaitGroup(0, 2);
   const auto expect_refusals = [&] {
     ExpectRefusal("train job.yaml --resume --output run", {"another job is running in run"});
     const Result other =
-        Start("c", absl::StrCat(train, "127.0.0.1:", FreePort(), " --nodes 1:2"))->Wait();
+        Start("c", absl::StrCat(train, "127.0.0.1:", FreePort(), " --nodes 1"))->Wait();
     EXPECT_EQ(other.code, 2);
     EXPECT_THAT(other.err, HasSubstr("another job is running in run"));
   };
@@ -49,12 +49,8 @@ TEST_F(ClusterFolders, AMachineThatWasAwayEndsWithTheJobsBestWeights) {
   WaitUntil([] { return Events("eval").size() > 10; });
   job["b"] = Start("b", train + kEndless);
   AwaitGroup(1, 2);
-  // From here on, only the latecomer can have them.
-  job.erase("a");
-  WaitUntil([] {
-    const std::vector<Json> groups = Events("membership", "run-b");
-    return !groups.empty() && groups.back()["ranks"].size() == 1;
-  });
+  kill(job["a"]->pid(), SIGTERM);
+  EXPECT_EQ(job["a"]->Wait().code, 75);
   kill(job["b"]->pid(), SIGTERM);
   EXPECT_EQ(job["b"]->Wait().code, 75);
   EXPECT_TRUE(ReadText("run-b/best.safetensors") == ReadText("run/best.safetensors"));

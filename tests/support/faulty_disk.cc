@@ -119,18 +119,6 @@ int flock(int descriptor, int operation) noexcept {
   return -1;
 }
 
-int fcntl(int descriptor, int command, ...) {
-  va_list rest;
-  va_start(rest, command);
-  void* argument = va_arg(rest, void*);
-  va_end(rest);
-  if (LocksAre("none") && (command == F_OFD_SETLK || command == F_OFD_GETLK)) {
-    errno = ENOLCK;
-    return -1;
-  }
-  return Intercept("fcntl", "", descriptor, command, argument);
-}
-
 int fsync(int descriptor) { return Intercept("fsync", PathOf(descriptor), descriptor); }
 int mkdir(const char* path, mode_t mode) noexcept {
   return IsStale(path) ? -1 : Intercept("mkdir", path, path, mode);
