@@ -30,7 +30,7 @@ TEST_F(Commands, TrainWritesTheWholeRunFolder) {
   EXPECT_EQ(result.err.find_first_of("\r\x1b"), std::string::npos);
 
   fs::rename("runs/job", "run");
-  EXPECT_EQ(FolderContents("run").size(), 15);
+  EXPECT_EQ(FolderContents("run").size(), 17);
   EXPECT_THAT(ReadText("run/logs/rank-1.log"), HasSubstr("rank 1 of 2"));
   EXPECT_EQ(ParseArrays(ReadText("run/model.safetensors")).at("hidden.weight").shape,
             (Shape{8, 4}));
