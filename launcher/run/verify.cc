@@ -75,7 +75,7 @@ std::optional<int64_t> FinalStepOf(const fs::path& run, bool may_have_gone_on) {
 
 // Gives the file that must hold the same bytes as `file` did, going by their places in the run.
 std::optional<fs::path> TwinOf(const fs::path& run, const fs::path& file) {
-  const fs::path exported = run / run_file::kExport / run_file::kModel;
+  fs::path exported = run / run_file::kExport / run_file::kModel;
   const bool is_previous = file == run / run_file::kPreviousModel;
   const std::optional<int64_t> step = FinalStepOf(run, is_previous);
   if (!step) return std::nullopt;
@@ -94,7 +94,7 @@ absl::Status VerifyWeightsFile(const fs::path& run, const fs::path& file) {
   const auto mapped = MapForReading(file);
   Metadata label;
   if (!mapped.ok()) return absl::OkStatus();  // Whoever needs it says why it cannot be read.
-  const absl::Status damage = VerifyWeights((*mapped)->bytes(), &label).status();
+  absl::Status damage = VerifyWeights((*mapped)->bytes(), &label).status();
   if (damage.ok()) return damage;
 
   std::vector<fs::path> sources = InCheckpoints(run, run_file::kModel);
