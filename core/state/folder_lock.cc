@@ -24,7 +24,8 @@ constexpr absl::Duration kRivalTimeout = absl::Milliseconds(250);
 absl::StatusOr<std::vector<std::string>> ListLockFiles(const fs::path& locks, bool locked = true) {
   std::vector<std::string> names;
   std::error_code error;
-  for (fs::directory_iterator entry(locks, error); entry != fs::end(entry); entry.increment(error)) {
+  for (fs::directory_iterator entry(locks, error); entry != fs::end(entry);
+       entry.increment(error)) {
     const absl::StatusOr<Fd> file = OpenForReading(entry->path());
     if (absl::IsNotFound(file.status())) continue;
     LS_TRY(file.status());
@@ -57,7 +58,7 @@ absl::StatusOr<std::unique_ptr<FolderLock>> FolderLock::Take(const fs::path& fol
   Fd held(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (!held.valid()) return SystemError("cannot open ", folder.string());
   std::unique_ptr<FolderLock> lock(new FolderLock(std::move(held), job));
-  const absl::Status taken = lock->Acquire();
+  absl::Status taken = lock->Acquire();
   if (absl::IsAlreadyExists(taken)) return taken;
   LS_TRY(At(folder.string(), taken));
   return lock;

@@ -73,7 +73,7 @@ absl::Status OutputFolder::Show(const absl::Status& status) const {
 }
 
 absl::Status OutputFolder::CheckIsHeld() {
-  const absl::Status held = trial_ || !home_ ? absl::OkStatus() : home_->Renew();
+  absl::Status held = trial_ || !home_ ? absl::OkStatus() : home_->Renew();
   if (held.ok()) return held;
   return {held.code(), absl::IsNotFound(held) ? given_.string() + " has been deleted"
                                               : "another job has taken " + name().string()};
