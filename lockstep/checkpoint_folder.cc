@@ -93,7 +93,8 @@ absl::StatusOr<std::unique_ptr<CheckpointFolder>> CheckpointFolder::Open(const f
   if (!resume && (!folder->directory_.Steps().empty() || IsTaken(path / run_file::kBest))) {
     return Invalid(path.string(), " already holds a run; set `resume`, or choose another output");
   }
-  LS_TRY_ASSIGN(CheckpointDirectory::Search search, CheckpointDirectory(path / run_file::kCheckpoints).FindNewest());
+  LS_TRY_ASSIGN(CheckpointDirectory::Search search,
+                CheckpointDirectory(path / run_file::kCheckpoints).FindNewest());
   if (!search.newest && !search.damaged.empty()) {
     return Invalid("no checkpoint is whole: ", search.damaged.front().message,
                    "; restore one, or choose another output");

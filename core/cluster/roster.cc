@@ -109,7 +109,8 @@ void Roster::Tick(Instant now) {
   std::set<int64_t> silent_nodes;
   for (const auto& [nonce, machine] : machines_) {
     if (nonce == options_.server_nonce) continue;
-    if (now - machine.heard > timeout() && !IsWorthWaitingFor(machine, now)) overdue.push_back(nonce);
+    if (now - machine.heard > timeout() && !IsWorthWaitingFor(machine, now))
+      overdue.push_back(nonce);
     if (IsSilent(machine, now)) silent_nodes.insert(machine.node);
   }
   for (const uint64_t nonce : overdue) {
@@ -194,7 +195,8 @@ MembershipOptions Roster::MembershipDefaults() const {
 void Roster::DropLeftOut(Instant now) {
   for (const auto& [host, why] : round_state()->membership().TakeLeftOut()) {
     Ban& ban = bans_[host];
-    const absl::Duration length = std::max(kTimeoutsOfFirstBan * timeout(), kBanGrowth * ban.length);
+    const absl::Duration length =
+        std::max(kTimeoutsOfFirstBan * timeout(), kBanGrowth * ban.length);
     ban = {why, length, now + length};
     std::vector<uint64_t> nonces;
     for (const auto& [nonce, machine] : machines_) {

@@ -89,7 +89,7 @@ class Roster {
   bool was_group_out_of_reach_ = false;
 
   MachineTable machines_;
-  std::set<uint64_t> dropped_;  // The nonces of machines that the job has gone on without.
+  std::set<uint64_t> dropped_;       // The nonces of machines that the job has gone on without.
   std::map<std::string, Ban> bans_;  // By host.
   Admission admission_;
   std::optional<CoordinatorRestart> restart_;  // Set while recalling.

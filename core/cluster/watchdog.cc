@@ -61,8 +61,8 @@ std::optional<Failure> Watchdog::Look(std::span<const RankStatus> ranks, Instant
   const std::string link =
       waiting.empty() || busy.empty() ? "" : " for " + NameRanks(stall.ranks) + "; ";
   stall.status = absl::DeadlineExceededError(
-      absl::StrCat(AtStep(stall.step), "nothing has moved for ", absl::FormatDuration(limit),
-                   ": ", list(waiting), link, list(busy)));
+      absl::StrCat(AtStep(stall.step), "nothing has moved for ", absl::FormatDuration(limit), ": ",
+                   list(waiting), link, list(busy)));
   return stall;
 }
 

@@ -18,8 +18,8 @@ class Watchdog {
   explicit Watchdog(absl::Duration timeout) : timeout_(timeout) {}
 
   // Call it often, with each rank's latest status. Once in each stall, it returns who waits where
-  // and for whom. A long gap between calls is taken for a pause of the whole job. Ranks that all compute
-  // may take twice as long as they ever have, so a job with long steps is warned only once.
+  // and for whom. A long gap between calls is taken for a pause of the whole job. Ranks that all
+  // compute may take twice as long as they ever have, so a job with long steps is warned only once.
   std::optional<Failure> Look(std::span<const RankStatus> ranks, Instant now);
 
  private:

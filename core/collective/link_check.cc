@@ -145,7 +145,9 @@ Findings Probe(const absl::StatusOr<std::unique_ptr<Communicator>>& communicator
     Prober prober(**communicator, device);
     absl::Notification done;
     const std::jthread timer([&] {
-      const auto wait = [&](absl::Duration time) { return done.WaitForNotificationWithTimeout(time); };
+      const auto wait = [&](absl::Duration time) {
+        return done.WaitForNotificationWithTimeout(time);
+      };
       if (WaitPausably(timeout, wait)) return;
       (*communicator)
           ->Abort(absl::DeadlineExceededError("its collectives hung for " +

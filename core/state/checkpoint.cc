@@ -90,7 +90,8 @@ absl::Status WriteCheckpoint(const fs::path& folder, const Model& model, const S
 
   if (mkdir(folder.c_str(), 0777) != 0) return SystemError("cannot create ", folder.string());
   OrderedJson files;
-  LS_TRY(WriteListed(folder / kModelFile, SafetensorsFile(weights, SealWeights(weights)).pieces(), files));
+  LS_TRY(WriteListed(folder / kModelFile, SafetensorsFile(weights, SealWeights(weights)).pieces(),
+                     files));
   LS_TRY(WriteListed(folder / kOptimizerFile, SafetensorsFile(optimizer).pieces(), files));
   const std::string_view job_text = provenance.job_text;
   LS_TRY(WriteListed(folder / kJobFile, {&job_text, 1}, files));
@@ -110,8 +111,7 @@ absl::Status WriteCheckpoint(const fs::path& folder, const Model& model, const S
                                 {"files", files}};
   const std::string text =
       manifest.dump(2, ' ', /*ensure_ascii=*/true, OrderedJson::error_handler_t::replace);
-  LS_TRY(
-      WriteFileDurably(folder / kManifestFile, SealJson(text)));
+  LS_TRY(WriteFileDurably(folder / kManifestFile, SealJson(text)));
   SyncFolder(folder);
   return absl::OkStatus();
 }

@@ -45,8 +45,8 @@ absl::StatusOr<NamedTensors> VerifyWeights(std::string_view file, Metadata* meta
 }
 
 std::string SealJson(std::string_view object) {
-  const std::string body =
-      absl::StrCat(absl::StripTrailingAsciiWhitespace(object.substr(0, object.rfind('}'))), ",\n  ");
+  const std::string body = absl::StrCat(
+      absl::StripTrailingAsciiWhitespace(object.substr(0, object.rfind('}'))), ",\n  ");
   return body + JsonSealOf(body);
 }
 

@@ -31,7 +31,8 @@ class StoredWeights {
   std::optional<std::string> DescribeNewHead(const Model& model) const;
 
   // A new head is drawn from the seed, and a larger vocabulary gains rows. Any other difference
-  // from the model is an error, and so is a file that has changed since it was sealed or first read.
+  // from the model is an error, and so is a file that has changed since it was sealed or first
+  // read.
   absl::StatusOr<HostWeights> Read(const Model& model, const StateLayout& layout,
                                    uint64_t seed) const;
 

@@ -244,9 +244,10 @@ absl::Status Auditor::Run(const Buffer& workspace) {
       LS_TRY_ASSIGN(own, Compute(workspace));
     }
     LS_TRY_ASSIGN(const std::vector<Digest> digests, Gather(own));
-    std::vector<std::optional<uint64_t>> states;
-    for (const Digest& digest : digests)
-      states.push_back(digest.is_present != 0 ? std::optional(digest.state) : std::nullopt);
+    std::vector<std::optional<uint64_t>> states(digests.size());
+    for (size_t rank = 0; rank < digests.size(); ++rank) {
+      if (digests[rank].is_present != 0) states[rank] = digests[rank].state;
+    }
     LS_TRY(CheckCopiesAgree(states));
 
     std::vector<int> outvoted = FindOutvoted(digests);

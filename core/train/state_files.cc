@@ -92,9 +92,9 @@ absl::StatusOr<HostState> StateFiles::Read(const std::optional<Checkpoint>& chec
   if (job.checkpoint.best) state.position.best = ReadBestValue();
   if (job.checkpoint.best && checkpoint && !state.position.best &&
       Exists(folder_ / run_file::kBest)) {
-    LS_TRY(owner_.OnNote(absl::StrCat(run_file::kBest,
-                                      " is damaged, or was chosen by another metric or loss, or on other data, ",
-                                      "so the next evaluation's weights will replace it")));
+    LS_TRY(owner_.OnNote(absl::StrCat(
+        run_file::kBest, " is damaged, or was chosen by another metric or loss, or on other data, ",
+        "so the next evaluation's weights will replace it")));
   }
   LS_TRY(owner_.OnLoad(steps));
   return state;
@@ -118,9 +118,9 @@ absl::Status StateFiles::Write(const Snapshot& snapshot) {
   const std::lock_guard lock(held_best_mutex_);
   const SaveOrder& order = snapshot.order;
   if (!order.checkpoint && !order.model && !order.best) return absl::OkStatus();
-  SaveRequest request = {!order.is_last                                 ? kPeriodic
+  SaveRequest request = {!order.is_last                                ? kPeriodic
                          : order.position.steps == plan_.total_steps() ? kFinish
-                                                                        : kStop};
+                                                                       : kStop};
   for (;; request.is_first = false) {
     LS_TRY_ASSIGN(const SaveStep step, owner_.PlanSave(request));
     switch (step) {
@@ -248,10 +248,10 @@ absl::StatusOr<std::optional<double>> StateFiles::ShareBest(Rendezvous& rendezvo
     uint64_t reads = 0;
   };
   const Offer offer = {ValueOfBest(own).value_or(NAN), own.size(), reads_};
-  LS_TRY_ASSIGN(const Strings encoded,
-                rendezvous.Exchange("best weights",
-                                    {reinterpret_cast<const char*>(&offer), sizeof(offer)},
-                                    kSetupTimeout));
+  LS_TRY_ASSIGN(
+      const Strings encoded,
+      rendezvous.Exchange("best weights", {reinterpret_cast<const char*>(&offer), sizeof(offer)},
+                          kSetupTimeout));
   std::vector<Offer> offers(encoded.size());
   for (size_t i = 0; i < offers.size(); ++i)
     encoded[i].copy(reinterpret_cast<char*>(&offers[i]), sizeof(Offer));

@@ -57,9 +57,8 @@ absl::StatusOr<HostPort> ChooseCoordinator(const std::string& given, Placement& 
 // Several tasks never become separate jobs unless the user asks for that. Without their number, the
 // first cannot tell that there are others, so it alone may go ahead.
 absl::Status CheckMayWorkAlone(const ScheduledTask& task) {
-  const char* const flags = task.coordinator.host.empty()
-                                ? "--nodes N and --coordinator HOST:PORT"
-                                : "--nodes N (or set LOCKSTEP_NODES)";
+  const char* const flags = task.coordinator.host.empty() ? "--nodes N and --coordinator HOST:PORT"
+                                                          : "--nodes N (or set LOCKSTEP_NODES)";
   if (task.KnownCount() > 1) {
     return Invalid(task.scheduler, " has started several tasks, and does not say how many; pass ",
                    flags, " to join them, ", kToWorkAlone);

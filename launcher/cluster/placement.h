@@ -24,7 +24,7 @@ struct ClusterFlags {
 
 struct Placement {
   std::optional<HostPort> coordinator;  // Empty if this launcher runs the job alone.
-  bool follows_scheduler = false;  // True if the scheduler gave the address.
+  bool follows_scheduler = false;       // True if the scheduler gave the address.
   int min_nodes = 1;
   int max_nodes = 1;
   bool is_elastic = false;

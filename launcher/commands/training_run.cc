@@ -97,11 +97,10 @@ ExitCode TrainingRun::PrintResult(const FolderState& state) const {
   if (!exported.ok()) return PrintError(ExitCode::kFailed, exported);
   if (!state.is_rescued) return ExitCode::kDone;
   // What comes next in a script must not look for the model where it was meant to be.
-  return PrintError(ExitCode::kFailed,
-                    absl::AbortedError(absl::StrCat(
-                        "the run has finished, but it is in ", state.new_name, " rather than ",
-                        folder_.output().given_name().string(),
-                        "; move that folder to where you want it")));
+  return PrintError(ExitCode::kFailed, absl::AbortedError(absl::StrCat(
+                                           "the run has finished, but it is in ", state.new_name,
+                                           " rather than ", folder_.output().given_name().string(),
+                                           "; move that folder to where you want it")));
 }
 
 absl::Status TrainingRun::OnRecord(const Record& record) {
@@ -182,7 +181,8 @@ absl::Status TrainingRun::KeepProfile(const notice::Profiles& profiles) {
   if (!keeper_.keeps()) return absl::OkStatus();
   LS_TRY(folder_.output().CheckIsHeld());
   LS_TRY(ReplaceFile(folder_.path() / run_file::kTrace, FormatTrace(profile), kUnfinished));
-  absl::StrAppend(&profile_, "\nSaved ", (folder_.name() / run_file::kTrace).string(), ", which ui.perfetto.dev opens\n");
+  absl::StrAppend(&profile_, "\nSaved ", (folder_.name() / run_file::kTrace).string(),
+                  ", which ui.perfetto.dev opens\n");
   return absl::OkStatus();
 }
 

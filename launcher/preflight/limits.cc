@@ -19,8 +19,9 @@
 namespace lockstep {
 namespace {
 
-// What a process takes beyond what is counted: descriptors for the run folder and gRPC, threads such
-// as the saver and those that gRPC adds under load, and memory for the link check and the heap.
+// What a process takes beyond what is counted: descriptors for the run folder and gRPC, threads
+// such as the saver and those that gRPC adds under load, and memory for the link check and the
+// heap.
 constexpr uint64_t kOtherFiles = 48;
 constexpr uint64_t kFilesPerRank = 4;
 constexpr uint64_t kOtherThreads = 10;

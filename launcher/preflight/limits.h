@@ -25,9 +25,9 @@ struct Demand {
   uint64_t bytes = 0;  // That each worker maps for the model.
 };
 
-// gRPC and OpenMP abort or hang when the system refuses them a descriptor, a thread or its stack. So
-// these refuse a job that would come near a limit, and name that limit. CheckLimits must be called
-// before gRPC starts its threads.
+// gRPC and OpenMP abort or hang when the system refuses them a descriptor, a thread or its stack.
+// So these refuse a job that would come near a limit, and name that limit. CheckLimits must be
+// called before gRPC starts its threads.
 absl::Status CheckOpenFiles(int ranks_in_job);
 absl::Status CheckLimits(const Demand& demand);
 

@@ -39,7 +39,9 @@ std::string DescribeSaved(const FolderState& folder) {
 }  // namespace
 
 std::string ResumeCommand(const std::string& folder) {
-  const auto is_plain = [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("/._-", c); };
+  const auto is_plain = [](char c) {
+    return absl::ascii_isalnum(c) || absl::StrContains("/._-", c);
+  };
   const std::string quoted = "'" + absl::StrReplaceAll(folder, {{"'", "'\\''"}}) + "'";
   return absl::StrCat("`lockstep train ", std::ranges::all_of(folder, is_plain) ? folder : quoted,
                       " --resume`");

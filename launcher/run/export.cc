@@ -6,8 +6,8 @@
 
 #include "absl/strings/str_split.h"
 #include "core/base/hash.h"
-#include "core/state/seal.h"
 #include "core/model/model_family.h"
+#include "core/state/seal.h"
 #include "launcher/job_file/published_vision.h"
 #include "launcher/run/generation_config.h"
 #include "launcher/run/names.h"
@@ -49,9 +49,11 @@ Strings ChangedFiles(const fs::path& folder) {
   const std::string list = ReadFile(folder / kChecksums, 1 << 20).value_or("");
   Strings names;
   for (const std::string_view line : absl::StrSplit(list, '\n', absl::SkipEmpty())) {
-    const std::pair<std::string, std::string> entry = absl::StrSplit(line, absl::MaxSplits("  ", 1));
+    const std::pair<std::string, std::string> entry =
+        absl::StrSplit(line, absl::MaxSplits("  ", 1));
     const auto& [hash, name] = entry;
-    const bool is_exported = name == kConfig || name == run_file::kGeneration || IsTokenizerFile(name);
+    const bool is_exported =
+        name == kConfig || name == run_file::kGeneration || IsTokenizerFile(name);
     const auto file = MapForReading(folder / (is_exported ? name : kChecksums));
     if (!file.ok() || FormatHash(HashBytes((*file)->bytes())) != hash)
       names.push_back(is_exported ? name : kChecksums);

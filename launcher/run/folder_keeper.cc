@@ -32,7 +32,8 @@ FolderState FolderKeeper::state() const {
   FolderState state = state_;
   state.is_as_found = folder_.is_as_found();
   const OutputFolder& output = folder_.output();
-  if (state.saved_step) state.saved_path = output.Show(folder_.directory().PathOf(*state.saved_step).string());
+  if (state.saved_step)
+    state.saved_path = output.Show(folder_.directory().PathOf(*state.saved_step).string());
   if (output.name() != output.given_name()) state.new_name = output.name();
   state.is_rescued = output.is_rescued();
   return state;
@@ -211,9 +212,8 @@ SaveStep FolderKeeper::PlanSave(const SaveRequest& request) {
   const absl::Status& cause = retries_.cause();
   if (!request.is_periodic() && attempt_.empty()) state_.checkpoint = cause;
   const auto warn = [&](std::string_view what) {
-    WarnOfFile(step_,
-               absl::StrCat(AtStep(step_), what, " not saved: ", cause.message(),
-                            "; what was saved before is kept"));
+    WarnOfFile(step_, absl::StrCat(AtStep(step_), what, " not saved: ", cause.message(),
+                                   "; what was saved before is kept"));
   };
   if (!wrote_at_home) warn("the state was");
   for (const notice::Written& written : attempt_) {
@@ -232,7 +232,8 @@ void FolderKeeper::NoteFate(const notice::Written& written) {
     state_.best = written.error;
   } else {
     state_.checkpoint = written.error;
-    if (written.error.ok()) state_.saved_step = std::max(state_.saved_step.value_or(0), written.step);
+    if (written.error.ok())
+      state_.saved_step = std::max(state_.saved_step.value_or(0), written.step);
   }
 }
 

@@ -82,7 +82,8 @@ class FolderKeeper {
   std::optional<FolderShare> share_;  // Present in a cluster.
   FolderState state_;
   SaveRetries retries_;
-  std::vector<notice::Written> attempt_;  // The files of the latest attempt to save, and their fates.
+  std::vector<notice::Written>
+      attempt_;       // The files of the latest attempt to save, and their fates.
   int64_t step_ = 0;  // Of the latest save or, if that has written nothing, the latest step.
   RunFolder::Contact contact_;
   int64_t keeper_node_ = 0;  // In the latest group.

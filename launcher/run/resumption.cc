@@ -46,7 +46,8 @@ absl::StatusOr<Resumption> Resumption::Find(const Registry& registry, const RunF
   Resumption found;
   found.folder_ = folder.name();
   found.final_model_ = MapForReading(found.folder_ / run_file::kModel).value_or(nullptr);
-  LS_TRY_ASSIGN(found.search_, CheckpointDirectory(found.folder_ / run_file::kCheckpoints).FindNewest());
+  LS_TRY_ASSIGN(found.search_,
+                CheckpointDirectory(found.folder_ / run_file::kCheckpoints).FindNewest());
   std::optional<Change> since_finishing;
   if (found.final_model_) {
     LS_TRY_ASSIGN(const std::string text, ReadFile(found.folder_ / run_file::kJob, kMaxYamlBytes));

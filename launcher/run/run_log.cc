@@ -18,7 +18,8 @@ void RunLog::Add(const RunEvent& event) {
   const auto warn_once = [&](const absl::Status& status, bool& lags, const char* name,
                              const char* outlook) {
     if (std::exchange(lags, !status.ok()) || status.ok()) return;
-    console_.Warn(folder_.output().Show(absl::StrCat((folder_.path() / name).string(), ": ", status.message(), outlook)));
+    console_.Warn(folder_.output().Show(
+        absl::StrCat((folder_.path() / name).string(), ": ", status.message(), outlook)));
   };
   warn_once(folder_.metrics().Append(FormatEvent(event)), metrics_lag_, run_file::kMetrics,
             "; its lines are held until there is room");

@@ -42,12 +42,15 @@ class Child {
   // their numbers.
   static absl::StatusOr<Child> Start(const std::vector<std::string>& arguments, const Fd& log,
                                      const std::vector<int>& inherited);
-  // Runs the program that `command` starts with, as a shell would find it. Its output and errors are
-  // kept for ShowOutput.
+  // Runs the program that `command` starts with, as a shell would find it. Its output and errors
+  // are kept for ShowOutput.
   static absl::StatusOr<Child> StartCommand(const std::vector<std::string>& command,
                                             const std::vector<int>& inherited);
 
-  Child(Child&& other) noexcept : pid_(std::exchange(other.pid_, 0)), output_(std::move(other.output_)), shown_(other.shown_) {}
+  Child(Child&& other) noexcept
+      : pid_(std::exchange(other.pid_, 0)),
+        output_(std::move(other.output_)),
+        shown_(other.shown_) {}
   // Kills the process, if it still runs, and waits for it.
   ~Child();
 

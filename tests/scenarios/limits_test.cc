@@ -66,8 +66,8 @@ TEST_F(LowLimits, ACgroupWithTooFewTasksIsRefused) {
   WriteText("root/sys/fs/cgroup/pids.current", "90\n");
   WriteText("root/sys/fs/cgroup/pids.max", "100\n");
   SetVariable("LOCKSTEP_SYSTEM_ROOT", std::filesystem::absolute("root"));
-  for (const char* command : {"train job.yaml -n 2", "bench all_reduce -n 2",
-                              "coordinator --listen 127.0.0.1:0"}) {
+  for (const char* command :
+       {"train job.yaml -n 2", "bench all_reduce -n 2", "coordinator --listen 127.0.0.1:0"}) {
     ExpectRefusal(command, {"allows 10 more processes", "pids.max"});
   }
   WriteText("root/sys/fs/cgroup/pids.max", "max\n");
