@@ -1,7 +1,5 @@
 #include "launcher/cluster/placement.h"
 
-#include <iostream>
-
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "launcher/cluster/credentials.h"
@@ -54,18 +52,12 @@ absl::StatusOr<HostPort> ChooseCoordinator(const std::string& given, Placement& 
                  kToWorkAlone);
 }
 
-// Several tasks never become separate jobs unless the user asks for that. Without their number, the
-// first cannot tell that there are others, so it alone may go ahead.
-absl::Status CheckMayWorkAlone(const ScheduledTask& task) {
-  const char* const flags = task.coordinator.host.empty() ? "--nodes N and --coordinator HOST:PORT"
-                                                          : "--nodes N (or set LOCKSTEP_NODES)";
-  if (task.KnownCount() > 1) {
-    return Invalid(task.scheduler, " has started several tasks, and does not say how many; pass ",
-                   flags, " to join them, ", kToWorkAlone);
-  }
-  std::cerr << absl::StrCat("Note: this task works alone; if ", task.scheduler,
-                            " has started others, pass ", flags, " to join them\n");
-  return absl::OkStatus();
+// The first task is refused too, as it cannot tell whether there are others.
+absl::Status RefuseUncounted(const ScheduledTask& task) {
+  return Invalid(task.scheduler, " does not say how many tasks it has started; pass ",
+                 task.coordinator.host.empty() ? "--nodes N and --coordinator HOST:PORT"
+                                               : "--nodes N (or set LOCKSTEP_NODES)",
+                 " to join them, ", kToWorkAlone);
 }
 
 }  // namespace
@@ -80,10 +72,7 @@ absl::StatusOr<Placement> FindPlacement(const ClusterFlags& flags) {
   if (nodes.empty() && placement.task) nodes = placement.task->count;
   if (nodes.empty() && !coordinator.empty())
     return Invalid("--coordinator needs --nodes, the number of machines");
-  if (nodes.empty() && placement.task) {
-    LS_TRY(CheckMayWorkAlone(*placement.task));
-    placement.task.reset();
-  }
+  if (nodes.empty() && placement.task) return RefuseUncounted(*placement.task);
   if (!nodes.empty()) LS_TRY(ParseNodes(nodes, placement));
   if (placement.max_nodes == 1 && coordinator.empty()) {
     unsetenv("LOCKSTEP_TOKEN");

@@ -200,9 +200,11 @@ TEST_F(Tasks, OfALauncherThatGivesNoAddressAreRefused) {
            {"mpiexec", "PMI_RANK=0 PMI_SIZE=2"},
            {"mpiexec", "PMI_ID=0 MPI_LOCALRANKID=0 MPI_LOCALNRANKS=2"},
            {"MVAPICH", "MV2_COMM_WORLD_RANK=0 MV2_COMM_WORLD_SIZE=2"},
+           {"PMIx", "PMIX_RANK=0"},
            {"PMIx", "PMIX_RANK=1"},
+           {"PALS", "PALS_RANKID=0"},
            {"PALS", "PALS_RANKID=0 PALS_LOCAL_SIZE=2"},
-           {"aprun", "ALPS_APP_PE=1"},
+           {"aprun", "ALPS_APP_PE=0"},
            {"jsrun", "JSM_NAMESPACE_RANK=0 JSM_NAMESPACE_SIZE=2"},
            {"Flux", "FLUX_TASK_RANK=0 FLUX_JOB_SIZE=2"},
            {"AWS Batch", "AWS_BATCH_JOB_NODE_INDEX=0 AWS_BATCH_JOB_NUM_NODES=2"},
@@ -211,7 +213,7 @@ TEST_F(Tasks, OfALauncherThatGivesNoAddressAreRefused) {
            {"Horovod", "HOROVOD_RANK=0 HOROVOD_SIZE=2"},
            {"Kubeflow", "PET_NNODES=1:3 PET_RDZV_ENDPOINT=job-worker-0:23456"},
            {"PyTorch", "RANK=0 WORLD_SIZE=2"},
-           {"Kubernetes", "JOB_COMPLETION_INDEX=1"}}) {
+           {"Kubernetes", "JOB_COMPLETION_INDEX=0"}}) {
     const Result result = StartTask(variables, "")->Wait();
     EXPECT_EQ(result.code, 2) << variables;
     EXPECT_TRUE(Mentions(result.err, {launcher, "--coordinator HOST:PORT", "--nodes 1"}));
@@ -234,11 +236,10 @@ TEST_F(Tasks, ThatWereRefusedFormOneJobAsAdvised) {
   }
 }
 
-TEST_F(Tasks, WorkAloneIfAskedToOrIfNoOtherIsKnown) {
+TEST_F(Tasks, WorkAloneIfAskedToOrIfThereIsNoOther) {
   EXPECT_EQ(StartTask("PMI_RANK=1 PMI_SIZE=2", " --nodes 1 -n 1")->Wait().code, 0);
-  const Result first = StartTask("PMIX_RANK=0", " --overwrite -n 1")->Wait();
-  EXPECT_EQ(first.code, 0);
-  EXPECT_THAT(first.err, HasSubstr("this task works alone"));
+  EXPECT_EQ(StartTask("PMIX_RANK=0", " --overwrite --nodes 1 -n 1")->Wait().code, 0);
+  EXPECT_EQ(StartTask("PMI_RANK=0 PMI_SIZE=1", " --overwrite -n 1")->Wait().code, 0);
 }
 
 // A rank's local number also chooses its GPU.
