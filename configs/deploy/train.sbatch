@@ -32,6 +32,12 @@ status=$?
 echo "Task $SLURM_PROCID ended with status $status${signalled:+, after a signal}."
 exit $status'
 
+# Whether the tasks have reported a step since this script began. A log that is no file cannot tell.
+log_start=$(stat --dereference --format %s /dev/stderr)
+has_trained() {
+  [[ ! -f /dev/stderr ]] || tail --bytes "+$((log_start + 1))" /dev/stderr | grep -qE 'step [0-9]+/'
+}
+
 for _ in 1 2 3; do
   # With the first two flags, the other tasks go on when one dies.
   output=$(srun --kill-on-bad-exit=0 --wait=0 --export=ALL bash -c "$task" task "$@")
@@ -45,6 +51,10 @@ for _ in 1 2 3; do
     *'ended with status 0'[.,]*) exit 0 ;;
     *'ended with status 75, after a signal'*)
       # The time limit is near. A preemption or scancel ends this script before it gets here.
+      if ! has_trained; then
+        echo "The time ran out before a step was made, and would again. Raise --time." >&2
+        exit 1
+      fi
       scontrol requeue "$SLURM_JOB_ID"
       exit 75
       ;;

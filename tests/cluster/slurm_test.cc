@@ -178,6 +178,15 @@ TEST_F(Slurm, TheScriptIsRequeuedAfterAPreemptionAndBeforeItsTimeLimit) {
   ExpectToResumeAndFinish(/*restarts=*/2);
 }
 
+TEST_F(Slurm, AJobWhoseTimeRunsOutBeforeItTrainsIsNotRequeued) {
+  WriteText("slurm.log", "step 1/9  epoch 1\n");  // From an earlier allocation.
+  Submit("", "-n 1 --nodes 3");                   // The two tasks wait for a third.
+  WaitUntil([] { return Mentions(ReadText("slurm.log"), {"Waiting: "}); });
+  Update("partition=usual state=down");
+  Call(Words("scancel --signal USR1 1"));
+  EXPECT_TRUE(Mentions(AwaitRecord(), {"JobState=FAILED", "Restarts=0", "Raise --time"}));
+}
+
 TEST_F(Slurm, AJobWhoseFirstNodeIsSetDownSavesAndIsRequeued) { LoseNode("a", false); }
 TEST_F(Slurm, AJobWhoseLastNodeIsSetDownSavesAndIsRequeued) { LoseNode("c", false); }
 TEST_F(Slurm, AJobWhoseFirstNodeLosesPowerSavesAndIsRequeued) { LoseNode("a", true); }
