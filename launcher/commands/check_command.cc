@@ -4,6 +4,7 @@
 #include "core/train/learnability.h"
 #include "core/train/memory_estimate.h"
 #include "launcher/commands/commands.h"
+#include "launcher/system/printable.h"
 #include "launcher/system/table.h"
 
 namespace lockstep {
@@ -21,7 +22,7 @@ void PrintLayers(const Model& model) {
 }
 
 void PrintLine(std::string_view label, const auto&... parts) {
-  std::cout << absl::StrFormat("%-17s%s\n", label, absl::StrCat(parts...));
+  std::cout << absl::StrFormat("%-17s%s\n", label, OneLine(absl::StrCat(parts...)));
 }
 
 // Shows how the data files were understood.

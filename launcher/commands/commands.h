@@ -9,12 +9,13 @@
 
 #include "core/base/passing_error.h"
 #include "launcher/preflight/preflight.h"
+#include "launcher/system/printable.h"
 #include "launcher/system/process.h"
 
 namespace lockstep {
 
 inline ExitCode PrintError(ExitCode code, const absl::Status& error) {
-  std::cerr << absl::StrCat("lockstep: ", error.message(), "\n");
+  std::cerr << absl::StrCat("lockstep: ", OneLine(error.message()), "\n");
   return code;
 }
 
@@ -25,7 +26,7 @@ inline ExitCode PrintSetupError(const absl::Status& error) {
 }
 
 inline void PrintNotes(const Strings& notes) {
-  for (const std::string& note : notes) std::cerr << "Note: " << note << "\n";
+  for (const std::string& note : notes) std::cerr << "Note: " << OneLine(note) << "\n";
 }
 
 inline std::string WarningOf(const decision::Survived& fault) {

@@ -3,6 +3,7 @@
 #include "launcher/commands/commands.h"
 #include "launcher/protocol/events.h"
 #include "launcher/supervisor/trials.h"
+#include "launcher/system/printable.h"
 
 namespace lockstep {
 namespace {
@@ -14,18 +15,18 @@ class WarningPrinter : public JobObserver {
 
   absl::Status OnRecord(const Record& record) override {
     if (const auto* fault = EventIn<RunEvent::Fault>(record))
-      std::cerr << "Warning: " << fault->message << "\n";
+      std::cerr << "Warning: " << OneLine(fault->message) << "\n";
     on_record_(record);
     return absl::OkStatus();
   }
   void OnFault(absl::Time, const decision::Survived& fault, const Strings&) override {
-    std::cerr << WarningOf(fault) << "\n";
+    std::cerr << OneLine(WarningOf(fault)) << "\n";
   }
   void OnStall(absl::Time, const Failure& stall) override {
-    std::cerr << "Warning: " << stall.status.message() << "\n";
+    std::cerr << "Warning: " << OneLine(stall.status.message()) << "\n";
   }
 
-  void OnNote(const std::string& text) override { std::cerr << "Note: " << text << "\n"; }
+  void OnNote(const std::string& text) override { PrintNotes({text}); }
 
  private:
   const std::function<void(const Record&)>& on_record_;

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "launcher/system/printable.h"
 
 namespace lockstep {
 
@@ -12,7 +13,7 @@ namespace lockstep {
 template <typename... Parts>
 void Log(const Parts&... parts) {
   std::cerr << absl::StrCat(absl::FormatTime("%FT%H:%M:%E3SZ ", absl::Now(), absl::UTCTimeZone()),
-                            parts..., "\n");
+                            OneLine(absl::StrCat(parts...)), "\n");
 }
 
 }  // namespace lockstep

@@ -11,6 +11,7 @@
 #include "absl/log/log_sink.h"
 #include "absl/log/log_sink_registry.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
 
 namespace lockstep {
 namespace {
@@ -102,6 +103,8 @@ std::string Printable(std::string_view text) {
   }
   return shown;
 }
+
+std::string OneLine(std::string_view text) { return absl::StrReplaceAll(text, {{"\n", "\\n"}}); }
 
 void EscapeStandardStreams() {
   // These are never destroyed, since the streams are in use until the process has ended.

@@ -14,6 +14,9 @@ namespace lockstep {
 // C1 controls and bidirectional overrides as \u009b, so JSON keeps its meaning.
 std::string Printable(std::string_view text);
 
+// Writes each newline as \n, so that a name in a message cannot pass for a line of its own.
+std::string OneLine(std::string_view text);
+
 // Applies Printable to all that goes to std::cout, std::cerr and Abseil's log from here on.
 void EscapeStandardStreams();
 

@@ -56,7 +56,7 @@ void Progress::AddStep(const StepReport& report, double seconds) {
 
 void Progress::PrintLine(const std::string& line) {
   if (bar_is_drawn_) out_ << EraseLine;
-  out_ << line + "\n" << std::flush;
+  out_ << OneLine(line) + "\n" << std::flush;
   if (bar_is_drawn_) DrawBar();
 }
 

@@ -4,6 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
+#include "launcher/system/printable.h"
 
 namespace lockstep {
 
@@ -19,7 +20,7 @@ void PrintTable(std::ostream& out, const std::vector<Strings>& rows, size_t firs
     for (size_t i = 0; i < row.size(); ++i) {
       absl::StrAppendFormat(&line, "%*s  ", i < first_number ? -widths[i] : widths[i], row[i]);
     }
-    out << absl::StripTrailingAsciiWhitespace(line) << "\n";
+    out << OneLine(absl::StripTrailingAsciiWhitespace(line)) << "\n";
   }
 }
 

@@ -175,6 +175,15 @@ TEST_F(Output, NamesAreShownAsTextInResultsAndErrors) {
   EXPECT_THAT(Lockstep("check \x1b[2J\xff.yaml").err, HasSubstr(R"(\x1b[2J\xff.yaml)"));
 }
 
+TEST_F(Output, ANewlineInANameBeginsNoLine) {
+  WriteTableWithCodes();
+  WriteText("d.csv", absl::StrReplaceAll(ReadText("d.csv"), {{"a\x1b]0;title\a", "\"a\nSaved\""}}));
+  EXPECT_THAT(Lockstep("check job.yaml").out, HasSubstr(R"(a\nSaved)"));
+  Strings command = Command("check");
+  command.emplace_back("no\nSaved.yaml");
+  EXPECT_THAT(Process(command).Wait().err, HasSubstr(R"(no\nSaved.yaml)"));
+}
+
 TEST_F(Output, WhatPythonPrintsIsShownAsText) {
   WriteText("text.txt", "some text");
   WriteText("tokenizer/tokenizer.json", "{}");
