@@ -25,8 +25,11 @@ absl::Status Remove(const fs::path& path) {
   return absl::ErrnoToStatus(error.value(), "cannot remove " + path.string());
 }
 
-std::vector<int64_t> ListSteps(const CheckpointDirectory& directory, std::string_view suffix,
-                               std::error_code& error) {
+// A folder that cannot be read must not pass for an empty one. The run would start over, or keep
+// the checkpoints of the run that it replaces.
+absl::StatusOr<std::vector<int64_t>> ListSteps(const CheckpointDirectory& directory,
+                                               std::string_view suffix) {
+  std::error_code error;
   std::vector<int64_t> steps;
   for (const fs::path& path : fs::directory_iterator(directory.folder(), error)) {
     const std::string name = path.filename();
@@ -38,6 +41,8 @@ std::vector<int64_t> ListSteps(const CheckpointDirectory& directory, std::string
       steps.push_back(step);
     }
   }
+  if (error && error != std::errc::no_such_file_or_directory && error != std::errc::not_a_directory)
+    return absl::ErrnoToStatus(error.value(), "cannot list " + directory.folder().string());
   std::ranges::sort(steps, std::greater<>());
   return steps;
 }
@@ -51,18 +56,13 @@ fs::path CheckpointDirectory::PathOf(int64_t step) const {
 std::vector<int64_t> CheckpointDirectory::Steps() const { return StepsWithSuffix(""); }
 
 std::vector<int64_t> CheckpointDirectory::StepsWithSuffix(std::string_view suffix) const {
-  std::error_code ignored;
-  return ListSteps(*this, suffix, ignored);
+  return ListSteps(*this, suffix).value_or(std::vector<int64_t>());
 }
 
 absl::StatusOr<CheckpointDirectory::Search> CheckpointDirectory::FindNewest(
     const std::optional<std::string>& run) const {
   Search search;
-  std::error_code error;
-  const std::vector<int64_t> steps = ListSteps(*this, "", error);
-  // A folder that cannot be read must not pass for an empty one, or the run would start over.
-  if (error && error != std::errc::no_such_file_or_directory && error != std::errc::not_a_directory)
-    return absl::ErrnoToStatus(error.value(), "cannot list " + folder_.string());
+  LS_TRY_ASSIGN(const std::vector<int64_t> steps, ListSteps(*this, ""));
   for (const int64_t step : steps) {
     absl::StatusOr<Checkpoint> checkpoint = Checkpoint::Open(PathOf(step));
     if (absl::IsDataLoss(checkpoint.status())) {
@@ -91,7 +91,7 @@ absl::Status CheckpointDirectory::Publish(const fs::path& finished, int64_t step
 }
 
 absl::Status CheckpointDirectory::Prune(int64_t keep) const {
-  const std::vector<int64_t> steps = Steps();
+  LS_TRY_ASSIGN(const std::vector<int64_t> steps, ListSteps(*this, ""));
   for (int64_t i = std::ssize(steps) - 1; i >= keep; --i) LS_TRY(Remove(PathOf(steps[i])));
   return absl::OkStatus();
 }

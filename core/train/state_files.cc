@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <random>
 
 #include "absl/functional/overload.h"
 #include "absl/strings/numbers.h"
@@ -34,12 +35,14 @@ std::string SpellAttrs(const Attrs& attrs) {
   return text;
 }
 
+// Drafts are numbered from a random start, as containers that share a folder often have equal pids.
 StateFiles::StateFiles(const JobPlan& plan, fs::path folder, Provenance provenance, Owner& owner)
     : plan_(plan),
       folder_(std::move(folder)),
       directory_(folder_ / run_file::kCheckpoints),
       provenance_(std::move(provenance)),
-      owner_(owner) {}
+      owner_(owner),
+      drafts_(std::random_device()()) {}
 
 absl::StatusOr<std::optional<HostState>> StateFiles::Load(Rendezvous& rendezvous) {
   absl::StatusOr<std::optional<HostState>> state = LoadNewest(rendezvous);

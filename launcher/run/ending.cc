@@ -36,6 +36,19 @@ std::string DescribeSaved(const FolderState& folder) {
                       " goes on from there");
 }
 
+// A stop is a failure if the same command would not find the state, so that no scheduler repeats
+// it.
+std::optional<Explanation> ExplainFailedStop(std::string_view why, const FolderState& folder) {
+  const std::string saved = DescribeSaved(folder);
+  if (folder.is_kept_here && !folder.checkpoint.ok()) {
+    return Explanation{
+        ExitCode::kFailed,
+        absl::StrCat(why, ", but could not save: ", folder.checkpoint.message(), saved)};
+  }
+  if (folder.is_rescued) return Explanation{ExitCode::kFailed, absl::StrCat(why, saved)};
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::string ResumeCommand(const std::string& folder) {
@@ -56,7 +69,10 @@ Explanation ExplainEnding(const absl::StatusOr<Outcome>& outcome, int64_t last_s
 
   const std::string saved = DescribeSaved(folder);
   const absl::Status& error = outcome.status();
-  if (absl::IsCancelled(error)) return {ExitCode::kStopped, absl::StrCat(error.message(), saved)};
+  if (absl::IsCancelled(error)) {
+    return ExplainFailedStop(error.message(), folder)
+        .value_or(Explanation{ExitCode::kStopped, absl::StrCat(error.message(), saved)});
+  }
   if (folder.is_in_cluster && !folder.is_kept_here && absl::IsInvalidArgument(error))
     return {ExitCode::kBadInput, std::string(error.message())};
   if (!error.ok()) return {ExitCode::kFailed, absl::StrCat(error.message(), saved)};
@@ -75,13 +91,8 @@ Explanation ExplainEnding(const absl::StatusOr<Outcome>& outcome, int64_t last_s
   if (failure) return {ExitCode::kFailed, absl::StrCat(failure->status.message(), saved), failure};
 
   const std::string why = DescribeStop(*outcome, minimum);
-  // A scheduler must not repeat the command, which would not find the state.
-  if (folder.is_rescued && folder.checkpoint.ok()) return {ExitCode::kFailed, why + saved};
+  if (std::optional<Explanation> failed = ExplainFailedStop(why, folder)) return *std::move(failed);
   if (!folder.is_kept_here) return {ExitCode::kStopped, why + saved};
-  if (!folder.checkpoint.ok()) {
-    return {ExitCode::kFailed,
-            absl::StrCat(why, ", but could not save: ", folder.checkpoint.message(), saved)};
-  }
   if (folder.is_as_found) {
     return {ExitCode::kStopped,
             absl::StrCat(why, " before its first step", saved, ", so repeat this command")};

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_split.h"
 #include "core/base/hash.h"
+#include "core/base/passing_error.h"
 #include "core/model/model_family.h"
 #include "core/state/seal.h"
 #include "launcher/job_file/published_vision.h"
@@ -45,8 +46,10 @@ bool IsOurs(const fs::path& folder) {
 }
 
 // Gives the names of the files that do not match their checksums.
-Strings ChangedFiles(const fs::path& folder) {
-  const std::string list = ReadFile(folder / kChecksums, 1 << 20).value_or("");
+absl::StatusOr<Strings> ChangedFiles(const fs::path& folder) {
+  const absl::StatusOr<std::string> listed = ReadFile(folder / kChecksums, 1 << 20);
+  if (MayPass(listed.status())) return listed.status();
+  const std::string list = listed.value_or("");
   Strings names;
   for (const std::string_view line : absl::StrSplit(list, '\n', absl::SkipEmpty())) {
     const std::pair<std::string, std::string> entry =
@@ -55,6 +58,7 @@ Strings ChangedFiles(const fs::path& folder) {
     const bool is_exported =
         name == kConfig || name == run_file::kGeneration || IsTokenizerFile(name);
     const auto file = MapForReading(folder / (is_exported ? name : kChecksums));
+    if (MayPass(file.status())) return file.status();
     if (!file.ok() || FormatHash(HashBytes((*file)->bytes())) != hash)
       names.push_back(is_exported ? name : kChecksums);
   }
@@ -145,7 +149,8 @@ absl::Status WriteFolder(const JobPlan& plan, const FamilyDef& family, const fs:
     return Invalid("it holds a model that no run wrote; move that away");
   }
   // The user may have made the change, so the file is kept.
-  for (const std::string& name : ChangedFiles(folder)) {
+  LS_TRY_ASSIGN(const Strings changed, ChangedFiles(folder));
+  for (const std::string& name : changed) {
     const std::string file = folder / name;
     if (PublishFile(file, absl::StrCat(file, CheckpointDirectory::kSetAside)).ok())
       warn(file, " had changed since it was exported, and has been set aside");
@@ -215,12 +220,12 @@ bool NeedsExport(const JobPlan& plan, const fs::path& run) {
   const auto model = MapForReading(ResultOf(run));
   if (FamilyToExport(plan) == nullptr || !model.ok()) return false;
   const auto copy = MapForReading(run / run_file::kExport / run_file::kModel);
-  return !copy.ok() || (*copy)->bytes() != (*model)->bytes() ||
-         !ChangedFiles(run / run_file::kExport).empty();
+  const absl::StatusOr<Strings> changed = ChangedFiles(run / run_file::kExport);
+  return !copy.ok() || (*copy)->bytes() != (*model)->bytes() || !changed.ok() || !changed->empty();
 }
 
 absl::Status VerifyExport(const fs::path& folder, std::string_view only) {
-  Strings changed = ChangedFiles(folder);
+  LS_TRY_ASSIGN(Strings changed, ChangedFiles(folder));
   std::erase_if(changed, [&](const std::string& name) { return !only.empty() && name != only; });
   if (changed.empty()) return absl::OkStatus();
   return Invalid((folder / changed.front()).string(), " has changed since it was exported; ",

@@ -101,7 +101,6 @@ void RunFolder::Release() {
   metrics_.Close();
   tensorboard_.reset();
   address_file_ = Fd();
-  has_written_records_ = false;
   is_waiting_ = false;
 }
 
@@ -217,11 +216,11 @@ absl::Status RunFolder::Complete() {
     LS_TRY(ReplaceFile(path() / run_file::kJob, job_file_, kUnfinished));
     tensorboard_.emplace(path() / run_file::kTensorBoard);
   }
+  // Records that are right are left alone, as several machines may be saving here at once.
   for (const auto& [name, text] : records_) {
-    if (!has_written_records_ || !IsTaken(path() / name))
+    if (ReadFile(path() / name, text.size()).value_or("") != text)
       LS_TRY(ReplaceFile(path() / name, text, kUnfinished));
   }
-  has_written_records_ = true;
   metrics_.MoveTo(path() / run_file::kMetrics).IgnoreError();  // The weights matter more.
   output_.Remember(run_file::kBest);
   return output_.Restore();
@@ -257,7 +256,12 @@ void RunFolder::RemoveDrafts(std::string_view suffix) const {
       const bool is_ours =
           folder == path() ? IsDraftOf(name, run_file::kModel) || IsDraftOf(name, run_file::kBest)
                            : IsDraftOf(name, CheckpointDirectory::kPrefix);
-      if (is_ours && name.ends_with(suffix)) fs::remove_all(entry, ignored);
+      if (!is_ours || !name.ends_with(suffix)) continue;
+      // Another machine may still be writing it, and must not publish what is left of it.
+      const fs::path doomed = absl::StrCat(entry.string(), kUnfinished);
+      std::error_code error;
+      fs::rename(entry, doomed, error);
+      fs::remove_all(error ? entry : doomed, ignored);
     }
   }
 }

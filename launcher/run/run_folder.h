@@ -104,7 +104,6 @@ class RunFolder {
   IfTaken if_taken_ = IfTaken::kRefuse;
   std::string job_file_;
   std::map<std::string, std::string> records_;
-  bool has_written_records_ = false;
   Fd address_file_;
   MetricsFile metrics_;
   std::optional<TensorBoardLog> tensorboard_;

@@ -6,9 +6,11 @@
 #include <array>
 #include <fstream>
 #include <iostream>
+#include <random>
 
 #include "absl/strings/ascii.h"
 #include "core/base/hash.h"
+#include "core/base/passing_error.h"
 #include "core/state/folder_lock.h"
 #include "core/state/seal.h"
 #include "launcher/job_file/changes.h"
@@ -27,18 +29,37 @@ constexpr std::string_view kJobHeader =
     "# Written by Lockstep: this run's job, with defaults filled in.";
 constexpr std::string_view kJobSeal = " Checksum: ";
 
+// Keeps only an error that may pass, which says nothing of whether a file is whole.
+absl::Status IfItMayPass(const absl::Status& status) {
+  return MayPass(status) ? status : absl::OkStatus();
+}
+
+// Gives any other error as one that the user has to mend.
+absl::Status AsRefusal(const absl::Status& status) {
+  return status.ok() || MayPass(status) ? status : Invalid(status.message());
+}
+
 // Gives a path in each of the run's checkpoints, newest first.
-std::vector<fs::path> InCheckpoints(const fs::path& run, const std::string& name) {
-  const CheckpointDirectory directory(run / run_file::kCheckpoints);
+absl::StatusOr<std::vector<fs::path>> InCheckpoints(const fs::path& run, const std::string& name) {
+  const fs::path folder = run / run_file::kCheckpoints;
   std::vector<fs::path> paths;
-  for (const int64_t step : directory.Steps()) paths.push_back(directory.PathOf(step) / name);
+  std::error_code error;
+  for (const fs::path& entry : fs::directory_iterator(folder, error)) {
+    if (entry.filename().string().starts_with(CheckpointDirectory::kPrefix) &&
+        !entry.has_extension())
+      paths.push_back(entry / name);
+  }
+  if (error) LS_TRY(IfItMayPass(FileError(error, "cannot list " + folder.string())));
+  std::ranges::sort(paths, std::greater<>());
   return paths;
 }
 
 // Puts `pieces`, which come from `source`, in the place of a damaged file.
 absl::Status RestoreFile(const fs::path& run, const fs::path& file, const fs::path& source,
                          std::span<const std::string_view> pieces) {
-  const std::string draft = file.string() + run_file::DraftSuffix(getpid());
+  // All of a job's machines may do this at once, in containers with equal pids.
+  const std::string draft =
+      absl::StrCat(file.string(), ".", std::random_device()(), run_file::DraftSuffix(getpid()));
   // Only the job that holds a folder writes to it.
   absl::Status status = FolderLock::IsHeld(run).value_or(false)
                             ? Invalid("a job is running in ", run.string())
@@ -52,8 +73,9 @@ absl::Status RestoreFile(const fs::path& run, const fs::path& file, const fs::pa
   }
   if (!status.ok()) {
     fs::remove(draft, ignored);
-    return Invalid(file.string(), " is damaged, and could not be restored from ", source.string(),
-                   ", which is whole: ", status.message());
+    return AsRefusal(At(absl::StrCat(file.string(), " is damaged, and could not be restored from ",
+                                     source.string(), ", which is whole"),
+                        status));
   }
   std::cerr << absl::StrCat("Warning: ", file.string(), " was damaged, and has been restored from ",
                             source.string(), "\n");
@@ -93,16 +115,18 @@ std::optional<fs::path> TwinOf(const fs::path& run, const fs::path& file) {
 absl::Status VerifyWeightsFile(const fs::path& run, const fs::path& file) {
   const auto mapped = MapForReading(file);
   Metadata label;
-  if (!mapped.ok()) return absl::OkStatus();  // Whoever needs it says why it cannot be read.
+  if (!mapped.ok()) return IfItMayPass(mapped.status());  // Its reader reports any other error.
   absl::Status damage = VerifyWeights((*mapped)->bytes(), &label).status();
   if (damage.ok()) return damage;
 
-  std::vector<fs::path> sources = InCheckpoints(run, run_file::kModel);
+  LS_TRY_ASSIGN(std::vector<fs::path> sources, InCheckpoints(run, run_file::kModel));
   sources.insert(sources.end(), {run / run_file::kModel, run / run_file::kBest,
                                  run / run_file::kExport / run_file::kModel});
   const std::optional<fs::path> twin = TwinOf(run, file);
+  absl::Status unread;
   for (const fs::path& source : sources) {
     const auto copy = MapForReading(source);
+    unread.Update(IfItMayPass(copy.status()));
     Metadata own;
     const auto tensors = VerifyWeights(copy.ok() ? (*copy)->bytes() : "", &own);
     if (!tensors.ok()) continue;
@@ -115,6 +139,7 @@ absl::Status VerifyWeightsFile(const fs::path& run, const fs::path& file) {
         (file.filename() != run_file::kBest || own.contains("value")))
       return RestoreFile(run, file, source, std::array{(*copy)->bytes()});
   }
+  LS_TRY(unread);
   return absl::DataLossError(absl::StrCat(
       file.string(), " is damaged, and no checkpoint holds a whole copy: ", damage.message()));
 }
@@ -122,11 +147,14 @@ absl::Status VerifyWeightsFile(const fs::path& run, const fs::path& file) {
 absl::Status VerifyJsonFiles(const fs::path& run) {
   for (const char* name : {run_file::kData, run_file::kGeneration}) {
     const auto file = MapForReading(run / name);
+    LS_TRY(IfItMayPass(file.status()));
     if (!file.ok() || IsWholeJson((*file)->bytes())) continue;
     absl::Status status = Invalid((run / name).string(), " is damaged, and no checkpoint holds a ",
                                   "whole copy; restore it from a copy of the run");
-    for (const fs::path& source : InCheckpoints(run, NameOfCopy(name))) {
+    LS_TRY_ASSIGN(const std::vector<fs::path> sources, InCheckpoints(run, NameOfCopy(name)));
+    for (const fs::path& source : sources) {
       const auto copy = MapForReading(source);
+      if (MayPass(copy.status())) status = copy.status();
       if (!copy.ok() || !IsWholeJson((*copy)->bytes())) continue;
       status = RestoreFile(run, run / name, source, std::array{(*copy)->bytes()});
       break;
@@ -188,6 +216,7 @@ absl::Status VerifyJobFile(const fs::path& path, bool uses_weights) {
   if (!is_sealed && !LooksDamaged(text, kJobHeader)) return absl::OkStatus();
 
   const auto search = CheckpointDirectory(run / run_file::kCheckpoints).FindNewest();
+  LS_TRY(IfItMayPass(search.status()));
   std::string change = "it does not match the checksum in its first line";
   if (search.ok() && search->newest) {
     const fs::path source = search->newest->folder() / run_file::kJob;
@@ -223,8 +252,7 @@ absl::Status VerifyInputsFromRun(const Job& job) {
   const fs::path weights =
       reads_folder ? fs::path(model.pretrained) / run_file::kModel : fs::path(model.weights);
   const std::optional<fs::path> run = RunHolding(weights);
-  const absl::Status status = run ? VerifyWeightsFile(*run, weights) : absl::OkStatus();
-  return status.ok() ? status : Invalid(status.message());
+  return run ? AsRefusal(VerifyWeightsFile(*run, weights)) : absl::OkStatus();
 }
 
 absl::Status VerifyRunToResume(const fs::path& run) {
@@ -234,17 +262,21 @@ absl::Status VerifyRunToResume(const fs::path& run) {
   const fs::path model = run / run_file::kModel;
   if (const absl::Status status = VerifyWeightsFile(run, model); !status.ok()) {
     const auto search = CheckpointDirectory(run / run_file::kCheckpoints).FindNewest();
+    LS_TRY(IfItMayPass(search.status()));
     if (!absl::IsDataLoss(status) || !search.ok() || !search->newest ||
         FolderLock::IsHeld(run).value_or(false)) {
-      return Invalid(status.message());
+      return AsRefusal(status);
     }
-    LS_TRY(PublishFile(model, absl::StrCat(model.string(), CheckpointDirectory::kSetAside)));
+    const absl::Status moved =
+        PublishFile(model, absl::StrCat(model.string(), CheckpointDirectory::kSetAside));
+    if (!absl::IsNotFound(moved)) LS_TRY(moved);  // Another of the job's machines may come first.
     std::cerr << absl::StrCat("Warning: ", model.string(), " is damaged; it has been set aside, ",
                               "and the run makes it again\n");
   }
   for (const char* name : {run_file::kBest, run_file::kPreviousModel}) {
     const absl::Status status = VerifyWeightsFile(run, run / name);
     if (status.ok()) continue;
+    LS_TRY(IfItMayPass(status));
     // A finished run has nothing else to show, while one that goes on replaces both files.
     if (Exists(model) && ResultOf(run) == run / name) {
       return Invalid(status.message(), ". To take the last weights instead, remove the file");

@@ -78,6 +78,15 @@ TEST_F(RunEndings, AStopThatDoesNotSaveIsAFailure) {
   EXPECT_EQ(Say(stopped_), "1 stopped by SIGTERM, but could not save: the disk is full" + saved_);
 }
 
+TEST_F(RunEndings, GivingUpIsAFailureIfTheSameCommandWouldNotFindTheState) {
+  const absl::Status gave_up = absl::CancelledError("gave up");
+  folder_.checkpoint = absl::ResourceExhaustedError("the disk is full");
+  EXPECT_EQ(Say(gave_up), "1 gave up, but could not save: the disk is full" + saved_);
+  folder_.checkpoint = absl::OkStatus();
+  folder_.is_rescued = true;
+  EXPECT_EQ(Say(gave_up), "1 gave up" + saved_);
+}
+
 TEST_F(RunEndings, TooFewRanksNamesTheLimit) {
   const Outcome shrunk = {.ending = Ending{.too_few_ranks = 2}};
   const std::string start = "75 stopped with 2 ranks left, ";

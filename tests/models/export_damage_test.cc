@@ -40,5 +40,16 @@ TEST_F(DamagedExport, AChangedTokenizerIsRefusedAndExportedAgain) {
   EXPECT_EQ(ReadText("run/huggingface/tokenizer.json"), "my own");
 }
 
+TEST_F(DamagedExport, AFileThatCannotBeReadIsNotTakenForChanged) {
+  Use("gpt2");
+  WriteText("source/tokenizer.json", "the tokenizer");
+  Train(1);
+  std::filesystem::remove("run/huggingface/tokenizer.json");
+  std::filesystem::create_symlink("tokenizer.json", "run/huggingface/tokenizer.json");
+  const Result result = Lockstep("train run --resume");
+  EXPECT_EQ(result.code, 1);
+  EXPECT_THAT(result.err, HasSubstr("cannot open run/huggingface/tokenizer.json"));
+}
+
 }  // namespace
 }  // namespace lockstep::test

@@ -86,6 +86,26 @@ TEST_F(DamagedRun, AnEarlierCheckpointIsNotTakenForTheModelButMakesItAgain) {
   ExpectUnbroken("--set train.steps=5");
 }
 
+TEST_F(DamagedRun, AnErrorThatMayPassIsNeitherDamageNorTheUsersFault) {
+  ResumeToEnd(1, "--set train.steps=3");
+  Flip("run/model.safetensors");
+  Flip("run/data.json");
+  CopyFolder("run", "damaged");
+  const Strings resume = Resume(1, "--set train.steps=3");
+  WriteText("disk-is-full", "");
+  EXPECT_EQ(Process(OnFaultyDisk(resume)).Wait().code, 1);
+  fs::remove("disk-is-full");
+  int call = 0;
+  do {
+    CopyFolder("damaged", "run");
+    const Result result =
+        Process(OnFaultyDisk(resume, absl::StrCat("STALE_AT_CALL=", ++call))).Wait();
+    EXPECT_THAT(result.code, testing::AnyOf(0, 1)) << result.err;
+    EXPECT_THAT(result.err, Not(HasSubstr("set aside")));
+  } while (fs::remove("was-stale"));
+  EXPECT_GT(call, 10);
+}
+
 TEST_F(DamagedRun, AChangedModelInItsJobFileIsRefusedUntilTheUserVouchesForIt) {
   ResumeToEnd(1, "--set train.steps=3");
   Edit("run/job.yaml", "batch_size: 23", "batch_size: 22");

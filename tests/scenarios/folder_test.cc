@@ -192,6 +192,38 @@ TEST_F(Folders, AStopThatCannotSaveSaysHowToResumeFromElsewhere) {
   ExpectUnbroken(kWithBest + length);
 }
 
+TEST_F(Folders, ARankThatSavesAloneOnAFullDiskIsRescuedToo) {
+  SetVariable("LOCKSTEP_TIME_SCALE", "0.1");
+  Process launcher(OnFaultyDisk(
+      Resume(2, "--drill slow:rank=0,ms=600000,step=3 --set checks.stall_timeout=1s")));
+  WaitUntil([&] { return absl::StrContains(launcher.ErrorsSoFar(), "at step 3, nothing has"); });
+  WriteText("disk-is-full", "");
+  kill(launcher.pid(), SIGTERM);
+  const Result result = launcher.Wait();
+  EXPECT_EQ(result.code, 1);
+  EXPECT_THAT(result.err, HasSubstr("in a stall; step 2 is saved in " + RescueFolder()));
+}
+
+TEST_F(Folders, ADraftDoesNotTakeTheNameOfOneByAnotherHostWithTheSamePid) {
+  const auto launcher = StartAndPause();
+  WaitUntil([] { return !Events("membership").empty(); });
+  for (int number = 1; number < 50; ++number) {
+    fs::create_directories(
+        absl::StrCat("run/checkpoints/step-00000025.", number, "-", WorkerPids()[0], ".partial"));
+  }
+  const Result result = Finish(*launcher);
+  EXPECT_EQ(result.code, 0);
+  EXPECT_THAT(result.err, Not(HasSubstr("File exists")));
+}
+
+TEST_F(Folders, ARecordThatIsDamagedWhileTheJobRunsIsWrittenAgain) {
+  const auto launcher = StartAndPause();
+  const std::string whole = ReadText("run/data.json");
+  FlipByte("run/data.json", 0.5);
+  EXPECT_EQ(Finish(*launcher).code, 0);
+  EXPECT_EQ(ReadText("run/data.json"), whole);
+}
+
 TEST_F(Folders, BestWeightsThatDidNotFitAreWrittenOnceThereIsRoom) {
   // The loss falls, so the first evaluation stays the best.
   const std::string rate = " --set optimizer.lr=1e-3";
