@@ -85,7 +85,9 @@ ExitCode TrainingRun::Run(Machine& machine) {
 
 // It also exports the model, if this machine has saved it.
 ExitCode TrainingRun::PrintResult(const FolderState& state) const {
-  if (last_eval_) std::cout << "Final evaluation: " << FormatEval(*last_eval_) << "\n";
+  // A machine whose ranks left the job early has not seen the last evaluation.
+  if (last_eval_ && last_eval_->step == checked_.plan->total_steps())
+    std::cout << "Final evaluation: " << FormatEval(*last_eval_) << "\n";
   if (!state.model) {
     std::cout << "The job has finished, and "
               << (state.other_keeper.empty() ? "another machine" : state.other_keeper)
@@ -114,6 +116,8 @@ absl::Status TrainingRun::OnRecord(const Record& record) {
     last_step_ = step->report.step;
   }
   if (const auto* eval = event.As<EvalReport>()) last_eval_ = *eval;
+  if (const auto* fault = event.As<RunEvent::Fault>(); fault && fault->action == "roll_back")
+    last_eval_.reset();
   console_.Show(event);
   log_.Add(event);
   return absl::OkStatus();

@@ -97,8 +97,9 @@ Explanation ExplainEnding(const absl::StatusOr<Outcome>& outcome, int64_t last_s
     return {ExitCode::kStopped,
             absl::StrCat(why, " before its first step", saved, ", so repeat this command")};
   }
+  if (folder.saved_step) return {ExitCode::kStopped, why + saved};
   return {ExitCode::kStopped,
-          absl::StrCat(why, folder.saved_step ? "" : " before the first step", saved)};
+          why + (last_step == 0 ? " before the first step" : "; this folder has no checkpoint")};
 }
 
 }  // namespace lockstep

@@ -64,7 +64,9 @@ TEST_F(RunEndings, AStopSaysWhatIsSaved) {
   EXPECT_EQ(Say(Outcome{.stop_signal = "SIGTERM", .ending = Ending(), .has_departed = true}),
             "75 left the job on SIGTERM" + saved_);
   folder_.saved_step.reset();
-  EXPECT_EQ(Say(stopped_), "75 stopped by SIGTERM before the first step");
+  EXPECT_EQ(Say(stopped_), "75 stopped by SIGTERM; this folder has no checkpoint");
+  EXPECT_EQ(ExplainEnding(stopped_, /*last_step=*/0, folder_, minimum_).message,
+            "stopped by SIGTERM before the first step");
   folder_.is_as_found = true;
   EXPECT_EQ(Say(stopped_),
             "75 stopped by SIGTERM before its first step; the earlier run is unchanged, so repeat "
