@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <numeric>
 
 #include "core/base/fault.h"
 #include "core/base/hash.h"
+#include "core/base/random.h"
 #include "core/base/text.h"
 #include "core/graph/autodiff.h"
 
@@ -29,6 +29,17 @@ double AuditTolerance(Precision precision, bool are_alike) {
 template <typename T>
 uint64_t HashStartOf(const T& value, size_t bytes = sizeof(T)) {
   return HashBytes({reinterpret_cast<const char*>(&value), bytes});
+}
+
+// Fills a batch with samples that need no file. Whole numbers and targets are 0, which is always
+// in range.
+void MakeUpSamples(const Model& model, int64_t samples, uint64_t seed, char* block) {
+  const BatchLayout layout = BatchLayoutOf(model);
+  std::fill_n(block, layout.Bytes(samples), 0);
+  if (model.input_rule.dtype != DType::kF32) return;
+  float* const inputs = reinterpret_cast<float*>(block + layout.InputOffset(0));
+  const size_t count = (layout.InputOffset(samples) - layout.InputOffset(0)) / sizeof(float);
+  for (size_t i = 0; i < count; ++i) inputs[i] = static_cast<float>(Derive(seed, i) % 256) / 255;
 }
 
 absl::Status AuditFault(std::span<const int> outvoted, bool has_majority) {
@@ -220,34 +231,35 @@ bool Auditor::Agree(const Digest& a, const Digest& b) const {
   return std::sqrt(squares) <= *tolerance_ * std::max(a.norm, b.norm);
 }
 
-// Gives the ranks that agree with no more than half of those that are present.
+// Gives the ranks that agree with no more than half of the group.
 std::vector<int> Auditor::FindOutvoted(std::span<const Digest> digests) const {
-  const int64_t present = std::ranges::count(digests, 1, &Digest::is_present);
   std::vector<int> outvoted;
   for (int rank = 0; rank < std::ssize(digests); ++rank) {
-    if (digests[rank].is_present == 0) continue;
-    const int64_t supporters = std::ranges::count_if(digests, [&](const Digest& other) {
-      return other.is_present != 0 && Agree(digests[rank], other);
-    });
-    if (2 * supporters <= present) outvoted.push_back(rank);
+    const int64_t supporters = std::ranges::count_if(
+        digests, [&](const Digest& other) { return Agree(digests[rank], other); });
+    if (2 * supporters <= std::ssize(digests)) outvoted.push_back(rank);
   }
   return outvoted;
 }
 
 absl::Status Auditor::Run(const Buffer& workspace) {
   std::vector<int> suspects;
-  bool has_majority = true;
   for (int attempt = 0; attempt < (tolerance_ ? kInexactAttempts : 1); ++attempt) {
-    // Data that has changed must not keep a good state from being saved.
     Digest own = {};
     if (Load(attempt).ok()) {
       LS_TRY_ASSIGN(own, Compute(workspace));
     }
-    LS_TRY_ASSIGN(const std::vector<Digest> digests, Gather(own));
-    std::vector<std::optional<uint64_t>> states(digests.size());
-    for (size_t rank = 0; rank < digests.size(); ++rank) {
-      if (digests[rank].is_present != 0) states[rank] = digests[rank].state;
+    LS_TRY_ASSIGN(std::vector<Digest> digests, Gather(own));
+    // Data that has changed must neither keep a good state from being saved nor let a bad one pass.
+    if (std::ranges::count(digests, 0, &Digest::is_present) > 0) {
+      LS_TRY(pinned_batch_.AwaitIdle());
+      MakeUpSamples(plan_.model(), samples_, attempt, pinned_batch_.data());
+      LS_TRY(Copy(stream_, batch_, pinned_batch_, batch_.size()));
+      LS_TRY_ASSIGN(own, Compute(workspace));
+      LS_TRY_ASSIGN(digests, Gather(own));
     }
+    std::vector<std::optional<uint64_t>> states;
+    for (const Digest& digest : digests) states.emplace_back(digest.state);
     LS_TRY(CheckCopiesAgree(states));
 
     std::vector<int> outvoted = FindOutvoted(digests);
@@ -256,13 +268,8 @@ absl::Status Auditor::Run(const Buffer& workspace) {
                     [&](int rank) { return !std::ranges::binary_search(suspects, rank); });
     if (outvoted.empty()) return absl::OkStatus();
     suspects = std::move(outvoted);
-    has_majority = std::ssize(suspects) < std::ranges::count(digests, 1, &Digest::is_present);
   }
-  if (!has_majority) {
-    suspects.resize(rank_.communicator.size());
-    std::iota(suspects.begin(), suspects.end(), 0);
-  }
-  return AuditFault(suspects, has_majority);
+  return AuditFault(suspects, std::ssize(suspects) < rank_.communicator.size());
 }
 
 }  // namespace lockstep

@@ -2,6 +2,7 @@
 
 #include <csignal>
 
+#include "tests/support/changes.h"
 #include "tests/support/reproducible_job.h"
 
 namespace lockstep::test {
@@ -125,6 +126,16 @@ TEST_F(Hardware, EveryKindOfSaveHasAnAuditBeforeIt) {
   WaitUntil([] { return Events("step").size() > 5; });
   kill(WorkerPids().back(), SIGKILL);
   EXPECT_EQ(launcher->Wait().code, 75);
+  EXPECT_THAT(Faults(), testing::Contains("bad_compute roll_back [1]"));
+  EXPECT_THAT(CheckpointNames(), ElementsAre());
+}
+
+TEST_F(Hardware, ChangedDataDoesNotSpareASaveItsAudit) {
+  const auto launcher =
+      StartEndless(3, "--set checks.audit_every_steps=1000000 --drill wrong-compute:rank=1,step=3");
+  WaitUntil([] { return Events("step").size() > 5; });
+  Truncate("x.npy", 0);
+  EXPECT_EQ(launcher->Wait().code, 1);
   EXPECT_THAT(Faults(), testing::Contains("bad_compute roll_back [1]"));
   EXPECT_THAT(CheckpointNames(), ElementsAre());
 }
