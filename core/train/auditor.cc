@@ -53,8 +53,7 @@ absl::Status AuditFault(std::span<const int> outvoted, bool has_majority) {
                              "weights and samples")
               : absl::StrCat(who,
                              " computed different gradients from the same weights and "
-                             "samples, so a device is faulty; with 3 or more ranks, the "
-                             "majority tells which")),
+                             "samples, and no majority tells whose device is faulty")),
       outvoted);
 }
 

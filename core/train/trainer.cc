@@ -1,5 +1,9 @@
 #include "core/train/trainer.h"
 
+#include <gnu/libc-version.h>
+#include <unistd.h>
+
+#include <algorithm>
 #include <array>
 #include <cmath>
 
@@ -10,18 +14,27 @@
 namespace lockstep {
 namespace {
 
-// Gives whether all ranks have the same platform. In reproducible mode they must.
-absl::StatusOr<bool> ComparePlatforms(const RankContext& rank, bool reproducible) {
+absl::Status CheckSamePlatform(const RankContext& rank) {
   LS_TRY_ASSIGN(const auto platforms,
                 rank.rendezvous.Exchange("platform", DescribePlatform(rank.device), kSetupTimeout));
   for (size_t other = 1; other < platforms.size(); ++other) {
     if (platforms[other] == platforms.front()) continue;
-    if (!reproducible) return false;
     return absl::FailedPreconditionError(absl::StrCat(
         "train.reproducible needs all ranks alike, but rank 0 has ", platforms.front(),
         " and rank ", other, " has ", platforms[other], "; use one kind, or turn it off"));
   }
-  return true;
+  return absl::OkStatus();
+}
+
+// Whether all ranks must compute the same bits. Processors of one name can have different caches,
+// by which oneDNN blocks its sums, and the C library's functions can round differently.
+absl::StatusOr<bool> AreRanksAlike(const RankContext& rank) {
+  const std::string own =
+      absl::StrCat(DescribePlatform(rank.device), " ", gnu_get_libc_version(), " ",
+                   sysconf(_SC_LEVEL1_DCACHE_SIZE), " ", sysconf(_SC_LEVEL2_CACHE_SIZE), " ",
+                   sysconf(_SC_LEVEL3_CACHE_SIZE));
+  LS_TRY_ASSIGN(const Strings all, rank.rendezvous.Exchange("alike", own, kSetupTimeout));
+  return std::ranges::count(all, own) == std::ssize(all);
 }
 
 }  // namespace
@@ -29,11 +42,12 @@ absl::StatusOr<bool> ComparePlatforms(const RankContext& rank, bool reproducible
 absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const JobPlan& plan, Replica& replica,
                                                          const RankContext& rank,
                                                          const TrainerOptions& options) {
-  LS_TRY_ASSIGN(const bool are_alike, ComparePlatforms(rank, plan.job().train.reproducible));
+  if (plan.job().train.reproducible) LS_TRY(CheckSamePlatform(rank));
   std::unique_ptr<Trainer> trainer(new Trainer(plan, replica, rank));
   if (plan.mode() == Mode::kTraining && !options.only_audits)
     LS_TRY(trainer->PrepareTraining(options));
   if (plan.mode() == Mode::kTraining && HasAudits(plan, rank)) {
+    LS_TRY_ASSIGN(const bool are_alike, AreRanksAlike(rank));
     LS_TRY_ASSIGN(trainer->auditor_,
                   Auditor::Create(plan, replica, rank, are_alike, trainer->training_.get()));
   }

@@ -17,7 +17,7 @@ class ModelTask : public WorkerTask {
 
  protected:
   explicit ModelTask(const WorkerParts& parts)
-      : parts_(parts), repairs_(parts.registry, parts.file, parts.launcher) {}
+      : parts_(parts), repairs_(parts.registry, parts.file, parts.device, parts.launcher) {}
 
   absl::Status Plan(Mode mode);
 

@@ -1,12 +1,16 @@
 #include "launcher/worker/repairs.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
+#include "absl/strings/str_join.h"
 #include "core/base/fault.h"
 #include "core/collective/link_check.h"
 #include "launcher/protocol/encoding.h"
 #include "launcher/protocol/events.h"
 #include "launcher/system/log.h"
+#include "launcher/system/process.h"
 
 namespace lockstep {
 namespace {
@@ -35,6 +39,11 @@ Severity SeverityOf(const Findings& findings) {
   return SeverityOf(findings.finding, findings.is_damage);
 }
 
+absl::Status WithDetail(const absl::Status& finding, std::string_view detail) {
+  return AsFault(FaultKindOf(finding), {finding.code(), absl::StrCat(finding.message(), detail)},
+                 FaultRanksOf(finding));
+}
+
 }  // namespace
 
 bool Repairs::CanTry(const absl::Status& error) { return SeverityOf(error) > Severity::kNone; }
@@ -46,7 +55,7 @@ void Repairs::Note(const absl::Status& finding, int64_t step) {
   if (SeverityOf(finding) != Severity::kBadCompute) return;
   const std::vector<int> suspects = FaultRanksOf(finding);
   is_incurable_ = std::ssize(suspects) == size_;
-  is_device_faulty_ = !is_incurable_ && std::ranges::count(suspects, rank_) > 0;
+  is_suspect_ = std::ranges::count(suspects, rank_) > 0;
 }
 
 absl::StatusOr<Repairs::Agreement> Repairs::Agree(Rendezvous& rendezvous, const Holdings& own,
@@ -96,7 +105,13 @@ absl::StatusOr<Repairs::Agreement> Repairs::Agree(Rendezvous& rendezvous, const 
   if (rolls_back) {
     // A finding is kept until all have rolled back, or a rank that had not could take the lead.
     LS_TRY(roll_back());
-    LS_TRY(rendezvous.Exchange("rolled back", "", kSetupTimeout).status());
+    const std::string device =
+        absl::StrCat(device_.info().Label(), " of pid ", getpid(), " on ", HostName());
+    LS_TRY_ASSIGN(Strings suspects,
+                  rendezvous.Exchange("rolled back", is_suspect_ ? device : "", kSetupTimeout));
+    std::erase(suspects, "");
+    if (!suspects.empty())
+      gravest.finding = WithDetail(gravest.finding, " (" + absl::StrJoin(suspects, "; ") + ")");
   }
   finding_ = absl::OkStatus();
   finding_step_ = 0;
@@ -144,12 +159,10 @@ absl::Status Repairs::RepairState(const Findings& gravest, int64_t step, int64_t
   RecordFault(finding, step, "roll_back", remedy);
   if (!is_incurable_) return absl::OkStatus();
   if (gravest.is_damage) {
-    finding = AsFault(
-        FaultKindOf(finding),
-        absl::DataLossError(absl::StrCat(finding.message(), ", ", kMostDamages,
-                                         " times since step ", target, "; that memory is faulty")),
-        FaultRanksOf(finding));
+    finding = WithDetail(finding, absl::StrCat(", ", kMostDamages, " times since step ", target,
+                                               "; that memory is faulty"));
   }
+  is_suspect_ = false;  // The finding names the devices already.
   finding_ = finding;
   finding_step_ = step;
   return absl::OkStatus();

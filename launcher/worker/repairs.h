@@ -32,10 +32,12 @@ class Repairs {
     bool unsaved_best = false;  // On any rank.
   };
 
-  // All three must outlive it.
-  Repairs(const Registry& registry, const JobFile& file, LauncherChannel& launcher)
+  // All four must outlive it.
+  Repairs(const Registry& registry, const JobFile& file, const Device& device,
+          LauncherChannel& launcher)
       : registry_(registry),
         file_(file),
+        device_(device),
         launcher_(launcher),
         ladder_(file.communicators, file.communicator_is_named) {}
 
@@ -47,7 +49,7 @@ class Repairs {
 
   // What Agree has decided, after the ranks have rolled back. A rank whose device is faulty must
   // leave the job. If a fault is incurable, the ranks must save their state and fail with it.
-  bool is_device_faulty() const { return is_device_faulty_; }
+  bool is_device_faulty() const { return is_suspect_ && !is_incurable_; }
   absl::Status incurable() const { return is_incurable_ ? finding_ : absl::OkStatus(); }
 
   // Collective calls, in this order, at the start of each group. Agree calls `roll_back` on every
@@ -69,12 +71,13 @@ class Repairs {
 
   const Registry& registry_;
   const JobFile& file_;
+  const Device& device_;
   LauncherChannel& launcher_;
   int rank_ = 0;  // These two are of the latest group.
   int size_ = 1;
   absl::Status finding_;  // Not yet repaired.
   int64_t finding_step_ = 0;
-  bool is_device_faulty_ = false;
+  bool is_suspect_ = false;  // An audit has named this rank.
   bool is_incurable_ = false;
   // The ladder's rung and the three below only grow, so the ranks merge them by taking the largest.
   Ladder ladder_;

@@ -86,7 +86,9 @@ TEST_F(Hardware, TheMajorityNamesAFaultyDeviceAndGoesOnWithoutIt) {
                                                       faulty));
     ASSERT_EQ(result.code, 0) << result.err;
     EXPECT_THAT(Faults(), ElementsAre(absl::StrCat("bad_compute roll_back [", faulty, "]")));
-    EXPECT_THAT(result.err, HasSubstr("back to step 10"));
+    const int pid = Events("membership").front()["ranks"][faulty]["pid"];
+    EXPECT_TRUE(
+        Mentions(result.err, {"back to step 10", absl::StrCat("cpu of pid ", pid, " on ")}));
     EXPECT_EQ(LastGroupSize(), ranks - 1);
     ExpectUnbroken("");
   }
