@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "absl/time/clock.h"
-#include "core/cluster/rpc/address.h"
 #include "core/state/folder_lock.h"
 #include "launcher/system/process.h"
 
@@ -49,11 +48,8 @@ absl::StatusOr<RunStatus> RunStatus::Of(const std::filesystem::path& folder) {
   const std::optional<RunEvent> last = FindLastEvent(metrics, [](const RunEvent&) { return true; });
   const auto* end = last ? last->As<RunEvent::End>() : nullptr;
 
-  // A loopback address on another machine leads elsewhere from here.
-  if (status.contact && !host.empty()) {
-    const absl::StatusOr<HostPort> address = HostPort::Parse(status.contact->address);
-    if (!address.ok() || address->is_loopback()) status.contact.reset();
-  }
+  // A job that made its own token listens on loopback, which leads elsewhere from another machine.
+  if (status.contact && !status.contact->token.empty() && !host.empty()) status.contact.reset();
   if (status.is_running) {
     status.summary = end != nullptr || !last ? absl::StrCat("A job is running in ", folder.string())
                                              : absl::StrCat("A job is running in ", folder.string(),

@@ -32,7 +32,8 @@ absl::StatusOr<WorkerTask::Next> ModelTask::ConnectAndWork(const Group& group, R
       Trace(std::move(connected), parts_.activity.trace(), timeline());
   absl::StatusOr<Next> next =
       Work({parts_.device, *communicator, *group.rendezvous, timeline()}, must_stop);
-  if (next.ok()) LS_TRY(repairs_.incurable());
+  // A further finding would only bring another attempt at the same save, for ever.
+  if (next.ok() || Repairs::CanTry(next.status())) LS_TRY(repairs_.incurable());
   if (!Repairs::CanTry(next.status())) return next;
   repairs_.Note(next.status(), parts_.activity.step());
   return AsFault(FaultKindOf(next.status()), absl::AbortedError(next.status().message()));

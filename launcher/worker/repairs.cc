@@ -150,7 +150,7 @@ absl::Status Repairs::RepairState(const Findings& gravest, int64_t step, int64_t
   if (SeverityOf(gravest) == Severity::kReplicasDiffer && !is_incurable_) {
     if (std::exchange(last_roll_back_, target) == target)
       LS_TRY(StepDown(finding, step, absl::StrCat("for the second time since step ", target)));
-  } else if (gravest.is_damage) {
+  } else if (gravest.is_damage && !is_incurable_) {
     if (damage_roll_backs_.step < target) damage_roll_backs_ = {target};
     is_incurable_ = ++damage_roll_backs_.count >= kMostDamages;
   } else if (!is_incurable_) {
@@ -158,7 +158,7 @@ absl::Status Repairs::RepairState(const Findings& gravest, int64_t step, int64_t
   }
   RecordFault(finding, step, "roll_back", remedy);
   if (!is_incurable_) return absl::OkStatus();
-  if (gravest.is_damage) {
+  if (!gravest.is_incurable) {
     finding = WithDetail(finding, absl::StrCat(", ", kMostDamages, " times since step ", target,
                                                "; that memory is faulty"));
   }

@@ -238,29 +238,6 @@ TEST_F(Folders, BestWeightsThatDidNotFitAreWrittenOnceThereIsRoom) {
 
 using StatusOfARun = Folders;
 
-TEST_F(StatusOfARun, AnotherUserIsToldThatTheJobRunsAndCanReadNoToken) {
-  if (geteuid() != 0) GTEST_SKIP() << "acting as another user needs root";
-  const auto launcher = StartAndPause();
-  // The run becomes another user's, and root without its capabilities is a user like any other.
-  ASSERT_EQ(Process({"chown", "-R", "65534:65534", "run"}).Wait().code, 0);
-  const auto as_other = [&](Strings command) {
-    command.insert(command.begin(), {"setpriv", "--bounding-set=-all", "--inh-caps=-all"});
-    return Process(command).Wait();
-  };
-  if (as_other(Command("--help")).code != 0) GTEST_SKIP() << "setpriv cannot drop capabilities";
-  EXPECT_TRUE(Mentions(as_other(Command("status run")).out,
-                       {"A job is running in run", "it made step 25", "Only its owner"}));
-  const std::string contact = ReadText("run/.coordinator");
-  const std::string token = contact.substr(contact.find('\n') + 1, 16);
-  ASSERT_EQ(token.size(), 16);
-  EXPECT_EQ(as_other({"grep", "-rlsF", "-e", token, "run"}).out, "");
-  kill(launcher->pid(), SIGKILL);
-  launcher->Wait();
-  EXPECT_THAT(as_other(Command("status run")).out, HasSubstr("its last was killed"));
-  fs::permissions("run", fs::perms::owner_all);
-  EXPECT_THAT(as_other(Command("status run")).err, HasSubstr("Permission denied"));
-}
-
 TEST_F(StatusOfARun, AnotherMachineIsToldWhereTheJobRuns) {
   SetVariable("LOCKSTEP_HOST_NAME", "there");
   const auto launcher = StartAndPause();

@@ -78,6 +78,16 @@ TEST_F(Hardware, MemoryThatKeepsFailingStopsTheJobWithItsLastGoodStateSaved) {
   ExpectUnbroken("");
 }
 
+// Without that wait, the host sees damage in every state, even in the one that it stops to save.
+TEST_F(Hardware, AFaultThatAlsoSpoilsTheLastSaveStillEndsTheJob) {
+  const Result result =
+      Attempt(2, "--set train.micro_batch_size=1 --set cluster.communicator=host " +
+                     UseSim("seed=1;ignored_wait=compute>host"));
+  EXPECT_EQ(result.code, 1);
+  EXPECT_THAT(result.err, HasSubstr("3 times since step 0"));
+  EXPECT_THAT(CheckpointNames(), ElementsAre());
+}
+
 TEST_F(Hardware, TheMajorityNamesAFaultyDeviceAndGoesOnWithoutIt) {
   // The last rank of 8 has no samples of its own.
   for (const auto& [ranks, faulty] : {std::pair{3, 0}, {4, 1}, {8, 7}}) {

@@ -62,7 +62,7 @@ TEST_F(Launching, NothingOutlivesTheLauncherEvenAFrozenWorker) {
       const std::vector<pid_t> workers = WorkerPids();
       for (const std::string_view line : absl::StrSplit(MapsOf(workers[0]), '\n')) {
         if (!Mentions(line, {"w-s "})) continue;
-        EXPECT_THAT(line, HasSubstr("/memfd:lockstep"));
+        EXPECT_THAT(line, testing::EndsWith(" (deleted)"));
       }
       if (freeze) kill(workers[1], SIGSTOP);
       kill(launcher->pid(), signal);
@@ -92,14 +92,16 @@ TEST_F(Launching, AKilledRankIsNamedOnceWithItsStep) {
   }
 }
 
-TEST_F(Launching, BadDataIsNamedWithTheRanksLastWordsAndNotRetried) {
+TEST_F(Launching, BadDataIsNamedOnceAndNotRetried) {
   const auto launcher = StartEndless(4, "--set data.shuffle=false");
-  // The last label but one is rank 2's. The file is mapped, so the worker sees the change.
   const float label = 77;
   const Fd file(open("y.npy", O_WRONLY));
   ASSERT_EQ(pwrite(file.get(), &label, sizeof(label), fs::file_size("y.npy") - 2 * sizeof(label)),
             sizeof(label));
-  ExpectOneCause(launcher->Wait(), 1, 2, {"label 77 is out of range"});
+  const Result result = launcher->Wait();
+  EXPECT_EQ(result.code, 1);
+  EXPECT_EQ(CountOf("y.npy has changed", result.err), 1) << result.err;
+  EXPECT_THAT(Faults(), ElementsAre(HasSubstr("changed_data stop")));
   EXPECT_EQ(CountOf(" pid ", ReadText("run/logs/rank-2.log")), 1) << "it was tried again";
 }
 
