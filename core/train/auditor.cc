@@ -258,6 +258,7 @@ absl::Status Auditor::Run(const Buffer& workspace) {
       LS_TRY_ASSIGN(digests, Gather(own));
     }
     std::vector<std::optional<uint64_t>> states;
+    states.reserve(digests.size());
     for (const Digest& digest : digests) states.emplace_back(digest.state);
     LS_TRY(CheckCopiesAgree(states));
 

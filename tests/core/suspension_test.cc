@@ -18,7 +18,7 @@ namespace {
 void SuspendThisProcess(double seconds) {
   const std::string command =
       absl::StrCat("kill -STOP ", getpid(), "; sleep ", seconds, "; kill -CONT ", getpid());
-  ASSERT_EQ(std::system(command.c_str()), 0);  // NOLINT(cert-env33-c)
+  ASSERT_EQ(std::system(command.c_str()), 0);  // NOLINT(bugprone-command-processor)
   absl::SleepFor(absl::Milliseconds(50));
 }
 
