@@ -93,6 +93,35 @@ FletcherSums ChecksumBytes(const char* data, size_t bytes, char* copy) {
   return copy == nullptr ? ReadBytes<false>(data, bytes, copy) : ReadBytes<true>(data, bytes, copy);
 }
 
+// The sum of two ranks, which keeps both checksums in registers and is faster for it. It
+// leaves the last elements, and returns how many it has summed.
+template <typename T>
+HWY_INLINE size_t SumPair(const T* own, const T* peer, size_t count, std::span<char* const> targets,
+                          LaneSums& of_peer, LaneSums& of_result) {
+  const hn::ScalableTag<T> tag;
+  constexpr size_t kLine = kLineBytes / sizeof(T);
+  constexpr size_t kAhead = kAheadBytes / sizeof(T);
+  T* const first = reinterpret_cast<T*>(targets[0]);
+  T* const second = reinterpret_cast<T*>(targets[1]);
+  LaneSums read = of_peer;
+  size_t i = 0;
+  for (; i + kLine + kAhead <= count; i += kLine) {
+    FetchToWrite(reinterpret_cast<const char*>(first + i + kAhead));
+    FetchToWrite(reinterpret_cast<const char*>(second + i + kAhead));
+    HWY_UNROLL(4)
+    for (size_t j = i; j < i + kLine; j += hn::MaxLanes(tag)) {
+      const auto addend = hn::LoadU(tag, peer + j);
+      const auto sum = hn::LoadU(tag, own + j) + addend;
+      read.Add(addend);
+      of_result.Add(sum);
+      hn::StoreU(sum, tag, first + j);
+      hn::StoreU(sum, tag, second + j);
+    }
+  }
+  of_peer = read;
+  return i;
+}
+
 template <typename T, bool kChecks>
 FletcherSums SumAs(std::span<const char* const> sources, size_t count,
                    std::span<char* const> targets, size_t own, std::span<FletcherSums> read) {
@@ -104,6 +133,10 @@ FletcherSums SumAs(std::span<const char* const> sources, size_t count,
   LaneSums of_result;
   of_result.Start();
   size_t i = 0;
+  if (kChecks && sources.size() == 2 && targets.size() == 2) {
+    i = SumPair(at(sources[own], 0), at(sources[1 - own], 0), count, targets, of_sources[1 - own],
+                of_result);
+  }
   for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
     const auto load = [&](size_t source, size_t vector) HWY_ATTR {
       return hn::LoadU(tag, at(sources[source], i + vector * kLanes));

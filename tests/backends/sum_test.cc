@@ -64,12 +64,15 @@ TEST(SumAndChecksum, AddsInOrderAndGivesTheChecksumsOfWhatItReadAndWrote) {
         sources.push_back(reinterpret_cast<const char*>(addend.data()));
       }
       std::vector<float> sum(count + 1, -1);
+      std::vector<float> copy = sum;
+      const std::array targets = {reinterpret_cast<char*>(sum.data()),
+                                  reinterpret_cast<char*>(copy.data())};
       std::vector<host::FletcherSums> read(ranks);
-      EXPECT_EQ(host::SumAndChecksum(DType::kF32, sources, count,
-                                     std::array{reinterpret_cast<char*>(sum.data())}, 1, read),
+      EXPECT_EQ(host::SumAndChecksum(DType::kF32, sources, count, targets, 1, read),
                 SumsOf(expected));
       expected.push_back(-1);
       EXPECT_EQ(sum, expected);
+      EXPECT_EQ(copy, expected);
       for (size_t r = 0; r < ranks; ++r) EXPECT_TRUE(r == 1 || read[r] == SumsOf(addends[r]));
     }
   }
