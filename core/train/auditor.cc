@@ -9,6 +9,7 @@
 #include "core/base/random.h"
 #include "core/base/text.h"
 #include "core/graph/autodiff.h"
+#include "core/reduce/ballot.h"
 
 namespace lockstep {
 namespace {
@@ -180,8 +181,7 @@ absl::StatusOr<Auditor::Digest> Auditor::Compute(const Buffer& workspace) {
   }
   LS_TRY(checksums_.EndUse(stream_));
   LS_TRY(checksums_.AwaitIdle());
-  // A flipped bit in the weights must not be blamed on the device's arithmetic.
-  LS_TRY(replica_.Verify());
+  LS_TRY(replica_.Judge());
   Digest digest = {.state = HashStartOf(replica_.checksum().expected()),
                    .result = HashBytes({checksums_.data(), checksums_.size()}),
                    .is_present = 1};
@@ -269,6 +269,10 @@ absl::Status Auditor::Run(const Buffer& workspace) {
     if (outvoted.empty()) return absl::OkStatus();
     suspects = std::move(outvoted);
   }
+  // A flipped bit in the weights must not be blamed on the device's arithmetic. A rank that finds
+  // one never comes to the ballot.
+  LS_TRY(replica_.Verify());
+  LS_TRY(Ballot(rank_.communicator).Hold({}).status());
   return AuditFault(suspects, std::ssize(suspects) < rank_.communicator.size());
 }
 

@@ -43,6 +43,14 @@ TEST_F(Hardware, AFlipInFrozenWeightsIsFoundBeforeASave) {
   ExpectUnbroken(job);
 }
 
+TEST_F(Hardware, AFlipThatChangesAnAuditsResultEvictsNobody) {
+  const std::string job = "--set model.freeze=[conv.*] --set data.eval=null";
+  ASSERT_EQ(Attempt(3, job + " --drill flip-weight:rank=1,step=7,at=650").code, 0);
+  EXPECT_THAT(Faults(), ElementsAre("replica_mismatch roll_back [1]"));
+  EXPECT_EQ(LastGroupSize(), 3);
+  ExpectUnbroken(job);
+}
+
 TEST_F(Hardware, AFlipThatMakesTheLossInfiniteIsNoDivergence) {
   for (const char* policy : {"stop", "skip"}) {
     // This is the scale of the batch norm, which is near 1.
