@@ -109,7 +109,7 @@ class TensorBoard(unittest.TestCase):
     def setUpClass(cls) -> None:
         folder = cls.folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
         write_job(folder)
-        flip = "--drill flip-weight:rank=1,step=13 --set checks.audit_every_steps=10"
+        flip = "--drill flip-weight:rank=1,step=20 --set checks.audit_every_steps=10"
         train(folder, "rolled_back", flip)
         # It resumes with other numbers, and ends before the step that it had reached.
         train(folder, AWKWARD, KEEP_ALL)

@@ -27,6 +27,8 @@ assemble_gpu_check() {
     "$ENV/bin/x86_64-conda-linux-gnu-strip" -o "$scratch/${program##*/}" "$built/$program"
     install_program "$scratch/${program##*/}" "$bundle"
   done
+  # Most of this library is debugging information.
+  "$ENV/bin/x86_64-conda-linux-gnu-strip" --strip-debug "$bundle/lib/lockstep/libstdc++.so.6"
   # `run` chooses NVIDIA's libraries; this machine's toolkit must not stand in for a missing one.
   chmod u+w "$plugins"/*.so
   "$ENV/bin/patchelf" --set-rpath "\$ORIGIN/.." "$plugins"/*.so
