@@ -1,16 +1,22 @@
 // Scaled dot-product attention with H query heads and G key and value heads, each of size D. The
 // operands are q [N, L, H D], k [N, L, G D] and v [N, L, G D], or if `packed` one tensor that has
-// the three side by side. Other attributes: `heads`, `kv_heads`, `is_causal`, and for dropout on
-// the weights `p` and `layer`. If p is above 0, a DrawPosition is the last input.
+// the three side by side. Other attributes: `heads`, `kv_heads`, `is_causal`, optionally `window`,
+// and for dropout on the weights `p` and `layer`.
 //
-//   attention       operands -> y [N, L, H D], statistics [N, H, L]
-//   attention_grad  operands, dy, y, statistics -> the operands' gradients
+//   attention       operands, extras -> y [N, L, H D], statistics [N, H, L]
+//   attention_grad  operands, dy, y, statistics, extras -> the operands' gradients
+//
+// The extras are int32 segment ids [N, L], which are optional, and then a DrawPosition if p is
+// above 0. A segment is a run of equal ids, so an id that comes back later starts a new segment. A
+// query sees only the keys of its own segment that are fewer than `window` positions away, and if
+// `is_causal` none after it. It always sees its own position.
 //
 // A query's statistic is the log of its softmax's denominator, from which the gradient computes the
 // weights again. No [L, L] tensor is kept.
 
 #include "ops/attention.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "ops/op_helpers.h"
@@ -21,7 +27,7 @@ namespace {
 struct AttentionSpecs {
   Specs operands;
   Specs results;
-  Specs position;  // Empty without dropout.
+  Specs extras;
 };
 
 absl::StatusOr<AttentionSpecs> AttentionSpecsFor(const Specs& in, const Attrs& attrs) {
@@ -30,34 +36,38 @@ absl::StatusOr<AttentionSpecs> AttentionSpecsFor(const Specs& in, const Attrs& a
   if (kv_heads < 1 || attrs.GetInt("heads") < 1 || attrs.GetInt("heads") % kv_heads != 0) {
     return Invalid("kv_heads must divide heads");
   }
+  if (attrs.Has("window") && attrs.GetInt("window") < 1) {
+    return Invalid("window must be at least 1");
+  }
   const Attention a = DescribeAttention(in, attrs);
   AttentionSpecs specs = {
       {F32({a.samples, a.length, a.q_stride()})},
       {F32({a.samples, a.length, a.y_stride()}), F32({a.samples, a.heads, a.length})}};
   specs.operands.resize(a.operands(), F32({a.samples, a.length, a.kv_stride()}));
-  if (a.drops) specs.position = {{DType::kI64, {3}}};
+  if (a.segmented) specs.extras.push_back({DType::kI32, {a.samples, a.length}});
+  if (a.drops) specs.extras.push_back({DType::kI64, {3}});
   return specs;
 }
 
 absl::StatusOr<Specs> InferAttention(const Specs& in, const Attrs& attrs) {
   LS_TRY_ASSIGN(const AttentionSpecs s, AttentionSpecsFor(in, attrs));
-  LS_TRY(ExpectInputs(in, Join({s.operands, s.position})));
+  LS_TRY(ExpectInputs(in, Join({s.operands, s.extras})));
   return s.results;
 }
 
 absl::StatusOr<Specs> InferAttentionGradient(const Specs& in, const Attrs& attrs) {
   LS_TRY_ASSIGN(const AttentionSpecs s, AttentionSpecsFor(in, attrs));
-  LS_TRY(ExpectInputs(in, Join({s.operands, {s.results[0]}, s.results, s.position})));
+  LS_TRY(ExpectInputs(in, Join({s.operands, {s.results[0]}, s.results, s.extras})));
   return s.operands;
 }
 
 // Counts the FLOPs of an op that has `products` matrix products, each of size queries by keys by
-// features. A causal mask halves the count.
+// features. Pairs that causality or the window hides do not count, but those between segments do.
 auto FlopsOf(double products) {
   return [=](const Specs& in, const Specs&, const Attrs& attrs) {
     const Attention a = DescribeAttention(in, attrs);
-    return products * (a.causal ? 1 : 2) *
-           static_cast<double>(a.samples * a.length * a.y_stride()) * static_cast<double>(a.length);
+    const auto pairs = static_cast<double>(a.window * (2 * a.length - a.window));
+    return products * (a.causal ? 1 : 2) * static_cast<double>(a.samples * a.y_stride()) * pairs;
   };
 }
 
@@ -94,6 +104,8 @@ Attention DescribeAttention(const Specs& inputs, const Attrs& attrs) {
           .head_dim = head_dim,
           .packed = packed,
           .causal = attrs.GetBool("is_causal"),
+          .window = attrs.Has("window") ? std::min(attrs.GetInt("window"), shape[1]) : shape[1],
+          .segmented = std::ranges::count(inputs, DType::kI32, &TensorSpec::dtype) > 0,
           .scale = static_cast<float>(1 / std::sqrt(static_cast<double>(head_dim))),
           .drops = p > 0,
           .layer = attrs.GetInt("layer"),

@@ -3,6 +3,7 @@
 #ifndef LOCKSTEP_OPS_ATTENTION_GEOMETRY_H_
 #define LOCKSTEP_OPS_ATTENTION_GEOMETRY_H_
 
+#include <cstddef>
 #include <cstdint>
 
 #include "ops/dropout.h"
@@ -21,6 +22,13 @@ struct Attention {
   // The number of query heads that share one key and value head.
   constexpr int64_t group() const { return heads / kv_heads; }
   constexpr int operands() const { return packed ? 1 : 3; }
+  // The index of the segment ids among an op's `inputs` inputs, if it is `segmented`.
+  constexpr size_t SegmentsIndex(size_t inputs) const { return inputs - (drops ? 2 : 1); }
+
+  // Within its segment, a query sees the keys from `behind` positions before it to `ahead` after.
+  constexpr int64_t behind() const { return window - 1; }
+  constexpr int64_t ahead() const { return causal ? 0 : window - 1; }
+  constexpr bool windowed() const { return window < length; }
 
   // Each stride is the number of elements from one position to the next.
   constexpr int64_t y_stride() const { return heads * head_dim; }
@@ -64,6 +72,8 @@ struct Attention {
   int64_t head_dim;
   bool packed;
   bool causal;
+  int64_t window;  // At most `length`, which hides nothing.
+  bool segmented;
   float scale;  // The factor that multiplies the scores.
 
   bool drops;

@@ -387,6 +387,7 @@ HWY_EXPORT(RunHeads);
 
 KernelOrError PrepareAttention(const KernelSetup& setup, bool for_gradient) {
   const Attention a = DescribeAttention(setup.inputs, setup.attrs);
+  if (a.windowed() || a.segmented) return Invalid("the CPU has no windows or segments");
   // One thread sums a group's gradients for its keys and values.
   const int64_t heads_per_item = for_gradient ? a.group() : 1;
   const int64_t items = a.samples * a.heads / heads_per_item;

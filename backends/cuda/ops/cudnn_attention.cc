@@ -26,7 +26,7 @@ enum GradientId { kDy = kForwardIds, kDq, kDk, kDv, kMeans, kDqSums, kUnit, kGra
 // tensor.
 bool Suits(const KernelSetup& setup, const Attention& a) {
   return !DeviceOf(setup).options().deterministic && !a.drops && a.length > 1 &&
-         a.head_dim % 8 == 0 && a.head_dim <= 128;
+         a.head_dim % 8 == 0 && a.head_dim <= 128 && !a.windowed() && !a.segmented;
 }
 
 // Tensors are [samples, heads, positions, features].
