@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 #include <type_traits>
+#include <vector>
 
 #include "core/device/device.h"
 #include "core/graph/graph.h"
@@ -74,6 +75,14 @@ class Kernel {
 
   // The size of KernelArgs::scratch, which Run may use freely. Its contents are lost between runs.
   virtual size_t scratch_bytes() const { return 0; }
+
+  // If this kernel runs in place of a faster one, says so and why, in sentences for the user. A job
+  // reports each distinct sentence once.
+  virtual std::vector<std::string> fallbacks() const { return {}; }
+
+  // True if its dropout masks are a library's rather than those of ops/dropout.h. Ranks with other
+  // hardware or libraries may then draw other masks, which audits allow for.
+  virtual bool draws_own_masks() const { return false; }
 
   // Queues the op on the stream, to write every element of every output. Allocates nothing.
   virtual absl::Status Run(const KernelArgs& args) = 0;

@@ -89,6 +89,20 @@ absl::StatusOr<Program> Program::Compile(const Graph& source, Device& device, Ti
   return program;
 }
 
+bool Program::draws_own_masks() const {
+  return std::ranges::any_of(steps_,
+                             [](const Step& step) { return step.kernel->draws_own_masks(); });
+}
+
+std::vector<std::string> Program::fallbacks() const {
+  std::vector<std::string> all;
+  for (const Step& step : steps_) {
+    for (std::string& fallback : step.kernel->fallbacks())
+      if (std::ranges::find(all, fallback) == all.end()) all.push_back(std::move(fallback));
+  }
+  return all;
+}
+
 void Program::TouchPort(Location location, size_t bytes) {
   if (location.port == kWorkspacePort) return;
   port_bytes_.resize(std::max<size_t>(port_bytes_.size(), location.port + 1));

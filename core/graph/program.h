@@ -36,6 +36,10 @@ class Program {
   size_t workspace_bytes() const { return workspace_bytes_; }
   // Whether KernelDef::repeats_bits holds for every kernel.
   bool repeats_bits() const { return repeats_bits_; }
+  // Whether Kernel::draws_own_masks holds for any kernel.
+  bool draws_own_masks() const;
+  // All kernels' Kernel::fallbacks, each sentence once.
+  std::vector<std::string> fallbacks() const;
 
   // Queues the graph on `stream`, after the work that other streams have queued on the same ports.
   // Ports that the graph does not use may be null. Allocates nothing. The first form is for a graph
