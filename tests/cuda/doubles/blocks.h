@@ -6,6 +6,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <cstdint>
 #include <functional>
 
 namespace lockstep::doubles {
@@ -25,6 +26,13 @@ cudaError_t LaunchGrid(dim3 grid_size, dim3 block_size, cudaStream_t stream,
 // Implements __syncthreads. It is a breach if the threads of a block do not all call it equally
 // often.
 void Barrier();
+// Implements __syncwarp, for all lanes of a warp. No other warp runs until this one ends or calls
+// Barrier, so a warp may exchange values through static memory.
+void WarpBarrier();
+
+unsigned Lane();
+// Returns the word that the lane `from` gave.
+uint32_t Shuffle(unsigned mask, uint32_t word, unsigned from);
 
 }  // namespace lockstep::doubles
 
