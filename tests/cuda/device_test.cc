@@ -108,6 +108,16 @@ TEST_F(Nccl, TwoRanksOnOneGpu) {
   ExpectUnbroken(device_);
 }
 
+TEST_F(Nccl, AKilledRankIsReplacedAndLeavesOneRanksBits) {
+  SetVariable("LOCKSTEP_NCCL_SHARE_GPU", "1");  // The machine may have only one.
+  Process launcher(Resume(2, device_ + " --set cluster.communicator=nccl --set train.steps=1e9"));
+  AwaitGroup(0, 2);
+  kill(WorkerPids().back(), SIGKILL);
+  AwaitGroup(1, 2);
+  EXPECT_EQ(Communicator(), "nccl");
+  StopAndExpectUnbroken(launcher, device_);
+}
+
 TEST_F(Nccl, TwoRanksOnTwoGpus) {
   if (Must(Must(Builtins().Find<DeviceDef>("cuda"))->list()).devices.size() < 2)
     GTEST_SKIP() << "there is one GPU";

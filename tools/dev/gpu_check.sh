@@ -36,17 +36,18 @@ assemble_gpu_check() {
   mkdir "$bundle/launcher"
   ln -s ../bin/lockstep "$bundle/launcher/lockstep"
   install -m 755 "$ROOT/tools/gpu_check/run" "$bundle/run"
-  install -D -m 644 -t "$bundle/tools/measure" \
-    "$ROOT"/tools/measure/{gpt2_speed,step_time,runs,torch_families,torch_job}.py
-  install -D -m 644 -t "$bundle/configs/workloads" "$ROOT"/configs/workloads/{cnn,gpt,mlp}.yaml
+  install -m 644 -t "$bundle" "$ROOT"/tools/gpu_check/*.sh
+  install -D -m 644 -t "$bundle/tools/gpu_check" "$ROOT"/tools/gpu_check/*.py
+  install -D -m 644 -t "$bundle/tools/measure" "$ROOT"/tools/measure/{runs,torch_families,torch_job}.py
+  install -D -m 644 -t "$bundle/configs/workloads" "$ROOT"/configs/workloads/{cnn,mlp}.yaml
 }
 
 # Unpacks the archive $1 in the new folder $2 and runs it on the CPU. The rows that need PyTorch
 # take the environment of `./dev bench`, if that has been installed.
 rehearse_gpu_check() {
-  local bundle=$2/gpu-check file resolved strays peers python=""
+  local bundle=$2/gpu-check file resolved strays peers python=$ENV/bin/python
   mkdir "$2"
-  tar -xzf "$1" -C "$2"
+  "$ENV/bin/python" -m tarfile --filter tar --extract "$1" "$2" # This machine may have no xz.
   for file in "$bundle"/bin/* "$bundle"/lib/lockstep/{*.so*,plugins/*.so}; do
     resolved=$(env -i "$(command -v ldd)" "$file")
     strays=$(grep -F -e "=> $CACHE/" -e "not found" <<<"$resolved" |
@@ -55,7 +56,8 @@ rehearse_gpu_check() {
   done
   peers=$(environment_path peers)
   [[ ! -e $peers/.complete ]] || python=$peers/bin/python
-  (cd "$bundle" && env -i ${python:+"PYTHON=$python"} ./run --device cpu) ||
+  (cd "$bundle" && env -i PYTHON="$python" OUT="$2/results" \
+    ./run --device cpu checks losses speed {llama,resnet50,cnn}-pytorch sanitizers) ||
     die "the bundle failed its rehearsal on the CPU"
 }
 
@@ -63,17 +65,18 @@ run_gpu_check() (
   [[ $# -eq 0 || $* == --rehearse ]] || die "usage: ./dev gpu-check [--rehearse]"
   [[ -n $CUDA_HOME ]] ||
     die "no CUDA toolkit was found; set LOCKSTEP_CUDA=12 or LOCKSTEP_CUDA=13 to have one set up"
-  archive=$ROOT/dist/gpu-check.tar.gz
+  archive=$ROOT/dist/gpu-check.tar.xz
   scratch=$(mktemp -d)
   trap 'rm -rf "$scratch"' EXIT
   rm -f "$archive"
   assemble_gpu_check "$scratch/gpu-check" "$scratch"
-  tar -c --owner=0 --group=0 -C "$scratch" gpu-check | gzip -9 >"$scratch/archive"
+  "$ENV/bin/python" -B "$ROOT/tools/package/pack_bundle.py" "$scratch/gpu-check" "$scratch/archive" \
+    --cache "$CACHE/gpu-check"
   bytes=$(stat -c %s "$scratch/archive")
   size=$(numfmt --to=iec-i --suffix=B --format=%.1f "$bytes")
   ((bytes < GPU_CHECK_LIMIT_MIB << 20)) ||
     die "the bundle takes $size, and must stay under $GPU_CHECK_LIMIT_MIB MiB"
   install -D -m 644 "$scratch/archive" "$archive"
-  say "wrote $archive ($size); on the GPU machine: tar -xzf gpu-check.tar.gz && gpu-check/run"
+  say "wrote $archive ($size); on the GPU machine: tar -xf gpu-check.tar.xz && gpu-check/run"
   if [[ $# -eq 1 ]]; then rehearse_gpu_check "$archive" "$scratch/another place"; fi
 )

@@ -156,6 +156,9 @@ class Llama(nn.Module):
         self.lm_head = nn.Linear(width, tokens, bias=False)
         if config["tie_word_embeddings"]:
             self.lm_head.weight = self.model.embed_tokens.weight
+        for parameter in self.parameters():
+            if parameter.dim() == 2:
+                nn.init.normal_(parameter, std=config["initializer_range"])
         rates = config["rope_theta"] ** -(torch.arange(0, head_width, 2) / head_width)
         angles = torch.outer(torch.arange(length), rates)
         self.cos = nn.Buffer(angles.cos(), persistent=False)
@@ -178,18 +181,35 @@ def convolution(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Modul
     return nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
 
 
+def shortcut(inputs: int, outputs: int, stride: int) -> nn.Module:
+    if inputs == outputs and stride == 1:
+        return nn.Identity()
+    return nn.Sequential(convolution(inputs, outputs, 1, stride), nn.BatchNorm2d(outputs))
+
+
 class BasicBlock(nn.Module):
     def __init__(self, inputs: int, width: int, stride: int) -> None:
         super().__init__()
         self.conv1, self.bn1 = convolution(inputs, width, 3, stride), nn.BatchNorm2d(width)
         self.conv2, self.bn2 = convolution(width, width, 3, 1), nn.BatchNorm2d(width)
-        self.downsample = nn.Sequential()
-        if stride > 1:
-            self.downsample.extend([convolution(inputs, width, 1, stride), nn.BatchNorm2d(width)])
+        self.downsample = shortcut(inputs, width, stride)
 
     def forward(self, x: Tensor) -> Tensor:
         branch = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_()))
         return branch.add_(self.downsample(x)).relu_()
+
+
+class Bottleneck(nn.Module):
+    def __init__(self, inputs: int, width: int, stride: int) -> None:
+        super().__init__()
+        self.conv1, self.bn1 = convolution(inputs, width, 1, 1), nn.BatchNorm2d(width)
+        self.conv2, self.bn2 = convolution(width, width, 3, stride), nn.BatchNorm2d(width)
+        self.conv3, self.bn3 = convolution(width, 4 * width, 1, 1), nn.BatchNorm2d(4 * width)
+        self.downsample = shortcut(inputs, 4 * width, stride)
+
+    def forward(self, x: Tensor) -> Tensor:
+        branch = self.bn2(self.conv2(self.bn1(self.conv1(x)).relu_())).relu_()
+        return self.bn3(self.conv3(branch)).add_(self.downsample(x)).relu_()
 
 
 class ResNet(nn.Sequential):
@@ -198,14 +218,16 @@ class ResNet(nn.Sequential):
         width = config["width"]
         self.conv1, self.bn1 = convolution(channels, width, 7, 2), nn.BatchNorm2d(width)
         self.relu, self.maxpool = nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, 1)
-        for stage, count in enumerate({18: (2, 2, 2, 2), 34: (3, 4, 6, 3)}[config["depth"]]):
+        block, expansion = (Bottleneck, 4) if config["depth"] == 50 else (BasicBlock, 1)
+        inputs = width
+        for stage, count in enumerate((2, 2, 2, 2) if config["depth"] == 18 else (3, 4, 6, 3)):
             blocks = nn.Sequential()
             for stride in [2 if stage else 1] + [1] * (count - 1):
-                inputs, width = width, width * stride
-                blocks.append(BasicBlock(inputs, width, stride))
+                blocks.append(block(inputs, width << stage, stride))
+                inputs = expansion * width << stage
             self.add_module(f"layer{stage + 1}", blocks)
         self.avgpool, self.flatten = nn.AdaptiveAvgPool2d(1), nn.Flatten()
-        self.fc = nn.Linear(width, config.get("num_classes", 1000))
+        self.fc = nn.Linear(inputs, config.get("num_classes", 1000))
 
 
 def build_model(spec: Settings, example: Tensor) -> nn.Module:
@@ -220,10 +242,10 @@ def build_model(spec: Settings, example: Tensor) -> nn.Module:
             model = Gpt2(spec["config"])
         case {"type": "llama"}:
             model = Llama(spec["config"], example.shape[1])
-        case {"type": "resnet", "config": {"depth": 18 | 34}}:
+        case {"type": "resnet"}:
             model = ResNet(spec["config"], example.shape[1])
         case _:
-            raise ValueError("model: PyTorch's side has only layers, gpt2, llama, resnet 18 and 34")
+            raise ValueError("model: PyTorch's side has only layers, gpt2, llama and resnet")
     for name, parameter in model.named_parameters():
         parameter.requires_grad_(not matches(name, spec.get("freeze", [])))
     return model
@@ -237,6 +259,16 @@ def load_weights(model: nn.Module, tensors: dict[str, Tensor]) -> None:
     if isinstance(model, Llama):
         tensors = {"lm_head.weight": tensors["model.embed_tokens.weight"]} | tensors
     model.load_state_dict(tensors)
+
+
+def weights_of(model: nn.Module) -> dict[str, Tensor]:
+    """The reverse of `load_weights`."""
+    tensors = dict(model.named_parameters()) | {
+        name: tensor for name, tensor in model.state_dict().items() if ".running_" in name
+    }
+    if isinstance(model, Gpt2):
+        tensors = {name: t.t() if ".c_" in name else t for name, t in tensors.items()}
+    return {name: tensor.detach().contiguous().cpu() for name, tensor in tensors.items()}
 
 
 class WithLoss(nn.Module):
