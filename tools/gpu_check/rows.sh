@@ -53,10 +53,11 @@ reason_to_skip() {
 }
 
 # run_shard ROW PART COMMAND...
+# The shards share the cores, so the CPU's threads must not spin while they wait for each other.
 run_shard() {
   local shards
   read -ra shards <<<"${PARTS_OF[$1]}"
-  LD_LIBRARY_PATH=$LIBRARIES TEST_TMPDIR=$TMPDIR LOCKSTEP_TEST_DEVICE=$DEVICE \
+  LD_LIBRARY_PATH=$LIBRARIES TEST_TMPDIR=$TMPDIR LOCKSTEP_TEST_DEVICE=$DEVICE OMP_WAIT_POLICY=passive \
     GTEST_TOTAL_SHARDS=${#shards[@]} GTEST_SHARD_INDEX=$2 "${@:3}" --gtest_color=no
 }
 
