@@ -3,6 +3,7 @@
 //   transpose      [N, A, B] -> [N, B, A]
 //   concat_columns [R, C1], [R, C2], ... -> [R, C1 + C2 + ...]
 //   slice_columns  [R, C] -> [R, end - begin]
+//   look_up_levels uint8 levels [N, G, P], table [G, 256] -> [N, G, P], which is table[g][level]
 
 #include "ops/op_helpers.h"
 
@@ -52,12 +53,20 @@ absl::StatusOr<Specs> InferSlice(const Specs& in, const Attrs& attrs) {
   return Specs{F32({in[0].shape[0], end - begin})};
 }
 
+absl::StatusOr<Specs> InferLookUpLevels(const Specs& in, const Attrs&) {
+  LS_TRY(ExpectRank(in, 0, 3));
+  const Shape& shape = in[0].shape;
+  LS_TRY(ExpectInputs(in, {{DType::kU8, shape}, F32({shape[1], UINT8_MAX + 1})}));
+  return Specs{F32(shape)};
+}
+
 }  // namespace
 
 void RegisterLayoutOps(Registry& registry) {
   registry.Add("transpose", Following(OpDef{InferTranspose, TransposeGradient}));
   registry.Add("concat_columns", Following(OpDef{InferConcat, ConcatGradient}, SIZE_MAX));
   registry.Add("slice_columns", Following(OpDef{InferSlice}));
+  registry.Add("look_up_levels", OpDef{InferLookUpLevels});
 }
 
 }  // namespace lockstep

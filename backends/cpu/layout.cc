@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "backends/cpu/elementwise.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/transpose.h"
@@ -46,12 +48,26 @@ KernelOrError PrepareSlice(const KernelSetup& setup) {
                         });
 }
 
+// The loader runs this beside the step, so it is one item and leaves the step's threads alone.
+KernelOrError PrepareLookUpLevels(const KernelSetup& setup) {
+  return ParallelKernel(setup, {1}, [shape = setup.inputs[0].shape](const KernelArgs& args, Range) {
+    const auto* levels = args.in<uint8_t>(0);
+    float* values = args.out(0);
+    for (int64_t run = 0; run < shape[0] * shape[1]; ++run, levels += shape[2]) {
+      const float* table = args.in(1) + run % shape[1] * (UINT8_MAX + 1);
+      values = std::transform(levels, levels + shape[2], values,
+                              [&](uint8_t level) { return table[level]; });
+    }
+  });
+}
+
 }  // namespace
 
 void RegisterLayout(Registry& registry) {
   AddKernel(registry, "transpose", PrepareTranspose, KernelTypes::kMixed);
   AddKernel(registry, "concat_columns", PrepareConcat, KernelTypes::kMixed);
   AddKernel(registry, "slice_columns", PrepareSlice, KernelTypes::kMixed);
+  AddKernel(registry, "look_up_levels", PrepareLookUpLevels);
 }
 
 }  // namespace lockstep::cpu

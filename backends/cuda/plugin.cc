@@ -13,6 +13,7 @@ LOCKSTEP_PLUGIN(registry) {
   RegisterElementwise(registry);
   RegisterEmbedding(registry);
   RegisterLayout(registry);
+  RegisterLevels(registry);
   RegisterLinear(registry);
   RegisterLosses(registry);
   RegisterNormalization(registry);

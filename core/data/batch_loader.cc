@@ -4,26 +4,26 @@
 #include <cstring>
 
 #include "core/base/parallel.h"
+#include "core/base/resources.h"
 #include "core/data/augment.h"
+#include "core/data/level_uploader.h"
 
 namespace lockstep {
 namespace {
 
-constexpr int kMaxThreads = 16;  // Per loader, and each worker on a machine has one.
+// Samples that are only copied and converted are worth a thread for every so many bytes.
+int ThreadsToRead(const Column& inputs, size_t bytes) {
+  constexpr size_t kBytesPerThread = 2 << 20;
+  const auto worth = static_cast<int>(std::min<size_t>(bytes / kBytesPerThread, ShareOfCores()));
+  return std::max(ThreadsFor(inputs), worth);
+}
 
 }  // namespace
 
-absl::Status BatchLayout::ReadSample(const Dataset& dataset, int64_t sample, char* block,
-                                     int64_t index, int64_t count) const {
-  const auto read = [&](const Column& column, DType dtype, size_t bytes, size_t offset) {
-    const Range all = {0, static_cast<int64_t>(bytes / SizeOf(dtype))};
-    return column.Read(sample, all, dtype, block + offset + index * bytes);
-  };
-  LS_TRY(read(*dataset.inputs, input_dtype_, input_bytes_, kInputsOffset));
-  return read(*dataset.targets, target_dtype_, target_bytes_, TargetsOffset(count));
-}
+BatchLoader::BatchLoader(const Source& source) : source_(source) {}
 
-absl::StatusOr<std::unique_ptr<BatchLoader>> BatchLoader::Start(Device& device,
+absl::StatusOr<std::unique_ptr<BatchLoader>> BatchLoader::Start(const Registry& registry,
+                                                                Device& device,
                                                                 const Source& source) {
   std::unique_ptr<BatchLoader> loader(new BatchLoader(source));
   LS_TRY_ASSIGN(loader->stream_, device.NewStream("loader"));
@@ -32,6 +32,10 @@ absl::StatusOr<std::unique_ptr<BatchLoader>> BatchLoader::Start(Device& device,
     LS_TRY_ASSIGN(slot.pinned, Region::Pinned(device, bytes));
     LS_TRY_ASSIGN(slot.on_device, Region::OnDevice(device, bytes));
   }
+  LS_TRY_ASSIGN(loader->uploader_,
+                LevelUploader::Create(registry, device, *loader->stream_, source.dataset,
+                                      source.layout, source.share.micro_batch_size));
+  loader->sends_levels_ = loader->uploader_ != nullptr;
   loader->thread_ = std::thread([self = loader.get()] {
     absl::Status end = self->LoadAll();
     if (end.ok()) end = absl::OutOfRangeError("no micro-batch is left");
@@ -88,6 +92,12 @@ absl::Status BatchLoader::Load(Slot& slot, int64_t step, const GlobalBatch& batc
                                Range micro_batch) {
   LS_TRY(slot.pinned.AwaitIdle());
   char* const block = slot.pinned.data();
+  if (sends_levels_) {
+    if (source_.Read(step, batch, micro_batch, block, &uploader_->levels()).ok())
+      return uploader_->Upload(slot.on_device, slot.pinned, micro_batch.size());
+    // The data has deeper images, or else the read below meets the same error.
+    sends_levels_ = false;
+  }
   const size_t bytes = source_.layout.Bytes(micro_batch.size());
   if (absl::Status status = source_.Read(step, batch, micro_batch, block); !status.ok()) {
     if (source_.dataset.CheckUnchanged().ok()) return status;
@@ -97,20 +107,25 @@ absl::Status BatchLoader::Load(Slot& slot, int64_t step, const GlobalBatch& batc
 }
 
 absl::Status BatchLoader::Source::Read(int64_t step, const GlobalBatch& batch, Range micro_batch,
-                                       char* block) const {
+                                       char* block, const Levels* levels) const {
   const DrawPosition position = {sampler.seed(), static_cast<uint64_t>(step),
                                  static_cast<uint64_t>(micro_batch.begin)};
   std::memcpy(block, &position, sizeof(position));
   const int64_t count = micro_batch.size();
-  return ParallelFor(count, std::min(ThreadsFor(*dataset.inputs), kMaxThreads), [&](int64_t i) {
+  const BatchLayout placed = levels != nullptr ? layout.AsLevels() : layout;
+  return ParallelFor(count, ThreadsToRead(*dataset.inputs, placed.Bytes(count)), [&](int64_t i) {
     const int64_t sample =
         sampler.SampleAt(batch.epoch, batch.positions.begin + micro_batch.begin + i);
-    LS_TRY(layout.ReadSample(dataset, sample, block, i, count));
-    if (dataset.augmentation) {
-      Augment(dataset, {position.seed, position.step, position.first_sample + i},
-              reinterpret_cast<float*>(block + layout.InputOffset(i)));
+    const DrawPosition own = {position.seed, position.step, position.first_sample + i};
+    void* const input = block + placed.InputOffset(i);
+    if (levels != nullptr) {
+      LS_TRY(levels->read(sample, static_cast<uint8_t*>(input)));
+      if (dataset.augmentation) Augment(dataset, own, static_cast<uint8_t*>(input));
+    } else {
+      LS_TRY(placed.ReadInput(dataset, sample, block, i));
+      if (dataset.augmentation) Augment(dataset, own, static_cast<float*>(input));
     }
-    return absl::OkStatus();
+    return placed.ReadTarget(dataset, sample, block, i, count);
   });
 }
 

@@ -3,9 +3,11 @@
 #ifndef LOCKSTEP_CORE_MODEL_COLUMN_H_
 #define LOCKSTEP_CORE_MODEL_COLUMN_H_
 
+#include <functional>
 #include <limits>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "core/base/arithmetic.h"
 #include "core/base/status.h"
@@ -24,6 +26,28 @@ struct ValueRule {
   bool Allows(double value) const;
   // If this is true of a rule for targets, the task is a regression.
   bool has_no_upper_limit() const { return max == std::numeric_limits<float>::max(); }
+};
+
+// A column's images as one byte for each element, which is the form in which they go to a device.
+// It is valid for as long as the column is.
+struct Levels {
+  static constexpr int64_t kCount = 256;
+
+  template <typename ValueOf>
+  static std::vector<double> Tabulate(const ValueOf& value_of) {
+    std::vector<double> table(kCount);
+    for (int64_t level = 0; level < kCount; ++level)
+      table[level] = value_of(static_cast<uint8_t>(level));
+    return table;
+  }
+  // A sample is this many equal runs of elements, each with its own values.
+  int64_t groups() const { return std::ssize(values) / kCount; }
+
+  // [groups, kCount]: what Column::Read gives for each level.
+  std::vector<double> values;
+  // Writes a whole sample. It fails for one that needs more bits, which Column::Read can still
+  // give.
+  std::function<absl::Status(int64_t sample, uint8_t* out)> read;
 };
 
 // The inputs or the targets of a data set. A column is thread-safe.
@@ -53,6 +77,9 @@ class Column {
   // this hash, so it must never change.
   virtual uint64_t Fingerprint() const;
   virtual uint64_t HashSample(int64_t sample) const;
+
+  // Is empty unless the samples are images that may have 8 bits a value.
+  virtual std::optional<Levels> levels() const { return std::nullopt; }
 
   int64_t sample_elements() const;
   int64_t channels() const { return shape().size() > 1 ? shape()[1] : 1; }

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "core/data/batch_loader.h"
+#include "core/data/batch_layout.h"
 #include "core/model/model.h"
 #include "core/reduce/bucket_tensor.h"
 

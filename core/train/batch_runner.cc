@@ -6,6 +6,7 @@ namespace lockstep {
 
 BatchRunner::BatchRunner(const JobPlan& plan, Mode mode, const RankContext& rank, Stream& stream)
     : mode_(mode),
+      registry_(plan.model().graph.registry()),
       device_(rank.device),
       rendezvous_(rank.rendezvous),
       timeline_(rank.timeline),
@@ -37,8 +38,8 @@ absl::StatusOr<std::unique_ptr<BatchRunner>> BatchRunner::Create(const JobPlan& 
   const ReducerOptions options = {share, runner->source_.sampler.BatchSizes(), plan.SumSlots(mode),
                                   overlaps, plan.job().checks.reduction};
   const auto tensors = trains ? plan.layout().tensors() : std::span(&all_evaluated, 1);
-  LS_TRY_ASSIGN(runner->reducer_, Reducer::Create(plan.model().graph.registry(), rank, stream,
-                                                  buckets, tensors, options));
+  LS_TRY_ASSIGN(runner->reducer_,
+                Reducer::Create(runner->registry_, rank, stream, buckets, tensors, options));
   runner->ports_.resize(kFirstBucketPort + buckets.size());
   LS_TRY_ASSIGN(runner->totals_,
                 Region::Pinned(rank.device, trains ? sizeof(LossTotals) : evaluated.bytes()));
@@ -71,7 +72,7 @@ Program* BatchRunner::FindProgram(int64_t micro_batch_size) {
 absl::Status BatchRunner::Prefetch(Range steps) {
   source_.steps = steps;
   loader_.reset();
-  LS_TRY_ASSIGN(loader_, BatchLoader::Start(device_, source_));
+  LS_TRY_ASSIGN(loader_, BatchLoader::Start(registry_, device_, source_));
   return absl::OkStatus();
 }
 

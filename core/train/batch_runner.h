@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 
+#include "core/data/batch_loader.h"
 #include "core/reduce/exchanger.h"
 #include "core/reduce/reducer.h"
 #include "core/train/batch_programs.h"
@@ -49,6 +50,7 @@ class BatchRunner {
   absl::StatusOr<Region*> NextMicroBatch();
 
   Mode mode_;
+  const Registry& registry_;
   Device& device_;
   Rendezvous& rendezvous_;
   Timeline* timeline_;

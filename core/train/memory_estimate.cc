@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/base/resources.h"
+#include "core/data/batch_loader.h"
 #include "core/graph/kernel.h"
 #include "core/graph/lower.h"
 #include "core/graph/memory_plan.h"
@@ -72,7 +73,8 @@ void CountWorkspace(const JobPlan& plan, std::string_view device_kind, Device* d
   memory.scratch = std::max(workspace, memory.activations) - memory.activations;
 }
 
-// Training and evaluation have a loader each, and an audit has one more slot.
+// Training and evaluation have a loader each, and an audit has one more slot. A loader of images
+// also has a place for their bytes.
 uint64_t CountBatches(const JobPlan& plan) {
   const BatchLayout layout = BatchLayoutOf(plan.model());
   uint64_t bytes = 0;
@@ -81,6 +83,8 @@ uint64_t CountBatches(const JobPlan& plan) {
     const bool audits =
         mode == Mode::kTraining && plan.max_ranks() > 1 && plan.job().checks.audit_every_steps > 0;
     bytes += (BatchLoader::kSlots + (audits ? 1 : 0)) * layout.Bytes(LargestMicroBatch(plan, mode));
+    if (layout.LevelsOf(*plan.data(mode)))
+      bytes += layout.AsLevels().Bytes(LargestMicroBatch(plan, mode));
   }
   return bytes;
 }

@@ -119,8 +119,11 @@ absl::Status ParseImage(std::string_view bytes) {
   };
   const Ints whole = std::visit(shape, image);
   CHECK(whole[0] == transform.channels && whole[1] * whole[2] <= kMaxImagePixels);
-  CHECK(std::visit(shape, ResizeAndCrop(image, transform)) ==
-        (Ints{transform.channels, transform.height, transform.width}));
+  const Planes planes = ResizeAndCrop(image, {}, transform);
+  CHECK(std::visit([](const auto& levels) { return std::ssize(levels); }, planes) ==
+        transform.channels * transform.height * transform.width);
+  const absl::StatusOr<Planes> direct = DecodeAndTransform(bytes, transform);
+  CHECK(direct.ok() && *direct == planes);
   return absl::OkStatus();
 }
 

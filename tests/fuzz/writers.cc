@@ -63,9 +63,13 @@ std::string JpegFile(const Pixels& pixels, int orientation) {
   std::string file(bytes, bytes + size);
   tj3Free(bytes);
   tj3Destroy(encoder);
+  return WithOrientation(std::move(file), orientation);
+}
+
+std::string WithOrientation(std::string jpeg, int orientation) {
   const std::string exif = std::string("Exif\0\0II", 8) +
                            EncodeIntegers({42, 8, 0, 1, 0x0112, 3, 1, 0, orientation, 0, 0, 0}, 2);
-  return file.insert(2, "\xFF\xE1" + EncodeIntegers({std::ssize(exif) + 2}, 2, true) + exif);
+  return jpeg.insert(2, "\xFF\xE1" + EncodeIntegers({std::ssize(exif) + 2}, 2, true) + exif);
 }
 
 std::string BmpFile(const Pixels& pixels) {

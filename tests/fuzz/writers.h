@@ -27,6 +27,8 @@ struct Pixels {
 std::string PngFile(const Pixels& pixels);
 // `pixels` must be grey or RGB. The file has the best quality, and EXIF data.
 std::string JpegFile(const Pixels& pixels, int orientation = 1);
+// Gives a JPEG file EXIF data.
+std::string WithOrientation(std::string jpeg, int orientation);
 // For these three, `pixels` must be RGB. No detail is lost.
 std::string BmpFile(const Pixels& pixels);
 std::string TiffFile(const Pixels& pixels, std::optional<int> claimed_side = {}, int pages = 1);

@@ -7,6 +7,9 @@ sources are compiled and linted together. Their file-local names must therefore 
 load("@rules_cc//cc:defs.bzl", "cc_library")
 load(":layers.bzl", "later_folders")
 
+# Leaves SSE2, AVX2 and AVX-512; the variants between them would gain nothing.
+HIGHWAY_TARGETS = ["HWY_DISABLED_TARGETS='(~(HWY_SSE2|HWY_AVX2|HWY_AVX3))'"]
+
 def _unit_impl(ctx):
     unit = ctx.actions.declare_file(ctx.label.name + ".cc")
     line = '#include "%s"  // NOLINT(bugprone-suspicious-include)\n'

@@ -4,10 +4,10 @@
 
 FUZZ_TARGETS=(csv idx image npy record safetensors tokens yaml)
 FUZZ_SOURCES=(
-  core/base/{attrs,params,text}.cc
+  core/base/{attrs,params,resources,text}.cc
   core/data/{data_record,image_settings,tokenizer}.cc
   core/data/formats/{array_formats,text_encoding,token_file}.cc
-  core/data/formats/image/{bmp,codecs,decode,exif,jpeg,png,resize,tiff,webp}.cc
+  core/data/formats/image/{bmp,codecs,decode,exif,jpeg,lines,pixel_lease,png,resize,tiff,webp}.cc
   core/data/formats/csv/{cells,columns,dialect,header,other_formats,reader,survey,table,values}.cc
   core/tensor/{convert,safetensors,tensor_spec}.cc
   launcher/job_file/yaml_tree.cc
@@ -24,7 +24,7 @@ fuzz_clang() {
 # Writes $1/fuzzer. An object is named after its preprocessed source, so it is never stale.
 build_fuzzer() {
   local source object libraries objects=()
-  local flags=(-std=c++20 -O1 -gline-tables-only -DNDEBUG -I. -isystem "$ENV/include")
+  local flags=(-std=c++20 -O1 -gline-tables-only -DNDEBUG -DHWY_COMPILE_ONLY_STATIC -I. -isystem "$ENV/include")
   mkdir -p "$1/objects"
   for source in "${FUZZ_SOURCES[@]}"; do
     object=$1/objects/$(fuzz_clang "${flags[@]}" -E "$source" | sha256sum | cut -c1-20).o
@@ -32,7 +32,7 @@ build_fuzzer() {
     objects+=("$object")
   done
   read -ra libraries < <(PKG_CONFIG_LIBDIR=$ENV/lib/pkgconfig PKG_CONFIG_PATH='' "$ENV/bin/pkg-config" \
-    --libs absl_check absl_cord absl_statusor absl_str_format absl_strings yaml-cpp libjpeg libpng \
+    --libs absl_check absl_cord absl_statusor absl_str_format absl_strings yaml-cpp libhwy libjpeg libpng \
     libtiff-4 libturbojpeg libwebpdemux libwebp)
   fuzz_clang "${objects[@]}" "${libraries[@]}" -liconv -lutf8_validity -lutf8proc -Wl,-rpath,"$ENV/lib" -o "$1/fuzzer"
 }

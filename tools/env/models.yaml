@@ -1,5 +1,6 @@
-# PyTorch with Hugging Face's libraries, for `./dev parity-models`. Building and testing do not need
-# them. PyTorch is older than in peers.yaml, since timm needs a torchvision that was built for it.
+# PyTorch with Hugging Face's libraries, for `./dev parity-models` and `./dev bench-loader`. Building
+# and testing do not need them. PyTorch is older than in peers.yaml, since timm needs a torchvision
+# that was built for it.
 channels: [conda-forge]
 dependencies:
   - python=3.13

@@ -5,6 +5,7 @@
 #include "backends/cuda/kernels/embedding.h"
 #include "backends/cuda/kernels/launch.cuh"
 #include "backends/cuda/kernels/layout.h"
+#include "backends/cuda/kernels/levels.h"
 #include "backends/cuda/kernels/losses.h"
 #include "backends/cuda/kernels/normalization.h"
 #include "backends/cuda/kernels/optimizers.h"
@@ -42,6 +43,10 @@ EACH(Cast);
 EACH(Transpose);
 EACH(CopyColumns);
 EACH(Epilogue);
+
+// levels.h
+EACH(LookUpLevels<1>);
+EACH(LookUpLevels<4>);
 
 // losses.h
 TEAMS(CrossEntropyRows);

@@ -18,6 +18,7 @@ void RegisterConvolution(Registry& registry);
 void RegisterElementwise(Registry& registry);  // This also registers dropout.
 void RegisterEmbedding(Registry& registry);
 void RegisterLayout(Registry& registry);
+void RegisterLevels(Registry& registry);
 void RegisterLinear(Registry& registry);
 void RegisterLosses(Registry& registry);
 void RegisterNormalization(Registry& registry);

@@ -106,6 +106,19 @@ class ArrayColumn : public StoredColumn {
     });
   }
 
+  std::optional<Levels> levels() const override {
+    if (rows_.dtype != DType::kU8 || shape().size() != 4) return std::nullopt;
+    const auto read = [this](int64_t sample, uint8_t* out) {
+      const int64_t first = sample * sample_elements_;
+      return rows_.ReadBytes({first, first + sample_elements_}, [&](std::string_view bytes) {
+        std::memcpy(out, bytes.data(), bytes.size());
+        out += bytes.size();
+        return absl::OkStatus();
+      });
+    };
+    return Levels{Levels::Tabulate(std::identity()), read};
+  }
+
  private:
   FileElements stored_;
   bool column_major_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <memory>
 
 #include "core/base/random.h"
 #include "core/data/column_view.h"
@@ -53,6 +54,27 @@ class PixelColumn : public ColumnView {
       at += count;
     }
     return absl::OkStatus();
+  }
+
+  std::optional<Levels> levels() const override {
+    std::optional<Levels> levels = stored().levels();
+    if (!levels) return std::nullopt;
+    for (double& value : levels->values) value /= white_;
+    if (!is_channels_last_ && shape_[1] == stored_channels_) return levels;
+    levels->read = [this, read = std::move(levels->read)](int64_t sample, uint8_t* out) {
+      const auto bytes = std::make_unique_for_overwrite<uint8_t[]>(stored().sample_elements());
+      LS_TRY(read(sample, bytes.get()));
+      // Either the channels are last, or there is only one.
+      const int64_t stride = stored_channels_;
+      const int64_t plane = shape_[2] * shape_[3];
+      for (int64_t channel = 0; channel < shape_[1]; ++channel) {
+        const uint8_t* const first = &bytes[channel % stride];
+#pragma GCC unroll 8
+        for (int64_t i = 0; i < plane; ++i) *out++ = first[i * stride];
+      }
+      return absl::OkStatus();
+    };
+    return levels;
   }
 
   absl::Status Check(const ValueRule& rule) const override {

@@ -290,8 +290,9 @@ class Opener {
       LS_TRY_ASSIGN(dataset.inputs, Normalize(dataset.inputs, *scale, Role::kInputs));
       dataset.padding_value.resize(std::max(scale->mean.size(), scale->std.size()));
       for (size_t i = 0; i < dataset.padding_value.size(); ++i) {
+        // This rounds as Normalize does, so that padding with level 0 gives the same bits.
         dataset.padding_value[i] =
-            -scale->mean[i % scale->mean.size()] / scale->std[i % scale->std.size()];
+            (0 - scale->mean[i % scale->mean.size()]) * (1 / scale->std[i % scale->std.size()]);
       }
     }
     if (const std::optional<Normalization>& scale = record().target_normalization) {

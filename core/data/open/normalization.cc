@@ -84,18 +84,34 @@ class NormalizedColumn : public ColumnView {
     return absl::OkStatus();
   }
 
+  std::optional<Levels> levels() const override {
+    constexpr int64_t kMaxGroups = 64;  // With more, the table would not stay in a cache.
+    const int64_t groups = sample_elements() / group_elements_;
+    std::optional<Levels> levels = stored().levels();
+    if (!levels || levels->groups() > 1 || groups > kMaxGroups) return std::nullopt;
+    std::vector<float> scaled(groups * Levels::kCount);
+    for (int64_t group = 0; group < groups; ++group)
+      ScaleGroup(group, levels->values.data(), Levels::kCount, &scaled[group * Levels::kCount]);
+    levels->values.assign(scaled.begin(), scaled.end());
+    return levels;
+  }
+
  private:
   template <typename T>
   void Scale(const T* in, Range elements, float* out) const {
-    for (int64_t at = elements.begin; at < elements.end;) {
-      const int64_t group = at / group_elements_;
-      const double mean = normalization_.mean[group % normalization_.mean.size()];
-      const double scale = 1 / normalization_.std[group % normalization_.std.size()];
-      for (const int64_t stop = std::min(elements.end, (group + 1) * group_elements_); at < stop;
-           ++at) {
-        *out++ = static_cast<float>((*in++ - mean) * scale);
-      }
+    for (int64_t done = 0; done < elements.size();) {
+      const int64_t group = (elements.begin + done) / group_elements_;
+      const int64_t stop = std::min(elements.end, (group + 1) * group_elements_) - elements.begin;
+      ScaleGroup(group, in + done, stop - done, out + done);
+      done = stop;
     }
+  }
+
+  template <typename T>
+  void ScaleGroup(int64_t group, const T* in, int64_t count, float* out) const {
+    const double mean = normalization_.mean[group % normalization_.mean.size()];
+    const double scale = 1 / normalization_.std[group % normalization_.std.size()];
+    for (int64_t i = 0; i < count; ++i) out[i] = static_cast<float>((in[i] - mean) * scale);
   }
 
   Normalization normalization_;

@@ -24,6 +24,15 @@ class SubsetColumn : public ColumnView {
 
   const Shape& shape() const override { return shape_; }
 
+  std::optional<Levels> levels() const override {
+    std::optional<Levels> levels = stored().levels();
+    if (!levels) return std::nullopt;
+    levels->read = [this, read = std::move(levels->read)](int64_t sample, uint8_t* out) {
+      return read(StoredSample(sample), out);
+    };
+    return levels;
+  }
+
  private:
   int64_t StoredSample(int64_t sample) const override {
     return ValuesIn<int64_t>(*samples_)[sample];

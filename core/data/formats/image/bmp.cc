@@ -23,7 +23,7 @@ class BmpDecoder {
     }
     const int64_t width = is_oldest_ ? Number(18, 2) : Number(18, 4);
     const int64_t height = static_cast<int32_t>(is_oldest_ ? Number(20, 2) : Number(22, 4));
-    LS_TRY(CheckImageSize(std::abs(height), width, file_));
+    LS_TRY_ASSIGN(PixelLease lease, AdmitImage(std::abs(height), width, file_));
     bits_ = Number(is_oldest_ ? 24 : 28, 2);
     const uint32_t compression = is_oldest_ ? kNone : Number(30, 4);
     const bool has_palette = bits_ == 1 || bits_ == 4 || bits_ == 8;
@@ -45,7 +45,7 @@ class BmpDecoder {
     if (!(has_runs ? ReadRuns(data) : ReadRows(data)))
       return DamagedImage("BMP", "it is truncated");
     constexpr int kBottomRowFirst = 4;
-    return StoredImage{std::move(image_), height > 0 ? kBottomRowFirst : 1};
+    return StoredImage{std::move(lease), std::move(image_), height > 0 ? kBottomRowFirst : 1};
   }
 
  private:

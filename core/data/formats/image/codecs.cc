@@ -27,6 +27,11 @@ absl::Status CheckImageSize(int64_t height, int64_t width, std::string_view file
   return absl::OkStatus();
 }
 
+absl::StatusOr<PixelLease> AdmitImage(int64_t height, int64_t width, std::string_view file) {
+  LS_TRY(CheckImageSize(height, width, file));
+  return PixelLease(height * width);
+}
+
 uint32_t NumberAt(std::string_view bytes, size_t at, size_t size, bool big_endian) {
   if (at + size > bytes.size()) return 0;
   uint32_t value = 0;

@@ -5,13 +5,15 @@
 
 #include "core/data/formats/image/codecs.h"
 #include "core/data/formats/image/exif.h"
+#include "core/data/formats/image/resize.h"
 
 namespace lockstep {
 namespace {
 
-absl::StatusOr<StoredImage> DecodeStored(std::string_view file, const ImageTransform& transform) {
+absl::StatusOr<StoredImage> DecodeStored(std::string_view file, const ImageTransform& transform,
+                                         FindMargins find_margins) {
   if (file.empty()) return Invalid("the file is empty; replace or remove it");
-  if (file.starts_with("\xFF\xD8")) return DecodeJpeg(file);
+  if (file.starts_with("\xFF\xD8")) return DecodeJpeg(file, find_margins);
   if (file.starts_with("\x89PNG")) return DecodePng(file, transform.cuts_to_8_bits);
   if (file.starts_with("RIFF")) return DecodeWebp(file);
   if (file.starts_with("II") || file.starts_with("MM")) return DecodeTiff(file);
@@ -51,13 +53,29 @@ Raster<T> ConvertChannels(Raster<T> image, const ImageTransform& transform) {
   return converted;
 }
 
+absl::StatusOr<StoredImage> DecodeUpright(std::string_view file, const ImageTransform& transform,
+                                          FindMargins find_margins) {
+  LS_TRY_ASSIGN(StoredImage stored, DecodeStored(file, transform, find_margins));
+  std::visit([&](auto& raster) { raster = ConvertChannels(std::move(raster), transform); },
+             stored.image);
+  stored.image = TurnUpright(std::move(stored.image), std::exchange(stored.orientation, 1));
+  return stored;
+}
+
 }  // namespace
 
 absl::StatusOr<Image> DecodeImage(std::string_view file, const ImageTransform& transform) {
-  LS_TRY_ASSIGN(StoredImage stored, DecodeStored(file, transform));
-  std::visit([&](auto& raster) { raster = ConvertChannels(std::move(raster), transform); },
-             stored.image);
-  return TurnUpright(std::move(stored.image), stored.orientation);
+  const auto none = [](int64_t /*height*/, int64_t /*width*/) { return Margins(); };
+  LS_TRY_ASSIGN(StoredImage whole, DecodeUpright(file, transform, none));
+  return std::move(whole.image);
+}
+
+absl::StatusOr<Planes> DecodeAndTransform(std::string_view file, const ImageTransform& transform) {
+  const auto unused = [&](int64_t height, int64_t width) {
+    return UnusedMargins(height, width, transform);
+  };
+  LS_TRY_ASSIGN(const StoredImage middle, DecodeUpright(file, transform, unused));
+  return ResizeAndCrop(middle.image, middle.left_out, transform);
 }
 
 }  // namespace lockstep

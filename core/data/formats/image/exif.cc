@@ -11,7 +11,7 @@ namespace {
 template <typename T>
 Raster<T> Turn(const Raster<T>& image, int orientation) {
   // x and y are the axes of the image as it is stored.
-  const bool swaps = orientation >= 5;
+  const bool swaps = SwapsAxes(orientation);
   const bool mirrors_x = orientation == 2 || orientation == 3 || orientation >= 7;
   const bool mirrors_y =
       orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;

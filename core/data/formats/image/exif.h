@@ -15,6 +15,8 @@ inline constexpr std::string_view kExifPrefix("Exif\0\0", 6);
 // Returns an orientation from 1 to 8. Data that is absent or damaged gives 1, which is upright.
 int ReadOrientation(std::string_view exif);
 
+inline bool SwapsAxes(int orientation) { return orientation >= 5; }
+
 Image TurnUpright(Image image, int orientation);
 
 }  // namespace lockstep

@@ -5,6 +5,7 @@
 #include <limits>
 #include <memory>
 #include <variant>
+#include <vector>
 
 namespace lockstep {
 
@@ -31,6 +32,15 @@ struct Raster {
 
 // An image keeps the depth of its file, so that no level is lost.
 using Image = std::variant<Raster<uint8_t>, Raster<uint16_t>>;
+
+// The levels of an image, channel by channel.
+using Planes = std::variant<std::vector<uint8_t>, std::vector<uint16_t>>;
+
+// A frame around an image's middle. Opposite sides are equal, so mirroring does not change it.
+struct Margins {
+  int64_t rows = 0;     // At the top, and as many at the bottom.
+  int64_t columns = 0;  // At the left, and as many at the right.
+};
 
 }  // namespace lockstep
 

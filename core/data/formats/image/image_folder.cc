@@ -10,7 +10,6 @@
 #include "core/data/formats/image/classes.h"
 #include "core/data/formats/image/decode.h"
 #include "core/data/formats/image/listing.h"
-#include "core/data/formats/image/resize.h"
 #include "core/data/formats/string_list.h"
 #include "core/data/stored_column.h"
 
@@ -32,17 +31,10 @@ struct Listing {
   }
 };
 
-// Writes some of the image's values, channel by channel, on the scale of 0 to 1.
-template <typename Level, typename T>
-void WritePlanes(const Raster<Level>& image, Range elements, T* out) {
-  const int64_t plane = image.height * image.width;
-  constexpr auto kWhite = static_cast<float>(Raster<Level>::kWhite);
-  for (int64_t channel = 0; channel < image.channels; ++channel) {
-    const int64_t end = std::min(elements.end - channel * plane, plane);
-    for (int64_t i = std::max<int64_t>(elements.begin - channel * plane, 0); i < end; ++i) {
-      *out++ = static_cast<T>(image.pixels[i * image.channels + channel] / kWhite);
-    }
-  }
+// Puts a level on the scale of 0 to 1.
+template <typename Level>
+float ValueOfLevel(Level level) {
+  return level / static_cast<float>(Raster<Level>::kWhite);
 }
 
 class ImageColumn : public StoredColumn {
@@ -56,17 +48,34 @@ class ImageColumn : public StoredColumn {
   bool decodes() const override { return true; }
 
   absl::Status Read(int64_t sample, Range elements, DType dtype, void* out) const override {
-    LS_TRY_ASSIGN(const Image whole, Decode(sample));
-    const Image image = ResizeAndCrop(whole, transform_);
-    WithType(dtype, out, [&](auto* values) {
-      std::visit([&](const auto& raster) { WritePlanes(raster, elements, values); }, image);
+    LS_TRY_ASSIGN(const Planes planes, ReadPlanes(sample));
+    WithType(dtype, out, [&]<typename T>(T* values) {
+      const auto write = [&](const auto& levels) {
+        std::transform(levels.begin() + elements.begin, levels.begin() + elements.end, values,
+                       [](auto level) { return static_cast<T>(ValueOfLevel(level)); });
+      };
+      std::visit(write, planes);
     });
     return absl::OkStatus();
   }
 
+  std::optional<Levels> levels() const override {
+    const auto read = [this](int64_t sample, uint8_t* out) -> absl::Status {
+      LS_TRY_ASSIGN(const Planes planes, ReadPlanes(sample));
+      const auto* bytes = std::get_if<std::vector<uint8_t>>(&planes);
+      if (bytes == nullptr) return Invalid(listing_.PathOf(sample), " has 16 bits a value");
+      std::ranges::copy(*bytes, out);
+      return absl::OkStatus();
+    };
+    return Levels{Levels::Tabulate(ValueOfLevel<uint8_t>), read};
+  }
+
+  // Decodes the whole image, so that damage is found also where the crop does not reach.
   absl::Status CheckSample(int64_t sample, const ValueRule& rule) const override {
-    if (rule.dtype == DType::kF32) return Decode(sample).status();
-    return Invalid(source(), " holds images, but the model reads its inputs as ids");
+    if (rule.dtype != DType::kF32)
+      return Invalid(source(), " holds images, but the model reads its inputs as ids");
+    LS_TRY_ASSIGN(const std::string file, listing_.Read(sample));
+    return At(listing_.PathOf(sample), DecodeImage(file, transform_).status());
   }
 
   // Hashes the file's bytes and the alpha setting, so that it is the same image at any crop.
@@ -76,9 +85,9 @@ class ImageColumn : public StoredColumn {
   }
 
  private:
-  absl::StatusOr<Image> Decode(int64_t sample) const {
+  absl::StatusOr<Planes> ReadPlanes(int64_t sample) const {
     LS_TRY_ASSIGN(const std::string file, listing_.Read(sample));
-    return At(listing_.PathOf(sample), DecodeImage(file, transform_));
+    return At(listing_.PathOf(sample), DecodeAndTransform(file, transform_));
   }
 
   ImageTransform transform_;

@@ -40,8 +40,9 @@ class JpegDecoder {
   JpegDecoder(const JpegDecoder&) = delete;
   ~JpegDecoder() { jpeg_destroy_decompress(&jpeg_); }
 
-  // Stops at the last row of pixels. What follows it, such as a motion photo's video, is not read.
-  absl::StatusOr<StoredImage> Decode(std::string_view file) {
+  // Stops at the last row of pixels that is wanted. What follows it, such as a motion photo's
+  // video, is not read.
+  absl::StatusOr<StoredImage> Decode(std::string_view file, FindMargins find_margins) {
     LS_TRY(Call([&] {
       jpeg_create_decompress(&jpeg_);
       jpeg_.progress = &progress_;
@@ -49,7 +50,7 @@ class JpegDecoder {
       jpeg_save_markers(&jpeg_, JPEG_APP0 + 1, /*length_limit=*/0xFFFF);
       jpeg_read_header(&jpeg_, /*require_image=*/TRUE);
     }));
-    LS_TRY(CheckImageSize(jpeg_.image_height, jpeg_.image_width, file));
+    LS_TRY_ASSIGN(PixelLease lease, AdmitImage(jpeg_.image_height, jpeg_.image_width, file));
     if (const int bits = jpeg_.data_precision; bits != 8) {
       return Invalid("the JPEG file has ", bits, " bits a value; save it with 8, or as PNG");
     }
@@ -57,18 +58,45 @@ class JpegDecoder {
       return DamagedImage("JPEG", "it is neither grey, colour nor CMYK");
     }
     LS_TRY(Call([&] { jpeg_start_decompress(&jpeg_); }));
-    Raster<uint8_t> image(jpeg_.output_height, jpeg_.output_width, jpeg_.output_components);
-    LS_TRY(Call([&] {
-      while (jpeg_.output_scanline < jpeg_.output_height) {
-        uint8_t* row = image.at(jpeg_.output_scanline, 0);
-        jpeg_read_scanlines(&jpeg_, &row, 1);
-      }
-    }));
+    const int orientation = ReadOrientation(FindExif());
+    const bool swaps = SwapsAxes(orientation);
+    Margins left_out;
+    // A file of several scans has been read by now, and its blocks may be smoothed with their
+    // neighbours.
+    if (jpeg_has_multiple_scans(&jpeg_) == FALSE) {
+      left_out = swaps ? find_margins(jpeg_.output_width, jpeg_.output_height)
+                       : find_margins(jpeg_.output_height, jpeg_.output_width);
+    }
+    LS_TRY_ASSIGN(Raster<uint8_t> image,
+                  ReadMiddle(swaps ? Margins{left_out.columns, left_out.rows} : left_out));
     if (jpeg_.out_color_space == JCS_CMYK) InksToRgb(image);
-    return StoredImage{std::move(image), ReadOrientation(FindExif())};
+    return StoredImage{std::move(lease), std::move(image), orientation, left_out};
   }
 
  private:
+  // The pixels are those that the whole image has there.
+  absl::StatusOr<Raster<uint8_t>> ReadMiddle(Margins margins) {
+    // Subsampled colours are interpolated, so the pixels this near to a cut would differ.
+    constexpr int64_t kReachOfCut = 4;
+    Raster<uint8_t> image(jpeg_.output_height - 2 * margins.rows,
+                          jpeg_.output_width - 2 * margins.columns, jpeg_.output_components);
+    const Raster<uint8_t> row(1, jpeg_.output_width, image.channels);
+    LS_TRY(Call([&] {
+      JDIMENSION left = std::max<int64_t>(margins.columns - kReachOfCut, 0);
+      JDIMENSION width = jpeg_.output_width - 2 * left;
+      if (left > 0)
+        jpeg_crop_scanline(&jpeg_, &left, &width);  // It moves `left` to a block's edge.
+      if (margins.rows > 0) jpeg_skip_scanlines(&jpeg_, margins.rows);
+      for (int64_t y = 0; y < image.height; ++y) {
+        uint8_t* start = row.at(0, 0);
+        jpeg_read_scanlines(&jpeg_, &start, 1);
+        std::copy_n(row.at(0, margins.columns - left), image.width * image.channels,
+                    image.at(y, 0));
+      }
+    }));
+    return image;
+  }
+
   std::string_view FindExif() const {
     for (const auto* marker = jpeg_.marker_list; marker != nullptr; marker = marker->next) {
       const std::string_view body(reinterpret_cast<char*>(marker->data), marker->data_length);
@@ -124,6 +152,8 @@ class JpegDecoder {
 
 }  // namespace
 
-absl::StatusOr<StoredImage> DecodeJpeg(std::string_view file) { return JpegDecoder().Decode(file); }
+absl::StatusOr<StoredImage> DecodeJpeg(std::string_view file, FindMargins find_margins) {
+  return JpegDecoder().Decode(file, find_margins);
+}
 
 }  // namespace lockstep

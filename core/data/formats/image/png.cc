@@ -29,8 +29,8 @@ class PngDecoder {
   absl::StatusOr<StoredImage> Decode(bool cuts_to_8_bits) {
     const std::string_view file = rest_;
     LS_TRY(Call([&] { png_read_info(png_, info_); }));
-    LS_TRY(
-        CheckImageSize(png_get_image_height(png_, info_), png_get_image_width(png_, info_), file));
+    LS_TRY_ASSIGN(PixelLease lease, AdmitImage(png_get_image_height(png_, info_),
+                                               png_get_image_width(png_, info_), file));
     int passes = 0;
     LS_TRY(Call([&] {
       png_set_expand(png_);
@@ -46,7 +46,7 @@ class PngDecoder {
     png_bytep exif = nullptr;
     png_uint_32 exif_bytes = 0;
     png_get_eXIf_1(png_, info_, &exif_bytes, &exif);
-    return StoredImage{std::move(image),
+    return StoredImage{std::move(lease), std::move(image),
                        ReadOrientation({reinterpret_cast<char*>(exif), exif_bytes})};
   }
 

@@ -1,28 +1,21 @@
+// Both directions are scaled by mixing whole lines, which suits vectors. For the width, the lines
+// are the columns of a stripe of rows, so each stripe is transposed, mixed and transposed back.
+// That also parts the channels. There is a rounding after each direction, and the pixels equal
+// Pillow's whenever it too scales the width first.
+
 #include "core/data/formats/image/resize.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <numeric>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
+#include "core/base/status.h"
+#include "core/data/formats/image/lines.h"
+
 namespace lockstep {
 namespace {
-
-// Whole-number arithmetic gives every machine the same pixels. With this many bits, and a rounding
-// after each direction, the pixels equal Pillow's whenever it too scales the width first.
-constexpr int kFractionBits = 22;
-constexpr int32_t kHalf = 1 << (kFractionBits - 1);
-
-template <typename T>
-using WeightedSum = std::conditional_t<sizeof(T) == 1, int32_t, int64_t>;
-
-template <typename T>
-T ToLevel(WeightedSum<T> sum) {
-  return std::clamp<WeightedSum<T>>((sum + kHalf) >> kFractionBits, 0, Raster<T>::kWhite);
-}
 
 double Triangle(double distance) { return std::max(0.0, 1 - distance); }
 
@@ -32,66 +25,59 @@ double Cubic(double distance) {
   return distance < 2 ? (((distance - 5) * distance + 8) * distance - 4) * -0.5 : 0;
 }
 
-// The run of source pixels that make one pixel of the result, along one axis.
-struct Taps {
-  int64_t first;
-  std::vector<int32_t> weights;
+// Scales one axis, and keeps the middle `kept` of its `scaled` pixels. The filter widens when the
+// image shrinks.
+class AxisFilter {
+ public:
+  AxisFilter(int64_t source, int64_t scaled, int64_t kept, const ImageTransform& transform)
+      : source_(source),
+        kept_(kept),
+        is_bicubic_(transform.is_bicubic),
+        step_(static_cast<double>(source) / scaled),
+        unit_(std::max(step_, 1.0)),
+        skipped_(transform.rounds_down ? std::floor((scaled - kept) / 2.0)
+                                       : std::nearbyint((scaled - kept) / 2.0)) {}
 
-  int64_t end() const { return first + std::ssize(weights); }
+  // The source pixels that the result depends on.
+  Range used() const { return {SourcesOf(0).begin, SourcesOf(kept_ - 1).end}; }
+  int64_t unused_margin() const { return std::min(used().begin, source_ - used().end); }
+
+  // The taps count the source pixels from the first that is used.
+  Taps FindTaps() const {
+    const int64_t origin = used().begin;
+    Taps taps;
+    std::vector<double> heights;
+    for (int64_t i = 0; i < kept_; ++i) {
+      const Range sources = SourcesOf(i);
+      taps.sources.push_back({sources.begin - origin, sources.end - origin});
+      heights.clear();
+      for (int64_t source = sources.begin; source < sources.end; ++source) {
+        const double distance = std::abs(source + 0.5 - CentreOf(i)) / unit_;
+        heights.push_back(is_bicubic_ ? Cubic(distance) : Triangle(distance));
+      }
+      const double total = std::accumulate(heights.begin(), heights.end(), 0.0);
+      for (const double height : heights)
+        taps.weights.push_back(std::lround(height / total * (1 << Taps::kFractionBits)));
+    }
+    return taps;
+  }
+
+ private:
+  double CentreOf(int64_t pixel) const { return (skipped_ + pixel + 0.5) * step_; }
+
+  Range SourcesOf(int64_t pixel) const {
+    const double radius = is_bicubic_ ? 2 * unit_ : unit_;
+    return {std::max<int64_t>(0, std::llround(CentreOf(pixel) - radius)),
+            std::min<int64_t>(source_, std::llround(CentreOf(pixel) + radius))};
+  }
+
+  int64_t source_;
+  int64_t kept_;
+  bool is_bicubic_;
+  double step_;
+  double unit_;
+  double skipped_;
 };
-
-// Finds the taps of the middle `kept` of `scaled` pixels. The filter widens when the image shrinks.
-std::vector<Taps> FindTaps(int64_t source, int64_t scaled, int64_t kept,
-                           const ImageTransform& transform) {
-  const bool is_bicubic = transform.is_bicubic;
-  const double step = static_cast<double>(source) / scaled;
-  const double unit = std::max(step, 1.0);
-  const double radius = is_bicubic ? 2 * unit : unit;
-  const double margin = (scaled - kept) / 2.0;
-  const double skipped = transform.rounds_down ? std::floor(margin) : std::nearbyint(margin);
-  std::vector<Taps> all(kept);
-  std::vector<double> heights;
-  for (int64_t i = 0; i < kept; ++i) {
-    const double centre = (skipped + i + 0.5) * step;
-    all[i].first = std::max<int64_t>(0, std::llround(centre - radius));
-    heights.resize(std::min<int64_t>(source, std::llround(centre + radius)) - all[i].first);
-    for (int64_t k = 0; k < std::ssize(heights); ++k) {
-      heights[k] =
-          (is_bicubic ? Cubic : Triangle)(std::abs(all[i].first + k + 0.5 - centre) / unit);
-    }
-    const double total = std::accumulate(heights.begin(), heights.end(), 0.0);
-    all[i].weights.resize(heights.size());
-    std::ranges::transform(heights, all[i].weights.begin(), [&](double height) {
-      return std::lround(height / total * (1 << kFractionBits));
-    });
-  }
-  return all;
-}
-
-template <typename T, int kChannels>
-void ResizeRow(const T* row, const std::vector<Taps>& across, T* out) {
-  for (const Taps& taps : across) {
-    std::array<WeightedSum<T>, kChannels> sums{};
-    const T* in = row + taps.first * kChannels;
-    for (const WeightedSum<T> weight : taps.weights) {
-#pragma GCC unroll 3
-      for (int c = 0; c < kChannels; ++c) sums[c] += weight * *in++;
-    }
-    out = std::ranges::transform(sums, out, ToLevel<T>).out;
-  }
-}
-
-// Adds in runs of a fixed length, because the compiler does not vectorize a loop of unknown length.
-template <typename T>
-void AddRow(const T* __restrict row, WeightedSum<T> weight, WeightedSum<T>* __restrict sums,
-            int64_t count) {
-  constexpr int64_t kRun = 16;
-  int64_t i = 0;
-  for (; i + kRun <= count; i += kRun) {
-    for (int64_t k = 0; k < kRun; ++k) sums[i + k] += weight * row[i + k];
-  }
-  for (; i < count; ++i) sums[i] += weight * row[i];
-}
 
 // Returns the height and width that an image is scaled to, before it is cropped.
 std::pair<int64_t, int64_t> ScaledSize(int64_t height, int64_t width,
@@ -109,38 +95,71 @@ std::pair<int64_t, int64_t> ScaledSize(int64_t height, int64_t width,
   return {std::llrint(height / ratio), std::llrint(width / ratio)};
 }
 
+// Returns the filters of the height and of the width.
+std::pair<AxisFilter, AxisFilter> FiltersFor(int64_t height, int64_t width,
+                                             const ImageTransform& transform) {
+  const auto [scaled_height, scaled_width] = ScaledSize(height, width, transform);
+  return {{height, scaled_height, transform.height, transform},
+          {width, scaled_width, transform.width, transform}};
+}
+
 template <typename T>
-Raster<T> Resample(const Raster<T>& image, const ImageTransform& transform) {
+std::unique_ptr<T[]> NewLines(int64_t count, int64_t pitch) {
+  return std::make_unique_for_overwrite<T[]>(count * pitch + kLineSlack);
+}
+
+template <typename T>
+std::vector<T> Resample(const Raster<T>& image, Margins left_out, const ImageTransform& transform) {
+  constexpr int64_t kStripeRows = 64;
+  const int64_t channels = image.channels;
   const int64_t height = transform.height;
   const int64_t width = transform.width;
-  const auto [scaled_height, scaled_width] = ScaledSize(image.height, image.width, transform);
-  const std::vector<Taps> down = FindTaps(image.height, scaled_height, height, transform);
-  const std::vector<Taps> across = FindTaps(image.width, scaled_width, width, transform);
+  const auto [down, across] =
+      FiltersFor(image.height + 2 * left_out.rows, image.width + 2 * left_out.columns, transform);
+  CHECK(left_out.rows <= down.unused_margin() && left_out.columns <= across.unused_margin());
+  const int64_t rows = down.used().size();
+  const int64_t row_length = across.used().size() * channels;
+  const Lines<T> used = {
+      image.at(down.used().begin - left_out.rows, across.used().begin - left_out.columns),
+      image.width * channels};
 
-  const int64_t top = down.front().first;
-  const Raster<T> narrow(down.back().end() - top, width, image.channels);
-  for (int64_t y = 0; y < narrow.height; ++y) {
-    (image.channels == 1 ? ResizeRow<T, 1> : ResizeRow<T, 3>)(image.at(top + y, 0), across,
-                                                              narrow.at(y, 0));
-  }
-  Raster<T> result(height, width, image.channels);
-  std::vector<WeightedSum<T>> sums(width * image.channels);
-  for (int64_t y = 0; y < height; ++y) {
-    std::ranges::fill(sums, 0);
-    int64_t row = down[y].first - top;
-    for (const int32_t weight : down[y].weights) {
-      AddRow(narrow.at(row++, 0), weight, sums.data(), std::ssize(sums));
+  const int64_t pitch = std::min(rows, kStripeRows);
+  const auto columns = NewLines<T>(row_length, pitch);
+  const auto mixed = NewLines<T>(width, pitch);
+  const auto narrow = NewLines<T>(channels * rows, width);
+  const Taps across_taps = across.FindTaps();
+  const int64_t stripes = DivideRoundingUp(rows, kStripeRows);
+  for (int64_t index = 0; index < stripes; ++index) {
+    const Range stripe = EvenShare(rows, stripes, index);
+    TransposeLines<T>({used[stripe.begin], used.pitch}, stripe.size(), row_length,
+                      {columns.get(), pitch});
+    for (int64_t channel = 0; channel < channels; ++channel) {
+      MixLines<T>(across_taps, {&columns[channel * pitch], channels * pitch}, stripe.size(),
+                  {mixed.get(), pitch});
+      TransposeLines<T>({mixed.get(), pitch}, width, stripe.size(),
+                        {&narrow[(channel * rows + stripe.begin) * width], width});
     }
-    std::ranges::transform(sums, result.at(y, 0), ToLevel<T>);
   }
-  return result;
+
+  std::vector<T> planes(channels * height * width);
+  const Taps down_taps = down.FindTaps();
+  for (int64_t channel = 0; channel < channels; ++channel) {
+    MixLines<T>(down_taps, {&narrow[channel * rows * width], width}, width,
+                {&planes[channel * height * width], width});
+  }
+  return planes;
 }
 
 }  // namespace
 
-Image ResizeAndCrop(const Image& image, const ImageTransform& transform) {
-  return std::visit([&](const auto& raster) -> Image { return Resample(raster, transform); },
-                    image);
+Margins UnusedMargins(int64_t height, int64_t width, const ImageTransform& transform) {
+  const auto [down, across] = FiltersFor(height, width, transform);
+  return {down.unused_margin(), across.unused_margin()};
+}
+
+Planes ResizeAndCrop(const Image& image, Margins left_out, const ImageTransform& transform) {
+  return std::visit(
+      [&](const auto& raster) -> Planes { return Resample(raster, left_out, transform); }, image);
 }
 
 }  // namespace lockstep

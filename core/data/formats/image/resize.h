@@ -6,9 +6,13 @@
 
 namespace lockstep {
 
-// Scales an image of 1 or 3 channels, with antialiasing, and cuts out the transform's size from its
-// middle. This is what torchvision's Resize and CenterCrop do to a Pillow image.
-Image ResizeAndCrop(const Image& image, const ImageTransform& transform);
+// Returns the margins of an image of this size that ResizeAndCrop does not read.
+Margins UnusedMargins(int64_t height, int64_t width, const ImageTransform& transform);
+
+// Scales an image with antialiasing, and cuts out the transform's size from its middle. This is
+// what torchvision's Resize and CenterCrop do to a Pillow image. `image` lacks the margins
+// `left_out`, which must be unused.
+Planes ResizeAndCrop(const Image& image, Margins left_out, const ImageTransform& transform);
 
 }  // namespace lockstep
 

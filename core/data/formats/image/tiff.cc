@@ -50,7 +50,7 @@ class TiffDecoder {
     if (tiff_ == nullptr) return Damaged();
     height_ = Field<uint32_t>(TIFFTAG_IMAGELENGTH);
     width_ = Field<uint32_t>(TIFFTAG_IMAGEWIDTH);
-    LS_TRY(CheckImageSize(height_, width_, file_));
+    LS_TRY_ASSIGN(PixelLease lease, AdmitImage(height_, width_, file_));
     const bool is_tiled = TIFFIsTiled(tiff_) != 0;
     block_width_ = is_tiled ? Field<uint32_t>(TIFFTAG_TILEWIDTH) : width_;
     block_height_ = is_tiled ? Field<uint32_t>(TIFFTAG_TILELENGTH)
@@ -59,7 +59,8 @@ class TiffDecoder {
     const int orientation = Field(TIFFTAG_ORIENTATION);
     LS_TRY_ASSIGN(Image image, ReadPixels());
     LS_TRY(CheckIsNoStack());
-    return StoredImage{std::move(image), orientation >= 1 && orientation <= 8 ? orientation : 1};
+    return StoredImage{std::move(lease), std::move(image),
+                       orientation >= 1 && orientation <= 8 ? orientation : 1};
   }
 
  private:

@@ -18,7 +18,7 @@ absl::StatusOr<StoredImage> DecodeWebp(std::string_view file) {
   if (WebPGetInfo(data.bytes, data.size, &width, &height) == 0) {
     return DamagedImage("WebP", "its header is invalid");
   }
-  LS_TRY(CheckImageSize(height, width, file));
+  LS_TRY_ASSIGN(PixelLease lease, AdmitImage(height, width, file));
   WebPAnimDecoder* decoder = WebPAnimDecoderNew(&data, /*dec_options=*/nullptr);
   const absl::Cleanup destroy = [&] { WebPAnimDecoderDelete(decoder); };
   WebPAnimInfo info = {};
@@ -36,7 +36,7 @@ absl::StatusOr<StoredImage> DecodeWebp(std::string_view file) {
   const int orientation =
       ReadOrientation({reinterpret_cast<const char*>(exif.chunk.bytes), exif.chunk.size});
   WebPDemuxReleaseChunkIterator(&exif);
-  return StoredImage{std::move(image), orientation};
+  return StoredImage{std::move(lease), std::move(image), orientation};
 }
 
 }  // namespace lockstep

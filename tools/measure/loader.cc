@@ -1,0 +1,90 @@
+// Times one pass of the loader over an image folder or an array, for loader_speed.py. It prints
+// the CPU seconds for each image up to a batch of bytes, which is the host's part on a GPU, and
+// then up to a batch of normalized floats on the CPU device.
+//
+//   loader FOLDER CROP_PCT CROP_PADDING
+//   loader INPUTS.npy TARGETS.npy CROP_PADDING
+//
+// A padding above 0 also turns flips on.
+
+#include <cstdio>
+#include <ctime>
+#include <string>
+#include <vector>
+
+#include "backends/cpu/cpu_backend.h"
+#include "core/base/resources.h"
+#include "core/data/batch_loader.h"
+#include "core/data/open/job_data.h"
+#include "ops/ops.h"
+
+namespace lockstep {
+namespace {
+
+constexpr int64_t kSide = 224;
+constexpr int64_t kBatchSize = 64;
+
+DataSpec SpecFor(const std::string& path, const std::string& second, int64_t crop_padding) {
+  DataSpec spec = {.normalize = Normalization{{0.485, 0.456, 0.406}, {0.229, 0.224, 0.225}},
+                   .augment = Augmentation{crop_padding > 0, crop_padding}};
+  if (path.ends_with(".npy")) {
+    spec.train = {.format = "npy", .inputs = path, .targets = second};
+  } else {
+    spec.train = {.format = "image_folder", .path = path};
+    spec.train.image = {.size = {kSide, kSide}, .settings = {{"crop_pct", std::stod(second)}}};
+  }
+  return spec;
+}
+
+absl::Status ReadBytes(const BatchLoader::Source& source, char* block) {
+  const std::optional<Levels> levels = source.layout.LevelsOf(source.dataset);
+  if (!levels) return Invalid("the images must be uint8");
+  for (int64_t step = source.steps.begin; step < source.steps.end; ++step) {
+    const GlobalBatch batch = source.sampler.BatchAt(step);
+    LS_TRY(source.Read(step, batch, {0, batch.positions.size()}, block, &*levels));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status LoadFloats(const Registry& registry, const BatchLoader::Source& source) {
+  LS_TRY_ASSIGN(const DeviceDef* cpu, registry.Find<DeviceDef>("cpu"));
+  LS_TRY_ASSIGN(const std::unique_ptr<Device> device, cpu->open({}));
+  LS_TRY_ASSIGN(const auto loader, BatchLoader::Start(registry, *device, source));
+  for (int64_t step = 0; step < source.steps.size(); ++step) LS_TRY(loader->Next().status());
+  return absl::OkStatus();
+}
+
+absl::Status TimeLoader(const DataSpec& spec) {
+  SetShareOfCores(1);
+  Registry registry;
+  RegisterOps(registry);
+  RegisterCpuBackend(registry);
+  InputFiles files;
+  LS_TRY_ASSIGN(const JobData data, JobData::Open(spec, /*seed=*/1, /*trains=*/true, files));
+  if (!data.train) return Invalid("there is no training data");
+  const Dataset& images = *data.train;
+  const Sampler sampler({images.size(), kBatchSize, /*seed=*/1, /*shuffle=*/true});
+  const BatchLayout layout({DType::kF32, SampleOf(images.inputs->shape())}, {DType::kI32, {}});
+  const BatchLoader::Source source = {
+      images, layout, sampler, {.micro_batch_size = kBatchSize}, {1, sampler.LastStepOf(1) + 1}};
+  std::vector<char> block(layout.AsLevels().Bytes(kBatchSize));
+
+  const std::clock_t start = std::clock();
+  LS_TRY(ReadBytes(source, block.data()));
+  const std::clock_t middle = std::clock();
+  LS_TRY(LoadFloats(registry, source));
+  const double scale = 1.0 / CLOCKS_PER_SEC / images.size();
+  std::printf("%g %g\n", (middle - start) * scale, (std::clock() - middle) * scale);
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace lockstep
+
+int main(int argc, char** argv) {
+  const absl::Status status =
+      argc == 4 ? lockstep::TimeLoader(lockstep::SpecFor(argv[1], argv[2], std::stoll(argv[3])))
+                : lockstep::Invalid("usage: loader FOLDER CROP_PCT CROP_PADDING");
+  if (!status.ok()) std::fprintf(stderr, "%s\n", status.ToString().c_str());
+  return status.ok() ? 0 : 1;
+}
