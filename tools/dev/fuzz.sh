@@ -4,7 +4,7 @@
 
 FUZZ_TARGETS=(csv idx image npy record safetensors tokens yaml)
 FUZZ_SOURCES=(
-  core/base/{attrs,params,resources,text}.cc
+  core/base/{attrs,file,params,resources,text}.cc
   core/data/{data_record,image_settings,tokenizer}.cc
   core/data/formats/{array_formats,text_encoding,token_file}.cc
   core/data/formats/image/{bmp,codecs,decode,exif,jpeg,lines,pixel_lease,png,resize,tiff,webp}.cc
