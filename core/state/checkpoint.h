@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "core/data/sampler.h"
 #include "core/state/frozen_weights.h"
 #include "core/state/weights.h"
 

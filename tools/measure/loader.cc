@@ -22,7 +22,7 @@ namespace lockstep {
 namespace {
 
 constexpr int64_t kSide = 224;
-constexpr int64_t kBatchSize = 64;
+constexpr int64_t kBatchSize = 32;
 
 DataSpec SpecFor(const std::string& path, const std::string& second, int64_t crop_padding) {
   DataSpec spec = {.normalize = Normalization{{0.485, 0.456, 0.406}, {0.229, 0.224, 0.225}},
@@ -36,45 +36,50 @@ DataSpec SpecFor(const std::string& path, const std::string& second, int64_t cro
   return spec;
 }
 
-absl::Status ReadBytes(const BatchLoader::Source& source, char* block) {
-  const std::optional<Levels> levels = source.layout.LevelsOf(source.dataset);
-  if (!levels) return Invalid("the images must be uint8");
-  for (int64_t step = source.steps.begin; step < source.steps.end; ++step) {
-    const GlobalBatch batch = source.sampler.BatchAt(step);
-    LS_TRY(source.Read(step, batch, {0, batch.positions.size()}, block, &*levels));
-  }
-  return absl::OkStatus();
+// Returns the CPU seconds of one epoch. The batches before it touch the memory for the first time.
+absl::StatusOr<double> TimeEpoch(const Sampler& sampler,
+                                 absl::FunctionRef<absl::Status(int64_t step)> load) {
+  int64_t step = 1;
+  while (step <= BatchLoader::kSlots) LS_TRY(load(step++));
+  const std::clock_t start = std::clock();
+  while (step <= BatchLoader::kSlots + sampler.steps_per_epoch()) LS_TRY(load(step++));
+  return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
 }
 
-absl::Status LoadFloats(const Registry& registry, const BatchLoader::Source& source) {
+absl::StatusOr<double> TimeBytes(const BatchLoader::Source& source) {
+  const std::optional<Levels> levels = source.layout.LevelsOf(source.dataset);
+  if (!levels) return Invalid("the images must be uint8");
+  std::vector<char> block(source.layout.AsLevels().Bytes(kBatchSize));
+  return TimeEpoch(source.sampler, [&](int64_t step) {
+    const GlobalBatch batch = source.sampler.BatchAt(step);
+    return source.Read(step, batch, {0, batch.positions.size()}, block.data(), &*levels);
+  });
+}
+
+absl::StatusOr<double> TimeFloats(const BatchLoader::Source& source) {
+  Registry registry;
+  RegisterOps(registry);
+  RegisterCpuBackend(registry);
   LS_TRY_ASSIGN(const DeviceDef* cpu, registry.Find<DeviceDef>("cpu"));
   LS_TRY_ASSIGN(const std::unique_ptr<Device> device, cpu->open({}));
   LS_TRY_ASSIGN(const auto loader, BatchLoader::Start(registry, *device, source));
-  for (int64_t step = 0; step < source.steps.size(); ++step) LS_TRY(loader->Next().status());
-  return absl::OkStatus();
+  return TimeEpoch(source.sampler, [&](int64_t /*step*/) { return loader->Next().status(); });
 }
 
 absl::Status TimeLoader(const DataSpec& spec) {
   SetShareOfCores(1);
-  Registry registry;
-  RegisterOps(registry);
-  RegisterCpuBackend(registry);
   InputFiles files;
   LS_TRY_ASSIGN(const JobData data, JobData::Open(spec, /*seed=*/1, /*trains=*/true, files));
   if (!data.train) return Invalid("there is no training data");
   const Dataset& images = *data.train;
   const Sampler sampler({images.size(), kBatchSize, /*seed=*/1, /*shuffle=*/true});
   const BatchLayout layout({DType::kF32, SampleOf(images.inputs->shape())}, {DType::kI32, {}});
+  const Range steps = {1, 1 + BatchLoader::kSlots + sampler.steps_per_epoch()};
   const BatchLoader::Source source = {
-      images, layout, sampler, {.micro_batch_size = kBatchSize}, {1, sampler.LastStepOf(1) + 1}};
-  std::vector<char> block(layout.AsLevels().Bytes(kBatchSize));
-
-  const std::clock_t start = std::clock();
-  LS_TRY(ReadBytes(source, block.data()));
-  const std::clock_t middle = std::clock();
-  LS_TRY(LoadFloats(registry, source));
-  const double scale = 1.0 / CLOCKS_PER_SEC / images.size();
-  std::printf("%g %g\n", (middle - start) * scale, (std::clock() - middle) * scale);
+      images, layout, sampler, {.micro_batch_size = kBatchSize}, steps};
+  LS_TRY_ASSIGN(const double to_bytes, TimeBytes(source));
+  LS_TRY_ASSIGN(const double to_floats, TimeFloats(source));
+  std::printf("%g %g\n", to_bytes / images.size(), to_floats / images.size());
   return absl::OkStatus();
 }
 

@@ -26,7 +26,7 @@ import runs
 
 SIDE = 224
 PADDING = 16
-BATCH_SIZE = 64
+BATCH_SIZE = 32
 TO_FLOATS = [
     v2.ToDtype(torch.float32, scale=True),
     v2.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225], inplace=True),
@@ -66,7 +66,7 @@ def write_images(folder: Path, count: int) -> None:
     random = np.random.default_rng(1)
     for index in range(count):
         width, height = SIZES[index % len(SIZES)]
-        falloff = random.uniform(1.1, 1.6)
+        falloff = random.uniform(1.25, 1.75)
         planes = [
             128 + depth * texture(random, height, width, falloff + smoother)
             for depth, smoother in [(50, 0), (14, 0.2), (14, 0.2)]
@@ -136,7 +136,7 @@ def compare(program: str, folder: Path, files: list[Path], task: Task, count: in
 
 
 def time_array(program: str, folder: Path, count: int) -> None:
-    shape = (2048, 3, SIDE, SIDE)
+    shape = (1024, 3, SIDE, SIDE)
     np.save(folder / "x.npy", np.random.default_rng(1).integers(256, size=shape, dtype=np.uint8))
     np.save(folder / "y.npy", np.zeros(shape[0], np.int32))
     arguments = [folder / "x.npy", folder / "y.npy", PADDING]
@@ -148,8 +148,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--loader", required=True, type=os.path.abspath, help="from loader.cc")
     parser.add_argument("--images", type=Path, help="class folders of JPEG files to use instead")
-    parser.add_argument("--count", type=int, default=512, help="of the images to make up")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--count", type=int, default=160, help="of the images to make up")
+    parser.add_argument("--rounds", type=int, default=10)
     options = parser.parse_args()
     torch.set_num_threads(1)
     torch.manual_seed(1)

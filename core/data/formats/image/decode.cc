@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
+#include <utility>
 
 #include "core/data/formats/image/codecs.h"
 #include "core/data/formats/image/exif.h"
@@ -53,8 +55,20 @@ Raster<T> ConvertChannels(Raster<T> image, const ImageTransform& transform) {
   return converted;
 }
 
+// glibc gives a thread's free memory back to the system once that is twice the largest block that
+// was ever freed. Each small image would then fault its buffers in anew, which can take as long as
+// decoding it. Unlike mallopt, freeing a block leaves that limit free to rise further.
+void KeepFreedBuffers() {
+  [[maybe_unused]] static const bool kIsDone = [] {
+    void* volatile block = std::malloc(2 << 20);
+    std::free(block);
+    return true;
+  }();
+}
+
 absl::StatusOr<StoredImage> DecodeUpright(std::string_view file, const ImageTransform& transform,
                                           FindMargins find_margins) {
+  KeepFreedBuffers();
   LS_TRY_ASSIGN(StoredImage stored, DecodeStored(file, transform, find_margins));
   std::visit([&](auto& raster) { raster = ConvertChannels(std::move(raster), transform); },
              stored.image);

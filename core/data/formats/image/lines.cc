@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "core/data/formats/image/lines.cc"
@@ -47,40 +46,57 @@ void Mix(const Taps& taps, Lines<T> in, int64_t length, Lines<T> out) {
   }
 }
 
-// Interleaving the upper half of the rows with the lower half rotates the bits of each element's
-// index by one place. After as many rounds as a row's number has bits, rows have become columns.
+// A square's rows have 128 bits.
 template <typename T>
-HWY_INLINE void TransposeSquare(Lines<T> in, Lines<T> out) {
-  constexpr hn::Full128<T> kRow;
-  constexpr size_t kSide = hn::MaxLanes(kRow);
-  std::array<hn::Vec<decltype(kRow)>, kSide> rows;
-  for (size_t i = 0; i < kSide; ++i) rows[i] = hn::LoadU(kRow, in[i]);
-  for (int round = 0; round < std::countr_zero(kSide); ++round) {
-    decltype(rows) mixed;
-    for (size_t i = 0; i < kSide / 2; ++i) {
-      mixed[2 * i] = hn::InterleaveLower(kRow, rows[i], rows[i + kSide / 2]);
-      mixed[2 * i + 1] = hn::InterleaveUpper(kRow, rows[i], rows[i + kSide / 2]);
-    }
-    for (size_t i = 0; i < kSide; ++i) rows[i] = mixed[i];
+constexpr int64_t kSide = hn::MaxLanes(hn::Full128<T>());
+
+// Loads the first row of each of the squares that lie one below the other.
+template <typename D, typename T>
+HWY_INLINE hn::Vec<D> LoadSquareRows(D d, const T* row, int64_t pitch) {
+  if constexpr (hn::MaxLanes(D()) == kSide<T>) {
+    return hn::LoadU(d, row);
+  } else {
+    constexpr hn::Half<D> kHalf;
+    return hn::Combine(d, LoadSquareRows(kHalf, row + hn::MaxLanes(kHalf) * pitch, pitch),
+                       LoadSquareRows(kHalf, row, pitch));
   }
-  for (size_t i = 0; i < kSide; ++i) hn::StoreU(rows[i], kRow, out[i]);
 }
 
-// The last square along each axis overlaps the one before it.
-template <typename T>
+// Interleaving the upper half of a square's rows with the lower half rotates the bits of each
+// element's index by one place. After as many rounds as a row's number has bits, rows have become
+// columns. Each 128 bits of a vector hold a square of their own.
+template <typename D, typename T>
+HWY_INLINE void TransposeSquares(D d, Lines<T> in, Lines<T> out) {
+  std::array<hn::Vec<D>, kSide<T>> rows;
+  for (int64_t i = 0; i < kSide<T>; ++i) rows[i] = LoadSquareRows(d, in[i], in.pitch);
+  for (int64_t done = 1; done < kSide<T>; done *= 2) {
+    decltype(rows) mixed;
+    for (int64_t i = 0; i < kSide<T> / 2; ++i) {
+      mixed[2 * i] = hn::InterleaveLower(d, rows[i], rows[i + kSide<T> / 2]);
+      mixed[2 * i + 1] = hn::InterleaveUpper(d, rows[i], rows[i + kSide<T> / 2]);
+    }
+    for (int64_t i = 0; i < kSide<T>; ++i) rows[i] = mixed[i];
+  }
+  for (int64_t i = 0; i < kSide<T>; ++i) hn::StoreU(rows[i], d, out[i]);
+}
+
+// The last piece along each axis overlaps the one before it.
+template <typename T, typename D = hn::ScalableTag<T>>
 void Transpose(Lines<T> in, int64_t count, int64_t length, Lines<T> out) {
-  constexpr int64_t kSide = hn::MaxLanes(hn::Full128<T>());
-  if (count < kSide || length < kSide) {
+  constexpr int64_t kRows = hn::MaxLanes(D());
+  if (count >= kRows && length >= kSide<T>) {
+    for (int64_t top = 0; top < count; top += kRows) {
+      for (int64_t left = 0; left < length; left += kSide<T>) {
+        const int64_t i = std::min(top, count - kRows);
+        const int64_t j = std::min(left, length - kSide<T>);
+        TransposeSquares(D(), Lines<T>{in[i] + j, in.pitch}, Lines<T>{out[j] + i, out.pitch});
+      }
+    }
+  } else if constexpr (kRows > kSide<T>) {
+    Transpose<T, hn::Half<D>>(in, count, length, out);
+  } else {
     for (int64_t i = 0; i < count; ++i) {
       for (int64_t j = 0; j < length; ++j) out[j][i] = in[i][j];
-    }
-    return;
-  }
-  for (int64_t left = 0; left < length; left += kSide) {
-    for (int64_t top = 0; top < count; top += kSide) {
-      const int64_t i = std::min(top, count - kSide);
-      const int64_t j = std::min(left, length - kSide);
-      TransposeSquare<T>({in[i] + j, in.pitch}, {out[j] + i, out.pitch});
     }
   }
 }

@@ -5,6 +5,8 @@
 
 #include "core/data/formats/image/resize.h"
 
+#include <hwy/aligned_allocator.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -104,8 +106,10 @@ std::pair<AxisFilter, AxisFilter> FiltersFor(int64_t height, int64_t width,
 }
 
 template <typename T>
-std::unique_ptr<T[]> NewLines(int64_t count, int64_t pitch) {
-  return std::make_unique_for_overwrite<T[]>(count * pitch + kLineSlack);
+auto NewLines(int64_t count, int64_t pitch) {
+  auto lines = hwy::AllocateAligned<T>(count * pitch + kLineSlack);
+  CHECK(lines != nullptr) << "out of memory";
+  return lines;
 }
 
 template <typename T>
@@ -123,21 +127,19 @@ std::vector<T> Resample(const Raster<T>& image, Margins left_out, const ImageTra
       image.at(down.used().begin - left_out.rows, across.used().begin - left_out.columns),
       image.width * channels};
 
-  const int64_t pitch = std::min(rows, kStripeRows);
-  const auto columns = NewLines<T>(row_length, pitch);
-  const auto mixed = NewLines<T>(width, pitch);
+  const int64_t stripe = std::min(rows, kStripeRows);
+  const auto columns = NewLines<T>(row_length, stripe);
+  const auto mixed = NewLines<T>(width, stripe);
   const auto narrow = NewLines<T>(channels * rows, width);
   const Taps across_taps = across.FindTaps();
-  const int64_t stripes = DivideRoundingUp(rows, kStripeRows);
-  for (int64_t index = 0; index < stripes; ++index) {
-    const Range stripe = EvenShare(rows, stripes, index);
-    TransposeLines<T>({used[stripe.begin], used.pitch}, stripe.size(), row_length,
-                      {columns.get(), pitch});
+  for (int64_t done = 0; done < rows; done += stripe) {
+    const int64_t top = std::min(done, rows - stripe);  // The last stripe overlaps another.
+    TransposeLines<T>({used[top], used.pitch}, stripe, row_length, {columns.get(), stripe});
     for (int64_t channel = 0; channel < channels; ++channel) {
-      MixLines<T>(across_taps, {&columns[channel * pitch], channels * pitch}, stripe.size(),
-                  {mixed.get(), pitch});
-      TransposeLines<T>({mixed.get(), pitch}, width, stripe.size(),
-                        {&narrow[(channel * rows + stripe.begin) * width], width});
+      MixLines<T>(across_taps, {&columns[channel * stripe], channels * stripe}, stripe,
+                  {mixed.get(), stripe});
+      TransposeLines<T>({mixed.get(), stripe}, width, stripe,
+                        {&narrow[(channel * rows + top) * width], width});
     }
   }
 
