@@ -241,7 +241,7 @@ TEST(Attention, Bf16IsAsExactAsItSaysAndCudnnTakesWhatItCan) {
     check({{2, 37, 4, 2, 8}, causal, /*packed=*/false}, false, has_plans);
   }
   check({{1, 9, 2, 1, 8}, true, false}, /*deterministic=*/true, false);
-  check({{1, 9, 2, 1, 8}, true, false, /*p=*/0.5}, false, false);
+  check({{1, 9, 2, 1, 8}, true, false, /*p=*/0.5}, /*deterministic=*/true, false);
   check({{1, 9, 2, 1, /*head_dim=*/12}, true, false}, false, false);
 }
 

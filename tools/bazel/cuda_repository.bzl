@@ -3,7 +3,7 @@
 # Copied rather than searched in place, where they may lie among a system's other headers.
 _HEADERS = "builtin_types.h channel_descriptor.h crt cuComplex.h cublas* cuda*.h* cudnn*.h device_*.h* driver_*.h library_types.h nccl.h nv surface_*.h texture_*.h vector_*.h*"
 
-_LIBRARIES = ["cublasLt", "cudart", "cudnn", "nccl"]
+_LIBRARIES = ["cublasLt", "cudart", "cudnn", "nccl", "nvrtc"]
 
 _BUILD = """
 package(default_visibility = ["//visibility:public"])
@@ -20,6 +20,13 @@ cc_library(
     hdrs = glob(["include/**"]),
     includes = ["include"],
     target_compatible_with = {constraints},
+)
+
+cc_library(
+    name = "cudnn_frontend",
+    hdrs = glob(["frontend/**"]),
+    includes = ["frontend/include"],
+    deps = [":cudart", ":cudnn", ":nvrtc"],
 )
 """
 
@@ -46,8 +53,11 @@ def _cuda_impl(ctx):
     ctx.file("include/.keep")
     for folder in reversed(includes) if nvcc else []:
         ctx.execute(["sh", "-c", 'cd "$0" && cp -RLf %s "$1"' % _HEADERS, folder, ctx.path("include")])
+    if nvcc:
+        ctx.execute(["cp", "-R", ctx.os.environ["LOCKSTEP_CUDNN_FRONTEND"], ctx.path("frontend")])
+        ctx.execute(["cp", _find(ctx, includes, "nvrtc.h") + "/nvrtc.h", ctx.path("frontend/include")])
 
 cuda_repository = repository_rule(
     _cuda_impl,
-    environ = ["LOCKSTEP_CUDA_INCLUDES", "LOCKSTEP_CUDA_LIBRARIES", "LOCKSTEP_NVCC"],
+    environ = ["LOCKSTEP_CUDA_INCLUDES", "LOCKSTEP_CUDA_LIBRARIES", "LOCKSTEP_CUDNN_FRONTEND", "LOCKSTEP_NVCC"],
 )

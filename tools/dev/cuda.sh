@@ -27,7 +27,7 @@ take_toolkit() {
   version=$("$1/bin/nvcc" --version 2>/dev/null | sed -n 's/.*release \([0-9.]*\).*/\1/p') || return
   NO_CUDA="CUDA $version in $1 is older than $OLDEST_CUDA"
   printf '%s\n' "$OLDEST_CUDA" "$version" | sort --check=quiet --version-sort || return
-  for file in cuda_runtime_api.h cublasLt.h cudnn_graph.h nccl.h libcudart.so libcublasLt.so libcudnn.so libnccl.so; do
+  for file in cuda_runtime_api.h cublasLt.h cudnn_graph.h nccl.h nvrtc.h lib{cudart,cublasLt,cudnn,nccl,nvrtc}.so; do
     NO_CUDA="the CUDA toolkit in $1 lacks $file"
     any_holds "$includes:$libraries" "$file" || return
   done
@@ -39,6 +39,25 @@ take_toolkit() {
 set_up_toolkit() {
   ensure_environment "cuda-$1"
   take_toolkit "$(environment_path "cuda-$1")" || die "$NO_CUDA"
+}
+
+# No toolkit has cudnn-frontend's headers, and conda-forge has no package of them. NVIDIA's wheel does.
+ensure_cudnn_frontend() {
+  local pins=$ROOT/tools/env/cudnn-frontend.txt prefix
+  prefix=$CACHE/cudnn-frontend-$(sha256sum <"$pins" | cut -c1-12)
+  export LOCKSTEP_CUDNN_FRONTEND=$prefix
+  [[ -e $prefix/.complete ]] && return
+  (
+    flock 9
+    [[ -e $prefix/.complete ]] && exit
+    say "installing cudnn-frontend's headers in $prefix"
+    rm -rf "$prefix"
+    quietly "$ENV/bin/python" -m pip install --no-deps --no-compile --only-binary :all: \
+      --require-hashes --requirement "$pins" --target "$prefix" ||
+      die "pip could not install tools/env/cudnn-frontend.txt; LOCKSTEP_CUDA=none skips the GPU plugins"
+    find "$prefix" -mindepth 1 -maxdepth 1 ! -name include ! -name '*.dist-info' -exec rm -rf {} +
+    touch "$prefix/.complete"
+  ) 9>"$CACHE/environment.lock"
 }
 
 # Sets CUDA_HOME; or leaves it empty, with the reason in NO_CUDA.
@@ -56,6 +75,7 @@ choose_toolkit() {
     /*) take_toolkit "$LOCKSTEP_CUDA" || die "$NO_CUDA" ;;
     *) die "LOCKSTEP_CUDA must be auto, required, 12, 13, none, or a toolkit's full path" ;;
   esac
+  [[ -z $CUDA_HOME ]] || ensure_cudnn_frontend
 }
 
 say_if_gpus_are_skipped() {

@@ -4,6 +4,7 @@ dependencies:
   - cuda-version=12.9
   - cuda-nvcc-impl
   - cuda-cudart-dev
+  - cuda-nvrtc-dev
   - libcublas-dev
   - libcudnn-dev=9
   - nccl=2

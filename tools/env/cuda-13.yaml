@@ -4,6 +4,7 @@ dependencies:
   - cuda-version=13.0
   - cuda-nvcc-impl
   - cuda-cudart-dev
+  - cuda-nvrtc-dev
   - libcublas-dev
   - libcudnn-dev=9
   - nccl=2

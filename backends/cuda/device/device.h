@@ -13,6 +13,7 @@ struct cudnnContext;
 
 namespace lockstep::cuda {
 
+class CudnnPlans;
 class Descriptor;
 
 class CudaDevice : public Gpu {
@@ -23,6 +24,7 @@ class CudaDevice : public Gpu {
     std::shared_ptr<cublasLtContext> lt;
     std::shared_ptr<cudnnContext> cudnn;
     std::map<std::string, std::shared_ptr<Descriptor>> cudnn_plans;
+    std::shared_ptr<CudnnPlans> plans;
   };
 
   static absl::StatusOr<std::unique_ptr<Device>> Open(const DeviceOptions& options);

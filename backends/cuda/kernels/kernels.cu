@@ -1,6 +1,7 @@
 // Compiles the bodies for the GPU. The tests compile this same file for the CPU.
 
 #include "backends/cuda/kernels/attention.h"
+#include "backends/cuda/kernels/cudnn_inputs.h"
 #include "backends/cuda/kernels/elementwise.h"
 #include "backends/cuda/kernels/embedding.h"
 #include "backends/cuda/kernels/launch.cuh"
@@ -27,6 +28,10 @@ EACH(MeanWeightGradients<BFloat16>);
 EACH(QueryGradient<BFloat16>);
 EACH(KeyValueGradient<BFloat16, true>);
 EACH(KeyValueGradient<BFloat16, false>);
+
+// cudnn_inputs.h
+EACH(SeedDropout);
+EACH(FindSegmentEnds);
 
 // elementwise.h
 EACH(Elementwise);

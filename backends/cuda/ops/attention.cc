@@ -6,27 +6,28 @@
 namespace lockstep::cuda {
 namespace {
 
-KernelOrError PrepareAttention(const KernelSetup& setup) {
-  const Attention a = DescribeAttention(setup.inputs, setup.attrs);
-  if (!IsBf16(setup.inputs[0])) return PrepareTiledAttention(setup, a);
-  LS_TRY_ASSIGN(auto fused, PrepareCudnnAttention(setup, a));
-  if (fused) return fused;
-  return PrepareTiledAttention(setup, a);
-}
+using PrepareAttention = KernelOrError (*)(const KernelSetup&, const Attention&);
 
-KernelOrError PrepareAttentionGradient(const KernelSetup& setup) {
-  const Attention a = DescribeAttention(setup.inputs, setup.attrs);
-  if (!IsBf16(setup.inputs[0])) return PrepareTiledAttentionGradient(setup, a);
-  LS_TRY_ASSIGN(auto fused, PrepareCudnnAttentionGradient(setup, a));
-  if (fused) return fused;
-  return PrepareTiledAttentionGradient(setup, a);
+auto CudnnOrOwn(PrepareAttention cudnn, PrepareAttention own) {
+  return [=](const KernelSetup& setup) {
+    const Attention a = DescribeAttention(setup.inputs, setup.attrs);
+    KernelOrError fused = cudnn(setup, a);
+    if (!absl::IsUnimplemented(fused.status()))
+      return WithNotes(std::move(fused), {.draws_own_masks = a.drops});
+    return WithNotes(own(setup, a),
+                     {.fallback = absl::StrCat("attention runs in Lockstep's own, slower kernel: ",
+                                               fused.status().message())});
+  };
 }
 
 }  // namespace
 
 void RegisterAttention(Registry& registry) {
-  AddKernel(registry, "attention", PrepareAttention, Library::kCudnn);
-  AddKernel(registry, "attention_grad", PrepareAttentionGradient, Library::kCudnn);
+  AddKernel(registry, "attention", CudnnOrOwn(PrepareCudnnAttention, PrepareTiledAttention),
+            Library::kCudnn);
+  AddKernel(registry, "attention_grad",
+            CudnnOrOwn(PrepareCudnnAttentionGradient, PrepareTiledAttentionGradient),
+            Library::kCudnn);
 }
 
 }  // namespace lockstep::cuda

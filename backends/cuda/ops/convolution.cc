@@ -2,55 +2,26 @@
 // transposes them or their gradient. cuDNN's engines take three tensors of one type, so a float32
 // result of bf16 operands is rounded to bf16 first, as under PyTorch's autocast.
 
-#include <iostream>
-
 #include "backends/cuda/kernels/layout.h"
 #include "backends/cuda/kernels/windows.h"
-#include "backends/cuda/ops/cudnn_plan.h"
+#include "backends/cuda/ops/cudnn_plans.h"
 #include "ops/window.h"
 
 namespace lockstep::cuda {
 namespace {
 
-// A gradient has its tensor's role. The roles are also cuDNN's tensor ids.
-enum Role { kInput, kFilters, kOutput };
+using Role = CudnnConvolution::Role;
+using enum CudnnConvolution::Role;
 
 // Each of the three ops computes one role from the other two.
 struct Direction {
   std::array<Role, 2> given;
   Role result;
-  cudnnBackendDescriptorType_t operation;
-  std::array<cudnnBackendAttributeName_t, 3> tensors;  // By role.
-  cudnnBackendAttributeName_t convolution, alpha, beta;
 };
 
-constexpr Direction kForward = {
-    {kInput, kFilters},
-    kOutput,
-    CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
-    {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y},
-    CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC,
-    CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA,
-    CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA};
-constexpr Direction kInputGradient = {
-    {kOutput, kFilters},
-    kInput,
-    CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
-    {CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY},
-    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC,
-    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA,
-    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA};
-constexpr Direction kFilterGradient = {
-    {kOutput, kInput},
-    kFilters,
-    CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
-    {CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY},
-    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC,
-    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA,
-    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA};
+constexpr Direction kForward = {{kInput, kFilters}, kOutput};
+constexpr Direction kInputGradient = {{kOutput, kFilters}, kInput};
+constexpr Direction kFilterGradient = {{kOutput, kInput}, kFilters};
 
 struct Convolution {
   Direction direction;
@@ -63,30 +34,29 @@ struct Convolution {
     return role == kInput ? InputShape(s.w) : OutputShape(s.w, s.outputs);
   }
 
-  Descriptor Describe(cudnnDataType_t type) const {
+  CudnnConvolution Problem(const KernelSetup& setup) const {
+    using enum CudnnConvolution::Math;
+    const DeviceOptions& options = DeviceOf(setup).options();
     const auto& [images, channels, rows, columns] = s.w;
-    Descriptor convolution(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR);
-    convolution.Set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
-        .Set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION)
-        .Set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, {2})
-        .Set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, {rows.pad_begin, columns.pad_begin})
-        .Set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, {rows.pad_end, columns.pad_end})
-        .Set(CUDNN_ATTR_CONVOLUTION_DILATIONS, {rows.dilation, columns.dilation})
-        .Set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, {rows.stride, columns.stride})
-        .Finalize();
-    Descriptor operation(direction.operation);
+    CudnnConvolution problem = {.result = direction.result,
+                                .math = options.precision == Precision::kTf32 ? kTf32 : kFp32,
+                                .deterministic = options.deterministic,
+                                .pad_begin = {rows.pad_begin, columns.pad_begin},
+                                .pad_end = {rows.pad_end, columns.pad_end},
+                                .stride = {rows.stride, columns.stride},
+                                .dilation = {rows.dilation, columns.dilation}};
+    if (IsBf16(setup.inputs[0])) problem.math = kBf16;
     for (const Role role : {kInput, kFilters, kOutput})
-      operation.Set(direction.tensors[role], ChannelsLast(role, ShapeOf(role), type));
-    return operation.Set(direction.convolution, convolution)
-        .Set(direction.alpha, CUDNN_TYPE_FLOAT, 1.0F)
-        .Set(direction.beta, CUDNN_TYPE_FLOAT, 0.0F)
-        .Finalize();
+      std::ranges::copy(ShapeOf(role), problem.shapes[role].begin());
+    return problem;
   }
 };
 
 template <typename T>
-KernelOrError WithCudnn(const KernelSetup& setup, const Convolution& c, const CudnnPlan& plan,
-                        Scratch scratch) {
+KernelOrError WithCudnn(const KernelSetup& setup, const Convolution& c, CudnnPlans* plans,
+                        Cudnn::Plan* plan) {
+  Scratch scratch;
+  const auto workspace = scratch.Add<char>(plan->workspace_bytes());
   std::array<int64_t, 3> counts{};
   // Tensors that cuDNN cannot take as they are get a converted copy. T is the operands' type.
   std::array<std::optional<Temporary<T>>, 3> copies;
@@ -110,7 +80,7 @@ KernelOrError WithCudnn(const KernelSetup& setup, const Convolution& c, const Cu
     const Role role = c.direction.result;
     const T* result = copies[role] ? run.at(*copies[role]) : run.out<T>(0);
     addresses[role] = result;
-    plan.Run(run, {addresses[0], addresses[1], addresses[2]});
+    plans->Run(*plan, run, addresses, workspace);
     if (run.in_if_any(2) != nullptr || c.applies_relu) {
       run.Each(counts[role],
                Epilogue{result, run.in_if_any(2), run.floats_out(0), c.s.outputs, c.applies_relu});
@@ -122,9 +92,6 @@ KernelOrError WithCudnn(const KernelSetup& setup, const Convolution& c, const Cu
 }
 
 KernelOrError WithOwnKernels(const KernelSetup& setup, const Convolution& c) {
-  std::cerr << absl::StrCat(
-      "cuDNN has no plan for a convolution of ", FormatShape(c.ShapeOf(kInput)), " with ",
-      FormatShape(c.ShapeOf(kFilters)), ", so a slower kernel runs it on the GPU\n");
   return MakeKernel(setup, {}, [c, count = setup.outputs[0].elements()](KernelRun& run) {
     const Window& w = c.s.w;
     const ConstFloatPtr a = run.floats_in(0);
@@ -155,17 +122,19 @@ KernelOrError Prepare(const KernelSetup& setup, const Direction& direction, bool
       {w, outputs, w.channels / groups, outputs / groups, w.rows.kernel * w.columns.kernel},
       applies_relu};
 
-  const bool is_bf16 = IsBf16(setup.inputs[0]);
-  const TensorCores tensor_cores =
-      is_bf16 || DeviceOf(setup).options().precision == Precision::kTf32 ? TensorCores::kAllowed
-                                                                         : TensorCores::kForbidden;
-  Scratch scratch;
-  LS_TRY_ASSIGN(const auto plan,
-                CudnnPlan::Find(DeviceOf(setup), c.Describe(CudnnType(setup.inputs[0])), scratch,
-                                tensor_cores));
-  if (!plan) return WithOwnKernels(setup, c);
-  return is_bf16 ? WithCudnn<BFloat16>(setup, c, *plan, scratch)
-                 : WithCudnn<float>(setup, c, *plan, scratch);
+  LS_TRY_ASSIGN(CudnnPlans* const plans, CudnnPlans::Of(DeviceOf(setup)));
+  const absl::StatusOr<Cudnn::Plan*> plan = plans->Find(c.Problem(setup));
+  if (absl::IsUnimplemented(plan.status())) {
+    return WithNotes(
+        WithOwnKernels(setup, c),
+        {.fallback = absl::StrCat(
+             "convolution with filters ",
+             FormatShape({outputs, c.s.group_inputs, w.rows.kernel, w.columns.kernel}),
+             " runs in Lockstep's own, much slower kernel: ", plan.status().message())});
+  }
+  LS_TRY(plan.status());
+  return IsBf16(setup.inputs[0]) ? WithCudnn<BFloat16>(setup, c, plans, *plan)
+                                 : WithCudnn<float>(setup, c, plans, *plan);
 }
 
 }  // namespace

@@ -1,124 +1,28 @@
-// cuDNN recognizes attention by the pattern of its graph. These graphs therefore have the
-// operations that NVIDIA's front end emits, in its order, down to the multiplications by one.
-
 #include "backends/cuda/ops/cudnn_attention.h"
 
 #include <algorithm>
-#include <iostream>
-#include <limits>
 
+#include "backends/cuda/kernels/cudnn_inputs.h"
 #include "backends/cuda/kernels/layout.h"
-#include "backends/cuda/ops/cudnn_graph_builder.h"
-#include "backends/cuda/ops/cudnn_plan.h"
+#include "backends/cuda/ops/cudnn_plans.h"
 
 namespace lockstep::cuda {
 namespace {
 
-constexpr cudnnDataType_t kNarrow = CUDNN_DATA_BFLOAT16;
-constexpr float kOne = 1;
-
-// These ids index a plan's addresses. With a causal mask, the value for masked scores comes last.
-enum Id { kQ, kK, kV, kY, kStatistics, kScale, kForwardIds };
-enum GradientId { kDy = kForwardIds, kDq, kDk, kDv, kMeans, kDqSums, kUnit, kGradientIds };
-
-// cuDNN is not used with dropout, since it would draw other masks than every other device. Nor is
-// it used in deterministic mode, since its gradient either adds with atomics or keeps an [L, L]
-// tensor.
-bool Suits(const KernelSetup& setup, const Attention& a) {
-  return !DeviceOf(setup).options().deterministic && !a.drops && a.length > 1 &&
-         a.head_dim % 8 == 0 && a.head_dim <= 128 && !a.windowed() && !a.segmented;
-}
-
-// Tensors are [samples, heads, positions, features].
-class AttentionGraph : public CudnnGraphBuilder {
- public:
-  explicit AttentionGraph(const Attention& a)
-      : a_(a),
-        by_pair_{a.samples, a.heads, a.length, a.length},
-        by_query_{a.samples, a.heads, a.length, 1},
-        q_(Heads(kQ, a.heads, a.q_stride())),
-        keys_(Heads(kK, a.kv_heads, a.kv_stride(), /*transposed=*/true)),
-        y_(Heads(kY, a.heads, a.y_stride())),
-        statistics_(Stored(kStatistics, by_query_, CUDNN_DATA_FLOAT)),
-        scale_(Scalar(kScale)) {}
-
-  void AddForward() {
-    const GraphTensor scores = Scores(kForwardIds);
-    const GraphTensor peaks = Reduce(CUDNN_REDUCE_TENSOR_MAX, scores, Virtual(by_query_));
-    const GraphTensor powers =
-        Apply(CUDNN_POINTWISE_EXP, {Apply(CUDNN_POINTWISE_SUB, {scores, peaks})});
-    const GraphTensor totals = Reduce(CUDNN_REDUCE_TENSOR_ADD, powers, Virtual(by_query_));
-    Apply(CUDNN_POINTWISE_ADD, {peaks, Apply(CUDNN_POINTWISE_LOG, {totals})}, statistics_);
-    const GraphTensor weights =
-        Apply(CUDNN_POINTWISE_DIV, {powers, totals}, Virtual(by_pair_, kNarrow));
-    Product(weights, Heads(kV, a_.kv_heads, a_.kv_stride()), y_);
-  }
-
-  void AddGradient() {
-    const GraphTensor one = Scalar(kUnit);
-    const GraphTensor dy = Heads(kDy, a_.heads, a_.y_stride());
-    const GraphTensor terms = Apply(CUDNN_POINTWISE_MUL, {dy, y_});
-    const GraphTensor dots = Reduce(CUDNN_REDUCE_TENSOR_ADD, terms, Virtual(by_query_));
-    const GraphTensor means =
-        Apply(CUDNN_POINTWISE_MUL, {dots, one}, Stored(kMeans, by_query_, CUDNN_DATA_FLOAT));
-
-    const GraphTensor logs = Apply(CUDNN_POINTWISE_SUB, {Scores(kGradientIds), statistics_});
-    const GraphTensor weights = Apply(CUDNN_POINTWISE_EXP, {logs});
-    SumOverQueries(weights, dy, kDv);
-
-    const GraphTensor values = Heads(kV, a_.kv_heads, a_.kv_stride(), /*transposed=*/true);
-    GraphTensor slopes = Product(dy, values, Virtual(by_pair_));
-    slopes = Apply(CUDNN_POINTWISE_MUL, {slopes, one});
-    slopes = Apply(CUDNN_POINTWISE_SUB, {slopes, means});
-    slopes = Apply(CUDNN_POINTWISE_MUL, {slopes, weights});
-    slopes = Apply(CUDNN_POINTWISE_MUL, {slopes, scale_});
-    SumOverQueries(slopes, q_, kDk);
-
-    const GraphTensor dq = Product(slopes, Transposed(keys_, CUDNN_DATA_FLOAT),
-                                   Stored(kDqSums, q_.sizes, CUDNN_DATA_FLOAT));
-    Apply(CUDNN_POINTWISE_IDENTITY, {dq}, Heads(kDq, a_.heads, a_.q_stride()));
-  }
-
- private:
-  GraphTensor Heads(int64_t id, int64_t heads, int64_t stride, bool transposed = false) const {
-    Shape sizes = {a_.samples, heads, a_.length, a_.head_dim};
-    Shape strides = {a_.length * stride, a_.head_dim, stride, 1};
-    if (transposed) {
-      std::swap(sizes[2], sizes[3]);
-      std::swap(strides[2], strides[3]);
-    }
-    return Stored(id, sizes, kNarrow, strides);
-  }
-
-  GraphTensor Scores(int64_t masked_id) {
-    const GraphTensor scores =
-        Apply(CUDNN_POINTWISE_MUL, {Product(q_, keys_, Virtual(by_pair_)), scale_});
-    return a_.causal ? LowerTriangle(scores, Scalar(masked_id)) : scores;
-  }
-
-  // Adds the operations for the gradient of the keys or of the values.
-  void SumOverQueries(const GraphTensor& by_pair, const GraphTensor& by_query, int64_t id) {
-    const GraphTensor result = Heads(id, a_.kv_heads, a_.kv_stride());
-    const GraphTensor each_head = Product(Transposed(by_pair, kNarrow), by_query,
-                                          a_.group() == 1 ? result : Virtual(q_.sizes, kNarrow));
-    if (a_.group() > 1) Reduce(CUDNN_REDUCE_TENSOR_ADD, each_head, result);
-  }
-
-  const Attention a_;
-  const Shape by_pair_;
-  const Shape by_query_;
-  const GraphTensor q_, keys_, y_, statistics_, scale_;
-};
-
-// Any error from cuDNN, except a lack of memory, makes the caller fall back to our own kernel.
-absl::StatusOr<std::optional<CudnnPlan>> FindPlan(const KernelSetup& setup,
-                                                  const AttentionGraph& graph, Scratch& scratch) {
-  auto plan = CudnnPlan::Find(DeviceOf(setup), graph.operations(), scratch, TensorCores::kAllowed);
-  if (plan.ok() ? plan->has_value() : absl::IsResourceExhausted(plan.status())) return plan;
-  std::cerr << absl::StrCat(
-      "cuDNN has no plan for attention over ", FormatShape(setup.inputs[0].shape),
-      ", so our own slower kernel stands in. ", plan.status().message(), "\n");
-  return std::nullopt;
+CudnnAttention ProblemOf(const Attention& a, bool is_gradient) {
+  return {.is_gradient = is_gradient,
+          .samples = a.samples,
+          .length = a.length,
+          .heads = a.heads,
+          .kv_heads = a.kv_heads,
+          .head_dim = a.head_dim,
+          .q_stride = a.q_stride(),
+          .kv_stride = a.kv_stride(),
+          .causal = a.causal,
+          .window = a.window,
+          .segmented = a.segmented,
+          .scale = a.scale,
+          .dropout = static_cast<float>(a.drop_threshold * 0x1p-31)};
 }
 
 // cuDNN writes a kernel's first `count` outputs as bf16. Those that are float32 go through scratch.
@@ -152,65 +56,91 @@ class Bf16Outputs {
   std::vector<Copy> copies_;
 };
 
-// Sets the last address to the value for masked scores, which depends on cuDNN's version.
-void RunPlan(const CudnnPlan& plan, const Attention& a, KernelRun& run,
-             std::span<const void*> addresses) {
-  static const float kMasked = cudnnGetVersion() < 91000 ? std::numeric_limits<float>::lowest()
-                                                         : -std::numeric_limits<float>::infinity();
-  addresses.back() = &kMasked;
-  plan.Run(run, addresses.first(addresses.size() - (a.causal ? 0 : 1)));
-}
+// One pass of attention in cuDNN, with what both passes do alike.
+class CudnnPass {
+ public:
+  using enum CudnnAttention::Operand;
+  using Addresses = std::array<const void*, kOperands>;
+
+  static absl::StatusOr<CudnnPass> Prepare(const KernelSetup& setup, const Attention& a,
+                                           bool is_gradient, Scratch& scratch) {
+    if (!IsBf16(setup.inputs[0])) return absl::UnimplementedError("cuDNN's needs bf16 precision");
+    // Its gradient adds with atomics, and its masks depend on the split.
+    if (DeviceOf(setup).options().deterministic)
+      return absl::UnimplementedError("reproducible mode rules out cuDNN's");
+    if (a.length == 1) return absl::UnimplementedError("cuDNN's needs more than one position");
+    LS_TRY_ASSIGN(CudnnPlans* const plans, CudnnPlans::Of(DeviceOf(setup)));
+    LS_TRY_ASSIGN(Cudnn::Plan* const plan, plans->Find(ProblemOf(a, is_gradient)));
+    if (a.drops) LS_TRY(plans->Find(ProblemOf(a, !is_gradient)).status());
+    return CudnnPass(a, *plans, *plan, scratch);
+  }
+
+  // `at` has the addresses of the operands from kY to kDv that this pass uses.
+  void Run(KernelRun& run, Addresses at) const {
+    const auto [q, k, v] = a_.Locate<const BFloat16>(run.inputs.data());
+    at[kQ] = q, at[kK] = k, at[kV] = v;
+    if (a_.drops) {
+      run.Each(1, SeedDropout{run.in<DrawPosition>(run.inputs.size() - 1), a_.layer, run.at(seed_),
+                              run.at(offset_)});
+      at[kSeed] = run.at(seed_), at[kOffset] = run.at(offset_);
+    }
+    if (a_.segmented) {
+      run.Each(a_.samples * a_.length,
+               FindSegmentEnds{run.in<int32_t>(a_.SegmentsIndex(run.inputs.size())), a_.length,
+                               run.at(firsts_), run.at(lasts_)});
+      at[kSegmentFirsts] = run.at(firsts_), at[kSegmentLasts] = run.at(lasts_);
+    }
+    plans_->Run(*plan_, run, at, workspace_);
+  }
+
+ private:
+  CudnnPass(const Attention& a, CudnnPlans& plans, Cudnn::Plan& plan, Scratch& scratch)
+      : a_(a),
+        plans_(&plans),
+        plan_(&plan),
+        workspace_(scratch.Add<char>(plan.workspace_bytes())),
+        seed_(scratch.Add<uint64_t>(1)),
+        offset_(scratch.Add<uint64_t>(1)),
+        firsts_(scratch.Add<int32_t>(a.segmented ? a.samples * a.length : 0)),
+        lasts_(scratch.Add<int32_t>(a.segmented ? a.samples * a.length : 0)) {}
+
+  Attention a_;
+  CudnnPlans* plans_;
+  Cudnn::Plan* plan_;
+  Temporary<char> workspace_;
+  Temporary<uint64_t> seed_, offset_;
+  Temporary<int32_t> firsts_, lasts_;
+};
 
 }  // namespace
 
 KernelOrError PrepareCudnnAttention(const KernelSetup& setup, const Attention& a) {
-  if (!Suits(setup, a)) return nullptr;
-  AttentionGraph graph(a);
-  graph.AddForward();
+  using enum CudnnAttention::Operand;
   Scratch scratch;
-  LS_TRY_ASSIGN(const std::optional<CudnnPlan> plan, FindPlan(setup, graph, scratch));
-  if (!plan) return nullptr;
+  LS_TRY_ASSIGN(const CudnnPass pass, CudnnPass::Prepare(setup, a, /*is_gradient=*/false, scratch));
   const Bf16Outputs outputs(setup.outputs, 1, scratch);
   return MakeKernel(setup, scratch, [=](KernelRun& run) {
-    const auto [q, k, v] = a.Locate<const BFloat16>(run.inputs.data());
-    std::array<const void*, kForwardIds + 1> addresses = {
-        q, k, v, outputs.Addresses(run)[0], run.out(1), &a.scale};
-    RunPlan(*plan, a, run, addresses);
+    CudnnPass::Addresses at{};
+    at[kY] = outputs.Addresses(run)[0];
+    at[kStatistics] = run.out(1);
+    pass.Run(run, at);
     outputs.WidenCopies(run);
   });
 }
 
 KernelOrError PrepareCudnnAttentionGradient(const KernelSetup& setup, const Attention& a) {
-  if (!Suits(setup, a)) return nullptr;
-  AttentionGraph graph(a);
-  graph.AddGradient();
+  using enum CudnnAttention::Operand;
   Scratch scratch;
-  LS_TRY_ASSIGN(const std::optional<CudnnPlan> plan, FindPlan(setup, graph, scratch));
-  if (!plan) return nullptr;
-  const int dy = a.operands();
+  LS_TRY_ASSIGN(const CudnnPass pass, CudnnPass::Prepare(setup, a, /*is_gradient=*/true, scratch));
   const Bf16Outputs outputs(setup.outputs, a.operands(), scratch);
-  const int64_t queries = a.samples * a.heads * a.length;
-  const auto means = scratch.Add(queries);
-  const auto dq_sums = scratch.Add(queries * a.head_dim);
   return MakeKernel(setup, scratch, [=](KernelRun& run) {
-    // Before version 9.6, cuDNN adds to this buffer without clearing it.
-    run.Try([&] { return run.stream.Zero(run.at(dq_sums), queries * a.head_dim * sizeof(float)); });
-    const auto [q, k, v] = a.Locate<const BFloat16>(run.inputs.data());
     const auto [dq, dk, dv] = a.Locate<BFloat16>(outputs.Addresses(run).data());
-    std::array<const void*, kGradientIds + 1> addresses = {q,
-                                                           k,
-                                                           v,
-                                                           run.in<BFloat16>(dy + 1),
-                                                           run.in(dy + 2),
-                                                           &a.scale,
-                                                           run.in<BFloat16>(dy),
-                                                           dq,
-                                                           dk,
-                                                           dv,
-                                                           run.at(means),
-                                                           run.at(dq_sums),
-                                                           &kOne};
-    RunPlan(*plan, a, run, addresses);
+    CudnnPass::Addresses at{};
+    at[kDy] = run.in<BFloat16>(a.operands());
+    at[kY] = run.in<BFloat16>(a.operands() + 1);
+    at[kStatistics] = run.in(a.operands() + 2);
+    at[kDq] = dq, at[kDk] = dk, at[kDv] = dv;
+    pass.Run(run, at);
     outputs.WidenCopies(run);
   });
 }

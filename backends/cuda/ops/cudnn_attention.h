@@ -1,4 +1,4 @@
-// cuDNN's fused attention, for bf16 inputs.
+// cuDNN's fused attention.
 
 #ifndef LOCKSTEP_BACKENDS_CUDA_OPS_CUDNN_ATTENTION_H_
 #define LOCKSTEP_BACKENDS_CUDA_OPS_CUDNN_ATTENTION_H_
@@ -8,7 +8,8 @@
 
 namespace lockstep::cuda {
 
-// Both return null if cuDNN cannot do the op. The caller then uses our own kernel.
+// If cuDNN cannot do the op, both return UNIMPLEMENTED with the reason. With dropout, either both
+// do or neither does, since cuDNN's masks are not those of our own kernel.
 KernelOrError PrepareCudnnAttention(const KernelSetup& setup, const Attention& a);
 KernelOrError PrepareCudnnAttentionGradient(const KernelSetup& setup, const Attention& a);
 

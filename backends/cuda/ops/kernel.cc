@@ -10,6 +10,11 @@ class CudaKernel : public Kernel {
   ~CudaKernel() override { device_.Select().IgnoreError(); }
 
   size_t scratch_bytes() const override { return scratch_bytes_; }
+  std::vector<std::string> fallbacks() const override {
+    return notes_.fallback.empty() ? std::vector<std::string>() : std::vector{notes_.fallback};
+  }
+  bool draws_own_masks() const override { return notes_.draws_own_masks; }
+  void set_notes(KernelNotes notes) { notes_ = std::move(notes); }
 
   absl::Status Run(const KernelArgs& args) override {
     LS_TRY(device_.Select());
@@ -22,6 +27,7 @@ class CudaKernel : public Kernel {
   const CudaDevice& device_;
   size_t scratch_bytes_;
   std::function<void(KernelRun&)> launch_;
+  KernelNotes notes_;
 };
 
 }  // namespace
@@ -39,6 +45,11 @@ void AddKernel(Registry& registry, std::string_view op,
 std::unique_ptr<Kernel> MakeKernel(const KernelSetup& setup, const Scratch& scratch,
                                    std::function<void(KernelRun&)> launch) {
   return std::make_unique<CudaKernel>(DeviceOf(setup), scratch.bytes(), std::move(launch));
+}
+
+KernelOrError WithNotes(KernelOrError kernel, KernelNotes notes) {
+  if (kernel.ok()) dynamic_cast<CudaKernel&>(**kernel).set_notes(std::move(notes));
+  return kernel;
 }
 
 }  // namespace lockstep::cuda

@@ -96,6 +96,14 @@ class KernelRun : public KernelArgs {
 std::unique_ptr<Kernel> MakeKernel(const KernelSetup& setup, const Scratch& scratch,
                                    std::function<void(KernelRun&)> launch);
 
+// What Kernel::fallbacks and Kernel::draws_own_masks are to say.
+struct KernelNotes {
+  std::string fallback;
+  bool draws_own_masks = false;
+};
+// `kernel` must come from MakeKernel, or be an error.
+KernelOrError WithNotes(KernelOrError kernel, KernelNotes notes);
+
 // Sums term(i) over each column of a matrix, where i indexes the matrix's elements.
 class ColumnSums {
  public:
