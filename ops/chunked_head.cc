@@ -108,6 +108,7 @@ std::optional<Node> ChunkedHeadOf(const Graph& graph, const Node& loss, std::spa
   head.attrs.Set("transpose_b", product.attrs.GetBool("transpose_b"));
   head.attrs.Set("has_bias", has_bias);
   head.attrs.Set("chunk_rows", chunks.rows);
+  head.attrs.Set("class_multiple", chunks.class_multiple);
   return head;
 }
 

@@ -6,7 +6,7 @@
 //                         gradient, tallies
 //
 // An output that is not wanted has no elements. The attributes are those of the matmul and of the
-// cross_entropy, and `has_bias` and `chunk_rows`.
+// cross_entropy, and `has_bias`, `chunk_rows` and `class_multiple`.
 
 #ifndef LOCKSTEP_OPS_CHUNKED_HEAD_H_
 #define LOCKSTEP_OPS_CHUNKED_HEAD_H_
@@ -18,6 +18,8 @@ namespace lockstep {
 inline constexpr std::string_view kChunkedHeadOp = "linear_cross_entropy";
 // The attribute of the cross_entropy of one chunk, whose logits may be bf16.
 inline constexpr std::string_view kIsChunk = "is_chunk";
+// The attribute of a chunk's nodes if the logits' rows are padded.
+inline constexpr std::string_view kUnpaddedClasses = "unpadded_classes";
 
 struct HeadChunks {
   // Each chunk reads the weight and adds to its gradient, so it needs enough rows to pay for that.
@@ -25,9 +27,13 @@ struct HeadChunks {
   int64_t rows;
   // With fewer classes, the logits are no larger than a model's other activations.
   int64_t min_classes = 2048;
+  // The rows of the logits are padded to a multiple of this. Above 1, the device's matmul and
+  // sum_rows must leave out the columns that an operand has beyond what the others need.
+  int64_t class_multiple = 1;
 };
 
-inline constexpr HeadChunks kGpuHeadChunks = {.rows = 4096};
+// A GPU's tensor cores need aligned rows.
+inline constexpr HeadChunks kGpuHeadChunks = {.rows = 4096, .class_multiple = 64};
 
 void RegisterChunkedHeadOp(Registry& registry);
 

@@ -5,6 +5,7 @@
 //   Real, Word         one or more floats, and as many uint32_t, with the usual operators
 //   Splat, SplatWord   a constant as a Real, as a Word
 //   Abs, Exp, Sqrt, Tanh, IfThenElse, ShiftRight<N>    which pass NaN on
+//   Quotient           a division by at least 1, whose last bits may be off
 //
 // and after it has included ops/optimizers.h.
 
@@ -15,7 +16,7 @@ LOCKSTEP_MATH Real TanhGrad(Real dy, Real y) { return dy * (Splat(1) - y * y); }
 
 LOCKSTEP_MATH Real Sigmoid(Real x) {
   const Real small = Exp(Splat(0) - Abs(x));  // Cannot overflow.
-  return IfThenElse(x < Splat(0), small, Splat(1)) / (Splat(1) + small);
+  return Quotient(IfThenElse(x < Splat(0), small, Splat(1)), Splat(1) + small);
 }
 LOCKSTEP_MATH Real SigmoidGrad(Real dy, Real y) { return dy * y * (Splat(1) - y); }
 
@@ -31,7 +32,7 @@ LOCKSTEP_MATH Real NormalDensity(Real x) {
 
 // Abramowitz and Stegun, formula 26.2.17. The error is below 7.5e-8.
 LOCKSTEP_MATH Real NormalCdf(Real x) {
-  const Real t = Splat(1) / (Splat(1) + Splat(0.2316419F) * Abs(x));
+  const Real t = Quotient(Splat(1), Splat(1) + Splat(0.2316419F) * Abs(x));
   Real series = Splat(1.330274429F);
   series = series * t + Splat(-1.821255978F);
   series = series * t + Splat(1.781477937F);

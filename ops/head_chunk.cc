@@ -1,11 +1,39 @@
 #include "ops/head_chunk.h"
 
 #include <algorithm>
+#include <map>
 
 #include "core/base/arithmetic.h"
 #include "ops/op_helpers.h"
 
 namespace lockstep {
+namespace {
+
+// Replaces the logits and their gradient, which are `storages`, by values with longer rows.
+void PadClasses(Graph& graph, const std::vector<ValueId>& storages, int64_t multiple) {
+  const int64_t classes = graph.spec(storages.front()).shape.back();
+  if (classes % multiple == 0) return;
+  const auto padded_shape = [&](ValueId id) {
+    Shape shape = graph.spec(id).shape;
+    shape.back() = DivideRoundingUp(classes, multiple) * multiple;
+    return shape;
+  };
+  std::map<ValueId, ValueId> padded;
+  for (const ValueId storage : storages)
+    padded[storage] = graph.NewValue(F32(padded_shape(storage)));
+  for (Node& node : graph.TakeLiveNodes()) {
+    for (auto* operands : {&node.inputs, &node.outputs}) {
+      for (ValueId& id : *operands) {
+        const auto found = padded.find(graph.value(id).storage);
+        if (found != padded.end()) id = graph.View(found->second, padded_shape(id));
+      }
+    }
+    node.attrs.Set(kUnpaddedClasses, classes);
+    graph.Append(std::move(node));
+  }
+}
+
+}  // namespace
 
 int64_t HeadChunker::ChunkRows() const {
   // A slice that starts at a multiple of this many rows is aligned as a tensor is.
@@ -46,12 +74,15 @@ absl::StatusOr<Graph> HeadChunker::BuildChunk(int64_t rows, bool adds) const {
   give(HeadOutput::kTotals, loss.back(), true);
   LS_TRY_ASSIGN(const ValueId tallies, graph.Apply("tally_classes", {logits, targets}, ignoring));
   give(HeadOutput::kTallies, tallies, true);
+  std::vector<ValueId> large = {graph.value(logits).storage};
   if (attrs.GetBool("gradient")) {
     LS_TRY_ASSIGN(const auto gradients, Differentiate(graph, logits, loss.front(), operands));
     give(HeadOutput::kFeaturesGradient, *gradients[0], false);
     give(HeadOutput::kWeightGradient, *gradients[1], adds);
     if (gradients.size() > 2) give(HeadOutput::kBiasGradient, *gradients[2], true);
+    large.push_back(loss.front());
   }
+  PadClasses(graph, large, attrs.GetInt("class_multiple"));
 
   std::vector<DType> dtypes;
   for (const Value& value : graph.values()) dtypes.push_back(value.spec.dtype);

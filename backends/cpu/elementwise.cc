@@ -51,6 +51,7 @@ HWY_INLINE Real IfThenElse(Less<kOrEqual> is, Real yes, Real no) {
   return LOCKSTEP_EACH(
       hn::IfThenElse(kOrEqual ? is.a[i] <= is.b[i] : is.a[i] < is.b[i], yes[i], no[i]));
 }
+HWY_INLINE Real Quotient(Real a, Real b) { return a / b; }
 
 #include "ops/elementwise_math.inc"
 

@@ -53,6 +53,7 @@ HWY_INLINE Real Exp(Real x) {
 HWY_INLINE Real Exp(Real x) { return hn::IfThenElse(hn::IsNaN(x), x, hn::Exp(kReals, x)); }
 #endif
 HWY_INLINE Real Tanh(Real x) { return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(kReals, x)); }
+HWY_INLINE Real Quotient(Real a, Real b) { return a / b; }
 
 #include "ops/elementwise_math.inc"
 

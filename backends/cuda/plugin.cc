@@ -9,6 +9,7 @@ LOCKSTEP_PLUGIN(registry) {
   registry.Add(kDeviceKind,
                lockstep::DeviceDef{1, CudaDevice::Open, ListGpus, {kFp32, kTf32, kBf16}});
   RegisterAttention(registry);
+  RegisterBatchNorm(registry);
   RegisterConvolution(registry);
   RegisterElementwise(registry);
   RegisterEmbedding(registry);
@@ -16,11 +17,10 @@ LOCKSTEP_PLUGIN(registry) {
   RegisterLevels(registry);
   RegisterLinear(registry);
   RegisterLosses(registry);
-  RegisterNormalization(registry);
   RegisterOptimizers(registry);
   RegisterPooling(registry);
   RegisterPositions(registry);
-  RegisterRmsNorm(registry);
+  RegisterRowNorms(registry);
   RegisterSums(registry);
   return absl::OkStatus();
 }

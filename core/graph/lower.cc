@@ -4,6 +4,7 @@
 #include "core/graph/autocast.h"
 #include "core/graph/device_pass.h"
 #include "core/graph/fusion.h"
+#include "core/graph/joining.h"
 #include "core/graph/recompute.h"
 
 namespace lockstep {
@@ -14,7 +15,7 @@ Graph Lower(Graph graph, std::string_view device_kind) {
   graph = SumInPlace(std::move(graph));
   if (graph.options().precision == Precision::kBf16)
     graph = ChooseTypes(std::move(graph), device_kind);
-  graph = Fuse(std::move(graph), device_kind);
+  graph = JoinNodes(Fuse(std::move(graph), device_kind), device_kind);
   if (graph.options().recomputes) graph = Recompute(std::move(graph));
   return graph;
 }

@@ -1,6 +1,7 @@
 #include "launcher/preflight/planned_gpu.h"
 
 #include <algorithm>
+#include <set>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -8,6 +9,7 @@
 #include "absl/strings/strip.h"
 #include "core/graph/kernel.h"
 #include "ops/chunked_head.h"
+#include "ops/gpu_kernels.h"
 
 namespace lockstep {
 namespace {
@@ -49,14 +51,14 @@ class PlannedKernel : public Kernel {
 };
 
 // CUDA has every op that the CPU has, but other fused ones.
-Strings OpsOfCuda(const Registry& registry) {
-  Strings ops = {FusedOp("conv2d", "relu"), FusedOp("embedding_grad", "add"),
-                 FusedOp("matmul", "add")};
+std::set<std::string> OpsOfCuda(const Registry& registry) {
+  const Strings fused = GpuKernels().All();
+  std::set<std::string> ops(fused.begin(), fused.end());
   for (const std::string& name : registry.Names<KernelDef>()) {
     std::string_view op = name;
     if (absl::ConsumeSuffix(&op, KernelName("", "cpu")) && !absl::StrContains(op, '+') &&
         op != kChunkedHeadOp) {
-      ops.emplace_back(op);
+      ops.emplace(op);
     }
   }
   return ops;

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "core/graph/autodiff.h"
+#include "core/graph/joining.h"
 #include "tests/support/graph_runner.h"
 
 namespace lockstep::test {
@@ -74,6 +75,29 @@ TEST(Program, FusesAnOpWithOneWhoseOtherInputsAreReadyBeforeIt) {
   for (const bool is_left : {false, true}) {
     EXPECT_EQ(run(true, is_left), 3 * 6);
     EXPECT_EQ(run(false, is_left), 3 + 6);
+  }
+}
+
+TEST(JoinNodes, MovesAnOpForwardOnlyIfThatChangesNothing) {
+  Registry registry = Builtins();
+  registry.Add(KernelName(JoinedOp("tanh", "mul"), "cpu"), KernelDef());
+  enum Hazard { kNone, kLateInput, kUpdatedInput, kOverwritesInput };
+  for (const Hazard hazard : {kNone, kLateInput, kUpdatedInput, kOverwritesInput}) {
+    Graph graph(registry);
+    const ValueId x = graph.Input(kVector, Location{0});
+    ValueId other = Must(graph.Apply("relu", {graph.Input(kVector, Location{1})}));
+    if (hazard == kUpdatedInput) graph.Store(other, {1});
+    const ValueId between = Must(graph.Apply("tanh", {x}));
+    graph.Store(between, {2});
+    graph.Store(Must(graph.Apply("gelu", {x})), {3});
+    if (hazard == kLateInput) other = Must(graph.Apply("relu", {other}));
+    graph.Store(Must(graph.Apply("mul", {between, other})), {hazard == kOverwritesInput ? 0 : 4});
+
+    const Graph joined = JoinNodes(graph, "cpu");
+    const Node& node = joined.nodes()[1];
+    EXPECT_EQ(node.op, hazard == kNone ? "tanh&mul" : "tanh") << hazard;
+    EXPECT_EQ(node.inputs, hazard == kNone ? (std::vector{x, other}) : std::vector{x});
+    EXPECT_EQ(node.outputs.size(), node.inputs.size());
   }
 }
 

@@ -5,6 +5,7 @@
 #include "core/collective/communicator.h"
 #include "core/graph/kernel.h"
 #include "core/plugin/plugin.h"
+#include "launcher/preflight/planned_gpu.h"
 #include "lockstep/builtins.h"
 #include "tests/cuda/gpu_machine.h"
 
@@ -30,6 +31,16 @@ TEST_F(Plugins, BothLoadAndHaveAKernelForEveryOp) {
   }
   EXPECT_THAT(Must(registry.Find<CommunicatorDef>("nccl"))->library,
               testing::StartsWith("NCCL 2."));
+}
+
+TEST_F(Plugins, ThePlannedGpuHasTheSameKernels) {
+  Registry registry = BuiltinRegistry();
+  ASSERT_OK(LoadPlugin(start_folder_ / "launcher/plugins/cuda.so", registry));
+  ASSERT_OK(AddPlannedGpu(registry, 80ULL << 30));
+  std::map<std::string, Strings> ops;
+  for (const std::string& name : registry.Names<KernelDef>())
+    ops[name.substr(name.find('/') + 1)].push_back(name.substr(0, name.find('/')));
+  EXPECT_THAT(ops.at(kPlannedGpu), testing::UnorderedElementsAreArray(ops.at("cuda")));
 }
 
 TEST_F(Plugins, WithNoGpuAutoIsTheCpuAndCudaIsOneLine) {

@@ -81,3 +81,12 @@ choose_toolkit() {
 say_if_gpus_are_skipped() {
   [[ -n $CUDA_HOME ]] || say "skipping the GPU plugins: $NO_CUDA; LOCKSTEP_CUDA=12 or 13 sets one up"
 }
+
+check_machine_code() {
+  [[ -n $CUDA_HOME ]] || { say_if_gpus_are_skipped && return; }
+  ensure_environment disassembler
+  build_quietly //backends/cuda:cuda.so
+  PATH=$(environment_path disassembler)/bin:$PATH "$ENV/bin/python" -B tools/machine_code.py \
+    --demangler "$ENV/bin/x86_64-conda-linux-gnu-c++filt" \
+    "$(bazel info bazel-bin 2>/dev/null)/backends/cuda/cuda.so"
+}

@@ -51,7 +51,7 @@ class CudaStream : public GpuStream {
   // The last kernel stores straight into the pinned memory. The checksum thus bypasses the copy
   // engines, whose work it is meant to check.
   absl::Status Checksum(const void* data, size_t bytes, uint64_t* result) override {
-    constexpr int64_t kMostParts = 256;
+    constexpr int64_t kMostParts = 2048;
     constexpr int64_t kPartWords = 1024;
     if (checksum_parts_.data() == nullptr) {
       LS_TRY_ASSIGN(checksum_parts_, device_.Allocate(kMostParts * sizeof(uint64_t)));

@@ -109,9 +109,10 @@ class PeerTrials {
     LS_TRY(Upload(*stream_, outbox_, words.data()));
     for (const auto& [means, by_kernel, first, count] : kTrials) {
       const float* source = outbox_.buffer().as<float>() + first;
-      LS_TRY(by_kernel
-                 ? Check(LaunchEach(Native(*stream_), count, Cast{source, target + first}), means)
-                 : stream_->Copy(target + first, source, count * sizeof(float)));
+      LS_TRY(
+          by_kernel
+              ? Check(LaunchPacks(Native(*stream_), count, 1, Cast{source, target + first}), means)
+              : stream_->Copy(target + first, source, count * sizeof(float)));
     }
     return stream_->Synchronize();
   }

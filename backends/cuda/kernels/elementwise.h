@@ -1,71 +1,113 @@
 #ifndef LOCKSTEP_BACKENDS_CUDA_KERNELS_ELEMENTWISE_H_
 #define LOCKSTEP_BACKENDS_CUDA_KERNELS_ELEMENTWISE_H_
 
-#include "backends/cuda/kernels/math.h"
-#include "ops/dropout.h"
+#include "backends/cuda/kernels/pack.h"
 
 namespace lockstep::cuda {
 
+enum class Formula {
+  kNone,
+  kAdd,
+  kMul,
+  kRelu,
+  kReluGrad,
+  kGelu,
+  kGeluGrad,
+  kGeluTanh,
+  kGeluTanhGrad,
+  kSilu,
+  kSiluGrad,
+  kTanh,
+  kTanhGrad,
+  kSigmoid,
+  kSigmoidGrad
+};
+
+template <int N>
+LOCKSTEP_MATH Pack<N> Apply(Formula formula, const Pack<N>& a, const Pack<N>& b) {
+  switch (formula) {
+    case Formula::kNone:
+      break;
+    case Formula::kAdd:
+      return a + b;
+    case Formula::kMul:
+      return a * b;
+    case Formula::kRelu:
+      return PackOf<N>([&](int lane) { return Relu(a[lane]); });
+    case Formula::kReluGrad:
+      return PackOf<N>([&](int lane) { return ReluGrad(a[lane], b[lane]); });
+    case Formula::kGelu:
+      return PackOf<N>([&](int lane) { return Gelu(a[lane]); });
+    case Formula::kGeluGrad:
+      return PackOf<N>([&](int lane) { return GeluGrad(a[lane], b[lane]); });
+    case Formula::kGeluTanh:
+      return PackOf<N>([&](int lane) { return GeluTanh(a[lane]); });
+    case Formula::kGeluTanhGrad:
+      return PackOf<N>([&](int lane) { return GeluTanhGrad(a[lane], b[lane]); });
+    case Formula::kSilu:
+      return PackOf<N>([&](int lane) { return Silu(a[lane]); });
+    case Formula::kSiluGrad:
+      return PackOf<N>([&](int lane) { return SiluGrad(a[lane], b[lane]); });
+    case Formula::kTanh:
+      return PackOf<N>([&](int lane) { return Tanh(a[lane]); });
+    case Formula::kTanhGrad:
+      return PackOf<N>([&](int lane) { return TanhGrad(a[lane], b[lane]); });
+    case Formula::kSigmoid:
+      return PackOf<N>([&](int lane) { return Sigmoid(a[lane]); });
+    case Formula::kSigmoidGrad:
+      return PackOf<N>([&](int lane) { return SigmoidGrad(a[lane], b[lane]); });
+  }
+  return a;
+}
+
+// Stores second(first(a, b), c). An operand that its formula does not take is null.
+//
+// This and Stored are also the sources of kernels that go on to use the values: those call Fetch,
+// and later Finish.
 struct Elementwise {
-  enum class Formula {
-    kAdd,
-    kMul,
-    kRelu,
-    kReluGrad,
-    kGelu,
-    kGeluGrad,
-    kGeluTanh,
-    kGeluTanhGrad,
-    kSilu,
-    kSiluGrad,
-    kTanh,
-    kTanhGrad,
-    kSigmoid,
-    kSigmoidGrad
+  template <typename P>
+  struct Operands {
+    Fetched<P> a, b, c;
   };
 
-  __device__ void operator()(int64_t i) const {
-    Store(out, i, Apply(first.Get(i), second ? second.Get(i) : 0));
+  template <typename P>
+  __device__ void operator()(P packing, int64_t at) const {
+    Finish(Fetch(packing, at), at);
   }
 
-  __device__ float Apply(float a, float b) const {
-    switch (formula) {
-      case Formula::kAdd:
-        return a + b;
-      case Formula::kMul:
-        return a * b;
-      case Formula::kRelu:
-        return Relu(a);
-      case Formula::kReluGrad:
-        return ReluGrad(a, b);
-      case Formula::kGelu:
-        return Gelu(a);
-      case Formula::kGeluGrad:
-        return GeluGrad(a, b);
-      case Formula::kGeluTanh:
-        return GeluTanh(a);
-      case Formula::kGeluTanhGrad:
-        return GeluTanhGrad(a, b);
-      case Formula::kSilu:
-        return Silu(a);
-      case Formula::kSiluGrad:
-        return SiluGrad(a, b);
-      case Formula::kTanh:
-        return Tanh(a);
-      case Formula::kTanhGrad:
-        return TanhGrad(a, b);
-      case Formula::kSigmoid:
-        return Sigmoid(a);
-      case Formula::kSigmoidGrad:
-        return SigmoidGrad(a, b);
-    }
-    return NAN;
+  bool reads_bf16() const { return AllBf16(a, b, c); }
+
+  template <typename P>
+  __device__ Operands<P> Fetch(P, int64_t at) const {
+    return {{a, at}, {b, at}, {c, at}};
   }
 
-  Formula formula;
-  ConstFloatPtr first;
-  ConstFloatPtr second;  // Null if there is one operand.
+  template <typename P>
+  __device__ Pack<P::kWidth> Finish(const Operands<P>& operands, int64_t at) const {
+    const auto between = Apply(first, *operands.a, *operands.b);
+    return Store(out, at, Apply(second, between, *operands.c));
+  }
+
+  Formula first;
+  Formula second;
+  ConstFloatPtr a, b, c;
   FloatPtr out;
+};
+
+struct Stored {
+  bool reads_bf16() const { return AllBf16(out); }
+
+  template <typename P>
+  __device__ Fetched<P> Fetch(P, int64_t at) const {
+    return {out, at};
+  }
+
+  template <typename P>
+  __device__ Pack<P::kWidth> Finish(const Fetched<P>& values, int64_t) const {
+    return *values;
+  }
+
+  ConstFloatPtr out;
 };
 
 struct AddDoubles {
@@ -74,22 +116,6 @@ struct AddDoubles {
   const double* a;
   const double* b;
   double* out;
-};
-
-struct Dropout {
-  __device__ void operator()(int64_t i) const {
-    const uint64_t key = DropoutKey(*position, layer, i / sample_elements);
-    const Word bits = RandomWord(key, static_cast<Word>(i % sample_elements));
-    Store(y, i, x.Get(i) * (ShiftRight<1>(bits) < threshold ? 0 : scale));
-  }
-
-  ConstFloatPtr x;
-  const DrawPosition* position;
-  FloatPtr y;
-  int64_t sample_elements;
-  int64_t layer;
-  uint32_t threshold;
-  float scale;
 };
 
 }  // namespace lockstep::cuda

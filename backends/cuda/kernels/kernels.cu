@@ -1,17 +1,17 @@
 // Compiles the bodies for the GPU. The tests compile this same file for the CPU.
 
 #include "backends/cuda/kernels/attention.h"
+#include "backends/cuda/kernels/cross_entropy.h"
 #include "backends/cuda/kernels/cudnn_inputs.h"
+#include "backends/cuda/kernels/dropout.h"
 #include "backends/cuda/kernels/elementwise.h"
 #include "backends/cuda/kernels/embedding.h"
 #include "backends/cuda/kernels/launch.cuh"
 #include "backends/cuda/kernels/layout.h"
 #include "backends/cuda/kernels/levels.h"
 #include "backends/cuda/kernels/losses.h"
-#include "backends/cuda/kernels/normalization.h"
 #include "backends/cuda/kernels/optimizers.h"
 #include "backends/cuda/kernels/positions.h"
-#include "backends/cuda/kernels/rms_norm.h"
 #include "backends/cuda/kernels/sums.h"
 #include "backends/cuda/kernels/windows.h"
 
@@ -33,70 +33,56 @@ EACH(KeyValueGradient<BFloat16, false>);
 EACH(SeedDropout);
 EACH(FindSegmentEnds);
 
+// cross_entropy.h
+PACK_TEAMS(CrossEntropyRows);
+PACK_TEAMS(ChooseClasses);
+
+// dropout.h
+PACKS(Dropout);
+
 // elementwise.h
-EACH(Elementwise);
+PACKS(Elementwise);
 EACH(AddDoubles);
-EACH(Dropout);
 
 // embedding.h
-EACH(LookUp);
-TEAMS(LinkEqualIds);
-EACH(SumChains);
+PACKS(LookUp);
+EACH(MergeOccurrences);
+PACKS(SumFullBlocks);
+PACKS(AddToRows);
 
 // layout.h
-EACH(Cast);
+PACKS(Cast);
 EACH(Transpose);
-EACH(CopyColumns);
-EACH(Epilogue);
+PACKS(CopyColumns);
+PACKS(Epilogue);
 
 // levels.h
 EACH(LookUpLevels<1>);
 EACH(LookUpLevels<4>);
 
 // losses.h
-TEAMS(CrossEntropyRows);
 TEAMS(PointwiseLoss);
 TEAMS(SumTotals);
-TEAMS(ChooseClasses);
 TEAMS(TallyClasses);
 TEAMS(TallyColumns);
-
-// normalization.h
-EACH(Normalize);
-TEAMS(RowStatistics);
-EACH(SumColumnParts<SquaredDeviation>);
-EACH(SumColumnParts<ScaleGradient>);
-TEAMS(LayerNormGradient);
-EACH(BatchNormGradient);
-EACH(ToInverseDeviation);
-EACH(ToVariance);
-EACH(SumStatistics);
-EACH(MomentsOfSums);
-EACH(WidenGradientSums);
-EACH(AverageGradientSums);
-EACH(UpdateStatistics);
 
 // optimizers.h
 EACH(FindCoefficients<SgdSettings, SgdCoefficients>);
 EACH(FindCoefficients<AdamSettings, AdamCoefficients>);
-TEAMS(UpdateParts<SgdStep>);
-TEAMS(UpdateParts<AdamStep>);
+PACK_TEAMS(UpdateParts<SgdStep>);
+PACK_TEAMS(UpdateParts<AdamStep>);
 TEAMS(SumParts<UpdateChecksums>);
 
 // positions.h
-EACH(AddPositions);
-EACH(SumPositions);
+PACKS(AddPositions);
+PACKS(SumPositions);
 EACH(FindRotations);
-EACH(Rotate);
-
-// rms_norm.h
-TEAMS(RmsNorm);
-TEAMS(RmsNormGradient);
-EACH(SumColumnParts<RmsWeightGradient>);
+PACKS(Rotate);
 
 // sums.h
-EACH(SumColumnParts<Element>);
-TEAMS(FinishColumns);
+STRIPS(ColumnParts<Stored>);
+STRIPS(ColumnParts<Elementwise>);
+STRIPS(FinishColumns);
 TEAMS(ProjectParts<float>);
 TEAMS(ProjectParts<double>);
 TEAMS(SumParts<Pair>);
@@ -104,10 +90,10 @@ TEAMS(ChecksumParts);
 TEAMS(SumParts<uint64_t>);
 
 // windows.h
-EACH(MaxPool);
-EACH(MaxPoolGradient);
-EACH(AveragePool);
-EACH(AveragePoolGradient);
+PACKS(MaxPool);
+PACKS(MaxPoolGradient);
+PACKS(AveragePool);
+PACKS(AveragePoolGradient);
 EACH(Convolve);
 EACH(ConvolveInputGradient);
 TEAMS(ConvolveFilterGradient);

@@ -7,8 +7,8 @@
 #include <array>
 
 #include "backends/cuda/kernels/launch.h"
+#include "backends/cuda/kernels/strip.cuh"
 #include "backends/cuda/kernels/team.cuh"
-#include "core/base/arithmetic.h"
 
 namespace lockstep::cuda {
 
@@ -49,24 +49,72 @@ cudaError_t LaunchTeams(cudaStream_t stream, int64_t count, int64_t width, const
   return Launch(RunTeams<Body>, count, warps * kWarpSize, stream, count, body);
 }
 
-template <typename Body, int N>
+template <typename Body, typename Launcher>
+cudaError_t WithPacking(int64_t run, const Body& body, Launcher launch) {
+  if (PackWidth(run) == 1) return launch(Packing<1>());
+  if constexpr (requires { body.reads_bf16(); }) {
+    if (body.reads_bf16()) return launch(Packing<kWidest, true>());
+  }
+  return launch(Packing<kWidest>());
+}
+
+template <typename Body, typename P>
 struct OnPacks {
-  __device__ void operator()(int64_t i) const { body(Width<N>(), i * N); }
+  __device__ void operator()(int64_t i) const { body(P(), i * P::kWidth); }
 
   Body body;
 };
 
 template <typename Body>
 cudaError_t LaunchPacks(cudaStream_t stream, int64_t count, int64_t run, const Body& body) {
-  if (PackWidth(run) == 1) return LaunchEach(stream, count, OnPacks<Body, 1>{body});
-  return LaunchEach(stream, count / kWidest, OnPacks<Body, kWidest>{body});
+  return WithPacking(run, body, [&]<typename P>(P) {
+    return LaunchEach(stream, count / P::kWidth, OnPacks<Body, P>{body});
+  });
+}
+
+template <typename Body, typename P>
+struct OnPackTeams {
+  __device__ void operator()(int64_t i, const Team& team) const { body(P(), i, team); }
+
+  Body body;
+};
+template <typename Body, typename P>
+inline constexpr int kLargestTeam<OnPackTeams<Body, P>> = kLargestTeam<Body>;
+
+template <typename Body>
+cudaError_t LaunchPackTeams(cudaStream_t stream, int64_t count, int64_t run, const Body& body) {
+  return WithPacking(run, body, [&]<typename P>(P) {
+    return LaunchTeams(stream, count, run / P::kWidth, OnPackTeams<Body, P>{body});
+  });
+}
+
+template <typename Body, typename P>
+struct OnStrips {
+  __device__ void operator()(int64_t tile, const Team&) const {
+    body(P(), Strip<P::kWidth>(tiling, tile));
+  }
+
+  Tiling tiling;
+  Body body;
+};
+
+template <typename Body>
+cudaError_t LaunchStrips(cudaStream_t stream, const Tiling& tiling, const Body& body) {
+  return WithPacking(tiling.width, body, [&]<typename P>(P) {
+    return LaunchTeams(stream, tiling.parts * tiling.tiles_in_part(), kBlockSize,
+                       OnStrips<Body, P>{tiling, body});
+  });
 }
 
 #define EACH(...) template cudaError_t LaunchEach(cudaStream_t, int64_t, const __VA_ARGS__&)
-#define PACKS(...) \
-  template cudaError_t LaunchPacks(cudaStream_t, int64_t, int64_t, const __VA_ARGS__&)
 #define TEAMS(...) \
   template cudaError_t LaunchTeams(cudaStream_t, int64_t, int64_t, const __VA_ARGS__&)
+#define PACKS(...) \
+  template cudaError_t LaunchPacks(cudaStream_t, int64_t, int64_t, const __VA_ARGS__&)
+#define PACK_TEAMS(...) \
+  template cudaError_t LaunchPackTeams(cudaStream_t, int64_t, int64_t, const __VA_ARGS__&)
+#define STRIPS(...) \
+  template cudaError_t LaunchStrips(cudaStream_t, const Tiling&, const __VA_ARGS__&)
 
 }  // namespace lockstep::cuda
 

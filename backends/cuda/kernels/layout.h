@@ -3,12 +3,15 @@
 #ifndef LOCKSTEP_BACKENDS_CUDA_KERNELS_LAYOUT_H_
 #define LOCKSTEP_BACKENDS_CUDA_KERNELS_LAYOUT_H_
 
-#include "backends/cuda/kernels/math.h"
+#include "backends/cuda/kernels/pack.h"
 
 namespace lockstep::cuda {
 
 struct Cast {
-  __device__ void operator()(int64_t i) const { Store(target, i, source.Get(i)); }
+  template <typename P>
+  __device__ void operator()(P, int64_t at) const {
+    Store(target, at, *Fetched<P>(source, at));
+  }
 
   ConstFloatPtr source;
   FloatPtr target;
@@ -33,9 +36,10 @@ struct Transpose {
 
 // Copies a block that is `width` wide between two matrices.
 struct CopyColumns {
-  __device__ void operator()(int64_t i) const {
-    Store(target, i / width * target_width + i % width,
-          source.Get(i / width * source_width + i % width));
+  template <typename P>
+  __device__ void operator()(P, int64_t at) const {
+    Store(target, at / width * target_width + at % width,
+          *Fetched<P>(source, at / width * source_width + at % width));
   }
 
   ConstFloatPtr source;
@@ -47,9 +51,13 @@ struct CopyColumns {
 
 // Adds the bias and applies ReLU after a product, where cuBLASLt or cuDNN does not do that itself.
 struct Epilogue {
-  __device__ void operator()(int64_t i) const {
-    const float value = product.Get(i) + (bias != nullptr ? bias[i % columns] : 0);
-    Store(out, i, applies_relu ? Relu(value) : value);
+  template <typename P>
+  __device__ void operator()(P, int64_t at) const {
+    constexpr int N = P::kWidth;
+    if (at % columns >= columns - padding) return;
+    const Fetched<P> values(product, at);
+    const Pack<N> sum = LoadOr<N>(0, bias, at % columns) + *values;
+    Store(out, at, PackOf<N>([&](int lane) { return applies_relu ? Relu(sum[lane]) : sum[lane]; }));
   }
 
   ConstFloatPtr product;
@@ -57,6 +65,7 @@ struct Epilogue {
   FloatPtr out;
   int64_t columns;
   bool applies_relu;
+  int64_t padding = 0;  // The last so many columns are left alone.
 };
 
 }  // namespace lockstep::cuda

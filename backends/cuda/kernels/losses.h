@@ -19,65 +19,6 @@ LOCKSTEP_MATH Tally Add(const Tally& a, const Tally& b) {
           a.absolute_error + b.absolute_error, a.squared_error + b.squared_error};
 }
 
-// The first of a row's largest logits.
-struct Peak {
-  float value;
-  int32_t at;
-};
-
-template <typename Team>
-LOCKSTEP_MATH Peak FindPeak(ConstFloatPtr x, int64_t classes, const Team& team) {
-  return team.Reduce(
-      classes, Peak{-INFINITY, INT32_MAX},
-      [&](int64_t c) { return Peak{x.Get(c), static_cast<int32_t>(c)}; },
-      [](Peak a, Peak b) {
-        return b.value > a.value || (b.value == a.value && b.at < a.at) ? b : a;
-      });
-}
-
-struct CrossEntropyRows {
-  template <typename Team>
-  __device__ void operator()(int64_t row, const Team& team) const {
-    const ConstFloatPtr x = logits + row * classes;
-    const FloatPtr dx = gradient ? gradient + row * classes : FloatPtr();
-    const int64_t target = targets[row];
-    if (target == ignored) {
-      if (dx) team.ForEach(classes, [&](int64_t c) { Store(dx, c, 0); });
-      if (team.leads()) parts[row] = {};
-      return;
-    }
-    // A label can be out of range if a file changes during a job. It yields NaN, which stops the
-    // job.
-    const float chosen = target >= 0 && target < classes ? x.Get(target) : NAN;
-    const Peak peak = FindPeak(x, classes, team);
-    const Pair sums = team.Sum(classes, [&](int64_t c) {
-      const float below = x.Get(c) - peak.value;
-      return Pair{Exp(below), below};
-    });
-    const double spread = smoothing / static_cast<double>(classes);
-    if (team.leads()) {
-      const double loss = log(sums.first) - spread * sums.second -
-                          (1 - smoothing) * (static_cast<double>(chosen) - peak.value);
-      parts[row] = {0, 1, loss, peak.at == target ? 1.0 : 0.0, 0};
-    }
-    if (!dx) return;
-    const auto scale = static_cast<float>(1 / sums.first);
-    const auto floor = static_cast<float>(spread);
-    const auto top = static_cast<float>(spread + 1 - smoothing);
-    team.ForEach(classes, [&](int64_t c) {
-      Store(dx, c, Exp(x.Get(c) - peak.value) * scale - (c == target ? top : floor));
-    });
-  }
-
-  ConstFloatPtr logits;
-  const int32_t* targets;
-  FloatPtr gradient;
-  LossTotals* parts;
-  int64_t classes;
-  int64_t ignored;
-  double smoothing;
-};
-
 struct PointwiseLoss {
   enum class Kind { kSquaredError, kBinaryCrossEntropy };
   static constexpr int64_t kPartElements = 2048;
@@ -127,18 +68,6 @@ struct SumTotals {
   int64_t count;
   double samples;
   LossTotals* totals;
-};
-
-struct ChooseClasses {
-  template <typename Team>
-  __device__ void operator()(int64_t row, const Team& team) const {
-    const Peak peak = FindPeak(logits + row * classes, classes, team);
-    if (team.leads()) choices[row] = peak.at;
-  }
-
-  ConstFloatPtr logits;
-  int32_t* choices;
-  int64_t classes;
 };
 
 struct TallyClasses {

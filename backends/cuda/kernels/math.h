@@ -20,7 +20,22 @@ using Word = uint32_t;
 LOCKSTEP_MATH Real Splat(float x) { return x; }
 LOCKSTEP_MATH Word SplatWord(uint32_t x) { return x; }
 LOCKSTEP_MATH Real Abs(Real x) { return fabsf(x); }
+#ifdef __CUDA_ARCH__
+// The exact forms take so many instructions that an activation could not keep up with the memory.
+LOCKSTEP_MATH Real Exp(Real x) {
+  Real power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * 1.44269504F));
+  return power;
+}
+LOCKSTEP_MATH Real Quotient(Real a, Real b) {
+  Real inverse;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(b));
+  return a * inverse;
+}
+#else
 LOCKSTEP_MATH Real Exp(Real x) { return expf(x); }
+LOCKSTEP_MATH Real Quotient(Real a, Real b) { return a / b; }
+#endif
 LOCKSTEP_MATH Real Sqrt(Real x) { return sqrtf(x); }
 LOCKSTEP_MATH Real Tanh(Real x) { return tanhf(x); }
 LOCKSTEP_MATH Real IfThenElse(bool condition, Real yes, Real no) { return condition ? yes : no; }
@@ -30,6 +45,8 @@ LOCKSTEP_MATH Word ShiftRight(Word x) {
 }
 
 #include "ops/elementwise_math.inc"
+
+LOCKSTEP_MATH float InverseDeviation(float variance, float eps) { return 1 / Sqrt(variance + eps); }
 
 LOCKSTEP_MATH float Widen(float x) { return x; }
 LOCKSTEP_MATH float Widen(BFloat16 x) { return x.ToFloat(); }
@@ -48,14 +65,16 @@ LOCKSTEP_MATH void Store(FloatPtr target, int64_t at, float value) {
 }
 
 // Two sums that are taken in one pass.
-struct Pair {
-  __device__ Pair operator+(const Pair& other) const {
+template <typename T>
+struct PairOf {
+  __device__ PairOf operator+(const PairOf& other) const {
     return {first + other.first, second + other.second};
   }
 
-  double first = 0;
-  double second = 0;
+  T first = 0;
+  T second = 0;
 };
+using Pair = PairOf<double>;
 
 }  // namespace lockstep::cuda
 

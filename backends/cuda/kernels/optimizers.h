@@ -4,9 +4,7 @@
 #ifndef LOCKSTEP_BACKENDS_CUDA_KERNELS_OPTIMIZERS_H_
 #define LOCKSTEP_BACKENDS_CUDA_KERNELS_OPTIMIZERS_H_
 
-#include <cstring>
-
-#include "backends/cuda/kernels/math.h"
+#include "backends/cuda/kernels/pack.h"
 
 namespace lockstep::cuda {
 
@@ -19,38 +17,43 @@ struct FindCoefficients {
   Coefficients* coefficients;
 };
 
-// Loads and stores element `index` of the state's arrays, and adds up the bits that pass through.
-struct CheckedElement {
-  __device__ static uint32_t BitsOf(float value) {
-    uint32_t bits = 0;
-    memcpy(&bits, &value, sizeof(bits));
-    return bits;
+// Loads and stores one pack of the state's arrays, and adds up the bits that pass through.
+template <int N>
+struct CheckedPack {
+  __device__ Pack<N> Load(const float* array) {
+    const Pack<N> values = PackAt<N>(array, at);
+    words.read += Checksum(values);
+    return values;
   }
-  __device__ float Load(const float* array) {
-    const float value = array[index];
-    words.read += BitsOf(value);
-    return value;
+  __device__ void Store(const Pack<N>& values, float* array) {
+    PackAt<N>(array, at) = values;
+    words.written += Checksum(values);
   }
-  __device__ void Store(float value, float* array) {
-    array[index] = value;
-    words.written += BitsOf(value);
+  __device__ uint32_t Checksum(const Pack<N>& values) const {
+    uint32_t sum = 0;
+    ForLanes<N>([&](int lane) { sum += BitsAs<uint32_t>(values[lane]) * (2 * (word + lane) + 1); });
+    return sum;
   }
 
-  int64_t index;
+  int64_t at;
+  uint32_t word;  // The number that the checksum gives to the pack's first element.
   UpdateChecksums words;
 };
 
 struct SgdStep {
-  __device__ void operator()(CheckedElement& state) const {
+  template <int N>
+  __device__ void operator()(CheckedPack<N>& state) const {
     const SgdCoefficients c = *coefficients;
-    const float weight = state.Load(weights);
-    float direction = DescentGradient(c.descent, gradients[state.index], weight);
-    if (velocities != nullptr) {
-      float velocity = state.Load(velocities);
-      direction = SgdMomentum(c, direction, velocity);
-      state.Store(velocity, velocities);
-    }
-    state.Store(weight - c.lr * direction, weights);
+    const Pack<N> gradient = PackAt<N>(gradients, state.at);
+    Pack<N> weight = state.Load(weights);
+    Pack<N> velocity = velocities != nullptr ? state.Load(velocities) : Pack<N>();
+    ForLanes<N>([&](int lane) {
+      float direction = DescentGradient(c.descent, gradient[lane], weight[lane]);
+      if (velocities != nullptr) direction = SgdMomentum(c, direction, velocity[lane]);
+      weight[lane] -= c.lr * direction;
+    });
+    if (velocities != nullptr) state.Store(velocity, velocities);
+    state.Store(weight, weights);
   }
 
   const SgdCoefficients* coefficients;
@@ -60,19 +63,27 @@ struct SgdStep {
 };
 
 struct AdamStep {
-  __device__ void operator()(CheckedElement& state) const {
+  template <int N>
+  __device__ void operator()(CheckedPack<N>& state) const {
     const AdamCoefficients c = *coefficients;
-    const float weight = state.Load(weights);
-    float mean = state.Load(means);
-    float square = state.Load(squares);
-    AdamMoments(c, DescentGradient(c.descent, gradients[state.index], weight), mean, square);
+    const Pack<N> gradient = PackAt<N>(gradients, state.at);
+    Pack<N> weight = state.Load(weights);
+    Pack<N> mean = state.Load(means);
+    Pack<N> square = state.Load(squares);
+    ForLanes<N>([&](int lane) {
+      AdamMoments(c, DescentGradient(c.descent, gradient[lane], weight[lane]), mean[lane],
+                  square[lane]);
+    });
     state.Store(mean, means);
     state.Store(square, squares);
     if (peak_squares != nullptr) {
-      square = fmaxf(square, state.Load(peak_squares));
+      const Pack<N> peak = state.Load(peak_squares);
+      ForLanes<N>([&](int lane) { square[lane] = fmaxf(square[lane], peak[lane]); });
       state.Store(square, peak_squares);
     }
-    state.Store(AdamWeight(c, weight, mean, square), weights);
+    ForLanes<N>(
+        [&](int lane) { weight[lane] = AdamWeight(c, weight[lane], mean[lane], square[lane]); });
+    state.Store(weight, weights);
   }
 
   const AdamCoefficients* coefficients;
@@ -88,16 +99,17 @@ inline constexpr int64_t kUpdatesPerPart = 8192;
 // Applies `step` to each part of the elements, and gives that part's checksums.
 template <typename Step>
 struct UpdateParts {
-  template <typename Team>
-  __device__ void operator()(int64_t part, const Team& team) const {
-    const int64_t begin = part * kUpdatesPerPart;
-    const int64_t size = count - begin < kUpdatesPerPart ? count - begin : kUpdatesPerPart;
-    const UpdateChecksums sums = team.Sum(size, [&](int64_t i) {
-      CheckedElement state = {begin + i};
+  template <typename P, typename Team>
+  __device__ void operator()(P, int64_t part, const Team& team) const {
+    constexpr int N = P::kWidth;
+    const int64_t end = count / kUpdatesPerPart > part ? (part + 1) * kUpdatesPerPart : count;
+    UpdateChecksums own;
+    for (int64_t at = part * kUpdatesPerPart + team.rank() * N; at < end; at += team.size() * N) {
+      CheckedPack<N> state = {at, static_cast<uint32_t>(first_word + at)};
       step(state);
-      const auto factor = static_cast<uint32_t>(2 * (first_word + state.index) + 1);
-      return UpdateChecksums{state.words.read * factor, state.words.written * factor};
-    });
+      own = own + state.words;
+    }
+    const UpdateChecksums sums = team.Sum(own);
     if (team.leads()) parts[part] = sums;
   }
 

@@ -1,13 +1,15 @@
 #ifndef LOCKSTEP_BACKENDS_CUDA_KERNELS_POSITIONS_H_
 #define LOCKSTEP_BACKENDS_CUDA_KERNELS_POSITIONS_H_
 
-#include "backends/cuda/kernels/math.h"
+#include "backends/cuda/kernels/pack.h"
 
 namespace lockstep::cuda {
 
 struct AddPositions {
-  __device__ void operator()(int64_t i) const {
-    Store(y, i, x.Get(i) + table[i % sample_elements]);
+  template <typename P>
+  __device__ void operator()(P, int64_t at) const {
+    const Fetched<P> values(x, at);
+    Store(y, at, PackAt<P::kWidth>(table, at % sample_elements) + *values);
   }
 
   ConstFloatPtr x;
@@ -16,13 +18,14 @@ struct AddPositions {
   int64_t sample_elements;
 };
 
-// One thread sums each element of the table's gradient.
+// One thread sums each pack of the table's gradient.
 struct SumPositions {
-  __device__ void operator()(int64_t i) const {
-    float sum = 0;
-    for (int64_t at = i; i < sample_elements && at < elements; at += sample_elements)
-      sum += dy.Get(at);
-    table[i] = sum;
+  template <typename P>
+  __device__ void operator()(P, int64_t first) const {
+    Pack<P::kWidth> sum = {};
+    for (int64_t at = first; first < sample_elements && at < elements; at += sample_elements)
+      sum = sum + *Fetched<P>(dy, at);
+    PackAt<P::kWidth>(table, first) = sum;
   }
 
   ConstFloatPtr dy;
@@ -31,7 +34,7 @@ struct SumPositions {
   int64_t sample_elements;
 };
 
-struct Rotation {
+struct alignas(8) Rotation {
   float cosine;
   float sine;
 };
@@ -53,16 +56,20 @@ struct FindRotations {
   float sign;
 };
 
-// One thread rotates each pair of features. x and y may be the same memory.
+// One thread rotates each pack of pairs of features. x and y may be the same memory.
 struct Rotate {
-  __device__ void operator()(int64_t i) const {
+  template <typename P>
+  __device__ void operator()(P, int64_t i) const {
+    constexpr int N = P::kWidth;
     const int64_t head = i / pairs;
-    const Rotation by = rotations[head / heads % length * pairs + i % pairs];
     const int64_t at = i + head * pairs;
-    const float first = x.Get(at);
-    const float second = x.Get(at + pairs);
-    Store(y, at, first * by.cosine - second * by.sine);
-    Store(y, at + pairs, second * by.cosine + first * by.sine);
+    const Fetched<P> first(x, at);
+    const Fetched<P> second(x, at + pairs);
+    const auto by = PackAt<N>(rotations, head / heads % length * pairs + i % pairs);
+    const auto cosine = PackOf<N>([&](int lane) { return by[lane].cosine; });
+    const auto sine = PackOf<N>([&](int lane) { return by[lane].sine; });
+    Store(y, at, *first * cosine - *second * sine);
+    Store(y, at + pairs, *second * cosine + *first * sine);
   }
 
   ConstFloatPtr x;

@@ -3,49 +3,48 @@
 #ifndef LOCKSTEP_BACKENDS_CUDA_KERNELS_SUMS_H_
 #define LOCKSTEP_BACKENDS_CUDA_KERNELS_SUMS_H_
 
-#include "backends/cuda/kernels/math.h"
+#include <array>
+
+#include "backends/cuda/kernels/elementwise.h"
 #include "ops/sums.h"
 
 namespace lockstep::cuda {
 
-struct Element {
-  __device__ float operator()(int64_t i) const { return x.Get(i); }
-
-  ConstFloatPtr x;
-};
-
-inline constexpr int64_t kRowsPerPart = 32;
-
-// Sums term(i) over each part of each column of a matrix, into [parts, columns].
-template <typename Term>
-struct SumColumnParts {
-  __device__ void operator()(int64_t i) const {
-    const int64_t first = i / columns * kRowsPerPart;
-    const int64_t end = first + kRowsPerPart < rows ? first + kRowsPerPart : rows;
-    float sum = 0;
-    for (int64_t row = first; row < end; ++row) sum += term(row * columns + i % columns);
-    parts[i] = sum;
+// Sums the columns of a source (elementwise.h), into [parts, columns].
+template <typename Source>
+struct ColumnParts {
+  template <typename P, typename Strip>
+  __device__ void operator()(P packing, const Strip& strip) const {
+    Pack<P::kWidth> sum = {};
+    strip.ForEachRow([&](int64_t at) { return source.Fetch(packing, at); },
+                     [&](const auto& in, int64_t at) { sum = sum + source.Finish(in, at); });
+    strip.Sum(sum, [&](int64_t c, float total) { parts[strip.part() * columns + c] = total; });
   }
 
-  Term term;
-  int64_t rows;
+  bool reads_bf16() const { return source.reads_bf16(); }
+
+  Source source;
   int64_t columns;
   float* parts;
 };
 
+// Sums [parts, up to three kinds, columns]. A kind keeps only the first `kept` of its columns.
 struct FinishColumns {
-  template <typename Team>
-  __device__ void operator()(int64_t column, const Team& team) const {
-    const double sum =
-        team.Sum(count, [&](int64_t part) -> double { return parts[part * columns + column]; });
-    if (team.leads()) sums[column] = static_cast<float>(sum * scale);
+  template <typename P, typename Strip>
+  __device__ void operator()(P, const Strip& strip) const {
+    Pack<P::kWidth, double> sum = {};
+    strip.ForEachRow([&](int64_t at) { return parts[at]; },
+                     [&](float part, int64_t) { sum[0] += part; });
+    strip.Sum(sum, [&](int64_t c, double total) {
+      float* const own = c < columns ? sums[0] : c < 2 * columns ? sums[1] : sums[2];
+      if (c % columns < kept) own[c % columns] = static_cast<float>(total);
+    });
   }
 
   const float* parts;
-  int64_t count;
   int64_t columns;
-  double scale;
-  float* sums;
+  int64_t kept;
+  std::array<float*, 3> sums;
 };
 
 inline constexpr int64_t kPartsPerPiece = 32;

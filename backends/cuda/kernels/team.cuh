@@ -37,16 +37,21 @@ struct Team {
     // The array is not of type T, because shared memory cannot have a constructor.
     __shared__ uint64_t words[kMostWarps * ((sizeof(T) + 7) / 8)];
     T* const cells = reinterpret_cast<T*>(words);
+    const unsigned lane = threadIdx.x % kWarpSize;
+    const unsigned warps = blockDim.x / kWarpSize;
 #pragma unroll
-    for (int lanes = kWarpSize / 2; lanes > 0; lanes /= 2) own = combine(own, Swap(own, lanes));
+    for (unsigned half = kWarpSize / 2; half > 0; half /= 2)
+      own = combine(own, Shuffle(own, lane ^ half));
     __syncthreads();  // The last call read the same cells.
-    if (threadIdx.x % kWarpSize == 0) cells[threadIdx.x / kWarpSize] = own;
+    if (lane == 0) cells[threadIdx.x / kWarpSize] = own;
     __syncthreads();
-    T result = cells[0];
+    own = cells[lane < warps ? lane : 0];
 #pragma unroll 1
-    for (unsigned warp = 1; warp < blockDim.x / kWarpSize; ++warp)
-      result = combine(result, cells[warp]);
-    return result;
+    for (unsigned step = 1; step < warps; step *= 2) {
+      const T other = Shuffle(own, lane ^ step);
+      if (lane + step < warps) own = combine(own, other);
+    }
+    return Shuffle(own, 0);
   }
 
   template <typename T, typename Term, typename Combine>
@@ -71,14 +76,14 @@ struct Team {
  private:
   static constexpr int kMostWarps = 32;
 
-  // Returns the value of the lane whose number differs from this one's in the bits `lanes`.
+  // Returns the value that a lane of this warp has.
   template <typename T>
-  __device__ static T Swap(T value, int lanes) {
+  __device__ static T Shuffle(T value, unsigned lane) {
     static_assert(sizeof(T) % 4 == 0);
     uint32_t words[sizeof(T) / 4];
     memcpy(words, &value, sizeof(T));
 #pragma unroll
-    for (uint32_t& word : words) word = __shfl_xor_sync(UINT32_MAX, word, lanes);
+    for (uint32_t& word : words) word = __shfl_sync(UINT32_MAX, word, lane);
     memcpy(static_cast<void*>(&value), words, sizeof(T));
     return value;
   }

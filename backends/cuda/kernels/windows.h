@@ -1,10 +1,10 @@
-// Pooling and convolution, one element of the result to a thread. Gradients gather, so they need
-// no atomics. The convolutions are only for shapes that cuDNN has no plan for.
+// Pooling and convolution, one pack or element of the result to a thread. Gradients gather, so they
+// need no atomics. The convolutions are only for shapes that cuDNN has no plan for.
 
 #ifndef LOCKSTEP_BACKENDS_CUDA_KERNELS_WINDOWS_H_
 #define LOCKSTEP_BACKENDS_CUDA_KERNELS_WINDOWS_H_
 
-#include "backends/cuda/kernels/math.h"
+#include "backends/cuda/kernels/pack.h"
 #include "ops/window_geometry.h"
 
 namespace lockstep::cuda {
@@ -55,18 +55,22 @@ LOCKSTEP_MATH void ForEachOutput(const Window& w, const Pixel& input, Visit visi
 }
 
 struct MaxPool {
-  __device__ void operator()(int64_t i) const {
+  template <typename P>
+  __device__ void operator()(P, int64_t i) const {
+    constexpr int N = P::kWidth;
     const Pixel at(i, w.rows.output, w.columns.output, w.channels);
-    float best = -INFINITY;
-    int64_t winner = -1;
+    auto best = PackOf<N>([](int) { return -INFINITY; });
+    auto winner = PackOf<N>([](int) { return int32_t{-1}; });
     ForEachInput(w, at, [&](int64_t pixel, int64_t) {
-      const float value = x.Get(pixel * w.channels + at.channel);
-      if (value <= best || (std::isnan(best) && !std::isnan(value))) return;
-      best = value;
-      winner = pixel - at.image * w.rows.input * w.columns.input;
+      const Pack<N> values = *Fetched<P>(x, pixel * w.channels + at.channel);
+      ForLanes<N>([&](int lane) {
+        if (!(values[lane] > best[lane] || std::isnan(values[lane]))) return;
+        best[lane] = values[lane];
+        winner[lane] = static_cast<int32_t>(pixel - at.image * w.rows.input * w.columns.input);
+      });
     });
     Store(y, i, best);
-    winners[i] = static_cast<int32_t>(winner);
+    PackAt<N>(winners, i) = winner;
   }
 
   Window w;
@@ -76,12 +80,17 @@ struct MaxPool {
 };
 
 struct MaxPoolGradient {
-  __device__ void operator()(int64_t i) const {
+  template <typename P>
+  __device__ void operator()(P, int64_t i) const {
+    constexpr int N = P::kWidth;
     const Pixel at(i, w.rows.input, w.columns.input, w.channels);
-    float sum = 0;
+    const auto own = static_cast<int32_t>(at.row * w.columns.input + at.column);
+    Pack<N> sum = {};
     ForEachOutput(w, at, [&](int64_t pixel, int64_t) {
-      const int64_t output = pixel * w.channels + at.channel;
-      if (winners[output] == at.row * w.columns.input + at.column) sum += dy.Get(output);
+      const Fetched<P> fetched(dy, pixel * w.channels + at.channel);
+      const auto winner = PackAt<N>(winners, pixel * w.channels + at.channel);
+      const Pack<N> gradient = *fetched;
+      ForLanes<N>([&](int lane) { sum[lane] += winner[lane] == own ? gradient[lane] : 0; });
     });
     Store(dx, i, sum);
   }
@@ -105,12 +114,14 @@ LOCKSTEP_MATH float AverageDivisor(const Window& w, int64_t output_pixel, bool c
 }
 
 struct AveragePool {
-  __device__ void operator()(int64_t i) const {
+  template <typename P>
+  __device__ void operator()(P, int64_t i) const {
     const Pixel at(i, w.rows.output, w.columns.output, w.channels);
-    float sum = 0;
-    ForEachInput(w, at,
-                 [&](int64_t pixel, int64_t) { sum += x.Get(pixel * w.channels + at.channel); });
-    Store(y, i, sum / AverageDivisor(w, i / w.channels, counts_padding));
+    Pack<P::kWidth> sum = {};
+    ForEachInput(w, at, [&](int64_t pixel, int64_t) {
+      sum = sum + *Fetched<P>(x, pixel * w.channels + at.channel);
+    });
+    Store(y, i, sum * (1 / AverageDivisor(w, i / w.channels, counts_padding)));
   }
 
   Window w;
@@ -120,11 +131,13 @@ struct AveragePool {
 };
 
 struct AveragePoolGradient {
-  __device__ void operator()(int64_t i) const {
+  template <typename P>
+  __device__ void operator()(P, int64_t i) const {
     const Pixel at(i, w.rows.input, w.columns.input, w.channels);
-    float sum = 0;
+    Pack<P::kWidth> sum = {};
     ForEachOutput(w, at, [&](int64_t pixel, int64_t) {
-      sum += dy.Get(pixel * w.channels + at.channel) / AverageDivisor(w, pixel, counts_padding);
+      sum = sum + *Fetched<P>(dy, pixel * w.channels + at.channel) *
+                      (1 / AverageDivisor(w, pixel, counts_padding));
     });
     Store(dx, i, sum);
   }

@@ -82,8 +82,8 @@ KernelOrError WithCudnn(const KernelSetup& setup, const Convolution& c, CudnnPla
     addresses[role] = result;
     plans->Run(*plan, run, addresses, workspace);
     if (run.in_if_any(2) != nullptr || c.applies_relu) {
-      run.Each(counts[role],
-               Epilogue{result, run.in_if_any(2), run.floats_out(0), c.s.outputs, c.applies_relu});
+      run.Packs(counts[role], c.s.outputs,
+                Epilogue{result, run.in_if_any(2), run.floats_out(0), c.s.outputs, c.applies_relu});
     } else if (copies[role]) {
       run.Each(counts[role], Transpose{result, run.floats_out(0), role == kFilters ? c.s.taps : 1,
                                        c.s.group_inputs});
@@ -105,7 +105,8 @@ KernelOrError WithOwnKernels(const KernelSetup& setup, const Convolution& c) {
                          ConvolveFilterGradient{c.s, a, b, out});
       case kOutput:
         run.Each(count, Convolve{c.s, a, b, out});
-        return run.Each(count, Epilogue{out, run.in_if_any(2), out, c.s.outputs, c.applies_relu});
+        return run.Packs(count, c.s.outputs,
+                         Epilogue{out, run.in_if_any(2), out, c.s.outputs, c.applies_relu});
     }
   });
 }

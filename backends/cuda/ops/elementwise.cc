@@ -1,66 +1,93 @@
-#include "backends/cuda/kernels/elementwise.h"
+#include "backends/cuda/ops/elementwise.h"
 
 #include "backends/cuda/kernels/layout.h"
-#include "backends/cuda/ops/kernel.h"
 
 namespace lockstep::cuda {
 namespace {
 
-KernelOrError PrepareFormula(const KernelSetup& setup, Elementwise::Formula formula) {
+const std::map<std::string, Formula>& FormulasByOp() {
+  using enum Formula;
+  static const auto* const formulas =
+      new std::map<std::string, Formula>{{"add", kAdd},
+                                         {"mul", kMul},
+                                         {"relu", kRelu},
+                                         {"relu_grad", kReluGrad},
+                                         {"gelu", kGelu},
+                                         {"gelu_grad", kGeluGrad},
+                                         {"gelu_tanh", kGeluTanh},
+                                         {"gelu_tanh_grad", kGeluTanhGrad},
+                                         {"silu", kSilu},
+                                         {"silu_grad", kSiluGrad},
+                                         {"tanh", kTanh},
+                                         {"tanh_grad", kTanhGrad},
+                                         {"sigmoid", kSigmoid},
+                                         {"sigmoid_grad", kSigmoidGrad}};
+  return *formulas;
+}
+
+bool IsBinary(std::string_view op) { return op == "add" || op == "mul" || op.ends_with("_grad"); }
+
+KernelOrError PrepareFormulas(const KernelSetup& setup, std::string_view op) {
   const int64_t count = setup.outputs[0].elements();
   if (setup.outputs[0].dtype == DType::kF64) {
     return MakeKernel(setup, {}, [=](KernelRun& run) {
       run.Each(count, AddDoubles{run.in<double>(0), run.in<double>(1), run.out<double>(0)});
     });
   }
-  return MakeKernel(setup, {}, [=](KernelRun& run) {
-    const ConstFloatPtr second = run.inputs.size() > 1 ? run.floats_in(1) : ConstFloatPtr();
-    run.Each(count, Elementwise{formula, run.floats_in(0), second, run.floats_out(0)});
+  return MakeKernel(setup, {}, [count, formulas = Formulas(op)](KernelRun& run) {
+    run.Packs(count, count, formulas.Bind(run));
   });
 }
 
 KernelOrError PrepareCast(const KernelSetup& setup) {
   return MakeKernel(setup, {}, [count = setup.outputs[0].elements()](KernelRun& run) {
-    run.Each(count, Cast{run.floats_in(0), run.floats_out(0)});
+    run.Packs(count, count, Cast{run.floats_in(0), run.floats_out(0)});
   });
 }
 
-KernelOrError PrepareDropout(const KernelSetup& setup) {
-  const Shape& shape = setup.inputs[0].shape;
-  const int64_t count = NumElements(shape);
-  const int64_t sample_elements = NumElements(SampleOf(shape));
-  const int64_t layer = setup.attrs.GetInt("layer");
-  const double p = setup.attrs.GetFloat("p");
-  return MakeKernel(setup, {}, [=](KernelRun& run) {
-    run.Each(count, Dropout{run.floats_in(0), run.in<DrawPosition>(1), run.floats_out(0),
-                            sample_elements, layer, DropoutThreshold(p), DropoutScale(p)});
-  });
+KernelOrError PrepareDropout(const KernelSetup& setup, std::string_view) {
+  const int64_t count = setup.outputs[0].elements();
+  return MakeKernel(setup, {},
+                    [count, mask = MaskOf(setup.attrs, setup.outputs[0])](KernelRun& run) {
+                      run.Packs(count, mask.sample_elements,
+                                Dropout{mask.At(run.in<DrawPosition>(1)), run.floats_in(0),
+                                        run.floats_in_if_any(2), run.floats_out(0)});
+                    });
 }
 
 }  // namespace
 
+Formulas::Formulas(std::string_view op) {
+  const Strings parts = PartsOf(op);
+  if (!FormulasByOp().contains(parts[0])) return;
+  first_ = FormulasByOp().at(parts[0]);
+  takes_b_ = IsBinary(parts[0]);
+  if (parts.size() == 1 || !FormulasByOp().contains(parts[1])) return;
+  second_ = FormulasByOp().at(parts[1]);
+  takes_c_ = IsBinary(parts[1]);
+}
+
+Elementwise Formulas::Bind(const KernelRun& run) const {
+  return {first_,
+          second_,
+          run.floats_in(0),
+          takes_b_ ? run.floats_in(1) : ConstFloatPtr(),
+          takes_c_ ? run.floats_in(inputs() - 1) : ConstFloatPtr(),
+          run.floats_out(0)};
+}
+
+DropoutMask MaskOf(const Attrs& attrs, const TensorSpec& output) {
+  const double p = attrs.GetFloat("p");
+  return {nullptr, NumElements(SampleOf(output.shape)), attrs.GetInt("layer"), DropoutThreshold(p),
+          DropoutScale(p)};
+}
+
 void RegisterElementwise(Registry& registry) {
-  using enum Elementwise::Formula;
-  const std::map<std::string, Elementwise::Formula> formulas = {{"add", kAdd},
-                                                                {"mul", kMul},
-                                                                {"relu", kRelu},
-                                                                {"relu_grad", kReluGrad},
-                                                                {"gelu", kGelu},
-                                                                {"gelu_grad", kGeluGrad},
-                                                                {"gelu_tanh", kGeluTanh},
-                                                                {"gelu_tanh_grad", kGeluTanhGrad},
-                                                                {"silu", kSilu},
-                                                                {"silu_grad", kSiluGrad},
-                                                                {"tanh", kTanh},
-                                                                {"tanh_grad", kTanhGrad},
-                                                                {"sigmoid", kSigmoid},
-                                                                {"sigmoid_grad", kSigmoidGrad}};
-  for (const auto& [op, formula] : formulas) {
-    AddKernel(registry, op,
-              [formula](const KernelSetup& setup) { return PrepareFormula(setup, formula); });
-  }
+  const GpuKernels kernels;
+  for (const auto& entry : FormulasByOp()) AddKernels(registry, {entry.first}, PrepareFormulas);
+  AddKernels(registry, kernels.elementwise_pairs, PrepareFormulas);
   AddKernel(registry, "cast", PrepareCast);
-  AddKernel(registry, "dropout", PrepareDropout);
+  AddKernels(registry, kernels.dropouts, PrepareDropout);
 }
 
 }  // namespace lockstep::cuda

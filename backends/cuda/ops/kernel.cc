@@ -1,5 +1,7 @@
 #include "backends/cuda/ops/kernel.h"
 
+#include "absl/strings/str_split.h"
+
 namespace lockstep::cuda {
 namespace {
 
@@ -40,6 +42,26 @@ void AddKernel(Registry& registry, std::string_view op,
                            return prepare(setup);
                          },
                          /*repeats_bits=*/library != Library::kCudnn, KernelTypes::kMixed});
+}
+
+void AddKernels(Registry& registry, const Strings& ops,
+                KernelOrError (*prepare)(const KernelSetup&, std::string_view op)) {
+  for (const std::string& op : ops)
+    AddKernel(registry, op, [=](const KernelSetup& setup) { return prepare(setup, op); });
+}
+
+Strings PartsOf(std::string_view op) { return absl::StrSplit(op, absl::ByAnyChar("+&")); }
+
+bool Includes(std::string_view op, std::string_view part) {
+  return std::ranges::count(PartsOf(op), part) > 0;
+}
+
+absl::StatusOr<int64_t> CountMultiprocessors(const CudaDevice& device) {
+  int count = 0;
+  LS_TRY(device.Do([&] {
+    return cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device.ordinal());
+  }));
+  return count;
 }
 
 std::unique_ptr<Kernel> MakeKernel(const KernelSetup& setup, const Scratch& scratch,

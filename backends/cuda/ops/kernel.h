@@ -1,5 +1,5 @@
-// Helpers shared by the host side of the CUDA kernels. Each op file here has the kernels for the
-// file of the same name in ops/, which documents their operands.
+// Helpers shared by the host side of the CUDA kernels. The files in ops/ document the ops'
+// operands.
 
 #ifndef LOCKSTEP_BACKENDS_CUDA_OPS_KERNEL_H_
 #define LOCKSTEP_BACKENDS_CUDA_OPS_KERNEL_H_
@@ -10,10 +10,12 @@
 #include "backends/cuda/kernels/sums.h"
 #include "core/base/arithmetic.h"
 #include "core/graph/kernel.h"
+#include "ops/gpu_kernels.h"
 
 namespace lockstep::cuda {
 
 void RegisterAttention(Registry& registry);
+void RegisterBatchNorm(Registry& registry);
 void RegisterConvolution(Registry& registry);
 void RegisterElementwise(Registry& registry);  // This also registers dropout.
 void RegisterEmbedding(Registry& registry);
@@ -21,11 +23,10 @@ void RegisterLayout(Registry& registry);
 void RegisterLevels(Registry& registry);
 void RegisterLinear(Registry& registry);
 void RegisterLosses(Registry& registry);
-void RegisterNormalization(Registry& registry);
 void RegisterOptimizers(Registry& registry);
 void RegisterPooling(Registry& registry);
 void RegisterPositions(Registry& registry);
-void RegisterRmsNorm(Registry& registry);
+void RegisterRowNorms(Registry& registry);
 void RegisterSums(Registry& registry);
 
 // Our kernels and cuBLASLt's repeat their bits. Outside reproducible mode, cuDNN's may not.
@@ -34,6 +35,16 @@ enum class Library { kOther, kCudnn };
 void AddKernel(Registry& registry, std::string_view op,
                std::function<KernelOrError(const KernelSetup&)> prepare,
                Library library = Library::kOther);
+
+// Adds a kernel for each of these ops, which may be fused or joined.
+void AddKernels(Registry& registry, const Strings& ops,
+                KernelOrError (*prepare)(const KernelSetup&, std::string_view op));
+
+// Returns the plain ops that a fused or joined op is made of.
+Strings PartsOf(std::string_view op);
+bool Includes(std::string_view op, std::string_view part);
+
+absl::StatusOr<int64_t> CountMultiprocessors(const CudaDevice& device);
 
 inline CudaDevice& DeviceOf(const KernelSetup& setup) {
   return static_cast<CudaDevice&>(setup.device);
@@ -71,25 +82,44 @@ class KernelRun : public KernelArgs {
   // These return null for an index past the last input or output.
   const float* in_if_any(size_t index) const { return index < inputs.size() ? in(index) : nullptr; }
   float* out_if_any(size_t index) const { return index < outputs.size() ? out(index) : nullptr; }
+  ConstFloatPtr floats_in_if_any(size_t index) const {
+    return index < inputs.size() ? floats_in(index) : ConstFloatPtr();
+  }
 
   template <typename Call>
   void Try(Call call) {
     if (status_.ok()) status_ = call();
   }
+  // These are the launches of kernels/launch.h.
   template <typename Body>
   void Each(int64_t count, const Body& body) {
-    Try([&] { return Check(LaunchEach(Native(stream), count, body), "a kernel's launch"); });
+    Launch(LaunchEach<Body>, count, body);
   }
   template <typename Body>
   void Teams(int64_t count, int64_t width, const Body& body) {
-    Try([&] {
-      return Check(LaunchTeams(Native(stream), count, width, body), "a kernel's launch");
-    });
+    Launch(LaunchTeams<Body>, count, width, body);
+  }
+  template <typename Body>
+  void Packs(int64_t count, int64_t run, const Body& body) {
+    Launch(LaunchPacks<Body>, count, run, body);
+  }
+  template <typename Body>
+  void PackTeams(int64_t count, int64_t run, const Body& body) {
+    Launch(LaunchPackTeams<Body>, count, run, body);
+  }
+  template <typename Body>
+  void Strips(const Tiling& tiling, const Body& body) {
+    Launch(LaunchStrips<Body>, tiling, body);
   }
 
   const absl::Status& status() const { return status_; }
 
  private:
+  template <typename Function, typename... Arguments>
+  void Launch(Function launch, const Arguments&... arguments) {
+    Try([&] { return Check(launch(Native(stream), arguments...), "a kernel's launch"); });
+  }
+
   absl::Status status_;
 };
 
@@ -104,25 +134,32 @@ struct KernelNotes {
 // `kernel` must come from MakeKernel, or be an error.
 KernelOrError WithNotes(KernelOrError kernel, KernelNotes notes);
 
-// Sums term(i) over each column of a matrix, where i indexes the matrix's elements.
+inline Tiling TilingOf(const TensorSpec& matrix) {
+  return Tiling::Of(matrix.shape[0], matrix.shape[1]);
+}
+
+// The second half of up to three kinds of sums over a matrix's rows. Another kernel writes the
+// parts, as [count, kinds, columns].
 class ColumnSums {
  public:
-  ColumnSums(const Shape& matrix, Scratch& scratch)
-      : rows_(matrix[0]),
-        columns_(matrix[1]),
-        count_(DivideRoundingUp(rows_, kRowsPerPart)),
-        parts_(scratch.Add(count_ * columns_)) {}
+  ColumnSums(int64_t count, size_t kinds, int64_t columns, Scratch& scratch)
+      : tiling_(Tiling::Whole(count, static_cast<int64_t>(kinds) * columns)),
+        columns_(columns),
+        parts_(scratch.Add(count * tiling_.columns)) {}
 
-  template <typename Term>
-  void Run(KernelRun& run, const Term& term, float* sums, double scale = 1) const {
-    run.Each(count_ * columns_, SumColumnParts<Term>{term, rows_, columns_, run.at(parts_)});
-    run.Teams(columns_, count_, FinishColumns{run.at(parts_), count_, columns_, scale, sums});
+  float* parts(const KernelRun& run, size_t kind = 0) const {
+    return run.at(parts_) + kind * columns_;
+  }
+  int64_t part_size() const { return tiling_.columns; }
+
+  // Columns from `kept` on are padding, and have no sums.
+  void Finish(KernelRun& run, const std::array<float*, 3>& sums, int64_t kept = INT64_MAX) const {
+    run.Strips(tiling_, FinishColumns{parts(run), columns_, kept, sums});
   }
 
  private:
-  int64_t rows_;
+  Tiling tiling_;
   int64_t columns_;
-  int64_t count_;
   Temporary<float> parts_;
 };
 

@@ -1,5 +1,7 @@
 #include "backends/cuda/kernels/layout.h"
 
+#include <numeric>
+
 #include "backends/cuda/ops/kernel.h"
 
 namespace lockstep::cuda {
@@ -13,16 +15,16 @@ KernelOrError PrepareTranspose(const KernelSetup& setup) {
 }
 
 KernelOrError PrepareConcat(const KernelSetup& setup) {
-  return MakeKernel(setup, {},
-                    [inputs = setup.inputs, total = setup.outputs[0].shape[1]](KernelRun& run) {
-                      FloatPtr target = run.floats_out(0);
-                      for (size_t i = 0; i < inputs.size(); ++i) {
-                        const int64_t width = inputs[i].shape[1];
-                        run.Each(inputs[i].elements(),
-                                 CopyColumns{run.floats_in(i), target, width, width, total});
-                        target = target + width;
-                      }
-                    });
+  return MakeKernel(
+      setup, {}, [inputs = setup.inputs, total = setup.outputs[0].shape[1]](KernelRun& run) {
+        int64_t begin = 0;
+        for (size_t i = 0; i < inputs.size(); ++i) {
+          const int64_t width = inputs[i].shape[1];
+          run.Packs(inputs[i].elements(), std::gcd(std::gcd(begin, width), total),
+                    CopyColumns{run.floats_in(i), run.floats_out(0) + begin, width, width, total});
+          begin += width;
+        }
+      });
 }
 
 KernelOrError PrepareSlice(const KernelSetup& setup) {
@@ -30,8 +32,8 @@ KernelOrError PrepareSlice(const KernelSetup& setup) {
   const int64_t total = setup.inputs[0].shape[1];
   const Shape shape = setup.outputs[0].shape;
   return MakeKernel(setup, {}, [=](KernelRun& run) {
-    run.Each(NumElements(shape),
-             CopyColumns{run.floats_in(0) + begin, run.floats_out(0), shape[1], total, shape[1]});
+    run.Packs(NumElements(shape), std::gcd(std::gcd(begin, shape[1]), total),
+              CopyColumns{run.floats_in(0) + begin, run.floats_out(0), shape[1], total, shape[1]});
   });
 }
 

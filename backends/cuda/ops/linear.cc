@@ -5,6 +5,7 @@
 #include <cublasLt.h>
 
 #include <bit>
+#include <numeric>
 
 #include "backends/cuda/kernels/layout.h"
 #include "backends/cuda/ops/kernel.h"
@@ -30,16 +31,39 @@ absl::StatusOr<std::shared_ptr<T>> Create(cublasStatus_t (*create)(T**, Argument
   return std::shared_ptr<T>(object, destroy);
 }
 
-auto Layout(const TensorSpec& matrix) {
-  return Create(cublasLtMatrixLayoutCreate, cublasLtMatrixLayoutDestroy,
-                IsBf16(matrix) ? CUDA_R_16BF : CUDA_R_32F, matrix.shape[1], matrix.shape[0],
-                matrix.shape[1]);
+// The part of a row-major matrix that a product uses. Its rows lie `pitch` elements apart.
+struct Matrix {
+  int64_t rows;
+  int64_t columns;
+  int64_t pitch;
+  DType dtype;
+
+  auto Layout() const {
+    return Create(cublasLtMatrixLayoutCreate, cublasLtMatrixLayoutDestroy,
+                  dtype == DType::kBF16 ? CUDA_R_16BF : CUDA_R_32F, columns, rows, pitch);
+  }
+};
+using Matrices = std::array<Matrix, 3>;  // A, B and C.
+
+// An operand's columns beyond what the others need are padding.
+Matrices MatricesOf(const KernelSetup& setup) {
+  const TensorSpec& a = setup.inputs[0];
+  const TensorSpec& b = setup.inputs[1];
+  const TensorSpec& c = setup.outputs[0];
+  const bool flips_a = setup.attrs.GetBool("transpose_a");
+  const bool flips_b = setup.attrs.GetBool("transpose_b");
+  const int64_t m = c.shape[0];
+  const int64_t n = std::min(c.shape[1], b.shape[flips_b ? 0 : 1]);
+  const int64_t k = std::min(a.shape[flips_a ? 0 : 1], b.shape[flips_b ? 1 : 0]);
+  return {{{flips_a ? k : m, flips_a ? m : k, a.shape[1], a.dtype},
+           {flips_b ? n : k, flips_b ? k : n, b.shape[1], b.dtype},
+           {m, n, c.shape[1], c.dtype}}};
 }
 
 // One product: of float32 operands into float32, or of bf16 operands into either type.
 class Product {
  public:
-  absl::Status Describe(const KernelSetup& setup) {
+  absl::Status Describe(const KernelSetup& setup, const Matrices& matrices) {
     CudaDevice::Libraries& libraries = DeviceOf(setup).libraries();
     if (const std::lock_guard lock(libraries.mutex); libraries.lt == nullptr) {
       LS_TRY_ASSIGN(libraries.lt, Create(cublasLtCreate, cublasLtDestroy));
@@ -49,9 +73,9 @@ class Product {
     writes_bf16_ = IsBf16(setup.outputs[0]);
     const bool uses_tf32 =
         !IsBf16(setup.inputs[0]) && DeviceOf(setup).options().precision == Precision::kTf32;
-    LS_TRY_ASSIGN(a_, Layout(setup.inputs[0]));
-    LS_TRY_ASSIGN(b_, Layout(setup.inputs[1]));
-    LS_TRY_ASSIGN(c_, Layout(setup.outputs[0]));
+    LS_TRY_ASSIGN(a_, matrices[0].Layout());
+    LS_TRY_ASSIGN(b_, matrices[1].Layout());
+    LS_TRY_ASSIGN(c_, matrices[2].Layout());
     LS_TRY_ASSIGN(operation_, Create(cublasLtMatmulDescCreate, cublasLtMatmulDescDestroy,
                                      uses_tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
                                      CUDA_R_32F));
@@ -123,10 +147,31 @@ class Product {
   bool writes_bf16_ = false;
 };
 
-// If `adds`, the last input is added to the product.
-KernelOrError PrepareMatmul(const KernelSetup& setup, bool adds) {
+// The fast kernels for tensor cores need rows that are aligned to 16 bytes, and are several times
+// as fast. A large product therefore works on padded copies of the matrices that lack them.
+bool GainsFromPadding(const KernelSetup& setup, const Matrices& matrices) {
+  constexpr int64_t kLeastSide = 64;
+  const auto is_large = [](const Matrix& m) { return std::min(m.rows, m.columns) >= kLeastSide; };
+  return (IsBf16(setup.inputs[0]) || DeviceOf(setup).options().precision == Precision::kTf32) &&
+         std::ranges::all_of(matrices, is_large);
+}
+
+KernelOrError PrepareMatmul(const KernelSetup& setup, std::string_view op) {
+  const Matrices given = MatricesOf(setup);
+  Matrices matrices = given;
+  Scratch scratch;
+  std::array<std::optional<Temporary<char>>, 3> copies;
+  for (size_t i = 0; i < copies.size() && GainsFromPadding(setup, given); ++i) {
+    Matrix& matrix = matrices[i];
+    const auto element_bytes = static_cast<int64_t>(TensorSpec{matrix.dtype, {}}.bytes());
+    if (matrix.pitch * element_bytes % 16 == 0) continue;
+    matrix.pitch = DivideRoundingUp(matrix.columns, kWidest) * kWidest;
+    copies[i] = scratch.Add<char>(matrix.rows * matrix.pitch * element_bytes);
+  }
+
   Product product;
-  LS_TRY(product.Describe(setup));
+  LS_TRY(product.Describe(setup, matrices));
+  const bool adds = Includes(op, "add");
   const bool has_bias = setup.inputs.size() > (adds ? 3 : 2);
   LS_TRY_ASSIGN(const bool is_fused, product.Choose(has_bias));
   if (!is_fused) {
@@ -138,40 +183,57 @@ KernelOrError PrepareMatmul(const KernelSetup& setup, bool adds) {
     }
   }
 
-  const Shape shape = setup.outputs[0].shape;
   const bool rounds_bias = has_bias && is_fused && IsBf16(setup.outputs[0]);
-  const bool casts_addend = adds && setup.inputs.back().dtype != setup.outputs[0].dtype;
-  Scratch scratch;
+  const bool copies_addend =
+      adds && (copies[2] || setup.inputs.back().dtype != setup.outputs[0].dtype);
   const auto workspace = scratch.Add<char>(product.workspace_bytes());
-  const auto rounded_bias = scratch.Add<BFloat16>(rounds_bias ? shape[1] : 0);
+  const auto rounded_bias = scratch.Add<BFloat16>(rounds_bias ? given[2].columns : 0);
   return MakeKernel(setup, scratch, [=](KernelRun& run) {
+    const auto padded = [&](size_t i) {
+      void* const start = run.at(*copies[i]);
+      return given[i].dtype == DType::kBF16 ? FloatPtr(static_cast<BFloat16*>(start))
+                                            : FloatPtr(static_cast<float*>(start));
+    };
+    const auto copy = [&](ConstFloatPtr source, const Matrix& from, FloatPtr target,
+                          const Matrix& to) {
+      run.Packs(from.rows * from.columns, std::gcd(from.columns, std::gcd(from.pitch, to.pitch)),
+                CopyColumns{source, target, from.columns, from.pitch, to.pitch});
+    };
+    const auto operand = [&](size_t i) -> const void* {
+      if (!copies[i]) return run.inputs[i];
+      copy(run.floats_in(i), given[i], padded(i), matrices[i]);
+      return padded(i).data();
+    };
+    const void* const a = operand(0);
+    const void* const b = operand(1);
     const FloatPtr out = run.floats_out(0);
+    const FloatPtr c = copies[2] ? padded(2) : out;
     const void* addend = adds ? run.inputs.back() : nullptr;
-    if (casts_addend) {
-      run.Each(NumElements(shape), Cast{run.floats_in(run.inputs.size() - 1), out});
-      addend = out.data();
+    if (copies_addend) {
+      copy(run.floats_in(run.inputs.size() - 1), given[2], c, matrices[2]);
+      addend = c.data();
     }
+    const Matrix& result = given[2];
     const void* bias = has_bias ? run.in(2) : nullptr;
     if (rounds_bias) {
-      run.Each(shape[1], Cast{run.in(2), run.at(rounded_bias)});
+      run.Packs(result.columns, result.columns, Cast{run.in(2), run.at(rounded_bias)});
       bias = run.at(rounded_bias);
     }
     run.Try([&] {
-      return product.Run(run.inputs[0], run.inputs[1], bias, addend, out.data(), run.at(workspace),
-                         Native(run.stream));
+      return product.Run(a, b, bias, addend, c.data(), run.at(workspace), Native(run.stream));
     });
-    if (has_bias && !is_fused)
-      run.Each(NumElements(shape), Epilogue{out, run.in(2), out, shape[1], false});
+    if (copies[2]) copy(c, matrices[2], out, result);
+    if (has_bias && !is_fused) {
+      run.Packs(result.rows * result.pitch, std::gcd(result.columns, result.pitch),
+                Epilogue{out, run.in(2), out, result.pitch, false, result.pitch - result.columns});
+    }
   });
 }
 
 }  // namespace
 
 void RegisterLinear(Registry& registry) {
-  for (const bool adds : {false, true}) {
-    AddKernel(registry, adds ? FusedOp("matmul", "add") : "matmul",
-              [=](const KernelSetup& setup) { return PrepareMatmul(setup, adds); });
-  }
+  AddKernels(registry, GpuKernels().products, PrepareMatmul);
 }
 
 }  // namespace lockstep::cuda

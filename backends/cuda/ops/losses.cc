@@ -1,5 +1,6 @@
 #include "backends/cuda/kernels/losses.h"
 
+#include "backends/cuda/kernels/cross_entropy.h"
 #include "backends/cuda/ops/kernel.h"
 #include "ops/chunked_head.h"
 
@@ -20,15 +21,23 @@ KernelOrError LossKernel(const KernelSetup& setup, int64_t count, Score score) {
   });
 }
 
+// The logits' address is set at each run.
+LogitRows LogitRowsOf(const KernelSetup& setup) {
+  const int64_t pitch = setup.inputs[0].shape.back();
+  const int64_t classes =
+      setup.attrs.Has(kUnpaddedClasses) ? setup.attrs.GetInt(kUnpaddedClasses) : pitch;
+  return {{}, static_cast<int>(classes), pitch};
+}
+
 KernelOrError PrepareCrossEntropy(const KernelSetup& setup) {
   const int64_t rows = setup.inputs[1].elements();
-  const int64_t classes = setup.inputs[0].shape.back();
+  const LogitRows logits = LogitRowsOf(setup);
   const int64_t ignored = setup.attrs.GetInt("ignore_index");
-  const double smoothing = setup.attrs.GetFloat("label_smoothing");
+  const auto smoothing = static_cast<float>(setup.attrs.GetFloat("label_smoothing"));
   return LossKernel(setup, rows, [=](KernelRun& run, FloatPtr gradient, LossTotals* parts) {
-    run.Teams(rows, classes,
-              CrossEntropyRows{run.floats_in(0), run.in<int32_t>(1), gradient, parts, classes,
-                               ignored, smoothing});
+    run.PackTeams(rows, logits.pitch,
+                  CrossEntropyRows{logits.At(run.floats_in(0)), run.in<int32_t>(1), gradient, parts,
+                                   ignored, smoothing});
   });
 }
 
@@ -43,15 +52,15 @@ KernelOrError PreparePointwise(const KernelSetup& setup, PointwiseLoss::Kind kin
 
 KernelOrError PrepareClassTallies(const KernelSetup& setup) {
   const int64_t rows = setup.inputs[1].elements();
-  const int64_t classes = setup.inputs[0].shape.back();
+  const LogitRows logits = LogitRowsOf(setup);
   const int64_t ignored = setup.attrs.GetInt("ignore_index");
   Scratch scratch;
   const auto choices = scratch.Add<int32_t>(rows);
   return MakeKernel(setup, scratch, [=](KernelRun& run) {
-    run.Teams(rows, classes, ChooseClasses{run.floats_in(0), run.at(choices), classes});
-    run.Teams(classes, rows,
-              TallyClasses{run.at(choices), run.in<int32_t>(1), run.out<Tally>(0), rows, classes,
-                           ignored});
+    run.PackTeams(rows, logits.pitch, ChooseClasses{logits.At(run.floats_in(0)), run.at(choices)});
+    run.Teams(logits.classes, rows,
+              TallyClasses{run.at(choices), run.in<int32_t>(1), run.out<Tally>(0), rows,
+                           logits.classes, ignored});
   });
 }
 

@@ -26,8 +26,8 @@ KernelOrError UpdateKernel(const KernelSetup& setup, Settings settings, Step ste
     run.Each(1, FindCoefficients<Settings, Coefficients>{settings, run.in<StepScalars>(2),
                                                          run.at(coefficients)});
     auto body = step(run, run.at(coefficients));
-    run.Teams(part_count, std::min(count, kUpdatesPerPart),
-              UpdateParts<decltype(body)>{body, count, first_word, run.at(parts)});
+    run.PackTeams(part_count, count,
+                  UpdateParts<decltype(body)>{body, count, first_word, run.at(parts)});
     if (!reports) return;
     run.Teams(1, part_count,
               SumParts<UpdateChecksums>{run.at(parts), part_count,

@@ -1,5 +1,7 @@
 #include "backends/cuda/kernels/positions.h"
 
+#include <numeric>
+
 #include "backends/cuda/ops/kernel.h"
 
 namespace lockstep::cuda {
@@ -9,7 +11,8 @@ KernelOrError PrepareAdd(const KernelSetup& setup) {
   const int64_t count = setup.inputs[0].elements();
   const int64_t sample_elements = count / setup.inputs[0].shape[0];
   return MakeKernel(setup, {}, [=](KernelRun& run) {
-    run.Each(count, AddPositions{run.floats_in(0), run.in(1), run.floats_out(0), sample_elements});
+    run.Packs(count, sample_elements,
+              AddPositions{run.floats_in(0), run.in(1), run.floats_out(0), sample_elements});
   });
 }
 
@@ -17,7 +20,8 @@ KernelOrError PrepareTableGradient(const KernelSetup& setup) {
   const int64_t elements = setup.inputs[0].elements();
   const int64_t sample_elements = elements / setup.inputs[0].shape[0];
   return MakeKernel(setup, {}, [=, count = setup.outputs[0].elements()](KernelRun& run) {
-    run.Each(count, SumPositions{run.floats_in(0), run.out(0), elements, sample_elements});
+    run.Packs(count, std::gcd(count, sample_elements),
+              SumPositions{run.floats_in(0), run.out(0), elements, sample_elements});
   });
 }
 
@@ -31,8 +35,8 @@ KernelOrError PrepareRope(const KernelSetup& setup) {
   const auto rotations = scratch.Add<Rotation>(length * pairs);
   return MakeKernel(setup, scratch, [=, count = setup.inputs[0].elements() / 2](KernelRun& run) {
     run.Each(length * pairs, FindRotations{run.at(rotations), pairs, theta, sign});
-    run.Each(count,
-             Rotate{run.floats_in(0), run.at(rotations), run.floats_out(0), length, heads, pairs});
+    run.Packs(count, pairs,
+              Rotate{run.floats_in(0), run.at(rotations), run.floats_out(0), length, heads, pairs});
   });
 }
 

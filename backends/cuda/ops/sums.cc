@@ -1,14 +1,23 @@
-#include "backends/cuda/ops/kernel.h"
+#include "backends/cuda/ops/elementwise.h"
 #include "core/device/region.h"
 
 namespace lockstep::cuda {
 namespace {
 
-KernelOrError PrepareSumRows(const KernelSetup& setup) {
+KernelOrError PrepareSumRows(const KernelSetup& setup, std::string_view op) {
+  const Formulas formulas(op);
+  const int64_t kept = setup.outputs.back().elements();
+  // A joined op's input may have the shape of a batch of sequences, or of images.
+  const int64_t columns = formulas.outputs() > 0 ? kept : setup.inputs[0].shape[1];
+  const Tiling tiling = Tiling::Of(setup.inputs[0].elements() / columns, columns);
   Scratch scratch;
-  const ColumnSums sums(setup.inputs[0].shape, scratch);
-  return MakeKernel(setup, scratch,
-                    [=](KernelRun& run) { sums.Run(run, Element{run.floats_in(0)}, run.out(0)); });
+  const ColumnSums sums(tiling.parts, 1, columns, scratch);
+  return MakeKernel(setup, scratch, [=](KernelRun& run) {
+    formulas.WithSource(run, [&]<typename Source>(const Source& source) {
+      run.Strips(tiling, ColumnParts<Source>{source, columns, sums.parts(run)});
+    });
+    sums.Finish(run, {run.out(formulas.outputs())}, kept);
+  });
 }
 
 template <typename T>
@@ -39,7 +48,7 @@ KernelOrError PrepareProject(const KernelSetup& setup) {
 }  // namespace
 
 void RegisterSums(Registry& registry) {
-  AddKernel(registry, "sum_rows", PrepareSumRows);
+  AddKernels(registry, GpuKernels().column_sums, PrepareSumRows);
   AddKernel(registry, "project", [](const KernelSetup& setup) {
     return setup.inputs[0].dtype == DType::kF64 ? PrepareProject<double>(setup)
                                                 : PrepareProject<float>(setup);

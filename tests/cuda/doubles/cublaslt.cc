@@ -65,6 +65,13 @@ struct Problem {
       if (m.rows < 1 || m.cols < 1 || m.ld < m.rows) return CUBLAS_STATUS_INVALID_VALUE;
       if (std::max(m.cols, m.ld) > INT32_MAX) return CUBLAS_STATUS_NOT_SUPPORTED;
     }
+    // The real library takes these, but with kernels that are several times as slow.
+    const auto is_unaligned = [](const Layout& m) { return m.ld * (m.Bf16() ? 2 : 4) % 16 != 0; };
+    if ((a.Bf16() || op.compute == CUBLAS_COMPUTE_32F_FAST_TF32) &&
+        std::min({d.rows, d.cols, Depth()}) >= 64 &&
+        std::ranges::any_of(std::array{a, b, d}, is_unaligned)) {
+      Breach("a large product on tensor cores has rows that are not aligned to 16 bytes");
+    }
     const bool ta = op.transa != CUBLAS_OP_N, tb = op.transb != CUBLAS_OP_N;
     if ((ta ? a.cols : a.rows) != d.rows || (tb ? b.rows : b.cols) != d.cols ||
         (tb ? b.cols : b.rows) != Depth() || c.rows != d.rows || c.cols != d.cols) {

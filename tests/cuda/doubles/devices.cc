@@ -19,6 +19,8 @@
 namespace lockstep::doubles {
 namespace {
 
+constexpr int kMultiprocessors = 4;
+
 constexpr int kNoGpu = -1;
 
 std::atomic<cudaError_t> sticky_error = cudaSuccess;
@@ -137,7 +139,16 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
     std::memset(prop->uuid.bytes, gpu + 1, sizeof(prop->uuid.bytes));
     prop->totalGlobalMem = GpuBytes();
     prop->major = static_cast<int>(NumberSetting("capability", 8));
-    prop->multiProcessorCount = 4;
+    prop->multiProcessorCount = kMultiprocessors;
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attr, int device) {
+  return Call([&] {
+    if (GpuAt(device) == kNoGpu) return cudaErrorInvalidDevice;
+    if (attr != cudaDevAttrMultiProcessorCount) Breach("the double lacks a device attribute");
+    *value = kMultiprocessors;
     return cudaSuccess;
   });
 }

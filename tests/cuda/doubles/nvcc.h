@@ -37,10 +37,10 @@ T __shfl_xor_sync(unsigned mask, T value, unsigned lanes) {
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
-constexpr const uint3& threadIdx = lockstep::doubles::place.thread;
-constexpr const uint3& blockIdx = lockstep::doubles::place.block;
-constexpr const dim3& blockDim = lockstep::doubles::place.block_size;
-constexpr const dim3& gridDim = lockstep::doubles::place.grid_size;
+inline constexpr const uint3& threadIdx = lockstep::doubles::place.thread;
+inline constexpr const uint3& blockIdx = lockstep::doubles::place.block;
+inline constexpr const dim3& blockDim = lockstep::doubles::place.block_size;
+inline constexpr const dim3& gridDim = lockstep::doubles::place.grid_size;
 
 namespace lockstep::doubles {
 
