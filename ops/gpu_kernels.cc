@@ -35,7 +35,7 @@ GpuKernels::GpuKernels()
           {{"", "relu_grad&", "add+relu_grad&"}, {"batch_norm_grad", "batch_norm_grad_sums"}})),
       embedding_gradients({"embedding_grad", "embedding_grad+add"}),
       convolutions({"conv2d", "conv2d+relu"}),
-      products({"matmul", "matmul+add"}) {}
+      products({"matmul", "matmul+add", "matmul&gelu_tanh"}) {}
 
 Strings GpuKernels::All() const {
   Strings all;

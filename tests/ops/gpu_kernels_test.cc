@@ -173,6 +173,7 @@ TEST_F(GpuKernel, ActivationsWithBiasesAndGates) {
   const ValueId sum = Apply("relu", {Apply("add", terms)});
   Compare(Apply("mul", {Apply("tanh", {sum}), Apply("tanh", {sum})}));
   EXPECT_THAT(ran_, testing::IsSupersetOf(GpuKernels().column_sums));
+  EXPECT_THAT(ran_, testing::IsSupersetOf(GpuKernels().products));
   EXPECT_THAT(ran_, testing::IsSupersetOf(GpuKernels().elementwise_pairs));
 }
 

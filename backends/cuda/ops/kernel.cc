@@ -56,12 +56,10 @@ bool Includes(std::string_view op, std::string_view part) {
   return std::ranges::count(PartsOf(op), part) > 0;
 }
 
-absl::StatusOr<int64_t> CountMultiprocessors(const CudaDevice& device) {
-  int count = 0;
-  LS_TRY(device.Do([&] {
-    return cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device.ordinal());
-  }));
-  return count;
+absl::StatusOr<int> AttributeOf(const CudaDevice& device, cudaDeviceAttr attribute) {
+  int value = 0;
+  LS_TRY(device.Do([&] { return cudaDeviceGetAttribute(&value, attribute, device.ordinal()); }));
+  return value;
 }
 
 std::unique_ptr<Kernel> MakeKernel(const KernelSetup& setup, const Scratch& scratch,

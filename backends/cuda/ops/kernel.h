@@ -44,7 +44,7 @@ void AddKernels(Registry& registry, const Strings& ops,
 Strings PartsOf(std::string_view op);
 bool Includes(std::string_view op, std::string_view part);
 
-absl::StatusOr<int64_t> CountMultiprocessors(const CudaDevice& device);
+absl::StatusOr<int> AttributeOf(const CudaDevice& device, cudaDeviceAttr attribute);
 
 inline CudaDevice& DeviceOf(const KernelSetup& setup) {
   return static_cast<CudaDevice&>(setup.device);

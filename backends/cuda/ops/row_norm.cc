@@ -77,7 +77,8 @@ KernelOrError PrepareRowNormGradient(const KernelSetup& setup, std::string_view 
 
   // Each team leaves its share of the sums, so there are only as many as the GPU runs at once.
   RowNormShape shape = ShapeOfRows(setup.outputs[0], setup.attrs);
-  LS_TRY_ASSIGN(const int64_t multiprocessors, CountMultiprocessors(DeviceOf(setup)));
+  LS_TRY_ASSIGN(const int64_t multiprocessors,
+                AttributeOf(DeviceOf(setup), cudaDevAttrMultiProcessorCount));
   const int64_t warps = DivideRoundingUp(PacksInRow(RunOf(shape, mask)), kWarpSize);
   shape.teams = std::min(
       shape.rows,

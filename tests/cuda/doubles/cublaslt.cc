@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <string>
@@ -39,6 +40,8 @@ struct Matmul {
   int32_t transa = CUBLAS_OP_N, transb = CUBLAS_OP_N;
   uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
   const void* bias = nullptr;
+  void* aux = nullptr;
+  int64_t aux_ld = 0;
 };
 
 struct Preference {
@@ -80,8 +83,9 @@ struct Problem {
     const bool inputs = op.compute == CUBLAS_COMPUTE_32F
                             ? a.type == CUDA_R_32F || a.Bf16()
                             : a.type == CUDA_R_32F && op.compute == CUBLAS_COMPUTE_32F_FAST_TF32;
-    const bool epilogue = op.epilogue == CUBLASLT_EPILOGUE_DEFAULT ||
-                          op.epilogue == CUBLASLT_EPILOGUE_RELU || HasBias();
+    const bool epilogue = op.epilogue == CUBLASLT_EPILOGUE_DEFAULT || HasGelu() || HasBias();
+    if (HasGelu() && (op.aux == nullptr || op.aux_ld % 8 != 0 || op.aux_ld < d.rows))
+      return CUBLAS_STATUS_INVALID_VALUE;
     const bool output = c.type == d.type && (d.type == CUDA_R_32F || d.type == a.type);
     return inputs && output && epilogue && b.type == a.type && op.scale == CUDA_R_32F
                ? CUBLAS_STATUS_SUCCESS
@@ -89,7 +93,12 @@ struct Problem {
   }
 
   bool HasBias() const {
-    return op.epilogue == CUBLASLT_EPILOGUE_BIAS || op.epilogue == CUBLASLT_EPILOGUE_RELU_BIAS;
+    return op.epilogue == CUBLASLT_EPILOGUE_BIAS || op.epilogue == CUBLASLT_EPILOGUE_GELU_AUX_BIAS;
+  }
+
+  bool HasGelu() const {
+    return op.epilogue == CUBLASLT_EPILOGUE_GELU_AUX ||
+           op.epilogue == CUBLASLT_EPILOGUE_GELU_AUX_BIAS;
   }
 
   bool Withheld() const {
@@ -144,8 +153,10 @@ struct Problem {
         sum *= alpha;
         if (beta != 0) sum += beta * Load(C, j * c.ld + i, c.Bf16());
         if (HasBias()) sum += Load(op.bias, i, d.Bf16());
-        // cuBLASLt does not promise that its ReLU propagates NaN, so this one does not.
-        if ((op.epilogue & CUBLASLT_EPILOGUE_RELU) != 0 && !(sum > 0)) sum = 0;
+        if (HasGelu()) {
+          Store(op.aux, j * op.aux_ld + i, d.Bf16(), sum);
+          sum *= (1 + std::tanh(std::sqrt(2 / M_PI) * (sum + 0.044715 * sum * sum * sum))) / 2;
+        }
         Store(D, j * d.ld + i, d.Bf16(), sum);
       }
     }
@@ -231,6 +242,8 @@ cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmulDesc,
   if (attr == CUBLASLT_MATMUL_DESC_TRANSA) return Set(op.transa, buf, sizeInBytes);
   if (attr == CUBLASLT_MATMUL_DESC_TRANSB) return Set(op.transb, buf, sizeInBytes);
   if (attr == CUBLASLT_MATMUL_DESC_EPILOGUE) return Set(op.epilogue, buf, sizeInBytes);
+  if (attr == CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER) return Set(op.aux, buf, sizeInBytes);
+  if (attr == CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD) return Set(op.aux_ld, buf, sizeInBytes);
   if (attr != CUBLASLT_MATMUL_DESC_BIAS_POINTER) Breach("the double lacks this matmul attribute");
   if (IsDeviceMemory(buf, 1)) Breach("BIAS_POINTER takes the address of the pointer");
   return Set(op.bias, buf, sizeInBytes);
@@ -315,8 +328,10 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
     matrices[i].CheckOnDevice(std::string("cuBLASLt's ") + "ABCD"[i], chosen.alignments[i]);
   }
   bias.CheckOnDevice("cuBLASLt's bias", std::max<size_t>(chosen.bias_alignment, p.d.Width()));
+  const Range aux{p.op.aux, p.HasGelu() ? p.d.Bytes() : 0};
+  aux.CheckOnDevice("cuBLASLt's auxiliary output", 16);
   scratch.CheckOnDevice("cuBLASLt's workspace", 256);
-  for (const Range& other : {matrices[0], matrices[1], C == D ? Range{} : matrices[2], bias}) {
+  for (const Range& other : {matrices[0], matrices[1], C == D ? Range{} : matrices[2], bias, aux}) {
     if (other.Overlaps(matrices[3])) Breach("cuBLASLt's D overlaps an input");
     if (other.Overlaps(scratch)) Breach("cuBLASLt's workspace overlaps an input");
   }

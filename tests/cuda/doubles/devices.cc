@@ -21,6 +21,8 @@ namespace {
 
 constexpr int kMultiprocessors = 4;
 
+int Capability() { return static_cast<int>(NumberSetting("capability", 9)); }
+
 constexpr int kNoGpu = -1;
 
 std::atomic<cudaError_t> sticky_error = cudaSuccess;
@@ -138,7 +140,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
     *prop = {.name = "Double GPU"};
     std::memset(prop->uuid.bytes, gpu + 1, sizeof(prop->uuid.bytes));
     prop->totalGlobalMem = GpuBytes();
-    prop->major = static_cast<int>(NumberSetting("capability", 8));
+    prop->major = Capability();
     prop->multiProcessorCount = kMultiprocessors;
     return cudaSuccess;
   });
@@ -147,8 +149,9 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attr, int device) {
   return Call([&] {
     if (GpuAt(device) == kNoGpu) return cudaErrorInvalidDevice;
-    if (attr != cudaDevAttrMultiProcessorCount) Breach("the double lacks a device attribute");
-    *value = kMultiprocessors;
+    if (attr != cudaDevAttrMultiProcessorCount && attr != cudaDevAttrComputeCapabilityMajor)
+      Breach("the double lacks a device attribute");
+    *value = attr == cudaDevAttrMultiProcessorCount ? kMultiprocessors : Capability();
     return cudaSuccess;
   });
 }
