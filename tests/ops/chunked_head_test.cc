@@ -192,7 +192,9 @@ Strings LoweredOps(const Graph& source, const std::string& kind) {
 void CheckHeadOn(Device& device, const Registry& builtins, const HeadCase& c) {
   const std::string& kind = device.info().kind;
   SCOPED_TRACE(absl::StrCat(kind, " in ", PrecisionName(c.precision), c.adds ? ", adding" : ""));
-  const Registry chunking = WithChunks(builtins, kind, {.rows = 128, .min_classes = 2});
+  const int64_t multiple = kind == "cuda" ? kGpuHeadChunks.class_multiple : 1;
+  const Registry chunking =
+      WithChunks(builtins, kind, {.rows = 128, .min_classes = 2, .class_multiple = multiple});
   HeadGraph head(chunking, c);
   ASSERT_THAT(LoweredOps(head.Attached(), kind),
               testing::Contains(testing::StartsWith(std::string(kChunkedHeadOp))));
@@ -245,6 +247,11 @@ TEST(ChunkedHead, InEvaluationWithTallies) { CheckHead({.positions = 101, .train
 TEST(ChunkedHead, WithOneRow) {
   CheckHead(
       {.samples = 1, .positions = 1, .classes = 131, .ignores = [](int64_t) { return false; }});
+}
+
+// A GPU's team then goes through a row in several rounds.
+TEST(ChunkedHead, WithManyClasses) {
+  CheckHead({.samples = 1, .positions = 5, .classes = 20011, .smoothing = 0.1});
 }
 
 TEST(ChunkedHead, WithAWholeChunkIgnored) {

@@ -132,6 +132,21 @@ TEST_F(Planning, GpusArePlannedFromAConfigAlone) {
   EXPECT_EQ(check(gib + 1.99).code, 2);
 }
 
+TEST_F(Planning, Gpt2WithItsDefaultsKeepsToItsBudgetOfBytesOnAGpu) {
+  WriteText("text.txt", std::string(64 << 10, 'a'));
+  WriteText("job.yaml", R"(
+data: {train: {format: text, path: text.txt, sequence_length: 1024}}
+model: {type: gpt2}
+loss: {type: cross_entropy}
+optimizer: {type: adamw}
+train: {batch_size: 32, steps: 1, precision: bf16}
+)");
+  const Json figures = Figures("--device-memory 80G");
+  EXPECT_EQ(figures.at("parameters"), 124'439'808);
+  EXPECT_GT(figures.at("flops"), 6.0 * 124e6 * 32 * 1024);
+  EXPECT_LT(figures.at("bytes_moved"), 90e9);
+}
+
 TEST_F(Planning, AdviceForGpusMayTakeSeveralSettings) {
   WriteLargeJob();
   const std::string check = "check job.yaml --set train.recompute=false --device-memory 110G ";

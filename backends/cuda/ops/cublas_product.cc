@@ -80,8 +80,8 @@ absl::StatusOr<bool> CublasProduct::Choose(Extras extras, const Matrix& c) {
   static_assert(kTensorAlignment % 256 == 0);
   const auto* const dummy = std::bit_cast<const void*>(kTensorAlignment);
   extras_ = extras;
-  const uint32_t epilogue =
-      (extras.bias ? CUBLASLT_EPILOGUE_BIAS : 0) | (extras.gelu ? CUBLASLT_EPILOGUE_GELU_AUX : 0);
+  const uint32_t epilogue = (extras.bias ? uint32_t{CUBLASLT_EPILOGUE_BIAS} : 0) |
+                            (extras.gelu ? uint32_t{CUBLASLT_EPILOGUE_GELU_AUX} : 0);
   if (epilogue != 0) LS_TRY(Set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue));
   if (extras.bias) LS_TRY(Set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, dummy));
   if (extras.gelu) {

@@ -6,7 +6,7 @@
 // CUDA_VISIBLE_DEVICES says, and A>B may be a list such as 0>1,1>0.
 //
 //   gpus=N                 Default 1. GPU k is on bus 0x1A + k; each byte of its UUID is k + 1.
-//   capability=N           The major compute capability. Default 8.
+//   capability=N           The major compute capability. Default 9.
 //   memory=N               Bytes on each GPU. Default 1 GiB.
 //   free=N                 Those of them that this process can allocate. Default all.
 //   driver=N               What cudaDriverGetVersion gives. Default CUDART_VERSION.
