@@ -41,6 +41,8 @@ class Budget:
 BUDGETS = [
     Budget("spills to local memory", HOT, lambda kernel: not kernel.uses("(LDL|STL)")),
     Budget("has no 16-byte load", HOT, lambda kernel: kernel.uses(r"LDG\.E\.128")),
+    # The last of four 4-byte stores shows that a 16-byte store was split.
+    Budget("splits a 16-byte store", HOT, lambda kernel: not kernel.uses(r"STG\.E [^;]*\+0xc")),
 ]
 
 

@@ -39,7 +39,8 @@ struct Softmax {
 };
 
 struct LogitRows {
-  static constexpr int kLargestTeam = 512;
+  // Few large teams keep few rows in flight, which then fit into the cache.
+  static constexpr int kLargestTeam = 1024;
 
   LogitRows At(ConstFloatPtr address) const { return {address, classes, pitch}; }
 

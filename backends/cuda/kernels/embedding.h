@@ -97,7 +97,7 @@ struct SumFullBlocks {
     Pack<N> sum = {};
     for (int64_t i = first; i < first + Occurrences::kBlock; ++i)
       sum = sum + all.Gradient<N>(i, at % all.width);
-    PackAt<N>(all.block_sums, at) = sum;
+    StorePack(all.block_sums + at, sum);
   }
 
   Occurrences all;

@@ -26,7 +26,7 @@ struct CheckedPack {
     return values;
   }
   __device__ void Store(const Pack<N>& values, float* array) {
-    PackAt<N>(array, at) = values;
+    StorePack(array + at, values);
     words.written += Checksum(values);
   }
   __device__ uint32_t Checksum(const Pack<N>& values) const {

@@ -78,9 +78,18 @@ template <int N, typename T>
 LOCKSTEP_MATH const Pack<N, T>& PackAt(const T* array, int64_t at) {
   return *reinterpret_cast<const Pack<N, T>*>(array + at);
 }
+
+// Left to itself, the compiler splits some of these into four stores.
 template <int N, typename T>
-LOCKSTEP_MATH Pack<N, T>& PackAt(T* array, int64_t at) {
-  return *reinterpret_cast<Pack<N, T>*>(array + at);
+LOCKSTEP_MATH void StorePack(void* address, const Pack<N, T>& pack) {
+#ifdef __CUDA_ARCH__
+  if constexpr (N > 1) {
+    const auto quads = BitsAs<Pack<sizeof(pack) / 16, uint4>>(pack);
+    ForLanes<sizeof(pack) / 16>([&](int i) { __stwb(static_cast<uint4*>(address) + i, quads[i]); });
+    return;
+  }
+#endif
+  *static_cast<Pack<N, T>*>(address) = pack;
 }
 
 // Whether each source is bf16 or null.
@@ -152,7 +161,7 @@ LOCKSTEP_MATH uint32_t RoundPair(float low, float high) {
 template <int N>
 LOCKSTEP_MATH Pack<N> Store(FloatPtr target, int64_t at, const Pack<N>& values) {
   if (!target.is_bf16()) {
-    PackAt<N>(target.f32(), at) = values;
+    StorePack(target.f32() + at, values);
     return values;
   }
   const auto pairs = PackOf<(N + 1) / 2>(
@@ -160,7 +169,7 @@ LOCKSTEP_MATH Pack<N> Store(FloatPtr target, int64_t at, const Pack<N>& values) 
   if constexpr (N == 1) {
     target.bf16()[at] = {static_cast<uint16_t>(pairs[0])};
   } else {
-    *reinterpret_cast<Pack<N / 2, uint32_t>*>(target.bf16() + at) = pairs;
+    StorePack(target.bf16() + at, pairs);
   }
   return PackOf<N>([&](int lane) { return HalfOf(pairs[lane / 2], lane % 2); });
 }

@@ -25,7 +25,7 @@ struct SumPositions {
     Pack<P::kWidth> sum = {};
     for (int64_t at = first; first < sample_elements && at < elements; at += sample_elements)
       sum = sum + *Fetched<P>(dy, at);
-    PackAt<P::kWidth>(table, first) = sum;
+    StorePack(table + first, sum);
   }
 
   ConstFloatPtr dy;

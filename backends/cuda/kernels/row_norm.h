@@ -111,20 +111,25 @@ struct RowNormGradient {
     };
     if (kHolds) for_each_pack([&](int64_t c) { fetch(first_row * shape.columns + c); });
     std::array<Pack<N>, kSums> sums = {};
-    const auto part = [&](int which, int64_t c) -> Pack<N>& {
-      return PackAt<N>(parts[which], first_row * part_size + c);
+    const auto part = [&](int which, int64_t c) {
+      return parts[which] + first_row * part_size + c;
     };
+    const auto statistics_of = [&](int64_t row) {
+      return PairOf<float>{centers ? statistics.means[row] : 0, statistics.spreads[row]};
+    };
+    PairOf<float> ahead = statistics_of(first_row);
 
     for (int64_t row = first_row; row < shape.rows; row += shape.teams) {
       const int64_t first = row * shape.columns;
-      const float mean = centers ? statistics.means[row] : 0;
-      const float spread = statistics.spreads[row];
-      const float factor = centers ? InverseDeviation(spread, shape.eps) : spread;
+      const float mean = ahead.first;
+      const float factor = centers ? InverseDeviation(ahead.second, shape.eps) : ahead.second;
+      if (row + shape.teams < shape.rows) ahead = statistics_of(row + shape.teams);
       const auto add_to = [&](int which, int64_t c, const Pack<N>& terms) {
         if (kHolds) {
           sums[which] = sums[which] + terms;
         } else if (parts[which] != nullptr) {
-          part(which, c) = row == first_row ? terms : part(which, c) + terms;
+          StorePack(part(which, c),
+                    row == first_row ? terms : PackAt<N>(part(which, c), 0) + terms);
         }
       };
       Pack<N> normalized = {}, scaled = {}, added = {};
@@ -163,7 +168,8 @@ struct RowNormGradient {
     }
     if (!kHolds) return;
     ForLanes<kSums>([&](int which) {
-      if (parts[which] != nullptr) for_each_pack([&](int64_t c) { part(which, c) = sums[which]; });
+      if (parts[which] != nullptr)
+        for_each_pack([&](int64_t c) { StorePack(part(which, c), sums[which]); });
     });
   }
 

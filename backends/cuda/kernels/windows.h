@@ -70,7 +70,7 @@ struct MaxPool {
       });
     });
     Store(y, i, best);
-    PackAt<N>(winners, i) = winner;
+    StorePack(winners + i, winner);
   }
 
   Window w;
