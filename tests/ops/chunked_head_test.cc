@@ -254,6 +254,17 @@ TEST(ChunkedHead, WithManyClasses) {
   CheckHead({.samples = 1, .positions = 5, .classes = 20011, .smoothing = 0.1});
 }
 
+// A GPU then multiplies the last classes apart.
+TEST(ChunkedHead, LargeAndWithAnOddNumberOfClasses) {
+  const HeadCase c = {.samples = 1,
+                      .positions = 128,
+                      .width = 128,
+                      .classes = 8209,
+                      .adds = true,
+                      .precision = Precision::kBf16};
+  CheckHeadOn(*OpenDeviceUnderTest({.threads = 2, .precision = c.precision}), Builtins(), c);
+}
+
 TEST(ChunkedHead, WithAWholeChunkIgnored) {
   CheckHead({.positions = 101, .ignores = [](int64_t row) { return row < 260; }});
 }

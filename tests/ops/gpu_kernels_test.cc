@@ -188,11 +188,11 @@ TEST_F(GpuKernel, AnEmbeddingsGradientSortsItsIds) {
   }
 }
 
-TEST_F(GpuKernel, ALargeProductPadsItsOddRows) {
+// The doubles stop the process if a product of this size reaches cuBLASLt unaligned.
+TEST_F(GpuKernel, ALargeProductAlignsItsOddRows) {
   Start(Precision::kBf16);
-  const ValueId x = Operand({65, 67});
-  const ValueId sum = Apply("add", {Linear(x, 69, /*has_bias=*/true), Operand({65, 69})});
-  Compare(Linear(Linear(sum, 71, /*has_bias=*/true), 64));
+  const ValueId addend = Operand({517, 521});
+  Compare(Linear(Apply("add", {Linear(Operand({517, 515}), 521, /*has_bias=*/true), addend}), 8));
 }
 
 }  // namespace

@@ -47,7 +47,7 @@ struct LogitRows {
   // Calls visit(logits, first class) for this thread's packs, which it fetches several at a time.
   template <typename P, typename Team, typename Visit>
   __device__ void ForEachPack(int64_t row, const Team& team, Visit visit) const {
-    constexpr int kAtOnce = 4;
+    constexpr int kAtOnce = P::kIsBf16 ? 4 : 2;
     const ConstFloatPtr own = logits + row * pitch;
     const int step = team.size() * P::kWidth;
     for (int first = team.rank() * P::kWidth; first < classes; first += kAtOnce * step) {

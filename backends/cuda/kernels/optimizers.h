@@ -45,15 +45,16 @@ struct SgdStep {
   __device__ void operator()(CheckedPack<N>& state) const {
     const SgdCoefficients c = *coefficients;
     const Pack<N> gradient = PackAt<N>(gradients, state.at);
-    Pack<N> weight = state.Load(weights);
+    const Pack<N> weight = state.Load(weights);
     Pack<N> velocity = velocities != nullptr ? state.Load(velocities) : Pack<N>();
-    ForLanes<N>([&](int lane) {
-      float direction = DescentGradient(c.descent, gradient[lane], weight[lane]);
-      if (velocities != nullptr) direction = SgdMomentum(c, direction, velocity[lane]);
-      weight[lane] -= c.lr * direction;
-    });
-    if (velocities != nullptr) state.Store(velocity, velocities);
-    state.Store(weight, weights);
+    Pack<N> direction = PackOf<N>(
+        [&](int lane) { return DescentGradient(c.descent, gradient[lane], weight[lane]); });
+    if (velocities != nullptr) {
+      ForLanes<N>(
+          [&](int lane) { direction[lane] = SgdMomentum(c, direction[lane], velocity[lane]); });
+      state.Store(velocity, velocities);
+    }
+    state.Store(weight - direction * c.lr, weights);
   }
 
   const SgdCoefficients* coefficients;

@@ -69,9 +69,9 @@ struct Problem {
       if (std::max(m.cols, m.ld) > INT32_MAX) return CUBLAS_STATUS_NOT_SUPPORTED;
     }
     // The real library takes these, but with kernels that are several times as slow.
-    const auto is_unaligned = [](const Layout& m) { return m.ld * (m.Bf16() ? 2 : 4) % 16 != 0; };
+    const auto is_unaligned = [](const Layout& m) { return (m.ld | m.rows) * m.Width() % 16 != 0; };
     if ((a.Bf16() || op.compute == CUBLAS_COMPUTE_32F_FAST_TF32) &&
-        std::min({d.rows, d.cols, Depth()}) >= 64 &&
+        std::min({d.rows, d.cols, Depth()}) >= 128 && d.rows * d.cols * Depth() >= 1 << 27 &&
         std::ranges::any_of(std::array{a, b, d}, is_unaligned)) {
       Breach("a large product on tensor cores has rows that are not aligned to 16 bytes");
     }
