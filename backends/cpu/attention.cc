@@ -96,9 +96,9 @@ HWY_NOINLINE HWY_FLATTEN void StoreStrip(const float* columns, int64_t strip, in
 struct Strip {
   int64_t first;
   int64_t queries;
-  int64_t keys;                       // As many as the products take.
   int64_t q_at, y_at, statistics_at;  // The offsets of the strip's first query.
   uint64_t mask_key;
+  Range keys;  // Those that the products take, which cover all that the queries see.
 };
 
 // Dropout for the vector of queries that starts at `query`, and the block that starts at `key`.
@@ -131,6 +131,7 @@ class Heads : HeadScratch {
   Heads(const HeadScratch& own, const KernelArgs& args)
       : HeadScratch(own), products_(own), in_(a.Locate<const Operand>(args.inputs.data())) {
     if (a.drops) position_ = args.in<DrawPosition>(args.inputs.size() - 1);
+    if (a.segmented) segment_ids_ = args.in<int32_t>(a.SegmentsIndex(args.inputs.size()));
     out_ = args.floats_out(0);
     if (!for_gradient) {
       new_statistics_ = args.out(1);
@@ -156,8 +157,12 @@ class Heads : HeadScratch {
       }
       ahead_ = {};
       if (head + 1 < heads.end) Expect(head + 1);
-      for (int64_t first = 0; first < a.length; first += kStrip)
-        for_gradient ? Backward(StripAt(head, first)) : Forward(StripAt(head, first));
+      segment_ = {0, a.segmented ? 0 : a.length};
+      for (int64_t first = 0; first < a.length; first += kStrip) {
+        Strip s = StripAt(head, first);
+        s.keys = Products::Covering(FindSeenKeys(head / a.heads, first));
+        for_gradient ? Backward(s) : Forward(s);
+      }
       if (for_gradient && (head + 1) % a.group() == 0) {
         StoreSums(Part(m.key_sums), a.scale, dk_ + kv_at);
         StoreSums(Part(m.value_sums), 1, dv_ + kv_at);
@@ -174,11 +179,26 @@ class Heads : HeadScratch {
     const int64_t queries = std::min(kStrip, a.length - first);
     return {first,
             queries,
-            Products::Padded(a.causal ? first + queries : a.length),
             a.QAt(sample, head) + first * a.q_stride(),
             a.YAt(sample, head) + first * a.y_stride(),
             a.StatisticsAt(sample, head) + first,
             a.drops ? a.MaskKey(*position_, sample, head) : 0};
+  }
+
+  // Notes the keys that each query of a strip sees, and returns their union. The lanes past the
+  // last query repeat it. A head's strips must come in order.
+  Range FindSeenKeys(int64_t sample, int64_t first) {
+    for (int64_t lane = 0; lane < kStrip; ++lane) {
+      const int64_t query = std::min(first + lane, a.length - 1);
+      if (query == segment_.end) {
+        const int32_t* const ids = segment_ids_ + sample * a.length;
+        const auto differs = [&](int32_t id) { return id != ids[query]; };
+        segment_ = {query, std::find_if(ids + query, ids + a.length, differs) - ids};
+      }
+      seen_begins_[lane] = std::max(segment_.begin, query - a.behind());
+      seen_ends_[lane] = std::min(segment_.end, query + a.ahead() + 1);
+    }
+    return {seen_begins_.front(), seen_ends_.back()};
   }
 
   void Expect(int64_t head) {
@@ -194,23 +214,24 @@ class Heads : HeadScratch {
       ahead_.Add(out_ + s.y_at, a.y_stride(), a.head_dim);
     }
     // Softmax ticks once for each pair of keys and vector of queries.
-    ahead_.Start(a.length, DivideRoundingUp(a.length * a.length, (a.causal ? 4 : 2) * kLanes));
+    ahead_.Start(a.length, DivideRoundingUp(a.length * a.window, (a.causal ? 4 : 2) * kLanes));
   }
 
   static Range BlockAt(const Strip& s, int64_t key) {
-    return {key, std::min(key + kBlockKeys, s.keys)};
+    return {key, std::min(key + kBlockKeys, s.keys.end)};
   }
 
   void Forward(const Strip& s) {
     products_.LoadStrip(kQueries, in_.q + s.q_at, a.q_stride(), s.queries);
     ByQuery peaks, sums{};
-    peaks.fill(kHidden);
-    for (int64_t key = 0; key < s.keys; key += kBlockKeys) {
+    // The peaks start finite, because a query may see nothing of the first block.
+    peaks.fill(std::numeric_limits<float>::lowest());
+    for (int64_t key = s.keys.begin; key < s.keys.end; key += kBlockKeys) {
       const Range keys = BlockAt(s, key);
       products_.SumOverFeatures(keys, m.keys, kQueries, m.scores);
       for (int64_t lane = 0; lane < kStrip; lane += kLanes)
         Softmax(s, keys, lane, &peaks[lane], &sums[lane]);
-      products_.SumOverKeys(keys);
+      products_.SumOverKeys(keys, /*adds=*/key > s.keys.begin);
     }
     ByQuery factors;
     ForEachVector({0, s.queries}, [&](auto lanes) HWY_ATTR {
@@ -231,7 +252,7 @@ class Heads : HeadScratch {
     const ByQuery means = MeanGradients(s);
     ByQuery statistics{};
     std::copy_n(statistics_ + s.statistics_at, s.queries, statistics.begin());
-    for (int64_t key = 0; key < s.keys; key += kBlockKeys) {
+    for (int64_t key = s.keys.begin; key < s.keys.end; key += kBlockKeys) {
       const Range keys = BlockAt(s, key);
       products_.SumOverFeatures(keys, m.keys, kQueries, m.scores);
       products_.SumOverFeatures(keys, m.values, kUpstream, m.score_gradients);
@@ -239,7 +260,7 @@ class Heads : HeadScratch {
         SoftmaxGradient(s, keys, lane, &statistics[lane], &means[lane]);
       products_.SumOverQueries(keys, kUpstream, m.value_sums);
       products_.SumOverQueries(keys, kQueries, m.key_sums);
-      products_.SumOverKeys(keys);
+      products_.SumOverKeys(keys, /*adds=*/key > s.keys.begin);
     }
     ByQuery scales;
     scales.fill(a.scale);
@@ -270,52 +291,67 @@ class Heads : HeadScratch {
     }
   }
 
-  // Returns an even number of the block's first keys, after which the vector of queries at `lane`
-  // sees none. Among those keys, it hides the scores that a query must not see.
-  HWY_INLINE int64_t Mask(const Strip& s, Range keys, int64_t lane) const {
-    if (lane >= s.queries) return 0;
+  // Returns the keys of which the vector of queries at `lane` sees any, counted from the block's
+  // first and with even bounds. Among those keys, it hides the scores that a query must not see.
+  HWY_INLINE Range Mask(const Strip& s, Range keys, int64_t lane) const {
+    const auto in_block = [&](int64_t key) {
+      return std::clamp<int64_t>(key - keys.begin, 0, keys.size());
+    };
+    const Range by_first = {in_block(seen_begins_[lane]), in_block(seen_ends_[lane])};
+    const Range by_last = {in_block(seen_begins_[lane + kLanes - 1]),
+                           in_block(seen_ends_[lane + kLanes - 1])};
+    if (lane >= s.queries || by_first.begin == by_last.end) return {};
+    const Range seen = {by_first.begin / 2 * 2, DivideRoundingUp(by_last.end, 2) * 2};
+
+    constexpr hn::RebindToSigned<decltype(kReals)> kInts;
+    const auto begins = hn::LoadU(kInts, &seen_begins_[lane]);
+    const auto ends = hn::LoadU(kInts, &seen_ends_[lane]);
     float* const scores = Part(m.scores) + lane;
-    const int64_t diagonal = s.first + lane - keys.begin;
-    int64_t seen = std::min(keys.end, a.length) - keys.begin;
-    if (a.causal) {
-      seen = std::min(seen, diagonal + kLanes);
-      for (int64_t key = diagonal + 1; key < seen; ++key) {
+    for (const Range edge : {Range{seen.begin, by_last.begin}, Range{by_first.end, seen.end}}) {
+      for (int64_t key = edge.begin; key < edge.end; ++key) {
+        const auto at = hn::Set(kInts, keys.begin + key);
+        const auto sees = hn::RebindMask(kReals, hn::AndNot(at < begins, at < ends));
         float* const row = scores + key * kScoreStride;
-        hn::StoreU(hn::IfThenElse(hn::FirstN(kReals, key - diagonal), Splat(kHidden),
-                                  hn::LoadU(kReals, row)),
-                   kReals, row);
+        hn::StoreU(hn::IfThenElse(sees, hn::LoadU(kReals, row), Splat(kHidden)), kReals, row);
       }
     }
-    if (seen % 2 != 0) hn::StoreU(Splat(kHidden), kReals, scores + seen++ * kScoreStride);
     return seen;
+  }
+
+  // Calls visit(key) for the even keys of a block that lie outside `seen`.
+  template <typename Visit>
+  static HWY_INLINE void ForEachUnseenPair(Range keys, Range seen, Visit visit) {
+    for (int64_t key = 0; key < seen.begin; key += 2) visit(key);
+    for (int64_t key = seen.end; key < keys.size(); key += 2) visit(key);
   }
 
   // Turns a block's scores into weights that are relative to the highest score so far, and adds
   // them to `sums`. What earlier blocks have summed shrinks to match.
   HWY_NOINLINE HWY_FLATTEN void Softmax(const Strip& s, Range keys, int64_t lane, float* peaks,
                                         float* sums) {
-    const int64_t seen = Mask(s, keys, lane);
+    const Range seen = Mask(s, keys, lane);
     const auto writer = products_.WriterAt(lane);
-    for (int64_t key = seen; key < keys.size(); key += 2) writer.Weights(key, Splat(0), Splat(0));
-    if (seen == 0) return;
+    ForEachUnseenPair(keys, seen,
+                      [&](int64_t key) HWY_ATTR { writer.Weights(key, Splat(0), Splat(0)); });
+    if (seen.size() == 0) return;
 
     const auto score = [scores = Part(m.scores) + lane](int64_t key)
                            HWY_ATTR { return hn::LoadU(kReals, scores + key * kScoreStride); };
     const Real earlier_peak = hn::LoadU(kReals, peaks);
     Real peak = earlier_peak;
-    for (int64_t key = 0; key < seen; key += 2)
+    for (int64_t key = seen.begin; key < seen.end; key += 2)
       peak = hn::Max(peak, hn::Max(score(key), score(key + 1)));
     const Real scale = Splat(a.scale);
     const WeightDropout dropout = {a, s.mask_key, s.first + lane, keys.begin};
     Real sum = Splat(0);
-    for (int64_t key = 0; key < seen; key += 2) {
+    for (int64_t key = seen.begin; key < seen.end; key += 2) {
       const Real even = Weight((score(key) - peak) * scale);
       const Real odd = Weight((score(key + 1) - peak) * scale);
       sum = sum + (even + odd);
       writer.Weights(key, dropout.Apply(key, even), dropout.Apply(key + 1, odd));
       ahead_.Tick();
     }
-    if (keys.begin > 0) {
+    if (keys.begin > s.keys.begin) {
       const Real shrink = Weight((earlier_peak - peak) * scale);
       sum = hn::MulAdd(hn::LoadU(kReals, sums), shrink, sum);
       float* const result = Part(m.result) + lane;
@@ -329,7 +365,7 @@ class Heads : HeadScratch {
   // Turns a block's scores into weights, and the weights' gradients into the scores' gradients.
   HWY_NOINLINE HWY_FLATTEN void SoftmaxGradient(const Strip& s, Range keys, int64_t lane,
                                                 const float* statistics, const float* means) {
-    const int64_t seen = Mask(s, keys, lane);
+    const Range seen = Mask(s, keys, lane);
     const auto writer = products_.WriterAt(lane);
     const float* scores = Part(m.scores) + lane;
     const float* weight_gradients = Part(m.score_gradients) + lane;
@@ -337,7 +373,7 @@ class Heads : HeadScratch {
     const Real statistic = hn::LoadU(kReals, statistics);
     const Real mean = hn::LoadU(kReals, means);
     const WeightDropout dropout = {a, s.mask_key, s.first + lane, keys.begin};
-    for (int64_t key = 0; key < seen; key += 2) {
+    for (int64_t key = seen.begin; key < seen.end; key += 2) {
       Reals<2> kept, gradients;
       Unroll<2>([&](int i) HWY_ATTR {
         const int64_t at = (key + i) * kScoreStride;
@@ -349,15 +385,18 @@ class Heads : HeadScratch {
       writer.ScoreGradients(key, gradients[0], gradients[1]);
       ahead_.Tick();
     }
-    for (int64_t key = seen; key < keys.size(); key += 2) {
+    ForEachUnseenPair(keys, seen, [&](int64_t key) HWY_ATTR {
       writer.WeightsForGradient(key, Splat(0), Splat(0));
       writer.ScoreGradients(key, Splat(0), Splat(0));
-    }
+    });
   }
 
   Products products_;
   const Qkv<const Operand> in_;
   const DrawPosition* position_ = nullptr;
+  const int32_t* segment_ids_ = nullptr;
+  Range segment_;  // That of the last query so far.
+  std::array<int32_t, kStrip> seen_begins_{}, seen_ends_{};
   FloatPtr out_;  // y, or the queries' gradient.
   float* new_statistics_ = nullptr;
   // Only the gradient has these.
@@ -387,7 +426,6 @@ HWY_EXPORT(RunHeads);
 
 KernelOrError PrepareAttention(const KernelSetup& setup, bool for_gradient) {
   const Attention a = DescribeAttention(setup.inputs, setup.attrs);
-  if (a.windowed() || a.segmented) return Invalid("the CPU has no windows or segments");
   // One thread sums a group's gradients for its keys and values.
   const int64_t heads_per_item = for_gradient ? a.group() : 1;
   const int64_t items = a.samples * a.heads / heads_per_item;

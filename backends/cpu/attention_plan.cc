@@ -9,6 +9,11 @@ namespace {
 // Returns the numbers of keys in the blocks of a head's bf16 products.
 std::set<int64_t> BlockSizes(const Attention& a, const HeadMemory& memory) {
   std::set<int64_t> sizes;
+  if (a.windowed() || a.segmented) {
+    for (int64_t keys = kKeyStep; keys <= std::min(kBlockKeys, memory.length); keys += kKeyStep)
+      sizes.insert(keys);
+    return sizes;
+  }
   for (int64_t first = 0; first < a.length; first += kBf16Strip) {
     const int64_t keys = a.causal ? std::min(first + kBf16Strip, memory.length) : memory.length;
     sizes.insert({std::min(keys, kBlockKeys), (keys - 1) % kBlockKeys + 1});

@@ -127,8 +127,8 @@ class Float32Products : HeadScratch {
 
   explicit Float32Products(const HeadScratch& own) : HeadScratch(own) {}
 
-  // Returns how many keys the products take, to cover `keys` of them.
-  static int64_t Padded(int64_t keys) { return keys; }
+  // Returns the keys that the products take in order to cover `keys`.
+  static Range Covering(Range keys) { return keys; }
   Writer WriterAt(int64_t lane) const {
     return {Part(m.scores) + lane, Part(m.score_gradients) + lane};
   }
@@ -158,16 +158,16 @@ class Float32Products : HeadScratch {
                     keys.size());
   }
 
-  // Adds values' weights to the result, or for the gradient keys' (scores' gradients). The first
-  // block starts the sum.
-  void SumOverKeys(Range keys) const {
+  // Adds values' weights to the result, or for the gradient keys' (scores' gradients). Unless
+  // `adds` is set, this starts the sum.
+  void SumOverKeys(Range keys, bool adds) const {
     constexpr int64_t kCachedKeys = 64;  // These stay in the level 1 cache.
     const float* by_key = Part(for_gradient ? m.keys : m.values);
     const float* block = Part(for_gradient ? m.score_gradients : m.scores);
     for (int64_t key = keys.begin; key < keys.end; key += kCachedKeys) {
       MultiplyByStrip(
           {by_key + key * m.width, 1, m.width, block + (key - keys.begin) * kStrip, kStrip,
-           Part(m.result), kStrip, std::min(kCachedKeys, keys.end - key), key > 0},
+           Part(m.result), kStrip, std::min(kCachedKeys, keys.end - key), adds || key > keys.begin},
           a.head_dim);
     }
   }
@@ -229,7 +229,9 @@ class Bf16Products : HeadScratch {
 
   explicit Bf16Products(const HeadScratch& own) : HeadScratch(own) {}
 
-  static int64_t Padded(int64_t keys) { return DivideRoundingUp(keys, kKeyStep) * kKeyStep; }
+  static Range Covering(Range keys) {
+    return {keys.begin / kKeyStep * kKeyStep, DivideRoundingUp(keys.end, kKeyStep) * kKeyStep};
+  }
   Writer WriterAt(int64_t lane) const {
     return {Part<uint32_t>(m.packed_block) + lane, Part<uint16_t>(m.blocks[kUpstream]) + lane,
             Part<uint16_t>(m.blocks[kQueries]) + lane};
@@ -256,8 +258,8 @@ class Bf16Products : HeadScratch {
                                 Part(to), Part(m.tile_scratch));
   }
 
-  void SumOverKeys(Range keys) const {
-    if (keys.begin == 0) std::fill_n(Part(m.result), a.head_dim * kStrip, 0.0F);
+  void SumOverKeys(Range keys, bool adds) const {
+    if (!adds) std::fill_n(Part(m.result), a.head_dim * kStrip, 0.0F);
     For(keys).over_keys.Run(Numbers(m.transposed) + keys.begin, Numbers(m.packed_block),
                             Part(m.result), Part(m.tile_scratch));
   }

@@ -1,10 +1,12 @@
-// Attention and its gradient in both precisions, against float64 loops on operands that bf16 holds
-// exactly. The lengths lie on both sides of the CPU's strips and blocks.
+// Attention and its gradient in every precision, against float64 loops on operands that bf16 holds
+// exactly. The lengths lie on both sides of the CPU's strips and blocks, and of the GPU's tiles.
+// The device is in reproducible mode, so a GPU runs our own kernels.
 
 #include "ops/attention.h"
 
 #include <cmath>
 #include <numeric>
+#include <optional>
 
 #include "core/graph/autodiff.h"
 #include "tests/ops/layer_check.h"
@@ -19,20 +21,35 @@ struct AttentionCase {
   bool packed = false;
   double p = 0;
   bool feeds_products = false;  // If true, the op may store its results as bf16.
+  std::optional<int64_t> window;
+  Ints segment_lengths;  // Sample n repeats them, from the nth on.
 };
+
+// A GPU's libraries are slow to start, so devices stay open.
+Device& ReproducibleDevice(int threads, Precision precision) {
+  static auto& devices = *new std::map<std::pair<int, Precision>, std::unique_ptr<Device>>;
+  std::unique_ptr<Device>& device = devices[{threads, precision}];
+  if (!device)
+    device =
+        OpenDeviceUnderTest({.threads = threads, .precision = precision, .deterministic = true});
+  return *device;
+}
 
 class RoundedAttention {
  public:
-  RoundedAttention(const AttentionCase& c, Precision precision) : graph_(Builtins(), {precision}) {
+  RoundedAttention(const AttentionCase& c, Precision precision)
+      : c_(c), precision_(precision), graph_(Builtins(), {precision}) {
     for (const int64_t heads : {c.heads, c.kv_heads, c.kv_heads})
       qkv_.push_back(Draw({c.samples, c.length, heads * c.head_dim}));
     for (const Array& operand : c.packed ? std::vector{reference::Concat(qkv_, 2)} : qkv_)
       operands_.push_back(Feed(DType::kF32, operand));
     std::vector<ValueId> inputs = operands_;
-    if (c.p > 0) inputs.push_back(Feed(DType::kI64, {{3}, {5, 6, 7}}));
-    const Attrs attrs = {{"heads", c.heads},   {"kv_heads", c.kv_heads},
-                         {"packed", c.packed}, {"is_causal", c.causal},
-                         {"p", c.p},           {"layer", 3}};
+    if (!c.segment_lengths.empty()) inputs.push_back(Feed(DType::kI32, NumberSegments()));
+    if (c.p > 0) position_ = inputs.emplace_back(Feed(DType::kI64, {{3}, {5, 6, 7}}));
+    Attrs attrs = {{"heads", c.heads},   {"kv_heads", c.kv_heads},
+                   {"packed", c.packed}, {"is_causal", c.causal},
+                   {"p", c.p},           {"layer", 3}};
+    if (c.window) attrs.Set("window", *c.window);
     a_ = DescribeAttention(graph_.SpecsOf(inputs), attrs);
     outputs_ = {Must(graph_.Apply("attention", inputs, attrs))};
     dy_ = Draw(qkv_[0].shape);
@@ -45,7 +62,18 @@ class RoundedAttention {
   }
 
   Array& operand(size_t index) { return feed_[operands_[index]]; }
-  std::vector<Array> Run(int threads) const { return RunGraph(graph_, feed_, outputs_, threads); }
+  std::vector<Array> Run(int threads) const {
+    return RunGraphOn(ReproducibleDevice(threads, precision_), graph_, feed_, outputs_);
+  }
+
+  // Takes the inputs of the last samples of a larger batch, and their place in it.
+  void TakeLastSamples(const RoundedAttention& batch) {
+    for (auto& [id, array] : feed_) {
+      const std::vector<double>& all = batch.feed_.at(id).values;
+      array.values.assign(all.end() - std::ssize(array.values), all.end());
+    }
+    feed_.at(position_).values[2] += static_cast<double>(batch.c_.samples - c_.samples);
+  }
 
   // Returns y and the operands' gradients.
   std::vector<Array> Expected() const {
@@ -77,6 +105,27 @@ class RoundedAttention {
                        shape);
   }
 
+  // Fills `segments_`, and returns ids that come back after two segments.
+  Array NumberSegments() {
+    for (int64_t sample = 0; sample < c_.samples; ++sample) {
+      const size_t end = (sample + 1) * c_.length;
+      for (size_t i = sample; segments_.size() < end; ++i) {
+        segments_.insert(segments_.end(), c_.segment_lengths[i % c_.segment_lengths.size()],
+                         static_cast<double>(i));
+      }
+      segments_.resize(end);
+    }
+    return reference::Map({{c_.samples, c_.length}, segments_},
+                          [](double segment) { return -std::fmod(segment, 2); });
+  }
+
+  bool Sees(int64_t sample, int64_t query, int64_t key) const {
+    if ((c_.causal && key > query) || (c_.window && std::abs(key - query) >= *c_.window))
+      return false;
+    return segments_.empty() ||
+           segments_[sample * c_.length + key] == segments_[sample * c_.length + query];
+  }
+
   // Saved runs depend on these draws.
   double DropoutFactor(int64_t sample, int64_t head, int64_t query, int64_t key) const {
     if (!a_.drops) return 1;
@@ -98,10 +147,11 @@ class RoundedAttention {
       const double* row = &by_query.values[own];
       return std::inner_product(row, row + a_.head_dim, &by_key.values[at(key)], 0.0);
     };
-    const int64_t keys = a_.causal ? query + 1 : a_.length;
+    const int64_t keys = a_.length;
     const double scale = 1 / std::sqrt(a_.head_dim);
     std::vector<double> weights(keys), gradients(keys);
     for (int64_t key = 0; key < keys; ++key) {
+      if (!Sees(sample, query, key)) continue;
       weights[key] = std::exp(scale * dot(qkv_[0], qkv_[1], key));
       gradients[key] = dot(dy_, qkv_[2], key) * DropoutFactor(sample, head, query, key);
     }
@@ -109,6 +159,7 @@ class RoundedAttention {
     const double mean =
         std::inner_product(weights.begin(), weights.end(), gradients.begin(), 0.0) / total;
     for (int64_t key = 0; key < keys; ++key) {
+      if (weights[key] == 0) continue;
       const double kept = weights[key] / total * DropoutFactor(sample, head, query, key);
       const double slope = scale * weights[key] / total * (gradients[key] - mean);
       for (int64_t i = 0; i < a_.head_dim; ++i) {
@@ -120,30 +171,101 @@ class RoundedAttention {
     }
   }
 
+  AttentionCase c_;
+  Precision precision_;
   std::mt19937_64 random_ = SeededRandom();
   Graph graph_;
   Attention a_{};
   std::vector<Array> qkv_;
   Array dy_;
+  std::vector<double> segments_;
+  ValueId position_ = 0;
   std::vector<ValueId> operands_;
   std::vector<ValueId> outputs_;
   std::map<ValueId, Array> feed_;
 };
 
 void CheckAttention(const AttentionCase& c, Precision precision) {
-  SCOPED_TRACE(absl::StrCat("length ", c.length, ", head size ", c.head_dim));
-  const bool rounds = precision == Precision::kBf16;
+  SCOPED_TRACE(
+      absl::StrCat(PrecisionName(precision), ", length ", c.length, ", head size ", c.head_dim));
+  // The bounds on each element's error and on the relative error of all, by precision.
+  constexpr std::array<std::pair<double, double>, 3> kBounds = {
+      {{2e-5, 2e-6}, {1e-2, 1.5e-3}, {3e-2, 5e-3}}};
+  const auto [each, overall] = kBounds[static_cast<size_t>(precision)];
   const RoundedAttention op(c, precision);
   const std::vector<Array> expected = op.Expected();
   ForEachCpuVariant([&](int threads) {
     const std::vector<Array> results = op.Run(threads);
     for (size_t i = 0; i < results.size(); ++i) {
-      EXPECT_TRUE(Close(results[i], expected[i], rounds ? 3e-2 : 2e-5)) << "output " << i;
-      if (c.length > 1) {
-        EXPECT_LT(RelativeError(results[i], expected[i]), rounds ? 5e-3 : 2e-6) << "output " << i;
+      EXPECT_TRUE(Close(results[i], expected[i], each)) << "output " << i;
+      if (c.length > 1 && c.window != 1) {  // With one key, some gradients are zero.
+        EXPECT_LT(RelativeError(results[i], expected[i]), overall) << "output " << i;
       }
     }
   });
+}
+
+std::vector<Precision> DevicesPrecisions() {
+  const auto& precisions = Must(Builtins().Find<DeviceDef>(DeviceUnderTest()))->precisions;
+  return {precisions.begin(), precisions.end()};
+}
+
+void CheckInEachPrecision(const std::vector<AttentionCase>& cases) {
+  for (const AttentionCase& c : cases) {
+    for (const Precision precision : DevicesPrecisions()) CheckAttention(c, precision);
+  }
+}
+
+TEST(OneDnnAttention, TakesEveryWidthOfHead) {
+  CheckInEachPrecision({{1, 140, 1, 1, 64},
+                        {1, 135, 1, 1, 128},
+                        {1, 37, 2, 1, 72, /*causal=*/false},
+                        {1, 35, 2, 1, 264, /*causal=*/true, /*packed=*/true, 0.25},
+                        {1, 18, 1, 1, 131, /*causal=*/false}});
+}
+
+TEST(OneDnnAttention, AWindowHidesDistantKeys) {
+  CheckInEachPrecision({{1, 37, 1, 1, 3, /*causal=*/false, false, 0, false, /*window=*/1},
+                        {1, 20, 1, 1, 3, /*causal=*/true, false, 0, false, /*window=*/19},
+                        {1, 21, 1, 1, 3, /*causal=*/false, false, 0, false, /*window=*/1000},
+                        {1, 150, 2, 1, 24, /*causal=*/true, true, 0.25, true, /*window=*/33},
+                        {1, 341, 1, 1, 5, /*causal=*/false, false, 0, false, /*window=*/130}});
+}
+
+TEST(OneDnnAttention, AQuerySeesOnlyItsSegment) {
+  CheckInEachPrecision(
+      {{3, 45, 2, 1, 5, /*causal=*/false, false, 0, false, std::nullopt, {1, 1, 16, 2, 50}},
+       {2, 133, 1, 1, 17, /*causal=*/true, true, 0.25, true, std::nullopt, {64, 3, 70}},
+       {1, 90, 2, 1, 72, /*causal=*/false, false, 0, false, /*window=*/20, {31, 7}},
+       // The second segment starts late in a strip, and the third is longer than a block.
+       {1, 600, 1, 1, 4, /*causal=*/true, false, 0, false, std::nullopt, {280, 21, 290}}});
+}
+
+TEST(OneDnnAttention, ASamplesBitsDoNotDependOnItsBatch) {
+  for (const Precision precision : DevicesPrecisions()) {
+    AttentionCase c = {3, 40, 4, 2, 8, true, false, 0.25, false, /*window=*/25, {9, 30}};
+    const RoundedAttention batch(c, precision);
+    c.samples = 1;
+    RoundedAttention alone(c, precision);
+    alone.TakeLastSamples(batch);
+    const std::vector<Array> all = batch.Run(1);
+    const std::vector<Array> last = alone.Run(1);
+    for (size_t i = 0; i < all.size(); ++i) {
+      EXPECT_TRUE(
+          std::ranges::equal(last[i].values, std::span(all[i].values).last(last[i].values.size())))
+          << PrecisionName(precision) << ", output " << i;
+    }
+  }
+}
+
+TEST(Attention, RefusesAnEmptyWindowAndMisshapenSegmentIds) {
+  Graph graph(Builtins());
+  const ValueId qkv = graph.Input({DType::kF32, {2, 5, 12}});
+  const Attrs attrs = {{"heads", 1},        {"kv_heads", 1}, {"packed", true},
+                       {"is_causal", true}, {"p", 0.0},      {"layer", 0}};
+  EXPECT_OK(graph.Apply("attention", {qkv, graph.Input({DType::kI32, {2, 5}})}, attrs).status());
+  EXPECT_FALSE(graph.Apply("attention", {qkv, graph.Input({DType::kI32, {2, 4}})}, attrs).ok());
+  EXPECT_FALSE(graph.Apply("attention", {qkv}, attrs.With("window", 0)).ok());
 }
 
 TEST(Attention, SumsOverSeveralBlocksOfKeys) {

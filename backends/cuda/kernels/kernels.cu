@@ -1,6 +1,5 @@
 // Compiles the bodies for the GPU. The tests compile this same file for the CPU.
 
-#include "backends/cuda/kernels/attention.h"
 #include "backends/cuda/kernels/cross_entropy.h"
 #include "backends/cuda/kernels/cudnn_inputs.h"
 #include "backends/cuda/kernels/dropout.h"
@@ -16,18 +15,6 @@
 #include "backends/cuda/kernels/windows.h"
 
 namespace lockstep::cuda {
-
-// attention.h
-EACH(AttendToKeys<float>);
-EACH(MeanWeightGradients<float>);
-EACH(QueryGradient<float>);
-EACH(KeyValueGradient<float, true>);
-EACH(KeyValueGradient<float, false>);
-EACH(AttendToKeys<BFloat16>);
-EACH(MeanWeightGradients<BFloat16>);
-EACH(QueryGradient<BFloat16>);
-EACH(KeyValueGradient<BFloat16, true>);
-EACH(KeyValueGradient<BFloat16, false>);
 
 // cudnn_inputs.h
 EACH(SeedDropout);

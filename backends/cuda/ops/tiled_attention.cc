@@ -5,54 +5,104 @@
 namespace lockstep::cuda {
 namespace {
 
-template <typename T>
-AttentionInputs<T> InputsOf(const Attention& a, const KernelRun& run) {
-  return {a, a.Locate<const T>(run.inputs.data()),
-          a.drops ? run.in<DrawPosition>(run.inputs.size() - 1) : nullptr};
-}
+// The passes of an attention or of its gradient.
+class AttentionPasses {
+ public:
+  static absl::StatusOr<AttentionPasses> Create(const KernelSetup& setup, const Attention& a,
+                                                Scratch& scratch) {
+    // The kernels count positions, blocks and the offsets within a tile in 32 bits.
+    if (a.samples * a.heads * a.length >= 1 << 30 || a.q_stride() >= 1 << 22)
+      return Invalid("attention over ", FormatShape(setup.inputs[0].shape), " is too large");
+    const bool allows_tf32 = DeviceOf(setup).options().precision == Precision::kTf32;
+    const Precision of_floats = allows_tf32 ? Precision::kTf32 : Precision::kFp32;
+    return AttentionPasses(a, IsBf16(setup.inputs[0]) ? Precision::kBf16 : of_floats,
+                           scratch.Add<Span>(a.segmented ? a.samples * a.length : 0));
+  }
 
-int64_t CountThreads(const Attention& a, int64_t heads) {
-  return CountSlices(a) * a.samples * heads * a.length;
-}
+  // Returns the arguments that all passes have, after queueing what they need.
+  PassArgs Begin(KernelRun& run) const {
+    PassArgs args = {.a = a_};
+    if (a_.drops) args.position = run.in<DrawPosition>(run.inputs.size() - 1);
+    if (a_.segmented) {
+      args.segments = run.at(segments_);
+      const auto* ids = run.in<int32_t>(a_.SegmentsIndex(run.inputs.size()));
+      run.Try([&] {
+        return Launched(LaunchFindSegments(Native(run.stream), a_, ids, run.at(segments_)));
+      });
+    }
+    return args;
+  }
 
-template <typename T>
-KernelOrError OwnAttention(const KernelSetup& setup, const Attention& a) {
-  return MakeKernel(setup, {}, [=](KernelRun& run) {
-    run.Each(CountThreads(a, a.heads),
-             AttendToKeys<T>{InputsOf<T>(a, run), run.floats_out(0), run.out(1)});
-  });
-}
+  void Run(KernelRun& run, Pass pass, const PassArgs& args) const {
+    run.Try([&] { return Launched(LaunchPass(Native(run.stream), pass, precision_, args)); });
+  }
 
-template <typename T>
-KernelOrError OwnAttentionGradient(const KernelSetup& setup, const Attention& a) {
-  const int64_t queries = a.samples * a.heads * a.length;
-  Scratch scratch;
-  const auto means = scratch.Add(queries);
-  return MakeKernel(setup, scratch, [=](KernelRun& run) {
-    const AttentionInputs<T> in = InputsOf<T>(a, run);
-    const Upstream<T> up = {run.in<T>(a.operands()), run.in(a.operands() + 2), run.at(means)};
-    const FloatPtr dq = run.floats_out(0);
-    const FloatPtr dk = a.packed ? dq + (in.qkv.k - in.qkv.q) : run.floats_out(1);
-    const FloatPtr dv = a.packed ? dq + (in.qkv.v - in.qkv.q) : run.floats_out(2);
-    run.Each(queries,
-             MeanWeightGradients<T>{in, up.dy, run.in<T>(a.operands() + 1), run.at(means)});
-    run.Each(CountThreads(a, a.heads), QueryGradient<T>{in, up, dq});
-    run.Each(CountThreads(a, a.kv_heads), KeyValueGradient<T, true>{in, up, dk});
-    run.Each(CountThreads(a, a.kv_heads), KeyValueGradient<T, false>{in, up, dv});
-  });
-}
+  // Finds q, k and v, or their gradients, where operand(i) is the op's ith input or output.
+  template <typename Operand>
+  auto Locate(Operand operand) const {
+    using Rows = HeadRows<decltype(operand(0))>;
+    const auto k = a_.packed ? operand(0) + a_.heads * a_.head_dim : operand(1);
+    const auto v = a_.packed ? k + a_.kv_heads * a_.head_dim : operand(2);
+    const auto kv_stride = static_cast<int>(a_.kv_stride());
+    return std::array{Rows{operand(0), static_cast<int>(a_.q_stride())}, Rows{k, kv_stride},
+                      Rows{v, kv_stride}};
+  }
+
+  template <typename Pointer>
+  HeadRows<Pointer> LikeY(Pointer data) const {
+    return {data, static_cast<int>(a_.y_stride())};
+  }
+
+  static absl::Status Launched(cudaError_t error) { return Check(error, "a kernel's launch"); }
+
+ private:
+  AttentionPasses(const Attention& a, Precision precision, Temporary<Span> segments)
+      : a_(a), precision_(precision), segments_(segments) {}
+
+  Attention a_;
+  Precision precision_;
+  Temporary<Span> segments_;
+};
 
 }  // namespace
 
 KernelOrError PrepareTiledAttention(const KernelSetup& setup, const Attention& a) {
-  if (a.windowed() || a.segmented) return Invalid("our kernel has no windows or segments");
-  return IsBf16(setup.inputs[0]) ? OwnAttention<BFloat16>(setup, a) : OwnAttention<float>(setup, a);
+  Scratch scratch;
+  LS_TRY_ASSIGN(const auto passes, AttentionPasses::Create(setup, a, scratch));
+  return MakeKernel(setup, scratch, [=](KernelRun& run) {
+    const auto [q, k, v] = passes.Locate([&](int i) { return run.floats_in(i); });
+    PassArgs args = passes.Begin(run);
+    args.own = {q};
+    args.streamed = {k, v};
+    args.results = {passes.LikeY(run.floats_out(0))};
+    args.statistics = run.out(1);
+    passes.Run(run, Pass::kForward, args);
+  });
 }
 
 KernelOrError PrepareTiledAttentionGradient(const KernelSetup& setup, const Attention& a) {
-  if (a.windowed() || a.segmented) return Invalid("our kernel has no windows or segments");
-  return IsBf16(setup.inputs[0]) ? OwnAttentionGradient<BFloat16>(setup, a)
-                                 : OwnAttentionGradient<float>(setup, a);
+  Scratch scratch;
+  LS_TRY_ASSIGN(const auto passes, AttentionPasses::Create(setup, a, scratch));
+  const auto notes = scratch.Add<QueryNote>(a.samples * a.heads * a.length);
+  return MakeKernel(setup, scratch, [=](KernelRun& run) {
+    const auto [q, k, v] = passes.Locate([&](int i) { return run.floats_in(i); });
+    const auto [dq, dk, dv] = passes.Locate([&](int i) { return run.floats_out(i); });
+    const auto dy = passes.LikeY(run.floats_in(a.operands()));
+    run.Try([&] {
+      return AttentionPasses::Launched(LaunchNoteQueries(Native(run.stream), a, dy.data,
+                                                         run.floats_in(a.operands() + 1),
+                                                         run.in(a.operands() + 2), run.at(notes)));
+    });
+    PassArgs args = passes.Begin(run);
+    args.notes = run.at(notes);
+    args.own = {q, dy};
+    args.streamed = {k, v};
+    args.results = {dq};
+    passes.Run(run, Pass::kQueryGradient, args);
+    std::swap(args.own, args.streamed);
+    args.results = {dk, dv};
+    passes.Run(run, Pass::kKeyValueGradient, args);
+  });
 }
 
 }  // namespace lockstep::cuda

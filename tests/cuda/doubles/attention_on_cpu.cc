@@ -1,0 +1,4 @@
+#include "tests/cuda/doubles/nvcc.h"
+#include "tests/cuda/doubles/ptx.h"
+// The kernels come after them.
+#include "backends/cuda/kernels/attention.cu"  // NOLINT(bugprone-suspicious-include)
