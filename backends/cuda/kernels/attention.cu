@@ -12,7 +12,6 @@ struct FindSegments {
   __device__ void operator()(int64_t sample, Team team) const {
     __shared__ int first_starts[kBlockSize], last_starts[kBlockSize];
     const int32_t* const own_ids = ids + sample * length;
-    Span* const spans = segments + sample * length;
     const auto starts = [&](int at) { return at == 0 || own_ids[at] != own_ids[at - 1]; };
     const int each = (length + team.size() - 1) / team.size();
     const Span share = {team.rank() * each, std::min((team.rank() + 1) * each, length)};
@@ -36,15 +35,16 @@ struct FindSegments {
 #pragma unroll 1
     for (int up = share.begin, down = share.end - 1; up < share.end; ++up, --down) {
       if (starts(up)) span.begin = up;
-      spans[up].begin = span.begin;
-      spans[down].end = span.end;
+      firsts[sample * length + up] = span.begin;
+      lasts[sample * length + down] = span.end - 1;
       if (starts(down)) span.end = down;
     }
   }
 
   int length;
   const int32_t* ids;
-  Span* segments;
+  int32_t* firsts;
+  int32_t* lasts;
 };
 
 // A thread takes one head at one position.
@@ -109,9 +109,9 @@ cudaError_t LaunchPass(cudaStream_t stream, Pass pass, Precision precision, cons
 }
 
 cudaError_t LaunchFindSegments(cudaStream_t stream, const Attention& a, const int32_t* ids,
-                               Span* segments) {
+                               int32_t* firsts, int32_t* lasts) {
   return LaunchTeams(stream, a.samples, a.length,
-                     FindSegments{static_cast<int>(a.length), ids, segments});
+                     FindSegments{static_cast<int>(a.length), ids, firsts, lasts});
 }
 
 cudaError_t LaunchNoteQueries(cudaStream_t stream, const Attention& a, ConstFloatPtr dy,

@@ -24,12 +24,6 @@ namespace lockstep::cuda {
 
 enum class Pass { kForward, kQueryGradient, kKeyValueGradient };
 
-// The positions from `begin` up to `end`.
-struct alignas(8) Span {
-  int begin;
-  int end;
-};
-
 // What the gradient needs to know of a query's whole row of weights.
 struct alignas(8) QueryNote {
   float statistic;  // As a logarithm to base 2.
@@ -47,17 +41,19 @@ struct PassArgs {
   Attention a;
   std::array<HeadRows<ConstFloatPtr>, 2> own, streamed;
   std::array<HeadRows<FloatPtr>, 2> results;
-  float* statistics = nullptr;             // The forward pass writes them.
-  const QueryNote* notes = nullptr;        // The others read these, which have the same layout.
-  const Span* segments = nullptr;          // Each position's segment, if there are any.
+  float* statistics = nullptr;              // The forward pass writes them.
+  const QueryNote* notes = nullptr;         // The others read these, which have the same layout.
+  const int32_t* segment_firsts = nullptr;  // These two come from LaunchFindSegments.
+  const int32_t* segment_lasts = nullptr;
   const DrawPosition* position = nullptr;  // Only for dropout.
 };
 
 // The operands are bf16 with Precision::kBf16, and otherwise float32.
 cudaError_t LaunchPass(cudaStream_t stream, Pass pass, Precision precision, const PassArgs& args);
 
+// Finds the first and the last position of each position's segment. All three arrays are [N, L].
 cudaError_t LaunchFindSegments(cudaStream_t stream, const Attention& a, const int32_t* ids,
-                               Span* segments);
+                               int32_t* firsts, int32_t* lasts);
 
 cudaError_t LaunchNoteQueries(cudaStream_t stream, const Attention& a, ConstFloatPtr dy,
                               ConstFloatPtr y, const float* statistics, QueryNote* notes);

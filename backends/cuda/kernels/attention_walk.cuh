@@ -19,6 +19,12 @@ namespace lockstep::cuda {
 
 inline constexpr int kWidestSlice = 128;
 
+// The positions from `begin` up to `end`.
+struct Span {
+  int begin;
+  int end;
+};
+
 struct TileSizes {
   int warps;
   int warp_rows;  // The positions that each warp owns.
@@ -220,12 +226,12 @@ class TileWalk {
   // Returns the streamed positions that an own one sees. Neither end falls as `position` rises.
   __device__ Span SeenBy(int position) const {
     position = std::min(position, length() - 1);
-    const Span segment =
-        a_.segmented ? args_.segments[sample_ * length() + position] : Span{0, length()};
+    const int at = sample_ * length() + position;
+    const int first = a_.segmented ? args_.segment_firsts[at] : 0;
+    const int last = a_.segmented ? args_.segment_lasts[at] : length() - 1;
     const int behind = kOwnsKeys ? a_.ahead() : a_.behind();
     const int ahead = kOwnsKeys ? a_.behind() : a_.ahead();
-    return {std::max(segment.begin, position - behind),
-            std::min(segment.end, position + ahead + 1)};
+    return {std::max(first, position - behind), std::min(last, position + ahead) + 1};
   }
 
   // Starts to copy kRows rows. Those from `end` on, and features past the head's last, become zero.

@@ -18,7 +18,6 @@ namespace lockstep::cuda {
 
 // cudnn_inputs.h
 EACH(SeedDropout);
-EACH(FindSegmentEnds);
 
 // cross_entropy.h
 PACK_TEAMS(CrossEntropyRows);

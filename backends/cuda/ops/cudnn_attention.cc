@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cuda/kernels/attention.h"
 #include "backends/cuda/kernels/cudnn_inputs.h"
 #include "backends/cuda/kernels/layout.h"
 #include "backends/cuda/ops/cudnn_plans.h"
@@ -85,9 +86,8 @@ class CudnnPass {
       at[kSeed] = run.at(seed_), at[kOffset] = run.at(offset_);
     }
     if (a_.segmented) {
-      run.Each(a_.samples * a_.length,
-               FindSegmentEnds{run.in<int32_t>(a_.SegmentsIndex(run.inputs.size())), a_.length,
-                               run.at(firsts_), run.at(lasts_)});
+      run.Launch(LaunchFindSegments, a_, run.in<int32_t>(a_.SegmentsIndex(run.inputs.size())),
+                 run.at(firsts_), run.at(lasts_));
       at[kSegmentFirsts] = run.at(firsts_), at[kSegmentLasts] = run.at(lasts_);
     }
     plans_->Run(*plan_, run, at, workspace_);

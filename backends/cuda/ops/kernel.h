@@ -90,6 +90,11 @@ class KernelRun : public KernelArgs {
   void Try(Call call) {
     if (status_.ok()) status_ = call();
   }
+  // Calls launch(stream, arguments...), which queues one of our kernels.
+  template <typename Function, typename... Arguments>
+  void Launch(Function launch, const Arguments&... arguments) {
+    Try([&] { return Check(launch(Native(stream), arguments...), "a kernel's launch"); });
+  }
   // These are the launches of kernels/launch.h.
   template <typename Body>
   void Each(int64_t count, const Body& body) {
@@ -115,11 +120,6 @@ class KernelRun : public KernelArgs {
   const absl::Status& status() const { return status_; }
 
  private:
-  template <typename Function, typename... Arguments>
-  void Launch(Function launch, const Arguments&... arguments) {
-    Try([&] { return Check(launch(Native(stream), arguments...), "a kernel's launch"); });
-  }
-
   absl::Status status_;
 };
 

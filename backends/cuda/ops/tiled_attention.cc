@@ -15,8 +15,7 @@ class AttentionPasses {
       return Invalid("attention over ", FormatShape(setup.inputs[0].shape), " is too large");
     const bool allows_tf32 = DeviceOf(setup).options().precision == Precision::kTf32;
     const Precision of_floats = allows_tf32 ? Precision::kTf32 : Precision::kFp32;
-    return AttentionPasses(a, IsBf16(setup.inputs[0]) ? Precision::kBf16 : of_floats,
-                           scratch.Add<Span>(a.segmented ? a.samples * a.length : 0));
+    return AttentionPasses(a, IsBf16(setup.inputs[0]) ? Precision::kBf16 : of_floats, scratch);
   }
 
   // Returns the arguments that all passes have, after queueing what they need.
@@ -24,17 +23,16 @@ class AttentionPasses {
     PassArgs args = {.a = a_};
     if (a_.drops) args.position = run.in<DrawPosition>(run.inputs.size() - 1);
     if (a_.segmented) {
-      args.segments = run.at(segments_);
-      const auto* ids = run.in<int32_t>(a_.SegmentsIndex(run.inputs.size()));
-      run.Try([&] {
-        return Launched(LaunchFindSegments(Native(run.stream), a_, ids, run.at(segments_)));
-      });
+      args.segment_firsts = run.at(firsts_);
+      args.segment_lasts = run.at(lasts_);
+      run.Launch(LaunchFindSegments, a_, run.in<int32_t>(a_.SegmentsIndex(run.inputs.size())),
+                 run.at(firsts_), run.at(lasts_));
     }
     return args;
   }
 
   void Run(KernelRun& run, Pass pass, const PassArgs& args) const {
-    run.Try([&] { return Launched(LaunchPass(Native(run.stream), pass, precision_, args)); });
+    run.Launch(LaunchPass, pass, precision_, args);
   }
 
   // Finds q, k and v, or their gradients, where operand(i) is the op's ith input or output.
@@ -53,15 +51,16 @@ class AttentionPasses {
     return {data, static_cast<int>(a_.y_stride())};
   }
 
-  static absl::Status Launched(cudaError_t error) { return Check(error, "a kernel's launch"); }
-
  private:
-  AttentionPasses(const Attention& a, Precision precision, Temporary<Span> segments)
-      : a_(a), precision_(precision), segments_(segments) {}
+  AttentionPasses(const Attention& a, Precision precision, Scratch& scratch)
+      : a_(a),
+        precision_(precision),
+        firsts_(scratch.Add<int32_t>(a.segmented ? a.samples * a.length : 0)),
+        lasts_(scratch.Add<int32_t>(a.segmented ? a.samples * a.length : 0)) {}
 
   Attention a_;
   Precision precision_;
-  Temporary<Span> segments_;
+  Temporary<int32_t> firsts_, lasts_;
 };
 
 }  // namespace
@@ -88,11 +87,8 @@ KernelOrError PrepareTiledAttentionGradient(const KernelSetup& setup, const Atte
     const auto [q, k, v] = passes.Locate([&](int i) { return run.floats_in(i); });
     const auto [dq, dk, dv] = passes.Locate([&](int i) { return run.floats_out(i); });
     const auto dy = passes.LikeY(run.floats_in(a.operands()));
-    run.Try([&] {
-      return AttentionPasses::Launched(LaunchNoteQueries(Native(run.stream), a, dy.data,
-                                                         run.floats_in(a.operands() + 1),
-                                                         run.in(a.operands() + 2), run.at(notes)));
-    });
+    run.Launch(LaunchNoteQueries, a, dy.data, run.floats_in(a.operands() + 1),
+               run.in(a.operands() + 2), run.at(notes));
     PassArgs args = passes.Begin(run);
     args.notes = run.at(notes);
     args.own = {q, dy};
