@@ -56,6 +56,10 @@ class ChunkedHeadKernel : public Kernel {
 
   size_t scratch_bytes() const override { return workspace_at_ + workspace_bytes_; }
 
+  std::vector<std::string> fallbacks() const override {
+    return programs_.rbegin()->second.fallbacks();
+  }
+
   absl::Status Run(const KernelArgs& args) override {
     kept_.clear();
     for (int64_t row = 0; skips_ && row < rows_; ++row) {

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 STREAMING = [
     *("Elementwise", "Cast", "Dropout", "Epilogue", "CopyColumns", "AddPositions", "Rotate"),
     *("LookUp", "SumFullBlocks", "AddToRows", "CrossEntropyRows", "ColumnParts", "UpdateParts"),
-    *("RowNorm<true>", "RowNormGradient<true>", "RmsWeightGradient", "MomentParts"),
+    *("RowNorm", "RowNormGradient", "RmsWeightGradient", "MomentParts"),
     *("NormalizeChannels", "AffineGradientParts", "BatchNormGradient"),
     *("MaxPool", "MaxPoolGradient", "AveragePool", "AveragePoolGradient"),
 ]

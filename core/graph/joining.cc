@@ -61,6 +61,10 @@ class Joiner {
   };
 
   ValueId StorageOf(ValueId id) const { return graph_.value(id).storage; }
+  int64_t RowLength(ValueId id) const {
+    const Shape& shape = graph_.spec(id).shape;
+    return shape.empty() ? 1 : shape.back();
+  }
 
   // The joined node runs in the first one's place. The second's other inputs must be ready by then
   // and stay as they are, and it must write nothing that the nodes in between may still read.
@@ -72,6 +76,7 @@ class Joiner {
     const auto is_new = [&](const auto& attr) { return !chain.node.attrs.Has(attr.first); };
     return ops_.contains(JoinedOp(chain.node.op, second.op)) &&
            StorageOf(second.inputs.front()) == chain.tail &&
+           RowLength(second.inputs.front()) == RowLength(chain.node.outputs.front()) &&
            second.is_backward == chain.node.is_backward &&
            std::ranges::all_of(std::span(second.inputs).subspan(1), is_ready) &&
            std::ranges::none_of(second.outputs, [&](ValueId id) { return replaces_input_[id]; }) &&

@@ -14,7 +14,7 @@ namespace lockstep {
 // The kernel gets the first op's inputs and outputs, then the second op's other inputs and its
 // outputs, and the attributes of both. The first op's `may_overwrite` and `flops` apply to it.
 // `first` may be fused, or joined itself. In the latter case `second` reads output 0 of the last op
-// that kept the number of elements.
+// that kept the number of elements. All the ops see that value with the same last size.
 inline std::string JoinedOp(std::string_view first, std::string_view second) {
   return absl::StrCat(first, "&", second);
 }

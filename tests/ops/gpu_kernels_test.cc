@@ -3,6 +3,7 @@
 
 #include "ops/gpu_kernels.h"
 
+#include <cmath>
 #include <set>
 
 #include "core/graph/autodiff.h"
@@ -126,10 +127,32 @@ TEST_F(GpuKernel, RowNormsOfEverySize) {
   for (const auto& [rows, width] : {std::pair{1101, 19}, {1101, 264}, {15, 515}, {15, 4104}}) {
     for (const bool centers : {false, true}) {
       SCOPED_TRACE(absl::StrCat(rows, " x ", width, centers ? ", centered" : ""));
-      Start(Precision::kFp32);
+      Start(centers ? Precision::kFp32 : Precision::kBf16);
       CompareBlock({centers, true, true, true, true}, rows, width);
     }
   }
+}
+
+// The bias's gradient then sums other columns than the norm's own gradients do.
+TEST_F(GpuKernel, RowNormsOfShorterAndLongerRowsThanTheLayerBefore) {
+  for (const Shape& rows : {Shape{24, 8}, Shape{2, 96}}) {
+    Start(Precision::kFp32);
+    const ValueId x = graph_.View(Linear(Operand({6, 8}), 32, /*has_bias=*/true), rows);
+    Compare(Linear(Apply("rms_norm", {x, Operand({rows[1]})}, {{"eps", 1e-5}}), 8));
+  }
+}
+
+// The gradients of the products' inputs and outputs are bf16 too, as in a ResNet.
+TEST_F(GpuKernel, BatchNormBetweenProductsInBf16) {
+  Start(Precision::kBf16);
+  const ValueId skipped = Linear(Operand({300, 8}), 24);
+  // The shifts keep each channel far to one side of zero, where rounding flips no ReLU.
+  const ValueId shift = Operand({24});
+  for (double& value : feed_[shift].values) value = std::copysign(40, value);
+  const ValueId y = Apply("batch_norm", {Linear(Operand({300, 8}), 24), Operand({24}), shift},
+                          {{"eps", 1e-5}, {"affine_inputs", 2}, {"fixed", false}});
+  Compare(Linear(Apply("relu", {Apply("add", {y, skipped})}), 8));
+  EXPECT_THAT(ran_, testing::IsSupersetOf({"batch_norm+add+relu", "relu_grad&batch_norm_grad"}));
 }
 
 TEST_F(GpuKernel, BatchNormsWithTheirNeighbours) {

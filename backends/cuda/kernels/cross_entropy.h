@@ -70,7 +70,8 @@ struct LogitRows {
         own.logits += SumLanes(x);
       } else {
         ForLanes<N>([&](int lane) {
-          first + lane < classes ? own.logits += x[lane] : x[lane] = -INFINITY;
+          own.logits += first + lane < classes ? x[lane] : 0;
+          if (first + lane >= classes) x[lane] = -INFINITY;
         });
       }
       own.Add(x, first);

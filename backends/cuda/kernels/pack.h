@@ -107,7 +107,8 @@ class Fetched {
   __device__ Fetched(ConstFloatPtr source, int64_t at) : is_bf16_(source.is_bf16()) {
     const char* const start = static_cast<const char*>(source.data()) + at * (is_bf16() ? 2 : 4);
     if constexpr (P::kWidth == 1) {
-      if (source) words_[0][0] = is_bf16() ? *As<uint16_t>(start) : *As<uint32_t>(start);
+      if (source)
+        words_[0][0] = is_bf16() ? As<BFloat16>(start)->bits : BitsAs<uint32_t>(*As<float>(start));
     } else {
       if (source) words_[0] = As<Words>(start)[0];
       if (source && !is_bf16()) words_[1] = As<Words>(start)[1];

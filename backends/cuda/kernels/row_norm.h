@@ -30,14 +30,14 @@ struct RowNormShape {
   float share;  // 1 / columns.
 };
 
-// The statistics of an RMS norm are no means, and factors in place of the variances.
+// A layer norm has means and variances. An RMS norm has null for the means, and its factors.
 template <typename Float>
 struct RowStatistics {
   Float* means;
-  Float* spreads;
+  Float* variances_or_factors;
 };
 
-// Normalizes mask(x) + addend, which it also stores unless `sum` is null and that is just x.
+// Stores mask(x) + addend in `sum`, and normalizes it. With no mask and no addend, `sum` is null.
 template <bool kHolds>
 struct RowNorm {
   template <typename P, typename Team>
@@ -76,7 +76,7 @@ struct RowNorm {
       });
       if (!team.leads()) continue;
       if (statistics.means != nullptr) statistics.means[row] = mean;
-      statistics.spreads[row] = statistics.means != nullptr ? variance : factor;
+      statistics.variances_or_factors[row] = statistics.means != nullptr ? variance : factor;
     }
   }
 
@@ -115,7 +115,8 @@ struct RowNormGradient {
       return parts[which] + first_row * part_size + c;
     };
     const auto statistics_of = [&](int64_t row) {
-      return PairOf<float>{centers ? statistics.means[row] : 0, statistics.spreads[row]};
+      return PairOf<float>{centers ? statistics.means[row] : 0,
+                           statistics.variances_or_factors[row]};
     };
     PairOf<float> ahead = statistics_of(first_row);
 

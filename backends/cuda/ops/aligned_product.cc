@@ -25,8 +25,8 @@ bool GainsFromAligning(const KernelSetup& setup, const PerSize<int64_t>& sizes) 
          std::ranges::min(sizes) >= 128 && m * n >= (int64_t{1} << 27) / k;
 }
 
-// The end starts where a tensor could. It comes first, so that a sum into bf16 is rounded early
-// only while it is small.
+// Cuts a size so that both parts start as aligned as a tensor does. The end comes first, so that a
+// sum into bf16 is rounded early only while it is small.
 std::vector<Range> EndAndRest(int64_t size) {
   constexpr int64_t kMultiple = kTensorAlignment / sizeof(BFloat16);
   const int64_t cut = size / kMultiple * kMultiple;
@@ -60,6 +60,9 @@ absl::StatusOr<AlignedProduct> AlignedProduct::Plan(const KernelSetup& setup,
     if (IsAligned(given.pitch, given.dtype)) continue;
     used.pitch = DivideRoundingUp(given.columns, kWidest) * kWidest;
     copy = scratch.Add<char>(used.rows * used.pitch * ElementBytes(used.dtype));
+    aligned.fallback_ =
+        absl::StrCat("a product copies its operands, because their width ", given.columns,
+                     " is not a multiple of ", 16 / ElementBytes(used.dtype));
   }
 
   int64_t workspace_bytes = 0;
@@ -83,6 +86,10 @@ absl::StatusOr<AlignedProduct> AlignedProduct::Plan(const KernelSetup& setup,
       for (const Range k : cuts[2]) LS_TRY(add_piece({m, n, k}, k != cuts[2].front()));
     }
   }
+  if (aligned.extras().bias != wanted.bias || aligned.extras().gelu != wanted.gelu)
+    aligned.fallback_ =
+        "a product leaves its bias or GELU to a second kernel, because cuBLASLt has no algorithm "
+        "with it";
   aligned.workspace_ = scratch.Add<char>(workspace_bytes);
   return aligned;
 }

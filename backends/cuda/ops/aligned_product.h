@@ -19,6 +19,8 @@ class AlignedProduct {
 
   // Those of the wanted extras that Run applies. The activation goes to the last output.
   CublasProduct::Extras extras() const { return pieces_.front().product.extras(); }
+  // What makes it slower than it could be, if anything, for Kernel::fallbacks.
+  const std::string& fallback() const { return fallback_; }
   const Matrix& result() const { return matrices_[2].given; }
 
   // `bias` has the result's type. The addend may be null.
@@ -42,6 +44,7 @@ class AlignedProduct {
   std::array<Staged, 3> matrices_;
   std::vector<Piece> pieces_;
   Temporary<char> workspace_;
+  std::string fallback_;
 };
 
 }  // namespace lockstep::cuda

@@ -64,9 +64,9 @@ KernelOrError PrepareBatchNorm(const KernelSetup& setup, std::string_view op) {
 // Serves batch_norm_grad_sums too, which stops before the second pass.
 KernelOrError PrepareBatchNormGradient(const KernelSetup& setup, std::string_view op) {
   const Formulas formulas(op);
-  const size_t x = formulas.inputs();  // These two are the indices of operands.
-  const size_t dx = formulas.outputs();
-  const Tiling tiling = TilingOf(setup.inputs[x]);
+  const size_t x_index = formulas.inputs();
+  const size_t dx_index = formulas.outputs();
+  const Tiling tiling = TilingOf(setup.inputs[x_index]);
   const bool only_sums = Includes(op, "batch_norm_grad_sums");
   const float share = setup.attrs.GetBool("fixed") ? 0 : 1 / static_cast<float>(tiling.rows);
   Scratch scratch;
@@ -74,22 +74,22 @@ KernelOrError PrepareBatchNormGradient(const KernelSetup& setup, std::string_vie
   // The gradients of the scale and the shift are needed even if they are not outputs.
   const std::array spares = {scratch.Add(tiling.columns), scratch.Add(tiling.columns)};
   return MakeKernel(setup, scratch, [=, eps = EpsOf(setup)](KernelRun& run) {
-    const ChannelStatistics statistics = {run.in(x + 1), run.in(x + 2), eps};
+    const ChannelStatistics statistics = {run.in(x_index + 1), run.in(x_index + 2), eps};
     const auto gradient = [&](size_t i) {
-      return dx + 1 + i < run.outputs.size() ? run.out(dx + 1 + i) : run.at(spares[i]);
+      return dx_index + 1 + i < run.outputs.size() ? run.out(dx_index + 1 + i) : run.at(spares[i]);
     };
     formulas.WithSource(run, [&]<typename Source>(const Source& dy) {
-      run.Strips(tiling, AffineGradientParts<Source>{dy, run.floats_in(x), statistics,
+      run.Strips(tiling, AffineGradientParts<Source>{dy, run.floats_in(x_index), statistics,
                                                      tiling.columns, sums.parts(run)});
       sums.Finish(run, {gradient(0), gradient(1)});
       if (only_sums) {
         return run.Each(tiling.columns,
-                        WidenGradientSums{gradient(0), gradient(1), run.out<double>(dx),
+                        WidenGradientSums{gradient(0), gradient(1), run.out<double>(dx_index),
                                           tiling.columns, static_cast<double>(tiling.rows)});
       }
-      run.Strips(tiling,
-                 BatchNormGradient{dy.out, run.floats_in(x), statistics, run.in_if_any(x + 3),
-                                   gradient(0), gradient(1), share, run.floats_out(dx)});
+      run.Strips(tiling, BatchNormGradient{dy.out, run.floats_in(x_index), statistics,
+                                           run.in_if_any(x_index + 3), gradient(0), gradient(1),
+                                           share, run.floats_out(dx_index)});
     });
   });
 }

@@ -44,7 +44,7 @@ class Bf16Outputs {
   }
   void WidenCopies(KernelRun& run) const {
     for (const Copy& copy : copies_)
-      run.Packs(copy.count, 1, Cast{run.at(copy.values), run.out(copy.output)});
+      run.Packs(copy.count, copy.count, Cast{run.at(copy.values), run.out(copy.output)});
   }
 
  private:

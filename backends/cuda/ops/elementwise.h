@@ -23,7 +23,8 @@ class Formulas {
   // Calls use(source), with the Elementwise, or with input 0 as it is stored if there is none.
   template <typename Use>
   void WithSource(const KernelRun& run, Use use) const {
-    outputs() > 0 ? use(Bind(run)) : use(Stored{run.floats_in(0)});
+    if (outputs() > 0) return use(Bind(run));
+    use(Stored{run.floats_in(0)});
   }
 
  private:

@@ -26,7 +26,7 @@ KernelOrError PrepareMatmul(const KernelSetup& setup, std::string_view op) {
   const Matrix result = product.result();
   const bool rounds_bias = product.extras().bias && result.dtype == DType::kBF16;
   const auto rounded_bias = scratch.Add<BFloat16>(rounds_bias ? result.columns : 0);
-  return MakeKernel(setup, scratch, [=](KernelRun& run) {
+  const auto launch = [=](KernelRun& run) {
     const void* bias = has_bias ? run.in(2) : nullptr;
     if (rounds_bias) {
       run.Packs(result.columns, result.columns, Cast{run.in(2), run.at(rounded_bias)});
@@ -44,7 +44,8 @@ KernelOrError PrepareMatmul(const KernelSetup& setup, std::string_view op) {
       run.Packs(count, count,
                 Elementwise{Formula::kGeluTanh, Formula::kNone, out, {}, {}, run.floats_out(1)});
     }
-  });
+  };
+  return WithNotes(MakeKernel(setup, scratch, launch), {product.fallback()});
 }
 
 }  // namespace

@@ -14,23 +14,24 @@ RowNormShape ShapeOfRows(const TensorSpec& matrix, const Attrs& attrs) {
           1 / static_cast<float>(columns)};
 }
 
-// Packs may cross neither a row nor a sample. An odd run keeps them single.
-int64_t RunOf(const RowNormShape& shape, const DropoutMask& mask) {
-  return PackWidth(mask.sample_elements) == 1 ? shape.columns | 1 : shape.columns;
+// A sample is made of whole rows, so no pack crosses from one sample's mask into the next.
+DropoutMask MaskOfRows(const KernelSetup& setup, size_t output, const RowNormShape& shape) {
+  const DropoutMask mask = MaskOf(setup.attrs, setup.outputs[output]);
+  CHECK_EQ(mask.sample_elements % shape.columns, 0);
+  return mask;
 }
 
-int64_t PacksInRow(int64_t run) { return run / PackWidth(run); }
+int64_t PacksInRow(const RowNormShape& shape) { return shape.columns / PackWidth(shape.columns); }
 
 // `fill(body)` sets the operands of the body that suits the row.
 template <template <bool> typename Body, typename Fill>
 void LaunchRowNorm(KernelRun& run, const RowNormShape& shape, const DropoutMask& mask, Fill fill) {
-  const int64_t row = RunOf(shape, mask);
   const auto launch = [&](auto body) {
     fill(body);
-    run.PackTeams(shape.teams, row, body);
+    run.PackTeams(shape.teams, shape.columns, body);
   };
-  PacksInRow(row) <= RowNormShape::kLargestTeam ? launch(Body<true>{shape, mask})
-                                                : launch(Body<false>{shape, mask});
+  if (PacksInRow(shape) <= RowNormShape::kLargestTeam) return launch(Body<true>{shape, mask});
+  launch(Body<false>{shape, mask});
 }
 
 KernelOrError PrepareRowNorm(const KernelSetup& setup, std::string_view op) {
@@ -39,22 +40,22 @@ KernelOrError PrepareRowNorm(const KernelSetup& setup, std::string_view op) {
   const bool drops = Includes(op, "dropout");
   const bool adds = Includes(op, "add");
   const bool centers = Includes(op, "layer_norm");
-  const size_t scale = 1 + drops + adds;  // These two are the indices of operands.
-  const size_t y = drops || adds ? 1 : 0;
-  const DropoutMask mask = drops ? MaskOf(setup.attrs, setup.outputs[0]) : DropoutMask();
-  RowNormShape shape = ShapeOfRows(setup.outputs[y], setup.attrs);
+  const size_t scale_index = 1 + drops + adds;
+  const size_t y_index = drops || adds ? 1 : 0;
+  RowNormShape shape = ShapeOfRows(setup.outputs[y_index], setup.attrs);
+  const DropoutMask mask = drops ? MaskOfRows(setup, 0, shape) : DropoutMask();
   // A team with several rows fetches ahead, but small matrices need all the teams they can have.
   shape.teams = std::min(shape.rows, std::max<int64_t>(shape.rows / 8, 1024));
   return MakeKernel(setup, {}, [=](KernelRun& run) {
     LaunchRowNorm<RowNorm>(run, shape, mask, [&](auto& body) {
       if (drops) body.mask.position = run.in<DrawPosition>(1);
       body.x = run.floats_in(0);
-      if (adds) body.addend = run.floats_in(scale - 1);
-      body.scale = run.in_if_any(scale);
-      body.shift = run.in_if_any(scale + 1);
-      if (y > 0) body.sum = run.floats_out(0);
-      body.y = run.floats_out(y);
-      body.statistics = {centers ? run.out(y + 1) : nullptr, run.out(run.outputs.size() - 1)};
+      if (adds) body.addend = run.floats_in(scale_index - 1);
+      body.scale = run.in_if_any(scale_index);
+      body.shift = run.in_if_any(scale_index + 1);
+      if (y_index > 0) body.sum = run.floats_out(0);
+      body.y = run.floats_out(y_index);
+      body.statistics = {centers ? run.out(y_index + 1) : nullptr, run.out(run.outputs.size() - 1)};
     });
   });
 }
@@ -64,27 +65,28 @@ KernelOrError PrepareRowNormGradient(const KernelSetup& setup, std::string_view 
   const bool adds = Includes(op, "add");
   const bool drops = Includes(op, "dropout");
   const size_t affine = centers ? setup.attrs.GetInt("affine_inputs") : 0;
-  // These are the indices of operands. The outputs of the joined ops come in their order.
-  const size_t scale = centers ? 4 : 3;
-  const size_t addend = setup.inputs.size() - drops - adds;
-  std::optional<size_t> branch, bias;
+  // The outputs of the joined ops come in their order.
+  const size_t scale_index = centers ? 4 : 3;
+  const size_t addend_index = setup.inputs.size() - drops - adds;
+  std::optional<size_t> branch_index, bias_index;
   size_t next = 1 + affine;
   for (const std::string& part : PartsOf(op)) {
-    if (part == "dropout" || part == "cast") branch = next++;
-    if (part == "sum_rows") bias = next++;
+    if (part == "dropout" || part == "cast") branch_index = next++;
+    if (part == "sum_rows") bias_index = next++;
   }
-  const DropoutMask mask = drops ? MaskOf(setup.attrs, setup.outputs[*branch]) : DropoutMask();
+  RowNormShape shape = ShapeOfRows(setup.outputs[0], setup.attrs);
+  const DropoutMask mask = drops ? MaskOfRows(setup, *branch_index, shape) : DropoutMask();
+  CHECK(!bias_index || setup.outputs[*bias_index].elements() == shape.columns);
 
   // Each team leaves its share of the sums, so there are only as many as the GPU runs at once.
-  RowNormShape shape = ShapeOfRows(setup.outputs[0], setup.attrs);
   LS_TRY_ASSIGN(const int64_t multiprocessors,
                 AttributeOf(DeviceOf(setup), cudaDevAttrMultiProcessorCount));
-  const int64_t warps = DivideRoundingUp(PacksInRow(RunOf(shape, mask)), kWarpSize);
+  const int64_t warps = DivideRoundingUp(PacksInRow(shape), kWarpSize);
   shape.teams = std::min(
       shape.rows,
       multiprocessors * std::max<int64_t>(RowNormShape::kLargestTeam / kWarpSize / warps, 1));
   Scratch scratch;
-  const ColumnSums sums(shape.teams, affine + bias.has_value(), shape.columns, scratch);
+  const ColumnSums sums(shape.teams, affine + bias_index.has_value(), shape.columns, scratch);
 
   return MakeKernel(setup, scratch, [=](KernelRun& run) {
     std::array<float*, 3> totals = {};
@@ -92,14 +94,14 @@ KernelOrError PrepareRowNormGradient(const KernelSetup& setup, std::string_view 
       if (drops) body.mask.position = run.in<DrawPosition>(run.inputs.size() - 1);
       body.dy = run.floats_in(0);
       body.x = run.floats_in(1);
-      body.statistics = {centers ? run.in(2) : nullptr, run.in(scale - 1)};
-      if (scale < addend) body.scale = run.in(scale);
-      if (adds) body.addend = run.floats_in(addend);
+      body.statistics = {centers ? run.in(2) : nullptr, run.in(scale_index - 1)};
+      if (scale_index < addend_index) body.scale = run.in(scale_index);
+      if (adds) body.addend = run.floats_in(addend_index);
       body.dx = run.floats_out(0);
-      if (branch) body.branch = run.floats_out(*branch);
-      for (size_t kind = 0; kind < affine + bias.has_value(); ++kind) {
+      if (branch_index) body.branch = run.floats_out(*branch_index);
+      for (size_t kind = 0; kind < affine + bias_index.has_value(); ++kind) {
         body.parts[kind < affine ? kind : size_t{body.kBias}] = sums.parts(run, kind);
-        totals[kind] = run.out(kind < affine ? 1 + kind : *bias);
+        totals[kind] = run.out(kind < affine ? 1 + kind : *bias_index);
       }
       body.part_size = sums.part_size();
     });
