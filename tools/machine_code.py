@@ -19,6 +19,7 @@ STREAMING = [
     *("MaxPool", "MaxPoolGradient", "AveragePool", "AveragePoolGradient"),
 ]
 HOT = [rf"On\w+<{body}[<,].*Packing<8" for body in STREAMING]
+ATTENTION = [r"\bAttend<", r"\bAttendBackward<"]
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,9 @@ class Budget:
 
 
 BUDGETS = [
-    Budget("spills to local memory", HOT, lambda kernel: not kernel.uses("(LDL|STL)")),
+    Budget("spills to local memory", HOT + ATTENTION, lambda kernel: not kernel.uses("(LDL|STL)")),
     Budget("has no 16-byte load", HOT, lambda kernel: kernel.uses(r"LDG\.E\.128")),
+    Budget("uses no tensor cores", ATTENTION, lambda kernel: kernel.uses("HMMA")),
     # The last of four 4-byte stores shows that a 16-byte store was split.
     Budget("splits a 16-byte store", HOT, lambda kernel: not kernel.uses(r"STG\.E [^;]*\+0xc")),
 ]

@@ -226,8 +226,8 @@ TEST(OneDnnAttention, TakesEveryWidthOfHead) {
 
 TEST(OneDnnAttention, AWindowHidesDistantKeys) {
   CheckInEachPrecision({{1, 37, 1, 1, 3, /*causal=*/false, false, 0, false, /*window=*/1},
-                        {1, 20, 1, 1, 3, /*causal=*/true, false, 0, false, /*window=*/19},
-                        {1, 21, 1, 1, 3, /*causal=*/false, false, 0, false, /*window=*/1000},
+                        {1, 20, 2, 2, 16, /*causal=*/true, false, 0, false, /*window=*/19},
+                        {1, 21, 2, 2, 16, /*causal=*/false, false, 0, false, /*window=*/1000},
                         {1, 150, 2, 1, 24, /*causal=*/true, true, 0.25, true, /*window=*/33},
                         {1, 341, 1, 1, 5, /*causal=*/false, false, 0, false, /*window=*/130}});
 }
@@ -239,6 +239,19 @@ TEST(OneDnnAttention, AQuerySeesOnlyItsSegment) {
        {1, 90, 2, 1, 72, /*causal=*/false, false, 0, false, /*window=*/20, {31, 7}},
        // The second segment starts late in a strip, and the third is longer than a block.
        {1, 600, 1, 1, 4, /*causal=*/true, false, 0, false, std::nullopt, {280, 21, 290}}});
+}
+
+TEST(OneDnnAttention, TakesMasksOfRandomSizes) {
+  auto random = SeededRandom();
+  const auto between = [&](int64_t least, int64_t most) {
+    return std::uniform_int_distribution<int64_t>(least, most)(random);
+  };
+  for (const int64_t head_dim : {8, 11, 24}) {
+    AttentionCase c = {1, between(40, 300), 1, 1, head_dim, /*causal=*/between(0, 1) == 1};
+    c.window = between(8, c.length);
+    c.segment_lengths = {between(20, 280), between(1, 3), between(1, 70)};
+    CheckInEachPrecision({c});
+  }
 }
 
 TEST(OneDnnAttention, ASamplesBitsDoNotDependOnItsBatch) {

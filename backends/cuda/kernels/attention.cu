@@ -84,7 +84,9 @@ cudaError_t LaunchOneOf(cudaStream_t stream, Pass pass, const PassArgs& args) {
 
 }  // namespace
 
-// Each tiling fits in 99 KiB of shared memory, which is all that sm_86, sm_89 and sm_120 have.
+// Each tiling fits in the registers, and in the 99 KiB of shared memory that sm_86, sm_89 and
+// sm_120 have. Within that, more rows for a warp mean fewer reads of shared memory for each
+// product.
 cudaError_t LaunchPass(cudaStream_t stream, Pass pass, Precision precision, const PassArgs& args) {
   // clang-format off
   constexpr std::array kLaunches = {  // By precision, and then by width.
@@ -104,8 +106,8 @@ cudaError_t LaunchPass(cudaStream_t stream, Pass pass, Precision precision, cons
                                         LaunchOneOf<Bf16Format, 16, kTiny, kTiny, kTiny>};
   if (args.a.head_dim <= 16) return kTinyLaunches[static_cast<int>(precision)](stream, pass, args);
 #endif
-  return kLaunches[2 * static_cast<int>(precision) + (args.a.head_dim > 64 ? 1 : 0)](stream, pass,
-                                                                                     args);
+  const int index = 2 * static_cast<int>(precision) + (args.a.head_dim > 64 ? 1 : 0);
+  return kLaunches[index](stream, pass, args);
 }
 
 cudaError_t LaunchFindSegments(cudaStream_t stream, const Attention& a, const int32_t* ids,
