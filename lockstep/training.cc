@@ -159,6 +159,10 @@ class CallbackObserver : public SessionObserver {
     return step_ ? At(absl::StrCat("step ", *step_), error) : error;
   }
 
+  void OnFallback(const Fallback& fallback) override {
+    if (is_rank_0_) result_.notes.push_back(fallback.message);
+  }
+
   absl::Status BeforeStep(int64_t step) override {
     step_ = step;
     return absl::OkStatus();

@@ -205,7 +205,8 @@ absl::StatusOr<Auditor::Digest> Auditor::Compute(const Buffer& workspace) {
   LS_TRY(replica_.Judge());
   Digest digest = {.state = HashOfValue(replica_.checksum().expected()),
                    .result = HashBytes({checksums_.data(), checksums_.size()}),
-                   .is_present = 1};
+                   .is_present = 1,
+                   .draws_own_masks = program_->draws_own_masks()};
   if (tolerance_) LS_TRY(AddSketch(workspace, digest));
   return digest;
 }
@@ -239,12 +240,16 @@ double Auditor::Distance(const Digest& a, const Digest& b) const {
 }
 
 // Gives how far rounding alone moves this gradient. Each rank computes it again, and ranks that are
-// not alike first nudge the inputs. The least change counts, so a faulty rank cannot excuse itself.
+// not alike first nudge the inputs. Where ranks may have drawn different dropout masks, each also
+// draws new ones. The least change counts, so a faulty rank cannot excuse itself.
 absl::StatusOr<double> Auditor::MeasureNoise(const Buffer& workspace,
                                              std::span<const Digest> digests) {
   LS_TRY(pinned_batch_.AwaitIdle());
   if (!are_alike_)
     Nudge(FloatInputs(plan_.model(), samples_, pinned_batch_.data()), plan_.job().train.precision);
+  const int64_t drawing_own = std::ranges::count(digests, 1, &Digest::draws_own_masks);
+  if (drawing_own > 0 && (!are_alike_ || drawing_own < std::ssize(digests)))
+    ++pinned_batch_.buffer().as<DrawPosition>()->seed;
   LS_TRY(Copy(stream_, batch_, pinned_batch_, batch_.size()));
   LS_TRY_ASSIGN(const Digest own, Compute(workspace));
   LS_TRY_ASSIGN(const std::vector<Digest> again, Gather(own));

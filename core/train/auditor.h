@@ -48,6 +48,7 @@ class Auditor {
     double norm;
     std::array<double, 64> sketch;
     uint64_t is_present;  // 0 if the rank could not read the samples.
+    uint64_t draws_own_masks;
   };
 
   Auditor(const JobPlan& plan, Replica& replica, const RankContext& rank, const Share& first);

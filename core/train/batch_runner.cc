@@ -64,6 +64,13 @@ size_t BatchRunner::workspace_bytes() const {
   return bytes;
 }
 
+Strings BatchRunner::fallbacks() const {
+  Strings all;
+  for (const auto& [key, program] : programs_)
+    std::ranges::move(program.fallbacks(), std::back_inserter(all));
+  return all;
+}
+
 Program* BatchRunner::FindProgram(int64_t micro_batch_size) {
   const auto found = programs_.find({micro_batch_size, false});
   return found == programs_.end() ? nullptr : &found->second;

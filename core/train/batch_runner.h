@@ -33,6 +33,7 @@ class BatchRunner {
                                                              GradientTap tap = nullptr);
 
   size_t workspace_bytes() const;
+  Strings fallbacks() const;  // Those of all the programs.
 
   // Starts to load the batches of `steps`, which Run must then take in order.
   absl::Status Prefetch(Range steps);

@@ -48,6 +48,8 @@ absl::StatusOr<Session::Outcome> Session::Run(const RankContext& rank, SessionOb
     return observer.OnGradient(stream, gradient);
   };
   LS_TRY_ASSIGN(const auto trainer, Trainer::Create(plan_, *replica_, rank, {.tap = tap}));
+  LS_TRY_ASSIGN(const std::vector<Fallback> fallbacks, trainer->FindFallbacks());
+  for (const Fallback& fallback : fallbacks) observer.OnFallback(fallback);
   LS_TRY(saver_->KeepFirstCopy(*replica_, peers_));
   observer.OnReady();
   absl::StatusOr<Outcome> outcome = Train(*trainer, rank.rendezvous, observer);

@@ -36,6 +36,8 @@ class SessionObserver {
 
   // The replica holds the group's state.
   virtual void OnSynchronized() {}
+  // Comes for each kernel that runs in place of a faster one, alike on all ranks.
+  virtual void OnFallback(const Fallback& /*fallback*/) {}
   // Every kernel is prepared, and the first ballot comes next.
   virtual void OnReady() {}
 

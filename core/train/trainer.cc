@@ -97,6 +97,14 @@ absl::Status Trainer::AllocateWorkspace() {
   return absl::OkStatus();
 }
 
+absl::StatusOr<std::vector<Fallback>> Trainer::FindFallbacks() {
+  Strings own = commit_.fallbacks();
+  for (const BatchRunner* runner : {training_.get(), evaluation_.get()}) {
+    if (runner != nullptr) std::ranges::move(runner->fallbacks(), std::back_inserter(own));
+  }
+  return GatherFallbacks(rank_.rendezvous, own);
+}
+
 absl::StatusOr<StepReport> Trainer::Step(Votes* votes) {
   RunPosition& position = replica_.position();
   CHECK(training_ != nullptr && position.steps < plan_.total_steps());

@@ -11,6 +11,7 @@
 #include "core/state/replica.h"
 #include "core/train/auditor.h"
 #include "core/train/evaluation.h"
+#include "core/train/fallbacks.h"
 
 namespace lockstep {
 
@@ -49,6 +50,9 @@ class Trainer {
   absl::StatusOr<StepReport> Step(Votes* votes = nullptr);
 
   absl::StatusOr<EvalReport> Evaluate();
+
+  // Lists the kernels that run in place of faster ones, on any rank.
+  absl::StatusOr<std::vector<Fallback>> FindFallbacks();
 
   // See Auditor. It does nothing on a lone rank, or if the job has no audits.
   absl::Status Audit();

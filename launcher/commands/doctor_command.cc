@@ -4,6 +4,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "core/base/text.h"
+#include "launcher/commands/attention_probe.h"
 #include "launcher/commands/commands.h"
 #include "launcher/commands/without_folder.h"
 #include "launcher/preflight/facts.h"
@@ -229,6 +230,8 @@ void PrintText(const Diagnosis& diagnosis) {
 ExitCode DoctorCommand(Registry& registry, const JobOptions& job, const DoctorOptions& options) {
   absl::StatusOr<CheckedSetup> setup = CheckSetup(registry, job);
   if (!setup.ok()) return PrintSetupError(setup.status());
+  if (!setup->inventory.devices.empty())
+    setup->inventory.facts.emplace_back("attention", ProbeAttention(registry, setup->file.device));
   const auto machine = JoinWithoutFolder(registry, JoinRequestOf(*setup, "doctor"), *setup);
   if (!machine.ok()) return PrintSetupError(machine.status());
   if (setup->agreement.ranks < 2)

@@ -118,6 +118,10 @@ absl::Status TrainingRun::OnRecord(const Record& record) {
     LS_TRY(keeper_.OnStep(step->report.step));
     last_step_ = step->report.step;
   }
+  // Each new group reports its fall-backs again.
+  if (const auto* fallback = event.As<Fallback>();
+      fallback && !known_fallbacks_.insert(fallback->message).second)
+    return absl::OkStatus();
   if (const auto* eval = event.As<EvalReport>()) last_eval_ = *eval;
   if (const auto* fault = event.As<RunEvent::Fault>(); fault && fault->action == "roll_back")
     last_eval_.reset();

@@ -2,6 +2,7 @@
 #define LOCKSTEP_LAUNCHER_COMMANDS_TRAINING_RUN_H_
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -53,6 +54,7 @@ class TrainingRun : private JobObserver {
   decision::Formed group_{};
   absl::Time formed_at_;
   std::optional<EvalReport> last_eval_;
+  std::set<std::string> known_fallbacks_;
   std::string profile_;  // The table to print at the end.
   int64_t profiled_steps_ = 0;
 };

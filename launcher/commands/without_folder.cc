@@ -16,6 +16,7 @@ class WarningPrinter : public JobObserver {
   absl::Status OnRecord(const Record& record) override {
     if (const auto* fault = EventIn<RunEvent::Fault>(record))
       std::cerr << "Warning: " << OneLine(fault->message) << "\n";
+    if (const auto* fallback = EventIn<Fallback>(record)) OnNote(fallback->message);
     on_record_(record);
     return absl::OkStatus();
   }

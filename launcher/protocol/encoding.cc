@@ -225,6 +225,17 @@ RunEvent::Fault FromProto(const pb::Record::Fault& from) {
           from.kind(), from.action(),          VectorOf(from.during())};
 }
 
+pb::Record::Fallback ToProto(const Fallback& from) {
+  pb::Record::Fallback to;
+  to.set_message(from.message);
+  to.mutable_ranks()->Assign(from.ranks.begin(), from.ranks.end());
+  return to;
+}
+
+Fallback FromProto(const pb::Record::Fallback& from) {
+  return {from.message(), VectorOf(from.ranks())};
+}
+
 pb::Record::BenchResult ToProto(const BenchResult& from) {
   pb::Record::BenchResult to;
   to.set_size(from.bytes);
@@ -273,6 +284,7 @@ void SetEvent(const RunEvent& event, pb::Record& to) {
                      [&](const EvalReport& eval) { *to.mutable_eval() = ToProto(eval); },
                      [&](const PaceReport& pace) { *to.mutable_pace() = ToProto(pace); },
                      [&](const RunEvent::Fault& fault) { *to.mutable_fault() = ToProto(fault); },
+                     [&](const Fallback& slow) { *to.mutable_fallback() = ToProto(slow); },
                      [](const auto&) { LOG(FATAL) << "only a launcher makes this kind of event"; }},
       event.what);
 }
@@ -307,6 +319,8 @@ absl::StatusOr<NumberedRecord> FromProto(const pb::Record& from) {
       return numbered(RunEvent{from.time(), FromProto(from.pace())});
     case pb::Record::kFault:
       return numbered(RunEvent{from.time(), FromProto(from.fault())});
+    case pb::Record::kFallback:
+      return numbered(RunEvent{from.time(), FromProto(from.fallback())});
     case pb::Record::kConnectedCommunicator:
       return numbered(Connected{from.connected_communicator()});
     case pb::Record::kBench:

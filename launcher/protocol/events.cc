@@ -122,6 +122,10 @@ NamedFields FieldsOf(const RunEvent::Fault& fault) {
   return {"fault", std::move(fields)};
 }
 
+NamedFields FieldsOf(const Fallback& fallback) {
+  return {"fallback", Json{{"ranks", fallback.ranks}, {"message", fallback.message}}};
+}
+
 NamedFields FieldsOf(const RunEvent::Group& group) {
   Json ranks = Json::array();
   for (const Member& member : group.members) {
@@ -155,6 +159,12 @@ int64_t CountOf(const Json& value) {
 }
 
 std::string TextOf(const Json& value) { return value.is_string() ? value.get<std::string>() : ""; }
+
+std::vector<int> RanksOf(const Json& event) {
+  std::vector<int> ranks;
+  for (const Json& rank : FieldOf(event, "ranks")) ranks.push_back(static_cast<int>(CountOf(rank)));
+  return ranks;
+}
 
 }  // namespace
 
@@ -197,6 +207,13 @@ RunEvent FindingEvent(const absl::Status& finding, int64_t step, std::string_vie
   return FaultEvent(
       {FaultKindOf(finding), FaultRanksOf(finding), step, absl::DataLossError(message)}, action,
       absl::Now(), {});
+}
+
+RunEvent FallbackEvent(const Fallback& fallback, int group_size) {
+  const std::string where = std::ssize(fallback.ranks) == group_size
+                                ? ""
+                                : absl::StrCat("on ", NameRanks(fallback.ranks), ", ");
+  return {UnixSeconds(absl::Now()), Fallback{where + fallback.message, fallback.ranks}};
 }
 
 RunEvent EndEvent(int64_t step, EndStatus status) {
@@ -246,12 +263,12 @@ std::optional<RunEvent> ParseEvent(const std::string& line) {
     return RunEvent{time, std::move(pace)};
   }
   if (kind == "fault") {
-    RunEvent::Fault fault = {count("step"), {}, text("message"), text("kind"), text("action")};
-    for (const Json& rank : FieldOf(json, "ranks"))
-      fault.ranks.push_back(static_cast<int>(CountOf(rank)));
+    RunEvent::Fault fault = {count("step"), RanksOf(json), text("message"), text("kind"),
+                             text("action")};
     for (const Json& word : FieldOf(json, "during")) fault.during.push_back(TextOf(word));
     return RunEvent{time, std::move(fault)};
   }
+  if (kind == "fallback") return RunEvent{time, Fallback{text("message"), RanksOf(json)}};
   if (kind == "membership") {
     RunEvent::Group group = {count("generation"), text("communicator")};
     for (const Json& rank : FieldOf(json, "ranks")) {

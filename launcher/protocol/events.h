@@ -61,7 +61,7 @@ struct RunEvent {
   }
 
   double time = 0;  // In seconds since 1970.
-  std::variant<Unknown, Step, EvalReport, PaceReport, Fault, Group, End> what;
+  std::variant<Unknown, Step, EvalReport, PaceReport, Fault, Fallback, Group, End> what;
 };
 
 RunEvent MembershipEvent(const decision::Formed& group, absl::Time time,
@@ -74,6 +74,8 @@ RunEvent FaultEvent(const Failure& failure, std::string_view action, absl::Time 
 // A fault event for a marked error that the workers deal with themselves.
 RunEvent FindingEvent(const absl::Status& finding, int64_t step, std::string_view action,
                       std::string_view remedy);
+// Its message names the ranks, unless they are the whole group.
+RunEvent FallbackEvent(const Fallback& fallback, int group_size);
 RunEvent EndEvent(int64_t step, EndStatus status);
 
 // Gives one JSON object with `event` and `time`, and no line end.

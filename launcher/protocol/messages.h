@@ -65,8 +65,8 @@ struct TrialVerdict {
 };
 
 // A record is something that all ranks of a group send alike, so that none is lost with a rank. The
-// launcher takes the first copy. Workers send only the events of steps, evaluations, paces and
-// faults.
+// launcher takes the first copy. Workers send only the events of steps, evaluations, paces,
+// faults and fall-backs.
 using Record = std::variant<RunEvent, Connected, BenchResult, LinkResult, TrialVerdict>;
 
 // Gives null unless the record is an event of that kind.

@@ -17,6 +17,7 @@ void Console::Show(const RunEvent& event) {
   if (const auto* step = event.As<RunEvent::Step>())
     progress_->AddStep(step->report, step->seconds);
   if (const auto* fault = event.As<RunEvent::Fault>()) Warn(fault->message);
+  if (const auto* fallback = event.As<Fallback>()) Note(fallback->message);
   if (const auto* eval = event.As<EvalReport>())
     Print(absl::StrCat("eval at step ", eval->step, ": ", FormatEval(*eval)));
 }

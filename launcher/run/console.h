@@ -23,7 +23,7 @@ class Console {
   // These concern the whole job.
   void Announce(const std::string& line);
   void Note(std::string_view text) { Announce(absl::StrCat("Note: ", text)); }
-  // Shows a step, an evaluation or a fault.
+  // Shows a step, an evaluation, a fault or a fall-back.
   void Show(const RunEvent& event);
 
   // Leaves the cursor on a fresh line. No other call may follow.

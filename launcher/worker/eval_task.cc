@@ -33,6 +33,9 @@ class EvalTask : public ModelTask {
     parts_.activity.SetStep(0);
     if (must_stop) return Next::kStop;
     LS_TRY_ASSIGN(const auto trainer, Trainer::Create(*plan_, *replica_, rank));
+    LS_TRY_ASSIGN(const std::vector<Fallback> fallbacks, trainer->FindFallbacks());
+    for (const Fallback& fallback : fallbacks)
+      parts_.launcher.AddRecord(FallbackEvent(fallback, rank.rendezvous.size()));
     Log("ready after 0 steps");
     parts_.activity.Enter(Activity::Phase::kEvaluation);
     LS_TRY_ASSIGN(const EvalReport report, trainer->Evaluate());

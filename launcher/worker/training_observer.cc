@@ -27,6 +27,10 @@ void TrainingObserver::EndGroup() {
 
 void TrainingObserver::OnSynchronized() { parts_.activity.SetStep(steps()); }
 
+void TrainingObserver::OnFallback(const Fallback& fallback) {
+  parts_.launcher.AddRecord(FallbackEvent(fallback, rank_->rendezvous.size()));
+}
+
 void TrainingObserver::OnReady() {
   Log("ready after ", Plural(steps(), "step"));
   stragglers_.StartGroup();

@@ -26,6 +26,7 @@ class TrainingObserver : public SessionObserver {
   void EndGroup();
 
   void OnSynchronized() override;
+  void OnFallback(const Fallback& fallback) override;
   void OnReady() override;
   absl::StatusOr<Votes> Vote() override;
   absl::Status OnBallot(const Votes& sum) override;

@@ -286,6 +286,7 @@ TEST_F(Gpus, DoctorNamesThemByIdentityInAnyOrderWithTopologyAndAdvice) {
   EXPECT_EQ(report["topology"][0], Json({"X", "PIX", "SYS", "NODE", "PHB", "PXB"}));
   EXPECT_TRUE(
       Mentions(report["facts"].dump(), {"545.23.06", "cuDNN", "NCCL 2.", "on, translating"}));
+  EXPECT_EQ(report["facts"]["attention"], "the fast kernel is ready");
   EXPECT_TRUE(Mentions(report["advice"].dump(), {"communicator nccl_no_p2p", "iommu=pt",
                                                  "NCCL_P2P_DISABLE=1", "DataParallel"}));
   Strings bad;
@@ -312,6 +313,56 @@ TEST_F(Gpus, BenchChecksEachOfNcclsCollectives) {
     EXPECT_EQ(result.code, 0) << result.err;
     EXPECT_THAT(result.out, HasSubstr("3 ranks (cuda, communicator nccl)"));
   }
+}
+
+class SmallGpt2 : public Gpus {
+ protected:
+  SmallGpt2() {
+    auto random = SeededRandom();
+    const Array tokens = Array::Below({8, 8}, 11, random);
+    WriteJob(tokens, tokens, R"(
+model:
+  type: gpt2
+  config: {vocab_size: 11, n_positions: 8, n_embd: 16, n_head: 2, n_layer: 2, attn_pdrop: 0.5,
+           resid_pdrop: 0, embd_pdrop: 0}
+optimizer: {type: sgd, lr: 0.1}
+loss: {type: cross_entropy}
+train: {batch_size: 8, steps: 2, precision: bf16}
+checks: {audit_every_steps: 1}
+device: cuda)");
+  }
+};
+
+TEST_F(SmallGpt2, SaysOnceThatAttentionFallsBack) {
+  Have("gpus=2");
+  Train(1);
+  EXPECT_THAT(Events("fallback"), ElementsAre());
+  const std::string sentence =
+      "attention runs in Lockstep's own, slower kernel: cuDNN's needs bf16 precision";
+  NoteRanks(2);
+  const Result trained =
+      Lockstep("train job.yaml -n 2 -o run --overwrite --set train.precision=fp32");
+  EXPECT_EQ(CountOf("Note: " + sentence, trained.err), 1) << trained.err;
+  ASSERT_EQ(Events("fallback").size(), 1);
+  EXPECT_EQ(Events("fallback")[0].at("message"), sentence);
+  EXPECT_EQ(Events("fallback")[0].at("ranks"), Json({0, 1}));
+  EXPECT_EQ(CountOf("Note: " + sentence, Lockstep("eval run").err), 1);
+}
+
+TEST_F(SmallGpt2, AuditsPassThoughOneRankDrawsOtherMasks) {
+  Have("gpus=2;no_plans_on=1");
+  Train(2);
+  EXPECT_THAT(Faults(), ElementsAre());
+  ASSERT_EQ(Events("fallback").size(), 1);
+  EXPECT_EQ(Events("fallback")[0].at("message"),
+            "on rank 1, attention runs in Lockstep's own, slower kernel: cuDNN: no engine");
+}
+
+TEST_F(Gpus, DoctorSaysWhyAttentionWouldBeSlow) {
+  Have("gpus=2;no_plans");
+  NoteRanks(2);
+  EXPECT_TRUE(Mentions(Lockstep("doctor -n 2 --set cluster.communicator=host").out,
+                       {"slower kernel: cuDNN: no engine"}));
 }
 
 }  // namespace

@@ -28,6 +28,8 @@ TEST(Protocol, EventsReachTheMetricsAsTheseLines) {
   EXPECT_EQ(LineAfterSending(PaceEvent({9, 4, 0.25, 0.5, 0.75, 1, {0.25, 0.75}})),
             R"({"event":"pace","time":1.5,"step":9,"steps":4,"fastest":0.25,"median":0.5,)"
             R"("slowest":0.75,"slowest_rank":1,"work":[0.25,0.75]})");
+  EXPECT_EQ(LineAfterSending(FallbackEvent({"it is slow", {1}}, 2)),
+            R"({"event":"fallback","time":1.5,"ranks":[1],"message":"on rank 1, it is slow"})");
   const Failure failure = {fault::kBadLink, {0, 1}, 3, absl::DataLossError("caf\xE9.")};
   EXPECT_EQ(LineAfterSending(FaultEvent(failure, "redo", absl::UnixEpoch(), {"step"})),
             R"({"event":"fault","time":1.5,"step":3,"ranks":[0,1],"message":"caf)"

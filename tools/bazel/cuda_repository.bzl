@@ -22,6 +22,12 @@ cc_library(
     target_compatible_with = {constraints},
 )
 
+filegroup(
+    name = "driver_header",
+    srcs = glob(["include/cuda.h"]),
+    target_compatible_with = {constraints},
+)
+
 cc_library(
     name = "cudnn_frontend",
     hdrs = glob(["frontend/**"]),

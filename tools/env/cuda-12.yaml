@@ -6,5 +6,5 @@ dependencies:
   - cuda-cudart-dev
   - cuda-nvrtc-dev
   - libcublas-dev
-  - libcudnn-dev=9
+  - libcudnn-dev>=9.10.2,<10  # cudnn-frontend refuses attention on 9.10.0 and 9.10.1.
   - nccl=2

@@ -33,8 +33,7 @@ class AttentionLoops {
  public:
   using enum CudnnAttention::Operand;
 
-  AttentionLoops(const CudnnAttention& a, Addresses at)
-      : a_(a), at_(std::move(at)), salt_(Setting("masks_by_gpu") ? CurrentGpu() : 0) {}
+  AttentionLoops(const CudnnAttention& a, Addresses at) : a_(a), at_(std::move(at)) {}
 
   std::vector<Range> Operands() const {
     std::vector<Range> ranges;
@@ -115,7 +114,7 @@ class AttentionLoops {
 
   double DropoutFactor(int64_t query, int64_t key) const {
     if (a_.dropout == 0) return 1;
-    uint64_t bits = *static_cast<const uint64_t*>(at_[kSeed]) + salt_;
+    uint64_t bits = *static_cast<const uint64_t*>(at_[kSeed]);
     for (const uint64_t part :
          {*static_cast<const int64_t*>(at_[kOffset]), QueryIndex(query), key, int64_t{0}}) {
       bits = (bits ^ bits >> 31 ^ part) * 0x9e3779b97f4a7c15;
@@ -158,7 +157,6 @@ class AttentionLoops {
 
   CudnnAttention a_;
   Addresses at_;
-  uint64_t salt_;
   int64_t sample_ = 0, head_ = 0;
 };
 
@@ -282,7 +280,8 @@ class LoopsPlan : public Cudnn::Plan {
 class CudnnDouble : public Cudnn {
  public:
   absl::StatusOr<std::unique_ptr<Plan>> MakePlan(const cuda::CudnnProblem& problem) override {
-    if (Setting("no_plans")) return absl::UnimplementedError("cuDNN: no engine");
+    if (Setting("no_plans") || NumberSetting("no_plans_on", -1) == CurrentGpu())
+      return absl::UnimplementedError("cuDNN: no engine");
     if (const auto* c = std::get_if<CudnnConvolution>(&problem)) {
       if (c->pad_begin != c->pad_end) return absl::UnimplementedError("cuDNN: uneven padding");
       return std::make_unique<LoopsPlan<CudnnConvolution, ConvolutionLoops>>(*c);

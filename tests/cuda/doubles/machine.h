@@ -29,7 +29,7 @@
 //   nccl_error_after=N     The same, but rank 1 gets ncclSystemError a few polls later.
 //   no_epilogues           cuBLASLt has no algorithm with an epilogue.
 //   no_plans               cuDNN has no engine.
-//   masks_by_gpu           cuDNN's dropout masks differ from GPU to GPU.
+//   no_plans_on=A          The same, on GPU A only.
 
 #ifndef LOCKSTEP_TESTS_CUDA_DOUBLES_MACHINE_H_
 #define LOCKSTEP_TESTS_CUDA_DOUBLES_MACHINE_H_
