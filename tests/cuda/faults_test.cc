@@ -361,8 +361,7 @@ TEST_F(SmallGpt2, AuditsPassThoughOneRankDrawsOtherMasks) {
 TEST_F(Gpus, DoctorSaysWhyAttentionWouldBeSlow) {
   Have("gpus=2;no_plans");
   NoteRanks(2);
-  EXPECT_TRUE(Mentions(Lockstep("doctor -n 2 --set cluster.communicator=host").out,
-                       {"slower kernel: cuDNN: no engine"}));
+  EXPECT_TRUE(Mentions(Lockstep("doctor -n 2").out, {"slower kernel: cuDNN: no engine"}));
 }
 
 }  // namespace

@@ -107,7 +107,7 @@ TEST(OneDnnLayers, BatchNorm) {
   CheckLayers({{{"batch_norm1d"}}, {{7, 19}}, expected(3)});
   CheckLayers({{{"batch_norm1d", {{"affine", false}}}}, {{2, 3, 5}}, expected(1)});
   CheckLayers({{{"batch_norm2d"}}, {{3, 33, 5, 3}}, expected(3)});
-  CheckLayers({{{"batch_norm2d"}}, {{3, 16, 5, 3}}, expected(3)});  // cuDNN wants multiples of 4.
+  CheckLayers({{{"batch_norm2d"}}, {{3, 16, 5, 3}}, expected(3)});
   CheckLayers({{{"batch_norm2d", {{"track_running_stats", false}}}}, {{1, 1, 4, 3}}, expected(3)});
 }
 

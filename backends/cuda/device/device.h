@@ -1,30 +1,24 @@
 #ifndef LOCKSTEP_BACKENDS_CUDA_DEVICE_DEVICE_H_
 #define LOCKSTEP_BACKENDS_CUDA_DEVICE_DEVICE_H_
 
-#include <map>
 #include <memory>
 #include <mutex>
 
 #include "backends/cuda/device/gpu.h"
 
-// The handles of cuBLASLt and cuDNN point to these.
-struct cublasLtContext;
-struct cudnnContext;
+struct cublasLtContext;  // cuBLASLt's handle points to this.
 
 namespace lockstep::cuda {
 
 class CudnnPlans;
-class Descriptor;
 
 class CudaDevice : public Gpu {
  public:
   // The first kernel that needs a library creates its handle, since each costs time and memory.
   struct Libraries {
-    std::mutex mutex;  // Held while a handle is created, and while cuDNN's handle is in use.
+    std::mutex mutex;  // Held while a handle is created.
     std::shared_ptr<cublasLtContext> lt;
-    std::shared_ptr<cudnnContext> cudnn;
-    std::map<std::string, std::shared_ptr<Descriptor>> cudnn_plans;
-    std::shared_ptr<CudnnPlans> plans;
+    std::shared_ptr<CudnnPlans> cudnn;
   };
 
   static absl::StatusOr<std::unique_ptr<Device>> Open(const DeviceOptions& options);

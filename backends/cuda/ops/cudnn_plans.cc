@@ -5,11 +5,11 @@ namespace lockstep::cuda {
 absl::StatusOr<CudnnPlans*> CudnnPlans::Of(CudaDevice& device) {
   CudaDevice::Libraries& libraries = device.libraries();
   const std::lock_guard lock(libraries.mutex);
-  if (libraries.plans == nullptr) {
+  if (libraries.cudnn == nullptr) {
     LS_TRY_ASSIGN(std::unique_ptr<Cudnn> cudnn, Cudnn::Open());
-    libraries.plans = std::make_shared<CudnnPlans>(std::move(cudnn));
+    libraries.cudnn = std::make_shared<CudnnPlans>(std::move(cudnn));
   }
-  return libraries.plans.get();
+  return libraries.cudnn.get();
 }
 
 absl::StatusOr<Cudnn::Plan*> CudnnPlans::Find(const CudnnProblem& problem) {

@@ -3,6 +3,8 @@
 
 #include "backends/cuda/ops/cudnn_library.h"
 
+#include <cudnn.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cmath>
@@ -299,3 +301,5 @@ class CudnnDouble : public Cudnn {
 absl::StatusOr<std::unique_ptr<lockstep::cuda::Cudnn>> lockstep::cuda::Cudnn::Open() {
   return std::make_unique<doubles::CudnnDouble>();
 }
+
+extern "C" size_t cudnnGetVersion() { return CUDNN_VERSION; }

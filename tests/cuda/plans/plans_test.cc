@@ -149,9 +149,12 @@ TEST_P(RealCudnn, PlansResNet50sConvolutions) {
         ASSERT_TRUE(plan.ok()) << plan.status();
         engines.try_emplace(c.math, (*plan)->engine());
       }
-      if (getenv("SHOW"))
-        std::cout << testing::PrintToString(c.shapes) << result << " " << engines[Math::kBf16]
-                  << " " << engines[Math::kTf32] << " " << engines[Math::kFp32] << "\n";
+      if (result == kInput && c.shapes[kInput][3] == 3) continue;  // Images need no gradient.
+      // The last-resort engines have no knobs. Float32 rules out only those with tensor cores.
+      EXPECT_THAT(engines[Math::kBf16], HasSubstr("_k"));
+      if (result == kOutput) {
+        EXPECT_NE(engines[Math::kTf32], engines[Math::kFp32]);
+      }
     }
   }
 }
