@@ -107,6 +107,10 @@ install_descriptions() {
 install_licenses() {
   "$ENV/bin/python" -B "$ROOT/tools/package/licenses.py" "$ENV" "$1/lib/lockstep" \
     "$1/share/lockstep/licenses"
+  [[ -n $CUDA_HOME ]] || return 0
+  cp -RT "$LOCKSTEP_CUDNN_FRONTEND"/*.dist-info/licenses "$1/share/lockstep/licenses/cudnn-frontend"
+  printf '\n%s\n' "The CUDA plugin has code from NVIDIA's cudnn-frontend, under Apache-2.0 and MIT." \
+    >>"$1/share/lockstep/licenses/README.md"
 }
 
 # All but the licences, in the prefix $1.

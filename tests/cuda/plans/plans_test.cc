@@ -150,9 +150,10 @@ TEST_P(RealCudnn, PlansResNet50sConvolutions) {
         engines.try_emplace(c.math, (*plan)->engine());
       }
       if (result == kInput && c.shapes[kInput][3] == 3) continue;  // Images need no gradient.
-      // The last-resort engines have no knobs. Float32 rules out only those with tensor cores.
+      // The last-resort engines have no knobs. Float32 rules out only those with tensor cores,
+      // which cuDNN does not always choose for TF32 on a GeForce.
       EXPECT_THAT(engines[Math::kBf16], HasSubstr("_k"));
-      if (result == kOutput) {
+      if (result == kOutput && (GetParam().sm == 80 || GetParam().sm == 90)) {
         EXPECT_NE(engines[Math::kTf32], engines[Math::kFp32]);
       }
     }
