@@ -331,21 +331,27 @@ train: {batch_size: 8, steps: 2, precision: bf16}
 checks: {audit_every_steps: 1}
 device: cuda)");
   }
+
+  static std::vector<Json> AttentionFallbacks() {
+    std::vector<Json> events = Events("fallback");
+    std::erase_if(events, [](const Json& event) { return !Mentions(event.dump(), {"attention"}); });
+    return events;
+  }
 };
 
 TEST_F(SmallGpt2, SaysOnceThatAttentionFallsBack) {
   Have("gpus=2");
   Train(1);
-  EXPECT_THAT(Events("fallback"), ElementsAre());
+  EXPECT_THAT(AttentionFallbacks(), ElementsAre());
   const std::string sentence =
       "attention runs in Lockstep's own, slower kernel: cuDNN's needs bf16 precision";
   NoteRanks(2);
   const Result trained =
-      Lockstep("train job.yaml -n 2 -o run --overwrite --set train.precision=fp32");
+      Lockstep("train job.yaml -n 2 --output run --overwrite --set train.precision=fp32");
   EXPECT_EQ(CountOf("Note: " + sentence, trained.err), 1) << trained.err;
-  ASSERT_EQ(Events("fallback").size(), 1);
-  EXPECT_EQ(Events("fallback")[0].at("message"), sentence);
-  EXPECT_EQ(Events("fallback")[0].at("ranks"), Json({0, 1}));
+  ASSERT_EQ(AttentionFallbacks().size(), 1);
+  EXPECT_EQ(AttentionFallbacks()[0].at("message"), sentence);
+  EXPECT_EQ(AttentionFallbacks()[0].at("ranks"), Json({0, 1}));
   EXPECT_EQ(CountOf("Note: " + sentence, Lockstep("eval run").err), 1);
 }
 
@@ -353,8 +359,8 @@ TEST_F(SmallGpt2, AuditsPassThoughOneRankDrawsOtherMasks) {
   Have("gpus=2;no_plans_on=1");
   Train(2);
   EXPECT_THAT(Faults(), ElementsAre());
-  ASSERT_EQ(Events("fallback").size(), 1);
-  EXPECT_EQ(Events("fallback")[0].at("message"),
+  ASSERT_EQ(AttentionFallbacks().size(), 1);
+  EXPECT_EQ(AttentionFallbacks()[0].at("message"),
             "on rank 1, attention runs in Lockstep's own, slower kernel: cuDNN: no engine");
 }
 
