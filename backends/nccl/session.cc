@@ -1,11 +1,15 @@
 #include "backends/nccl/session.h"
 
+#include <unistd.h>
+
 #include <array>
 #include <cmath>
+#include <cstdio>
+#include <cstdlib>
 #include <cstring>
-#include <future>
 #include <thread>
 
+#include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
 #include "core/base/fault.h"
 #include "core/base/pausable_timer.h"
@@ -17,7 +21,8 @@ namespace {
 constexpr absl::Duration kSpinTime = absl::Milliseconds(2);
 // A peer that has finished may exit this long before this rank's side of the last operation ends.
 constexpr absl::Duration kPeerLead = absl::Milliseconds(200);
-constexpr absl::Duration kShutdownTimeout = absl::Seconds(2);
+// The other ranks may be waiting to go on without the lost one.
+constexpr absl::Duration kAbortTimeout = absl::Seconds(2);
 constexpr double kSlowestBytesPerSecond = 1e7;
 
 absl::Status Check(ncclResult_t result) {
@@ -30,33 +35,49 @@ absl::Status Check(ncclResult_t result) {
              : absl::InternalError(text);
 }
 
+// CUDA's exit handlers would unload it under a thread that is still inside NCCL. Handlers run in
+// reverse order, so this one comes before them.
+void SkipExitHandlersUntil(std::shared_ptr<absl::Notification> done) {
+  const auto leave = [](int status, void* argument) {
+    const std::unique_ptr<decltype(done)> kept(static_cast<decltype(done)*>(argument));
+    if ((*kept)->HasBeenNotified()) return;
+    std::fflush(nullptr);
+    _exit(status);
+  };
+  on_exit(leave, new std::shared_ptr(std::move(done)));
+}
+
 }  // namespace
 
 Session::~Session() {
   if (comm_ == nullptr) return;
   gpu_.Select().IgnoreError();
   if (!interruption_().ok() || !host_.ProbePeers().ok()) {
-    Release(ncclCommAbort);
-  } else if (Await("end", ncclCommFinalize(comm_), nullptr, kShutdownTimeout).ok()) {
-    Release(ncclCommDestroy);
+    Release(ncclCommAbort, kAbortTimeout);
+  } else if (Await("end", ncclCommFinalize(comm_), nullptr, link_timeout_).ok()) {
+    Release(ncclCommDestroy, link_timeout_);
   }
 }
 
 // ncclCommAbort and ncclCommDestroy can wait for ever for a frozen peer, so they run on a thread
-// that can be abandoned. Both stop this rank's kernels before they wait.
-void Session::Release(ncclResult_t (*release)(ncclComm_t)) {
-  std::packaged_task<void()> task(
-      [release, device = gpu_.ordinal(), comm = std::exchange(comm_, nullptr)] {
+// that can be abandoned. Both stop this rank's kernels before they wait. An interruption cuts a
+// long `timeout` short.
+void Session::Release(ncclResult_t (*release)(ncclComm_t), absl::Duration timeout) {
+  const auto done = std::make_shared<absl::Notification>();
+  std::thread thread(
+      [release, done, device = gpu_.ordinal(), comm = std::exchange(comm_, nullptr)] {
         cudaSetDevice(device);
         release(comm);
+        done->Notify();
       });
-  const std::future<void> done = task.get_future();
-  std::thread thread(std::move(task));
-  if (done.wait_for(absl::ToChronoSeconds(kShutdownTimeout)) == std::future_status::ready) {
-    thread.join();
-  } else {
-    thread.detach();
+  PausableTimer timer;
+  while (!done->WaitForNotificationWithTimeout(absl::Milliseconds(20))) {
+    if (timer.Elapsed() > (interruption_().ok() ? timeout : kAbortTimeout)) {
+      thread.detach();
+      return SkipExitHandlersUntil(done);
+    }
   }
+  thread.join();
 }
 
 absl::Status Session::Connect(Rendezvous& rendezvous) {
@@ -92,7 +113,7 @@ absl::Status Session::Await(std::string_view what, ncclResult_t result, cudaStre
   // Look for the cause before aborting, because the abort makes the peers fail too.
   absl::Status interruption = interruption_();
   interruption.Update(host_.ProbePeers());
-  if (comm_ != nullptr) Release(ncclCommAbort);
+  if (comm_ != nullptr) Release(ncclCommAbort, kAbortTimeout);
   LS_TRY(interruption);
   if (absl::IsUnavailable(status)) return At("NCCL", status);
   return AsFault(

@@ -38,7 +38,7 @@ class Session {
   absl::Status Await(std::string_view what, ncclResult_t result, cudaStream_t stream,
                      absl::Duration timeout);
   absl::Status Poll(ncclResult_t result, cudaStream_t stream, absl::Duration timeout) const;
-  void Release(ncclResult_t (*release)(ncclComm_t));
+  void Release(ncclResult_t (*release)(ncclComm_t), absl::Duration timeout);
 
   const cuda::Gpu& gpu_;
   const Communicator& host_;

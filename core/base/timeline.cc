@@ -5,13 +5,10 @@
 #include <utility>
 
 namespace lockstep {
-namespace {
 
-int64_t Now() {
+int64_t Timeline::Now() {
   return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
-
-}  // namespace
 
 Timeline::Scope::Scope(Timeline* timeline, int label)
     : timeline_(timeline != nullptr && timeline->HasRoom() ? timeline : nullptr),

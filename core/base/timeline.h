@@ -33,7 +33,7 @@ class Timeline {
 
   struct Recording {
     std::vector<Label> labels;
-    std::vector<Span> spans;  // In the order in which they ended.
+    std::vector<Span> spans;  // In the order in which they were added.
   };
 
   // Records its own lifetime as a span. The timeline may be null.
@@ -51,6 +51,8 @@ class Timeline {
     Span span_;
   };
 
+  static int64_t Now();
+
   // Returns the label's number. Equal labels get the same number.
   int Name(const Label& label);
 
@@ -58,10 +60,11 @@ class Timeline {
   void Start(size_t capacity);
   Recording Stop();
 
- private:
+  // Whether a span would be recorded now.
   bool HasRoom();
   void Add(const Span& span);
 
+ private:
   std::mutex mutex_;
   Recording recording_;
   size_t capacity_ = 0;

@@ -6,10 +6,12 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "core/base/status.h"
 #include "core/device/buffer.h"
 #include "core/device/precision.h"
@@ -44,6 +46,11 @@ class Stream {
 
   // Blocks the calling thread until all queued work is done.
   virtual absl::Status Synchronize() = 0;
+
+  // Calls `enqueue`, which may only queue work. By the end of the next Synchronize, `note` is told
+  // when the stream began and ended that work, on Timeline's clock. By default this waits for it.
+  using TimeNote = std::function<void(int64_t start, int64_t end)>;
+  virtual absl::Status Time(absl::FunctionRef<absl::Status()> enqueue, TimeNote note);
 };
 
 struct DeviceInfo {
@@ -85,12 +92,15 @@ class Device {
   virtual absl::StatusOr<Buffer> Allocate(size_t bytes) = 0;
   // Allocates host memory that streams can copy to and from without blocking.
   virtual absl::StatusOr<Buffer> AllocatePinned(size_t bytes) = 0;
+  // Makes page-aligned host memory as quick to copy as that, if the device can, for as long as the
+  // result lives. Meanwhile a copy must lie wholly inside or wholly outside of it.
+  virtual Buffer Pin(std::span<char> /*memory*/) { return {}; }
 
   // `purpose` names the stream in diagnostics.
   virtual absl::StatusOr<std::unique_ptr<Stream>> NewStream(std::string_view purpose) = 0;
   virtual absl::StatusOr<std::unique_ptr<Event>> NewEvent() = 0;
 
-  // Returns whether the hardware has failed in a way that only a new process can recover from.
+  // Returns whether the device has failed in a way that only a new process can recover from.
   virtual bool IsLost() { return false; }
 };
 

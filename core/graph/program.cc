@@ -4,6 +4,7 @@
 #include <map>
 
 #include "absl/strings/str_join.h"
+#include "core/device/timing.h"
 #include "core/graph/lower.h"
 
 namespace lockstep {
@@ -128,11 +129,11 @@ absl::Status Program::RunStep(const Step& step, Stream& stream, void* workspace,
     return static_cast<char*>(start) + operand.offset;
   });
   const std::span<void* const> addresses(addresses_.data(), step.operands.size());
-  const Timeline::Scope timed(timeline_, step.label);
-  LS_TRY(step.kernel->Run({stream, addresses.first(step.num_inputs),
-                           addresses.subspan(step.num_inputs),
-                           static_cast<char*>(workspace) + scratch_offset_, step.dtypes}));
-  return timed.is_recorded() ? stream.Synchronize() : absl::OkStatus();
+  return EnqueueTimed(stream, timeline_, step.label, [&] {
+    return step.kernel->Run({stream, addresses.first(step.num_inputs),
+                             addresses.subspan(step.num_inputs),
+                             static_cast<char*>(workspace) + scratch_offset_, step.dtypes});
+  });
 }
 
 absl::Status Program::RunAt(Stream& stream, void* workspace, std::span<void* const> ports) {

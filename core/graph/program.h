@@ -25,8 +25,8 @@ class Program {
   // replaces them with their sums over all ranks, in the stream's order.
   using Exchange = absl::FunctionRef<absl::Status(double* values, int64_t count)>;
 
-  // Lowers the graph first. While `timeline` records, Run waits for each kernel and notes its time
-  // there.
+  // Lowers the graph first. While `timeline` records, Run notes each kernel's time there, as
+  // EnqueueTimed does.
   static absl::StatusOr<Program> Compile(const Graph& source, Device& device,
                                          Timeline* timeline = nullptr);
 

@@ -14,7 +14,7 @@
 
 // Raise this version with every change to a header that plugins include.
 #ifndef LOCKSTEP_PLUGIN_VERSION
-#define LOCKSTEP_PLUGIN_VERSION 9
+#define LOCKSTEP_PLUGIN_VERSION 10
 #endif
 
 namespace lockstep {

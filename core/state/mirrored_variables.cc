@@ -1,5 +1,6 @@
 #include "core/state/mirrored_variables.h"
 
+#include <algorithm>
 #include <map>
 
 #include "absl/strings/numbers.h"
@@ -12,6 +13,13 @@ namespace {
 
 constexpr size_t kChunkBytes = 1 << 20;
 
+// Each collective has a fixed cost, which on a GPU is that of sending many megabytes. The size may
+// not depend on the device, as all ranks must agree on it.
+size_t SentChunkBytes(size_t whole) {
+  constexpr size_t kChunks = 16;
+  return kChunkBytes * std::clamp<size_t>(whole / kChunks / kChunkBytes, 1, 32);
+}
+
 // Copies part of `whole` to the start of `chunk` or back, and waits for it.
 enum class Direction { kToChunk, kFromChunk };
 absl::Status CopyChunk(Stream& stream, Region& whole, size_t offset, Region& chunk,
@@ -20,7 +28,7 @@ absl::Status CopyChunk(Stream& stream, Region& whole, size_t offset, Region& chu
   char* source = whole.data() + offset;
   if (direction == Direction::kFromChunk) std::swap(target, source);
   for (Region* region : {&whole, &chunk}) LS_TRY(region->BeginUse(stream));
-  LS_TRY(stream.Copy(target, source, std::min(kChunkBytes, whole.size() - offset)));
+  LS_TRY(stream.Copy(target, source, std::min(chunk.size(), whole.size() - offset)));
   for (Region* region : {&whole, &chunk}) LS_TRY(region->EndUse(stream));
   return chunk.AwaitIdle();
 }
@@ -73,14 +81,15 @@ absl::StatusOr<uint64_t> MirroredVariables::Hash() { return HashOf(region_, devi
 absl::Status MirroredVariables::Mirror(const RankContext& rank, int root, uint64_t expected,
                                        bool receives) {
   Communicator& communicator = rank.communicator;
-  LS_TRY_ASSIGN(Buffer shared, communicator.Allocate(kChunkBytes));
-  LS_TRY_ASSIGN(Region chunk, Region::Over(device_, std::move(shared)));
+  const size_t chunk_bytes = SentChunkBytes(bytes_);
+  LS_TRY_ASSIGN(const Buffer shared, communicator.Allocate(chunk_bytes));
+  LS_TRY_ASSIGN(Region chunk, Region::Over(device_, shared.Slice(0, chunk_bytes)));
   LS_TRY_ASSIGN(Region arrived, Region::OnDevice(device_, receives ? bytes_ : 0));
-  for (size_t offset = 0; offset < bytes_; offset += kChunkBytes) {
+  for (size_t offset = 0; offset < bytes_; offset += chunk_bytes) {
     if (communicator.rank() == root) {
       LS_TRY(CopyChunk(stream_, region_, offset, chunk, Direction::kToChunk));
     }
-    LS_TRY(communicator.Broadcast(chunk.data(), std::min(kChunkBytes, bytes_ - offset), root));
+    LS_TRY(communicator.Broadcast(chunk.data(), std::min(chunk_bytes, bytes_ - offset), root));
     if (receives) LS_TRY(CopyChunk(stream_, arrived, offset, chunk, Direction::kFromChunk));
   }
   uint64_t hash = expected;

@@ -24,7 +24,7 @@ struct SnapshotOffer {
 
 absl::StatusOr<std::unique_ptr<Saver>> Saver::Create(SnapshotMemory memory, Device& device,
                                                      Write write) {
-  std::unique_ptr<Saver> saver(new Saver(std::move(memory), std::move(write)));
+  std::unique_ptr<Saver> saver(new Saver(std::move(memory), device, std::move(write)));
   LS_TRY_ASSIGN(saver->checksums_,
                 Region::Pinned(device, saver->memory_.pieces() * sizeof(uint64_t)));
   saver->thread_ = std::thread(&Saver::Serve, saver.get());
@@ -63,6 +63,7 @@ absl::Status Saver::RollBack(Replica& replica) {
   const std::optional<Held> snapshot = held();
   if (snapshot && snapshot->label.order.position.audited) {
     const auto& [order, whole] = snapshot->label;
+    pinned_slice_ = {};  // The copy spans all slices.
     LS_TRY(replica.Restore(order.position, memory_.arena()));
     // It is the copy that is checked, since the snapshot could change after any check of its own.
     const absl::StatusOr<std::span<const uint64_t>> checksums = ChecksumPieces(replica);
@@ -163,10 +164,15 @@ absl::StatusOr<std::optional<Saver::Held>> Saver::Take(Replica& replica, const S
 absl::Status Saver::CopySlice(Replica& replica, Range pieces) {
   const Range bytes = memory_.BytesOf(pieces);
   if (bytes.size() == 0) return absl::OkStatus();
+  const std::span<char> slice = memory_.arena().subspan(bytes.begin, bytes.size());
+  if (pinned_slice_.data() != slice.data() || pinned_slice_.size() != slice.size()) {
+    pinned_slice_ = {};  // The two may overlap.
+    pinned_slice_ = device_.Pin(slice);
+  }
   Stream& stream = replica.stream();
   Region& state = replica.variables().region();
   LS_TRY(state.BeginUse(stream));
-  LS_TRY(stream.Copy(&memory_.arena()[bytes.begin], state.data() + bytes.begin, bytes.size()));
+  LS_TRY(stream.Copy(slice.data(), state.data() + bytes.begin, slice.size()));
   LS_TRY(state.EndUse(stream));
   return state.AwaitIdle();
 }

@@ -77,8 +77,8 @@ class Saver {
     SnapshotSlice own;  // What this rank has copied.
   };
 
-  Saver(SnapshotMemory memory, Write write)
-      : memory_(std::move(memory)), write_(std::move(write)) {}
+  Saver(SnapshotMemory memory, Device& device, Write write)
+      : memory_(std::move(memory)), device_(device), write_(std::move(write)) {}
   std::optional<Held> held() const;
   void Hold(const std::optional<Held>& held);
   absl::StatusOr<std::span<const uint64_t>> ChecksumPieces(Replica& replica);
@@ -90,8 +90,10 @@ class Saver {
   absl::Status SaveWithPeers(Rendezvous& channel, Range writers, const std::optional<Held>& held);
 
   const SnapshotMemory memory_;
+  Device& device_;
   const Write write_;
-  Region checksums_;  // Pinned, with one for each piece.
+  Region checksums_;     // Pinned, with one for each piece.
+  Buffer pinned_slice_;  // The part of the snapshot that this rank last copied to.
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;

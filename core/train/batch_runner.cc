@@ -1,6 +1,7 @@
 #include "core/train/batch_runner.h"
 
 #include "core/base/fault.h"
+#include "core/device/timing.h"
 
 namespace lockstep {
 
@@ -83,9 +84,14 @@ absl::Status BatchRunner::Prefetch(Range steps) {
   return absl::OkStatus();
 }
 
+// The span is the stream's wait for the data, since the host's wait may cost the device nothing.
 absl::StatusOr<Region*> BatchRunner::NextMicroBatch() {
-  const Timeline::Scope timed(timeline_, data_label_);
-  return loader_->Next();
+  Region* batch = nullptr;
+  LS_TRY(EnqueueTimed(stream_, timeline_, data_label_, [&] {
+    LS_TRY_ASSIGN(batch, loader_->Next());
+    return batch->BeginUse(stream_);
+  }));
+  return batch;
 }
 
 absl::StatusOr<BatchSums> BatchRunner::Run(int64_t step, Replica& replica,

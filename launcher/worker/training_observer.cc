@@ -105,6 +105,8 @@ absl::Status TrainingObserver::AfterStep(const StepReport& report, const Votes& 
   }
   LS_TRY_ASSIGN(const auto pace, stragglers_.Tally(report.step - 1, own, sum, communicator));
   if (pace) parts_.launcher.AddRecord(PaceEvent(*pace));
+  // A step's span must hold the spans of all its kernels.
+  if (timed_step_ && timed_step_->is_recorded()) LS_TRY(replica_.stream().Synchronize());
   timed_step_.reset();
   return absl::OkStatus();
 }

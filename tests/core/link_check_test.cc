@@ -2,8 +2,11 @@
 
 #include "core/collective/link_check.h"
 
+#include <cstring>
 #include <future>
+#include <numeric>
 
+#include "core/base/hash.h"
 #include "core/collective/ladder.h"
 #include "core/state/mirrored_variables.h"
 #include "tests/sim/forwarding_communicator.h"
@@ -77,6 +80,32 @@ TEST(LinkCheck, WithoutItTheCopiesAreStillReadBack) {
     const auto direct = Must(ConnectCommunicator(registry, "sim_peer", group, *device));
     EXPECT_TRUE(FailsWith(MirrorAndSum({*device, *direct, group}).status(),
                           {"ranks 1, 2 did not arrive as sent"}));
+  });
+}
+
+TEST(Mirror, SendsALargeStateInFewCollectives) {
+  struct Counting : ForwardingCommunicator {
+    using ForwardingCommunicator::ForwardingCommunicator;
+    absl::Status Broadcast(void* data, size_t bytes, int root) override {
+      ++broadcasts;
+      return ForwardingCommunicator::Broadcast(data, bytes, root);
+    }
+    int broadcasts = 0;
+  };
+  std::vector<uint32_t> words((12 << 20) + 5);
+  std::iota(words.begin(), words.end(), 0);
+  const std::span<const char> bytes(reinterpret_cast<const char*>(words.data()), 4 * words.size());
+  RunRanks(2, [&](Rendezvous& group) {
+    const auto device = OpenCpu();
+    const auto stream = Must(device->NewStream("test"));
+    Counting counting(Must(ConnectCommunicator(Builtins(), "host", group, *device)));
+    MirroredVariables state(*device, *stream, bytes.size());
+    const bool receives = group.rank() == 1;
+    ASSERT_OK(receives ? state.Clear() : state.Assign(bytes));
+    ASSERT_OK(state.Mirror({*device, counting, group}, 0, HashBytes({bytes.data(), bytes.size()}),
+                           receives));
+    EXPECT_EQ(std::memcmp(state.region().data(), bytes.data(), bytes.size()), 0);
+    EXPECT_EQ(counting.broadcasts, 17);
   });
 }
 

@@ -35,6 +35,26 @@ class Gpus : public GpuMachine {
     return names;
   }
 
+  // The number that the doubles printed before `what` in rank 0's log, or -1.
+  static int64_t Counted(const std::string& what) {
+    const std::string log = ReadText("run/logs/rank-0.log");
+    std::smatch count;
+    return std::regex_search(log, count, std::regex(R"((\d+) )" + what)) ? std::stoll(count[1])
+                                                                         : -1;
+  }
+
+  // A GPT-2 whose head runs in chunks, so that its scratch memory is large.
+  static void WriteWideGpt2() {
+    auto random = SeededRandom();
+    const Array ids = Array::Below({16, 16}, 2049, random);
+    WriteJob(ids, ids, R"(
+model: {type: gpt2, config: {vocab_size: 2049, n_positions: 16, n_embd: 8, n_head: 1, n_layer: 1}}
+loss: {type: cross_entropy}
+optimizer: {type: adamw}
+train: {batch_size: 8, micro_batch_size: 4, steps: 1}
+)");
+  }
+
   static constexpr const char* kShort = " --set train.steps=8 ";
 };
 
@@ -134,7 +154,17 @@ TEST_F(Gpus, ALateErrorOrAHangWhileTrainingIsRedoneAndThenStaged) {
     EXPECT_TRUE(
         Mentions(Survive(fault), {"NCCL's", what, "communicator host takes over from nccl"}));
     EXPECT_THAT(Communicators(), ElementsAre("nccl", "nccl", "host"));
+    // A worker that has left a thread inside NCCL exits without unloading CUDA.
+    for (const char* log : {"run/logs/rank-0.log", "run/logs/rank-1.log"})
+      EXPECT_THAT(ReadText(log), Not(HasSubstr("inside NCCL")));
   }
+}
+
+TEST_F(Gpus, ASlowTeardownOfHealthyNcclIsAwaited) {
+  Have("gpus=2;nccl_slow_destroy=3");
+  Train(2, "--set train.steps=1 --set cluster.communicator=nccl");
+  EXPECT_THAT(ReadText("run/logs/rank-0.log") + ReadText("run/logs/rank-1.log"),
+              HasSubstr("doubles: destroyed"));
 }
 
 TEST_F(Gpus, DrillsReachNccl) {
@@ -145,25 +175,30 @@ TEST_F(Gpus, DrillsReachNccl) {
   EXPECT_THAT(Communicators(), ElementsAre("nccl", "host"));
 }
 
-TEST_F(Gpus, ARankWhoseGpuFailsIsReplaced) {
-  Have("gpus=2;ecc_file=" + std::filesystem::absolute("ecc").string());
+TEST_F(Gpus, ARankWhoseGpuHasAnyStickyErrorIsReplaced) {
+  Have("gpus=2;error_file=" + std::filesystem::absolute("error").string());
   Process launcher(Resume(2, "--set train.steps=1e9"));
   AwaitGroup(0, 2);
-  WriteText("ecc", "");
-  AwaitGroup(1, 2);
-  EXPECT_TRUE(
-      Mentions(launcher.ErrorsSoFar(), {"lost its device", "0000:1b:00.0", "CUDA error 214"}));
+  // An uncorrectable ECC error, a contained error and a launch failure.
+  for (const std::string error : {"214", "226", "719"}) {
+    const int64_t generation = Events("membership").back().at("generation");
+    WriteText("error", error);
+    AwaitGroup(generation, 2);
+    EXPECT_TRUE(Mentions(launcher.ErrorsSoFar(),
+                         {"lost its device", "0000:1b:00.0", "CUDA error " + error}));
+  }
+  EXPECT_THAT(Communicators(), testing::Each("nccl"));
   StopAndExpectUnbroken(launcher);
 }
 
 TEST_F(Gpus, AGpuThatFailsWhileTheRanksRegroupCostsOnlyItsRank) {
-  Have("gpus=2;ecc_file=" + std::filesystem::absolute("ecc").string());
+  Have("gpus=2;error_file=" + std::filesystem::absolute("error").string());
   Process launcher(Resume(3, "--set train.steps=1e9"));
   AwaitGroup(0, 3);
   const pid_t victim = WorkerPids()[1];
   // Stop the worker first, so that its replacement is the one to meet the error.
   kill(victim, SIGSTOP);
-  WriteText("ecc", "");
+  WriteText("error", "214");
   kill(victim, SIGKILL);
   WaitUntil([&] { return CountOf("lost its device", launcher.ErrorsSoFar()) > 0; });
   AwaitGroup(2, 3);
@@ -257,12 +292,64 @@ TEST_F(Gpus, OneRankWaitsForItsGpuOnceInAStep) {
   Have("count_waits");
   const auto waits = [&](int steps) {
     Train(1, absl::StrCat("--set data.eval=null --set train.steps=", steps));
-    const std::string log = ReadText("run/logs/rank-0.log");
-    std::smatch count;
-    return std::regex_search(log, count, std::regex(R"((\d+) host waits)")) ? std::stoi(count[1])
-                                                                            : -1;
+    return Counted("host waits");
   };
   EXPECT_EQ(waits(25) - waits(5), 20);
+}
+
+TEST_F(Gpus, AProfileTimesKernelsOnTheGpuWithoutWaitingForEach) {
+  Have("count_waits");
+  Train(1, "--set train.steps=6");
+  const int64_t plain = Counted("host waits");
+  const Result result =
+      Lockstep("train job.yaml --output run --overwrite --profile --set train.steps=6");
+  EXPECT_LE(Counted("host waits"), plain + 10);  // Each of the 3 profiled steps adds one.
+  // The doubles run kernels only once the host waits, so the host's clock would give them no time.
+  std::smatch ops;
+  ASSERT_TRUE(std::regex_search(result.out, ops, std::regex(R"(\nops +[\d.]+ +([\d.]+)%)")))
+      << result.out;
+  EXPECT_THAT(std::stod(ops[1]), testing::AllOf(testing::Gt(50), testing::Le(100)));
+  // The update runs after the host has finished its step.
+  EXPECT_THAT(result.out, testing::ContainsRegex("adamw[a-z_]* +[0-9.]+ +[0-9.]+% +1\\s"));
+}
+
+TEST_F(Gpus, SnapshotsGoToPinnedMemoryWhereThatIsPossible) {
+  WriteWideGpt2();
+  const std::string job = "--set train.steps=2 --set checks.replicas_every_steps=1";
+  constexpr int64_t kStateBytes = 2049 * 8 * 12;
+  Have("count_bytes");
+  const Arrays expected = Train(1, job);
+  EXPECT_THAT(Counted("bytes to pageable"),
+              testing::AllOf(testing::Ge(0), testing::Lt(kStateBytes)));
+  Have("count_bytes;no_registering");
+  EXPECT_TRUE(Close(Train(1, job), expected, 0));
+  EXPECT_GT(Counted("bytes to pageable"), 2 * kStateBytes);
+}
+
+TEST_F(Gpus, RanksRollBackFromASnapshotOfWhichEachHasPinnedASlice) {
+  auto random = SeededRandom();
+  WriteJob(Array::Normal({4, 700}, random), Array::Below({4}, 1024, random), R"(
+model: {layers: [{type: linear, out_features: 1024}]}
+loss: {type: cross_entropy}
+optimizer: {type: sgd, momentum: 0.9}
+train: {batch_size: 2, steps: 3}
+)");
+  Have("gpus=2");
+  const Arrays expected = Train(2);
+  EXPECT_TRUE(Close(Train(2, "--drill flip-weight:rank=1,step=2"), expected, 0));
+  EXPECT_THAT(Field("fault", "step"), Not(testing::IsEmpty()));
+}
+
+TEST_F(Gpus, ThePlannedMemoryIsWhatARankAllocates) {
+  WriteWideGpt2();
+  Have("count_bytes");
+  for (const char* setting : {"precision=fp32", "precision=bf16", "reproducible=true"}) {
+    const std::string job = absl::StrCat("--set train.", setting);
+    const double planned =
+        Json::parse(Lockstep("check job.yaml --json " + job).out).at("device_bytes");
+    Train(1, job);
+    EXPECT_NEAR(Counted("bytes at most"), planned, 32 << 10) << setting;
+  }
 }
 
 TEST_F(Gpus, DoctorNamesThemByIdentityInAnyOrderWithTopologyAndAdvice) {

@@ -18,7 +18,6 @@ from runs import Settings, read_events, read_resolved_job
 
 LOCKSTEP = Path(__file__).resolve().parents[2] / "bin" / "lockstep"
 SKIPPED = 77  # The exit status that `run` takes for a part that cannot apply.
-ROUTINE_EVENTS = {"membership", "step", "eval", "pace", "end"}
 
 
 def report(line: str) -> None:
@@ -114,16 +113,10 @@ class Training:
 
     def report_incidents(self) -> bool:
         """Reports each fall-back and fault so far. Returns whether there was no fault."""
-        lines = (self.folder / "metrics.jsonl").read_text().split("\n")[:-1]
-        incidents = [e for e in map(json.loads, lines) if e["event"] not in ROUTINE_EVENTS]
-        texts = (
-            f"{event['event']}: "
-            + ", ".join(str(value) for key, value in event.items() if key not in ("event", "time"))
-            for event in incidents
-        )
-        for text in dict.fromkeys(texts):
-            report(text)
-        return all(event["event"] != "fault" for event in incidents)
+        faults = self.events("fault")
+        for event in self.events("fallback") + faults:
+            report(f"{event['event']}: {event['message']}")
+        return not faults
 
     def end(self) -> None:
         """Kills the worker if it still runs, because saving a large model would take long."""

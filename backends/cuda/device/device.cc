@@ -4,6 +4,7 @@
 
 #include "backends/cuda/device/inventory.h"
 #include "backends/cuda/device/peer_paths.h"
+#include "backends/cuda/device/stopwatch.h"
 #include "backends/cuda/kernels/sums.h"
 #include "core/base/text.h"
 
@@ -30,7 +31,8 @@ class CudaEvent : public Event {
 
 class CudaStream : public GpuStream {
  public:
-  CudaStream(CudaDevice& device, cudaStream_t stream) : device_(device), stream_(stream) {}
+  CudaStream(CudaDevice& device, cudaStream_t stream)
+      : device_(device), stream_(stream), stopwatch_(device, stream) {}
   ~CudaStream() override {
     device_.Do([&] { return cudaStreamDestroy(stream_); }).IgnoreError();
   }
@@ -76,12 +78,18 @@ class CudaStream : public GpuStream {
   }
 
   absl::Status Synchronize() override {
+    LS_TRY(stopwatch_.Deliver());
     return device_.Do([&] { return cudaStreamSynchronize(stream_); });
+  }
+
+  absl::Status Time(absl::FunctionRef<absl::Status()> enqueue, TimeNote note) override {
+    return stopwatch_.Time(enqueue, std::move(note));
   }
 
  private:
   CudaDevice& device_;
   cudaStream_t stream_;
+  Stopwatch stopwatch_;
   Buffer checksum_parts_;
 };
 
@@ -131,6 +139,13 @@ absl::StatusOr<Buffer> CudaDevice::AllocatePinned(size_t bytes) {
   return Owning(*this, data, bytes, cudaFreeHost);
 }
 
+// Some systems limit pinned memory. Copies then still work, through the driver's own buffers.
+Buffer CudaDevice::Pin(std::span<char> memory) {
+  const absl::Status status =
+      Do([&] { return cudaHostRegister(memory.data(), memory.size(), cudaHostRegisterDefault); });
+  return status.ok() ? Owning(*this, memory.data(), memory.size(), cudaHostUnregister) : Buffer();
+}
+
 absl::StatusOr<std::unique_ptr<Stream>> CudaDevice::NewStream(std::string_view) {
   cudaStream_t stream = nullptr;
   LS_TRY(Do([&] { return cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking); }));
@@ -143,14 +158,13 @@ absl::StatusOr<std::unique_ptr<Event>> CudaDevice::NewEvent() {
   return std::make_unique<CudaEvent>(*this, event);
 }
 
-// These errors persist until the process ends, and point to the hardware rather than to a kernel.
+// After a sticky error, every call fails until the process ends. Failing hardware gives many such
+// errors, among them those of a faulty kernel, so none is singled out.
 bool CudaDevice::IsLost() {
   size_t free = 0;
   size_t total = 0;
-  cudaError_t error = cudaSetDevice(ordinal_);
-  if (error == cudaSuccess) error = cudaMemGetInfo(&free, &total);
-  return error == cudaErrorECCUncorrectable || error == cudaErrorNvlinkUncorrectable ||
-         error == cudaErrorLaunchTimeout || error == cudaErrorUnknown;
+  const absl::Status status = Do([&] { return cudaMemGetInfo(&free, &total); });
+  return !status.ok() && !IsOutOfDeviceMemory(status);
 }
 
 absl::StatusOr<BadArrivals> CudaDevice::CheckPeerPaths(Rendezvous& rendezvous) {

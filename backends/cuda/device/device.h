@@ -27,6 +27,7 @@ class CudaDevice : public Gpu {
   const DeviceInfo& info() const override { return info_; }
   absl::StatusOr<Buffer> Allocate(size_t bytes) override;
   absl::StatusOr<Buffer> AllocatePinned(size_t bytes) override;
+  Buffer Pin(std::span<char> memory) override;
   absl::StatusOr<std::unique_ptr<Stream>> NewStream(std::string_view purpose) override;
   absl::StatusOr<std::unique_ptr<Event>> NewEvent() override;
   bool IsLost() override;

@@ -10,6 +10,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
 #include <string>
 #include <utility>
 #include <vector>
@@ -99,10 +100,12 @@ cudaError_t Remember(cudaError_t error) {
   return error;
 }
 
-void MaybeFailEcc() {
+void MaybeFailForGood() {
   if (current_gpu != 1) return;
-  const std::optional<std::string> path = Setting("ecc_file");
-  if (path && unlink(path->c_str()) == 0) sticky_error = cudaErrorECCUncorrectable;
+  const std::optional<std::string> path = Setting("error_file");
+  int error = 0;
+  if (path && std::ifstream(*path) >> error && unlink(path->c_str()) == 0)
+    sticky_error = static_cast<cudaError_t>(error);
 }
 
 int CurrentGpu() {

@@ -13,8 +13,11 @@
 //   exposed                The host may touch device memory, and any address counts as such.
 //   count_waits            A process that made a stream prints "doubles: N host waits" at exit: the
 //                          blocking calls of its main thread that found unfinished work.
-//   ecc_file=PATH          The process that finds this file at a cudaEventSynchronize on GPU 1
-//                          deletes it, and has cudaErrorECCUncorrectable from then on.
+//   count_bytes            A process prints "doubles: N bytes at most" at exit, of its device
+//                          memory, and "doubles: N bytes to pageable memory", of its copies.
+//   error_file=PATH        The process that finds this file at a cudaEventSynchronize on GPU 1
+//                          deletes it, and from then on has the error whose number it held.
+//   no_registering         cudaHostRegister fails.
 //   no_peers               No GPU can access another.
 //   bad_copy=A>B           Copies from GPU A into memory opened from GPU B deliver zeros.
 //   hang_copy=A>B          Such copies never finish.
@@ -23,7 +26,9 @@
 //   nccl_zero_always=A>B   The same, even if it is on.
 //   nccl_hang_init         Init stays in progress, unless NCCL_P2P_DISABLE is on.
 //   nccl_crash             Init raises SIGSEGV on rank 1, unless NCCL_P2P_DISABLE is on.
-//   nccl_hang_abort        ncclCommAbort does its work, but never returns.
+//   nccl_hang_abort        ncclCommAbort does its work, but never returns. Exit handlers must not
+//                          run meanwhile.
+//   nccl_slow_destroy=N    ncclCommDestroy takes N seconds, and then prints "doubles: destroyed".
 //   nccl_hang_after=N      A communicator's operations after the first N never finish. A group is
 //                          one operation. No error shows until a peer aborts or dies.
 //   nccl_error_after=N     The same, but rank 1 gets ncclSystemError a few polls later.

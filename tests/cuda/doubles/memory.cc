@@ -6,6 +6,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <map>
@@ -25,7 +27,7 @@ constexpr size_t kArenaBytes = size_t{32} << 30;
 constexpr size_t kAlignment = 256;
 constexpr int kReadWrite = PROT_READ | PROT_WRITE;
 
-enum class Kind { kDevice, kPinned, kOpened };
+enum class Kind { kDevice, kPinned, kRegistered, kOpened };
 
 struct Allocation {
   Kind kind;
@@ -53,6 +55,14 @@ char* Map(size_t bytes, int protection, int sharing, int file) {
 
 // Adds a margin, which stays poisoned unless something writes past the end.
 size_t Padded(size_t bytes) { return (bytes + 2 * kAlignment - 1) / kAlignment * kAlignment; }
+
+std::atomic<size_t> most_device_bytes = 0, pageable_bytes = 0;
+
+void ReportBytes() {
+  if (!Setting("count_bytes")) return;
+  std::fprintf(stderr, "doubles: %zu bytes at most\ndoubles: %zu bytes to pageable memory\n",
+               most_device_bytes.load(), pageable_bytes.load());
+}
 
 class Memory {
  public:
@@ -83,7 +93,7 @@ class Memory {
     }
     if (offset + Padded(bytes) > kArenaBytes) return cudaErrorMemoryAllocation;
     Scribble(backing_ + offset, Padded(bytes));
-    used_[CurrentGpu()] += bytes;
+    most_device_bytes = std::max(most_device_bytes.load(), used_[CurrentGpu()] += bytes);
     *data = Add({Kind::kDevice, arena_ + offset, bytes, CurrentGpu(), backing_ + offset});
     return cudaSuccess;
   }
@@ -96,6 +106,19 @@ class Memory {
     const std::lock_guard lock(mutex_);
     *data = Add({Kind::kPinned, host, bytes, CurrentGpu(), host});
     return cudaSuccess;
+  }
+
+  cudaError_t Register(char* data, size_t bytes) {
+    if (Setting("no_registering")) return cudaErrorNotSupported;
+    if (TouchesAllocation({data, bytes})) return cudaErrorHostMemoryAlreadyRegistered;
+    const std::lock_guard lock(mutex_);
+    Add({Kind::kRegistered, data, bytes, CurrentGpu(), data});
+    return cudaSuccess;
+  }
+
+  void Unregister(void* data) {
+    const std::lock_guard lock(mutex_);
+    Remove(data, Kind::kRegistered);
   }
 
   // Does not wait for queued work, which CUDA may or may not.
@@ -160,7 +183,13 @@ class Memory {
     return byte < before.data + before.bytes ? std::optional(before) : std::nullopt;
   }
 
-  bool TouchesArena(const Range& range) const { return range.Overlaps({arena_, kArenaBytes}); }
+  bool TouchesAllocation(const Range& range) {
+    const std::lock_guard lock(mutex_);
+    return range.Overlaps({arena_, kArenaBytes}) ||
+           std::ranges::any_of(live_, [&](const auto& entry) {
+             return range.Overlaps({entry.second.data, entry.second.bytes});
+           });
+  }
 
  private:
   Memory() : file_(memfd_create("device memory", MFD_CLOEXEC)) {
@@ -168,6 +197,7 @@ class Memory {
     arena_ = Map(kArenaBytes, protection_, MAP_SHARED, file_);
     backing_ = Map(kArenaBytes, kReadWrite, MAP_SHARED, file_);
     views_[arena_] = kArenaBytes;
+    std::atexit(ReportBytes);
   }
 
   size_t OffsetOf(const Allocation& allocation) const { return allocation.data - arena_; }
@@ -221,7 +251,7 @@ class Operand {
  public:
   Operand(const void* data, size_t bytes)
       : data_(static_cast<char*>(const_cast<void*>(data))), home_(Memory::Get().Find(data)) {
-    if (home_ ? !Holds(*home_, data, bytes) : Memory::Get().TouchesArena({data, bytes})) {
+    if (home_ ? !Holds(*home_, data, bytes) : Memory::Get().TouchesAllocation({data, bytes})) {
       Breach("a copy or memset does not lie in one allocation");
     }
   }
@@ -251,6 +281,7 @@ cudaError_t Copy(const Operand& target, const Operand& source, size_t bytes, cud
   // With `exposed`, any address may be device memory, so queued work may still write to a pageable
   // source.
   const bool blocks = target.Pageable() || (source.Pageable() && Setting("exposed"));
+  if (target.Pageable()) pageable_bytes += bytes;
   std::vector<char> snapshot;
   if (source.Pageable() && !blocks) snapshot.assign(source.Data(), source.Data() + bytes);
   const bool hangs = target.Suffers("hang_copy"), zeros = target.Suffers("bad_copy");
@@ -274,7 +305,8 @@ DeviceAccess::~DeviceAccess() { Memory::Get().CountAccess(-1); }
 bool IsDeviceMemory(const void* data, size_t bytes) {
   if (Setting("exposed")) return true;
   const std::optional<Allocation> found = Memory::Get().Find(data);
-  return found && found->kind != Kind::kPinned && Holds(*found, data, bytes);
+  return found && (found->kind == Kind::kDevice || found->kind == Kind::kOpened) &&
+         Holds(*found, data, bytes);
 }
 
 extern "C" {
@@ -287,6 +319,14 @@ cudaError_t cudaMalloc(void** devPtr, size_t size) {
 cudaError_t cudaHostAlloc(void** pHost, size_t size, unsigned int /*flags*/) {
   *pHost = nullptr;
   return Call([&] { return size == 0 ? cudaSuccess : Memory::Get().Pin(pHost, size); });
+}
+
+cudaError_t cudaHostRegister(void* ptr, size_t size, unsigned int /*flags*/) {
+  return Call([&] { return Memory::Get().Register(static_cast<char*>(ptr), size); });
+}
+
+cudaError_t cudaHostUnregister(void* ptr) {
+  return Call([&] { Memory::Get().Unregister(ptr); });
 }
 
 cudaError_t cudaFree(void* devPtr) {

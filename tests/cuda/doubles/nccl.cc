@@ -4,11 +4,15 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <csignal>
+#include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <functional>
 #include <memory>
 #include <string>
+#include <thread>
 #include <utility>
 
 #include "tests/cuda/doubles/nccl_communicator.h"
@@ -20,6 +24,11 @@ using Communicators = Handles<std::shared_ptr<Communicator>>;
 
 thread_local int group_depth = 0;
 thread_local ncclComm_t group_communicator = nullptr;
+std::atomic<bool> hangs_in_abort = false;
+
+void CheckNoThreadIsInside() {
+  if (hangs_in_abort) Breach("CUDA is unloaded while a thread is inside NCCL");
+}
 
 ncclResult_t Issue(const Request& request, ncclComm_t handle, cudaStream_t stream) {
   return Communicator::Enter(handle, [&](Communicator& communicator) {
@@ -68,6 +77,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int nranks, ncclUniqueId c
   if (const cudaError_t error = StandingError(); error != cudaSuccess) {
     return Warn(ncclUnhandledCudaError, cudaGetErrorString(error));
   }
+  [[maybe_unused]] static const int registered = std::atexit(CheckNoThreadIsInside);
   Communicators::Create(comm, std::make_shared<Communicator>(name, nranks, rank));
   if (UsesP2p() && rank == 1 && Setting("nccl_crash")) std::raise(SIGSEGV);
   return ncclInProgress;
@@ -122,11 +132,19 @@ ncclResult_t ncclCommFinalize(ncclComm_t comm) {
   return Communicator::Enter(comm, std::mem_fn(&Communicator::Finalize));
 }
 
-ncclResult_t ncclCommDestroy(ncclComm_t comm) { return Release(comm, &Communicator::Destroy); }
+ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+  const ncclResult_t result = Release(comm, &Communicator::Destroy);
+  if (const int64_t seconds = NumberSetting("nccl_slow_destroy", 0)) {
+    std::this_thread::sleep_for(std::chrono::seconds(seconds));
+    std::fputs("doubles: destroyed\n", stderr);
+  }
+  return result;
+}
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
   const ncclResult_t result = Release(comm, &Communicator::Abort);
-  while (Setting("nccl_hang_abort")) pause();
+  if (Setting("nccl_hang_abort")) hangs_in_abort = true;
+  while (hangs_in_abort) pause();
   return result;
 }
 

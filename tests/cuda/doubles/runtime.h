@@ -24,8 +24,8 @@ cudaError_t StandingError();
 // Keeps a failure for cudaGetLastError.
 cudaError_t Remember(cudaError_t error);
 
-// Sets a sticky uncorrectable ECC error, if the `ecc_file` setting calls for one.
-void MaybeFailEcc();
+// Sets a sticky error, if the `error_file` setting calls for one.
+void MaybeFailForGood();
 
 // The size of each GPU's memory.
 int64_t GpuBytes();

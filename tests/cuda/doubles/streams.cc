@@ -33,6 +33,8 @@ struct Stream {
 
 struct Event {
   int gpu;
+  // When its stream reached it. It is null if the event takes no times.
+  std::shared_ptr<std::chrono::steady_clock::time_point> time;
   Point record;
 };
 
@@ -174,8 +176,13 @@ cudaError_t cudaDeviceSynchronize() {
   });
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned int /*flags*/) {
-  return Call([&] { Handles<Event>::Create(event, {CurrentGpu()}); });
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned int flags) {
+  return Call([&] {
+    Event fresh = {CurrentGpu()};
+    if ((flags & cudaEventDisableTiming) == 0)
+      fresh.time = std::make_shared<std::chrono::steady_clock::time_point>();
+    Handles<Event>::Create(event, std::move(fresh));
+  });
 }
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
@@ -185,16 +192,32 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return Call([&] {
     const std::shared_ptr<Event> found = Handles<Event>::Find(event);
-    Point record = EndOf(QueueOf(stream));
-    if (found->gpu != record.queue->gpu) return cudaErrorInvalidResourceHandle;
+    const std::shared_ptr<Queue> queue = QueueOf(stream);
+    if (found->gpu != queue->gpu) return cudaErrorInvalidResourceHandle;
+    const auto take_time = [time = found->time] {
+      *time = std::chrono::steady_clock::now();
+      return true;
+    };
+    Point record = found->time ? Push(queue, take_time) : EndOf(queue);
     const std::lock_guard lock(mutex);
     std::swap(found->record, record);
     return cudaSuccess;
   });
 }
 
+cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t start, cudaEvent_t end) {
+  return Call([&] {
+    const auto from = Handles<Event>::Find(start)->time, to = Handles<Event>::Find(end)->time;
+    if (!from || !to || RecordOf(start).count == 0 || RecordOf(end).count == 0)
+      return cudaErrorInvalidResourceHandle;
+    if (!Reached(RecordOf(start)) || !Reached(RecordOf(end))) return cudaErrorNotReady;
+    *ms = std::chrono::duration<float, std::milli>(*to - *from).count();
+    return cudaSuccess;
+  });
+}
+
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
-  MaybeFailEcc();
+  MaybeFailForGood();
   return Call([&] { return Await({RecordOf(event)}); });
 }
 
