@@ -1,4 +1,4 @@
-"""Holds the machine code of the CUDA plugin's kernels to budgets, for each GPU that it is built for.
+"""Holds the machine code of the CUDA plugin's kernels to budgets, for each kind of GPU.
 
 No GPU is needed. cuobjdump and nvdisasm must be on PATH.
 """
