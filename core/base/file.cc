@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdio>
 #include <filesystem>
@@ -80,6 +81,9 @@ absl::StatusOr<Fd> CreateMemoryFile(const char* label) {
 absl::StatusOr<std::string> ReadFile(const std::string& path, size_t max_bytes) {
   LS_TRY_ASSIGN(const Fd file, OpenForReading(path));
   std::string content;
+  // The size is only a hint, as a pipe has none and a file may grow.
+  if (struct stat info{}; fstat(file.get(), &info) == 0)
+    content.reserve(std::min<size_t>(info.st_size, max_bytes));
   std::array<char, 1 << 16> block;
   while (true) {
     const ssize_t count = read(file.get(), block.data(), block.size());

@@ -1,11 +1,12 @@
 """Measures how many images a core decodes and transforms, beside torchvision.
 
 Every figure is CPU time on one thread, so other work on the machine matters little. The contestants
-take turns, and each keeps its best round.
+take turns, and each keeps the median of its rounds.
 """
 
 import argparse
 import os
+import statistics
 import subprocess
 import tempfile
 import time
@@ -94,11 +95,11 @@ def readers(steps: list[Any], ending: list[Any]) -> dict[str, Reader]:
 
 
 def time_reader(read: Reader, files: list[Path]) -> float:
-    """Collates into one reused batch, and pays for no DataLoader."""
-    batch = torch.stack([read(files[0])] * BATCH_SIZE)
+    """Collates into one reused batch in the reader's own layout, and pays for no DataLoader."""
+    batch = [read(path).clone() for path in files[:BATCH_SIZE]]
     started = time.process_time()
     for index, path in enumerate(files):
-        batch[index % BATCH_SIZE] = read(path)
+        batch[index % BATCH_SIZE].copy_(read(path))
     return (time.process_time() - started) / len(files)
 
 
@@ -122,7 +123,7 @@ def print_row(task: str, name: str, cells: list[str]) -> None:
 
 
 def rates(rounds: list[list[float]]) -> list[float]:
-    return [1 / min(times) for times in zip(*rounds, strict=True)]
+    return [1 / statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
 def compare(program: str, folder: Path, files: list[Path], task: Task, count: int) -> None:
@@ -149,7 +150,7 @@ def main() -> None:
     parser.add_argument("--loader", required=True, type=os.path.abspath, help="from loader.cc")
     parser.add_argument("--images", type=Path, help="class folders of JPEG files to use instead")
     parser.add_argument("--count", type=int, default=160, help="of the images to make up")
-    parser.add_argument("--rounds", type=int, default=10)
+    parser.add_argument("--rounds", type=int, default=11)
     options = parser.parse_args()
     torch.set_num_threads(1)
     torch.manual_seed(1)
