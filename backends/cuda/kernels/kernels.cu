@@ -43,8 +43,7 @@ PACKS(CopyColumns);
 PACKS(Epilogue);
 
 // levels.h
-EACH(LookUpLevels<1>);
-EACH(LookUpLevels<4>);
+PACKS(LookUpLevels);
 
 // losses.h
 TEAMS(PointwiseLoss);
