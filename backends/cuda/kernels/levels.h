@@ -11,8 +11,7 @@ struct LookUpLevels {
   template <typename P>
   __device__ void operator()(P, int64_t at) const {
     const float* row = table + at / group_elements % groups * (UINT8_MAX + 1);
-    PackAt<P::kWidth>(values, at) =
-        PackOf<P::kWidth>([&](int lane) { return row[levels[at + lane]]; });
+    StorePack(values + at, PackOf<P::kWidth>([&](int lane) { return row[levels[at + lane]]; }));
   }
 
   const uint8_t* levels;
