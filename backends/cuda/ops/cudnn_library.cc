@@ -8,6 +8,7 @@
 
 #include <cmath>
 #include <filesystem>
+#include <functional>
 #include <optional>
 
 #include "absl/strings/match.h"
@@ -151,7 +152,8 @@ class AttentionGraph {
   // cuDNN's ragged layout needs a bound on the number of segments, which only the data know. So
   // this masks the scores instead. The bounds go by key, since before Hopper the gradient's kernel
   // has no room for another vector by query. The front end leaves the band to this function too.
-  auto SegmentMask(std::optional<int64_t> left, std::optional<int64_t> right) {
+  std::function<Tensor(std::shared_ptr<Graph>, Tensor)> SegmentMask(std::optional<int64_t> left,
+                                                                    std::optional<int64_t> right) {
     const Tensor first = a_.causal ? nullptr : Input(kSegmentFirsts);
     const Tensor last = Input(kSegmentLasts);
     return [=, length = a_.length](const std::shared_ptr<Graph>& graph, Tensor scores) {
