@@ -23,6 +23,9 @@ constexpr absl::Duration kSpinTime = absl::Milliseconds(2);
 constexpr absl::Duration kPeerLead = absl::Milliseconds(200);
 // The other ranks may be waiting to go on without the lost one.
 constexpr absl::Duration kAbortTimeout = absl::Seconds(2);
+// A healthy teardown waits for the peers, which do not come if this rank leaves alone. It can
+// report its reason only afterwards.
+constexpr absl::Duration kTeardownTimeout = absl::Seconds(10);
 constexpr double kSlowestBytesPerSecond = 1e7;
 
 absl::Status Check(ncclResult_t result) {
@@ -52,10 +55,11 @@ void SkipExitHandlersUntil(std::shared_ptr<absl::Notification> done) {
 Session::~Session() {
   if (comm_ == nullptr) return;
   gpu_.Select().IgnoreError();
+  const absl::Duration timeout = std::min(link_timeout_, kTeardownTimeout);
   if (!interruption_().ok() || !host_.ProbePeers().ok()) {
     Release(ncclCommAbort, kAbortTimeout);
-  } else if (Await("end", ncclCommFinalize(comm_), nullptr, link_timeout_).ok()) {
-    Release(ncclCommDestroy, link_timeout_);
+  } else if (Await("end", ncclCommFinalize(comm_), nullptr, timeout).ok()) {
+    Release(ncclCommDestroy, timeout);
   }
 }
 

@@ -94,12 +94,11 @@ absl::Status TreeExchange::Reduce(const TensorSpec& bucket, int64_t batch_size,
     LS_TRY(Collect(layout, slots, offset, slice));
     Program& finish = layout.finish.at({bucket.dtype, slice});
     LS_TRY(finish.Run(*stream_, workspace_, std::array{&inbox_, &outbox_}));
-    LS_TRY(stream_->Synchronize());  // A profile gets the kernels' times only then.
     LS_TRY(outbox_.AwaitIdle());
     LS_TRY(communicator_.AllGather(outbox_.data(), slots.front().data() + offset, slice));
     offset += slice * communicator_.size();
   }
-  return absl::OkStatus();
+  return stream_->Synchronize();  // The stream is idle, but a profile gets its times only now.
 }
 
 absl::Status TreeExchange::Collect(const Layout& layout, std::span<Region> slots, size_t offset,

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstddef>
 
+#include "absl/strings/str_join.h"
 #include "core/base/fault.h"
 #include "core/base/hash.h"
 #include "core/base/random.h"
@@ -30,6 +31,13 @@ double AuditTolerance(Precision precision, bool are_alike) {
 // Some models magnify rounding far beyond that: in bf16, two healthy gradients of a fresh ResNet-50
 // have little in common. So they may also be this many times Auditor::MeasureNoise apart.
 constexpr double kNoiseMargin = 2;
+// No noise excuses a gradient that has vanished or exploded.
+constexpr double kMostNormRatio = 10;
+
+template <typename Digest>
+bool AllEqual(std::span<const Digest> digests, uint64_t Digest::* field) {
+  return std::ranges::count(digests, digests.front().*field, field) == std::ssize(digests);
+}
 
 template <typename T>
 uint64_t HashOfValue(const T& value) {
@@ -203,10 +211,12 @@ absl::StatusOr<Auditor::Digest> Auditor::Compute(const Buffer& workspace) {
   LS_TRY(checksums_.EndUse(stream_));
   LS_TRY(checksums_.AwaitIdle());
   LS_TRY(replica_.Judge());
-  Digest digest = {.state = HashOfValue(replica_.checksum().expected()),
-                   .result = HashBytes({checksums_.data(), checksums_.size()}),
-                   .is_present = 1,
-                   .draws_own_masks = program_->draws_own_masks()};
+  Digest digest = {
+      .state = HashOfValue(replica_.checksum().expected()),
+      .result = HashBytes({checksums_.data(), checksums_.size()}),
+      .is_present = 1,
+      .masks = program_->draws_own_masks() ? HashBytes(rank_.device.info().processor) : 0,
+      .fallbacks = HashBytes(absl::StrJoin(program_->fallbacks(), "\n"))};
   if (tolerance_) LS_TRY(AddSketch(workspace, digest));
   return digest;
 }
@@ -234,6 +244,7 @@ double Auditor::Distance(const Digest& a, const Digest& b) const {
   if (a.result == b.result) return 0;
   if (!tolerance_ || std::isfinite(a.norm) != std::isfinite(b.norm)) return HUGE_VAL;
   if (!std::isfinite(a.norm)) return 0;
+  if (std::max(a.norm, b.norm) > kMostNormRatio * std::min(a.norm, b.norm)) return HUGE_VAL;
   double squares = 0;
   for (size_t i = 0; i < a.sketch.size(); ++i) squares += std::pow(a.sketch[i] - b.sketch[i], 2);
   return squares == 0 ? 0 : std::sqrt(squares) / std::max(a.norm, b.norm);
@@ -245,11 +256,9 @@ double Auditor::Distance(const Digest& a, const Digest& b) const {
 absl::StatusOr<double> Auditor::MeasureNoise(const Buffer& workspace,
                                              std::span<const Digest> digests) {
   LS_TRY(pinned_batch_.AwaitIdle());
-  if (!are_alike_)
+  if (!are_alike_ || !AllEqual(digests, &Digest::fallbacks))
     Nudge(FloatInputs(plan_.model(), samples_, pinned_batch_.data()), plan_.job().train.precision);
-  const int64_t drawing_own = std::ranges::count(digests, 1, &Digest::draws_own_masks);
-  if (drawing_own > 0 && (!are_alike_ || drawing_own < std::ssize(digests)))
-    ++pinned_batch_.buffer().as<DrawPosition>()->seed;
+  if (!AllEqual(digests, &Digest::masks)) ++pinned_batch_.buffer().as<DrawPosition>()->seed;
   LS_TRY(Copy(stream_, batch_, pinned_batch_, batch_.size()));
   LS_TRY_ASSIGN(const Digest own, Compute(workspace));
   LS_TRY_ASSIGN(const std::vector<Digest> again, Gather(own));
@@ -261,7 +270,9 @@ absl::StatusOr<double> Auditor::MeasureNoise(const Buffer& workspace,
 
 // Gives the ranks that agree with no more than half of the group.
 std::vector<int> Auditor::FindOutvoted(std::span<const Digest> digests, double noise) const {
-  const double limit = std::max(tolerance_.value_or(0), kNoiseMargin * noise);
+  double limit = std::max(tolerance_.value_or(0), kNoiseMargin * noise);
+  if (!AllEqual(digests, &Digest::fallbacks))
+    limit = std::max(limit, AuditTolerance(plan_.job().train.precision, /*are_alike=*/false));
   std::vector<int> outvoted;
   for (int rank = 0; rank < std::ssize(digests); ++rank) {
     const int64_t supporters = std::ranges::count_if(

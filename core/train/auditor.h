@@ -48,7 +48,9 @@ class Auditor {
     double norm;
     std::array<double, 64> sketch;
     uint64_t is_present;  // 0 if the rank could not read the samples.
-    uint64_t draws_own_masks;
+    // Hashes of what decides the dropout masks, and of which kernels are fall-backs.
+    uint64_t masks;
+    uint64_t fallbacks;
   };
 
   Auditor(const JobPlan& plan, Replica& replica, const RankContext& rank, const Share& first);

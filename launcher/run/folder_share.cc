@@ -70,8 +70,11 @@ absl::Status FolderShare::MarkAndClaim() {
 bool FolderShare::holds_claim() const { return !claim_.empty() && ReadClaim() == claim_; }
 
 void FolderShare::RemoveAllMarks() const {
-  std::error_code ignored;
-  fs::remove_all(marks_, ignored);
+  // The other machines remove their own marks meanwhile, and remove_all stops at one that is gone.
+  std::error_code error;
+  do {
+    fs::remove_all(marks_, error);
+  } while (error == std::errc::no_such_file_or_directory && Exists(marks_));
 }
 
 fs::path FolderShare::MarkOf(int64_t node) const {

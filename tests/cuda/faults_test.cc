@@ -451,6 +451,14 @@ TEST_F(SmallGpt2, AuditsPassThoughOneRankDrawsOtherMasks) {
             "on rank 1, attention runs in Lockstep's own, slower kernel: cuDNN: no engine");
 }
 
+TEST_F(SmallGpt2, OtherMasksDoNotExcuseAGradientThatIsFarOff) {
+  Have("gpus=2;no_plans_on=1");
+  NoteRanks(2);
+  const Result result = Lockstep("train job.yaml -n 2 -o run --drill wrong-compute:rank=1,bit=27");
+  EXPECT_EQ(result.code, 1);
+  EXPECT_THAT(result.err, HasSubstr("computed different gradients"));
+}
+
 TEST_F(Gpus, DoctorSaysWhyAttentionWouldBeSlow) {
   Have("gpus=2;no_plans");
   NoteRanks(2);

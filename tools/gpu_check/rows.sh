@@ -23,7 +23,9 @@ define checks staging 60 0
 define checks training 60 0
 define checks doctor 45 0
 for job in gpt2 llama resnet50; do define losses "$job-losses" 120 0; done
-for job in gpt2 gpt2-llmc llama resnet50 gpt2-{tf32,fp32,reproducible}; do
+define speed gpt2 90 0
+for tool in memcheck racecheck; do define sanitizers "$tool" 40 {0..7}; done
+for job in gpt2-llmc llama resnet50 gpt2-{tf32,fp32,reproducible}; do
   define speed "$job" 90 0
 done
 for job in gpt2 gpt2-llmc llama; do define pytorch "$job-pytorch" 150 cudnn flash; done
@@ -33,7 +35,6 @@ for job in {cnn,mlp}{,-bf16}; do
   define speed "$job" 30 0
   define pytorch "$job-pytorch" 60 cuda-graphs
 done
-for tool in memcheck racecheck; do define sanitizers "$tool" 90 {0..7}; done
 
 declare -A FILTER_OF=(
   [training]='Training.*' [precisions]='Precisions.*:*/Bf16Model.*' [staging]='Staging.*'

@@ -25,7 +25,11 @@ absl::Status Stopwatch::Time(absl::FunctionRef<absl::Status()> enqueue, Stream::
   if (notes_.size() == kMostNotes) LS_TRY(Deliver());
   const size_t first = 2 * notes_.size();
   LS_TRY(Record(first));
-  LS_TRY(enqueue());
+  // `enqueue` may synchronize, which must not deliver the notes and so shift this one's events.
+  std::vector<Stream::TimeNote> earlier = std::exchange(notes_, {});
+  const absl::Status queued = enqueue();
+  notes_ = std::move(earlier);
+  LS_TRY(queued);
   LS_TRY(Record(first + 1));
   notes_.push_back(std::move(note));
   return absl::OkStatus();
