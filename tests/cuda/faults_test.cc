@@ -454,7 +454,8 @@ TEST_F(SmallGpt2, AuditsPassThoughOneRankDrawsOtherMasks) {
 TEST_F(SmallGpt2, OtherMasksDoNotExcuseAGradientThatIsFarOff) {
   Have("gpus=2;no_plans_on=1");
   NoteRanks(2);
-  const Result result = Lockstep("train job.yaml -n 2 -o run --drill wrong-compute:rank=1,bit=27");
+  const Result result = Lockstep(
+      "train job.yaml -n 2 --output run --set data.eval=null --drill wrong-compute:rank=1,bit=25");
   EXPECT_EQ(result.code, 1);
   EXPECT_THAT(result.err, HasSubstr("computed different gradients"));
 }

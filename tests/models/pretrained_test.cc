@@ -24,6 +24,19 @@ TEST_P(Family, MatchesPyTorchInOutputsAndFineTuning) {
   EXPECT_THAT(Field("step", "loss"), Pointwise(DoubleNear(tolerance), expected["losses"].values));
 }
 
+TEST_P(Family, MatchesPyTorchInAGpusLowerPrecisions) {
+  if (DeviceUnderTest() == "cpu") GTEST_SKIP() << "this needs a GPU";
+  const std::vector<double> expected = Use(GetParam())["losses"].values;
+  // Batch norm over so few values magnifies each rounding, and more so with depth.
+  const std::map<std::string, double> tolerances = {
+      {"gpt2", 1e-3}, {"llama", 1e-3}, {"resnet18", 0.02}, {"resnet50", 0.15}};
+  for (const char* precision : {"tf32", "bf16"}) {
+    Train(1, absl::StrCat("--set train.precision=", precision));
+    EXPECT_THAT(Field("step", "loss"), Pointwise(DoubleNear(tolerances.at(GetParam())), expected))
+        << precision;
+  }
+}
+
 TEST_F(Pretrained, TheExportHasTheSourcesNamesAndTokenizerAndIsItselfASource) {
   const Array inputs = Use("gpt2")["inputs"];
   WriteText("source/tokenizer.json", "the tokenizer");
