@@ -21,8 +21,10 @@ __global__ void __launch_bounds__(kBlockSize) RunEach(int64_t count, Body body) 
   for (int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x; i < count; i += threads) body(i);
 }
 
+// One large team fills a multiprocessor well enough, so the compiler need not spill to fit two.
 template <typename Body>
-__global__ void __launch_bounds__(kLargestTeam<Body>) RunTeams(int64_t count, Body body) {
+__global__ void __launch_bounds__(kLargestTeam<Body>, kLargestTeam<Body> == kBlockSize ? 0 : 1)
+    RunTeams(int64_t count, Body body) {
 #pragma unroll 1
   for (int64_t i = blockIdx.x; i < count; i += gridDim.x) body(i, Team());
 }
