@@ -1,7 +1,7 @@
 // Scaled dot-product attention with H query heads and G key and value heads, each of size D. The
 // operands are q [N, L, H D], k [N, L, G D] and v [N, L, G D], or if `packed` one tensor that has
-// the three side by side. Other attributes: `heads`, `kv_heads`, `is_causal`, optionally `window`,
-// and for dropout on the weights `p` and `layer`.
+// the three side by side. Other attributes: `heads`, `kv_heads`, `is_causal`, optionally `window`
+// and the scores' `scale`, and for dropout on the weights `p` and `layer`.
 //
 //   attention       operands, extras -> y [N, L, H D], statistics [N, H, L]
 //   attention_grad  operands, dy, y, statistics, extras -> the operands' gradients
@@ -106,7 +106,9 @@ Attention DescribeAttention(const Specs& inputs, const Attrs& attrs) {
           .causal = attrs.GetBool("is_causal"),
           .window = attrs.Has("window") ? std::min(attrs.GetInt("window"), shape[1]) : shape[1],
           .segmented = std::ranges::count(inputs, DType::kI32, &TensorSpec::dtype) > 0,
-          .scale = static_cast<float>(1 / std::sqrt(static_cast<double>(head_dim))),
+          .scale =
+              static_cast<float>(attrs.Has("scale") ? attrs.GetFloat("scale")
+                                                    : 1 / std::sqrt(static_cast<double>(head_dim))),
           .drops = p > 0,
           .layer = attrs.GetInt("layer"),
           .drop_threshold = DropoutThreshold(p),

@@ -3,6 +3,7 @@
 //   relu, gelu, gelu_tanh, silu, tanh, sigmoid  x -> y
 //   <activation>_grad                           dy, kept -> dx; `kept` is x or y, as listed below
 //   add, mul                                    a, b -> c; add takes float64 too
+//   affine                                      x -> x times `factor`, plus `offset`
 //   cast                                        float32 -> bf16, or bf16 -> float32
 
 #include "ops/op_helpers.h"
@@ -40,6 +41,10 @@ absl::Status MulGradient(Backward& b) {
   return b.Derive(1, "mul", {b.output_gradient(), b.input(0)});
 }
 
+absl::Status AffineGradient(Backward& b) {
+  return b.Derive(0, "affine", {b.output_gradient()}, b.attrs().With("offset", 0.0));
+}
+
 // Which value an activation keeps for its gradient. Keeping the output lets it run in place.
 enum class Keeps { kInput, kOutput };
 
@@ -71,6 +76,7 @@ void RegisterElementwiseOps(Registry& registry) {
                                       .may_overwrite = {0, 1},
                                       .commutes = true},
                                 2));
+  registry.Add("affine", Following(OpDef{InferSameShapes(1), AffineGradient, {0}}));
   registry.Add("cast", OpDef{InferCast});
 }
 

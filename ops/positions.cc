@@ -2,10 +2,14 @@
 //
 //   add_positions       x [N, L, D], table [P, D] -> x plus the table's first L rows
 //   add_positions_grad  dy [N, L, D] -> [P, D], where P is the attribute `rows`
-//   rope                x [N, L, H D] -> y. In each head, it turns features i and i + D / 2 by the
-//                       position times `theta` ^ (-2 i / D). D is `head_dim`; `inverse` turns back
+//   rotations           optional int32 positions [N, L] -> [N, L, D]: the cosines and then the
+//   sines
+//                       of each position times the D / 2 `frequencies`. Without the input, the
+//                       positions are [1, `length`] and count from 0
+//   rope                x [N, L, H D], rotations [N or 1, L, D] -> y. In each head, it turns
+//                       features i and i + D / 2 by angle i, or back if `inverse`
 //
-// As in transformers, the power, the frequency and the angle are each rounded to float32.
+// As in transformers, the frequency and the angle are each rounded to float32.
 
 #include <algorithm>
 
@@ -35,18 +39,29 @@ absl::Status AddPositionsGradient(Backward& b) {
   return b.Derive(1, "add_positions_grad", {b.output_gradient()}, attrs);
 }
 
-absl::StatusOr<Specs> InferRope(const Specs& in, const Attrs& attrs) {
+absl::StatusOr<Specs> InferRotations(const Specs& in, const Attrs& attrs) {
+  const int64_t width = 2 * std::ssize(attrs.GetFloats("frequencies"));
+  if (in.empty()) return Specs{F32({1, attrs.GetInt("length"), width})};
+  LS_TRY(ExpectRank(in, 0, 2));
+  LS_TRY(ExpectInputs(in, {{DType::kI32, in[0].shape}}));
+  return Specs{F32({in[0].shape[0], in[0].shape[1], width})};
+}
+
+absl::StatusOr<Specs> InferRope(const Specs& in, const Attrs&) {
   LS_TRY(ExpectRank(in, 0, 3));
-  LS_TRY(ExpectInputs(in, {F32(in[0].shape)}));
-  const int64_t head_dim = attrs.GetInt("head_dim");
-  if (head_dim < 2 || head_dim % 2 != 0 || in[0].shape[2] % head_dim != 0) {
-    return Invalid("head_dim must be even, and divide the last axis");
+  LS_TRY(ExpectRank(in, 1, 3));
+  const Shape& shape = in[0].shape;
+  const int64_t head_dim = in[1].shape[2];
+  LS_TRY(ExpectInputs(in,
+                      {F32(shape), F32({in[1].shape[0] == 1 ? 1 : shape[0], shape[1], head_dim})}));
+  if (head_dim < 2 || head_dim % 2 != 0 || shape[2] % head_dim != 0) {
+    return Invalid("the rotations' width must be even, and divide the last axis");
   }
   return Specs{in[0]};
 }
 
 absl::Status RopeGradient(Backward& b) {
-  return b.Derive(0, "rope", {b.output_gradient()},
+  return b.Derive(0, "rope", {b.output_gradient(), b.input(1)},
                   b.attrs().With("inverse", !b.attrs().GetBool("inverse")));
 }
 
@@ -57,6 +72,7 @@ void RegisterPositionOps(Registry& registry) {
   registry.Add("add_positions",
                Following(OpDef{InferAddPositions, AddPositionsGradient, {0}}, 1, 0));
   registry.Add("add_positions_grad", Following(OpDef{InferTableGradient}, 1, 0));
+  registry.Add("rotations", OpDef{InferRotations});
   registry.Add("rope", Following(OpDef{InferRope, RopeGradient, {0}}));
 }
 

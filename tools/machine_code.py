@@ -12,7 +12,16 @@ from dataclasses import dataclass
 
 # A training step spends its time in these bodies, when they work on wide packs.
 STREAMING = [
-    *("Elementwise", "Cast", "Dropout", "Epilogue", "CopyColumns", "AddPositions", "Rotate"),
+    *(
+        "Elementwise",
+        "Affine",
+        "Cast",
+        "Dropout",
+        "Epilogue",
+        "CopyColumns",
+        "AddPositions",
+        "Rotate",
+    ),
     *("LookUp", "SumFullBlocks", "AddToRows", "CrossEntropyRows", "ColumnParts", "UpdateParts"),
     *("RowNorm", "RowNormGradient", "RmsWeightGradient", "MomentParts"),
     *("NormalizeChannels", "AffineGradientParts", "BatchNormGradient"),

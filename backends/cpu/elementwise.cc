@@ -106,6 +106,12 @@ void AddLoop(ConstFloatPtr a, ConstFloatPtr b, FloatPtr sum, int64_t count) {
   wide::kBinary<wide::Sum>.run(a, b, sum, count);
 }
 
+HWY_FLATTEN void AffineLoop(ConstFloatPtr x, float factor, float offset, FloatPtr y, Range range) {
+  ForEachVector(range, [&](auto lanes) HWY_ATTR {
+    lanes.Store(hn::MulAdd(lanes.Load(x), Splat(factor), Splat(offset)), y);
+  });
+}
+
 }  // namespace
 }  // namespace lockstep::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -117,6 +123,17 @@ namespace {
 HWY_EXPORT(Loops);
 HWY_EXPORT(CastLoop);
 HWY_EXPORT(AddLoop);
+HWY_EXPORT(AffineLoop);
+
+KernelOrError PrepareAffine(const KernelSetup& setup) {
+  const auto factor = static_cast<float>(setup.attrs.GetFloat("factor"));
+  const auto offset = static_cast<float>(setup.attrs.GetFloat("offset"));
+  return ParallelKernel(setup, {setup.outputs[0].elements()},
+                        [=](const KernelArgs& args, Range own) {
+                          HWY_DYNAMIC_DISPATCH(AffineLoop)(args.floats_in(0), factor, offset,
+                                                           args.floats_out(0), own);
+                        });
+}
 
 void AddDoubles(const KernelArgs& args, Range range) {
   const auto* a = args.in<double>(0);
@@ -178,6 +195,7 @@ void RegisterElementwise(Registry& registry) {
     AddChain(registry, activation, "mul");
     AddChain(registry, "mul", activation + "_grad");
   }
+  AddKernel(registry, "affine", PrepareAffine, KernelTypes::kMixed);
   AddKernel(
       registry, "cast",
       [](const KernelSetup& setup) {

@@ -15,11 +15,11 @@ namespace lockstep::cpu::HWY_NAMESPACE {
 namespace {
 
 // Rotates the feature pairs of all heads of one position. `x` and `y` may be the same memory.
-HWY_FLATTEN void Turn(ConstFloatPtr x, const float* cosines, const float* sines, int64_t pairs,
+HWY_FLATTEN void Turn(ConstFloatPtr x, const float* cosines, float sign, int64_t pairs,
                       int64_t width, FloatPtr y) {
   ForEachVector({0, pairs}, [&](auto lanes) HWY_ATTR {
     const Real cosine = lanes.Load(cosines);
-    const Real sine = lanes.Load(sines);
+    const Real sine = lanes.Load(cosines + pairs) * Splat(sign);
     for (int64_t head = 0; head < width; head += 2 * pairs) {
       const Real first = lanes.Load(x + head);
       const Real second = lanes.Load(x + head + pairs);
@@ -65,32 +65,38 @@ KernelOrError PrepareTableGradient(const KernelSetup& setup) {
       });
 }
 
-KernelOrError PrepareRope(const KernelSetup& setup) {
-  const int64_t length = setup.inputs[0].shape[1];
-  const int64_t width = setup.inputs[0].shape[2];
-  const int64_t pairs = setup.attrs.GetInt("head_dim") / 2;
-  const auto theta = static_cast<float>(setup.attrs.GetFloat("theta"));
-  const float sign = setup.attrs.GetBool("inverse") ? -1 : 1;
-  std::vector<float> table(length * 2 * pairs);  // Each position's cosines, then its sines.
-  for (int64_t i = 0; i < pairs; ++i) {
-    const float frequency =
-        sign / std::pow(theta, static_cast<float>(i) / static_cast<float>(pairs));
-    for (int64_t position = 0; position < length; ++position) {
-      const float angle = static_cast<float>(position) * frequency;
-      table[position * 2 * pairs + i] = std::cos(angle);
-      table[position * 2 * pairs + pairs + i] = std::sin(angle);
+KernelOrError PrepareRotations(const KernelSetup& setup) {
+  const Floats& given = setup.attrs.GetFloats("frequencies");
+  const std::vector<float> frequencies(given.begin(), given.end());
+  const int64_t pairs = std::ssize(frequencies);
+  const int64_t count = setup.outputs[0].elements() / (2 * pairs);
+  return ParallelKernel(setup, {count, 32 * pairs}, [=](const KernelArgs& args, Range rows) {
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      const int64_t position = args.inputs.empty() ? row : args.in<int32_t>(0)[row];
+      float* const cosines = args.out(0) + row * 2 * pairs;
+      for (int64_t i = 0; i < pairs; ++i) {
+        const float angle = static_cast<float>(position) * frequencies[i];
+        cosines[i] = std::cos(angle);
+        cosines[pairs + i] = std::sin(angle);
+      }
     }
-  }
-  return ParallelKernel(setup, {setup.inputs[0].shape[0] * length, width},
-                        [=, table = std::move(table)](const KernelArgs& args, Range rows) {
-                          const ConstFloatPtr x = args.floats_in(0);
-                          const FloatPtr y = args.floats_out(0);
-                          for (int64_t row = rows.begin; row < rows.end; ++row) {
-                            const float* cosines = table.data() + row % length * 2 * pairs;
-                            HWY_DYNAMIC_DISPATCH(Turn)(x + row * width, cosines, cosines + pairs,
-                                                       pairs, width, y + row * width);
-                          }
-                        });
+  });
+}
+
+KernelOrError PrepareRope(const KernelSetup& setup) {
+  const int64_t width = setup.inputs[0].shape[2];
+  const int64_t pairs = setup.inputs[1].shape[2] / 2;
+  const int64_t period = setup.inputs[1].elements() / (2 * pairs);
+  const float sign = setup.attrs.GetBool("inverse") ? -1 : 1;
+  return ParallelKernel(
+      setup, {setup.inputs[0].elements() / width, width}, [=](const KernelArgs& args, Range rows) {
+        const ConstFloatPtr x = args.floats_in(0);
+        const FloatPtr y = args.floats_out(0);
+        for (int64_t row = rows.begin; row < rows.end; ++row) {
+          HWY_DYNAMIC_DISPATCH(Turn)(x + row * width, args.in(1) + row % period * 2 * pairs, sign,
+                                     pairs, width, y + row * width);
+        }
+      });
 }
 
 }  // namespace
@@ -98,6 +104,7 @@ KernelOrError PrepareRope(const KernelSetup& setup) {
 void RegisterPositions(Registry& registry) {
   AddKernel(registry, "add_positions", PrepareAdd, KernelTypes::kMixed);
   AddKernel(registry, "add_positions_grad", PrepareTableGradient, KernelTypes::kMixed);
+  AddKernel(registry, "rotations", PrepareRotations);
   AddKernel(registry, "rope", PrepareRope, KernelTypes::kMixed);
 }
 

@@ -125,7 +125,7 @@ absl::Status BatchLoader::Source::Read(int64_t step, const GlobalBatch& batch, R
       LS_TRY(placed.ReadInput(dataset, sample, block, i));
       if (dataset.augmentation) Augment(dataset, own, static_cast<float*>(input));
     }
-    return placed.ReadTarget(dataset, sample, block, i, count);
+    return placed.ReadTargetAndFields(dataset, sample, block, i, count);
   });
 }
 

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "core/base/attrs.h"
 #include "core/data/data_spec.h"
@@ -18,6 +19,7 @@ enum class Role { kInputs, kTargets };
 struct Dataset {
   std::shared_ptr<const Column> inputs;
   std::shared_ptr<const Column> targets;
+  std::vector<Field> fields;
   Strings class_names;  // By class number. Empty if the classes have none, or there are no classes.
   // Gives a sample's name in predictions. It is unset if samples go by number or have targets.
   std::function<std::string_view(int64_t sample)> ids;

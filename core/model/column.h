@@ -5,8 +5,10 @@
 
 #include <functional>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/base/arithmetic.h"
@@ -88,6 +90,18 @@ class Column {
   // Returns the error for a value that breaks the rule.
   absl::Status Refuse(int64_t sample, int64_t element, double value, const ValueRule& rule) const;
 };
+
+// A further input that a data set offers its model, beside the inputs and the targets.
+struct Field {
+  std::string name;
+  DType dtype;  // kF32 or kI32
+  std::shared_ptr<const Column> column;
+};
+
+// Two int32 fields of [samples, L], for rows that hold several sequences. Attention stays within a
+// run of equal segment ids. A token's position id, which is below L, is its place in its sequence.
+inline constexpr std::string_view kSegmentIds = "segment_ids";
+inline constexpr std::string_view kPositionIds = "position_ids";
 
 // Returns how many threads are worth using to read `column`.
 int ThreadsFor(const Column& column);

@@ -1,6 +1,7 @@
 #include "core/model/layer.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/base/text.h"
 #include "core/model/model_spec.h"
@@ -30,7 +31,7 @@ absl::StatusOr<ValueId> LayerContext::AddState(std::string_view suffix, TensorSp
 }
 
 bool LayerContext::IsFrozen(std::string_view suffix) const {
-  return Matches(freeze_, TensorName(suffix));
+  return shared_.lora || Matches(shared_.freeze, TensorName(suffix));
 }
 
 // Inside a repeated block, `owner` is looked up in the innermost block first, and then outwards.
@@ -61,8 +62,36 @@ absl::StatusOr<ValueId> LayerContext::ShareParameter(std::string_view suffix, co
 }
 
 std::optional<Shape> LayerContext::TrainedShape(std::string_view suffix) const {
-  if (trained_ == nullptr || !trained_->contains(TensorName(suffix))) return std::nullopt;
-  return trained_->at(TensorName(suffix));
+  const TensorShapes* trained = shared_.trained;
+  if (trained == nullptr || !trained->contains(TensorName(suffix))) return std::nullopt;
+  return trained->at(TensorName(suffix));
+}
+
+std::optional<ValueId> LayerContext::FindField(std::string_view name) const {
+  const auto found = std::ranges::find(model_.fields, name, &FieldInput::name);
+  return found == model_.fields.end() ? std::nullopt : std::optional(found->value);
+}
+
+// As in PEFT, A starts like a linear layer's weight and B at zero, so the model is at first
+// unchanged.
+absl::StatusOr<std::optional<LayerContext::Adapter>> LayerContext::AddLinearModule(
+    std::string_view prefix, int64_t in, int64_t out) {
+  std::string module = TensorName(prefix);
+  module.pop_back();
+  model_.linear_modules.push_back(module);
+  if (!shared_.lora || !shared_.lora->Targets(module)) return std::nullopt;
+  model_.adapted.push_back(module);
+  const auto add = [&](std::string_view suffix, Shape shape, Initializer init) {
+    return AddVariable({.name = absl::StrCat(module, suffix),
+                        .spec = {DType::kF32, std::move(shape)},
+                        .initializer = init,
+                        .is_adapter = true});
+  };
+  const int64_t r = shared_.lora->r;
+  const Initializer uniform = {Initializer::Kind::kUniform, 1 / std::sqrt(static_cast<double>(in))};
+  LS_TRY_ASSIGN(const ValueId a, add(LoraSpec::kA, {r, in}, uniform));
+  LS_TRY_ASSIGN(const ValueId b, add(LoraSpec::kB, {out, r}, {}));
+  return Adapter{module, a, b, &*shared_.lora};
 }
 
 void LayerContext::UpdateEachStep(std::string op, Attrs attrs, ValueId statistics,
@@ -103,7 +132,8 @@ std::string LayerContext::TensorName(std::string_view suffix) const {
 
 absl::StatusOr<ValueId> LayerContext::AddVariable(Variable variable) {
   LS_TRY(CheckShape(variable.spec.shape));
-  variable.frozen = Matches(freeze_, variable.name);
+  variable.frozen =
+      (shared_.lora && !variable.is_adapter) || Matches(shared_.freeze, variable.name);
   variable.value = graph().Input(variable.spec);
   model_.variables.push_back(std::move(variable));
   return model_.variables.back().value;

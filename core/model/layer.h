@@ -26,22 +26,34 @@ Shape VisibleShape(const Graph& graph, Activation activation);
 // A layer's view of the model that it is being added to.
 class LayerContext {
  public:
+  // What all of a model's layers are built with.
+  struct Shared {
+    Patterns freeze;
+    std::optional<LoraSpec> lora;  // It has its target modules.
+    Mode mode;
+    const TensorShapes* trained = nullptr;
+  };
+  // The two matrices of a LoRA adapter.
+  struct Adapter {
+    std::string module;
+    ValueId a;
+    ValueId b;
+    const LoraSpec* spec;
+  };
+
   LayerContext(Model& model, const LayerSpec& spec, std::vector<Activation> inputs,
-               const Patterns& freeze, Mode mode, const TensorShapes* trained = nullptr)
-      : model_(model),
-        spec_(spec),
-        inputs_(std::move(inputs)),
-        freeze_(freeze),
-        mode_(mode),
-        trained_(trained) {}
+               const Shared& shared)
+      : model_(model), spec_(spec), inputs_(std::move(inputs)), shared_(shared) {}
 
   Graph& graph() const { return model_.graph; }
   const Attrs& attrs() const { return spec_.attrs; }
   const std::string& name() const { return spec_.name; }
-  bool training() const { return mode_ == Mode::kTraining; }
+  bool training() const { return shared_.mode == Mode::kTraining; }
   const std::vector<Activation>& inputs() const { return inputs_; }
   Activation input() const { return inputs_.front(); }
   Shape input_shape() const { return VisibleShape(graph(), input()); }
+  // Returns the batch's Field of this name, if the data has one.
+  std::optional<ValueId> FindField(std::string_view name) const;
 
   // Both add the tensor "<layer>.<suffix>". State is saved with the weights, but the optimizer does
   // not change it. Its dtype must be float32 or int64.
@@ -54,6 +66,11 @@ class LayerContext {
   // Returns the shape that the tensor had in training. It is known only in a model that is built
   // without data, by BuildForward.
   std::optional<Shape> TrainedShape(std::string_view suffix) const;
+
+  // Declares a linear map whose tensors' suffixes start with `prefix`, which is empty or ends in a
+  // dot. If it is one of LoRA's targets, this adds its adapter.
+  absl::StatusOr<std::optional<Adapter>> AddLinearModule(std::string_view prefix, int64_t in,
+                                                         int64_t out);
 
   // Adds a StateUpdate to the model. `state` holds values from AddState.
   void UpdateEachStep(std::string op, Attrs attrs, ValueId statistics,
@@ -88,9 +105,7 @@ class LayerContext {
   Model& model_;
   const LayerSpec& spec_;
   std::vector<Activation> inputs_;
-  const Patterns& freeze_;
-  Mode mode_;
-  const TensorShapes* trained_;
+  const Shared& shared_;
   std::string ignores_input_;
 };
 

@@ -5,6 +5,7 @@
 #include <map>
 #include <set>
 
+#include "core/base/text.h"
 #include "core/graph/autodiff.h"
 #include "core/model/blocks.h"
 #include "core/model/layer.h"
@@ -43,22 +44,44 @@ absl::Status CheckType(const Graph& graph, ValueId value, DType needed, std::str
   return Invalid(what, " must be ", DTypeName(needed), ", not ", DTypeName(dtype));
 }
 
+// PEFT passes over a target that names nothing, and so a mistyped one.
+absl::Status CheckTargetsMatch(const LoraSpec& lora, const Strings& modules) {
+  std::set<std::string> short_names;
+  for (const std::string& module : modules)
+    short_names.insert(module.substr(module.rfind('.') + 1));
+  if (modules.empty()) return Invalid("LoRA adapts linear layers, and the model has none");
+  for (const std::string& target : lora.target_modules) {
+    const LoraSpec one = {.target_modules = {target}};
+    if (std::ranges::any_of(modules, [&](const std::string& m) { return one.Targets(m); }))
+      continue;
+    return Invalid("target_modules has '", target,
+                   "', which is none of the model's linear layers; ",
+                   Suggest(target, Strings(short_names.begin(), short_names.end())));
+  }
+  return absl::OkStatus();
+}
+
 class ModelBuilder {
  public:
   ModelBuilder(const Registry& registry, const ModelSpec& spec, Mode mode,
                const TensorShapes* trained = nullptr)
-      : spec_(spec), mode_(mode), trained_(trained), model_{.graph = Graph(registry)} {}
+      : spec_(spec),
+        shared_{spec.freeze, spec.lora, mode, trained},
+        model_{.graph = Graph(registry)} {}
 
   void SpanRanks() { model_.spans_ranks = true; }
 
   // `classes` is the number that the data names, or 0.
-  absl::Status AddLayers(Shape inputs, int64_t classes) {
+  absl::Status AddLayers(Shape inputs, int64_t classes, std::span<const Field> fields = {}) {
     LS_TRY(spec_.family.empty() ? ListLayers() : At(spec_.origin, ListFamilyLayers(classes)));
-    LS_TRY(AddBatch(std::move(inputs)));
+    ChooseLoraTargets();
+    LS_TRY(AddBatch(std::move(inputs), fields));
     for (LayerSpec& spec : layers_) {
       LS_TRY(At(spec.origin, At(DescribeLayer(spec), AddLayer(spec))));
     }
     LS_TRY(CheckAllLayersAreUsed());
+    if (const std::optional<LoraSpec>& lora = shared_.lora)
+      LS_TRY(At(lora->origin, CheckTargetsMatch(*lora, model_.linear_modules)));
     if (family_ != nullptr) LS_TRY(At(spec_.origin, family_->finish(config_, model_)));
     model_.output = outputs_[previous_].value;
     model_.output_is_channels_last = outputs_[previous_].channels_last;
@@ -73,7 +96,7 @@ class ModelBuilder {
     LS_TRY_ASSIGN(const Attrs attrs, CompleteAttrs(def->params, component.attrs));
     LS_TRY_ASSIGN(
         const LossNodes loss,
-        At(component.type, def->build(graph(), attrs, outputs_[previous_], targets, mode_)));
+        At(component.type, def->build(graph(), attrs, outputs_[previous_], targets, shared_.mode)));
     const DType target_type = loss.target_rule.dtype == DType::kI32 ? DType::kI32 : DType::kF32;
     LS_TRY(CheckType(graph(), loss.targets, target_type, component.type + ": its targets"));
     LS_TRY(CheckType(graph(), loss.totals, DType::kF64, component.type + ": its totals"));
@@ -89,7 +112,7 @@ class ModelBuilder {
     model_.takes_logits = loss.takes_logits;
     LS_TRY(loss.target_rule.dtype == DType::kI32 ? TallyClasses(loss)
                                                  : TallyColumns(loss, targets.channels()));
-    return mode_ == Mode::kTraining ? AddGradients(loss) : absl::OkStatus();
+    return shared_.mode == Mode::kTraining ? AddGradients(loss) : absl::OkStatus();
   }
 
   Model Finish() && { return std::move(model_); }
@@ -105,13 +128,20 @@ class ModelBuilder {
   absl::Status ListFamilyLayers(int64_t classes) {
     LS_TRY_ASSIGN(family_, graph().registry().Find<FamilyDef>(spec_.family));
     LS_TRY_ASSIGN(config_, CompleteAttrs(family_->params, spec_.config));
-    if (trained_ != nullptr) classes = family_->CountClasses(*trained_).value_or(0);
+    if (shared_.trained != nullptr) classes = family_->CountClasses(*shared_.trained).value_or(0);
     if (!family_->head.empty() && !config_.Has(FamilyDef::kClasses) && classes > 0) {
       config_.Set(FamilyDef::kClasses, classes);
     }
     LS_TRY_ASSIGN(layers_, family_->layers(config_));
     for (LayerSpec& layer : layers_) layer.origin = spec_.origin;
     return absl::OkStatus();
+  }
+
+  void ChooseLoraTargets() {
+    if (!shared_.lora) return;
+    Strings& targets = shared_.lora->target_modules;
+    if (targets.empty() && family_ != nullptr) targets = family_->lora_targets;
+    if (targets.empty()) targets = {std::string(LoraSpec::kAllLinear)};
   }
 
   absl::StatusOr<const LayerDef*> FindLayer(const std::string& type) {
@@ -121,13 +151,18 @@ class ModelBuilder {
     return graph().registry().Find<LayerDef>(type);
   }
 
-  absl::Status AddBatch(Shape shape) {
+  absl::Status AddBatch(Shape shape, std::span<const Field> fields) {
     LS_TRY(CheckShape(shape));
     for (const LayerSpec& spec : layers_) {
       LS_TRY_ASSIGN(const LayerDef* def, At(spec.origin, FindLayer(spec.type)));
       if (def->takes == LayerDef::Takes::kIds) model_.input_rule.dtype = DType::kI32;
     }
     model_.draw_position = graph().Input({DType::kI64, {3}});
+    for (const Field& field : fields) {
+      const TensorSpec spec = {field.dtype,
+                               Batched(shape.front(), SampleOf(field.column->shape()))};
+      model_.fields.push_back({field.name, graph().Input(spec)});
+    }
     model_.inputs = graph().Input({model_.input_rule.dtype, std::move(shape)});
     outputs_[previous_] = {model_.inputs};
     return absl::OkStatus();
@@ -165,7 +200,7 @@ class ModelBuilder {
     }
     const size_t first_variable = model_.variables.size();
     const size_t first_update = model_.updates.size();
-    LayerContext context(model_, spec, std::move(inputs), spec_.freeze, mode_, trained_);
+    LayerContext context(model_, spec, std::move(inputs), shared_);
     LS_TRY_ASSIGN(const Activation output, def.build(context));
     for (const StateUpdate& update : std::span(model_.updates).subspan(first_update))
       LS_TRY(CheckType(graph(), update.statistics, DType::kF64, "the statistics of its update"));
@@ -224,7 +259,7 @@ class ModelBuilder {
   absl::Status AddTallies(const LossNodes& loss, std::string TallyOps::* op, int64_t count,
                           const Shape& output_shape, const Shape& target_shape, Attrs attrs) {
     model_.num_tallies = count;
-    if (mode_ == Mode::kTraining) return absl::OkStatus();
+    if (shared_.mode == Mode::kTraining) return absl::OkStatus();
     LS_TRY_ASSIGN(const TallyOps* ops, graph().registry().Find<TallyOps>(TallyOps::kName));
     const ValueId output = model_.output_is_channels_last ? loss.prediction : model_.output;
     LS_TRY_ASSIGN(model_.tallies, graph().Apply(ops->*op,
@@ -253,8 +288,7 @@ class ModelBuilder {
   }
 
   const ModelSpec& spec_;
-  Mode mode_;
-  const TensorShapes* trained_;
+  LayerContext::Shared shared_;
   const FamilyDef* family_ = nullptr;
   Attrs config_;
   std::vector<LayerSpec> layers_;
@@ -272,7 +306,8 @@ absl::StatusOr<Model> BuildModel(const Registry& registry, const ModelSpec& spec
                                  int64_t micro_batch_size, Mode mode, bool spans_ranks) {
   ModelBuilder builder(registry, spec, mode);
   if (spans_ranks) builder.SpanRanks();
-  LS_TRY(builder.AddLayers(Batched(micro_batch_size, SampleOf(data.inputs.shape())), data.classes));
+  LS_TRY(builder.AddLayers(Batched(micro_batch_size, SampleOf(data.inputs.shape())), data.classes,
+                           data.fields));
   LS_TRY(At(loss.origin, builder.AddLoss(loss, data.targets)));
   return std::move(builder).Finish();
 }

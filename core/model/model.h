@@ -5,6 +5,7 @@
 
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,7 @@ struct Variable {
   Initializer initializer;
   bool is_parameter = true;  // False for state, which the optimizer never changes.
   bool frozen = false;
+  bool is_adapter = false;  // True for LoRA's matrices.
   ValueId value;
   // The gradient of the micro-batch's summed loss, if the variable is trained.
   std::optional<ValueId> gradient;
@@ -64,12 +66,19 @@ struct OutputLimits {
 
 using TensorShapes = std::map<std::string, Shape>;
 
+// The graph's input for one of the data's Fields.
+struct FieldInput {
+  std::string name;
+  ValueId value;
+};
+
 // A model's graph has no bound inputs and no results yet. StateLayout adds them.
 struct Model {
   Graph graph;
   ValueId draw_position = -1;
   ValueId inputs = -1;
   ValueId targets = -1;
+  std::vector<FieldInput> fields;  // In the data's order.
   ValueId totals = -1;
   // An evaluation has a Tally for each class if the targets are int32, and else for each column.
   int64_t num_tallies = 0;          // The same in both modes. It may be 0.
@@ -78,7 +87,9 @@ struct Model {
   std::vector<StateUpdate> updates;
   // Maps the other names of shared variables to their own: "head.weight" to "tokens.weight".
   std::map<std::string, std::string> aliases;
-  ValueId output = -1;  // The last layer's output. See Activation for its layout.
+  Strings linear_modules;  // The names of the linear maps, as in "model.layers.0.mlp.up_proj".
+  Strings adapted;         // Those of them that have a LoRA adapter.
+  ValueId output = -1;     // The last layer's output. See Activation for its layout.
   bool output_is_channels_last = false;
   std::optional<int64_t> max_positions;  // The longest sequence that the model can take.
 
@@ -102,6 +113,7 @@ struct ModelData {
   const Column& inputs;
   const Column& targets;
   int64_t classes;  // The number of classes that the data names, or 0.
+  std::span<const Field> fields;
 };
 
 // Errors name the layer and where it was written.

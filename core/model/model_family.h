@@ -19,7 +19,11 @@ struct FamilyDef {
   // the number of classes that the data names.
   static constexpr std::string_view kClasses = "num_classes";
 
+  // A name such as "rope_scaling.factor" stands for a key of a map in the published config.
   Params params;
+  // What transformers takes for the optional settings that a config.json lacks. There, null unsets
+  // them.
+  Attrs published_defaults;
   // Options of the published config for which only one value is supported, in YAML's spelling.
   std::map<std::string, std::string> fixed;
   // Globs for the keys of the published config that do not affect the computation.
@@ -38,6 +42,7 @@ struct FamilyDef {
   std::string head;
   // The tensors with a row for each token, which gain rows if `vocab_size` is raised.
   Strings token_tables;
+  Strings lora_targets;      // PEFT's default target modules, if it has any for the family.
   std::string architecture;  // A language model's class in transformers.
 
   std::optional<int64_t> CountClasses(const TensorShapes& shapes) const {

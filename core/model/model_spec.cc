@@ -3,6 +3,7 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/base/text.h"
 
@@ -34,6 +35,18 @@ absl::Status CheckAllMatch(const Patterns& patterns, std::string_view key, const
               Invalid("the ", key, " pattern '", glob, "' matches no whole tensor name; ", advice));
   }
   return absl::OkStatus();
+}
+
+double LoraSpec::scaling() const {
+  const auto rank = static_cast<double>(r);
+  return lora_alpha / (use_rslora ? std::sqrt(rank) : rank);
+}
+
+bool LoraSpec::Targets(std::string_view module) const {
+  return std::ranges::any_of(target_modules, [&](const std::string& target) {
+    if (target == kAllLinear) return module != "lm_head";
+    return module == target || module.ends_with("." + target);
+  });
 }
 
 }  // namespace lockstep

@@ -3,6 +3,7 @@
 #ifndef LOCKSTEP_CORE_MODEL_MODEL_SPEC_H_
 #define LOCKSTEP_CORE_MODEL_MODEL_SPEC_H_
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -39,10 +40,31 @@ bool Matches(const Patterns& patterns, const std::string& name);
 // Fails on a pattern that matches none of `names`. `key` is what the user calls the patterns.
 absl::Status CheckAllMatch(const Patterns& patterns, std::string_view key, const Strings& names);
 
+// Low-rank adapters, with PEFT's names and defaults. A target module M gives
+// M(x) + scaling() B A dropout(x), and all that is not an adapter is frozen.
+struct LoraSpec {
+  static constexpr std::string_view kAllLinear = "all-linear";  // All but lm_head.
+  // What follows a module's name in the names of A [r, in] and B [out, r].
+  static constexpr std::string_view kA = ".lora_A.weight";
+  static constexpr std::string_view kB = ".lora_B.weight";
+
+  double scaling() const;
+  // A target is kAllLinear, a module's name, or the end of that after a dot.
+  bool Targets(std::string_view module) const;
+
+  int64_t r = 8;
+  double lora_alpha = 8;
+  double lora_dropout = 0;
+  bool use_rslora = false;
+  Strings target_modules;  // If empty, they are the family's, or else kAllLinear.
+  std::string origin;
+};
+
 struct ModelSpec {
   std::vector<LayerSpec> layers;
   std::string weights;  // A safetensors file. If empty, the weights are drawn from the seed.
   Patterns freeze;
+  std::optional<LoraSpec> lora;
 
   // A model may name a FamilyDef in the registry, with its settings, instead of listing `layers`.
   std::string family;

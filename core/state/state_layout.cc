@@ -96,7 +96,10 @@ void StateLayout::Attach(Model& model) const {
   const int64_t samples = graph.spec(model.inputs).shape.front();
   graph.Bind(model.draw_position, {kBatchPort, 0});
   graph.Bind(model.inputs, {kBatchPort, BatchLayout::kInputsOffset});
-  graph.Bind(model.targets, {kBatchPort, BatchLayoutOf(model).TargetsOffset(samples)});
+  const BatchLayout batch = BatchLayoutOf(model);
+  graph.Bind(model.targets, {kBatchPort, batch.TargetsOffset(samples)});
+  for (size_t i = 0; i < model.fields.size(); ++i)
+    graph.Bind(model.fields[i].value, {kBatchPort, batch.FieldOffset(i, samples)});
   graph.Store(model.totals, {kFirstBucketPort, 0});
   if (model.tallies) graph.Store(*model.tallies, {kFirstBucketPort, kTalliesOffset});
   for (int i = 0; i < std::ssize(model.updates); ++i) {
@@ -123,7 +126,9 @@ BatchLayout BatchLayoutOf(const Model& model) {
     const TensorSpec& spec = model.graph.spec(batch);
     return TensorSpec{spec.dtype, SampleOf(spec.shape)};
   };
-  return {one_sample(model.inputs), one_sample(model.targets)};
+  Specs fields;
+  for (const FieldInput& field : model.fields) fields.push_back(one_sample(field.value));
+  return {one_sample(model.inputs), one_sample(model.targets), fields};
 }
 
 }  // namespace lockstep

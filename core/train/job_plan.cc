@@ -40,7 +40,8 @@ absl::StatusOr<Model> JobPlan::Build(int64_t micro_batch_size, Mode mode, int ra
   LS_TRY_ASSIGN(Model model,
                 BuildModel(registry_, job_.model, job_.loss,
                            {*dataset.inputs, *dataset.targets,
-                            std::max(std::ssize(dataset.class_names), data_.record.num_classes)},
+                            std::max(std::ssize(dataset.class_names), data_.record.num_classes),
+                            dataset.fields},
                            micro_batch_size, mode, split(mode).is_one_group() && ranks > 1));
   model.graph.set_options({job_.train.precision, job_.train.recompute.value_or(false)});
   return model;

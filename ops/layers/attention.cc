@@ -1,9 +1,9 @@
 // The self-attention layer, with its four projections and optional rotary positions.
 
-#include "ops/layers/attention.h"
-
+#include "ops/layers/attend.h"
 #include "ops/layers/layer_helpers.h"
 #include "ops/layers/linear.h"
+#include "ops/layers/positions.h"
 
 namespace lockstep {
 namespace {
@@ -35,9 +35,9 @@ absl::StatusOr<Activation> BuildAttention(LayerContext& layer) {
     const int64_t features = (name == "q" ? heads : kv_heads) * head_dim;
     LS_TRY_ASSIGN(operands.emplace_back(), Project(layer, x, {name + "_proj.", features, bias}));
     if (!rotates || name == "v") continue;
-    const Attrs turn = {
-        {"head_dim", head_dim}, {"theta", attrs.Get("rope_theta")}, {"inverse", false}};
-    LS_TRY_ASSIGN(operands.back(), layer.graph().Apply("rope", {operands.back()}, turn));
+    LS_TRY_ASSIGN(
+        operands.back(),
+        Rotate(layer, operands.back(), RotaryFrequencies(head_dim, attrs.GetFloat("rope_theta"))));
   }
   LS_TRY_ASSIGN(const ValueId mixed, ApplyAttention(layer, operands, heads, kv_heads));
   LS_TRY_ASSIGN(const ValueId y, Project(layer, mixed, {"o_proj.", width, bias}));
@@ -45,19 +45,6 @@ absl::StatusOr<Activation> BuildAttention(LayerContext& layer) {
 }
 
 }  // namespace
-
-absl::StatusOr<ValueId> ApplyAttention(LayerContext& layer, std::vector<ValueId> operands,
-                                       int64_t heads, int64_t kv_heads) {
-  const double p = layer.training() ? layer.attrs().GetFloat("dropout") : 0;
-  const Attrs attrs = {{"heads", heads},
-                       {"kv_heads", kv_heads},
-                       {"packed", operands.size() == 1},
-                       {"is_causal", layer.attrs().Get("is_causal")},
-                       {"p", p},
-                       {"layer", layer.index()}};
-  if (p > 0) operands.push_back(layer.draw_position());
-  return layer.graph().Apply("attention", std::move(operands), attrs);
-}
 
 void RegisterAttentionLayer(Registry& registry) {
   using enum ParamType;

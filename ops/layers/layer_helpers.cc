@@ -45,6 +45,11 @@ absl::StatusOr<ValueId> ImageInput(const LayerContext& layer) {
   return ToChannelsLast(layer.graph(), layer.input());
 }
 
+absl::StatusOr<ValueId> Affine(Graph& graph, ValueId x, double factor, double offset) {
+  if (factor == 1 && offset == 0) return x;
+  return graph.Apply("affine", {x}, {{"factor", factor}, {"offset", offset}});
+}
+
 Initializer UniformForFanIn(int64_t fan_in) {
   return {Initializer::Kind::kUniform, 1 / std::sqrt(static_cast<double>(fan_in))};
 }

@@ -36,6 +36,9 @@ absl::StatusOr<ValueId> SequenceInput(const LayerContext& layer);
 // The layer's input as [N, H, W, C].
 absl::StatusOr<ValueId> ImageInput(const LayerContext& layer);
 
+// Gives `x` times `factor`, plus `offset`. It adds no node if that is `x`.
+absl::StatusOr<ValueId> Affine(Graph& graph, ValueId x, double factor, double offset = 0);
+
 // PyTorch's default for the weight and the bias of linear and convolution layers.
 Initializer UniformForFanIn(int64_t fan_in);
 

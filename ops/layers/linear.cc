@@ -1,5 +1,6 @@
 #include "ops/layers/linear.h"
 
+#include "core/base/hash.h"
 #include "ops/layers/layer_helpers.h"
 #include "ops/layers/layout.h"
 #include "ops/op_helpers.h"
@@ -19,6 +20,23 @@ absl::StatusOr<Activation> BuildLinear(LayerContext& layer) {
   return Activation{y};
 }
 
+// Gives what the adapter adds to its module's output. The scaling applies between the two products,
+// where the fewest numbers are.
+absl::StatusOr<ValueId> ApplyAdapter(LayerContext& layer, const LayerContext::Adapter& adapter,
+                                     ValueId x) {
+  Graph& graph = layer.graph();
+  if (const double p = adapter.spec->lora_dropout; p > 0 && layer.training()) {
+    const auto key = static_cast<int64_t>(HashBytes(adapter.module));
+    LS_TRY_ASSIGN(x,
+                  graph.Apply("dropout", {x, layer.draw_position()}, {{"p", p}, {"layer", key}}));
+  }
+  const Attrs linear = {{"transpose_a", false}, {"transpose_b", true}};
+  x = AsMatrix(graph, x, graph.spec(x).shape.size() - 1);
+  LS_TRY_ASSIGN(x, graph.Apply("matmul", {x, adapter.a}, linear));
+  LS_TRY_ASSIGN(x, Affine(graph, x, adapter.spec->scaling()));
+  return graph.Apply("matmul", {x, adapter.b}, linear);
+}
+
 }  // namespace
 
 absl::StatusOr<ValueId> Project(LayerContext& layer, ValueId x, const Projection& to) {
@@ -36,9 +54,13 @@ absl::StatusOr<ValueId> Project(LayerContext& layer, ValueId x, const Projection
     LS_TRY_ASSIGN(inputs.emplace_back(),
                   layer.AddParameter(to.prefix + "bias", {to.features}, init));
   }
-  LS_TRY_ASSIGN(
-      const ValueId y,
-      graph.Apply("matmul", inputs, {{"transpose_a", false}, {"transpose_b", !to.transposed}}));
+  LS_TRY_ASSIGN(const auto adapter, layer.AddLinearModule(to.prefix, shape.back(), to.features));
+  LS_TRY_ASSIGN(ValueId y, graph.Apply("matmul", inputs,
+                                       {{"transpose_a", false}, {"transpose_b", !to.transposed}}));
+  if (adapter) {
+    LS_TRY_ASSIGN(const ValueId change, ApplyAdapter(layer, *adapter, x));
+    LS_TRY_ASSIGN(y, graph.Apply("add", {y, change}));
+  }
   shape.back() = to.features;
   return graph.View(y, shape);
 }

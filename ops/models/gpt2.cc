@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "ops/layers/attention.h"
+#include "ops/layers/attend.h"
 #include "ops/layers/linear.h"
 #include "ops/models/language_model.h"
 
@@ -119,6 +119,7 @@ void RegisterGpt2(Registry& registry) {
                               .finish = FinishGpt2,
                               .tensor_name = Gpt2TensorName,
                               .token_tables = {"transformer.wte.weight", "lm_head.weight"},
+                              .lora_targets = {"c_attn"},
                               .architecture = "GPT2LMHeadModel"}));
 }
 

@@ -59,6 +59,7 @@ void AddLanguageHead(LayerList& list, const Attrs& config, const std::string& em
 
 void FinishLanguageModel(const Attrs& config, Model& model) {
   for (Variable& variable : model.variables) {
+    if (variable.is_adapter) continue;
     if (variable.spec.shape.size() == 2) {
       variable.initializer.kind = Initializer::Kind::kNormal;
       variable.initializer.scale = config.GetFloat("initializer_range");

@@ -88,6 +88,7 @@ void RegisterLlama(Registry& registry) {
                      .finish = FinishLlama,
                      .tensor_name = LlamaTensorName,
                      .token_tables = {"model.embed_tokens.weight", "lm_head.weight"},
+                     .lora_targets = {"q_proj", "v_proj"},
                      .architecture = "LlamaForCausalLM"}));
 }
 

@@ -5,6 +5,7 @@
 
 #include "core/graph/autodiff.h"
 #include "core/graph/lower.h"
+#include "ops/layers/positions.h"
 #include "tests/ops/layer_check.h"
 #include "tests/support/graph_runner.h"
 
@@ -158,12 +159,13 @@ TEST(MixedTypes, NormsAndTheirGradients) {
 }
 
 TEST(MixedTypes, Rope) {
-  for (const int64_t head_dim : {2, 38}) {
+  for (const int64_t head_dim : {2, 38, 144}) {
     MixedGraph g;
     const ValueId x = g.Either({5, 29, 3 * head_dim});
-    g.ExpectEither(
-        g.Apply("rope", {x}, {{"head_dim", head_dim}, {"theta", 50.0}, {"inverse", false}}),
-        reference::Rope(g.values[x], head_dim, 50));
+    const ValueId rotations = g.Apply(
+        "rotations", {}, {{"length", 29}, {"frequencies", RotaryFrequencies(head_dim, 50)}});
+    g.ExpectEither(g.Apply("rope", {x, rotations}, {{"inverse", false}}),
+                   reference::Rope(g.values[x], head_dim, 50));
     g.Check();
   }
 }

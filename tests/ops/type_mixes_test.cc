@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_join.h"
 #include "core/graph/autodiff.h"
+#include "ops/layers/positions.h"
 #include "tests/ops/layer_check.h"
 #include "tests/support/graph_runner.h"
 
@@ -263,9 +264,18 @@ TEST(EveryMixOfTypes, Positions) {
                 return y;
               });
   TypeMixes turned;
-  turned.Check(turned.Apply("rope", {turned.Operand({2, 5, 12})},
-                            {{"head_dim", 6}, {"theta", 50.0}, {"inverse", false}}),
+  const ValueId rotations =
+      turned.Apply("rotations", {}, {{"length", 5}, {"frequencies", RotaryFrequencies(6, 50)}});
+  turned.Check(turned.Apply("rope", {turned.Operand({2, 5, 12}), rotations}, {{"inverse", false}}),
                [](Operands in) { return reference::Rope(in[0], 6, 50); });
+  TypeMixes scaled;
+  scaled.Check(
+      scaled.Apply("affine", {scaled.Operand({3, 37})}, {{"factor", -1.5}, {"offset", 0.25}}),
+      [](Operands in) {
+        Array y = in[0];
+        for (auto& value : y.values) value = value * -1.5 + 0.25;
+        return y;
+      });
 }
 
 TEST(EveryMixOfTypes, Embedding) {

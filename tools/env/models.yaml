@@ -6,6 +6,7 @@ dependencies:
   - python=3.13
   - pytorch-cpu=2.10.0
   - numpy=2
+  - peft=0.18
   - pyyaml=6
   - safetensors
   - timm=1.0

@@ -110,6 +110,19 @@ struct Stored {
   ConstFloatPtr out;
 };
 
+struct Affine {
+  template <typename P>
+  __device__ void operator()(P, int64_t at) const {
+    const auto values = *Fetched<P>(x, at);
+    Store(y, at, PackOf<P::kWidth>([&](int lane) { return values[lane] * factor + offset; }));
+  }
+
+  ConstFloatPtr x;
+  FloatPtr y;
+  float factor;
+  float offset;
+};
+
 struct AddDoubles {
   __device__ void operator()(int64_t i) const { out[i] = a[i] + b[i]; }
 

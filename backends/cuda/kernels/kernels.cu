@@ -25,6 +25,7 @@ PACK_TEAMS(ChooseClasses);
 
 // dropout.h
 PACKS(Dropout);
+PACKS(Affine);
 
 // elementwise.h
 PACKS(Elementwise);

@@ -1,6 +1,8 @@
 #ifndef LOCKSTEP_BACKENDS_CUDA_KERNELS_POSITIONS_H_
 #define LOCKSTEP_BACKENDS_CUDA_KERNELS_POSITIONS_H_
 
+#include <array>
+
 #include "backends/cuda/kernels/pack.h"
 
 namespace lockstep::cuda {
@@ -34,26 +36,24 @@ struct SumPositions {
   int64_t sample_elements;
 };
 
-struct alignas(8) Rotation {
-  float cosine;
-  float sine;
-};
-
-// One thread handles each position and pair. The power is computed in float64, since late positions
-// magnify its error.
+// One thread handles each position and each of `count` frequencies, which travel with the launch.
 struct FindRotations {
+  static constexpr int64_t kMostFrequencies = 64;
+
   __device__ void operator()(int64_t i) const {
-    const float exponent = static_cast<float>(i % pairs) / static_cast<float>(pairs);
-    const float frequency = sign / static_cast<float>(pow(double{theta}, double{exponent}));
-    const int64_t position = i / pairs;
-    const float angle = static_cast<float>(position) * frequency;
-    rotations[i] = {cosf(angle), sinf(angle)};
+    const int64_t row = i / count;
+    const int64_t position = positions == nullptr ? row : positions[row];
+    const float angle = static_cast<float>(position) * frequencies[i % count];
+    float* const cosine = cosines + row * 2 * pairs + i % count;
+    cosine[0] = cosf(angle);
+    cosine[pairs] = sinf(angle);
   }
 
-  Rotation* rotations;
+  const int32_t* positions;
+  float* cosines;
   int64_t pairs;
-  float theta;
-  float sign;
+  int64_t count;
+  std::array<float, kMostFrequencies> frequencies;
 };
 
 // One thread rotates each pack of pairs of features. x and y may be the same memory.
@@ -65,19 +65,21 @@ struct Rotate {
     const int64_t at = i + head * pairs;
     const Fetched<P> first(x, at);
     const Fetched<P> second(x, at + pairs);
-    const auto by = PackAt<N>(rotations, head / heads % length * pairs + i % pairs);
-    const auto cosine = PackOf<N>([&](int lane) { return by[lane].cosine; });
-    const auto sine = PackOf<N>([&](int lane) { return by[lane].sine; });
+    const int64_t turn = head / heads % period * 2 * pairs + i % pairs;
+    const auto cosine = PackAt<N>(rotations, turn);
+    const auto forward = PackAt<N>(rotations, turn + pairs);
+    const auto sine = PackOf<N>([&](int lane) { return sign * forward[lane]; });
     Store(y, at, *first * cosine - *second * sine);
     Store(y, at + pairs, *second * cosine + *first * sine);
   }
 
   ConstFloatPtr x;
-  const Rotation* rotations;
+  const float* rotations;
   FloatPtr y;
-  int64_t length;
+  int64_t period;  // The rotations' number of rows.
   int64_t heads;
   int64_t pairs;
+  float sign;
 };
 
 }  // namespace lockstep::cuda

@@ -45,6 +45,14 @@ KernelOrError PrepareCast(const KernelSetup& setup) {
   });
 }
 
+KernelOrError PrepareAffine(const KernelSetup& setup) {
+  const auto factor = static_cast<float>(setup.attrs.GetFloat("factor"));
+  const auto offset = static_cast<float>(setup.attrs.GetFloat("offset"));
+  return MakeKernel(setup, {}, [=, count = setup.outputs[0].elements()](KernelRun& run) {
+    run.Packs(count, count, Affine{run.floats_in(0), run.floats_out(0), factor, offset});
+  });
+}
+
 KernelOrError PrepareDropout(const KernelSetup& setup, std::string_view) {
   const int64_t count = setup.outputs[0].elements();
   return MakeKernel(setup, {},
@@ -86,6 +94,7 @@ void RegisterElementwise(Registry& registry) {
   const GpuKernels kernels;
   for (const auto& entry : FormulasByOp()) AddKernels(registry, {entry.first}, PrepareFormulas);
   AddKernels(registry, kernels.elementwise_pairs, PrepareFormulas);
+  AddKernel(registry, "affine", PrepareAffine);
   AddKernel(registry, "cast", PrepareCast);
   AddKernels(registry, kernels.dropouts, PrepareDropout);
 }

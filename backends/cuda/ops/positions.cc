@@ -1,5 +1,6 @@
 #include "backends/cuda/kernels/positions.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "backends/cuda/ops/kernel.h"
@@ -25,18 +26,28 @@ KernelOrError PrepareTableGradient(const KernelSetup& setup) {
   });
 }
 
+KernelOrError PrepareRotations(const KernelSetup& setup) {
+  const Floats frequencies = setup.attrs.GetFloats("frequencies");
+  const int64_t pairs = std::ssize(frequencies);
+  const int64_t rows = setup.outputs[0].elements() / (2 * pairs);
+  return MakeKernel(setup, {}, [=](KernelRun& run) {
+    for (int64_t first = 0; first < pairs; first += FindRotations::kMostFrequencies) {
+      FindRotations find = {run.inputs.empty() ? nullptr : run.in<int32_t>(0), run.out(0) + first,
+                            pairs, std::min(pairs - first, FindRotations::kMostFrequencies)};
+      std::copy_n(frequencies.begin() + first, find.count, find.frequencies.begin());
+      run.Each(rows * find.count, find);
+    }
+  });
+}
+
 KernelOrError PrepareRope(const KernelSetup& setup) {
-  const int64_t length = setup.inputs[0].shape[1];
-  const int64_t pairs = setup.attrs.GetInt("head_dim") / 2;
+  const int64_t pairs = setup.inputs[1].shape[2] / 2;
+  const int64_t period = setup.inputs[1].elements() / (2 * pairs);
   const int64_t heads = setup.inputs[0].shape[2] / (2 * pairs);
-  const auto theta = static_cast<float>(setup.attrs.GetFloat("theta"));
   const float sign = setup.attrs.GetBool("inverse") ? -1 : 1;
-  Scratch scratch;
-  const auto rotations = scratch.Add<Rotation>(length * pairs);
-  return MakeKernel(setup, scratch, [=, count = setup.inputs[0].elements() / 2](KernelRun& run) {
-    run.Each(length * pairs, FindRotations{run.at(rotations), pairs, theta, sign});
+  return MakeKernel(setup, {}, [=, count = setup.inputs[0].elements() / 2](KernelRun& run) {
     run.Packs(count, pairs,
-              Rotate{run.floats_in(0), run.at(rotations), run.floats_out(0), length, heads, pairs});
+              Rotate{run.floats_in(0), run.in(1), run.floats_out(0), period, heads, pairs, sign});
   });
 }
 
@@ -45,6 +56,7 @@ KernelOrError PrepareRope(const KernelSetup& setup) {
 void RegisterPositions(Registry& registry) {
   AddKernel(registry, "add_positions", PrepareAdd);
   AddKernel(registry, "add_positions_grad", PrepareTableGradient);
+  AddKernel(registry, "rotations", PrepareRotations);
   AddKernel(registry, "rope", PrepareRope);
 }
 

@@ -53,7 +53,10 @@ std::map<std::string, std::string> JobData::Fingerprints() const {
     if (!*dataset) continue;
     uint64_t targets = (*dataset)->targets->Fingerprint();
     for (const std::string& name : record.class_names) targets = Derive(targets, HashBytes(name));
-    fingerprints[absl::StrCat(key, ".inputs")] = FormatHash((*dataset)->inputs->Fingerprint());
+    uint64_t inputs = (*dataset)->inputs->Fingerprint();
+    for (const Field& field : (*dataset)->fields)
+      inputs = Derive(inputs, field.column->Fingerprint());
+    fingerprints[absl::StrCat(key, ".inputs")] = FormatHash(inputs);
     fingerprints[absl::StrCat(key, ".targets")] = FormatHash(targets);
   }
   return fingerprints;

@@ -144,6 +144,8 @@ absl::StatusOr<Dataset> TakePart(const Dataset& whole, Part part, int64_t count,
   Dataset subset = whole;
   subset.inputs = std::make_shared<SubsetColumn>(whole.inputs, samples);
   subset.targets = std::make_shared<SubsetColumn>(whole.targets, samples);
+  for (Field& field : subset.fields)
+    field.column = std::make_shared<SubsetColumn>(field.column, samples);
   return subset;
 }
 
