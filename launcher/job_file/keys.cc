@@ -193,7 +193,20 @@ Keys ModelKeys() {
            {"layers", "In order. The last one's output goes to the loss."}}};
 }
 
-Keys ConfigKeys(const Params& own) { return WithOwn({}, own); }
+Keys ConfigKeys(const Params& own, std::string_view part) {
+  Keys keys;
+  for (Param param : own) {
+    const size_t dot = param.name.find('.');
+    const std::string owner = dot == std::string::npos ? "" : param.name.substr(0, dot);
+    if (owner == part) {
+      param.name.erase(0, dot + 1);
+      keys.settings.push_back({std::move(param)});
+    } else if (part.empty() && std::ranges::count(keys.parts, owner, &Keys::Part::name) == 0) {
+      keys.parts.push_back({owner, "As in transformers."});
+    }
+  }
+  return keys;
+}
 
 // The words are in the order of Schedule::Decay.
 Param ScheduleTypeParam() { return Choice("type", {"constant", "linear", "cosine", "step"}); }

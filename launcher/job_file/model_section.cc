@@ -8,6 +8,7 @@
 #include "core/base/file.h"
 #include "core/model/model_family.h"
 #include "launcher/job_file/component.h"
+#include "launcher/job_file/decoder_config.h"
 #include "launcher/job_file/published_config.h"
 #include "launcher/job_file/published_vision.h"
 #include "launcher/job_file/values.h"
@@ -90,6 +91,7 @@ absl::Status AdoptPublishedConfig(const Registry& registry, const DataSpec& data
   }
   if (model.Get("config") != nullptr) {
     LS_TRY(model.Require("config").status());
+    UnifyRopeSettings(*model.Get("config"));
     for (YamlNode& entry : model.Get("config")->children) {
       const bool is_published = config.Find(entry.key) != nullptr;
       if (is_published && entry.is(Kind::kNull)) {
@@ -108,6 +110,19 @@ absl::Status AdoptPublishedConfig(const Registry& registry, const DataSpec& data
   return absl::OkStatus();
 }
 
+absl::StatusOr<Attrs> ReadConfigSection(const Params& params, Section& config) {
+  const Keys keys = ConfigKeys(params);
+  LS_TRY_ASSIGN(Attrs attrs, config.Read(keys));
+  for (const Keys::Part& part : keys.parts) {
+    if (config.Get(part.name) == nullptr) continue;
+    LS_TRY_ASSIGN(Section inner, config.Require(part.name));
+    LS_TRY_ASSIGN(const Attrs own, inner.Read(ConfigKeys(params, part.name)));
+    for (const auto& [name, value] : own.entries())
+      attrs.Set(absl::StrCat(part.name, ".", name), value);
+  }
+  return attrs;
+}
+
 absl::Status ReadFamily(const Registry& registry, Section& model, Job& job) {
   ModelSpec& spec = job.model;
   spec.origin = model.OriginOf("type");
@@ -118,9 +133,9 @@ absl::Status ReadFamily(const Registry& registry, Section& model, Job& job) {
   LS_TRY_ASSIGN(const FamilyDef* family, At(spec.origin, registry.Find<FamilyDef>(spec.family)));
   model.AddEmptyIfAbsent("config");
   LS_TRY_ASSIGN(Section config, model.Require("config"));
+  UnifyRopeSettings(*model.Get("config"));
   LS_TRY(DropIdleSettings(*family, *model.Get("config")));
-  LS_TRY_ASSIGN(spec.config, config.Read(ConfigKeys(family->params)));
-
+  LS_TRY_ASSIGN(spec.config, ReadConfigSection(family->params, config));
   LS_TRY(TakeImageDefaults(config, spec.config, job.data));
   return absl::OkStatus();
 }

@@ -5,10 +5,13 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "core/base/file.h"
 #include "core/data/image_settings.h"
 #include "core/model/model_spec.h"
 #include "launcher/job_file/changes.h"
+#include "launcher/job_file/decoder_config.h"
 #include "launcher/job_file/published_vision.h"
 #include "launcher/job_file/values.h"
 #include "nlohmann/json.hpp"
@@ -39,6 +42,10 @@ YamlNode ToYaml(const Json& value, const std::string& key, const std::string& or
   return node;
 }
 
+Json ToJson(const Attr& attr) {
+  return std::visit([](const auto& held) { return Json(held); }, attr);
+}
+
 absl::StatusOr<Json> ParseConfig(const std::string& folder, const std::string& origin) {
   std::error_code ignored;
   if (!fs::is_directory(folder, ignored)) {
@@ -53,20 +60,14 @@ absl::StatusOr<Json> ParseConfig(const std::string& folder, const std::string& o
   return ReadJsonObject(path);
 }
 
-// If `key` holds a map, moves that map's entries up one level.
-void Hoist(Json& config, const std::string& key) {
-  if (!config.contains(key) || !config[key].is_object()) return;
-  const Json inner = config[key];
-  config.erase(key);
-  config.update(inner);
-}
-
 bool IsOff(const YamlNode& node) {
   return node.is(Kind::kScalar) ? node.text == "false" : node.children.empty();
 }
 
 bool Knows(const FamilyDef& family, const std::string& key) {
-  return std::ranges::count(family.params, key, &Param::name) > 0 || family.fixed.contains(key);
+  return family.fixed.contains(key) || std::ranges::any_of(family.params, [&](const Param& param) {
+           return param.name == key || param.name.starts_with(key + ".");
+         });
 }
 
 bool Ignores(const FamilyDef& family, const std::string& key) {
@@ -107,7 +108,7 @@ absl::StatusOr<PublishedConfig> ReadPublishedConfig(const Registry& registry,
   const std::string path = ConfigIn(folder);
   const bool is_timm = config.contains("architecture") && config["architecture"].is_string();
   if (is_timm) LS_TRY(TranslateTimm(folder, config));
-  Hoist(config, "rope_parameters");  // Where transformers 5 keeps rope_theta.
+  TakeTextConfig(config);
   if (!config["model_type"].is_string()) {
     return Invalid(path,
                    ": it has no 'model_type'; choose a folder that transformers or timm wrote");
@@ -122,6 +123,11 @@ absl::StatusOr<PublishedConfig> ReadPublishedConfig(const Registry& registry,
   if (!is_timm && (*family)->architecture.empty()) {
     return Invalid(path, ": transformers' ", published.type,
                    " has other tensor names than torchvision's; choose one of timm's");
+  }
+  UnifyRopeSettings(published.settings);
+  for (const auto& [name, value] : (*family)->published_defaults.entries()) {
+    if (published.settings.Find(name) == nullptr)
+      published.settings.Put(ToYaml(ToJson(value), name, path));
   }
   // An unknown option is harmless if it is false or empty.
   std::erase_if(published.settings.children, [&](const YamlNode& entry) {
@@ -151,6 +157,25 @@ absl::Status DropIdleSettings(const FamilyDef& family, YamlNode& settings) {
   return absl::OkStatus();
 }
 
+// Transformers has defaults of its own for token ids and a few other settings, which a null turns
+// off.
+Json MakePublishedConfig(const ModelSpec& spec, const FamilyDef& family) {
+  Json config = {{"architectures", Json::array({family.architecture})},
+                 {"model_type", spec.family},
+                 {"torch_dtype", "float32"}};
+  for (const Param& param : family.params) {
+    const bool is_id = param.name.ends_with("_token_id");
+    if (!spec.config.Has(param.name)) {
+      if (is_id || family.published_defaults.Has(param.name)) config[param.name] = nullptr;
+      continue;
+    }
+    const Json value = ToJson(spec.config.Get(param.name));
+    config[Json::json_pointer("/" + absl::StrReplaceAll(param.name, {{".", "/"}}))] =
+        is_id && value.size() == 1 ? value.front() : value;
+  }
+  return config;
+}
+
 Strings FindOverrides(const FamilyDef& family, const YamlNode& published, const Attrs& config) {
   // These matter only while training or to weights that are drawn, or they are defaults for the
   // data, which the record keeps.
@@ -162,9 +187,14 @@ Strings FindOverrides(const FamilyDef& family, const YamlNode& published, const 
   for (const Param& param : family.params) {
     if (Matches(left_out, param.name)) continue;
     // Values are written anew, so that 10000 and 1e4 compare as equal.
-    if (const YamlNode* entry = published.Find(param.name)) {
+    const YamlNode* entry = &published;
+    for (const std::string_view key : absl::StrSplit(param.name, '.'))
+      entry = entry != nullptr ? entry->Find(key) : nullptr;
+    if (entry != nullptr) {
       const absl::StatusOr<Attr> value = ReadValue(param, *entry);
-      before.Put(value.ok() ? WriteValue(param, *value) : *entry);
+      YamlNode written = value.ok() ? WriteValue(param, *value) : *entry;
+      written.key = param.name;
+      before.Put(std::move(written));
     } else if (param.default_value) {
       before.Put(WriteValue(param, *CheckParam(param, *param.default_value)));
     }

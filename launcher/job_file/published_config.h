@@ -31,6 +31,9 @@ absl::Status CheckAllAreImplemented(const FamilyDef& family, const YamlNode& set
 // Removes the keys that have no effect. Fails if a fixed option has an unsupported value.
 absl::Status DropIdleSettings(const FamilyDef& family, YamlNode& settings);
 
+// Gives the config.json for a language model.
+nlohmann::json MakePublishedConfig(const ModelSpec& spec, const FamilyDef& family);
+
 // Describes each way in which `config` makes the published weights compute something else, or end
 // their texts otherwise, as in "rope_theta from 50.0 to 10.0".
 Strings FindOverrides(const FamilyDef& family, const YamlNode& published, const Attrs& config);

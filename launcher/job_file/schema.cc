@@ -97,7 +97,18 @@ Json AutoOrMap(Form form, const Keys& keys) {
 }
 
 Json Config(Form form, const FamilyDef& family) {
-  Json schema = Map(form, ConfigKeys(family.params));
+  const Keys keys = ConfigKeys(family.params);
+  Schemas parts;
+  for (const Keys::Part& part : keys.parts)
+    parts[part.name] = Map(form, ConfigKeys(family.params, part.name));
+  Json schema = Map(form, keys, parts);
+  if (parts.contains("rope_scaling")) {  // The other forms that UnifyRopeSettings takes.
+    Json& scaling = schema["properties"]["rope_scaling"]["properties"];
+    scaling["rope_type"]["enum"].push_back("default");
+    scaling["type"] = scaling["rope_type"];
+    scaling["rope_theta"] = schema["properties"]["rope_theta"];
+    schema["properties"]["rope_parameters"] = Types({"object", "null"});
+  }
   for (const auto& [key, text] : family.fixed) {
     const Json value = Json::accept(text) ? Json::parse(text) : Json(text);
     schema["properties"][key]["enum"] = value.is_null() ? Json::array() : Json::array({value});

@@ -9,6 +9,7 @@
 #include "core/base/passing_error.h"
 #include "core/model/model_family.h"
 #include "core/state/seal.h"
+#include "launcher/job_file/published_config.h"
 #include "launcher/job_file/published_vision.h"
 #include "launcher/run/generation_config.h"
 #include "launcher/run/names.h"
@@ -86,20 +87,6 @@ Strings ListedFiles(const fs::path& folder) {
   return names;
 }
 
-// An absent setting is written as null, or transformers would put in the ids of its own tokenizer.
-Json MakeConfig(const ModelSpec& spec, const FamilyDef& family) {
-  Json config = {{"architectures", Json::array({family.architecture})},
-                 {"model_type", spec.family},
-                 {"torch_dtype", "float32"}};
-  for (const Param& param : family.params) {
-    Json& value = config[param.name];
-    if (!spec.config.Has(param.name)) continue;
-    std::visit([&](const auto& held) { value = held; }, spec.config.Get(param.name));
-    if (value.is_array() && value.size() == 1) value = Json(value.front());
-  }
-  return config;
-}
-
 // Gives the tokenizer's files. Its own config.json gives way to the model's, which therefore has to
 // name the class that transformers would have chosen by that file.
 Files TakeTokenizer(const Tokenizer& tokenizer, Json& config) {
@@ -158,7 +145,7 @@ absl::Status WriteFolder(const JobPlan& plan, const FamilyDef& family, const fs:
   const bool is_classifier = !family.head.empty();
   Json config = is_classifier ? DescribeForTimm(spec, plan.data().record,
                                                 plan.model().layers.back().output.back())
-                              : MakeConfig(spec, family);
+                              : MakePublishedConfig(spec, family);
   if (!spec.overrides.empty()) config[kOverrides] = spec.overrides;
   const DataRecord& record = plan.data().record;
   Files files = TakeTokenizer(record.tokenizer, config);

@@ -5,6 +5,8 @@
 
 namespace lockstep {
 
+inline constexpr int64_t kWidestRotatedHead = 1 << 16;
+
 // Gives `theta` ^ (-2 i / head_dim) for each pair i, rounded as in transformers.
 Floats RotaryFrequencies(int64_t head_dim, double theta);
 

@@ -28,9 +28,15 @@ FamilyDef LanguageModel(FamilyDef family) {
                            "task_specific_params",
                            "tokenizer_class",
                            "sep_token_id"};
-  const Strings running = {
-      "use_cache",           "return_dict*", "output_*",       "gradient_checkpointing",
-      "attn_implementation", "is_decoder",   "tf_legacy_loss", "chunk_size_feed_forward"};
+  const Strings running = {"use_cache",
+                           "return_dict*",
+                           "output_*",
+                           "gradient_checkpointing",
+                           "attn_implementation",
+                           "is_decoder",
+                           "tf_legacy_loss",
+                           "cache_implementation",
+                           "chunk_size_feed_forward"};
   for (const Strings& keys : {records, running, GenerationKeys()}) {
     family.ignored.insert(family.ignored.end(), keys.begin(), keys.end());
   }

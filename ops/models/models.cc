@@ -4,7 +4,7 @@ namespace lockstep {
 
 void RegisterModels(Registry& registry) {
   RegisterGpt2(registry);
-  RegisterLlama(registry);
+  RegisterDecoders(registry);
   RegisterResNet(registry);
 }
 

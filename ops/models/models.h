@@ -14,7 +14,7 @@ namespace lockstep {
 void RegisterModels(Registry& registry);
 
 void RegisterGpt2(Registry& registry);
-void RegisterLlama(Registry& registry);
+void RegisterDecoders(Registry& registry);
 void RegisterResNet(Registry& registry);
 
 class LayerList {

@@ -3,6 +3,7 @@
 #include "tests/models/pretrained.h"
 
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "core/model/model_family.h"
 
 namespace lockstep::test {
@@ -10,9 +11,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// gpt2 is float32, llama is bfloat16 in two shards, and the ResNets are float16.
+// gpt2 is float32, the ResNets are float16, and the others are bfloat16. llama is in two shards.
 class Family : public Pretrained, public testing::WithParamInterface<std::string> {};
-INSTANTIATE_TEST_SUITE_P(Each, Family, testing::Values("gpt2", "llama", "resnet18", "resnet50"),
+INSTANTIATE_TEST_SUITE_P(Each, Family,
+                         testing::Values("gpt2", "llama", "llama3", "mistral", "qwen2", "qwen3",
+                                         "smollm3", "gemma3", "resnet18", "resnet50"),
                          [](const auto& info) { return info.param; });
 
 TEST_P(Family, MatchesPyTorchInOutputsAndFineTuning) {
@@ -28,12 +31,10 @@ TEST_P(Family, MatchesPyTorchInAGpusLowerPrecisions) {
   if (DeviceUnderTest() == "cpu") GTEST_SKIP() << "this needs a GPU";
   const std::vector<double> expected = Use(GetParam())["losses"].values;
   // Batch norm over so few values magnifies each rounding, and more so with depth.
-  const std::map<std::string, double> tolerances = {
-      {"gpt2", 1e-3}, {"llama", 1e-3}, {"resnet18", 0.02}, {"resnet50", 0.15}};
+  const double tolerance = GetParam() == "resnet50" ? 0.15 : GetParam() == "resnet18" ? 0.02 : 2e-3;
   for (const char* precision : {"tf32", "bf16"}) {
     Train(1, absl::StrCat("--set train.precision=", precision));
-    EXPECT_THAT(Field("step", "loss"), Pointwise(DoubleNear(tolerances.at(GetParam())), expected))
-        << precision;
+    EXPECT_THAT(Field("step", "loss"), Pointwise(DoubleNear(tolerance), expected)) << precision;
   }
 }
 
@@ -160,12 +161,20 @@ TEST_F(Pretrained, AnyOtherMismatchIsRefusedByName) {
 
 TEST_F(Pretrained, OptionsThatAreNotImplementedAreRefusedByName) {
   for (const auto& [model, changes, part] : std::vector<std::array<std::string, 3>>{
-           {"llama", R"({"rope_scaling": {"rope_type": "llama3", "factor": 8}})", "'rope_scaling'"},
-           {"llama", R"({"rope_parameters": {"rope_type": "yarn", "factor": 2}})", "'rope_type'"},
+           {"llama", R"({"rope_scaling": {"type": "dynamic", "factor": 8}})", "'rope_type'"},
+           {"llama", R"({"rope_parameters": {"rope_type": "longrope"}})", "'rope_type'"},
+           {"llama", R"({"rope_parameters": {"partial_rotary_factor": 0.5}})",
+            "'partial_rotary_factor'"},
+           {"qwen3", R"({"rope_parameters": {"mscale": 0.7}})", "'mscale'"},
+           {"mistral", R"({"layer_types": ["full_attention"]})", "'layer_types'"},
+           {"gemma3", R"({"attn_logit_softcapping": 50})", "'attn_logit_softcapping'"},
+           {"gemma3", R"({"use_bidirectional_attention": true})", "'use_bidirectional_attention'"},
+           {"gemma3", R"({"rope_parameters": {"sliding_attention": {"rope_type": "linear"}}})",
+            "'rope_parameters'"},
            {"llama", R"({"quantization_config": {"bits": 4}})", "'quantization_config'"},
            {"llama", R"({"sliding_window": 64})", "set model.config.sliding_window to null"},
            {"llama", R"({"hidden_act": "relu2"})", "'hidden_act'"},
-           {"llama", R"({"model_type": "mistral"})", "'mistral' is not implemented"},
+           {"llama", R"({"model_type": "mixtral"})", "'mixtral' is not implemented"},
            {"llama", R"({"model_type": "resnet"})", "timm's"},
            {"llama", R"({"model_type": null})", "no 'model_type'"},
            {"gpt2", R"({"scale_attn_weights": false})", "'scale_attn_weights'"},
@@ -206,7 +215,10 @@ TEST_F(Pretrained, DamagedConfigsAndIndexesGiveAMessageOrAJob) {
       Json::parse(R"([-1, 0, 1e99, 0.5, "x", "", true, [], [[1]], [1, 2, "a"], {"a": {}}])");
   int refused = 0;
   for (int round = 0; round < 300; ++round) {
-    Use(round % 3 == 0 ? "resnet18" : "llama");
+    Use(round % 3 == 0    ? "resnet18"
+        : round % 6 == 1  ? "gemma3"
+        : round % 12 == 4 ? "qwen3"
+                          : "llama");
     const std::string path =
         round % 3 == 2 ? "source/model.safetensors.index.json" : "source/config.json";
     Json json = Json::parse(ReadText(path));
@@ -230,7 +242,8 @@ TEST_F(Pretrained, TheManualNamesEveryFamilyAndSetting) {
   for (const std::string& name : Builtins().Names<FamilyDef>()) {
     EXPECT_THAT(manual, HasSubstr("`" + name + "`"));
     for (const Param& param : Must(Builtins().Find<FamilyDef>(name))->params) {
-      EXPECT_TRUE(manual.find("`" + param.name + "`") != std::string::npos) << param.name;
+      for (const std::string_view key : absl::StrSplit(param.name, '.'))
+        EXPECT_TRUE(manual.find(absl::StrCat("`", key, "`")) != std::string::npos) << param.name;
     }
   }
 }

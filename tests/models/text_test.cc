@@ -172,7 +172,7 @@ TEST_F(TextModel, AnOverrideIsNamedAtTheStartAndInTheExport) {
 
   EditConfig({{"rope_scaling", {{"factor", 8}}}});
   const Json overrides = {"rope_theta from 50.0 to 7.0", "eos_token_id from [2] to [4]",
-                          "rope_scaling from {factor: 8} to nothing"};
+                          "rope_scaling.factor from 8.0 to nothing"};
   const Result result = Lockstep(train + "{rope_scaling:\tnull,rope_theta:\t7,eos_token_id:\t4}");
   EXPECT_TRUE(Mentions(result.err, {note, overrides[0], overrides[1], overrides[2]}));
   EXPECT_EQ(Json::parse(ReadText("run/huggingface/generation_config.json"))["eos_token_id"], 4);

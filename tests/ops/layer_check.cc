@@ -25,12 +25,12 @@ class LayerGraph {
     std::vector<Activation> activations;
     activations.reserve(c.inputs.size());
     for (const Shape& shape : c.inputs) activations.push_back(AddInput(shape, channels_last));
-    const Patterns freeze = {c.freeze};
+    const LayerContext::Shared shared = {{c.freeze}, c.lora, Mode::kTraining};
     for (LayerSpec spec : c.layers) {
       const LayerDef& def = *Must(Builtins().Find<LayerDef>(spec.type));
       spec.attrs = Must(CompleteAttrs(def.params, spec.attrs));
       spec.name = spec.type;
-      LayerContext context(model_, spec, activations, freeze, Mode::kTraining);
+      LayerContext context(model_, spec, activations, shared);
       activations = {Must(def.build(context))};
     }
     output_ = Must(ToVisibleOrder(model_.graph, activations[0]));

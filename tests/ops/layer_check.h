@@ -31,6 +31,7 @@ struct LayerCase {
   std::function<Array(reference::Operands)> expected;
   Strings freeze;
   double input_scale = 1;
+  std::optional<LoraSpec> lora;
 };
 
 // Inputs with three or more axes are tried in both layouts.

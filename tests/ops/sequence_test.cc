@@ -7,6 +7,7 @@
 #include "absl/strings/match.h"
 #include "core/graph/autodiff.h"
 #include "core/graph/program.h"
+#include "ops/layers/positions.h"
 #include "tests/ops/layer_check.h"
 #include "tests/support/graph_runner.h"
 
@@ -86,6 +87,27 @@ TEST(Sequences, AttentionLayer) {
                     {"is_causal", true},
                     {"rope_theta", 100.0},
                     {"bias", false}});
+}
+
+TEST(Sequences, EachRowIsRotatedByItsOwnPositionIds) {
+  auto random = SeededRandom();
+  const Array x = Array::Normal({3, 7, 2 * 16}, random);
+  const Array positions = Array::Below({3, 7}, 50, random);
+  Graph graph(Builtins());
+  const ValueId x_id = graph.Input({DType::kF32, x.shape});
+  const ValueId ids = graph.Input({DType::kI32, positions.shape});
+  const ValueId rotations =
+      Must(graph.Apply("rotations", {ids}, {{"frequencies", RotaryFrequencies(16, 30)}}));
+  const ValueId y = Must(graph.Apply("rope", {x_id, rotations}, {{"inverse", false}}));
+  Array expected = x;
+  for (int64_t row = 0; row < 3 * 7; ++row) {
+    const auto place = static_cast<int64_t>(positions.values[row]) * 32;
+    Array alone = Array::Filled({1, 50, 32}, 0);
+    std::copy_n(x.values.begin() + row * 32, 32, alone.values.begin() + place);
+    std::copy_n(reference::Rope(alone, 16, 30).values.begin() + place, 32,
+                expected.values.begin() + row * 32);
+  }
+  EXPECT_TRUE(Close(RunGraph(graph, {{x_id, x}, {ids, positions}}, {y}, 2)[0], expected, 3e-5));
 }
 
 // The op and its gradient on random operands.

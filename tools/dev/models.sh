@@ -1,12 +1,15 @@
 # shellcheck shell=bash
 # Compares published models with PyTorch, and the loader with torchvision, in an environment of their own.
 
-run_model_parity() {
+# Runs a script that also needs the program in tools/logits.
+run_with_logits() {
+  local script=$1
+  shift
   ensure_environment models
   build_program
   build_quietly //tools/logits
-  "$(environment_path models)/bin/python" -B tools/measure/model_parity.py --lockstep "$PROGRAM" \
-    --logits "${PROGRAM%/launcher/*}/tools/logits/logits" --models "$CACHE/models" "$@"
+  "$(environment_path models)/bin/python" -B "tools/measure/$script" --lockstep "$PROGRAM" \
+    --logits "${PROGRAM%/launcher/*}/tools/logits/logits" "$@"
 }
 
 run_loader_bench() {

@@ -4,7 +4,6 @@ Run it with the Python of tools/env/models.yaml.
 """
 
 import json
-import shutil
 from pathlib import Path
 
 import torch
@@ -13,6 +12,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 from torchvision.models import resnet
 
+from tiny_decoders import DECODERS, VOCABULARY, disturb
 from torch_models import evaluate, fine_tune
 
 FIXTURES = Path(__file__).resolve().parents[2] / "tests" / "models" / "fixtures"
@@ -22,15 +22,6 @@ JOB = {
     "train": {"batch_size": 8, "micro_batch_size": 4, "steps": 3},
 }
 SAMPLES = 24
-VOCABULARY = 37
-
-
-def disturb(model: nn.Module, dtype: torch.dtype) -> nn.Module:
-    """Leaves no bias at 0 and no scale at 1, and only values that `dtype` holds."""
-    for tensor in model.state_dict().values():
-        if tensor.is_floating_point():
-            tensor.copy_((tensor + 0.1 * torch.randn_like(tensor)).to(dtype))
-    return model
 
 
 def record(name: str, model: nn.Module, inputs: Tensor, targets: Tensor) -> None:
@@ -71,7 +62,7 @@ def write_resnet(depth: int, width: int) -> None:
         if name.endswith("bn3.weight" if depth == 50 else "bn2.weight"):
             tensor.fill_(0.2)  # Or so narrow a network would magnify rounding errors.
     folder = FIXTURES / f"resnet{depth}"
-    folder.mkdir()
+    folder.mkdir(exist_ok=True)
     tensors = disturb(model, torch.float16).state_dict()
     save_file(
         {k: t.half() if t.is_floating_point() else t for k, t in tensors.items()},
@@ -95,35 +86,13 @@ def write_resnet(depth: int, width: int) -> None:
 
 def main() -> None:
     torch.manual_seed(0)
-    shutil.rmtree(FIXTURES, ignore_errors=True)
-    FIXTURES.mkdir()
-    shared = {"vocab_size": VOCABULARY, "bos_token_id": 1, "eos_token_id": 2}
-    gpt2 = transformers.GPT2Config(
-        n_positions=16,
-        n_embd=12,
-        n_layer=2,
-        n_head=3,
-        resid_pdrop=0.0,
-        embd_pdrop=0.0,
-        attn_pdrop=0.0,
-        **shared,
-    )
-    write_language_model("gpt2", gpt2, torch.float32)
-    llama = transformers.LlamaConfig(
-        hidden_size=16,
-        intermediate_size=28,
-        num_hidden_layers=2,
-        num_attention_heads=4,
-        num_key_value_heads=2,
-        head_dim=6,
-        max_position_embeddings=32,
-        rope_parameters={"rope_type": "default", "rope_theta": 50.0},
-        pad_token_id=3,
-        **shared,
-    )
-    write_language_model("llama", llama, torch.bfloat16)
+    write_language_model("gpt2", DECODERS["gpt2"](), torch.float32)
+    write_language_model("llama", DECODERS["llama"](), torch.bfloat16)
     write_resnet(18, width=2)
     write_resnet(50, width=1)
+    for name, config in DECODERS.items():
+        if name not in ("gpt2", "llama"):
+            write_language_model(name, config(), torch.bfloat16)
 
 
 if __name__ == "__main__":
