@@ -40,6 +40,7 @@ absl::Status AddPositionsGradient(Backward& b) {
 }
 
 absl::StatusOr<Specs> InferRotations(const Specs& in, const Attrs& attrs) {
+  if (in.empty() && !attrs.Has("length")) return Invalid("it needs positions or a length");
   const int64_t width = 2 * std::ssize(attrs.GetFloats("frequencies"));
   if (in.empty()) return Specs{F32({1, attrs.GetInt("length"), width})};
   LS_TRY(ExpectRank(in, 0, 2));

@@ -225,7 +225,7 @@ class TiledConvolution {
                                  layer.depth.begin * shape.b_layout().panel_width();
         products_.For(own, shape)
             .Run(patches, packed, sums + first - columns.begin, work_.In(own.scratch),
-                 shape.has_bias ? bias + first : nullptr);
+                 {shape.has_bias ? bias + first : nullptr});
       }
     }
     if (!box.layers.empty()) return;

@@ -98,6 +98,8 @@ std::map<std::string, ElementwiseLoop> Loops() {
 
 using wide::Loops;
 
+int64_t CountLanes() { return kLanes; }
+
 void CastLoop(ConstFloatPtr from, FloatPtr to, int64_t count) {
   wide::kUnary<wide::Same>.run(from, from, to, count);
 }
@@ -121,6 +123,7 @@ namespace lockstep::cpu {
 namespace {
 
 HWY_EXPORT(Loops);
+HWY_EXPORT(CountLanes);
 HWY_EXPORT(CastLoop);
 HWY_EXPORT(AddLoop);
 HWY_EXPORT(AffineLoop);
@@ -168,6 +171,8 @@ void AddChain(Registry& registry, const std::string& first_op, const std::string
 }  // namespace
 
 std::map<std::string, ElementwiseLoop> ElementwiseLoops() { return HWY_DYNAMIC_DISPATCH(Loops)(); }
+
+int64_t FloatsInVector() { return HWY_DYNAMIC_DISPATCH(CountLanes)(); }
 
 void CastFloats(ConstFloatPtr from, FloatPtr to, int64_t count) {
   HWY_DYNAMIC_DISPATCH(CastLoop)(from, to, count);

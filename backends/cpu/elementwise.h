@@ -18,6 +18,9 @@ struct ElementwiseLoop {
 // Returns each op's loop for this processor, by the op's name.
 std::map<std::string, ElementwiseLoop> ElementwiseLoops();
 
+// That of the instruction set which Highway has chosen.
+int64_t FloatsInVector();
+
 // Copies numbers, and rounds or widens them if the types differ.
 void CastFloats(ConstFloatPtr from, FloatPtr to, int64_t count);
 

@@ -15,6 +15,18 @@ constexpr int64_t kWidestBand = 1024;
 constexpr int64_t kStripRows = 96;  // AMX works on 32 rows at a time, and AVX-512 on 6.
 constexpr int64_t kMostGroupRows = 2048;
 
+UpcomingRows RowsOf(StoredMatrix b, Range layer, Range band) {
+  if (band.size() == 0) return {};
+  const int64_t size = b.data.is_bf16() ? sizeof(BFloat16) : sizeof(float);
+  return {static_cast<const char*>(b.From(layer.begin, band.begin).data.data()), b.stride * size,
+          (b.is_transposed ? layer : band).size() * size, (b.is_transposed ? band : layer).size()};
+}
+
+UpcomingRows ShareOf(const UpcomingRows& rows, int64_t parts, int64_t part) {
+  const Range own = EvenShare(rows.count, parts, part);
+  return {rows.first + own.begin * rows.stride, rows.stride, rows.bytes, own.size()};
+}
+
 }  // namespace
 
 Bf16Gemm::Bf16Gemm(const Setup& setup)
@@ -25,7 +37,10 @@ Bf16Gemm::Bf16Gemm(const Setup& setup)
   const int64_t widest =
       std::min({kWidestBand, kPackedElements / layers_.size, strips_.count() * kWidestBand / 4});
   bands_ = Cuts::Of(setup.columns, widest, PackedLayout::kWidestPanel);
-  sums_in_c_ = setup.then.run == nullptr && (!setup.c_is_bf16 || layers_.count() == 1);
+  adds_in_tile_ = layers_.count() == 1 && TileProduct::TakesAddend() &&
+                  setup.then.run == ElementwiseLoops().at("add").run;
+  sums_in_c_ =
+      adds_in_tile_ || (setup.then.run == nullptr && (!setup.c_is_bf16 || layers_.count() == 1));
   strips_in_group_ = std::min(strips_.count(), kMostGroupRows / kStripRows);
 
   packed_a_stride_ = LeftStride(layers_.size);
@@ -76,12 +91,15 @@ void Bf16Gemm::Run(const Operands& operands, Teammate own) const {
   for (int64_t tile = tiles.begin; tile < tiles.end;) {
     const int64_t first = tile % strips;
     const int64_t count = std::min({strips_in_group_, strips - first, tiles.end - tile});
-    RunBlock(operands, {first, first + count}, bands_.At(tile / strips), own);
+    const Range band = bands_.At(tile / strips);
     tile += count;
+    RunBlock(operands, {first, first + count}, band,
+             tile < tiles.end ? bands_.At(tile / strips) : Range(), own);
   }
 }
 
-void Bf16Gemm::RunBlock(const Operands& operands, Range strips, Range band, Teammate own) const {
+void Bf16Gemm::RunBlock(const Operands& operands, Range strips, Range band, Range next_band,
+                        Teammate own) const {
   const StoredMatrix a = {operands.a, setup_.a.stride, setup_.a.is_transposed};
   const StoredMatrix b = {operands.b, setup_.b.stride, setup_.b.is_transposed};
   BFloat16* const packed_b = packed_b_.In(own.scratch);
@@ -90,6 +108,8 @@ void Bf16Gemm::RunBlock(const Operands& operands, Range strips, Range band, Team
   for (int64_t l = 0; l < layers_.count(); ++l) {
     const Range layer = layers_.At(l);
     PackRight(b.From(layer.begin, band.begin), {layer.size(), band.size()}, packed_b);
+    const UpcomingRows upcoming = layer.end < setup_.depth ? RowsOf(b, layers_.At(l + 1), band)
+                                                           : RowsOf(b, layers_.At(0), next_band);
     for (int64_t s = strips.begin; s < strips.end; ++s) {
       const Range strip = strips_.At(s);
       const TileShape shape = ShapeOf(strip, band, layer);
@@ -101,7 +121,9 @@ void Bf16Gemm::RunBlock(const Operands& operands, Range strips, Range band, Team
                      : FloatPtr(sums_.In(own.scratch) + (s - strips.begin) * strip_floats);
       products_.For(own, shape)
           .Run(packs_a_ ? packed_a : left.data.bf16(), packed_b, sums, own.scratch + products_at_,
-               shape.has_bias ? operands.bias + band.begin : nullptr);
+               {shape.has_bias ? operands.bias + band.begin : nullptr,
+                adds_in_tile_ ? operands.second + at : ConstFloatPtr(),
+                ShareOf(upcoming, strips.size(), s - strips.begin), sums_in_c_});
       if (sums_in_c_ || layer.end < setup_.depth) continue;
       for (int64_t row = 0; row < shape.rows; ++row)
         Finish(sums.f32() + row * shape.c_stride, operands, at + row * setup_.columns,

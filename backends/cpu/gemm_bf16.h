@@ -51,12 +51,15 @@ class Bf16Gemm {
   explicit Bf16Gemm(const Setup& setup);
   TileShape ShapeOf(Range strip, Range band, Range layer) const;
   std::set<TileShape> ListShapes() const;
-  void RunBlock(const Operands& operands, Range strips, Range band, Teammate own) const;
+  // Meanwhile it prefetches the part of b for `next_band`, unless that is empty.
+  void RunBlock(const Operands& operands, Range strips, Range band, Range next_band,
+                Teammate own) const;
   void Finish(const float* sums, const Operands& operands, int64_t at, int64_t count) const;
 
   Setup setup_;
   bool packs_a_;
-  bool sums_in_c_ = false;  // Otherwise the sums go through scratch memory.
+  bool adds_in_tile_ = false;  // Whether `then` is an addition that the TileProducts do.
+  bool sums_in_c_ = false;     // Otherwise the sums go through scratch memory.
   Cuts layers_{};
   Cuts bands_{};
   Cuts strips_{};

@@ -5,6 +5,7 @@
 #include "backends/cpu/elementwise.h"
 #include "backends/cpu/gemm.h"
 #include "backends/cpu/onednn.h"
+#include "backends/cpu/tile_dots.h"
 
 namespace lockstep::cpu {
 namespace {
@@ -53,17 +54,28 @@ void MultiplyWidened(const TileShape& s, const BFloat16* a, const BFloat16* pack
   }
 }
 
+bool OneDnnMayUse(dnnl_cpu_isa_t isa) {
+  const auto needed = static_cast<unsigned>(isa);
+  return (static_cast<unsigned>(dnnl_get_effective_cpu_isa()) & needed) == needed;
+}
+
+// It heeds Highway's choice of instructions, by which tests reach oneDNN's product without AMX.
+bool UsesDots() {
+  return HasBf16Instructions() && !OneDnnMayUse(dnnl_cpu_isa_avx512_core_amx) &&
+         FloatsInVector() == kWidestVector;
+}
+
 }  // namespace
 
-bool HasBf16Instructions() {
-  constexpr auto kNeeded = static_cast<unsigned>(dnnl_cpu_isa_avx512_core_bf16);
-  return (static_cast<unsigned>(dnnl_get_effective_cpu_isa()) & kNeeded) == kNeeded;
-}
+bool HasBf16Instructions() { return OneDnnMayUse(dnnl_cpu_isa_avx512_core_bf16); }
+
+bool TileProduct::TakesAddend() { return UsesDots(); }
 
 absl::StatusOr<TileProduct> TileProduct::Create(const TileShape& shape) {
   TileProduct product;
   product.shape_ = shape;
-  if (!HasBf16Instructions()) return product;
+  product.uses_dots_ = UsesDots();
+  if (product.uses_dots_ || !HasBf16Instructions()) return product;
   LS_TRY_ASSIGN(product.primitive_, OneDnnKernel::Create(/*threads=*/1, [&](OneDnnKernel& kernel) {
                   AppendTileProduct(kernel, shape);
                 }));
@@ -71,18 +83,21 @@ absl::StatusOr<TileProduct> TileProduct::Create(const TileShape& shape) {
 }
 
 size_t TileProduct::scratch_bytes() const {
+  if (uses_dots_) return 0;
   if (primitive_) return primitive_->scratch_bytes();
   const PackedLayout b = shape_.b_layout();
   return AlignUp((b.panel_elements() + shape_.rows * (b.panel_width() + b.depth)) * sizeof(float));
 }
 
 void TileProduct::Run(const BFloat16* a, const BFloat16* packed_b, FloatPtr c, void* scratch,
-                      const float* bias) const {
+                      const TileExtras& extras) const {
   CHECK_EQ(c.is_bf16(), shape_.c_is_bf16);
+  if (uses_dots_) return MultiplyByDots(shape_, a, packed_b, c, extras);
+  CHECK(!extras.addend);
   if (!primitive_)
-    return MultiplyWidened(shape_, a, packed_b, bias, c, static_cast<float*>(scratch));
+    return MultiplyWidened(shape_, a, packed_b, extras.bias, c, static_cast<float*>(scratch));
   const std::array<void*, 3> inputs = {const_cast<BFloat16*>(a), const_cast<BFloat16*>(packed_b),
-                                       const_cast<float*>(bias)};
+                                       const_cast<float*>(extras.bias)};
   CHECK_OK(primitive_->Execute(inputs, std::array<void*, 1>{c.data()}, scratch));
 }
 

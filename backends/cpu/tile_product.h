@@ -1,5 +1,6 @@
-// The innermost bf16 product, on operands that fit in the cache. It is oneDNN's, which reaches AMX
-// and AVX512-BF16. A processor with neither widens the same operands and multiplies in float32.
+// The innermost bf16 product, on operands that fit in the cache. With AMX it is oneDNN's, and with
+// AVX512-BF16 alone our own. A processor with neither widens the same operands and multiplies in
+// float32.
 
 #ifndef LOCKSTEP_BACKENDS_CPU_TILE_PRODUCT_H_
 #define LOCKSTEP_BACKENDS_CPU_TILE_PRODUCT_H_
@@ -33,20 +34,40 @@ struct TileShape {
   bool c_is_bf16 = false;  // It rules out `adds`.
 };
 
-// It runs on the calling thread, and one thread at a time may use it. A run has a fixed cost of
-// about a quarter of a million multiplications and additions.
+// Rows of memory that the caller will read soon. The units are bytes.
+struct UpcomingRows {
+  const char* first = nullptr;
+  int64_t stride = 0;
+  int64_t bytes = 0;
+  int64_t count = 0;
+};
+
+struct TileExtras {
+  const float* bias = nullptr;
+  // It is laid out like c, which it may be, and is added last. It rules out `adds`.
+  ConstFloatPtr addend;
+  // These two are hints for prefetching.
+  UpcomingRows upcoming;
+  bool c_is_cold = false;
+};
+
+// It runs on the calling thread, and one thread at a time may use it. In oneDNN, a run has a fixed
+// cost of about a quarter of a million multiplications and additions.
 class TileProduct {
  public:
   static absl::StatusOr<TileProduct> Create(const TileShape& shape);
 
+  static bool TakesAddend();
+
   size_t scratch_bytes() const;
   // `scratch` must be aligned to a cache line.
   void Run(const BFloat16* a, const BFloat16* packed_b, FloatPtr c, void* scratch,
-           const float* bias = nullptr) const;
+           const TileExtras& extras = {}) const;
 
  private:
   TileShape shape_{};
-  std::shared_ptr<OneDnnKernel> primitive_;  // Null without bf16 instructions.
+  bool uses_dots_ = false;
+  std::shared_ptr<OneDnnKernel> primitive_;  // Null unless the product is oneDNN's.
 };
 
 }  // namespace lockstep::cpu
