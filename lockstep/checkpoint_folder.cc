@@ -31,6 +31,10 @@ std::string SpellLayers(const std::vector<LayerSpec>& layers) {
 std::string FingerprintModel(const Job& job) {
   const ModelSpec& model = job.model;
   Attrs rest = {{"family", model.family}, {"freeze", model.freeze.globs}};
+  if (const std::optional<LoraSpec>& lora = model.lora) {
+    rest.Set("lora", Floats{static_cast<double>(lora->r), lora->scaling(), lora->lora_dropout});
+    rest.Set("lora.target_modules", lora->target_modules);
+  }
   for (const auto& [key, scale] : {std::pair("inputs", &job.data.normalize),
                                    std::pair("targets", &job.data.normalize_targets)}) {
     if (!*scale) continue;
@@ -55,6 +59,7 @@ std::map<std::string, std::string> SpellSettings(const JobPlan& plan) {
                                             : ""},
           {"model.weights", job.model.weights},
           {"model.pretrained", job.model.pretrained},
+          {"model.adapter", job.model.adapter},
           {"loss", job.loss.type + ":" + SpellAttrs(job.loss.attrs)},
           {"optimizer", absl::StrCat(job.optimizer.type, ":", SpellAttrs(job.optimizer.attrs),
                                      absl::StrJoin(job.no_decay.globs, ","))},
@@ -170,7 +175,8 @@ void CheckpointFolder::NoteChanges(const JobPlan& plan) {
 void CheckpointFolder::RemoveDrafts() const {
   std::error_code ignored;
   for (const fs::path& prefix :
-       {output_.path() / run_file::kBest, directory_.folder() / CheckpointDirectory::kPrefix}) {
+       {output_.path() / run_file::kBest, directory_.folder() / CheckpointDirectory::kPrefix,
+        directory_.folder() / CheckpointDirectory::kFrozenDraft}) {
     for (const fs::path& file : fs::directory_iterator(prefix.parent_path(), ignored)) {
       if (file.string().starts_with(prefix.string()) && file.string().ends_with(kUnfinished))
         fs::remove_all(file, ignored);
@@ -211,7 +217,7 @@ absl::Status CheckpointFolder::GiveFinalName(const Draft& draft) {
   LS_TRY(draft.error);
   LS_TRY(output_.CheckIsHeld());
   if (draft.kind != Draft::Kind::kCheckpoint) {
-    LS_TRY(PublishFile(draft.path, draft.place));
+    LS_TRY(directory_.PublishWeights(draft.path, draft.place));
     output_.Remember(run_file::kBest);
     return absl::OkStatus();
   }

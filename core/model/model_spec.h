@@ -73,6 +73,7 @@ struct ModelSpec {
   std::string pretrained;  // A Hugging Face folder. Its weights are used unless `weights` is set.
   // How `config` changes what the pretrained weights compute, as in "rope_theta from 50 to 10".
   Strings overrides;
+  std::string adapter;  // A PEFT folder with the adapters to start from. It needs `lora`.
 };
 
 }  // namespace lockstep

@@ -82,7 +82,7 @@ absl::StatusOr<std::shared_ptr<Mapping>> MapListed(const fs::path& path, const O
 }  // namespace
 
 absl::Status WriteCheckpoint(const fs::path& folder, const Model& model, const StateLayout& layout,
-                             FrozenWeights& frozen, const Provenance& provenance,
+                             const Metadata& metadata, const Provenance& provenance,
                              const SavedProgress& progress, std::span<const char> arena) {
   LS_TRY_ASSIGN(const NamedTensors weights, NameWeights(model, layout, arena));
   NamedTensors optimizer;
@@ -93,17 +93,6 @@ absl::Status WriteCheckpoint(const fs::path& folder, const Model& model, const S
       }));
 
   if (mkdir(folder.c_str(), 0777) != 0) return SystemError("cannot create ", folder.string());
-  Metadata metadata;
-  if (!frozen.empty()) {
-    metadata[kFrozenSeal] = frozen.seal();
-    if (!frozen.IsInFolder()) {
-      const fs::path file = folder / FrozenFileName(frozen.seal());
-      const absl::Status written = WriteWeightsFile(file, frozen.File());
-      // The trained weights must be saved even if the frozen ones can no longer be read. An empty
-      // file tells the folder's owner, and a resume then takes them from the job's first weights.
-      LS_TRY(absl::IsDataLoss(written) ? WriteFileDurably(file, std::string_view()) : written);
-    }
-  }
   OrderedJson files;
   LS_TRY(WriteListed(folder / kModelFile,
                      SafetensorsFile(weights, SealWeights(weights, metadata)).pieces(), files));
@@ -112,6 +101,7 @@ absl::Status WriteCheckpoint(const fs::path& folder, const Model& model, const S
   LS_TRY(WriteListed(folder / kJobFile, {&job_text, 1}, files));
 
   const DataPosition& data = progress.position;
+  const auto frozen = metadata.find(kFrozenSeal);
   const OrderedJson manifest = {{"format", kFormat},
                                 {"version", Checkpoint::kVersion},
                                 {"run", provenance.run},
@@ -123,7 +113,7 @@ absl::Status WriteCheckpoint(const fs::path& folder, const Model& model, const S
                                 {"groups_follow_ranks", progress.groups_follow_ranks},
                                 {"fingerprints", provenance.fingerprints},
                                 {"platform", provenance.platform},
-                                {"frozen", frozen.seal()},
+                                {"frozen", frozen != metadata.end() ? frozen->second : ""},
                                 {"files", files}};
   const std::string text =
       manifest.dump(2, ' ', /*ensure_ascii=*/true, OrderedJson::error_handler_t::replace);

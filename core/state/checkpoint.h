@@ -36,10 +36,10 @@ struct SavedProgress {
   bool groups_follow_ranks = false;
 };
 
-// Makes `folder`, and waits until all of it is on disk. Unless the frozen weights are in their own
-// folder already, their file is put in this one, for CheckpointDirectory::Publish to move.
+// Makes `folder`, and waits until all of it is on disk. `metadata` is that of the weights, and
+// names any frozen file.
 absl::Status WriteCheckpoint(const std::filesystem::path& folder, const Model& model,
-                             const StateLayout& layout, FrozenWeights& frozen,
+                             const StateLayout& layout, const Metadata& metadata,
                              const Provenance& provenance, const SavedProgress& progress,
                              std::span<const char> arena);
 

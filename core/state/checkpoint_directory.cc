@@ -5,6 +5,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
+#include "core/base/passing_error.h"
 #include "core/state/frozen_file.h"
 
 namespace lockstep {
@@ -82,17 +83,26 @@ absl::StatusOr<CheckpointDirectory::Search> CheckpointDirectory::FindNewest(
   return search;
 }
 
-absl::Status CheckpointDirectory::PublishFrozenFile(const fs::path& finished) const {
-  const std::string seal = Checkpoint::FrozenSealIn(finished).value_or("");
+fs::path CheckpointDirectory::FrozenDraftFor(const fs::path& draft) const {
+  return folder_ / absl::StrCat(kFrozenDraft, draft.stem().extension().string(), kUnfinished);
+}
+
+absl::Status CheckpointDirectory::PublishFrozenFile(const fs::path& draft,
+                                                    std::string_view seal) const {
   if (seal.empty()) return absl::OkStatus();
-  const std::string name = FrozenFileName(seal);
-  if (std::error_code error; fs::file_size(finished / name, error) == 0) {  // See WriteCheckpoint.
-    fs::remove(finished / name, error);
-    return absl::OkStatus();
-  }
-  if (Exists(finished / name)) return PublishFile(finished / name, folder_ / name);
-  if (Exists(folder_ / name)) return absl::OkStatus();
-  return absl::UnavailableError((folder_ / name).string() + " was removed during the save");
+  const fs::path written = FrozenDraftFor(draft);
+  const fs::path place = folder_ / FrozenFileName(seal);
+  if (std::error_code error; fs::file_size(written, error) == 0) return absl::OkStatus();
+  if (Exists(written)) return PublishFile(written, place);
+  if (Exists(place)) return absl::OkStatus();
+  return absl::UnavailableError(place.string() + " was removed during the save");
+}
+
+absl::Status CheckpointDirectory::PublishWeights(const fs::path& finished,
+                                                 const fs::path& place) const {
+  LS_TRY_ASSIGN(const std::string seal, FrozenSealNamedBy(finished));
+  LS_TRY(PublishFrozenFile(finished, seal));
+  return PublishFile(finished, place);
 }
 
 absl::Status CheckpointDirectory::RemoveUnusedFrozenFiles() const {
@@ -111,6 +121,13 @@ absl::Status CheckpointDirectory::RemoveUnusedFrozenFiles() const {
       used.insert(FrozenFileName(*seal));
     }
   }
+  for (const fs::path& path : fs::directory_iterator(folder_.parent_path(), error)) {
+    if (path.extension() != ".safetensors") continue;
+    const absl::StatusOr<std::string> seal = FrozenSealNamedBy(path);
+    if (MayPass(seal.status())) return absl::OkStatus();
+    used.insert(FrozenFileName(seal.value_or("")));
+  }
+  if (error) return absl::OkStatus();
   for (const fs::path& file : files) {
     if (used.contains(file.filename())) continue;
     fs::remove(file, error);
@@ -120,7 +137,7 @@ absl::Status CheckpointDirectory::RemoveUnusedFrozenFiles() const {
 }
 
 absl::Status CheckpointDirectory::Publish(const fs::path& finished, int64_t step) const {
-  LS_TRY(PublishFrozenFile(finished));
+  LS_TRY(PublishFrozenFile(finished, Checkpoint::FrozenSealIn(finished).value_or("")));
   const fs::path path = PathOf(step);
   if (Checkpoint::Open(path).ok()) {
     Remove(finished).IgnoreError();

@@ -15,6 +15,7 @@ namespace lockstep {
 class CheckpointDirectory {
  public:
   static constexpr std::string_view kPrefix = "step-";
+  static constexpr std::string_view kFrozenDraft = "frozen";
   static constexpr std::string_view kSetAside = ".damaged";
 
   struct Damage {
@@ -36,11 +37,22 @@ class CheckpointDirectory {
   // With a `run`, it passes over the checkpoints of other runs.
   absl::StatusOr<Search> FindNewest(const std::optional<std::string>& run = std::nullopt) const;
 
-  // Gives a finished folder its final name, unless it is a second copy of that step. A frozen
-  // file that is in it moves to this folder first.
+  // The drafts of one attempt to save end alike, in ".NUMBERS.partial". If they name a frozen file
+  // that this folder lacks, their writer first puts it at this path. An empty file there means that
+  // the frozen weights can no longer be read, and that the trained ones are saved without them.
+  std::filesystem::path FrozenDraftFor(const std::filesystem::path& draft) const;
+  // Makes sure of the frozen file that `draft` names by `seal`, if it names one.
+  absl::Status PublishFrozenFile(const std::filesystem::path& draft, std::string_view seal) const;
+
+  // These two give a draft its final name, after its frozen file has had its own. A folder that is
+  // a second copy of its step is dropped.
   absl::Status Publish(const std::filesystem::path& finished, int64_t step) const;
-  // Also removes any frozen file that no checkpoint names.
+  absl::Status PublishWeights(const std::filesystem::path& finished,
+                              const std::filesystem::path& place) const;
+  // Ends with RemoveUnusedFrozenFiles.
   absl::Status Prune(int64_t keep) const;
+  // Keeps those that a checkpoint names, or a file of weights in the folder above.
+  absl::Status RemoveUnusedFrozenFiles() const;
   // Keeps a damaged checkpoint for inspection, under a name that no longer counts.
   absl::Status SetAside(int64_t step) const;
   // Removes every checkpoint, with those that were set aside.
@@ -48,8 +60,6 @@ class CheckpointDirectory {
 
  private:
   std::vector<int64_t> StepsWithSuffix(std::string_view suffix) const;
-  absl::Status PublishFrozenFile(const std::filesystem::path& finished) const;
-  absl::Status RemoveUnusedFrozenFiles() const;
 
   std::filesystem::path folder_;
 };

@@ -15,6 +15,11 @@ constexpr std::string_view kFrozenSuffix = ".safetensors";
 
 }  // namespace
 
+absl::StatusOr<std::string> FrozenSealNamedBy(const fs::path& weights) {
+  LS_TRY_ASSIGN(WeightsFile file, WeightsFile::Map(weights));
+  return file.metadata[kFrozenSeal];
+}
+
 std::string FrozenFileName(std::string_view seal) {
   return absl::StrCat(kFrozenPrefix, seal, kFrozenSuffix);
 }
@@ -34,7 +39,12 @@ std::vector<fs::path> PlacesOfFrozenFile(const fs::path& path, std::string_view 
   std::error_code ignored;
   const fs::path given = fs::absolute(path, ignored).parent_path();
   const fs::path real = fs::weakly_canonical(path, ignored).parent_path();
-  return {given / name, given.parent_path() / name, real / name, real.parent_path() / name};
+  std::vector<fs::path> places;
+  for (const fs::path& folder : {given, real}) {
+    places.insert(places.end(), {folder / name, folder / run_file::kCheckpoints / name,
+                                 folder.parent_path() / name});
+  }
+  return places;
 }
 
 absl::Status VerifyFrozenFile(const WeightsFile& file, std::string_view seal) {
@@ -44,7 +54,8 @@ absl::Status VerifyFrozenFile(const WeightsFile& file, std::string_view seal) {
     if (sealed == file.metadata) return absl::OkStatus();
   }
   return absl::DataLossError(
-      "the frozen weights do not match their checksum; restore the file from a copy of the run");
+      "the frozen weights do not match their checksum; restore the file from a copy of the run, or "
+      "resume the run to write it again");
 }
 
 absl::StatusOr<WeightsFile> MapFrozenFile(const fs::path& path, std::string_view seal) {

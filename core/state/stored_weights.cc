@@ -6,6 +6,7 @@
 
 #include "core/base/text.h"
 #include "core/model/model_family.h"
+#include "core/state/adapters.h"
 #include "core/state/frozen_file.h"
 #include "nlohmann/json.hpp"
 
@@ -102,35 +103,72 @@ absl::StatusOr<StoredWeights> StoredWeights::Open(const Registry& registry, cons
   if (spec.config.Has("vocab_size")) stored.vocabulary_size_ = spec.config.GetInt("vocab_size");
   stored.frozen_ = spec.freeze;
   stored.source_ = spec.weights.empty() ? spec.pretrained : spec.weights;
-  if (!spec.weights.empty()) {
-    LS_TRY(stored.AddFile(spec.weights, files));
-    return stored;
-  }
-  LS_TRY_ASSIGN(const auto names, At(spec.origin, ListWeightFiles(spec.pretrained, files)));
-  for (const std::string& name : names)
-    LS_TRY(stored.AddFile(fs::path(spec.pretrained) / name, files));
+  stored.lora_ = spec.lora;
+  LS_TRY(stored.OpenBase(spec, files));
+  if (!spec.adapter.empty() && stored.adapters_.path.empty())
+    LS_TRY(stored.OpenPeftFolder(spec.adapter, files));
   return stored;
 }
 
-absl::Status StoredWeights::AddFile(const std::string& path, InputFiles& files,
-                                    std::string frozen_seal) {
+absl::Status StoredWeights::OpenBase(const ModelSpec& spec, InputFiles& files) {
+  if (!spec.weights.empty()) return AddFile(spec.weights, files);
+  if (spec.pretrained.empty()) {
+    return Invalid("the adapter in ", spec.adapter, " needs the weights that it was trained on; ",
+                   "name them as model.pretrained or model.weights");
+  }
+  LS_TRY_ASSIGN(const auto names, At(spec.origin, ListWeightFiles(spec.pretrained, files)));
+  for (const std::string& name : names) LS_TRY(AddFile(fs::path(spec.pretrained) / name, files));
+  return absl::OkStatus();
+}
+
+absl::Status StoredWeights::OpenPeftFolder(const fs::path& folder, InputFiles& files) {
+  const std::string path = folder / peft_file::kWeights;
+  if (!CanOpen(path, files)) return ExplainMissingPeftWeights(folder);
+  LS_TRY_ASSIGN(const WeightsFile weights, OpenFile(path, files));
+  adapters_ = {.path = path, .are_from_peft = true};
+  return At(path, Rename(FromPeftNames(weights.tensors), adapters_.tensors));
+}
+
+absl::StatusOr<WeightsFile> StoredWeights::OpenFile(const std::string& path, InputFiles& files,
+                                                    std::string frozen_seal) {
   LS_TRY_ASSIGN(const InputFile file, files.Open(path));
   LS_TRY_ASSIGN(const std::string head, file.ReadHead(64));
   if (head.starts_with("version https://git-lfs")) {
     return Invalid(path, " is a Git LFS pointer rather than the weights; run git lfs pull");
   }
-  LS_TRY_ASSIGN(const WeightsFile weights, At(path, WeightsFile::Open(file)));
-  const bool renames = family_ != nullptr && family_->tensor_name;
-  for (const auto& [published, source] : weights.tensors) {
-    const std::optional<std::string> name = renames ? family_->tensor_name(published) : published;
-    if (name && !tensors_.emplace(*name, source).second) {
-      return Invalid(path, ": tensor '", *name, "' is stored twice; save the model again");
-    }
-  }
-  const bool names_frozen_file = frozen_seal.empty() && weights.metadata.contains(kFrozenSeal);
+  LS_TRY_ASSIGN(WeightsFile weights, At(path, WeightsFile::Open(file)));
   files_.push_back({path, file, weights, std::move(frozen_seal)});
-  return names_frozen_file ? AddFrozenFile(path, weights.metadata.at(kFrozenSeal), files)
-                           : absl::OkStatus();
+  return weights;
+}
+
+absl::Status StoredWeights::Rename(const TensorSources& published, TensorSources& tensors) const {
+  const bool renames = family_ != nullptr && family_->tensor_name;
+  for (const auto& [given, source] : published) {
+    const std::optional<std::string> name = renames ? family_->tensor_name(given) : given;
+    if (name && !tensors.emplace(*name, source).second)
+      return Invalid("tensor '", *name, "' is stored twice; save the model again");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status StoredWeights::AddFile(const std::string& path, InputFiles& files,
+                                    std::string frozen_seal) {
+  const bool is_frozen_file = !frozen_seal.empty();
+  LS_TRY_ASSIGN(WeightsFile weights, OpenFile(path, files, std::move(frozen_seal)));
+  if (HasPeftNames(weights.tensors)) {
+    return Invalid(path, " is a PEFT adapter rather than a model's weights; name its folder as ",
+                   "model.adapter");
+  }
+  LS_TRY(At(path, Rename(weights.tensors, tensors_)));
+  for (const std::string& module : ModulesWithAdapters(tensors_)) {
+    for (const std::string_view suffix : {LoraSpec::kA, LoraSpec::kB})
+      adapters_.tensors.insert(tensors_.extract(absl::StrCat(module, suffix)));
+    if (is_frozen_file) continue;
+    adapters_.path = path;
+    adapters_.scaling = weights.metadata[kLoraScaling];
+  }
+  if (is_frozen_file || !weights.metadata.contains(kFrozenSeal)) return absl::OkStatus();
+  return AddFrozenFile(path, weights.metadata.at(kFrozenSeal), files);
 }
 
 absl::Status StoredWeights::AddFrozenFile(const std::string& path, const std::string& seal,
@@ -139,8 +177,8 @@ absl::Status StoredWeights::AddFrozenFile(const std::string& path, const std::st
     if (CanOpen(place, files)) return AddFile(place, files, seal);
   }
   return Invalid(path, " holds only the trained weights, and ", FrozenFileName(seal),
-                 ", which has the frozen ones, is neither beside it nor in the folder above; copy "
-                 "that file from the run's checkpoints folder");
+                 ", which has the frozen ones, is not near it; copy that file from the run's "
+                 "checkpoints folder or, if it is lost, resume the run to write it again");
 }
 
 absl::Status StoredWeights::Verify() const {
@@ -199,11 +237,24 @@ absl::StatusOr<TensorSources> StoredWeights::Match(const Model& model, uint64_t 
   if (family_ != nullptr) {
     options.advice = "check model.config and the shape of the data, or choose other weights";
   }
-  if (const auto head = FindNewHead(model)) options.drawn = {*head + ".weight", *head + ".bias"};
+  if (const auto head = FindNewHead(model)) {
+    if (lora_) {
+      return At(lora_->origin,
+                Invalid(*DescribeNewHead(model), ", which LoRA would freeze; use model.freeze in ",
+                        "place of model.lora"));
+    }
+    options.drawn = {*head + ".weight", *head + ".bias"};
+  }
   TensorSources tensors = tensors_;
   for (const std::string& name : family_ != nullptr ? family_->token_tables : Strings()) {
     const auto found = tensors.find(name);
     if (found == tensors.end() || !LacksRows(found->second, vocabulary_size_)) continue;
+    if (lora_) {
+      return At(lora_->origin,
+                Invalid("LoRA freezes '", name, "', so the tokens that vocab_size adds could not ",
+                        "be learned; keep the model's ", FormatCount(found->second.spec.shape[0]),
+                        " tokens, or train without model.lora"));
+    }
     if (Matches(frozen_, name)) {
       return At(frozen_.origin, Invalid("'", name,
                                         "' is frozen, so the tokens that vocab_size adds "
@@ -211,6 +262,7 @@ absl::StatusOr<TensorSources> StoredWeights::Match(const Model& model, uint64_t 
     }
     LS_TRY_ASSIGN(found->second, AddRows(found->second, vocabulary_size_));
   }
+  LS_TRY(adapters_.AddTo(model, lora_, tensors, options.drawn));
   return MatchWeights(model, std::move(tensors), options);
 }
 

@@ -101,6 +101,18 @@ TensorSource Watched(TensorSource source,
           }};
 }
 
+absl::StatusOr<bool> AreEqual(const TensorSource& first, const TensorSource& second) {
+  if (first.spec != second.spec) return false;
+  bool are_equal = true;
+  std::string buffer;
+  LS_TRY(ForEachPiece(first, [&](Range elements, std::string_view bytes) {
+    LS_TRY_ASSIGN(const std::string_view other, second.read(elements, buffer));
+    are_equal &= bytes == other;
+    return absl::OkStatus();
+  }));
+  return are_equal;
+}
+
 bool AreAllFinite(std::string_view bytes, DType dtype) {
   CHECK(dtype == DType::kF32 || dtype == DType::kBF16);
   return dtype == DType::kF32 ? NoneHasAllOf<uint32_t>(bytes, 0x7F800000)

@@ -42,6 +42,9 @@ TensorSource Converted(TensorSource source, DType dtype);
 TensorSource Watched(TensorSource source,
                      std::function<absl::Status(Range elements, std::string_view bytes)> watch);
 
+// Whether the two have the same type, shape and bytes.
+absl::StatusOr<bool> AreEqual(const TensorSource& first, const TensorSource& second);
+
 // `dtype` is float32 or bfloat16.
 bool AreAllFinite(std::string_view bytes, DType dtype);
 

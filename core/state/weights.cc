@@ -18,18 +18,6 @@ TensorSource Drawn(const Variable& variable, uint64_t seed) {
           }};
 }
 
-absl::StatusOr<bool> AreEqual(const TensorSource& first, const TensorSource& second) {
-  if (first.spec != second.spec) return false;
-  bool are_equal = true;
-  std::string buffer;
-  LS_TRY(ForEachPiece(first, [&](Range elements, std::string_view bytes) {
-    LS_TRY_ASSIGN(const std::string_view other, second.read(elements, buffer));
-    are_equal &= bytes == other;
-    return absl::OkStatus();
-  }));
-  return are_equal;
-}
-
 // A file may hold a shared tensor under any of its names, or under several.
 absl::Status MergeAliases(const Model& model, TensorSources& stored) {
   for (const auto& [alias, name] : model.aliases) {
@@ -48,13 +36,18 @@ bool Wants(const MatchOptions& options, int variable) {
   return !options.wants || options.wants(variable);
 }
 
+bool IsDrawn(const MatchOptions& options, const Variable& variable) {
+  return std::ranges::count(options.drawn, variable.name) > 0;
+}
+
 absl::Status CheckNames(const Model& model, TensorSources stored, const MatchOptions& options) {
   Strings missing;
   for (int i = 0; i < std::ssize(model.variables); ++i) {
     const Variable& variable = model.variables[i];
     // As in PyTorch, a file may lack batch norm's counter.
     const bool is_counter = !IsFloating(variable.spec.dtype);
-    if (stored.erase(variable.name) == 0 && !is_counter && Wants(options, i))
+    if (stored.erase(variable.name) == 0 && !is_counter && Wants(options, i) &&
+        !IsDrawn(options, variable))
       missing.push_back(variable.name);
   }
   Strings extra;
@@ -72,6 +65,8 @@ absl::Status CheckNames(const Model& model, TensorSources stored, const MatchOpt
   return Invalid("the weights do not match the model: ", absl::StrJoin(faults, ", and "), "; ",
                  advice);
 }
+
+}  // namespace
 
 absl::StatusOr<TensorSource> MatchTensor(const Variable& variable, TensorSource stored,
                                          const MatchOptions& options) {
@@ -92,8 +87,6 @@ absl::StatusOr<TensorSource> MatchTensor(const Variable& variable, TensorSource 
   });
 }
 
-}  // namespace
-
 TensorSources DrawWeights(const Model& model, uint64_t seed) {
   TensorSources weights;
   for (const Variable& variable : model.variables) weights[variable.name] = Drawn(variable, seed);
@@ -109,7 +102,7 @@ absl::StatusOr<TensorSources> MatchWeights(const Model& model, TensorSources sto
     if (!Wants(options, i)) continue;
     const Variable& variable = model.variables[i];
     TensorSource& source = weights[variable.name];
-    if (std::ranges::count(options.drawn, variable.name) > 0) {
+    if (IsDrawn(options, variable)) {
       source = Drawn(variable, options.seed);
     } else if (stored.contains(variable.name)) {
       LS_TRY_ASSIGN(

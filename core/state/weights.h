@@ -26,13 +26,16 @@ TensorSources DrawWeights(const Model& model, uint64_t seed);
 struct MatchOptions {
   std::string origin;  // Starts every message.
   std::string advice;  // Ends the message about a mismatch.
-  Strings drawn;       // These come from the seed instead.
+  Strings drawn;       // These come from the seed instead, and need not be stored.
   uint64_t seed = 0;
   // If set, only the variables with these indices are needed, and only they are given.
   std::function<bool(int variable)> wants;
 };
 absl::StatusOr<TensorSources> MatchWeights(const Model& model, TensorSources stored,
                                            const MatchOptions& options);
+// Does the same for one tensor.
+absl::StatusOr<TensorSource> MatchTensor(const Variable& variable, TensorSource stored,
+                                         const MatchOptions& options);
 
 // Gives `sink` a tensor that belongs at `offset`.
 absl::Status ReadInto(const TensorSource& source, size_t offset, ArenaSink sink);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "core/base/hash.h"
 #include "core/state/seal.h"
 
 namespace lockstep {
@@ -79,6 +80,30 @@ absl::StatusOr<std::string> JoinWeightsFile(const WeightsFile& file) {
 absl::StatusOr<WeightsFile> Sealed(TensorSources tensors, Metadata metadata) {
   LS_TRY_ASSIGN(metadata, SealSources(tensors, std::move(metadata)));
   return WeightsFile{std::move(tensors), std::move(metadata)};
+}
+
+// The seal takes the tensors in another order than the file has them, and stands before them.
+absl::Status SealIntoFile(const std::filesystem::path& path, TensorSources tensors) {
+  const Fd file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
+  if (!file.valid()) return SystemError("cannot create ", path.string());
+  const auto write_at = [&](size_t offset, std::string_view bytes) {
+    if (lseek(file.get(), static_cast<off_t>(offset), SEEK_SET) < 0)
+      return SystemError("cannot write ", path.string());
+    return At(path.string(), WriteAll(file, bytes));
+  };
+  const SafetensorsHead head = HeadOf({tensors, {{kWeightsSeal, FormatHash(0)}}});
+  size_t end = head.bytes.size();
+  for (const std::string& name : head.order) {
+    TensorSource& source = tensors.at(name);
+    const size_t start = std::exchange(end, end + source.spec.bytes());
+    source = Watched(
+        source, [&, start, size = SizeOf(source.spec.dtype)](Range part, std::string_view bytes) {
+          return write_at(start + part.begin * size, bytes);
+        });
+  }
+  LS_TRY_ASSIGN(const WeightsFile sealed, Sealed(std::move(tensors)));
+  LS_TRY(write_at(0, HeadOf(sealed).bytes));
+  return fsync(file.get()) == 0 ? absl::OkStatus() : SystemError("cannot write ", path.string());
 }
 
 absl::Status StreamToFile(const std::filesystem::path& path,

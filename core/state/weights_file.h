@@ -37,6 +37,9 @@ absl::StatusOr<std::string> JoinWeightsFile(const WeightsFile& file);
 // Reads all the tensors, and gives a file whose metadata has their seal.
 absl::StatusOr<WeightsFile> Sealed(TensorSources tensors, Metadata metadata = {});
 
+// Writes the file that Sealed would give, but reads the tensors only once.
+absl::Status SealIntoFile(const std::filesystem::path& path, TensorSources tensors);
+
 // Creates or replaces `path` with what `write` gives its sink, and waits until that is on disk.
 absl::Status StreamToFile(const std::filesystem::path& path,
                           absl::FunctionRef<absl::Status(ByteSink)> write);

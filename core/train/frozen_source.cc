@@ -9,9 +9,12 @@ namespace {
 
 absl::StatusOr<TensorSources> OpenFirstWeights(const Job& job, const Model& model,
                                                InputFiles& files) {
-  if (!StoredWeights::AreNamedBy(job.model)) return DrawWeights(model, job.seed);
+  ModelSpec spec = job.model;
+  // The checkpoint has the adapters, other than any that model.freeze matches.
+  if (spec.freeze.globs.empty()) spec.adapter.clear();
+  if (!StoredWeights::AreNamedBy(spec)) return DrawWeights(model, job.seed);
   LS_TRY_ASSIGN(const StoredWeights stored,
-                StoredWeights::Open(model.graph.registry(), job.model, files, job.data.refits));
+                StoredWeights::Open(model.graph.registry(), spec, files, job.data.refits));
   return stored.Match(model, job.seed);
 }
 
@@ -25,7 +28,7 @@ std::string FindFrozenSource(const Checkpoint& checkpoint) {
   }
   for (const char* name : {run_file::kModel, run_file::kBest, run_file::kPreviousModel}) {
     const std::filesystem::path path = checkpoint.folder().parent_path().parent_path() / name;
-    if (MapWholeWeights(path).ok()) return path;
+    if (FrozenSealNamedBy(path).value_or("").empty() && MapWholeWeights(path).ok()) return path;
   }
   return "";
 }
@@ -37,7 +40,7 @@ std::optional<std::string> DescribeLostFrozenFile(const Checkpoint& checkpoint, 
   return absl::StrCat((checkpoint.folder().parent_path() / name).string(),
                       " is missing or damaged, so the same frozen weights are taken from ",
                       source.empty() ? "the job's first weights" : source,
-                      ", and the next checkpoint writes it again");
+                      ", and the run writes it again when it saves");
 }
 
 absl::StatusOr<TensorSources> OpenFrozenSource(const Job& job, const Model& model,

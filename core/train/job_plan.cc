@@ -4,6 +4,7 @@
 #include "core/base/text.h"
 #include "core/data/formats/array_pixels.h"
 #include "core/reduce/sum_plan.h"
+#include "core/state/adapters.h"
 #include "core/state/frozen_file.h"
 #include "core/train/classifier_head.h"
 #include "core/train/evaluation.h"
@@ -89,6 +90,8 @@ absl::Status JobPlan::PlanModel() {
   layout_.emplace(*model_, options_.bucket_bytes, options_.device_kind);
   layout_->Attach(*model_);
   if (!stored_weights_) return absl::OkStatus();
+  if (auto note = stored_weights_->adapters().DescribeNewOnes(*model_))
+    model_->notes.push_back(*std::move(note));
   if (const std::optional<std::string> note = stored_weights_->DescribeNewHead(*model_)) {
     if (mode() == Mode::kEvaluation) {
       return At(job_.model.origin, Invalid(*note, "; train the model before you evaluate it"));
@@ -253,7 +256,16 @@ absl::StatusOr<std::string> JobPlan::FingerprintWeights() const {
   return FormatHash(hasher.hash());
 }
 
+Metadata JobPlan::LabelOfTrainedWeights() const {
+  Metadata label;
+  if (!frozen_->empty()) label[kFrozenSeal] = frozen_->seal();
+  if (job_.model.lora) label[kLoraScaling] = FormatNumber(job_.model.lora->scaling());
+  return label;
+}
+
 absl::StatusOr<WeightsFile> JobPlan::WholeWeights(TensorSources state, Metadata metadata) const {
+  metadata.merge(LabelOfTrainedWeights());
+  metadata.erase(kFrozenSeal);
   AddFrozenTensors(frozen_->File().tensors, state);
   return Sealed(std::move(state), std::move(metadata));
 }

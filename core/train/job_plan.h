@@ -74,6 +74,8 @@ class JobPlan {
   absl::StatusOr<std::optional<StoredState>> InitialStateOn(int rank) const;
   // Reads all the first weights, and gives their hash.
   absl::StatusOr<std::string> FingerprintWeights() const;
+  // What a file that holds only a state's weights must say of the rest of the model.
+  Metadata LabelOfTrainedWeights() const;
   // Gives a sealed file with all the model's tensors: those of a state, and the frozen ones.
   absl::StatusOr<WeightsFile> WholeWeights(TensorSources state, Metadata metadata = {}) const;
 

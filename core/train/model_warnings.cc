@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/base/params.h"
+#include "core/state/stored_weights.h"
 
 namespace lockstep {
 
@@ -20,6 +21,11 @@ Strings ModelWarnings(const Job& job, const Dataset& data, const Model& model) {
     notes.emplace_back(
         "this run began in a version whose batch norm takes each rank's samples alone, and goes on "
         "in that way; give it the same number of ranks as before");
+  }
+  if (job.model.lora && !StoredWeights::AreNamedBy(job.model) && job.start.steps == 0) {
+    notes.emplace_back(
+        "LoRA's frozen weights are random, which serves only to plan or time a job; to fine-tune "
+        "a model, name it as model.pretrained");
   }
   return notes;
 }

@@ -35,14 +35,14 @@ std::string SpellAttrs(const Attrs& attrs) {
   return text;
 }
 
-// Drafts are numbered from a random start, as containers that share a folder often have equal pids.
+// Attempts are numbered from a random start, as containers that share a folder may have equal pids.
 StateFiles::StateFiles(const JobPlan& plan, fs::path folder, Provenance provenance, Owner& owner)
     : plan_(plan),
       folder_(std::move(folder)),
       directory_(folder_ / run_file::kCheckpoints),
       provenance_(std::move(provenance)),
       owner_(owner),
-      drafts_(std::random_device()()) {
+      attempts_(std::random_device()()) {
   plan.frozen().SetFolder(directory_.folder());
 }
 
@@ -134,6 +134,7 @@ absl::Status StateFiles::Write(const Snapshot& snapshot) {
                                                                        : kStop};
   for (;; request.is_first = false) {
     LS_TRY_ASSIGN(const SaveStep step, owner_.PlanSave(request));
+    EndAttempt();
     switch (step) {
       case SaveStep::kWrite:
         LS_TRY(WriteDrafts(snapshot));
@@ -149,6 +150,28 @@ absl::Status StateFiles::Write(const Snapshot& snapshot) {
         return absl::OkStatus();
     }
   }
+}
+
+// The owner has dealt with the attempt's drafts, so a frozen one that is left is of no use.
+void StateFiles::EndAttempt() {
+  if (std::error_code ignored; !frozen_draft_.empty()) fs::remove(frozen_draft_, ignored);
+  frozen_draft_.clear();
+  ++attempts_;
+}
+
+absl::Status StateFiles::ProvideFrozenFile(const fs::path& draft) {
+  std::error_code ignored;
+  fs::create_directory(directory_.folder(), ignored);
+  if (!frozen_draft_.empty()) return frozen_status_;
+  if (plan_.frozen().empty() || plan_.frozen().IsInFolder()) return absl::OkStatus();
+  frozen_draft_ = directory_.FrozenDraftFor(draft);
+  frozen_status_ = WriteWeightsFile(frozen_draft_, plan_.frozen().File());
+  // The trained weights must be saved even if the frozen ones can no longer be read. A resume then
+  // takes those from the job's first weights.
+  if (absl::IsDataLoss(frozen_status_))
+    frozen_status_ = WriteFileDurably(frozen_draft_, std::string_view());
+  if (!frozen_status_.ok()) fs::remove(frozen_draft_, ignored);
+  return frozen_status_;
 }
 
 void StateFiles::HoldBest(const Snapshot& snapshot) {
@@ -181,7 +204,7 @@ absl::Status StateFiles::WriteDraft(Draft::Kind kind, const fs::path& place,
                                     const Snapshot& snapshot) {
   const absl::Time start = absl::Now();
   const fs::path path =
-      absl::StrCat(place.string(), ".", ++drafts_, run_file::DraftSuffix(getpid()));
+      absl::StrCat(place.string(), ".", attempts_, run_file::DraftSuffix(getpid()));
   const absl::Status written = WriteAt(path, kind, snapshot);
   const absl::Status intact = snapshot.check();
   if (std::error_code ignored; !written.ok() || !intact.ok()) fs::remove_all(path, ignored);
@@ -190,18 +213,17 @@ absl::Status StateFiles::WriteDraft(Draft::Kind kind, const fs::path& place,
                          absl::Now() - start, snapshot.pause});
 }
 
-absl::Status StateFiles::WriteAt(const fs::path& path, Draft::Kind kind,
-                                 const Snapshot& snapshot) const {
+absl::Status StateFiles::WriteAt(const fs::path& path, Draft::Kind kind, const Snapshot& snapshot) {
   const RunPosition& position = snapshot.order.position;
+  const bool is_whole = kind != Draft::Kind::kCheckpoint && !plan_.job().model.lora;
+  if (!is_whole) LS_TRY(ProvideFrozenFile(path));
   if (kind == Draft::Kind::kCheckpoint) {
-    std::error_code ignored;
-    fs::create_directory(directory_.folder(), ignored);
     const SavedProgress progress = {plan_.sampler(Mode::kTraining).PositionAfter(position.steps),
                                     position.skipped,
                                     position.settled || !plan_.EvaluatesAfter(position.steps),
                                     plan_.schedule_steps(), plan_.job().train.groups_follow_ranks};
-    return WriteCheckpoint(path, plan_.model(), plan_.layout(), plan_.frozen(), provenance_,
-                           progress, snapshot.arena);
+    return WriteCheckpoint(path, plan_.model(), plan_.layout(), plan_.LabelOfTrainedWeights(),
+                           provenance_, progress, snapshot.arena);
   }
   const bool is_best = kind == Draft::Kind::kBest;
   WeightsFile state;
@@ -213,8 +235,10 @@ absl::Status StateFiles::WriteAt(const fs::path& path, Draft::Kind kind,
                   NameWeights(plan_.model(), plan_.layout(), snapshot.arena));
     state = {SourcesOf(tensors), is_best ? LabelOfBest(position) : Metadata()};
   }
-  LS_TRY_ASSIGN(const WeightsFile whole, plan_.WholeWeights(state.tensors, state.metadata));
-  return WriteWeightsFile(path, whole);
+  state.metadata.merge(plan_.LabelOfTrainedWeights());
+  LS_TRY_ASSIGN(const WeightsFile file, is_whole ? plan_.WholeWeights(state.tensors, state.metadata)
+                                                 : Sealed(state.tensors, state.metadata));
+  return WriteWeightsFile(path, file);
 }
 
 Metadata StateFiles::LabelOfBest(const RunPosition& position) const {

@@ -9,6 +9,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "core/state/checkpoint_directory.h"
+#include "core/state/frozen_file.h"
 #include "core/train/session.h"
 
 namespace lockstep {
@@ -19,7 +20,6 @@ std::string SpellAttrs(const Attrs& attrs);
 namespace run_file {
 
 inline constexpr const char* kBest = "best.safetensors";
-inline constexpr const char* kCheckpoints = "checkpoints";
 inline constexpr const char* kJob = "job.yaml";
 inline constexpr const char* kModel = "model.safetensors";
 // A finished run's model, while that run is being made longer.
@@ -112,7 +112,9 @@ class StateFiles : public StateStore {
   absl::Status WriteDraft(Draft::Kind kind, const std::filesystem::path& place,
                           const Snapshot& snapshot);
   absl::Status WriteAt(const std::filesystem::path& path, Draft::Kind kind,
-                       const Snapshot& snapshot) const;
+                       const Snapshot& snapshot);
+  absl::Status ProvideFrozenFile(const std::filesystem::path& draft);
+  void EndAttempt();
   Metadata BestLabel() const;
   Metadata LabelOfBest(const RunPosition& position) const;
   // Gives nothing unless the file is whole, and its value is comparable with this run's.
@@ -126,7 +128,10 @@ class StateFiles : public StateStore {
   Owner& owner_;
   bool reads_ = false;
   bool came_late_ = false;
-  int64_t drafts_ = 0;
+  int64_t attempts_ = 0;
+  // The frozen file that this attempt to save has written, if any, and how that went.
+  std::filesystem::path frozen_draft_;
+  absl::Status frozen_status_;
   std::atomic<bool> best_is_unsaved_ = false;
   // The bytes of a best.safetensors that the folder lacks, without the frozen tensors. Every save
   // tries to write them.

@@ -148,6 +148,24 @@ void AddGenerate(CommandTable& table) {
   command.run = [&] { return GenerateCommand(command.registry, job, options); };
 }
 
+void AddExport(CommandTable& table) {
+  Command& command = table.Add(
+      "export", "Write a folder for from_pretrained, with any LoRA adapter merged",
+      {"lockstep export runs/text", "lockstep export runs/text --output my-model --dtype bf16"});
+  const JobOptions& job = AddStoredModel(command);
+  auto& options = command.Hold<ExportOptions>();
+  AddPath(command, "--output", "DIR", options.output, "Default: huggingface in the run folder");
+  CLI::Option* dtype = command.parser.add_option_function<std::string>(
+      "--dtype",
+      [&](const std::string& name) {
+        options.dtype = name.starts_with('b') ? DType::kBF16 : DType::kF32;
+      },
+      "Of the weights: fp32 (the default) or bf16");
+  dtype->check(CLI::IsMember({"fp32", "bf16", "float32", "bfloat16"}))->option_text("TYPE");
+  command.completions[dtype] = [] { return Strings{"fp32", "bf16"}; };
+  command.run = [&] { return ExportCommand(command.registry, job, options); };
+}
+
 void AddDoctor(CommandTable& table) {
   Command& command = table.Add("doctor", "Check this machine's devices and every link between them",
                                {"lockstep doctor", "lockstep doctor -n 2 --json"});
@@ -263,8 +281,8 @@ void AddCompletion(CommandTable& table) {
 
 void AddCommands(CommandTable& table) {
   for (const auto add :
-       {AddInit, AddCheck, AddTrain, AddEval, AddPredict, AddGenerate, AddDoctor, AddBench,
-        AddCoordinator, AddStatus, AddReport, AddSchema, AddCompletion}) {
+       {AddInit, AddCheck, AddTrain, AddEval, AddPredict, AddGenerate, AddExport, AddDoctor,
+        AddBench, AddCoordinator, AddStatus, AddReport, AddSchema, AddCompletion}) {
     add(table);
   }
 }

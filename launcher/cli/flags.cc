@@ -38,11 +38,15 @@ absl::Status CheckTimeouts() {
   return CheckTimeout("LOCKSTEP_SAVE_TIMEOUT");
 }
 
-void AddJobChanges(Command& command, JobOptions& job) {
+void AddDeviceFlag(Command& command, JobOptions& job) {
   const Registry& registry = command.registry;
   command
       .completions[AddText(command, "--device", "NAME", job.device, "Replaces the job's device")] =
       [&] { return ChoicesWithBundled(registry).devices; };
+}
+
+void AddSetFlag(Command& command, JobOptions& job) {
+  const Registry& registry = command.registry;
   command.completions[AddRepeatable(command, "--set", "KEY=VALUE", job.settings,
                                     "Changes a key of the job, as in --set train.epochs=5")] = [&] {
     Strings keys = DottedKeys(registry);
@@ -84,16 +88,23 @@ JobOptions& AddRankFlags(Command& command) {
       .add_option("-n", job.ranks, "Ranks on this machine (default: one per device, else per core)")
       ->check(CLI::Range(1, kMaxLocalRanks))
       ->option_text("RANKS");
-  AddJobChanges(command, job);
+  AddDeviceFlag(command, job);
+  AddSetFlag(command, job);
   command.preparations.emplace_back(CheckTimeouts);
   return job;
 }
 
-JobOptions& AddFinishedModel(Command& command) {
+JobOptions& AddStoredModel(Command& command) {
   auto& job = command.Hold<JobOptions>();
   AddText(command, "RUN_DIR", " ", job.job, "A run folder")->required();
   AddText(command, "--weights", "FILE", job.weights, "Default: the run's best, or its last");
-  AddJobChanges(command, job);
+  AddSetFlag(command, job);
+  return job;
+}
+
+JobOptions& AddFinishedModel(Command& command) {
+  JobOptions& job = AddStoredModel(command);
+  AddDeviceFlag(command, job);
   return job;
 }
 

@@ -23,7 +23,9 @@ CLI::Option* AddRepeatable(Command& command, const std::string& flag, const std:
 JobOptions& AddJobOnRanks(Command& command);
 // Adds -n, --device and --set.
 JobOptions& AddRankFlags(Command& command);
-// Adds RUN_DIR, --weights, --device and --set, for running a finished model in this process.
+// Adds RUN_DIR, --weights and --set.
+JobOptions& AddStoredModel(Command& command);
+// Adds those and --device, for running a finished model in this process.
 JobOptions& AddFinishedModel(Command& command);
 
 // Adds --drill and the flags that decide the job's placement, for a command that starts workers.

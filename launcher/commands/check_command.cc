@@ -170,7 +170,7 @@ absl::StatusOr<CheckedJob> PlanForGpus(Registry& registry, JobOptions job, uint6
   ModelSpec& model = file.job.model;
   if (InputFiles files;
       StoredWeights::AreNamedBy(model) && !StoredWeights::Open(registry, model, files).ok()) {
-    model.weights = model.pretrained = "";
+    model.weights = model.pretrained = model.adapter = "";
   }
   return PlanJob(registry, std::move(file), job, Mode::kTraining, Scratch::kAlways);
 }

@@ -73,6 +73,11 @@ struct GenerateOptions {
   std::optional<uint64_t> seed;
 };
 
+struct ExportOptions {
+  std::string output;  // Empty for the run's `huggingface` folder.
+  DType dtype = DType::kF32;
+};
+
 struct ReportOptions {
   Strings folders;     // At least one.
   std::string output;  // Empty for report.html in the first folder.
@@ -99,6 +104,7 @@ ExitCode CheckCommand(Registry& registry, const JobOptions& job, const CheckFlag
 ExitCode EvalCommand(Registry& registry, const JobOptions& job, const EvalOptions& options);
 ExitCode PredictCommand(Registry& registry, const JobOptions& job, const PredictOptions& options);
 ExitCode GenerateCommand(Registry& registry, const JobOptions& job, const GenerateOptions& options);
+ExitCode ExportCommand(Registry& registry, const JobOptions& job, const ExportOptions& options);
 ExitCode ReportCommand(const ReportOptions& options);
 ExitCode DoctorCommand(Registry& registry, const JobOptions& job, const DoctorOptions& options);
 ExitCode BenchCommand(Registry& registry, JobOptions job, const BenchOptions& options);

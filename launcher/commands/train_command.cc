@@ -8,6 +8,7 @@
 #include "launcher/commands/training_run.h"
 #include "launcher/job_file/values.h"
 #include "launcher/preflight/facts.h"
+#include "launcher/preflight/limits.h"
 #include "launcher/protocol/encoding.h"
 #include "launcher/run/export.h"
 #include "launcher/run/names.h"
@@ -128,8 +129,13 @@ void Announce(const PreparedRun& run, const TrainFlags& options, const Machine& 
   const JobPlan& plan = *run.checked.plan;
   int64_t parameters = 0;
   for (const LayerSummary& layer : plan.model().layers) parameters += layer.parameters;
-  std::cerr << "Training " << Plural(parameters, "parameter") << " for "
-            << Plural(plan.total_steps(), "step") << " on " << run.checked.DescribeRanks() << "\n";
+  int64_t adapted = 0;
+  for (const Variable& variable : plan.model().variables) {
+    if (variable.is_adapter) adapted += variable.spec.elements();
+  }
+  std::cerr << "Training " << (adapted > 0 ? "LoRA's " + FormatCount(adapted) + " of " : "")
+            << Plural(parameters, "parameter") << " for " << Plural(plan.total_steps(), "step")
+            << " on " << run.checked.DescribeRanks() << "\n";
   const std::optional<Checkpoint>& checkpoint = run.resumption.checkpoint();
   const int64_t start = plan.job().start.steps;
   if (machine.missed_round()) {
@@ -170,10 +176,27 @@ ExitCode SayItHasFinished(PreparedRun& run, const JobAgreement& agreement) {
   // exports.
   const bool leads = agreement.leader.empty() || agreement.leader == HostName();
   OutputFolder& folder = run.folder.output();
-  if (!leads || !NeedsExport(*run.checked.plan, folder.path())) return ExitCode::kDone;
-  absl::Status exported = folder.Lock(JobIdOf(run, agreement));
-  if (exported.ok()) exported = ExportModel(*run.checked.plan, folder);
-  return exported.ok() ? ExitCode::kDone : PrintError(ExitCode::kFailed, exported);
+  if (!leads) return ExitCode::kDone;
+  const JobPlan& plan = *run.checked.plan;
+  const bool restores = LacksFrozenFile(plan, folder.path());
+  const bool exports = NeedsExport(plan, folder.path());
+  if (!restores && !exports) return ExitCode::kDone;
+  absl::Status mended = folder.Lock(JobIdOf(run, agreement));
+  if (mended.ok() && restores) mended = RestoreFrozenFile(plan, folder);
+  if (mended.ok() && exports) mended = ExportResult(plan, folder);
+  return mended.ok() ? ExitCode::kDone : PrintError(ExitCode::kFailed, mended);
+}
+
+// The first save may be hours away, and then nothing is saved unless the frozen weights fit.
+void WarnIfFrozenFileCannotFit(const JobPlan& plan, const OutputFolder& output) {
+  const fs::path folder = output.path() / run_file::kCheckpoints;
+  if (plan.frozen().empty() || Exists(folder / FrozenFileName(plan.frozen().seal()))) return;
+  uint64_t bytes = 0;
+  for (const auto& [name, source] : plan.frozen().File().tensors) bytes += source.spec.bytes();
+  const std::optional<uint64_t> room = FreeDiskSpace(Exists(folder) ? folder : output.path());
+  if (!room || *room >= bytes) return;
+  std::cerr << "Warning: the first save writes " << FormatBytes(bytes) << " of frozen weights, but "
+            << output.name().string() << " has " << FormatBytes(*room) << " free; make room\n";
 }
 
 ExitCode Train(PreparedRun& run, const TrainFlags& options, Machine& machine) {
@@ -183,6 +206,7 @@ ExitCode Train(PreparedRun& run, const TrainFlags& options, Machine& machine) {
     return PrintSetupError(locked);
   }
   if (!output.lock_warning().empty()) std::cerr << "Warning: " << output.lock_warning() << "\n";
+  WarnIfFrozenFileCannotFit(*run.checked.plan, output);
   WorkerSpec spec = run.checked.MakeWorkerSpec();
   spec.worker.run = machine.assignment().agreement.run;
   spec.worker.fingerprints = run.fingerprints;

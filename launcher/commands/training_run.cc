@@ -98,7 +98,7 @@ ExitCode TrainingRun::PrintResult(const FolderState& state) const {
     return ExitCode::kDone;
   }
   std::cout << "Saved " << (folder_.name() / run_file::kModel).string() << "\n";
-  const absl::Status exported = ExportModel(*checked_.plan, folder_.output());
+  const absl::Status exported = ExportResult(*checked_.plan, folder_.output());
   if (!exported.ok()) return PrintError(ExitCode::kFailed, exported);
   if (!state.is_rescued) return ExitCode::kDone;
   // What comes next in a script must not look for the model where it was meant to be.

@@ -60,6 +60,10 @@ bool Change::IsUnder(std::string_view section) const {
   return key == section || key.starts_with(absl::StrCat(section, "."));
 }
 
+bool Change::IsOfFirstWeights() const {
+  return key == "model.weights" || key == "model.pretrained" || key == "model.adapter";
+}
+
 std::string Change::Describe() const { return absl::StrCat(key, " from ", before, " to ", after); }
 
 std::vector<Change> FindChanges(const YamlNode& before, const YamlNode& after) {

@@ -17,6 +17,8 @@ struct Change {
   std::vector<std::string> inner_keys;  // The keys with values, if a whole map has come or gone.
 
   bool IsUnder(std::string_view section) const;
+  // Whether it only moves, or replaces, a file or folder that the model's weights start from.
+  bool IsOfFirstWeights() const;
   std::string Describe() const;  // "optimizer.lr from 0.1 to 0.01"
 };
 

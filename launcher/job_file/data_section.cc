@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "core/base/file.h"
 #include "core/data/image_settings.h"
+#include "core/state/adapters.h"
 #include "launcher/job_file/component.h"
 #include "launcher/job_file/values.h"
 
@@ -159,7 +160,7 @@ absl::StatusOr<Augmentation> ReadAugmentation(const Section& data) {
 // be in the run's folder, in one of its checkpoints or in its export.
 std::string RecordBeside(const fs::path& weights) {
   fs::path folder = weights.parent_path();
-  if (folder.filename() == "huggingface" && !RecordIn(folder)) {
+  if ((folder.filename() == "huggingface" || folder.filename() == "adapter") && !RecordIn(folder)) {
     folder = folder.parent_path();
   } else if (folder.parent_path().filename() == "checkpoints" && !RecordIn(folder)) {
     folder = folder.parent_path().parent_path();
@@ -167,24 +168,31 @@ std::string RecordBeside(const fs::path& weights) {
   return RecordIn(folder).value_or("");
 }
 
+// Returns the data record of the run that holds the path in the model's `key`, or an empty string.
+// For a folder, `file` names the weights in it. Returns nothing if the key is absent.
+std::optional<std::string> RecordOf(const YamlNode& model, const char* key, const char* file) {
+  const YamlNode* node = model.Find(key);
+  if (node == nullptr || node->is(YamlNode::Kind::kNull)) return std::nullopt;
+  const absl::StatusOr<Attr> value = ReadValue(ModelKeys().ParamOf(key), *node);
+  if (!value.ok()) return "";
+  fs::path weights = std::get<std::string>(*value);
+  if (file != nullptr) weights /= file;
+  // A link to the weights is followed first, since it may lie in another run's folder.
+  std::error_code error;
+  const fs::path target = fs::canonical(weights, error);
+  const std::string linked = error ? "" : RecordBeside(target);
+  return linked.empty() ? RecordBeside(weights) : linked;
+}
+
 // Returns the data record of the run that the job's weights come from, or an empty string.
 std::string FindRecord(const Section& root) {
   const YamlNode* model = root.Get("model");
   if (model == nullptr) return "";
-  for (const std::string key : {"weights", "pretrained"}) {
-    const YamlNode* node = model->Find(key);
-    if (node == nullptr || node->is(YamlNode::Kind::kNull)) continue;
-    const absl::StatusOr<Attr> value = ReadValue(ModelKeys().ParamOf(key), *node);
-    if (!value.ok()) return "";
-    fs::path weights = std::get<std::string>(*value);
-    if (key == "pretrained") weights /= "model.safetensors";
-    // A link to the weights is followed first, since it may lie in another run's folder.
-    std::error_code error;
-    const fs::path target = fs::canonical(weights, error);
-    const std::string linked = error ? "" : RecordBeside(target);
-    return linked.empty() ? RecordBeside(weights) : linked;
-  }
-  return "";
+  const std::optional<std::string> of_weights = RecordOf(*model, "weights", nullptr);
+  if (!of_weights.value_or("").empty()) return *of_weights;
+  std::string of_adapter = RecordOf(*model, "adapter", peft_file::kWeights).value_or("");
+  if (of_weights || !of_adapter.empty()) return of_adapter;
+  return RecordOf(*model, "pretrained", "model.safetensors").value_or("");
 }
 
 }  // namespace

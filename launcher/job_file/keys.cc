@@ -188,9 +188,26 @@ Keys ModelKeys() {
            {Optional("read_config", kBool), "false leaves that folder's config.json unread."},
            {Optional("overrides", kStrings), "Lockstep lists here how config changes that model."},
            {Optional("weights", kPath), "A safetensors file to start from."},
+           {Optional("adapter", kPath), "A PEFT folder with LoRA adapters to start from."},
            {Optional("freeze", kStrings), "Globs on tensors that are not trained."}},
-          {{"config", "The family's settings."},
+          {{"lora", "Trains low-rank adapters, and freezes all else."},
+           {"config", "The family's settings."},
            {"layers", "In order. The last one's output goes to the loss."}}};
+}
+
+Keys LoraKeys() {
+  const LoraSpec defaults;
+  return {
+      {{{"r", kInt, defaults.r, {1, 1 << 16}}, "The rank of each adapter."},
+       {{"lora_alpha", kFloat, defaults.lora_alpha, {0, 1e9, /*excludes_min=*/true}},
+        "An adapter's output is scaled by lora_alpha / r."},
+       {{"lora_dropout", kFloat, defaults.lora_dropout, {.min = 0, .max = 1, .excludes_max = true}},
+        "Dropout on each adapter's input."},
+       {Flag("use_rslora", defaults.use_rslora), "Scales by lora_alpha over the root of r."},
+       {Optional("target_modules", kStrings),
+        "all-linear, or names such as q_proj. The default is PEFT's for the family."},
+       {Word("bias", {"none"}), "No bias is trained."},
+       {Word("task_type", {"CAUSAL_LM"}), "It changes nothing."}}};
 }
 
 Keys ConfigKeys(const Params& own, std::string_view part) {

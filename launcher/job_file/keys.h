@@ -51,6 +51,7 @@ Keys LayerKeys(const Params& own, bool repeats_layers, size_t index);
 Keys LossKeys(const Params& own);
 Keys OptimizerKeys(const Params& own);
 Keys ModelKeys();
+Keys LoraKeys();
 // A family's settings. One that is named "a.b" is the key b of the part a, whose keys `part` asks
 // for.
 Keys ConfigKeys(const Params& own, std::string_view part = "");

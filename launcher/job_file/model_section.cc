@@ -9,6 +9,7 @@
 #include "core/model/model_family.h"
 #include "launcher/job_file/component.h"
 #include "launcher/job_file/decoder_config.h"
+#include "launcher/job_file/lora_section.h"
 #include "launcher/job_file/published_config.h"
 #include "launcher/job_file/published_vision.h"
 #include "launcher/job_file/values.h"
@@ -157,11 +158,13 @@ void ListOverrides(const Registry& registry, YamlNode& node, ModelSpec& spec) {
 
 absl::Status ReadModel(const Registry& registry, const Section& root, Job& job) {
   LS_TRY_ASSIGN(Section model, root.Require("model"));
+  LS_TRY(CheckAdapterIsNotTheModel(model));
   if (model.Get("pretrained") != nullptr) {
     LS_TRY(AdoptPublishedConfig(registry, job.data, *root.Get("model")));
   }
-  LS_TRY_ASSIGN(const Attrs attrs, model.Read(ModelKeys()));
   ModelSpec& spec = job.model;
+  LS_TRY(ReadLora(registry, *root.Get("model"), spec));
+  LS_TRY_ASSIGN(const Attrs attrs, model.Read(ModelKeys()));
   if (attrs.Has("weights")) spec.weights = attrs.GetString("weights");
   if (attrs.Has("pretrained")) spec.pretrained = attrs.GetString("pretrained");
   job.data.pretrained = spec.pretrained;

@@ -247,8 +247,9 @@ class Writer {
 
   Json Model() {
     const Strings families = registry_.Names<FamilyDef>();
-    Json model = Map(form_, Naming(ModelKeys(), "type", families),
-                     {{"config", Types({"object"})}, {"layers", Layers()}});
+    Json model = Map(
+        form_, Naming(ModelKeys(), "type", families),
+        {{"lora", Map(form_, LoraKeys())}, {"config", Types({"object"})}, {"layers", Layers()}});
     for (const std::string& name : families) {
       const FamilyDef& family = **registry_.Find<FamilyDef>(name);
       const Json config = Define("config." + name, Config(form_, family));

@@ -128,6 +128,12 @@ absl::Status CheckLimits(const Demand& demand) {
   return CheckTasks(demand);
 }
 
+std::optional<uint64_t> FreeDiskSpace(const std::string& folder) {
+  struct statvfs disk{};
+  if (statvfs(folder.c_str(), &disk) != 0 || disk.f_blocks == 0) return std::nullopt;
+  return disk.f_bavail * disk.f_frsize;
+}
+
 std::vector<Limit> FindLimits(int ranks) {
   std::vector<Limit> limits;
   const auto add = [&](const char* name, const std::string& value, bool bites,
@@ -152,9 +158,8 @@ std::vector<Limit> FindLimits(int ranks) {
   const rlim_t locked = SoftLimit(RLIMIT_MEMLOCK);
   add("locked memory", BytesOrUnlimited(locked), locked != RLIM_INFINITY,
       "only InfiniBand and RoCE need more; for those, set `ulimit -l unlimited`");
-  if (struct statvfs shm{}; statvfs("/dev/shm", &shm) == 0) {
-    const uint64_t room = shm.f_bavail * shm.f_frsize;
-    add("/dev/shm", FormatBytes(room) + " free", room < (1 << 30),
+  if (const std::optional<uint64_t> room = FreeDiskSpace("/dev/shm")) {
+    add("/dev/shm", FormatBytes(*room) + " free", *room < (1 << 30),
         "Lockstep's own communicators do not use it, but NCCL and PyTorch's data loaders do; in "
         "Docker, pass --shm-size=1g");
   }

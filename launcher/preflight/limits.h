@@ -2,6 +2,7 @@
 #define LOCKSTEP_LAUNCHER_PREFLIGHT_LIMITS_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,9 @@ struct Demand {
 // called before gRPC starts its threads.
 absl::Status CheckOpenFiles(int ranks_in_job);
 absl::Status CheckLimits(const Demand& demand);
+
+// Gives the bytes that are free where `folder` lies, unless its file system does not say.
+std::optional<uint64_t> FreeDiskSpace(const std::string& folder);
 
 }  // namespace lockstep
 

@@ -50,6 +50,10 @@ absl::Status TakeResultOf(const fs::path& run, RunWeights run_weights, YamlNode&
         steps.empty() ? "FILE"
                       : (directory.PathOf(std::ranges::max(steps)) / run_file::kModel).string());
   }
+  // The run's weights hold what has become of the adapter that it started from.
+  std::erase_if(tree.Find("model")->children, [](const YamlNode& entry) {
+    return entry.key == "adapter" && !entry.is_from_setting;
+  });
   tree.Find("model")
       ->Put(WriteValue(Optional("weights", ParamType::kPath), ResultOf(run).string()))
       .origin = run;

@@ -51,13 +51,19 @@ std::optional<Explanation> ExplainFailedStop(std::string_view why, const FolderS
 
 }  // namespace
 
-std::string ResumeCommand(const std::string& folder) {
+std::string CommandOnFolder(std::string_view command, const std::string& folder,
+                            std::string_view flags) {
   const auto is_plain = [](char c) {
     return absl::ascii_isalnum(c) || absl::StrContains("/._-", c);
   };
   const std::string quoted = "'" + absl::StrReplaceAll(folder, {{"'", "'\\''"}}) + "'";
-  return absl::StrCat("`lockstep train ", std::ranges::all_of(folder, is_plain) ? folder : quoted,
-                      " --resume`");
+  return absl::StrCat("`lockstep ", command, " ",
+                      std::ranges::all_of(folder, is_plain) ? folder : quoted,
+                      flags.empty() ? "" : " ", flags, "`");
+}
+
+std::string ResumeCommand(const std::string& folder) {
+  return CommandOnFolder("train", folder, "--resume");
 }
 
 Explanation ExplainEnding(const absl::StatusOr<Outcome>& outcome, int64_t last_step,

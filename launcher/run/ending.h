@@ -56,6 +56,9 @@ struct Explanation {
   std::optional<Failure> failure;  // The fault that stopped the run, for the metrics.
 };
 
+// Gives a command of Lockstep's on a folder, as a shell would take it.
+std::string CommandOnFolder(std::string_view command, const std::string& folder,
+                            std::string_view flags);
 // Gives the command that goes on with the run in `folder`.
 std::string ResumeCommand(const std::string& folder);
 

@@ -6,7 +6,7 @@
 #include "core/base/file.h"
 #include "core/state/seal.h"
 #include "launcher/job_file/published_config.h"
-#include "launcher/run/export.h"
+#include "launcher/run/export_folder.h"
 #include "launcher/run/names.h"
 #include "ops/models/language_model.h"
 

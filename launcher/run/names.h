@@ -7,6 +7,7 @@
 
 namespace lockstep::run_file {
 
+inline constexpr const char* kAdapter = "adapter";           // A LoRA run's result, for PEFT.
 inline constexpr const char* kCoordinator = ".coordinator";  // Its address, while a job runs.
 inline constexpr const char* kData = "data.json";
 inline constexpr const char* kExport = "huggingface";

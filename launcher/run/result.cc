@@ -4,26 +4,24 @@
 
 #include "absl/strings/str_cat.h"
 #include "core/base/file.h"
+#include "core/state/adapters.h"
 #include "core/state/stored_weights.h"
 #include "launcher/job_file/yaml_tree.h"
 #include "launcher/run/names.h"
 
 namespace lockstep {
+namespace {
 
 namespace fs = std::filesystem;
 
-// A run that was resumed without checkpoint.best still holds the best weights of its first part.
-fs::path ResultOf(const fs::path& run_folder) {
+bool JobOfRunHas(const fs::path& run_folder, const char* section, const char* key) {
   const fs::path path = run_folder / run_file::kJob;
   const YamlNode job =
       ParseYaml(ReadFile(path, kMaxYamlBytes).value_or(""), path).value_or(YamlNode());
-  const YamlNode* checkpoint = job.Find("checkpoint");
-  const bool has_best = checkpoint != nullptr && checkpoint->Find("best") != nullptr &&
-                        Exists(run_folder / run_file::kBest);
-  return run_folder / (has_best ? run_file::kBest : run_file::kModel);
+  return job.Find(section) != nullptr && job.Find(section)->Find(key) != nullptr;
 }
 
-std::string DescribeWeights(const ModelSpec& model, std::string_view option) {
+std::string DescribeBase(const ModelSpec& model, std::string_view option) {
   if (model.weights.empty()) return "the pretrained weights in " + model.pretrained;
   const fs::path weights = model.weights;
   const fs::path last = weights.parent_path() / run_file::kModel;
@@ -33,6 +31,31 @@ std::string DescribeWeights(const ModelSpec& model, std::string_view option) {
   return absl::StrCat("the run's best weights, ", model.weights,
                       option.empty() ? " (the last are " : " (for the last, pass ", option,
                       last.string(), ")");
+}
+
+}  // namespace
+
+// A run that was resumed without checkpoint.best still holds the best weights of its first part.
+fs::path ResultOf(const fs::path& run_folder) {
+  const bool has_best =
+      JobOfRunHas(run_folder, "checkpoint", "best") && Exists(run_folder / run_file::kBest);
+  return run_folder / (has_best ? run_file::kBest : run_file::kModel);
+}
+
+bool IsOlderThanModel(const fs::path& run_folder, const fs::path& file) {
+  std::error_code ignored;
+  return fs::last_write_time(file, ignored) <
+         fs::last_write_time(run_folder / run_file::kModel, ignored);
+}
+
+bool IsLoraRun(const fs::path& run_folder) { return JobOfRunHas(run_folder, "model", "lora"); }
+
+std::string DescribeWeights(const ModelSpec& model, std::string_view option) {
+  if (model.adapter.empty()) return DescribeBase(model, option);
+  return absl::StrCat(DescribeBase(model, option),
+                      HoldsAdapters(model.weights) ? ", whose adapters take the place of those in "
+                                                   : ", with the adapter in ",
+                      model.adapter);
 }
 
 void SayWhichWeights(const ModelSpec& model) {

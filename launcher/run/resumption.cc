@@ -60,8 +60,8 @@ absl::StatusOr<Resumption> Resumption::Find(const Registry& registry, const RunF
   if (found.checkpoint()) {
     LS_TRY(found.CompareJobs(registry, found.checkpoint()->provenance().job_text, file));
     for (const Change& change : found.changes_) {
-      if ((change.IsUnder("model") && change.key != "model.weights" &&
-           change.key != "model.pretrained" && change.key != "model.overrides") ||
+      if ((change.IsUnder("model") && !change.IsOfFirstWeights() &&
+           change.key != "model.overrides") ||
           change.IsUnder("data.normalize") || ResizesImages(change) ||
           change.IsUnder("data.normalize_targets")) {
         return found.Refuse(change);

@@ -10,7 +10,7 @@
 #include "absl/strings/strip.h"
 #include "core/base/passing_error.h"
 #include "core/state/seal.h"
-#include "launcher/run/export.h"
+#include "launcher/run/export_folder.h"
 #include "launcher/run/report_mark.h"
 #include "launcher/run/verify.h"
 
@@ -166,7 +166,7 @@ std::vector<fs::path> RunFolder::EarlierFiles() const {
 absl::Status RunFolder::CheckInputsSurvive(const std::vector<std::string>& inputs) const {
   std::error_code ignored;
   std::vector<fs::path> doomed = EarlierFiles();
-  doomed.push_back(path() / run_file::kExport);
+  doomed.insert(doomed.end(), {path() / run_file::kExport, path() / run_file::kAdapter});
   for (const fs::path& file : doomed) {
     for (const fs::path input : inputs) {
       if (!fs::equivalent(file, input, ignored) &&
@@ -185,7 +185,8 @@ absl::Status RunFolder::TakeOver() {
   if (keeps_other_run()) {
     // job.yaml stays until it is replaced, so that the folder is always known to be ours.
     LS_TRY(directory().Clear());
-    LS_TRY(RemoveExport(path()));
+    LS_TRY(RemoveExport(path() / run_file::kExport, kModelExport));
+    LS_TRY(RemoveExport(path() / run_file::kAdapter, kAdapterExport));
     LS_TRY(TensorBoardLog::Remove(path() / run_file::kTensorBoard));
     std::vector<fs::path> files = FilesInOurPlaces("");
     if (IsOurReport(path() / run_file::kReport)) files.push_back(path() / run_file::kReport);
@@ -194,6 +195,7 @@ absl::Status RunFolder::TakeOver() {
       if (file.filename() != run_file::kJob) fs::remove(file, error);
       if (error) return FileError(error, "cannot remove " + file.string());
     }
+    LS_TRY(directory().RemoveUnusedFrozenFiles());
   } else if (IsTaken(path() / run_file::kModel)) {
     LS_TRY(PublishFile(path() / run_file::kModel, path() / run_file::kPreviousModel));
   }
@@ -236,13 +238,13 @@ absl::Status RunFolder::PublishCheckpoint(const std::string& draft, int64_t step
 }
 
 absl::Status RunFolder::PublishBest(const std::string& draft) {
-  LS_TRY(PublishFile(path() / draft, path() / run_file::kBest));
+  LS_TRY(directory().PublishWeights(path() / draft, path() / run_file::kBest));
   output_.Remember(run_file::kBest);
   return absl::OkStatus();
 }
 
 absl::Status RunFolder::PublishModel(const std::string& draft) {
-  LS_TRY(PublishFile(path() / draft, path() / run_file::kModel));
+  LS_TRY(directory().PublishWeights(path() / draft, path() / run_file::kModel));
   std::error_code ignored;
   fs::remove(path() / run_file::kPreviousModel, ignored);
   return absl::OkStatus();
@@ -255,7 +257,8 @@ void RunFolder::RemoveDrafts(std::string_view suffix) const {
       const std::string name = entry.filename();
       const bool is_ours =
           folder == path() ? IsDraftOf(name, run_file::kModel) || IsDraftOf(name, run_file::kBest)
-                           : IsDraftOf(name, CheckpointDirectory::kPrefix);
+                           : IsDraftOf(name, CheckpointDirectory::kPrefix) ||
+                                 IsDraftOf(name, CheckpointDirectory::kFrozenDraft);
       if (!is_ours || !name.ends_with(suffix)) continue;
       // Another machine may still be writing it, and must not publish what is left of it.
       const fs::path doomed = absl::StrCat(entry.string(), kUnfinished);

@@ -14,8 +14,8 @@
 #include "core/state/frozen_file.h"
 #include "core/state/seal.h"
 #include "launcher/job_file/changes.h"
-#include "launcher/run/export.h"
 #include "launcher/run/metrics_file.h"
+#include "launcher/run/model_export.h"
 #include "launcher/run/names.h"
 #include "launcher/run/result.h"
 
@@ -54,12 +54,15 @@ absl::StatusOr<std::vector<fs::path>> InCheckpoints(const fs::path& run, const s
   return paths;
 }
 
+// All of a job's machines may restore a file at once, in containers with equal pids.
+fs::path DraftToRestore(const fs::path& file) {
+  return absl::StrCat(file.string(), ".", std::random_device()(), run_file::DraftSuffix(getpid()));
+}
+
 // Puts what `write` gives, which comes from `source`, in the place of a damaged file.
 absl::Status RestoreFile(const fs::path& run, const fs::path& file, const fs::path& source,
                          absl::FunctionRef<absl::Status(ByteSink)> write) {
-  // All of a job's machines may do this at once, in containers with equal pids.
-  const std::string draft =
-      absl::StrCat(file.string(), ".", std::random_device()(), run_file::DraftSuffix(getpid()));
+  const fs::path draft = DraftToRestore(file);
   // Only the job that holds a folder writes to it.
   absl::Status status = FolderLock::IsHeld(run).value_or(false)
                             ? Invalid("a job is running in ", run.string())
@@ -95,17 +98,31 @@ std::optional<int64_t> FinalStepOf(const fs::path& run, bool may_have_gone_on) {
   return last && is_done(*last) ? std::optional(last->As<RunEvent::End>()->step) : std::nullopt;
 }
 
-// Gives the file that must hold the same bytes as `file` did, going by their places in the run.
+// Gives the weights in the export that the run writes by itself.
+fs::path ExportedWeightsOf(const fs::path& run) {
+  return IsLoraRun(run) ? run / run_file::kAdapter / peft_file::kWeights
+                        : run / run_file::kExport / run_file::kModel;
+}
+
+// Maps and verifies `source`, and gives its weights in the form that `file` would have them in.
+absl::StatusOr<WeightsFile> MapInFormOf(const fs::path& file, const fs::path& source) {
+  LS_TRY_ASSIGN(WeightsFile copy, WeightsFile::Map(source));
+  if (ModulesWithAdapters(copy.tensors).empty()) return MapWholeWeights(source);
+  LS_TRY(copy.Verify());
+  copy.tensors = FromPeftNames(copy.tensors);
+  if (file.filename() == peft_file::kWeights) copy.tensors = ToPeftNames(copy.tensors);
+  return Sealed(std::move(copy.tensors), std::move(copy.metadata));
+}
+
+// Gives the file that must hold the same weights as `file` did, going by their places in the run.
 std::optional<fs::path> TwinOf(const fs::path& run, const fs::path& file) {
-  fs::path exported = run / run_file::kExport / run_file::kModel;
+  fs::path exported = ExportedWeightsOf(run);
   const bool is_previous = file == run / run_file::kPreviousModel;
   const std::optional<int64_t> step = FinalStepOf(run, is_previous);
   if (!step) return std::nullopt;
   if (is_previous || file == run / run_file::kModel)
     return CheckpointDirectory(run / run_file::kCheckpoints).PathOf(*step) / run_file::kModel;
-  // An export that is older than the model is from before the run was made longer.
-  std::error_code ignored;
-  if (fs::last_write_time(exported, ignored) < fs::last_write_time(run / run_file::kModel, ignored))
+  if (IsOlderThanModel(run, exported) || IsCustomExport(exported.parent_path()))
     return std::nullopt;
   if (file == run / run_file::kBest) return exported;
   return file == exported ? std::optional(ResultOf(run)) : std::nullopt;
@@ -122,12 +139,12 @@ absl::Status VerifyWeightsFile(const fs::path& run, const fs::path& file) {
   ParseSafetensors((*mapped)->bytes(), &label).IgnoreError();
 
   LS_TRY_ASSIGN(std::vector<fs::path> sources, InCheckpoints(run, run_file::kModel));
-  sources.insert(sources.end(), {run / run_file::kModel, run / run_file::kBest,
-                                 run / run_file::kExport / run_file::kModel});
+  sources.insert(sources.end(),
+                 {run / run_file::kModel, run / run_file::kBest, ExportedWeightsOf(run)});
   const std::optional<fs::path> twin = TwinOf(run, file);
   absl::Status unread;
   for (const fs::path& source : sources) {
-    absl::StatusOr<WeightsFile> copy = MapWholeWeights(source);
+    absl::StatusOr<WeightsFile> copy = MapInFormOf(file, source);
     unread.Update(IfItMayPass(copy.status()));
     if (!copy.ok()) continue;
     const auto restore = [&](const Metadata& metadata) {
@@ -179,7 +196,7 @@ bool LooksDamaged(std::string_view text, std::string_view whole) {
 }
 
 bool ChangesWhatWeightsCompute(const Change& change) {
-  if (change.key == "model.weights" || change.key == "model.pretrained") return false;
+  if (change.IsOfFirstWeights()) return false;
   return change.IsUnder("model") || change.IsUnder("loss") || change.IsUnder("data.normalize") ||
          change.IsUnder("data.normalize_targets");
 }
@@ -187,10 +204,11 @@ bool ChangesWhatWeightsCompute(const Change& change) {
 // Gives the run folder that holds a file of weights, if one does.
 std::optional<fs::path> RunHolding(const fs::path& weights) {
   fs::path folder = weights.parent_path();
-  if (folder.filename() == run_file::kExport) folder = folder.parent_path();
+  if (folder.filename() == run_file::kExport || folder.filename() == run_file::kAdapter)
+    folder = folder.parent_path();
   const fs::path name = weights.filename();
-  const bool is_ours =
-      name == run_file::kModel || name == run_file::kBest || name == run_file::kPreviousModel;
+  const bool is_ours = name == run_file::kModel || name == run_file::kBest ||
+                       name == run_file::kPreviousModel || name == peft_file::kWeights;
   return is_ours && IsOurJobFile(folder / run_file::kJob) && !Checkpoint::IsOurs(folder)
              ? std::optional(folder)
              : std::nullopt;
@@ -258,8 +276,14 @@ absl::Status VerifyInputsFromRun(const Job& job) {
   if (reads_folder) LS_TRY(VerifyExport(model.pretrained));
   const fs::path weights =
       reads_folder ? fs::path(model.pretrained) / run_file::kModel : fs::path(model.weights);
-  const std::optional<fs::path> run = RunHolding(weights);
-  return run ? AsRefusal(VerifyWeightsFile(*run, weights)) : absl::OkStatus();
+  const auto verify = [](const fs::path& file) {
+    const std::optional<fs::path> run = RunHolding(file);
+    return run ? AsRefusal(VerifyWeightsFile(*run, file)) : absl::OkStatus();
+  };
+  LS_TRY(verify(weights));
+  if (model.adapter.empty() || HoldsAdapters(weights)) return absl::OkStatus();
+  LS_TRY(VerifyExport(model.adapter));
+  return verify(fs::path(model.adapter) / peft_file::kWeights);
 }
 
 absl::Status VerifyRunToResume(const fs::path& run) {
@@ -291,6 +315,30 @@ absl::Status VerifyRunToResume(const fs::path& run) {
     std::cerr << absl::StrCat("Warning: ", status.message(), "\n");
   }
   return absl::OkStatus();
+}
+
+bool LacksFrozenFile(const JobPlan& plan, const fs::path& run) {
+  FrozenWeights& frozen = plan.frozen();
+  if (frozen.empty() || FrozenSealNamedBy(ResultOf(run)).value_or("") != frozen.seal())
+    return false;
+  // A frozen file that the plan reads has been verified.
+  const std::string name = FrozenFileName(frozen.seal());
+  return !plan.job().frozen_source.ends_with(name) &&
+         !MapFrozenFile(run / run_file::kCheckpoints / name, frozen.seal()).ok();
+}
+
+absl::Status RestoreFrozenFile(const JobPlan& plan, const OutputFolder& run) {
+  const CheckpointDirectory directory(run.path() / run_file::kCheckpoints);
+  const fs::path draft = DraftToRestore(run.path() / run_file::kModel);
+  std::error_code ignored;
+  fs::create_directory(directory.folder(), ignored);
+  absl::Status status = WriteWeightsFile(directory.FrozenDraftFor(draft), plan.frozen().File());
+  if (status.ok()) status = directory.PublishFrozenFile(draft, plan.frozen().seal());
+  fs::remove(directory.FrozenDraftFor(draft), ignored);
+  const std::string file =
+      run.Show((directory.folder() / FrozenFileName(plan.frozen().seal())).string());
+  if (status.ok()) std::cerr << absl::StrCat("Saved ", file, " again\n");
+  return At(file + " was not written", run.Show(status));
 }
 
 }  // namespace lockstep

@@ -8,7 +8,8 @@
 #include <string>
 #include <string_view>
 
-#include "core/train/job.h"
+#include "core/state/output_folder.h"
+#include "core/train/job_plan.h"
 
 namespace lockstep {
 
@@ -29,6 +30,12 @@ absl::Status VerifyInputsFromRun(const Job& job);
 
 // Verifies what --resume builds on. A final model that a checkpoint can make again is set aside.
 absl::Status VerifyRunToResume(const std::filesystem::path& run);
+
+// Whether the result of a finished run names the plan's frozen file, and that is missing or
+// damaged.
+bool LacksFrozenFile(const JobPlan& plan, const std::filesystem::path& run);
+// Writes that file again. The folder must be locked.
+absl::Status RestoreFrozenFile(const JobPlan& plan, const OutputFolder& run);
 
 }  // namespace lockstep
 

@@ -30,6 +30,20 @@ TEST_F(FrozenOnMachines, OnesWithoutACheckpointTakeTheFirstWeightsAndSaveAllThat
   EXPECT_TRUE(ReadText("oracle/model.safetensors") == ReadText("run/model.safetensors"));
 }
 
+TEST_F(FrozenOnMachines, EachSavesALoraRunsBaseOnceAndItsAdapter) {
+  std::filesystem::remove_all("run");
+  const std::string job = " --set model.lora.r=2 --set checkpoint.best.metric=loss";
+  ResumeToEnd(1, job + " --set train.steps=10");
+  RunAll("train job.yaml --resume --set train.steps=12" + job);
+  for (const std::string file :
+       {"model.safetensors", "best.safetensors", "adapter/adapter_model.safetensors"}) {
+    EXPECT_TRUE(ReadText("run-b/" + file) == ReadText("run/" + file)) << file;
+    EXPECT_EQ(ParseArrays(ReadText("run-b/" + file)).size(), 2) << file;
+  }
+  EXPECT_THAT(Lockstep("eval run-b -n 1").out, HasSubstr("loss"));
+  ExpectUnbroken(job + " --set train.steps=12");
+}
+
 TEST_F(FrozenOnMachines, OneWhoseFirstWeightsAreOthersIsRefused) {
   const std::string train = absl::StrCat("train job.yaml --resume --nodes 2 --set seed=9", kJob);
   const auto first = Start("a", train);

@@ -1,0 +1,145 @@
+#include <filesystem>
+
+#include "core/base/text.h"
+#include "core/data/formats/tokenizer_choice.h"
+#include "core/state/merged_weights.h"
+#include "core/state/stored_weights.h"
+#include "core/train/outside_weights.h"
+#include "launcher/commands/commands.h"
+#include "launcher/preflight/limits.h"
+#include "launcher/run/model_export.h"
+#include "launcher/run/result.h"
+#include "launcher/run/run_folder.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool IsSamePlace(const fs::path& first, const fs::path& second) {
+  std::error_code ignored;
+  return fs::equivalent(first, second, ignored);
+}
+
+// Reads what the export has to say about the model's inputs, from the run if there is one.
+absl::StatusOr<DataRecord> ReadRecordToExport(const Job& job, const FamilyDef& family) {
+  DataRecord record;
+  if (!job.data.record.empty()) {
+    LS_TRY_ASSIGN(const auto file, MapForReading(job.data.record));
+    LS_TRY_ASSIGN(record, At(job.data.record, ParseDataRecord(file->bytes())));
+  }
+  if (!family.head.empty()) {
+    if (!record.input_shape.empty()) return record;
+    return Invalid("a classifier's export needs the labels and image settings in a run's ",
+                   run_file::kData, "; name the run folder");
+  }
+  InputFiles files;
+  LS_TRY_ASSIGN(record.tokenizer, ChooseTokenizer(job.data, /*trains=*/false, files));
+  record.input_shape = {1};
+  return record;
+}
+
+absl::StatusOr<fs::path> ChooseExportFolder(const JobOptions& options, const ExportOptions& flags,
+                                            const ModelSpec& spec) {
+  const fs::path run = options.DefaultOutput();
+  if (flags.output.empty() && !RunFolder::IsJobOfRun(run / run_file::kJob))
+    return Invalid(options.job, " has no run folder to export into; pass --output DIR");
+  const fs::path output = flags.output.empty() ? run / run_file::kExport : fs::path(flags.output);
+  const auto refuse = [&](std::string_view why) {
+    return Invalid(output.string(), " ", why, "; choose another --output");
+  };
+  if (IsSamePlace(output, spec.pretrained) || IsSamePlace(output / run_file::kModel, spec.weights))
+    return refuse("holds the weights that the job reads");
+  if (Exists(output / peft_file::kConfig))
+    return refuse("holds an adapter, which from_pretrained would apply to the export");
+  if (RunFolder::IsJobOfRun(output / run_file::kJob) || Checkpoint::IsOurs(output))
+    return refuse("holds a run's own files");
+  return output;
+}
+
+absl::Status CheckRoomFor(const TensorSources& weights, const fs::path& folder) {
+  uint64_t bytes = 0;
+  for (const auto& [name, source] : weights) bytes += source.spec.bytes();
+  const std::optional<uint64_t> room = FreeDiskSpace(folder);
+  if (!room || *room >= bytes) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      absl::StrCat("the weights take ", FormatBytes(bytes), ", and its disk has ",
+                   FormatBytes(*room), " free; make room, or choose another --output or --dtype"));
+}
+
+// Gives the tensors of the export, and makes `spec` describe them.
+absl::StatusOr<TensorSources> WeightsToExport(const StoredWeights& stored, const Model& model,
+                                              uint64_t seed, DType dtype, ModelSpec& spec) {
+  if (const std::optional<std::string> note = stored.DescribeNewHead(model))
+    return At(spec.origin, Invalid(*note, "; train the model first"));
+  LS_TRY_ASSIGN(TensorSources weights, stored.Match(model, seed));
+  LS_TRY(stored.Verify());
+  if (spec.lora) weights = MergeAdapters(model, spec.lora->scaling(), std::move(weights));
+  for (const auto& [alias, name] : model.aliases) {
+    if (!weights.contains(alias)) continue;
+    spec.config.Set("tie_word_embeddings", false);
+    PrintNotes({absl::StrCat(alias, " has an adapter, so the export no longer ties it to ", name)});
+  }
+  for (auto& [name, source] : weights) {
+    if (IsFloating(source.spec.dtype)) source = Converted(source, dtype);
+  }
+  return weights;
+}
+
+absl::Status Export(Registry& registry, JobOptions options, const ExportOptions& flags) {
+  options.device = "cpu";  // The run's own may be absent here, and none is needed.
+  options.settings.emplace_back("cluster.communicator=auto");
+  LS_TRY_ASSIGN(const JobFile file, LoadJob(registry, options, RunWeights::kRequired));
+  const ModelSpec& spec = file.job.model;
+  const FamilyDef* family = FamilyToExport(registry, spec);
+  if (family == nullptr) {
+    return Invalid(
+        "only a model of a family has a form that transformers or timm loads; for ",
+        "other models, load the run's ",
+        spec.lora ? "adapter folder with PEFT" : "model.safetensors with load_state_dict");
+  }
+  if (!StoredWeights::AreNamedBy(spec))
+    return Invalid(options.job,
+                   " names no weights to export; give a run folder, or pass --weights");
+  LS_TRY_ASSIGN(const fs::path output, ChooseExportFolder(options, flags, spec));
+  LS_TRY_ASSIGN(const DataRecord record, ReadRecordToExport(file.job, *family));
+  InputFiles files;
+  LS_TRY_ASSIGN(const StoredWeights stored, StoredWeights::Open(registry, spec, files));
+  LS_TRY_ASSIGN(const Model model,
+                BuildForward(registry, spec, Batched(1, record.input_shape), stored.Shapes()));
+  ModelExport exported = {file.job, model, record, flags.dtype};
+  LS_TRY_ASSIGN(const TensorSources weights,
+                WeightsToExport(stored, model, file.job.seed, flags.dtype, exported.job.model));
+
+  const auto warn = [](const std::string& text) {
+    std::cerr << "Warning: " << OneLine(text) << "\n";
+  };
+  const auto write = [&]() -> absl::Status {
+    LS_TRY_ASSIGN(const ExportFolder folder, ExportFolder::Open(output, kModelExport, warn));
+    LS_TRY(CheckRoomFor(weights, output));
+    const fs::path run = fs::path(spec.weights).parent_path();
+    exported.is_copy_of_result =
+        !spec.lora && flags.dtype == DType::kF32 && options.settings.size() == 1 &&
+        IsSamePlace(output, run / run_file::kExport) && IsSamePlace(spec.weights, ResultOf(run));
+    return exported.WriteTo(folder, [&](const fs::path& path) -> absl::Status {
+      SayWhichWeights(spec);
+      PrintNotes(NotesOnOverrides(spec));
+      if (!exported.is_copy_of_result) return SealIntoFile(path, weights);
+      LS_TRY_ASSIGN(const WeightsFile result, WeightsFile::Map(spec.weights));
+      return WriteWeightsFile(path, result);
+    });
+  };
+  LS_TRY(At(output.string() + " was not written", write()));
+  std::cout << OneLine(exported.Announce(output))
+            << (stored.adapters().path.empty() ? "" : ", with the adapter merged") << "\n";
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+ExitCode ExportCommand(Registry& registry, const JobOptions& job, const ExportOptions& options) {
+  const absl::Status status = Export(registry, job, options);
+  return status.ok() ? ExitCode::kDone : PrintSetupError(status);
+}
+
+}  // namespace lockstep
