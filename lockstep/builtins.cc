@@ -2,6 +2,7 @@
 
 #include "backends/cpu/cpu_backend.h"
 #include "backends/host/host_backend.h"
+#include "ops/generation/generation.h"
 #include "ops/layers/layers.h"
 #include "ops/models/models.h"
 #include "ops/ops.h"
@@ -13,6 +14,7 @@ Registry BuiltinRegistry() {
   RegisterOps(registry);
   RegisterLayers(registry);
   RegisterModels(registry);
+  RegisterGenerationPass(registry);
   RegisterCpuBackend(registry);
   RegisterHostBackend(registry);
   CHECK_OK(registry.status());

@@ -9,6 +9,7 @@
 namespace lockstep {
 
 void RegisterAttentionOps(Registry& registry);
+void RegisterCachedAttentionOps(Registry& registry);
 void RegisterConvolutionOps(Registry& registry);
 void RegisterDropoutOps(Registry& registry);
 void RegisterElementwiseOps(Registry& registry);

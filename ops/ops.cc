@@ -6,6 +6,7 @@ namespace lockstep {
 
 void RegisterOps(Registry& registry) {
   RegisterAttentionOps(registry);
+  RegisterCachedAttentionOps(registry);
   RegisterConvolutionOps(registry);
   RegisterDropoutOps(registry);
   RegisterElementwiseOps(registry);

@@ -29,6 +29,7 @@ STREAMING = [
 ]
 HOT = [rf"On\w+<{body}[<,].*Packing<8" for body in STREAMING]
 ATTENTION = [r"\bAttend<", r"\bAttendBackward<"]
+CACHE = [r"\bAttendToPages\b"]
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,11 @@ class Budget:
 
 
 BUDGETS = [
-    Budget("spills to local memory", HOT + ATTENTION, lambda kernel: not kernel.uses("(LDL|STL)")),
+    Budget(
+        "spills to local memory",
+        HOT + ATTENTION + CACHE,
+        lambda kernel: not kernel.uses("(LDL|STL)"),
+    ),
     Budget("has no 16-byte load", HOT, lambda kernel: kernel.uses(r"LDG\.E\.128")),
     Budget("uses no tensor cores", ATTENTION, lambda kernel: kernel.uses("HMMA")),
     # The last of four 4-byte stores shows that a 16-byte store was split.

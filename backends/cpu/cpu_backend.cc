@@ -102,6 +102,7 @@ void RegisterCpuBackend(Registry& registry) {
   registry.Add(cpu::kDeviceKind, std::move(device));
   cpu::RegisterAttention(registry);
   cpu::RegisterBatchNorm(registry);
+  cpu::RegisterCachedAttention(registry);
   cpu::RegisterConvolution(registry);
   cpu::RegisterDropout(registry);
   cpu::RegisterElementwise(registry);

@@ -14,6 +14,7 @@ inline constexpr const char* kDeviceKind = "cpu";
 
 void RegisterAttention(Registry& registry);
 void RegisterBatchNorm(Registry& registry);
+void RegisterCachedAttention(Registry& registry);
 void RegisterConvolution(Registry& registry);
 void RegisterDropout(Registry& registry);
 void RegisterElementwise(Registry& registry);

@@ -2,6 +2,7 @@
 #include "backends/cpu/gemm.h"
 #include "backends/cpu/gemm_bf16.h"
 #include "backends/cpu/kernels.h"
+#include "backends/cpu/streamed_product.h"
 
 namespace lockstep::cpu {
 namespace {
@@ -29,6 +30,7 @@ struct FusedMatmul {
 };
 
 KernelOrError PrepareFloat32Matmul(const KernelSetup& setup, const FusedMatmul& m) {
+  if (IsStreamed(setup)) return PrepareStreamedMatmul(setup, m.has_bias, m.then);
   const auto matrix = [&](size_t input, const char* flag) {
     const Matrix stored = {nullptr, setup.inputs[input].shape[1]};
     return setup.attrs.GetBool(flag) ? stored.Transposed() : stored;

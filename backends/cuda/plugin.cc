@@ -10,6 +10,7 @@ LOCKSTEP_PLUGIN(registry) {
                lockstep::DeviceDef{1, CudaDevice::Open, ListGpus, {kFp32, kTf32, kBf16}});
   RegisterAttention(registry);
   RegisterBatchNorm(registry);
+  RegisterCachedAttention(registry);
   RegisterConvolution(registry);
   RegisterElementwise(registry);
   RegisterEmbedding(registry);

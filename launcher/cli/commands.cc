@@ -108,23 +108,17 @@ void AddPredict(CommandTable& table) {
   command.run = [&] { return PredictCommand(command.registry, job, options); };
 }
 
-void AddGenerate(CommandTable& table) {
-  Command& command = table.Add(
-      "generate", "Continue a prompt with a language model",
-      {R"(lockstep generate runs/text --prompt "The " --top-k 5)",
-       "lockstep generate runs/text --prompt-ids 84,104,101 --max-new-tokens 20 --temperature 0"});
-  const JobOptions& job = AddFinishedModel(command);
-  auto& options = command.Hold<GenerateOptions>();
+CLI::Option* AddSystemFlag(Command& command, std::optional<std::string>& system) {
+  return command.parser
+      .add_option("--system", system, "The system message (default: the chat template's)")
+      ->option_text("TEXT");
+}
+
+void AddDecodingFlags(Command& command, DecodingFlags& options, const std::string& default_length) {
   CLI::App& flags = command.parser;
-  CLI::Option* text =
-      flags.add_option("--prompt", options.prompt, "Text, for the model's tokenizer or as bytes")
-          ->option_text("TEXT");
-  flags.add_flag("--chat", options.chat, "The prompt is a user's turn; print the answer")
-      ->needs(text);
-  flags.add_option("--prompt-ids", options.prompt_ids, "Take and print token ids")
-      ->excludes(text)
-      ->option_text("1,2,3");
-  flags.add_option("--max-new-tokens", options.max_new_tokens, "Default: the model's, or 100")
+  flags
+      .add_option("--max-new-tokens", options.max_new_tokens,
+                  "Default: the model's, or " + default_length)
       ->check(CLI::Range(1, 1 << 24))
       ->option_text("N");
   flags
@@ -144,8 +138,43 @@ void AddGenerate(CommandTable& table) {
       ->check(CLI::Range(0.01, 100.0))
       ->option_text("R");
   flags.add_option("--seed", options.seed, "Of the draws (default: 0)")->option_text("N");
+}
+
+void AddGenerate(CommandTable& table) {
+  Command& command = table.Add(
+      "generate", "Continue a prompt with a language model",
+      {R"(lockstep generate runs/text --prompt "The " --top-k 5)",
+       "lockstep generate runs/text --prompt-ids 84,104,101 --max-new-tokens 20 --temperature 0"});
+  const JobOptions& job = AddFinishedModel(command);
+  auto& options = command.Hold<GenerateOptions>();
+  CLI::App& flags = command.parser;
+  CLI::Option* text =
+      flags.add_option("--prompt", options.prompt, "Text, for the model's tokenizer or as bytes")
+          ->option_text("TEXT");
+  CLI::Option* chat =
+      flags.add_flag("--chat", options.chat, "The prompt is a user's turn; print the answer")
+          ->needs(text);
+  flags.add_option("--prompt-ids", options.prompt_ids, "Take and print token ids")
+      ->excludes(text)
+      ->option_text("1,2,3");
+  AddSystemFlag(command, options.system)->needs(chat);
+  AddDecodingFlags(command, options.decoding, "100");
   command.output = Command::Output::kData;
   command.run = [&] { return GenerateCommand(command.registry, job, options); };
+}
+
+void AddChat(CommandTable& table) {
+  Command& command =
+      table.Add("chat", "Talk with a language model; Ctrl-C stops an answer, and Ctrl-D leaves",
+                {"lockstep chat runs/job",
+                 R"(lockstep chat runs/job --system "Answer in one sentence." --temperature 0.7)",
+                 R"(lockstep chat runs/job <<< "Who are you?"  # answers each line of its input)"});
+  const JobOptions& job = AddFinishedModel(command);
+  auto& options = command.Hold<ChatOptions>();
+  AddSystemFlag(command, options.system);
+  AddDecodingFlags(command, options.decoding, "2048");
+  command.output = Command::Output::kData;
+  command.run = [&] { return ChatCommand(command.registry, job, options); };
 }
 
 void AddExport(CommandTable& table) {
@@ -281,8 +310,8 @@ void AddCompletion(CommandTable& table) {
 
 void AddCommands(CommandTable& table) {
   for (const auto add :
-       {AddInit, AddCheck, AddTrain, AddEval, AddPredict, AddGenerate, AddExport, AddDoctor,
-        AddBench, AddCoordinator, AddStatus, AddReport, AddSchema, AddCompletion}) {
+       {AddInit, AddCheck, AddTrain, AddEval, AddPredict, AddGenerate, AddChat, AddExport,
+        AddDoctor, AddBench, AddCoordinator, AddStatus, AddReport, AddSchema, AddCompletion}) {
     add(table);
   }
 }

@@ -60,17 +60,27 @@ struct PredictOptions {
   std::string output;  // Empty for standard output.
 };
 
-struct GenerateOptions {
-  std::optional<std::string> prompt;      // Exactly one of these two is set.
-  std::optional<std::string> prompt_ids;  // "1,2,3"
-  bool chat = false;
-  // Those that are set take precedence over the model's generation_config.json.
+// Those that are set take precedence over the model's generation_config.json.
+struct DecodingFlags {
   std::optional<int64_t> max_new_tokens;
   std::optional<double> temperature;  // 0 always takes the likeliest token.
   std::optional<int64_t> top_k;       // 0 keeps all tokens.
   std::optional<double> top_p;
   std::optional<double> repetition_penalty;
   std::optional<uint64_t> seed;
+};
+
+struct GenerateOptions {
+  std::optional<std::string> prompt;      // Exactly one of these two is set.
+  std::optional<std::string> prompt_ids;  // "1,2,3"
+  bool chat = false;
+  std::optional<std::string> system;  // Only with `chat`.
+  DecodingFlags decoding;
+};
+
+struct ChatOptions {
+  std::optional<std::string> system;
+  DecodingFlags decoding;
 };
 
 struct ExportOptions {
@@ -103,6 +113,7 @@ ExitCode TrainCommand(Registry& registry, const JobOptions& job, const TrainFlag
 ExitCode CheckCommand(Registry& registry, const JobOptions& job, const CheckFlags& options);
 ExitCode EvalCommand(Registry& registry, const JobOptions& job, const EvalOptions& options);
 ExitCode PredictCommand(Registry& registry, const JobOptions& job, const PredictOptions& options);
+ExitCode ChatCommand(Registry& registry, const JobOptions& job, const ChatOptions& options);
 ExitCode GenerateCommand(Registry& registry, const JobOptions& job, const GenerateOptions& options);
 ExitCode ExportCommand(Registry& registry, const JobOptions& job, const ExportOptions& options);
 ExitCode ReportCommand(const ReportOptions& options);

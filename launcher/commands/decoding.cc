@@ -4,12 +4,12 @@
 #include <cmath>
 
 #include "core/base/params.h"
+#include "core/base/text.h"
 #include "core/model/model_spec.h"
 
 namespace lockstep {
 namespace {
 
-constexpr int64_t kDefaultNewTokens = 100;
 // transformers samples from this many unless told otherwise, and omits defaults when it saves.
 constexpr int64_t kTransformersTopK = 50;
 
@@ -57,7 +57,7 @@ absl::StatusOr<Attrs> ReadAppliedSettings(const nlohmann::json& settings) {
 
 // Published settings choose greedily unless they say otherwise, as in transformers.
 bool IsSampled(const GenerationConfig& published, const Attrs& settings,
-               const GenerateOptions& flags) {
+               const DecodingFlags& flags) {
   if (flags.temperature || flags.top_k || flags.top_p) return true;
   if (settings.Has("do_sample")) return settings.GetBool("do_sample");
   return published.path.empty() || flags.seed.has_value();
@@ -66,7 +66,8 @@ bool IsSampled(const GenerationConfig& published, const Attrs& settings,
 }  // namespace
 
 absl::StatusOr<Decoding> ChooseDecoding(const GenerationConfig& published,
-                                        const GenerateOptions& flags, int64_t prompt_length) {
+                                        const DecodingFlags& flags, int64_t prompt_length,
+                                        int64_t default_new_tokens) {
   for (const auto& number : {flags.temperature, flags.top_p, flags.repetition_penalty}) {
     if (std::isfinite(number.value_or(0))) continue;
     return Invalid("--temperature, --top-p and --repetition-penalty must be finite numbers");
@@ -79,7 +80,7 @@ absl::StatusOr<Decoding> ChooseDecoding(const GenerationConfig& published,
     return settings.Has(key) ? settings.GetInt(key) : fallback;
   };
   const bool asks_to_sample = settings.Has("do_sample") && settings.GetBool("do_sample");
-  const int64_t length = count("max_length", prompt_length + kDefaultNewTokens);
+  const int64_t length = count("max_length", prompt_length + default_new_tokens);
   Decoding decoding = {
       {.temperature = flags.temperature.value_or(
            IsSampled(published, settings, flags) ? number("temperature", 1) : 0),
@@ -93,6 +94,11 @@ absl::StatusOr<Decoding> ChooseDecoding(const GenerationConfig& published,
   if (decoding.max_new_tokens > 0) return decoding;
   return Invalid(published.path, ": the prompt fills its max_length of ", length,
                  " tokens; pass --max-new-tokens");
+}
+
+std::string NoteOnCutAnswer(const Decoding& decoding) {
+  return absl::StrCat("the answer was cut at ", Plural(decoding.max_new_tokens, "token"),
+                      "; --max-new-tokens allows more");
 }
 
 }  // namespace lockstep

@@ -1,4 +1,4 @@
-// How `generate` chooses tokens and when it stops. Each published setting is applied or refused.
+// How tokens are chosen, and when a text ends. Each published setting is applied or refused.
 
 #ifndef LOCKSTEP_LAUNCHER_COMMANDS_DECODING_H_
 #define LOCKSTEP_LAUNCHER_COMMANDS_DECODING_H_
@@ -15,9 +15,12 @@ struct Decoding {
   int64_t max_new_tokens = 0;
 };
 
-// Flags take precedence over the published settings.
+// Flags take precedence over the published settings, and those over the default.
 absl::StatusOr<Decoding> ChooseDecoding(const GenerationConfig& published,
-                                        const GenerateOptions& flags, int64_t prompt_length);
+                                        const DecodingFlags& flags, int64_t prompt_length,
+                                        int64_t default_new_tokens);
+
+std::string NoteOnCutAnswer(const Decoding& decoding);
 
 }  // namespace lockstep
 

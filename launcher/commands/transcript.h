@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "core/base/status.h"
-#include "core/data/tokenizer.h"
 
 namespace lockstep {
 
@@ -40,10 +39,6 @@ class Transcript {
 
 absl::StatusOr<std::unique_ptr<Transcript>> TranscriptOfIds(const std::string& ids);  // "1,2,3"
 std::unique_ptr<Transcript> TranscriptOfBytes(const std::string& prompt);
-// In a chat the prompt is a user's turn, and only the answer is printed. An end token never is.
-absl::StatusOr<std::unique_ptr<Transcript>> TranscriptOfText(const Tokenizer& tokenizer,
-                                                             const std::string& prompt,
-                                                             bool is_chat);
 
 }  // namespace lockstep
 

@@ -65,20 +65,44 @@ class Service:
                 ):
                     out.write(array("H" if width == 2 else "I", ids))
 
-    def encode(self, prompt: str, chat: bool) -> list[int]:
-        """Gives the ids of a prompt in base64. In a chat, it is a turn that awaits an answer."""
-        text = base64.b64decode(prompt).decode(errors="surrogateescape")
-        tokenizers.check_unicode(text)
-        if chat:
-            return ChatEncoder(self._tokenizer).encode_prompt([{"role": "user", "content": text}])
+    def check_chat(self, system: str | None) -> list[str]:
+        """Refuses a chat template that cannot take this system message, and gives any notes."""
+        encoder = ChatEncoder(self._tokenizer)
+        question = {"role": "user", "content": "?"}
+        if system is None:
+            encoder.encode_prompt([question])
+        else:
+            ids, other_ids = (
+                encoder.encode_prompt([{"role": "system", "content": text}, question])
+                for text in (_unpack(system), _unpack(system) + "?")
+            )
+            if ids == other_ids:
+                raise Error("the chat template leaves out a system message; put it in your own")
+        return ["the tokenizer has no chat template, so a plain one is used"] * encoder.stands_in
+
+    def encode_chat(self, messages: list[tuple[str, str]]) -> list[int]:
+        """Gives the ids that await an answer. A message is a role, and a text in base64."""
+        turns = [{"role": role, "content": _unpack(content)} for role, content in messages]
+        return ChatEncoder(self._tokenizer).encode_prompt(turns)
+
+    def encode(self, prompt: str) -> list[int]:
+        """Gives the ids of a prompt in base64."""
+        text = _unpack(prompt)
         ids = list(self._tokenizer.encode(text))
         # A tokenizer that ends each text would tell the model that the prompt is over.
         ends = tokenizers.end_ids(self._tokenizer)
         plain = self._tokenizer.encode(text, add_special_tokens=False)
         return ids[:-1] if plain and ids[-1:] == ends != plain[-1:] else ids
 
-    def decode(self, ids: list[int]) -> str:
-        return tokenizers.decode(self._tokenizer, ids)
+    def decode(self, parts: list[list[int]]) -> list[str]:
+        return [tokenizers.decode(self._tokenizer, ids) for ids in parts]
+
+
+def _unpack(packed: str) -> str:
+    """A user's text comes in base64, because JSON cannot carry bytes that are not UTF-8."""
+    text = base64.b64decode(packed).decode(errors="surrogateescape")
+    tokenizers.check_unicode(text)
+    return text
 
 
 class _Part(io.RawIOBase):

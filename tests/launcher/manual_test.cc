@@ -82,8 +82,11 @@ class Reader : public Manual {
     for (const std::string& line : FindAll(R"( *(?:\./dev )?(.+))", text)) {
       if (!std::regex_match(line, is_ours)) continue;
       if (std::regex_match(line, std::regex(R"(lockstep init( \w+)? *(#.*)?)"))) EnterNewFolder();
-      Provide(line);
-      if (StrContains(line, "--listen")) {
+      const bool chats = line.starts_with("lockstep chat ");
+      if (!chats) Provide(line);
+      if (chats) {
+        ChatWithoutTokenizer(line);
+      } else if (StrContains(line, "--listen")) {
         StartCoordinator(line);
       } else if (StrContains(line, "--coordinator")) {
         RunOnMachines(line);
@@ -101,6 +104,13 @@ class Reader : public Manual {
   static void Shell(const std::string& line) {
     const Result result = Process({"bash", "-o", "pipefail", "-c", line}).Wait();
     EXPECT_EQ(result.code, 0) << line << "\n" << result.err;
+  }
+
+  // A tokenizer needs transformers, so tests/text has the rest of this command.
+  static void ChatWithoutTokenizer(std::string line) {
+    line = std::regex_replace(line, std::regex(R"( runs/[\w-]+)"), " runs/text");
+    Provide(line);
+    EXPECT_THAT(Process({"bash", "-c", line}).Wait().err, HasSubstr("chat needs a tokenizer"));
   }
 
   // Its files are not there, so the check ends with those if all the keys are right.

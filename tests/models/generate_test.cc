@@ -1,6 +1,8 @@
 #include <cmath>
+#include <numeric>
 
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "core/infer/token_sampler.h"
 #include "tests/models/pretrained.h"
 
@@ -44,6 +46,25 @@ TEST(TokenSampler, AppliesTopPMinPAndThePenaltyAsTransformersDoes) {
   EXPECT_EQ(greedy.Draw(std::vector{-2.0F, -2.9F}, 0, earlier), 1);
 }
 
+// Most of these tokens are left out before the others are sorted.
+TEST(TokenSampler, TopPOfALargeVocabularyIsItsFewestLikeliestTokens) {
+  auto random = SeededRandom();
+  std::vector<float> logits(300);
+  std::vector<size_t> ranked(logits.size());
+  std::iota(ranked.begin(), ranked.end(), 0);
+  std::ranges::shuffle(ranked, random);
+  // Each token has four fifths of the last one's probability, so 11 of them have 0.914 in all.
+  std::vector<double> expected(logits.size());
+  for (size_t rank = 0; rank < ranked.size(); ++rank) {
+    logits[ranked[rank]] = static_cast<float>(std::log(0.8) * static_cast<double>(rank));
+    if (rank < 11) expected[ranked[rank]] = 0.2 * std::pow(0.8, rank) / 0.914;
+  }
+  const std::vector<double> shares = Frequencies({.top_p = 0.9}, logits);
+  EXPECT_THAT(shares, Pointwise(DoubleNear(0.015), expected));
+  EXPECT_EQ(std::ranges::count(shares, 0), 300 - 11);
+  EXPECT_EQ(TokenSampler{.top_p = 0}.Draw(std::vector<float>(300, 1), 0), 0);
+}
+
 using Generate = Pretrained;
 
 TEST_F(Generate, TheNextTokenIsPyTorchsLikeliest) {
@@ -72,12 +93,30 @@ TEST_F(Generate, TheSeedDecidesTheDrawsAndTheWindowSlides) {
   EXPECT_EQ(Succeed(command + " --top-k 1"), Succeed(command + " --temperature 0"));
 }
 
+TEST_F(Generate, ATextThatOutgrowsTheContextGoesOnAsFromItsLastTokens) {
+  Use("gpt2");
+  const auto go_on = [&](std::span<const std::string> ids, int count) -> Strings {
+    return absl::StrSplit(
+        Succeed(absl::StrCat("generate job.yaml --temperature 0 --set "
+                             "model.config.eos_token_id=null --prompt-ids ",
+                             absl::StrJoin(ids, ","), " --max-new-tokens ", count)),
+        absl::ByAnyChar(",\n"), absl::SkipEmpty());
+  };
+  Strings prompt;
+  for (int id = 20; id < 34; ++id) prompt.push_back(absl::StrCat(id));
+  const Strings text = go_on(prompt, 8);
+  for (const size_t next : {17, 19, 21})
+    EXPECT_EQ(go_on(std::span(text).subspan(next - 16, 16), 1).back(), text.at(next));
+}
+
 TEST_F(Generate, BadRequestsAreRefused) {
   Use("gpt2");
   ExpectRefusal("generate job.yaml --prompt-ids 1,37", {"no id 37", "0 to 36"});
   ExpectRefusal("generate job.yaml --prompt-ids 1,x", {"'x' is not a token id"});
   ExpectRefusal("generate job.yaml --prompt-ids ,", {"the prompt is empty"});
   ExpectRefusal("generate job.yaml --prompt hello", {"37 tokens", "--prompt-ids"});
+  ExpectRefusal("generate job.yaml --prompt a --system b", {"--system", "--chat"});
+  ExpectRefusal("chat job.yaml", {"needs a tokenizer"});
   ExpectRefusal("generate job.yaml", {"--prompt"});
   ExpectRefusal("generate job.yaml --prompt-ids 1 --temperature -1", {"--temperature"});
   ExpectRefusal("generate job.yaml --prompt-ids 1 --set model={type:\tgpt2,pretrained:\tnull}",

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/graph/autodiff.h"
+#include "ops/cached_attention.h"
 #include "tests/ops/layer_check.h"
 #include "tests/support/graph_runner.h"
 
@@ -80,6 +81,56 @@ TEST(Products, MatchFloat64AtRandomSizes) {
   const auto size = [&] { return static_cast<int64_t>(1 + random() % (2 << random() % 7)); };
   for (int round = 0; round < 20; ++round)
     CheckProduct(size(), size(), 4 + size(), random() % 2, random() % 2);
+}
+
+// Checks other * (a b + bias), and other + a b as it is stored over `other`. Only b may be bf16, so
+// the result is as exact as any in float32.
+void CheckStreamedProduct(int64_t m, int64_t n, int64_t k, bool tb, DType weights) {
+  SCOPED_TRACE(
+      absl::StrCat(m, " x ", n, " x ", k, tb ? ", transposed " : ", ", DTypeName(weights)));
+  Inputs in;
+  const ValueId a = in.Add({m, k});
+  const ValueId given = in.Add(tb ? Shape{n, k} : Shape{k, n});
+  const ValueId bias = in.Add({n});
+  const ValueId other = in.Add({m, n});
+  const ValueId addend = in.Add({m, n});
+  const Attrs attrs = Transposing(false, tb).With(kStreamsWeights, true);
+  const auto apply = [&](const char* op, const std::vector<ValueId>& inputs) {
+    return Must(in.graph.Apply(op, inputs, attrs));
+  };
+  const ValueId b = Must(in.graph.Apply("affine", {given}, {{"factor", 1.0}, {"offset", 0.0}}));
+  const ValueId scaled = apply("mul", {other, apply("matmul", {a, b, bias})});
+  const ValueId sum = apply("add", {addend, apply("matmul", {a, b})});
+  std::vector<DType> dtypes(in.graph.values().size(), DType::kF32);
+  dtypes[b] = weights;
+  in.graph.SetTypes(dtypes);
+
+  const Array held = reference::Map(in.feed[given], [&](double v) {
+    return weights == DType::kBF16 ? BFloat16::From(static_cast<float>(v)).ToFloat() : v;
+  });
+  std::vector<Array> expected(2, reference::Matmul(in.feed[a], held, false, tb));
+  for (int64_t i = 0; i < m * n; ++i) {
+    expected[0].values[i] += in.feed[bias].values[i % n];
+    expected[0].values[i] *= in.feed[other].values[i];
+    expected[1].values[i] += in.feed[addend].values[i];
+  }
+  ForEachCpuVariant([&](int threads) {
+    const std::vector<Array> results =
+        RunGraph(in.graph, in.feed, {scaled, sum}, threads, {{sum, addend}});
+    ExpectExact(results[0], expected[0]);
+    ExpectExact(results[1], expected[1]);
+  });
+}
+
+TEST(Products, ThatStreamTheirWeightsMatchFloat64) {
+  if (DeviceUnderTest() != "cpu") GTEST_SKIP() << "only the CPU widens weights";
+  for (const auto& [m, n, k] : std::vector<std::array<int64_t, 3>>{
+           {1, 341, 210}, {1, 3, 5}, {7, 131, 37}, {16, 64, 16}, {21, 6, 4100}, {18, 4100, 2}}) {
+    for (const bool tb : {false, true}) {
+      for (const DType weights : {DType::kF32, DType::kBF16})
+        CheckStreamedProduct(m, n, k, tb, weights);
+    }
+  }
 }
 
 struct ConvolutionCase {

@@ -23,6 +23,7 @@ _ORDER = [
     "ops",
     "ops/layers",
     "ops/models",
+    "ops/generation",
     "backends/cpu",
     "backends/host",
     "backends/cuda/kernels",

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Compares published models with PyTorch, and the loader with torchvision, in an environment of their own.
+# Compares published models and generation with PyTorch, and the loader with torchvision, in an environment of their own.
 
 # Runs a script that also needs the program in tools/logits.
 run_with_logits() {
@@ -17,4 +17,11 @@ run_loader_bench() {
   build_quietly //tools/measure:loader
   "$(environment_path models)/bin/python" -B tools/measure/loader_speed.py \
     --loader "$(bazel info bazel-bin 2>/dev/null)/tools/measure/loader" "$@"
+}
+
+run_generation_bench() {
+  ensure_environment models
+  build_program
+  "$(environment_path models)/bin/python" -B tools/measure/generation_speed.py --lockstep "$PROGRAM" \
+    --compilers "$ENV/bin" --cache "$CACHE" "$@"
 }

@@ -1,5 +1,6 @@
 // Compiles the bodies for the GPU. The tests compile this same file for the CPU.
 
+#include "backends/cuda/kernels/cached_attention.h"
 #include "backends/cuda/kernels/cross_entropy.h"
 #include "backends/cuda/kernels/cudnn_inputs.h"
 #include "backends/cuda/kernels/dropout.h"
@@ -15,6 +16,11 @@
 #include "backends/cuda/kernels/windows.h"
 
 namespace lockstep::cuda {
+
+// cached_attention.h
+EACH(ExtendCache);
+TEAMS(AttendToPages);
+EACH(MergeParts);
 
 // cudnn_inputs.h
 EACH(SeedDropout);

@@ -16,6 +16,7 @@ namespace lockstep::cuda {
 
 void RegisterAttention(Registry& registry);
 void RegisterBatchNorm(Registry& registry);
+void RegisterCachedAttention(Registry& registry);
 void RegisterConvolution(Registry& registry);
 void RegisterElementwise(Registry& registry);  // This also registers dropout.
 void RegisterEmbedding(Registry& registry);
