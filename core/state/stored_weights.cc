@@ -132,10 +132,6 @@ absl::Status StoredWeights::OpenPeftFolder(const fs::path& folder, InputFiles& f
 absl::StatusOr<WeightsFile> StoredWeights::OpenFile(const std::string& path, InputFiles& files,
                                                     std::string frozen_seal) {
   LS_TRY_ASSIGN(const InputFile file, files.Open(path));
-  LS_TRY_ASSIGN(const std::string head, file.ReadHead(64));
-  if (head.starts_with("version https://git-lfs")) {
-    return Invalid(path, " is a Git LFS pointer rather than the weights; run git lfs pull");
-  }
   LS_TRY_ASSIGN(WeightsFile weights, At(path, WeightsFile::Open(file)));
   files_.push_back({path, file, weights, std::move(frozen_seal)});
   return weights;

@@ -9,7 +9,9 @@
 namespace lockstep {
 
 absl::StatusOr<WeightsFile> WeightsFile::Open(const InputFile& file) {
-  LS_TRY_ASSIGN(std::string head, file.ReadHead(sizeof(uint64_t)));
+  LS_TRY_ASSIGN(std::string head, file.ReadHead(64));
+  if (head.starts_with("version https://git-lfs"))
+    return Invalid("this is a Git LFS pointer rather than the weights; run git lfs pull");
   LS_TRY_ASSIGN(head, file.ReadHead(SafetensorsHeadBytes(head)));
   WeightsFile opened;
   std::map<std::string, size_t> offsets;

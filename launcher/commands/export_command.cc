@@ -48,12 +48,12 @@ absl::StatusOr<fs::path> ChooseExportFolder(const JobOptions& options, const Exp
   const auto refuse = [&](std::string_view why) {
     return Invalid(output.string(), " ", why, "; choose another --output");
   };
+  if (RunFolder::IsJobOfRun(output / run_file::kJob) || Checkpoint::IsOurs(output))
+    return refuse("holds a run's own files");
   if (IsSamePlace(output, spec.pretrained) || IsSamePlace(output / run_file::kModel, spec.weights))
     return refuse("holds the weights that the job reads");
   if (Exists(output / peft_file::kConfig))
     return refuse("holds an adapter, which from_pretrained would apply to the export");
-  if (RunFolder::IsJobOfRun(output / run_file::kJob) || Checkpoint::IsOurs(output))
-    return refuse("holds a run's own files");
   return output;
 }
 
@@ -86,10 +86,41 @@ absl::StatusOr<TensorSources> WeightsToExport(const StoredWeights& stored, const
   return weights;
 }
 
-absl::Status Export(Registry& registry, JobOptions options, const ExportOptions& flags) {
-  options.device = "cpu";  // The run's own may be absent here, and none is needed.
+// Whether a run exports these weights into that folder by itself.
+bool IsOwnExportOfRun(const fs::path& output, const ModelSpec& spec) {
+  const fs::path run = fs::path(spec.weights).parent_path();
+  std::error_code ignored;
+  return !spec.lora && IsSamePlace(spec.weights, ResultOf(run)) &&
+         fs::weakly_canonical(fs::absolute(output, ignored), ignored) ==
+             fs::weakly_canonical(run / run_file::kExport, ignored);
+}
+
+absl::Status WriteExport(const ModelExport& exported, const TensorSources& weights,
+                         const fs::path& output) {
+  const auto warn = [](const std::string& text) {
+    std::cerr << "Warning: " << OneLine(text) << "\n";
+  };
+  LS_TRY_ASSIGN(const ExportFolder folder, ExportFolder::Open(output, kModelExport, warn));
+  LS_TRY(CheckRoomFor(weights, output));
+  const ModelSpec& spec = exported.job.model;
+  return exported.WriteTo(folder, [&](const fs::path& path) -> absl::Status {
+    SayWhichWeights(spec);
+    PrintNotes(NotesOnOverrides(spec));
+    if (!exported.is_copy_of_result) return SealIntoFile(path, weights);
+    LS_TRY_ASSIGN(const WeightsFile result, WeightsFile::Map(spec.weights));
+    return WriteWeightsFile(path, result);
+  });
+}
+
+// The run's own device may be absent here, and none is needed.
+JobOptions OnTheCpu(JobOptions options) {
+  options.device = "cpu";
   options.settings.emplace_back("cluster.communicator=auto");
-  LS_TRY_ASSIGN(const JobFile file, LoadJob(registry, options, RunWeights::kRequired));
+  return options;
+}
+
+absl::Status Export(Registry& registry, const JobOptions& options, const ExportOptions& flags) {
+  LS_TRY_ASSIGN(const JobFile file, LoadJob(registry, OnTheCpu(options), RunWeights::kRequired));
   const ModelSpec& spec = file.job.model;
   const FamilyDef* family = FamilyToExport(registry, spec);
   if (family == nullptr) {
@@ -111,25 +142,9 @@ absl::Status Export(Registry& registry, JobOptions options, const ExportOptions&
   LS_TRY_ASSIGN(const TensorSources weights,
                 WeightsToExport(stored, model, file.job.seed, flags.dtype, exported.job.model));
 
-  const auto warn = [](const std::string& text) {
-    std::cerr << "Warning: " << OneLine(text) << "\n";
-  };
-  const auto write = [&]() -> absl::Status {
-    LS_TRY_ASSIGN(const ExportFolder folder, ExportFolder::Open(output, kModelExport, warn));
-    LS_TRY(CheckRoomFor(weights, output));
-    const fs::path run = fs::path(spec.weights).parent_path();
-    exported.is_copy_of_result =
-        !spec.lora && flags.dtype == DType::kF32 && options.settings.size() == 1 &&
-        IsSamePlace(output, run / run_file::kExport) && IsSamePlace(spec.weights, ResultOf(run));
-    return exported.WriteTo(folder, [&](const fs::path& path) -> absl::Status {
-      SayWhichWeights(spec);
-      PrintNotes(NotesOnOverrides(spec));
-      if (!exported.is_copy_of_result) return SealIntoFile(path, weights);
-      LS_TRY_ASSIGN(const WeightsFile result, WeightsFile::Map(spec.weights));
-      return WriteWeightsFile(path, result);
-    });
-  };
-  LS_TRY(At(output.string() + " was not written", write()));
+  exported.is_copy_of_result =
+      options.settings.empty() && flags.dtype == DType::kF32 && IsOwnExportOfRun(output, spec);
+  LS_TRY(At(output.string() + " was not written", WriteExport(exported, weights, output)));
   std::cout << OneLine(exported.Announce(output))
             << (stored.adapters().path.empty() ? "" : ", with the adapter merged") << "\n";
   return absl::OkStatus();

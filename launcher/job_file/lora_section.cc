@@ -85,13 +85,13 @@ absl::Status CheckAdapterIsNotTheModel(const Section& model) {
 absl::Status ReadLora(const Registry& registry, YamlNode& model, ModelSpec& spec) {
   using Kind = YamlNode::Kind;
   const Section section = *Section::Of(model, "model");
-  if (const YamlNode* given = model.Find("lora");
-      given && !given->is(Kind::kMap) && !given->deletes)
-    return Invalid(given->origin, ": write model.lora as in {r: 16}, or as {} for the defaults");
   const YamlNode* type = section.Get("type");
   const FamilyDef* family =
       registry.Find<FamilyDef>(type != nullptr ? type->text : "").value_or(nullptr);
   const bool has_lora = section.Get("lora") != nullptr;
+  if (has_lora && !section.Get("lora")->is(Kind::kMap))
+    return Invalid(section.OriginOf("lora"),
+                   ": write model.lora as in {r: 16}, or as {} for the defaults");
   if (section.Get("adapter") != nullptr) {
     LS_TRY_ASSIGN(spec.adapter, section.Peek(ModelKeys().ParamOf("adapter")));
     const std::string origin = section.OriginOf("adapter");

@@ -135,7 +135,7 @@ absl::StatusOr<PeftConfig> PeftConfig::Read(const fs::path& folder) {
   if (!Exists(path)) {
     return Invalid(
         "model.adapter: ", folder.string(),
-        Exists(folder) ? absl::StrCat(" has no ", peft_file::kConfig) : " does not exist",
+        Exists(folder) ? absl::StrCat(" has no ", peft_file::kConfig) : " is not a folder",
         "; name the folder that PEFT's save_pretrained wrote, or a run's adapter folder");
   }
   LS_TRY_ASSIGN(const Json config, ReadJsonObject(path));

@@ -245,11 +245,16 @@ class Writer {
     return Variants("layer", TypeParam(), variants);
   }
 
+  Json Lora() const {
+    Json lora = Map(form_, LoraKeys());
+    lora["properties"]["target_modules"]["minItems"] = 1;
+    return lora;
+  }
+
   Json Model() {
     const Strings families = registry_.Names<FamilyDef>();
-    Json model = Map(
-        form_, Naming(ModelKeys(), "type", families),
-        {{"lora", Map(form_, LoraKeys())}, {"config", Types({"object"})}, {"layers", Layers()}});
+    Json model = Map(form_, Naming(ModelKeys(), "type", families),
+                     {{"lora", Lora()}, {"config", Types({"object"})}, {"layers", Layers()}});
     for (const std::string& name : families) {
       const FamilyDef& family = **registry_.Find<FamilyDef>(name);
       const Json config = Define("config." + name, Config(form_, family));

@@ -121,6 +121,8 @@ absl::StatusOr<YamlNode> LoadTree(Registry& registry, const JobOptions& options,
   }
   if (const YamlNode* model = tree.Find("model"); model && model->is(Kind::kMap)) {
     LS_TRY(ChooseWeights(options, run_weights, tree));
+    if (const YamlNode* adapter = model->Find("adapter"); adapter && adapter->is(Kind::kScalar))
+      RestoreUnreadableAdapter(ExpandPath(adapter->text).value_or(adapter->text));
   }
   LS_TRY(LoadPlugins(tree, registry));
   LS_TRY(LoadDeviceOf(tree, registry));

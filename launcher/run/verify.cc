@@ -286,6 +286,12 @@ absl::Status VerifyInputsFromRun(const Job& job) {
   return verify(fs::path(model.adapter) / peft_file::kWeights);
 }
 
+void RestoreUnreadableAdapter(const fs::path& folder) {
+  const fs::path file = folder / peft_file::kWeights;
+  const std::optional<fs::path> run = RunHolding(file);
+  if (run && !HoldsAdapters(file)) VerifyWeightsFile(*run, file).IgnoreError();
+}
+
 absl::Status VerifyRunToResume(const fs::path& run) {
   LS_TRY(VerifyJobFile(run / run_file::kJob, /*uses_weights=*/false));
   if (!IsOurJobFile(run / run_file::kJob)) return absl::OkStatus();

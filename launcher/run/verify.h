@@ -28,6 +28,10 @@ absl::Status VerifyJobFile(const std::filesystem::path& path, bool uses_weights)
 // Verifies the weights, the export and the data record that `job` takes from an earlier run.
 absl::Status VerifyInputsFromRun(const Job& job);
 
+// Restores the weights in a run's adapter folder if their header is damaged, since reading a job
+// that names the folder comes before VerifyInputsFromRun. That reader reports what is left.
+void RestoreUnreadableAdapter(const std::filesystem::path& folder);
+
 // Verifies what --resume builds on. A final model that a checkpoint can make again is set aside.
 absl::Status VerifyRunToResume(const std::filesystem::path& run);
 

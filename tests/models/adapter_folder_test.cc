@@ -123,6 +123,8 @@ TEST_F(Adapters, WrongFilesAndPlacesAreNamedWithTheFix) {
   refuse([&](Arrays& all) { all.at(head + "lora_A.weight").values[0] = NAN; }, {path, "NaN"});
   refuse([&](Arrays& all) { all[head + "lora_magnitude_vector"] = Array::Filled({37}, 1); },
          {"lora_magnitude_vector"});
+  WriteText(path, "version https://git-lfs");
+  ExpectRefusal("check job.yaml", {path, "git lfs pull"});
   fs::rename(path, "peft/adapter_model.bin");
   ExpectRefusal("check job.yaml", {"pickle", "safe_serialization=True"});
 }

@@ -136,6 +136,7 @@ def maps(judges: Judges) -> Iterator[tuple[Job, Place]]:
     for name in ["normalize", "normalize_targets", "augment"]:
         yield holding(BASE, ("data", name), {})
     yield holding(BASE | {"checkpoint": {}}, ("checkpoint", "best"), {})
+    yield holding(BASE, ("model", "lora"), {})
     yield holding(BASE, ("data", "eval"), {"split": 0.5})
     for place in [LAYER, ("loss",), ("optimizer",), ("schedule",)]:
         for name in choices(judges, changed(BASE, place, {}), (*place, "type")):
