@@ -60,12 +60,13 @@ struct ImageOptions {
 };
 
 struct DataSource {
-  std::string format;  // idx, npy, csv, image_folder, text or tokens
+  std::string format;  // idx, npy, csv, image_folder, text, tokens or chat
   std::string inputs;  // These two are for idx and npy.
   std::string targets;
   std::string origin;
   std::string path;  // For the other formats.
   int64_t sequence_length = 0;
+  bool packs = false;  // Whether conversations share rows.
   CsvOptions csv;
   ImageOptions image;
 
@@ -95,7 +96,10 @@ struct DataSpec {
   std::string pretrained;
   bool tokenizes = true;  // If false, the job has no tokenizer, and its text is read as bytes.
   // Only the launcher sets this. Its workers inherit the ids.
-  TokenizeTexts tokenize_texts;
+  Tokenize tokenize;
+  // Whether only the data's size matters, so that chats need no tokenizer.
+  bool plans_only = false;
+  int64_t ignored_target = -100;  // The target that the loss skips.
 
   // The file with the DataRecord of the run that the job's weights come from, if there is one.
   std::string record;

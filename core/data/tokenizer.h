@@ -10,7 +10,7 @@
 #include <string_view>
 
 #include "core/base/attrs.h"
-#include "core/files/scratch_file.h"
+#include "core/files/input_file.h"
 
 namespace lockstep {
 
@@ -29,13 +29,28 @@ bool IsTokenizerFile(const std::string& name);
 
 struct NamedText {
   std::string_view name;
-  std::string_view bytes;
+  InputFile file;
 };
 
-// Writes a line of JSON and then the ids of all the texts, each text followed by the end token. The
-// line gives `bytes_per_id` (2 or 4), `end_ids` and `class_name`.
-using TokenizeTexts =
-    std::function<absl::Status(const Tokenizer&, std::span<const NamedText>, ByteSink)>;
+enum class TextForm { kPlain, kChat };
+
+// What comes before the ids of a conversation. python/lockstep/chat_files.py writes it.
+struct ChatHead {
+  static constexpr uint32_t kTrained = 1U << 31;  // This bit is set in the ids of an answer.
+
+  uint64_t hash;    // Of its messages. Saved runs depend on it.
+  uint32_t tokens;  // How many ids follow.
+  uint32_t file;    // The index of its NamedText.
+  uint32_t line;
+  uint32_t item;  // Its place in a JSON array, from 1, or else 0.
+};
+
+// Writes the ids of all the texts. A plain text's are followed by the end token, and each
+// conversation's are preceded by a ChatHead. Then come a newline and a JSON object that has none.
+// It gives `bytes_per_id` (2 or 4, and always 4 for chats), `end_ids` and `class_name`. It may also
+// give `notes` for the user, and the `chat_template` that stood in for a missing one.
+using Tokenize =
+    std::function<absl::Status(const Tokenizer&, TextForm, std::span<const NamedText>, ByteSink)>;
 
 }  // namespace lockstep
 

@@ -3,6 +3,7 @@
 #include "core/base/text.h"
 #include "core/graph/work.h"
 #include "core/train/learnability.h"
+#include "launcher/commands/chat_sample.h"
 #include "launcher/commands/commands.h"
 #include "launcher/preflight/planned_gpu.h"
 #include "launcher/system/printable.h"
@@ -166,6 +167,7 @@ absl::StatusOr<CheckedJob> PlanForGpus(Registry& registry, JobOptions job, uint6
   job.device = kPlannedGpu;
   job.settings.emplace_back("cluster.communicator=auto");
   LS_TRY_ASSIGN(JobFile file, LoadJob(registry, job, RunWeights::kIgnored));
+  file.job.data.plans_only = true;
   // Weights that are at hand can tell the size of a classifier's head.
   ModelSpec& model = file.job.model;
   if (InputFiles files;
@@ -193,7 +195,9 @@ ExitCode CheckCommand(Registry& registry, const JobOptions& job, const CheckFlag
                             : CheckOnThisMachine(registry, job);
   if (!checked.ok()) return PrintSetupError(checked.status());
   (options.json ? PrintFigures : PrintSummary)(*checked);
+  const absl::Status shown = options.json ? absl::OkStatus() : PrintChatSample(*checked->plan);
   std::cout.flush();
+  if (!shown.ok()) return PrintSetupError(shown);
   return checked->fits.ok() ? ExitCode::kDone : PrintSetupError(checked->fits);
 }
 

@@ -35,7 +35,7 @@ struct Prediction {
 // The inputs take the place of the evaluation data, and are read as the training data was.
 absl::StatusOr<DataSpec> SpecForInputs(DataSpec spec, const JobOptions& job,
                                        const std::string& path) {
-  if (spec.train.format == "text" || spec.train.format == "tokens") {
+  if (spec.train.format == "text" || spec.train.format == "tokens" || spec.train.format == "chat") {
     return Invalid(job.job, " is a language model; use `lockstep generate`");
   }
   if (spec.record.empty()) spec.record = RecordIn(job.job).value_or("");

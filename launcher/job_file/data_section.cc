@@ -1,5 +1,6 @@
 #include "launcher/job_file/data_section.h"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "absl/strings/ascii.h"
@@ -25,6 +26,7 @@ void TakeKeys(const Keys& keys, const Attrs& attrs, DataSource& source) {
   Take(attrs, "targets", source.targets);
   Take(attrs, "path", source.path);
   Take(attrs, "sequence_length", source.sequence_length);
+  Take(attrs, "pack", source.packs);
   Take(attrs, "size", source.image.size);
   Take(attrs, "channels", source.image.channels);
   Take(attrs, "classes", source.image.classes);
@@ -113,7 +115,10 @@ absl::StatusOr<DataSource> ReadSource(const Section& data, const DataSource* tra
   LS_TRY_ASSIGN(const Attrs attrs, section.Read(keys));
   DataSource source;
   if (train != nullptr) {
-    source = {.sequence_length = train->sequence_length, .csv = train->csv, .image = train->image};
+    source = {.sequence_length = train->sequence_length,
+              .packs = train->packs,
+              .csv = train->csv,
+              .image = train->image};
   }
   TakeKeys(keys, attrs, source);
   LS_TRY(TakeLayout(section, attrs, source.csv));
@@ -222,6 +227,20 @@ absl::Status ReadData(const Section& root, DataSpec& spec) {
   spec.record = FindRecord(root);
   Take(attrs, "refit", spec.refits);
   return absl::OkStatus();
+}
+
+void SuitChatsToModel(const Attrs& config, const Attrs& loss, DataSpec& spec) {
+  int64_t length = 2048;
+  for (const char* key : {"max_position_embeddings", "n_positions"}) {
+    if (config.Has(key)) length = std::min(length, config.GetInt(key));
+  }
+  for (DataSource* source : {&spec.train, spec.eval ? &*spec.eval : nullptr}) {
+    if (source != nullptr && source->format == "chat" && source->sequence_length == 0)
+      source->sequence_length = length;
+  }
+  const auto ignored = loss.entries().find("ignore_index");
+  if (ignored != loss.entries().end() && std::holds_alternative<int64_t>(ignored->second))
+    spec.ignored_target = std::get<int64_t>(ignored->second);
 }
 
 }  // namespace lockstep

@@ -166,6 +166,7 @@ absl::StatusOr<JobFile> ReadJobFile(const Registry& registry, YamlNode tree) {
   LS_TRY(ReadData(root, file.job.data));
   LS_TRY(ReadModel(registry, root, file.job));
   LS_TRY(ReadLoss(registry, root, file.job));
+  SuitChatsToModel(file.job.model.config, file.job.loss.attrs, file.job.data);
   LS_TRY(ReadOptimizer(registry, root, file.job));
   LS_TRY(ReadSchedule(root, file.job.schedule));
   LS_TRY(ReadTrain(root, file.job.train));

@@ -67,6 +67,12 @@ std::vector<Setting> SettingsOfFormat(const std::string& format, bool is_trainin
         {ImageSetting("crop_rounding"), "Where a crop starts if the middle is between pixels."},
         {ImageSetting("interpolation"), "The filter that scales the images."}};
   }
+  if (format == "chat") {
+    return {path("Conversations as JSON Lines or a JSON array, or a pattern for several files."),
+            {Optional("sequence_length", kInt, kSize),
+             "The most tokens in a row: 2048, or the model's positions if those are fewer."},
+            {Optional("pack", kBool), "true puts several conversations in a row."}};
+  }
   if (format != "csv") {
     return {path("A file, or a pattern for several."),
             {training_needs(Optional("sequence_length", kInt, kSize)), "Tokens in a sample."}};
@@ -130,7 +136,7 @@ Keys DataKeys() {
 }
 
 Param FormatParam(const std::optional<std::string>& inherited) {
-  Param format = Word("format", {"idx", "npy", "csv", "image_folder", "text", "tokens"});
+  Param format = Word("format", {"idx", "npy", "csv", "image_folder", "text", "tokens", "chat"});
   format.default_value = inherited;
   format.required = !inherited;
   return format;

@@ -68,7 +68,7 @@ std::optional<size_t> VerifyEntry(uint64_t key, const InputFile& entry) {
     return absl::OkStatus();
   };
   const bool is_whole = entry.size() >= start &&
-                        entry.Read(start, entry.size() - start, add).ok() &&
+                        entry.Stream(start, entry.size() - start, add).ok() &&
                         entry.ReadHead(start).value_or("") == SealOf(key, hasher.hash());
   return is_whole ? std::optional(start) : std::nullopt;
 }
@@ -97,7 +97,7 @@ absl::Status WriteCached(uint64_t key,
     lock = LockEntry(entry);
     if (const absl::StatusOr<InputFile> file = InputFiles().Open(entry); file.ok()) {
       if (const auto start = VerifyEntry(key, *file)) {
-        absl::Status status = file->Read(*start, file->size() - *start, write);
+        absl::Status status = file->Stream(*start, file->size() - *start, write);
         if (!absl::IsDataLoss(status)) return status;
         return absl::UnavailableError(
             absl::StrCat((*path / FormatHash(key)).string(),

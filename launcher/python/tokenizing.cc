@@ -12,42 +12,45 @@ namespace {
 
 using Json = nlohmann::json;
 
-absl::StatusOr<uint64_t> KeyOfIds(const Tokenizer& tokenizer, std::span<const NamedText> texts) {
+void AddPart(Hasher& hasher, std::string_view bytes) {
+  hasher.Add(absl::StrCat(bytes.size(), ":"));
+  hasher.Add(bytes);
+}
+
+// Begins the cache's key for what a method of the package makes of a tokenizer.
+absl::StatusOr<Hasher> BeginKey(const Tokenizer& tokenizer, std::string_view method) {
   LS_TRY_ASSIGN(Python python, Python::Start());
   LS_TRY_ASSIGN(const std::string code, python.Call<std::string>("identify_code", Json::object()));
   Hasher hasher;
-  const auto add = [&](std::string_view bytes) {
-    hasher.Add(absl::StrCat(bytes.size(), ":"));
-    hasher.Add(bytes);
-  };
-  add(code);
-  add(absl::StrCat(tokenizer.files.size()));
+  AddPart(hasher, code);
+  AddPart(hasher, method);
+  AddPart(hasher, absl::StrCat(tokenizer.files.size()));
   for (const auto& [name, bytes] : tokenizer.files) {
-    add(name);
-    add(bytes);
+    AddPart(hasher, name);
+    AddPart(hasher, bytes);
   }
-  for (const NamedText& text : texts) add(text.bytes);
-  return hasher.hash();
+  return hasher;
 }
 
 // Python reads a copy of the texts, so it sees unpacked files, and the bytes that the key is of.
 absl::StatusOr<std::shared_ptr<Mapping>> ComputeIds(const Tokenizer& tokenizer,
+                                                    const std::string& method,
                                                     std::span<const NamedText> texts) {
   Json listed = Json::array();
   uint64_t total = 0;
-  for (const auto& [name, bytes] : texts) {
-    listed.push_back(Json::array({name, bytes.size()}));
-    total += bytes.size();
+  for (const auto& [name, file] : texts) {
+    listed.push_back(Json::array({name, file.size()}));
+    total += file.size();
   }
   LS_TRY_ASSIGN(const Fd source, WriteScratchFile([&](ByteSink write) {
-                  for (const NamedText& text : texts) LS_TRY(write(text.bytes));
+                  for (const auto& [name, file] : texts) LS_TRY(file.Stream(0, file.size(), write));
                   return absl::OkStatus();
                 }));
   LS_TRY_ASSIGN(const Fd target, WriteScratchFile([](ByteSink) { return absl::OkStatus(); }));
   LS_TRY_ASSIGN(Python python, StartTokenizer(tokenizer, {source.get(), target.get()}));
   std::cerr << "Tokenizing " << FormatBytes(total) << " of text\n";
   const Json arguments = {{"texts", listed}, {"source", source.get()}, {"target", target.get()}};
-  LS_TRY(python.Call("tokenize_texts", arguments).status());
+  LS_TRY(python.Call(method, arguments).status());
   return Mapping::Create(target, Mapping::Access::kRead);
 }
 
@@ -61,10 +64,33 @@ absl::StatusOr<Python> StartTokenizer(const Tokenizer& tokenizer, std::vector<in
   return python;
 }
 
-absl::Status TokenizeInPython(const Tokenizer& tokenizer, std::span<const NamedText> texts,
-                              ByteSink write) {
-  LS_TRY_ASSIGN(const uint64_t key, KeyOfIds(tokenizer, texts));
-  return WriteCached(key, [&] { return ComputeIds(tokenizer, texts); }, write);
+absl::Status TokenizeInPython(const Tokenizer& tokenizer, TextForm form,
+                              std::span<const NamedText> texts, ByteSink write) {
+  const std::string method = form == TextForm::kChat ? "tokenize_chats" : "tokenize_texts";
+  LS_TRY_ASSIGN(Hasher key, BeginKey(tokenizer, method));
+  for (const auto& [name, file] : texts) {
+    AddPart(key, absl::StrCat(file.size()));
+    LS_TRY(file.Stream(0, file.size(), [&](std::string_view bytes) {
+      key.Add(bytes);
+      return absl::OkStatus();
+    }));
+  }
+  return WriteCached(key.hash(), [&] { return ComputeIds(tokenizer, method, texts); }, write);
+}
+
+absl::Status ShowChatInPython(const Tokenizer& tokenizer, const std::vector<int32_t>& ids,
+                              const std::vector<bool>& is_trained, ByteSink write) {
+  const std::string method = "show_chat";
+  const Json arguments = {{"ids", ids}, {"is_trained", is_trained}};
+  LS_TRY_ASSIGN(Hasher key, BeginKey(tokenizer, method));
+  key.Add(arguments.dump());
+  const auto compute = [&]() -> absl::StatusOr<std::shared_ptr<Mapping>> {
+    LS_TRY_ASSIGN(Python python, StartTokenizer(tokenizer));
+    LS_TRY_ASSIGN(const std::string text, python.Call<std::string>(method, arguments));
+    LS_TRY_ASSIGN(const Fd file, WriteScratchFile([&](ByteSink add) { return add(text); }));
+    return Mapping::Create(file, Mapping::Access::kRead);
+  };
+  return WriteCached(key.hash(), compute, write);
 }
 
 }  // namespace lockstep

@@ -14,10 +14,14 @@ namespace lockstep {
 // Starts Python and has it load the tokenizer, for the methods `encode` and `decode`.
 absl::StatusOr<Python> StartTokenizer(const Tokenizer& tokenizer, std::vector<int> inherited = {});
 
-// A TokenizeTexts. It loads transformers only if the cache has no ids that the same versions of the
+// A Tokenize. It loads transformers only if the cache has no ids that the same versions of the
 // libraries gave for these contents.
-absl::Status TokenizeInPython(const Tokenizer& tokenizer, std::span<const NamedText> texts,
-                              ByteSink write);
+absl::Status TokenizeInPython(const Tokenizer& tokenizer, TextForm form,
+                              std::span<const NamedText> texts, ByteSink write);
+
+// Writes a conversation as lines of text, with its trained part marked. It is cached likewise.
+absl::Status ShowChatInPython(const Tokenizer& tokenizer, const std::vector<int32_t>& ids,
+                              const std::vector<bool>& is_trained, ByteSink write);
 
 }  // namespace lockstep
 

@@ -29,7 +29,8 @@ bool ChoosesOtherSamples(const Change& change, const DataSpec& data) {
   const auto is_part = [](const DataSource& source) { return source.split || source.max_samples; };
   if (change.key == "seed") return is_part(data.train) || (data.eval && is_part(*data.eval));
   if (change.key == "data.eval") return std::ranges::count(change.inner_keys, "split") > 0;
-  return change.key == "data.eval.split" || change.key.ends_with(".max_samples");
+  return change.key == "data.eval.split" || change.key.ends_with(".max_samples") ||
+         change.key.ends_with(".pack") || change.key.ends_with(".sequence_length");
 }
 
 }  // namespace

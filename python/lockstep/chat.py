@@ -1,16 +1,19 @@
-"""Gives a conversation's ids, by transformers' apply_chat_template, and says which are learned."""
+"""Gives a conversation's ids, as transformers' apply_chat_template does, and finds its answers."""
 
+import bisect
+import contextlib
 import copy
+import datetime
 import functools
 import inspect
-import itertools
 import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from lockstep.conversation import Conversation, Message, parse_json
+from lockstep.answers import AnswerFinder, Span
+from lockstep.conversation import Conversation, Message, parse_json, text_of
 from lockstep.errors import Error, needing
 from lockstep.tokenizer import LIBRARIES, Tokenizer, check_unicode
 
@@ -25,16 +28,41 @@ PLAIN_TEMPLATE = (
     "{{ 'assistant:\n' if add_generation_prompt }}"
 )
 GENERATION_TAG = re.compile(r"\{%[-+]?\s*(end)?generation\s*[-+]?%\}")
+MARK = re.compile(r"_lockstep_mark_\d+_")
 # The fields of a message that the model is meant to read.
 TEXT_FIELDS = ("content", "name", "tool_calls", "function_call", "refusal")
 REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
+LONGEST_END_TOKEN = 100  # In characters.
 OTHER_TEMPLATE = "save another template as chat_template.jinja in the model's folder"
+# What a template takes for today while it renders training data, so that the ids are the same on
+# any day. Llama 3 falls back on this date. Saved runs depend on it.
+TRAINING_DAY = datetime.datetime(2024, 7, 26)
+
+
+@dataclass(frozen=True)
+class Rendering:
+    text: str
+    answers: list[Span]  # In characters.
 
 
 @dataclass(frozen=True)
 class Sample:
     ids: list[int]
-    is_learned: list[bool]
+    answers: list[Span]  # In tokens.
+
+
+@dataclass
+class _Dropped:
+    """What a template has left out of a conversation's text, of the things that it may."""
+
+    reasoning: bool = False  # That of an answer before the last message.
+    # Mistral's write the system message only while a user's turn is the last.
+    system_needs_prompt: bool = False
+
+
+@functools.cache
+def _has_tags(template: str) -> bool:
+    return bool(GENERATION_TAG.search(template))
 
 
 @functools.cache
@@ -64,10 +92,13 @@ def _simplify(conversation: Conversation) -> Conversation:
 
     OpenAI's files have null or a list of parts for the one, and JSON text for the other.
     """
+    if all(
+        isinstance(m.get("content"), str) and "tool_calls" not in m for m in conversation.messages
+    ):
+        return conversation
     messages = copy.deepcopy(conversation.messages)
     for message in messages:
-        if not isinstance(content := message.get("content"), str):
-            message["content"] = "".join(part["text"] for part in content or [])
+        message["content"] = text_of(message)
         for function in _functions(message):
             if isinstance(arguments := function.get("arguments"), str):
                 function["arguments"] = parse_json(
@@ -101,12 +132,21 @@ def _mark(value: Any, mark: str) -> Any:
     return marked
 
 
+def _tokens_in(span: Span, encoding: Any) -> Span:
+    tokens, place_of = range(len(encoding)), encoding.token_to_chars
+    return (
+        bisect.bisect_right(tokens, span[0], key=lambda token: place_of(token)[1]),
+        bisect.bisect_left(tokens, span[1], key=lambda token: place_of(token)[0]),
+    )
+
+
 class ChatEncoder:
     """Gives the tokenizer the plain template if it has none."""
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         with needing(LIBRARIES):
             import jinja2  # noqa: F401  transformers does not install it.
+            from transformers.utils.chat_template_utils import render_jinja_template
         self.tokenizer = tokenizer
         self.stands_in = not tokenizer.chat_template
         if self.stands_in:
@@ -117,171 +157,203 @@ class ChatEncoder:
                 )
             tokenizer.chat_template = PLAIN_TEMPLATE
         self.end_ids: set[int] = set()  # The special tokens that have ended a conversation.
+        self._lost_reasoning = 0  # In how many conversations the template has left some out.
         added = tokenizer.added_tokens_decoder.items()
         self._special = {token.content: index for index, token in added if token.special}
         longest_first = sorted(self._special, key=len, reverse=True)
         self._special_pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
         self._reserved = set(inspect.signature(tokenizer.apply_chat_template).parameters)
         self._reserved -= {"tools", "documents"}
+        self._reserved |= {"conversations", "strftime_now"}
+        # This is apply_chat_template's own call, which also gives the places of tagged answers.
+        self._fill = functools.partial(render_jinja_template, **tokenizer.special_tokens_map)
+
+    def notes(self) -> list[str]:
+        """Says what the user should know of the conversations so far."""
+        notes = []
+        if self.stands_in:
+            notes.append("the tokenizer has no chat template, so a plain one is used")
+        if count := self._lost_reasoning:
+            notes.append(
+                f"the chat template leaves out some reasoning in {count:,} "
+                f"conversation{'s' * (count > 1)}, as some keep only the last answer's; to train "
+                "on an earlier answer's, end a conversation of its own with it"
+            )
+        return notes
 
     def encode_prompt(self, messages: list[Message]) -> list[int]:
-        """Gives the ids after which the model's answer comes."""
-        text = self._render(Conversation(messages, []), add_generation_prompt=True)
-        return list(self._tokenize(text)["input_ids"])
+        """Gives the ids after which the model's answer comes. The template gets today's date."""
+        conversation = Conversation(messages, [])
+        text, _ = self._apply(conversation, add_generation_prompt=True)
+        check_unicode(text)
+        return next(self.encode_all([Rendering(text, [])])).ids
 
-    def encode(self, conversation: Conversation) -> Sample:
-        template = self._check_options(conversation)
-        conversation, text = self._choose_form(conversation)
-        encoding = self._tokenize(text)
-        if GENERATION_TAG.search(template):
-            is_learned = self._mask_by_tags(conversation)
+    def render(self, conversation: Conversation) -> Rendering:
+        """A conversation with nothing to learn gives no text."""
+        if not conversation.answers:
+            return Rendering("", [])
+        self._check_options(conversation)
+        conversation, text, dropped = self._choose_form(conversation)
+        if _has_tags(self._template_of(conversation)):
+            answers, has_lost_text = self._find_by_tags(conversation), False
         else:
-            is_learned = self._mask_by_prefixes(conversation, text, encoding["offset_mapping"])
-        ids = encoding["input_ids"]
-        answer = self.tokenizer.decode(list(itertools.compress(ids, is_learned))[-4:]).rstrip()
-        ends = list(self._special_pattern.finditer(answer))
-        if ends and ends[-1].end() == len(answer):
-            self.end_ids.add(self._special[ends[-1][0]])
-        return Sample(ids, is_learned)
+            render = functools.partial(self._render, conversation)
+            eos = self.tokenizer.eos_token or ""
+            finder = AnswerFinder(conversation.messages, render, text, self._special_pattern, eos)
+            if dropped.system_needs_prompt:
+                last = conversation.answers[-1]
+                begin, _ = finder.find(last)
+                prompt = render(conversation.messages[:last], add_generation_prompt=True)
+                text = finder.text = prompt + text[begin:]
+            answers, has_lost_text = finder.find_all(conversation.answers), finder.has_lost_text
+        check_unicode(text)
+        self._lost_reasoning += dropped.reasoning or has_lost_text
+        if answers:
+            ending = text[slice(*answers[-1])].rstrip()[-LONGEST_END_TOKEN:]
+            ends = list(self._special_pattern.finditer(ending))
+            if ends and ends[-1].end() == len(ending):
+                self.end_ids.add(self._special[ends[-1][0]])
+        return Rendering(text, answers)
 
-    def _apply(self, conversation: Conversation, **how: bool) -> Any:
+    def encode_all(self, renderings: list[Rendering]) -> Iterator[Sample]:
+        """Tokenizes as apply_chat_template does. A token that touches an answer is in it."""
+        if not renderings:
+            return
+        texts = [rendering.text for rendering in renderings]
+        batch = self.tokenizer(
+            texts, add_special_tokens=False, return_attention_mask=False, verbose=False
+        )
+        for rendering, ids, encoding in zip(
+            renderings, batch["input_ids"], batch.encodings, strict=True
+        ):
+            self._check_special_tokens(rendering.text, ids)
+            yield Sample(ids, [_tokens_in(span, encoding) for span in rendering.answers])
+
+    def _template_of(self, conversation: Conversation) -> str:
         try:
-            return self.tokenizer.apply_chat_template(
-                conversation.messages, **conversation.options, **how
+            return str(self.tokenizer.get_chat_template(tools=conversation.options.get("tools")))
+        except ValueError as error:
+            raise Error(f"{error} Or {OTHER_TEMPLATE}") from None
+
+    def _apply(self, conversation: Conversation, **how: Any) -> tuple[str, list[list[Span]]]:
+        template = self._template_of(conversation)
+        try:
+            texts, tagged = self._fill(
+                conversations=[conversation.messages],
+                chat_template=template,
+                **conversation.options,
+                **how,
             )
         except Exception as error:  # A template can raise anything.
             raise Error(f"the chat template fails: {error}") from None
+        return texts[0], tagged
 
-    def _render(self, conversation: Conversation, count: int | None = None, **how: bool) -> str:
-        start = replace(conversation, messages=conversation.messages[:count])
-        return str(self._apply(start, tokenize=False, **how))
+    def _render(
+        self,
+        conversation: Conversation,
+        messages: list[Message] | None = None,
+        add_generation_prompt: bool = False,
+    ) -> str:
+        """`messages` take the place of the conversation's own."""
+        start = Conversation(messages or conversation.messages, [], conversation.options)
+        return self._apply(
+            start, add_generation_prompt=add_generation_prompt, strftime_now=TRAINING_DAY.strftime
+        )[0]
 
-    def _tokenize(self, text: str) -> Any:
-        """Makes the call that apply_chat_template makes, and asks for the tokens' places too."""
-        check_unicode(text)
-        encoding = self.tokenizer(
-            text, add_special_tokens=False, return_offsets_mapping=True, verbose=False
-        )
+    def _check_special_tokens(self, text: str, ids: list[int]) -> None:
         written = self._special_pattern.findall(text)
         for token in set(written):
-            if encoding["input_ids"].count(self._special[token]) < written.count(token):
+            if ids.count(self._special[token]) < written.count(token):
                 raise Error(
                     f"the tokenizer splits its special token {token} into pieces; set "
                     '"normalized": false for it in tokenizer.json and tokenizer_config.json'
                 )
-        return encoding
 
-    def _check_options(self, conversation: Conversation) -> str:
-        """Gives the template that the conversation takes."""
-        try:
-            template = str(
-                self.tokenizer.get_chat_template(tools=conversation.options.get("tools"))
-            )
-        except ValueError as error:
-            raise Error(f"{error} Or {OTHER_TEMPLATE}") from None
+    def _check_options(self, conversation: Conversation) -> None:
+        template = self._template_of(conversation)
         for key in conversation.options.keys() - {"tools", "documents"}:
             if key in self._reserved or key not in _variables(template):
                 raise Error(f"the chat template takes no {key!r}; remove it, or {OTHER_TEMPLATE}")
         for key in conversation.remarks:
             if key in _variables(template):
                 raise Error(f"the chat template takes {key!r}; move it into 'chat_template_kwargs'")
-        return template
 
-    def _choose_form(self, conversation: Conversation) -> tuple[Conversation, str]:
+    def _choose_form(self, conversation: Conversation) -> tuple[Conversation, str, _Dropped]:
         """Gives the conversation as it was written if the template takes that, and its text."""
         simple = _simplify(conversation)
-        if simple != conversation:
+        if simple is not conversation and simple != conversation:
             try:
                 simple_text = self._render(simple)
             except Error:
                 simple_text = ""
-            try:
+            with contextlib.suppress(Error):
                 text = self._render(conversation)
                 if not _leaks(conversation, text, simple_text):
-                    self._check_nothing_is_dropped(conversation)
-                    return conversation, text
-            except Error:
-                if not simple_text:
-                    raise
-        self._check_nothing_is_dropped(simple)
-        return simple, self._render(simple)
+                    return conversation, text, self._find_dropped(conversation)
+        return simple, self._render(simple), self._find_dropped(simple)
 
-    def _check_nothing_is_dropped(self, conversation: Conversation) -> None:
+    def _find_dropped(self, conversation: Conversation) -> _Dropped:
         """Marks each field that the model is meant to read, and looks for the marks in the text."""
-        marks: dict[str, str] = {}
+        marks: dict[str, tuple[str, int | None]] = {}  # Each one's key, and its message's index.
 
-        def marked(value: Any, what: str) -> Any:
+        def marked(value: Any, key: str, index: int | None) -> Any:
             if isinstance(value, list):
-                return [marked(item, what) for item in value]
+                return [marked(item, key, index) for item in value]
             mark = f"_lockstep_mark_{len(marks)}_"
             result = _mark(value, mark) if value else value
             if result != value:
-                marks[mark] = what
+                marks[mark] = key, index
             return result
 
         messages = [dict(message) for message in conversation.messages]
-        for index, message in enumerate(messages):
-            # Templates hide the reasoning behind earlier answers, and know a tool by its call.
-            keys = TEXT_FIELDS + (REASONING_FIELDS if index in conversation.answers else ())
-            for key in message.keys() & keys:
-                if key != "name" or message["role"] not in ("tool", "ipython"):
-                    message[key] = marked(message[key], f"the {key!r} of message {index + 1}")
+        answers = set(conversation.answers)
+        for place, message in enumerate(messages):
+            # Only an answer's reasoning is learned, and templates know a tool by its call.
+            for key in TEXT_FIELDS + (REASONING_FIELDS if place in answers else ()):
+                if key in message and (key != "name" or message["role"] not in ("tool", "ipython")):
+                    message[key] = marked(message[key], key, place)
         options = dict(conversation.options)
         for key in options.keys() & {"tools", "documents"}:
-            options[key] = marked(options[key], repr(key))
-        text = self._render(replace(conversation, messages=messages, options=options))
-        for mark, what in marks.items():
-            if mark not in text:
+            options[key] = marked(options[key], key, None)
+        copied = Conversation(messages, [], options)
+        found = set(MARK.findall(self._render(copied)))
+        dropped = _Dropped()
+        for mark, (key, index) in marks.items():
+            if mark in found:
+                continue
+            if key in REASONING_FIELDS and index != len(messages) - 1:
+                dropped.reasoning = True
+            elif (
+                index == 0
+                and messages[0]["role"] == "system"
+                and not _has_tags(self._template_of(conversation))
+                and mark
+                in self._render(copied, messages[: max(answers)], add_generation_prompt=True)
+            ):
+                dropped.system_needs_prompt = True
+            else:
+                what = repr(key) if index is None else f"the {key!r} of message {index + 1}"
                 raise Error(f"the chat template leaves out {what}; remove it, or {OTHER_TEMPLATE}")
+        return dropped
 
-    def _mask_by_tags(self, conversation: Conversation) -> list[bool]:
-        """Gives transformers' mask for {% generation %}, less the answers that are not learned."""
-        result = self._apply(conversation, return_dict=True, return_assistant_tokens_mask=True)
-        mask = [bool(value) for value in result["assistant_masks"]]
+    def _find_by_tags(self, conversation: Conversation) -> list[Span]:
+        """Gives the template's {% generation %} parts, less the answers that are not learned."""
+        _, (tagged,) = self._apply(
+            conversation, return_assistant_tokens_mask=True, strftime_now=TRAINING_DAY.strftime
+        )
+        spans: list[Span] = []
+        for begin, end in tagged:
+            if spans and spans[-1][1] == begin:
+                begin = spans.pop()[0]
+            if begin < end:
+                spans.append((begin, end))
         turns = [i for i, m in enumerate(conversation.messages) if m["role"] == "assistant"]
         if turns == conversation.answers:
-            return mask
-        runs = [list(run) for _, run in itertools.groupby(mask)]
-        tagged = [run for run in runs if run[0]]
-        if len(tagged) != len(turns):
+            return spans
+        if len(spans) != len(turns):
             raise Error(
                 "the chat template's {% generation %} parts are not one for each answer, so none "
                 "can be left out; learn all the answers"
             )
-        for turn, run in zip(turns, tagged, strict=True):
-            if turn not in conversation.answers:
-                run[:] = [False] * len(run)
-        return list(itertools.chain.from_iterable(runs))
-
-    def _mask_by_prefixes(
-        self, conversation: Conversation, text: str, offsets: list[tuple[int, int]]
-    ) -> list[bool]:
-        in_answer = bytearray(len(text) + 1)
-        for index in conversation.answers:
-            begin, end = self._find_answer(conversation, index, text)
-            in_answer[begin + 1 : end + 1] = b"\1" * (end - begin)
-        # A token goes by its end, so one that straddles the start of an answer belongs to it.
-        return [bool(in_answer[end]) for _, end in offsets]
-
-    def _find_answer(self, conversation: Conversation, index: int, text: str) -> tuple[int, int]:
-        """An answer is what the template writes between the prompt for it and the next turn."""
-        before = self._render(conversation, index, add_generation_prompt=True)
-        after = self._render(conversation, index + 1)
-        if text.startswith(before) and after.startswith(before):
-            # Some templates put the end token only after the last turn.
-            for whole in (after, after.removesuffix(self.tokenizer.eos_token or "")):
-                if len(whole) > len(before) and text.startswith(whole):
-                    return len(before), len(whole)
-            # Others write the last answer in a way of its own, as with an empty line of reasoning.
-            content = conversation.messages[index].get("content")
-            ends = list(self._special_pattern.finditer(after, len(before)))
-            if ends and isinstance(content, str):
-                ending = after[ends[-1].start() :]
-                end = text.find(ending, len(before))
-                if end >= 0 and content.strip() in text[len(before) : end]:
-                    return len(before), end + len(ending)
-        raise Error(
-            f"the chat template rewrites the text around message {index + 1}, so that answer "
-            "cannot be found; give it a line of its own, or mark the template's answers with "
-            "{% generation %}"
-        )
+        span_of = dict(zip(turns, spans, strict=True))
+        return [span_of[turn] for turn in conversation.answers]

@@ -1,4 +1,4 @@
-"""Reads one line of a chat file.
+"""Reads one record of a chat file, in any of the forms that people keep conversations in.
 
 A field that would change the text or the mask is passed to the chat template or refused. Any other
 field, such as an id or a date, is a remark and has no effect.
@@ -14,9 +14,17 @@ Message: TypeAlias = dict[str, Any]
 
 ROLES = ("system", "developer", "user", "assistant", "tool", "ipython")
 FORMS = (
-    'write {"messages": [{"role": TEXT, "content": TEXT}, ...]} '
-    'or {"prompt": TEXT, "completion": TEXT}'
+    'write {"messages": [{"role": TEXT, "content": TEXT}, ...]}, '
+    '{"prompt": TEXT, "completion": TEXT}, '
+    '{"conversations": [{"from": TEXT, "value": TEXT}, ...]} '
+    'or {"instruction": TEXT, "input": TEXT, "output": TEXT}'
 )
+# ShareGPT's and Gemini's names. A "function_call" is an assistant's turn whose text is the call.
+OTHER_ROLES = {
+    "human": "user",
+    **dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "model", "function_call"), "assistant"),
+    **dict.fromkeys(("observation", "function_response"), "tool"),
+}
 # Other trainers' fields, each with what to do about it.
 USE_WEIGHT = 'give each answer that is not to be learned "weight": 0 instead'
 REFUSED_ANYWHERE = {
@@ -27,8 +35,6 @@ REFUSED_ANYWHERE = {
 }
 REFUSED_IN_LINE = REFUSED_ANYWHERE | {
     "weight": USE_WEIGHT,
-    "system": "make it the first message, with the role 'system'",
-    "history": "put its turns in 'messages'",
     "functions": "write them as 'tools'",
     "chat_template": "save it as chat_template.jinja in the model's folder",
     **dict.fromkeys(("chosen", "rejected", "label"), "keep only the answers to be learned"),
@@ -42,6 +48,12 @@ class Conversation:
     # What apply_chat_template takes beside the messages: tools, documents and the template's own.
     options: dict[str, Any] = field(default_factory=dict)
     remarks: list[str] = field(default_factory=list)  # The line's other keys.
+
+
+def text_of(message: Message) -> str:
+    """OpenAI's files may have null as a content, or a list of parts."""
+    content = message.get("content") or ""
+    return content if isinstance(content, str) else "".join(part["text"] for part in content)
 
 
 def parse_json(text: str, what: str, advice: str) -> Any:
@@ -58,28 +70,44 @@ def parse_json(text: str, what: str, advice: str) -> Any:
 def _fields(value: object, refused: dict[str, str]) -> dict[str, Any]:
     """Leaves out nulls, with which data set libraries fill the keys that a row lacks."""
     if not isinstance(value, dict):
-        raise Error(FORMS)
+        raise Error(f"{json.dumps(value)[:30]} is not an object; {FORMS}")
     fields = {key: item for key, item in value.items() if item is not None or key == "content"}
-    for key, advice in refused.items():
-        if fields.get(key, []) != []:
-            raise Error(f"{key!r} is not supported; {advice}")
+    for key, item in fields.items():
+        if key in refused and item != []:
+            raise Error(f"{key!r} is not supported; {refused[key]}")
     return fields
 
 
 def _objects(value: object, key: str) -> list[dict[str, Any]]:
     if isinstance(value, str):
-        value = parse_json(value, repr(key), "write a list of objects")
+        value = parse_json(value or "[]", repr(key), "write a list of objects")
     if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
         raise Error(f"{key!r} must be a list of objects")
     return value
 
 
+def _parse_calls(value: object) -> list[dict[str, Any]]:
+    what = "a 'function_call'"
+    advice = 'write {"name": TEXT, "arguments": OBJECT}'
+    parsed = parse_json(value, what, advice) if isinstance(value, str) else value
+    calls = parsed if isinstance(parsed, list) else [parsed]
+    if not all(isinstance(call, dict) and "name" in call for call in calls):
+        raise Error(f"{what} names no function; {advice}")
+    return [{"type": "function", "function": call} for call in calls]
+
+
 def _parse_message(value: object) -> Message:
     message = _fields(value, REFUSED_ANYWHERE)
-    role, content = message.get("role"), message.get("content")
+    if "from" in message and "role" not in message:
+        message["role"], message["content"] = message.pop("from"), message.pop("value", None)
+    role = message.get("role")
     if not isinstance(role, str):
-        raise Error(FORMS)
-    role = message["role"] = role.strip().lower()
+        raise Error("a message needs a 'role' and a 'content', or else a 'from' and a 'value'")
+    role = role.strip().lower()
+    if role == "function_call":
+        message["content"], message["tool_calls"] = "", _parse_calls(message.get("content"))
+    role = message["role"] = OTHER_ROLES.get(role, role)
+    content = message.get("content")
     if role not in ROLES:
         raise Error(f"the role {role!r} is unknown; use one of {', '.join(ROLES)}")
     if "tool_calls" in message:
@@ -95,30 +123,69 @@ def _parse_message(value: object) -> Message:
     return message
 
 
-def _parse_turns(value: object, role: str) -> list[Message]:
+def _pop_text(record: dict[str, Any], key: str, default: str | None = None) -> str:
+    if not isinstance(text := record.pop(key, default), str):
+        raise Error(f"{key!r} must be text")
+    return text
+
+
+def _pop_turns(record: dict[str, Any], key: str, role: str = "") -> list[Message]:
+    """If there is a `role`, the value may also be the text of one turn."""
+    value = record.pop(key)
     if isinstance(value, str) and role:
         return [{"role": role, "content": value}]
-    if not isinstance(value, list):
-        raise Error(FORMS)
+    if not isinstance(value, list) or not value:
+        raise Error(f"{key!r} must be {'text or ' if role else ''}a list of messages")
     return [_parse_message(message) for message in value]
 
 
-def parse_conversation(line: str) -> Conversation:
-    record = parse_json(line, "the line", "write one conversation on each line")
-    record = _fields(record, REFUSED_IN_LINE)
+def _pop_alpaca(record: dict[str, Any]) -> list[Message]:
+    """The `history` is LLaMA-Factory's: earlier pairs of a request and its answer."""
+    history = record.pop("history", [])
+    if not isinstance(history, list) or not all(
+        isinstance(pair, list) and [type(text) for text in pair] == [str, str] for pair in history
+    ):
+        raise Error("'history' must be a list of [REQUEST, ANSWER] pairs")
+    parts = [_pop_text(record, "instruction"), _pop_text(record, "input", "")]
+    last = ["\n\n".join(part for part in parts if part.strip()), _pop_text(record, "output")]
+    return [
+        {"role": role, "content": text}
+        for pair in [*history, last]
+        for role, text in zip(("user", "assistant"), pair, strict=True)
+    ]
+
+
+def _pop_messages(record: dict[str, Any]) -> tuple[list[Message], int]:
+    """Also gives how many of them are a prompt, in which TRL learns no answers."""
     if "messages" in record and "completion" in record:
         raise Error("the line has both 'messages' and 'completion'; keep one")
-    if "messages" in record:
-        first, messages = 0, _parse_turns(record.pop("messages"), "")
-    else:  # As in TRL, answers inside the prompt are not learned.
-        prompt = _parse_turns(record.pop("prompt", None), "user")
-        first = len(prompt)
-        messages = prompt + _parse_turns(record.pop("completion", None), "assistant")
-    roles = [message["role"] for message in messages]
-    if "assistant" not in roles[first:] or roles[0] == "assistant":
-        raise Error("it needs a prompt, and then a message with the role 'assistant' to learn from")
+    for key in ("messages", "conversations", "conversation"):
+        if key in record:
+            return _pop_turns(record, key), 0
+    if "prompt" in record and "completion" in record:
+        prompt = _pop_turns(record, "prompt", "user")
+        return prompt + _pop_turns(record, "completion", "assistant"), len(prompt)
+    if "instruction" in record and "output" in record:
+        return _pop_alpaca(record), 0
+    keys = ", ".join(repr(key[:30]) for key in list(record)[:6]) or "nothing"
+    raise Error(f"this is no conversation, as it has {keys}; {FORMS}")
+
+
+def parse_conversation(value: object) -> Conversation:
+    """Takes a record as JSON gives it. The result has no answers if there is nothing to learn."""
+    record = _fields(value, REFUSED_IN_LINE)
+    messages, first = _pop_messages(record)
+    if record.get("history"):
+        raise Error("'history' goes with 'instruction'; put its turns among the other messages")
+    system = _pop_text(record, "system", "")
+    if system and messages[0]["role"] != "system":
+        messages, first = [{"role": "system", "content": system}, *messages], first + 1
+    elif system and system != messages[0]["content"]:
+        raise Error("the line has both a 'system' and a system message; keep one")
     weights = [message.pop("weight", 1) for message in messages]
-    answers = [i for i in range(first, len(roles)) if roles[i] == "assistant" and weights[i]]
+    # An assistant's turn that opens the conversation answers nothing.
+    later = range(max(first, 1), len(messages))
+    answers = [i for i in later if messages[i]["role"] == "assistant" and weights[i]]
 
     options = record.pop("chat_template_kwargs", {})
     if not isinstance(options, dict):
@@ -126,6 +193,7 @@ def parse_conversation(line: str) -> Conversation:
     for key in ("tools", "documents"):
         if key in record:
             options[key] = record.pop(key)
-        if options.get(key) is not None:
-            options[key] = _objects(options[key], key)
+        # Some templates take an empty list for tools, and announce them.
+        if (given := options.pop(key, None)) is not None and (listed := _objects(given, key)):
+            options[key] = listed
     return Conversation(messages, answers, options, list(record))

@@ -7,17 +7,19 @@ the `result`, or with an `error` for the user.
 import base64
 import hashlib
 import importlib.metadata
-import io
 import json
 import socket
 import tempfile
 from array import array
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import IO
 
+from lockstep import chat_files
 from lockstep import tokenizer as tokenizers
 from lockstep.chat import ChatEncoder
 from lockstep.errors import Error
+from lockstep.joined import open_joined
 from lockstep.text import bytes_per_id, encode_text
 
 
@@ -30,7 +32,7 @@ class Service:
         digest = hashlib.sha256()
         for module in sorted(Path(__file__).parent.glob("*.py")):
             digest.update(module.read_bytes())
-        for name in ("transformers", "tokenizers", "sentencepiece"):
+        for name in ("transformers", "tokenizers", "sentencepiece", "jinja2"):
             versions = [found.version for found in importlib.metadata.distributions(name=name)]
             digest.update(repr(versions).encode())
         return digest.hexdigest()
@@ -45,25 +47,36 @@ class Service:
             self._tokenizer = tokenizers.load(Path(folder))
 
     def tokenize_texts(self, texts: list[tuple[str, int]], source: int, target: int) -> None:
-        """Writes to the descriptor `target` what TokenizeTexts in core/data/tokenizer.h describes.
+        """Writes to the descriptor `target` what Tokenize in core/data/tokenizer.h describes.
 
         `texts` has each text's name and size, and the descriptor `source` has their bytes in turn.
         """
         width = bytes_per_id(self._tokenizer)
-        head = {
-            "bytes_per_id": width,
-            "end_ids": tokenizers.end_ids(self._tokenizer),
-            "class_name": type(self._tokenizer).__name__,
-        }
-        with open(source, "rb", buffering=0) as joined, open(target, "wb") as out:
-            joined.seek(0)
-            line = json.dumps(head).encode()
-            out.write(line + b" " * (-(len(line) + 1) % width) + b"\n")  # The ids are aligned.
-            for name, size in texts:
-                for ids in encode_text(
-                    self._tokenizer, name, io.BufferedReader(_Part(joined, size))
-                ):
+        with open(target, "wb") as out:
+            for name, file in open_joined(texts, source, shows_progress=True):
+                for ids in encode_text(self._tokenizer, name, file):
                     out.write(array("H" if width == 2 else "I", ids))
+            self._write_facts(out, bytes_per_id=width)
+
+    def tokenize_chats(self, texts: list[tuple[str, int]], source: int, target: int) -> None:
+        """Like tokenize_texts, for files of conversations."""
+        encoder = ChatEncoder(self._tokenizer)
+        # Parsing takes a small part of the time, so a bad line at the end is found soon.
+        for name, file in open_joined(texts, source, shows_progress=False):
+            for _ in chat_files.read_conversations(name, file):
+                pass
+        with open(target, "wb") as out:
+            chat_files.write_chats(encoder, open_joined(texts, source, shows_progress=True), out)
+            plain = {"chat_template": self._tokenizer.chat_template} if encoder.stands_in else {}
+            self._write_facts(out, encoder.end_ids, bytes_per_id=4, notes=encoder.notes(), **plain)
+
+    def _write_facts(self, out: IO[bytes], end_ids: Iterable[int] = (), **facts: object) -> None:
+        facts["end_ids"] = sorted({*end_ids, *tokenizers.end_ids(self._tokenizer)})
+        facts["class_name"] = type(self._tokenizer).__name__
+        out.write(b"\n" + json.dumps(facts).encode())
+
+    def show_chat(self, ids: list[int], is_trained: list[bool]) -> str:
+        return chat_files.show_chat(self._tokenizer, ids, is_trained)
 
     def check_chat(self, system: str | None) -> list[str]:
         """Refuses a chat template that cannot take this system message, and gives any notes."""
@@ -103,21 +116,6 @@ def _unpack(packed: str) -> str:
     text = base64.b64decode(packed).decode(errors="surrogateescape")
     tokenizers.check_unicode(text)
     return text
-
-
-class _Part(io.RawIOBase):
-    """The next `size` bytes of a file."""
-
-    def __init__(self, file: io.RawIOBase, size: int) -> None:
-        self._file, self._left = file, size
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        count = self._file.readinto(memoryview(buffer)[: self._left]) or 0
-        self._left -= count
-        return count
 
 
 def serve(descriptor: int) -> None:

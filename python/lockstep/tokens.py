@@ -4,19 +4,20 @@ MODEL is a Hugging Face folder with a tokenizer. Needs: pip install transformers
 """
 
 import argparse
+import itertools
 import re
 import shutil
 import struct
 import sys
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from lockstep import tokenizer as tokenizers
-from lockstep.chat import ChatEncoder, Sample
-from lockstep.conversation import parse_conversation
+from lockstep.chat import ChatEncoder
+from lockstep.chat_files import read_samples
 from lockstep.errors import Error, at
-from lockstep.text import bytes_per_id, encode_text, read_lines
+from lockstep.text import bytes_per_id, encode_text
 from lockstep.tokenizer import Tokenizer
 
 IGNORED = -100
@@ -70,33 +71,25 @@ def write_text(tokenizer: Tokenizer, options: argparse.Namespace) -> None:
     say(f"Wrote {count:,} tokens to {options.output}")
 
 
-def make_encoder(tokenizer: Tokenizer, folder: Path) -> ChatEncoder:
-    with at(folder):
-        encoder = ChatEncoder(tokenizer)
-    if encoder.stands_in:
-        say(f"Note: {folder} has no chat template; using a plain one")
-    return encoder
-
-
-def read_samples(encoder: ChatEncoder, paths: list[Path]) -> Iterator[Sample]:
-    for path in paths:
-        for number, line in read_lines(str(path), path.open("rb")):
-            if line.strip():
-                with at(f"{path}:{number}"):
-                    sample = encoder.encode(parse_conversation(line))
-                yield sample
+def say_notes(encoder: ChatEncoder) -> None:
+    for note in encoder.notes():
+        say(f"Note: {note}")
 
 
 def write_chat(tokenizer: Tokenizer, options: argparse.Namespace) -> None:
     import numpy as np  # transformers has brought it.
 
     check_stem_is_free(options.output)
-    encoder = make_encoder(tokenizer, options.model)
+    with at(options.model):
+        encoder = ChatEncoder(tokenizer)
     rows, cut, late, unanswered = [], 0, 0, 0
-    for sample in read_samples(encoder, options.files):
-        labels = np.where(sample.is_learned, sample.ids, IGNORED)
+    files = (read_samples(encoder, str(path), path.open("rb")) for path in options.files)
+    for _, _, sample in itertools.chain.from_iterable(files):
+        labels = np.full(len(sample.ids), IGNORED)
+        for begin, end in sample.answers:
+            labels[begin:end] = sample.ids[begin:end]
         row = np.array([sample.ids[:-1][: options.length], labels[1:][: options.length]], np.int32)
-        if not any(sample.is_learned):
+        if not sample.answers:
             unanswered += 1
         elif (row[1] == IGNORED).all():
             late += 1
@@ -119,6 +112,7 @@ def write_chat(tokenizer: Tokenizer, options: argparse.Namespace) -> None:
         f"Wrote {len(rows):,} conversations of up to {length} tokens to "
         f"{options.output}-inputs.npy and {options.output}-targets.npy"
     )
+    say_notes(encoder)
     if cut or late:
         say(
             f"Warning: --length {options.length} cut {cut:,} short, "
@@ -132,7 +126,10 @@ def print_ids(tokenizer: Tokenizer, options: argparse.Namespace) -> None:
     tokenizers.check_unicode(options.text)
     if options.chat:
         messages = [{"role": "user", "content": options.text}]
-        ids = make_encoder(tokenizer, options.model).encode_prompt(messages)
+        with at(options.model):
+            encoder = ChatEncoder(tokenizer)
+        ids = encoder.encode_prompt(messages)
+        say_notes(encoder)
     else:
         ids = tokenizer.encode(options.text)
     print(",".join(map(str, ids)))

@@ -1,7 +1,5 @@
 // The formats idx and npy.
 
-#include <zlib.h>
-
 #include <numeric>
 
 #include "tests/data/data_files.h"
@@ -31,13 +29,6 @@ class ArrayFiles : public DataFiles {
     return NpyBytes("{'descr': " + descr + ", 'fortran_order': " + fortran_order +
                         ", 'shape': " + shape + ", }",
                     data);
-  }
-
-  static std::string Gzip(const std::string& bytes) {
-    gzFile file = gzopen("packed", "wb");
-    gzwrite(file, bytes.data(), bytes.size());
-    gzclose(file);
-    return ReadText("packed");
   }
 
   const std::string idx_ = "\0\0\x08\x03\0\0\0\x02\0\0\0\x01\0\0\0\x02\x01\x02\x03\xff"s;

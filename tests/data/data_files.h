@@ -1,6 +1,8 @@
 #ifndef LOCKSTEP_TESTS_DATA_DATA_FILES_H_
 #define LOCKSTEP_TESTS_DATA_DATA_FILES_H_
 
+#include <zlib.h>
+
 #include "absl/strings/str_join.h"
 #include "core/data/open/job_data.h"
 #include "launcher/job_file/data_section.h"
@@ -46,6 +48,13 @@ class DataFiles : public InTempFolder {
 
   static std::string NotesOf(const JobData& data) { return absl::StrJoin(data.notes, "\n"); }
 };
+
+inline std::string Gzip(const std::string& bytes) {
+  gzFile file = gzopen("packed", "wb");
+  gzwrite(file, bytes.data(), bytes.size());
+  gzclose(file);
+  return ReadText("packed");
+}
 
 inline ValueRule Ids(int count) {
   return {.dtype = DType::kI32, .min = 0, .max = count - 1.0, .explanation = "that is too large"};

@@ -1,5 +1,6 @@
-"""`tokens.py chat` beside transformers' apply_chat_template."""
+"""The ids and answers of conversations, beside transformers' apply_chat_template."""
 
+import datetime
 import json
 import random
 from pathlib import Path
@@ -33,6 +34,20 @@ TAGGED = (
     "{% for m in messages %}[{{ m.role }}]{% if m.role == 'assistant' %}{% generation %}"
     "{{ m.content }}</s>{% endgeneration %}{% else %}{{ m.content }}{% endif %}|{% endfor %}"
 ) + PROMPT
+STRIPS_REASONING = (
+    "{% for m in messages %}<|start|>{{ m.role }}\n{% if not loop.last or m.role != 'assistant' %}"
+    "{{ m.content.split('</t>')[-1] }}{% else %}{{ '<t></t>' if '<t>' not in m.content }}"
+    "{{ m.content }}{% endif %}<|end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant\n{{ '<t></t>' if brief }}{% endif %}"
+)
+MOVES_THINGS = (
+    "{% set last = messages | selectattr('role', 'eq', 'user') | list | last %}"
+    "{% for m in messages %}{% if m.role == 'user' %}{{ tools | tojson if tools and m == last }}"
+    "<|start|>{{ messages[0].content if loop.last and messages[0].role == 'system' }}"
+    "{{ m.content }}<|end|>{% elif m.role == 'assistant' %}{{ m.content }}</s>{% endif %}"
+    "{% endfor %}"
+)
+NUMBERS_TURNS = CHATML.replace("{{ m.role }}", "{{ m.role }}{{ loop.index if m.role == 'user' }}")
 TOOLS = [{"type": "function", "function": {"name": "tide", "description": "<high> & 'low'"}}]
 ARGUMENTS = {"to": "Zürich", "a": "x<y"}
 TURNS = [user("a"), assistant("b"), user("c"), assistant("d")]
@@ -48,7 +63,7 @@ class Chat(Case):
         if template is not NotImplemented:
             make_tokenizer(template=template).save_pretrained("model")
         write_lines("chat.jsonl", record)
-        self.tokens("chat", "model", "chat.jsonl", "-o", "out")
+        self.said = self.tokens("chat", "model", "chat.jsonl", "-o", "out")
         inputs, targets = np.load("out-inputs.npy")[0], np.load("out-targets.npy")[0]
         learned = targets[:-1] >= 0
         self.assertEqual(targets[:-1][learned].tolist(), inputs[1:][learned].tolist())
@@ -135,11 +150,11 @@ class Chat(Case):
                 key = draw.choice(list(owner) if isinstance(owner, dict) else range(len(owner)))
             owner[key] = draw.choice(values)
             try:
-                sample = encoder.encode(parse_conversation(json.dumps(record[0])))
+                (sample,) = encoder.encode_all([encoder.render(parse_conversation(record[0]))])
             except Error:
                 refused += 1
             else:
-                self.assertTrue(any(sample.is_learned) or key == "weight", record)
+                self.assertTrue(sample.answers or key == "weight", record)
         self.assertTrue(300 < refused < 1400, refused)
 
     def test_generation_tags_decide_the_mask(self):
@@ -164,9 +179,103 @@ class Chat(Case):
         )
         messages = [*TURNS[:3], assistant("d", reasoning_content="hm")]
         self.check(thinks, {"messages": messages}, "b<|end|>\n(hm)d<|end|>\n")
+        self.assertNotIn("reasoning", self.said)
         messages[1] = assistant("b", reasoning_content="lost")
-        message = self.refusal(thinks, {"messages": messages})
-        self.assertIn("leaves out the 'reasoning_content' of message 2", message)
+        self.check(thinks, {"messages": messages}, "b<|end|>\n(hm)d<|end|>\n")
+        self.assertIn("leaves out some reasoning in 1 conversation,", self.said)
+        message = self.refusal(CHATML, {"messages": messages})
+        self.assertIn("leaves out the 'reasoning_content' of message 4", message)
+
+    def test_reasoning_in_the_content_is_kept_for_the_last_answer(self):
+        messages = [user("a"), assistant("<t>x</t>b"), user("c"), assistant("<t>y</t>d")]
+        self.check(STRIPS_REASONING, {"messages": messages}, "b<|end|>\n<t>y</t>d<|end|>\n")
+        self.assertIn("leaves out some reasoning", self.said)
+
+    def test_a_prompt_may_open_the_answer_in_a_way_that_earlier_answers_lack(self):
+        messages = [user("a"), assistant("<table>"), user("c"), assistant("d")]
+        record = {"messages": messages, "chat_template_kwargs": {"brief": True}}
+        self.check(STRIPS_REASONING, record, "<table><|end|>\nd<|end|>\n", brief=True)
+
+    def test_a_system_message_and_tools_may_move_to_the_last_question(self):
+        record = {"tools": TOOLS, "messages": TURNS}
+        self.check(MOVES_THINGS, record, "b</s>d</s>", tools=TOOLS)
+        # transformers would lose the system message, which the model is prompted with.
+        ids, learned = self.encode(MOVES_THINGS, {"system": "Be brief. ", "messages": TURNS})
+        self.assertEqual(
+            load("model").decode(ids), "<|start|>a<|end|>b</s><|start|>Be brief. c<|end|>d"
+        )
+        self.assertEqual(learned, "b</s>d</s>")
+        # Without a special token after the question, its end is unknown.
+        unmarked = MOVES_THINGS.replace("<|end|>", "=")
+        message = self.refusal(unmarked, {"system": "Be brief. ", "messages": TURNS})
+        self.assertIn("rewrites the text around message 5", message)
+
+    def test_an_answer_never_runs_on_into_later_turns(self):
+        ends_otherwise = CHATML.replace(
+            "<|end|>\n", "{{ '</s>' if loop.last and not add_generation_prompt else '<|end|>' }}."
+        )
+        make_tokenizer(template=ends_otherwise).save_pretrained("model")
+        write_lines("chat.jsonl", {"messages": [*TURNS[:3], assistant("d", weight=0)]})
+        message = self.tokens("chat", "model", "chat.jsonl", "-o", "out", status=2)
+        self.assertIn("rewrites the text around message 2", message)
+
+    def test_a_long_conversation_takes_linear_work(self):
+        for template in (CHATML, STRIPS_REASONING, NUMBERS_TURNS):
+            draw = random.Random(2)
+            weights = [draw.random() < 0.8 for _ in range(400 if template != NUMBERS_TURNS else 40)]
+            messages = []
+            for i, weight in enumerate(weights):
+                messages += [user(f"q{i}"), assistant(f"a{i}", weight=int(weight))]
+            encoder = ChatEncoder(make_tokenizer(template=template))
+            with mock.patch.object(encoder, "_fill", wraps=encoder._fill) as fill:
+                rendering = encoder.render(parse_conversation({"messages": messages}))
+            found = [
+                rendering.text[slice(*span)].removeprefix("<t></t>") for span in rendering.answers
+            ]
+            self.assertEqual(found, [f"a{i}<|end|>\n" for i, w in enumerate(weights) if w])
+            rendered = sum(len(call.kwargs["conversations"][0]) for call in fill.call_args_list)
+            self.assertLess(rendered, 80 * 800)
+
+    def test_the_ids_are_the_same_on_any_day_but_a_prompt_has_todays_date(self):
+        dated = "{{ strftime_now('%d %b %Y') }}" + CHATML
+        ids, _ = self.encode(dated, {"messages": TURNS})
+        self.assertTrue(load("model").decode(ids).startswith("26 Jul 2024<|start|>"))
+        years = {datetime.date.today().year}
+        prompt = load("model").decode(ChatEncoder(load("model")).encode_prompt(TURNS[:1]))
+        self.assertIn(int(prompt[7:11]), years | {datetime.date.today().year})
+
+    def test_sharegpt_and_alpaca_are_the_same_conversations(self):
+        system = {"role": "system", "content": "s"}
+        said = [("system", "s"), ("human", "a"), ("gpt", "b"), ("human", "c\n\nx"), ("gpt", "d")]
+        turns = [{"from": role, "value": text, "weight": None} for role, text in said]
+        messages = [system, *TURNS[:2], user("c\n\nx"), TURNS[3]]
+        alpaca = {"instruction": "c", "input": "x", "output": "d", "text": "all of it"}
+        for record in (
+            {"id": 1, "conversations": turns},
+            {"conversations": turns[1:], "system": "s", "tools": ""},
+            {"conversation": messages},
+            alpaca | {"system": "s", "history": [["a", "b"]]},
+        ):
+            self.check(CHATML, record, "b<|end|>\nd<|end|>\n", messages)
+        self.check(CHATML, alpaca | {"input": ""}, "d<|end|>\n", TURNS[2:])
+
+    def test_sharegpt_calls_tools(self):
+        function = {"name": "tide", "arguments": ARGUMENTS}
+        said = [("human", "go"), ("function_call", json.dumps(function))]
+        said += [("observation", "6"), ("gpt", "Six")]
+        turns = [{"from": role, "value": text} for role, text in said]
+        result = {"role": "tool", "content": "6"}
+        self.check(
+            WITH_TOOLS,
+            {"conversations": turns, "tools": json.dumps(TOOLS)},
+            'tide{"to": "Zürich", "a": "x<y"}</s>Six</s>',
+            [user("go"), assistant("", tool_calls=call()), result, assistant("Six")],
+            tools=TOOLS,
+        )
+
+    def test_a_greeting_that_opens_a_conversation_is_not_learned(self):
+        for template, learned in ((CHATML, "d<|end|>\n"), (TAGGED, "d</s>")):
+            self.check(template, {"messages": TURNS[1:]}, learned)
 
     def test_names_and_template_arguments_reach_a_template_that_takes_them(self):
         template = "{{ mood }}" + CHATML.replace("{{ m.content }}", "{{ m.name }}{{ m.content }}")
@@ -182,7 +291,10 @@ class Chat(Case):
             ({"documents": [{"title": "t", "text": "x"}]}, "leaves out 'documents'"),
             ({"chat_template_kwargs": {"enable_thinking": False}}, "takes no 'enable_thinking'"),
             ({"chat_template_kwargs": {"tokenize": False}}, "takes no 'tokenize'"),
-            ({"system": "Be brief"}, "make it the first message"),
+            ({"history": [["a", "b"]]}, "'history' goes with"),
+            ({"messages": []}, "must be a list of messages"),
+            ({"messages": None, "question": "a"}, "no conversation, as it has 'question'"),
+            ({"messages": None, "instruction": "a", "output": 4}, "'output' must be text"),
             ({"functions": TOOLS}, "write them as 'tools'"),
             ({"completion": "e"}, "keep one"),
             ({"messages": [user("a", name="Ann"), assistant("b")]}, "'name' of message 1"),
@@ -194,7 +306,7 @@ class Chat(Case):
             ({"messages": [user(image), assistant("b")]}, "each part of 'content'"),
             ({"messages": [user("a"), assistant(None)]}, "needs text"),
             ({"messages": [user("a\ud83d"), assistant("b")]}, "not valid Unicode"),
-            ({"messages": [user("a"), {"role": "gpt", "content": "b"}]}, "role 'gpt'"),
+            ({"messages": [user("a"), {"role": "asistant", "content": "b"}]}, "role 'asistant'"),
         ):
             with self.subTest(part):
                 self.assertIn(part, self.refusal(CHATML, {"messages": TURNS} | record))
@@ -239,10 +351,11 @@ class Chat(Case):
             {"prompt": "a", "completion": "#" * 99},
             {"prompt": "#" * 99, "completion": "b"},
             {"messages": [user("a"), assistant("b", weight=0)]},
+            {"messages": [user("a")]},
         )
         message = self.tokens("chat", "model", "chat.jsonl", "-o", "out", "--length", "40")
         self.assertIn("cut 1 short, and left out 1 whose", message)
-        self.assertIn("left out 1 with no answer", message)
+        self.assertIn("left out 2 with no answer", message)
         self.assertEqual(np.load("out-inputs.npy").shape, (2, 40))
 
     def test_the_tokenizer_is_saved_with_the_token_that_ends_an_answer(self):

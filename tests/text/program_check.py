@@ -3,6 +3,7 @@
 import gzip
 import json
 import os
+import random
 import shutil
 import sys
 import venv
@@ -21,10 +22,17 @@ from fixtures import (
     user,
     write_lines,
 )
+from safetensors.numpy import load_file
 
 NO_PYTHON = "/no/such/python"
 TEXT = {"format": "text", "path": "*.txt", "sequence_length": 16}
 CHATS = {"format": "npy", "inputs": "chat-inputs.npy", "targets": "chat-targets.npy"}
+PACKED = {"format": "chat", "path": "chats.jsonl", "sequence_length": 160, "pack": True}
+TAGGED_CHATML = CHATML.replace(
+    "{{ m.content }}<|end|>\n",
+    "{% if m.role == 'user' %}{{ m.content }}<|end|>\n{% else %}"
+    "{% generation %}{{ m.content }}<|end|>\n{% endgeneration %}{% endif %}",
+)
 CHAT = [user("Who?"), assistant("Zoë ✓")]
 
 
@@ -135,6 +143,72 @@ class Program(Case):
         self.assertEqual(ids[:-1], np.load("chat-inputs.npy")[0].tolist())
         self.assertIn(ids[-1], read_json("run/huggingface/config.json")["eos_token_id"])
         self.assertEqual(self.generate("--chat", "--prompt", "Who?"), "Zoë ✓\n")
+
+    def test_packed_chats_train_as_the_conversations_of_transformers_one_by_one(self):
+        tokenizer = make_tokenizer(template=TAGGED_CHATML)
+        tokenizer.save_pretrained("tagged")
+        make_tokenizer(template=CHATML).save_pretrained("plain")
+        draw = random.Random(3)
+        chats = [
+            [turn(PROSE[draw.randrange(50) :][: draw.randint(1, 20)]) for turn in turns]
+            for turns in [[user, assistant], [user, assistant] * 2] * 6
+        ]
+        write_lines("chats.jsonl", *({"messages": chat} for chat in chats))
+        inputs, targets = np.zeros((12, 160), "i4"), np.full((12, 160), -100, "i4")
+        for row, chat in enumerate(chats):
+            encoded = tokenizer.apply_chat_template(chat, return_assistant_tokens_mask=True)
+            ids = encoded["input_ids"]
+            inputs[row, : len(ids) - 1] = ids[:-1]
+            targets[row, : len(ids) - 1] = np.where(encoded["assistant_masks"], ids, -100)[1:]
+        np.save("x.npy", inputs)
+        np.save("y.npy", targets)
+        gpt2 = {"vocab_size": len(tokenizer), "n_embd": 18, "n_head": 2, "n_layer": 2}
+        gpt2 |= {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0}
+
+        def step(model, train, *flags, **data):
+            """One step over all the data. With SGD, the weights tell the gradient."""
+            write_job(
+                train, 1, model | {"config": model["config"] | {"initializer_range": 0.3}}, **data
+            )
+            settings = ["optimizer.type=sgd", "optimizer.lr=1", "train.batch_size=12", *flags]
+            self.train("run", "--overwrite", *(f"--set={one}" for one in settings), ranks=2)
+            events = map(json.loads, Path("run/metrics.jsonl").read_text().splitlines())
+            (loss,) = (event["loss"] for event in events if event["event"] == "step")
+            return loss, load_file("run/model.safetensors")
+
+        for model in (small(len(tokenizer)), {"type": "gpt2", "config": gpt2}):
+            arrays = {"format": "npy", "inputs": "x.npy", "targets": "y.npy"}
+            loss, expected = step(model, arrays, "train.micro_batch_size=1")
+            for folder in ("plain", "tagged"):
+                actual_loss, actual = step(model, PACKED, tokenizer=folder)
+                self.assertAlmostEqual(actual_loss, loss, delta=1e-5)
+                for name, values in expected.items():
+                    np.testing.assert_allclose(actual[name], values, atol=1e-5, err_msg=name)
+
+    def test_chats_are_shown_cached_learned_and_exported(self):
+        self.publish(make_tokenizer())
+        write_lines("chats.jsonl", {"messages": CHAT}, {"prompt": "\x1b[2J", "completion": "No"})
+        write_job(PACKED, 60, eval={"path": "chats.jsonl"})
+        first = self.lockstep("check", "job.yaml", "-n1")
+        self.assertIn("Tokenizing", first.stderr)
+        self.assertIn("no chat template, so a plain one is used", first.stdout)
+        self.assertIn("packs 2 conversations into 1 row", first.stdout)
+        shown = "          | assistant:\\n\n  trained | Zoë ✓</s>\n"
+        self.assertTrue(first.stdout.endswith("          | Who?\\n\n" + shown), first.stdout)
+        self.assertNotIn("Tokenizing", self.train("run").stderr)
+        self.assertEqual(json.loads(self.lockstep("eval", "run", "--json").stdout)["accuracy"], 1)
+        self.assertEqual(self.generate("--chat", "--prompt", "Who?"), "Zoë ✓\n")
+        text = load("run/huggingface").apply_chat_template(CHAT, tokenize=False)
+        self.assertEqual(text, "user:\nWho?\nassistant:\nZoë ✓</s>")
+
+    def test_the_token_that_ends_an_answer_ends_generation(self):
+        self.publish(make_tokenizer(template=CHATML))
+        write_lines("chats.jsonl", {"messages": CHAT})
+        write_job(PACKED, 40)
+        self.train("run")
+        self.assertEqual(self.generate("--chat", "--prompt", "Who?"), "Zoë ✓\n")
+        end = load("model").convert_tokens_to_ids("<|end|>")
+        self.assertIn(end, read_json("run/huggingface/config.json")["eos_token_id"])
 
     def test_added_tokens_train_by_the_advice_and_reach_the_export(self):
         self.publish(make_tokenizer())

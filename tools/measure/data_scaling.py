@@ -86,11 +86,15 @@ def measure(program: str, name: str, scale: int, repeats: int) -> str:
     )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse_options(description: str) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--lockstep", required=True, type=os.path.abspath, help="the program")
     parser.add_argument("--repeats", type=int, default=3)
-    options = parser.parse_args()
+    return parser.parse_args()
+
+
+def main() -> None:
+    options = parse_options(__doc__)
     print(runs.describe_machine())
     print("| Format | Files | To step 1 | Launcher's CPU time | Launcher's memory | A worker's |")
     print("|---|---|---|---|---|---|")

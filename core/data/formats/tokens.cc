@@ -9,13 +9,11 @@
 #include "core/base/random.h"
 #include "core/base/text.h"
 #include "core/data/formats/file_elements.h"
-#include "core/data/formats/file_pattern.h"
 #include "core/data/formats/format.h"
-#include "core/data/formats/string_list.h"
 #include "core/data/formats/text_encoding.h"
 #include "core/data/formats/token_file.h"
+#include "core/data/formats/tokenized.h"
 #include "core/data/stored_column.h"
-#include "nlohmann/json.hpp"
 
 namespace lockstep {
 namespace {
@@ -142,42 +140,10 @@ absl::StatusOr<Shard> OpenShard(const DataSource& source, const std::string& pat
                tokens.spec.elements()};
 }
 
-absl::Status TokenizeFiles(const FormatContext& context, const Strings& paths, ByteSink write) {
-  if (!context.spec.tokenize_texts) {
-    return At(context.source.origin,
-              Invalid("only the lockstep program can tokenize text; write the ids with "
-                      "tools/tokens.py text, and use format: tokens"));
-  }
-  LS_TRY_ASSIGN(const auto files, At(context.source.origin, context.files.OpenAll(paths)));
-  LS_TRY_ASSIGN(const auto copy, InputFile::CopyToScratch(files));
-  std::vector<NamedText> texts;
-  for (size_t i = 0, offset = 0; i < files.size(); offset += files[i++].size())
-    texts.push_back({paths[i], copy->bytes().substr(offset, files[i].size())});
-  return context.spec.tokenize_texts(context.record.tokenizer, texts, write);
-}
-
-// Gives the ids of all the files in a row, and adds to the record what transformers said of the
-// tokenizer.
+// Gives the ids of all the files in a row.
 absl::StatusOr<Shard> OpenTokenized(const FormatContext& context, const Strings& paths) {
-  const std::string& path = context.source.path;
-  LS_TRY_ASSIGN(const auto file, context.files.Derive("ids of " + path, [&](ByteSink write) {
-    return TokenizeFiles(context, paths, write);
-  }));
-  const std::string_view bytes = file->bytes();
-  const size_t start = bytes.find('\n') + 1;
-  Tokenizer& tokenizer = context.record.tokenizer;
-  try {
-    const auto head = nlohmann::json::parse(bytes.substr(0, start));
-    const DType dtype = head.at("bytes_per_id") == 2 ? DType::kU16 : DType::kU32;
-    const auto count = static_cast<int64_t>((bytes.size() - start) / SizeOf(dtype));
-    head.at("class_name").get_to(tokenizer.class_name);
-    for (const int64_t id : head.at("end_ids").get<Ints>()) {
-      if (std::ranges::count(tokenizer.end_ids, id) == 0) tokenizer.end_ids.push_back(id);
-    }
-    return Shard{path, {InputFile(file), start, dtype}, count};
-  } catch (const nlohmann::json::exception&) {
-    return absl::UnavailableError("the tokenizer's output is malformed; install Lockstep again");
-  }
+  LS_TRY_ASSIGN(const TokenizedFiles ids, TokenizeFiles(context, TextForm::kPlain, paths));
+  return Shard{context.source.path, {InputFile(ids.file), 0, ids.dtype}, ids.count};
 }
 
 }  // namespace
@@ -186,12 +152,7 @@ absl::StatusOr<Dataset> OpenTokens(const FormatContext& context) {
   const DataSource& source = context.source;
   const int64_t length = source.sequence_length;
   if (length < 1) return At(source.origin, Invalid("sequence_length must be at least 1"));
-  LS_TRY_ASSIGN(const StringList listed,
-                StringList::Derive(context.cache_key, context.files, [&](ByteSink add) {
-                  return At(source.origin, ListFiles(source.path, add));
-                }));
-  Strings paths;
-  for (int64_t i = 0; i < listed.size(); ++i) paths.emplace_back(listed[i]);
+  LS_TRY_ASSIGN(const Strings paths, ListSourceFiles(context));
   std::vector<Shard> shards;
   Strings too_short;
   const bool is_text = source.format == "text";

@@ -23,16 +23,16 @@ absl::Status ReadWindow(const Column& inputs, int64_t sample, std::vector<int32_
   return inputs.Read(sample, {0, std::ssize(tokens)}, DType::kI32, tokens.data());
 }
 
-absl::StatusOr<std::vector<uint64_t>> HashSamples(const Column& inputs, bool is_stream) {
+absl::StatusOr<std::vector<uint64_t>> HashSamples(const Column& inputs, SampleKind kind) {
   std::vector<uint64_t> hashes(inputs.shape().front());
-  if (inputs.decodes()) {
+  if (inputs.decodes() || kind == SampleKind::kConversation) {
     LS_TRY(ParallelFor(std::ssize(hashes), ThreadsFor(inputs), [&](int64_t sample) {
       hashes[sample] = inputs.HashSample(sample);
       return absl::OkStatus();
     }));
     return hashes;
   }
-  if (!is_stream) {
+  if (kind == SampleKind::kValues) {
     // As float32, so that a sample is still known once its array has been saved as another type.
     std::vector<float> values(inputs.sample_elements());
     for (int64_t sample = 0; sample < std::ssize(hashes); ++sample) {
@@ -103,20 +103,21 @@ bool IsInAny(EarlierRuns runs, SampleSet SampleHistory::Run::* set, uint64_t has
 
 // A mistaken sample is only kept from evaluation, so a large set may be less exact. Windows are
 // looked up once for each token, so theirs may not.
-SampleSet SetOf(std::span<const uint64_t> hashes, bool is_stream) {
+SampleSet SetOf(std::span<const uint64_t> hashes, SampleKind kind) {
   constexpr int64_t kFewestBits = 10;
   constexpr int64_t kMostBits = 32;
   constexpr int64_t kSmallSetBits = 1 << 20;
   const int64_t affordable = kSmallSetBits / std::max<int64_t>(std::ssize(hashes), 1);
-  return SampleSet::Of(hashes,
-                       is_stream ? kMostBits : std::clamp(affordable, kFewestBits, kMostBits));
+  return SampleSet::Of(hashes, kind == SampleKind::kWindow
+                                   ? kMostBits
+                                   : std::clamp(affordable, kFewestBits, kMostBits));
 }
 
 }  // namespace
 
-absl::StatusOr<std::vector<Standing>> FindStandings(const Column& inputs, bool is_stream,
+absl::StatusOr<std::vector<Standing>> FindStandings(const Column& inputs, SampleKind kind,
                                                     EarlierRuns earlier) {
-  LS_TRY_ASSIGN(const std::vector<uint64_t> hashes, HashSamples(inputs, is_stream));
+  LS_TRY_ASSIGN(const std::vector<uint64_t> hashes, HashSamples(inputs, kind));
   std::vector<Standing> standings;
   standings.reserve(hashes.size());
   for (const uint64_t hash : hashes) {
@@ -125,21 +126,22 @@ absl::StatusOr<std::vector<Standing>> FindStandings(const Column& inputs, bool i
                                                                                 : Standing::kNew);
   }
   for (const SampleHistory::Run& run : earlier) {
-    if (is_stream && run.window > 0) LS_TRY(MarkAllOverlaps(inputs, run, standings));
+    if (kind == SampleKind::kWindow && run.window > 0)
+      LS_TRY(MarkAllOverlaps(inputs, run, standings));
   }
   return standings;
 }
 
 absl::StatusOr<SampleHistory::Run> DescribeRun(const Column& trained, const Column* held_out,
-                                               bool is_stream, EarlierRuns earlier) {
-  LS_TRY_ASSIGN(std::vector<uint64_t> hashes, HashSamples(trained, is_stream));
+                                               SampleKind kind, EarlierRuns earlier) {
+  LS_TRY_ASSIGN(std::vector<uint64_t> hashes, HashSamples(trained, kind));
   std::erase_if(
       hashes, [&](uint64_t hash) { return IsInAny(earlier, &SampleHistory::Run::trained, hash); });
-  SampleHistory::Run run = {.trained = SetOf(hashes, is_stream),
-                            .window = is_stream ? trained.sample_elements() : 0};
+  SampleHistory::Run run = {.trained = SetOf(hashes, kind),
+                            .window = kind == SampleKind::kWindow ? trained.sample_elements() : 0};
   if (held_out == nullptr) return run;
-  LS_TRY_ASSIGN(hashes, HashSamples(*held_out, is_stream));
-  run.held_out = SetOf(hashes, is_stream);
+  LS_TRY_ASSIGN(hashes, HashSamples(*held_out, kind));
+  run.held_out = SetOf(hashes, kind);
   return run;
 }
 

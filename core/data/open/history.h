@@ -15,16 +15,21 @@ namespace lockstep {
 
 using EarlierRuns = std::span<const SampleHistory::Run>;
 
-// In both functions, `is_stream` says that the samples are consecutive windows on tokens.
+// How a sample is recognized.
+enum class SampleKind {
+  kValues,        // By its values.
+  kWindow,        // The samples are consecutive windows on tokens.
+  kConversation,  // By Column::HashSample, which goes by its messages.
+};
 
 // Says what each sample of `inputs` was to the earlier runs. A window counts as trained on if it
 // overlaps one that was, so the stream may have been shifted, or cut to another length.
-absl::StatusOr<std::vector<Standing>> FindStandings(const Column& inputs, bool is_stream,
+absl::StatusOr<std::vector<Standing>> FindStandings(const Column& inputs, SampleKind kind,
                                                     EarlierRuns earlier);
 
 // Describes a run that follows the earlier ones. `held_out` is null if it has no split.
 absl::StatusOr<SampleHistory::Run> DescribeRun(const Column& trained, const Column* held_out,
-                                               bool is_stream, EarlierRuns earlier);
+                                               SampleKind kind, EarlierRuns earlier);
 
 }  // namespace lockstep
 

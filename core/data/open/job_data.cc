@@ -4,10 +4,12 @@
 #include <cstring>
 
 #include "absl/strings/str_join.h"
+#include "core/data/formats/chat.h"
 #include "core/data/formats/csv/csv.h"
 #include "core/data/formats/format.h"
 #include "core/data/formats/image/image_folder.h"
 #include "core/data/formats/tokenizer_choice.h"
+#include "core/data/open/chat_rows.h"
 #include "core/data/open/normalization.h"
 #include "core/data/open/saved_record.h"
 #include "core/data/open/splitter.h"
@@ -23,16 +25,20 @@ struct Format {
   absl::StatusOr<Dataset> (*open)(const FormatContext&);
   // Whether the training data names classes or columns, by which other files must then be read.
   bool has_schema = false;
-  bool is_stream = false;  // Whether its samples are consecutive windows on tokens.
+  SampleKind kind = SampleKind::kValues;
+
+  bool has_chats() const { return kind == SampleKind::kConversation; }
 };
 
 absl::StatusOr<Format> FindFormat(const DataSource& source) {
-  const std::map<std::string, Format> formats = {{"idx", {OpenArrays}},
-                                                 {"npy", {OpenArrays}},
-                                                 {"csv", {OpenCsv, true}},
-                                                 {"image_folder", {OpenImageFolder, true}},
-                                                 {"text", {OpenTokens, false, true}},
-                                                 {"tokens", {OpenTokens, false, true}}};
+  const std::map<std::string, Format> formats = {
+      {"idx", {OpenArrays}},
+      {"npy", {OpenArrays}},
+      {"csv", {OpenCsv, true}},
+      {"image_folder", {OpenImageFolder, true}},
+      {"text", {OpenTokens, false, SampleKind::kWindow}},
+      {"tokens", {OpenTokens, false, SampleKind::kWindow}},
+      {"chat", {OpenChat, false, SampleKind::kConversation}}};
   if (formats.contains(source.format)) return formats.at(source.format);
   return At(source.origin, Invalid("unknown format '", source.format, "'"));
 }
@@ -104,6 +110,7 @@ class Opener {
     if (trains_) LS_TRY(splitter_->AddRun(*data_.train->inputs, train_cache_key_));
     if (!trains_) data_.train.reset();
     std::move(*splitter_).MoveInto(record());
+    if (format_.has_chats()) LS_TRY(LayOutChats());
     ChooseNormalization();
     if (data_.train) LS_TRY(FillAndNormalize(*data_.train));
     if (data_.eval) LS_TRY(FillAndNormalize(*data_.eval));
@@ -123,7 +130,8 @@ class Opener {
       return absl::OkStatus();
     }
     LS_TRY_ASSIGN(const Format eval, FindFormat(*spec_.eval));
-    if (!train.has_schema && !eval.has_schema) return absl::OkStatus();
+    const auto mixes = [](const Format& one) { return !one.has_schema && !one.has_chats(); };
+    if (mixes(train) && mixes(eval)) return absl::OkStatus();
     return At(spec_.eval->origin,
               Invalid("data.eval is ", spec_.eval->format, " but data.train is ",
                       spec_.train.format, "; give both in one format"));
@@ -134,7 +142,7 @@ class Opener {
     has_saved_schema_ = !record().format.empty();
     record().format = spec_.train.format;
     LS_TRY_ASSIGN(record().tokenizer, ChooseTokenizer(spec_, trains_, files_));
-    splitter_.emplace(spec_, seed_, format_.is_stream, record(), files_);
+    splitter_.emplace(spec_, seed_, format_.kind, record(), files_);
     return absl::OkStatus();
   }
 
@@ -227,11 +235,27 @@ class Opener {
       LS_TRY_ASSIGN(data_.eval, OpenSource(source, /*fits_schema=*/false));
       eval_cache_key_ = CacheKeyOf(source);
     }
-    if (data_.train) {
+    if (data_.train && !format_.has_chats()) {
       LS_TRY(CheckSameSamples(*data_.train->inputs, *data_.eval->inputs, source.origin));
       LS_TRY(CheckSameSamples(*data_.train->targets, *data_.eval->targets, source.origin));
     }
     return LimitSamples(source, *data_.eval, eval_cache_key_);
+  }
+
+  // A run is evaluated in rows as long as those that it was trained on, as a model's shapes may
+  // follow from theirs.
+  absl::Status LayOutChats() {
+    std::vector<ChosenChats> all;
+    if (data_.train) all.push_back({"data.train", spec_.train, train_cache_key_, *data_.train});
+    if (data_.eval) {
+      all.push_back({"data.eval", spec_.eval->split ? spec_.train : *spec_.eval, eval_cache_key_,
+                     *data_.eval});
+    }
+    const int64_t trained = has_saved_schema_ && !trains_ ? NumElements(record().input_shape) : 0;
+    LS_TRY_ASSIGN(const int64_t length,
+                  PutChatsInRows(all, trained, spec_.ignored_target, files_, data_.notes));
+    record().input_shape = record().target_shape = {length};
+    return absl::OkStatus();
   }
 
   absl::Status MeasureInputs() {

@@ -6,17 +6,16 @@
 
 #include "core/base/hash.h"
 #include "core/base/text.h"
-#include "core/data/open/history.h"
 #include "core/data/open/subsets.h"
 #include "core/data/sampler.h"
 
 namespace lockstep {
 
-Splitter::Splitter(const DataSpec& spec, uint64_t seed, bool is_stream, DataRecord& saved,
+Splitter::Splitter(const DataSpec& spec, uint64_t seed, SampleKind kind, DataRecord& saved,
                    InputFiles& files)
     : spec_(spec),
       seed_(seed),
-      is_stream_(is_stream),
+      kind_(kind),
       files_(files),
       history_(std::exchange(saved.history, {})),
       fingerprint_(saved.held_out) {}
@@ -30,7 +29,7 @@ absl::StatusOr<Splitter::Split> Splitter::SplitAfter(int64_t runs, const Dataset
   if (runs > 0) {
     const auto write_standings = [&](ByteSink write) -> absl::Status {
       LS_TRY_ASSIGN(const auto found,
-                    FindStandings(*whole.inputs, is_stream_, std::span(history_.runs).first(runs)));
+                    FindStandings(*whole.inputs, kind_, std::span(history_.runs).first(runs)));
       return write(BytesOf(std::span(found)));
     };
     LS_TRY_ASSIGN(file, files_.Derive("standings " + pool_key, write_standings));
@@ -101,7 +100,7 @@ absl::Status Splitter::AddRun(const Column& trained, std::string_view cache_key)
   if (!held_out_) fingerprint_.clear();  // This run may train on what the last one held out.
   const auto write_history = [&](ByteSink write) -> absl::Status {
     LS_TRY_ASSIGN(SampleHistory::Run run,
-                  DescribeRun(trained, held_out_.get(), is_stream_, history_.runs));
+                  DescribeRun(trained, held_out_.get(), kind_, history_.runs));
     DataRecord extended = {.history = history_};
     if (is_new_split_ || !run.trained.bits.empty()) extended.history.runs.push_back(std::move(run));
     return write(FormatDataRecord(extended));

@@ -6,6 +6,7 @@
 
 #include "core/data/data_record.h"
 #include "core/data/dataset.h"
+#include "core/data/open/history.h"
 
 namespace lockstep {
 
@@ -20,9 +21,8 @@ class Splitter {
     std::string fingerprint;  // Of the held-out inputs. It is empty if there are none.
   };
 
-  // Takes the history out of `saved`. See history.h for `is_stream`. `spec` and `files` must
-  // outlive it.
-  Splitter(const DataSpec& spec, uint64_t seed, bool is_stream, DataRecord& saved,
+  // Takes the history out of `saved`. `spec` and `files` must outlive it.
+  Splitter(const DataSpec& spec, uint64_t seed, SampleKind kind, DataRecord& saved,
            InputFiles& files);
 
   // Holds out the job's fraction of `whole`, or less if the weights were trained on too much of it.
@@ -39,7 +39,7 @@ class Splitter {
 
   const DataSpec& spec_;
   const uint64_t seed_;
-  const bool is_stream_;
+  const SampleKind kind_;
   InputFiles& files_;
   SampleHistory history_;
   std::string fingerprint_;                 // As DataRecord::held_out.
