@@ -44,7 +44,7 @@ absl::StatusOr<fs::path> ChooseExportFolder(const JobOptions& options, const Exp
   const fs::path run = options.DefaultOutput();
   if (flags.output.empty() && !RunFolder::IsJobOfRun(run / run_file::kJob))
     return Invalid(options.job, " has no run folder to export into; pass --output DIR");
-  const fs::path output = flags.output.empty() ? run / run_file::kExport : fs::path(flags.output);
+  fs::path output = flags.output.empty() ? run / run_file::kExport : fs::path(flags.output);
   const auto refuse = [&](std::string_view why) {
     return Invalid(output.string(), " ", why, "; choose another --output");
   };

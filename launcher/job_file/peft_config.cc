@@ -77,7 +77,8 @@ class ModuleRule {
   }
 
   bool IsInChosenLayer(const std::string& module) const {
-    const bool is_any = layer_lists_.empty() || layer_lists_ == "";
+    const bool is_any =
+        layer_lists_.is_string() ? layer_lists_.get<std::string>().empty() : layer_lists_.empty();
     for (const Json& list : is_any ? Json("[^.]*") : layer_lists_) {
       const std::regex numbered(
           absl::StrCat(R"((?:^|\.))", list.get<std::string>(), R"(\.(\d{1,9})\.)"));
