@@ -1,11 +1,82 @@
 #include "backends/cpu/kernels.h"
 
 #include <algorithm>
+#include <atomic>
+#include <deque>
+#include <thread>
 
 namespace lockstep::cpu {
 namespace {
 
 constexpr int64_t kMinElementsPerThread = 8192;
+
+// A thread that does one part of each kernel, if it gets to it in time.
+class alignas(64) Helper {
+ public:
+  using Body = absl::FunctionRef<void(int part)>;
+
+  explicit Helper(int part) : thread_([this, part] { Serve(part); }) {}
+  ~Helper() { Enter(State::kDismissed); }
+
+  void Offer(const Body& body) {
+    body_ = &body;
+    Enter(State::kOffered);
+  }
+  // Returns false if the helper has taken the offer.
+  bool Withdraw() { return EndOffer(State::kIdle); }
+  void AwaitIdle() const { AwaitOtherThan(State::kBusy); }
+
+ private:
+  enum class State { kIdle, kOffered, kBusy, kDismissed };
+
+  void Enter(State state) {
+    state_ = state;
+    state_.notify_all();
+  }
+
+  bool EndOffer(State next) {
+    State offered = State::kOffered;
+    return state_.compare_exchange_strong(offered, next);
+  }
+
+  // Spins for as long as a kernel lasts, and yields for the time between two tokens. Then it
+  // sleeps.
+  State AwaitOtherThan(State old) const {
+    constexpr int kSpins = 1000;
+    constexpr int kYields = 1000;
+    for (int i = 0; i < kSpins && state_ == old; ++i) __builtin_ia32_pause();
+    for (int i = 0; i < kYields && state_ == old; ++i) std::this_thread::yield();
+    state_.wait(old);
+    return state_;
+  }
+
+  void Serve(int part) {
+    while (AwaitOtherThan(State::kIdle) != State::kDismissed) {
+      if (!EndOffer(State::kBusy)) continue;
+      (*body_)(part);
+      Enter(State::kIdle);
+    }
+  }
+
+  std::atomic<State> state_ = State::kIdle;
+  const Body* body_ = nullptr;
+  std::jthread thread_;  // Last, since it uses the others from its start to its end.
+};
+
+// Calls `body` once for each part. An OpenMP team waits for all of its threads, so it stalls for a
+// time slice whenever the host has set one aside. That is ruinous for kernels that last
+// microseconds. Here the caller does any part that its helper has not begun.
+void RunWithHelpers(int parts, Helper::Body body) {
+  thread_local std::deque<Helper> helpers;  // Helper i does part i + 1.
+  for (auto count = static_cast<int>(helpers.size()); count < parts - 1; ++count)
+    helpers.emplace_back(count + 1);
+  for (int part = 1; part < parts; ++part) helpers[part - 1].Offer(body);
+  body(0);
+  for (int part = 1; part < parts; ++part) {
+    if (helpers[part - 1].Withdraw()) body(part);
+  }
+  for (int part = 1; part < parts; ++part) helpers[part - 1].AwaitIdle();
+}
 
 class RangeKernel : public Kernel {
  public:
@@ -14,6 +85,7 @@ class RangeKernel : public Kernel {
               std::function<void(const KernelArgs&)> finish)
       : threads_(setup.device.info().threads),
         parts_(static_cast<int>(TeamSize(setup, work))),
+        is_brief_(setup.attrs.Has("is_brief")),
         work_(work),
         body_(std::move(body)),
         finish_(std::move(finish)) {}
@@ -23,6 +95,8 @@ class RangeKernel : public Kernel {
   absl::Status Run(const KernelArgs& args) override {
     if (parts_ <= 1) {
       body_(args, {0, work_.items});
+    } else if (is_brief_) {
+      RunWithHelpers(parts_, [&](int part) { body_(args, EvenShare(work_.items, parts_, part)); });
     } else {
       // Always ask for all threads, because OpenMP ends and restarts threads when a team changes
       // size.
@@ -36,6 +110,7 @@ class RangeKernel : public Kernel {
  private:
   [[maybe_unused]] int threads_;  // Only the OpenMP pragma reads this.
   int parts_;
+  bool is_brief_;  // True for a generator's kernels.
   Work work_;
   std::function<void(const KernelArgs&, Range)> body_;
   std::function<void(const KernelArgs&)> finish_;

@@ -34,6 +34,14 @@ int64_t PaddedLength(int64_t length) {
   return std::min(PowerOfTwoFrom(length), DivideRoundingUp(length, kChunkStep) * kChunkStep);
 }
 
+// Has the host's processor hand the kernels to its threads in the way that suits short ones.
+void MarkAsBrief(Graph& graph) {
+  for (Node& node : graph.TakeLiveNodes()) {
+    node.attrs.Set("is_brief", true);
+    graph.Append(std::move(node));
+  }
+}
+
 absl::Status NotALanguageModel() {
   return Invalid(
       "this command needs a language model, which takes ids [N, L] and gives scores [N, L, ids]; "
@@ -114,6 +122,7 @@ absl::Status Generator::Prepare(int64_t length) {
     LS_TRY(GrowCache(i, graph.spec(before).bytes()));
   }
   if (length == 1) graph.Store(model.output, {kScoresPort});
+  if (loaded_->device().info().runs_inline) MarkAsBrief(graph);
   LS_TRY_ASSIGN(Program program, loaded_->Compile(model));
   if (program.workspace_bytes() > workspace_.size()) {
     LS_TRY(loaded_->stream().Synchronize());

@@ -73,7 +73,8 @@ Array AttendInChunks(const CacheCase& c, const std::vector<Array>& operands, int
     for (const Array& operand : std::span(operands).subspan(1))
       inputs.push_back(add(PositionsOf(operand, start, length)));
     const ValueId after = Must(graph.Apply("extend_cache", inputs, attrs));
-    const ValueId attended = Must(graph.Apply("cached_attention", {after, first, q}, attrs));
+    const ValueId attended = Must(graph.Apply("cached_attention", {after, first, q},
+                                              length == 1 ? attrs.With("is_brief", true) : attrs));
     std::map<ValueId, ValueId> in_place;
     if ((is_in_place = !is_in_place)) in_place[after] = before;
     const std::vector<Array> results = RunGraph(graph, feed, {attended, after}, threads, in_place);

@@ -94,7 +94,8 @@ void CheckStreamedProduct(int64_t m, int64_t n, int64_t k, bool tb, DType weight
   const ValueId bias = in.Add({n});
   const ValueId other = in.Add({m, n});
   const ValueId addend = in.Add({m, n});
-  const Attrs attrs = Transposing(false, tb).With(kStreamsWeights, true);
+  Attrs attrs = Transposing(false, tb).With(kStreamsWeights, true);
+  if (m == 1) attrs.Set("is_brief", true);
   const auto apply = [&](const char* op, const std::vector<ValueId>& inputs) {
     return Must(in.graph.Apply(op, inputs, attrs));
   };
