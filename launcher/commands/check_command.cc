@@ -5,6 +5,7 @@
 #include "core/train/learnability.h"
 #include "launcher/commands/chat_sample.h"
 #include "launcher/commands/commands.h"
+#include "launcher/preflight/hub.h"
 #include "launcher/preflight/planned_gpu.h"
 #include "launcher/system/printable.h"
 #include "launcher/system/table.h"
@@ -168,6 +169,8 @@ absl::StatusOr<CheckedJob> PlanForGpus(Registry& registry, JobOptions job, uint6
   job.settings.emplace_back("cluster.communicator=auto");
   LS_TRY_ASSIGN(JobFile file, LoadJob(registry, job, RunWeights::kIgnored));
   file.job.data.plans_only = true;
+  if (const std::string& format = file.job.data.train.format; format == "text" || format == "chat")
+    LS_TRY(FetchHubTokenizer(file));
   // Weights that are at hand can tell the size of a classifier's head.
   ModelSpec& model = file.job.model;
   if (InputFiles files;

@@ -8,6 +8,7 @@
 #include "launcher/commands/training_run.h"
 #include "launcher/job_file/values.h"
 #include "launcher/preflight/facts.h"
+#include "launcher/preflight/hub.h"
 #include "launcher/preflight/limits.h"
 #include "launcher/protocol/encoding.h"
 #include "launcher/run/export.h"
@@ -58,13 +59,15 @@ absl::StatusOr<RunFolder> OpenFolder(const fs::path& path, const JobOptions& job
 absl::StatusOr<PreparedRun> Prepare(Registry& registry, const JobOptions& job,
                                     const TrainFlags& options) {
   const fs::path output = options.output.empty() ? job.DefaultOutput() : fs::path(options.output);
-  LS_TRY_ASSIGN(JobFile file, LoadJob(registry, job, WeightsBroughtAlong(job, output)));
+  LS_TRY_ASSIGN(JobFile file, LoadJob(registry, job, WeightsBroughtAlong(job, output),
+                                      options.overwrite ? "" : output));
   PreparedRun run;
   LS_TRY_ASSIGN(run.folder, OpenFolder(output, job, options));
   const YamlNode as_written = file.resolved;
   if (options.resume) {
     LS_TRY_ASSIGN(run.resumption, Resumption::Find(registry, run.folder, file));
   }
+  LS_TRY(FetchHubFiles(file));
   if (!run.resumption.checkpoint()) LS_TRY(VerifyInputsFromRun(file.job));
   LS_TRY_ASSIGN(run.checked, CheckJob(registry, std::move(file), job, Mode::kTraining));
   // If another machine may hold a checkpoint, only FollowLeader can tell that the run is new.

@@ -8,6 +8,7 @@
 #include "core/data/image_settings.h"
 #include "core/state/adapters.h"
 #include "launcher/job_file/component.h"
+#include "launcher/job_file/hub_name.h"
 #include "launcher/job_file/values.h"
 
 namespace lockstep {
@@ -178,7 +179,7 @@ std::string RecordBeside(const fs::path& weights) {
 std::optional<std::string> RecordOf(const YamlNode& model, const char* key, const char* file) {
   const YamlNode* node = model.Find(key);
   if (node == nullptr || node->is(YamlNode::Kind::kNull)) return std::nullopt;
-  const absl::StatusOr<Attr> value = ReadValue(ModelKeys().ParamOf(key), *node);
+  const absl::StatusOr<Attr> value = ReadValue(Optional(key, ParamType::kPath), *node);
   if (!value.ok()) return "";
   fs::path weights = std::get<std::string>(*value);
   if (file != nullptr) weights /= file;
@@ -210,10 +211,10 @@ std::optional<std::string> RecordIn(const std::string& run_folder) {
 
 absl::Status ReadData(const Section& root, DataSpec& spec) {
   LS_TRY_ASSIGN(Section data, root.Require("data"));
+  LS_TRY_ASSIGN(spec.tokenizer, ReadFolder(data, "tokenizer"));
   LS_TRY_ASSIGN(const Attrs attrs, data.Read(DataKeys()));
   spec.shuffle = attrs.GetBool("shuffle");
   spec.drop_last = attrs.GetBool("drop_last");
-  Take(attrs, "tokenizer", spec.tokenizer);
   Take(attrs, "tokenize", spec.tokenizes);
   LS_TRY_ASSIGN(spec.train, ReadSource(data, nullptr));
   if (data.Get("eval") != nullptr) {

@@ -121,18 +121,17 @@ Keys RootKeys() {
 Keys SetupKeys() { return {{DeviceSetting()}, {Cluster(), Plugins()}}; }
 
 Keys DataKeys() {
-  return {
-      {{Flag("shuffle", true), "false keeps the files' order."},
-       {Flag("drop_last", false), "Leaves out each epoch's short last batch."},
-       {Optional("tokenizer", kPath), "A Hugging Face folder, if not that of model.pretrained."},
-       {Optional("tokenize", kBool), "false reads text as bytes, whatever the model."},
-       {Optional("refit", kBool),
-        "Learns classes, columns and statistics anew, even if the weights come from a run."}},
-      {{"train", "The training data.", kRequired},
-       {"eval", "Files like those of train, or {split: 0.1} to hold out a part of them."},
-       {"normalize", "Inputs become (x - mean) / std. auto measures the two."},
-       {"normalize_targets", "The same for a regression's targets."},
-       {"augment", "Random changes to training images."}}};
+  return {{{Flag("shuffle", true), "false keeps the files' order."},
+           {Flag("drop_last", false), "Leaves out each epoch's short last batch."},
+           {Optional("tokenizer", kString), "A folder or a Hub name, if not model.pretrained's."},
+           {Optional("tokenize", kBool), "false reads text as bytes, whatever the model."},
+           {Optional("refit", kBool),
+            "Learns classes, columns and statistics anew, even if the weights come from a run."}},
+          {{"train", "The training data.", kRequired},
+           {"eval", "Files like those of train, or {split: 0.1} to hold out a part of them."},
+           {"normalize", "Inputs become (x - mean) / std. auto measures the two."},
+           {"normalize_targets", "The same for a regression's targets."},
+           {"augment", "Random changes to training images."}}};
 }
 
 Param FormatParam(const std::optional<std::string>& inherited) {
@@ -190,11 +189,11 @@ Keys OptimizerKeys(const Params& own) {
 
 Keys ModelKeys() {
   return {{{Optional("type", kString), "A family of models, in place of layers."},
-           {Optional("pretrained", kPath), "A folder that transformers or timm wrote."},
+           {Optional("pretrained", kString), "A folder of transformers or timm, or a Hub name."},
            {Optional("read_config", kBool), "false leaves that folder's config.json unread."},
            {Optional("overrides", kStrings), "Lockstep lists here how config changes that model."},
            {Optional("weights", kPath), "A safetensors file to start from."},
-           {Optional("adapter", kPath), "A PEFT folder with LoRA adapters to start from."},
+           {Optional("adapter", kString), "A PEFT folder or a Hub name, to start from."},
            {Optional("freeze", kStrings), "Globs on tensors that are not trained."}},
           {{"lora", "Trains low-rank adapters, and freezes all else."},
            {"config", "The family's settings."},

@@ -7,6 +7,7 @@
 #include "core/base/file.h"
 #include "core/model/model_family.h"
 #include "core/state/adapters.h"
+#include "launcher/job_file/hub_name.h"
 #include "launcher/job_file/peft_config.h"
 #include "launcher/job_file/values.h"
 
@@ -16,12 +17,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kTargetsKey = "target_modules";
-
-// Gives an empty path if the key is absent or its value is no path.
-fs::path FolderIn(const Section& model, const char* key) {
-  if (model.Get(key) == nullptr) return "";
-  return model.Peek(ModelKeys().ParamOf(key)).value_or("");
-}
 
 bool GivesSetting(const YamlNode& lora, std::string_view key) {
   return lora.Find(key) != nullptr && !lora.Find(key)->is(YamlNode::Kind::kNull);
@@ -68,15 +63,16 @@ Strings DefaultTargets(const FamilyDef* family) {
 }  // namespace
 
 absl::Status CheckAdapterIsNotTheModel(const Section& model) {
-  const fs::path pretrained = FolderIn(model, "pretrained");
+  const fs::path pretrained = ReadFolder(model, "pretrained").value_or("");
   const bool is_misplaced = !pretrained.empty() && Exists(pretrained / peft_file::kConfig) &&
                             !Exists(pretrained / "config.json");
   const bool is_alone = model.Get("adapter") != nullptr && model.Get("pretrained") == nullptr &&
                         model.Get("type") == nullptr && model.Get("layers") == nullptr;
   if (!is_misplaced && !is_alone) return absl::OkStatus();
-  const fs::path folder = is_alone ? FolderIn(model, "adapter") : pretrained;
+  const fs::path folder =
+      is_alone ? ReadFolder(model, "adapter").value_or("") : pretrained.string();
   const std::string base = PeftConfig::BaseModelOf(folder);
-  return Invalid(model.OriginOf(is_alone ? "adapter" : "pretrained"), ": ", folder.string(),
+  return Invalid(model.OriginOf(is_alone ? "adapter" : "pretrained"), ": ", DescribeFolder(folder),
                  " holds only an adapter; ", is_alone ? "" : "name it as 'adapter', and ",
                  "set 'pretrained' to the model that it was trained on", base.empty() ? "" : ", ",
                  base);
@@ -93,7 +89,7 @@ absl::Status ReadLora(const Registry& registry, YamlNode& model, ModelSpec& spec
     return Invalid(section.OriginOf("lora"),
                    ": write model.lora as in {r: 16}, or as {} for the defaults");
   if (section.Get("adapter") != nullptr) {
-    LS_TRY_ASSIGN(spec.adapter, section.Peek(ModelKeys().ParamOf("adapter")));
+    LS_TRY_ASSIGN(spec.adapter, ReadFolder(section, "adapter"));
     const std::string origin = section.OriginOf("adapter");
     if (!has_lora) model.Put({.kind = Kind::kMap, .key = "lora", .origin = origin});
     // A job that has `lora` is valid without the folder. Opening the weights gives the error.

@@ -9,6 +9,7 @@
 #include "core/model/model_family.h"
 #include "launcher/job_file/component.h"
 #include "launcher/job_file/decoder_config.h"
+#include "launcher/job_file/hub_name.h"
 #include "launcher/job_file/lora_section.h"
 #include "launcher/job_file/published_config.h"
 #include "launcher/job_file/published_vision.h"
@@ -74,7 +75,7 @@ absl::Status AdoptPublishedConfig(const Registry& registry, const DataSpec& data
     LS_TRY_ASSIGN(const Attr reads, ReadValue(flag, *given));
     if (!std::get<bool>(reads)) return absl::OkStatus();
   }
-  LS_TRY_ASSIGN(const std::string folder, model.Peek(keys.ParamOf("pretrained")));
+  LS_TRY_ASSIGN(const std::string folder, ReadFolder(model, "pretrained"));
   // A job that names its type is valid without the folder. Opening the weights gives the error.
   if (!Exists(folder) && model.Get("type") != nullptr && model.Get("weights") == nullptr) {
     return absl::OkStatus();
@@ -163,10 +164,10 @@ absl::Status ReadModel(const Registry& registry, const Section& root, Job& job) 
     LS_TRY(AdoptPublishedConfig(registry, job.data, *root.Get("model")));
   }
   ModelSpec& spec = job.model;
+  LS_TRY_ASSIGN(spec.pretrained, ReadFolder(model, "pretrained"));
   LS_TRY(ReadLora(registry, *root.Get("model"), spec));
   LS_TRY_ASSIGN(const Attrs attrs, model.Read(ModelKeys()));
   if (attrs.Has("weights")) spec.weights = attrs.GetString("weights");
-  if (attrs.Has("pretrained")) spec.pretrained = attrs.GetString("pretrained");
   job.data.pretrained = spec.pretrained;
   spec.overrides = OptionalStrings(attrs, "overrides");
   spec.freeze = {OptionalStrings(attrs, "freeze"), model.OriginOf("freeze")};

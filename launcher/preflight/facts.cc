@@ -108,7 +108,9 @@ JoinRequest JoinRequestOf(const Registry& registry, const CheckedJob& checked,
       record.empty() ? "what is learned without a run's data.json" : record);
 
   Facts unused;
-  if (const std::string file = AddKeys(*as_written.Find("model"), "model", unused); !file.empty()) {
+  std::string file = AddKeys(*as_written.Find("model"), "model", unused);
+  if (file.empty()) file = plan.job().model.pretrained;  // It is a Hub name's folder.
+  if (!file.empty()) {
     // A machine that resumes does not read the first weights.
     Set(facts, "the first weights",
         plan.job().start.steps == 0 ? plan.FingerprintWeights().value_or("") : "", file);

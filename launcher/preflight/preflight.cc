@@ -17,6 +17,7 @@
 #include "launcher/job_file/plugins.h"
 #include "launcher/job_file/values.h"
 #include "launcher/preflight/earlier_run.h"
+#include "launcher/preflight/hub.h"
 #include "launcher/preflight/limits.h"
 #include "launcher/preflight/memory_fit.h"
 #include "launcher/protocol/drill.h"
@@ -308,8 +309,11 @@ absl::StatusOr<CheckedSetup> CheckSetup(Registry& registry, const JobOptions& op
 }
 
 absl::StatusOr<JobFile> LoadJob(Registry& registry, const JobOptions& options,
-                                RunWeights run_weights) {
-  LS_TRY_ASSIGN(const YamlNode tree, LoadTree(registry, options, run_weights));
+                                RunWeights run_weights, const fs::path& continued) {
+  LS_TRY_ASSIGN(YamlNode tree, LoadTree(registry, options, run_weights));
+  const bool stands_for_run = run_weights == RunWeights::kRequired || options.IsRunFolder() ||
+                              RunFolder::IsJobOfRun(options.job);
+  LS_TRY(PinHubNames(tree, stands_for_run ? options.DefaultOutput() : continued));
   LS_TRY_ASSIGN(JobFile file, ReadJobFile(registry, tree));
   if (run_weights == RunWeights::kRequired) {
     if (!options.IsRunFolder()) {
@@ -318,9 +322,10 @@ absl::StatusOr<JobFile> LoadJob(Registry& registry, const JobOptions& options,
       file.job.data.record = RecordIn(options.job).value_or("");
     }
   }
-  // Whether training reads the weights depends on --resume, so `train` verifies them itself.
-  if (run_weights != RunWeights::kIgnored && run_weights != RunWeights::kToTrainOn)
-    LS_TRY(VerifyInputsFromRun(file.job));
+  // Whether training reads the weights depends on --resume, so `train` does the rest itself.
+  if (run_weights == RunWeights::kIgnored || run_weights == RunWeights::kToTrainOn) return file;
+  LS_TRY(FetchHubFiles(file));
+  LS_TRY(VerifyInputsFromRun(file.job));
   return file;
 }
 

@@ -82,8 +82,10 @@ enum class RunWeights {
 // In these three, UNAVAILABLE is the machine's fault, and any other error is in the user's input.
 // The first two load plugins. CheckSetup is for commands that take no job.
 absl::StatusOr<CheckedSetup> CheckSetup(Registry& registry, const JobOptions& options);
+// Hub names keep the commits that they have in the run folder `continued`.
 absl::StatusOr<JobFile> LoadJob(Registry& registry, const JobOptions& options,
-                                RunWeights run_weights);
+                                RunWeights run_weights,
+                                const std::filesystem::path& continued = {});
 absl::StatusOr<CheckedJob> CheckJob(const Registry& registry, JobFile file,
                                     const JobOptions& options, Mode mode);
 

@@ -28,13 +28,24 @@ serve(int(sys.argv[1])))";
 
 constexpr std::string_view kChoosePython =
     "set LOCKSTEP_PYTHON to a Python of version 3.10 or later, after pip install transformers "
-    "jinja2 in it";
+    "jinja2 in it, or install Lockstep's wheel with its extra, lockstep[text]";
+
+fs::path ProgramPath() {
+  std::error_code ignored;
+  return fs::read_symlink("/proc/self/exe", ignored);
+}
+
+std::string ChoosePython() {
+  const char* chosen = std::getenv("LOCKSTEP_PYTHON");
+  if (chosen != nullptr && *chosen != '\0') return chosen;
+  const fs::path of_wheel = ProgramPath().parent_path() / "lockstep-python";
+  return Exists(of_wheel) ? of_wheel.string() : "python3";
+}
 
 // Gives the folder that holds the package that came with this program. It is empty if there is
 // none, and Python then looks among its own packages.
 fs::path PythonPackageFolder() {
-  std::error_code ignored;
-  const fs::path program = fs::read_symlink("/proc/self/exe", ignored);
+  const fs::path program = ProgramPath();
   // The first is an installation's, and the second is where Bazel puts it.
   for (const fs::path& folder : {program.parent_path().parent_path() / "share/lockstep/python",
                                  fs::path(program.string() + ".runfiles/lockstep/python")}) {
@@ -46,8 +57,7 @@ fs::path PythonPackageFolder() {
 }  // namespace
 
 absl::StatusOr<Python> Python::Start(std::vector<int> inherited) {
-  const char* chosen = std::getenv("LOCKSTEP_PYTHON");
-  std::string program = chosen != nullptr && *chosen != '\0' ? chosen : "python3";
+  std::string program = ChoosePython();
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     return SystemError("cannot start ", program);
@@ -87,10 +97,11 @@ absl::Status Python::ExplainEnd() {
     absl::SleepFor(absl::Milliseconds(1));
   child_.ShowOutput();
   if (end && end->status == Child::kCannotRun) {
-    return Invalid("a tokenizer needs Python, but ", program_, " cannot be run; ", kChoosePython);
+    return Invalid("tokenizers and the Hub need Python, but ", program_, " cannot be run; ",
+                   kChoosePython);
   }
   return absl::UnavailableError(
-      absl::StrCat(program_, " ", end ? end->how : "fell silent", " while it ran the tokenizer",
+      absl::StrCat(program_, " ", end ? end->how : "fell silent", " before it answered",
                    end && end->signal != 0 ? "" : absl::StrCat("; ", kChoosePython)));
 }
 

@@ -17,7 +17,8 @@ namespace lockstep {
 // program also ends any wait for it.
 class Python {
  public:
-  // Starts LOCKSTEP_PYTHON, or else python3. The `inherited` descriptors keep their numbers.
+  // Starts LOCKSTEP_PYTHON, or else the Python that our wheel is installed in, or else python3.
+  // The `inherited` descriptors keep their numbers.
   static absl::StatusOr<Python> Start(std::vector<int> inherited = {});
 
   // Calls a method of the package's Service. An error in the user's input or installation is

@@ -1,6 +1,7 @@
 #include "launcher/run/adapter_export.h"
 
 #include "absl/strings/str_join.h"
+#include "launcher/job_file/hub_name.h"
 #include "launcher/job_file/peft_config.h"
 #include "launcher/job_file/published_config.h"
 #include "launcher/run/model_export.h"
@@ -32,7 +33,11 @@ nlohmann::json NameBaseModel(const ModelSpec& spec) {
         weights.filename() == run_file::kModel && Exists(parent / kModelExport.config);
     folder = is_exported ? run / run_file::kExport : is_published ? parent : fs::path();
   }
-  if (!folder.empty()) base["base_model_name_or_path"] = folder.string();
+  if (const std::optional<HubName> name = HubName::OfFolder(folder)) {
+    base = {{"base_model_name_or_path", name->name}, {"revision", name->commit}};
+  } else if (!folder.empty()) {
+    base["base_model_name_or_path"] = folder.string();
+  }
   return base;
 }
 

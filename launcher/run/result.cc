@@ -6,6 +6,7 @@
 #include "core/base/file.h"
 #include "core/state/adapters.h"
 #include "core/state/stored_weights.h"
+#include "launcher/job_file/hub_name.h"
 #include "launcher/job_file/yaml_tree.h"
 #include "launcher/run/names.h"
 
@@ -22,7 +23,7 @@ bool JobOfRunHas(const fs::path& run_folder, const char* section, const char* ke
 }
 
 std::string DescribeBase(const ModelSpec& model, std::string_view option) {
-  if (model.weights.empty()) return "the pretrained weights in " + model.pretrained;
+  if (model.weights.empty()) return "the pretrained weights in " + DescribeFolder(model.pretrained);
   const fs::path weights = model.weights;
   const fs::path last = weights.parent_path() / run_file::kModel;
   if (!Exists(last) || !Exists(weights.parent_path() / run_file::kMetrics)) return model.weights;
@@ -55,7 +56,7 @@ std::string DescribeWeights(const ModelSpec& model, std::string_view option) {
   return absl::StrCat(DescribeBase(model, option),
                       HoldsAdapters(model.weights) ? ", whose adapters take the place of those in "
                                                    : ", with the adapter in ",
-                      model.adapter);
+                      DescribeFolder(model.adapter));
 }
 
 void SayWhichWeights(const ModelSpec& model) {

@@ -4,6 +4,7 @@
 #include "core/base/text.h"
 #include "core/train/frozen_source.h"
 #include "core/train/learnability.h"
+#include "launcher/job_file/hub_name.h"
 #include "launcher/job_file/published_vision.h"
 
 namespace lockstep {
@@ -23,6 +24,13 @@ bool AffectsResult(const Change& change) {
 // The data's fingerprints do not cover these settings.
 bool ResizesImages(const Change& change) {
   return change.key.starts_with("data.train.crop_") || change.key == "data.train.interpolation";
+}
+
+// A folder may have been moved, but another commit is another model.
+bool MovesToOtherCommit(const Change& change) {
+  const auto before = HubName::ParsePinned(change.before);
+  const auto after = HubName::ParsePinned(change.after);
+  return before && after && before->commit != after->commit;
 }
 
 bool ChoosesOtherSamples(const Change& change, const DataSpec& data) {
@@ -63,7 +71,7 @@ absl::StatusOr<Resumption> Resumption::Find(const Registry& registry, const RunF
     for (const Change& change : found.changes_) {
       if ((change.IsUnder("model") && !change.IsOfFirstWeights() &&
            change.key != "model.overrides") ||
-          change.IsUnder("data.normalize") || ResizesImages(change) ||
+          MovesToOtherCommit(change) || change.IsUnder("data.normalize") || ResizesImages(change) ||
           change.IsUnder("data.normalize_targets")) {
         return found.Refuse(change);
       }

@@ -20,13 +20,18 @@ def at(place: object) -> Iterator[None]:
 
 
 @contextmanager
-def needing(libraries: str) -> Iterator[None]:
-    """Turns a failed import into the command that installs `libraries`."""
+def needing(libraries: str, extra: str = "text") -> Iterator[None]:
+    """Turns a failed import into the command that installs `libraries`, which `extra` brings.
+
+    The command does not install the extra itself: in a Python without our wheel, pip would take
+    whatever package its index has under our name.
+    """
     try:
         yield
     except ImportError as error:
         python = shlex.quote(sys.executable)
         cause = str(error).strip().partition("\n")[0]
         raise Error(
-            f"{python} lacks a library ({cause}); run {python} -m pip install {libraries}"
+            f"{python} lacks a library of the extra lockstep[{extra}] ({cause}); "
+            f"run {python} -m pip install {libraries}"
         ) from None

@@ -15,7 +15,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import IO
 
-from lockstep import chat_files
+from lockstep import chat_files, hub
 from lockstep import tokenizer as tokenizers
 from lockstep.chat import ChatEncoder
 from lockstep.errors import Error
@@ -36,6 +36,10 @@ class Service:
             versions = [found.version for found in importlib.metadata.distributions(name=name)]
             digest.update(repr(versions).encode())
         return digest.hexdigest()
+
+    def fetch_from_hub(self, name: str, revision: str, part: str, cache: str) -> str:
+        hub.unwind_when_orphaned()
+        return hub.fetch(name, revision, part, cache)
 
     def load_tokenizer(self, files: dict[str, str]) -> None:
         """Takes the contents of a tokenizer's files, in base64. The other methods then use it."""

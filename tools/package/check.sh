@@ -7,37 +7,13 @@ set -euo pipefail
 ARCHIVE=$(readlink -f "$1")
 shift
 NOBODY=65534
-SCRATCH=$(mktemp -d)
-trap 'rm -rf "$SCRATCH"' EXIT
+# shellcheck source=tools/package/checking.sh
+source "$(dirname "$0")/checking.sh"
 chmod 755 "$SCRATCH"
 BARE=$SCRATCH/bare # A whole machine: glibc, and a home folder.
 HOME_FOLDER="/home/a user"
 PREFIX=$BARE$HOME_FOLDER/lockstep
 MANUAL=$PREFIX/share/lockstep
-
-fail() {
-  echo "package check: $*" >&2
-  exit 1
-}
-pass() { echo "package check: ok: $*" >&2; }
-
-# Runs a command, keeps its output in $SCRATCH/log, and shows that if it fails.
-quietly() {
-  "$@" >"$SCRATCH/log" 2>&1 || { cat "$SCRATCH/log" >&2 && fail "failed: $*"; }
-}
-expect_in_log() {
-  grep -qE -e "$1" "$SCRATCH/log" || { cat "$SCRATCH/log" >&2 && fail "expected '$1'"; }
-}
-
-# Prints the loss of each step of the run in the folder $1.
-losses() { sed -n '/"event": *"step"/s/.*"loss": *\([^,}]*\).*/\1/p' "$1/metrics.jsonl"; }
-
-expect_training_on_2_ranks() {
-  grep -q '"event": *"membership".*"rank": *1[,}]' "$1/metrics.jsonl" || fail "$1 had no rank 1"
-  losses "$1" | awk 'NR == 1 { first = $1 } END { exit !(NR > 1 && $1 < 0.9 * first) }' ||
-    fail "the loss did not fall in $1"
-  [[ -s $1/model.safetensors ]] || fail "$1 has no weights"
-}
 
 unpack() {
   local user=()
