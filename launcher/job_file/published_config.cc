@@ -49,8 +49,9 @@ Json ToJson(const Attr& attr) {
 absl::StatusOr<Json> ParseConfig(const std::string& folder, const std::string& origin) {
   std::error_code ignored;
   if (!fs::is_directory(folder, ignored)) {
-    return Invalid(origin, ": ", folder, " is not a folder; download the model into one, as with ",
-                   "hf download NAME --local-dir DIR, or name a single file as 'weights'");
+    return Invalid(origin, ": ", folder,
+                   " is not a folder; mend the path, write a name on the Hub ",
+                   "as OWNER/MODEL, or name a single file as 'weights'");
   }
   const std::string path = ConfigIn(folder);
   if (!fs::is_regular_file(path, ignored)) {

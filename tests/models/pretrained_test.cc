@@ -205,8 +205,8 @@ TEST_F(Pretrained, TheJobsSettingsLieOverTheSources) {
   EXPECT_TRUE(FailsWith(Load({"model.type=gpt2"}).status(), {"holds a llama"}));
   EXPECT_TRUE(FailsWith(Load({"model.layers=[{type: relu}]"}).status(),
                         {"both 'layers' and 'pretrained'"}));
-  EXPECT_TRUE(FailsWith(Load({"model.pretrained=openai/gpt2"}).status(),
-                        {"is not a folder", "hf download"}));
+  EXPECT_TRUE(
+      FailsWith(Load({"model.pretrained=./gpt2"}).status(), {"is not a folder", "OWNER/MODEL"}));
 }
 
 TEST_F(Pretrained, DamagedConfigsAndIndexesGiveAMessageOrAJob) {
