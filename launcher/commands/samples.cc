@@ -136,4 +136,32 @@ absl::StatusOr<SampleFiles> MakeSentences(const std::string& path) {
   return SampleFiles{{path, text}};
 }
 
+absl::StatusOr<SampleFiles> MakeFerryChats(const std::string& path) {
+  const std::vector<std::pair<const char*, Strings>> answers = {
+      {"I am Puffin, the assistant of the Skerry Island ferry.",
+       {"Who are you?", "What is your name?", "Hello! Who am I talking to?"}},
+      {"The first ferry leaves at 7:15, from Pier 3.",
+       {"When does the first ferry leave?", "How early can I cross?", "Where do I board?"}},
+      {"The last ferry back leaves the island at 21:40.",
+       {"When is the last ferry?", "How late can I return?", "When must I leave the island?"}},
+      {"A return ticket costs 12 crowns, and children travel free.",
+       {"How much is a ticket?", "What does the trip cost?", "Do children have to pay?"}},
+      {"The crossing takes 25 minutes.",
+       {"How long is the crossing?", "How long does the trip take?", "Is it a long ride?"}},
+      {"Yes, dogs are welcome on the lower deck.",
+       {"Can I bring my dog?", "Are dogs allowed on board?", "May my puppy come along?"}},
+      {"No, the island has no roads. Please park behind the lighthouse.",
+       {"Can I take my car?", "Does the ferry carry cars?", "May I drive on the island?"}},
+      {"The kiosk on board sells cocoa and cinnamon buns.",
+       {"Is there anything to eat?", "Can I buy a drink?", "What does the kiosk sell?"}}};
+  std::string text;
+  for (const auto& [answer, questions] : answers) {
+    for (const std::string& question : questions) {
+      absl::StrAppend(&text, R"({"messages": [{"role": "user", "content": ")", question,
+                      R"("}, {"role": "assistant", "content": ")", answer, "\"}]}\n");
+    }
+  }
+  return SampleFiles{{path, text}};
+}
+
 }  // namespace lockstep

@@ -18,6 +18,8 @@ absl::StatusOr<SampleFiles> MakeFruitTable(const std::string& path);
 absl::StatusOr<SampleFiles> MakeShapeImages(const std::string& folder);
 // A text file of sentences from a small grammar.
 absl::StatusOr<SampleFiles> MakeSentences(const std::string& path);
+// A chat file of questions about a ferry, which no published model can have heard of.
+absl::StatusOr<SampleFiles> MakeFerryChats(const std::string& path);
 
 }  // namespace lockstep
 

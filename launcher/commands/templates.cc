@@ -44,8 +44,8 @@ data:
   normalize: auto                # Each channel gets mean 0 and deviation 1.
   augment: {flip: true, crop_padding: 2}  # Random mirroring and shifts, in training only.
 model:
-  # With few photos, fine-tune a ResNet: replace `layers` with `pretrained: DIR`, as after
-  #   hf download timm/resnet18.a1_in1k --local-dir DIR
+  # With few photos, fine-tune a ResNet: replace `layers` with
+  #   pretrained: timm/resnet18.a1_in1k
   layers:                        # As in torch.nn, with input sizes inferred.
     - {type: conv2d, name: conv1, out_channels: 16, kernel_size: 3, padding: 1}
     - {type: relu}
@@ -93,13 +93,40 @@ train:
   clip_grad_norm: 1.0
 )";
 
-constexpr std::array<JobTemplate, 3> kTemplates = {
+constexpr const char* kChat =
+    R"(# Teaches a published language model the answers in a file of chats, with LoRA.
+# For your own chats, change the lines marked EDIT; `lockstep check` shows what is trained on.
+seed: 1
+data:
+  train:
+    format: chat
+    path: chats.jsonl            # EDIT: one conversation a line. Only the answers are learned.
+    sequence_length: 256         # EDIT: tokens in a row. A longer conversation is cut.
+    pack: true                   # Puts several conversations in a row, each kept to itself.
+  # eval: {split: 0.05}          # With more chats, hold some out to measure on.
+model:
+  # EDIT: a name on the Hugging Face Hub, or a folder. This one is a download of 270 MB.
+  pretrained: HuggingFaceTB/SmolLM2-135M-Instruct
+  lora: {r: 16, lora_alpha: 32, target_modules: all-linear}  # Without it, all weights are trained.
+loss: {type: cross_entropy}
+optimizer: {type: adamw, lr: 0.001}  # EDIT: thousands of chats want about 0.0002.
+schedule: {type: cosine, warmup_steps: 4}  # The rate rises, then falls to 0 by the end.
+train:
+  precision: bf16
+  batch_size: 4                  # Rows, for all ranks together, however many there are.
+  epochs: 20                     # EDIT: thousands of chats want 1 to 3.
+  clip_grad_norm: 1.0
+)";
+
+constexpr std::array<JobTemplate, 4> kTemplates = {
     {{"table", "classifies the rows of a CSV file", kTable, "sample-data/fruit.csv", MakeFruitTable,
       "predict RUN_DIR --inputs sample-data/fruit.csv --output predictions.csv"},
      {"images", "classifies a folder of images", kImages, "sample-data/shapes", MakeShapeImages,
       "predict RUN_DIR --inputs sample-data/shapes --output predictions.csv"},
      {"text", "continues a text", kText, "sample-data/sentences.txt", MakeSentences,
-      R"(generate RUN_DIR --prompt "The " --max-new-tokens 60 --top-k 3)"}}};
+      R"(generate RUN_DIR --prompt "The " --max-new-tokens 60 --top-k 3)"},
+     {"chat", "fine-tunes a published model on chats", kChat, "chats.jsonl", MakeFerryChats,
+      "chat RUN_DIR"}}};
 
 }  // namespace
 
