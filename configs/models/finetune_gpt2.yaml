@@ -1,11 +1,9 @@
-# Fine-tunes DistilGPT2 on this checkout's manual. First:
-#   pip install transformers jinja2
-#   hf download distilbert/distilgpt2 --include "*.json" --include model.safetensors --local-dir data/distilgpt2
+# Fine-tunes DistilGPT2 on this checkout's manual.
 seed: 1
 data:
   train: {format: text, path: "docs/*.md", sequence_length: 128}
   eval: {split: 0.1}
-model: {type: gpt2, pretrained: data/distilgpt2}
+model: {type: gpt2, pretrained: distilbert/distilgpt2}
 loss: {type: cross_entropy}
 optimizer: {type: adamw, lr: 1e-4}
 schedule: {type: linear, warmup_steps: 5}

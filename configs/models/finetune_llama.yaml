@@ -1,12 +1,11 @@
-# Teaches SmolLM2 the answers in chat.jsonl. First:
-#   hf download HuggingFaceTB/SmolLM2-135M-Instruct --include "*.json" --include model.safetensors --local-dir data/smollm2
-#   tools/tokens.py chat data/smollm2 configs/models/chat.jsonl -o data/chat
+# Teaches SmolLM2 the answers in chat.jsonl, by training all its weights but the embedding.
+# `lockstep init chat` writes a job that trains a LoRA adapter instead.
 seed: 1
 data:
-  train: {format: npy, inputs: data/chat-inputs.npy, targets: data/chat-targets.npy}
+  train: {format: chat, path: configs/models/chat.jsonl, sequence_length: 128}
 model:
   type: llama
-  pretrained: data/smollm2
+  pretrained: HuggingFaceTB/SmolLM2-135M-Instruct
   freeze: ["model.embed_tokens.*"]
 loss: {type: cross_entropy}
 optimizer: {type: adamw, lr: 2e-4}

@@ -1,6 +1,5 @@
 # Fine-tunes a ResNet-18 on your images, which lie in one folder for each class under data/images.
-# The number of classes comes from those folders, and the pixels' statistics from the model. First:
-#   hf download timm/resnet18.a1_in1k --include config.json --include model.safetensors --local-dir data/resnet18
+# The number of classes comes from those folders, and the pixels' statistics from the model.
 seed: 1
 data:
   train: {format: image_folder, path: data/images}
@@ -8,7 +7,7 @@ data:
   augment: {flip: true}
 model:
   type: resnet
-  pretrained: data/resnet18
+  pretrained: timm/resnet18.a1_in1k
   config: {depth: 18}
   freeze: ["conv1.*", "bn1.*", "layer1.*", "layer2.*"]
 loss: {type: cross_entropy}

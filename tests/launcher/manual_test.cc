@@ -21,7 +21,7 @@ namespace fs = std::filesystem;
 using absl::StrContains;
 
 // A block with one of these needs a download or a compiler, and is not run.
-constexpr std::array kNeedsMore = {"init chat", "SmolLM2",  "hf download", "./dev data",
+constexpr std::array kNeedsMore = {"init chat", "SmolLM2",  "./dev data",
                                    "c++ ",      "plugins:", "plugins="};
 
 // Without -n, a command starts a rank for every core that it may use.

@@ -25,3 +25,12 @@ run_generation_bench() {
   "$(environment_path models)/bin/python" -B tools/measure/generation_speed.py --lockstep "$PROGRAM" \
     --compilers "$ENV/bin" --cache "$CACHE" "$@"
 }
+
+run_end_to_end() (
+  [[ $# -eq 0 ]] || die "usage: ./dev end-to-end"
+  ensure_environment models
+  scratch=$(mktemp -d)
+  trap 'rm -rf "$scratch"' EXIT
+  write_packages "$scratch"
+  "$(environment_path models)/bin/python" -B tools/measure/chat_end_to_end.py "$WHEEL"
+)
