@@ -53,7 +53,7 @@ Array AttendInChunks(const CacheCase& c, const std::vector<Array>& operands, int
                        {"packed", c.packed}, {"window", c.window},     {"scale", c.scale}};
   Array cache;
   Array y = {{1, 0, c.heads * c.head_dim}};
-  bool is_in_place = false;
+  bool is_in_place = true;
   for (const int64_t length : c.chunks) {
     const int64_t start = y.shape[1];
     Graph graph(Builtins());
@@ -76,7 +76,8 @@ Array AttendInChunks(const CacheCase& c, const std::vector<Array>& operands, int
     const ValueId attended = Must(graph.Apply("cached_attention", {after, first, q},
                                               length == 1 ? attrs.With("is_brief", true) : attrs));
     std::map<ValueId, ValueId> in_place;
-    if ((is_in_place = !is_in_place)) in_place[after] = before;
+    if (is_in_place) in_place[after] = before;
+    is_in_place = !is_in_place;
     const std::vector<Array> results = RunGraph(graph, feed, {attended, after}, threads, in_place);
     y.shape[1] += length;
     y.values.insert(y.values.end(), results[0].values.begin(), results[0].values.end());
