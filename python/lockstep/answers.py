@@ -35,11 +35,13 @@ class AnswerFinder:
 
     def find_all(self, indices: list[int]) -> list[Span]:
         spans: list[Span] = []
+        turns = (i for i, m in enumerate(self.messages) if i > 0 and m["role"] == "assistant")
+        opening = next(turns)
         while (done := len(spans)) < len(indices):
             found = []
             if done > EXCERPT_ANSWERS and done + 1 < len(indices):
                 nearby = indices[done - 1 : done + EXCERPT_ANSWERS - 1]
-                found = self._find_by_excerpt(indices[0], nearby, spans[-1][0])
+                found = self._find_by_excerpt(opening, nearby, spans[-1][0])
             found = found or [self.find(indices[done])]
             if spans and found[0][0] < spans[-1][1]:
                 raise _cannot_find(indices[done])

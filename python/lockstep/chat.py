@@ -13,7 +13,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from lockstep.answers import AnswerFinder, Span
-from lockstep.conversation import Conversation, Message, parse_json, text_of
+from lockstep.conversation import (
+    ANSWER_KEYS,
+    PROMPT_KEYS,
+    REASONING_FIELDS,
+    TEXT_FIELDS,
+    Conversation,
+    Message,
+    is_blank,
+    parse_json,
+    text_of,
+)
 from lockstep.errors import Error, needing
 from lockstep.tokenizer import LIBRARIES, Tokenizer, check_unicode
 
@@ -29,9 +39,7 @@ PLAIN_TEMPLATE = (
 )
 GENERATION_TAG = re.compile(r"\{%[-+]?\s*(end)?generation\s*[-+]?%\}")
 MARK = re.compile(r"_lockstep_mark_\d+_")
-# The fields of a message that the model is meant to read.
-TEXT_FIELDS = ("content", "name", "tool_calls", "function_call", "refusal")
-REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
+LISTED_KEYS = 12  # The most ignored keys that the note names.
 LONGEST_END_TOKEN = 100  # In characters.
 OTHER_TEMPLATE = "save another template as chat_template.jinja in the model's folder"
 # What a template takes for today while it renders training data, so that the ids are the same on
@@ -67,7 +75,7 @@ def _has_tags(template: str) -> bool:
 
 @functools.cache
 def _variables(template: str) -> set[str]:
-    """Gives the names that a template takes from its caller."""
+    """Gives the names that a template may take from its caller, and some that it sets itself."""
     import jinja2.meta
     import jinja2.sandbox
 
@@ -80,6 +88,10 @@ def _variables(template: str) -> set[str]:
         return set(jinja2.meta.find_undeclared_variables(tree))
     except jinja2.TemplateError as error:
         raise Error(f"the chat template fails: {error}") from None
+
+
+def _advice_on_option(key: str) -> str:
+    return (PROMPT_KEYS | ANSWER_KEYS).get(key, f"remove it, or {OTHER_TEMPLATE}")
 
 
 def _functions(message: Message) -> Iterator[dict[str, Any]]:
@@ -158,6 +170,7 @@ class ChatEncoder:
             tokenizer.chat_template = PLAIN_TEMPLATE
         self.end_ids: set[int] = set()  # The special tokens that have ended a conversation.
         self._lost_reasoning = 0  # In how many conversations the template has left some out.
+        self._ignored_keys: list[str] = []
         added = tokenizer.added_tokens_decoder.items()
         self._special = {token.content: index for index, token in added if token.special}
         longest_first = sorted(self._special, key=len, reverse=True)
@@ -179,6 +192,10 @@ class ChatEncoder:
                 f"conversation{'s' * (count > 1)}, as some keep only the last answer's; to train "
                 "on an earlier answer's, end a conversation of its own with it"
             )
+        if keys := self._ignored_keys:
+            listed = ", ".join(repr(key[:30]) for key in keys[:LISTED_KEYS])
+            more = " and others" * (len(keys) > LISTED_KEYS)
+            notes.append(f"these keys of the conversations are ignored: {listed}{more}")
         return notes
 
     def encode_prompt(self, messages: list[Message]) -> list[int]:
@@ -189,11 +206,20 @@ class ChatEncoder:
         return next(self.encode_all([Rendering(text, [])])).ids
 
     def render(self, conversation: Conversation) -> Rendering:
-        """A conversation with nothing to learn gives no text."""
+        """The text ends with the last answer, so there is none if there is nothing to learn."""
+        for key in conversation.remarks:
+            if len(self._ignored_keys) <= LISTED_KEYS and key not in self._ignored_keys:
+                self._ignored_keys.append(key)
         if not conversation.answers:
             return Rendering("", [])
-        self._check_options(conversation)
+        # Later turns are never trained on, yet a template may move the system message or the tools
+        # into them, or drop the answer's reasoning because of them.
+        messages = conversation.messages[: conversation.answers[-1] + 1]
+        conversation = replace(conversation, messages=messages)
+        self._check_option_names(conversation)
         conversation, text, dropped = self._choose_form(conversation)
+        self._check_options_show(conversation, text)
+        self._check_remarks_have_no_effect(conversation, text)
         if _has_tags(self._template_of(conversation)):
             answers, has_lost_text = self._find_by_tags(conversation), False
         else:
@@ -269,14 +295,44 @@ class ChatEncoder:
                     '"normalized": false for it in tokenizer.json and tokenizer_config.json'
                 )
 
-    def _check_options(self, conversation: Conversation) -> None:
+    def _check_option_names(self, conversation: Conversation) -> None:
         template = self._template_of(conversation)
         for key in conversation.options.keys() - {"tools", "documents"}:
             if key in self._reserved or key not in _variables(template):
-                raise Error(f"the chat template takes no {key!r}; remove it, or {OTHER_TEMPLATE}")
-        for key in conversation.remarks:
-            if key in _variables(template):
+                raise Error(f"the chat template takes no {key!r}; {_advice_on_option(key)}")
+
+    def _check_options_show(self, conversation: Conversation, text: str) -> None:
+        """Refuses text that the template does not read. A switch may well make no difference."""
+        for key, value in conversation.options.items():
+            if key in ("tools", "documents") or not (
+                value and isinstance(value, str | list | dict)
+            ):
+                continue
+            without = {name: item for name, item in conversation.options.items() if name != key}
+            # The value may be the template's default, so another one is tried too.
+            others = (without, without | {key: _mark(value, "?")})
+            if all(self._gives(text, replace(conversation, options=other)) for other in others):
+                raise Error(
+                    f"the chat template leaves out the {key!r} of 'chat_template_kwargs'; "
+                    f"{_advice_on_option(key)}"
+                )
+
+    def _check_remarks_have_no_effect(self, conversation: Conversation, text: str) -> None:
+        names = _variables(self._template_of(conversation))
+        for key, value in conversation.remarks.items():
+            if key not in names or key in self._reserved or key in PROMPT_KEYS | ANSWER_KEYS:
+                continue
+            moved = replace(conversation, options=conversation.options | {key: value})
+            how: dict[str, Any] = {"messages": moved.messages[:-1], "add_generation_prompt": True}
+            prompt = self._render(conversation, **how)
+            if not (self._gives(text, moved) and self._gives(prompt, moved, **how)):
                 raise Error(f"the chat template takes {key!r}; move it into 'chat_template_kwargs'")
+
+    def _gives(self, text: str, conversation: Conversation, **how: Any) -> bool:
+        try:
+            return self._render(conversation, **how) == text
+        except Error:
+            return False
 
     def _choose_form(self, conversation: Conversation) -> tuple[Conversation, str, _Dropped]:
         """Gives the conversation as it was written if the template takes that, and its text."""
@@ -350,6 +406,8 @@ class ChatEncoder:
         turns = [i for i, m in enumerate(conversation.messages) if m["role"] == "assistant"]
         if turns == conversation.answers:
             return spans
+        if len(spans) < len(turns):  # A blank turn's part is empty, unless it holds the end token.
+            turns = [turn for turn in turns if not is_blank(conversation.messages[turn])]
         if len(spans) != len(turns):
             raise Error(
                 "the chat template's {% generation %} parts are not one for each answer, so none "

@@ -1,7 +1,7 @@
 """Reads one record of a chat file, in any of the forms that people keep conversations in.
 
 A field that would change the text or the mask is passed to the chat template or refused. Any other
-field, such as an id or a date, is a remark and has no effect.
+field, such as an id or a date, is a remark, which has no effect but a note.
 """
 
 import json
@@ -39,6 +39,22 @@ REFUSED_IN_LINE = REFUSED_ANYWHERE | {
     "chat_template": "save it as chat_template.jinja in the model's folder",
     **dict.fromkeys(("chosen", "rejected", "label"), "keep only the answers to be learned"),
 }
+SYSTEM_KEYS = ("system", "system_prompt", "system_message")
+# The fields of a message that the model is meant to read.
+TEXT_FIELDS = ("content", "name", "tool_calls", "function_call", "refusal")
+REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
+# Keys that plainly hold a part of a conversation, each with where that belongs.
+PROMPT_KEYS = {
+    **dict.fromkeys(("prompt", "instruction", "input", "context"), "put it in the user's turn"),
+    **dict.fromkeys(SYSTEM_KEYS, "give it as the line's 'system'"),
+}
+ANSWER_KEYS = {
+    **dict.fromkeys(("completion", "output", "response"), "put it in the assistant's turn"),
+    **dict.fromkeys(
+        (*REASONING_FIELDS, "tool_calls"),
+        "write the line as 'messages' with this key in the assistant's message",
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -47,13 +63,20 @@ class Conversation:
     answers: list[int]  # The indices of the messages that are learned.
     # What apply_chat_template takes beside the messages: tools, documents and the template's own.
     options: dict[str, Any] = field(default_factory=dict)
-    remarks: list[str] = field(default_factory=list)  # The line's other keys.
+    remarks: dict[str, Any] = field(default_factory=dict)  # The line's other keys.
 
 
 def text_of(message: Message) -> str:
     """OpenAI's files may have null as a content, or a list of parts."""
     content = message.get("content") or ""
     return content if isinstance(content, str) else "".join(part["text"] for part in content)
+
+
+def is_blank(message: Message) -> bool:
+    """Whether it has no text, call or reasoning."""
+    others = (key for key in TEXT_FIELDS + REASONING_FIELDS if key not in ("content", "name"))
+    values = [text_of(message), *map(message.get, others)]
+    return not any(value.strip() if isinstance(value, str) else value for value in values)
 
 
 def parse_json(text: str, what: str, advice: str) -> Any:
@@ -110,8 +133,9 @@ def _parse_message(value: object) -> Message:
     content = message.get("content")
     if role not in ROLES:
         raise Error(f"the role {role!r} is unknown; use one of {', '.join(ROLES)}")
-    if "tool_calls" in message:
-        message["tool_calls"] = _objects(message["tool_calls"], "tool_calls")
+    # Some templates take a message for a call if it has this key at all.
+    if calls := _objects(message.pop("tool_calls", []), "tool_calls"):
+        message["tool_calls"] = calls
     if isinstance(content, list):
         for part in _objects(content, "content"):
             if part.get("type") != "text" or not isinstance(part.get("text"), str):
@@ -140,14 +164,19 @@ def _pop_turns(record: dict[str, Any], key: str, role: str = "") -> list[Message
 
 
 def _pop_alpaca(record: dict[str, Any]) -> list[Message]:
-    """The `history` is LLaMA-Factory's: earlier pairs of a request and its answer."""
+    """The `history` is LLaMA-Factory's: earlier pairs of a request and its answer.
+
+    Dolly has `context` and `response` for `input` and `output`.
+    """
     history = record.pop("history", [])
     if not isinstance(history, list) or not all(
         isinstance(pair, list) and [type(text) for text in pair] == [str, str] for pair in history
     ):
         raise Error("'history' must be a list of [REQUEST, ANSWER] pairs")
-    parts = [_pop_text(record, "instruction"), _pop_text(record, "input", "")]
-    last = ["\n\n".join(part for part in parts if part.strip()), _pop_text(record, "output")]
+    given = _pop_text(record, "input", "") or _pop_text(record, "context", "")
+    parts = [_pop_text(record, "instruction"), given]
+    answer = _pop_text(record, "output" if "output" in record else "response")
+    last = ["\n\n".join(part for part in parts if part.strip()), answer]
     return [
         {"role": role, "content": text}
         for pair in [*history, last]
@@ -165,10 +194,28 @@ def _pop_messages(record: dict[str, Any]) -> tuple[list[Message], int]:
     if "prompt" in record and "completion" in record:
         prompt = _pop_turns(record, "prompt", "user")
         return prompt + _pop_turns(record, "completion", "assistant"), len(prompt)
-    if "instruction" in record and "output" in record:
+    if "instruction" in record and ("output" in record or "response" in record):
         return _pop_alpaca(record), 0
     keys = ", ".join(repr(key[:30]) for key in list(record)[:6]) or "nothing"
     raise Error(f"this is no conversation, as it has {keys}; {FORMS}")
+
+
+def _check_no_text_is_lost(remarks: dict[str, Any], messages: list[Message]) -> None:
+    """Data sets often repeat a part of the messages under a key of its own, which does no harm."""
+    answers = [message for message in messages if message["role"] == "assistant"]
+    for advice_for, holders in ((PROMPT_KEYS, messages), (ANSWER_KEYS, answers)):
+        for key, value in remarks.items():
+            if key not in advice_for:
+                continue
+            said = [text_of(message) for message in holders]
+            said += [str(m[name]) for m in holders for name in REASONING_FIELDS if name in m]
+            for item in value if isinstance(value, list) else [value]:
+                text = str(item.get("content", item) if isinstance(item, dict) else item).strip()
+                if text and not any(text in whole for whole in said):
+                    raise Error(
+                        f"the line's {key!r} is in none of its messages, and would be lost; "
+                        f"{advice_for[key]}, or remove it"
+                    )
 
 
 def parse_conversation(value: object) -> Conversation:
@@ -177,15 +224,18 @@ def parse_conversation(value: object) -> Conversation:
     messages, first = _pop_messages(record)
     if record.get("history"):
         raise Error("'history' goes with 'instruction'; put its turns among the other messages")
-    system = _pop_text(record, "system", "")
-    if system and messages[0]["role"] != "system":
-        messages, first = [{"role": "system", "content": system}, *messages], first + 1
-    elif system and system != messages[0]["content"]:
-        raise Error("the line has both a 'system' and a system message; keep one")
+    for key in SYSTEM_KEYS:
+        system = _pop_text(record, key, "")
+        if system and messages[0]["role"] != "system":
+            messages, first = [{"role": "system", "content": system}, *messages], first + 1
+        elif system and system != text_of(messages[0]):
+            raise Error(f"the line has both a {key!r} and another system message; keep one")
+    _check_no_text_is_lost(record, messages)
     weights = [message.pop("weight", 1) for message in messages]
     # An assistant's turn that opens the conversation answers nothing.
     later = range(max(first, 1), len(messages))
-    answers = [i for i in later if messages[i]["role"] == "assistant" and weights[i]]
+    wanted = (i for i in later if messages[i]["role"] == "assistant" and weights[i])
+    answers = [i for i in wanted if not is_blank(messages[i])]
 
     options = record.pop("chat_template_kwargs", {})
     if not isinstance(options, dict):
@@ -196,4 +246,4 @@ def parse_conversation(value: object) -> Conversation:
         # Some templates take an empty list for tools, and announce them.
         if (given := options.pop(key, None)) is not None and (listed := _objects(given, key)):
             options[key] = listed
-    return Conversation(messages, answers, options, list(record))
+    return Conversation(messages, answers, options, record)

@@ -4,15 +4,19 @@ Files are asked for one by one, since a repository may hold the same weights in 
 a mirror may not list it.
 """
 
+import contextlib
 import ctypes
 import io
 import json
+import logging
 import re
+import shlex
 import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from lockstep.errors import Error, needing
 from lockstep.tokenizer import LIBRARIES, VOCABULARIES
@@ -26,6 +30,10 @@ TOKENIZER_FILES = (
     "added_tokens.json",
     "merges.txt",
 )
+OLDEST_LIBRARY = (1, 5)  # Of huggingface_hub, as in pyproject.toml.
+# huggingface_hub marks a file as absent only if the 404 names the commit, which a mirror's may not.
+# Our own mark has this suffix, so that no other program takes a mirror's word.
+ABSENT_SUFFIX = ".lockstep"
 TEMPLATES_FOLDER = "additional_chat_templates"
 WHOLE_WEIGHTS, WEIGHTS_INDEX = "model.safetensors", "model.safetensors.index.json"
 SECONDS_BETWEEN_REPORTS = 3
@@ -44,12 +52,30 @@ class Repository:
             import huggingface_hub.constants
             import huggingface_hub.errors
         self._hub: Any = huggingface_hub
+        _check_version(huggingface_hub.__version__)
+        if not self.is_offline():
+            _check_credentials(huggingface_hub.constants.ENDPOINT, huggingface_hub.get_token())
+        for handler in logging.getLogger("huggingface_hub").handlers:
+            handler.setFormatter(_LogWithoutLogin())
         self.name, self.revision, self._cache = name, revision, cache
         self._is_served = False
         self.trouble: Exception | None = None  # Why the Hub does not serve it.
 
     def has_cached(self, file: str) -> bool:
         return isinstance(self._look_in_cache(file), str)
+
+    def is_unknown(self, file: str) -> bool:
+        """Whether the cache has neither the file nor a mark that it is absent."""
+        return all(self._look_in_cache(name) is None for name in (file, file + ABSENT_SUFFIX))
+
+    def remember_absent(self, file: str) -> None:
+        """Marks the file as absent if the Hub has not given it, and the cache has no such mark."""
+        if self._is_served and self._look_in_cache(file) is None:
+            model = Path(self._cache, "--".join(["models", *self.name.split("/")]))
+            mark = model / ".no_exist" / self.revision / (file + ABSENT_SUFFIX)
+            with contextlib.suppress(OSError):  # The cache may be another user's.
+                mark.parent.mkdir(parents=True, exist_ok=True)
+                mark.touch()
 
     def find(self, file: str) -> Path | None:
         """Gives None if the repository has no such file."""
@@ -79,16 +105,17 @@ class Repository:
         try:
             entries = self._hub.list_repo_tree(self.name, folder, revision=self.revision)
             return [entry.path for entry in entries]
-        except self._hub.errors.HfHubHTTPError as error:
-            if error.response.status_code in (403, 404):  # There is none, or this is a mirror.
-                return []
+        except Exception as error:
+            response = getattr(error, "response", None)
+            if response is not None and response.status_code in (403, 404):
+                return []  # There is none, or this is a mirror.
             raise Error(self.explain(error, folder)) from None
 
     def is_offline(self) -> bool:
         return bool(self._hub.constants.HF_HUB_OFFLINE)
 
     def explain(self, error: BaseException, file: str) -> str:
-        errors, hub = self._hub.errors, self._hub.constants.ENDPOINT
+        errors, hub = self._hub.errors, _without_login(self._hub.constants.ENDPOINT)
         error = self._root_of(error)
         has_token = self._hub.get_token() is not None
         log_in = "set HF_TOKEN to your token, or run hf auth login"
@@ -172,8 +199,42 @@ class Repository:
         )
 
 
+def _check_version(version: str) -> None:
+    if tuple(map(int, re.findall("[0-9]+", version)[:2])) < OLDEST_LIBRARY:
+        python, oldest = shlex.quote(sys.executable), ".".join(map(str, OLDEST_LIBRARY))
+        raise Error(
+            f"{python} has huggingface_hub {version}, but {oldest} or later is needed; "
+            f"run {python} -m pip install --upgrade huggingface_hub {LIBRARIES}"
+        )
+
+
+def _check_credentials(endpoint: str, token: str | None) -> None:
+    """The HTTP client would refuse these too, but would quote the secret."""
+    if token and not (token.isascii() and token.isprintable()):
+        raise Error(
+            "your Hugging Face token has a control character or one that is not ASCII; "
+            "set HF_TOKEN again, or run hf auth login"
+        )
+    try:
+        _ = urlsplit(endpoint).port
+    except ValueError:
+        raise Error(
+            "HF_ENDPOINT is not a valid address; check its port, and percent-encode any password"
+        ) from None
+
+
+def _without_login(text: str) -> str:
+    """Removes the user and password from each address."""
+    return re.sub(r"(?<=://)[^/\n]*@", "", text)
+
+
+class _LogWithoutLogin(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return _without_login(super().format(record))
+
+
 def _first_line(error: BaseException) -> str:
-    return str(error).strip().partition("\n")[0] or type(error).__name__
+    return _without_login(str(error)).strip().partition("\n")[0] or type(error).__name__
 
 
 def _progress_lines(what: str) -> type:
@@ -208,6 +269,24 @@ def _progress_lines(what: str) -> type:
     return Lines
 
 
+def _check_template_is_settled(repository: Repository) -> None:
+    """A cache that lacks the chat template must not pass for a model that has none."""
+    if repository.has_cached("chat_template.jinja"):
+        return
+    if settings := repository.find("tokenizer_config.json"):
+        # The tokenizer reports a damaged file.
+        with contextlib.suppress(ValueError, AttributeError):
+            if json.loads(settings.read_bytes()).get("chat_template"):
+                return
+    for file in ("tokenizer_config.json", "chat_template.jinja"):
+        repository.remember_absent(file)
+        if repository.trouble is not None and repository.is_unknown(file):
+            raise Error(
+                "the cache does not say whether the model has a chat template: "
+                + repository.explain(repository.trouble, file)
+            )
+
+
 def _fetch_tokenizer_files(repository: Repository) -> None:
     for file in ("generation_config.json", *TOKENIZER_FILES):
         repository.find(file)
@@ -217,6 +296,8 @@ def _fetch_tokenizer_files(repository: Repository) -> None:
     # These come last, so that an interrupted download leaves no tokenizer rather than half of one.
     for file in reversed(VOCABULARIES):
         repository.find(file)
+    if any(map(repository.has_cached, VOCABULARIES)):
+        _check_template_is_settled(repository)
 
 
 def _fetch_settings(repository: Repository) -> None:

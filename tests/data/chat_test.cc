@@ -194,6 +194,34 @@ TEST_F(ChatRows, ALaterSplitHoldsOutNothingThatWasTrainedOnAtAnotherLength) {
                         {"trained on as arrays of ids"}));
 }
 
+TEST_F(ChatRows, ASplitOfArraysIsRefusedAfterChats) {
+  WriteRandomChats(10, 5);
+  WriteText("data.json", FormatDataRecord(Must(OpenChats("pack: true")).record));
+  WriteNpy("x.npy", Array::Filled({10, 4}, 1), DType::kI32);
+  DataSpec spec =
+      Must(Spec("train: {format: npy, inputs: x.npy, targets: x.npy}, eval: {split: 0.5}"));
+  spec.record = "data.json";
+  InputFiles files;
+  EXPECT_TRUE(FailsWith(JobData::Open(spec, 1, /*trains=*/true, files).status(),
+                        {"trained on as chat files", "files of its own"}));
+}
+
+TEST_F(ChatRows, ASplitKeepsTheCopiesOfAConversationOnOneSide) {
+  WriteRandomChats(50, 10);
+  WriteText("b.txt", ReadText("a.txt") + ReadText("a.txt"));
+  const JobData data = Must(OpenChats("sequence_length: 64, pack: true", ", eval: {split: 0.2}"));
+  const auto held_out = Unpack(*data.eval);
+  const auto trained = Unpack(*data.train);
+  EXPECT_EQ(held_out.size(), 30);
+  EXPECT_EQ(trained.size(), 120);
+  for (const std::string& chat : held_out) EXPECT_FALSE(trained.contains(chat)) << chat;
+  EXPECT_TRUE(Mentions(NotesOf(data), {"100 repeated conversations"}));
+  WriteText("a.txt", "aB\n");
+  WriteText("b.txt", "aB\naB\n");
+  EXPECT_TRUE(FailsWith(OpenChats("pack: true", ", eval: {split: 0.5}").status(),
+                        {"of 1 distinct conversation leaves none"}));
+}
+
 TEST_F(ChatRows, DataThatTeachesNothingIsRefused) {
   for (const auto& [text, part] : {std::pair{"", "has no conversations"},
                                    {"abc\n", "has an answer to train on"},

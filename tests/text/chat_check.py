@@ -210,19 +210,88 @@ class Chat(Case):
         message = self.refusal(unmarked, {"system": "Be brief. ", "messages": TURNS})
         self.assertIn("rewrites the text around message 5", message)
 
+    def test_turns_after_the_last_answer_take_nothing_from_it(self):
+        for later in (TURNS[2:3], [user("c"), assistant("d", weight=0)]):
+            ids, _ = self.encode(MOVES_THINGS, {"system": "Brief. ", "messages": TURNS[:2] + later})
+            self.assertEqual(load("model").decode(ids), "<|start|>Brief. a<|end|>b")
+            record = {"tools": TOOLS, "messages": TURNS[:2] + later}
+            self.check(MOVES_THINGS, record, "b</s>", TURNS[:2], tools=TOOLS)
+            thought = [user("a"), assistant("<t>x</t>b")]
+            record = {"messages": thought + later}
+            self.check(STRIPS_REASONING, record, "<t>x</t>b<|end|>\n", thought)
+
+    def test_a_blank_answer_is_none(self):
+        for blank in ("", " \n", [{"type": "text", "text": ""}]):
+            record = {"messages": [user("a"), assistant(blank, reasoning_content="")]}
+            self.assertEqual(parse_conversation(record).answers, [])
+        record = {"messages": [user("a"), assistant("", reasoning_content="hm")]}
+        self.assertEqual(parse_conversation(record).answers, [1])
+        record = {"messages": [user("a"), assistant(""), *TURNS[2:]]}
+        self.check(TAGGED, record, "d</s>")
+        self.check(TAGGED.replace("</s>", ""), record, "d")
+
+    def test_empty_tool_calls_are_none(self):
+        strict = CHATML.replace(
+            "{{ m.content }}", "{{ raise_exception('no') if 'tool_calls' in m else m.content }}"
+        )
+        messages = [message | {"tool_calls": []} for message in TURNS]
+        self.check(strict, {"messages": messages}, "b<|end|>\nd<|end|>\n", TURNS)
+
+    def test_other_names_for_text_are_used_and_other_keys_are_listed(self):
+        messages = [{"role": "system", "content": "s"}, user("a\n\nx"), assistant("b")]
+        for record in (
+            {"system_prompt": "s", "instruction": "a", "context": "x", "response": "b"},
+            {"system_message": "s", "instruction": "a", "context": "x", "output": "b"},
+            {"messages": messages, "prompt": "a", "output": "b", "input": "", "id": 1},
+        ):
+            self.check(CHATML, record, "b<|end|>\n", messages)
+            self.assertEqual("ignored" in self.said, "id" in record)
+        self.assertIn("ignored: 'prompt', 'output', 'input', 'id'\n", self.said)
+        self.encode(CHATML, {"messages": TURNS} | {f"k{i}": 1 for i in range(99)})
+        self.assertIn("'k11' and others\n", self.said)
+
+    def test_a_templates_own_variables_are_not_its_arguments(self):
+        template = CHATML.replace(
+            "{{ m.content }}",
+            "{% if m.content %}{% set content = m.content %}{% else %}{% set content = '' %}"
+            "{% endif %}{% if m.why %}{% set reasoning_content = m.why %}{% endif %}"
+            "{{ content }}{{ reasoning_content if m.why }}",
+        ) + ("{{ system_message if messages[-1].role == 'user' and not add_generation_prompt }}")
+        template = "{{ day or 'Monday' }}" + template
+        self.check(template, {"messages": TURNS[:2], "content": "x"}, "b<|end|>\n")
+        record = {"messages": TURNS[:2], "chat_template_kwargs": {"day": "Monday"}}
+        self.check(template, record, "b<|end|>\n")
+        for key, advice in (
+            ("reasoning_content", "in the assistant's message"),
+            ("system_message", "the line's 'system'"),
+            ("content", "remove it"),
+        ):
+            record = {"messages": TURNS, "chat_template_kwargs": {key: "x"}}
+            self.assertRegex(self.refusal(template, record), f"leaves out the '{key}'.*{advice}")
+        record = {"prompt": "a", "completion": "b", "reasoning_content": "x"}
+        self.assertIn("in the assistant's message", self.refusal(template, record))
+        # This one changes only the prompt, and so where the answer begins.
+        self.assertIn("move it", self.refusal(STRIPS_REASONING, {"messages": TURNS, "brief": True}))
+
     def test_an_answer_never_runs_on_into_later_turns(self):
         ends_otherwise = CHATML.replace(
             "<|end|>\n", "{{ '</s>' if loop.last and not add_generation_prompt else '<|end|>' }}."
         )
         make_tokenizer(template=ends_otherwise).save_pretrained("model")
-        write_lines("chat.jsonl", {"messages": [*TURNS[:3], assistant("d", weight=0)]})
+        write_lines("chat.jsonl", {"messages": TURNS})
         message = self.tokens("chat", "model", "chat.jsonl", "-o", "out", status=2)
         self.assertIn("rewrites the text around message 2", message)
 
     def test_a_long_conversation_takes_linear_work(self):
-        for template in (CHATML, STRIPS_REASONING, NUMBERS_TURNS):
+        for template, first in (
+            (CHATML, 0),
+            (CHATML, 200),
+            (STRIPS_REASONING, 0),
+            (NUMBERS_TURNS, 0),
+        ):
             draw = random.Random(2)
             weights = [draw.random() < 0.8 for _ in range(400 if template != NUMBERS_TURNS else 40)]
+            weights[:first] = [False] * first
             messages = []
             for i, weight in enumerate(weights):
                 messages += [user(f"q{i}"), assistant(f"a{i}", weight=int(weight))]
@@ -297,6 +366,11 @@ class Chat(Case):
             ({"messages": None, "instruction": "a", "output": 4}, "'output' must be text"),
             ({"functions": TOOLS}, "write them as 'tools'"),
             ({"completion": "e"}, "keep one"),
+            ({"system": "s", "system_prompt": "t"}, "'system_prompt' and another system message"),
+            ({"output": "a"}, "'output' is in none of its messages"),
+            ({"response": "x"}, "put it in the assistant's turn"),
+            ({"context": ["a", "x"]}, "put it in the user's turn"),
+            ({"messages": None, "prompt": "a", "completion": "b", "input": "x"}, "'input' is in"),
             ({"messages": [user("a", name="Ann"), assistant("b")]}, "'name' of message 1"),
             ({"messages": [user("a"), assistant("", tool_calls=call())]}, "'tool_calls' of"),
             ({"messages": [user("a"), assistant("", function_call={"name": "f"})]}, "'function_"),

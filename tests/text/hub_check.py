@@ -15,7 +15,7 @@ import numpy as np
 from fixtures import CHATML, PROSE, ROOT, TIMEOUT, Case, edit_json, make_tokenizer, read_json
 from mock_hub import TOKEN, MockHub
 
-from lockstep import hub
+from lockstep import Error, hub
 
 NO_PYTHON = "/no/such/python"
 NAME = "acme/tiny"
@@ -277,6 +277,49 @@ class Refusals(HubCase):
         self.assertRegex(self.refusal(), "has no model.safetensors.*no other format")
         self.hub.is_mirror = True
         self.assertIn("has no config.json in acme/tinny", self.refusal("acme/tinny"))
+
+    def test_a_cache_that_may_lack_the_chat_template_does_not_serve(self):
+        make_tokenizer(template=CHATML).save_pretrained("source")
+        commit = self.hub.publish(NAME, "source")
+        self.lockstep("check", "job.yaml")
+        Path(f"hf/hub/models--acme--tiny/snapshots/{commit}/chat_template.jinja").unlink()
+        os.environ["HF_HUB_OFFLINE"] = "1"
+        self.assertRegex(self.refusal(), "has a chat template: .*has no chat_template.jinja")
+        # A model that is known to have none serves, even if it was a mirror that said so.
+        Path("source/chat_template.jinja").unlink()
+        self.hub.publish(NAME, "source")
+        for self.hub.is_mirror in (False, True):
+            shutil.rmtree("hf")
+            for offline in "01":
+                os.environ["HF_HUB_OFFLINE"] = offline
+                self.lockstep("check", "job.yaml")
+
+    def test_no_secret_is_printed(self):
+        os.environ["HF_TOKEN"] = "hf_se\x0bcret"
+        self.assertRegex(self.refusal(), "^(?!.*cret).*token has a control character")
+        del os.environ["HF_TOKEN"]
+        for address, part in (
+            (self.hub.url.replace("//", "//me:se@cret@"), f"{self.hub.url} has no model"),
+            (f"http://me:secret@127.0.0.1:{free_port()}", "from http://127.0.0.1:"),
+            (self.hub.url.replace("//", "//me:secret/@"), "percent-encode"),
+        ):
+            os.environ["HF_ENDPOINT"] = address
+            message = self.refusal("acme/tinny")
+            self.assertIn(part, message)
+            self.assertNotIn("cret", message)
+
+    def test_a_dropped_connection_is_explained(self):
+        self.hub.drops_listings = True
+        self.assertIn("cannot get additional_chat_templates", self.refusal())
+
+    def test_an_old_library_is_named(self):
+        oldest = ".".join(map(str, hub.OLDEST_LIBRARY))
+        self.assertIn(f"huggingface_hub>={oldest},", (ROOT / "pyproject.toml").read_text())
+        with (
+            mock.patch("huggingface_hub.__version__", "0.36.0"),
+            self.assertRaisesRegex(Error, f"0.36.0, but {oldest} or later.*--upgrade"),
+        ):
+            hub.fetch(NAME, "", "settings", "hf")
 
     def test_a_cache_that_cannot_be_written_is_named(self):
         os.environ["HF_HUB_CACHE"] = "ids.bin"

@@ -19,6 +19,7 @@ class MockHub(ThreadingHTTPServer):
         self.models = {}  # For each name, each revision's commit and files.
         self.gated = set()
         self.is_mirror = False  # A mirror lists nothing, and does not say what it has not found.
+        self.drops_listings = False  # It then closes the connection with no answer.
         self.requests = 0
         self.downloads = []
         self.stalled = threading.Event()  # Set once half of the file `stalls_in` has been sent.
@@ -80,6 +81,8 @@ class Handler(BaseHTTPRequestHandler):
         if not found:
             return self.reply(404)
         hub.requests += 1
+        if lists and hub.drops_listings:
+            return None
         revision, _, file = map(unquote, rest.partition("/"))
         token = self.headers.get("Authorization")
         if name not in hub.models:

@@ -221,7 +221,8 @@ absl::StatusOr<int64_t> CountOuterObjects(const InputFile& file) {
   return count;
 }
 
-// Gives as many conversations as the files have. All are the same one, which fills a row.
+// Gives as many conversations as the files have. All are the same one, which fills a row. Its
+// hash is 0, so that a split does not take them for copies.
 absl::StatusOr<Conversations> AssumeFullConversations(const FormatContext& context, Strings paths) {
   const int64_t length = context.source.sequence_length;
   const auto write_words = [&](ByteSink write) {

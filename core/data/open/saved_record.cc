@@ -35,10 +35,15 @@ absl::StatusOr<DataRecord> ReadSavedRecord(const DataSpec& spec, bool trains,
   const std::string& format = spec.train.format;
   if (IsArrayFormat(saved.format) && IsArrayFormat(format)) saved.format = format;
   if (saved.format == format && (spec.resumes || !trains || !spec.refits)) return saved;
-  if (IsArrayFormat(saved.format) && format == "chat" && spec.eval && spec.eval->split) {
+  // Chats are known by their messages and arrays by their ids, so neither recognizes the other.
+  const bool was_chat = saved.format == "chat";
+  const bool crosses =
+      was_chat ? IsArrayFormat(format) : IsArrayFormat(saved.format) && format == "chat";
+  if (crosses && spec.eval && spec.eval->split) {
     return At(spec.eval->origin,
               Invalid("this split may hold conversations that the weights were trained on as ",
-                      "arrays of ids (", spec.record, "); give data.eval files of its own"));
+                      was_chat ? "chat files (" : "arrays of ids (", spec.record,
+                      "); give data.eval files of its own"));
   }
   if (HasLearnedAnything(saved) && !spec.refits && !spec.resumes) {
     return At(spec.train.origin,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <unordered_map>
 #include <utility>
 
 #include "core/base/hash.h"
@@ -19,6 +20,26 @@ Splitter::Splitter(const DataSpec& spec, uint64_t seed, SampleKind kind, DataRec
       files_(files),
       history_(std::exchange(saved.history, {})),
       fingerprint_(saved.held_out) {}
+
+// Also finds the copies.
+absl::StatusOr<int64_t> Splitter::CountDistinct(const Dataset& whole, std::string_view cache_key) {
+  if (kind_ != SampleKind::kConversation) return whole.size();
+  const auto write_originals = [&](ByteSink write) -> absl::Status {
+    std::unordered_map<uint64_t, int64_t> firsts;
+    for (int64_t sample = 0; sample < whole.size(); ++sample) {
+      const uint64_t hash = whole.inputs->HashSample(sample);  // 0 if it was not read.
+      const int64_t first = hash == 0 ? sample : firsts.try_emplace(hash, sample).first->second;
+      LS_TRY(write(BytesOf(std::span(&first, 1))));
+    }
+    return absl::OkStatus();
+  };
+  LS_TRY_ASSIGN(originals_, files_.Derive(absl::StrCat("originals ", cache_key), write_originals));
+  const auto originals = ValuesIn<int64_t>(*originals_);
+  int64_t distinct = 0;
+  for (int64_t sample = 0; sample < std::ssize(originals); ++sample)
+    distinct += originals[sample] == sample ? 1 : 0;
+  return distinct;
+}
 
 // Holds out up to `count` samples that the history's first `runs` runs were not trained on.
 absl::StatusOr<Splitter::Split> Splitter::SplitAfter(int64_t runs, const Dataset& whole,
@@ -38,9 +59,12 @@ absl::StatusOr<Splitter::Split> Splitter::SplitAfter(int64_t runs, const Dataset
   if (std::ranges::count(standings, Standing::kTrained) == whole.size()) return Split();
 
   Split split = {.cache_key = absl::StrCat(pool_key, "\nsplit ", count, " by ", key)};
-  LS_TRY_ASSIGN(split.held_out,
-                TakePart(whole, Part::kChosen, count, key, pool_key, files_, standings));
-  LS_TRY_ASSIGN(split.rest, TakePart(whole, Part::kRest, count, key, pool_key, files_, standings));
+  const auto originals = originals_ ? ValuesIn<int64_t>(*originals_) : std::span<const int64_t>();
+  const auto take = [&](Part part) {
+    return TakePart(whole, part, count, key, pool_key, files_, standings, originals);
+  };
+  LS_TRY_ASSIGN(split.held_out, take(Part::kChosen));
+  LS_TRY_ASSIGN(split.rest, take(Part::kRest));
   const auto write_hash = [&](ByteSink write) {
     return write(FormatHash(split.held_out.inputs->Fingerprint()));
   };
@@ -79,10 +103,12 @@ absl::StatusOr<Splitter::Split> Splitter::Choose(const Dataset& whole, std::stri
 absl::StatusOr<Splitter::Split> Splitter::HoldOut(const Dataset& whole, std::string_view cache_key,
                                                   Strings& notes) {
   const double fraction = *spec_.eval->split;
-  const int64_t count = std::llround(fraction * whole.size());
-  if (count < 1 || count >= whole.size()) {
+  LS_TRY_ASSIGN(const int64_t distinct, CountDistinct(whole, cache_key));
+  const int64_t count = std::llround(fraction * distinct);
+  if (count < 1 || count >= distinct) {
     return Invalid(
-        "a split of ", FormatNumber(fraction), " of ", Plural(whole.size(), "sample"),
+        "a split of ", FormatNumber(fraction), " of ",
+        Plural(distinct, distinct < whole.size() ? "distinct conversation" : "sample"),
         count < 1 ? " leaves none to evaluate; raise it" : " leaves none to train on; lower it");
   }
   LS_TRY_ASSIGN(Split split, Choose(whole, cache_key, count));
@@ -90,6 +116,11 @@ absl::StatusOr<Splitter::Split> Splitter::HoldOut(const Dataset& whole, std::str
     notes.push_back(absl::StrCat("the split has ", Plural(split.held_out.size(), "sample"),
                                  " rather than ", FormatCount(count),
                                  ", as the weights were trained on all the others"));
+  }
+  if (distinct < whole.size()) {
+    notes.push_back(absl::StrCat("data.train has ",
+                                 Plural(whole.size() - distinct, "repeated conversation"),
+                                 "; the split keeps all copies of each on one side"));
   }
   held_out_ = split.held_out.inputs;
   fingerprint_ = split.fingerprint;

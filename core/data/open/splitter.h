@@ -26,6 +26,7 @@ class Splitter {
            InputFiles& files);
 
   // Holds out the job's fraction of `whole`, or less if the weights were trained on too much of it.
+  // Copies of a conversation count as one, and stay on one side.
   absl::StatusOr<Split> HoldOut(const Dataset& whole, std::string_view cache_key, Strings& notes);
   // Adds this run to the history, unless it brings nothing new, as when it is resumed.
   absl::Status AddRun(const Column& trained, std::string_view cache_key);
@@ -33,6 +34,7 @@ class Splitter {
   void MoveInto(DataRecord& record) &&;
 
  private:
+  absl::StatusOr<int64_t> CountDistinct(const Dataset& whole, std::string_view cache_key);
   absl::StatusOr<Split> Choose(const Dataset& whole, std::string_view cache_key, int64_t count);
   absl::StatusOr<Split> SplitAfter(int64_t runs, const Dataset& whole, std::string_view cache_key,
                                    int64_t count);
@@ -42,6 +44,8 @@ class Splitter {
   const SampleKind kind_;
   InputFiles& files_;
   SampleHistory history_;
+  std::shared_ptr<const Mapping>
+      originals_;                           // As TakePart takes them. Only conversations have any.
   std::string fingerprint_;                 // As DataRecord::held_out.
   std::shared_ptr<const Column> held_out_;  // The held-out inputs, or null without a split.
   bool is_new_split_ = false;               // Whether the split differs from the saved record's.

@@ -56,12 +56,14 @@ absl::StatusOr<double> LabelOf(const Column& targets, int64_t sample) {
   return label;
 }
 
-// The samples of one standing. With no standings, all samples are new.
+// The samples of one standing, less their copies. With no standings, all samples are new.
 struct Pool {
   std::span<const Standing> standings;
   Standing standing;
+  std::span<const int64_t> originals;
 
   bool Has(int64_t sample) const {
+    if (!originals.empty() && originals[sample] != sample) return false;
     return standing == (standings.empty() ? Standing::kNew : standings[sample]);
   }
 };
@@ -117,15 +119,18 @@ absl::StatusOr<int64_t> ChooseFrom(const Pool& pool, const Column& targets, int6
 }
 
 absl::Status WriteSamples(const Column& targets, Part part, int64_t count, uint64_t key,
-                          std::span<const Standing> standings, ByteSink write) {
+                          std::span<const Standing> standings, std::span<const int64_t> originals,
+                          ByteSink write) {
   std::vector<bool> is_chosen(targets.shape().front());
   for (const Standing standing : {Standing::kHeldOut, Standing::kNew}) {
     LS_TRY_ASSIGN(const int64_t chosen,
-                  ChooseFrom({standings, standing}, targets, count, key, is_chosen));
+                  ChooseFrom({standings, standing, originals}, targets, count, key, is_chosen));
     count -= chosen;
   }
   for (int64_t sample = 0; sample < std::ssize(is_chosen); ++sample) {
-    if (is_chosen[sample] == (part == Part::kChosen)) LS_TRY(write(BytesOf(std::span(&sample, 1))));
+    const int64_t original = originals.empty() ? sample : originals[sample];
+    if (is_chosen[original] == (part == Part::kChosen))
+      LS_TRY(write(BytesOf(std::span(&sample, 1))));
   }
   return absl::OkStatus();
 }
@@ -134,13 +139,14 @@ absl::Status WriteSamples(const Column& targets, Part part, int64_t count, uint6
 
 absl::StatusOr<Dataset> TakePart(const Dataset& whole, Part part, int64_t count, uint64_t key,
                                  std::string_view cache_key, InputFiles& files,
-                                 std::span<const Standing> standings) {
-  LS_TRY_ASSIGN(const auto samples, files.Derive(absl::StrCat("part ", static_cast<int>(part), " ",
-                                                              count, " ", key, " ", cache_key),
-                                                 [&](ByteSink write) {
-                                                   return WriteSamples(*whole.targets, part, count,
-                                                                       key, standings, write);
-                                                 }));
+                                 std::span<const Standing> standings,
+                                 std::span<const int64_t> originals) {
+  const auto write_samples = [&](ByteSink write) {
+    return WriteSamples(*whole.targets, part, count, key, standings, originals, write);
+  };
+  const std::string name =
+      absl::StrCat("part ", static_cast<int>(part), " ", count, " ", key, " ", cache_key);
+  LS_TRY_ASSIGN(const auto samples, files.Derive(name, write_samples));
   Dataset subset = whole;
   subset.inputs = std::make_shared<SubsetColumn>(whole.inputs, samples);
   subset.targets = std::make_shared<SubsetColumn>(whole.targets, samples);

@@ -17,10 +17,14 @@ enum class Standing : char { kHeldOut, kNew, kTrained };
 
 // The `count` samples that `key` chooses, or all the others. If there are `standings`, held-out
 // samples are chosen first, then new ones, and trained ones never. `cache_key` identifies `whole`
-// and `standings`; see InputFiles::Derive.
+// and both lists; see InputFiles::Derive.
+//
+// `originals`, if given, has the first copy of each sample. Only those are chosen and counted, and
+// later copies go with them.
 absl::StatusOr<Dataset> TakePart(const Dataset& whole, Part part, int64_t count, uint64_t key,
                                  std::string_view cache_key, InputFiles& files,
-                                 std::span<const Standing> standings = {});
+                                 std::span<const Standing> standings = {},
+                                 std::span<const int64_t> originals = {});
 
 }  // namespace lockstep
 
