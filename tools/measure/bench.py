@@ -17,7 +17,7 @@ from bench_steps import measure_steps
 from bench_training import Effort
 from runs import describe_machine
 
-DEFAULT_PARTS = ["mlp", "cnn", "gpt", "resnet18", "smollm2", "all-reduce", "scaling"]
+DEFAULT_PARTS = ["mlp", "cnn", "gpt", "resnet18", "smollm2", "lora", "all-reduce", "scaling"]
 PARTS = [*DEFAULT_PARTS, "shapes"]
 PRECISIONS = ["bf16", "fp32"]
 
@@ -114,7 +114,7 @@ def main() -> None:
     full = Effort(arguments.rounds or 5, arguments.seconds or 2, arguments.steps)
     brief = Effort(arguments.rounds or 3, arguments.seconds or 1, arguments.steps)
     programs = {OURS: arguments.lockstep} | dict(arguments.also)
-    if "smollm2" in parts:
+    if {"smollm2", "lora"} & set(parts):
         fetch_model(arguments.cache, SMOLLM2)
     report, started = Report(), time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:

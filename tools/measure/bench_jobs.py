@@ -30,6 +30,7 @@ class Job:
     path: Path
     settings: Settings = field(default_factory=dict)
     speed_targets: Targets = field(default_factory=dict)
+    memory_target: float = 1  # A share of the least that any DDP takes.
 
     def changed(self, settings: Settings) -> "Job":
         return replace(self, settings=self.settings | settings)
@@ -103,7 +104,11 @@ def workloads(scratch: Path, cache: Path) -> dict[str, Job]:
         ("resnet18", write_images(scratch), targets(1.3, 1.5, 2.5)),
         ("smollm2", write_tokens(scratch, SMOLLM2_TOKENS) | pretrained, targets(None, 1.5, 2.5)),
     ]
-    return {name: Job(name, WORKLOADS / f"{name}.yaml", data, aims) for name, data, aims in jobs}
+    known = {name: Job(name, WORKLOADS / f"{name}.yaml", data, aims) for name, data, aims in jobs}
+    lora = Job(
+        "lora", WORKLOADS / "lora.yaml", known["smollm2"].settings, targets(None, 1.5, 3.0), 0.5
+    )
+    return known | {lora.name: lora}
 
 
 def other_shapes(jobs: dict[str, Job]) -> list[Job]:

@@ -132,8 +132,9 @@ class Contest:
         report.add_target(f"{self.title}: step", measured, f"{target:g}×", speed >= target)
         mib = self.launches[OURS].total_mib
         least = min(self.launches[name].total_mib for name in self.timed_peers())
-        limit = f"{least:.0f} MiB, the least of any DDP"
-        report.add_target(f"{self.title}: memory", f"{mib:.0f} MiB", limit, mib <= least)
+        most = self.job.memory_target * least
+        limit = f"{most:.0f} MiB, {self.job.memory_target:.0%} of the least of any DDP"
+        report.add_target(f"{self.title}: memory", f"{mib:.0f} MiB", limit, mib <= most)
 
 
 def measure_steps(

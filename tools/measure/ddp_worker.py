@@ -9,19 +9,35 @@ import json
 import os
 import sys
 import time
+from collections.abc import Callable
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
 from safetensors.torch import load_file
-from torch import nn
+from torch import Tensor, nn
 
 from ddp_model import Objective, count_flops
-from ddp_variants import Option
+from ddp_variants import Option, Variant
 from runs import Settings
 from torch_families import build_model, load_weights
 from torch_job import Data, descend, make_optimizer
+
+
+def make_objective(
+    job: Settings, example: Tensor, variant: Variant
+) -> tuple[nn.Module, Callable[[], float]]:
+    """Also gives the function that counts a step's FLOPs."""
+    if "lora" in job["model"]:
+        from ddp_peft import PeftObjective  # Other jobs are spared the memory of its libraries.
+
+        adapted = PeftObjective(job, variant)
+        return adapted, partial(adapted.count_flops, job["train"]["batch_size"], example.shape[1])
+    model = build_model(job["model"], example)
+    load_weights(model, load_file(job["model"]["weights"]))
+    return Objective(model, job, variant), partial(count_flops, job, example)
 
 
 def main() -> None:
@@ -45,10 +61,10 @@ def main() -> None:
     )
     data = Data(job, "train")
     example = data.take(slice(2))[0]
-    model = build_model(job["model"], example)
-    load_weights(model, load_file(job["model"]["weights"]))
+    objective, count_step = make_objective(job, example, tuple(arguments.options))
+    model = objective.model
     ddp = nn.parallel.DistributedDataParallel(
-        Objective(model, job, tuple(arguments.options)),
+        objective,
         gradient_as_bucket_view=True,
         broadcast_buffers=False,
         init_sync=False,
@@ -67,7 +83,7 @@ def main() -> None:
         return {"times": times, "losses": losses}
 
     for request in map(str.strip, sys.stdin):
-        answer = {"flops": count_flops(job, example)} if request == "flops" else train(int(request))
+        answer = {"flops": count_step()} if request == "flops" else train(int(request))
         print(json.dumps(answer), file=answers, flush=True)
     dist.destroy_process_group()
 
