@@ -22,7 +22,9 @@ Strings ModelWarnings(const Job& job, const Dataset& data, const Model& model) {
         "this run began in a version whose batch norm takes each rank's samples alone, and goes on "
         "in that way; give it the same number of ranks as before");
   }
-  if (job.model.lora && !StoredWeights::AreNamedBy(job.model) && job.start.steps == 0) {
+  // A plan for GPUs leaves out weights that are not at hand, but its data still names their folder.
+  const bool names_weights = StoredWeights::AreNamedBy(job.model) || !job.data.pretrained.empty();
+  if (job.model.lora && !names_weights && job.start.steps == 0) {
     notes.emplace_back(
         "LoRA's frozen weights are random, which serves only to plan or time a job; to fine-tune "
         "a model, name it as model.pretrained");

@@ -65,11 +65,12 @@ std::string Progress::Figures(size_t room) const {
   const double loss = recent_loss_ / recent_steps_;
   const double seconds_left =
       static_cast<double>(total_steps_ - latest_.step) * recent_seconds_ / recent_steps_;
+  const double rate = recent_samples_ / recent_seconds_;
   const std::string step = absl::StrFormat("step %d/%d  ", latest_.step, total_steps_);
   const std::string rest = absl::StrFormat(
       "loss %s  %s samples/s  %s left",
       loss >= 1e-3 && loss < 100 ? absl::StrFormat("%.4f", loss) : absl::StrFormat("%.1e", loss),
-      FormatCount(std::llround(recent_samples_ / recent_seconds_)), FormatClock(seconds_left));
+      rate < 9.95 ? absl::StrFormat("%.2g", rate) : FormatCount(std::llround(rate)), FormatClock(seconds_left));
   for (const std::string& start : {absl::StrCat(step, "epoch ", latest_.epoch, "  "), step}) {
     if (start.size() + rest.size() <= room) return start + rest;
   }

@@ -132,6 +132,23 @@ TEST_F(Planning, GpusArePlannedFromAConfigAlone) {
   EXPECT_EQ(check(gib + 1.99).code, 2);
 }
 
+TEST_F(Planning, LoraOnLlama8BFitsOneGpuOf24GiB) {
+  WriteLargeJob();
+  WriteText("model/config.json", R"({"model_type": "llama", "intermediate_size": 14336,
+      "num_key_value_heads": 8, "vocab_size": 128256, "max_position_embeddings": 131072,
+      "rope_theta": 500000.0, "rope_scaling": {"rope_type": "llama3", "factor": 8.0,
+      "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 8192}})");
+  const Json figures = Figures(
+      "--device-memory 24G --set train.precision=bf16 --set train.batch_size=1 "
+      "--set model.lora={r:\t16,target_modules:\tall-linear}");
+  constexpr int64_t kBase = 8'030'261'248;  // As transformers and PEFT count them.
+  constexpr int64_t kAdapter = 41'943'040;
+  EXPECT_EQ(figures.at("parameters"), kBase + kAdapter);
+  EXPECT_EQ(figures.at("trained_parameters"), kAdapter);
+  EXPECT_EQ(figures.at("fits"), true);
+  EXPECT_GT(figures.at("device_bytes"), 2 * kBase);
+}
+
 TEST_F(Planning, Gpt2WithItsDefaultsKeepsToItsBudgetOfBytesOnAGpu) {
   WriteText("text.txt", std::string(64 << 10, 'a'));
   WriteText("job.yaml", R"(

@@ -69,7 +69,7 @@ class Family:
 
     def logits_gap(self, ours: Settings, theirs: nn.Module) -> float:
         given, result = self.folder / "in.safetensors", self.folder / "out.safetensors"
-        save_file({"batch": self.inputs[:3].contiguous()}, given)
+        save_file({"batch": self.inputs[:3].int()}, given)
         run([self.options.logits, str(self.write_job(ours)), str(given), str(result)])
         return float((load_file(result)["batch"] - evaluate(theirs, self.inputs[:3])).abs().max())
 
@@ -88,7 +88,11 @@ class Family:
 
     def compare_lora(self, name: str, lora: Settings) -> Gaps:
         config = peft.LoraConfig(task_type="CAUSAL_LM", init_lora_weights=False, **lora)
-        model = peft.get_peft_model(load(self.source), config)
+        base = load(self.source)
+        if base.config.model_type == "smollm3":  # PEFT has no default for it.
+            config.target_modules = config.target_modules or {"q_proj", "v_proj"}
+        config.fan_in_fan_out = base.config.model_type == "gpt2"
+        model = peft.get_peft_model(base, config)
         model.save_pretrained(self.folder / name)
         ours = {"adapter": str(self.folder / name), "lora": lora}
         yield f"{name}: logits", self.logits_gap(ours, model)
