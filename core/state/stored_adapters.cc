@@ -102,6 +102,13 @@ absl::Status StoredAdapters::AddTo(const Model& model, const std::optional<LoraS
     if (variable.is_adapter && !tensors.contains(variable.name)) drawn.push_back(variable.name);
   }
   if (path.empty()) return absl::OkStatus();
+  const auto is_the_models_own = [&](const auto& entry) {
+    return FindVariable(model, entry.first) != nullptr;
+  };
+  if (!lora && std::ranges::all_of(tensors, is_the_models_own)) {  // Its layers have such names.
+    weights.insert(tensors.begin(), tensors.end());
+    return absl::OkStatus();
+  }
   if (!lora) {
     return Invalid(path, " holds LoRA adapters, but the job has no model.lora; copy that from ",
                    "their run's job.yaml or, to train all the weights, name the folder that ",

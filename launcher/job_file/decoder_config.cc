@@ -40,7 +40,9 @@ void SplitRopeSet(YamlNode& set, std::string_view theta_key, YamlNode& config) {
 }  // namespace
 
 void TakeTextConfig(nlohmann::json& config) {
-  if (config["model_type"] != "gemma3" || !config["text_config"].is_object()) return;
+  if (!config.contains("text_config") || !config["text_config"].is_object() ||
+      config["model_type"] != "gemma3")
+    return;
   nlohmann::json text = config["text_config"];
   for (const char* key : {"text_config", "vision_config", "mm_tokens_per_image", "boi_token_index",
                           "eoi_token_index", "image_token_index"}) {

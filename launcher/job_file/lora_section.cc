@@ -45,7 +45,9 @@ absl::Status AdoptPeftSettings(const fs::path& folder, const FamilyDef* family, 
   }
   if (!differences.empty()) {
     return Invalid(origin, ": model.lora differs from the adapter in ", folder.string(), ": ",
-                   absl::StrJoin(differences, ", and "), "; remove what differs from model.lora");
+                   absl::StrJoin(differences, ", and "),
+                   "; remove what differs from model.lora or, to resume a run that began before "
+                   "that folder changed, set model.adapter to null");
   }
   const bool has_targets = GivesSetting(lora, kTargetsKey);
   if (has_targets && !HoldsAdapters(folder / peft_file::kWeights)) return absl::OkStatus();

@@ -13,20 +13,25 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Gives PEFT's keys for the model that has the job's frozen weights. Both may be null.
-nlohmann::json NameBaseModel(const ModelSpec& spec) {
-  nlohmann::json base = {{"base_model_name_or_path", nullptr}, {"revision", nullptr}};
+nlohmann::json UnnamedBase() {
+  return {{"base_model_name_or_path", nullptr}, {"revision", nullptr}};
+}
+
+nlohmann::json BaseModelOfRun(const fs::path& run) {
+  nlohmann::json base = UnnamedBase();
+  const nlohmann::json noted = ReadJsonObject(run / run_file::kBaseModel).value_or(base);
+  for (const auto& [key, value] : base.items()) value = noted.value(key, nlohmann::json());
+  return base;
+}
+
+nlohmann::json NameFirstWeights(const ModelSpec& spec) {
+  nlohmann::json base = UnnamedBase();
   const fs::path weights = spec.weights;
   fs::path folder = spec.pretrained;
   if (!weights.empty()) {
     const fs::path parent = weights.parent_path();
     const fs::path run = Checkpoint::IsOurs(parent) ? parent.parent_path().parent_path() : parent;
-    if (HoldsAdapters(weights)) {  // They bring their own base along.
-      const nlohmann::json earlier = ReadJsonObject(run / run_file::kAdapter / peft_file::kConfig)
-                                         .value_or(nlohmann::json::object());
-      for (const auto& [key, value] : base.items()) value = earlier.value(key, nlohmann::json());
-      return base;
-    }
+    if (HoldsAdapters(weights)) return BaseModelOfRun(run);  // They bring their own base along.
     const bool is_exported = weights == ResultOf(run) && !IsCustomExport(run / run_file::kExport) &&
                              Exists(run / run_file::kExport / run_file::kModel);
     const bool is_published =
@@ -42,6 +47,14 @@ nlohmann::json NameBaseModel(const ModelSpec& spec) {
 }
 
 }  // namespace
+
+// A resumed run keeps its frozen weights, whatever its job names now.
+std::string FormatBaseModel(const Job& job, const fs::path& run) {
+  const bool resumes =
+      (job.data.resumes || job.start.steps > 0) && Exists(run / run_file::kBaseModel);
+  const nlohmann::json base = resumes ? BaseModelOfRun(run) : NameFirstWeights(job.model);
+  return base.dump(2, ' ', /*ensure_ascii=*/false, nlohmann::json::error_handler_t::replace) + "\n";
+}
 
 absl::StatusOr<WeightsFile> MapAsPeftWeights(const JobPlan& plan, const fs::path& weights) {
   LS_TRY_ASSIGN(WeightsFile file, WeightsFile::Map(weights));
@@ -61,7 +74,7 @@ absl::Status WriteAdapterExport(const JobPlan& plan, const WeightsFile& peft_wei
   const FamilyDef* family = FamilyToExport(plan.model().graph.registry(), spec);
   const bool is_language_model = family != nullptr && !family->architecture.empty();
   nlohmann::json config = DescribeForPeft(*spec.lora, plan.model(), is_language_model);
-  config.update(NameBaseModel(spec));
+  config.update(BaseModelOfRun(folder.path().parent_path()));
   const std::string text =
       config.dump(2, ' ', /*ensure_ascii=*/false, nlohmann::json::error_handler_t::replace) + "\n";
   LS_TRY(folder.Replace({{peft_file::kConfig, text}}, {}, [&](const fs::path& path) {

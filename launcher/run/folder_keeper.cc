@@ -5,6 +5,7 @@
 #include "absl/time/clock.h"
 #include "core/base/fault.h"
 #include "core/base/text.h"
+#include "launcher/run/adapter_export.h"
 #include "launcher/run/generation_config.h"
 
 namespace lockstep {
@@ -25,6 +26,8 @@ FolderKeeper::FolderKeeper(const JobPlan& plan, RunFolder& folder, RunLog& log, 
       {run_file::kData, FormatDataRecord(plan.data().record)}};
   if (generation.ok() && !generation->path.empty())
     records[run_file::kGeneration] = generation->Format();
+  if (plan.job().model.lora)
+    records[run_file::kBaseModel] = FormatBaseModel(plan.job(), folder.path());
   folder.SetTexts(options_.job_text, std::move(records));
 }
 

@@ -5,8 +5,10 @@
 
 #include "core/base/file.h"
 #include "core/state/seal.h"
+#include "launcher/job_file/decoder_config.h"
 #include "launcher/job_file/published_config.h"
 #include "launcher/run/export_folder.h"
+#include "launcher/run/model_export.h"
 #include "launcher/run/names.h"
 #include "ops/models/language_model.h"
 
@@ -20,7 +22,7 @@ fs::path FolderOfSettings(const Job& job) {
   if (job.data.record.empty()) return job.model.pretrained;
   const fs::path run = fs::path(job.data.record).parent_path();
   for (const fs::path& folder : {run / run_file::kExport, run}) {
-    if (Exists(folder / run_file::kGeneration)) return folder;
+    if (Exists(folder / run_file::kGeneration) && !IsCustomExport(folder)) return folder;
   }
   return job.model.pretrained;
 }
@@ -54,7 +56,8 @@ Ints TokenIdsIn(const Json& settings, const char* key) {
 
 absl::StatusOr<GenerationConfig> ReadGenerationConfig(const Job& job, const Tokenizer& tokenizer) {
   const fs::path folder = FolderOfSettings(job);
-  const Json config = ReadSettingsIn(folder, "config.json").value_or(Json::object());
+  Json config = ReadSettingsIn(folder, "config.json").value_or(Json::object());
+  TakeTextConfig(config);
   if (!folder.empty()) LS_TRY(VerifyExport(folder, run_file::kGeneration));
   LS_TRY_ASSIGN(Json published, ReadSettingsIn(folder, run_file::kGeneration));
   published.erase(kJsonSeal);

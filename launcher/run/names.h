@@ -7,7 +7,9 @@
 
 namespace lockstep::run_file {
 
-inline constexpr const char* kAdapter = "adapter";           // A LoRA run's result, for PEFT.
+inline constexpr const char* kAdapter = "adapter";  // A LoRA run's result, for PEFT.
+// PEFT's keys for the model that a LoRA run's frozen weights came from. Both may be null.
+inline constexpr const char* kBaseModel = "base_model.json";
 inline constexpr const char* kCoordinator = ".coordinator";  // Its address, while a job runs.
 inline constexpr const char* kData = "data.json";
 inline constexpr const char* kExport = "huggingface";

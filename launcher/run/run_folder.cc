@@ -146,7 +146,7 @@ std::vector<fs::path> RunFolder::FilesInOurPlaces(std::string_view suffix) const
   using namespace run_file;  // NOLINT(google-build-using-namespace)
   std::vector<fs::path> files;
   for (const char* name :
-       {kModel, kPreviousModel, kBest, kData, kGeneration, kJob, kMetrics, kTrace}) {
+       {kModel, kPreviousModel, kBest, kData, kGeneration, kBaseModel, kJob, kMetrics, kTrace}) {
     const fs::path file = path() / absl::StrCat(name, suffix);
     if (IsTaken(file)) files.push_back(file);
   }

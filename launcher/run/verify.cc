@@ -168,7 +168,7 @@ absl::Status VerifyWeightsFile(const fs::path& run, const fs::path& file) {
 }
 
 absl::Status VerifyJsonFiles(const fs::path& run) {
-  for (const char* name : {run_file::kData, run_file::kGeneration}) {
+  for (const char* name : {run_file::kData, run_file::kGeneration, run_file::kBaseModel}) {
     const auto file = MapForReading(run / name);
     LS_TRY(IfItMayPass(file.status()));
     if (!file.ok() || IsWholeJson((*file)->bytes())) continue;

@@ -70,7 +70,8 @@ std::string Progress::Figures(size_t room) const {
   const std::string rest = absl::StrFormat(
       "loss %s  %s samples/s  %s left",
       loss >= 1e-3 && loss < 100 ? absl::StrFormat("%.4f", loss) : absl::StrFormat("%.1e", loss),
-      rate < 9.95 ? absl::StrFormat("%.2g", rate) : FormatCount(std::llround(rate)), FormatClock(seconds_left));
+      rate < 9.95 ? absl::StrFormat("%.2g", rate) : FormatCount(std::llround(rate)),
+      FormatClock(seconds_left));
   for (const std::string& start : {absl::StrCat(step, "epoch ", latest_.epoch, "  "), step}) {
     if (start.size() + rest.size() <= room) return start + rest;
   }

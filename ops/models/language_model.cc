@@ -16,6 +16,7 @@ FamilyDef LanguageModel(FamilyDef family) {
                                              Optional("bos_token_id", kInt, kId),
                                              Optional("eos_token_id", kInts, kId),
                                              Optional("pad_token_id", kInt, kId)});
+  family.fixed["is_causal"] = "true";
   const Strings records = {"_*",
                            "architectures",
                            "*dtype",

@@ -37,6 +37,34 @@ TEST_P(PeftFolder, GivesPeftsLogitsAndLossesAndComesBackInItsForm) {
                     LogitsWith({"model.weights=run/model.safetensors"}), 0));
 }
 
+TEST_F(Adapters, NameTheBaseThatTheirRunBeganFrom) {
+  UseAdapter("llama");
+  Train(1);
+  fs::copy("source", "other");
+  Succeed(
+      "train job.yaml --output run --resume -n 1 --set model.pretrained=other --set train.steps=4");
+  Succeed("train run --output next -n 1");
+  fs::remove_all("run");
+  Succeed("train next --resume -n 1 --set train.steps=5");
+  EXPECT_EQ(Json::parse(ReadText("next/adapter/adapter_config.json")).at("base_model_name_or_path"),
+            fs::absolute("source").string());
+}
+
+TEST_F(Adapters, AModelsOwnLayersMayHaveTheirNames) {
+  auto random = SeededRandom();
+  WriteJob(Array::Normal({8, 4}, random), Array::Below({8}, 3, random), R"(
+model:
+  layers:
+    - {type: linear, name: fc.lora_A, out_features: 2, bias: false}
+    - {type: linear, name: fc.lora_B, out_features: 3, bias: false}
+loss: {type: cross_entropy}
+optimizer: {type: sgd, lr: 0.1}
+train: {batch_size: 8, steps: 1}
+)");
+  Train(1);
+  EXPECT_THAT(Succeed("eval run -n 1"), HasSubstr("loss"));
+}
+
 TEST_F(Adapters, TheJobRecordsPeftsDefaults) {
   Use("llama");
   const Array plain = Logits(Must(Load()).job, Array::Filled({2, 5}, 7));

@@ -95,6 +95,11 @@ TEST_F(Decoders, AGemmaThatSeesImagesGivesItsLanguageModel) {
     EXPECT_TRUE(Close(Logits(job, expected["inputs"]), expected["logits"], 1e-5));
     EXPECT_THAT(job.model.config.GetInts("eos_token_id"), ElementsAre(2, 5));
   }
+  EditConfig({{"eos_token_id", nullptr}});
+  WriteText("source/generation_config.json", R"({"eos_token_id": [2, 7]})");
+  Train(1);
+  EXPECT_EQ(Json::parse(ReadText("run/huggingface/generation_config.json"))["eos_token_id"],
+            Json({2, 7}));
 }
 
 TEST_F(Decoders, SettingsThatDisagreeAreRefused) {

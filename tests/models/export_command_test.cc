@@ -125,6 +125,16 @@ TEST_F(ExportCommand, OfAWholeModelItIsTheRunsOwnExport) {
   ExpectRefusal("export run", {"load_state_dict"});
 }
 
+TEST_F(ExportCommand, ACustomOneLeavesTheRunsEndTokensAlone) {
+  Use("gpt2");
+  WriteText("source/generation_config.json", R"({"eos_token_id": [2, 7]})");
+  Train(1);
+  Succeed("export run --set model.config.eos_token_id=5");
+  Succeed("export run");
+  EXPECT_EQ(Json::parse(ReadText("run/huggingface/generation_config.json"))["eos_token_id"],
+            Json({2, 7}));
+}
+
 TEST_F(ExportCommand, ACustomOneStaysUntilTheRunGoesOnAndRestoresNothing) {
   Use("gpt2");
   Train(1, "--set checkpoint.best.metric=loss");

@@ -165,6 +165,7 @@ TEST_F(Pretrained, OptionsThatAreNotImplementedAreRefusedByName) {
            {"llama", R"({"rope_parameters": {"rope_type": "longrope"}})", "'rope_type'"},
            {"llama", R"({"rope_parameters": {"partial_rotary_factor": 0.5}})",
             "'partial_rotary_factor'"},
+           {"qwen3", R"({"is_causal": false})", "'is_causal'"},
            {"qwen3", R"({"rope_parameters": {"mscale": 0.7}})", "'mscale'"},
            {"mistral", R"({"layer_types": ["full_attention"]})", "'layer_types'"},
            {"gemma3", R"({"attn_logit_softcapping": 50})", "'attn_logit_softcapping'"},
