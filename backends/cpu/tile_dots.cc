@@ -156,7 +156,8 @@ class DotProduct {
     UpcomingRows& rows = extras_.upcoming;
     for (int i = 0; i < 2 && rows.count > 0; ++i) {
       FetchToLevel2(rows.first + fetched_);
-      if ((fetched_ += kLineBytes) < rows.bytes) continue;
+      fetched_ += kLineBytes;
+      if (fetched_ < rows.bytes) continue;
       rows = {rows.first + rows.stride, rows.stride, rows.bytes, rows.count - 1};
       fetched_ = 0;
     }

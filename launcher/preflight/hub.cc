@@ -94,7 +94,7 @@ absl::StatusOr<std::optional<HubName>> PinValue(const YamlNode& tree, const HubK
                                                 const std::string& text, const fs::path& run) {
   if (absl::StrContains(text, "://"))
     return Invalid("'", key.name, "' takes no address; write a folder, or a name as OWNER/MODEL");
-  const std::optional<HubName> written = HubName::Parse(text);
+  std::optional<HubName> written = HubName::Parse(text);
   if (!written) return written;
   const std::string earlier = ValueInRun(run, key);
   const std::optional<HubName> of_run = HubName::ParsePinned(earlier);
