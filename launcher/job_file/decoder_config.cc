@@ -72,6 +72,10 @@ void UnifyRopeSettings(YamlNode& config) {
       scaling->key = "rope_scaling";
     }
     SplitRopeSet(*scaling, "rope_theta", config);
+  } else if (const YamlNode* other = config.Find("rope_parameters")) {
+    scaling = *other;  // A null means no scaling, and reading anything else gives the error.
+    scaling->key = "rope_scaling";
+    TakeEntry(config, "rope_parameters", "");
   }
   if (HoldsMap(config, "rope_scaling")) {
     scaling = TakeEntry(config, "rope_scaling", "rope_scaling");

@@ -80,6 +80,9 @@ def check_files(judges: Judges, lockstep: Path, scratch: Path) -> None:
         command = [str(lockstep), "init", name, "--output", f"{name}.yaml"]
         subprocess.run(command, cwd=scratch, check=True, capture_output=True)
         jobs.append(scratch / f"{name}.yaml")
+        # The parser sees a Hub name only once a command has turned it into a folder.
+        local = f"pretrained: {ROOT / 'tests/models/fixtures/llama'}"
+        jobs[-1].write_text(re.sub(r"pretrained: \S+", local, jobs[-1].read_text()))
     # A run's job.yaml has every default written out.
     command = [str(lockstep), "train", f"{templates[0]}.yaml", "-n", "1", "--output", "run"]
     subprocess.run(command, cwd=scratch, check=True, capture_output=True)
@@ -151,7 +154,8 @@ def maps(judges: Judges) -> Iterator[tuple[Job, Place]]:
 
 def keys_of(judges: Judges, job: Job, place: Place) -> list[str]:
     probe = changed(job, (*place, NONSENSE), 1)
-    parsers = judges.parse(probe).partition("one of: ")[2].split(", ")
+    listed = judges.parse(probe).partition("one of: ")[2].split(", ")
+    parsers = [key for key in listed if key != "..."]  # It lists only so many.
     schemas = {
         key
         for error in judges.errors(probe)
