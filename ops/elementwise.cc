@@ -53,7 +53,7 @@ void RegisterActivationOps(Registry& registry, const std::string& name, Keeps ke
     return b.Derive(0, name + "_grad",
                     {b.output_gradient(), keeps == Keeps::kInput ? b.input(0) : b.output()});
   };
-  registry.Add(name, Following(OpDef{InferSameShapes(1), gradient, {0}}));
+  registry.Add(name, Cheap(Following(OpDef{InferSameShapes(1), gradient, {0}})));
   registry.Add(name + "_grad", Following(OpDef{InferSameShapes(2), nullptr, {0, 1}}, 2));
 }
 
@@ -71,11 +71,11 @@ void RegisterElementwiseOps(Registry& registry) {
                                       .may_overwrite = {0, 1},
                                       .commutes = true},
                                 2));
-  registry.Add("mul", Following(OpDef{.infer = InferSameShapes(2),
-                                      .gradient = MulGradient,
-                                      .may_overwrite = {0, 1},
-                                      .commutes = true},
-                                2));
+  registry.Add("mul", Cheap(Following(OpDef{.infer = InferSameShapes(2),
+                                            .gradient = MulGradient,
+                                            .may_overwrite = {0, 1},
+                                            .commutes = true},
+                                      2)));
   registry.Add("affine", Following(OpDef{InferSameShapes(1), AffineGradient, {0}}));
   registry.Add("cast", OpDef{InferCast});
 }

@@ -65,8 +65,8 @@ void RegisterNormOps(Registry& registry, const std::string& name, size_t axis) {
     LS_TRY(ExpectInputs(in, Join({{s.x, s.x}, s.statistics, scale})));
     return Join({{s.x}, s.affine});
   };
-  registry.Add(name, Following(OpDef{
-                         infer, [name](Backward& b) { return NormGradient(b, name + "_grad"); }}));
+  const auto gradient = [name](Backward& b) { return NormGradient(b, name + "_grad"); };
+  registry.Add(name, Cheap(Following(OpDef{infer, gradient})));
   registry.Add(name + "_grad", Following(OpDef{infer_gradient}, 2));
 }
 

@@ -9,6 +9,11 @@ OpDef Following(OpDef def, size_t inputs, size_t outputs) {
   return def;
 }
 
+OpDef Cheap(OpDef def) {
+  def.is_cheap = true;
+  return def;
+}
+
 OpDef Rounding(OpDef def, size_t inputs) {
   def.autocast = [=](const Attrs&) { return Autocast{inputs, 1, /*rounds=*/true}; };
   return def;

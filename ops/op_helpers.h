@@ -30,6 +30,9 @@ inline TensorSpec F32(Shape shape) { return {DType::kF32, std::move(shape)}; }
 OpDef Following(OpDef def, size_t inputs = 1, size_t outputs = 1);
 OpDef Rounding(OpDef def, size_t inputs = 2);
 
+// Returns `def` with `is_cheap` set.
+OpDef Cheap(OpDef def);
+
 Specs Join(std::initializer_list<Specs> groups);
 
 // Checks that an op's inputs equal `expected`, which the caller derives from the first inputs.

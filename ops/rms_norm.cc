@@ -37,7 +37,7 @@ absl::Status RmsNormGradient(Backward& b) {
 }  // namespace
 
 void RegisterRmsNormOps(Registry& registry) {
-  registry.Add("rms_norm", Following(OpDef{InferRmsNorm, RmsNormGradient}));
+  registry.Add("rms_norm", Cheap(Following(OpDef{InferRmsNorm, RmsNormGradient})));
   registry.Add("rms_norm_grad",
                Following(OpDef{InferRmsNormGradient(/*of_weight=*/false), nullptr, {0}}, 2));
   registry.Add("rms_norm_grad_weight",

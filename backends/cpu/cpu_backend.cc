@@ -97,7 +97,8 @@ absl::StatusOr<std::unique_ptr<Device>> Open(const DeviceOptions& options) {
 namespace lockstep {
 
 void RegisterCpuBackend(Registry& registry) {
-  DeviceDef device = {.open = cpu::Open};
+  // A value that is computed just before it is read stays in the cache, so this costs about 1%.
+  DeviceDef device = {.open = cpu::Open, .spare_bytes_per_flop = 1e-3};
   if (cpu::HasBf16Instructions()) device.precisions.push_back(Precision::kBf16);
   registry.Add(cpu::kDeviceKind, std::move(device));
   cpu::RegisterAttention(registry);

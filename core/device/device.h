@@ -135,6 +135,9 @@ struct DeviceDef {
   std::function<absl::StatusOr<Inventory>()> list;
   // Those that the hardware has instructions for. Every device takes kBf16, but may gain no speed.
   std::vector<Precision> precisions = {Precision::kFp32};
+  // The bytes that cheap ops may move a second time to save memory, for each operation of a step's
+  // products. It is 0 where bandwidth limits the speed.
+  double spare_bytes_per_flop = 0;
 };
 
 }  // namespace lockstep

@@ -63,6 +63,9 @@ struct OpDef {
   // Counts the bytes that a node of a lowered graph reads and writes, also if it is fused with
   // later ones. It is null if the op touches all of each operand once.
   std::function<uint64_t(const Graph&, const Node&, std::string_view device_kind)> bytes_moved;
+  // True if the op, with any that are fused after it, takes about as long as a pass over its
+  // operands. It may then run twice in a step: see RecomputeCheapValues.
+  bool is_cheap = false;
 };
 
 // A place in memory that the caller supplies at each run: `offset` bytes into region `port`.

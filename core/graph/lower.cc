@@ -1,5 +1,6 @@
 #include "core/graph/lower.h"
 
+#include "core/device/device.h"
 #include "core/graph/accumulation.h"
 #include "core/graph/autocast.h"
 #include "core/graph/device_pass.h"
@@ -16,8 +17,9 @@ Graph Lower(Graph graph, std::string_view device_kind) {
   if (graph.options().precision == Precision::kBf16)
     graph = ChooseTypes(std::move(graph), device_kind);
   graph = JoinNodes(Fuse(std::move(graph), device_kind), device_kind);
-  if (graph.options().recomputes) graph = Recompute(std::move(graph));
-  return graph;
+  if (graph.options().recomputes) return Recompute(std::move(graph));
+  const auto device = graph.registry().Find<DeviceDef>(device_kind);
+  return RecomputeCheapValues(std::move(graph), device.ok() ? (*device)->spare_bytes_per_flop : 0);
 }
 
 }  // namespace lockstep

@@ -5,7 +5,9 @@
 #include <numeric>
 #include <set>
 
+#include "absl/functional/function_ref.h"
 #include "core/graph/memory_plan.h"
+#include "core/graph/work.h"
 
 namespace lockstep {
 namespace {
@@ -14,6 +16,7 @@ namespace {
 struct Lifetime {
   int first = -1;         // -1 for the graph's inputs.
   int last_forward = -1;  // The last forward step that touches it.
+  int first_backward = -1;
   int last = -1;
   int64_t bytes = 0;  // In the workspace, where neither inputs nor results lie.
 };
@@ -25,6 +28,7 @@ struct Steps {
     const auto touch = [&](Lifetime& lifetime, int step) {
       lifetime.last = step;
       if (step < backward) lifetime.last_forward = step;
+      if (step >= backward && lifetime.first_backward < 0) lifetime.first_backward = step;
     };
     for (int step = 0; step < std::ssize(nodes); ++step) {
       for (const ValueId input : nodes[step].inputs)
@@ -226,22 +230,66 @@ std::vector<bool> FindOverwritten(const Graph& graph) {
   return marks;
 }
 
-// Puts the nodes back into the graph, with the copies among them.
-class SegmentCopier {
- public:
-  SegmentCopier(Graph& graph, const Steps& steps, std::span<const int> cuts)
-      : graph_(graph), steps_(steps), copies_(steps.lifetimes.size(), kKept) {
-    const std::vector<bool> may_change = FindOverwritten(graph);
-    const auto may_have_changed = [&](ValueId id) -> bool { return may_change[StorageOf(id)]; };
-    for (int step = cuts.front(); step < cuts.back(); ++step) {
-      const Node& node = steps.nodes[step];
-      if (node.def->is_exchange || std::ranges::any_of(node.inputs, may_have_changed)) continue;
-      const int next_cut = *std::ranges::upper_bound(cuts, step);
-      for (const ValueId output : node.outputs) {
-        const Lifetime& value = steps.lifetimes[output];
-        if (value.bytes > 0 && value.last_forward < next_cut) copies_[output] = kDropped;
-      }
+// Marks the forward steps that would give the same values during backward.
+std::vector<bool> FindRepeatable(const Graph& graph, const Steps& steps) {
+  const std::vector<bool> may_change = FindOverwritten(graph);
+  const auto may_have_changed = [&](ValueId id) -> bool {
+    return may_change[graph.value(id).storage];
+  };
+  std::vector<bool> marks;
+  for (const Node& node : std::span(steps.nodes).first(steps.backward))
+    marks.push_back(!node.def->is_exchange && std::ranges::none_of(node.inputs, may_have_changed));
+  return marks;
+}
+
+// Returns the values that cross no cut.
+std::set<ValueId> FindValuesWithinSegments(const Graph& graph, const Steps& steps) {
+  const std::vector<int> cuts = CutChooser(graph, steps).Choose();
+  const std::vector<bool> is_repeatable = FindRepeatable(graph, steps);
+  std::set<ValueId> values;
+  for (int step = cuts.front(); step < cuts.back(); ++step) {
+    if (!is_repeatable[step]) continue;
+    const int next_cut = *std::ranges::upper_bound(cuts, step);
+    for (const ValueId output : steps.nodes[step].outputs) {
+      const Lifetime& value = steps.lifetimes[output];
+      if (value.bytes > 0 && value.last_forward < next_cut) values.insert(output);
     }
+  }
+  return values;
+}
+
+// Returns the saved values that one cheap op gives from what is still at hand when they are needed,
+// or none if those ops would move too many bytes.
+std::set<ValueId> FindCheapValues(const Graph& graph, const Steps& steps,
+                                  double spare_bytes_per_flop) {
+  double spare_bytes = 0;
+  for (const Node& node : steps.nodes) spare_bytes += spare_bytes_per_flop * FlopsOf(graph, node);
+  const std::vector<bool> is_repeatable = FindRepeatable(graph, steps);
+  std::set<ValueId> values;
+  for (int step = 0; step < steps.backward; ++step) {
+    const Node& node = steps.nodes[step];
+    const Lifetime& value = steps.lifetimes[node.outputs.front()];
+    const auto is_at_hand = [&](ValueId id) {
+      const ValueId storage = graph.value(id).storage;
+      const Lifetime& input = steps.lifetimes[storage];
+      return input.bytes == 0 || (input.last >= value.first_backward && !values.contains(storage));
+    };
+    if (node.def->is_cheap && is_repeatable[step] && steps.IsSaved(value) &&
+        std::ranges::all_of(node.inputs, is_at_hand)) {
+      values.insert(node.outputs.front());
+      spare_bytes -= static_cast<double>(OperandBytes(graph, node));
+    }
+  }
+  if (spare_bytes < 0) values.clear();
+  return values;
+}
+
+// Puts the nodes back into the graph, with copies among them that give the dropped values again.
+class NodeCopier {
+ public:
+  NodeCopier(Graph& graph, const Steps& steps, const std::set<ValueId>& dropped)
+      : graph_(graph), steps_(steps), copies_(steps.lifetimes.size(), kKept) {
+    for (const ValueId value : dropped) copies_[value] = kDropped;
   }
 
   void Run() {
@@ -295,16 +343,27 @@ class SegmentCopier {
   std::vector<ValueId> copies_;  // By the original's storage.
 };
 
-}  // namespace
-
-Graph Recompute(Graph graph) {
+// Recomputes the values that `choose` finds, if that saves memory.
+Graph Drop(Graph graph, absl::FunctionRef<std::set<ValueId>(const Graph&, const Steps&)> choose) {
   Graph copied = graph;
   const Steps steps(copied);
   const auto is_saved = [&](const Lifetime& value) { return steps.IsSaved(value); };
   if (std::ranges::none_of(steps.lifetimes, is_saved)) return graph;
-  SegmentCopier(copied, steps, CutChooser(copied, steps).Choose()).Run();
+  const std::set<ValueId> dropped = choose(copied, steps);
+  if (dropped.empty()) return graph;
+  NodeCopier(copied, steps, dropped).Run();
   if (PlanMemory(copied).workspace_bytes < PlanMemory(graph).workspace_bytes) return copied;
   return graph;
+}
+
+}  // namespace
+
+Graph Recompute(Graph graph) { return Drop(std::move(graph), FindValuesWithinSegments); }
+
+Graph RecomputeCheapValues(Graph graph, double spare_bytes_per_flop) {
+  return Drop(std::move(graph), [&](const Graph& copied, const Steps& steps) {
+    return FindCheapValues(copied, steps, spare_bytes_per_flop);
+  });
 }
 
 }  // namespace lockstep

@@ -14,6 +14,11 @@ namespace lockstep {
 // comes back as it is if it would need no less memory.
 Graph Recompute(Graph graph);
 
+// Saves less memory in the same way, for next to no time. It copies only cheap ops whose inputs
+// backward keeps anyway, such as norms and activations. The graph also comes back as it is if the
+// copies would move more than `spare_bytes_per_flop` for each operation of its products.
+Graph RecomputeCheapValues(Graph graph, double spare_bytes_per_flop);
+
 }  // namespace lockstep
 
 #endif  // LOCKSTEP_CORE_GRAPH_RECOMPUTE_H_

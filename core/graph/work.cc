@@ -10,12 +10,16 @@ Work CountWork(const Graph& source, std::string_view device_kind) {
   for (const int index : graph.LiveNodes()) {
     const Node& node = graph.nodes()[index];
     const OpDef& def = *node.def;
-    if (def.flops)
-      work.flops += def.flops(graph.SpecsOf(node.inputs), graph.SpecsOf(node.outputs), node.attrs);
+    work.flops += FlopsOf(graph, node);
     work.bytes_moved +=
         def.bytes_moved ? def.bytes_moved(graph, node, device_kind) : OperandBytes(graph, node);
   }
   return work;
+}
+
+double FlopsOf(const Graph& graph, const Node& node) {
+  if (!node.def->flops) return 0;
+  return node.def->flops(graph.SpecsOf(node.inputs), graph.SpecsOf(node.outputs), node.attrs);
 }
 
 uint64_t OperandBytes(const Graph& graph, const Node& node) {

@@ -18,6 +18,9 @@ struct Work {
 // Lowers the graph first.
 Work CountWork(const Graph& source, std::string_view device_kind);
 
+// The operations of a node's products.
+double FlopsOf(const Graph& graph, const Node& node);
+
 // The bytes that a node moves if it reads or writes each of its operands once.
 uint64_t OperandBytes(const Graph& graph, const Node& node);
 

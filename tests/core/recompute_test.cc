@@ -122,6 +122,60 @@ TEST_F(Recomputation, FrozenLayersAtTheStartRunOnce) {
   EXPECT_LE(Count(Lowered(true), "attention"), 8 + 4);
 }
 
+TEST_F(Recomputation, AWideModelRepeatsItsNormsAndActivationsUnasked) {
+  for (const auto& [family, norm] : {std::pair{"gpt2", "layer_norm"}, {"llama", "rms_norm"}}) {
+    SCOPED_TRACE(family);
+    UseTransformer(family, 2);
+    const Graph narrow = Lowered(false);
+    EXPECT_EQ(Count(narrow, norm), 5);
+    UseTransformer(family, 2, /*width=*/768, /*length=*/4);
+    const Graph wide = Lowered(false);
+    EXPECT_EQ(Count(wide, norm), 10);
+    for (const char* op : {"matmul", "attention", "dropout"})
+      EXPECT_EQ(Count(wide, op), Count(narrow, op)) << op;
+  }
+}
+
+// Tied layers give enough products to pay for the copies, with few weights.
+TEST_F(Recomputation, RepeatingCheapOpsChangesNoBit) {
+  const Attrs wide = {{"out_features", 256}};
+  std::vector<LayerSpec>& layers = job_.model.layers;
+  layers = {{"flatten"},
+            {"linear", wide},
+            {"layer_norm"},
+            {"linear", wide, "gate"},
+            {"silu", {}, "silu"},
+            {"linear", wide, "up", {"gate"}},
+            {"mul", {}, "", {"silu", "up"}}};
+  layers.insert(layers.end(), 30, {"linear", wide.With("tie_to", "up")});
+  layers.insert(layers.end(), {{"rms_norm"}, {"linear", {{"out_features", 5}}}});
+  job_.optimizer = {"adamw"};
+  job_.train.steps = 2;
+  const Graph graph = Lowered(false);
+  EXPECT_EQ(Count(graph, "layer_norm"), 2);
+  EXPECT_EQ(Count(graph, "rms_norm"), 2);
+  EXPECT_EQ(Count(graph, "silu+mul"), 3);  // One is part of the gradient.
+  ExpectSameBits(2, "matmul");
+}
+
+TEST_F(Recomputation, ACheapOpIsRepeatedOnlyFromWhatIsKeptAnyway) {
+  const auto count = [](const std::string& op, double spare_bytes_per_flop) {
+    Graph graph(Builtins());
+    const Attrs plain = {{"transpose_a", false}, {"transpose_b", false}};
+    const ValueId weight = graph.Input({DType::kF32, {64, 64}}, Location{0});
+    ValueId x = graph.Input({DType::kF32, {256, 64}}, Location{1});
+    const ValueId seed = graph.Input({DType::kF32, {256, 64}}, Location{2});
+    for (int layer = 0; layer < 4; ++layer)
+      x = Must(graph.Apply("matmul", {Must(graph.Apply(op, {x})), weight}, plain));
+    graph.Store(*Must(Differentiate(graph, x, seed, std::array{weight})).front(), {3});
+    return Count(RecomputeCheapValues(graph, spare_bytes_per_flop), op);
+  };
+  EXPECT_EQ(count("silu", 1), 7);  // Only backward reads the last one.
+  EXPECT_EQ(count("silu", 1e-3), 4);
+  // Its gradient reads its output, so nothing keeps its input but for the graph's own.
+  EXPECT_EQ(count("tanh", 1), 5);
+}
+
 TEST_F(Recomputation, AGraphWithNothingToGainStaysAsItIs) {
   job_.model.layers = {{"flatten"}, {"linear", {{"out_features", 5}}}};
   EXPECT_EQ(Lowered(true).LiveNodes().size(), Lowered(false).LiveNodes().size());
