@@ -55,11 +55,16 @@ absl::StatusOr<ValueId> Project(LayerContext& layer, ValueId x, const Projection
                   layer.AddParameter(to.prefix + "bias", {to.features}, init));
   }
   LS_TRY_ASSIGN(const auto adapter, layer.AddLinearModule(to.prefix, shape.back(), to.features));
+  // The adapter comes first, so that the addition fuses with the base's product and precedes its
+  // rounding. Added to a bf16 number, a change of less than half its last place would vanish.
+  std::optional<ValueId> change;
+  if (adapter) {
+    LS_TRY_ASSIGN(change, ApplyAdapter(layer, *adapter, x));
+  }
   LS_TRY_ASSIGN(ValueId y, graph.Apply("matmul", inputs,
                                        {{"transpose_a", false}, {"transpose_b", !to.transposed}}));
-  if (adapter) {
-    LS_TRY_ASSIGN(const ValueId change, ApplyAdapter(layer, *adapter, x));
-    LS_TRY_ASSIGN(y, graph.Apply("add", {y, change}));
+  if (change) {
+    LS_TRY_ASSIGN(y, graph.Apply("add", {y, *change}));
   }
   shape.back() = to.features;
   return graph.View(y, shape);
