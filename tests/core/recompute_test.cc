@@ -147,7 +147,10 @@ TEST_F(Recomputation, RepeatingCheapOpsChangesNoBit) {
             {"silu", {}, "silu"},
             {"linear", wide, "up", {"gate"}},
             {"mul", {}, "", {"silu", "up"}}};
-  layers.insert(layers.end(), 30, {"linear", wide.With("tie_to", "up")});
+  layers.insert(
+      layers.begin(),
+      {{"conv2d", {{"out_channels", 2}, {"kernel_size", 3}}}, {"batch_norm2d"}, {"relu"}});
+  layers.insert(layers.end(), 40, {"linear", wide.With("tie_to", "up")});
   layers.insert(layers.end(), {{"rms_norm"}, {"linear", {{"out_features", 5}}}});
   job_.optimizer = {"adamw"};
   job_.train.steps = 2;
@@ -155,7 +158,8 @@ TEST_F(Recomputation, RepeatingCheapOpsChangesNoBit) {
   EXPECT_EQ(Count(graph, "layer_norm"), 2);
   EXPECT_EQ(Count(graph, "rms_norm"), 2);
   EXPECT_EQ(Count(graph, "silu+mul"), 3);  // One is part of the gradient.
-  ExpectSameBits(2, "matmul");
+  EXPECT_EQ(Count(graph, "batch_norm+relu"), 2);
+  for (const int ranks : {1, 2}) ExpectSameBits(ranks, "matmul");
 }
 
 TEST_F(Recomputation, ACheapOpIsRepeatedOnlyFromWhatIsKeptAnyway) {
