@@ -107,11 +107,12 @@ TEST_P(Schedulers, MpiStartsUnderDaemonsThatAreSlow) {
   if (!has_namespaces()) GTEST_SKIP() << "on one host, mpirun starts no daemon";
   // LD_PRELOAD splits at spaces.
   fs::copy_file(start_folder_ / "tests/cluster/slow_daemon.so", "slow.so");
+  WriteText("mark", "no daemon was slowed");
   const Strings slowly = {"env", "LD_PRELOAD=./slow.so",
-                          "SLOW_DAEMON_MARK=" + fs::absolute("was-slow").string()};
+                          "SLOW_DAEMON_MARK=" + fs::absolute("mark").string()};
   const Result result = Process(slowly + Mpirun(3) + Command("train job.yaml --output run")).Wait();
   ASSERT_EQ(result.code, 0) << result.err;
-  EXPECT_TRUE(fs::exists("was-slow"));
+  EXPECT_EQ(ReadText("mark"), "");
   EXPECT_EQ(Events("membership").at(0)["communicator"], "mpi");
 }
 

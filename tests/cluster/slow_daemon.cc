@@ -1,7 +1,8 @@
 // A library for LD_PRELOAD that does to Open MPI's daemons what a busy machine does now and then:
 // their main thread loses its core just as it has handed a reply to PMIx's thread.
 //
-// It then creates the file that SLOW_DAEMON_MARK names.
+// It then empties the file that SLOW_DAEMON_MARK names. A daemon may outlive mpirun, so it must
+// create nothing in a folder that the test is removing.
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -22,6 +23,6 @@ extern "C" [[gnu::visibility("default")]] void event_active(void* event, int fla
       syscall(SYS_gettid) != getpid() || dladdr(__builtin_return_address(0), &caller) == 0 ||
       std::string_view(caller.dli_fname).find("libpmix") == std::string_view::npos)
     return;
-  close(creat(std::getenv("SLOW_DAEMON_MARK"), 0600));
+  close(open(std::getenv("SLOW_DAEMON_MARK"), O_WRONLY | O_TRUNC));
   usleep(30'000);
 }
