@@ -29,9 +29,8 @@ InTempFolder::~InTempFolder() {
     SetVariable(entry.substr(0, equals), entry.substr(equals + 1));
   }
   std::filesystem::current_path(start_folder_);
-  // A failed test leaves its logs. A scheduler's daemons may still be at work in the folder.
-  std::error_code ignored;
-  if (!testing::Test::HasFailure()) std::filesystem::remove_all(folder_, ignored);
+  // A failed test leaves its logs.
+  if (!testing::Test::HasFailure()) std::filesystem::remove_all(folder_);
 }
 
 void WriteText(const std::string& path, std::string_view bytes) {
