@@ -20,6 +20,7 @@ struct Dataset {
   std::shared_ptr<const Column> inputs;
   std::shared_ptr<const Column> targets;
   std::vector<Field> fields;
+  std::string input_name;  // Empty unless the data names its inputs, as it does its fields.
   Strings class_names;  // By class number. Empty if the classes have none, or there are no classes.
   // Gives a sample's name in predictions. It is unset if samples go by number or have targets.
   std::function<std::string_view(int64_t sample)> ids;

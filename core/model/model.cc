@@ -6,11 +6,11 @@
 #include <set>
 
 #include "core/base/text.h"
-#include "core/graph/autodiff.h"
 #include "core/model/blocks.h"
 #include "core/model/layer.h"
 #include "core/model/model_family.h"
 #include "core/model/model_spec.h"
+#include "core/model/objective.h"
 
 namespace lockstep {
 namespace {
@@ -34,14 +34,6 @@ OutputLimits LimitsAfter(const LayerSpec& spec, const LayerDef& def, const Layer
         absl::StrCat(layer, " makes the model ignore its input: ", context.ignores_input());
   }
   return limits;
-}
-
-// Buckets and batches are plain memory whose type is fixed, so a plugin's value of another type
-// would be read as that one.
-absl::Status CheckType(const Graph& graph, ValueId value, DType needed, std::string_view what) {
-  const DType dtype = graph.spec(value).dtype;
-  if (dtype == needed) return absl::OkStatus();
-  return Invalid(what, " must be ", DTypeName(needed), ", not ", DTypeName(dtype));
 }
 
 // PEFT passes over a target that names nothing, and so a mistyped one.
@@ -91,28 +83,14 @@ class ModelBuilder {
     return CheckAllMatch(spec_.freeze, "freeze", names);
   }
 
-  absl::Status AddLoss(const Component& component, const Column& targets) {
-    LS_TRY_ASSIGN(const LossDef* def, graph().registry().Find<LossDef>(component.type));
-    LS_TRY_ASSIGN(const Attrs attrs, CompleteAttrs(def->params, component.attrs));
-    LS_TRY_ASSIGN(
-        const LossNodes loss,
-        At(component.type, def->build(graph(), attrs, outputs_[previous_], targets, shared_.mode)));
-    const DType target_type = loss.target_rule.dtype == DType::kI32 ? DType::kI32 : DType::kF32;
-    LS_TRY(CheckType(graph(), loss.targets, target_type, component.type + ": its targets"));
-    LS_TRY(CheckType(graph(), loss.totals, DType::kF64, component.type + ": its totals"));
-    model_.targets = loss.targets;
-    model_.totals = loss.totals;
-    model_.target_rule = loss.target_rule;
+  absl::Status AddLoss(const Component& loss, const ModelData& data) {
+    LS_TRY(AddObjective(model_, spec_, loss, data, shared_.mode));
     // A language model's classes are its tokens, so a bad target has the cause of a bad input.
     if (family_ != nullptr && !family_->token_tables.empty() &&
-        loss.target_rule.dtype == DType::kI32) {
+        model_.target_rule.dtype == DType::kI32) {
       model_.target_rule.explanation = model_.input_rule.explanation;
     }
-    model_.task = loss.task;
-    model_.takes_logits = loss.takes_logits;
-    LS_TRY(loss.target_rule.dtype == DType::kI32 ? TallyClasses(loss)
-                                                 : TallyColumns(loss, targets.channels()));
-    return shared_.mode == Mode::kTraining ? AddGradients(loss) : absl::OkStatus();
+    return absl::OkStatus();
   }
 
   Model Finish() && { return std::move(model_); }
@@ -227,66 +205,6 @@ class ModelBuilder {
     return absl::OkStatus();
   }
 
-  // A language model gets no tallies: they would take another pass over its largest array, to say
-  // that it never predicts most of its vocabulary.
-  absl::Status TallyClasses(const LossNodes& loss) {
-    const Shape output = VisibleShape(graph(), outputs_[previous_]);
-    const int64_t classes = output.back();
-    const int64_t positions = graph().spec(loss.targets).elements() / output.front();
-    const bool predicts_tokens = model_.input_rule.dtype == DType::kI32 && positions > 1 &&
-                                 model_.input_rule.max == static_cast<double>(classes - 1);
-    if (loss.task != Task::kClassification || predicts_tokens || classes < 2 ||
-        NumElements(SampleOf(output)) != positions * classes) {
-      return absl::OkStatus();
-    }
-    const auto ignored = static_cast<int64_t>(loss.target_rule.exception.value_or(-1));
-    return AddTallies(loss, &TallyOps::classes, classes, {output.front(), positions, classes},
-                      {output.front(), positions}, {{"ignore_index", ignored}});
-  }
-
-  // A plugin's loss gets no tallies if its outputs are not one value or logit for each target.
-  absl::Status TallyColumns(const LossNodes& loss, int64_t columns) {
-    const TensorSpec output = graph().spec(model_.output);
-    if ((loss.task == Task::kClassification && !loss.takes_logits) ||
-        output.elements() != graph().spec(loss.targets).elements()) {
-      return absl::OkStatus();
-    }
-    const int64_t samples = output.shape.front();
-    const Shape shape = {samples, columns, output.elements() / samples / columns};
-    return AddTallies(loss, &TallyOps::columns, columns, shape, shape, {});
-  }
-
-  absl::Status AddTallies(const LossNodes& loss, std::string TallyOps::* op, int64_t count,
-                          const Shape& output_shape, const Shape& target_shape, Attrs attrs) {
-    model_.num_tallies = count;
-    if (shared_.mode == Mode::kTraining) return absl::OkStatus();
-    LS_TRY_ASSIGN(const TallyOps* ops, graph().registry().Find<TallyOps>(TallyOps::kName));
-    const ValueId output = model_.output_is_channels_last ? loss.prediction : model_.output;
-    LS_TRY_ASSIGN(model_.tallies, graph().Apply(ops->*op,
-                                                {graph().View(output, output_shape),
-                                                 graph().View(loss.targets, target_shape)},
-                                                std::move(attrs)));
-    return absl::OkStatus();
-  }
-
-  absl::Status AddGradients(const LossNodes& loss) {
-    std::vector<Variable*> trained;
-    std::vector<ValueId> values;
-    for (Variable& variable : model_.variables) {
-      if (!variable.is_parameter || variable.frozen) continue;
-      trained.push_back(&variable);
-      values.push_back(variable.value);
-    }
-    LS_TRY_ASSIGN(const auto gradients,
-                  Differentiate(graph(), loss.prediction, *loss.gradient, values));
-    for (size_t i = 0; i < trained.size(); ++i) {
-      trained[i]->gradient = gradients[i];
-      if (!gradients[i]) continue;
-      LS_TRY(CheckType(graph(), *gradients[i], DType::kF32, "the gradient of " + trained[i]->name));
-    }
-    return absl::OkStatus();
-  }
-
   const ModelSpec& spec_;
   LayerContext::Shared shared_;
   const FamilyDef* family_ = nullptr;
@@ -308,13 +226,13 @@ absl::StatusOr<Model> BuildModel(const Registry& registry, const ModelSpec& spec
   if (spans_ranks) builder.SpanRanks();
   LS_TRY(builder.AddLayers(Batched(micro_batch_size, SampleOf(data.inputs.shape())), data.classes,
                            data.fields));
-  LS_TRY(At(loss.origin, builder.AddLoss(loss, data.targets)));
+  LS_TRY(At(loss.origin, builder.AddLoss(loss, data)));
   return std::move(builder).Finish();
 }
 
 absl::StatusOr<Model> BuildForward(const Registry& registry, const ModelSpec& spec, Shape inputs,
-                                   const TensorShapes& trained) {
-  ModelBuilder builder(registry, spec, Mode::kEvaluation, &trained);
+                                   const TensorShapes& trained, Mode mode) {
+  ModelBuilder builder(registry, spec, mode, &trained);
   LS_TRY(builder.AddLayers(std::move(inputs), 0));
   return std::move(builder).Finish();
 }

@@ -70,6 +70,7 @@ using TensorShapes = std::map<std::string, Shape>;
 struct FieldInput {
   std::string name;
   ValueId value;
+  std::optional<ValueRule> rule;  // What an imported model needs the values to be.
 };
 
 // A model's graph has no bound inputs and no results yet. StateLayout adds them.
@@ -77,6 +78,7 @@ struct Model {
   Graph graph;
   ValueId draw_position = -1;
   ValueId inputs = -1;
+  std::string input_name;  // What an imported model calls `inputs`.
   ValueId targets = -1;
   std::vector<FieldInput> fields;  // In the data's order.
   ValueId totals = -1;
@@ -114,6 +116,7 @@ struct ModelData {
   const Column& targets;
   int64_t classes;  // The number of classes that the data names, or 0.
   std::span<const Field> fields;
+  std::string_view input_name;  // Empty if the data gives `inputs` no name.
 };
 
 // Errors name the layer and where it was written.
@@ -122,9 +125,10 @@ absl::StatusOr<Model> BuildModel(const Registry& registry, const ModelSpec& spec
                                  int64_t micro_batch_size, Mode mode, bool spans_ranks = false);
 
 // Builds a model with no loss, which evaluates a batch of shape `inputs`. Sizes that training took
-// from the data, such as a classifier's, come from the shapes of the `trained` tensors.
+// from the data, such as a classifier's, come from the shapes of the `trained` tensors. An
+// imported model's first input is then Model::inputs, and the others are its fields.
 absl::StatusOr<Model> BuildForward(const Registry& registry, const ModelSpec& spec, Shape inputs,
-                                   const TensorShapes& trained);
+                                   const TensorShapes& trained, Mode mode = Mode::kEvaluation);
 
 }  // namespace lockstep
 

@@ -3,6 +3,7 @@
 #ifndef LOCKSTEP_CORE_MODEL_MODEL_SPEC_H_
 #define LOCKSTEP_CORE_MODEL_MODEL_SPEC_H_
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -12,6 +13,8 @@
 #include "core/base/status.h"
 
 namespace lockstep {
+
+struct GraphFile;
 
 // A loss or an optimizer from the registry, with its settings.
 struct Component {
@@ -74,6 +77,11 @@ struct ModelSpec {
   // How `config` changes what the pretrained weights compute, as in "rope_theta from 50 to 10".
   Strings overrides;
   std::string adapter;  // A PEFT folder with the adapters to start from. It needs `lora`.
+
+  // Or it is imported: `graph` is the folder that lockstep.from_torch wrote, and `graph_file` is
+  // what that holds. The folder's weights are used unless `weights` is set.
+  std::string graph;
+  std::shared_ptr<const GraphFile> graph_file;
 };
 
 }  // namespace lockstep

@@ -42,7 +42,7 @@ absl::StatusOr<Model> JobPlan::Build(int64_t micro_batch_size, Mode mode, int ra
                 BuildModel(registry_, job_.model, job_.loss,
                            {*dataset.inputs, *dataset.targets,
                             std::max(std::ssize(dataset.class_names), data_.record.num_classes),
-                            dataset.fields},
+                            dataset.fields, dataset.input_name},
                            micro_batch_size, mode, split(mode).is_one_group() && ranks > 1));
   model.graph.set_options({job_.train.precision, job_.train.recompute.value_or(false)});
   return model;
@@ -181,6 +181,12 @@ absl::Status JobPlan::CheckValues() const {
   if (job_.start.steps == 0) LS_TRY(CheckTextSuitsWeights(job_, data_.record, *model_));
   LS_TRY(CheckClassAxis(job_, *data(mode())->targets, *model_, mode()));
   LS_TRY(data_.Check(model_->input_rule, model_->target_rule));
+  for (const Dataset* dataset : {data(Mode::kTraining), data(Mode::kEvaluation)}) {
+    for (size_t i = 0; dataset != nullptr && i < model_->fields.size(); ++i) {
+      if (const auto& rule = model_->fields[i].rule)
+        LS_TRY(dataset->fields.at(i).column->Check(*rule));
+    }
+  }
   if (stored_weights_) {
     LS_TRY(stored_weights_->Verify());
     LS_TRY(InitialState().read([](size_t, std::string_view) { return absl::OkStatus(); }));

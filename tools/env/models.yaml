@@ -7,8 +7,10 @@ dependencies:
   - pytorch-cpu=2.10.0
   - numpy=2
   - peft=0.18
+  - pyarrow
   - pyyaml=6
   - safetensors
+  - scikit-learn=1
   - timm=1.0
   - tokenizers=0.22
   - transformers=5.9
