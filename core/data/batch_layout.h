@@ -30,16 +30,17 @@ class BatchLayout {
     return OtherOffset(others_.size() - 1, count) + count * others_.back().bytes();
   }
   int64_t input_elements() const { return input_elements_; }
+  const TensorSpec& target() const { return others_.front(); }
 
   // These read `sample` into place `index` of a block, which has `count` samples.
   absl::Status ReadInput(const Dataset& dataset, int64_t sample, char* block, int64_t index) const {
     return dataset.inputs->Read(sample, {0, input_elements_}, input_dtype_,
                                 block + InputOffset(index));
   }
-  absl::Status ReadTargetAndFields(const Dataset& dataset, int64_t sample, char* block,
-                                   int64_t index, int64_t count) const {
-    for (size_t i = 0; i < others_.size(); ++i) {
-      const Column& column = i == 0 ? *dataset.targets : *dataset.fields.at(i - 1).column;
+  absl::Status ReadFields(const Dataset& dataset, int64_t sample, char* block, int64_t index,
+                          int64_t count) const {
+    for (size_t i = 1; i < others_.size(); ++i) {
+      const Column& column = *dataset.fields.at(i - 1).column;
       LS_TRY(column.Read(sample, {0, others_[i].elements()}, others_[i].dtype,
                          block + OtherOffset(i, count) + index * others_[i].bytes()));
     }

@@ -125,7 +125,10 @@ absl::Status BatchLoader::Source::Read(int64_t step, const GlobalBatch& batch, R
       LS_TRY(placed.ReadInput(dataset, sample, block, i));
       if (dataset.augmentation) Augment(dataset, own, static_cast<float*>(input));
     }
-    return placed.ReadTargetAndFields(dataset, sample, block, i, count);
+    const TensorSpec& target = placed.target();
+    LS_TRY(dataset.targets->Read(sample, {0, target.elements()}, target.dtype,
+                                 block + placed.TargetsOffset(count) + i * target.bytes()));
+    return placed.ReadFields(dataset, sample, block, i, count);
   });
 }
 

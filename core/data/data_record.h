@@ -15,13 +15,19 @@
 
 namespace lockstep {
 
-// A column of a CSV file. It gives the model one number, or a 0 or 1 for each category.
+// A column of a table. It gives the model one number, or a 0 or 1 for each category.
 struct Feature {
   std::string name;
   Strings categories;  // Empty for numbers.
 
   int64_t width() const { return categories.empty() ? 1 : std::ssize(categories); }
   bool operator==(const Feature&) const = default;
+};
+
+// One sample of a Field.
+struct FieldRecord {
+  std::string name;
+  TensorSpec spec;
 };
 
 // The samples that weights have met, in the run that made them and in the runs before it.
@@ -65,6 +71,10 @@ struct DataRecord {
 
   ImageRecord images;
   int64_t num_classes = 0;  // The size of a pretrained model's head, if the classes have no names.
+
+  std::string input_name;           // As in Dataset.
+  std::vector<FieldRecord> fields;  // Empty unless the inputs have a name.
+  Strings text_columns;             // The columns of a table that are tokenized.
 
   // These two tell how the record came about, and are not saved.
   bool is_adopted = false;          // From the run that trained the weights.

@@ -3,9 +3,13 @@
 #ifndef LOCKSTEP_CORE_DATA_DATA_SPEC_H_
 #define LOCKSTEP_CORE_DATA_DATA_SPEC_H_
 
+#include <array>
+#include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "core/base/attrs.h"
 #include "core/data/tokenizer.h"
@@ -22,12 +26,20 @@ struct Normalization {
   bool is_auto() const { return mean.empty(); }
 };
 
+// The settings of torchvision's RandomResizedCrop. Each is a least and a greatest value.
+struct ResizedCrop {
+  std::array<double, 2> scale = {0.08, 1};           // The crop's share of the image's area.
+  std::array<double, 2> ratio = {3.0 / 4, 4.0 / 3};  // Its width over its height.
+};
+
 struct Augmentation {
   bool flip = false;
   int64_t crop_padding = 0;
   std::string origin;
+  std::optional<ResizedCrop> random_resized_crop;
 };
 
+// How a table is read, whether it is CSV, JSON Lines or Parquet.
 struct CsvOptions {
   enum class Decimal { kAuto, kPoint, kComma };
   enum class Totals { kRefuse, kKeep, kDrop };
@@ -50,6 +62,8 @@ struct CsvOptions {
   int64_t skip_rows = 0;  // The number of lines at the top that are not read.
   Decimal decimal = Decimal::kAuto;
   std::string encoding;  // For a file with no byte-order mark. Empty means UTF-8.
+
+  Strings text;  // A column of text, or a pair, that is tokenized and stands in for the features.
 };
 
 struct ImageOptions {
@@ -59,8 +73,14 @@ struct ImageOptions {
   Attrs settings;   // Those of ImageSettings() that the job gives.
 };
 
+// One of a model's several inputs, and the array that holds it.
+struct NamedArray {
+  std::string name;
+  std::string path;
+};
+
 struct DataSource {
-  std::string format;  // idx, npy, csv, image_folder, text, tokens or chat
+  std::string format;  // idx, npy, csv, jsonl, parquet, image_folder, text, tokens or chat
   std::string inputs;  // These two are for idx and npy.
   std::string targets;
   std::string origin;
@@ -74,7 +94,18 @@ struct DataSource {
   std::optional<double> split;
   std::optional<int64_t> max_samples;
   bool has_targets = true;  // False for the inputs of a prediction, whose targets read as 0.
+
+  // For idx and npy, these stand in for `inputs`. If a prediction sets both, `inputs` is a folder
+  // that holds NAME.npy for each name.
+  std::vector<NamedArray> named_inputs;
+  std::string masks;  // For image_folder: a folder with each image's classes, pixel by pixel.
+
+  // Returns every file, folder and pattern that the source names.
+  Strings Paths() const;
 };
+
+// Writes the rows of Parquet files, in the form that core/data/formats/csv/cell_table.h describes.
+using ConvertParquet = std::function<absl::Status(std::span<const NamedText>, ByteSink)>;
 
 struct DataSpec {
   DataSource train;
@@ -105,6 +136,12 @@ struct DataSpec {
   std::string record;
   bool resumes = false;  // Whether that run is the job's own, which is being resumed.
   bool refits = false;   // Whether classes, columns and statistics are learned in spite of it.
+
+  // If false, the loss reads no targets. A source may then name none, and has a 0 for each sample.
+  bool needs_targets = true;
+  // The tokens in a row of text if the source gives no sequence_length. 0 leaves it to the data.
+  int64_t default_sequence_length = 0;
+  ConvertParquet convert_parquet;  // Like `tokenize`, only the launcher sets it.
 
   struct File {
     std::string origin;

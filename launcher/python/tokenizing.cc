@@ -78,6 +78,8 @@ absl::Status TokenizeInPython(const Tokenizer& tokenizer, TextForm form,
   return WriteCached(key.hash(), [&] { return ComputeIds(tokenizer, method, texts); }, write);
 }
 
+void LetDataUsePython(DataSpec& spec) { spec.tokenize = TokenizeInPython; }
+
 absl::Status ShowChatInPython(const Tokenizer& tokenizer, const std::vector<int32_t>& ids,
                               const std::vector<bool>& is_trained, ByteSink write) {
   const std::string method = "show_chat";

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "core/data/tokenizer.h"
+#include "core/data/data_spec.h"
 #include "launcher/python/python.h"
 
 namespace lockstep {
@@ -18,6 +18,9 @@ absl::StatusOr<Python> StartTokenizer(const Tokenizer& tokenizer, std::vector<in
 // libraries gave for these contents.
 absl::Status TokenizeInPython(const Tokenizer& tokenizer, TextForm form,
                               std::span<const NamedText> texts, ByteSink write);
+
+// Gives `spec` the functions by which its formats call Python.
+void LetDataUsePython(DataSpec& spec);
 
 // Writes a conversation as lines of text, with its trained part marked. It is cached likewise.
 absl::Status ShowChatInPython(const Tokenizer& tokenizer, const std::vector<int32_t>& ids,
