@@ -123,9 +123,12 @@ def _unpack(packed: str) -> str:
 
 
 def serve(descriptor: int) -> None:
-    """Answers the calls that come over a socket, until it closes."""
     tokenizers.import_without_pytorch()
-    service = Service()
+    answer_calls(Service(), descriptor)
+
+
+def answer_calls(service: object, descriptor: int) -> None:
+    """Answers the calls that come over a socket, until it closes."""
     with socket.socket(fileno=descriptor) as channel, channel.makefile("rb") as calls:
         for line in calls:
             call = json.loads(line)
