@@ -22,6 +22,10 @@ struct Attention {
   // The number of query heads that share one key and value head.
   constexpr int64_t group() const { return heads / kv_heads; }
   constexpr int operands() const { return packed ? 1 : 3; }
+  // The index of the bias among an op's `inputs` inputs, if it is `biased`.
+  constexpr size_t BiasIndex(size_t inputs) const {
+    return SegmentsIndex(inputs) - (segmented ? 1 : 0);
+  }
   // The index of the segment ids among an op's `inputs` inputs, if it is `segmented`.
   constexpr size_t SegmentsIndex(size_t inputs) const { return inputs - (drops ? 2 : 1); }
 
@@ -47,6 +51,13 @@ struct Attention {
   }
   constexpr int64_t StatisticsAt(int64_t sample, int64_t head) const {
     return (sample * heads + head) * length;
+  }
+  // Only `biased` attention has these two. The peaks follow the statistics in one tensor.
+  constexpr int64_t PeaksAt(int64_t sample, int64_t head) const {
+    return StatisticsAt(samples + sample, head);
+  }
+  constexpr int64_t BiasAt(int64_t sample, int64_t head) const {
+    return sample * bias_sample_stride + head * bias_head_stride;
   }
 
   // Finds q, k and v from the addresses of an op's first operands.
@@ -80,6 +91,12 @@ struct Attention {
   int64_t layer;
   uint32_t drop_threshold;
   float keep_scale;
+
+  bool biased = false;
+  // A stride is 0 along an axis on which the bias has one entry.
+  int64_t bias_sample_stride = 0;
+  int64_t bias_head_stride = 0;
+  int64_t bias_query_stride = 0;
 };
 
 }  // namespace lockstep

@@ -39,6 +39,13 @@ absl::Status ExpectRank(const Specs& inputs, size_t index, size_t rank) {
   return Invalid("input ", index, " must be a tensor with ", rank, " axes");
 }
 
+absl::Status ExpectElements(const Specs& inputs) {
+  for (const TensorSpec& input : inputs) {
+    if (input.elements() == 0) return Invalid("an input is empty: ", FormatSpec(input));
+  }
+  return absl::OkStatus();
+}
+
 ValueId AsMatrix(Graph& graph, ValueId value, size_t axes) {
   const Shape shape = graph.spec(value).shape;
   const auto split = shape.begin() + static_cast<ptrdiff_t>(axes);

@@ -21,6 +21,7 @@ void RegisterNormalizationOps(Registry& registry);
 void RegisterOptimizers(Registry& registry);
 void RegisterPoolingOps(Registry& registry);
 void RegisterPositionOps(Registry& registry);
+void RegisterRecurrentOps(Registry& registry);
 void RegisterRmsNormOps(Registry& registry);
 void RegisterSumOps(Registry& registry);
 
@@ -40,6 +41,9 @@ absl::Status ExpectInputs(const Specs& inputs, const Specs& expected);
 
 // Checks that the op has an input `index`, and that it has `rank` axes.
 absl::Status ExpectRank(const Specs& inputs, size_t index, size_t rank);
+
+// Checks that no input is without elements.
+absl::Status ExpectElements(const Specs& inputs);
 
 // Views `value` as a matrix. The first `axes` axes become the rows, and the others the columns.
 ValueId AsMatrix(Graph& graph, ValueId value, size_t axes);

@@ -18,6 +18,7 @@ void RegisterOps(Registry& registry) {
   RegisterOptimizers(registry);
   RegisterPoolingOps(registry);
   RegisterPositionOps(registry);
+  RegisterRecurrentOps(registry);
   RegisterRmsNormOps(registry);
   RegisterSumOps(registry);
 }

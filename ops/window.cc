@@ -1,5 +1,7 @@
 #include "ops/window.h"
 
+#include <algorithm>
+
 namespace lockstep {
 namespace {
 
@@ -40,8 +42,20 @@ absl::StatusOr<WindowAxis> MakeAxis(const Shape& input, const Attrs& attrs, size
 
 }  // namespace
 
+absl::Status CheckPair(const Attrs& attrs, std::string_view name, int64_t least) {
+  const Ints& pair = attrs.GetInts(name);
+  if (pair.size() == 2 && std::ranges::min(pair) >= least && std::ranges::max(pair) <= INT32_MAX)
+    return absl::OkStatus();
+  return Invalid(name, " is ", FormatShape(pair), ", but must be two numbers from ", least, " to ",
+                 INT32_MAX);
+}
+
 absl::StatusOr<Window> MakeWindow(const Shape& input, const Attrs& attrs) {
   if (input.size() != 4) return Invalid("expected images [N, H, W, C], not ", FormatShape(input));
+  for (const char* name : {"kernel_size", "stride", "dilation"}) {
+    if (attrs.Has(name)) LS_TRY(CheckPair(attrs, name, 1));
+  }
+  if (std::holds_alternative<Ints>(attrs.Get("padding"))) LS_TRY(CheckPair(attrs, "padding", 0));
   Window window = {.images = input[0], .channels = input[3]};
   LS_TRY_ASSIGN(window.rows, MakeAxis(input, attrs, 0));
   LS_TRY_ASSIGN(window.columns, MakeAxis(input, attrs, 1));

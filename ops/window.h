@@ -8,6 +8,9 @@
 
 namespace lockstep {
 
+// Checks that the attribute `name` has two numbers of at least `least`, which fit in 32 bits.
+absl::Status CheckPair(const Attrs& attrs, std::string_view name, int64_t least);
+
 // `input` is [N, H, W, C]. `attrs` has PyTorch's kernel_size, stride and padding, and perhaps
 // dilation and ceil_mode.
 absl::StatusOr<Window> MakeWindow(const Shape& input, const Attrs& attrs);

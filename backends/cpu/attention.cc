@@ -2,6 +2,9 @@
 // keys after another. A strip's matrices are [keys or features, queries], so each query stays in
 // its lane, and softmax needs no sums across lanes. Softmax is float32 whatever the operands' type.
 // One thread does a whole head in a fixed order, so the result does not depend on the thread count.
+//
+// A strip leaves out the keys at either end that a bias masks for all its queries. If the rest of
+// its bias is zero, as in a padding mask, the strip then runs as if it had none.
 
 #include <algorithm>
 #include <array>
@@ -99,6 +102,7 @@ struct Strip {
   int64_t q_at, y_at, statistics_at;  // The offsets of the strip's first query.
   uint64_t mask_key;
   Range keys;  // Those that the products take, which cover all that the queries see.
+  const float* bias = nullptr;  // The first query's row, if there is a bias to add.
 };
 
 // Dropout for the vector of queries that starts at `query`, and the block that starts at `key`.
@@ -132,6 +136,7 @@ class Heads : HeadScratch {
       : HeadScratch(own), products_(own), in_(a.Locate<const Operand>(args.inputs.data())) {
     if (a.drops) position_ = args.in<DrawPosition>(args.inputs.size() - 1);
     if (a.segmented) segment_ids_ = args.in<int32_t>(a.SegmentsIndex(args.inputs.size()));
+    if (a.biased) bias_ = args.in(a.BiasIndex(args.inputs.size()));
     out_ = args.floats_out(0);
     if (!for_gradient) {
       new_statistics_ = args.out(1);
@@ -160,7 +165,9 @@ class Heads : HeadScratch {
       segment_ = {0, a.segmented ? 0 : a.length};
       for (int64_t first = 0; first < a.length; first += kStrip) {
         Strip s = StripAt(head, first);
-        s.keys = Products::Covering(FindSeenKeys(head / a.heads, first));
+        s.keys = FindSeenKeys(head / a.heads, first);
+        if (a.biased) ReadBias(head, s);
+        s.keys = Products::Covering(s.keys);
         for_gradient ? Backward(s) : Forward(s);
       }
       if (for_gradient && (head + 1) % a.group() == 0) {
@@ -201,6 +208,74 @@ class Heads : HeadScratch {
     return {seen_begins_.front(), seen_ends_.back()};
   }
 
+  // Returns the highest bias that is sure to give a key no weight. A finite one does so only beside
+  // a far higher one, which masks have at an end of the row or on the diagonal.
+  float MaskingBias(const Strip& s, const float* bias) const {
+    constexpr float kFarBelow = -1e30F;
+    for (int64_t query = 0; query < s.queries; ++query, bias += a.bias_query_stride) {
+      const auto is_higher = [&](int64_t key) { return bias[key] > kFarBelow / 2; };
+      if (!is_higher(seen_begins_[query]) && !is_higher(seen_ends_[query] - 1) &&
+          !is_higher(s.first + query)) {
+        return kHidden;
+      }
+    }
+    return kFarBelow;
+  }
+
+  // Narrows the keys that a strip sees to those that its bias leaves, and sets Strip::bias.
+  HWY_NOINLINE HWY_FLATTEN void ReadBias(int64_t head, Strip& s) {
+    const int64_t stride = a.bias_query_stride;
+    const int64_t rows = stride == 0 ? 1 : s.queries;
+    s.bias = bias_ + a.BiasAt(head / a.heads, head % a.heads) + s.first * stride;
+    const Real masking = Splat(MaskingBias(s, s.bias));
+    Range left = {s.keys.end, s.keys.begin};
+    int64_t zeros = 0;
+    ForEachVector(s.keys, [&](auto lanes) HWY_ATTR {
+      const auto exists = hn::FirstN(kReals, lanes.count);
+      auto is_masked = exists;
+      auto is_zero = exists;
+      for (int64_t row = 0; row < rows; ++row) {
+        const Real bias = lanes.Load(s.bias + row * stride);
+        is_masked = hn::And(is_masked, bias <= masking);
+        is_zero = hn::And(is_zero, bias == Splat(0));
+      }
+      zeros += hn::CountTrue(kReals, is_zero);
+      const auto is_left = hn::AndNot(is_masked, exists);
+      if (hn::AllFalse(kReals, is_left)) return;
+      left = {std::min<int64_t>(left.begin, lanes.at + hn::FindFirstTrue(kReals, is_left)),
+              lanes.at + hn::FindLastTrue(kReals, is_left) + 1};
+    });
+    // One key always stays, so that the products write their results.
+    s.keys = left.size() > 0 ? left : Range{s.keys.begin, s.keys.begin + 1};
+    if (zeros == s.keys.size()) s.bias = nullptr;
+    for (auto* bounds : {&seen_begins_, &seen_ends_}) {
+      for (int32_t& bound : *bounds) bound = std::clamp<int64_t>(bound, s.keys.begin, s.keys.end);
+    }
+  }
+
+  // Scales a block's scores, adds the bias, and takes away each query's entry of `peaks`.
+  HWY_NOINLINE HWY_FLATTEN void AddBias(const Strip& s, Range keys, const ByQuery& peaks) const {
+    const Real scale = Splat(a.scale);
+    const auto add = [&, scores = Part(m.scores)](Real bias, int64_t key, int64_t lane) HWY_ATTR {
+      float* const at = scores + key * kScoreStride + lane;
+      hn::StoreU(hn::MulAdd(hn::LoadU(kReals, at), scale, bias) - hn::LoadU(kReals, &peaks[lane]),
+                 kReals, at);
+    };
+    const float* const bias = s.bias + keys.begin;
+    const int64_t count = std::min(keys.end, a.length) - keys.begin;
+    if (a.bias_query_stride > 0) {
+      return ForEachColumnVector(bias, a.bias_query_stride, s.queries, count,
+                                 [&](Real values, int64_t key, auto lanes)
+                                     HWY_ATTR { add(values, key, lanes.at); });
+    }
+    for (int64_t key = 0; key < count; ++key) {
+      for (int64_t lane = 0; lane < kStrip; lane += kLanes) add(Splat(bias[key]), key, lane);
+    }
+  }
+
+  // Returns the factor that softmax has yet to apply to the scores.
+  float ScaleOf(const Strip& s) const { return s.bias != nullptr ? 1 : a.scale; }
+
   void Expect(int64_t head) {
     const Strip s = StripAt(head, 0);
     ahead_.Add(in_.q + s.q_at, a.q_stride(), a.head_dim);
@@ -217,6 +292,8 @@ class Heads : HeadScratch {
     ahead_.Start(a.length, DivideRoundingUp(a.length * a.window, (a.causal ? 4 : 2) * kLanes));
   }
 
+  int64_t PeaksOf(const Strip& s) const { return a.PeaksAt(0, 0) + s.statistics_at; }
+
   static Range BlockAt(const Strip& s, int64_t key) {
     return {key, std::min(key + kBlockKeys, s.keys.end)};
   }
@@ -229,18 +306,27 @@ class Heads : HeadScratch {
     for (int64_t key = s.keys.begin; key < s.keys.end; key += kBlockKeys) {
       const Range keys = BlockAt(s, key);
       products_.SumOverFeatures(keys, m.keys, kQueries, m.scores);
+      if (s.bias != nullptr) AddBias(s, keys, {});
       for (int64_t lane = 0; lane < kStrip; lane += kLanes)
         Softmax(s, keys, lane, &peaks[lane], &sums[lane]);
       products_.SumOverKeys(keys, /*adds=*/key > s.keys.begin);
     }
     ByQuery factors;
     ForEachVector({0, s.queries}, [&](auto lanes) HWY_ATTR {
-      const Real sum = lanes.Padded(lanes.Load(sums.data()), Splat(1));
+      Real sum = lanes.Padded(lanes.Load(sums.data()), Splat(1));
+      Real peak = lanes.Load(peaks.data());
+      if (a.biased) {
+        const auto sees_nothing = sum == Splat(0);
+        sum = hn::IfThenElse(sees_nothing, Splat(1), sum);
+        peak = hn::IfThenZeroElse(sees_nothing, peak);
+        // Without a bias to add, the statistic can hold the peak too.
+        lanes.Store(s.bias != nullptr ? peak : Splat(0), new_statistics_ + PeaksOf(s));
+        if (s.bias != nullptr) peak = Splat(0);
+      }
       lanes.Store(Splat(1) / sum, factors.data());
       // Highway's Log turns NaN into a number.
       const Real log = hn::IfThenElse(hn::IsNaN(sum), sum, hn::Log(kReals, sum));
-      lanes.Store(hn::MulAdd(lanes.Load(peaks.data()), Splat(a.scale), log),
-                  new_statistics_ + s.statistics_at);
+      lanes.Store(hn::MulAdd(peak, Splat(a.scale), log), new_statistics_ + s.statistics_at);
     });
     StoreStrip(Part(m.result), kStrip, a.head_dim, std::span(factors).first(s.queries),
                out_ + s.y_at, a.y_stride());
@@ -252,10 +338,14 @@ class Heads : HeadScratch {
     const ByQuery means = MeanGradients(s);
     ByQuery statistics{};
     std::copy_n(statistics_ + s.statistics_at, s.queries, statistics.begin());
+    ByQuery peaks;
+    peaks.fill(std::numeric_limits<float>::max());  // Lanes past the last query get no weights.
+    if (s.bias != nullptr) std::copy_n(statistics_ + PeaksOf(s), s.queries, peaks.begin());
     for (int64_t key = s.keys.begin; key < s.keys.end; key += kBlockKeys) {
       const Range keys = BlockAt(s, key);
       products_.SumOverFeatures(keys, m.keys, kQueries, m.scores);
       products_.SumOverFeatures(keys, m.values, kUpstream, m.score_gradients);
+      if (s.bias != nullptr) AddBias(s, keys, peaks);
       for (int64_t lane = 0; lane < kStrip; lane += kLanes)
         SoftmaxGradient(s, keys, lane, &statistics[lane], &means[lane]);
       products_.SumOverQueries(keys, kUpstream, m.value_sums);
@@ -341,7 +431,7 @@ class Heads : HeadScratch {
     Real peak = earlier_peak;
     for (int64_t key = seen.begin; key < seen.end; key += 2)
       peak = hn::Max(peak, hn::Max(score(key), score(key + 1)));
-    const Real scale = Splat(a.scale);
+    const Real scale = Splat(ScaleOf(s));
     const WeightDropout dropout = {a, s.mask_key, s.first + lane, keys.begin};
     Real sum = Splat(0);
     for (int64_t key = seen.begin; key < seen.end; key += 2) {
@@ -369,7 +459,7 @@ class Heads : HeadScratch {
     const auto writer = products_.WriterAt(lane);
     const float* scores = Part(m.scores) + lane;
     const float* weight_gradients = Part(m.score_gradients) + lane;
-    const Real scale = Splat(a.scale);
+    const Real scale = Splat(ScaleOf(s));
     const Real statistic = hn::LoadU(kReals, statistics);
     const Real mean = hn::LoadU(kReals, means);
     const WeightDropout dropout = {a, s.mask_key, s.first + lane, keys.begin};
@@ -395,6 +485,7 @@ class Heads : HeadScratch {
   const Qkv<const Operand> in_;
   const DrawPosition* position_ = nullptr;
   const int32_t* segment_ids_ = nullptr;
+  const float* bias_ = nullptr;
   Range segment_;  // That of the last query so far.
   std::array<int32_t, kStrip> seen_begins_{}, seen_ends_{};
   FloatPtr out_;  // y, or the queries' gradient.

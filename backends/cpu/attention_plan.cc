@@ -9,7 +9,7 @@ namespace {
 // Returns the numbers of keys in the blocks of a head's bf16 products.
 std::set<int64_t> BlockSizes(const Attention& a, const HeadMemory& memory) {
   std::set<int64_t> sizes;
-  if (a.windowed() || a.segmented) {
+  if (a.windowed() || a.segmented || a.biased) {
     for (int64_t keys = kKeyStep; keys <= std::min(kBlockKeys, memory.length); keys += kKeyStep)
       sizes.insert(keys);
     return sizes;

@@ -71,6 +71,13 @@ KernelOrError PrepareConvolution(const KernelSetup& setup, Pass pass, const Epil
        setup.attrs.GetInt("groups"), setup.inputs.size() - epilogue.operands() > 2, epilogue});
 }
 
+KernelOrError PrepareZeros(const KernelSetup& setup) {
+  return ParallelKernel(setup, {setup.outputs[0].elements()},
+                        [](const KernelArgs& args, Range own) {
+                          std::fill_n(args.out(0) + own.begin, own.size(), 0.0F);
+                        });
+}
+
 }  // namespace
 
 void RegisterConvolution(Registry& registry) {
@@ -91,6 +98,7 @@ void RegisterConvolution(Registry& registry) {
   for (const Strings& then : {Strings{}, {"relu_grad"}, {"add"}, Strings{"add", "relu_grad"}})
     add("conv2d_grad_input", Pass::kInputGradient, then);
   add("conv2d_grad_filter", Pass::kFilterGradient, {});
+  AddKernel(registry, "zeros", PrepareZeros);
 }
 
 }  // namespace lockstep::cpu

@@ -2,6 +2,7 @@
 #include "backends/cpu/gemm.h"
 #include "backends/cpu/gemm_bf16.h"
 #include "backends/cpu/kernels.h"
+#include "backends/cpu/recurrent.h"
 #include "backends/cpu/streamed_product.h"
 
 namespace lockstep::cpu {
@@ -73,6 +74,75 @@ KernelOrError PrepareBf16Matmul(const KernelSetup& setup, const FusedMatmul& m) 
   return TeamKernel(setup, {gemm.team(), gemm.scratch_floats(), multiply});
 }
 
+// The threads form *crews*, each of which takes whole matrices of the batch. A crew has several
+// threads only if there are few matrices.
+struct BatchedMatmul {
+  explicit BatchedMatmul(const KernelSetup& setup)
+      : count(setup.outputs[0].shape[0]),
+        rows(setup.outputs[0].shape[1]),
+        columns(setup.outputs[0].shape[2]),
+        depth(setup.inputs[0].elements() / (count * rows)),
+        a{{}, setup.inputs[0].shape[2], setup.attrs.GetBool("transpose_a")},
+        b{{}, setup.inputs[1].shape[2], setup.attrs.GetBool("transpose_b")} {
+    const Work one = WorkOf({rows, columns, depth});
+    const int64_t team = TeamSize(setup, {count * one.items, one.elements_per_item});
+    crews = std::min(team, count);
+    crew_size = team / crews;
+  }
+
+  // Returns a kernel that calls multiply(operands, crew, thread of the crew) for each matrix.
+  template <typename MultiplyOne>
+  std::unique_ptr<Kernel> AsKernel(const KernelSetup& setup, int64_t scratch_floats,
+                                   MultiplyOne multiply) const {
+    const auto body = [*this, multiply](const KernelArgs& args, Teammate own) {
+      const int64_t crew = own.index / crew_size;
+      const Range share = EvenShare(count, crews, crew);
+      for (int64_t i = share.begin; i < share.end; ++i) {
+        multiply(Bf16Gemm::Operands{.a = args.floats_in(0) + i * rows * depth,
+                                    .b = args.floats_in(1) + i * depth * columns,
+                                    .c = args.floats_out(0) + i * rows * columns},
+                 crew, Teammate{own.index % crew_size, crew_size, own.scratch});
+      }
+    };
+    return TeamKernel(setup, {crews * crew_size, scratch_floats, body});
+  }
+
+  int64_t count, rows, columns, depth;
+  StoredMatrix a, b;
+  int64_t crews = 0;
+  int64_t crew_size = 0;
+};
+
+KernelOrError PrepareBatchedMatmul(const KernelSetup& setup) {
+  BatchedMatmul m(setup);
+  if (!setup.attrs.Has(Autocast::kRounds)) {
+    const auto multiply = [m](const Bf16Gemm::Operands& at, int64_t, Teammate own) {
+      const auto matrix = [](ConstFloatPtr data, const StoredMatrix& layout) {
+        const Matrix stored = {data.f32(), layout.stride};
+        return layout.is_transposed ? stored.Transposed() : stored;
+      };
+      const Product p = {m.rows,     m.columns, m.depth, matrix(at.a, m.a), matrix(at.b, m.b),
+                         at.c.f32(), m.columns};
+      Multiply(p.Part(own.team, own.index), own.scratch);
+    };
+    return m.AsKernel(setup, kGemmScratchFloats, multiply);
+  }
+  std::vector<Bf16Gemm> gemms;  // One for each crew.
+  while (std::ssize(gemms) < m.crews) {
+    LS_TRY_ASSIGN(Bf16Gemm gemm,
+                  Bf16Gemm::Create(
+                      {m.rows, m.columns, m.depth, m.a, m.b, setup.inputs[0].dtype == DType::kBF16,
+                       /*has_bias=*/false, setup.outputs[0].dtype == DType::kBF16},
+                      m.crew_size));
+    gemms.push_back(std::move(gemm));
+  }
+  m.crew_size = gemms[0].team();
+  return m.AsKernel(setup, gemms[0].scratch_floats(),
+                    [gemms](const Bf16Gemm::Operands& at, int64_t crew, Teammate own) {
+                      gemms[crew].Run(at, own);
+                    });
+}
+
 }  // namespace
 
 void RegisterLinear(Registry& registry) {
@@ -86,6 +156,8 @@ void RegisterLinear(Registry& registry) {
   };
   add("matmul", {1, nullptr});
   for (const auto& [op, loop] : ElementwiseLoops()) add(FusedOp("matmul", op), loop);
+  AddKernel(registry, "batched_matmul", PrepareBatchedMatmul, KernelTypes::kMixedAndRoundsInputs);
+  RegisterRecurrent(registry);
 }
 
 }  // namespace lockstep::cpu

@@ -5,6 +5,7 @@
 #include "ops/attention.h"
 
 #include <cmath>
+#include <limits>
 #include <numeric>
 #include <optional>
 
@@ -23,6 +24,8 @@ struct AttentionCase {
   bool feeds_products = false;  // If true, the op may store its results as bf16.
   std::optional<int64_t> window;
   Ints segment_lengths;  // Sample n repeats them, from the nth on.
+  Shape bias_shape;      // Its first three sizes, if there is a bias.
+  std::function<double(int64_t sample, int64_t head, int64_t query, int64_t key)> bias;
 };
 
 // A GPU's libraries are slow to start, so devices stay open.
@@ -44,12 +47,14 @@ class RoundedAttention {
     for (const Array& operand : c.packed ? std::vector{reference::Concat(qkv_, 2)} : qkv_)
       operands_.push_back(Feed(DType::kF32, operand));
     std::vector<ValueId> inputs = operands_;
+    if (c.bias) inputs.push_back(Feed(DType::kF32, FillBias()));
     if (!c.segment_lengths.empty()) inputs.push_back(Feed(DType::kI32, NumberSegments()));
     if (c.p > 0) position_ = inputs.emplace_back(Feed(DType::kI64, {{3}, {5, 6, 7}}));
     Attrs attrs = {{"heads", c.heads},   {"kv_heads", c.kv_heads},
                    {"packed", c.packed}, {"is_causal", c.causal},
                    {"p", c.p},           {"layer", 3}};
     if (c.window) attrs.Set("window", *c.window);
+    if (c.bias) attrs.Set("biased", true);
     a_ = DescribeAttention(graph_.SpecsOf(inputs), attrs);
     outputs_ = {Must(graph_.Apply("attention", inputs, attrs))};
     dy_ = Draw(qkv_[0].shape);
@@ -105,6 +110,22 @@ class RoundedAttention {
                        shape);
   }
 
+  const Array& FillBias() {
+    const Shape& s = c_.bias_shape;
+    bias_.shape = {s[0], s[1], s[2], c_.length};
+    for (int64_t row = 0; row < NumElements(s); ++row) {
+      for (int64_t key = 0; key < c_.length; ++key)
+        bias_.values.push_back(
+            static_cast<float>(c_.bias(row / s[2] / s[1], row / s[2] % s[1], row % s[2], key)));
+    }
+    return bias_;
+  }
+
+  double Bias(int64_t sample, int64_t head, int64_t query, int64_t key) const {
+    const Shape& s = bias_.shape;
+    return c_.bias ? bias_.at({sample % s[0], head % s[1], query % s[2], key}) : 0;
+  }
+
   // Fills `segments_`, and returns ids that come back after two segments.
   Array NumberSegments() {
     for (int64_t sample = 0; sample < c_.samples; ++sample) {
@@ -149,12 +170,15 @@ class RoundedAttention {
     };
     const int64_t keys = a_.length;
     const double scale = 1 / std::sqrt(a_.head_dim);
-    std::vector<double> weights(keys), gradients(keys);
+    std::vector<double> weights(keys, -INFINITY), gradients(keys);
     for (int64_t key = 0; key < keys; ++key) {
       if (!Sees(sample, query, key)) continue;
-      weights[key] = std::exp(scale * dot(qkv_[0], qkv_[1], key));
+      weights[key] = scale * dot(qkv_[0], qkv_[1], key) + Bias(sample, head, query, key);
       gradients[key] = dot(dy_, qkv_[2], key) * DropoutFactor(sample, head, query, key);
     }
+    const double peak = std::ranges::max(weights);
+    if (peak == -INFINITY) return;
+    for (double& weight : weights) weight = std::exp(weight - peak);
     const double total = std::reduce(weights.begin(), weights.end());
     const double mean =
         std::inner_product(weights.begin(), weights.end(), gradients.begin(), 0.0) / total;
@@ -178,6 +202,7 @@ class RoundedAttention {
   Attention a_{};
   std::vector<Array> qkv_;
   Array dy_;
+  Array bias_;
   std::vector<double> segments_;
   ValueId position_ = 0;
   std::vector<ValueId> operands_;
@@ -252,6 +277,96 @@ TEST(OneDnnAttention, TakesMasksOfRandomSizes) {
     c.segment_lengths = {between(20, 280), between(1, 3), between(1, 70)};
     CheckInEachPrecision({c});
   }
+}
+
+constexpr double kLowest = std::numeric_limits<float>::lowest();
+
+AttentionCase Biased(AttentionCase c, Shape shape, decltype(AttentionCase::bias) bias) {
+  c.bias_shape = std::move(shape);
+  c.bias = std::move(bias);
+  return c;
+}
+
+double Wavy(int64_t sample, int64_t head, int64_t query, int64_t key) {
+  return 2 * std::sin(static_cast<double>(1 + 3 * sample + 5 * head + 7 * query + key * key));
+}
+
+TEST(OneDnnAttention, AddsABiasOfEveryShape) {
+  for (int bits = 0; bits < 8; ++bits) {
+    SCOPED_TRACE(bits);
+    const Shape shape = {bits & 1 ? 2 : 1, bits & 2 ? 4 : 1, bits & 4 ? 21 : 1};
+    CheckInEachPrecision({Biased({2, 21, 4, 2, 6, /*causal=*/bits % 3 == 0}, shape, Wavy)});
+  }
+  CheckInEachPrecision(
+      {Biased({1, 70, 2, 1, 64, /*causal=*/false, /*packed=*/true, 0.1, true}, {1, 2, 70}, Wavy),
+       Biased({1, 35, 2, 1, 136, /*causal=*/true}, {1, 2, 35}, Wavy),
+       Biased({1, 291, 1, 1, 5, /*causal=*/false}, {1, 1, 291}, Wavy),
+       Biased({2, 75, 1, 1, 5, /*causal=*/false, false, 0.25, false, /*window=*/30, {40, 9}},
+              {2, 1, 1}, Wavy),
+       // The exponential of this bias alone would overflow.
+       Biased({1, 19, 1, 1, 4, /*causal=*/false}, {1, 1, 1},
+              [](auto, auto, auto, int64_t key) { return key % 4 == 0 ? 0 : 90; })});
+}
+
+// The samples have no padding, some on the right, some on the left, holes, and only padding.
+TEST(OneDnnAttention, TakesPaddingMasks) {
+  for (const double hidden : {-std::numeric_limits<double>::infinity(), kLowest}) {
+    const auto mask = [=](int64_t sample, int64_t, int64_t, int64_t key) {
+      const std::array is_padding = {false, key >= 21, key < 37, key % 3 == 0, true};
+      return is_padding[sample] ? hidden : 0;
+    };
+    for (const bool causal : {false, true}) {
+      for (const int64_t rows : {1, 75}) {
+        SCOPED_TRACE(absl::StrCat(hidden, causal ? ", causal, " : ", ", rows, " rows"));
+        CheckInEachPrecision({Biased({5, 75, 2, 1, 8, causal, false, 0.1}, {5, 1, rows}, mask)});
+      }
+    }
+  }
+}
+
+TEST(OneDnnAttention, TakesMasksThatDifferBetweenQueries) {
+  for (const double hidden : {-std::numeric_limits<double>::infinity(), kLowest}) {
+    // A band, in which some queries see nothing.
+    const auto mask = [=](int64_t, int64_t head, int64_t query, int64_t key) {
+      const bool is_hidden = key > query || key < query - 20 || query == 70 || query > 280;
+      return is_hidden ? hidden : static_cast<double>(head) * Wavy(0, 0, query, key);
+    };
+    CheckInEachPrecision({Biased({1, 300, 2, 2, 4, /*causal=*/false}, {1, 2, 300}, mask)});
+  }
+}
+
+TEST(Attention, PassesOnANanInTheBias) {
+  const auto bias = [](int64_t, int64_t, int64_t query, int64_t key) {
+    if (key < 30) return 0.0;
+    return query == 5 && key == 39 ? NAN : kLowest;
+  };
+  const Array y = RoundedAttention(Biased({1, 40, 1, 1, 4, /*causal=*/false}, {1, 1, 40}, bias),
+                                   Precision::kFp32)
+                      .Run(1)[0];
+  EXPECT_TRUE(std::isnan(y.at({0, 5, 0})));
+  EXPECT_TRUE(std::isfinite(y.at({0, 6, 0})));
+}
+
+TEST(Attention, RefusesMisshapenBiasesAndImpossibleSettings) {
+  Graph graph(Builtins());
+  const Attrs attrs = {{"heads", 2}, {"kv_heads", 2}, {"packed", true}, {"is_causal", false},
+                       {"p", 0.0},   {"layer", 0},    {"biased", true}};
+  const auto apply = [&](const std::vector<Shape>& shapes, const Attrs& settings) {
+    std::vector<ValueId> inputs;
+    inputs.reserve(shapes.size());
+    for (const Shape& shape : shapes) inputs.push_back(graph.Input({DType::kF32, shape}));
+    return graph.Apply("attention", inputs, settings).status();
+  };
+  const std::vector<Shape> valid = {{3, 5, 12}, {3, 1, 1, 5}};
+  EXPECT_OK(apply(valid, attrs));
+  for (const Shape& bias : std::vector<Shape>{
+           {}, {5}, {3, 1, 5}, {2, 1, 1, 5}, {1, 3, 1, 5}, {1, 1, 4, 5}, {1, 1, 5, 1}})
+    EXPECT_TRUE(FailsWith(apply({valid[0], bias}, attrs), {"expected inputs"}));
+  EXPECT_TRUE(FailsWith(apply({valid[0]}, attrs.With("p", 0.5)), {"expected inputs"}));
+  EXPECT_TRUE(FailsWith(apply({{3, 0, 12}, {3, 1, 1, 0}}, attrs), {"empty"}));
+  EXPECT_TRUE(FailsWith(apply(valid, attrs.With("heads", int64_t{1} << 62)), {"more heads"}));
+  EXPECT_TRUE(FailsWith(apply(valid, attrs.With("scale", 0.0)), {"scale"}));
+  EXPECT_TRUE(FailsWith(apply(valid, attrs.With("p", 1.5)), {"p must"}));
 }
 
 TEST(OneDnnAttention, ASamplesBitsDoNotDependOnItsBatch) {

@@ -72,16 +72,6 @@ struct NoteQueries {
   QueryNote* notes;
 };
 
-// The tilings are those of the three passes, in order.
-template <typename Format, int kWidth, TileSizes kForward, TileSizes kQueries, TileSizes kKeys>
-cudaError_t LaunchOneOf(cudaStream_t stream, Pass pass, const PassArgs& args) {
-  if (pass == Pass::kForward)
-    return LaunchTiled<Pass::kForward, Format, kWidth, kForward>(stream, args);
-  if (pass == Pass::kQueryGradient)
-    return LaunchTiled<Pass::kQueryGradient, Format, kWidth, kQueries>(stream, args);
-  return LaunchTiled<Pass::kKeyValueGradient, Format, kWidth, kKeys>(stream, args);
-}
-
 }  // namespace
 
 // Each tiling fits in the registers, and in the 99 KiB of shared memory that sm_86, sm_89 and
@@ -89,7 +79,7 @@ cudaError_t LaunchOneOf(cudaStream_t stream, Pass pass, const PassArgs& args) {
 // product.
 cudaError_t LaunchPass(cudaStream_t stream, Pass pass, Precision precision, const PassArgs& args) {
   // clang-format off
-  constexpr std::array kLaunches = {  // By precision, and then by width.
+  constexpr PassLaunches kLaunches = {
       LaunchOneOf<Fp32Format,  64, TileSizes{4, 32, 32, 2}, TileSizes{4, 16, 32, 3}, TileSizes{4, 16, 32, 2}>,
       LaunchOneOf<Fp32Format, 128, TileSizes{4, 16, 32, 2}, TileSizes{4, 16, 16, 2}, TileSizes{4, 16, 16, 2}>,
       LaunchOneOf<Tf32Format,  64, TileSizes{4, 32, 32, 2}, TileSizes{4, 16, 32, 3}, TileSizes{4, 16, 32, 3}>,
@@ -97,17 +87,8 @@ cudaError_t LaunchPass(cudaStream_t stream, Pass pass, Precision precision, cons
       LaunchOneOf<Bf16Format,  64, TileSizes{4, 32, 64, 2}, TileSizes{4, 32, 32, 2}, TileSizes{4, 16, 64, 2}>,
       LaunchOneOf<Bf16Format, 128, TileSizes{4, 32, 32, 2}, TileSizes{4, 16, 32, 2}, TileSizes{4, 16, 32, 2}>};
   // clang-format on
-  if (args.a.samples * args.a.length * args.a.head_dim == 0) return cudaSuccess;
-#ifndef __CUDACC__
-  // Tests run this code on the CPU, where their tiny models would be slow with so much padding.
-  constexpr TileSizes kTiny = {1, 16, 16, 1};
-  constexpr std::array kTinyLaunches = {LaunchOneOf<Fp32Format, 16, kTiny, kTiny, kTiny>,
-                                        LaunchOneOf<Tf32Format, 16, kTiny, kTiny, kTiny>,
-                                        LaunchOneOf<Bf16Format, 16, kTiny, kTiny, kTiny>};
-  if (args.a.head_dim <= 16) return kTinyLaunches[static_cast<int>(precision)](stream, pass, args);
-#endif
-  const int index = 2 * static_cast<int>(precision) + (args.a.head_dim > 64 ? 1 : 0);
-  return kLaunches[index](stream, pass, args);
+  if (args.a.biased) return LaunchBiasedPass(stream, pass, precision, args);
+  return LaunchFrom<false>(kLaunches, stream, pass, precision, args);
 }
 
 cudaError_t LaunchFindSegments(cudaStream_t stream, const Attention& a, const int32_t* ids,

@@ -46,10 +46,16 @@ struct PassArgs {
   const int32_t* segment_firsts = nullptr;  // These two come from LaunchFindSegments.
   const int32_t* segment_lasts = nullptr;
   const DrawPosition* position = nullptr;  // Only for dropout.
+  const float* bias = nullptr;
+  const float* biased_statistics = nullptr;  // From these, the gradient reads the peaks.
 };
 
 // The operands are bf16 with Precision::kBf16, and otherwise float32.
 cudaError_t LaunchPass(cudaStream_t stream, Pass pass, Precision precision, const PassArgs& args);
+
+// LaunchPass calls this for attention with a bias, which has its own machine code.
+cudaError_t LaunchBiasedPass(cudaStream_t stream, Pass pass, Precision precision,
+                             const PassArgs& args);
 
 // Finds the first and the last position of each position's segment. All three arrays are [N, L].
 cudaError_t LaunchFindSegments(cudaStream_t stream, const Attention& a, const int32_t* ids,

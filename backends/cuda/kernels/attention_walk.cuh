@@ -46,7 +46,7 @@ struct KeptWeights {
   std::array<uint32_t, kLaneRows> columns{};  // A bit for each.
 };
 
-template <Pass kPass, typename Format, int kWidth, TileSizes kSizes>
+template <Pass kPass, typename Format, int kWidth, TileSizes kSizes, bool kHasBias>
 class TileWalk {
   using Element = typename Format::Element;
   static constexpr int kWarpRows = kSizes.warp_rows;
@@ -59,6 +59,7 @@ class TileWalk {
 
  public:
   static constexpr bool kOwnsKeys = kPass == Pass::kKeyValueGradient;
+  static constexpr bool kBiased = kHasBias;
   static constexpr int kThreads = kSizes.warps * kWarpSize;
   static constexpr int kBlocks = kSizes.blocks;
   static constexpr int kOwnRows = kSizes.warps * kWarpRows;
@@ -100,7 +101,7 @@ class TileWalk {
 
   // Calls visit(products) for each tile of which this warp sees any part. products[i] has the dot
   // products of own operand i with streamed operand i. The first are the scores, which are minus
-  // infinity where they are hidden.
+  // infinity where they are hidden. With a bias, they are as AddBias leaves them.
   template <typename Visit>
   __device__ __forceinline__ void ForEachTile(Visit visit) {
     const int group = static_cast<int>(a_.heads) / static_cast<int>(a_.kv_heads);
@@ -116,8 +117,9 @@ class TileWalk {
     CopyTile(next, span.end);
     while (next.head < end_head) {
       tile_first_ = next.first;
+      const int query_head = kOwnsKeys ? next.head : head_;
       if (a_.drops && tile_first_ == span.begin)
-        mask_key_ = a_.MaskKey(*args_.position, sample_, kOwnsKeys ? next.head : head_);
+        mask_key_ = a_.MaskKey(*args_.position, sample_, query_head);
       const bool sees = tile_first_ < warp_end && tile_first_ + kTileRows > top.begin;
       std::array<Scores, kOwnOperands> products;
       // The block's own slice comes last, so that it is in the buffer for `visit`.
@@ -137,6 +139,7 @@ class TileWalk {
         if (!sees) continue;
         MultiplyOperands(products);
         if (!is_last) continue;
+        if constexpr (kBiased) AddBias(query_head, products[0]);
         if (tile_first_ < bottom.begin || tile_first_ + kTileRows > top.end) Hide(products[0]);
         visit(products);
         break;
@@ -288,6 +291,20 @@ class TileWalk {
       AddDotProducts<Format, kWidth, kPitch>(Own(i) + warp_ * kWarpRows * kPitch, Tile(buffer_, i),
                                              products[i]);
     }
+  }
+
+  // Scales the scores and adds the bias. The gradient's passes also take away each query's peak.
+  __device__ __forceinline__ void AddBias(int query_head, Scores& scores) const {
+    const float* const bias = args_.bias + a_.BiasAt(sample_, query_head);
+    const int stride = static_cast<int>(a_.bias_query_stride);
+    scores.ForEach([&](int row, int column, float& score) {
+      const int own = std::min(Position(row), length() - 1);
+      const int other = std::min(tile_first_ + MatrixColumn(column), length() - 1);
+      const int query = kOwnsKeys ? other : own;
+      score = fmaf(score, a_.scale, bias[query * stride + (kOwnsKeys ? own : other)]);
+      if constexpr (kPass != Pass::kForward)
+        score -= args_.biased_statistics[a_.PeaksAt(sample_, query_head) + query];
+    });
   }
 
   __device__ __forceinline__ void Hide(Scores& scores) const {

@@ -12,6 +12,7 @@
 #include "backends/cuda/kernels/losses.h"
 #include "backends/cuda/kernels/optimizers.h"
 #include "backends/cuda/kernels/positions.h"
+#include "backends/cuda/kernels/recurrent.h"
 #include "backends/cuda/kernels/sums.h"
 #include "backends/cuda/kernels/windows.h"
 
@@ -70,6 +71,9 @@ PACKS(AddPositions);
 PACKS(SumPositions);
 EACH(FindRotations);
 PACKS(Rotate);
+
+// recurrent.h
+EACH(StepUnits);
 
 // sums.h
 STRIPS(ColumnParts<Stored>);

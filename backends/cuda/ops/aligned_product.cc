@@ -19,17 +19,19 @@ int64_t ElementBytes(DType dtype) { return dtype == DType::kBF16 ? 2 : 4; }
 
 bool IsAligned(int64_t elements, DType dtype) { return elements * ElementBytes(dtype) % 16 == 0; }
 
-bool GainsFromAligning(const KernelSetup& setup, const PerSize<int64_t>& sizes) {
+bool GainsFromAligning(const KernelSetup& setup, const PerSize<int64_t>& sizes, int64_t count) {
   const auto [m, n, k] = sizes;
   return (IsBf16(setup.inputs[0]) || DeviceOf(setup).options().precision == Precision::kTf32) &&
-         std::ranges::min(sizes) >= 128 && m * n >= (int64_t{1} << 27) / k;
+         std::ranges::min(sizes) >= 128 && count * m * n >= (int64_t{1} << 27) / k;
 }
 
-// Cuts a size so that both parts start as aligned as a tensor does. The end comes first, so that a
+// A part that starts at a multiple of this is as aligned as a tensor is.
+constexpr int64_t kAlignedElements = kTensorAlignment / sizeof(BFloat16);
+
+// Cuts a size so that both parts start aligned. The end comes first, so that a
 // sum into bf16 is rounded early only while it is small.
 std::vector<Range> EndAndRest(int64_t size) {
-  constexpr int64_t kMultiple = kTensorAlignment / sizeof(BFloat16);
-  const int64_t cut = size / kMultiple * kMultiple;
+  const int64_t cut = size / kAlignedElements * kAlignedElements;
   return {{cut, size}, {0, cut}};
 }
 
@@ -38,7 +40,9 @@ std::vector<Range> EndAndRest(int64_t size) {
 absl::StatusOr<AlignedProduct> AlignedProduct::Plan(const KernelSetup& setup,
                                                     CublasProduct::Extras wanted,
                                                     Scratch& scratch) {
-  const std::array specs = {setup.inputs[0], setup.inputs[1], setup.outputs[0]};
+  std::array specs = {setup.inputs[0], setup.inputs[1], setup.outputs[0]};
+  const int64_t count = specs[0].shape.size() == 3 ? specs[0].shape[0] : 1;
+  for (TensorSpec& spec : specs) spec.shape.erase(spec.shape.begin(), spec.shape.end() - 2);
   const std::array axes = {setup.attrs.GetBool("transpose_a") ? Axes{2, 0} : Axes{0, 2},
                            setup.attrs.GetBool("transpose_b") ? Axes{1, 2} : Axes{2, 1},
                            Axes{0, 1}};
@@ -53,37 +57,47 @@ absl::StatusOr<AlignedProduct> AlignedProduct::Plan(const KernelSetup& setup,
   for (size_t axis = 0; axis < cuts.size(); ++axis) cuts[axis] = {{0, sizes[axis]}};
   for (size_t i = 0; i < specs.size(); ++i) {
     auto& [given, used, copy] = aligned.matrices_[i];
-    used = given = {sizes[axes[i].rows], sizes[axes[i].columns], specs[i].shape[1], specs[i].dtype};
-    if (!GainsFromAligning(setup, sizes) || IsAligned(given.columns, given.dtype)) continue;
+    used = given = {
+        sizes[axes[i].rows], sizes[axes[i].columns], specs[i].shape[1], specs[i].dtype, count,
+        specs[i].elements()};
+    if (!GainsFromAligning(setup, sizes, count) || IsAligned(given.columns, given.dtype)) continue;
     cuts[axes[i].columns] = EndAndRest(given.columns);
     wanted = {};
     if (IsAligned(given.pitch, given.dtype)) continue;
     used.pitch = DivideRoundingUp(given.columns, kWidest) * kWidest;
-    copy = scratch.Add<char>(used.rows * used.pitch * ElementBytes(used.dtype));
+    used.stride = used.rows * used.pitch;
+    copy = scratch.Add<char>(count * used.stride * ElementBytes(used.dtype));
     aligned.fallback_ =
         absl::StrCat("a product copies its operands, because their width ", given.columns,
                      " is not a multiple of ", 16 / ElementBytes(used.dtype));
   }
 
   int64_t workspace_bytes = 0;
-  const auto add_piece = [&](const PerSize<Range>& ranges, bool continues) -> absl::Status {
+  const auto add_piece = [&](Range batch, const PerSize<Range>& ranges,
+                             bool continues) -> absl::Status {
     Matrices parts{};
     std::array<int64_t, 3> offsets{};
     for (size_t i = 0; i < parts.size(); ++i) {
       const Matrix& whole = aligned.matrices_[i].used;
       const Range rows = ranges[axes[i].rows];
       const Range columns = ranges[axes[i].columns];
-      parts[i] = {rows.size(), columns.size(), whole.pitch, whole.dtype};
-      offsets[i] = (rows.begin * whole.pitch + columns.begin) * ElementBytes(whole.dtype);
+      parts[i] = {rows.size(), columns.size(), whole.pitch,
+                  whole.dtype, batch.size(),   whole.stride};
+      offsets[i] = (batch.begin * whole.stride + rows.begin * whole.pitch + columns.begin) *
+                   ElementBytes(whole.dtype);
     }
     LS_TRY_ASSIGN(const CublasProduct product, CublasProduct::Plan(setup, parts, wanted));
     workspace_bytes = std::max(workspace_bytes, product.workspace_bytes());
     aligned.pieces_.push_back({product, offsets, continues});
     return absl::OkStatus();
   };
-  for (const Range m : cuts[0]) {
-    for (const Range n : cuts[1]) {
-      for (const Range k : cuts[2]) LS_TRY(add_piece({m, n, k}, k != cuts[2].front()));
+  constexpr int64_t kBatch = CublasProduct::kLargestBatch / kAlignedElements * kAlignedElements;
+  for (int64_t first = 0; first < count; first += kBatch) {
+    const Range batch = {first, std::min(first + kBatch, count)};
+    for (const Range m : cuts[0]) {
+      for (const Range n : cuts[1]) {
+        for (const Range k : cuts[2]) LS_TRY(add_piece(batch, {m, n, k}, k != cuts[2].front()));
+      }
     }
   }
   if (aligned.extras().bias != wanted.bias || aligned.extras().gelu != wanted.gelu)
@@ -101,7 +115,7 @@ FloatPtr AlignedProduct::Staged::Copy(const KernelRun& run) const {
 }
 
 void AlignedProduct::Staged::CopyRows(KernelRun& run, const CopyColumns& body) const {
-  run.Packs(given.rows * given.columns, std::gcd(given.columns, given.pitch), body);
+  run.Packs(given.count * given.rows * given.columns, std::gcd(given.columns, given.pitch), body);
 }
 
 void AlignedProduct::Run(KernelRun& run, const void* bias, ConstFloatPtr addend) const {

@@ -11,7 +11,7 @@
 namespace lockstep::cuda {
 
 // The product of a kernel's inputs 0 and 1, into its output 0. An operand's columns beyond what the
-// others need are padding.
+// others need are padding. Operands with three axes are batches of matrices.
 class AlignedProduct {
  public:
   static absl::StatusOr<AlignedProduct> Plan(const KernelSetup& setup, CublasProduct::Extras wanted,

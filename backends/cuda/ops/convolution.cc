@@ -138,6 +138,12 @@ KernelOrError Prepare(const KernelSetup& setup, const Direction& direction, bool
                                  : WithCudnn<float>(setup, c, plans, *plan);
 }
 
+KernelOrError PrepareZeros(const KernelSetup& setup) {
+  return MakeKernel(setup, {}, [bytes = setup.outputs[0].bytes()](KernelRun& run) {
+    run.Try([&] { return run.stream.Zero(run.outputs[0], bytes); });
+  });
+}
+
 }  // namespace
 
 void RegisterConvolution(Registry& registry) {
@@ -152,6 +158,7 @@ void RegisterConvolution(Registry& registry) {
   add(FusedOp("conv2d", "relu"), kForward, /*applies_relu=*/true);
   add("conv2d_grad_input", kInputGradient);
   add("conv2d_grad_filter", kFilterGradient);
+  AddKernel(registry, "zeros", PrepareZeros);
 }
 
 }  // namespace lockstep::cuda

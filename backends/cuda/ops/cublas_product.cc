@@ -26,9 +26,18 @@ absl::StatusOr<std::shared_ptr<T>> Create(cublasStatus_t (*create)(T**, Argument
   return std::shared_ptr<T>(object, destroy);
 }
 
-auto LayoutOf(const Matrix& m) {
-  return Create(cublasLtMatrixLayoutCreate, cublasLtMatrixLayoutDestroy,
-                m.dtype == DType::kBF16 ? CUDA_R_16BF : CUDA_R_32F, m.columns, m.rows, m.pitch);
+absl::StatusOr<std::shared_ptr<cublasLtMatrixLayoutOpaque_t>> LayoutOf(const Matrix& m) {
+  LS_TRY_ASSIGN(auto layout, Create(cublasLtMatrixLayoutCreate, cublasLtMatrixLayoutDestroy,
+                                    m.dtype == DType::kBF16 ? CUDA_R_16BF : CUDA_R_32F, m.columns,
+                                    m.rows, m.pitch));
+  if (m.count == 1) return layout;
+  const auto set = [&](cublasLtMatrixLayoutAttribute_t attribute, auto value) {
+    return CheckLt(
+        cublasLtMatrixLayoutSetAttribute(layout.get(), attribute, &value, sizeof(value)));
+  };
+  LS_TRY(set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<int32_t>(m.count)));
+  LS_TRY(set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, m.stride));
+  return layout;
 }
 
 }  // namespace

@@ -7,18 +7,23 @@
 
 namespace lockstep::cuda {
 
-// The part of a row-major matrix that a product uses. Its rows lie `pitch` elements apart.
+// The part of a row-major matrix that a product uses. Its rows lie `pitch` elements apart. In a
+// batch, there are `count` such parts, which lie `stride` elements apart.
 struct Matrix {
   int64_t rows;
   int64_t columns;
   int64_t pitch;
   DType dtype;
+  int64_t count = 1;
+  int64_t stride = 0;
 };
 using Matrices = std::array<Matrix, 3>;  // A, B and C.
 
 // One product in cuBLASLt: of float32 operands into float32, or of bf16 operands into either type.
 class CublasProduct {
  public:
+  static constexpr int64_t kLargestBatch = 65535;
+
   // What cuBLASLt is to do on the way. Its ReLU is not offered, since it may turn NaN into 0.
   struct Extras {
     bool bias = false;

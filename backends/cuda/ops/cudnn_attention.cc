@@ -66,6 +66,8 @@ class CudnnPass {
   static absl::StatusOr<CudnnPass> Prepare(const KernelSetup& setup, const Attention& a,
                                            bool is_gradient, Scratch& scratch) {
     if (!IsBf16(setup.inputs[0])) return absl::UnimplementedError("cuDNN's needs bf16 precision");
+    // It keeps one statistic for each query, which is too little beside a huge bias.
+    if (a.biased) return absl::UnimplementedError("cuDNN's is not used with a mask or a bias");
     // Its gradient adds with atomics, and its masks depend on the split.
     if (DeviceOf(setup).options().deterministic)
       return absl::UnimplementedError("reproducible mode rules out cuDNN's");

@@ -3,6 +3,7 @@
 #include "backends/cuda/kernels/elementwise.h"
 #include "backends/cuda/kernels/layout.h"
 #include "backends/cuda/ops/aligned_product.h"
+#include "backends/cuda/ops/recurrent.h"
 
 namespace lockstep::cuda {
 namespace {
@@ -48,10 +49,20 @@ KernelOrError PrepareMatmul(const KernelSetup& setup, std::string_view op) {
   return WithNotes(MakeKernel(setup, scratch, launch), {product.fallback()});
 }
 
+KernelOrError PrepareBatchedMatmul(const KernelSetup& setup) {
+  Scratch scratch;
+  LS_TRY_ASSIGN(const AlignedProduct product, AlignedProduct::Plan(setup, {}, scratch));
+  return WithNotes(
+      MakeKernel(setup, scratch, [=](KernelRun& run) { product.Run(run, nullptr, {}); }),
+      {product.fallback()});
+}
+
 }  // namespace
 
 void RegisterLinear(Registry& registry) {
   AddKernels(registry, GpuKernels().products, PrepareMatmul);
+  AddKernel(registry, "batched_matmul", PrepareBatchedMatmul);
+  RegisterRecurrent(registry);
 }
 
 }  // namespace lockstep::cuda

@@ -11,7 +11,8 @@ class AttentionPasses {
   static absl::StatusOr<AttentionPasses> Create(const KernelSetup& setup, const Attention& a,
                                                 Scratch& scratch) {
     // The kernels count positions, blocks and the offsets within a tile in 32 bits.
-    if (a.samples * a.heads * a.length >= 1 << 30 || a.q_stride() >= 1 << 22)
+    if (a.samples * a.heads * a.length >= 1 << 30 || a.q_stride() >= 1 << 22 ||
+        a.length * a.bias_query_stride > INT32_MAX)
       return Invalid("attention over ", FormatShape(setup.inputs[0].shape), " is too large");
     const bool allows_tf32 = DeviceOf(setup).options().precision == Precision::kTf32;
     const Precision of_floats = allows_tf32 ? Precision::kTf32 : Precision::kFp32;
@@ -22,6 +23,7 @@ class AttentionPasses {
   PassArgs Begin(KernelRun& run) const {
     PassArgs args = {.a = a_};
     if (a_.drops) args.position = run.in<DrawPosition>(run.inputs.size() - 1);
+    if (a_.biased) args.bias = run.in(a_.BiasIndex(run.inputs.size()));
     if (a_.segmented) {
       args.segment_firsts = run.at(firsts_);
       args.segment_lasts = run.at(lasts_);
@@ -91,6 +93,7 @@ KernelOrError PrepareTiledAttentionGradient(const KernelSetup& setup, const Atte
                run.in(a.operands() + 2), run.at(notes));
     PassArgs args = passes.Begin(run);
     args.notes = run.at(notes);
+    args.biased_statistics = run.in(a.operands() + 2);
     args.own = {q, dy};
     args.streamed = {k, v};
     args.results = {dq};

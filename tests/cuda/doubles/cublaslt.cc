@@ -27,11 +27,14 @@ struct Context {
 struct Layout {
   cudaDataType type;
   int64_t rows, cols, ld;
+  int32_t count = 1;
+  int64_t stride = 0;
 
   bool operator==(const Layout&) const = default;
   bool Bf16() const { return type == CUDA_R_16BF; }
   size_t Width() const { return Bf16() ? 2 : 4; }
-  size_t Bytes() const { return ((cols - 1) * ld + rows) * Width(); }
+  size_t Bytes() const { return Start(count - 1) + ((cols - 1) * ld + rows) * Width(); }
+  size_t Start(int64_t matrix) const { return matrix * stride * Width(); }
 };
 
 struct Matmul {
@@ -66,12 +69,16 @@ struct Problem {
   cublasStatus_t Check() const {
     for (const Layout& m : {a, b, c, d}) {
       if (m.rows < 1 || m.cols < 1 || m.ld < m.rows) return CUBLAS_STATUS_INVALID_VALUE;
-      if (std::max(m.cols, m.ld) > INT32_MAX) return CUBLAS_STATUS_NOT_SUPPORTED;
+      if (m.count < 1 || m.count != d.count) return CUBLAS_STATUS_INVALID_VALUE;
+      if (std::max(m.cols, m.ld) > INT32_MAX || m.count > 65535) return CUBLAS_STATUS_NOT_SUPPORTED;
     }
     // The real library takes these, but with kernels that are several times as slow.
-    const auto is_unaligned = [](const Layout& m) { return (m.ld | m.rows) * m.Width() % 16 != 0; };
+    const auto is_unaligned = [](const Layout& m) {
+      return (m.ld | m.rows | m.stride) * m.Width() % 16 != 0;
+    };
     if ((a.Bf16() || op.compute == CUBLAS_COMPUTE_32F_FAST_TF32) &&
-        std::min({d.rows, d.cols, Depth()}) >= 128 && d.rows * d.cols * Depth() >= 1 << 27 &&
+        std::min({d.rows, d.cols, Depth()}) >= 128 &&
+        d.count * d.rows * d.cols * Depth() >= 1 << 27 &&
         std::ranges::any_of(std::array{a, b, d}, is_unaligned)) {
       Breach("a large product on tensor cores has rows that are not aligned to 16 bytes");
     }
@@ -109,7 +116,7 @@ struct Problem {
     uint64_t hash = 1;
     const auto mix = [&](auto... x) { ((hash = hash * 0x100000001b3 + x), ...); };
     mix(op.compute, op.transa, op.transb, op.epilogue);
-    for (const Layout& m : {a, b, c, d}) mix(m.type, m.rows, m.cols, m.ld);
+    for (const Layout& m : {a, b, c, d}) mix(m.type, m.rows, m.cols, m.ld, m.count, m.stride);
     return hash;
   }
 
@@ -220,6 +227,16 @@ cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* matLayout, cud
                                           uint64_t rows, uint64_t cols, int64_t ld) {
   return Create(matLayout,
                 Layout{type, static_cast<int64_t>(rows), static_cast<int64_t>(cols), ld});
+}
+
+cublasStatus_t cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t matLayout,
+                                                cublasLtMatrixLayoutAttribute_t attr,
+                                                const void* buf, size_t sizeInBytes) {
+  Layout& layout = *Handles<Layout>::Find(matLayout);
+  if (attr == CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT) return Set(layout.count, buf, sizeInBytes);
+  if (attr != CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET)
+    Breach("the double lacks this layout attribute");
+  return Set(layout.stride, buf, sizeInBytes);
 }
 
 cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t matLayout) {
@@ -339,7 +356,13 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
 
   Enqueue(stream, [=] {
     Scribble(workspace, chosen.workspace);
-    p.Run(alpha_value, A, B, beta_value, C, D, chosen.rounds_parts);
+    for (int32_t i = 0; i < p.d.count; ++i) {
+      const auto at = [i](const void* batch, const Layout& m) {
+        return static_cast<const char*>(batch) + m.Start(i);
+      };
+      p.Run(alpha_value, at(A, p.a), at(B, p.b), beta_value, at(C, p.c),
+            static_cast<char*>(D) + p.d.Start(i), chosen.rounds_parts);
+    }
     return true;
   });
   return status;
