@@ -2,6 +2,7 @@
 
 #include "backends/cpu/cpu_backend.h"
 #include "backends/host/host_backend.h"
+#include "ops/general/general.h"
 #include "ops/generation/generation.h"
 #include "ops/layers/layers.h"
 #include "ops/models/models.h"
@@ -12,6 +13,7 @@ namespace lockstep {
 Registry BuiltinRegistry() {
   Registry registry;
   RegisterOps(registry);
+  RegisterGeneralOps(registry);
   RegisterLayers(registry);
   RegisterModels(registry);
   RegisterGenerationPass(registry);

@@ -38,7 +38,7 @@ GpuKernels::GpuKernels()
       products({"matmul", "matmul+add", "matmul&gelu_tanh"}) {}
 
 Strings GpuKernels::All() const {
-  Strings all;
+  Strings all = {"place_strided+add"};  // Every back end has the kernels of ops/general.
   for (const Strings* list :
        {&elementwise_pairs, &dropouts, &column_sums, &row_norms, &row_norm_gradients, &batch_norms,
         &batch_norm_gradients, &embedding_gradients, &convolutions, &products}) {

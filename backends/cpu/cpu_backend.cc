@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "absl/strings/ascii.h"
+#include "backends/cpu/general.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/threads.h"
 #include "backends/cpu/tile_product.h"
@@ -108,6 +109,7 @@ void RegisterCpuBackend(Registry& registry) {
   cpu::RegisterDropout(registry);
   cpu::RegisterElementwise(registry);
   cpu::RegisterEmbedding(registry);
+  cpu::RegisterGeneral(registry);
   cpu::RegisterLayerNorm(registry);
   cpu::RegisterLayout(registry);
   cpu::RegisterLinear(registry);

@@ -14,6 +14,7 @@ LOCKSTEP_PLUGIN(registry) {
   RegisterConvolution(registry);
   RegisterElementwise(registry);
   RegisterEmbedding(registry);
+  RegisterGeneral(registry);
   RegisterLayout(registry);
   RegisterLevels(registry);
   RegisterLinear(registry);

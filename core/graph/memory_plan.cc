@@ -96,7 +96,8 @@ class Planner {
   int BlockToReuse(size_t step) const {
     const Node& node = NodeAt(step);
     for (const int index : node.def->may_overwrite) {
-      const ValueId input = StorageOf(node.inputs.at(index));
+      if (index >= std::ssize(node.inputs)) continue;  // Only the fused op has that input.
+      const ValueId input = StorageOf(node.inputs[index]);
       const auto reads =
           std::ranges::count(node.inputs, input, [&](ValueId id) { return StorageOf(id); });
       if (block_of_[input] >= 0 && last_use_[input] == step && reads == 1 &&

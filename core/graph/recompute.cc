@@ -134,6 +134,7 @@ class CutChooser {
       const Node& node = steps_.nodes[step];
       const int64_t bytes = steps_.lifetimes[node.outputs.front()].bytes;
       const auto is_overwritten = [&](int index) {
+        if (index >= std::ssize(node.inputs)) return false;
         const Lifetime& input = steps_.lifetimes[graph_.value(node.inputs[index]).storage];
         return input.last == step && input.bytes == bytes;
       };

@@ -20,6 +20,7 @@ void RegisterCachedAttention(Registry& registry);
 void RegisterConvolution(Registry& registry);
 void RegisterElementwise(Registry& registry);  // This also registers dropout.
 void RegisterEmbedding(Registry& registry);
+void RegisterGeneral(Registry& registry);
 void RegisterLayout(Registry& registry);
 void RegisterLevels(Registry& registry);
 void RegisterLinear(Registry& registry);

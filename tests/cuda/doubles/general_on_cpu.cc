@@ -1,0 +1,3 @@
+#include "tests/cuda/doubles/nvcc.h"
+// The kernels come after it.
+#include "backends/cuda/kernels/general.cu"  // NOLINT(bugprone-suspicious-include)
