@@ -5,6 +5,7 @@
 #include "core/base/hash.h"
 #include "core/base/text.h"
 #include "core/cluster/access.h"
+#include "core/train/early_stopping.h"
 #include "core/train/frozen_source.h"
 #include "core/train/learnability.h"
 
@@ -45,34 +46,48 @@ std::string FingerprintModel(const Job& job) {
       HashBytes(SpellLayers(model.layers) + SpellAttrs(model.config) + SpellAttrs(rest)));
 }
 
+std::string SpellGroups(const std::vector<ParameterGroup>& groups) {
+  std::string text;
+  for (const auto& [match, lr, weight_decay] : groups) {
+    absl::StrAppend(&text, "[", absl::StrJoin(match.globs, ","), ";", lr ? FormatNumber(*lr) : "",
+                    ";", weight_decay ? FormatNumber(*weight_decay) : "", "]");
+  }
+  return text;
+}
+
 // The settings that may change when a run is resumed, by the job file's keys.
 std::map<std::string, std::string> SpellSettings(const JobPlan& plan) {
   const Job& job = plan.job();
   const Schedule& schedule = job.schedule;
   const bool has_length =
       schedule.decay == Schedule::Decay::kLinear || schedule.decay == Schedule::Decay::kCosine;
-  return {{"seed", absl::StrCat(job.seed)},
-          {"data.shuffle", absl::StrCat(job.data.shuffle)},
-          {"data.drop_last", absl::StrCat(job.data.drop_last)},
-          {"data.augment", job.data.augment ? absl::StrCat(job.data.augment->flip, ",",
-                                                           job.data.augment->crop_padding)
-                                            : ""},
-          {"model.weights", job.model.weights},
-          {"model.pretrained", job.model.pretrained},
-          {"model.adapter", job.model.adapter},
-          {"loss", job.loss.type + ":" + SpellAttrs(job.loss.attrs)},
-          {"optimizer", absl::StrCat(job.optimizer.type, ":", SpellAttrs(job.optimizer.attrs),
-                                     absl::StrJoin(job.no_decay.globs, ","))},
-          {"schedule",
-           absl::StrCat(static_cast<int>(schedule.decay), ",", schedule.warmup_steps, ",",
-                        FormatNumber(schedule.min_lr), ",", schedule.step_size, ",",
-                        FormatNumber(schedule.gamma), ",", has_length ? plan.schedule_steps() : 0)},
-          {"train.batch_size", absl::StrCat(job.train.batch_size)},
-          {"train.micro_batch_size", absl::StrCat(job.train.micro_batch_size.value_or(0))},
-          {kAutoSizeKey,
-           absl::StrCat(job.train.auto_micro_batch_size.value_or(plan.micro_batch_size()))},
-          {"train.clip_grad_norm", FormatNumber(job.train.clip_grad_norm.value_or(0))},
-          {"train.precision", std::string(PrecisionName(job.train.precision))}};
+  return {
+      {"seed", absl::StrCat(job.seed)},
+      {"data.shuffle", absl::StrCat(job.data.shuffle)},
+      {"data.drop_last", absl::StrCat(job.data.drop_last)},
+      {"data.augment",
+       job.data.augment ? absl::StrCat(job.data.augment->flip, ",", job.data.augment->crop_padding)
+                        : ""},
+      {"model.weights", job.model.weights},
+      {"model.pretrained", job.model.pretrained},
+      {"model.adapter", job.model.adapter},
+      {"loss", job.loss.type + ":" + SpellAttrs(job.loss.attrs)},
+      {"optimizer",
+       absl::StrCat(job.optimizer.type, ":", SpellAttrs(job.optimizer.attrs),
+                    absl::StrJoin(job.no_decay.globs, ","), SpellGroups(job.parameter_groups))},
+      {"schedule",
+       absl::StrCat(static_cast<int>(schedule.decay), ",", schedule.WarmupSteps(plan.total_steps()),
+                    ",", FormatNumber(schedule.min_lr), ",", schedule.step_size, ",",
+                    FormatNumber(schedule.gamma), ",", has_length ? plan.schedule_steps() : 0)},
+      {"train.batch_size", absl::StrCat(job.train.batch_size)},
+      {"train.micro_batch_size", absl::StrCat(job.train.micro_batch_size.value_or(0))},
+      {kAutoSizeKey,
+       absl::StrCat(job.train.auto_micro_batch_size.value_or(plan.micro_batch_size()))},
+      {"train.clip_grad_norm", FormatNumber(job.train.clip_grad_norm.value_or(0))},
+      {"train.ema_decay", job.train.ema ? absl::StrCat(FormatNumber(job.train.ema->decay), ",",
+                                                       job.train.ema->warms_up)
+                                        : ""},
+      {"train.precision", std::string(PrecisionName(job.train.precision))}};
 }
 
 }  // namespace
@@ -164,6 +179,8 @@ void CheckpointFolder::NoteChanges(const JobPlan& plan) {
     return;
   }
   if (auto note = DescribeLostFrozenFile(*newest_, plan.job())) notes_.push_back(*std::move(note));
+  if (auto note = DescribeEarlierStop(plan.job(), newest_->progress()))
+    notes_.push_back(*std::move(note));
   const auto& saved = newest_->provenance().fingerprints;
   for (const auto& [key, text] : SpellSettings(plan)) {
     if (saved.contains(key) && saved.at(key) != text)

@@ -50,6 +50,7 @@ absl::Status CheckSettings(const Job& job) {
   check("train.eval_every_steps", job.train.eval_every_steps, kSize);
   check("train.clip_grad_norm", job.train.clip_grad_norm, kPositive);
   check("schedule.warmup_steps", job.schedule.warmup_steps, kSizeOrZero);
+  check("schedule.warmup_ratio", job.schedule.warmup_ratio, kZeroToOne);
   check("schedule.total_steps", job.schedule.total_steps, kSize);
   check("schedule.step_size", job.schedule.step_size, kSize);
   check("schedule.min_lr", job.schedule.min_lr, kNonNegative);
@@ -62,6 +63,18 @@ absl::Status CheckSettings(const Job& job) {
   if (data.augment) check("data.augment.crop_padding", data.augment->crop_padding, kSizeOrZero);
   check("data.train.max_samples", data.train.max_samples, kPositive);
   if (data.eval) check("data.eval.max_samples", data.eval->max_samples, kPositive);
+  for (const ParameterGroup& group : job.parameter_groups) {
+    check("optimizer.groups.lr", group.lr, kNonNegative);
+    check("optimizer.groups.weight_decay", group.weight_decay, kNonNegative);
+  }
+  if (job.train.ema) {
+    check("train.ema_decay", job.train.ema->decay,
+          {0, 1, /*excludes_min=*/true, /*excludes_max=*/true});
+  }
+  if (const std::optional<EarlyStopping>& rule = job.train.early_stopping) {
+    check("train.early_stopping.patience", rule->patience, kSize);
+    check("train.early_stopping.min_delta", rule->min_delta, kNonNegative);
+  }
   if (const std::optional<BestRule>& best = job.checkpoint.best) {
     status.Update(
         CheckParam(Choice("checkpoint.best.metric", {kEvalMetrics.begin(), kEvalMetrics.end()}),
@@ -112,7 +125,7 @@ absl::StatusOr<std::unique_ptr<JobPlan>> PlanWithArrays(const Registry& registry
   return plan;
 }
 
-// Keeps the final weights in memory, and leaves all else to `files`, if there are any.
+// Keeps the resulting weights in memory, and leaves all else to `files`, if there are any.
 class WeightsInMemory : public StateStore {
  public:
   WeightsInMemory(const JobPlan& plan, StateFiles* files, std::string& weights)
@@ -124,7 +137,8 @@ class WeightsInMemory : public StateStore {
 
   absl::Status Write(const Snapshot& snapshot) override {
     Snapshot rest = snapshot;
-    if (std::exchange(rest.order.model, false)) {
+    rest.order.model = false;
+    if (plan_.job().train.early_stopping ? snapshot.order.best : snapshot.order.model) {
       LS_TRY_ASSIGN(const NamedTensors tensors,
                     NameWeights(plan_.model(), plan_.layout(), snapshot.arena));
       LS_TRY_ASSIGN(const WeightsFile whole, plan_.WholeWeights(SourcesOf(tensors)));
@@ -176,6 +190,9 @@ class CallbackObserver : public SessionObserver {
   void OnEvaluation(const EvalReport& report) override {
     if (!is_rank_0_) return;
     result_.eval = report;
+    if (!report.early_stop.empty())
+      result_.notes.push_back(
+          absl::StrCat("stopped early after step ", report.step, ": ", report.early_stop));
     if (options_.on_eval) options_.on_eval(report);
   }
 
@@ -239,6 +256,11 @@ absl::StatusOr<TrainedModel> TrainOnThreads(const Registry& registry, const Job&
     return TrainRank(*plan, rank, options, snapshot, folder.get(), result);
   });
   LS_TRY(folder ? folder->Explain(trained) : trained);
+  if (folder && result.weights.empty()) {  // The best weights are from before the resume.
+    LS_TRY_ASSIGN(const WeightsFile best,
+                  MapWholeWeights(folder->output().path() / run_file::kBest));
+    LS_TRY_ASSIGN(result.weights, JoinWeightsFile(best));
+  }
   if (folder) std::ranges::copy(folder->notes(), std::back_inserter(result.notes));
   return result;
 }

@@ -38,7 +38,9 @@ struct TrainOptions {
 };
 
 struct TrainedModel {
-  std::string weights;  // The bytes of a model.safetensors, which ParseSafetensors reads.
+  // The bytes of a model.safetensors, which ParseSafetensors reads. With early stopping, they are
+  // the best evaluation's weights.
+  std::string weights;
   std::optional<EvalReport> eval;  // The last one, if the job has `data.eval`.
   Strings notes;                   // What `lockstep train` would say of the job.
 };

@@ -86,6 +86,7 @@ class HeadMatcher {
 std::optional<Node> ChunkedHeadOf(const Graph& graph, const Node& loss, std::span<const int> live,
                                   HeadChunks chunks) {
   if (loss.op != "cross_entropy" || loss.attrs.Has(kIsChunk)) return std::nullopt;
+  if (loss.attrs.Has("weight")) return std::nullopt;  // A chunk's loss has no class weights.
   const int64_t classes = graph.spec(loss.inputs[0]).shape.back();
   const int producer = graph.value(graph.value(loss.inputs[0]).storage).producer;
   if (classes < chunks.min_classes || producer < 0) return std::nullopt;

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "backends/cpu/kernels.h"
 #include "core/model/loss_totals.h"
@@ -53,11 +54,15 @@ HWY_INLINE float PeakOf(const Logit* logits, int64_t classes) {
   return hn::ReduceMax(kReals, peaks[0]);
 }
 
-// Each exponential is computed once, and kept in `spare`, which has room for a row.
+// Each exponential is computed once, and kept in `spare`, which has room for a row. `weights` is
+// null, or has each class's weight and then their mean.
 template <typename Logit>
 HWY_FLATTEN LossTotals ScoreRow(const Logit* logits, int64_t classes, int64_t target,
-                                double smoothing, FloatPtr gradient, float* spare) {
+                                double smoothing, const float* weights, FloatPtr gradient,
+                                float* spare) {
   const Range all = {0, classes};
+  const auto weighted = [&](auto lanes, Real x)
+                            HWY_ATTR { return weights != nullptr ? x * lanes.Load(weights) : x; };
   const float peak = PeakOf(logits, classes);
   Total exponentials;
   Total shifted;
@@ -68,59 +73,103 @@ HWY_FLATTEN LossTotals ScoreRow(const Logit* logits, int64_t classes, int64_t ta
     const Real exponential = Exp(x);
     lanes.Store(exponential, spare);
     exponentials.Add(lanes.Padded(exponential, Splat(0)));
-    if (smoothing > 0) shifted.Add(lanes.Padded(x, Splat(0)));
+    if (smoothing > 0) shifted.Add(lanes.Padded(weighted(lanes, x), Splat(0)));
   });
   const double spread = smoothing / static_cast<double>(classes);
   const float chosen = ConstFloatPtr(logits).Get(target);
   const bool is_first_peak = chosen == peak && PeakOf(logits, target) < peak;
+  // The weighted and smoothed target puts `own` and `spread` on its class, and `mass` on all.
+  const double weight = weights != nullptr ? weights[target] : 1;
+  const double own = (1 - smoothing) * weight;
+  const double mass = weights != nullptr ? own + smoothing * weights[classes] : 1;
   const LossTotals totals = {.targets = 1,
-                             .loss = std::log(exponentials.value()) - spread * shifted.value() -
-                                     (1 - smoothing) * (static_cast<double>(chosen) - peak),
-                             .correct = is_first_peak ? 1.0 : 0.0};
+                             .loss = mass * std::log(exponentials.value()) -
+                                     spread * shifted.value() -
+                                     own * (static_cast<double>(chosen) - peak),
+                             .correct = is_first_peak ? 1.0 : 0.0,
+                             .weight = weights != nullptr ? weight : 0};
   if (!gradient) return totals;
-  const auto scale = static_cast<float>(1 / exponentials.value());
+  const auto scale = static_cast<float>(mass / exponentials.value());
   const auto floor = static_cast<float>(spread);
   ForEachVector(all, [&](auto lanes) HWY_ATTR {
-    lanes.Store(lanes.Load(spare) * Splat(scale) - Splat(floor), gradient);
+    lanes.Store(lanes.Load(spare) * Splat(scale) - weighted(lanes, Splat(floor)), gradient);
   });
-  gradient.Set(target,
-               static_cast<float>(spare[target] / exponentials.value() - spread - (1 - smoothing)));
+  gradient.Set(target, static_cast<float>(mass * spare[target] / exponentials.value() -
+                                          spread * weight - own));
   return totals;
 }
 
 LossTotals CrossEntropyRow(ConstFloatPtr logits, int64_t classes, int64_t target, double smoothing,
-                           FloatPtr gradient, float* spare) {
-  return logits.is_bf16() ? ScoreRow(logits.bf16(), classes, target, smoothing, gradient, spare)
-                          : ScoreRow(logits.f32(), classes, target, smoothing, gradient, spare);
+                           const float* weights, FloatPtr gradient, float* spare) {
+  return logits.is_bf16()
+             ? ScoreRow(logits.bf16(), classes, target, smoothing, weights, gradient, spare)
+             : ScoreRow(logits.f32(), classes, target, smoothing, weights, gradient, spare);
 }
 
-LossTotals SquaredErrorRow(const float* predictions, const float* targets, int64_t count,
-                           float* gradient) {
-  Total squares;
+// `score(error, slope)` returns the loss of an error, and sets its derivative.
+template <typename Score>
+HWY_INLINE LossTotals ErrorRow(const float* predictions, const float* targets, int64_t count,
+                               float* gradient, Score score) {
+  Total losses;
   Total distances;
   ForEachVector({0, count}, [&](auto lanes) HWY_ATTR {
     const Real error = lanes.Load(predictions) - lanes.Load(targets);
-    squares.Add(error * error);
+    Real slope = Splat(0);
+    losses.Add(score(error, slope));
     distances.Add(Abs(error));
-    if (gradient != nullptr) lanes.Store(error + error, gradient);
+    if (gradient != nullptr) lanes.Store(slope, gradient);
   });
   return {.targets = static_cast<double>(count),
-          .loss = squares.value(),
+          .loss = losses.value(),
           .absolute_error = distances.value()};
 }
 
+// The pointwise rows share a signature, in which `settings` has what a loss needs of its own.
+LossTotals SquaredErrorRow(const float* predictions, const float* targets, int64_t count,
+                           const float* /*settings*/, float* gradient) {
+  return ErrorRow(predictions, targets, count, gradient, [](Real error, Real& slope) HWY_ATTR {
+    slope = error + error;
+    return error * error;
+  });
+}
+
+LossTotals AbsoluteErrorRow(const float* predictions, const float* targets, int64_t count,
+                            const float* /*settings*/, float* gradient) {
+  return ErrorRow(predictions, targets, count, gradient, [](Real error, Real& slope) HWY_ATTR {
+    slope = hn::IfThenZeroElse(error == Splat(0), hn::CopySign(Splat(1), error));
+    return Abs(error);
+  });
+}
+
+LossTotals HuberRow(const float* predictions, const float* targets, int64_t count,
+                    const float* delta, float* gradient) {
+  return ErrorRow(predictions, targets, count, gradient, [&](Real error, Real& slope) HWY_ATTR {
+    slope = hn::Min(hn::Max(error, Splat(-*delta)), Splat(*delta));
+    return slope * (error - Splat(0.5F) * slope);
+  });
+}
+
+// `pos_weights` is null, or has one for each element.
 LossTotals BinaryCrossEntropyRow(const float* logits, const float* targets, int64_t count,
-                                 float* gradient) {
+                                 const float* pos_weights, float* gradient) {
   Total losses;
   Total hits;
   ForEachVector({0, count}, [&](auto lanes) HWY_ATTR {
     const Real x = lanes.Load(logits);
     const Real target = lanes.Load(targets);
-    const Real loss = Relu(x) - x * target + hn::Log1p(kReals, Exp(Splat(0) - Abs(x)));
+    const Real tail = hn::Log1p(kReals, Exp(Splat(0) - Abs(x)));
+    Real loss = Relu(x) - x * target + tail;
+    Real slope = Sigmoid(x) - target;
+    if (pos_weights != nullptr) {
+      const Real yes = lanes.Load(pos_weights) * target;
+      const Real no = Splat(1) - target;
+      loss = yes * (Relu(Splat(0) - x) + tail) + no * (Relu(x) + tail);
+      slope = no * Sigmoid(x) - yes * Sigmoid(Splat(0) - x);
+    }
     const auto missed = hn::Xor(x > Splat(0), target > Splat(0.5F));
     losses.Add(lanes.Padded(loss, Splat(0)));
     hits.Add(lanes.Padded(hn::IfThenZeroElse(missed, Splat(1)), Splat(0)));
-    if (gradient != nullptr) lanes.Store(Sigmoid(x) - target, gradient);
+    if (gradient != nullptr) lanes.Store(slope, gradient);
   });
   return {.targets = static_cast<double>(count), .loss = losses.value(), .correct = hits.value()};
 }
@@ -135,6 +184,8 @@ namespace {
 
 HWY_EXPORT(CrossEntropyRow);
 HWY_EXPORT(SquaredErrorRow);
+HWY_EXPORT(AbsoluteErrorRow);
+HWY_EXPORT(HuberRow);
 HWY_EXPORT(BinaryCrossEntropyRow);
 
 // `score(args, row, gradient, spare)` returns the totals of one row of the predictions' last axis,
@@ -168,6 +219,7 @@ KernelOrError LossKernel(const KernelSetup& setup, int64_t spare_floats, Score s
           sum.loss += row.loss;
           sum.correct += row.correct;
           sum.absolute_error += row.absolute_error;
+          sum.weight += row.weight;
         }
         *args.out<LossTotals>(has_gradient ? 1 : 0) = sum;
       });
@@ -177,27 +229,57 @@ KernelOrError PrepareCrossEntropy(const KernelSetup& setup) {
   const int64_t classes = setup.inputs[0].shape.back();
   const int64_t ignored = setup.attrs.GetInt("ignore_index");
   const double smoothing = setup.attrs.GetFloat("label_smoothing");
-  return LossKernel(
-      setup, classes, [=](const KernelArgs& args, int64_t row, FloatPtr gradient, float* spare) {
-        const int64_t target = args.in<int32_t>(1)[row];
-        if (target == ignored) {
-          if (gradient)
-            std::fill(static_cast<char*>(gradient.data()),
-                      static_cast<char*>((gradient + classes).data()), 0);
-          return LossTotals();
-        }
-        CHECK(target >= 0 && target < classes)
-            << "label " << target << " is out of range; did the data change?";
-        return HWY_DYNAMIC_DISPATCH(CrossEntropyRow)(args.floats_in(0) + row * classes, classes,
-                                                     target, smoothing, gradient, spare);
-      });
+  std::vector<float> weights;
+  if (setup.attrs.Has("weight")) {
+    const Floats& given = setup.attrs.GetFloats("weight");
+    weights.assign(given.begin(), given.end());
+    weights.push_back(static_cast<float>(std::reduce(given.begin(), given.end()) / classes));
+  }
+  return LossKernel(setup, classes,
+                    [=](const KernelArgs& args, int64_t row, FloatPtr gradient, float* spare) {
+                      const int64_t target = args.in<int32_t>(1)[row];
+                      if (target == ignored) {
+                        if (gradient)
+                          std::fill(static_cast<char*>(gradient.data()),
+                                    static_cast<char*>((gradient + classes).data()), 0);
+                        return LossTotals();
+                      }
+                      CHECK(target >= 0 && target < classes)
+                          << "label " << target << " is out of range; did the data change?";
+                      return HWY_DYNAMIC_DISPATCH(CrossEntropyRow)(
+                          args.floats_in(0) + row * classes, classes, target, smoothing,
+                          weights.empty() ? nullptr : weights.data(), gradient, spare);
+                    });
 }
 
-KernelOrError PointwiseKernel(const KernelSetup& setup,
-                              LossTotals (*score)(const float*, const float*, int64_t, float*)) {
+using PointwiseRow = LossTotals (*)(const float*, const float*, int64_t, const float*, float*);
+
+KernelOrError PointwiseKernel(const KernelSetup& setup, PointwiseRow score,
+                              const std::vector<float>& settings = {}) {
   const int64_t width = setup.inputs[0].shape.back();
   return LossKernel(setup, 0, [=](const KernelArgs& args, int64_t row, FloatPtr gradient, float*) {
-    return score(args.in(0) + row * width, args.in(1) + row * width, width, gradient.f32());
+    return score(args.in(0) + row * width, args.in(1) + row * width, width,
+                 settings.empty() ? nullptr : settings.data(), gradient.f32());
+  });
+}
+
+KernelOrError PrepareBinaryCrossEntropy(const KernelSetup& setup) {
+  std::vector<float> weights;
+  if (setup.attrs.Has("pos_weight")) {
+    const Floats& given = setup.attrs.GetFloats("pos_weight");
+    const int64_t run = setup.attrs.GetInt("pos_weight_run");
+    weights.resize(setup.inputs[0].shape.back());
+    for (int64_t i = 0; i < std::ssize(weights); ++i)
+      weights[i] = static_cast<float>(given[i / run % std::ssize(given)]);
+  }
+  return PointwiseKernel(setup, HWY_DYNAMIC_POINTER(BinaryCrossEntropyRow), weights);
+}
+
+KernelOrError PrepareSumOfLosses(const KernelSetup& setup) {
+  return LossKernel(setup, 0, [](const KernelArgs& args, int64_t row, FloatPtr gradient, float*) {
+    const LossTotals totals = {.targets = 1, .loss = args.in(0)[row]};
+    if (gradient) gradient.Set(0, 1);
+    return totals;
   });
 }
 
@@ -261,9 +343,15 @@ void RegisterLosses(Registry& registry) {
   AddKernel(registry, "mse", [](const KernelSetup& setup) {
     return PointwiseKernel(setup, HWY_DYNAMIC_POINTER(SquaredErrorRow));
   });
-  AddKernel(registry, "bce_with_logits", [](const KernelSetup& setup) {
-    return PointwiseKernel(setup, HWY_DYNAMIC_POINTER(BinaryCrossEntropyRow));
+  AddKernel(registry, "l1", [](const KernelSetup& setup) {
+    return PointwiseKernel(setup, HWY_DYNAMIC_POINTER(AbsoluteErrorRow));
   });
+  AddKernel(registry, "huber", [](const KernelSetup& setup) {
+    return PointwiseKernel(setup, HWY_DYNAMIC_POINTER(HuberRow),
+                           {static_cast<float>(setup.attrs.GetFloat("delta"))});
+  });
+  AddKernel(registry, "bce_with_logits", PrepareBinaryCrossEntropy);
+  AddKernel(registry, "sum_losses", PrepareSumOfLosses);
 }
 
 }  // namespace lockstep::cpu

@@ -96,9 +96,9 @@ class InPlaceSummer {
 
 }  // namespace
 
-Graph Accumulating(Graph graph) {
-  for (const Graph::Result& result : graph.TakeResults())
-    graph.AddTo(result.value, result.location);
+Graph Accumulating(Graph graph, int first_port) {
+  for (const auto& [value, location, adds] : graph.TakeResults())
+    location.port < first_port ? graph.Store(value, location) : graph.AddTo(value, location);
   return graph;
 }
 

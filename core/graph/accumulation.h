@@ -7,8 +7,8 @@
 
 namespace lockstep {
 
-// Makes every result add to its location.
-Graph Accumulating(Graph graph);
+// Makes every result add to its location, unless its port is below `first_port`.
+Graph Accumulating(Graph graph, int first_port = 0);
 
 // The pass that turns a result which adds into an addition, right after the value is computed. A
 // result that is a sum of several terms, such as a shared weight's gradient, takes them one by one

@@ -138,6 +138,9 @@ struct LossNodes {
   Task task;
   // True if the loss applies a softmax to the output, for int32 targets, or else a sigmoid.
   bool takes_logits = false;
+  // For int32 targets, the output's axis that counts the classes: -1, or 1. With 1, `prediction`
+  // has that axis last.
+  int64_t class_axis = -1;
 };
 
 // Names the ops that give an evaluation's tallies. The registry has this entry under kName.
@@ -159,6 +162,7 @@ struct LossDef {
   std::function<absl::StatusOr<LossNodes>(Graph&, const Attrs&, Activation output,
                                           const Column& targets, Mode)>
       build;
+  bool needs_targets = true;
 };
 
 }  // namespace lockstep

@@ -5,16 +5,19 @@
 
 namespace lockstep {
 
-// What a loss adds up. A graph sees it as float64 [5].
+// What a loss adds up. A graph sees it as float64 [kCount].
 struct LossTotals {
   double samples = 0;
   double targets = 0;  // The number of targets that count toward the loss.
   double loss = 0;
   double correct = 0;
   double absolute_error = 0;
+  double weight = 0;  // The sum of those targets' weights. It stays 0 unless the loss has weights.
 
-  static constexpr int64_t kCount = 5;
+  static constexpr int64_t kCount = 6;
   double Mean(double total) const { return targets > 0 ? total / targets : 0; }
+  // The mean for the loss and its gradient.
+  double WeightedMean(double total) const { return weight > 0 ? total / weight : Mean(total); }
 };
 
 // What an evaluation adds up for one class, or for one column of the targets. A graph sees a list

@@ -47,7 +47,8 @@ struct StateUpdate {
   std::vector<int> variables;  // Indices into Model::variables.
 };
 
-enum class Task { kClassification, kRegression };
+// With kOther, an evaluation has no figure but the loss.
+enum class Task { kClassification, kRegression, kOther };
 enum class Mode { kTraining, kEvaluation };
 
 struct LayerSummary {
@@ -85,6 +86,7 @@ struct Model {
   // An evaluation has a Tally for each class if the targets are int32, and else for each column.
   int64_t num_tallies = 0;          // The same in both modes. It may be 0.
   std::optional<ValueId> tallies;   // Only in evaluation.
+  std::optional<ValueId> scores;    // The output as the op of those tallies reads it.
   std::vector<Variable> variables;  // The same for every micro-batch size and mode.
   std::vector<StateUpdate> updates;
   // Maps the other names of shared variables to their own: "head.weight" to "tokens.weight".
@@ -98,7 +100,8 @@ struct Model {
   ValueRule input_rule;
   ValueRule target_rule;
   Task task = Task::kClassification;
-  bool takes_logits = false;  // See LossNodes.
+  bool takes_logits = false;  // For these two, see LossNodes.
+  int64_t class_axis = -1;
   OutputLimits output_limits;
   std::vector<LayerSummary> layers;
   // The name of a layer whose output for one sample depends on the others, if there is such a

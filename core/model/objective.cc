@@ -23,8 +23,11 @@ class ObjectiveBuilder {
     model_.target_rule = loss.target_rule;
     model_.task = loss.task;
     model_.takes_logits = loss.takes_logits;
-    LS_TRY(loss.target_rule.dtype == DType::kI32 ? TallyClasses(loss)
-                                                 : TallyColumns(loss, targets.channels()));
+    model_.class_axis = loss.class_axis;
+    if (loss.task != Task::kOther) {
+      LS_TRY(loss.target_rule.dtype == DType::kI32 ? TallyClasses(loss)
+                                                   : TallyColumns(loss, targets.channels()));
+    }
     return mode_ == Mode::kTraining ? AddGradients(loss) : absl::OkStatus();
   }
 
@@ -36,7 +39,7 @@ class ObjectiveBuilder {
   // that it never predicts most of its vocabulary.
   absl::Status TallyClasses(const LossNodes& loss) {
     const Shape output = VisibleShape(graph(), this->output());
-    const int64_t classes = output.back();
+    const int64_t classes = loss.class_axis == 1 ? output[1] : output.back();
     const int64_t positions = graph().spec(loss.targets).elements() / output.front();
     const bool predicts_tokens = model_.input_rule.dtype == DType::kI32 && positions > 1 &&
                                  model_.input_rule.max == static_cast<double>(classes - 1);
@@ -66,11 +69,12 @@ class ObjectiveBuilder {
     model_.num_tallies = count;
     if (mode_ == Mode::kTraining) return absl::OkStatus();
     LS_TRY_ASSIGN(const TallyOps* ops, graph().registry().Find<TallyOps>(TallyOps::kName));
-    const ValueId output = model_.output_is_channels_last ? loss.prediction : model_.output;
-    LS_TRY_ASSIGN(model_.tallies, graph().Apply(ops->*op,
-                                                {graph().View(output, output_shape),
-                                                 graph().View(loss.targets, target_shape)},
-                                                std::move(attrs)));
+    const bool is_reordered = model_.output_is_channels_last || loss.class_axis == 1;
+    model_.scores = graph().View(is_reordered ? loss.prediction : model_.output, output_shape);
+    LS_TRY_ASSIGN(
+        model_.tallies,
+        graph().Apply(ops->*op, {*model_.scores, graph().View(loss.targets, target_shape)},
+                      std::move(attrs)));
     return absl::OkStatus();
   }
 

@@ -1,9 +1,18 @@
 #ifndef LOCKSTEP_CORE_REDUCE_BALLOT_H_
 #define LOCKSTEP_CORE_REDUCE_BALLOT_H_
 
+#include <span>
+#include <string_view>
+
 #include "core/collective/communicator.h"
 
 namespace lockstep {
+
+// A collective call, which adds up whole numbers in place and checks the sum exactly. The last word
+// is room for a seal, which depends on `sequence`, so that an earlier sum cannot pass for this one.
+// A wrong sum is a bad_reduction fault that names `what`.
+absl::Status SumChecked(Communicator& communicator, std::span<uint64_t> words, uint64_t sequence,
+                        std::string_view what);
 
 // What a rank has to say between two steps. A ballot adds each up over the ranks.
 struct Votes {
@@ -33,7 +42,6 @@ class Ballot {
 
  private:
   Communicator* communicator_;
-  // Part of the seal, so that an earlier ballot's sum cannot pass for this one's.
   uint64_t sequence_ = 0;
 };
 

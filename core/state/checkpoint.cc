@@ -21,6 +21,9 @@ constexpr const char* kManifestFile = "manifest.json";
 constexpr const char* kModelFile = "model.safetensors";
 constexpr const char* kOptimizerFile = "optimizer.safetensors";
 constexpr const char* kJobFile = "job.yaml";
+// If the model's file holds the weights' average, the optimizer's holds the weights themselves,
+// under their names with this ending.
+constexpr const char* kUnaveraged = ".unaveraged";
 
 template <typename... Parts>
 absl::Status Damaged(const Parts&... parts) {
@@ -91,6 +94,12 @@ absl::Status WriteCheckpoint(const fs::path& folder, const Model& model, const S
         optimizer[name] = {spec, arena.data() + offset};
         return absl::OkStatus();
       }));
+  for (int i = 0; i < std::ssize(model.variables); ++i) {
+    if (!layout.IsAveraged(i)) continue;
+    const Variable& variable = model.variables[i];
+    optimizer[variable.name + kUnaveraged] = {variable.spec,
+                                              arena.data() + layout.Weight(i).offset};
+  }
 
   if (mkdir(folder.c_str(), 0777) != 0) return SystemError("cannot create ", folder.string());
   OrderedJson files;
@@ -102,19 +111,26 @@ absl::Status WriteCheckpoint(const fs::path& folder, const Model& model, const S
 
   const DataPosition& data = progress.position;
   const auto frozen = metadata.find(kFrozenSeal);
-  const OrderedJson manifest = {{"format", kFormat},
-                                {"version", Checkpoint::kVersion},
-                                {"run", provenance.run},
-                                {"step", data.steps},
-                                {"skipped_steps", progress.skipped_steps},
-                                {"position", {{"epoch", data.epoch}, {"samples", data.samples}}},
-                                {"evaluated", progress.evaluated},
-                                {"schedule", {{"total_steps", progress.schedule_steps}}},
-                                {"groups_follow_ranks", progress.groups_follow_ranks},
-                                {"fingerprints", provenance.fingerprints},
-                                {"platform", provenance.platform},
-                                {"frozen", frozen != metadata.end() ? frozen->second : ""},
-                                {"files", files}};
+  OrderedJson manifest = {{"format", kFormat},
+                          {"version", Checkpoint::kVersion},
+                          {"run", provenance.run},
+                          {"step", data.steps},
+                          {"skipped_steps", progress.skipped_steps},
+                          {"position", {{"epoch", data.epoch}, {"samples", data.samples}}},
+                          {"evaluated", progress.evaluated},
+                          {"schedule", {{"total_steps", progress.schedule_steps}}},
+                          {"groups_follow_ranks", progress.groups_follow_ranks},
+                          {"fingerprints", provenance.fingerprints},
+                          {"platform", provenance.platform},
+                          {"frozen", frozen != metadata.end() ? frozen->second : ""},
+                          {"files", files}};
+  if (const Plateau& plateau = progress.plateau; !progress.plateau_rule.empty()) {
+    manifest["early_stopping"] = {{"rule", progress.plateau_rule},
+                                  {"best_step", plateau.best_step},
+                                  {"best", plateau.best},
+                                  {"evaluations", plateau.evaluations},
+                                  {"last_step", plateau.last_step}};
+  }
   const std::string text =
       manifest.dump(2, ' ', /*ensure_ascii=*/true, OrderedJson::error_handler_t::replace);
   LS_TRY(WriteFileDurably(folder / kManifestFile, SealJson(text)));
@@ -175,6 +191,12 @@ absl::Status Checkpoint::ReadFiles(std::string_view manifest_text) {
   progress_.schedule_steps = manifest.at("schedule").at("total_steps");
   progress_.groups_follow_ranks =
       manifest.at("version") == 1 || manifest.at("groups_follow_ranks").get<bool>();
+  if (manifest.contains("early_stopping")) {
+    const OrderedJson& saved = manifest.at("early_stopping");
+    progress_.plateau_rule = saved.at("rule");
+    progress_.plateau = {saved.at("best_step"), saved.at("best"), saved.at("evaluations"),
+                         saved.at("last_step")};
+  }
   return absl::OkStatus();
 }
 
@@ -241,9 +263,16 @@ absl::StatusOr<ArenaReader> Checkpoint::ReadArena(const Model& model, const Stat
         moments[offset] = found->second;
         return absl::OkStatus();
       }));
-  return [&model, &layout, weights = std::move(weights),
+  TensorSources unaveraged = weights;
+  for (auto& [name, source] : unaveraged) {
+    const auto found = optimizer.tensors.find(name + kUnaveraged);
+    if (found != optimizer.tensors.end() && found->second.spec == source.spec)
+      source = found->second;
+  }
+  return [&model, &layout, weights = std::move(weights), unaveraged = std::move(unaveraged),
           moments = std::move(moments)](ArenaSink sink) {
-    LS_TRY(ReadWeights(model, layout, weights, kStatePort, sink));
+    LS_TRY(ReadWeights(model, layout, unaveraged, kStatePort, sink));
+    LS_TRY(ReadAverage(model, layout, weights, sink));
     for (const auto& [offset, source] : moments) LS_TRY(ReadInto(source, offset, sink));
     return absl::OkStatus();
   };

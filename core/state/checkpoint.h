@@ -13,6 +13,7 @@
 
 #include "core/data/sampler.h"
 #include "core/state/frozen_weights.h"
+#include "core/state/state_versions.h"
 #include "core/state/weights.h"
 
 namespace lockstep {
@@ -34,6 +35,8 @@ struct SavedProgress {
   // True in a run that began in format version 1, where the ranks divide a batch evenly and batch
   // norm takes each micro-batch alone. Such a run goes on in that way.
   bool groups_follow_ranks = false;
+  std::string plateau_rule;  // What early stopping has compared. It is empty if the job has none.
+  Plateau plateau;
 };
 
 // Makes `folder`, and waits until all of it is on disk. `metadata` is that of the weights, and

@@ -29,7 +29,12 @@ std::vector<ArenaArray> ArraysOf(const StateLayout& layout) {
   const size_t trained = layout.trained_bytes();
   std::vector<ArenaArray> arrays = {{&StateChecksums::optimized, 0, trained},
                                     {&StateChecksums::buffers, trained, layout.buffers_bytes()}};
-  for (size_t offset = layout.weights_bytes(); offset < layout.bytes(); offset += trained)
+  if (layout.average_bytes() > 0) {
+    const size_t average = layout.weights_bytes();
+    arrays.push_back({&StateChecksums::optimized, average, trained});
+    arrays.push_back({&StateChecksums::buffers, average + trained, layout.buffers_bytes()});
+  }
+  for (size_t offset = layout.OptimizerOffset(0); offset < layout.bytes(); offset += trained)
     arrays.push_back({&StateChecksums::optimized, offset, trained});
   std::erase_if(arrays, [](const ArenaArray& array) { return array.bytes == 0; });
   return arrays;
@@ -80,8 +85,9 @@ absl::StatusOr<std::unique_ptr<RunningChecksum>> RunningChecksum::Create(const S
                                                                          Stream& stream) {
   std::unique_ptr<RunningChecksum> checksum(new RunningChecksum(layout, stream));
   checksum->arrays_ = ArraysOf(layout);
-  // A commit has at most one op for each trained variable. The reports beyond its last stay zero.
-  const size_t report_bytes = layout.trained().size() * sizeof(OptimizerReport);
+  // A commit has at most one op for each trained variable, and one for their average. The reports
+  // beyond its last stay zero.
+  const size_t report_bytes = (layout.trained().size() + 1) * sizeof(OptimizerReport);
   LS_TRY_ASSIGN(checksum->reports_, Region::OnDevice(device, report_bytes));
   LS_TRY(Zero(stream, checksum->reports_));
   LS_TRY_ASSIGN(checksum->host_reports_, Region::Pinned(device, report_bytes));
@@ -139,7 +145,7 @@ absl::Status RunningChecksum::Collect() {
   StateChecksums written = Total(*pending_, kAfterCommit);
   if (std::ranges::count(*pending_, &StateChecksums::optimized) == 0) {
     for (const OptimizerReport& report :
-         std::span(host_reports_.buffer().as<OptimizerReport>(), layout_.trained().size())) {
+         std::span(host_reports_.buffer().as<OptimizerReport>(), layout_.trained().size() + 1)) {
       read.optimized += report.read;
       written.optimized += report.written;
     }

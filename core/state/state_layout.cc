@@ -91,7 +91,7 @@ StateLayout::StateLayout(const Model& model, size_t bucket_bytes, std::string_vi
   }
 }
 
-void StateLayout::Attach(Model& model) const {
+void StateLayout::Attach(Model& model, Mode mode) const {
   Graph& graph = model.graph;
   const int64_t samples = graph.spec(model.inputs).shape.front();
   graph.Bind(model.draw_position, {kBatchPort, 0});
@@ -108,14 +108,15 @@ void StateLayout::Attach(Model& model) const {
   for (int i = 0; i < std::ssize(model.variables); ++i) {
     if (model.variables[i].gradient) graph.Store(*model.variables[i].gradient, Gradient(i));
   }
-  BindVariables(model);
+  BindVariables(model, mode);
 }
 
-void StateLayout::BindVariables(Model& model) const {
+void StateLayout::BindVariables(Model& model, Mode mode) const {
   std::vector<DType> dtypes;
   for (const Value& value : model.graph.values()) dtypes.push_back(value.spec.dtype);
   for (int i = 0; i < std::ssize(model.variables); ++i) {
-    model.graph.Bind(model.variables[i].value, Weight(i));
+    model.graph.Bind(model.variables[i].value,
+                     mode == Mode::kTraining ? Weight(i) : ResultWeight(i));
     dtypes[model.variables[i].value] = TypeOf(i);
   }
   model.graph.SetTypes(dtypes);

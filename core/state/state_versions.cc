@@ -17,13 +17,15 @@ struct Packed {
   int32_t settled;
   int32_t audited;
   StateChecksums checksums;
+  Plateau plateau;
 };
 
 std::string Pack(const StateVersion& version) {
   const RunPosition& at = version.position;
   const Packed packed = {
       at.steps,        at.skipped,         version.hash,       at.best.value_or(0),
-      at.best ? 1 : 0, at.settled ? 1 : 0, at.audited ? 1 : 0, version.checksums};
+      at.best ? 1 : 0, at.settled ? 1 : 0, at.audited ? 1 : 0, version.checksums,
+      at.plateau};
   return {reinterpret_cast<const char*>(&packed), sizeof(packed)};
 }
 
@@ -31,10 +33,10 @@ std::optional<StateVersion> Unpack(const std::string& bytes) {
   Packed packed;
   if (bytes.size() != sizeof(packed)) return std::nullopt;
   std::memcpy(&packed, bytes.data(), sizeof(packed));
-  StateVersion version = {
-      {packed.steps, packed.settled != 0, std::nullopt, packed.skipped, packed.audited != 0},
-      packed.hash,
-      packed.checksums};
+  StateVersion version = {{packed.steps, packed.settled != 0, std::nullopt, packed.skipped,
+                           packed.audited != 0, packed.plateau},
+                          packed.hash,
+                          packed.checksums};
   if (packed.has_best != 0) version.position.best = packed.best;
   return version;
 }

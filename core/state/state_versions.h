@@ -12,6 +12,14 @@
 
 namespace lockstep {
 
+// What early stopping knows of a run's evaluations.
+struct Plateau {
+  int64_t best_step = 0;  // Of the last evaluation that was an improvement, or 0 before the first.
+  double best = 0;
+  int64_t evaluations = 0;  // Those since then.
+  int64_t last_step = 0;    // Of the last evaluation that was counted.
+};
+
 // How far a run has come. Like the weights, it is the same on every rank.
 struct RunPosition {
   int64_t steps = 0;
@@ -19,6 +27,7 @@ struct RunPosition {
   std::optional<double> best;  // Of the metric that checkpoint.best names.
   int64_t skipped = 0;         // Steps that changed nothing, because they were not finite.
   bool audited = true;         // No step has been made since the last audit, or the last load.
+  Plateau plateau;
 };
 
 // A copy of the training state that a rank holds.

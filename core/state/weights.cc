@@ -131,13 +131,23 @@ absl::Status ReadWeights(const Model& model, const StateLayout& layout,
   return absl::OkStatus();
 }
 
+absl::Status ReadAverage(const Model& model, const StateLayout& layout,
+                         const TensorSources& weights, ArenaSink sink) {
+  for (int i = 0; i < std::ssize(model.variables); ++i) {
+    if (!layout.IsAveraged(i)) continue;
+    LS_TRY(ReadInto(Converted(weights.at(model.variables[i].name), layout.TypeOf(i)),
+                    layout.ResultWeight(i).offset, sink));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<NamedTensors> NameWeights(const Model& model, const StateLayout& layout,
                                          std::span<const char> arena) {
   NamedTensors tensors;
   for (int i = 0; i < std::ssize(model.variables); ++i) {
     if (layout.IsFrozen(i)) continue;
     const Variable& variable = model.variables[i];
-    const char* data = arena.data() + layout.Weight(i).offset;
+    const char* data = arena.data() + layout.ResultWeight(i).offset;
     if (variable.spec.dtype == DType::kF32 &&
         !AreAllFinite({data, variable.spec.bytes()}, DType::kF32)) {
       return NonFinite("tensor '", variable.name, "' holds NaN or infinity");

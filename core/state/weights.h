@@ -43,7 +43,12 @@ absl::Status ReadInto(const TensorSource& source, size_t offset, ArenaSink sink)
 absl::Status ReadWeights(const Model& model, const StateLayout& layout,
                          const TensorSources& weights, int port, ArenaSink sink);
 
-// The weights of a state arena, as views into it. Refuses values that are not finite.
+// Gives `sink` those weights as the average, if the layout has one.
+absl::Status ReadAverage(const Model& model, const StateLayout& layout,
+                         const TensorSources& weights, ArenaSink sink);
+
+// The weights of a state arena, or their average if it has one, as views into it. Refuses values
+// that are not finite.
 absl::StatusOr<NamedTensors> NameWeights(const Model& model, const StateLayout& layout,
                                          std::span<const char> arena);
 

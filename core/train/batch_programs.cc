@@ -25,7 +25,7 @@ std::set<BatchProgram> BatchProgramsOf(const Sampler& sampler, Mode mode, const 
 
 absl::StatusOr<Graph> BuildGraph(const JobPlan& plan, Mode mode, int ranks, BatchProgram program) {
   LS_TRY_ASSIGN(Graph graph, plan.BuildGraph(program.size, mode, ranks));
-  if (program.adds) graph = Accumulating(std::move(graph));
+  if (program.adds) graph = Accumulating(std::move(graph), kFirstBucketPort);
   return graph;
 }
 

@@ -2,6 +2,7 @@
 
 #include "core/base/fault.h"
 #include "core/device/timing.h"
+#include "core/train/metrics.h"
 
 namespace lockstep {
 
@@ -47,6 +48,7 @@ absl::StatusOr<std::unique_ptr<BatchRunner>> BatchRunner::Create(const JobPlan& 
   if (!trains) {
     const char* first = runner->totals_.data() + StateLayout::kTalliesOffset;
     runner->tallies_ = std::span(reinterpret_cast<const Tally*>(first), plan.model().num_tallies);
+    LS_TRY(runner->AllocateScores(plan));
   }
   return runner;
 }
@@ -56,6 +58,32 @@ absl::Status BatchRunner::PreparePrograms(const JobPlan& plan) {
     LS_TRY_ASSIGN(const Graph graph, BuildGraph(plan, mode_, source_.share.ranks, key));
     LS_TRY_ASSIGN(programs_[key], Program::Compile(graph, device_, timeline_));
   }
+  return absl::OkStatus();
+}
+
+absl::Status BatchRunner::AllocateScores(const JobPlan& plan) {
+  const std::optional<ScorerOptions> options = ScorerOptionsOf(plan);
+  if (!options || programs_.empty()) return absl::OkStatus();
+  scored_samples_ = programs_.rbegin()->first.size;
+  const size_t bytes = scored_samples_ * options->sample_scores() * sizeof(float);
+  const int64_t targets = scored_samples_ * plan.data(mode_)->targets->sample_elements();
+  LS_TRY_ASSIGN(scores_, Region::OnDevice(device_, bytes));
+  LS_TRY_ASSIGN(host_scores_, Region::Pinned(device_, bytes));
+  LS_TRY_ASSIGN(host_targets_, Region::Pinned(device_, targets * sizeof(float)));
+  ports_[kEvalScoresPort] = &scores_;
+  return absl::OkStatus();
+}
+
+absl::Status BatchRunner::Score(int64_t samples, Scorer& scorer) {
+  const auto used = [&](const Region& region) { return region.size() / scored_samples_ * samples; };
+  Region& batch = *ports_[kBatchPort];
+  for (Region* region : {&batch, &host_targets_}) LS_TRY(region->BeginUse(stream_));
+  LS_TRY(stream_.Copy(host_targets_.data(), batch.data() + source_.layout.TargetsOffset(samples),
+                      used(host_targets_)));
+  for (Region* region : {&batch, &host_targets_}) LS_TRY(region->EndUse(stream_));
+  LS_TRY(Copy(stream_, host_scores_, scores_, used(scores_)));
+  for (Region* region : {&host_targets_, &host_scores_}) LS_TRY(region->AwaitIdle());
+  scorer.Add(samples, host_scores_.buffer().as<float>(), host_targets_.data());
   return absl::OkStatus();
 }
 
@@ -94,8 +122,8 @@ absl::StatusOr<Region*> BatchRunner::NextMicroBatch() {
   return batch;
 }
 
-absl::StatusOr<BatchSums> BatchRunner::Run(int64_t step, Replica& replica,
-                                           const Buffer& workspace) {
+absl::StatusOr<BatchSums> BatchRunner::Run(int64_t step, Replica& replica, const Buffer& workspace,
+                                           Scorer* scorer) {
   const int64_t batch_size = source_.sampler.BatchAt(step).positions.size();
   const int64_t micro_batches = source_.share.CountMicroBatches(batch_size);
   ports_[kStatePort] = &replica.variables().region();
@@ -118,6 +146,7 @@ absl::StatusOr<BatchSums> BatchRunner::Run(int64_t step, Replica& replica,
       return exchanger_->Exchange(values, count);
     };
     LS_TRY(programs_.at(key).Run(stream_, workspace, ports_, port_done, exchange));
+    if (scorer != nullptr) LS_TRY(Score(key.size, *scorer));
   }
   if (micro_batches == 0) LS_TRY(exchanger_->ExchangeZeros());
   LS_TRY_ASSIGN(const SumVerdict verdict, reducer_->Finish(&totals_));

@@ -12,6 +12,8 @@
 
 namespace lockstep {
 
+class Scorer;
+
 struct BatchSums {
   LossTotals totals;
   SumVerdict verdict;
@@ -38,8 +40,10 @@ class BatchRunner {
   // Starts to load the batches of `steps`, which Run must then take in order.
   absl::Status Prefetch(Range steps);
 
-  // A collective call. The gradient's sums are then in the reducer. Allocates nothing.
-  absl::StatusOr<BatchSums> Run(int64_t step, Replica& replica, const Buffer& workspace);
+  // A collective call. The gradient's sums are then in the reducer. Allocates nothing. An
+  // evaluation gives the scorer, if the plan has one, this rank's scores and targets.
+  absl::StatusOr<BatchSums> Run(int64_t step, Replica& replica, const Buffer& workspace,
+                                Scorer* scorer = nullptr);
 
   Reducer& reducer() { return *reducer_; }
   // Gives the program that overwrites the buckets, or null if this rank needs none of that size.
@@ -48,7 +52,9 @@ class BatchRunner {
  private:
   BatchRunner(const JobPlan& plan, Mode mode, const RankContext& rank, Stream& stream);
   absl::Status PreparePrograms(const JobPlan& plan);
+  absl::Status AllocateScores(const JobPlan& plan);
   absl::StatusOr<Region*> NextMicroBatch();
+  absl::Status Score(int64_t samples, Scorer& scorer);
 
   Mode mode_;
   const Registry& registry_;
@@ -63,6 +69,11 @@ class BatchRunner {
   std::vector<Region*> ports_;
   Region totals_;                   // The start of bucket 0, pinned.
   std::span<const Tally> tallies_;  // In `totals_`.
+  // A micro-batch's scores on the device, and then its scores and its targets in host memory.
+  Region scores_;
+  Region host_scores_;
+  Region host_targets_;
+  int64_t scored_samples_ = 0;  // The most that those hold.
   std::unique_ptr<Exchanger> exchanger_;
   std::unique_ptr<Reducer> reducer_;
   std::unique_ptr<BatchLoader> loader_;

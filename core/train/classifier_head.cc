@@ -93,18 +93,4 @@ absl::Status CheckClassOrder(const Job& job, const DataRecord& record, const Mod
                     "; list a name for each output, in order, as data.train.classes"));
 }
 
-absl::Status CheckClassAxis(const Job& job, const Column& targets, const Model& model, Mode mode) {
-  const Shape& output = model.layers.back().output;
-  const bool is_of_run = job.start.steps > 0 || job.data.resumes ||
-                         (mode == Mode::kEvaluation && !job.data.record.empty());
-  if (is_of_run || job.loss.type != "cross_entropy" || !model.output_is_channels_last ||
-      output.size() != 3 || SampleOf(targets.shape()) != Shape{output[1], output[2]}) {
-    return absl::OkStatus();
-  }
-  return At(job.loss.origin,
-            Invalid(targets.source(), " has a class for each position of the model's output ",
-                    FormatSampleShape(output), ", whose columns would be taken for the classes; ",
-                    "end the model with {type: permute, dims: [0, 2, 3, 1]}"));
-}
-
 }  // namespace lockstep

@@ -21,11 +21,6 @@ absl::Status SettleNumClasses(const Registry& registry, const Job& job,
 absl::Status CheckClassOrder(const Job& job, const DataRecord& record, const Model& model,
                              Mode mode);
 
-// An image's classes are its channels. Refuses an output that is as high and wide as it has
-// channels, whose columns cross_entropy would take for the classes. A run that was trained so may
-// still resume and evaluate.
-absl::Status CheckClassAxis(const Job& job, const Column& targets, const Model& model, Mode mode);
-
 }  // namespace lockstep
 
 #endif  // LOCKSTEP_CORE_TRAIN_CLASSIFIER_HEAD_H_

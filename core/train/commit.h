@@ -10,10 +10,19 @@
 namespace lockstep {
 
 struct CommitGraph {
-  Graph graph;  // Reads StepScalars at kScalarsPort; runs the optimizer and the state updates.
+  // The graph reads StepScalars at kScalarsPort: the optimizer's own, then those of each of the
+  // job's groups, and last those of the average.
+  static constexpr size_t kScalarsStride = AlignUp(sizeof(StepScalars));
+  size_t scalars_bytes() const { return (group_lrs.size() + 2) * kScalarsStride; }
+  // `step` counts all steps, and `own` is for the tensors that are in no group.
+  void WriteScalars(const Job& job, int64_t step, int64_t run_steps, const StepScalars& own,
+                    char* out) const;
+
+  Graph graph;  // Runs the optimizer and the state updates, and then moves the average.
   double lr;    // Before the schedule.
   Strings state_names;
   bool reports_checksums = false;  // At kChecksumsPort; see RunningChecksum::reports.
+  Floats group_lrs;
 };
 
 // `model` must train at least one variable. The graph reports checksums if `device_kind` has a

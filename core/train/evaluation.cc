@@ -104,7 +104,14 @@ void AddErrorFigures(const JobPlan& plan, std::span<const Tally> tallies, EvalRe
 
 }  // namespace
 
+bool IsHigherBetter(std::string_view metric) {
+  return metric != "loss" && metric != "mae" && metric != "rmse";
+}
+
 std::optional<double> EvalReport::Metric(std::string_view name) const {
+  if (name == "f1") return f1;
+  if (name == "auc") return auc;
+  if (name == "top5") return top5;
   if (name == "accuracy") return accuracy;
   if (name == "mae") return mae;
   if (name == "rmse") return rmse;
@@ -119,7 +126,9 @@ bool ReportsErrors(const JobPlan& plan) {
 
 EvalReport SummarizeEvaluation(const JobPlan& plan, int64_t step, const LossTotals& totals,
                                std::span<const Tally> tallies) {
-  EvalReport report = {step, totals.Mean(totals.loss), static_cast<int64_t>(totals.samples)};
+  EvalReport report = {step, totals.WeightedMean(totals.loss),
+                       static_cast<int64_t>(totals.samples)};
+  report.is_of_average = plan.layout().average_bytes() > 0;
   if (plan.model().task == Task::kClassification) {
     report.accuracy = totals.Mean(totals.correct);
     if (!tallies.empty()) AddClassFigures(plan, tallies, report);

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/time/time.h"
 #include "core/base/attrs.h"
@@ -18,6 +19,22 @@
 #include "core/train/schedule.h"
 
 namespace lockstep {
+
+// Ends a run once `patience` evaluations in a row have not improved the metric by more than
+// `min_delta`. Unless the job has checkpoint.best, this implies one with the same metric.
+struct EarlyStopping {
+  std::string metric = "loss";
+  int64_t patience = 3;
+  double min_delta = 0;
+  std::optional<bool> maximize;  // Default: false for a loss or an error, and else true.
+  std::string origin;
+};
+
+// An exponential moving average of the weights, which evaluations and the results then use.
+struct AverageSpec {
+  double decay = 0.999;
+  bool warms_up = true;  // The decay of step n is at most n / (n + 9).
+};
 
 struct TrainSpec {
   int64_t batch_size = 0;                   // Of all ranks together.
@@ -36,11 +53,14 @@ struct TrainSpec {
   // Whether backward computes most activations again, to save memory. It changes no result. By
   // default, only a job that would not fit otherwise does.
   std::optional<bool> recompute;
+  Strings metrics;  // Those to compute beside the task's own: f1, auc or top5.
+  std::optional<EarlyStopping> early_stopping;
+  std::optional<AverageSpec> ema;
 };
 
 // Which evaluation's weights to keep.
 struct BestRule {
-  std::string metric;  // loss, accuracy, mae or rmse
+  std::string metric;  // One of kEvalMetrics.
   bool maximize = false;
   std::string origin;
 };
@@ -61,6 +81,13 @@ struct ChecksSpec {
   int64_t audit_every_steps = 100;  // And before saves. 0: never.
 };
 
+// Trained tensors whose settings differ from the optimizer's own.
+struct ParameterGroup {
+  Patterns match;
+  std::optional<double> lr;
+  std::optional<double> weight_decay;
+};
+
 struct Job {
   uint64_t seed = 0;
   DataSpec data;
@@ -75,6 +102,7 @@ struct Job {
   DataPosition start;  // Where a resumed run takes over.
   // The file with its frozen weights. If this is empty, they are those that the job starts from.
   std::string frozen_source;
+  std::vector<ParameterGroup> parameter_groups;
 };
 
 }  // namespace lockstep

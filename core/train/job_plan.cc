@@ -3,25 +3,48 @@
 #include "core/base/hash.h"
 #include "core/base/text.h"
 #include "core/data/formats/array_pixels.h"
+#include "core/model/layer.h"
 #include "core/reduce/sum_plan.h"
 #include "core/state/adapters.h"
 #include "core/state/frozen_file.h"
+#include "core/train/class_axis.h"
+#include "core/train/class_weights.h"
 #include "core/train/classifier_head.h"
-#include "core/train/evaluation.h"
+#include "core/train/early_stopping.h"
 #include "core/train/frozen_source.h"
 #include "core/train/learnability.h"
+#include "core/train/metrics.h"
 #include "core/train/model_warnings.h"
 #include "core/train/outside_weights.h"
 
 namespace lockstep {
+namespace {
+
+absl::Status CheckNamesNoTargets(const DataSource& source, const Component& loss) {
+  if (source.targets.empty() && source.csv.target.empty() && source.masks.empty())
+    return absl::OkStatus();
+  return At(source.origin, Invalid("the loss ", loss.type, " reads no targets; remove them, or ",
+                                   "give them to the model as one of its inputs"));
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<JobPlan>> JobPlan::Create(const Registry& registry, Job job,
                                                          PlanOptions options, InputFiles& files) {
+  if (job.train.early_stopping && !job.checkpoint.best)
+    job.checkpoint.best = BestRuleOf(*job.train.early_stopping);
+  if (const auto loss = registry.Find<LossDef>(job.loss.type); loss.ok())
+    job.data.needs_targets = (*loss)->needs_targets;
+  if (!job.data.needs_targets) {
+    LS_TRY(CheckNamesNoTargets(job.data.train, job.loss));
+    if (job.data.eval) LS_TRY(CheckNamesNoTargets(*job.data.eval, job.loss));
+  }
   std::unique_ptr<JobPlan> plan(new JobPlan(registry, std::move(job), std::move(options)));
   LS_TRY(plan->OpenFiles(files));
-  LS_TRY(plan->PlanBatches());
+  LS_TRY(plan->PlanLossAndBatches(files));
   LS_TRY(plan->PlanModel());
   if (plan->mode() == Mode::kTraining) LS_TRY(plan->PlanTraining());
+  LS_TRY(CheckMetrics(*plan));
   LS_TRY(plan->CheckLoneSamples());
   LS_TRY(plan->OpenWeights(files));
   return plan;
@@ -39,7 +62,7 @@ absl::Status JobPlan::OpenFiles(InputFiles& files) {
 absl::StatusOr<Model> JobPlan::Build(int64_t micro_batch_size, Mode mode, int ranks) const {
   const Dataset& dataset = *data(mode);
   LS_TRY_ASSIGN(Model model,
-                BuildModel(registry_, job_.model, job_.loss,
+                BuildModel(registry_, job_.model, loss_,
                            {*dataset.inputs, *dataset.targets,
                             std::max(std::ssize(dataset.class_names), data_.record.num_classes),
                             dataset.fields, dataset.input_name},
@@ -78,6 +101,17 @@ absl::Status JobPlan::PlanBatches() {
   return absl::OkStatus();
 }
 
+// Only a built model can tell how many classes there are to balance.
+absl::Status JobPlan::PlanLossAndBatches(InputFiles& files) {
+  const std::optional<Component> unbalanced = WithoutBalancing(job_.loss);
+  loss_ = unbalanced.value_or(job_.loss);
+  LS_TRY(PlanBatches());
+  if (!unbalanced) return absl::OkStatus();
+  LS_TRY_ASSIGN(loss_, BalanceLoss(job_, data_, *model_, files));
+  LS_TRY_ASSIGN(model_, Build(micro_batch_size(), mode(), ranks()));
+  return absl::OkStatus();
+}
+
 absl::Status JobPlan::PlanModel() {
   if (job_.data.train.format != "image_folder" &&
       std::ranges::count(model_->graph.nodes(), "conv2d", &Node::op) > 0) {
@@ -88,7 +122,7 @@ absl::Status JobPlan::PlanModel() {
   std::ranges::move(ModelWarnings(job_, *data(mode()), *model_), std::back_inserter(model_->notes));
   std::ranges::move(NotesOnOverrides(job_.model), std::back_inserter(model_->notes));
   layout_.emplace(*model_, options_.bucket_bytes, options_.device_kind);
-  layout_->Attach(*model_);
+  layout_->Attach(*model_, mode());
   if (!stored_weights_) return absl::OkStatus();
   if (auto note = stored_weights_->adapters().DescribeNewOnes(*model_))
     model_->notes.push_back(*std::move(note));
@@ -150,31 +184,28 @@ absl::Status JobPlan::PlanTraining() {
     return At(job_.optimizer.origin,
               Invalid("the model has no parameters to train; add a layer such as linear"));
   }
+  if (train.ema) layout_->AddAverage();
   LS_TRY_ASSIGN(commit_, BuildCommitGraph(job_, *model_, *layout_));
   layout_->AddOptimizerState(commit_->state_names);
-  if (job_.schedule.min_lr > commit_->lr) {
-    return At(job_.schedule.origin, Invalid("min_lr is above the optimizer's lr of ",
-                                            FormatNumber(commit_->lr), "; lower it"));
-  }
+  LS_TRY(At(job_.schedule.origin, CheckSchedule()));
   std::ranges::move(LearningWarnings(*this), std::back_inserter(model_->notes));
-  return CheckBestRule();
+  return absl::OkStatus();
 }
 
-absl::Status JobPlan::CheckBestRule() const {
-  const std::optional<BestRule>& best = job_.checkpoint.best;
-  if (!best) return absl::OkStatus();
-  if (!data_.eval) {
-    return At(best->origin, Invalid("checkpoint.best needs data.eval; add that, or remove this"));
+absl::Status JobPlan::CheckSchedule() const {
+  const Schedule& schedule = job_.schedule;
+  if (schedule.warmup_ratio && schedule.warmup_steps > 0)
+    return Invalid("schedule has both 'warmup_steps' and 'warmup_ratio'; keep one");
+  if (schedule.min_lr > commit_->lr) {
+    return Invalid("min_lr is above the optimizer's lr of ", FormatNumber(commit_->lr),
+                   "; lower it");
   }
-  Strings metrics = {"loss"};
-  if (model_->task == Task::kClassification) metrics.emplace_back("accuracy");
-  if (ReportsErrors(*this)) metrics.insert(metrics.end(), {"mae", "rmse"});
-  if (std::ranges::count(metrics, best->metric) > 0) return absl::OkStatus();
-  const std::string last = metrics.back();
-  metrics.pop_back();
-  return At(best->origin,
-            Invalid("the loss ", job_.loss.type, " gives no ", best->metric, "; use ",
-                    absl::StrJoin(metrics, ", "), metrics.empty() ? "" : " or ", last));
+  for (const double lr : commit_->group_lrs) {
+    if (schedule.min_lr <= lr) continue;
+    return Invalid("min_lr is above a group's lr of ", FormatNumber(lr),
+                   ", and all groups fall to the same min_lr; lower it");
+  }
+  return absl::OkStatus();
 }
 
 absl::Status JobPlan::CheckValues() const {
@@ -187,6 +218,7 @@ absl::Status JobPlan::CheckValues() const {
         LS_TRY(dataset->fields.at(i).column->Check(*rule));
     }
   }
+  LS_TRY(CheckAucIsDefined(*this));
   if (stored_weights_) {
     LS_TRY(stored_weights_->Verify());
     LS_TRY(InitialState().read([](size_t, std::string_view) { return absl::OkStatus(); }));
@@ -207,9 +239,16 @@ Sampler JobPlan::sampler(Mode mode) const {
 }
 
 bool JobPlan::EvaluatesAfter(int64_t step) const {
+  return HasPeriodicEvaluationAfter(step) || (data_.eval && step == total_steps_);
+}
+
+bool JobPlan::HasPeriodicEvaluationAfter(int64_t step) const {
   const std::optional<int64_t>& period = job_.train.eval_every_steps;
-  const bool is_due = period ? step % *period == 0 : sampler(Mode::kTraining).EndsEpoch(step);
-  return data_.eval && (is_due || step == total_steps_);
+  return data_.eval && (period ? step % *period == 0 : sampler(Mode::kTraining).EndsEpoch(step));
+}
+
+bool JobPlan::EndsAt(const RunPosition& position) const {
+  return position.steps == total_steps_ || IsOutOfPatience(job_, position.plateau);
 }
 
 int JobPlan::SumSlots(Mode mode) const {
@@ -226,7 +265,8 @@ int JobPlan::SumSlots(Mode mode) const {
 
 absl::StatusOr<Graph> JobPlan::BuildGraph(int64_t micro_batch_size, Mode mode, int ranks) const {
   LS_TRY_ASSIGN(Model model, Build(micro_batch_size, mode, ranks));
-  layout_->Attach(model);
+  layout_->Attach(model, mode);
+  if (model.scores && ScorerOptionsOf(*this)) model.graph.Store(*model.scores, {kEvalScoresPort});
   return std::move(model.graph);
 }
 
@@ -247,7 +287,8 @@ absl::Status JobPlan::OpenWeights(InputFiles& files) {
 StoredState JobPlan::InitialState() const {
   CHECK_EQ(job_.start.steps, 0);
   return {.read = [this](ArenaSink sink) {
-    return ReadWeights(*model_, *layout_, first_weights_, kStatePort, sink);
+    LS_TRY(ReadWeights(*model_, *layout_, first_weights_, kStatePort, sink));
+    return ReadAverage(*model_, *layout_, first_weights_, sink);
   }};
 }
 
@@ -266,6 +307,8 @@ Metadata JobPlan::LabelOfTrainedWeights() const {
   Metadata label;
   if (!frozen_->empty()) label[kFrozenSeal] = frozen_->seal();
   if (job_.model.lora) label[kLoraScaling] = FormatNumber(job_.model.lora->scaling());
+  if (model_->class_axis == 1) label[kClassAxis] = "1";
+  if (layout_->average_bytes() > 0) label["ema_decay"] = FormatNumber(job_.train.ema->decay);
   return label;
 }
 

@@ -58,6 +58,10 @@ class JobPlan {
   // An evaluation is one step whose batch is the whole data set.
   Sampler sampler(Mode mode) const;
   bool EvaluatesAfter(int64_t step) const;
+  // The same, but without the one that follows the last step only because it is the last.
+  bool HasPeriodicEvaluationAfter(int64_t step) const;
+  // Whether a run has made its last step, or early stopping has run out of patience.
+  bool EndsAt(const RunPosition& position) const;
 
   // The model as built for a full micro-batch.
   const Model& model() const { return *model_; }
@@ -88,16 +92,18 @@ class JobPlan {
   absl::StatusOr<Model> Build(int64_t micro_batch_size, Mode mode, int ranks) const;
   absl::Status OpenFiles(InputFiles& files);
   absl::Status PlanBatches();
+  absl::Status PlanLossAndBatches(InputFiles& files);
   absl::Status PlanModel();
   absl::Status PlanTraining();
   absl::Status OpenWeights(InputFiles& files);
   absl::Status CheckLoneSamples();
-  absl::Status CheckBestRule() const;
+  absl::Status CheckSchedule() const;
 
   const Registry& registry_;
   const Job job_;
   const PlanOptions options_;
   JobData data_;
+  Component loss_;  // The job's, with all that it takes from the data.
   std::optional<StoredWeights> stored_weights_;
   std::map<Mode, BatchSplit> splits_;
   int64_t total_steps_ = 0;

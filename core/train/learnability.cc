@@ -58,7 +58,9 @@ Strings RateWarnings(const JobPlan& plan) {
   const Schedule& schedule = plan.job().schedule;
   const double lr = plan.commit().lr;
   const int64_t steps = plan.total_steps();
-  if (lr == 0) return {"optimizer.lr is 0, so no parameter will change"};
+  const Floats& group_lrs = plan.commit().group_lrs;
+  if (lr == 0 && std::ranges::count(group_lrs, 0) == std::ssize(group_lrs))
+    return {"optimizer.lr is 0, so no parameter will change"};
   if (schedule.warmup_steps > steps) {
     return {absl::StrFormat(
         "the warm-up of %s is longer than the run's %s, so the learning rate reaches only %g of "
@@ -133,15 +135,18 @@ std::optional<std::string> DescribeRateJump(const JobPlan& plan, int64_t earlier
   earlier.total_steps = earlier_span;
   const bool has_span =
       schedule.decay == Schedule::Decay::kLinear || schedule.decay == Schedule::Decay::kCosine;
-  if (!has_span || plan.schedule_steps() == earlier_span || next > steps) return std::nullopt;
+  if (plan.schedule_steps() == earlier_span || next > steps) return std::nullopt;
   const double lr = plan.commit().lr;
+  // Any other schedule depends on its span only through warmup_ratio.
+  if (!has_span && schedule.RateAt(next, lr, steps) == earlier.RateAt(next, lr, steps))
+    return std::nullopt;
   std::string note = absl::StrFormat(
       "the schedule now spans %s rather than %s, so step %d has the learning rate %g rather than "
       "%g",
       Plural(plan.schedule_steps(), "step"), FormatCount(earlier_span), next,
       schedule.RateAt(next, lr, steps), earlier.RateAt(next, lr, steps));
   // The old curve is worth keeping only if it has a rate for every step.
-  if (!earlier.FirstIdleStep(steps)) {
+  if (has_span && !earlier.FirstIdleStep(steps)) {
     absl::StrAppend(&note, "; set schedule.total_steps to ", earlier_span,
                     " to keep the old curve");
   }
@@ -153,6 +158,15 @@ Strings LearningWarnings(const JobPlan& plan) {
   if (plan.model().takes_logits && std::isfinite(MostLogOdds(plan.model()))) {
     notes.push_back(DescribeBoundedLogits(plan) +
                     ", so the model can never be sure of a class; leave that layer out");
+  }
+  if (const std::optional<AverageSpec>& ema = plan.job().train.ema; ema && !ema->warms_up) {
+    const double left = std::pow(ema->decay, plan.total_steps() - 1);
+    if (left > 0.05) {
+      notes.push_back(absl::StrFormat(
+          "the weights of step 1 will make up %.0f%% of the final average; lower train.ema_decay, "
+          "or remove train.ema_warmup",
+          100 * left));
+    }
   }
   return notes;
 }

@@ -8,6 +8,7 @@
 #include "core/graph/lower.h"
 #include "core/graph/memory_plan.h"
 #include "core/train/batch_programs.h"
+#include "core/train/metrics.h"
 
 namespace lockstep {
 namespace {
@@ -89,6 +90,18 @@ uint64_t CountBatches(const JobPlan& plan) {
   return bytes;
 }
 
+// A micro-batch's scores go to the host, where the AUC keeps them all.
+void CountScores(const JobPlan& plan, MemoryEstimate& memory) {
+  const std::optional<ScorerOptions> options = ScorerOptionsOf(plan);
+  if (!options) return;
+  const int64_t samples = plan.data(Mode::kEvaluation)->size();
+  const Share share = plan.split(Mode::kEvaluation).ShareOf(0, plan.ranks());
+  const uint64_t bytes =
+      LargestMicroBatch(plan, Mode::kEvaluation) * options->sample_scores() * sizeof(float);
+  memory.batches += bytes;
+  memory.buffers += bytes + options->KeptBytes(share.Samples(samples).size(), samples);
+}
+
 }  // namespace
 
 MemoryEstimate EstimateMemory(const JobPlan& plan, std::string_view device_kind, Device* device) {
@@ -97,6 +110,7 @@ MemoryEstimate EstimateMemory(const JobPlan& plan, std::string_view device_kind,
                            .optimizer = layout.bytes() - layout.weights_bytes(),
                            .batches = CountBatches(plan)};
   memory.buffers = memory.batches;
+  CountScores(plan, memory);
   if (plan.max_ranks() > 1) {
     const auto def = plan.model().graph.registry().Find<DeviceDef>(device_kind);
     memory.buffers += kCollectiveBytes + (def.ok() && (*def)->list ? kStagingBytes : 0);

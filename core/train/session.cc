@@ -2,6 +2,7 @@
 
 #include "core/base/fault.h"
 #include "core/train/changed_data.h"
+#include "core/train/early_stopping.h"
 
 namespace lockstep {
 namespace {
@@ -84,8 +85,7 @@ absl::StatusOr<Session::Outcome> Session::Train(Trainer& trainer, Rendezvous& re
     if (sum.stop > 0) return AuditSaveAndEnd(trainer, Outcome::kStop, observer);
     if (sum.best_unsaved > 0) LS_TRY(ForgetUnsavedBest(rendezvous));
     if (!position().settled) LS_TRY(Settle(trainer, sum, observer));
-    if (position().steps == plan_.total_steps())
-      return AuditSaveAndEnd(trainer, Outcome::kFinish, observer);
+    if (plan_.EndsAt(position())) return AuditSaveAndEnd(trainer, Outcome::kFinish, observer);
     // A departure is worth a save, since the other ranks may be about to get the same signal.
     if (sum.depart > 0)
       return AuditSaveAndEnd(trainer, own.depart > 0 ? Outcome::kDepart : Outcome::kRegroup,
@@ -137,6 +137,28 @@ absl::Status Session::ForgetUnsavedBest(Rendezvous& rendezvous) {
   return absl::OkStatus();
 }
 
+// Notes in `order` what follows from the evaluation.
+absl::Status Session::Evaluate(Trainer& trainer, SessionObserver& observer, SaveOrder& order) {
+  const Job& job = plan_.job();
+  RunPosition& next = order.position;
+  observer.BeforeEvaluation();
+  LS_TRY_ASSIGN(EvalReport report, trainer.Evaluate());
+  if (const std::optional<EarlyStopping>& rule = job.train.early_stopping) {
+    // A run that is made longer must stop where one of that length would have stopped.
+    if (plan_.HasPeriodicEvaluationAfter(next.steps)) CountEvaluation(*rule, report, next.plateau);
+    if (IsOutOfPatience(job, next.plateau) && next.steps < plan_.total_steps())
+      report.early_stop = DescribePlateau(*rule, next.plateau);
+  }
+  // This comes before the save, so that no checkpoint is ahead of the metrics.
+  observer.OnEvaluation(report);
+  if (const std::optional<BestRule>& rule = job.checkpoint.best) {
+    const double value = *report.Metric(rule->metric);
+    order.best = !next.best || (rule->maximize ? value > *next.best : value < *next.best);
+    if (order.best) next.best = value;
+  }
+  return absl::OkStatus();
+}
+
 // Does the evaluation and the save that follow a step. The position changes only at the end, so
 // that after an error the next group does all of it again.
 absl::Status Session::Settle(Trainer& trainer, const Votes& votes, SessionObserver& observer) {
@@ -144,18 +166,9 @@ absl::Status Session::Settle(Trainer& trainer, const Votes& votes, SessionObserv
   SaveOrder order = {.position = position()};
   RunPosition& next = order.position;
   next.settled = true;
-  if (plan_.EvaluatesAfter(next.steps)) {
-    observer.BeforeEvaluation();
-    LS_TRY_ASSIGN(const EvalReport report, trainer.Evaluate());
-    // This comes before the save, so that no checkpoint is ahead of the metrics.
-    observer.OnEvaluation(report);
-    if (rules.best) {
-      const double value = *report.Metric(rules.best->metric);
-      order.best = !next.best || (rules.best->maximize ? value > *next.best : value < *next.best);
-      if (order.best) next.best = value;
-    }
-  }
-  const bool is_last = next.steps == plan_.total_steps();  // The final save follows.
+  if (plan_.EvaluatesAfter(next.steps) || IsOutOfPatience(plan_.job(), next.plateau))
+    LS_TRY(Evaluate(trainer, observer, order));
+  const bool is_last = plan_.EndsAt(next);  // The final save follows.
   const bool is_due = rules.every_steps && next.steps % *rules.every_steps == 0;
   order.checkpoint = (is_due || votes.save > 0) && !is_last;
   // A snapshot that only serves the checks is not worth waiting for a slow disk.

@@ -107,6 +107,7 @@ class Session {
   absl::StatusOr<Votes> VoteAfter(int64_t step, SessionObserver& observer);
   absl::Status CountSkips(const StepReport& report);
   absl::Status ForgetUnsavedBest(Rendezvous& rendezvous);
+  absl::Status Evaluate(Trainer& trainer, SessionObserver& observer, SaveOrder& order);
   absl::Status Settle(Trainer& trainer, const Votes& votes, SessionObserver& observer);
   absl::Status AuditWithoutTraining(const RankContext& rank);
   absl::Status Audit(Trainer& trainer);

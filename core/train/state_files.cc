@@ -13,6 +13,7 @@
 #include "core/base/text.h"
 #include "core/state/output_folder.h"
 #include "core/state/seal.h"
+#include "core/train/early_stopping.h"
 
 namespace lockstep {
 
@@ -114,10 +115,11 @@ absl::StatusOr<StoredState> StateFiles::Read(const std::optional<Checkpoint>& ch
 absl::StatusOr<StoredState> StateFiles::StateOf(const Checkpoint& checkpoint) const {
   const SavedProgress& saved = checkpoint.progress();
   const int64_t steps = saved.position.steps;
-  // A run that has been cut down to this step has yet to make its final evaluation.
   StoredState state = {{.steps = steps,
-                        .settled = saved.evaluated && steps < plan_.total_steps(),
-                        .skipped = saved.skipped_steps}};
+                        .skipped = saved.skipped_steps,
+                        .plateau = ResumePlateau(plan_.job(), saved)}};
+  // A run that has been cut down to this step has yet to make its final evaluation.
+  state.position.settled = saved.evaluated && !plan_.EndsAt(state.position);
   LS_TRY_ASSIGN(state.read, checkpoint.ReadArena(plan_.model(), plan_.layout(), plan_.frozen(),
                                                  plan_.job().optimizer.origin));
   return state;
@@ -129,9 +131,9 @@ absl::Status StateFiles::Write(const Snapshot& snapshot) {
   const std::lock_guard lock(held_best_mutex_);
   const SaveOrder& order = snapshot.order;
   if (!order.has_files()) return absl::OkStatus();
-  SaveRequest request = {!order.is_last                                ? kPeriodic
-                         : order.position.steps == plan_.total_steps() ? kFinish
-                                                                       : kStop};
+  SaveRequest request = {!order.is_last                 ? kPeriodic
+                         : plan_.EndsAt(order.position) ? kFinish
+                                                        : kStop};
   for (;; request.is_first = false) {
     LS_TRY_ASSIGN(const SaveStep step, owner_.PlanSave(request));
     EndAttempt();
@@ -221,7 +223,10 @@ absl::Status StateFiles::WriteAt(const fs::path& path, Draft::Kind kind, const S
     const SavedProgress progress = {plan_.sampler(Mode::kTraining).PositionAfter(position.steps),
                                     position.skipped,
                                     position.settled || !plan_.EvaluatesAfter(position.steps),
-                                    plan_.schedule_steps(), plan_.job().train.groups_follow_ranks};
+                                    plan_.schedule_steps(),
+                                    plan_.job().train.groups_follow_ranks,
+                                    PlateauRuleOf(plan_.job()),
+                                    position.plateau};
     return WriteCheckpoint(path, plan_.model(), plan_.layout(), plan_.LabelOfTrainedWeights(),
                            provenance_, progress, snapshot.arena);
   }

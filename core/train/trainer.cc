@@ -10,6 +10,7 @@
 #include "core/base/fault.h"
 #include "core/base/text.h"
 #include "core/train/changed_data.h"
+#include "core/train/metrics.h"
 
 namespace lockstep {
 namespace {
@@ -73,8 +74,8 @@ absl::Status Trainer::PrepareTraining(const TrainerOptions& options) {
                 BuildCommitGraph(plan_.job(), plan_.model(), plan_.layout(), device.info().kind));
   LS_TRY_ASSIGN(commit_, Program::Compile(commit.graph, device, rank_.timeline));
   commit_reports_checksums_ = commit.reports_checksums;
-  LS_TRY_ASSIGN(pinned_scalars_, Region::Pinned(device, sizeof(StepScalars)));
-  LS_TRY_ASSIGN(scalars_, Region::OnDevice(device, sizeof(StepScalars)));
+  LS_TRY_ASSIGN(pinned_scalars_, Region::Pinned(device, commit.scalars_bytes()));
+  LS_TRY_ASSIGN(scalars_, Region::OnDevice(device, commit.scalars_bytes()));
 
   commit_ports_.resize(kFirstBucketPort);
   commit_ports_[kStatePort] = &state();
@@ -115,9 +116,9 @@ absl::StatusOr<StepReport> Trainer::Step(Votes* votes) {
   const Job& job = plan_.job();
   StepReport report = {.step = step,
                        .epoch = plan_.sampler(Mode::kTraining).BatchAt(step).epoch,
-                       .loss = totals.Mean(totals.loss),
+                       .loss = totals.WeightedMean(totals.loss),
                        .lr = job.schedule.RateAt(step, plan_.commit().lr, plan_.total_steps()),
-                       .grad_norm = totals.Mean(std::sqrt(sums.verdict.squared_norm)),
+                       .grad_norm = totals.WeightedMean(std::sqrt(sums.verdict.squared_norm)),
                        .samples = static_cast<int64_t>(totals.samples)};
   Votes none;
   const absl::Status confirmed =
@@ -130,11 +131,11 @@ absl::StatusOr<StepReport> Trainer::Step(Votes* votes) {
     ++position.skipped;
   } else {
     LS_TRY(confirmed);
-    double scale = totals.Mean(1);
+    double scale = totals.WeightedMean(1);
     if (job.train.clip_grad_norm) {  // As torch.nn.utils.clip_grad_norm_.
       scale *= std::min(1.0, *job.train.clip_grad_norm / (report.grad_norm + 1e-6));
     }
-    LS_TRY(Commit({report.lr, scale, static_cast<double>(step - position.skipped)}));
+    LS_TRY(Commit(step, {report.lr, scale, static_cast<double>(step - position.skipped)}));
   }
   position.steps = step;
   position.settled = position.audited = false;
@@ -177,10 +178,11 @@ absl::Status Trainer::ExplainNonFinite(const SumVerdict& verdict, std::string_vi
   return NonFinite(std::ranges::max(summed), " is not finite", advice);
 }
 
-absl::Status Trainer::Commit(const StepScalars& scalars) {
+absl::Status Trainer::Commit(int64_t step, const StepScalars& scalars) {
   LS_TRY(pinned_scalars_.AwaitIdle());
-  *pinned_scalars_.buffer().as<StepScalars>() = scalars;
-  LS_TRY(Copy(stream_, scalars_, pinned_scalars_, sizeof(scalars)));
+  plan_.commit().WriteScalars(plan_.job(), step, plan_.total_steps(), scalars,
+                              pinned_scalars_.data());
+  LS_TRY(Copy(stream_, scalars_, pinned_scalars_, scalars_.size()));
   return replica_.checksum().Follow(state(), commit_reports_checksums_, [&] {
     return commit_.Run(stream_, workspace_, commit_ports_);
   });
@@ -191,12 +193,17 @@ absl::Status Trainer::Audit() { return auditor_ ? auditor_->Run(workspace_) : ab
 absl::StatusOr<EvalReport> Trainer::Evaluate() {
   CHECK(evaluation_ != nullptr);
   LS_TRY(evaluation_->Prefetch({1, 2}));
-  LS_TRY_ASSIGN(const BatchSums sums, evaluation_->Run(1, replica_, workspace_));
+  std::optional<Scorer> scorer(ScorerOptionsOf(plan_));
+  LS_TRY_ASSIGN(const BatchSums sums,
+                evaluation_->Run(1, replica_, workspace_, scorer ? &*scorer : nullptr));
   LS_TRY(replica_.Verify());
   Votes none;
   LS_TRY(Confirm(sums.verdict, none,
                  " in evaluation; the weights or the evaluation inputs are too large"));
-  return SummarizeEvaluation(plan_, replica_.position().steps, sums.totals, sums.tallies);
+  EvalReport report =
+      SummarizeEvaluation(plan_, replica_.position().steps, sums.totals, sums.tallies);
+  if (scorer) LS_TRY(std::move(*scorer).Finish(rank_.communicator, report));
+  return report;
 }
 
 }  // namespace lockstep

@@ -73,7 +73,7 @@ class Trainer {
   // Gives a nonfinite fault on every rank or on none.
   absl::Status Confirm(const SumVerdict& verdict, Votes& votes, std::string_view advice);
   absl::Status ExplainNonFinite(const SumVerdict& verdict, std::string_view advice);
-  absl::Status Commit(const StepScalars& scalars);
+  absl::Status Commit(int64_t step, const StepScalars& scalars);
 
   const JobPlan& plan_;
   Replica& replica_;

@@ -5,6 +5,7 @@
 #include "core/collective/ladder.h"
 #include "core/model/layer.h"
 #include "core/model/optimizer.h"
+#include "core/train/evaluation.h"
 #include "launcher/job_file/component.h"
 #include "launcher/job_file/data_section.h"
 #include "launcher/job_file/model_section.h"
@@ -15,11 +16,34 @@
 namespace lockstep {
 namespace {
 
+std::optional<double> OptionalFloat(const Attrs& attrs, std::string_view name) {
+  return attrs.Has(name) ? std::optional(attrs.GetFloat(name)) : std::nullopt;
+}
+
 absl::Status ReadLoss(const Registry& registry, const Section& root, Job& job) {
   LS_TRY_ASSIGN(Section loss, root.Require("loss"));
   LS_TRY_ASSIGN(const LossDef* def, FindType<LossDef>(registry, loss));
   LS_TRY_ASSIGN(const Attrs attrs, loss.Read(LossKeys(def->params)));
   job.loss = ComponentOf(loss, def->params, attrs);
+  return absl::OkStatus();
+}
+
+absl::Status ReadGroups(const Section& optimizer, std::vector<ParameterGroup>& groups) {
+  YamlNode* list = optimizer.Get("groups");
+  if (list == nullptr) return absl::OkStatus();
+  const auto is_map = [](const YamlNode& node) { return node.is(YamlNode::Kind::kMap); };
+  if (!list->is(YamlNode::Kind::kList) || !std::ranges::all_of(list->children, is_map)) {
+    return Invalid(list->origin,
+                   R"(: write optimizer.groups as a list, as in [{match: ["stem.*"], lr: 1e-5}])");
+  }
+  for (YamlNode& node : list->children) {
+    LS_TRY_ASSIGN(Section group,
+                  Section::Of(node, absl::StrCat("optimizer.groups.", groups.size())));
+    LS_TRY_ASSIGN(const Attrs attrs, group.Read(GroupKeys()));
+    groups.push_back({{attrs.GetStrings("match"), group.OriginOf("match")},
+                      OptionalFloat(attrs, "lr"),
+                      OptionalFloat(attrs, "weight_decay")});
+  }
   return absl::OkStatus();
 }
 
@@ -29,7 +53,7 @@ absl::Status ReadOptimizer(const Registry& registry, const Section& root, Job& j
   LS_TRY_ASSIGN(const Attrs attrs, optimizer.Read(OptimizerKeys(def->params)));
   job.optimizer = ComponentOf(optimizer, def->params, attrs);
   job.no_decay = {OptionalStrings(attrs, "no_decay"), optimizer.OriginOf("no_decay")};
-  return absl::OkStatus();
+  return ReadGroups(optimizer, job.parameter_groups);
 }
 
 absl::Status ReadSchedule(const Section& root, Schedule& schedule) {
@@ -39,12 +63,28 @@ absl::Status ReadSchedule(const Section& root, Schedule& schedule) {
   LS_TRY_ASSIGN(const Attrs attrs, section.Read(keys));
   TakeWord(keys, attrs, "type", schedule.decay);
   schedule.warmup_steps = attrs.GetInt("warmup_steps");
+  schedule.warmup_ratio = OptionalFloat(attrs, "warmup_ratio");
   schedule.total_steps = OptionalInt(attrs, "total_steps");
   schedule.step_size = OptionalInt(attrs, "step_size").value_or(1);
   if (attrs.Has("min_lr")) schedule.min_lr = attrs.GetFloat("min_lr");
   if (attrs.Has("gamma")) schedule.gamma = attrs.GetFloat("gamma");
   schedule.origin = section.origin();
   return absl::OkStatus();
+}
+
+absl::StatusOr<EarlyStopping> ReadEarlyStopping(const Section& train) {
+  if (!train.Get("early_stopping")->is(YamlNode::Kind::kMap)) {
+    return Invalid(train.OriginOf("early_stopping"),
+                   ": write train.early_stopping as {metric: loss, patience: 3}");
+  }
+  LS_TRY_ASSIGN(Section section, train.Require("early_stopping"));
+  LS_TRY_ASSIGN(const Attrs attrs, section.Read(EarlyStoppingKeys()));
+  EarlyStopping rule = {.metric = attrs.GetString("metric"),
+                        .patience = attrs.GetInt("patience"),
+                        .min_delta = attrs.GetFloat("min_delta"),
+                        .origin = section.origin()};
+  if (attrs.Has("mode")) rule.maximize = attrs.GetString("mode") == "max";
+  return rule;
 }
 
 absl::Status ReadTrain(const Section& root, TrainSpec& spec) {
@@ -64,7 +104,19 @@ absl::Status ReadTrain(const Section& root, TrainSpec& spec) {
           .auto_micro_batch_size = OptionalInt(attrs, "auto_micro_batch_size")};
   TakeWord(keys, attrs, "precision", spec.precision);
   if (const auto* given = std::get_if<bool>(&attrs.Get("recompute"))) spec.recompute = *given;
-  if (attrs.Has("clip_grad_norm")) spec.clip_grad_norm = attrs.GetFloat("clip_grad_norm");
+  spec.clip_grad_norm = OptionalFloat(attrs, "clip_grad_norm");
+  spec.metrics = OptionalStrings(attrs, "metrics");
+  if (attrs.Has("ema_decay")) spec.ema = AverageSpec{attrs.GetFloat("ema_decay")};
+  if (attrs.Has("ema_warmup")) {
+    if (!spec.ema) {
+      return Invalid(train.OriginOf("ema_warmup"),
+                     ": ema_warmup needs ema_decay; add that, or remove this");
+    }
+    spec.ema->warms_up = attrs.GetBool("ema_warmup");
+  }
+  if (train.Get("early_stopping") != nullptr) {
+    LS_TRY_ASSIGN(spec.early_stopping, ReadEarlyStopping(train));
+  }
   return absl::OkStatus();
 }
 
@@ -77,7 +129,7 @@ absl::StatusOr<BestRule> ReadBestRule(const Section& checkpoint) {
   LS_TRY_ASSIGN(const Attrs attrs, best.Read(BestKeys()));
   const std::string& metric = attrs.GetString("metric");
   return BestRule{metric,
-                  attrs.Has("mode") ? attrs.GetString("mode") == "max" : metric == "accuracy",
+                  attrs.Has("mode") ? attrs.GetString("mode") == "max" : IsHigherBetter(metric),
                   best.origin()};
 }
 

@@ -50,6 +50,7 @@ Param TypeParam();
 Keys LayerKeys(const Params& own, bool repeats_layers, size_t index);
 Keys LossKeys(const Params& own);
 Keys OptimizerKeys(const Params& own);
+Keys GroupKeys();  // The keys of each of optimizer.groups.
 Keys ModelKeys();
 Keys LoraKeys();
 // A family's settings. One that is named "a.b" is the key b of the part a, whose keys `part` asks
@@ -59,6 +60,7 @@ Keys ConfigKeys(const Params& own, std::string_view part = "");
 Param ScheduleTypeParam();
 Keys ScheduleKeys(const std::string& type);
 Keys TrainKeys();
+Keys EarlyStoppingKeys();
 Keys CheckpointKeys();
 Keys BestKeys();
 Keys ChecksKeys();

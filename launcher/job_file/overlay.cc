@@ -74,9 +74,10 @@ absl::Status Merge(YamlNode& base, const YamlNode& overlay) {
     base = overlay;
     return absl::OkStatus();
   }
-  if (GivesValue(overlay, "steps") || GivesValue(overlay, "epochs")) {
-    std::erase_if(base.children,
-                  [](const YamlNode& e) { return e.key == "steps" || e.key == "epochs"; });
+  for (const auto& [one, other] :
+       {std::pair{"steps", "epochs"}, {"warmup_steps", "warmup_ratio"}}) {
+    if (!GivesValue(overlay, one) && !GivesValue(overlay, other)) continue;
+    std::erase_if(base.children, [&](const YamlNode& e) { return e.key == one || e.key == other; });
   }
   ClearOtherKindOfSource(base, overlay);
   for (const YamlNode& entry : overlay.children) {

@@ -138,7 +138,8 @@ class Writer {
              {"data", Data()},
              {"model", Model()},
              {"loss", Component<LossDef>("loss", LossKeys)},
-             {"optimizer", Component<OptimizerDef>("optimizer", OptimizerKeys)},
+             {"optimizer",
+              Component<OptimizerDef>("optimizer", OptimizerKeys, {{"groups", Groups()}})},
              {"schedule", Schedule()},
              {"train", Train()},
              {"checkpoint", Map(form_, CheckpointKeys(), {{"best", Map(form_, BestKeys())}})},
@@ -182,10 +183,11 @@ class Writer {
   }
 
   template <typename Def>
-  Json Component(const std::string& title, Keys (*keys_of)(const Params&)) {
+  Json Component(const std::string& title, Keys (*keys_of)(const Params&),
+                 const Schemas& parts = {}) {
     Schemas variants;
     for (const std::string& name : registry_.Names<Def>()) {
-      variants[name] = Map(form_, keys_of((*registry_.Find<Def>(name))->params));
+      variants[name] = Map(form_, keys_of((*registry_.Find<Def>(name))->params), parts);
     }
     return Variants(title, TypeParam(), variants);
   }
@@ -221,16 +223,27 @@ class Writer {
     return data;
   }
 
-  // In an overlay, a list replaces the extended file's list, so its layers must be whole. A map
-  // changes single layers by their index.
-  Json Layers() const {
+  // In an overlay, a list replaces the extended file's list, so its items must be whole. A map
+  // changes single items by their index.
+  Json ListOf(const std::string& item) const {
     Json schema = Types({"array"});
-    schema.update({{"minItems", 1}, {"items", Ref(Form::kWhole, "layer")}});
+    schema["items"] = Ref(Form::kWhole, item);
     if (form_ == Form::kWhole) return schema;
     schema["type"].push_back("object");
-    schema["patternProperties"]["^[0-9]+$"] = Ref(form_, "layer");
+    schema["patternProperties"]["^[0-9]+$"] = Ref(form_, item);
     schema["additionalProperties"] = false;
     return schema;
+  }
+
+  Json Layers() const {
+    Json schema = ListOf("layer");
+    schema["minItems"] = 1;
+    return schema;
+  }
+
+  Json Groups() {
+    Define("group", Map(form_, GroupKeys()));
+    return ListOf("group");
   }
 
   Json Layer() {
@@ -253,7 +266,9 @@ class Writer {
 
   Json Model() {
     const Strings families = registry_.Names<FamilyDef>();
-    Json model = Map(form_, Naming(ModelKeys(), "type", families),
+    Strings types = families;
+    types.emplace_back("imported");
+    Json model = Map(form_, Naming(ModelKeys(), "type", types),
                      {{"lora", Lora()}, {"config", Types({"object"})}, {"layers", Layers()}});
     for (const std::string& name : families) {
       const FamilyDef& family = **registry_.Find<FamilyDef>(name);
@@ -272,8 +287,16 @@ class Writer {
     }
     const Json has_family = {{"anyOf", Json::array({Sets("type"), Sets("pretrained")})}};
     AddRule(model, If(has_family, Refuses("layers", "A family has layers of its own.")));
+    const Json is_imported = Chooses("type", "imported");
+    for (const char* key : {"type", "pretrained", "read_config", "layers"})
+      AddRule(model, If(Sets("graph"), Refuses(key, "A graph is a whole model.")));
+    for (const char* key : {"lora", "adapter", "config", "overrides"}) {
+      AddRule(model, If({{"anyOf", Json::array({Sets("graph"), is_imported})}},
+                        Refuses(key, "This does not go with an imported model.")));
+    }
     if (form_ == Form::kOverlay) return model;
-    AddRule(model, If(Not(has_family), Sets("layers")));
+    AddRule(model, If(is_imported, Sets("pretrained")));
+    AddRule(model, If({{"allOf", Json::array({Not(has_family), Lacks("graph")})}}, Sets("layers")));
     for (const char* key : {"config", "read_config"}) {
       AddRule(model, If(Not(has_family), Refuses(key, "This goes with a type, such as gpt2.")));
     }
@@ -288,7 +311,7 @@ class Writer {
   }
 
   Json Train() const {
-    Json train = Map(form_, TrainKeys());
+    Json train = Map(form_, TrainKeys(), {{"early_stopping", Map(form_, EarlyStoppingKeys())}});
     AddRule(train, If(Sets("epochs"), Refuses("steps", "Set steps or epochs, not both.")));
     return train;
   }

@@ -176,6 +176,17 @@ pb::Record::Eval ToProto(const EvalReport& from) {
     column.set_mae(errors.mae);
     column.set_rmse(errors.rmse);
   }
+  if (from.f1) to.set_f1(*from.f1);
+  if (from.auc) to.set_auc(*from.auc);
+  if (from.top5) to.set_top5(*from.top5);
+  if (const std::optional<ConfusionMatrix>& matrix = from.confusion) {
+    pb::Record::Eval::Confusion& confusion = *to.mutable_confusion();
+    confusion.mutable_classes()->Assign(matrix->classes.begin(), matrix->classes.end());
+    confusion.set_other_classes(matrix->other_classes);
+    confusion.mutable_counts()->Assign(matrix->counts.begin(), matrix->counts.end());
+  }
+  to.set_is_of_average(from.is_of_average);
+  to.set_early_stop(from.early_stop);
   return to;
 }
 
@@ -189,6 +200,15 @@ EvalReport FromProto(const pb::Record::Eval& from) {
   to.never_predicted = VectorOf(from.never_predicted());
   for (const pb::Record::Eval::Column& column : from.columns())
     to.columns.push_back({column.name(), column.mae(), column.rmse()});
+  if (from.has_f1()) to.f1 = from.f1();
+  if (from.has_auc()) to.auc = from.auc();
+  if (from.has_top5()) to.top5 = from.top5();
+  if (from.has_confusion()) {
+    const pb::Record::Eval::Confusion& matrix = from.confusion();
+    to.confusion = {VectorOf(matrix.classes()), matrix.other_classes(), VectorOf(matrix.counts())};
+  }
+  to.is_of_average = from.is_of_average();
+  to.early_stop = from.early_stop();
   return to;
 }
 

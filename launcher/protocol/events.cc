@@ -29,10 +29,20 @@ double UnixSeconds(absl::Time time) { return static_cast<double>(absl::ToUnixMic
 double FiniteOrNan(double number) { return std::isfinite(number) ? number : NAN; }
 
 using Metric = std::pair<const char*, std::optional<double> EvalReport::*>;
-constexpr std::array<Metric, 4> kMetrics = {{{"accuracy", &EvalReport::accuracy},
+constexpr std::array<Metric, 7> kMetrics = {{{"accuracy", &EvalReport::accuracy},
                                              {"mae", &EvalReport::mae},
                                              {"rmse", &EvalReport::rmse},
+                                             {"f1", &EvalReport::f1},
+                                             {"auc", &EvalReport::auc},
+                                             {"top5", &EvalReport::top5},
                                              {"majority_share", &EvalReport::majority_share}}};
+
+Json ConfusionFields(const ConfusionMatrix& matrix) {
+  Json rows = Json::array();
+  for (auto row = matrix.counts.begin(); row != matrix.counts.end(); row += matrix.size())
+    rows.push_back(Ints(row, row + matrix.size()));
+  return {{"classes", matrix.classes}, {"other_classes", matrix.other_classes}, {"counts", rows}};
+}
 
 Json EvalFields(const EvalReport& report) {
   Json fields = {{"loss", report.loss}, {"samples", report.samples}};
@@ -45,6 +55,9 @@ Json EvalFields(const EvalReport& report) {
   }
   for (const auto& [name, mae, rmse] : report.columns)
     fields["columns"].push_back({{"name", name}, {"mae", mae}, {"rmse", rmse}});
+  if (report.is_of_average) fields["ema"] = true;
+  if (!report.early_stop.empty()) fields["early_stop"] = report.early_stop;
+  if (report.confusion) fields["confusion"] = ConfusionFields(*report.confusion);
   return fields;
 }
 
@@ -166,6 +179,17 @@ std::vector<int> RanksOf(const Json& event) {
   return ranks;
 }
 
+std::optional<ConfusionMatrix> ConfusionOf(const Json& fields) {
+  ConfusionMatrix matrix = {.other_classes = CountOf(FieldOf(fields, "other_classes"))};
+  for (const Json& name : FieldOf(fields, "classes")) matrix.classes.push_back(TextOf(name));
+  for (const Json& row : FieldOf(fields, "counts")) {
+    for (const Json& count : row) matrix.counts.push_back(CountOf(count));
+  }
+  if (matrix.classes.empty() || std::ssize(matrix.counts) != matrix.size() * matrix.size())
+    return std::nullopt;
+  return matrix;
+}
+
 }  // namespace
 
 RunEvent MembershipEvent(const decision::Formed& group, absl::Time time,
@@ -254,6 +278,9 @@ std::optional<RunEvent> ParseEvent(const std::string& line) {
       eval.columns.push_back({TextOf(FieldOf(column, "name")), NumberOf(FieldOf(column, "mae")),
                               NumberOf(FieldOf(column, "rmse"))});
     }
+    eval.confusion = ConfusionOf(FieldOf(json, "confusion"));
+    eval.is_of_average = FieldOf(json, "ema") == true;
+    eval.early_stop = text("early_stop");
     return RunEvent{time, std::move(eval)};
   }
   if (kind == "pace") {
@@ -285,8 +312,12 @@ std::optional<RunEvent> ParseEvent(const std::string& line) {
 std::string FormatEval(const EvalReport& report) {
   std::string text = absl::StrFormat("loss %.4g", report.loss);
   if (report.accuracy) absl::StrAppendFormat(&text, ", accuracy %.2f%%", 100 * *report.accuracy);
+  if (report.top5) absl::StrAppendFormat(&text, ", top5 %.2f%%", 100 * *report.top5);
+  if (report.f1) absl::StrAppendFormat(&text, ", f1 %.4f", *report.f1);
+  if (report.auc) absl::StrAppendFormat(&text, ", auc %.4f", *report.auc);
   if (report.mae) absl::StrAppend(&text, ", ", FormatErrors(*report.mae, *report.rmse));
   return absl::StrCat(text, " on ", Plural(report.samples, "sample"),
+                      report.is_of_average ? ", with the averaged weights" : "",
                       report.majority_share ? FormatClasses(report) : FormatColumns(report));
 }
 

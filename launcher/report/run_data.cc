@@ -76,6 +76,8 @@ Json Evaluations(const std::vector<EvalReport>& evals) {
     for (const char* name : kEvalMetrics) {
       if (const std::optional<double> value = eval.Metric(name)) entry[name] = Short(*value);
     }
+    if (eval.is_of_average) entry["isOfAverage"] = true;
+    if (!eval.early_stop.empty()) entry["earlyStop"] = eval.early_stop;
     if (eval.majority_share) {
       entry["majority"] = Short(*eval.majority_share);
       entry["neverPredicted"] = eval.never_predicted_count;
@@ -88,6 +90,16 @@ Json Evaluations(const std::vector<EvalReport>& evals) {
     }
   }
   return list;
+}
+
+// Gives that of the last evaluation, or null.
+Json LastConfusion(const std::vector<EvalReport>& evals) {
+  if (evals.empty() || !evals.back().confusion) return {};
+  const auto& [classes, other_classes, counts] = *evals.back().confusion;
+  return {{"step", evals.back().step},
+          {"classes", classes},
+          {"otherClasses", other_classes},
+          {"counts", counts}};
 }
 
 // Keeps, from each bin, the pace with the slowest rank.
@@ -136,6 +148,7 @@ Json RunData(const History& history) {
           {"bins", StepBins(history.steps)},
           {"lastLoss", history.steps.empty() ? Json() : Short(history.steps.back().loss)},
           {"evals", Evaluations(history.evals)},
+          {"confusion", LastConfusion(history.evals)},
           {"paces", Paces(history.paces)},
           {"incidents", Incidents(history.incidents)},
           {"job", history.job},

@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_join.h"
 #include "core/base/text.h"
+#include "core/train/early_stopping.h"
 #include "core/train/frozen_source.h"
 #include "core/train/learnability.h"
 #include "launcher/job_file/hub_name.h"
@@ -13,7 +14,8 @@ namespace {
 constexpr std::string_view kStartAnew = "or start a new run with --overwrite or another --output";
 
 bool AffectsLength(const Change& change) {
-  return change.key == "train.steps" || change.key == "train.epochs";
+  return change.key == "train.steps" || change.key == "train.epochs" ||
+         change.IsUnder("train.early_stopping");
 }
 
 bool AffectsResult(const Change& change) {
@@ -172,8 +174,10 @@ absl::Status Resumption::Check(const JobPlan& plan,
 bool Resumption::IsFinished(const JobPlan& plan) const {
   if (!final_model_ || !checkpoint()) return final_model_ != nullptr;
   // The checkpoint is trusted over job.yaml, which the user may have edited.
-  if (checkpoint()->IsPartOf(final_model_->bytes()))
-    return checkpoint()->position().steps == plan.total_steps();
+  if (checkpoint()->IsPartOf(final_model_->bytes())) {
+    return plan.EndsAt({.steps = checkpoint()->position().steps,
+                        .plateau = ResumePlateau(plan.job(), checkpoint()->progress())});
+  }
   // The last checkpoint may not have fitted on the disk.
   return has_its_length_ && damaged().empty();
 }
@@ -187,6 +191,8 @@ Strings Resumption::Notes(const JobPlan& plan) const {
   }
   if (!checkpoint()) return notes;
   if (auto note = DescribeLostFrozenFile(*checkpoint(), plan.job()))
+    notes.push_back(*std::move(note));
+  if (auto note = DescribeEarlierStop(plan.job(), checkpoint()->progress()))
     notes.push_back(*std::move(note));
   if (reorders)
     notes.emplace_back(

@@ -26,6 +26,12 @@ TEST(Schedule, WarmsUpThenDecaysFromTheFullRate) {
       near({8, 8, 8, 4, 4, 3}));
 }
 
+TEST(Schedule, AWarmUpRatioIsRoundedUpAndFollowsTheSchedulesSpan) {
+  EXPECT_THAT(Rates({.warmup_ratio = 0.3}, 4), ElementsAre(4, 8, 8, 8));
+  EXPECT_THAT(Rates({.total_steps = 8, .warmup_ratio = 0.5}, 4), ElementsAre(2, 4, 6, 8));
+  EXPECT_THAT(Rates({.warmup_ratio = 0}, 2), ElementsAre(8, 8));
+}
+
 TEST(Schedule, IsIdleFromTheFirstStepWhoseRateIsLostInFloat32) {
   using enum Schedule::Decay;
   constexpr int kSteps = 40;

@@ -37,6 +37,24 @@ TEST(Protocol, EventsReachTheMetricsAsTheseLines) {
             R"(.","kind":"bad_link","action":"redo","during":["step"]})");
 }
 
+TEST(Protocol, AnEvaluationKeepsItsMetricsAndItsMatrixOnTheWayToTheFileAndBack) {
+  EvalReport eval = {3, 0.5, 10};
+  eval.f1 = 0.25;
+  eval.auc = 0.75;
+  eval.top5 = 1;
+  eval.confusion = {{"cat"}, 4, {1, 2, 3, 4}};
+  eval.is_of_average = true;
+  eval.early_stop = "why";
+  const std::string line = LineAfterSending(EvalEvent(eval));
+  EXPECT_EQ(line,
+            R"({"event":"eval","time":1.5,"step":3,"loss":0.5,"samples":10,"f1":0.25,"auc":0.75,)"
+            R"("top5":1.0,"ema":true,"early_stop":"why",)"
+            R"("confusion":{"classes":["cat"],"other_classes":4,"counts":[[1,2],[3,4]]}})");
+  EXPECT_EQ(FormatEvent(ParseEvent(line).value()), line);
+  const std::string ragged = R"({"event":"eval","confusion":{"classes":["a"],"counts":[[1,2]]}})";
+  EXPECT_FALSE(ParseEvent(ragged).value().As<EvalReport>()->confusion);
+}
+
 TEST(Protocol, NamesInAnEvaluationAreShownAsText) {
   EvalReport eval = {3, 0.5, 10, 0.5};
   eval.majority_share = 0.5;

@@ -282,7 +282,7 @@ model: {config: {depth: 18, num_classes: 5, image_size: 40, image_mean: 0.5, ima
 }
 
 // A pixel's class is its largest channel. With 4 classes, the width could pass for them.
-TEST_F(Vision, ClassesForEachPixelAreLearnedAfterThePermuteThatTheErrorNames) {
+TEST_F(Vision, ClassesForEachPixelAreLearnedInEitherOrder) {
   for (const int64_t classes : {3, 4}) {
     auto random = SeededRandom();
     const Array labels = Array::Below({4, 4, 4}, classes, random);
@@ -298,10 +298,11 @@ model:
   layers:
     - {type: conv2d, kernel_size: 1, out_channels: )",
                                          classes, "}\n");
-    const std::string advice = "{type: permute, dims: [0, 2, 3, 1]}";
     WriteJob(inputs, labels, job);
-    ExpectRefusal("check job.yaml", {"a class for each position", advice});
-    WriteJob(inputs, labels, absl::StrCat(job, "    - ", advice));
+    if (classes == 4) ExpectRefusal("check job.yaml", {"either axis", "loss.class_axis"});
+    Train(1, classes == 4 ? "--set loss.class_axis=1" : "");
+    EXPECT_THAT(Field("eval", "accuracy"), ElementsAre(1));
+    WriteJob(inputs, labels, job + "    - {type: permute, dims: [0, 2, 3, 1]}");
     Train(1);
     EXPECT_THAT(Field("eval", "accuracy"), ElementsAre(1));
   }

@@ -120,7 +120,7 @@ class HeadGraph {
     const auto place = [&](int64_t k, int64_t d) {
       return c.is_transposed ? k * c.width + d : d * c.classes + k;
     };
-    Array totals = {{5}, {static_cast<double>(c.samples), 0, 0, 0, 0}};
+    Array totals = {{6}, {static_cast<double>(c.samples), 0, 0, 0, 0, 0}};
     Array tallies = Array::Filled({c.classes, 4}, 0);
     Array dx = Array::Filled({c.rows(), c.width}, 0);
     Array dw = Array::Filled(weight.shape, 0);

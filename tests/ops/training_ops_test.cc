@@ -19,14 +19,15 @@ void CheckLoss(const std::string& op, const Attrs& attrs, const Array& predictio
                const Array& targets, const LossReference& reference, std::mt19937_64& random) {
   SCOPED_TRACE(op + " on " + FormatShape(predictions.shape));
   const LossTotals t = reference(predictions);
-  const Array expected = {
-      {5},
-      {static_cast<double>(predictions.shape[0]), t.targets, t.loss, t.correct, t.absolute_error}};
+  const Array expected = {{LossTotals::kCount},
+                          {static_cast<double>(predictions.shape[0]), t.targets, t.loss, t.correct,
+                           t.absolute_error, t.weight}};
   Graph graph(Builtins());
   const ValueId x = graph.Input({DType::kF32, predictions.shape});
   const ValueId y = graph.Input({op == "cross_entropy" ? DType::kI32 : DType::kF32, targets.shape});
-  const ValueId alone = Must(graph.Apply(op, {x, y}, attrs.With("gradient", false)));
-  const auto both = Must(graph.AddNode(op, {x, y}, attrs.With("gradient", true)));
+  const auto inputs = op == "sum_losses" ? std::vector{x} : std::vector{x, y};
+  const ValueId alone = Must(graph.Apply(op, inputs, attrs.With("gradient", false)));
+  const auto both = Must(graph.AddNode(op, inputs, attrs.With("gradient", true)));
   ForEachCpuVariant([&](int threads) {
     const auto out = RunGraph(graph, {{x, predictions}, {y, targets}}, {alone, both[1], both[0]},
                               threads, {{both[0], x}});
@@ -36,8 +37,8 @@ void CheckLoss(const std::string& op, const Attrs& attrs, const Array& predictio
   });
 }
 
-LossTotals CrossEntropy(const Array& logits, const Array& targets, double smoothing,
-                        double ignored) {
+LossTotals CrossEntropy(const Array& logits, const Array& targets, double smoothing, double ignored,
+                        const Floats& weights = {}) {
   LossTotals totals;
   const int64_t classes = logits.shape.back();
   for (size_t i = 0; i < targets.values.size(); ++i) {
@@ -48,9 +49,10 @@ LossTotals CrossEntropy(const Array& logits, const Array& targets, double smooth
     for (const double x : row) sum += std::exp(x - *peak);
     for (int64_t c = 0; c < classes; ++c) {
       const double weight = smoothing / classes + (c == targets.values[i] ? 1 - smoothing : 0);
-      totals.loss -= weight * (row[c] - *peak - std::log(sum));
+      totals.loss -= weight * (weights.empty() ? 1 : weights[c]) * (row[c] - *peak - std::log(sum));
     }
     totals.targets += 1;
+    if (!weights.empty()) totals.weight += weights[static_cast<size_t>(targets.values[i])];
     totals.correct += peak - row.begin() == targets.values[i] ? 1 : 0;
   }
   return totals;
@@ -72,6 +74,24 @@ TEST(Losses, CrossEntropy) {
   }
 }
 
+TEST(Losses, CrossEntropyWithClassWeights) {
+  auto random = SeededRandom();
+  for (const Shape& shape : {Shape{2, 2, 2}, Shape{7, 3, 17}, Shape{19, 1, 1031}}) {
+    for (const double smoothing : {0.0, 0.25}) {
+      const Array logits = Array::Normal(shape, random);
+      const Floats weights = Array::Below({shape[2]}, 4, random).values;
+      Array targets = Array::Below({shape[0], shape[1]}, static_cast<int>(shape[2]), random);
+      targets.values[2] = -100;
+      CheckLoss(
+          "cross_entropy",
+          {{"ignore_index", -100}, {"label_smoothing", smoothing}, {"weight", weights}}, logits,
+          targets,
+          [&](const Array& x) { return CrossEntropy(x, targets, smoothing, -100, weights); },
+          random);
+    }
+  }
+}
+
 TEST(Losses, CrossEntropyCountsOnlyTheFirstOfTiedClassesAsPredicted) {
   auto random = SeededRandom();
   const Array targets = {{3, 1}, {0, 1, 2}};
@@ -80,7 +100,7 @@ TEST(Losses, CrossEntropyCountsOnlyTheFirstOfTiedClassesAsPredicted) {
       targets, [&](const Array& x) { return CrossEntropy(x, targets, 0, 2); }, random);
 }
 
-TEST(Losses, MseAndBinaryCrossEntropy) {
+TEST(Losses, Pointwise) {
   auto random = SeededRandom();
   for (const Shape& shape : {Shape{1, 1}, Shape{5, 19}, Shape{33, 517}}) {
     const Array predictions =
@@ -105,7 +125,64 @@ TEST(Losses, MseAndBinaryCrossEntropy) {
                 totals.correct += (x > 0) == (t > 0.5) ? 1 : 0;
               }),
               random);
+    CheckLoss("huber", {{"delta", 3.0}}, predictions, targets,
+              summed([](LossTotals& totals, double x, double t) {
+                const double gap = std::abs(x - t);
+                totals.loss += gap < 3 ? gap * gap / 2 : 3 * (gap - 1.5);
+                totals.absolute_error += gap;
+              }),
+              random);
   }
+}
+
+// The errors stay away from the kink, except for one that lies right on it and has no slope.
+TEST(Losses, AbsoluteError) {
+  auto random = SeededRandom();
+  const Array targets = Array::Below({5, 19}, 9, random);
+  Array predictions =
+      reference::Map(Array::Below({5, 19}, 9, random), [](double x) { return x + 0.5; });
+  predictions.values[7] = targets.values[7];
+  const auto reference = [&](const Array& p) {
+    LossTotals totals = {.targets = 95};
+    for (size_t i = 0; i < p.values.size(); ++i)
+      totals.loss += std::abs(p.values[i] - targets.values[i]);
+    totals.absolute_error = totals.loss;
+    return totals;
+  };
+  CheckLoss("l1", {}, predictions, targets, reference, random);
+}
+
+TEST(Losses, PositiveWeightsTakeTurnsAlongARow) {
+  auto random = SeededRandom();
+  const Floats weights = {0.25, 1, 7};
+  const Array logits =
+      reference::Map(Array::Normal({4, 42}, random), [](double x) { return 8 * x; });
+  const Array targets =
+      reference::Map(Array::Below({4, 42}, 5, random), [](double x) { return x / 4; });
+  for (const int64_t run : {1, 14}) {
+    const auto reference = [&](const Array& p) {
+      LossTotals totals = {.targets = 168};
+      for (size_t i = 0; i < p.values.size(); ++i) {
+        const double x = p.values[i];
+        const double t = targets.values[i];
+        totals.loss +=
+            weights[i / run % 3] * t * std::log1p(std::exp(-x)) + (1 - t) * std::log1p(std::exp(x));
+        totals.correct += (x > 0) == (t > 0.5) ? 1 : 0;
+      }
+      return totals;
+    };
+    CheckLoss("bce_with_logits", {{"pos_weight", weights}, {"pos_weight_run", run}}, logits,
+              targets, reference, random);
+  }
+}
+
+TEST(Losses, AModelsOwnLossesAreSummed) {
+  auto random = SeededRandom();
+  const Array losses = Array::Normal({37, 1}, random);
+  const auto reference = [](const Array& x) {
+    return LossTotals{.targets = 37, .loss = std::reduce(x.values.begin(), x.values.end())};
+  };
+  CheckLoss("sum_losses", {}, losses, losses, reference, random);
 }
 
 // Updates one weight by the algorithms in the documentation of torch.optim.

@@ -112,7 +112,7 @@ TEST_F(Released, AVersion1RunOfATimmModelKeepsItsCropItsLevelsAndItsFiles) {
 TEST_F(Released, AVersion1RunThatTookColumnsForClassesGoesOnButNoNewOneBegins) {
   CopyFixture("pixel_classes_v1");
   ExpectSameLosses("run");
-  ExpectRefusal("train run --output new -n 1", {"{type: permute, dims: [0, 2, 3, 1]}"});
+  ExpectRefusal("train run --output new -n 1", {"loss.class_axis"});
 }
 
 TEST_F(Released, AVersion1RunKeepsTheScaleThatItsTargetsShare) {

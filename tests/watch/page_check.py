@@ -46,6 +46,7 @@ class Page(unittest.TestCase):
         accuracy = events(folder / "a", "eval")[-1]["accuracy"]
         for text in [MARKUP, "<i>b", "Accuracy", "RMSE", "optimizer.lr", "0.025"]:
             self.assertIn(text, words)
+        self.assertIn("Confusion matrix: a", words)
         self.assertTrue(any(word.startswith(f"{100 * accuracy:.2f}"[:-1]) for word in words))
         self.assertNotIn("train.batch_size", words)
         # For each run, four curves of training and one of evaluation; accuracy; the two errors.

@@ -19,12 +19,14 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 import yaml
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from runs import IMAGE_WORKLOADS, Settings, read_events, read_job, train
 from torch_job import Data, Model, make_optimizer, mean_loss, take_step
@@ -47,7 +49,7 @@ def synthetic_data(case: Settings, folder: Path) -> Settings:
     data: Settings = {}
     for split, count in (("train", 150), ("eval", 37)):
         data[split] = {"format": "npy"}
-        for role in ("inputs", "targets"):
+        for role in filter(case.__contains__, ("inputs", "targets")):
             shape, below = (count, *case[role]["shape"]), case[role].get("below")
             values = random.integers(below, size=shape) if below else random.normal(size=shape)
             if "ignored" in case[role]:
@@ -91,12 +93,36 @@ class Reference:
         return len(list(takewhile(lambda gap: gap < ROUNDING, gaps)))
 
 
+def read_resolved(run: Path) -> Settings:
+    """Reads the run's job, and works out balanced class weights by scikit-learn's formula."""
+    job = read_job(run / "job.yaml")
+    if job["loss"].get("weight") == "balanced":
+        targets = Data(job, "train").targets
+        counts = torch.bincount(targets[targets >= 0])
+        job["loss"]["weight"] = (counts.sum() / (len(counts) * counts)).tolist()
+    return job
+
+
+def make_average(settings: Settings, model: nn.Module) -> AveragedModel | None:
+    if "ema_decay" not in settings:
+        return None
+
+    def update(averages: Any, weights: Any, updates: Tensor | int) -> None:
+        n, decay = int(updates) + 1, settings["ema_decay"]
+        if settings.get("ema_warmup", True):
+            decay = min(decay, n / (n + 9))
+        get_ema_multi_avg_fn(decay)(averages, weights, updates)  # type: ignore[no-untyped-call]
+
+    return AveragedModel(model, multi_avg_fn=update, use_buffers=True)
+
+
 def train_in_pytorch(job: Settings, start: Path, flipped: list[Tie]) -> Reference:
     """Saves the initial weights to `start`, then trains."""
     torch.manual_seed(job["seed"])
     data = Data(job, "train")
     result = Reference(Model(job["model"], data.take(slice(2))[0]), [], [], flipped)
     save_file(result.model.state_dict(), start)
+    average = make_average(job["train"], result.model)
 
     def before_relu(layer: str, _: nn.Module, inputs: tuple[Tensor]) -> Tensor:
         step, x = len(result.losses) + 1, inputs[0].detach().flatten()
@@ -114,6 +140,11 @@ def train_in_pytorch(job: Settings, start: Path, flipped: list[Tie]) -> Referenc
     optimizer = make_optimizer(job["optimizer"], result.model)
     for step, batch in zip(range(1, STEPS + 1), data.batches(job), strict=False):
         result.losses.append(take_step(job, step, result.model, optimizer, data.take(batch)))
+        if average is not None:
+            average.update_parameters(result.model)
+    if average is not None:
+        floats = {k: v for k, v in average.module.state_dict().items() if v.is_floating_point()}
+        result.model.load_state_dict(result.model.state_dict() | floats)
     return result
 
 
@@ -135,7 +166,7 @@ def losses_of(run: Path) -> list[float]:
 
 def compare(run: Path, reference: Reference) -> tuple[bool, str]:
     """Gives whether the run agrees with PyTorch, and the largest differences."""
-    job = read_job(run / "job.yaml")
+    job = read_resolved(run)
     data = Data(job, "eval")
     loaded = Model(job["model"], data.take(slice(2))[0])
     loaded.load_state_dict(load_file(run / "model.safetensors"), strict=True)
@@ -158,11 +189,12 @@ def compare(run: Path, reference: Reference) -> tuple[bool, str]:
 def check(program: str, name: str, job: Settings, counts: list[int], folder: Path) -> Iterator[str]:
     """Prints a line for each optimizer and rank count, and yields its verdict."""
     job_file, run, start = folder / "job.yaml", folder / "run", folder / "start.safetensors"
+    own = {key: value for key, value in job.get("optimizer", {}).items() if key == "groups"}
     for optimizer, settings in OPTIMIZERS.items():
-        job_file.write_text(yaml.safe_dump(job | {"optimizer": settings}))
+        job_file.write_text(yaml.safe_dump(job | {"optimizer": settings | own}))
         same_order = {"train.steps": STEPS, "data.shuffle": False}
         train(program, job_file, run, 1, same_order)  # For its job.yaml, which has the defaults.
-        resolved = read_job(run / "job.yaml")
+        resolved = read_resolved(run)
         reference = train_in_pytorch(resolved, start, [])
         for ranks in counts:
             train(program, job_file, run, ranks, same_order | {"model.weights": str(start)})
@@ -183,6 +215,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="./dev parity", description=__doc__)
     parser.add_argument("--lockstep", required=True, help=argparse.SUPPRESS)
     parser.add_argument("--seed", type=int, default=0, help="of the initial weights")
+    parser.add_argument("--only", nargs="+", metavar="CASE", help="run only these cases")
     arguments = parser.parse_args()
     warnings.filterwarnings("ignore", "Using padding='same'")
     print(f"Largest differences from PyTorch {torch.__version__} in {STEPS} steps")
@@ -190,6 +223,8 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         for name, job, counts in cases(folder):
+            if arguments.only and name not in arguments.only:
+                continue
             job["seed"] = arguments.seed
             verdicts.update(check(arguments.lockstep, name, job, counts, folder))
     print(

@@ -98,3 +98,78 @@ small_shares:
         - {type: linear, out_features: 10}
     loss: {type: cross_entropy}
     train: {batch_size: 16}
+
+# The average follows PyTorch's own, with batch norm's statistics.
+recipe:
+  inputs: {shape: [9]}
+  targets: {shape: [], below: 4, ignored: 0.1}
+  job:
+    model:
+      layers:
+        - {type: linear, name: stem, out_features: 12, bias: false}
+        - {type: batch_norm1d, name: norm}
+        - {type: tanh}
+        - {type: linear, name: head, out_features: 4}
+    loss: {type: cross_entropy, weight: [0.2, 3, 0, 1], label_smoothing: 0.1}
+    optimizer:
+      groups:
+        - {match: ["stem.*"], lr: 3.0e-4}
+        - {match: ["norm.weight", "head.*"], lr: 0.02, weight_decay: 0.5}
+    schedule: {type: cosine, warmup_ratio: 0.11, min_lr: 1.0e-4}
+    train: {batch_size: 32, clip_grad_norm: 0.5, ema_decay: 0.9, ema_warmup: false}
+
+pixels:
+  inputs: {shape: [2, 6, 7]}
+  targets: {shape: [6, 7], below: 5, ignored: 0.2}
+  job:
+    model:
+      layers:
+        - {type: conv2d, out_channels: 8, kernel_size: 3, padding: 1}
+        - {type: gelu}
+        - {type: conv2d, out_channels: 5, kernel_size: 1}
+    loss: {type: cross_entropy, weight: balanced}
+    train: {batch_size: 16, micro_batch_size: 3, ema_decay: 0.999}
+
+square:
+  inputs: {shape: [6]}
+  targets: {shape: [4, 4], below: 4}
+  job:
+    model:
+      layers:
+        - {type: linear, out_features: 64}
+        - {type: reshape, shape: [4, 4, 4]}
+    loss: {type: cross_entropy, class_axis: 1}
+    train: {batch_size: 16}
+
+labels:
+  inputs: {shape: [7]}
+  targets: {shape: [3], below: 2}
+  job:
+    model: &small
+      layers:
+        - {type: linear, out_features: 16}
+        - {type: tanh}
+        - {type: linear, out_features: 3}
+    loss: {type: bce_with_logits, pos_weight: [0.5, 1, 6]}
+    train: {batch_size: 32}
+
+# The batches are odd, so that no signs cancel to a gradient whose rounding Adam would magnify.
+l1:
+  inputs: {shape: [7]}
+  targets: {shape: [3]}
+  job: {model: *small, loss: {type: l1}, train: {batch_size: 49}}
+
+huber:
+  inputs: {shape: [7]}
+  targets: {shape: [3]}
+  job: {model: *small, loss: {type: huber, delta: 0.7}, train: {batch_size: 32}}
+
+own_loss:
+  inputs: {shape: [7]}
+  job:
+    model:
+      layers:
+        - {type: linear, name: score, out_features: 1}
+        - {type: mul, inputs: [score, score]}
+    loss: {type: model}
+    train: {batch_size: 32}

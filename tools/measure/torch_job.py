@@ -117,7 +117,10 @@ def read_samples(source: Settings) -> tuple[Tensor, Tensor]:
     """Gives the inputs and the targets."""
     kind = source["format"]
     if kind in ("idx", "npy"):
-        return read_array(source["inputs"], kind), read_array(source["targets"], kind)
+        inputs = read_array(source["inputs"], kind)
+        if "targets" not in source:
+            return inputs, torch.zeros(len(inputs))
+        return inputs, read_array(source["targets"], kind)
     if kind not in ("text", "tokens"):
         raise ValueError(f"data: PyTorch's side reads only idx, npy, text and tokens, not {kind}")
     stored = np.fromfile(
@@ -158,32 +161,48 @@ class Data:
 
 
 def mean_loss(spec: Settings, output: Tensor, targets: Tensor) -> Tensor:
+    """Takes the classes from axis 1 only if `spec` says so, or if the last axis does not fit."""
+    if spec["type"] == "model":
+        return output.mean()
+    settings = without(spec, "type", "class_axis")
+    for key in settings.keys() & {"weight", "pos_weight"}:
+        settings[key] = torch.tensor(settings[key], dtype=output.dtype)
     if spec["type"] == "cross_entropy":
-        rows = output.flatten(0, -2)
-        return nn.functional.cross_entropy(rows, targets.flatten().long(), **without(spec, "type"))
-    pointwise = {
+        if spec.get("class_axis") != 1 and output.shape[:-1].numel() == targets.numel():
+            output, targets = output.flatten(0, -2), targets.flatten()
+        return nn.functional.cross_entropy(output, targets.long(), **settings)
+    pointwise: dict[str, Callable[..., Tensor]] = {
         "mse": nn.functional.mse_loss,
+        "l1": nn.functional.l1_loss,
+        "huber": nn.functional.huber_loss,
         "bce_with_logits": nn.functional.binary_cross_entropy_with_logits,
     }
-    return pointwise[spec["type"]](output, targets.float().reshape(output.shape))
+    return pointwise[spec["type"]](output, targets.float().reshape(output.shape), **settings)
 
 
 def make_optimizer(spec: Settings, model: nn.Module, **options: Any) -> torch.optim.Optimizer:
-    decayed: list[Tensor] = []
-    exempt: list[Tensor] = []
+    groups: dict[tuple[float, float], Settings] = {}
     for name, parameter in model.named_parameters():
-        if parameter.requires_grad:
-            (exempt if matches(name, spec.get("no_decay", [])) else decayed).append(parameter)
-    groups: list[Settings] = [{"params": decayed}, {"params": exempt, "weight_decay": 0.0}]
-    settings = without(spec, "type", "no_decay")
-    return OPTIMIZERS[spec["type"]]([g for g in groups if g["params"]], **settings, **options)
+        if not parameter.requires_grad:
+            continue
+        own = next((g for g in spec.get("groups", []) if matches(name, g["match"])), {})
+        own = without(own, "match")
+        if matches(name, spec.get("no_decay", [])):
+            own["weight_decay"] = 0.0
+        own["initial_lr"] = own.get("lr", spec["lr"])
+        key = (own["initial_lr"], own.get("weight_decay", -1))
+        groups.setdefault(key, own | {"params": []})["params"].append(parameter)
+    settings = without(spec, "type", "no_decay", "groups")
+    return OPTIMIZERS[spec["type"]](list(groups.values()), **settings, **options)
 
 
-def learning_rate(job: Settings, step: int) -> float:
+def learning_rate(job: Settings, step: int, lr: float) -> float:
     """The formula of docs/job-file.md, for a job that gives train.steps."""
     schedule = job["schedule"]
-    lr: float = job["optimizer"]["lr"]
     warmup: int = schedule["warmup_steps"]
+    if "warmup_ratio" in schedule:
+        total = schedule.get("total_steps", job["train"]["steps"])
+        warmup = math.ceil(total * schedule["warmup_ratio"])
     floor: float = schedule.get("min_lr", 0.0)
     if step <= warmup:
         return lr * step / warmup
@@ -202,7 +221,7 @@ def learning_rate(job: Settings, step: int) -> float:
 def descend(job: Settings, step: int, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
     """Updates the weights from their gradients, and clears those."""
     for group in optimizer.param_groups:
-        group["lr"] = learning_rate(job, step)
+        group["lr"] = learning_rate(job, step, group["initial_lr"])
     if limit := job["train"].get("clip_grad_norm"):
         nn.utils.clip_grad_norm_(model.parameters(), limit)
     optimizer.step()

@@ -103,6 +103,7 @@ struct CrossEntropyRows {
     const float chosen =
         target >= 0 && target < rows.classes ? rows.logits.Get(start + target) : NAN;
     const Softmax softmax = rows.Scan<P>(row, team);
+    if (weights != nullptr) return FinishWeighted(row, chosen, softmax, team);
     if (team.leads()) {
       const float mean = smoothing > 0 ? softmax.logits / static_cast<float>(rows.classes) : 0;
       const float loss = logf(softmax.powers) + (1 - smoothing) * (softmax.peak - chosen) +
@@ -120,6 +121,32 @@ struct CrossEntropyRows {
     });
   }
 
+  // The weighted and smoothed target puts `own` and `spread` on its class, and `mass` on all.
+  template <typename Team>
+  __device__ void FinishWeighted(int64_t row, float chosen, const Softmax& softmax,
+                                 const Team& team) const {
+    const int64_t start = row * rows.pitch;
+    const int target = targets[row];
+    const float weight = target >= 0 && target < rows.classes ? weights[target] : NAN;
+    const float own = (1 - smoothing) * weight;
+    const float spread = smoothing / static_cast<float>(rows.classes);
+    const float mass = own + smoothing * mean_weight;
+    const auto gap = [&](int64_t c) { return softmax.peak - rows.logits.Get(start + c); };
+    const float gaps =
+        smoothing > 0 ? team.Sum(rows.classes, [&](int64_t c) { return weights[c] * gap(c); }) : 0;
+    if (team.leads()) {
+      const float loss =
+          mass * logf(softmax.powers) + own * (softmax.peak - chosen) + spread * gaps;
+      parts[row] = {0, 1, loss, softmax.peak_at == target ? 1.0 : 0.0, 0, weight};
+    }
+    if (!gradient) return;
+    const float scale = mass / softmax.powers;
+    team.ForEach(rows.classes, [&](int64_t c) {
+      Store(gradient, start + c,
+            Exp(-gap(c)) * scale - spread * weights[c] - (c == target ? own : 0));
+    });
+  }
+
   bool reads_bf16() const { return AllBf16(rows.logits); }
 
   LogitRows rows;
@@ -128,6 +155,8 @@ struct CrossEntropyRows {
   LossTotals* parts;
   int64_t ignored;
   float smoothing;
+  const float* weights;  // One for each class, or null.
+  float mean_weight;
 };
 template <>
 inline constexpr int kLargestTeam<CrossEntropyRows> = LogitRows::kLargestTeam;

@@ -10,8 +10,12 @@
 namespace lockstep::cuda {
 
 LOCKSTEP_MATH LossTotals Add(const LossTotals& a, const LossTotals& b) {
-  return {0, a.targets + b.targets, a.loss + b.loss, a.correct + b.correct,
-          a.absolute_error + b.absolute_error};
+  return {0,
+          a.targets + b.targets,
+          a.loss + b.loss,
+          a.correct + b.correct,
+          a.absolute_error + b.absolute_error,
+          a.weight + b.weight};
 }
 
 LOCKSTEP_MATH Tally Add(const Tally& a, const Tally& b) {
@@ -20,7 +24,7 @@ LOCKSTEP_MATH Tally Add(const Tally& a, const Tally& b) {
 }
 
 struct PointwiseLoss {
-  enum class Kind { kSquaredError, kBinaryCrossEntropy };
+  enum class Kind { kSquaredError, kAbsoluteError, kHuber, kBinaryCrossEntropy, kGiven };
   static constexpr int64_t kPartElements = 2048;
 
   template <typename Team>
@@ -35,15 +39,38 @@ struct PointwiseLoss {
 
   __device__ LossTotals Score(int64_t i) const {
     const float x = predictions[i];
-    const float target = targets[i];
-    if (kind == Kind::kSquaredError) {
-      const float error = x - target;
-      if (gradient) Store(gradient, i, error + error);
-      return {0, 1, error * error, 0, Abs(error)};
+    if (kind == Kind::kGiven) {
+      if (gradient) Store(gradient, i, 1.0F);
+      return {0, 1, x};
     }
-    if (gradient) Store(gradient, i, Sigmoid(x) - target);
-    return {0, 1, Relu(x) - x * target + log1pf(Exp(-Abs(x))),
-            (x > 0) == (target > 0.5F) ? 1.0 : 0.0, 0};
+    const float target = targets[i];
+    if (kind == Kind::kBinaryCrossEntropy) return ScoreLogit(i, x, target);
+    const float error = x - target;
+    float slope = error + error;
+    float loss = error * error;
+    if (kind == Kind::kAbsoluteError) {
+      slope = error == 0 ? 0 : copysignf(1, error);
+      loss = Abs(error);
+    } else if (kind == Kind::kHuber) {
+      slope = fminf(fmaxf(error, -delta), delta);
+      loss = slope * (error - 0.5F * slope);
+    }
+    if (gradient) Store(gradient, i, slope);
+    return {0, 1, loss, 0, Abs(error)};
+  }
+
+  __device__ LossTotals ScoreLogit(int64_t i, float x, float target) const {
+    const float tail = log1pf(Exp(-Abs(x)));
+    float loss = Relu(x) - x * target + tail;
+    float slope = Sigmoid(x) - target;
+    if (pos_weights != nullptr) {
+      const float yes = pos_weights[i / pos_weight_run % pos_weight_count] * target;
+      const float no = 1 - target;
+      loss = yes * (Relu(-x) + tail) + no * (Relu(x) + tail);
+      slope = no * Sigmoid(x) - yes * Sigmoid(-x);
+    }
+    if (gradient) Store(gradient, i, slope);
+    return {0, 1, loss, (x > 0) == (target > 0.5F) ? 1.0 : 0.0};
   }
 
   Kind kind;
@@ -52,6 +79,10 @@ struct PointwiseLoss {
   FloatPtr gradient;
   LossTotals* parts;
   int64_t elements;
+  float delta;
+  const float* pos_weights;  // May be null.
+  int64_t pos_weight_count;
+  int64_t pos_weight_run;
 };
 
 struct SumTotals {

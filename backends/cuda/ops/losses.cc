@@ -1,7 +1,10 @@
 #include "backends/cuda/kernels/losses.h"
 
+#include <numeric>
+
 #include "backends/cuda/kernels/cross_entropy.h"
 #include "backends/cuda/ops/kernel.h"
+#include "core/device/region.h"
 #include "ops/chunked_head.h"
 
 namespace lockstep::cuda {
@@ -29,24 +32,48 @@ LogitRows LogitRowsOf(const KernelSetup& setup) {
   return {{}, static_cast<int>(classes), pitch};
 }
 
+Floats WeightsOf(const KernelSetup& setup, std::string_view name) {
+  return setup.attrs.Has(name) ? setup.attrs.GetFloats(name) : Floats();
+}
+
+// The buffer's address is null if there are no weights.
+absl::StatusOr<Buffer> UploadWeights(Device& device, const Floats& weights) {
+  if (weights.empty()) return Buffer();
+  const std::vector<float> narrow(weights.begin(), weights.end());
+  LS_TRY_ASSIGN(const auto stream, device.NewStream("kernel setup"));
+  LS_TRY_ASSIGN(Region uploaded, Region::OnDevice(device, std::span(narrow).size_bytes()));
+  LS_TRY(Upload(*stream, uploaded, narrow.data()));
+  return uploaded.buffer();
+}
+
 KernelOrError PrepareCrossEntropy(const KernelSetup& setup) {
   const int64_t rows = setup.inputs[1].elements();
   const LogitRows logits = LogitRowsOf(setup);
   const int64_t ignored = setup.attrs.GetInt("ignore_index");
   const auto smoothing = static_cast<float>(setup.attrs.GetFloat("label_smoothing"));
+  const Floats given = WeightsOf(setup, "weight");
+  const auto mean = static_cast<float>(std::reduce(given.begin(), given.end()) / logits.classes);
+  LS_TRY_ASSIGN(const Buffer weights, UploadWeights(setup.device, given));
   return LossKernel(setup, rows, [=](KernelRun& run, FloatPtr gradient, LossTotals* parts) {
     run.PackTeams(rows, logits.pitch,
                   CrossEntropyRows{logits.At(run.floats_in(0)), run.in<int32_t>(1), gradient, parts,
-                                   ignored, smoothing});
+                                   ignored, smoothing, weights.as<float>(), mean});
   });
 }
 
 KernelOrError PreparePointwise(const KernelSetup& setup, PointwiseLoss::Kind kind) {
   const int64_t elements = setup.inputs[0].elements();
   const int64_t count = DivideRoundingUp(elements, PointwiseLoss::kPartElements);
+  const auto delta =
+      static_cast<float>(setup.attrs.Has("delta") ? setup.attrs.GetFloat("delta") : 0);
+  const Floats given = WeightsOf(setup, "pos_weight");
+  const int64_t weight_count = std::ssize(given);
+  const int64_t weight_run = given.empty() ? 1 : setup.attrs.GetInt("pos_weight_run");
+  LS_TRY_ASSIGN(const Buffer weights, UploadWeights(setup.device, given));
   return LossKernel(setup, count, [=](KernelRun& run, FloatPtr gradient, LossTotals* parts) {
     run.Teams(count, elements,
-              PointwiseLoss{kind, run.in(0), run.in(1), gradient, parts, elements});
+              PointwiseLoss{kind, run.in(0), run.in_if_any(1), gradient, parts, elements, delta,
+                            weights.as<float>(), weight_count, weight_run});
   });
 }
 
@@ -80,10 +107,14 @@ void RegisterLosses(Registry& registry) {
   using enum PointwiseLoss::Kind;
   AddKernel(registry, "cross_entropy", PrepareCrossEntropy);
   RegisterChunkedHead(registry, kDeviceKind, kGpuHeadChunks);
-  AddKernel(registry, "mse",
-            [](const KernelSetup& setup) { return PreparePointwise(setup, kSquaredError); });
-  AddKernel(registry, "bce_with_logits",
-            [](const KernelSetup& setup) { return PreparePointwise(setup, kBinaryCrossEntropy); });
+  for (const auto& [op, kind] : {std::pair{"mse", kSquaredError},
+                                 {"l1", kAbsoluteError},
+                                 {"huber", kHuber},
+                                 {"bce_with_logits", kBinaryCrossEntropy},
+                                 {"sum_losses", kGiven}}) {
+    AddKernel(registry, op,
+              [kind](const KernelSetup& setup) { return PreparePointwise(setup, kind); });
+  }
   AddKernel(registry, "tally_classes", PrepareClassTallies);
   AddKernel(registry, "tally_columns", PrepareColumnTallies);
 }

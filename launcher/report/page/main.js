@@ -115,6 +115,10 @@ function planCharts(runs) {
       keys: has("loss") ? keys("training", "evaluation") : [], isLog: spansDecades("loss") },
     has("accuracy") &&
       { title: "Accuracy", series: evaluated("accuracy", "accuracy"), format: formatPercent, ceiling: 1 },
+    has("top5") &&
+      { title: "Top-5 accuracy", series: evaluated("top5", "top 5"), format: formatPercent, ceiling: 1 },
+    has("f1") && { title: "F1", series: evaluated("f1", "F1"), ceiling: 1 },
+    has("auc") && { title: "AUC", series: evaluated("auc", "AUC"), ceiling: 1 },
     has("mae") && errors("Error"),
     ...columns.slice(0, MOST_COLUMN_CHARTS).map((column) => errors(`Error in column ${column}`, column)),
     { title: "Throughput, samples/s", series: trained("speed", "samples/s"), fromZero: true },
@@ -136,6 +140,7 @@ function main() {
   byId("subtitle").textContent = `Lockstep report, written ${formatMoment(data.written)}`;
   fill(byId("warnings"), {}, runs.flatMap((run) => run.warnings).map((text) => html("p", {}, text)));
   byId("summary").append(summaryTable(runs), ...columnTable(runs));
+  byId("confusion").append(...runs.filter((run) => run.confusion).map((run) => confusionCard(run, runs.length > 1)));
   byId("job").append(...jobTable(runs));
   byId("job").open = runs.length > 1;
 

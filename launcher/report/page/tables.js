@@ -1,4 +1,4 @@
-// The summary, the incidents and the job.
+// The summary, the confusion matrix, the incidents and the job.
 
 const MOST_INCIDENT_ROWS = 300;
 
@@ -30,11 +30,16 @@ function summaryTable(runs) {
     ["Last loss", "number", (run) => ifKnown(run.lastLoss, formatNumber)],
     ["Eval loss", "number", lastEval("loss", formatNumber)],
     ["Accuracy", "number", lastEval("accuracy", percent)],
+    ["Top 5", "number", lastEval("top5", percent)],
+    ["F1", "number", lastEval("f1", formatNumber)],
+    ["AUC", "number", lastEval("auc", formatNumber)],
     ["Majority class", "number", lastEval("majority", percent)],
     ["Classes never predicted", "number", lastEval("neverPredicted", (count) =>
       (count > 0 ? html("span", { class: "fault" }, formatCount(count)) : null))],
     ["MAE", "number", lastEval("mae", formatNumber)],
     ["RMSE", "number", lastEval("rmse", formatNumber)],
+    ["Evaluated weights", "", lastEval("isOfAverage", () => "averaged")],
+    ["Stopped early", "prose", lastEval("earlyStop", String)],
     ["Samples/s", "number", (run) => ifKnown(run.meanSpeed, formatNumber)],
     ["Training time", "number", (run) => formatSeconds(run.seconds)],
     ["Faults", "number", (run) => html("span", { class: run.faults.length > 0 ? "fault" : "" }, formatCount(run.faults.length))],
@@ -52,6 +57,34 @@ function columnTable(runs) {
     ["MAE", "number", ({ mae }) => ifKnown(mae, formatNumber)],
     ["RMSE", "number", ({ rmse }) => ifKnown(rmse, formatNumber)],
   ], rows)];
+}
+
+// A cell's shade is its share of its row.
+function confusionCard(run, namesRun) {
+  const { step, classes, otherClasses, counts } = run.confusion;
+  const names = otherClasses > 0 ? [...classes, `${formatCount(otherClasses)} more`] : classes;
+  const heading = (name, scope) => html("th", { scope, title: name }, html("span", {}, name));
+  const rows = names.map((name, i) => {
+    const row = counts.slice(i * names.length, (i + 1) * names.length);
+    const total = row.reduce((sum, count) => sum + count, 0);
+    return html("tr", {}, heading(name, "row"), row.map((count, j) => {
+      if (count === 0) return html("td", { class: "faint" }, "·");
+      const color = i !== j ? "--fault" : i < classes.length ? "--c0" : "--faint";
+      const shade = (55 * Math.sqrt(count / total)).toFixed(0);
+      return html("td", {
+        title: `${formatPercent(count / total, 3)} of ${name} taken for ${names[j]}`,
+        style: `background: color-mix(in srgb, var(${color}) ${shade}%, transparent)`,
+      }, formatCount(count));
+    }));
+  });
+  return html("section", { class: "card" },
+    html("h2", {}, namesRun ? `Confusion matrix: ${run.name}` : "Confusion matrix"),
+    html("p", { class: "faint" },
+      `The evaluation at step ${formatCount(step)}. Rows are true classes, and columns predicted ones.`,
+      otherClasses > 0 && ` These ${classes.length} are the classes that are confused most often.`),
+    html("div", { class: "scrolls" }, html("table", {},
+      html("thead", {}, html("tr", {}, html("th"), names.map((name) => heading(name, "col")))),
+      html("tbody", {}, rows))));
 }
 
 // `entries` are from View.incidentsOf.
