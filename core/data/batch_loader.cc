@@ -118,16 +118,17 @@ absl::Status BatchLoader::Source::Read(int64_t step, const GlobalBatch& batch, R
         sampler.SampleAt(batch.epoch, batch.positions.begin + micro_batch.begin + i);
     const DrawPosition own = {position.seed, position.step, position.first_sample + i};
     void* const input = block + placed.InputOffset(i);
-    if (levels != nullptr) {
-      LS_TRY(levels->read(sample, static_cast<uint8_t*>(input)));
-      if (dataset.augmentation) Augment(dataset, own, static_cast<uint8_t*>(input));
+    if (dataset.augmentation) {
+      LS_TRY(ReadAugmentedInput(dataset, own, sample, levels, input));
     } else {
-      LS_TRY(placed.ReadInput(dataset, sample, block, i));
-      if (dataset.augmentation) Augment(dataset, own, static_cast<float*>(input));
+      LS_TRY(levels != nullptr ? levels->read(sample, static_cast<uint8_t*>(input))
+                               : placed.ReadInput(dataset, sample, block, i));
     }
-    const TensorSpec& target = placed.target();
-    LS_TRY(dataset.targets->Read(sample, {0, target.elements()}, target.dtype,
-                                 block + placed.TargetsOffset(count) + i * target.bytes()));
+    const TensorSpec& spec = placed.target();
+    void* const target = block + placed.TargetsOffset(count) + i * spec.bytes();
+    LS_TRY(AugmentsTargets(dataset)
+               ? ReadAugmentedTarget(dataset, own, sample, spec.dtype, target)
+               : dataset.targets->Read(sample, {0, spec.elements()}, spec.dtype, target));
     return placed.ReadFields(dataset, sample, block, i, count);
   });
 }

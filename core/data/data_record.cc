@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/escaping.h"
+#include "core/data/format_names.h"
 #include "core/data/tokenizer_json.h"
 #include "nlohmann/json.hpp"
 
@@ -72,13 +73,17 @@ Json Write(const ImageRecord& images) {
   return {{"settings", settings},
           {"cuts_to_8_bits", images.cuts_to_8_bits},
           {"scales_arrays", images.scales_arrays},
-          {"white", images.white}};
+          {"white", images.white},
+          {"has_masks", images.has_masks},
+          {"has_binary_masks", images.has_binary_masks}};
 }
 
 ImageRecord ReadImages(const Json& json) {
   ImageRecord images = {.cuts_to_8_bits = json.at("cuts_to_8_bits").get<bool>(),
                         .scales_arrays = json.at("scales_arrays").get<bool>(),
-                        .white = json.at("white").get<double>()};
+                        .white = json.at("white").get<double>(),
+                        .has_masks = json.value("has_masks", false),
+                        .has_binary_masks = json.value("has_binary_masks", false)};
   for (const auto& [name, value] : json.at("settings").items()) {
     images.settings.Set(name, value.is_boolean()  ? Attr(value.get<bool>())
                               : value.is_number() ? Attr(value.get<double>())
@@ -108,12 +113,16 @@ bool IsUsable(const std::optional<Normalization>& scale) {
 // Checks what the code that reads files by a record takes for granted.
 bool IsUsable(const DataRecord& record) {
   const int64_t width = record.CountFeatureElements();
+  const auto has_shape = [](const FieldRecord& field) { return CheckShape(field.spec.shape).ok(); };
+  // A table gives either features or text.
+  const bool has_columns =
+      record.text_columns.empty() ? width > 0 : width == 0 && record.text_columns.size() <= 2;
   return CheckShape(record.input_shape).ok() && CheckShape(record.target_shape).ok() &&
          (record.fill.empty() || std::ssize(record.fill) == width) &&
-         (record.format != "csv" || (width > 0 && !record.target_columns.empty())) &&
-         IsUsable(record.history) && IsUsable(record.images) && record.num_classes >= 0 &&
-         record.num_classes <= kSize.max && IsUsable(record.normalization) &&
-         IsUsable(record.target_normalization);
+         (!IsTableFormat(record.format) || has_columns) &&
+         std::ranges::all_of(record.fields, has_shape) && IsUsable(record.history) &&
+         IsUsable(record.images) && record.num_classes >= 0 && record.num_classes <= kSize.max &&
+         IsUsable(record.normalization) && IsUsable(record.target_normalization);
 }
 
 // A field that version 1 lacks is given the value that stands for what that version did. A record
@@ -139,6 +148,13 @@ DataRecord Read(const Json& json, int version) {
   record.headerless_columns = json.value("headerless_columns", Strings());
   record.unifies_accents = json.value("unifies_accents", false);
   record.keeps_every_row = json.value("keeps_every_row", false);
+  record.input_name = json.value("input_name", "");
+  for (const Json& field : json.value("fields", Json::array())) {
+    const DType dtype = field.at("dtype") == DTypeName(DType::kI32) ? DType::kI32 : DType::kF32;
+    record.fields.push_back(
+        {field.at("name").get<std::string>(), {dtype, field.at("shape").get<Shape>()}});
+  }
+  record.text_columns = json.value("text_columns", Strings());
   record.images = version >= 2 ? ReadImages(json.at("images")) : ImagesOfVersion1(record.format);
   if (version >= 2) record.num_classes = json.at("num_classes").get<int64_t>();
   return record;
@@ -165,14 +181,20 @@ std::string FormatDataRecord(const DataRecord& record) {
     features.push_back({{"name", feature.name}});
     if (!feature.categories.empty()) features.back()["categories"] = feature.categories;
   }
+  Json fields = Json::array();
+  for (const auto& [name, spec] : record.fields)
+    fields.push_back({{"name", name}, {"dtype", DTypeName(spec.dtype)}, {"shape", spec.shape}});
   const Json json = {{"version", kVersion},
                      {"format", record.format},
                      {"input_shape", record.input_shape},
+                     {"input_name", record.input_name},
+                     {"fields", fields},
                      {"target_shape", record.target_shape},
                      {"class_names", record.class_names},
                      {"num_classes", record.num_classes},
                      {"images", Write(record.images)},
                      {"features", features},
+                     {"text_columns", record.text_columns},
                      {"target_columns", record.target_columns},
                      {"headerless_columns", record.headerless_columns},
                      {"unifies_accents", record.unifies_accents},

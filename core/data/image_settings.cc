@@ -5,6 +5,7 @@
 
 #include "absl/base/no_destructor.h"
 #include "core/data/data_record.h"
+#include "core/data/format_names.h"
 
 namespace lockstep {
 
@@ -43,7 +44,7 @@ void ImageRecord::ReadAllFiles() {
 
 void SettleImageSettings(const DataSpec& spec, DataRecord& record) {
   const bool is_folder = spec.train.format == "image_folder";
-  const bool is_array = spec.train.format == "npy" || spec.train.format == "idx";
+  const bool is_array = IsArrayFormat(spec.train.format);
   ImageRecord& images = record.images;
   if (!record.is_adopted && is_folder) images.settings = spec.image_defaults;
   images.settings = images.SettingsFor(spec.train);

@@ -13,6 +13,7 @@
 #include "launcher/commands/commands.h"
 #include "launcher/commands/prediction_table.h"
 #include "launcher/job_file/data_section.h"
+#include "launcher/python/tokenizing.h"
 #include "launcher/run/names.h"
 #include "launcher/run/result.h"
 #include "launcher/system/printable.h"
@@ -44,6 +45,7 @@ absl::StatusOr<DataSpec> SpecForInputs(DataSpec spec, const JobOptions& job,
   source.origin = "--inputs";
   source.has_targets = false;
   source.max_samples.reset();
+  LetDataUsePython(spec);
   // The training file's title says nothing about this file's, so only a --set skips lines here.
   const auto sets_skip_rows = [](const std::string& one) {
     return one.starts_with("data.train.skip_rows");

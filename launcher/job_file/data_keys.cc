@@ -1,5 +1,8 @@
 // The keys of `data`.
 
+#include "launcher/job_file/data_keys.h"
+
+#include "core/data/format_names.h"
 #include "core/data/image_settings.h"
 #include "launcher/job_file/key_helpers.h"
 
@@ -21,14 +24,18 @@ std::vector<Setting> SettingsOfFormat(const std::string& format, bool is_trainin
     return param;
   };
   const auto path = [](const char* meaning) { return Setting{Required("path", kPath), meaning}; };
-  if (format == "idx" || format == "npy") {
-    return {{Required("inputs", kPath), "An array whose first axis counts the samples."},
+  if (IsArrayFormat(format)) {
+    return {{Required("inputs", kPath),
+             format == "npy"
+                 ? "An array whose first axis counts the samples, or a map of several by name."
+                 : "An array whose first axis counts the samples."},
             {Required("targets", kPath), "An array with one entry for each of those."},
             {ImageSetting("channels_last"), "Whether images are stored as [N, H, W, C]."}};
   }
   if (format == "image_folder") {
     return {
-        path("A folder that holds a folder of images for each class."),
+        path("A folder that holds a folder of images for each class, or any images with masks."),
+        {Optional("masks", kPath), "A folder with a mask for each image, of its pixels' classes."},
         {Optional("size", kIntPair, kImageSide), "Images are scaled and cropped to this."},
         {Optional("channels", kInt, {1, 3}), "1 for grey, or 3 for colour."},
         {Optional("classes", kStrings), "The folders' names, in the order of the model's outputs."},
@@ -45,25 +52,35 @@ std::vector<Setting> SettingsOfFormat(const std::string& format, bool is_trainin
              "The most tokens in a row: 2048, or the model's positions if those are fewer."},
             {Optional("pack", kBool), "true puts several conversations in a row."}};
   }
-  if (format != "csv") {
+  if (!IsTableFormat(format)) {
     return {path("A file, or a pattern for several."),
             {training_needs(Optional("sequence_length", kInt, kSize)), "Tokens in a sample."}};
   }
-  return {path("A table in a text file."),
-          {training_needs(Optional("target", kStrings)), "The columns to predict."},
-          {Optional("features", kStrings), "The columns to predict from; by default all others."},
-          {Optional("exclude", kStrings), "Columns to leave out, in place of listing features."},
-          {Optional("id", kString), "A column that names the rows, and is no feature."},
-          {Optional("categorical", kStrings), "Columns to take as categories, even if numbers."},
-          {Word("missing", {"refuse", "mean"}), "mean fills in a feature's missing numbers."},
-          {Word("missing_target", {"refuse", "drop"}), "drop leaves out rows with no target."},
-          {Word("totals", {"refuse", "keep", "drop"}), "For last rows that look like totals."},
-          {Optional("header", kBool), "false if no line names the columns."},
-          {Optional("columns", kStrings), "Their names, if header is false; by default 0, 1, ..."},
-          {Optional("separator", kString), "auto, one character, tab, or space for runs of them."},
-          {Optional("skip_rows", kInt, kSizeOrZero), "How many lines at the top are not read."},
-          {Word("decimal", {"auto", "point", "comma"}), "The decimal mark."},
-          {Optional("encoding", kString), "If it is not UTF-8, as in windows-1252."}};
+  std::vector<Setting> settings = {
+      path(format == "csv" ? "A table in a text file."
+                           : "A table's file, or a pattern for several."),
+      {training_needs(Optional("target", kStrings)), "The columns to predict."},
+      {Optional("features", kStrings), "The columns to predict from; by default all others."},
+      {Optional("exclude", kStrings), "Columns to leave out, in place of listing features."},
+      {Optional("text", kStrings), "A column of text, or a pair, in place of features."},
+      {Optional("sequence_length", kInt, kSize), "Tokens in a row of that text."},
+      {Optional("id", kString), "A column that names the rows, and is no feature."},
+      {Optional("categorical", kStrings), "Columns to take as categories, even if numbers."},
+      {Word("missing", {"refuse", "mean"}), "mean fills in a feature's missing numbers."},
+      {Word("missing_target", {"refuse", "drop"}), "drop leaves out rows with no target."}};
+  if (format == "csv") {
+    settings.insert(
+        settings.end(),
+        {{Word("totals", {"refuse", "keep", "drop"}), "For last rows that look like totals."},
+         {Optional("header", kBool), "false if no line names the columns."},
+         {Optional("columns", kStrings), "Their names, if header is false; by default 0, 1, ..."},
+         {Optional("separator", kString), "auto, one character, tab, or space for runs of them."},
+         {Optional("skip_rows", kInt, kSizeOrZero), "How many lines at the top are not read."},
+         {Word("decimal", {"auto", "point", "comma"}), "The decimal mark."}});
+  }
+  if (format != "parquet")
+    settings.push_back({Optional("encoding", kString), "If it is not UTF-8, as in windows-1252."});
+  return settings;
 }
 
 }  // namespace
@@ -83,7 +100,8 @@ Keys DataKeys() {
 }
 
 Param FormatParam(const std::optional<std::string>& inherited) {
-  Param format = Word("format", {"idx", "npy", "csv", "image_folder", "text", "tokens", "chat"});
+  Param format = Word("format", {"idx", "npy", "csv", "jsonl", "parquet", "image_folder", "text",
+                                 "tokens", "chat"});
   format.default_value = inherited;
   format.required = !inherited;
   return format;
@@ -112,7 +130,23 @@ Keys NormalizeKeys() {
 
 Keys AugmentKeys() {
   return {{{Flag("flip", false), "Mirrors half of the images, left to right."},
-           {{"crop_padding", kInt, 0, kSizeOrZero}, "Shifts them by up to so many pixels."}}};
+           {{"crop_padding", kInt, 0, kSizeOrZero}, "Shifts them by up to so many pixels."},
+           {Optional("random_resized_crop", kBool),
+            "Takes a random part of each, at the full size. It is true, or a map of settings."}}};
+}
+
+Keys ResizedCropKeys() {
+  const auto& [scale, ratio] = ResizedCrop();
+  return {{{{"scale", kFloats, Floats{scale[0], scale[1]}, {0, 1, /*excludes_min=*/true}},
+            "The least and the greatest share of the image's area."},
+           {{"ratio", kFloats, Floats{ratio[0], ratio[1]}, {1e-3, 1e3}},
+            "The least and the greatest width over height."}}};
+}
+
+Keys WithOptionalTargets(Keys keys) {
+  for (auto& [param, meaning] : keys.settings)
+    param.required &= param.name != "targets" && param.name != "target";
+  return keys;
 }
 
 }  // namespace lockstep

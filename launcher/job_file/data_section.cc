@@ -5,9 +5,11 @@
 
 #include "absl/strings/ascii.h"
 #include "core/base/file.h"
+#include "core/data/format_names.h"
 #include "core/data/image_settings.h"
 #include "core/state/adapters.h"
 #include "launcher/job_file/component.h"
+#include "launcher/job_file/data_keys.h"
 #include "launcher/job_file/hub_name.h"
 #include "launcher/job_file/values.h"
 
@@ -26,6 +28,7 @@ void TakeKeys(const Keys& keys, const Attrs& attrs, DataSource& source) {
   Take(attrs, "inputs", source.inputs);
   Take(attrs, "targets", source.targets);
   Take(attrs, "path", source.path);
+  Take(attrs, "masks", source.masks);
   Take(attrs, "sequence_length", source.sequence_length);
   Take(attrs, "pack", source.packs);
   Take(attrs, "size", source.image.size);
@@ -36,6 +39,7 @@ void TakeKeys(const Keys& keys, const Attrs& attrs, DataSource& source) {
   }
   Take(attrs, "target", source.csv.target);
   Take(attrs, "features", source.csv.features);
+  Take(attrs, "text", source.csv.text);
   Take(attrs, "id", source.csv.id);
   Take(attrs, "categorical", source.csv.categorical);
   if (attrs.Has("missing")) source.csv.fills_missing = attrs.GetString("missing") == "mean";
@@ -86,6 +90,7 @@ absl::Status CheckSameColumns(const Section& section, const CsvOptions& train,
                               const CsvOptions& eval) {
   for (const auto& [key, is_same] : {std::pair{"target", train.target == eval.target},
                                      {"features", train.features == eval.features},
+                                     {"text", train.text == eval.text},
                                      {"exclude", train.exclude == eval.exclude},
                                      {"categorical", train.categorical == eval.categorical},
                                      {"missing", train.fills_missing == eval.fills_missing}}) {
@@ -94,6 +99,49 @@ absl::Status CheckSameColumns(const Section& section, const CsvOptions& train,
                    "' than data.train, but both are read alike; set it in data.train alone");
   }
   return absl::OkStatus();
+}
+
+absl::Status CheckTextKeys(const Section& section, const DataSource& source) {
+  const Strings& text = source.csv.text;
+  if (text.empty() && section.Get("sequence_length") != nullptr) {
+    return Invalid(section.OriginOf("sequence_length"),
+                   ": 'sequence_length' is for a column of text; set 'text', or remove it");
+  }
+  if (text.size() > 2)
+    return Invalid(section.OriginOf("text"), ": 'text' must be one column, or a pair");
+  for (const char* key : {"features", "exclude", "missing"}) {
+    if (text.empty() || section.Get(key) == nullptr) continue;
+    return Invalid(section.OriginOf(key), ": with 'text', no column is a feature; remove '", key,
+                   "'");
+  }
+  return absl::OkStatus();
+}
+
+// If the section gives a map for the setting `name`, makes that a part of `keys`, and returns true.
+bool TakesMap(const Section& section, const std::string& name, Keys& keys) {
+  if (section.Get(name) == nullptr || !section.Get(name)->is(YamlNode::Kind::kMap)) return false;
+  std::erase_if(keys.settings, [&](const Keys::Setting& one) { return one.param.name == name; });
+  keys.parts.push_back({name});
+  return true;
+}
+
+absl::StatusOr<std::vector<NamedArray>> ReadNamedInputs(const Section& source) {
+  Keys keys;
+  for (const YamlNode& entry : source.Get("inputs")->children) {
+    if (entry.deletes) continue;
+    if (entry.key.empty()) return Invalid(entry.origin, ": an input's name is empty; write one");
+    keys.settings.push_back({Required(entry.key, ParamType::kPath)});
+  }
+  if (keys.settings.empty())
+    return Invalid(source.OriginOf("inputs"), ": 'inputs' is empty; write it as {x: x.npy}");
+  std::erase_if(source.Get("inputs")->children, [](const YamlNode& e) { return e.deletes; });
+  LS_TRY_ASSIGN(Section inputs, source.Require("inputs"));
+  LS_TRY_ASSIGN(const Attrs paths, inputs.Read(keys));
+  std::vector<NamedArray> arrays;
+  arrays.reserve(keys.settings.size());
+  for (const auto& [param, meaning] : keys.settings)
+    arrays.push_back({param.name, paths.GetString(param.name)});
+  return arrays;
 }
 
 absl::StatusOr<Keys> FindKeys(const Section& section, const DataSource* train) {
@@ -110,9 +158,16 @@ absl::StatusOr<Keys> FindKeys(const Section& section, const DataSource* train) {
 }
 
 // Reads data.train if `train` is null, and otherwise data.eval.
-absl::StatusOr<DataSource> ReadSource(const Section& data, const DataSource* train) {
+absl::StatusOr<DataSource> ReadSource(const Section& data, const DataSource* train,
+                                      bool needs_targets) {
   LS_TRY_ASSIGN(Section section, data.Require(train == nullptr ? "train" : "eval"));
-  LS_TRY_ASSIGN(const Keys keys, FindKeys(section, train));
+  LS_TRY_ASSIGN(Keys keys, FindKeys(section, train));
+  if (!needs_targets && (train == nullptr || train->targets.empty()))
+    keys = WithOptionalTargets(std::move(keys));
+  const auto inherited = train != nullptr ? std::optional(train->format) : std::nullopt;
+  const bool has_names = section.Get("split") == nullptr &&
+                         section.Peek(FormatParam(inherited)).value_or("") == "npy" &&
+                         TakesMap(section, "inputs", keys);
   LS_TRY_ASSIGN(const Attrs attrs, section.Read(keys));
   DataSource source;
   if (train != nullptr) {
@@ -123,15 +178,19 @@ absl::StatusOr<DataSource> ReadSource(const Section& data, const DataSource* tra
   }
   TakeKeys(keys, attrs, source);
   LS_TRY(TakeLayout(section, attrs, source.csv));
+  if (has_names) {
+    LS_TRY_ASSIGN(source.named_inputs, ReadNamedInputs(section));
+  }
+  if (IsTableFormat(source.format)) LS_TRY(CheckTextKeys(section, source));
   // Errors about the files point at a --set, if one changed them.
   source.origin = section.origin();
-  for (const char* changed : {"format", "inputs", "targets", "path", "split"}) {
+  for (const char* changed : {"format", "inputs", "targets", "path", "masks", "split"}) {
     if (section.IsFromSetting(changed)) source.origin = section.OriginOf(changed);
   }
   if (source.image.channels == 2) {
     return Invalid(section.OriginOf("channels"), ": 'channels' must be 1 for grey or 3 for colour");
   }
-  if (train != nullptr && train->format == "csv") {
+  if (train != nullptr && IsTableFormat(train->format)) {
     LS_TRY(CheckSameColumns(section, train->csv, source.csv));
   }
   return source;
@@ -152,14 +211,43 @@ absl::Status ReadNormalization(const Section& data, const std::string& key,
   return absl::OkStatus();
 }
 
+absl::StatusOr<ResizedCrop> ReadResizedCrop(const Section& augment) {
+  LS_TRY_ASSIGN(Section section, augment.Require("random_resized_crop"));
+  LS_TRY_ASSIGN(const Attrs attrs, section.Read(ResizedCropKeys()));
+  ResizedCrop crop;
+  for (const auto& [key, range] : {std::pair{"scale", &crop.scale}, {"ratio", &crop.ratio}}) {
+    const Floats& given = attrs.GetFloats(key);
+    if (given.size() != 2 || given[0] > given[1]) {
+      return Invalid(section.OriginOf(key), ": '", key,
+                     "' must be the least and then the greatest value, as in [0.75, 1]");
+    }
+    *range = {given[0], given[1]};
+  }
+  return crop;
+}
+
 absl::StatusOr<Augmentation> ReadAugmentation(const Section& data) {
   if (!data.Get("augment")->is(YamlNode::Kind::kMap)) {
     return Invalid(data.OriginOf("augment"),
                    ": write data.augment as {flip: true, crop_padding: 2}");
   }
   LS_TRY_ASSIGN(Section augment, data.Require("augment"));
-  LS_TRY_ASSIGN(const Attrs attrs, augment.Read(AugmentKeys()));
-  return Augmentation{attrs.GetBool("flip"), attrs.GetInt("crop_padding"), augment.origin()};
+  Keys keys = AugmentKeys();
+  const bool has_crop_settings = TakesMap(augment, "random_resized_crop", keys);
+  LS_TRY_ASSIGN(const Attrs attrs, augment.Read(keys));
+  Augmentation read = {attrs.GetBool("flip"), attrs.GetInt("crop_padding"), augment.origin()};
+  if (has_crop_settings) {
+    LS_TRY_ASSIGN(read.random_resized_crop, ReadResizedCrop(augment));
+  } else if (attrs.Has("random_resized_crop") && attrs.GetBool("random_resized_crop")) {
+    read.random_resized_crop = ResizedCrop();
+  }
+  return read;
+}
+
+// The loss is read later, but it decides which keys of the data are required.
+bool LossNeedsTargets(const Section& root) {
+  const YamlNode* type = root.Get("loss") != nullptr ? root.Get("loss")->Find("type") : nullptr;
+  return type == nullptr || type->text != "model";
 }
 
 // Returns the data record of the run that holds a file of weights, or an empty string. The file may
@@ -216,9 +304,10 @@ absl::Status ReadData(const Section& root, DataSpec& spec) {
   spec.shuffle = attrs.GetBool("shuffle");
   spec.drop_last = attrs.GetBool("drop_last");
   Take(attrs, "tokenize", spec.tokenizes);
-  LS_TRY_ASSIGN(spec.train, ReadSource(data, nullptr));
+  spec.needs_targets = LossNeedsTargets(root);
+  LS_TRY_ASSIGN(spec.train, ReadSource(data, nullptr, spec.needs_targets));
   if (data.Get("eval") != nullptr) {
-    LS_TRY_ASSIGN(spec.eval, ReadSource(data, &spec.train));
+    LS_TRY_ASSIGN(spec.eval, ReadSource(data, &spec.train, spec.needs_targets));
   }
   LS_TRY(ReadNormalization(data, "normalize", spec.normalize));
   LS_TRY(ReadNormalization(data, "normalize_targets", spec.normalize_targets));

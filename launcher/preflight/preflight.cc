@@ -335,7 +335,7 @@ absl::StatusOr<CheckedJob> PlanJob(const Registry& registry, JobFile file,
                 PlaceRanks(registry, std::move(file), options, {1, kMaxLocalRanks}));
   CheckedJob checked = {std::move(setup)};
   DataSpec& data = checked.file.job.data;
-  data.tokenize = TokenizeInPython;
+  LetDataUsePython(data);
   const bool trains = mode == Mode::kTraining;
   const auto recover = [&](DataRecord& record) {
     if (trains || (data.eval && data.eval->split)) RecoverHistory(data.record, record);

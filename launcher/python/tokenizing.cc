@@ -32,10 +32,11 @@ absl::StatusOr<Hasher> BeginKey(const Tokenizer& tokenizer, std::string_view met
   return hasher;
 }
 
-// Python reads a copy of the texts, so it sees unpacked files, and the bytes that the key is of.
-absl::StatusOr<std::shared_ptr<Mapping>> ComputeIds(const Tokenizer& tokenizer,
-                                                    const std::string& method,
-                                                    std::span<const NamedText> texts) {
+// Python reads a copy of the files, so it sees them unpacked, and the bytes that the key is of.
+// `tokenizer` is empty for a method that needs none.
+absl::StatusOr<std::shared_ptr<Mapping>> ComputeFromFiles(const Tokenizer& tokenizer,
+                                                          const std::string& method,
+                                                          std::span<const NamedText> texts) {
   Json listed = Json::array();
   uint64_t total = 0;
   for (const auto& [name, file] : texts) {
@@ -47,11 +48,27 @@ absl::StatusOr<std::shared_ptr<Mapping>> ComputeIds(const Tokenizer& tokenizer,
                   return absl::OkStatus();
                 }));
   LS_TRY_ASSIGN(const Fd target, WriteScratchFile([](ByteSink) { return absl::OkStatus(); }));
-  LS_TRY_ASSIGN(Python python, StartTokenizer(tokenizer, {source.get(), target.get()}));
-  std::cerr << "Tokenizing " << FormatBytes(total) << " of text\n";
+  const std::vector<int> inherited = {source.get(), target.get()};
+  LS_TRY_ASSIGN(Python python, tokenizer.empty() ? Python::Start(inherited)
+                                                 : StartTokenizer(tokenizer, inherited));
+  std::cerr << (tokenizer.empty() ? "Reading " : "Tokenizing ") << FormatBytes(total)
+            << (tokenizer.empty() ? " of Parquet\n" : " of text\n");
   const Json arguments = {{"texts", listed}, {"source", source.get()}, {"target", target.get()}};
   LS_TRY(python.Call(method, arguments).status());
   return Mapping::Create(target, Mapping::Access::kRead);
+}
+
+absl::Status WriteFromFiles(const Tokenizer& tokenizer, const std::string& method,
+                            std::span<const NamedText> texts, ByteSink write) {
+  LS_TRY_ASSIGN(Hasher key, BeginKey(tokenizer, method));
+  for (const auto& [name, file] : texts) {
+    AddPart(key, absl::StrCat(file.size()));
+    LS_TRY(file.Stream(0, file.size(), [&](std::string_view bytes) {
+      key.Add(bytes);
+      return absl::OkStatus();
+    }));
+  }
+  return WriteCached(key.hash(), [&] { return ComputeFromFiles(tokenizer, method, texts); }, write);
 }
 
 }  // namespace
@@ -66,19 +83,18 @@ absl::StatusOr<Python> StartTokenizer(const Tokenizer& tokenizer, std::vector<in
 
 absl::Status TokenizeInPython(const Tokenizer& tokenizer, TextForm form,
                               std::span<const NamedText> texts, ByteSink write) {
-  const std::string method = form == TextForm::kChat ? "tokenize_chats" : "tokenize_texts";
-  LS_TRY_ASSIGN(Hasher key, BeginKey(tokenizer, method));
-  for (const auto& [name, file] : texts) {
-    AddPart(key, absl::StrCat(file.size()));
-    LS_TRY(file.Stream(0, file.size(), [&](std::string_view bytes) {
-      key.Add(bytes);
-      return absl::OkStatus();
-    }));
-  }
-  return WriteCached(key.hash(), [&] { return ComputeIds(tokenizer, method, texts); }, write);
+  const char* method = form == TextForm::kChat   ? "tokenize_chats"
+                       : form == TextForm::kRows ? "tokenize_rows"
+                                                 : "tokenize_texts";
+  return WriteFromFiles(tokenizer, method, texts, write);
 }
 
-void LetDataUsePython(DataSpec& spec) { spec.tokenize = TokenizeInPython; }
+void LetDataUsePython(DataSpec& spec) {
+  spec.tokenize = TokenizeInPython;
+  spec.convert_parquet = [](std::span<const NamedText> files, ByteSink write) {
+    return WriteFromFiles(Tokenizer(), "convert_parquet", files, write);
+  };
+}
 
 absl::Status ShowChatInPython(const Tokenizer& tokenizer, const std::vector<int32_t>& ids,
                               const std::vector<bool>& is_trained, ByteSink write) {

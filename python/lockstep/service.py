@@ -13,9 +13,9 @@ import tempfile
 from array import array
 from collections.abc import Iterable
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
-from lockstep import chat_files, hub
+from lockstep import chat_files, hub, parquet, text_rows
 from lockstep import tokenizer as tokenizers
 from lockstep.chat import ChatEncoder
 from lockstep.errors import Error
@@ -26,13 +26,14 @@ from lockstep.text import bytes_per_id, encode_text
 class Service:
     def __init__(self) -> None:
         self._tokenizer: tokenizers.Tokenizer = None
+        self._config: dict[str, Any] = {}  # The config.json beside the tokenizer.
 
     def identify_code(self) -> str:
-        """Gives a hash of this package and of the versions of the libraries that decide the ids."""
+        """Gives a hash of this package and of the versions of the libraries that it calls."""
         digest = hashlib.sha256()
         for module in sorted(Path(__file__).parent.glob("*.py")):
             digest.update(module.read_bytes())
-        for name in ("transformers", "tokenizers", "sentencepiece", "jinja2"):
+        for name in ("transformers", "tokenizers", "sentencepiece", "jinja2", "pyarrow"):
             versions = [found.version for found in importlib.metadata.distributions(name=name)]
             digest.update(repr(versions).encode())
         return digest.hexdigest()
@@ -49,6 +50,7 @@ class Service:
                 path.parent.mkdir(exist_ok=True)
                 path.write_bytes(base64.b64decode(contents))
             self._tokenizer = tokenizers.load(Path(folder))
+        self._config = json.loads(base64.b64decode(files.get("config.json", "")) or "{}")
 
     def tokenize_texts(self, texts: list[tuple[str, int]], source: int, target: int) -> None:
         """Writes to the descriptor `target` what Tokenize in core/data/tokenizer.h describes.
@@ -73,6 +75,18 @@ class Service:
             chat_files.write_chats(encoder, open_joined(texts, source, shows_progress=True), out)
             plain = {"chat_template": self._tokenizer.chat_template} if encoder.stands_in else {}
             self._write_facts(out, encoder.end_ids, bytes_per_id=4, notes=encoder.notes(), **plain)
+
+    def tokenize_rows(self, texts: list[tuple[str, int]], source: int, target: int) -> None:
+        """Like tokenize_texts, for the texts of a table."""
+        [(_, file)] = open_joined(texts, source, shows_progress=True)
+        with open(target, "wb") as out:
+            facts = text_rows.write_rows(self._tokenizer, self._config, file, out)
+            self._write_facts(out, bytes_per_id=4, **facts)
+
+    def convert_parquet(self, texts: list[tuple[str, int]], source: int, target: int) -> None:
+        """Takes Parquet files as tokenize_texts takes texts, and writes their cells."""
+        with open(target, "wb") as out:
+            parquet.write_cells(texts, source, out)
 
     def _write_facts(self, out: IO[bytes], end_ids: Iterable[int] = (), **facts: object) -> None:
         facts["end_ids"] = sorted({*end_ids, *tokenizers.end_ids(self._tokenizer)})

@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "core/data/formats/csv/dialect.h"
+#include "core/data/formats/csv/table.h"
 #include "tests/support/testing.h"
 
 namespace lockstep::test {
@@ -59,7 +60,7 @@ TEST(CsvDialectTest, AFileWithoutTheWantedHeaderIsRefused) {
 TEST(CsvDialectTest, TheIndexOfPandasIsUnnamed) {
   const CsvDialect dialect = Must(InferDialect(",x,Unnamed: 0,y,\n0,1,0,a,\n"));
   EXPECT_THAT(dialect.column_names, ElementsAre("", "x", "Unnamed: 0", "y"));
-  EXPECT_THAT(dialect.unnamed_columns, ElementsAre(0U, 2U));
+  for (size_t i = 0; i < 4; ++i) EXPECT_EQ(IsIndexName(dialect.column_names.at(i)), i % 2 == 0);
 }
 
 TEST(CsvDialectTest, OnlySummariesAtTheEndAreAFooter) {

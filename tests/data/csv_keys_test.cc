@@ -233,17 +233,16 @@ TEST_F(CsvKeys, LabelsThatAreNotClassNumbersGetTheAdviceCategorical) {
   EXPECT_THAT(Flat(*data.train->targets), ElementsAre(0, 1, 0));
 }
 
-TEST_F(CsvKeys, AnotherFormatIsNamedWithTheWayToCsv) {
+TEST_F(CsvKeys, AnotherFormatIsNamedWithTheWayToReadIt) {
   const std::string zip = "PK\x03\x04" + std::string(26, '\0');
   const std::vector<std::pair<std::string, Strings>> cases = {
-      {"PAR1\x15\x04\x15\x90\x81\x15L\x15\x81,\x15\x02PAR1",
-       {"Parquet", "read_parquet(OLD).to_csv("}},
+      {"PAR1\x15\x04\x15\x90\x81\x15L\x15\x81,\x15\x02PAR1", {"Parquet", "format: parquet"}},
       {zip + "[Content_Types].xml", {"workbook", "save the sheet"}},
       {"\xD0\xCF\x11\xE0\xA1", {"workbook"}},
       {zip + "a.csv", {"zip archive", "unpack"}},
       {"BZh91AY&SY\x81", {"bzip2", "unpack"}},
       {"\x93NUMPY\x01", {"format: npy"}},
-      {"{\"x\": 1, \"y\": 2}\n{\"x\": 3, \"y\": 4}\n", {"JSON Lines", "lines=True"}}};
+      {"{\"x\": 1, \"y\": 2}\n{\"x\": 3, \"y\": 4}\n", {"JSON Lines", "format: jsonl"}}};
   for (const auto& [bytes, parts] : cases) {
     for (const char* keys : {"target: y", "target: y, encoding: windows-1252"}) {
       EXPECT_TRUE(FailsWith(Read(bytes, keys).status(), parts));

@@ -1,6 +1,7 @@
 #ifndef LOCKSTEP_TESTS_DATA_DATA_FILES_H_
 #define LOCKSTEP_TESTS_DATA_DATA_FILES_H_
 
+#include <unistd.h>
 #include <zlib.h>
 
 #include "absl/strings/str_join.h"
@@ -16,8 +17,9 @@ using Rows = std::vector<Floats>;
 class DataFiles : public InTempFolder {
  protected:
   // `keys` are those of a job's data section, as they would stand between braces.
-  static absl::StatusOr<DataSpec> Spec(const std::string& keys) {
-    LS_TRY_ASSIGN(YamlNode tree, ParseYaml("data: {" + keys + "}", "job.yaml"));
+  static absl::StatusOr<DataSpec> Spec(const std::string& keys,
+                                       const std::string& other_sections = "") {
+    LS_TRY_ASSIGN(YamlNode tree, ParseYaml("data: {" + keys + "}\n" + other_sections, "job.yaml"));
     DataSpec spec;
     LS_TRY(ReadData(Must(Section::Of(tree, std::string(kRootTitle))), spec));
     return spec;
@@ -27,6 +29,26 @@ class DataFiles : public InTempFolder {
     LS_TRY_ASSIGN(const DataSpec spec, Spec(keys));
     InputFiles files;
     return JobData::Open(spec, seed, /*trains=*/true, files);
+  }
+
+  // Opens the data as a worker does, which inherits its launcher's files and runs no Python.
+  static absl::StatusOr<JobData> OpenAsWorker(DataSpec spec, const InputFiles& launcher) {
+    spec.tokenize = nullptr;
+    InputFiles files;
+    for (const auto& [name, file] : launcher.descriptors()) files.Adopt(name, Fd(dup(file.get())));
+    return JobData::Open(spec, 1, /*trains=*/true, files);
+  }
+
+  // Opens `path` as `lockstep predict` does for a run that has `record`, which goes in data.json.
+  static absl::StatusOr<JobData> OpenForPrediction(DataSpec spec, const DataRecord& record,
+                                                   const std::string& path) {
+    WriteText("data.json", FormatDataRecord(record));
+    spec.record = "data.json";
+    DataSource& source = spec.eval.emplace(spec.train);
+    source.inputs = source.path = path;
+    source.has_targets = false;
+    InputFiles files;
+    return JobData::Open(spec, 1, /*trains=*/false, files);
   }
 
   // Returns the column's values as the model gets them.

@@ -153,17 +153,16 @@ TEST_F(AnyFormat, AugmentationGivesEveryCropOfThePaddedImageAndItsMirrorEqually)
     }
     counts[crop] = 0;
   }
-  const Floats plain = Flat(*data.inputs);
   for (uint64_t draw = 0; draw < 3600; ++draw) {
-    std::vector<float> pixels(plain.begin(), plain.end());
-    Augment(data, {1, draw / 60, draw % 60}, pixels.data());
+    std::vector<float> pixels(24);
+    Must(ReadAugmentedInput(data, {1, draw / 60, draw % 60}, 0, nullptr, pixels.data()));
     ++counts[{pixels.begin(), pixels.end()}];
   }
   EXPECT_EQ(counts.size(), 18);
   for (const auto& [crop, count] : counts) EXPECT_NEAR(count, 200, 50);
 
   EXPECT_TRUE(FailsWith(Open(npy_ + "augment: {crop_padding: 3}").status(), {"lower it"}));
-  WriteNpy("y.npy", image);
+  WriteNpy("y.npy", Counting({1, 4, 3}));
   EXPECT_TRUE(FailsWith(Open(npy_ + "augment: {flip: true}").status(), {"line up"}));
   WriteNpy("x.npy", Counting({1, 5}));
   EXPECT_TRUE(FailsWith(Open(npy_ + "augment: {flip: true}").status(), {"[N, C, H, W]"}));

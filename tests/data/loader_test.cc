@@ -110,6 +110,18 @@ TEST_F(Loader, ArraysOfUint8ImagesGoAsBytes) {
   EXPECT_FALSE(CheckBatches(WriteBytes({9, 100, 1, 1}) + "normalize: auto"));
 }
 
+TEST_F(Loader, ResizedCropsAreTheSameAsBytesAndAsFloats) {
+  const std::string crops =
+      "normalize: {mean: [0.4, 0, 3], std: 0.3}, eval: {split: 0.2}, "
+      "augment: {flip: true, crop_padding: 1, random_resized_crop: true}";
+  WriteFolder();
+  EXPECT_TRUE(CheckBatches(kFolder + crops));
+  EXPECT_TRUE(CheckBatches(WriteBytes({9, 3, 5, 37}) + crops));
+  EXPECT_TRUE(CheckBatches(WriteBytes({9, 6, 8, 3}, "channels_last: true") + crops));
+  WriteText("in/1/z.png", ReadText(start_folder_ / "tests/data/pillow/deep/colour.png"));
+  EXPECT_TRUE(CheckBatches(kFolder + crops, 1));
+}
+
 TEST_F(Loader, AGreyArrayStandsForEachColourOfAPretrainedModel) {
   DataSpec spec = Must(Spec(WriteBytes({9, 6, 7})));
   spec.image_statistics = {{0.5, 0.1, 0.3}, {0.27}};

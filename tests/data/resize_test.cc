@@ -144,9 +144,19 @@ TEST(Resize, DecodingOnlyWhatTheCropNeedsChangesNoPixel) {
                                       .crop_pct = Between(3, 10, random) / 10.0,
                                       .is_bicubic = trial % 2 == 0};
     const Margins margins = UnusedMargins(height, width, transform);
-    with_margins += static_cast<int>(margins.rows > 8 && margins.columns > 8);
+    with_margins += static_cast<int>(margins.top > 8 && margins.left > 8);
     ASSERT_TRUE(Must(DecodeAndTransform(file, transform)) ==
                 ResizeAndCrop(Must(DecodeImage(file, transform)), {}, transform))
+        << "trial " << trial;
+    const auto any_part = [&](int64_t size) {
+      const int64_t begin = Between(0, size - 1, random);
+      return Range{begin, Between(begin + 1, size, random)};
+    };
+    const ImageFrame frame = Must(ReadImageFrame(file));
+    const Box box = {any_part(frame.height), any_part(frame.width)};
+    ASSERT_TRUE(Must(DecodeAndCrop(
+                    file, [&](int64_t, int64_t) { return box; }, transform)) ==
+                CropAndResize(Must(DecodeImage(file, transform)), {}, box, transform))
         << "trial " << trial;
   }
   EXPECT_GT(with_margins, trials / 10);

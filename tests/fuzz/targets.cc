@@ -4,6 +4,9 @@
 #include <numeric>
 
 #include "core/data/formats/array_formats.h"
+#include "core/data/formats/csv/cell_table.h"
+#include "core/data/formats/csv/csv_table.h"
+#include "core/data/formats/csv/json_lines.h"
 #include "core/data/formats/csv/other_formats.h"
 #include "core/data/formats/csv/survey.h"
 #include "core/data/formats/csv/values.h"
@@ -53,16 +56,13 @@ void CheckValue(double value, const Strings& labels, bool may_be_missing) {
 }
 
 // What the survey finds must survive being saved, and must cover every label in the file.
-absl::Status ParseCsvWith(std::string_view bytes, CsvOptions options) {
-  DataSource source = {.path = "file.csv", .csv = std::move(options)};
+absl::StatusOr<DataRecord> ParseTable(const Table& table) {
   Strings notes;
-  LS_TRY_ASSIGN(const CsvDialect dialect, InferCsvDialect(bytes, source, /*record=*/nullptr));
-  const CsvTable table(bytes, source, dialect);
-  LS_TRY_ASSIGN(const DataRecord found, SurveyCsv(table, notes));
-  const DataRecord record = ParseDataRecord(FormatDataRecord(found)).value();
+  LS_TRY_ASSIGN(const DataRecord found, SurveyTable(table, notes));
+  DataRecord record = ParseDataRecord(FormatDataRecord(found)).value();
   CHECK(record.features == found.features && record.class_names == found.class_names);
-  double last_line = dialect.body_line - 1;
-  LS_TRY(WriteCsvValues(table, record, /*has_means=*/true, notes, [&](std::string_view row) {
+  double last_line = table.header_line() - (table.has_header() ? 0 : 1);
+  LS_TRY(WriteTableValues(table, record, /*has_means=*/true, notes, [&](std::string_view row) {
     const std::span values(reinterpret_cast<const double*>(row.data()),
                            row.size() / sizeof(double));
     CHECK_EQ(values.size(), record.features.size() + 2);
@@ -74,11 +74,38 @@ absl::Status ParseCsvWith(std::string_view bytes, CsvOptions options) {
     CheckValue(values.back(), record.class_names, /*may_be_missing=*/false);
     return absl::OkStatus();
   }));
+  return record;
+}
+
+absl::Status ParseJsonLines(std::string_view bytes) {
+  const DataSource source = {
+      .format = "jsonl",
+      .path = "file.jsonl",
+      .csv = {
+          .target = {"y"}, .exclude = {"n"}, .fills_missing = true, .drops_missing_targets = true}};
+  const RowPlaces places = {{source.path}};
+  std::string cells;
+  const auto add = [&](std::string_view more) {
+    cells += more;
+    return absl::OkStatus();
+  };
+  LS_TRY(ConvertJsonLines(places, [&](size_t /*file*/) { return bytes; }, add));
+  const auto table = OpenCellTable(cells, source, places);
+  absl::Status status = table.ok() ? ParseTable(**table).status() : table.status();
+  CHECK(!absl::IsUnavailable(status)) << status;
+  return status;
+}
+
+absl::Status ParseCsvWith(std::string_view bytes, CsvOptions options) {
+  DataSource source = {.format = "csv", .path = "file.csv", .csv = std::move(options)};
+  Strings notes;
+  LS_TRY_ASSIGN(const CsvDialect dialect, InferCsvDialect(bytes, source, /*record=*/nullptr));
+  LS_TRY_ASSIGN(const DataRecord record, ParseTable(CsvTable(bytes, source, dialect)));
   // The same text as a prediction's inputs may be refused, but must do no harm.
   source.has_targets = false;
   if (const auto again = InferCsvDialect(bytes, source, &record); again.ok()) {
-    WriteCsvValues(CsvTable(bytes, source, *again), record, /*has_means=*/true, notes,
-                   [](std::string_view) { return absl::OkStatus(); })
+    WriteTableValues(CsvTable(bytes, source, *again), record, /*has_means=*/true, notes,
+                     [](std::string_view) { return absl::OkStatus(); })
         .IgnoreError();
   }
   return absl::OkStatus();
@@ -124,6 +151,11 @@ absl::Status ParseImage(std::string_view bytes) {
         transform.channels * transform.height * transform.width);
   const absl::StatusOr<Planes> direct = DecodeAndTransform(bytes, transform);
   CHECK(direct.ok() && *direct == planes);
+  const Box corner = {{whole[1] / 2, whole[1]}, {0, (whole[2] + 2) / 3}};
+  const auto cropped = DecodeAndCrop(bytes, [&](int64_t, int64_t) { return corner; }, transform);
+  CHECK(cropped.ok() && *cropped == CropAndResize(image, {}, corner, transform));
+  if (const absl::StatusOr<Mask> mask = DecodeMask(bytes); mask.ok())
+    CHECK(shape(mask->classes) == (Ints{1, whole[1], whole[2]}));
   return absl::OkStatus();
 }
 
@@ -181,7 +213,13 @@ std::map<std::string, FuzzTarget> FuzzTargets() {
       {"image",
        {ParseImage,
         {PngFile(Ramp(1)), PngFile(Ramp(4)), JpegFile(Ramp(1)), JpegFile(Ramp(3), 6),
-         BmpFile(Ramp(3)), RunLengthBmpFile(), TiffFile(Ramp(3)), WebpFile(Ramp(3))}}},
+         PalettePngFile(Ramp(1), 108), BmpFile(Ramp(3)), RunLengthBmpFile(), TiffFile(Ramp(3)),
+         WebpFile(Ramp(3))}}},
+      {"jsonl",
+       {ParseJsonLines,
+        {"{\"a\": 1.5, \"b\": \"r\\u00e9d\", \"n\": [1, {\"y\": 2}], \"y\": 3}\n{\"y\": -2e3, "
+         "\"b\": \"x\"}\n",
+         "\uFEFF{\"n\":0,\"y\":true,\"a\":NaN}\r\n\r\n{\"a\":\"7\",\"y\":false}\r\n{\"y\":null}"}}},
       {"npy",
        {ParseArray<ParseNpy>,
         {NpyFile(1, "{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }", data),

@@ -49,6 +49,21 @@ std::string PngFile(const Pixels& pixels) {
   return file.substr(0, size);
 }
 
+std::string PalettePngFile(const Pixels& pixels, int colours) {
+  png_image image = {.version = PNG_IMAGE_VERSION,
+                     .width = static_cast<png_uint_32>(pixels.width),
+                     .height = static_cast<png_uint_32>(pixels.height),
+                     .format = PNG_FORMAT_RGB_COLORMAP,
+                     .colormap_entries = static_cast<png_uint_32>(colours)};
+  std::string palette;
+  for (int i = 0; i < 3 * colours; ++i) palette += static_cast<char>(200 - 7 * i);
+  std::string file(2 * pixels.bytes.size() + 2048, 0);
+  size_t size = file.size();
+  CHECK(png_image_write_to_memory(&image, file.data(), &size, 0, pixels.bytes.data(), 0,
+                                  palette.data()));
+  return file.substr(0, size);
+}
+
 std::string JpegFile(const Pixels& pixels, int orientation) {
   const bool is_grey = pixels.channels == 1;
   tjhandle encoder = tj3Init(TJINIT_COMPRESS);

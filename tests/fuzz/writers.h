@@ -25,6 +25,8 @@ struct Pixels {
   std::string bytes;
 };
 std::string PngFile(const Pixels& pixels);
+// `pixels` are indices into a palette of `colours`, whose size decides the bits that each takes.
+std::string PalettePngFile(const Pixels& pixels, int colours);
 // `pixels` must be grey or RGB. The file has the best quality, and EXIF data.
 std::string JpegFile(const Pixels& pixels, int orientation = 1);
 // Gives a JPEG file EXIF data.

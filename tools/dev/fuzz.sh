@@ -2,13 +2,14 @@
 # Fuzzes the parsers with libFuzzer, AddressSanitizer and UBSan. The build's GCC has no libFuzzer, so
 # the linters' Clang compiles just the parsers.
 
-FUZZ_TARGETS=(csv idx image npy record safetensors tokens yaml)
+FUZZ_TARGETS=(csv idx image jsonl npy record safetensors tokens yaml)
 FUZZ_SOURCES=(
   core/base/{attrs,file,params,resources,text}.cc
   core/data/{data_record,image_settings,tokenizer}.cc
   core/data/formats/{array_formats,text_encoding,token_file}.cc
   core/data/formats/image/{bmp,codecs,decode,exif,jpeg,lines,pixel_lease,png,resize,tiff,webp}.cc
-  core/data/formats/csv/{cells,columns,dialect,header,other_formats,reader,survey,table,values}.cc
+  core/data/formats/csv/{cell_table,cells,columns,csv_table,dialect,header,json_lines}.cc
+  core/data/formats/csv/{other_formats,reader,survey,table,values}.cc
   core/tensor/{convert,safetensors,tensor_spec}.cc
   launcher/job_file/yaml_tree.cc
   tests/fuzz/{fuzzer,targets,writers}.cc

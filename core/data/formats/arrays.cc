@@ -1,6 +1,8 @@
-// The formats idx and npy: one array of inputs, and one of targets.
+// The formats idx and npy: one array of inputs or several named ones, and one of targets.
 
+#include <algorithm>
 #include <cstring>
+#include <filesystem>
 
 #include "core/base/text.h"
 #include "core/data/formats/array_column.h"
@@ -26,21 +28,22 @@ absl::Status WriteAsFloat64(std::string_view extended, ByteSink write) {
   return absl::OkStatus();
 }
 
-// Gives a prediction's inputs the shape of the training data, or refuses them. A model might accept
+// Gives inputs the shape of the training data, or refuses them. A model might accept
 // another shape and give meaningless answers.
-absl::Status FitToTraining(const Shape& trained_on, Shape& shape) {
-  if (trained_on.empty()) return absl::OkStatus();
-  if (Squeezed(SampleOf(shape)) == Squeezed(trained_on)) {
-    shape = Batched(shape.front(), trained_on);
+absl::Status FitToTraining(const std::optional<Shape>& trained_on, Shape& shape) {
+  if (!trained_on) return absl::OkStatus();
+  if (Squeezed(SampleOf(shape)) == Squeezed(*trained_on)) {
+    shape = Batched(shape.front(), *trained_on);
     return absl::OkStatus();
   }
   return Invalid("its shape is ", FormatShape(shape), ", but the model was trained on ",
-                 FormatSampleShape(trained_on), "; save it in that shape, also if N is 1");
+                 FormatSampleShape(*trained_on), "; save it in that shape, also if N is 1");
 }
 
-absl::StatusOr<std::shared_ptr<const Column>> OpenColumn(const FormatContext& context, Role role) {
+// Opens a file as a field with no name. Only the first of the inputs is read as images may be.
+absl::StatusOr<Field> OpenColumn(const FormatContext& context, const std::string& path,
+                                 bool is_first_input, const std::optional<Shape>& trained_on) {
   const DataSource& source = context.source;
-  const std::string& path = role == Role::kInputs ? source.inputs : source.targets;
   LS_TRY_ASSIGN(const InputFile file, At(source.origin, context.files.Open(path)));
   LS_TRY_ASSIGN(const std::string head, file.ReadHead(kArrayHeadBytes));
   // No setting names the format of a prediction's inputs, so a run on idx also takes a NumPy file.
@@ -55,20 +58,19 @@ absl::StatusOr<std::shared_ptr<const Column>> OpenColumn(const FormatContext& co
   ImageRecord& images = context.record.images;
   const Attrs settings = images.SettingsFor(source);
   const bool is_channels_last = settings.Has("channels_last") && settings.GetBool("channels_last");
-  const bool is_viewed = role == Role::kInputs && (is_channels_last || images.scales_arrays);
-  // Grey images get their channel, and lone numbers become one column.
-  if (role == Role::kInputs &&
-      (shape.size() == 1 || ((source.format == "idx" || is_viewed) && shape.size() == 3))) {
+  const bool is_viewed = is_first_input && (is_channels_last || images.scales_arrays);
+  // Grey images get their channel, and lone numbers with no name become one column.
+  if (is_first_input && ((shape.size() == 1 && source.named_inputs.empty()) ||
+                         ((source.format == "idx" || is_viewed) && shape.size() == 3))) {
     shape.insert(is_channels_last ? shape.end() : shape.begin() + 1, 1);
   }
   if (is_viewed && shape.size() != 4) {
     return Invalid(path, ": its shape is ", FormatShape(shape), "; save the images as ",
                    is_channels_last ? "[N, H, W, C]" : "[N, C, H, W]");
   }
-  const Shape& trained_on = source.has_targets ? Shape() : context.record.input_shape;
   if (!is_viewed) LS_TRY(At(path, FitToTraining(trained_on, shape)));
   const DType dtype = array.view.spec.dtype;
-  if (role == Role::kInputs && &source == &context.spec.train) {
+  if (is_first_input && &source == &context.spec.train) {
     images.white = dtype == DType::kU8 && !images.scales_arrays ? 255 : 1;
   }
   FileElements stored = {file, static_cast<size_t>(array.view.data - head.data()), dtype,
@@ -83,27 +85,89 @@ absl::StatusOr<std::shared_ptr<const Column>> OpenColumn(const FormatContext& co
   }
   LS_TRY_ASSIGN(std::shared_ptr<const Column> column,
                 OpenArrayColumn(path, shape, std::move(stored), array.column_major, context.files));
-  if (!is_viewed) return column;
+  const DType read_as = IsFloating(dtype) ? DType::kF32 : DType::kI32;
+  if (!is_first_input && is_channels_last && path != source.targets && shape.size() > 2) {
+    return At(source.origin, Invalid("channels_last is for only the first of the inputs, but ",
+                                     path, " may hold images too; save them all as [N, C, H, W]"));
+  }
+  if (!is_viewed) return Field{"", read_as, std::move(column)};
   LS_TRY(At(source.origin, CheckChannelAxis(*column, settings)));
   column = ViewAsPixels(std::move(column), dtype, is_channels_last, context.record);
   Shape visible = column->shape();
   LS_TRY(At(path, FitToTraining(trained_on, visible)));
-  return column;
+  return Field{"", read_as, std::move(column)};
+}
+
+// Returns the source's inputs in the order of the training data's.
+absl::StatusOr<std::vector<NamedArray>> ListInputs(const FormatContext& context) {
+  namespace fs = std::filesystem;
+  const DataSource& source = context.source;
+  std::vector<NamedArray> arrays = context.spec.train.named_inputs;
+  Strings names;
+  names.reserve(arrays.size());
+  for (const NamedArray& array : arrays) names.push_back(array.name);
+  if (!source.has_targets && !source.inputs.empty() && !arrays.empty()) {
+    std::error_code ignored;
+    const bool is_folder = fs::is_directory(source.inputs, ignored);
+    if (!is_folder && arrays.size() > 1) {
+      return Invalid("the model has several inputs; name a folder that holds ",
+                     absl::StrJoin(names, ".npy, "), ".npy");
+    }
+    for (auto& [name, path] : arrays)
+      path = is_folder ? (fs::path(source.inputs) / (name + ".npy")).string() : source.inputs;
+    return arrays;
+  }
+  if (!std::ranges::is_permutation(arrays, source.named_inputs, {}, &NamedArray::name,
+                                   &NamedArray::name)) {
+    return Invalid("'inputs' must be ",
+                   arrays.empty() ? "one file" : "a map of " + absl::StrJoin(names, ", "),
+                   ", as in data.train");
+  }
+  if (arrays.empty()) return std::vector<NamedArray>{{"", source.inputs}};
+  for (auto& [name, path] : arrays)
+    path = std::ranges::find(source.named_inputs, name, &NamedArray::name)->path;
+  return arrays;
+}
+
+absl::Status CheckSameCount(const Dataset& dataset, const Column& other) {
+  if (other.shape().front() == dataset.size()) return absl::OkStatus();
+  return Invalid(dataset.inputs->source(), " has ", Plural(dataset.size(), "sample"), " but ",
+                 other.source(), " has ", FormatCount(other.shape().front()),
+                 "; name a matching pair");
+}
+
+// Data other than the training data takes the type and the shape that the field has there.
+absl::StatusOr<Field> OpenField(const FormatContext& context, const NamedArray& array) {
+  const std::vector<FieldRecord>& trained = context.record.fields;
+  const auto known = std::ranges::find(trained, array.name, &FieldRecord::name);
+  const bool follows = known != trained.end() && &context.source != &context.spec.train;
+  LS_TRY_ASSIGN(Field field, OpenColumn(context, array.path, /*is_first_input=*/false,
+                                        follows ? std::optional(known->spec.shape) : std::nullopt));
+  return Field{array.name, follows ? known->spec.dtype : field.dtype, std::move(field.column)};
 }
 
 }  // namespace
 
 absl::StatusOr<Dataset> OpenArrays(const FormatContext& context) {
   const DataSource& source = context.source;
-  Dataset dataset;
-  LS_TRY_ASSIGN(dataset.inputs, OpenColumn(context, Role::kInputs));
-  if (!source.has_targets) return dataset;
-  LS_TRY_ASSIGN(dataset.targets, OpenColumn(context, Role::kTargets));
-  if (const int64_t targets = dataset.targets->shape().front(); targets != dataset.size()) {
-    return At(source.origin,
-              Invalid(source.inputs, " has ", Plural(dataset.size(), "sample"), " but ",
-                      source.targets, " has ", FormatCount(targets), "; name a matching pair"));
+  const DataRecord& record = context.record;
+  LS_TRY_ASSIGN(const std::vector<NamedArray> inputs, At(source.origin, ListInputs(context)));
+  const auto& [name, path] = inputs.front();
+  const bool is_known = record.input_name == name && (!name.empty() || !record.input_shape.empty());
+  const auto trained_on =
+      !source.has_targets && is_known ? std::optional(record.input_shape) : std::nullopt;
+  LS_TRY_ASSIGN(const Field first, OpenColumn(context, path, /*is_first_input=*/true, trained_on));
+  Dataset dataset = {.inputs = first.column};
+  dataset.input_name = name;
+  for (const NamedArray& array : std::span(inputs).subspan(1)) {
+    LS_TRY_ASSIGN(dataset.fields.emplace_back(), OpenField(context, array));
+    LS_TRY(At(source.origin, CheckSameCount(dataset, *dataset.fields.back().column)));
   }
+  if (!source.has_targets || source.targets.empty()) return dataset;
+  LS_TRY_ASSIGN(const Field targets,
+                OpenColumn(context, source.targets, /*is_first_input=*/false, std::nullopt));
+  LS_TRY(At(source.origin, CheckSameCount(dataset, *targets.column)));
+  dataset.targets = targets.column;
   return dataset;
 }
 

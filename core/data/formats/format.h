@@ -22,7 +22,7 @@ struct FormatContext {
 };
 
 // Each format has a function such as these. It gives the values as they are stored, and leaves
-// `targets` null for a source without targets.
+// `targets` null for a source that has or names none.
 absl::StatusOr<Dataset> OpenArrays(const FormatContext& context);
 absl::StatusOr<Dataset> OpenTokens(const FormatContext& context);
 

@@ -40,10 +40,14 @@ absl::StatusOr<Strings> ListSourceFiles(const FormatContext& context) {
 absl::StatusOr<TokenizedFiles> TokenizeFiles(const FormatContext& context, TextForm form,
                                              const Strings& paths) {
   const DataSource& source = context.source;
-  LS_TRY_ASSIGN(
-      const auto file,
-      context.files.Derive(absl::StrCat("ids of ", source.format, " ", source.path),
-                           [&](ByteSink write) { return WriteIds(context, form, paths, write); }));
+  return DeriveTokenized(context, absl::StrCat("ids of ", source.format, " ", source.path),
+                         [&](ByteSink write) { return WriteIds(context, form, paths, write); });
+}
+
+absl::StatusOr<TokenizedFiles> DeriveTokenized(const FormatContext& context,
+                                               std::string_view cache_key,
+                                               absl::FunctionRef<absl::Status(ByteSink)> tokenize) {
+  LS_TRY_ASSIGN(const auto file, context.files.Derive(cache_key, tokenize));
   const size_t end = file->bytes().rfind('\n');
   if (end == std::string_view::npos) return MalformedTokens();
   Tokenizer& tokenizer = context.record.tokenizer;
@@ -57,7 +61,7 @@ absl::StatusOr<TokenizedFiles> TokenizeFiles(const FormatContext& context, TextF
     if (facts.contains("chat_template"))
       facts.at("chat_template").get_to(tokenizer.files["chat_template.jinja"]);
     return TokenizedFiles{file, dtype, static_cast<int64_t>(end / SizeOf(dtype)),
-                          facts.value("notes", Strings())};
+                          facts.value("notes", Strings()), file->bytes().substr(end)};
   } catch (const nlohmann::json::exception&) {
     return MalformedTokens();
   }

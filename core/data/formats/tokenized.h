@@ -17,12 +17,17 @@ struct TokenizedFiles {
   DType dtype;                          // kU16 or kU32
   int64_t count;
   Strings notes;
+  std::string_view facts;  // The JSON object at the end of `file`.
 };
 
 // Calls the job's Tokenize, once on each machine, and adds to the record what transformers said of
 // the tokenizer.
 absl::StatusOr<TokenizedFiles> TokenizeFiles(const FormatContext& context, TextForm form,
                                              const Strings& paths);
+// The same, for a caller whose `tokenize` calls it. See InputFiles::Derive.
+absl::StatusOr<TokenizedFiles> DeriveTokenized(const FormatContext& context,
+                                               std::string_view cache_key,
+                                               absl::FunctionRef<absl::Status(ByteSink)> tokenize);
 
 absl::Status MalformedTokens();
 

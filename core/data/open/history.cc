@@ -25,7 +25,7 @@ absl::Status ReadWindow(const Column& inputs, int64_t sample, std::vector<int32_
 
 absl::StatusOr<std::vector<uint64_t>> HashSamples(const Column& inputs, SampleKind kind) {
   std::vector<uint64_t> hashes(inputs.shape().front());
-  if (inputs.decodes() || kind == SampleKind::kConversation) {
+  if (inputs.decodes() || kind == SampleKind::kConversation || kind == SampleKind::kText) {
     LS_TRY(ParallelFor(std::ssize(hashes), ThreadsFor(inputs), [&](int64_t sample) {
       hashes[sample] = inputs.HashSample(sample);
       return absl::OkStatus();

@@ -20,6 +20,7 @@ enum class SampleKind {
   kValues,        // By its values.
   kWindow,        // The samples are consecutive windows on tokens.
   kConversation,  // By Column::HashSample, which goes by its messages.
+  kText,          // Likewise, by the texts of a table's row, whatever length they are cut to.
 };
 
 // Says what each sample of `inputs` was to the earlier runs. A window counts as trained on if it

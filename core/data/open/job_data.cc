@@ -4,11 +4,13 @@
 #include <cstring>
 
 #include "absl/strings/str_join.h"
+#include "core/data/format_names.h"
 #include "core/data/formats/chat.h"
 #include "core/data/formats/csv/csv.h"
 #include "core/data/formats/format.h"
 #include "core/data/formats/image/image_folder.h"
 #include "core/data/formats/tokenizer_choice.h"
+#include "core/data/open/augmentation.h"
 #include "core/data/open/chat_rows.h"
 #include "core/data/open/normalization.h"
 #include "core/data/open/saved_record.h"
@@ -31,10 +33,12 @@ struct Format {
 };
 
 absl::StatusOr<Format> FindFormat(const DataSource& source) {
+  if (IsTableFormat(source.format))
+    return Format{OpenTable, true,
+                  source.csv.text.empty() ? SampleKind::kValues : SampleKind::kText};
   const std::map<std::string, Format> formats = {
       {"idx", {OpenArrays}},
       {"npy", {OpenArrays}},
-      {"csv", {OpenCsv, true}},
       {"image_folder", {OpenImageFolder, true}},
       {"text", {OpenTokens, false, SampleKind::kWindow}},
       {"tokens", {OpenTokens, false, SampleKind::kWindow}},
@@ -49,7 +53,7 @@ std::string CacheKeyOf(const DataSource& source) {
   const CsvOptions& csv = source.csv;
   const auto list = [](const auto& items) { return absl::StrJoin(items, "\t"); };
   return absl::StrJoin(
-      std::tuple(source.format, source.inputs, source.targets, source.path, source.sequence_length,
+      std::tuple(source.format, list(source.Paths()), source.sequence_length, list(csv.text),
                  list(csv.target), list(csv.features), list(csv.categorical), csv.id,
                  csv.fills_missing, static_cast<int>(csv.decimal), csv.encoding, list(csv.exclude),
                  csv.drops_missing_targets, static_cast<int>(csv.totals),
@@ -81,6 +85,29 @@ absl::Status CheckSameSamples(const Column& train, const Column& eval, const std
                             "; they may differ only in the number of samples"));
 }
 
+absl::Status CheckScalesApply(const DataSpec& spec) {
+  if (spec.normalize && spec.train.named_inputs.size() > 1) {
+    return At(spec.normalize->origin, Invalid("'normalize' cannot tell which of several inputs to ",
+                                              "scale; remove it, and save the arrays normalized"));
+  }
+  if (spec.normalize && !spec.train.csv.text.empty())
+    return At(spec.normalize->origin, Invalid("text cannot be normalized; remove 'normalize'"));
+  if (spec.normalize_targets && !spec.train.masks.empty()) {
+    return At(
+        spec.normalize_targets->origin,
+        Invalid("masks hold classes, which cannot be normalized; remove 'normalize_targets'"));
+  }
+  return absl::OkStatus();
+}
+
+void RecordNames(const Dataset& dataset, DataRecord& record) {
+  record.input_name = dataset.input_name;
+  record.fields.clear();
+  if (dataset.input_name.empty()) return;
+  for (const Field& field : dataset.fields)
+    record.fields.push_back({field.name, {field.dtype, SampleOf(field.column->shape())}});
+}
+
 // A constant column gets a deviation of 1, so that it is only shifted.
 double UsableDeviation(double deviation) { return deviation > 1e-30 ? deviation : 1; }
 
@@ -96,6 +123,7 @@ class Opener {
     }
     LS_TRY_ASSIGN(format_, FindFormat(spec_.train));
     LS_TRY(CheckFormatsAgree(format_));
+    LS_TRY(CheckScalesApply(spec_));
     LS_TRY(AdoptSavedRecord());
     record().is_adopted = has_saved_schema_;
     SettleImageSettings(spec_, record());
@@ -114,7 +142,8 @@ class Opener {
     ChooseNormalization();
     if (data_.train) LS_TRY(FillAndNormalize(*data_.train));
     if (data_.eval) LS_TRY(FillAndNormalize(*data_.eval));
-    if (data_.train && spec_.augment) LS_TRY(At(spec_.augment->origin, AddAugmentation()));
+    if (data_.train && spec_.augment)
+      LS_TRY(At(spec_.augment->origin, AddAugmentation(spec_, *data_.train)));
     return std::move(data_);
   }
 
@@ -132,6 +161,8 @@ class Opener {
     LS_TRY_ASSIGN(const Format eval, FindFormat(*spec_.eval));
     const auto mixes = [](const Format& one) { return !one.has_schema && !one.has_chats(); };
     if (mixes(train) && mixes(eval)) return absl::OkStatus();
+    if (IsTableFormat(spec_.train.format) && IsTableFormat(spec_.eval->format))
+      return absl::OkStatus();
     return At(spec_.eval->origin,
               Invalid("data.eval is ", spec_.eval->format, " but data.train is ",
                       spec_.train.format, "; give both in one format"));
@@ -148,7 +179,9 @@ class Opener {
 
   // Returns the classes and columns that the training data has by itself, if it has any.
   std::optional<DataRecord> LearnSchemaAlone() const {
-    DataRecord alone = {.format = spec_.train.format, .images = data_.record.images};
+    DataRecord alone = {.format = spec_.train.format,
+                        .tokenizer = data_.record.tokenizer,
+                        .images = data_.record.images};
     InputFiles files;
     Strings notes;
     const bool is_learned =
@@ -161,7 +194,9 @@ class Opener {
   absl::Status CheckSavedSchemaSuits(const absl::StatusOr<Dataset>& opened) {
     const auto check = [&](ByteSink write) -> absl::Status {
       if (spec_.resumes) return write("resumed");
-      LS_TRY(CheckRecordSuits(spec_, record(), opened, LearnSchemaAlone()));
+      // Text has no other columns to lose, so it is not tokenized again to look for them.
+      if (!opened.ok() || format_.kind != SampleKind::kText)
+        LS_TRY(CheckRecordSuits(spec_, record(), opened, LearnSchemaAlone()));
       if (format_.has_schema || IsAuto(spec_.normalize) || IsAuto(spec_.normalize_targets) ||
           record().normalization || record().target_normalization) {
         data_.notes.push_back("the weights keep their classes, columns and statistics (" +
@@ -180,10 +215,16 @@ class Opener {
                                                 files_, data_.notes}));
     dataset.class_names = record().class_names;
     dataset.health = files_.health();
-    if (!source.has_targets) {
-      dataset.targets = std::make_shared<Zeros>(dataset.inputs->source(),
-                                                Batched(dataset.size(), record().target_shape));
+    if (dataset.targets) return dataset;
+    if (source.has_targets && spec_.needs_targets)
+      return At(source.origin, Invalid("the data has no targets, which the loss needs; name them"));
+    if (source.has_targets && spec_.normalize_targets) {
+      return At(spec_.normalize_targets->origin,
+                Invalid("the data has no targets; remove 'normalize_targets'"));
     }
+    const Shape sample = source.has_targets ? Shape() : record().target_shape;
+    dataset.targets =
+        std::make_shared<Zeros>(dataset.inputs->source(), Batched(dataset.size(), sample));
     return dataset;
   }
 
@@ -225,6 +266,7 @@ class Opener {
     LS_TRY(LimitSamples(spec_.train, *data_.train, train_cache_key_));
     record().input_shape = SampleOf(data_.train->inputs->shape());
     record().target_shape = SampleOf(data_.train->targets->shape());
+    RecordNames(*data_.train, record());
     LS_TRY(MeasureInputs());
     return MeasureTargets();
   }
@@ -311,7 +353,7 @@ class Opener {
     if (!record().fill.empty()) dataset.inputs = FillMissing(dataset.inputs, record().fill);
     dataset.padding_value = {0};
     if (const std::optional<Normalization>& scale = record().normalization) {
-      LS_TRY_ASSIGN(dataset.inputs, Normalize(dataset.inputs, *scale, Role::kInputs));
+      LS_TRY(Normalize(*scale, Role::kInputs, dataset));
       dataset.padding_value.resize(std::max(scale->mean.size(), scale->std.size()));
       for (size_t i = 0; i < dataset.padding_value.size(); ++i) {
         // This rounds as Normalize does, so that padding with level 0 gives the same bits.
@@ -320,30 +362,9 @@ class Opener {
       }
     }
     if (const std::optional<Normalization>& scale = record().target_normalization) {
-      LS_TRY_ASSIGN(dataset.targets, Normalize(dataset.targets, *scale, Role::kTargets));
+      LS_TRY(Normalize(*scale, Role::kTargets, dataset));
       dataset.target_units = scale->std;
     }
-    return absl::OkStatus();
-  }
-
-  absl::Status AddAugmentation() {
-    if (!spec_.augment->flip && spec_.augment->crop_padding == 0) return absl::OkStatus();
-    const Column& inputs = *data_.train->inputs;
-    const Column& targets = *data_.train->targets;
-    const Shape& shape = inputs.shape();
-    if (shape.size() != 4) {
-      return Invalid("augment needs images of [N, C, H, W], but ", inputs.source(), " is ",
-                     FormatShape(shape), "; remove it");
-    }
-    if (targets.shape().size() > 2) {
-      return Invalid("augment moves only the inputs, so the targets ", FormatShape(targets.shape()),
-                     " would no longer line up with them; remove it");
-    }
-    if (spec_.augment->crop_padding >= std::min(shape[2], shape[3])) {
-      return Invalid("a crop_padding of ", spec_.augment->crop_padding, " could leave nothing of ",
-                     shape[2], " by ", shape[3], " pixels; lower it");
-    }
-    data_.train->augmentation = spec_.augment;
     return absl::OkStatus();
   }
 

@@ -3,6 +3,7 @@
 #include "core/base/hash.h"
 #include "core/base/random.h"
 #include "core/base/text.h"
+#include "core/data/open/augmentation.h"
 #include "core/data/open/job_data.h"
 
 namespace lockstep {
@@ -33,16 +34,15 @@ absl::Status CheckClasses(const Dataset& dataset, const ValueRule& rule) {
 }  // namespace
 
 absl::Status JobData::Check(const ValueRule& inputs, const ValueRule& targets) const {
-  if (train && train->augmentation && inputs.dtype != DType::kF32) {
-    return At(train->augmentation->origin,
-              Invalid("the model reads its inputs as ids, which cannot be augmented; remove it"));
-  }
+  if (train && train->augmentation)
+    LS_TRY(At(train->augmentation->origin, CheckAugmentation(*train, inputs, targets)));
   for (const std::optional<Dataset>* dataset : {&train, &eval}) {
     if (!*dataset) continue;
     LS_TRY(CheckClasses(**dataset, targets));
     LS_TRY((*dataset)->targets->Check(targets));
     LS_TRY(CheckSomeTargetCounts(*(*dataset)->targets, targets));
     LS_TRY((*dataset)->inputs->Check(inputs));
+    if (!(*dataset)->input_name.empty()) LS_TRY((*dataset)->CheckFields());
   }
   return absl::OkStatus();
 }
@@ -56,6 +56,11 @@ std::map<std::string, std::string> JobData::Fingerprints() const {
     uint64_t inputs = (*dataset)->inputs->Fingerprint();
     for (const Field& field : (*dataset)->fields)
       inputs = Derive(inputs, field.column->Fingerprint());
+    // The same arrays under other names would reach other inputs of the model.
+    if (std::string names = (*dataset)->input_name; !names.empty()) {
+      for (const Field& field : (*dataset)->fields) absl::StrAppend(&names, "\n", field.name);
+      inputs = Derive(inputs, HashBytes(names));
+    }
     fingerprints[absl::StrCat(key, ".inputs")] = FormatHash(inputs);
     fingerprints[absl::StrCat(key, ".targets")] = FormatHash(targets);
   }
@@ -65,8 +70,13 @@ std::map<std::string, std::string> JobData::Fingerprints() const {
 DataSpec::File DataSpec::FileOf(std::string_view fingerprint) const {
   const bool is_eval = fingerprint.starts_with("data.eval") && eval && !eval->split;
   const DataSource& source = is_eval ? *eval : train;
+  const bool is_inputs = fingerprint.ends_with("inputs");
+  if (!is_inputs && !source.masks.empty()) return {source.origin, source.masks};
   if (!source.path.empty()) return {source.origin, source.path};
-  return {source.origin, fingerprint.ends_with("inputs") ? source.inputs : source.targets};
+  if (!is_inputs && !source.targets.empty()) return {source.origin, source.targets};
+  if (source.named_inputs.empty()) return {source.origin, source.inputs};
+  const auto add_path = [](std::string* out, const NamedArray& array) { *out += array.path; };
+  return {source.origin, absl::StrJoin(source.named_inputs, " or ", add_path)};
 }
 
 }  // namespace lockstep

@@ -96,6 +96,8 @@ class NormalizedColumn : public ColumnView {
     return levels;
   }
 
+  void ScaleSample(float* values) const { Scale(values, {0, sample_elements()}, values); }
+
  private:
   template <typename T>
   void Scale(const T* in, Range elements, float* out) const {
@@ -125,9 +127,8 @@ std::shared_ptr<const Column> FillMissing(std::shared_ptr<const Column> stored, 
   return std::make_shared<FilledColumn>(std::move(stored), std::move(fill));
 }
 
-absl::StatusOr<std::shared_ptr<const Column>> Normalize(std::shared_ptr<const Column> stored,
-                                                        const Normalization& normalization,
-                                                        Role role) {
+absl::Status Normalize(const Normalization& normalization, Role role, Dataset& dataset) {
+  std::shared_ptr<const Column>& stored = role == Role::kInputs ? dataset.inputs : dataset.targets;
   const int64_t channels = stored->channels();
   for (const Floats* list : {&normalization.mean, &normalization.std}) {
     if (list->size() == 1 || std::ssize(*list) == channels) continue;
@@ -137,7 +138,16 @@ absl::StatusOr<std::shared_ptr<const Column>> Normalize(std::shared_ptr<const Co
                 " values, but ", stored->source(), " is ", FormatShape(stored->shape()),
                 "; give one value, or ", channels, " for its channels or columns"));
   }
-  return std::make_shared<NormalizedColumn>(std::move(stored), normalization, role);
+  const auto normalized = std::make_shared<NormalizedColumn>(stored, normalization, role);
+  stored = normalized;
+  ReadCrop& crops = role == Role::kInputs ? dataset.read_input_crop : dataset.read_target_crop;
+  if (!crops) return absl::OkStatus();
+  crops = [read = crops, normalized](int64_t sample, ChooseBox choose, DType dtype, void* out) {
+    LS_TRY(read(sample, choose, dtype, out));
+    if (dtype == DType::kF32) normalized->ScaleSample(static_cast<float*>(out));
+    return absl::OkStatus();
+  };
+  return absl::OkStatus();
 }
 
 }  // namespace lockstep

@@ -10,9 +10,8 @@ namespace lockstep {
 // In the view, NaN reads as the entry of `fill` for its element.
 std::shared_ptr<const Column> FillMissing(std::shared_ptr<const Column> stored, Floats fill);
 
-absl::StatusOr<std::shared_ptr<const Column>> Normalize(std::shared_ptr<const Column> stored,
-                                                        const Normalization& normalization,
-                                                        Role role);
+// Replaces the data set's inputs or targets, and the reader of their crops.
+absl::Status Normalize(const Normalization& normalization, Role role, Dataset& dataset);
 
 }  // namespace lockstep
 

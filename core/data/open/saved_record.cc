@@ -6,6 +6,7 @@
 #include <set>
 
 #include "core/base/text.h"
+#include "core/data/format_names.h"
 #include "core/data/formats/csv/cells.h"
 
 namespace lockstep {
@@ -15,10 +16,9 @@ constexpr std::string_view kSavedRecordKey = "saved record";
 constexpr std::string_view kRefitAdvice =
     "to use the weights for another task, set data.refit: true";
 
-bool IsArrayFormat(const std::string& format) { return format == "idx" || format == "npy"; }
-
 bool HasLearnedAnything(const DataRecord& record) {
   return !record.class_names.empty() || !record.features.empty() || record.normalization ||
+         !record.text_columns.empty() || record.images.has_binary_masks ||
          record.target_normalization;
 }
 
@@ -34,6 +34,7 @@ absl::StatusOr<DataRecord> ReadSavedRecord(const DataSpec& spec, bool trains,
 
   const std::string& format = spec.train.format;
   if (IsArrayFormat(saved.format) && IsArrayFormat(format)) saved.format = format;
+  if (IsTableFormat(saved.format) && IsTableFormat(format)) saved.format = format;
   if (saved.format == format && (spec.resumes || !trains || !spec.refits)) return saved;
   // Chats are known by their messages and arrays by their ids, so neither recognizes the other.
   const bool was_chat = saved.format == "chat";

@@ -152,6 +152,12 @@ absl::StatusOr<Dataset> TakePart(const Dataset& whole, Part part, int64_t count,
   subset.targets = std::make_shared<SubsetColumn>(whole.targets, samples);
   for (Field& field : subset.fields)
     field.column = std::make_shared<SubsetColumn>(field.column, samples);
+  for (ReadCrop* crops : {&subset.read_input_crop, &subset.read_target_crop}) {
+    if (!*crops) continue;
+    *crops = [read = *crops, samples](int64_t sample, ChooseBox choose, DType dtype, void* out) {
+      return read(ValuesIn<int64_t>(*samples)[sample], choose, dtype, out);
+    };
+  }
   return subset;
 }
 

@@ -67,6 +67,14 @@ std::optional<double> ParseFormatted(std::string_view cell, char mark) {
 
 }  // namespace
 
+std::string_view TrimCell(std::string_view cell) {
+  constexpr std::string_view kNoBreakSpace = "\u00a0";
+  do {
+    cell = absl::StripAsciiWhitespace(cell);
+  } while (absl::ConsumePrefix(&cell, kNoBreakSpace) || absl::ConsumeSuffix(&cell, kNoBreakSpace));
+  return cell;
+}
+
 std::optional<double> ParseNumber(std::string_view cell, char mark) {
   const std::optional<double> plain = mark == '.' ? ParsePlain(cell) : std::nullopt;
   return plain ? plain : ParseFormatted(cell, mark);

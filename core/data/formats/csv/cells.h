@@ -9,6 +9,9 @@
 
 namespace lockstep {
 
+// Takes off the spaces around a cell, also those that do not break.
+std::string_view TrimCell(std::string_view cell);
+
 // Parses a finite number whose decimal mark is `mark`: '.' or ','. The other of the two, a space or
 // an apostrophe may set off thousands.
 std::optional<double> ParseNumber(std::string_view cell, char mark);

@@ -1,4 +1,4 @@
-// Which columns of a CSV file a job reads.
+// Which columns of a table a job reads.
 
 #ifndef LOCKSTEP_CORE_DATA_FORMATS_CSV_COLUMNS_H_
 #define LOCKSTEP_CORE_DATA_FORMATS_CSV_COLUMNS_H_
@@ -22,8 +22,8 @@ struct UsedColumn {
   bool is_categorical;  // Whether the job or the record says that it holds labels.
 };
 
-// Returns the features in the model's order, and then any targets.
-absl::StatusOr<std::vector<UsedColumn>> FindUsedColumns(const CsvTable& table,
+// Returns the features in the model's order, and then any targets. Columns of text are neither.
+absl::StatusOr<std::vector<UsedColumn>> FindUsedColumns(const Table& table,
                                                         const DataRecord* record);
 
 }  // namespace lockstep

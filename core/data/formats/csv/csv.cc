@@ -1,4 +1,5 @@
-// The format csv. A file is parsed once per machine, into a derived table of float64.
+// The formats csv, jsonl and parquet. A file is parsed once per machine, into a derived table of
+// float64.
 
 #include "core/data/formats/csv/csv.h"
 
@@ -7,32 +8,23 @@
 
 #include "absl/strings/str_join.h"
 #include "core/data/formats/csv/cells.h"
-#include "core/data/formats/csv/dialect.h"
-#include "core/data/formats/csv/other_formats.h"
+#include "core/data/formats/csv/lazy_table.h"
 #include "core/data/formats/csv/survey.h"
+#include "core/data/formats/csv/texts.h"
 #include "core/data/formats/csv/values.h"
 #include "core/data/formats/string_list.h"
-#include "core/data/formats/text_encoding.h"
 #include "core/data/stored_column.h"
 
 namespace lockstep {
 namespace {
 
-// The rows of float64 that WriteCsvValues wrote.
-struct ValueRows {
-  std::shared_ptr<const Mapping> file;
-  int64_t width;
-
-  int64_t rows() const { return std::ssize(ValuesIn<double>(*file)) / width; }
-  const double* Row(int64_t index) const { return &ValuesIn<double>(*file)[index * width]; }
-};
-
 // Neighbouring cells of the table's rows, with each category spread out into zeros and a one.
 class TableColumn : public StoredColumn {
  public:
-  TableColumn(const std::string& path, Shape shape, ValueRows table, int64_t first_cell,
-              std::vector<Feature> features)
+  TableColumn(const std::string& path, RowPlaces places, Shape shape, ValueRows table,
+              int64_t first_cell, std::vector<Feature> features)
       : StoredColumn(path, std::move(shape)),
+        places_(std::move(places)),
         table_(std::move(table)),
         first_cell_(first_cell),
         features_(std::move(features)) {
@@ -56,7 +48,7 @@ class TableColumn : public StoredColumn {
   }
 
   std::string Locate(int64_t sample, int64_t element) const override {
-    return absl::StrCat(source(), ":", static_cast<int64_t>(*table_.Row(sample)), ": column ",
+    return absl::StrCat(places_.Locate(table_.LineOf(sample)), ": column ",
                         QuoteCell(features_[FeatureAt(element)].name));
   }
 
@@ -65,6 +57,7 @@ class TableColumn : public StoredColumn {
     return std::ranges::upper_bound(starts_, element) - starts_.begin() - 1;
   }
 
+  RowPlaces places_;
   ValueRows table_;
   int64_t first_cell_;
   std::vector<Feature> features_;
@@ -74,9 +67,9 @@ class TableColumn : public StoredColumn {
 // A target column of numbers, which a classifier takes for class numbers.
 class NumberTargets : public TableColumn {
  public:
-  NumberTargets(const std::string& path, const ValueRows& table, int64_t cell,
+  NumberTargets(const std::string& path, RowPlaces places, const ValueRows& table, int64_t cell,
                 const std::string& name)
-      : TableColumn(path, {table.rows()}, table, cell, {{name}}), name_(name) {}
+      : TableColumn(path, std::move(places), {table.rows()}, table, cell, {{name}}), name_(name) {}
 
   absl::Status CheckSample(int64_t sample, const ValueRule& rule) const override {
     absl::Status checked = TableColumn::CheckSample(sample, rule);
@@ -89,51 +82,31 @@ class NumberTargets : public TableColumn {
   std::string name_;
 };
 
-// The parser makes several passes, so it gets a copy that cannot change.
-absl::StatusOr<std::shared_ptr<const Mapping>> CopyAsUtf8(const DataSource& source,
-                                                          const InputFile& file) {
-  LS_TRY_ASSIGN(auto copy, InputFile::CopyToScratch({&file, 1}));
-  LS_TRY(At(source.path, CheckIsNoOtherFormat(copy->bytes())));
-  const std::string encoding = MarkedEncoding(copy->bytes()).value_or(source.csv.encoding);
-  if (encoding.empty() || LooseName(encoding) == "utf8") return copy;
-  LS_TRY_ASSIGN(const Fd converted, WriteScratchFile([&](ByteSink write) {
-                  return At(source.path, ConvertToUtf8(copy->bytes(), encoding, write));
-                }));
-  return Mapping::Create(converted, Mapping::Access::kRead);
-}
-
-// Reads a file and infers its dialect when it is first needed. A worker finds all that is derived
-// from the file ready, and never needs it.
-class LazyTable {
- public:
-  LazyTable(const FormatContext& context, InputFile file)
-      : context_(context), file_(std::move(file)) {}
-
-  absl::StatusOr<const CsvTable*> Get() {
-    if (table_) return &*table_;
-    LS_TRY_ASSIGN(text_, CopyAsUtf8(context_.source, file_));
-    const DataRecord* record = context_.fits_schema ? nullptr : &context_.record;
-    LS_TRY_ASSIGN(CsvDialect dialect, InferCsvDialect(text_->bytes(), context_.source, record));
-    context_.notes.insert(context_.notes.end(), dialect.notes.begin(), dialect.notes.end());
-    return &table_.emplace(text_->bytes(), context_.source, std::move(dialect));
+// Numbers the classes as the published model's head does, if it has just these.
+void FollowPublishedLabels(const Strings& published, Strings& classes) {
+  std::unordered_map<std::string, std::string> by_loose_name;
+  for (const std::string& name : classes) by_loose_name.emplace(LooseName(name), name);
+  Strings ordered;
+  for (const std::string& label : published) {
+    const auto found = by_loose_name.extract(LooseName(label));
+    if (!found) return;
+    ordered.push_back(found.mapped());
   }
-
- private:
-  const FormatContext& context_;
-  InputFile file_;
-  std::shared_ptr<const Mapping> text_;
-  std::optional<CsvTable> table_;
-};
+  if (ordered.size() == classes.size()) classes = std::move(ordered);
+}
 
 absl::Status LearnColumns(const FormatContext& context, LazyTable& lazy) {
   const auto write_record = [&](ByteSink write) {
-    LS_TRY_ASSIGN(const CsvTable* table, lazy.Get());
-    LS_TRY_ASSIGN(const DataRecord found, SurveyCsv(*table, context.notes));
+    LS_TRY_ASSIGN(const Table* table, lazy.Get());
+    LS_TRY_ASSIGN(DataRecord found, SurveyTable(*table, context.notes));
+    FollowPublishedLabels(context.spec.label_names, found.class_names);
     return write(FormatDataRecord(found));
   };
   LS_TRY_ASSIGN(const auto file,
                 context.files.Derive("columns " + context.cache_key, write_record));
-  LS_TRY_ASSIGN(context.record, ParseDataRecord(file->bytes()));
+  LS_TRY_ASSIGN(DataRecord learned, ParseDataRecord(file->bytes()));
+  learned.tokenizer = std::move(context.record.tokenizer);
+  context.record = std::move(learned);
   return absl::OkStatus();
 }
 
@@ -148,6 +121,13 @@ absl::Status CheckColumnsMatchRecord(const DataSource& source, const DataRecord&
                       absl::StrJoin(known, ", "), "; name those, or rename the file's columns"));
   };
   LS_TRY(check("target", source.csv.target, record.target_columns));
+  if (source.csv.text.empty() != record.text_columns.empty()) {
+    return At(source.origin, Invalid("the model is trained on ",
+                                     record.text_columns.empty()
+                                         ? "features; remove 'text'"
+                                         : "text; set text: " + record.text_columns.front()));
+  }
+  LS_TRY(check("text", source.csv.text, record.text_columns));
   LS_TRY(check("features", source.csv.features, record.FeatureNames()));
 
   std::unordered_map<std::string, bool> holds_labels;
@@ -177,8 +157,8 @@ absl::Status CheckColumnsMatchRecord(const DataSource& source, const DataRecord&
 absl::Status AttachIds(const FormatContext& context, LazyTable& lazy, Dataset& dataset) {
   const DataSource& source = context.source;
   auto ids = StringList::Derive(context.cache_key, context.files, [&](ByteSink write) {
-    LS_TRY_ASSIGN(const CsvTable* table, lazy.Get());
-    return WriteCsvIds(*table, write);
+    LS_TRY_ASSIGN(const Table* table, lazy.Get());
+    return WriteTableIds(*table, write);
   });
   if (absl::IsNotFound(ids.status())) {
     context.notes.push_back(absl::StrCat(source.path, " has no column ", QuoteCell(source.csv.id),
@@ -192,11 +172,12 @@ absl::Status AttachIds(const FormatContext& context, LazyTable& lazy, Dataset& d
 
 }  // namespace
 
-absl::StatusOr<Dataset> OpenCsv(const FormatContext& context) {
+absl::StatusOr<Dataset> OpenTable(const FormatContext& context) {
   const DataSource& source = context.source;
   const DataRecord& record = context.record;
-  LS_TRY_ASSIGN(InputFile file, At(source.origin, context.files.Open(source.path)));
-  LazyTable lazy(context, std::move(file));
+  if (context.fits_schema && context.spec.needs_targets && source.csv.target.empty())
+    return At(source.origin, Invalid("no column is the target; set 'target'"));
+  LS_TRY_ASSIGN(LazyTable lazy, LazyTable::Open(context));
   LS_TRY(context.fits_schema ? LearnColumns(context, lazy)
                              : CheckColumnsMatchRecord(source, record));
 
@@ -204,29 +185,33 @@ absl::StatusOr<Dataset> OpenCsv(const FormatContext& context) {
   const int64_t target_count = source.has_targets ? std::ssize(record.target_columns) : 0;
   ValueRows table = {.width = first_target + target_count};
   const auto write_values = [&](ByteSink write) {
-    LS_TRY_ASSIGN(const CsvTable* text, lazy.Get());
+    LS_TRY_ASSIGN(const Table* text, lazy.Get());
     // The means are measured once the file that the record is learned from has been read.
     const bool has_means = context.fits_schema || !record.fill.empty();
-    return WriteCsvValues(*text, record, has_means, context.notes, write);
+    return WriteTableValues(*text, record, has_means, context.notes, write);
   };
   LS_TRY_ASSIGN(table.file, context.files.Derive("values " + context.cache_key, write_values));
-  const int64_t width = record.CountFeatureElements();
-  Dataset dataset = {.inputs = std::make_shared<TableColumn>(
-                         source.path, Shape{table.rows(), width}, table, 1, record.features)};
-  if (!source.has_targets) {
-    if (!source.csv.id.empty()) LS_TRY(AttachIds(context, lazy, dataset));
-    return dataset;
+  Dataset dataset;
+  if (record.text_columns.empty()) {
+    dataset.inputs = std::make_shared<TableColumn>(
+        source.path, lazy.places(), Shape{table.rows(), record.CountFeatureElements()}, table, 1,
+        record.features);
+  } else {
+    LS_TRY_ASSIGN(dataset, OpenTexts(context, lazy, table));
   }
+  if (!source.has_targets && !source.csv.id.empty()) LS_TRY(AttachIds(context, lazy, dataset));
+  if (target_count == 0) return dataset;
   if (target_count == 1 && record.class_names.empty()) {
-    dataset.targets =
-        std::make_shared<NumberTargets>(source.path, table, first_target, record.target_columns[0]);
+    dataset.targets = std::make_shared<NumberTargets>(source.path, lazy.places(), table,
+                                                      first_target, record.target_columns[0]);
     return dataset;
   }
   std::vector<Feature> targets(target_count);
   for (int64_t i = 0; i < target_count; ++i) targets[i].name = record.target_columns[i];
   dataset.targets = std::make_shared<TableColumn>(
-      source.path, target_count == 1 ? Shape{table.rows()} : Shape{table.rows(), target_count},
-      table, first_target, std::move(targets));
+      source.path, lazy.places(),
+      target_count == 1 ? Shape{table.rows()} : Shape{table.rows(), target_count}, table,
+      first_target, std::move(targets));
   return dataset;
 }
 

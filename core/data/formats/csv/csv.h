@@ -5,7 +5,8 @@
 
 namespace lockstep {
 
-absl::StatusOr<Dataset> OpenCsv(const FormatContext& context);
+// Opens a source of the format csv, jsonl or parquet.
+absl::StatusOr<Dataset> OpenTable(const FormatContext& context);
 
 }  // namespace lockstep
 

@@ -8,23 +8,14 @@
 #include "absl/strings/strip.h"
 #include "core/data/formats/csv/cells.h"
 #include "core/data/formats/csv/columns.h"
+#include "core/data/formats/csv/csv_table.h"
 #include "core/data/formats/csv/header.h"
 #include "core/data/formats/csv/reader.h"
-#include "core/data/formats/csv/table.h"
 
 namespace lockstep {
 namespace {
 
 constexpr int64_t kMaxFooterRows = 6;
-
-// pandas writes its index with no name, and calls that column "Unnamed: 0" when it reads it back.
-std::vector<size_t> FindUnnamedColumns(const Strings& names) {
-  std::vector<size_t> columns;
-  for (size_t i = 0; i < names.size(); ++i) {
-    if (names[i].empty() || names[i].starts_with("Unnamed: ")) columns.push_back(i);
-  }
-  return columns;
-}
 
 bool HasOneOf(const CsvRow& row, std::initializer_list<std::string_view> words) {
   constexpr size_t kLongest = 12;
@@ -73,20 +64,15 @@ int64_t FindFooter(const CsvTable& table) {
   return reached_end.ok() ? line : 0;
 }
 
-struct DecimalMark {
-  char mark;
-  std::string evidence;
-};
-
 // Unless the job sets the mark, the first number that can be read in only one way decides. Until
 // the columns are known to hold numbers, what may be an address shows nothing.
-DecimalMark ChooseDecimalMark(const CsvTable& table, std::vector<UsedColumn> columns,
-                              bool are_known) {
+Table::DecimalMark ChooseDecimalMark(const CsvTable& table, std::vector<UsedColumn> columns,
+                                     bool are_known) {
   const CsvOptions::Decimal setting = table.source().csv.decimal;
   if (setting != CsvOptions::Decimal::kAuto) {
     return {setting == CsvOptions::Decimal::kPoint ? '.' : ',', "the job"};
   }
-  DecimalMark chosen = {table.dialect().separator == ';' ? ',' : '.', ""};
+  Table::DecimalMark chosen = {table.dialect().separator == ';' ? ',' : '.', ""};
   std::erase_if(columns, [](const UsedColumn& column) { return column.is_categorical; });
   if (columns.empty()) return chosen;
   const auto stop_at_evidence = [&](const CsvRow& row) {
@@ -113,11 +99,7 @@ absl::StatusOr<CsvDialect> InferCsvDialect(std::string_view text, const DataSour
     return Invalid(source.path,
                    ": this is not a text file, or is UTF-16 with no mark; save it as CSV UTF-8");
   }
-  if (record == nullptr && source.csv.target.empty()) {
-    return Invalid(source.path, ": no column is the target; set 'target'");
-  }
   LS_TRY_ASSIGN(CsvDialect dialect, InferCsvHeader(text, source, record));
-  dialect.unnamed_columns = FindUnnamedColumns(dialect.column_names);
 
   // The other guesses look at the rows, which the header and the separator are enough to read.
   const CsvOptions::Totals totals = source.csv.totals;
@@ -131,7 +113,7 @@ absl::StatusOr<CsvDialect> InferCsvDialect(std::string_view text, const DataSour
 
   const CsvTable table(text, source, dialect);
   LS_TRY_ASSIGN(std::vector<UsedColumn> columns, FindUsedColumns(table, record));
-  DecimalMark decimal = ChooseDecimalMark(table, std::move(columns), record != nullptr);
+  Table::DecimalMark decimal = ChooseDecimalMark(table, std::move(columns), record != nullptr);
   dialect.decimal_mark = decimal.mark;
   dialect.decimal_evidence = std::move(decimal.evidence);
   return dialect;

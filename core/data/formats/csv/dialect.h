@@ -28,8 +28,6 @@ struct CsvDialect {
   int64_t header_line = 0;
   Strings column_names;
   bool skips_repeated_header = false;  // Whether a row that equals the header is no sample.
-  // The columns that have no name of their own, such as the index that pandas writes. Sorted.
-  std::vector<size_t> unnamed_columns;
 
   // The byte of the text, and the line, at which the rows start.
   size_t body_offset = 0;

@@ -9,8 +9,8 @@
 #include "core/base/text.h"
 #include "core/data/formats/csv/cells.h"
 #include "core/data/formats/csv/columns.h"
+#include "core/data/formats/csv/csv_table.h"
 #include "core/data/formats/csv/reader.h"
-#include "core/data/formats/csv/table.h"
 #include "core/data/formats/text_encoding.h"
 
 namespace lockstep {
@@ -275,7 +275,7 @@ class HeaderFinder {
       was_found_by_value |= loose_required_.contains(LooseName(names[i]));
     }
     const size_t cells = names.size() - std::ranges::count(names, "");
-    return 2 * values >= cells && (was_found_by_value || !has_all_names);
+    return 2 * values >= cells && (was_found_by_value || !has_all_names || required_.empty());
   }
 
   // Notes the lines above the header, and refuses one that could be a row of the table.
@@ -429,6 +429,7 @@ class HeaderFinder {
                     "columns are numbered from 0 to ", names.size() - 1,
                     ". Use those numbers or, to name them in order, ", Advise("columns", "[...]"));
     }
+    if (options_.target.empty()) return absl::OkStatus();
     const size_t target = std::stoul(options_.target.front());
     Note(first.line, "columns are numbered from 0, so the target ", target, " is cell ", target + 1,
          " of ", names.size(), ", which holds ", QuoteCell(first.cells[target]), " on this line");

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "absl/strings/match.h"
+
 namespace lockstep {
 
 absl::Status CheckIsNoOtherFormat(std::string_view bytes) {
@@ -13,15 +15,16 @@ absl::Status CheckIsNoOtherFormat(std::string_view bytes) {
     return Invalid("this is ", format, ", not CSV; convert it, as with pandas.", reader,
                    ".to_csv(NEW, index=False)");
   };
-  if (starts({"PAR1"}) && bytes.ends_with("PAR1")) return convert("Parquet", "read_parquet(OLD)");
+  if (starts({"PAR1"}) && bytes.ends_with("PAR1"))
+    return Invalid("this is Parquet, not CSV; set format: parquet");
   if (starts({"ARROW1\0"sv})) return convert("Arrow", "read_feather(OLD)");
   if (starts({"\x89HDF\r\n"})) return convert("HDF5", "read_hdf(OLD)");
   if (starts({"SQLite format 3"})) return convert("SQLite", "read_sql(QUERY, DATABASE)");
   if (starts({"\x80\x02", "\x80\x03", "\x80\x04", "\x80\x05"})) {
     return convert("a pickle", "read_pickle(OLD)");
   }
-  if (starts({"{\""}) && bytes.find("}\n{") != std::string_view::npos) {
-    return convert("JSON Lines", "read_json(OLD, lines=True)");
+  if (starts({"{\""}) && (absl::StrContains(bytes, "}\n{") || absl::StrContains(bytes, "}\r\n{"))) {
+    return Invalid("this is JSON Lines, not CSV; set format: jsonl");
   }
   if (starts({"{\"", "{\n", "[{", "[\n"})) return convert("JSON", "read_json(OLD)");
   if (starts({"\x93NUMPY"})) return Invalid("this is a NumPy array, not CSV; use format: npy");

@@ -8,7 +8,7 @@
 namespace lockstep {
 
 // Refuses a file in one of the other formats that tables come in, such as Parquet or a workbook.
-// The error names the format, and says how to get a CSV file from it.
+// The error names the format, and says how to read it.
 absl::Status CheckIsNoOtherFormat(std::string_view bytes);
 
 }  // namespace lockstep

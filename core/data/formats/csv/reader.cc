@@ -7,18 +7,10 @@
 #include "absl/strings/strip.h"
 #include "core/base/text.h"
 #include "core/data/data_spec.h"
+#include "core/data/formats/csv/cells.h"
 
 namespace lockstep {
 namespace {
-
-constexpr std::string_view kNoBreakSpace = "\u00a0";
-
-std::string_view Trimmed(std::string_view cell) {
-  do {
-    cell = absl::StripAsciiWhitespace(cell);
-  } while (absl::ConsumePrefix(&cell, kNoBreakSpace) || absl::ConsumeSuffix(&cell, kNoBreakSpace));
-  return cell;
-}
 
 bool EndsLine(char c) { return c == '\n' || c == '\r'; }
 
@@ -44,7 +36,7 @@ std::string_view CsvReader::ReadPlain(char separator) {
                                 return c == separator || c == other || EndsLine(c);
                               }));
   rest_.remove_prefix(cell.size());
-  return Trimmed(cell);
+  return TrimCell(cell);
 }
 
 absl::StatusOr<std::string_view> CsvReader::ReadQuoted(CsvRow& row) {
@@ -63,7 +55,7 @@ absl::StatusOr<std::string_view> CsvReader::ReadQuoted(CsvRow& row) {
         absl::StrReplaceAll(cell, {{"\"\"", "\""}, {"\r\n", "\n"}, {"\r", "\n"}}));
   }
   line_ += std::ranges::count(cell, '\n');
-  return Trimmed(cell);
+  return TrimCell(cell);
 }
 
 bool CsvReader::ConsumeSeparator(char separator) {

@@ -28,7 +28,7 @@ bool IsUsualClass(std::string_view label) {
 // Collects what one column holds: numbers, or the labels of classes or categories.
 class ColumnSurvey {
  public:
-  ColumnSurvey(const CsvTable& table, const UsedColumn& column)
+  ColumnSurvey(const Table& table, const UsedColumn& column)
       : table_(table),
         column_(column.index),
         is_target_(column.is_target),
@@ -52,13 +52,15 @@ class ColumnSurvey {
       LS_TRY(AddLabel(LabelOf(cell), row.line));
     }
     if (!number_ || !text_) return absl::OkStatus();
-    return Invalid(table_.Locate(text_->line, column_), " holds ", QuoteCell(text_->cell),
-                   ", but line ", number_->line, " has the number ", QuoteCell(number_->cell),
+    return Invalid(table_.Locate(text_->line, column_), " holds ", QuoteCell(text_->cell), ", but ",
+                   table_.places().Name(number_->line), " has the number ",
+                   QuoteCell(number_->cell),
                    " there; write a plain number, list the column under 'categorical', or ",
                    AdviseLeavingOut(), table_.AdviseOnFirstRow(text_->line));
   }
 
-  // Returns the sorted labels, or none for a column of numbers.
+  // Returns the labels, sorted unless the file declares their order, or none for a column of
+  // numbers.
   absl::StatusOr<Strings> Finish(Strings& notes) const {
     LS_TRY(table_.CheckText(name(), table_.header_line(), column_));
     if (number_) return Strings();
@@ -71,8 +73,10 @@ class ColumnSurvey {
       return Invalid(table_.LocateHeader(column_), " holds only ", QuoteCell(first_label_->cell),
                      "; a target needs two or more classes");
     }
+    Strings labels = table_.DeclaredLabels(column_);
+    for (std::string& label : labels) label = std::string(LabelOf(label));
+    if (!labels.empty()) return labels;
     NoteSuspectLabels(notes);
-    Strings labels;
     labels.reserve(labels_.size());
     for (const auto& [label, first] : labels_) labels.push_back(first.cell);
     std::ranges::sort(labels);
@@ -122,7 +126,8 @@ class ColumnSurvey {
   absl::Status TooVaried() const {
     return Invalid(table_.LocateHeader(column_), " has ", Plural(labels_.size(), "different text"),
                    " in ", Plural(rows_, "row"), ", such as ", QuoteCell(first_label_->cell),
-                   "; name it as 'id', list it under 'categorical', or ", AdviseLeavingOut());
+                   "; name it as 'id', list it under 'categorical', or ", AdviseLeavingOut(),
+                   ". To learn from its words, name it as 'text'");
   }
 
   // The error for a column whose cells all start as numbers do, and are none.
@@ -137,7 +142,7 @@ class ColumnSurvey {
     }
     const std::vector<std::string_view> parts = absl::StrSplit(cell, ' ', absl::SkipEmpty());
     return Invalid(found, ", which is not a plain number; ",
-                   std::ranges::count_if(parts, IsNumber) > 1
+                   table_.decimal_mark() && std::ranges::count_if(parts, IsNumber) > 1
                        ? "if spaces set off the cells, set separator: space. Otherwise "
                        : "remove units and signs, ",
                    "list the column under 'categorical', or ", AdviseLeavingOut());
@@ -171,13 +176,13 @@ class ColumnSurvey {
       notes.push_back(absl::StrCat(
           table_.Locate(first.line, column_), " holds ", QuoteCell(label), ", which counts as ",
           is_gap ? "a class; to leave such rows out, set missing_target: drop"
-                 : absl::StrCat("different from ", QuoteCell(other->second), " on line ",
-                                labels_.find(other->second)->second.line)));
+                 : absl::StrCat("different from ", QuoteCell(other->second), " on ",
+                                table_.places().Name(labels_.find(other->second)->second.line))));
       return;
     }
   }
 
-  const CsvTable& table_;
+  const Table& table_;
   size_t column_;
   bool is_target_;
   bool is_listed_;
@@ -190,11 +195,21 @@ class ColumnSurvey {
 };
 
 // Notes what a job that lists no features may not expect of "all other columns".
-void NoteOtherColumns(const CsvTable& table, const std::vector<UsedColumn>& used, Strings& notes) {
-  const std::vector<size_t>& unnamed = table.dialect().unnamed_columns;
+void NoteOtherColumns(const Table& table, const std::vector<UsedColumn>& used, Strings& notes) {
+  std::vector<size_t> unnamed;
+  const Strings& targets = table.source().csv.target;
+  for (size_t column = 0; column < table.names().size(); ++column) {
+    const std::string& name = table.names()[column];
+    const bool is_asked_for =
+        !name.empty() && (name == table.source().csv.id || std::ranges::count(targets, name) > 0);
+    if (table.IsIndex(column) && !is_asked_for) unnamed.push_back(column);
+  }
   if (!unnamed.empty()) {
+    const std::string& name = table.names()[unnamed.front()];
     notes.push_back(absl::StrCat(
-        table.path(), ": column ", unnamed.front() + 1, " has no name, and is left out",
+        table.path(), ": column ", unnamed.front() + 1,
+        IsIndexName(name) ? " has no name" : ", " + QuoteCell(name) + ", is pandas' index",
+        ", and is left out",
         unnamed.size() > 1 ? absl::StrCat(", like ", unnamed.size() - 1, " more") : ""));
   }
   for (const UsedColumn& column : used) {
@@ -207,10 +222,10 @@ void NoteOtherColumns(const CsvTable& table, const std::vector<UsedColumn>& used
 
 }  // namespace
 
-absl::StatusOr<DataRecord> SurveyCsv(const CsvTable& table, Strings& notes) {
+absl::StatusOr<DataRecord> SurveyTable(const Table& table, Strings& notes) {
   const CsvOptions& options = table.source().csv;
   LS_TRY_ASSIGN(const std::vector<UsedColumn> used, FindUsedColumns(table, /*record=*/nullptr));
-  if (options.features.empty()) NoteOtherColumns(table, used, notes);
+  if (options.features.empty() && options.text.empty()) NoteOtherColumns(table, used, notes);
   std::vector<ColumnSurvey> surveys;
   surveys.reserve(used.size());
   for (const UsedColumn& column : used) surveys.emplace_back(table, column);
@@ -227,10 +242,12 @@ absl::StatusOr<DataRecord> SurveyCsv(const CsvTable& table, Strings& notes) {
   }));
   if (!has_samples) return Invalid(table.path(), ": no row has a target; name another target");
 
-  const CsvDialect& dialect = table.dialect();
-  DataRecord record = {.format = "csv"};
-  if (!dialect.has_header) record.headerless_columns = table.names();
-  if (!dialect.decimal_evidence.empty()) record.decimal = std::string(1, dialect.decimal_mark);
+  DataRecord record = {.format = table.source().format};
+  if (!table.has_header()) record.headerless_columns = table.names();
+  if (const auto decimal = table.decimal_mark(); decimal && !decimal->evidence.empty())
+    record.decimal = std::string(1, decimal->mark);
+  LS_TRY_ASSIGN(const std::vector<size_t> texts, table.FindAll(options.text));
+  for (const size_t column : texts) record.text_columns.push_back(table.names()[column]);
   for (const ColumnSurvey& survey : surveys) {
     LS_TRY_ASSIGN(Strings labels, survey.Finish(notes));
     if (!survey.is_target()) {

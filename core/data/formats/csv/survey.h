@@ -7,8 +7,8 @@
 namespace lockstep {
 
 // Reads a training file to tell its columns of numbers from those of text. Fills in the record's
-// features, target columns and class names, and what else it keeps about the file.
-absl::StatusOr<DataRecord> SurveyCsv(const CsvTable& table, Strings& notes);
+// features, text and target columns, and class names, and what else it keeps about the file.
+absl::StatusOr<DataRecord> SurveyTable(const Table& table, Strings& notes);
 
 }  // namespace lockstep
 

@@ -5,6 +5,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "absl/strings/match.h"
 #include "core/base/text.h"
 #include "core/data/formats/csv/cells.h"
 #include "core/data/formats/csv/columns.h"
@@ -28,13 +29,14 @@ struct Field {
 
 class ValueReader {
  public:
-  ValueReader(const CsvTable& table, const DataRecord& record, bool has_means, Strings& notes)
+  ValueReader(const Table& table, const DataRecord& record, bool has_means, Strings& notes)
       : table_(table),
         options_(table.source().csv),
         record_(record),
         is_for_prediction_(!table.source().has_targets),
         has_means_(has_means),
-        mark_(table.dialect().decimal_mark),
+        decimal_(table.decimal_mark()),
+        mark_(decimal_ ? decimal_->mark : '.'),
         notes_(notes) {}
 
   void AddField(const UsedColumn& column) {
@@ -59,14 +61,14 @@ class ValueReader {
         &empty_row_line));
     if (values.empty()) return Invalid(table_.path(), ": no row has a target; fill them in");
     if (dropped_ > 0) {
-      notes_.push_back(absl::StrCat(table_.path(), ":", first_dropped_line_, ": ",
+      notes_.push_back(absl::StrCat(table_.places().Locate(first_dropped_line_), ": ",
                                     Plural(dropped_, "row"), " with no target (",
                                     absl::StrJoin(dropped_targets_, ", "),
                                     ") left out, from this one on"));
     }
     if (empty_row_line > 0 && is_for_prediction_) {
       notes_.push_back(absl::StrCat(
-          table_.path(), ":", empty_row_line,
+          table_.places().Locate(empty_row_line),
           ": the row has no values, so it gets no prediction, and later rows move up"));
     }
     for (const Field& field : fields_) {
@@ -103,9 +105,14 @@ class ValueReader {
 
   absl::StatusOr<double> Read(Field& field, std::string_view cell, int64_t line) {
     if (!field.labels.empty()) return ReadLabel(field, cell, line);
-    const std::string& evidence = table_.dialect().decimal_evidence;
+    if (!decimal_ && absl::StrContains(cell, ',')) {
+      return Invalid(
+          Describe(field, cell, line),
+          ", which is text; save it as a number, or list the column under 'categorical'");
+    }
     const std::optional<double> number = ParseNumber(cell, mark_);
-    if (number && evidence.empty()) LS_TRY(CheckIsUnambiguous(field, cell, line));
+    if (number && decimal_ && decimal_->evidence.empty())
+      LS_TRY(CheckIsUnambiguous(field, cell, line));
     if (number) return *number;
     if (IsMissing(cell)) {
       if (field.is_target) return Invalid(Describe(field, cell, line), kAdviseDropping);
@@ -116,8 +123,8 @@ class ValueReader {
                      options_.fills_missing || is_for_prediction_ ? "a new run " : "",
                      "with missing: mean");
     }
-    if (ParseNumber(cell, OtherMark(mark_))) {
-      return Invalid(Describe(field, cell, line), ", but ", evidence, " has a decimal ",
+    if (decimal_ && ParseNumber(cell, OtherMark(mark_))) {
+      return Invalid(Describe(field, cell, line), ", but ", decimal_->evidence, " has a decimal ",
                      NameOfMark(mark_), "; write all numbers one way");
     }
     return Invalid(Describe(field, cell, line), ", which is not a plain number; correct it",
@@ -157,11 +164,12 @@ class ValueReader {
     return -1;
   }
 
-  const CsvTable& table_;
+  const Table& table_;
   const CsvOptions& options_;
   const DataRecord& record_;
   const bool is_for_prediction_;
   const bool has_means_;
+  const std::optional<Table::DecimalMark> decimal_;
   const char mark_;
   Strings& notes_;
   std::vector<Field> fields_;
@@ -173,16 +181,16 @@ class ValueReader {
 
 }  // namespace
 
-absl::Status WriteCsvValues(const CsvTable& table, const DataRecord& record, bool has_means,
-                            Strings& notes, ByteSink write) {
+absl::Status WriteTableValues(const Table& table, const DataRecord& record, bool has_means,
+                              Strings& notes, ByteSink write) {
   LS_TRY_ASSIGN(const std::vector<UsedColumn> columns, FindUsedColumns(table, &record));
   ValueReader reader(table, record, has_means, notes);
   for (const UsedColumn& column : columns) reader.AddField(column);
   return reader.WriteRows(write);
 }
 
-absl::Status WriteCsvIds(const CsvTable& table, ByteSink write) {
-  LS_TRY_ASSIGN(const size_t column, table.Find(table.source().csv.id));
+absl::Status WriteTableIds(const Table& table, ByteSink write) {
+  LS_TRY_ASSIGN(const size_t column, table.Find(table.source().csv.id, /*is_read=*/true));
   return table.ForEachRow([&](const CsvRow& row) { return write(row.cells[column]); });
 }
 

@@ -14,8 +14,11 @@ class BmpDecoder {
  public:
   // The header follows the file's first 14 bytes, and starts with its own size. The oldest one has
   // narrower fields.
-  explicit BmpDecoder(std::string_view file)
-      : file_(file), header_bytes_(Number(14, 4)), is_oldest_(header_bytes_ == 12) {}
+  BmpDecoder(std::string_view file, bool keeps_indices)
+      : file_(file),
+        header_bytes_(Number(14, 4)),
+        is_oldest_(header_bytes_ == 12),
+        keeps_indices_(keeps_indices) {}
 
   absl::StatusOr<StoredImage> Decode() {
     if (!is_oldest_ && (header_bytes_ < 40 || header_bytes_ > 124)) {
@@ -63,7 +66,10 @@ class BmpDecoder {
   // A value of up to 8 bits is an index into the palette, which follows the header.
   void Paint(int64_t y, int64_t x, uint32_t value) {
     if (y >= image_.height || x >= image_.width) return;
-    if (bits_ <= 8) value = Number(14 + header_bytes_ + value * (is_oldest_ ? 3 : 4), 3);
+    if (bits_ <= 8) {
+      value = keeps_indices_ ? value * 0x010101
+                             : Number(14 + header_bytes_ + value * (is_oldest_ ? 3 : 4), 3);
+    }
     for (int64_t c = 0; c < image_.channels; ++c) {
       image_.at(y, x)[c] = uint64_t{value & masks_[c]} * 255 / std::max(masks_[c], 1U);
     }
@@ -116,6 +122,7 @@ class BmpDecoder {
   std::string_view file_;
   uint32_t header_bytes_;
   bool is_oldest_;
+  bool keeps_indices_;
   uint32_t bits_ = 0;
   std::array<uint32_t, 4> masks_ = {0xFF0000, 0x00FF00, 0x0000FF, 0};  // Of R, G, B and alpha.
   Raster<uint8_t> image_;
@@ -123,6 +130,8 @@ class BmpDecoder {
 
 }  // namespace
 
-absl::StatusOr<StoredImage> DecodeBmp(std::string_view file) { return BmpDecoder(file).Decode(); }
+absl::StatusOr<StoredImage> DecodeBmp(std::string_view file, const ImageTransform& transform) {
+  return BmpDecoder(file, transform.keeps_indices).Decode();
+}
 
 }  // namespace lockstep

@@ -10,6 +10,7 @@
 #include "core/base/status.h"
 #include "core/data/formats/image/image.h"
 #include "core/data/formats/image/pixel_lease.h"
+#include "core/data/formats/image/transform.h"
 
 namespace lockstep {
 
@@ -23,10 +24,10 @@ struct StoredImage {
 // Says which margins of an upright image of this size need not be decoded.
 using FindMargins = absl::FunctionRef<Margins(int64_t height, int64_t width)>;
 
-absl::StatusOr<StoredImage> DecodeBmp(std::string_view file);
+absl::StatusOr<StoredImage> DecodeBmp(std::string_view file, const ImageTransform& transform);
 absl::StatusOr<StoredImage> DecodeJpeg(std::string_view file, FindMargins find_margins);
-absl::StatusOr<StoredImage> DecodePng(std::string_view file, bool cuts_to_8_bits);
-absl::StatusOr<StoredImage> DecodeTiff(std::string_view file);
+absl::StatusOr<StoredImage> DecodePng(std::string_view file, const ImageTransform& transform);
+absl::StatusOr<StoredImage> DecodeTiff(std::string_view file, const ImageTransform& transform);
 absl::StatusOr<StoredImage> DecodeWebp(std::string_view file);
 
 absl::Status DamagedImage(std::string_view format, std::string_view reason);

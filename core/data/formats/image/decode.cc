@@ -16,10 +16,10 @@ absl::StatusOr<StoredImage> DecodeStored(std::string_view file, const ImageTrans
                                          FindMargins find_margins) {
   if (file.empty()) return Invalid("the file is empty; replace or remove it");
   if (file.starts_with("\xFF\xD8")) return DecodeJpeg(file, find_margins);
-  if (file.starts_with("\x89PNG")) return DecodePng(file, transform.cuts_to_8_bits);
+  if (file.starts_with("\x89PNG")) return DecodePng(file, transform);
   if (file.starts_with("RIFF")) return DecodeWebp(file);
-  if (file.starts_with("II") || file.starts_with("MM")) return DecodeTiff(file);
-  if (file.starts_with("BM")) return DecodeBmp(file);
+  if (file.starts_with("II") || file.starts_with("MM")) return DecodeTiff(file, transform);
+  if (file.starts_with("BM")) return DecodeBmp(file, transform);
   if (file.starts_with("GIF8") || file.find("ftyp") == 4) {
     return Invalid("this is ", file.starts_with("GIF8") ? "GIF" : "HEIC or AVIF",
                    ", which cannot be read; convert it to JPEG or PNG");
@@ -76,11 +76,43 @@ absl::StatusOr<StoredImage> DecodeUpright(std::string_view file, const ImageTran
   return stored;
 }
 
+Margins NoMargins(int64_t /*height*/, int64_t /*width*/) { return {}; }
+
+// Returns the height and the width that the image has with the margins that it lacks.
+std::pair<int64_t, int64_t> WholeSize(const StoredImage& stored) {
+  auto [height, width] = std::visit(
+      [](const auto& raster) { return std::pair(raster.height, raster.width); }, stored.image);
+  if (SwapsAxes(stored.orientation)) std::swap(height, width);
+  const Margins& margins = stored.left_out;
+  return {margins.top + height + margins.bottom, margins.left + width + margins.right};
+}
+
+// A BMP file has no tag. Its orientation only says which row comes first.
+int TaggedOrientation(std::string_view file, const StoredImage& stored) {
+  return file.starts_with("BM") ? 1 : stored.orientation;
+}
+
+template <typename T>
+absl::StatusOr<Raster<uint16_t>> TakeClasses(const Raster<T>& image) {
+  Raster<uint16_t> classes(image.height, image.width, 1);
+  for (int64_t i = 0; i < image.height * image.width; ++i) {
+    const T* pixel = &image.pixels[i * image.channels];
+    const bool has_colour = image.channels >= 3 && (pixel[0] != pixel[1] || pixel[0] != pixel[2]);
+    if (has_colour || (image.channels % 2 == 0 && pixel[image.channels - 1] != image.kWhite)) {
+      return Invalid("the pixel at x ", i % image.width, ", y ", i / image.width,
+                     has_colour ? " has a colour" : " is transparent",
+                     ", which names no class; save the mask as a grey or palette PNG file whose ",
+                     "values are the classes' numbers");
+    }
+    classes.pixels[i] = pixel[0];
+  }
+  return classes;
+}
+
 }  // namespace
 
 absl::StatusOr<Image> DecodeImage(std::string_view file, const ImageTransform& transform) {
-  const auto none = [](int64_t /*height*/, int64_t /*width*/) { return Margins(); };
-  LS_TRY_ASSIGN(StoredImage whole, DecodeUpright(file, transform, none));
+  LS_TRY_ASSIGN(StoredImage whole, DecodeUpright(file, transform, NoMargins));
   return std::move(whole.image);
 }
 
@@ -90,6 +122,37 @@ absl::StatusOr<Planes> DecodeAndTransform(std::string_view file, const ImageTran
   };
   LS_TRY_ASSIGN(const StoredImage middle, DecodeUpright(file, transform, unused));
   return ResizeAndCrop(middle.image, middle.left_out, transform);
+}
+
+absl::StatusOr<Planes> DecodeAndCrop(std::string_view file, ChooseBox choose,
+                                     const ImageTransform& transform) {
+  const auto outside = [&](int64_t height, int64_t width) {
+    return MarginsAround(choose(height, width), height, width);
+  };
+  LS_TRY_ASSIGN(const StoredImage part, DecodeUpright(file, transform, outside));
+  return CropAndResize(part.image, part.left_out, std::apply(choose, WholeSize(part)), transform);
+}
+
+absl::StatusOr<ImageFrame> ReadImageFrame(std::string_view file) {
+  const auto all_but_a_pixel = [](int64_t height, int64_t width) {
+    return MarginsAround({{0, 1}, {0, 1}}, height, width);
+  };
+  LS_TRY_ASSIGN(const StoredImage corner, DecodeStored(file, {}, all_but_a_pixel));
+  const auto [height, width] = WholeSize(corner);
+  return ImageFrame{height, width, TaggedOrientation(file, corner)};
+}
+
+absl::StatusOr<Mask> DecodeMask(std::string_view file) {
+  if (file.starts_with("\xFF\xD8") || file.starts_with("RIFF")) {
+    return Invalid("a mask cannot be JPEG or WebP, which blur the classes' numbers; round its ",
+                   "values to those, and save it as PNG");
+  }
+  KeepFreedBuffers();
+  LS_TRY_ASSIGN(StoredImage stored, DecodeStored(file, {.keeps_indices = true}, NoMargins));
+  const Image upright = TurnUpright(std::move(stored.image), stored.orientation);
+  LS_TRY_ASSIGN(Raster<uint16_t> classes,
+                std::visit([](const auto& raster) { return TakeClasses(raster); }, upright));
+  return Mask{std::move(classes), TaggedOrientation(file, stored)};
 }
 
 }  // namespace lockstep

@@ -8,13 +8,17 @@
 namespace lockstep {
 namespace {
 
+// x and y are the axes of the image as it is stored.
+bool MirrorsX(int orientation) { return orientation == 2 || orientation == 3 || orientation >= 7; }
+bool MirrorsY(int orientation) {
+  return orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
+}
+
 template <typename T>
 Raster<T> Turn(const Raster<T>& image, int orientation) {
-  // x and y are the axes of the image as it is stored.
   const bool swaps = SwapsAxes(orientation);
-  const bool mirrors_x = orientation == 2 || orientation == 3 || orientation >= 7;
-  const bool mirrors_y =
-      orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
+  const bool mirrors_x = MirrorsX(orientation);
+  const bool mirrors_y = MirrorsY(orientation);
   Raster<T> upright(swaps ? image.width : image.height, swaps ? image.height : image.width,
                     image.channels);
   for (int64_t y = 0; y < image.height; ++y) {
@@ -53,6 +57,14 @@ int ReadOrientation(std::string_view exif) {
 Image TurnUpright(Image image, int orientation) {
   if (orientation == 1) return image;
   return std::visit([&](const auto& raster) -> Image { return Turn(raster, orientation); }, image);
+}
+
+Margins MarginsAsStored(Margins upright, int orientation) {
+  Margins stored = upright;
+  if (SwapsAxes(orientation)) stored = {upright.left, upright.right, upright.top, upright.bottom};
+  if (MirrorsY(orientation)) std::swap(stored.top, stored.bottom);
+  if (MirrorsX(orientation)) std::swap(stored.left, stored.right);
+  return stored;
 }
 
 }  // namespace lockstep

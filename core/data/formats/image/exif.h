@@ -18,6 +18,8 @@ int ReadOrientation(std::string_view exif);
 inline bool SwapsAxes(int orientation) { return orientation >= 5; }
 
 Image TurnUpright(Image image, int orientation);
+// Returns the margins of the stored image that TurnUpright makes into these.
+Margins MarginsAsStored(Margins upright, int orientation);
 
 }  // namespace lockstep
 

@@ -36,10 +36,12 @@ using Image = std::variant<Raster<uint8_t>, Raster<uint16_t>>;
 // The levels of an image, channel by channel.
 using Planes = std::variant<std::vector<uint8_t>, std::vector<uint16_t>>;
 
-// A frame around an image's middle. Opposite sides are equal, so mirroring does not change it.
+// The numbers of rows and columns around a part of an image.
 struct Margins {
-  int64_t rows = 0;     // At the top, and as many at the bottom.
-  int64_t columns = 0;  // At the left, and as many at the right.
+  int64_t top = 0;
+  int64_t bottom = 0;
+  int64_t left = 0;
+  int64_t right = 0;
 };
 
 }  // namespace lockstep

@@ -67,31 +67,31 @@ class JpegDecoder {
       left_out = swaps ? find_margins(jpeg_.output_width, jpeg_.output_height)
                        : find_margins(jpeg_.output_height, jpeg_.output_width);
     }
-    LS_TRY_ASSIGN(Raster<uint8_t> image,
-                  ReadMiddle(swaps ? Margins{left_out.columns, left_out.rows} : left_out));
+    LS_TRY_ASSIGN(Raster<uint8_t> image, ReadPart(MarginsAsStored(left_out, orientation)));
     if (jpeg_.out_color_space == JCS_CMYK) InksToRgb(image);
     return StoredImage{std::move(lease), std::move(image), orientation, left_out};
   }
 
  private:
   // The pixels are those that the whole image has there.
-  absl::StatusOr<Raster<uint8_t>> ReadMiddle(Margins margins) {
+  absl::StatusOr<Raster<uint8_t>> ReadPart(Margins margins) {
     // Subsampled colours are interpolated, so the pixels this near to a cut would differ.
     constexpr int64_t kReachOfCut = 4;
-    Raster<uint8_t> image(jpeg_.output_height - 2 * margins.rows,
-                          jpeg_.output_width - 2 * margins.columns, jpeg_.output_components);
+    Raster<uint8_t> image(jpeg_.output_height - margins.top - margins.bottom,
+                          jpeg_.output_width - margins.left - margins.right,
+                          jpeg_.output_components);
     const Raster<uint8_t> row(1, jpeg_.output_width, image.channels);
     LS_TRY(Call([&] {
-      JDIMENSION left = std::max<int64_t>(margins.columns - kReachOfCut, 0);
-      JDIMENSION width = jpeg_.output_width - 2 * left;
-      if (left > 0)
+      JDIMENSION left = std::max<int64_t>(margins.left - kReachOfCut, 0);
+      JDIMENSION width =
+          jpeg_.output_width - left - std::max<int64_t>(margins.right - kReachOfCut, 0);
+      if (width < jpeg_.output_width)
         jpeg_crop_scanline(&jpeg_, &left, &width);  // It moves `left` to a block's edge.
-      if (margins.rows > 0) jpeg_skip_scanlines(&jpeg_, margins.rows);
+      if (margins.top > 0) jpeg_skip_scanlines(&jpeg_, margins.top);
       for (int64_t y = 0; y < image.height; ++y) {
         uint8_t* start = row.at(0, 0);
         jpeg_read_scanlines(&jpeg_, &start, 1);
-        std::copy_n(row.at(0, margins.columns - left), image.width * image.channels,
-                    image.at(y, 0));
+        std::copy_n(row.at(0, margins.left - left), image.width * image.channels, image.at(y, 0));
       }
     }));
     return image;

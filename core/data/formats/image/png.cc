@@ -26,15 +26,15 @@ class PngDecoder {
   PngDecoder(const PngDecoder&) = delete;
   ~PngDecoder() { png_destroy_read_struct(&png_, &info_, nullptr); }
 
-  absl::StatusOr<StoredImage> Decode(bool cuts_to_8_bits) {
+  absl::StatusOr<StoredImage> Decode(const ImageTransform& transform) {
     const std::string_view file = rest_;
     LS_TRY(Call([&] { png_read_info(png_, info_); }));
     LS_TRY_ASSIGN(PixelLease lease, AdmitImage(png_get_image_height(png_, info_),
                                                png_get_image_width(png_, info_), file));
     int passes = 0;
     LS_TRY(Call([&] {
-      png_set_expand(png_);
-      if (cuts_to_8_bits) png_set_strip_16(png_);
+      (transform.keeps_indices ? png_set_packing : png_set_expand)(png_);
+      if (transform.cuts_to_8_bits) png_set_strip_16(png_);
       if (std::endian::native == std::endian::little) png_set_swap(png_);
       passes = png_set_interlace_handling(png_);
       png_read_update_info(png_, info_);
@@ -91,8 +91,8 @@ class PngDecoder {
 
 }  // namespace
 
-absl::StatusOr<StoredImage> DecodePng(std::string_view file, bool cuts_to_8_bits) {
-  return PngDecoder(file).Decode(cuts_to_8_bits);
+absl::StatusOr<StoredImage> DecodePng(std::string_view file, const ImageTransform& transform) {
+  return PngDecoder(file).Decode(transform);
 }
 
 }  // namespace lockstep

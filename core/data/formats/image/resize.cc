@@ -27,26 +27,36 @@ double Cubic(double distance) {
   return distance < 2 ? (((distance - 5) * distance + 8) * distance - 4) * -0.5 : 0;
 }
 
-// Scales one axis, and keeps the middle `kept` of its `scaled` pixels. The filter widens when the
-// image shrinks.
+// Scales the `source` pixels of one axis, and keeps the middle `kept` of its `scaled` pixels. The
+// filter widens when the image shrinks.
 class AxisFilter {
  public:
-  AxisFilter(int64_t source, int64_t scaled, int64_t kept, const ImageTransform& transform)
+  AxisFilter(Range source, int64_t scaled, int64_t kept, const ImageTransform& transform)
       : source_(source),
+        scaled_(scaled),
         kept_(kept),
         is_bicubic_(transform.is_bicubic),
-        step_(static_cast<double>(source) / scaled),
+        step_(static_cast<double>(source.size()) / scaled),
         unit_(std::max(step_, 1.0)),
         skipped_(transform.rounds_down ? std::floor((scaled - kept) / 2.0)
                                        : std::nearbyint((scaled - kept) / 2.0)) {}
 
   // The source pixels that the result depends on.
-  Range used() const { return {SourcesOf(0).begin, SourcesOf(kept_ - 1).end}; }
-  int64_t unused_margin() const { return std::min(used().begin, source_ - used().end); }
+  Range used() const {
+    return {source_.begin + SourcesOf(0).begin, source_.begin + SourcesOf(kept_ - 1).end};
+  }
+
+  Ints FindNearest() const {
+    Ints nearest(kept_);
+    const auto skipped = static_cast<int64_t>(skipped_);
+    for (int64_t i = 0; i < kept_; ++i)
+      nearest[i] = source_.begin + (2 * (skipped + i) + 1) * source_.size() / (2 * scaled_);
+    return nearest;
+  }
 
   // The taps count the source pixels from the first that is used.
   Taps FindTaps() const {
-    const int64_t origin = used().begin;
+    const int64_t origin = SourcesOf(0).begin;
     Taps taps;
     std::vector<double> heights;
     for (int64_t i = 0; i < kept_; ++i) {
@@ -70,10 +80,11 @@ class AxisFilter {
   Range SourcesOf(int64_t pixel) const {
     const double radius = is_bicubic_ ? 2 * unit_ : unit_;
     return {std::max<int64_t>(0, std::llround(CentreOf(pixel) - radius)),
-            std::min<int64_t>(source_, std::llround(CentreOf(pixel) + radius))};
+            std::min<int64_t>(source_.size(), std::llround(CentreOf(pixel) + radius))};
   }
 
-  int64_t source_;
+  Range source_;
+  int64_t scaled_;
   int64_t kept_;
   bool is_bicubic_;
   double step_;
@@ -97,12 +108,20 @@ std::pair<int64_t, int64_t> ScaledSize(int64_t height, int64_t width,
   return {std::llrint(height / ratio), std::llrint(width / ratio)};
 }
 
-// Returns the filters of the height and of the width.
-std::pair<AxisFilter, AxisFilter> FiltersFor(int64_t height, int64_t width,
-                                             const ImageTransform& transform) {
+struct Filters {
+  AxisFilter down;
+  AxisFilter across;
+};
+
+Filters FiltersFor(int64_t height, int64_t width, const ImageTransform& transform) {
   const auto [scaled_height, scaled_width] = ScaledSize(height, width, transform);
-  return {{height, scaled_height, transform.height, transform},
-          {width, scaled_width, transform.width, transform}};
+  return {{{0, height}, scaled_height, transform.height, transform},
+          {{0, width}, scaled_width, transform.width, transform}};
+}
+
+Filters FiltersFor(const Box& box, const ImageTransform& transform) {
+  return {{box.rows, transform.height, transform.height, transform},
+          {box.columns, transform.width, transform.width, transform}};
 }
 
 template <typename T>
@@ -113,18 +132,19 @@ auto NewLines(int64_t count, int64_t pitch) {
 }
 
 template <typename T>
-std::vector<T> Resample(const Raster<T>& image, Margins left_out, const ImageTransform& transform) {
+std::vector<T> Resample(const Raster<T>& image, Margins left_out, const Filters& filters,
+                        const ImageTransform& transform) {
   constexpr int64_t kStripeRows = 64;
   const int64_t channels = image.channels;
   const int64_t height = transform.height;
   const int64_t width = transform.width;
-  const auto [down, across] =
-      FiltersFor(image.height + 2 * left_out.rows, image.width + 2 * left_out.columns, transform);
-  CHECK(left_out.rows <= down.unused_margin() && left_out.columns <= across.unused_margin());
+  const auto& [down, across] = filters;
+  CHECK(left_out.top <= down.used().begin && down.used().end <= left_out.top + image.height);
+  CHECK(left_out.left <= across.used().begin && across.used().end <= left_out.left + image.width);
   const int64_t rows = down.used().size();
   const int64_t row_length = across.used().size() * channels;
   const Lines<T> used = {
-      image.at(down.used().begin - left_out.rows, across.used().begin - left_out.columns),
+      image.at(down.used().begin - left_out.top, across.used().begin - left_out.left),
       image.width * channels};
 
   const int64_t stripe = std::min(rows, kStripeRows);
@@ -156,12 +176,38 @@ std::vector<T> Resample(const Raster<T>& image, Margins left_out, const ImageTra
 
 Margins UnusedMargins(int64_t height, int64_t width, const ImageTransform& transform) {
   const auto [down, across] = FiltersFor(height, width, transform);
-  return {down.unused_margin(), across.unused_margin()};
+  return MarginsAround({down.used(), across.used()}, height, width);
 }
 
 Planes ResizeAndCrop(const Image& image, Margins left_out, const ImageTransform& transform) {
-  return std::visit(
-      [&](const auto& raster) -> Planes { return Resample(raster, left_out, transform); }, image);
+  const auto resample = [&](const auto& raster) -> Planes {
+    const Filters filters = FiltersFor(left_out.top + raster.height + left_out.bottom,
+                                       left_out.left + raster.width + left_out.right, transform);
+    return Resample(raster, left_out, filters, transform);
+  };
+  return std::visit(resample, image);
+}
+
+Margins MarginsAround(const Box& box, int64_t height, int64_t width) {
+  return {box.rows.begin, height - box.rows.end, box.columns.begin, width - box.columns.end};
+}
+
+Planes CropAndResize(const Image& image, Margins left_out, const Box& box,
+                     const ImageTransform& transform) {
+  const auto resample = [&](const auto& raster) -> Planes {
+    return Resample(raster, left_out, FiltersFor(box, transform), transform);
+  };
+  return std::visit(resample, image);
+}
+
+NearestPixels NearestInMiddle(int64_t height, int64_t width, const ImageTransform& transform) {
+  const auto [down, across] = FiltersFor(height, width, transform);
+  return {down.FindNearest(), across.FindNearest()};
+}
+
+NearestPixels NearestInBox(const Box& box, const ImageTransform& transform) {
+  const auto [down, across] = FiltersFor(box, transform);
+  return {down.FindNearest(), across.FindNearest()};
 }
 
 }  // namespace lockstep

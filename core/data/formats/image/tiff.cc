@@ -46,7 +46,7 @@ class TiffDecoder {
     if (tiff_ != nullptr) TIFFClose(tiff_);
   }
 
-  absl::StatusOr<StoredImage> Decode() {
+  absl::StatusOr<StoredImage> Decode(bool keeps_indices) {
     if (tiff_ == nullptr) return Damaged();
     height_ = Field<uint32_t>(TIFFTAG_IMAGELENGTH);
     width_ = Field<uint32_t>(TIFFTAG_IMAGEWIDTH);
@@ -57,7 +57,7 @@ class TiffDecoder {
                              : std::min<int64_t>(Field<uint32_t>(TIFFTAG_ROWSPERSTRIP), height_);
     LS_TRY(CheckImageSize(block_height_, block_width_, file_));
     const int orientation = Field(TIFFTAG_ORIENTATION);
-    LS_TRY_ASSIGN(Image image, ReadPixels());
+    LS_TRY_ASSIGN(Image image, ReadPixels(keeps_indices));
     LS_TRY(CheckIsNoStack());
     return StoredImage{std::move(lease), std::move(image),
                        orientation >= 1 && orientation <= 8 ? orientation : 1};
@@ -73,7 +73,7 @@ class TiffDecoder {
 
   absl::Status Damaged() const { return DamagedImage("TIFF", error_); }
 
-  absl::StatusOr<Image> ReadPixels() {
+  absl::StatusOr<Image> ReadPixels(bool keeps_indices) {
     const int bits = Field(TIFFTAG_BITSPERSAMPLE);
     const int format = Field(TIFFTAG_SAMPLEFORMAT);
     if (bits > 16 || (format != SAMPLEFORMAT_UINT && format != SAMPLEFORMAT_VOID)) {
@@ -81,7 +81,11 @@ class TiffDecoder {
                      "unknown; save it with 8 or 16 unsigned bits, or use format npy");
     }
     const int model = Field(TIFFTAG_PHOTOMETRIC);
-    const bool is_grey = model == PHOTOMETRIC_MINISBLACK || model == PHOTOMETRIC_MINISWHITE;
+    const bool has_indices = keeps_indices && model == PHOTOMETRIC_PALETTE;
+    if (keeps_indices && bits != 8 && bits != 16 && (bits != 1 || has_indices))
+      return Invalid("the TIFF file has ", bits, " bits a value; save the mask with 8, or as PNG");
+    const bool is_grey =
+        model == PHOTOMETRIC_MINISBLACK || model == PHOTOMETRIC_MINISWHITE || has_indices;
     const int colours = is_grey ? 1 : 3;
     const int bands = Field(TIFFTAG_SAMPLESPERPIXEL);
     if (bands > (is_grey ? 2 : 5) || (model == PHOTOMETRIC_RGB && (bands < 3 || bands > 4))) {
@@ -204,6 +208,8 @@ class TiffDecoder {
 
 }  // namespace
 
-absl::StatusOr<StoredImage> DecodeTiff(std::string_view file) { return TiffDecoder(file).Decode(); }
+absl::StatusOr<StoredImage> DecodeTiff(std::string_view file, const ImageTransform& transform) {
+  return TiffDecoder(file).Decode(transform.keeps_indices);
+}
 
 }  // namespace lockstep

@@ -15,6 +15,8 @@ struct ImageTransform {
   int64_t width = 1;
   Alpha alpha = Alpha::kDrop;
   bool cuts_to_8_bits = false;  // Whether a 16-bit PNG file keeps only its high bytes.
+  // For a mask: whether a palette's indices, and grey levels of few bits, stay as they are stored.
+  bool keeps_indices = false;
 
   // As in timm, the image is scaled to cover the size divided by crop_pct, and its middle is kept.
   std::optional<double> crop_pct;
