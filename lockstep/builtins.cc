@@ -4,6 +4,7 @@
 #include "backends/host/host_backend.h"
 #include "ops/general/general.h"
 #include "ops/generation/generation.h"
+#include "ops/imported/imported.h"
 #include "ops/layers/layers.h"
 #include "ops/models/models.h"
 #include "ops/ops.h"
@@ -15,6 +16,7 @@ Registry BuiltinRegistry() {
   RegisterOps(registry);
   RegisterGeneralOps(registry);
   RegisterLayers(registry);
+  RegisterGraphLowering(registry);
   RegisterModels(registry);
   RegisterGenerationPass(registry);
   RegisterCpuBackend(registry);

@@ -27,7 +27,7 @@ struct ImageRecord {
   bool cuts_to_8_bits = false;  // Whether a 16-bit PNG file keeps only its high bytes.
   // Whether an array is read as an image file is, from 0 to 1, to suit the model's statistics.
   bool scales_arrays = false;
-  double white = 1;  // The value of a white pixel before normalization.
+  double white = 1;               // The value of a white pixel before normalization.
   bool has_masks = false;         // Whether the targets are a folder of masks.
   bool has_binary_masks = false;  // Whether those hold only 0 and 255, which stands for class 1.
 

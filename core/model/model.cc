@@ -7,6 +7,7 @@
 
 #include "core/base/text.h"
 #include "core/model/blocks.h"
+#include "core/model/imported_model.h"
 #include "core/model/layer.h"
 #include "core/model/model_family.h"
 #include "core/model/model_spec.h"
@@ -63,23 +64,21 @@ class ModelBuilder {
 
   void SpanRanks() { model_.spans_ranks = true; }
 
-  // `classes` is the number that the data names, or 0.
-  absl::Status AddLayers(Shape inputs, int64_t classes, std::span<const Field> fields = {}) {
-    LS_TRY(spec_.family.empty() ? ListLayers() : At(spec_.origin, ListFamilyLayers(classes)));
-    ChooseLoraTargets();
-    LS_TRY(AddBatch(std::move(inputs), fields));
-    for (LayerSpec& spec : layers_) {
-      LS_TRY(At(spec.origin, At(DescribeLayer(spec), AddLayer(spec))));
+  // `data` is null for a model that is built without any.
+  absl::Status AddForward(Shape inputs, const ModelData* data) {
+    if (spec_.graph_file) {
+      LS_TRY(At(spec_.origin, AddImportedModel(model_, *spec_.graph_file, shared_, inputs, data)));
+    } else if (data != nullptr) {
+      LS_TRY(AddLayers(std::move(inputs), data->classes, data->fields));
+      LS_TRY(CheckFieldsAreUsed(*data));
+    } else {
+      LS_TRY(AddLayers(std::move(inputs), 0, {}));
     }
-    LS_TRY(CheckAllLayersAreUsed());
-    if (const std::optional<LoraSpec>& lora = shared_.lora)
-      LS_TRY(At(lora->origin, CheckTargetsMatch(*lora, model_.linear_modules)));
-    if (family_ != nullptr) LS_TRY(At(spec_.origin, family_->finish(config_, model_)));
-    model_.output = outputs_[previous_].value;
-    model_.output_is_channels_last = outputs_[previous_].channels_last;
-    model_.output_limits = limits_[previous_];
     Strings names;
     for (const Variable& variable : model_.variables) names.push_back(variable.name);
+    if (spec_.graph_file) {
+      for (const auto& [alias, name] : model_.aliases) names.push_back(alias);
+    }
     return CheckAllMatch(spec_.freeze, "freeze", names);
   }
 
@@ -97,6 +96,35 @@ class ModelBuilder {
 
  private:
   Graph& graph() { return model_.graph; }
+
+  // `classes` is the number that the data names, or 0.
+  absl::Status AddLayers(Shape inputs, int64_t classes, std::span<const Field> fields) {
+    LS_TRY(spec_.family.empty() ? ListLayers() : At(spec_.origin, ListFamilyLayers(classes)));
+    ChooseLoraTargets();
+    LS_TRY(AddBatch(std::move(inputs), fields));
+    for (LayerSpec& spec : layers_) {
+      LS_TRY(At(spec.origin, At(DescribeLayer(spec), AddLayer(spec))));
+    }
+    LS_TRY(CheckAllLayersAreUsed());
+    if (const std::optional<LoraSpec>& lora = shared_.lora)
+      LS_TRY(At(lora->origin, CheckTargetsMatch(*lora, model_.linear_modules)));
+    if (family_ != nullptr) LS_TRY(At(spec_.origin, family_->finish(config_, model_)));
+    model_.output = outputs_[previous_].value;
+    model_.output_is_channels_last = outputs_[previous_].channels_last;
+    model_.output_limits = limits_[previous_];
+    return absl::OkStatus();
+  }
+
+  // Layers take one of the inputs that the data names. Without attention, they need no mask.
+  absl::Status CheckFieldsAreUsed(const ModelData& data) {
+    const bool attends = std::ranges::count(graph().nodes(), "attention", &Node::op) > 0;
+    for (const Field& field : data.fields) {
+      if (data.input_name.empty() || (field.name == kAttentionMask && !attends)) continue;
+      return Invalid(field.column->source(), ": the model would ignore the input '", field.name,
+                     "'; leave it out, or import a model that takes it with lockstep.from_torch");
+    }
+    return absl::OkStatus();
+  }
 
   absl::Status ListLayers() {
     LS_TRY_ASSIGN(layers_, UnrollBlocks(graph().registry(), spec_.layers));
@@ -224,8 +252,7 @@ absl::StatusOr<Model> BuildModel(const Registry& registry, const ModelSpec& spec
                                  int64_t micro_batch_size, Mode mode, bool spans_ranks) {
   ModelBuilder builder(registry, spec, mode);
   if (spans_ranks) builder.SpanRanks();
-  LS_TRY(builder.AddLayers(Batched(micro_batch_size, SampleOf(data.inputs.shape())), data.classes,
-                           data.fields));
+  LS_TRY(builder.AddForward(Batched(micro_batch_size, SampleOf(data.inputs.shape())), &data));
   LS_TRY(At(loss.origin, builder.AddLoss(loss, data)));
   return std::move(builder).Finish();
 }
@@ -233,7 +260,7 @@ absl::StatusOr<Model> BuildModel(const Registry& registry, const ModelSpec& spec
 absl::StatusOr<Model> BuildForward(const Registry& registry, const ModelSpec& spec, Shape inputs,
                                    const TensorShapes& trained, Mode mode) {
   ModelBuilder builder(registry, spec, mode, &trained);
-  LS_TRY(builder.AddLayers(std::move(inputs), 0));
+  LS_TRY(builder.AddForward(std::move(inputs), nullptr));
   return std::move(builder).Finish();
 }
 

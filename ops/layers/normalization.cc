@@ -1,5 +1,7 @@
 // The layer_norm, batch_norm1d and batch_norm2d layers.
 
+#include "ops/layers/normalization.h"
+
 #include "ops/layers/layer_helpers.h"
 #include "ops/layers/layout.h"
 #include "ops/op_helpers.h"
@@ -62,15 +64,7 @@ absl::StatusOr<ValueId> NormalizeChannels(LayerContext& layer, ValueId x) {
     return graph.Apply("batch_norm", inputs, attrs.With("fixed", true));
   }
   layer.MixSamples(/*needs_several=*/rows == layer.input_shape()[0]);
-  // Both ops' last two outputs are the mean and the variance of this rank's rows.
-  LS_TRY_ASSIGN(const auto own, layer.spans_ranks() ? graph.AddNode("batch_moments", {x})
-                                                    : graph.AddNode("batch_norm", inputs, attrs));
-  LS_TRY_ASSIGN(const ValueId sums,
-                graph.Apply("batch_norm_sums", {own.end() - 2, own.end()}, {{"rows", rows}}));
-  if (!state.empty()) layer.UpdateEachStep("batch_norm_update", layer.attrs(), sums, state);
-  if (!layer.spans_ranks()) return own[0];
-  LS_TRY_ASSIGN(inputs.emplace_back(), graph.Apply("sum_over_ranks", {sums}));
-  return graph.Apply("global_batch_norm", inputs, attrs);
+  return NormalizeOverBatch(layer, std::move(inputs), attrs, state);
 }
 
 absl::StatusOr<Activation> BuildBatchNorm(LayerContext& layer, bool for_images) {
@@ -88,6 +82,22 @@ absl::StatusOr<Activation> BuildBatchNorm(LayerContext& layer, bool for_images) 
 }
 
 }  // namespace
+
+absl::StatusOr<ValueId> NormalizeOverBatch(LayerContext& layer, std::vector<ValueId> inputs,
+                                           const Attrs& attrs, const std::vector<ValueId>& state) {
+  Graph& graph = layer.graph();
+  const ValueId x = inputs.front();
+  const int64_t rows = graph.spec(x).shape[0];
+  // Both ops' last two outputs are the mean and the variance of this rank's rows.
+  LS_TRY_ASSIGN(const auto own, layer.spans_ranks() ? graph.AddNode("batch_moments", {x})
+                                                    : graph.AddNode("batch_norm", inputs, attrs));
+  LS_TRY_ASSIGN(const ValueId sums,
+                graph.Apply("batch_norm_sums", {own.end() - 2, own.end()}, {{"rows", rows}}));
+  if (!state.empty()) layer.UpdateEachStep("batch_norm_update", layer.attrs(), sums, state);
+  if (!layer.spans_ranks()) return own[0];
+  LS_TRY_ASSIGN(inputs.emplace_back(), graph.Apply("sum_over_ranks", {sums}));
+  return graph.Apply("global_batch_norm", inputs, attrs);
+}
 
 void RegisterNormalizationLayers(Registry& registry) {
   using enum ParamType;

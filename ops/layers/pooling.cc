@@ -1,35 +1,28 @@
 // The pooling layers, and the mean layer, which is built on average pooling.
 
+#include "ops/layers/pooling.h"
+
 #include "ops/layers/layer_helpers.h"
 #include "ops/layers/layout.h"
 
 namespace lockstep {
 namespace {
 
-absl::StatusOr<Activation> ApplyPool(LayerContext& layer, std::string_view op, ValueId x) {
-  Attrs attrs = layer.attrs();
-  if (!attrs.Has("stride")) attrs.Set("stride", attrs.Get("kernel_size"));
-  LS_TRY_ASSIGN(const ValueId y, layer.graph().Apply(op, {x}, attrs));
-  return Activation{y, /*channels_last=*/true};
+Attrs PoolAttrs(const LayerContext& layer) {
+  const Attrs& attrs = layer.attrs();
+  return attrs.Has("stride") ? attrs : attrs.With("stride", attrs.Get("kernel_size"));
 }
 
-// Pooling before a ReLU gives the same values and gradients as pooling after it, and leaves the
-// ReLU a fraction of the elements. The first ReLU no longer runs unless something else uses it.
 absl::StatusOr<Activation> BuildMaxPool(LayerContext& layer) {
-  Graph& graph = layer.graph();
   LS_TRY_ASSIGN(const ValueId x, ImageInput(layer));
-  const int producer = graph.value(x).producer;
-  if (producer < 0 || graph.nodes()[producer].op != "relu") {
-    return ApplyPool(layer, "max_pool2d", x);
-  }
-  LS_TRY_ASSIGN(Activation y, ApplyPool(layer, "max_pool2d", graph.nodes()[producer].inputs[0]));
-  LS_TRY_ASSIGN(y.value, graph.Apply("relu", {y.value}));
-  return y;
+  LS_TRY_ASSIGN(const ValueId y, ApplyMaxPool(layer.graph(), x, PoolAttrs(layer)));
+  return Activation{y, /*channels_last=*/true};
 }
 
 absl::StatusOr<Activation> BuildAveragePool(LayerContext& layer) {
   LS_TRY_ASSIGN(const ValueId x, ImageInput(layer));
-  return ApplyPool(layer, "avg_pool2d", x);
+  LS_TRY_ASSIGN(const ValueId y, layer.graph().Apply("avg_pool2d", {x}, PoolAttrs(layer)));
+  return Activation{y, /*channels_last=*/true};
 }
 
 // `x` is [N, H, W, C], and the result has `shape`.
@@ -76,6 +69,17 @@ Params PoolParams(Param own) {
 }
 
 }  // namespace
+
+// Pooling before a ReLU gives the same values and gradients as pooling after it, and leaves the
+// ReLU a fraction of the elements. The first ReLU no longer runs unless something else uses it.
+absl::StatusOr<ValueId> ApplyMaxPool(Graph& graph, ValueId x, const Attrs& attrs) {
+  const int producer = graph.value(graph.value(x).storage).producer;
+  if (producer < 0 || graph.nodes()[producer].op != "relu")
+    return graph.Apply("max_pool2d", {x}, attrs);
+  const ValueId before = graph.View(graph.nodes()[producer].inputs[0], graph.spec(x).shape);
+  LS_TRY_ASSIGN(const ValueId pooled, graph.Apply("max_pool2d", {before}, attrs));
+  return graph.Apply("relu", {pooled});
+}
 
 void RegisterPoolingLayers(Registry& registry) {
   const auto add = [&](const char* name, Params params, decltype(LayerDef::build) build) {

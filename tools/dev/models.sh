@@ -12,6 +12,19 @@ run_with_logits() {
     --logits "${PROGRAM%/launcher/*}/tools/logits/logits" "$@"
 }
 
+# Runs Python with PyTorch, on the checkout's package and program.
+python_with_package() {
+  ensure_environment models
+  build_program
+  LOCKSTEP_PROGRAM=$PROGRAM PYTHONPATH=$ROOT/python:$ROOT/tools/measure \
+    "$(environment_path models)/bin/python" -B "$@"
+}
+
+run_torch_check() {
+  OMP_NUM_THREADS=1 python_with_package -m unittest discover --verbose \
+    --start-directory tests/pytorch --pattern '*_check.py' "$@"
+}
+
 run_loader_bench() {
   ensure_environment models
   build_quietly //tools/measure:loader

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from bench_all_reduce import measure_all_reduce
-from bench_jobs import SMOLLM2, Job, fetch_model, other_shapes, workloads
+from bench_jobs import IMPORTED, SMOLLM2, Job, fetch_model, import_workload, other_shapes, workloads
 from bench_report import Report, spread
 from bench_rig import OURS, Rig, two_cores
 from bench_scaling import measure_scaling
@@ -17,7 +17,7 @@ from bench_steps import measure_steps
 from bench_training import Effort
 from runs import describe_machine
 
-DEFAULT_PARTS = ["mlp", "cnn", "gpt", "resnet18", "smollm2", "lora", "all-reduce", "scaling"]
+DEFAULT_PARTS = ["mlp", "cnn", "gpt", "resnet18", "smollm2", "lora", *IMPORTED, "all-reduce", "scaling"]
 PARTS = [*DEFAULT_PARTS, "shapes"]
 PRECISIONS = ["bf16", "fp32"]
 
@@ -120,6 +120,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         rig = Rig(programs, arguments.compilers, arguments.cache, Path(scratch), two_cores(), [])
         known = workloads(rig.scratch, rig.cache)
+        for name in filter(parts.__contains__, IMPORTED):
+            known[name] = import_workload(name, rig.scratch, arguments.lockstep)
         jobs = [known.get(p) or Job(p, Path(p)) for p in parts if p in known or p not in PARTS]
         try:
             for precision in dict.fromkeys(arguments.precision or PRECISIONS):

@@ -10,10 +10,11 @@ from urllib.request import urlopen
 import numpy as np
 
 from bench_report import progress
-from runs import WORKLOADS, Settings
+from runs import WORKLOADS, Settings, run
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMOLLM2_TOKENS = 49152
+IMPORTED = ["resnet18-imported", "unet", "distilbert", "vit"]
 
 # Times the speed of the fastest DDP, by the precision and the instructions that multiply in it.
 type Targets = dict[tuple[str, str], float]
@@ -109,6 +110,13 @@ def workloads(scratch: Path, cache: Path) -> dict[str, Job]:
         "lora", WORKLOADS / "lora.yaml", known["smollm2"].settings, targets(None, 1.5, 3.0), 0.5
     )
     return known | {lora.name: lora}
+
+
+def import_workload(name: str, scratch: Path, program: str) -> Job:
+    """A process of its own does the import, so that this one never holds PyTorch."""
+    script = str(Path(__file__).with_name("bench_imported.py"))
+    run([sys.executable, "-B", script, name, str(scratch)], os.environ | {"LOCKSTEP_PROGRAM": program})
+    return Job(name, scratch / name / "job.yaml", speed_targets=targets(None, 1.3, 2.0))
 
 
 def other_shapes(jobs: dict[str, Job]) -> list[Job]:

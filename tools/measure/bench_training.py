@@ -101,7 +101,7 @@ class Plan:
 
 def first_weights(rig: Rig, plan: Plan) -> Path:
     """Those that Lockstep starts from, which a step at a rate of 0 leaves as they are."""
-    folder = plan.resolved["model"].get("pretrained")
+    folder = plan.resolved["model"].get("pretrained", plan.resolved["model"].get("graph"))
     if folder and (published := Path(folder, "model.safetensors")).exists():
         return published
     still = plan.job.changed({"optimizer.lr": 0, "schedule": None})

@@ -24,16 +24,17 @@ def variant_name(variant: Variant) -> str:
 
 def variants(job: Settings) -> list[Variant]:
     """The first is what a user gets without trying, and tends to need the least memory."""
-    is_transformer = has_part(job, "gpt2", "llama")
+    is_transformer = has_part(job, "gpt2", "llama", "distilbert", "vit")
     tuned: Variant = (Option.TUNED_MALLOC,)
-    if has_part(job, "conv2d", "resnet"):
+    is_convolutional = has_part(job, "resnet", "resnet18-imported", "unet")
+    if is_convolutional or has_part(job, "conv2d"):
         tuned += (Option.CHANNELS_LAST,)
     # Which kernels win depends on the processor, so each gets its turn.
     kernels = [tuned]
     if job["train"]["precision"] == "bf16":
         if is_transformer:
             kernels.append((*tuned, Option.PLAIN_ATTENTION))
-    elif not has_part(job, "resnet"):
+    elif not is_convolutional:
         kernels.append((*tuned, Option.ONEDNN_LINEAR))
     # A transformer has so many small ops that compiling always pays.
     eager = [] if is_transformer else kernels

@@ -13,12 +13,14 @@ from collections.abc import Callable
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from safetensors.torch import load_file
-from torch import Tensor, nn
+from torch import nn
 
+from ddp_imported import ImportedObjective, NamedArrays
 from ddp_model import Objective, count_flops
 from ddp_variants import Option, Variant
 from runs import Settings
@@ -27,9 +29,12 @@ from torch_job import Data, descend, make_optimizer
 
 
 def make_objective(
-    job: Settings, example: Tensor, variant: Variant
+    job: Settings, example: Any, variant: Variant
 ) -> tuple[nn.Module, Callable[[], float]]:
     """Also gives the function that counts a step's FLOPs."""
+    if "graph" in job["model"]:
+        imported = ImportedObjective(job, variant)
+        return imported, partial(imported.count_flops, job["train"]["batch_size"], example)
     if "lora" in job["model"]:
         from ddp_peft import PeftObjective  # Other jobs are spared the memory of its libraries.
 
@@ -59,7 +64,7 @@ def main() -> None:
     dist.init_process_group(
         "gloo", (arguments.folder / "store").as_uri(), rank=rank, world_size=ranks
     )
-    data = Data(job, "train")
+    data = NamedArrays(job) if "graph" in job["model"] else Data(job, "train")
     example = data.take(slice(2))[0]
     objective, count_step = make_objective(job, example, tuple(arguments.options))
     model = objective.model

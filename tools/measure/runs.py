@@ -127,7 +127,9 @@ def read_resolved_job(path: Path) -> Settings:
 
 
 def has_part(job: Settings, *types: str) -> bool:
-    """Whether the model is of one of these families, or has one of these layers."""
+    """Whether the model has one of these as its family, as a layer, or as its graph's folder."""
+    if "graph" in job["model"]:
+        return Path(job["model"]["graph"]).name in types
     return any(part["type"] in types for part in job["model"].get("layers", [job["model"]]))
 
 
