@@ -104,7 +104,10 @@ absl::StatusOr<Model> LoadedModel::Build(const Shape& shape) const {
   }
   model.graph.set_options({precision_});
   model.graph.Bind(model.draw_position, {kBatchPort});
-  model.graph.Bind(model.inputs, {kBatchPort, BatchLayout::kInputsOffset});
+  const std::vector<size_t> offsets = InputOffsets(model);
+  model.graph.Bind(model.inputs, {kBatchPort, offsets.front()});
+  for (size_t i = 0; i < model.fields.size(); ++i)
+    model.graph.Bind(model.fields[i].value, {kBatchPort, offsets[i + 1]});
   return model;
 }
 
@@ -115,6 +118,16 @@ absl::StatusOr<Program> LoadedModel::Compile(Model& model) {
 
 void LoadedModel::Drain() {
   if (stream_) stream_->Synchronize().IgnoreError();
+}
+
+std::vector<size_t> InputOffsets(const Model& model) {
+  std::vector<size_t> offsets = {BatchLayout::kInputsOffset};
+  const auto add = [&](ValueId value) {
+    offsets.push_back(AlignUp(offsets.back() + model.graph.spec(value).bytes()));
+  };
+  add(model.inputs);
+  for (const FieldInput& field : model.fields) add(field.value);
+  return offsets;
 }
 
 absl::Status CheckOutputIsFinite(std::span<const float> output) {

@@ -6,6 +6,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "core/graph/program.h"
 #include "core/state/state_layout.h"
@@ -46,8 +47,8 @@ class LoadedModel {
   // Checks that the ids are in range. The model must be one that takes ids.
   absl::Status CheckIds(std::span<const int32_t> ids) const;
 
-  // Builds the model for inputs of `shape`, which starts with the batch. Its DrawPosition and its
-  // inputs lie at kBatchPort, as in a BatchLayout.
+  // Builds the model for inputs of `shape`, which starts with the batch. Its DrawPosition lies at
+  // kBatchPort, and its inputs and fields follow at their InputOffsets.
   absl::StatusOr<Model> Build(const Shape& shape) const;
   // The model comes from Build, and its graph must have all its nodes and results.
   absl::StatusOr<Program> Compile(Model& model);
@@ -70,6 +71,9 @@ class LoadedModel {
   std::unique_ptr<Stream> stream_;
   Region weights_;
 };
+
+// Gives where the model's inputs start in a batch, then where each field does, and then the end.
+std::vector<size_t> InputOffsets(const Model& model);
 
 // Refuses a model's output that is not finite, as OUT_OF_RANGE.
 absl::Status CheckOutputIsFinite(std::span<const float> output);

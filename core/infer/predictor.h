@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "core/infer/loaded_model.h"
@@ -28,8 +29,10 @@ class Predictor {
   // Returns the last layer's output. `inputs` has `shape`, which starts with the batch, and the
   // type of model().input_rule. A call is slower when its shape differs from the previous call's.
   // Ids that are out of range are INVALID_ARGUMENT, and an output that is not finite is
-  // OUT_OF_RANGE.
-  absl::StatusOr<Output> Run(const Shape& shape, const void* inputs);
+  // OUT_OF_RANGE. `fields` has the batch's values for each of model().fields, in the type that its
+  // graph gives them.
+  absl::StatusOr<Output> Run(const Shape& shape, const void* inputs,
+                             std::span<const void* const> fields = {});
 
  private:
   // The program and buffers for one shape of the inputs.
@@ -37,6 +40,7 @@ class Predictor {
     Shape shape;
     Shape output_shape;
     bool is_channels_last = false;
+    std::vector<size_t> offsets;  // See InputOffsets.
     Program program;
     Region inputs;
     Region output;

@@ -179,11 +179,13 @@ void AddChat(CommandTable& table) {
 
 void AddExport(CommandTable& table) {
   Command& command = table.Add(
-      "export", "Write a folder for from_pretrained, with any LoRA adapter merged",
-      {"lockstep export runs/text", "lockstep export runs/text --output my-model --dtype bf16"});
+      "export", "Write a folder for from_pretrained, or a state_dict, with any LoRA merged",
+      {"lockstep export runs/text", "lockstep export runs/text --output my-model --dtype bf16",
+       "lockstep export runs/job --output weights.safetensors"});
   const JobOptions& job = AddStoredModel(command);
   auto& options = command.Hold<ExportOptions>();
-  AddPath(command, "--output", "DIR", options.output, "Default: huggingface in the run folder");
+  AddPath(command, "--output", "DIR", options.output,
+          "Or FILE.safetensors. Default: in the run folder");
   CLI::Option* dtype = command.parser.add_option_function<std::string>(
       "--dtype",
       [&](const std::string& name) {

@@ -5,8 +5,11 @@
 #include "core/train/learnability.h"
 #include "launcher/commands/chat_sample.h"
 #include "launcher/commands/commands.h"
+#include "launcher/commands/graph_check.h"
+#include "launcher/preflight/graph_choice.h"
 #include "launcher/preflight/hub.h"
 #include "launcher/preflight/planned_gpu.h"
+#include "launcher/preflight/reference_check.h"
 #include "launcher/system/printable.h"
 #include "launcher/system/table.h"
 #include "nlohmann/json.hpp"
@@ -169,8 +172,10 @@ absl::StatusOr<CheckedJob> PlanForGpus(Registry& registry, JobOptions job, uint6
   job.settings.emplace_back("cluster.communicator=auto");
   LS_TRY_ASSIGN(JobFile file, LoadJob(registry, job, RunWeights::kIgnored));
   file.job.data.plans_only = true;
-  if (const std::string& format = file.job.data.train.format; format == "text" || format == "chat")
+  if (const DataSource& source = file.job.data.train;
+      source.format == "text" || source.format == "chat" || !source.csv.text.empty())
     LS_TRY(FetchHubTokenizer(file));
+  LS_TRY(ChooseGraph(job, {}, file));
   // Weights that are at hand can tell the size of a classifier's head.
   ModelSpec& model = file.job.model;
   if (InputFiles files;
@@ -187,12 +192,20 @@ absl::StatusOr<CheckedJob> CheckOnThisMachine(Registry& registry, const JobOptio
   if (!checked.fits.ok()) return checked;
   LS_TRY(CheckPlannedJob(checked));
   LS_TRY(CheckNewRunCanLearn(*checked.plan));
+  const ModelSpec& model = checked.file.job.model;
+  if (HasReferenceBatch(model)) {
+    LS_TRY(RepeatReferenceBatch(registry, checked, model));
+    checked.notes.emplace_back("the reference batch gives PyTorch's outputs and gradients");
+  } else if (model.graph_file) {
+    checked.notes.push_back(model.graph + " has no reference batch to repeat");
+  }
   return checked;
 }
 
 }  // namespace
 
 ExitCode CheckCommand(Registry& registry, const JobOptions& job, const CheckFlags& options) {
+  if (IsGraphFolder(job.job)) return CheckGraphFolder(registry, job, options);
   const absl::StatusOr<CheckedJob> checked =
       options.device_memory ? PlanForGpus(registry, job, *options.device_memory)
                             : CheckOnThisMachine(registry, job);

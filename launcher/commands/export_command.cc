@@ -6,15 +6,22 @@
 #include "core/state/stored_weights.h"
 #include "core/train/outside_weights.h"
 #include "launcher/commands/commands.h"
+#include "launcher/job_file/graph_model.h"
+#include "launcher/job_file/published_vision.h"
 #include "launcher/preflight/limits.h"
+#include "launcher/python/python.h"
 #include "launcher/run/model_export.h"
 #include "launcher/run/result.h"
 #include "launcher/run/run_folder.h"
+#include "launcher/run/state_dict.h"
+#include "launcher/system/temporary_folder.h"
 
 namespace lockstep {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr std::string_view kSafetensors = ".safetensors";
 
 bool IsSamePlace(const fs::path& first, const fs::path& second) {
   std::error_code ignored;
@@ -22,28 +29,33 @@ bool IsSamePlace(const fs::path& first, const fs::path& second) {
 }
 
 // Reads what the export has to say about the model's inputs, from the run if there is one.
-absl::StatusOr<DataRecord> ReadRecordToExport(const Job& job, const FamilyDef& family) {
+absl::StatusOr<DataRecord> ReadRecordToExport(const Job& job, const FamilyDef* family) {
   DataRecord record;
   if (!job.data.record.empty()) {
     LS_TRY_ASSIGN(const auto file, MapForReading(job.data.record));
     LS_TRY_ASSIGN(record, At(job.data.record, ParseDataRecord(file->bytes())));
   }
-  if (!family.head.empty()) {
-    if (!record.input_shape.empty()) return record;
-    return Invalid("a classifier's export needs the labels and image settings in a run's ",
-                   run_file::kData, "; name the run folder");
+  if (family != nullptr && family->head.empty()) {
+    InputFiles files;
+    LS_TRY_ASSIGN(record.tokenizer, ChooseTokenizer(job.data, /*trains=*/false, files));
+    record.input_shape = {1};
+  } else if (job.data.record.empty() && (!job.model.graph_file || IsImported(job.model))) {
+    return Invalid(family != nullptr ? "a classifier's export needs the labels and image settings"
+                                     : "this model's export needs the shapes and labels",
+                   " in a run's ", run_file::kData, "; name the run folder");
   }
-  InputFiles files;
-  LS_TRY_ASSIGN(record.tokenizer, ChooseTokenizer(job.data, /*trains=*/false, files));
-  record.input_shape = {1};
   return record;
+}
+
+absl::Status CheckHasRun(const JobOptions& options, std::string_view output) {
+  if (RunFolder::IsJobOfRun(options.DefaultOutput() / run_file::kJob)) return absl::OkStatus();
+  return Invalid(options.job, " has no run folder to export into; pass --output ", output);
 }
 
 absl::StatusOr<fs::path> ChooseExportFolder(const JobOptions& options, const ExportOptions& flags,
                                             const ModelSpec& spec) {
   const fs::path run = options.DefaultOutput();
-  if (flags.output.empty() && !RunFolder::IsJobOfRun(run / run_file::kJob))
-    return Invalid(options.job, " has no run folder to export into; pass --output DIR");
+  if (flags.output.empty()) LS_TRY(CheckHasRun(options, "DIR"));
   fs::path output = flags.output.empty() ? run / run_file::kExport : fs::path(flags.output);
   const auto refuse = [&](std::string_view why) {
     return Invalid(output.string(), " ", why, "; choose another --output");
@@ -54,6 +66,21 @@ absl::StatusOr<fs::path> ChooseExportFolder(const JobOptions& options, const Exp
     return refuse("holds the weights that the job reads");
   if (Exists(output / peft_file::kConfig))
     return refuse("holds an adapter, which from_pretrained would apply to the export");
+  return output;
+}
+
+absl::StatusOr<fs::path> ChooseStateDictFile(const JobOptions& options, const ExportOptions& flags,
+                                             const ModelSpec& spec) {
+  if (flags.output.empty()) LS_TRY(CheckHasRun(options, "FILE.safetensors"));
+  fs::path output = flags.output.empty() ? options.DefaultOutput() : fs::path(flags.output);
+  if (!flags.output.ends_with(kSafetensors)) output /= run_file::kStateDict;
+  const bool has_name_of_run = output.filename() == run_file::kModel ||
+                               output.filename() == run_file::kBest ||
+                               output.filename() == run_file::kPreviousModel;
+  if (IsSamePlace(output, spec.weights) ||
+      (has_name_of_run && RunFolder::IsJobOfRun(output.parent_path() / run_file::kJob))) {
+    return Invalid(output.string(), " is a run's own file or the job's; choose another --output");
+  }
   return output;
 }
 
@@ -95,12 +122,45 @@ bool IsOwnExportOfRun(const fs::path& output, const ModelSpec& spec) {
              fs::weakly_canonical(run / run_file::kExport, ignored);
 }
 
+void WarnOfExport(const std::string& text) { std::cerr << "Warning: " << OneLine(text) << "\n"; }
+
+// PyTorch's state_dict has a tied tensor under each of its names.
+absl::Status SaveStateDict(const Model& model, TensorSources weights, const fs::path& path) {
+  for (const auto& [alias, name] : model.aliases) weights.emplace(alias, weights.at(name));
+  std::error_code ignored;
+  const fs::path folder = fs::absolute(path, ignored).parent_path();
+  fs::create_directories(folder, ignored);
+  LS_TRY(CheckRoomFor(weights, folder));
+  return WriteStateDict(path, std::move(weights));
+}
+
+// The model's own library saves it, since a file may name tensors otherwise than the modules do.
+absl::Status ExportThroughLibrary(const JobFile& file, const Model& model, const DataRecord& record,
+                                  const TensorSources& weights, const fs::path& output) {
+  using Json = nlohmann::json;
+  LS_TRY_ASSIGN(Python python, StartImporter());
+  LS_TRY_ASSIGN(const ExportFolder folder, ExportFolder::Open(output, kModelExport, WarnOfExport));
+  LS_TRY_ASSIGN(const TemporaryFolder scratch, TemporaryFolder::Create(output));
+  const fs::path state_dict = scratch.path() / run_file::kStateDict;
+  LS_TRY(SaveStateDict(model, weights, state_dict));
+  const Json arguments = {
+      {"record", Json::parse(file.import_record)},
+      {"weights", state_dict.string()},
+      {"images", record.input_shape.size() == 3 ? DescribeImages(record) : Json()},
+      {"target", scratch.path().string()}};
+  LS_TRY_ASSIGN(const Strings warnings, python.Call<Strings>("export_model", arguments));
+  std::ranges::for_each(warnings, WarnOfExport);
+  if (record.target_normalization) {
+    WarnOfExport(absl::StrCat("the model's outputs are normalized targets; multiply them by [",
+                              absl::StrJoin(record.target_normalization->std, ", "), "] and add [",
+                              absl::StrJoin(record.target_normalization->mean, ", "), "]"));
+  }
+  return WriteImportedExport(scratch.path(), record, folder);
+}
+
 absl::Status WriteExport(const ModelExport& exported, const TensorSources& weights,
                          const fs::path& output) {
-  const auto warn = [](const std::string& text) {
-    std::cerr << "Warning: " << OneLine(text) << "\n";
-  };
-  LS_TRY_ASSIGN(const ExportFolder folder, ExportFolder::Open(output, kModelExport, warn));
+  LS_TRY_ASSIGN(const ExportFolder folder, ExportFolder::Open(output, kModelExport, WarnOfExport));
   LS_TRY(CheckRoomFor(weights, output));
   const ModelSpec& spec = exported.job.model;
   return exported.WriteTo(folder, [&](const fs::path& path) -> absl::Status {
@@ -123,30 +183,42 @@ absl::Status Export(Registry& registry, const JobOptions& options, const ExportO
   LS_TRY_ASSIGN(const JobFile file, LoadJob(registry, OnTheCpu(options), RunWeights::kRequired));
   const ModelSpec& spec = file.job.model;
   const FamilyDef* family = FamilyToExport(registry, spec);
-  if (family == nullptr) {
-    return Invalid(
-        "only a model of a family has a form that transformers or timm loads; for ",
-        "other models, load the run's ",
-        spec.lora ? "adapter folder with PEFT" : "model.safetensors with load_state_dict");
-  }
   if (!StoredWeights::AreNamedBy(spec))
     return Invalid(options.job,
                    " names no weights to export; give a run folder, or pass --weights");
-  LS_TRY_ASSIGN(const fs::path output, ChooseExportFolder(options, flags, spec));
-  LS_TRY_ASSIGN(const DataRecord record, ReadRecordToExport(file.job, *family));
+  const bool is_plain =
+      flags.output.ends_with(kSafetensors) || (family == nullptr && !IsImported(spec));
+  LS_TRY_ASSIGN(const fs::path output,
+                (is_plain ? ChooseStateDictFile : ChooseExportFolder)(options, flags, spec));
+  LS_TRY_ASSIGN(const DataRecord record, ReadRecordToExport(file.job, family));
   InputFiles files;
   LS_TRY_ASSIGN(const StoredWeights stored, StoredWeights::Open(registry, spec, files));
+  const Shape& sample =
+      spec.graph_file ? spec.graph_file->inputs.front().spec.shape : record.input_shape;
   LS_TRY_ASSIGN(const Model model,
-                BuildForward(registry, spec, Batched(1, record.input_shape), stored.Shapes()));
+                BuildForward(registry, spec, Batched(1, sample), stored.Shapes()));
   ModelExport exported = {file.job, model, record, flags.dtype};
   LS_TRY_ASSIGN(const TensorSources weights,
                 WeightsToExport(stored, model, file.job.seed, flags.dtype, exported.job.model));
 
-  exported.is_copy_of_result =
-      options.settings.empty() && flags.dtype == DType::kF32 && IsOwnExportOfRun(output, spec);
-  LS_TRY(At(output.string() + " was not written", WriteExport(exported, weights, output)));
-  std::cout << OneLine(exported.Announce(output))
-            << (stored.adapters().path.empty() ? "" : ", with the adapter merged") << "\n";
+  const std::string failure = output.string() + " was not written";
+  std::string done = "Saved " + output.string();
+  if (is_plain) {
+    SayWhichWeights(spec);
+    LS_TRY(At(failure, SaveStateDict(model, weights, output)));
+    done += " for load_state_dict";
+  } else if (family == nullptr) {
+    SayWhichWeights(spec);
+    LS_TRY(At(failure, ExportThroughLibrary(file, model, record, weights, output)));
+    done += " for " + nlohmann::json::parse(file.import_record).value("library", "");
+  } else {
+    exported.is_copy_of_result =
+        options.settings.empty() && flags.dtype == DType::kF32 && IsOwnExportOfRun(output, spec);
+    LS_TRY(At(failure, WriteExport(exported, weights, output)));
+    done = exported.Announce(output);
+  }
+  std::cout << OneLine(done) << (stored.adapters().path.empty() ? "" : ", with the adapter merged")
+            << "\n";
   return absl::OkStatus();
 }
 

@@ -5,12 +5,12 @@
 #include <filesystem>
 
 #include "absl/cleanup/cleanup.h"
-#include "core/base/parallel.h"
 #include "core/base/resources.h"
 #include "core/base/text.h"
 #include "core/infer/predictor.h"
 #include "core/train/batch_split.h"
 #include "launcher/commands/commands.h"
+#include "launcher/commands/prediction_inputs.h"
 #include "launcher/commands/prediction_table.h"
 #include "launcher/job_file/data_section.h"
 #include "launcher/python/tokenizing.h"
@@ -27,6 +27,7 @@ constexpr int64_t kMaxBatch = 1024;
 
 struct Prediction {
   JobData data;  // `eval` has the inputs.
+  PredictionInputs inputs;
   std::unique_ptr<Predictor> predictor;
   std::string loss;
   int64_t batch_size = 1;
@@ -56,9 +57,8 @@ absl::StatusOr<DataSpec> SpecForInputs(DataSpec spec, const JobOptions& job,
 
 absl::Status CheckReplacesNothing(const std::string& output, const Job& job, const DataSpec& spec) {
   Strings needed = {spec.eval->path, spec.record, job.model.weights};
-  for (const DataSource& source : {job.data.train, job.data.eval.value_or(DataSource())}) {
-    needed.insert(needed.end(), {source.path, source.inputs, source.targets});
-  }
+  for (const DataSource& source : {job.data.train, job.data.eval.value_or(DataSource())})
+    std::ranges::copy(source.Paths(), std::back_inserter(needed));
   for (const std::string& path : needed) {
     if (std::error_code ignored; !fs::equivalent(path, output, ignored)) continue;
     return Invalid("--output ", output,
@@ -82,15 +82,16 @@ absl::StatusOr<Prediction> PreparePrediction(Registry& registry, const JobOption
   Prediction prediction = {.loss = job.loss.type};
   if (paths.output.ends_with(".jsonl")) prediction.format = PredictionTable::Format::kJsonLines;
   LS_TRY_ASSIGN(prediction.data, JobData::Open(spec, job.seed, /*trains=*/false, files));
-  const Column& column = *prediction.data.eval->inputs;
+  const Dataset& data = *prediction.data.eval;
+  LS_TRY_ASSIGN(prediction.inputs, PredictionInputs::Match(job.model, data));
   LS_TRY_ASSIGN(prediction.predictor,
                 Predictor::Create(registry, job,
                                   {.device = file.device,
                                    .threads = file.threads.value_or(AvailableCores()),
-                                   .sample = SampleOf(column.shape())}));
-  LS_TRY(column.Check(prediction.predictor->model().input_rule));
+                                   .sample = prediction.inputs.sample()}));
+  LS_TRY(prediction.inputs.Check(prediction.predictor->model()));
   const bool has_groups = !prediction.predictor->model().mixes_samples.empty();
-  prediction.batch_size = has_groups ? std::min(GroupSize(job.train), column.shape().front())
+  prediction.batch_size = has_groups ? std::min(GroupSize(job.train), data.size())
                                      : std::min(MicroBatchLimit(job.train), kMaxBatch);
   SayWhichWeights(job.model);
   return prediction;
@@ -99,22 +100,13 @@ absl::StatusOr<Prediction> PreparePrediction(Registry& registry, const JobOption
 absl::Status Predict(const Prediction& prediction, ByteSink write) {
   const Dataset& data = *prediction.data.eval;
   const Model& model = prediction.predictor->model();
-  const Shape sample = SampleOf(data.inputs->shape());
-  const int64_t elements = NumElements(sample);
   PredictionTable table(prediction.format, prediction.loss, model.layers.back().output,
                         prediction.data.record);
   LS_TRY(write(table.Header()));
-  const DType dtype = model.input_rule.dtype;
-  std::vector<char> batch(prediction.batch_size * elements * SizeOf(dtype));
   for (int64_t first = 0; first < data.size(); first += prediction.batch_size) {
     const int64_t count = std::min(prediction.batch_size, data.size() - first);
-    LS_TRY(ParallelFor(count, ThreadsFor(*data.inputs), [&](int64_t i) {
-      return data.inputs->Read(first + i, {0, elements}, dtype,
-                               &batch[i * elements * SizeOf(dtype)]);
-    }));
     LS_TRY_ASSIGN(const Predictor::Output output,
-                  At(absl::StrCat("samples ", first, " to ", first + count - 1),
-                     prediction.predictor->Run(Batched(count, sample), batch.data())));
+                  prediction.inputs.Run(*prediction.predictor, {first, first + count}));
     const size_t width = output.values.size() / count;
     std::string lines;
     for (int64_t i = 0; i < count; ++i) {

@@ -8,8 +8,10 @@
 #include "launcher/commands/training_run.h"
 #include "launcher/job_file/values.h"
 #include "launcher/preflight/facts.h"
+#include "launcher/preflight/graph_choice.h"
 #include "launcher/preflight/hub.h"
 #include "launcher/preflight/limits.h"
+#include "launcher/preflight/reference_check.h"
 #include "launcher/protocol/encoding.h"
 #include "launcher/run/export.h"
 #include "launcher/run/names.h"
@@ -69,7 +71,11 @@ absl::StatusOr<PreparedRun> Prepare(Registry& registry, const JobOptions& job,
   }
   LS_TRY(FetchHubFiles(file));
   if (!run.resumption.checkpoint()) LS_TRY(VerifyInputsFromRun(file.job));
+  const std::optional<Checkpoint>& checkpoint = run.resumption.checkpoint();
+  LS_TRY(ChooseGraph(job, {.checkpoint = checkpoint ? checkpoint->folder() : fs::path()}, file));
   LS_TRY_ASSIGN(run.checked, CheckJob(registry, std::move(file), job, Mode::kTraining));
+  if (!checkpoint && HasReferenceBatch(run.checked.file.job.model))
+    LS_TRY(RepeatReferenceBatch(registry, run.checked, run.checked.file.job.model));
   // If another machine may hold a checkpoint, only FollowLeader can tell that the run is new.
   if (!options.resume || !job.placement.is_cluster())
     LS_TRY(CheckNewRunCanLearn(*run.checked.plan));

@@ -38,7 +38,7 @@ TrainingRun::TrainingRun(const CheckedJob& checked, RunFolder& folder, const Wor
       log_(folder, console_),
       keeper_(*checked.plan, folder, log_, console_,
               {checked.placement.is_cluster(), spec.worker.job_text, InputPaths(checked),
-               saved_step, std::move(damaged)}),
+               saved_step, std::move(damaged), checked.file.import_record}),
       last_step_(checked.plan->job().start.steps) {}
 
 // In a cluster, each machine has its own folder of logs, which are never removed.

@@ -61,7 +61,8 @@ bool Change::IsUnder(std::string_view section) const {
 }
 
 bool Change::IsOfFirstWeights() const {
-  return key == "model.weights" || key == "model.pretrained" || key == "model.adapter";
+  return key == "model.weights" || key == "model.pretrained" || key == "model.adapter" ||
+         key == "model.graph";  // Graphs are compared by their contents.
 }
 
 std::string Change::Describe() const { return absl::StrCat(key, " from ", before, " to ", after); }

@@ -29,6 +29,10 @@ struct JobFile {
 
   // The tree with defaults filled in and absolute paths, and `auto` left as it is.
   YamlNode resolved;
+
+  // These two are set once the model's graph is chosen; see graph_model.h.
+  std::string import_record;
+  Strings notes_on_graph;
 };
 
 // The job's plugins must have been loaded.

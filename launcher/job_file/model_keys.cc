@@ -18,7 +18,8 @@ Keys LayerKeys(const Params& own, bool repeats_layers, size_t index) {
 }
 
 Keys ModelKeys() {
-  return {{{Optional("type", kString), "A family of models, in place of layers."},
+  return {{{Optional("type", kString), "A family of models, or imported, in place of layers."},
+           {Optional("graph", kPath), "A folder that lockstep.from_torch wrote."},
            {Optional("pretrained", kString), "A folder of transformers or timm, or a Hub name."},
            {Optional("read_config", kBool), "false leaves that folder's config.json unread."},
            {Optional("overrides", kStrings), "Lockstep lists here how config changes that model."},

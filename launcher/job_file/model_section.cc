@@ -9,6 +9,7 @@
 #include "core/model/model_family.h"
 #include "launcher/job_file/component.h"
 #include "launcher/job_file/decoder_config.h"
+#include "launcher/job_file/graph_model.h"
 #include "launcher/job_file/hub_name.h"
 #include "launcher/job_file/lora_section.h"
 #include "launcher/job_file/published_config.h"
@@ -155,10 +156,59 @@ void ListOverrides(const Registry& registry, YamlNode& node, ModelSpec& spec) {
   if (!spec.overrides.empty()) node.Put(WriteValue(param, spec.overrides)).origin = spec.origin;
 }
 
+// Whether the job's pretrained model goes through the importer. Only classifiers can, and a job
+// with a `config` means a family's.
+bool FallsBackOnImporter(const Registry& registry, const DataSpec& data, const Section& model) {
+  if (const YamlNode* type = model.Get("type")) return type->text == kImportedType;
+  const std::string& format = data.train.format;
+  if (format == "text" || format == "tokens" || format == "chat") return false;
+  const std::string folder = ReadFolder(model, "pretrained").value_or("");
+  return !folder.empty() && LacksFamily(registry, folder, model.Get("config") != nullptr);
+}
+
+// Reads a model that is a graph, or that the importer is to turn into one.
+absl::Status ReadGraphModel(YamlNode& node, Job& job) {
+  Section model = *Section::Of(node, "model");
+  ModelSpec& spec = job.model;
+  const bool is_exported = model.Get("graph") != nullptr;
+  spec.origin = model.OriginOf(is_exported ? "graph" : "pretrained");
+  const std::string what = is_exported ? "a 'graph'" : "an imported model";
+  for (const char* key : {"lora", "adapter"}) {
+    if (model.Get(key) == nullptr) continue;
+    return Invalid(model.OriginOf(key), ": LoRA is not implemented for ", what, "; remove '", key,
+                   "', and use model.freeze to train a part of it");
+  }
+  Strings foreign = {"layers", "config", "overrides"};
+  if (is_exported) foreign.insert(foreign.begin(), {"type", "pretrained", "read_config"});
+  for (const std::string& key : foreign) {
+    if (model.Get(key) == nullptr) continue;
+    return Invalid(model.OriginOf(key), ": '", key, "' does not go with ", what,
+                   is_exported ? "; keep one" : "; remove it");
+  }
+  if (!is_exported) {
+    if (model.Get("pretrained") == nullptr) {
+      return Invalid(model.OriginOf("type"), ": the type ", kImportedType,
+                     " needs 'pretrained'; for your own model, give a 'graph' instead");
+    }
+    LS_TRY_ASSIGN(spec.pretrained, ReadFolder(model, "pretrained"));
+    job.data.pretrained = spec.pretrained;
+    // A run's job then says what it is without the folder.
+    node.Put({Kind::kScalar, "type", spec.origin, std::string(kImportedType)});
+    node.Put({Kind::kScalar, "read_config", spec.origin, "false"});
+  }
+  LS_TRY_ASSIGN(const Attrs attrs, model.Read(ModelKeys()));
+  if (is_exported) spec.graph = attrs.GetString("graph");
+  if (attrs.Has("weights")) spec.weights = attrs.GetString("weights");
+  spec.freeze = {OptionalStrings(attrs, "freeze"), model.OriginOf("freeze")};
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status ReadModel(const Registry& registry, const Section& root, Job& job) {
   LS_TRY_ASSIGN(Section model, root.Require("model"));
+  if (model.Get("graph") != nullptr || FallsBackOnImporter(registry, job.data, model))
+    return ReadGraphModel(*root.Get("model"), job);
   LS_TRY(CheckAdapterIsNotTheModel(model));
   if (model.Get("pretrained") != nullptr) {
     LS_TRY(AdoptPublishedConfig(registry, job.data, *root.Get("model")));

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
@@ -119,7 +120,8 @@ absl::StatusOr<PublishedConfig> ReadPublishedConfig(const Registry& registry,
   if (!family.ok()) {
     return Invalid(path, ": the model_type '", published.type,
                    "' is not implemented; choose one of ",
-                   absl::StrJoin(registry.Names<FamilyDef>(), ", "));
+                   absl::StrJoin(registry.Names<FamilyDef>(), ", "),
+                   ", or set model.type to imported to train it as a classifier");
   }
   if (!is_timm && (*family)->architecture.empty()) {
     return Invalid(path, ": transformers' ", published.type,
@@ -135,6 +137,16 @@ absl::StatusOr<PublishedConfig> ReadPublishedConfig(const Registry& registry,
     return entry.is(Kind::kNull) || (!Knows(**family, entry.key) && IsOff(entry));
   });
   return published;
+}
+
+bool LacksFamily(const Registry& registry, const std::string& folder, bool has_config) {
+  Json config = ParseConfig(folder, "").value_or(Json::object());
+  if (config["architecture"].is_string()) return !IsPlainTimmResNet(config, has_config);
+  if (absl::StrContains(config["architectures"].dump(), "ForCausalLM")) return false;
+  TakeTextConfig(config);
+  if (!config["model_type"].is_string()) return false;
+  const auto family = registry.Find<FamilyDef>(config["model_type"].get<std::string>());
+  return !family.ok() || (*family)->architecture.empty();
 }
 
 absl::Status CheckAllAreImplemented(const FamilyDef& family, const YamlNode& settings,

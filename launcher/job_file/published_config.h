@@ -24,6 +24,11 @@ absl::StatusOr<PublishedConfig> ReadPublishedConfig(const Registry& registry,
                                                     const std::string& folder,
                                                     const std::string& origin);
 
+// Whether the folder holds a model of transformers or timm that no family implements, other than a
+// causal language model. For a job that `has_config`, a ResNet with options counts as the
+// family's, since the job may remove them.
+bool LacksFamily(const Registry& registry, const std::string& folder, bool has_config);
+
 // Refuses a key from the config.json in `folder` that the family does not know.
 absl::Status CheckAllAreImplemented(const FamilyDef& family, const YamlNode& settings,
                                     const std::string& folder);

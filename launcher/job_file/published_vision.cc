@@ -60,31 +60,6 @@ absl::StatusOr<Json> TranslateGeometry(Json& processor) {
               {"crop_rounding", "down"}};
 }
 
-// Turns the settings of one of transformers' image processors into those of pretrained_cfg.
-absl::StatusOr<Json> TranslateProcessor(Json processor) {
-  if (processor.contains("data_config")) return processor["data_config"];  // It wraps timm's own.
-  LS_TRY_ASSIGN(Json inputs, TranslateGeometry(processor));
-  if (const Json filter = TakeOut(processor, "resample"); !filter.is_null()) {
-    inputs["interpolation"] = filter == 2 ? "bilinear" : filter == 3 ? "bicubic" : filter.dump();
-  }
-  const bool normalizes = TakeOut(processor, "do_normalize") != false;
-  for (const auto& [key, neutral] : {std::pair<std::string, int>{"mean", 0}, {"std", 1}}) {
-    const Json values = TakeOut(processor, "image_" + key);
-    if (!normalizes || !values.is_null()) {
-      inputs[key] = normalizes ? values : Json(Ints(3, neutral));
-    }
-  }
-  const Json fixed = {{"do_resize", true},          {"do_rescale", true},
-                      {"do_convert_rgb", true},     {"rescale_factor", 1 / 255.0},
-                      {"default_to_square", false}, {"data_format", "channels_first"}};
-  for (const auto& [key, value] : processor.items()) {
-    const bool is_idle = key.ends_with("_type") || key.ends_with("_class") || value.is_null() ||
-                         (fixed.contains(key) ? value == fixed[key] : value == false);
-    if (!is_idle) return Invalid("'", key, "' as ", value.dump(), " is not implemented");
-  }
-  return inputs;
-}
-
 // Adds to `inputs`, which is pretrained_cfg, what the image processor's file says.
 absl::Status AddProcessor(const std::string& path, Json& inputs) {
   constexpr int kMaxDepth = 4;
@@ -177,10 +152,45 @@ Floats ForEachChannel(const Floats& values, int64_t channels, double white) {
 
 }  // namespace
 
+absl::StatusOr<Json> TranslateProcessor(Json processor) {
+  if (processor.contains("data_config")) return processor["data_config"];  // It wraps timm's own.
+  LS_TRY_ASSIGN(Json inputs, TranslateGeometry(processor));
+  if (const Json filter = TakeOut(processor, "resample"); !filter.is_null()) {
+    inputs["interpolation"] = filter == 2 ? "bilinear" : filter == 3 ? "bicubic" : filter.dump();
+  }
+  const bool normalizes = TakeOut(processor, "do_normalize") != false;
+  for (const auto& [key, neutral] : {std::pair<std::string, int>{"mean", 0}, {"std", 1}}) {
+    const Json values = TakeOut(processor, "image_" + key);
+    if (!normalizes || !values.is_null()) {
+      inputs[key] = normalizes ? values : Json(Ints(3, neutral));
+    }
+  }
+  const Json fixed = {{"do_resize", true},          {"do_rescale", true},
+                      {"do_convert_rgb", true},     {"rescale_factor", 1 / 255.0},
+                      {"default_to_square", false}, {"data_format", "channels_first"}};
+  for (const auto& [key, value] : processor.items()) {
+    const bool is_idle = key.ends_with("_type") || key.ends_with("_class") || value.is_null() ||
+                         (fixed.contains(key) ? value == fixed[key] : value == false);
+    if (!is_idle) return Invalid("'", key, "' as ", value.dump(), " is not implemented");
+  }
+  return inputs;
+}
+
+bool IsPlainTimmResNet(const Json& config, bool ignores_options) {
+  const Json& architecture = config.at("architecture");
+  if (architecture != "resnet18" && architecture != "resnet34" && architecture != "resnet50")
+    return false;
+  const Json arguments = config.value("model_args", Json());
+  const Json pool = config.value("global_pool", Json());
+  return ignores_options || (arguments.size() == (arguments.contains("in_chans") ? 1 : 0) &&
+                             (pool.is_null() || pool == "avg"));
+}
+
 absl::Status TranslateTimm(const std::string& folder, Json& config) {
   const std::string path = fs::path(folder) / "config.json";
+  const bool is_resnet = IsPlainTimmResNet(config, /*ignores_options=*/true);
   const std::string architecture = TakeOut(config, "architecture");
-  if (architecture != "resnet18" && architecture != "resnet34" && architecture != "resnet50") {
+  if (!is_resnet) {
     return Invalid(path, ": the architecture '", architecture,
                    "' is not implemented; choose resnet18, resnet34 or resnet50");
   }
@@ -221,7 +231,21 @@ absl::Status TakeImageDefaults(const Section& section, const Attrs& config, Data
   return absl::OkStatus();
 }
 
-Json DescribeForTimm(const ModelSpec& spec, const DataRecord& record, int64_t outputs) {
+absl::Status TakeImageDefaults(const Json& inputs, const std::string& origin, DataSpec& data) {
+  Json config = Json::object();
+  TranslateInputs(inputs, config);
+  LS_TRY_ASSIGN(YamlNode tree, ParseYaml(config.dump(), origin, /*with_lines=*/false));
+  LS_TRY_ASSIGN(Section section, Section::Of(tree, "the settings for images"));
+  Params params = {Optional("image_size", ParamType::kIntPair, {1, 16384}),
+                   Optional("image_mean", ParamType::kFloats),
+                   Optional("image_std", ParamType::kFloats, kPositive)};
+  for (const char* name : kPublishedImageSettings)
+    params.emplace_back(ImageSetting(name)).name = absl::StrCat(kImagePrefix, name);
+  LS_TRY_ASSIGN(const Attrs attrs, section.Read(ConfigKeys(params)));
+  return TakeImageDefaults(section, attrs, data);
+}
+
+Json DescribeImages(const DataRecord& record) {
   const int64_t channels = record.input_shape.front();
   const Normalization scale = record.normalization.value_or(Normalization{{0}, {1}});
   Json inputs = {{"input_size", record.input_shape},
@@ -229,17 +253,23 @@ Json DescribeForTimm(const ModelSpec& spec, const DataRecord& record, int64_t ou
                  {"crop_pct", 1.0},
                  {"crop_mode", "center"},
                  {"mean", ForEachChannel(scale.mean, channels, record.images.white)},
-                 {"std", ForEachChannel(scale.std, channels, record.images.white)},
-                 {"num_classes", outputs},
-                 {"first_conv", "conv1"},
-                 {"classifier", "fc"}};
+                 {"std", ForEachChannel(scale.std, channels, record.images.white)}};
+  for (const char* name : kPublishedImageSettings) {
+    if (!record.images.settings.Has(name)) continue;
+    std::visit([&](const auto& held) { inputs[name] = held; }, record.images.settings.Get(name));
+  }
+  return inputs;
+}
+
+Json DescribeForTimm(const ModelSpec& spec, const DataRecord& record, int64_t outputs) {
+  const int64_t channels = record.input_shape.front();
+  Json inputs = DescribeImages(record);
+  inputs.update({{"num_classes", outputs}, {"first_conv", "conv1"}, {"classifier", "fc"}});
   Json config = {{"architecture", absl::StrCat("resnet", spec.config.GetInt("depth"))},
                  {"num_classes", outputs}};
   // What timm has no key for stands beside its keys, under the family's name for it.
-  for (const char* name : kPublishedImageSettings) {
-    if (!record.images.settings.Has(name)) continue;
-    Json& value = inputs.contains(name) ? inputs[name] : config[absl::StrCat(kImagePrefix, name)];
-    std::visit([&](const auto& held) { value = held; }, record.images.settings.Get(name));
+  for (const char* name : {"alpha", "crop_rounding"}) {
+    if (inputs.contains(name)) config[absl::StrCat(kImagePrefix, name)] = TakeOut(inputs, name);
   }
   config["width"] = spec.config.GetInt("width");
   if (channels != 3) config["model_args"] = {{"in_chans", channels}};

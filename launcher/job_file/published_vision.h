@@ -17,6 +17,18 @@ namespace lockstep {
 // preprocessor_config.json there. Errors name their file.
 absl::Status TranslateTimm(const std::string& folder, nlohmann::json& config);
 
+// Whether timm's `config` is of a ResNet that the family implements.
+bool IsPlainTimmResNet(const nlohmann::json& config, bool ignores_options);
+
+// Turns the settings of one of transformers' image processors into those of timm's pretrained_cfg.
+absl::StatusOr<nlohmann::json> TranslateProcessor(nlohmann::json processor);
+
+// Gives `data` the defaults that `inputs` states in the form of pretrained_cfg.
+absl::Status TakeImageDefaults(const nlohmann::json& inputs, const std::string& origin,
+                               DataSpec& data);
+// Says in that form how a run has read its images. It may have keys that timm lacks.
+nlohmann::json DescribeImages(const DataRecord& record);
+
 // Gives `data` the defaults that the model's `config` holds. `section` is where it was written.
 absl::Status TakeImageDefaults(const Section& section, const Attrs& config, DataSpec& data);
 

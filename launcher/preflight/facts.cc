@@ -3,6 +3,7 @@
 #include "absl/strings/str_join.h"
 #include "core/base/hash.h"
 #include "core/data/open/saved_record.h"
+#include "core/model/graph_file.h"
 #include "launcher/system/process.h"
 
 namespace lockstep {
@@ -107,9 +108,12 @@ JoinRequest JoinRequestOf(const Registry& registry, const CheckedJob& checked,
                                   : "",
       record.empty() ? "what is learned without a run's data.json" : record);
 
+  const ModelSpec& model = plan.job().model;
+  if (model.graph_file) Set(facts, "the model's graph", model.graph_file->checksum, model.graph);
+
   Facts unused;
   std::string file = AddKeys(*as_written.Find("model"), "model", unused);
-  if (file.empty()) file = plan.job().model.pretrained;  // It is a Hub name's folder.
+  if (file.empty()) file = model.pretrained;  // It is a Hub name's folder.
   if (!file.empty()) {
     // A machine that resumes does not read the first weights.
     Set(facts, "the first weights",

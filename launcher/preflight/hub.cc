@@ -153,4 +153,9 @@ absl::Status FetchHubFiles(JobFile& file) {
   return FetchPartOf(file, kPretrainedKey, "weights");
 }
 
+absl::Status FetchWholeModel(const JobFile& file) {
+  LS_TRY(FetchPartOf(file, kPretrainedKey, kPretrainedKey.part));
+  return FetchPartOf(file, kPretrainedKey, "weights");
+}
+
 }  // namespace lockstep

@@ -20,6 +20,9 @@ absl::Status PinHubNames(YamlNode& tree, const std::filesystem::path& run);
 absl::Status FetchHubTokenizer(JobFile& file);
 absl::Status FetchHubFiles(JobFile& file);  // The tokenizer and the weights.
 
+// Fetches all that the importer reads of the pretrained model.
+absl::Status FetchWholeModel(const JobFile& file);
+
 }  // namespace lockstep
 
 #endif  // LOCKSTEP_LAUNCHER_PREFLIGHT_HUB_H_

@@ -12,11 +12,13 @@
 #include "launcher/cluster/mpi.h"
 #include "launcher/job_file/data_section.h"
 #include "launcher/job_file/devices.h"
+#include "launcher/job_file/graph_model.h"
 #include "launcher/job_file/memory.h"
 #include "launcher/job_file/overlay.h"
 #include "launcher/job_file/plugins.h"
 #include "launcher/job_file/values.h"
 #include "launcher/preflight/earlier_run.h"
+#include "launcher/preflight/graph_choice.h"
 #include "launcher/preflight/hub.h"
 #include "launcher/preflight/limits.h"
 #include "launcher/preflight/memory_fit.h"
@@ -78,6 +80,16 @@ absl::Status ChooseWeights(const JobOptions& options, RunWeights run_weights, Ya
                                      : TakeResultOf(options.job, run_weights, tree);
 }
 
+// A run that is named for its graph brings its result, and with that its data record.
+absl::Status TakeResultBesideGraph(YamlNode& tree) {
+  const Section model = *Section::Of(*tree.Find("model"), "model");
+  if (model.Get("graph") == nullptr || model.Get("weights") != nullptr) return absl::OkStatus();
+  const fs::path folder = ExpandPath(model.Get("graph")->text).value_or("");
+  return RunFolder::IsJobOfRun(folder / run_file::kJob)
+             ? TakeResultOf(folder, RunWeights::kToTrainOn, tree)
+             : absl::OkStatus();
+}
+
 // Gives `file` the weights that it has trained, if its default folder holds a run of it.
 absl::Status TakeResultOfJob(const Registry& registry, const JobOptions& options, JobFile& file) {
   const fs::path run = options.DefaultOutput();
@@ -122,6 +134,7 @@ absl::StatusOr<YamlNode> LoadTree(Registry& registry, const JobOptions& options,
   }
   if (const YamlNode* model = tree.Find("model"); model && model->is(Kind::kMap)) {
     LS_TRY(ChooseWeights(options, run_weights, tree));
+    LS_TRY(TakeResultBesideGraph(tree));
     if (const YamlNode* adapter = model->Find("adapter"); adapter && adapter->is(Kind::kScalar))
       RestoreUnreadableAdapter(ExpandPath(adapter->text).value_or(adapter->text));
   }
@@ -222,7 +235,8 @@ absl::Status Plan(const Registry& registry, CheckedJob& checked, Mode mode, bool
                    Plural(checked.plan->total_steps(), "step"), "; lower its step");
   }
   if (knows_ranks) checked.fits = fitter.Judge(planned);
-  checked.notes = checked.plan->model().notes;
+  checked.notes = checked.file.notes_on_graph;
+  std::ranges::copy(checked.plan->model().notes, std::back_inserter(checked.notes));
   if (const auto note = NoteOnPrecision(registry, checked.file)) checked.notes.push_back(*note);
   if (!planned.note.empty()) checked.notes.push_back(planned.note);
   return absl::OkStatus();
@@ -245,6 +259,8 @@ bool JobOptions::IsRunFolder() const {
   std::error_code ignored;
   return fs::is_directory(job, ignored);
 }
+
+bool JobOptions::IsJobOfRun() const { return IsRunFolder() || RunFolder::IsJobOfRun(job); }
 
 fs::path JobOptions::DefaultOutput() const {
   const fs::path path = job;
@@ -311,8 +327,7 @@ absl::StatusOr<CheckedSetup> CheckSetup(Registry& registry, const JobOptions& op
 absl::StatusOr<JobFile> LoadJob(Registry& registry, const JobOptions& options,
                                 RunWeights run_weights, const fs::path& continued) {
   LS_TRY_ASSIGN(YamlNode tree, LoadTree(registry, options, run_weights));
-  const bool stands_for_run = run_weights == RunWeights::kRequired || options.IsRunFolder() ||
-                              RunFolder::IsJobOfRun(options.job);
+  const bool stands_for_run = run_weights == RunWeights::kRequired || options.IsJobOfRun();
   LS_TRY(PinHubNames(tree, stands_for_run ? options.DefaultOutput() : continued));
   LS_TRY_ASSIGN(JobFile file, ReadJobFile(registry, tree));
   if (run_weights == RunWeights::kRequired) {
@@ -326,6 +341,7 @@ absl::StatusOr<JobFile> LoadJob(Registry& registry, const JobOptions& options,
   if (run_weights == RunWeights::kIgnored || run_weights == RunWeights::kToTrainOn) return file;
   LS_TRY(FetchHubFiles(file));
   LS_TRY(VerifyInputsFromRun(file.job));
+  LS_TRY(ChooseGraph(options, {.trains = run_weights != RunWeights::kRequired}, file));
   return file;
 }
 
@@ -334,6 +350,7 @@ absl::StatusOr<CheckedJob> PlanJob(const Registry& registry, JobFile file,
   LS_TRY_ASSIGN(CheckedSetup setup,
                 PlaceRanks(registry, std::move(file), options, {1, kMaxLocalRanks}));
   CheckedJob checked = {std::move(setup)};
+  LS_TRY(ShareGraph(checked.file, checked.files));
   DataSpec& data = checked.file.job.data;
   LetDataUsePython(data);
   const bool trains = mode == Mode::kTraining;

@@ -28,6 +28,7 @@ struct JobOptions {
   Placement placement;
 
   bool IsRunFolder() const;
+  bool IsJobOfRun() const;  // It is a run folder, or the job.yaml in one.
   // The folder that `train` writes for this job by default.
   std::filesystem::path DefaultOutput() const;
 };

@@ -9,10 +9,13 @@
 #include <cstdlib>
 #include <filesystem>
 #include <iostream>
+#include <list>
 #include <optional>
+#include <set>
 
 #include "core/base/hash.h"
 #include "core/files/input_files.h"
+#include "launcher/system/temporary_folder.h"
 
 namespace lockstep {
 namespace {
@@ -82,7 +85,55 @@ void SaveEntry(const std::string& entry, uint64_t key, std::string_view bytes) {
   }
 }
 
+constexpr const char* kFolderSeal = "seal";
+
+absl::StatusOr<std::string> SealOfFolder(uint64_t key, const fs::path& folder) {
+  std::set<fs::path> files;
+  std::error_code ignored;
+  for (const auto& entry : fs::recursive_directory_iterator(folder, ignored)) {
+    if (entry.is_regular_file(ignored) && entry.path() != folder / kFolderSeal) files.insert(entry);
+  }
+  Hasher hasher;
+  for (const fs::path& file : files) LS_TRY(AddFileToKey(file, hasher));
+  return SealOf(key, hasher.hash());
+}
+
 }  // namespace
+
+absl::Status AddFileToKey(const fs::path& file, Hasher& key) {
+  LS_TRY_ASSIGN(const InputFile bytes, InputFiles().Open(file));
+  key.Add(absl::StrCat(file.filename().string(), "/", bytes.size(), ":"));
+  return bytes.Stream(0, bytes.size(), [&](std::string_view piece) {
+    key.Add(piece);
+    return absl::OkStatus();
+  });
+}
+
+absl::StatusOr<fs::path> CachedFolder(uint64_t key,
+                                      absl::FunctionRef<absl::Status(const fs::path&)> fill) {
+  std::error_code ignored;
+  if (const std::optional<fs::path> cache = CacheFolder();
+      cache && OpenPrivateFolder(*cache).valid()) {
+    const fs::path folder = fs::absolute(*cache / FormatHash(key), ignored);
+    const Fd lock = LockEntry(folder);
+    const absl::StatusOr<std::string> seal = ReadFile(folder / kFolderSeal, 1 << 10);
+    if (seal.ok() && seal == SealOfFolder(key, folder)) return folder;
+    fs::remove_all(folder, ignored);
+    if (fs::create_directory(folder, ignored)) {
+      if (const absl::Status filled = fill(folder); !filled.ok()) {
+        fs::remove_all(folder, ignored);
+        return filled;
+      }
+      LS_TRY_ASSIGN(const std::string fresh, SealOfFolder(key, folder));
+      LS_TRY(WriteFileDurably(folder / kFolderSeal, fresh));
+      return folder;
+    }
+  }
+  static std::list<TemporaryFolder> kept;
+  LS_TRY_ASSIGN(kept.emplace_back(), TemporaryFolder::Create(fs::temp_directory_path(ignored)));
+  LS_TRY(fill(kept.back().path()));
+  return kept.back().path();
+}
 
 absl::Status WriteCached(uint64_t key,
                          absl::FunctionRef<absl::StatusOr<std::shared_ptr<Mapping>>()> compute,

@@ -21,14 +21,14 @@ namespace fs = std::filesystem;
 // module.
 constexpr const char* kBootstrap = R"(import sys
 if sys.version_info < (3, 10): sys.exit("Lockstep needs Python 3.10 or later")
-sys.path = [folder for folder in sys.argv[2:] + sys.path if folder]
+sys.path = [folder for folder in sys.argv[3:] + sys.path if folder]
 sys.dont_write_bytecode = True
-from lockstep.service import serve
-serve(int(sys.argv[1])))";
+from importlib import import_module
+import_module(sys.argv[2]).serve(int(sys.argv[1])))";
 
 constexpr std::string_view kChoosePython =
-    "set LOCKSTEP_PYTHON to a Python of version 3.10 or later, after pip install transformers "
-    "jinja2 in it, or install Lockstep's wheel with its extra, lockstep[text]";
+    "set LOCKSTEP_PYTHON to a Python of version 3.10 or later, or install Lockstep's wheel with "
+    "the extra for that, lockstep[text], lockstep[parquet] or lockstep[pretrained]";
 
 fs::path ProgramPath() {
   std::error_code ignored;
@@ -56,7 +56,13 @@ fs::path PythonPackageFolder() {
 
 }  // namespace
 
-absl::StatusOr<Python> Python::Start(std::vector<int> inherited) {
+absl::StatusOr<Python> StartImporter() {
+  LS_TRY_ASSIGN(Python python, Python::Start({}, "lockstep.pretrained.service"));
+  LS_TRY(python.Call("use_program", {{"path", ProgramPath().string()}}).status());
+  return python;
+}
+
+absl::StatusOr<Python> Python::Start(std::vector<int> inherited, const std::string& module) {
   std::string program = ChoosePython();
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
@@ -67,7 +73,7 @@ absl::StatusOr<Python> Python::Start(std::vector<int> inherited) {
   inherited.push_back(theirs.get());
   signal(SIGCHLD, SIG_DFL);  // If it were inherited as ignored, the child's status would be lost.
   LS_TRY_ASSIGN(Child child,
-                Child::StartCommand({program, "-c", kBootstrap, absl::StrCat(theirs.get()),
+                Child::StartCommand({program, "-c", kBootstrap, absl::StrCat(theirs.get()), module,
                                      PythonPackageFolder().string()},
                                     inherited));
   return Python(std::move(program), std::move(child), std::move(ours));
@@ -97,8 +103,8 @@ absl::Status Python::ExplainEnd() {
     absl::SleepFor(absl::Milliseconds(1));
   child_.ShowOutput();
   if (end && end->status == Child::kCannotRun) {
-    return Invalid("tokenizers and the Hub need Python, but ", program_, " cannot be run; ",
-                   kChoosePython);
+    return Invalid("tokenizers, Parquet, the Hub and the importer need Python, but ", program_,
+                   " cannot be run; ", kChoosePython);
   }
   return absl::UnavailableError(
       absl::StrCat(program_, " ", end ? end->how : "fell silent", " before it answered",

@@ -18,10 +18,11 @@ namespace lockstep {
 class Python {
  public:
   // Starts LOCKSTEP_PYTHON, or else the Python that our wheel is installed in, or else python3.
-  // The `inherited` descriptors keep their numbers.
-  static absl::StatusOr<Python> Start(std::vector<int> inherited = {});
+  // The `inherited` descriptors keep their numbers. `module` has the Service that answers.
+  static absl::StatusOr<Python> Start(std::vector<int> inherited = {},
+                                      const std::string& module = "lockstep.service");
 
-  // Calls a method of the package's Service. An error in the user's input or installation is
+  // Calls a method of that Service. An error in the user's input or installation is
   // INVALID_ARGUMENT, and a process that has died is UNAVAILABLE.
   template <typename Result = nlohmann::json>
   absl::StatusOr<Result> Call(const std::string& method, const nlohmann::json& arguments) {
@@ -45,6 +46,9 @@ class Python {
   Child child_;
   Fd channel_;
 };
+
+// Starts the service of python/lockstep/pretrained, which may load PyTorch.
+absl::StatusOr<Python> StartImporter();
 
 }  // namespace lockstep
 

@@ -3,10 +3,12 @@
 #include <iostream>
 
 #include "core/state/seal.h"
+#include "launcher/job_file/graph_model.h"
 #include "launcher/run/adapter_export.h"
 #include "launcher/run/ending.h"
 #include "launcher/run/model_export.h"
 #include "launcher/run/result.h"
+#include "launcher/run/state_dict.h"
 
 namespace lockstep {
 namespace {
@@ -19,6 +21,20 @@ bool HasPublishedForm(const JobPlan& plan) {
 
 ExportFolder::Warn WarningsOf(const OutputFolder& run) {
   return [&run](const std::string& text) { std::cerr << run.Show("Warning: " + text + "\n"); };
+}
+
+// Looks at what only `lockstep export` writes.
+void WarnOfOlderExports(const JobPlan& plan, const OutputFolder& run) {
+  const auto warn_if_older = [&](const char* name, const fs::path& weights) {
+    if (!IsOlderThanModel(run.path(), weights)) return;
+    WarningsOf(run)(absl::StrCat((run.path() / name).string(),
+                                 " still has the weights from before the run went on"));
+  };
+  const fs::path folder = run.path() / run_file::kExport;
+  if ((plan.job().model.lora || !HasPublishedForm(plan)) && IsOurExport(folder, kModelExport))
+    warn_if_older(run_file::kExport, folder / run_file::kModel);
+  if (IsOurStateDict(run.path() / run_file::kStateDict))
+    warn_if_older(run_file::kStateDict, run.path() / run_file::kStateDict);
 }
 
 // These two give what to tell the user.
@@ -42,11 +58,6 @@ absl::StatusOr<std::string> ExportAdapter(const JobPlan& plan, const fs::path& w
                                                               kAdapterExport, WarningsOf(run)));
   LS_TRY(WriteAdapterExport(plan, file, folder));
   const std::string command = CommandOnFolder("export", run.name(), "");
-  if (IsOurExport(run.path() / run_file::kExport, kModelExport) &&
-      IsOlderThanModel(run.path(), run.path() / run_file::kExport / run_file::kModel)) {
-    folder.Warning(absl::StrCat((run.path() / run_file::kExport).string(),
-                                " still has the weights from before the run went on"));
-  }
   if (!Exists(run.path() / run_file::kCheckpoints / FrozenFileName(plan.frozen().seal()))) {
     folder.Warning(absl::StrCat("the run lacks its frozen weights, which could no longer be read; ",
                                 "restore the files that it started from, and run ",
@@ -61,6 +72,10 @@ absl::StatusOr<std::string> ExportAdapter(const JobPlan& plan, const fs::path& w
 
 absl::Status ExportResult(const JobPlan& plan, const OutputFolder& run) {
   const bool is_lora = plan.job().model.lora.has_value();
+  WarnOfOlderExports(plan, run);
+  // That export needs PyTorch, which a run does without.
+  if (IsImported(plan.job().model))
+    std::cerr << CommandOnFolder("export", run.name(), "") << " writes it as a published model\n";
   if (!is_lora && !HasPublishedForm(plan)) return absl::OkStatus();
   const fs::path weights = ResultOf(run.path());
   const absl::StatusOr<std::string> saved =

@@ -22,7 +22,7 @@ constexpr const char* kChecksums = ".lockstep-checksums";
 constexpr size_t kMaxListBytes = 1 << 20;
 
 bool IsExportedBesideConfig(const std::string& name) {
-  return name == run_file::kGeneration || IsTokenizerFile(name);
+  return name == run_file::kGeneration || name == kImageProcessorFile || IsTokenizerFile(name);
 }
 
 Strings ListedIn(const fs::path& folder) {

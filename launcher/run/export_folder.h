@@ -24,6 +24,8 @@ struct ExportKind {
 inline constexpr ExportKind kModelExport = {"config.json", run_file::kModel};
 inline constexpr ExportKind kAdapterExport = {peft_file::kConfig, peft_file::kWeights};
 
+inline constexpr const char* kImageProcessorFile = "preprocessor_config.json";
+
 // A key of config.json that tells our folders apart. It lists the other small files.
 inline constexpr const char* kExportMark = "lockstep_export";
 

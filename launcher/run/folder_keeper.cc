@@ -28,6 +28,8 @@ FolderKeeper::FolderKeeper(const JobPlan& plan, RunFolder& folder, RunLog& log, 
     records[run_file::kGeneration] = generation->Format();
   if (plan.job().model.lora)
     records[run_file::kBaseModel] = FormatBaseModel(plan.job(), folder.path());
+  if (const auto& graph = plan.job().model.graph_file) records[run_file::kGraph] = graph->text;
+  if (!options_.import_record.empty()) records[run_file::kImport] = options_.import_record;
   folder.SetTexts(options_.job_text, std::move(records));
 }
 

@@ -25,6 +25,7 @@ class FolderKeeper {
     // The step of the folder's newest whole checkpoint, and the damaged ones that are newer.
     std::optional<int64_t> saved_step;
     std::vector<CheckpointDirectory::Damage> damaged;
+    std::string import_record;  // As in JobFile.
   };
 
   // All that is passed by reference must outlive it.

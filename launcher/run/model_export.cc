@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "core/state/weights_file.h"
 #include "launcher/job_file/published_config.h"
 #include "launcher/job_file/published_vision.h"
 #include "launcher/run/generation_config.h"
@@ -18,6 +19,10 @@ using Files = ExportFolder::Files;
 constexpr const char* kOverrides = "lockstep_overrides";
 // A key that is true in the config of a custom export.
 constexpr const char* kCustom = "lockstep_custom";
+
+std::string FormatExported(const Json& settings) {
+  return settings.dump(2, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) + "\n";
+}
 
 // Gives the tokenizer's files. Its own config.json gives way to the model's, which therefore has to
 // name the class that transformers would have chosen by that file.
@@ -93,8 +98,7 @@ absl::Status ModelExport::WriteTo(const ExportFolder& folder,
     }
   }
   config[kExportMark] = names;
-  files[kModelExport.config] =
-      config.dump(2, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) + "\n";
+  files[kModelExport.config] = FormatExported(config);
   LS_TRY(folder.Replace(files, outdated, write_weights));
   if (!is_classifier && !spec.pretrained.empty() && !Exists(spec.pretrained) &&
       !names.contains(run_file::kGeneration)) {
@@ -109,6 +113,32 @@ absl::Status ModelExport::WriteTo(const ExportFolder& folder,
 std::string ModelExport::Announce(const std::string& folder) const {
   const bool is_classifier = !FamilyToExport(model.graph.registry(), job.model)->head.empty();
   return absl::StrCat("Saved ", folder, is_classifier ? " in timm's form" : " for from_pretrained");
+}
+
+absl::Status WriteImportedExport(const fs::path& saved, const DataRecord& record,
+                                 const ExportFolder& folder) {
+  LS_TRY_ASSIGN(Json config, ReadJsonObject(saved / kModelExport.config));
+  LS_TRY_ASSIGN(const WeightsFile weights, WeightsFile::Map(saved / kModelExport.weights));
+  Files files = TakeTokenizer(record.tokenizer, config);
+  if (!record.tokenizer.empty()) {
+    // Texts were cut to the rows' length, and truncation=True should cut them alike.
+    std::string& text = files["tokenizer_config.json"];
+    Json settings = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+    if (!settings.is_object()) settings = Json::object();
+    settings["model_max_length"] = NumElements(record.input_shape);
+    text = FormatExported(settings);
+  }
+  if (Exists(saved / kImageProcessorFile)) {
+    LS_TRY_ASSIGN(files[kImageProcessorFile], ReadFile(saved / kImageProcessorFile, 1 << 20));
+  }
+  Strings outdated = folder.ListedFiles();
+  std::erase_if(outdated, [&](const std::string& name) { return files.contains(name); });
+  config[kExportMark] = Json::array();
+  for (const auto& [name, contents] : files) config[kExportMark].push_back(name);
+  config[kCustom] = true;  // Its tensors may have other names than the run's.
+  files[kModelExport.config] = FormatExported(config);
+  return folder.Replace(files, outdated,
+                        [&](const fs::path& path) { return SealIntoFile(path, weights.tensors); });
 }
 
 bool IsCustomExport(const fs::path& folder) {

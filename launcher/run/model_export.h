@@ -26,6 +26,10 @@ struct ModelExport {
   std::string Announce(const std::string& folder) const;
 };
 
+// Writes what an imported model's own library has `saved`, with the run's tokenizer.
+absl::Status WriteImportedExport(const std::filesystem::path& saved, const DataRecord& record,
+                                 const ExportFolder& folder);
+
 // Whether the folder has an export of other weights than a copy of its run's result.
 bool IsCustomExport(const std::filesystem::path& folder);
 

@@ -6,6 +6,7 @@
 #include "core/base/file.h"
 #include "core/state/adapters.h"
 #include "core/state/stored_weights.h"
+#include "launcher/job_file/graph_model.h"
 #include "launcher/job_file/hub_name.h"
 #include "launcher/job_file/yaml_tree.h"
 #include "launcher/run/names.h"
@@ -23,13 +24,18 @@ bool JobOfRunHas(const fs::path& run_folder, const char* section, const char* ke
 }
 
 std::string DescribeBase(const ModelSpec& model, std::string_view option) {
-  if (model.weights.empty()) return "the pretrained weights in " + DescribeFolder(model.pretrained);
   const fs::path weights = model.weights;
+  const bool are_imported = IsImported(model) && weights.parent_path() == model.graph &&
+                            Exists(weights.parent_path() / GraphFile::kReference);
+  if (weights.empty() || are_imported)
+    return "the pretrained weights in " + DescribeFolder(model.pretrained);
   const fs::path last = weights.parent_path() / run_file::kModel;
   if (!Exists(last) || !Exists(weights.parent_path() / run_file::kMetrics)) return model.weights;
-  if (weights == last) return "the run's last weights, " + model.weights;
+  const char* kind =
+      JobOfRunHas(weights.parent_path(), "train", "ema_decay") ? "averaged weights" : "weights";
+  if (weights == last) return absl::StrCat("the run's last ", kind, ", ", model.weights);
   if (weights.filename() != run_file::kBest) return model.weights;
-  return absl::StrCat("the run's best weights, ", model.weights,
+  return absl::StrCat("the run's best ", kind, ", ", model.weights,
                       option.empty() ? " (the last are " : " (for the last, pass ", option,
                       last.string(), ")");
 }
@@ -38,8 +44,9 @@ std::string DescribeBase(const ModelSpec& model, std::string_view option) {
 
 // A run that was resumed without checkpoint.best still holds the best weights of its first part.
 fs::path ResultOf(const fs::path& run_folder) {
-  const bool has_best =
-      JobOfRunHas(run_folder, "checkpoint", "best") && Exists(run_folder / run_file::kBest);
+  const bool has_best = (JobOfRunHas(run_folder, "checkpoint", "best") ||
+                         JobOfRunHas(run_folder, "train", "early_stopping")) &&
+                        Exists(run_folder / run_file::kBest);
   return run_folder / (has_best ? run_file::kBest : run_file::kModel);
 }
 

@@ -10,7 +10,7 @@
 namespace lockstep {
 
 // Returns the file of weights that stands for a finished run in every command and in its export.
-// These are the best weights if the run's job has checkpoint.best, and otherwise the last.
+// These are the best weights if the run's job keeps them, and otherwise the last.
 std::filesystem::path ResultOf(const std::filesystem::path& run_folder);
 
 // Whether `file` was written before the run's final model, and so before the run was made longer.

@@ -12,6 +12,7 @@
 #include "core/state/seal.h"
 #include "launcher/run/export_folder.h"
 #include "launcher/run/report_mark.h"
+#include "launcher/run/state_dict.h"
 #include "launcher/run/verify.h"
 
 namespace lockstep {
@@ -53,7 +54,9 @@ absl::Status RunFolder::LockIfUsed(std::optional<int64_t> job_id) {
 void RunFolder::SetTexts(std::string_view job_text, std::map<std::string, std::string> records) {
   job_file_ = FormatRunJob(job_text);
   records_ = std::move(records);
-  for (auto& [name, text] : records_) text = SealJson(text);
+  for (auto& [name, text] : records_) {
+    if (name != run_file::kGraph) text = SealJson(text);  // A graph has a checksum of its own.
+  }
 }
 
 bool RunFolder::IsJobOfRun(const fs::path& file) {
@@ -145,8 +148,8 @@ void RunFolder::NoteCoordinator(const Contact& contact) {
 std::vector<fs::path> RunFolder::FilesInOurPlaces(std::string_view suffix) const {
   using namespace run_file;  // NOLINT(google-build-using-namespace)
   std::vector<fs::path> files;
-  for (const char* name :
-       {kModel, kPreviousModel, kBest, kData, kGeneration, kBaseModel, kJob, kMetrics, kTrace}) {
+  for (const char* name : {kModel, kPreviousModel, kBest, kData, kGeneration, kBaseModel, kGraph,
+                           kImport, kJob, kMetrics, kTrace}) {
     const fs::path file = path() / absl::StrCat(name, suffix);
     if (IsTaken(file)) files.push_back(file);
   }
@@ -190,6 +193,8 @@ absl::Status RunFolder::TakeOver() {
     LS_TRY(TensorBoardLog::Remove(path() / run_file::kTensorBoard));
     std::vector<fs::path> files = FilesInOurPlaces("");
     if (IsOurReport(path() / run_file::kReport)) files.push_back(path() / run_file::kReport);
+    if (IsOurStateDict(path() / run_file::kStateDict))
+      files.push_back(path() / run_file::kStateDict);
     for (const fs::path& file : files) {
       std::error_code error;
       if (file.filename() != run_file::kJob) fs::remove(file, error);

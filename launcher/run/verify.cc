@@ -167,18 +167,25 @@ absl::Status VerifyWeightsFile(const fs::path& run, const fs::path& file) {
       file.string(), " is damaged, and no checkpoint holds a whole copy: ", damage.message()));
 }
 
+bool IsWholeRecord(std::string_view name, std::string_view text) {
+  if (name != run_file::kGraph) return IsWholeJson(text);
+  // A graph of a later version is whole too, and its reader says what to do about it.
+  return WithGraphChecksum(text) == text || ParseGraphFile(std::string(text)).ok();
+}
+
 absl::Status VerifyJsonFiles(const fs::path& run) {
-  for (const char* name : {run_file::kData, run_file::kGeneration, run_file::kBaseModel}) {
+  for (const char* name : {run_file::kData, run_file::kGeneration, run_file::kBaseModel,
+                           run_file::kGraph, run_file::kImport}) {
     const auto file = MapForReading(run / name);
     LS_TRY(IfItMayPass(file.status()));
-    if (!file.ok() || IsWholeJson((*file)->bytes())) continue;
+    if (!file.ok() || IsWholeRecord(name, (*file)->bytes())) continue;
     absl::Status status = Invalid((run / name).string(), " is damaged, and no checkpoint holds a ",
                                   "whole copy; restore it from a copy of the run");
     LS_TRY_ASSIGN(const std::vector<fs::path> sources, InCheckpoints(run, NameOfCopy(name)));
     for (const fs::path& source : sources) {
       const auto copy = MapForReading(source);
       if (MayPass(copy.status())) status = copy.status();
-      if (!copy.ok() || !IsWholeJson((*copy)->bytes())) continue;
+      if (!copy.ok() || !IsWholeRecord(name, (*copy)->bytes())) continue;
       status = RestoreFile(run, run / name, source,
                            [&](ByteSink write) { return write((*copy)->bytes()); });
       break;

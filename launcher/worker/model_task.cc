@@ -1,6 +1,7 @@
 #include "launcher/worker/model_task.h"
 
 #include "core/base/fault.h"
+#include "launcher/job_file/graph_model.h"
 #include "launcher/job_file/memory.h"
 
 namespace lockstep {
@@ -10,7 +11,9 @@ absl::Status ModelTask::Plan(Mode mode) {
   for (const auto& [descriptor, path] : config.files) inputs_.Adopt(path, Fd(descriptor));
   PlanOptions sizes = PlanOptionsOf(parts_.file, config.ranks, mode);
   sizes.max_ranks = config.max_ranks;
-  LS_TRY_ASSIGN(plan_, JobPlan::Create(parts_.registry, parts_.file.job, sizes, inputs_));
+  JobFile file = parts_.file;
+  LS_TRY(ShareGraph(file, inputs_));
+  LS_TRY_ASSIGN(plan_, JobPlan::Create(parts_.registry, file.job, sizes, inputs_));
   return absl::OkStatus();
 }
 

@@ -28,6 +28,20 @@ class ContentCache : public Scenario {
   }
 };
 
+TEST_F(ContentCache, AFolderIsFilledAgainOnlyAfterDamageOrFailure) {
+  const auto fetch = [](const std::string& text) {
+    return CachedFolder(1, [&](const std::filesystem::path& folder) {
+      WriteText(folder / "file", text);
+      return text == "half" ? Invalid("it failed") : absl::OkStatus();
+    });
+  };
+  EXPECT_TRUE(FailsWith(fetch("half").status(), {"it failed"}));
+  const std::filesystem::path file = Must(fetch("first")) / "file";
+  EXPECT_EQ(ReadText(Must(fetch("second")) / "file"), "first");
+  WriteText(file, "fir5t");
+  EXPECT_EQ(ReadText(Must(fetch("third")) / "file"), "third");
+}
+
 TEST_F(ContentCache, AFolderThatOthersMayWriteIsNotUsed) {
   using std::filesystem::perms;
   Fetch("first");

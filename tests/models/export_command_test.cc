@@ -122,7 +122,7 @@ TEST_F(ExportCommand, OfAWholeModelItIsTheRunsOwnExport) {
   EXPECT_FALSE(fs::exists("copy/generation_config.json"));
   WriteClassifier(8);
   Train(1);
-  ExpectRefusal("export run", {"load_state_dict"});
+  EXPECT_THAT(Succeed("export run"), HasSubstr("state_dict.safetensors for load_state_dict"));
 }
 
 TEST_F(ExportCommand, ACustomOneLeavesTheRunsEndTokensAlone) {

@@ -179,10 +179,7 @@ TEST_F(Pretrained, OptionsThatAreNotImplementedAreRefusedByName) {
            {"llama", R"({"model_type": "resnet"})", "timm's"},
            {"llama", R"({"model_type": null})", "no 'model_type'"},
            {"gpt2", R"({"scale_attn_weights": false})", "'scale_attn_weights'"},
-           {"gpt2", R"({"add_cross_attention": true})", "'add_cross_attention'"},
-           {"resnet18", R"({"architecture": "resnet18d"})", "'resnet18d'"},
-           {"resnet18", R"({"global_pool": "max"})", "'global_pool'"},
-           {"resnet18", R"({"model_args": {"output_stride": 8}})", "'model_args'"}}) {
+           {"gpt2", R"({"add_cross_attention": true})", "'add_cross_attention'"}}) {
     Use(model);
     EditConfig(Json::parse(changes));
     EXPECT_TRUE(FailsWith(Load().status(), {"source/config.json", part}));
