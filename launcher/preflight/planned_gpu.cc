@@ -39,7 +39,9 @@ class PlannedKernel : public Kernel {
  public:
   PlannedKernel(std::string_view op, const KernelSetup& setup) {
     const bool is_cudnn = op.starts_with("conv2d") || op.starts_with("attention");
-    if (is_cudnn || op.starts_with("matmul")) scratch_bytes_ = kLibraryWorkspaceBytes;
+    const bool is_cublas =
+        op.starts_with("matmul") || op == "batched_matmul" || op.starts_with("recurrent");
+    if (is_cudnn || is_cublas) scratch_bytes_ = kLibraryWorkspaceBytes;
     if (is_cudnn) scratch_bytes_ += setup.inputs.front().elements() * sizeof(float);
   }
 
