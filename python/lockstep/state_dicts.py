@@ -8,6 +8,7 @@ import torch
 
 from lockstep.errors import Error
 
+LARGEST_EXACT = 2**24  # An imported graph holds whole numbers in float32.
 _WRAPPERS = (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)
 
 
@@ -16,11 +17,22 @@ def check_is_module(model: Any) -> None:
         raise Error(f"load_into needs a torch.nn.Module, not a {type(model).__name__}")
 
 
+def fits_in_weights_file(tensor: torch.Tensor) -> bool:
+    """A buffer that does not, such as a mask of -inf, is a constant of an imported graph."""
+    if tensor.numel() == 0 or tensor.is_floating_point():
+        return tensor.numel() > 0 and bool(tensor.isfinite().all())
+    return bool(tensor.double().abs().max() <= LARGEST_EXACT)
+
+
 def load_strictly(model: torch.nn.Module, stored: dict[str, torch.Tensor]) -> None:
     """`stored` has a tied tensor under each of its names. The model keeps its types and devices."""
     state = model.state_dict(keep_vars=True)
     own = {key: value for key, value in state.items() if isinstance(value, torch.Tensor)}
     names = {key: key if key in stored else _without_wrappers(model, key) for key in own}
+    for key, tensor in list(own.items()):
+        is_constant = tensor.numel() == 0 or not isinstance(tensor, torch.nn.Parameter)
+        if names[key] not in stored and is_constant and not fits_in_weights_file(tensor):
+            del own[key], names[key]
     _check_names(set(names.values()), set(stored))
     tied = defaultdict(list)
     for key, tensor in own.items():
@@ -76,7 +88,7 @@ def _check_fits(name: str, stored: torch.Tensor, own: torch.Tensor) -> None:
         raise Error(f"{name} was made under torch.inference_mode; load it under that too")
     if own.shape != stored.shape:
         raise Error(f"{name} is {list(stored.shape)} in the run but {list(own.shape)} in the model")
-    if stored.is_floating_point() and not own.is_floating_point():
+    if not own.is_floating_point() and (stored.to(own.dtype) != stored).any():
         raise Error(f"{name} is {stored.dtype} in the run but {own.dtype} in the model")
     if own.dtype != stored.dtype and (stored.to(own.dtype).isinf() & stored.isfinite()).any():
         raise Error(f"{name} has values beyond {own.dtype}; convert the model to a wider type")

@@ -10,9 +10,10 @@ from typing import Any, TypeAlias
 
 import torch
 
+from lockstep.state_dicts import LARGEST_EXACT
+
 Shape: TypeAlias = tuple[int, ...]
 
-LARGEST_EXACT = 2**24  # The file computes with whole numbers in float32.
 UNSUPPORTED = "unsupported"  # Stands for an op that cannot be imported, in case nothing reads it.
 
 

@@ -1,11 +1,13 @@
 """The values that both passes of a graph file start from: the inputs, and the state_dict."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
 from lockstep.errors import Error
-from lockstep.importer.graph import LARGEST_EXACT, Value
+from lockstep.importer.graph import Value
+from lockstep.state_dicts import fits_in_weights_file
 
 _COUNTER = "num_batches_tracked"
 
@@ -43,17 +45,14 @@ class Leaves:
         }
 
 
-def _is_stored(name: str, tensor: object) -> bool:
-    """A buffer that a file of weights cannot hold, such as a mask of -inf, becomes a constant."""
-    if not isinstance(tensor, torch.Tensor) or tensor.numel() == 0:
+def _is_stored(name: str, tensor: Any) -> bool:
+    if not torch.is_tensor(tensor):
         return False
     if tensor.is_complex():
         raise Error(f"'{name}' holds complex numbers, which cannot be imported")
-    if not tensor.is_floating_point():
-        return name.endswith(_COUNTER) or bool(tensor.double().abs().max() <= LARGEST_EXACT)
     if isinstance(tensor, torch.nn.Parameter) and not tensor.isfinite().all():
         raise Error(f"the parameter '{name}' holds NaN or infinity; initialize it")
-    return bool(tensor.isfinite().all())
+    return name.endswith(_COUNTER) or fits_in_weights_file(tensor)
 
 
 def _check_all_are_named(model: torch.nn.Module, stored: dict[int, StateTensor]) -> None:
