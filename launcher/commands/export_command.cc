@@ -4,6 +4,7 @@
 #include "core/data/formats/tokenizer_choice.h"
 #include "core/state/merged_weights.h"
 #include "core/state/stored_weights.h"
+#include "core/train/class_axis.h"
 #include "core/train/outside_weights.h"
 #include "launcher/commands/commands.h"
 #include "launcher/job_file/graph_model.h"
@@ -125,13 +126,14 @@ bool IsOwnExportOfRun(const fs::path& output, const ModelSpec& spec) {
 void WarnOfExport(const std::string& text) { std::cerr << "Warning: " << OneLine(text) << "\n"; }
 
 // PyTorch's state_dict has a tied tensor under each of its names.
-absl::Status SaveStateDict(const Model& model, TensorSources weights, const fs::path& path) {
+absl::Status SaveStateDict(const Model& model, TensorSources weights, const fs::path& path,
+                           Metadata metadata = {}) {
   for (const auto& [alias, name] : model.aliases) weights.emplace(alias, weights.at(name));
   std::error_code ignored;
   const fs::path folder = fs::absolute(path, ignored).parent_path();
   fs::create_directories(folder, ignored);
   LS_TRY(CheckRoomFor(weights, folder));
-  return WriteStateDict(path, std::move(weights));
+  return WriteStateDict(path, std::move(weights), std::move(metadata));
 }
 
 // The model's own library saves it, since a file may name tensors otherwise than the modules do.
@@ -205,7 +207,9 @@ absl::Status Export(Registry& registry, const JobOptions& options, const ExportO
   std::string done = "Saved " + output.string();
   if (is_plain) {
     SayWhichWeights(spec);
-    LS_TRY(At(failure, SaveStateDict(model, weights, output)));
+    Metadata metadata = WeightsFile::Map(spec.weights).value_or(WeightsFile()).metadata;
+    std::erase_if(metadata, [](const auto& entry) { return entry.first != kClassAxis; });
+    LS_TRY(At(failure, SaveStateDict(model, weights, output, metadata)));
     done += " for load_state_dict";
   } else if (family == nullptr) {
     SayWhichWeights(spec);

@@ -8,7 +8,9 @@
 #include "core/base/resources.h"
 #include "core/base/text.h"
 #include "core/infer/predictor.h"
+#include "core/model/layer.h"
 #include "core/train/batch_split.h"
+#include "core/train/class_axis.h"
 #include "launcher/commands/commands.h"
 #include "launcher/commands/prediction_inputs.h"
 #include "launcher/commands/prediction_table.h"
@@ -29,9 +31,8 @@ struct Prediction {
   JobData data;  // `eval` has the inputs.
   PredictionInputs inputs;
   std::unique_ptr<Predictor> predictor;
-  std::string loss;
+  std::optional<PredictionTable> table;
   int64_t batch_size = 1;
-  PredictionTable::Format format = PredictionTable::Format::kCsv;
 };
 
 // The inputs take the place of the evaluation data, and are read as the training data was.
@@ -67,20 +68,39 @@ absl::Status CheckReplacesNothing(const std::string& output, const Job& job, con
   return absl::OkStatus();
 }
 
+absl::Status RefuseOutputFormat(const std::string& output) {
+  return Invalid("--output ", output, ": predictions are CSV or JSON Lines; name a .csv or a ",
+                 ".jsonl file. Only a class for each pixel can be .npy");
+}
+
+absl::StatusOr<PredictionTable> MakeTable(Job job, const Model& model, const DataRecord& record,
+                                          const std::string& output) {
+  using enum PredictionTable::Format;
+  LetDataUsePython(job.data);
+  int64_t class_axis = -1;
+  if (job.loss.type == "cross_entropy") {
+    LS_TRY_ASSIGN(class_axis, FindClassAxis(job, model));
+  }
+  const auto format = output.ends_with(".jsonl") ? kJsonLines
+                      : output.ends_with(".npy") ? kNpy
+                                                 : kCsv;
+  const Shape shape = VisibleShape(model.graph, {model.output, model.output_is_channels_last});
+  PredictionTable table(format, job.loss.type, SampleOf(shape), class_axis == 1, record);
+  if (format == kNpy && !table.has_maps()) return RefuseOutputFormat(output);
+  return table;
+}
+
 absl::StatusOr<Prediction> PreparePrediction(Registry& registry, const JobOptions& options,
                                              const PredictOptions& paths) {
-  for (const char* suffix : {".json", ".npy", ".npz", ".parquet", ".pt", ".xlsx"}) {
-    if (paths.output.ends_with(suffix))
-      return Invalid("--output ", paths.output,
-                     ": predictions are CSV or JSON Lines; name a .csv or a .jsonl file");
+  for (const char* suffix : {".json", ".npz", ".parquet", ".pt", ".xlsx"}) {
+    if (paths.output.ends_with(suffix)) return RefuseOutputFormat(paths.output);
   }
   LS_TRY_ASSIGN(const JobFile file, LoadJob(registry, options, RunWeights::kRequired));
   const Job& job = file.job;
   LS_TRY_ASSIGN(const DataSpec spec, SpecForInputs(job.data, options, paths.inputs));
   LS_TRY(CheckReplacesNothing(paths.output, job, spec));
   InputFiles files;
-  Prediction prediction = {.loss = job.loss.type};
-  if (paths.output.ends_with(".jsonl")) prediction.format = PredictionTable::Format::kJsonLines;
+  Prediction prediction;
   LS_TRY_ASSIGN(prediction.data, JobData::Open(spec, job.seed, /*trains=*/false, files));
   const Dataset& data = *prediction.data.eval;
   LS_TRY_ASSIGN(prediction.inputs, PredictionInputs::Match(job.model, data));
@@ -90,6 +110,8 @@ absl::StatusOr<Prediction> PreparePrediction(Registry& registry, const JobOption
                                    .threads = file.threads.value_or(AvailableCores()),
                                    .sample = prediction.inputs.sample()}));
   LS_TRY(prediction.inputs.Check(prediction.predictor->model()));
+  LS_TRY_ASSIGN(prediction.table, MakeTable(job, prediction.predictor->model(),
+                                            prediction.data.record, paths.output));
   const bool has_groups = !prediction.predictor->model().mixes_samples.empty();
   prediction.batch_size = has_groups ? std::min(GroupSize(job.train), data.size())
                                      : std::min(MicroBatchLimit(job.train), kMaxBatch);
@@ -99,10 +121,8 @@ absl::StatusOr<Prediction> PreparePrediction(Registry& registry, const JobOption
 
 absl::Status Predict(const Prediction& prediction, ByteSink write) {
   const Dataset& data = *prediction.data.eval;
-  const Model& model = prediction.predictor->model();
-  PredictionTable table(prediction.format, prediction.loss, model.layers.back().output,
-                        prediction.data.record);
-  LS_TRY(write(table.Header()));
+  PredictionTable table = prediction.table.value();
+  LS_TRY(write(table.Header(data.size())));
   for (int64_t first = 0; first < data.size(); first += prediction.batch_size) {
     const int64_t count = std::min(prediction.batch_size, data.size() - first);
     LS_TRY_ASSIGN(const Predictor::Output output,

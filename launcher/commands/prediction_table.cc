@@ -12,6 +12,7 @@
 #include "absl/strings/str_replace.h"
 #include "core/base/text.h"
 #include "core/data/formats/text_encoding.h"
+#include "core/files/input_files.h"
 #include "nlohmann/json.hpp"
 
 namespace lockstep {
@@ -37,22 +38,56 @@ std::string QuoteForCsv(const std::string& cell) {
 
 std::string FormatProbability(double probability) { return absl::StrFormat("%.6g", probability); }
 
+// Writes an array as JSON's nested lists.
+void AppendNested(std::span<const int32_t> values, std::span<const int64_t> shape,
+                  std::string& text) {
+  if (shape.empty()) return absl::StrAppend(&text, values.front());
+  const size_t stride = values.size() / shape.front();
+  for (int64_t i = 0; i < shape.front(); ++i) {
+    text += i == 0 ? '[' : ',';
+    AppendNested(values.subspan(i * stride, stride), shape.subspan(1), text);
+  }
+  text += ']';
+}
+
+// The start of a version 1 file of int32 with several axes.
+std::string NpyHeader(const Shape& shape) {
+  constexpr std::string_view kMagic("\x93NUMPY\x01\x00", 8);
+  constexpr size_t kAlignment = 64;
+  std::string dict = absl::StrCat("{'descr': '<i4', 'fortran_order': False, 'shape': (",
+                                  absl::StrJoin(shape, ", "), "), }");
+  dict.append(kAlignment - (kMagic.size() + 2 + dict.size()) % kAlignment, ' ').back() = '\n';
+  const auto length = static_cast<uint16_t>(dict.size());
+  return absl::StrCat(kMagic, BytesOf(std::span(&length, 1)), dict);
+}
+
 }  // namespace
 
-PredictionTable::PredictionTable(Format format, const std::string& loss, const Shape& output,
-                                 DataRecord record)
+PredictionTable::PredictionTable(Format format, const std::string& loss, Shape output,
+                                 bool classes_first, DataRecord record)
     : format_(format),
       kind_(loss == "cross_entropy"     ? Kind::kOneOfMany
             : loss == "bce_with_logits" ? Kind::kYesOrNo
                                         : Kind::kNumber),
       record_(std::move(record)),
-      outputs_each_(kind_ == Kind::kOneOfMany && !output.empty() ? output.back() : 1),
-      count_(NumElements(output) / outputs_each_),
+      classes_first_(classes_first),
       columns_({"id"}) {
+  if (kind_ == Kind::kOneOfMany && !output.empty()) {
+    const auto axis = classes_first ? output.begin() : output.end() - 1;
+    outputs_each_ = *axis;
+    output.erase(axis);
+  }
+  count_ = NumElements(output);
   // A model may have more outputs than the data has classes; those are never the answer.
   const int64_t named = std::ssize(record_.class_names);
   if (kind_ == Kind::kOneOfMany)
     classes_ = named > 0 ? std::min(named, outputs_each_) : outputs_each_;
+  if (kind_ != Kind::kNumber && output.size() > 1 && (classes_first || record_.images.has_masks)) {
+    map_shape_ = record_.images.has_masks ? record_.target_shape : output;
+    if (NumElements(map_shape_) != count_) map_shape_ = output;
+    columns_.emplace_back("prediction");
+    return;
+  }
   if (kind_ == Kind::kYesOrNo && count_ == 1) classes_ = 2;
   lists_classes_ = classes_ * count_ <= kMostClassColumns;
 
@@ -68,7 +103,8 @@ PredictionTable::PredictionTable(Format format, const std::string& loss, const S
   }
 }
 
-std::string PredictionTable::Header() const {
+std::string PredictionTable::Header(int64_t samples) const {
+  if (format_ == Format::kNpy) return NpyHeader(Batched(samples, map_shape_));
   if (format_ == Format::kJsonLines) return "";
   std::string header;
   for (const std::string& column : columns_) absl::StrAppend(&header, QuoteForCsv(column), ",");
@@ -79,7 +115,19 @@ std::string PredictionTable::Header() const {
 absl::StatusOr<std::string> PredictionTable::Row(int64_t number, std::optional<std::string_view> id,
                                                  std::span<const float> outputs) {
   std::vector<Cell> cells = {{id ? std::string(*id) : absl::StrCat(number), id.has_value()}};
-  for (int64_t i = 0; i < count_; ++i) {
+  std::vector<float> moved;
+  if (classes_first_) {
+    moved.resize(outputs.size());
+    for (int64_t i = 0; i < std::ssize(moved); ++i)
+      moved[i] = outputs[i % outputs_each_ * count_ + i / outputs_each_];
+    outputs = moved;
+  }
+  if (has_maps()) {
+    const std::vector<int32_t> map = ChooseMap(outputs);
+    if (format_ == Format::kNpy) return std::string(BytesOf(std::span(map)));
+    AppendNested(map, map_shape_, cells.emplace_back().value);
+  }
+  for (int64_t i = 0; i < count_ && !has_maps(); ++i) {
     if (kind_ == Kind::kOneOfMany) {
       AddClass(outputs.subspan(i * outputs_each_, classes_), cells);
     } else if (kind_ == Kind::kNumber) {
@@ -141,6 +189,17 @@ void PredictionTable::AddNumber(int64_t index, float output, std::vector<Cell>& 
   }
   std::array<char, 32> text;
   cells.push_back({std::string(text.data(), std::to_chars(text.begin(), text.end(), output).ptr)});
+}
+
+std::vector<int32_t> PredictionTable::ChooseMap(std::span<const float> logits) const {
+  std::vector<int32_t> map(count_);
+  for (int64_t i = 0; i < count_; ++i) {
+    const std::span<const float> pixel = logits.subspan(i * outputs_each_, classes_);
+    map[i] = kind_ == Kind::kYesOrNo
+                 ? static_cast<int32_t>(logits[i] > 0)
+                 : static_cast<int32_t>(std::ranges::max_element(pixel) - pixel.begin());
+  }
+  return map;
 }
 
 std::string PredictionTable::FormatCsv(const std::vector<Cell>& cells) {

@@ -178,9 +178,13 @@ ExitCode SayItHasFinished(PreparedRun& run, const JobAgreement& agreement) {
   for (const auto& damage : run.resumption.damaged())
     std::cerr << "Warning: " << damage.message << "\n";
   PrintNotes(run.resumption.Notes(*run.checked.plan));
+  const std::optional<Checkpoint>& last = run.resumption.checkpoint();
+  const bool has_stopped_early = run.checked.file.job.train.early_stopping && last &&
+                                 last->position().steps < run.checked.plan->total_steps();
   std::cerr << run.folder.name().string()
             << (run.resumption.IsFinished(*run.checked.plan) ? "" : " on " + agreement.leader)
-            << " has already finished; to go on, raise train.steps or train.epochs\n";
+            << " has already finished"
+            << (has_stopped_early ? "\n" : "; to go on, raise train.steps or train.epochs\n");
   // The run may have been killed between saving its model and exporting it. One machine then
   // exports.
   const bool leads = agreement.leader.empty() || agreement.leader == HostName();

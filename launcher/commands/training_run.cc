@@ -89,7 +89,8 @@ ExitCode TrainingRun::Run(Machine& machine) {
 // It also exports the model, if this machine has saved it.
 ExitCode TrainingRun::PrintResult(const FolderState& state) const {
   // A machine whose ranks left the job early has not seen the last evaluation.
-  if (last_eval_ && last_eval_->step == checked_.plan->total_steps())
+  if (last_eval_ &&
+      (last_eval_->step == checked_.plan->total_steps() || !last_eval_->early_stop.empty()))
     std::cout << "Final evaluation: " << FormatEval(*last_eval_) << "\n";
   if (!state.model) {
     std::cout << "The job has finished, and "

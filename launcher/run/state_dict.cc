@@ -7,10 +7,12 @@
 
 namespace lockstep {
 
-absl::Status WriteStateDict(const std::filesystem::path& path, TensorSources tensors) {
+absl::Status WriteStateDict(const std::filesystem::path& path, TensorSources tensors,
+                            Metadata metadata) {
   if (IsTaken(path) && !IsOurStateDict(path))
     return Invalid("it is a file that no export wrote; move it away, or choose another --output");
-  LS_TRY_ASSIGN(const WeightsFile file, Sealed(std::move(tensors), {{kExportMark, "state_dict"}}));
+  metadata[kExportMark] = "state_dict";
+  LS_TRY_ASSIGN(const WeightsFile file, Sealed(std::move(tensors), std::move(metadata)));
   const std::string draft = path.string() + run_file::DraftSuffix(getpid());
   absl::Status status = WriteWeightsFile(draft, file);
   if (status.ok()) status = PublishFile(draft, path);

@@ -10,7 +10,8 @@
 namespace lockstep {
 
 // The file appears whole or not at all. It replaces only a file that this function has written.
-absl::Status WriteStateDict(const std::filesystem::path& path, TensorSources tensors);
+absl::Status WriteStateDict(const std::filesystem::path& path, TensorSources tensors,
+                            Metadata metadata = {});
 bool IsOurStateDict(const std::filesystem::path& path);
 
 }  // namespace lockstep
