@@ -162,8 +162,7 @@ absl::StatusOr<DataSource> ReadSource(const Section& data, const DataSource* tra
                                       bool needs_targets) {
   LS_TRY_ASSIGN(Section section, data.Require(train == nullptr ? "train" : "eval"));
   LS_TRY_ASSIGN(Keys keys, FindKeys(section, train));
-  if (!needs_targets && (train == nullptr || train->targets.empty()))
-    keys = WithOptionalTargets(std::move(keys));
+  if (!needs_targets) keys = WithOptionalTargets(std::move(keys));
   const auto inherited = train != nullptr ? std::optional(train->format) : std::nullopt;
   const bool has_names = section.Get("split") == nullptr &&
                          section.Peek(FormatParam(inherited)).value_or("") == "npy" &&

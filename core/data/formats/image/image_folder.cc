@@ -158,6 +158,8 @@ ImageTransform ChooseTransform(const FormatContext& context) {
 absl::Status SettleKindOfTargets(const FormatContext& context) {
   const bool has_masks = !context.source.masks.empty();
   const Strings& given = context.source.image.classes;
+  if (!context.spec.needs_targets && !given.empty())
+    return Invalid("the loss reads no targets, so the folders are no classes; remove 'classes'");
   DataRecord& record = context.record;
   if (context.fits_schema) {
     record.images.has_masks = has_masks;
@@ -192,8 +194,7 @@ absl::StatusOr<ImageFiles> List(const FormatContext& context, bool has_classes,
 absl::StatusOr<Dataset> OpenImageFolder(const FormatContext& context) {
   const DataSource& source = context.source;
   const bool has_masks = source.has_targets && !source.masks.empty();
-  const bool has_classes = source.has_targets && !has_masks &&
-                           (context.spec.needs_targets || !source.image.classes.empty());
+  const bool has_classes = source.has_targets && !has_masks && context.spec.needs_targets;
   if (source.has_targets) LS_TRY(At(source.origin, SettleKindOfTargets(context)));
   ClassNumbers numbers;
   if (has_classes) {
