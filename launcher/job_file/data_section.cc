@@ -243,12 +243,6 @@ absl::StatusOr<Augmentation> ReadAugmentation(const Section& data) {
   return read;
 }
 
-// The loss is read later, but it decides which keys of the data are required.
-bool LossNeedsTargets(const Section& root) {
-  const YamlNode* type = root.Get("loss") != nullptr ? root.Get("loss")->Find("type") : nullptr;
-  return type == nullptr || type->text != "model";
-}
-
 // Returns the data record of the run that holds a file of weights, or an empty string. The file may
 // be in the run's folder, in one of its checkpoints or in its export.
 std::string RecordBeside(const fs::path& weights) {
@@ -303,7 +297,6 @@ absl::Status ReadData(const Section& root, DataSpec& spec) {
   spec.shuffle = attrs.GetBool("shuffle");
   spec.drop_last = attrs.GetBool("drop_last");
   Take(attrs, "tokenize", spec.tokenizes);
-  spec.needs_targets = LossNeedsTargets(root);
   LS_TRY_ASSIGN(spec.train, ReadSource(data, nullptr, spec.needs_targets));
   if (data.Get("eval") != nullptr) {
     LS_TRY_ASSIGN(spec.eval, ReadSource(data, &spec.train, spec.needs_targets));

@@ -215,6 +215,11 @@ absl::StatusOr<JobFile> ReadJobFile(const Registry& registry, YamlNode tree) {
   file.job.seed = attrs.GetInt("seed");
   LS_TRY_ASSIGN(file.device, At(root.OriginOf("device"),
                                 registry.Resolve<DeviceDef>(attrs.GetString("device"))));
+  // The loss is read after the model, but it decides which keys of the data are required.
+  if (const absl::StatusOr<Section> loss = root.Require("loss"); loss.ok()) {
+    LS_TRY_ASSIGN(const LossDef* def, FindType<LossDef>(registry, *loss));
+    file.job.data.needs_targets = def->needs_targets;
+  }
   LS_TRY(ReadData(root, file.job.data));
   LS_TRY(ReadModel(registry, root, file.job));
   LS_TRY(ReadLoss(registry, root, file.job));

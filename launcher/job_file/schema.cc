@@ -10,6 +10,7 @@
 #include "core/model/layer.h"
 #include "core/model/model_family.h"
 #include "core/model/optimizer.h"
+#include "launcher/job_file/data_keys.h"
 #include "launcher/job_file/keys.h"
 #include "launcher/job_file/value_schema.h"
 
@@ -131,21 +132,21 @@ class Writer {
 
   Json Job() {
     Define("layer", Layer());
-    return Define(
-        "job",
-        Map(form_, Naming(RootKeys(), "device", choices_.devices),
-            {{"extends", ValueSchema(Optional("extends", ParamType::kPath))},
-             {"data", Data()},
-             {"model", Model()},
-             {"loss", Component<LossDef>("loss", LossKeys)},
-             {"optimizer",
-              Component<OptimizerDef>("optimizer", OptimizerKeys, {{"groups", Groups()}})},
-             {"schedule", Schedule()},
-             {"train", Train()},
-             {"checkpoint", Map(form_, CheckpointKeys(), {{"best", Map(form_, BestKeys())}})},
-             {"checks", Map(form_, ChecksKeys())},
-             {"cluster", Map(form_, Naming(ClusterKeys(), "communicator", choices_.communicators))},
-             {"plugins", ValueSchema(Optional("plugins", ParamType::kStrings))}}));
+    Json job = Map(
+        form_, Naming(RootKeys(), "device", choices_.devices),
+        {{"extends", ValueSchema(Optional("extends", ParamType::kPath))},
+         {"data", Data()},
+         {"model", Model()},
+         {"loss", Component<LossDef>("loss", LossKeys)},
+         {"optimizer", Component<OptimizerDef>("optimizer", OptimizerKeys, {{"groups", Groups()}})},
+         {"schedule", Schedule()},
+         {"train", Train()},
+         {"checkpoint", Map(form_, CheckpointKeys(), {{"best", Map(form_, BestKeys())}})},
+         {"checks", Map(form_, ChecksKeys())},
+         {"cluster", Map(form_, Naming(ClusterKeys(), "communicator", choices_.communicators))},
+         {"plugins", ValueSchema(Optional("plugins", ParamType::kStrings))}});
+    if (form_ == Form::kWhole) AddRule(job, NeedsTargets());
+    return Define("job", job);
   }
 
  private:
@@ -195,12 +196,47 @@ class Writer {
   Json Source(const std::string& title, bool is_training) {
     Schemas variants;
     for (const std::string& format : formats_) {
-      variants[format] =
-          Map(form_, SourceKeys(format, is_training ? std::nullopt : std::optional(format)));
+      const auto inherited = is_training ? std::nullopt : std::optional(format);
+      Json& source = variants[format] =
+          Map(form_, WithOptionalTargets(SourceKeys(format, inherited)));
+      if (!source["properties"].contains("text")) continue;
+      source["properties"]["text"]["maxItems"] = 2;
+      for (const char* key : {"features", "exclude", "missing"})
+        AddRule(source, If(Sets("text"), Refuses(key, "With text, no column is a feature.")));
+      if (is_training && form_ == Form::kWhole)
+        AddRule(source, If(Lacks("text"), Refuses("sequence_length", "This goes with text.")));
     }
+    Json& inputs = variants["npy"]["properties"]["inputs"];
+    inputs.update({{"additionalProperties", inputs}, {"minProperties", 1}});
+    inputs["type"].push_back("object");
     Param format = FormatParam(std::nullopt);
     format.required = is_training;
     return Variants(title, format, variants);
+  }
+
+  Json Augment() const {
+    Json augment = Map(form_, AugmentKeys());
+    Json settings = Map(form_, ResizedCropKeys());
+    for (Json& range : settings["properties"]) {
+      range["type"] = form_ == Form::kWhole ? Strings{"array"} : Strings{"array", "null"};
+      range.update({{"minItems", 2}, {"maxItems", 2}});
+    }
+    Json& crop = augment["properties"]["random_resized_crop"];
+    crop["type"].push_back("object");
+    crop.update({{"properties", settings["properties"]}, {"additionalProperties", false}});
+    return augment;
+  }
+
+  // Only the loss `model` does without targets.
+  static Json NeedsTargets() {
+    const auto needs = [](const Strings& formats, const char* key) {
+      return If(Sets("format", {{"enum", formats}}), Sets(key));
+    };
+    const Json arrays = needs({"idx", "npy"}, "targets");
+    Json data = Where("train", arrays);
+    AddRule(data, Where("train", needs({"csv", "jsonl", "parquet"}, "target")));
+    AddRule(data, Where("eval", If(Sets("inputs"), Sets("targets"))));
+    return If(Not(Sets("loss", Chooses("type", "model"))), Where("data", data));
   }
 
   Json Data() {
@@ -213,7 +249,7 @@ class Writer {
                      {"eval", eval},
                      {"normalize", AutoOrMap(form_, NormalizeKeys())},
                      {"normalize_targets", AutoOrMap(form_, NormalizeKeys())},
-                     {"augment", Map(form_, AugmentKeys())}});
+                     {"augment", Augment()}});
     if (form_ == Form::kOverlay) return data;
     const Json inherits = {{"allOf", Json::array({Lacks("format"), Lacks("split")})}};
     for (const std::string& format : formats_) {

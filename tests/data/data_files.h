@@ -17,10 +17,9 @@ using Rows = std::vector<Floats>;
 class DataFiles : public InTempFolder {
  protected:
   // `keys` are those of a job's data section, as they would stand between braces.
-  static absl::StatusOr<DataSpec> Spec(const std::string& keys,
-                                       const std::string& other_sections = "") {
-    LS_TRY_ASSIGN(YamlNode tree, ParseYaml("data: {" + keys + "}\n" + other_sections, "job.yaml"));
-    DataSpec spec;
+  static absl::StatusOr<DataSpec> Spec(const std::string& keys, bool needs_targets = true) {
+    LS_TRY_ASSIGN(YamlNode tree, ParseYaml("data: {" + keys + "}", "job.yaml"));
+    DataSpec spec = {.needs_targets = needs_targets};
     LS_TRY(ReadData(Must(Section::Of(tree, std::string(kRootTitle))), spec));
     return spec;
   }

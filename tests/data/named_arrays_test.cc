@@ -123,13 +123,13 @@ TEST_F(NamedArrays, WhatWouldReachOnlySomeOfThemIsRefused) {
   EXPECT_TRUE(FailsWith(open("{a: ids.npy, b: }").status(), {"no 'b'"}));
 }
 
-TEST_F(NamedArrays, OnlyTheLossOfAModelNeedsNoTargets) {
+TEST_F(NamedArrays, TheDataNeedsTargetsOnlyIfTheLossDoes) {
   WriteText("a.csv", "u,v\n1,2\n3,4\n5,6\n7,8\n");
   WriteText("bare.csv", "1,2\n3,4\n");
   for (const char* name : {"in/1.png", "in/2.png", "in/a/3.png", "in/a/b/4.png"})
     WriteText(name, PngFile({1, 1, 1, "x"}));
   const auto open = [](const std::string& keys) -> absl::StatusOr<JobData> {
-    LS_TRY_ASSIGN(const DataSpec spec, Spec(keys, "loss: {type: model}"));
+    LS_TRY_ASSIGN(const DataSpec spec, Spec(keys, /*needs_targets=*/false));
     InputFiles files;
     return JobData::Open(spec, 1, /*trains=*/true, files);
   };
