@@ -32,7 +32,14 @@ bool SuitsPatches(const Convolution& c) {
   return c.window.channels < few_channels || c.pixels() <= 8 * c.out_channels;
 }
 
+// oneDNN is several times as slow at this, unless the filters are 3 x 3.
+bool IsDepthwiseFilterGradient(const Convolution& c) {
+  return c.pass == Pass::kFilterGradient && c.groups > 1 && c.groups == c.window.channels &&
+         c.groups == c.out_channels;
+}
+
 KernelOrError PrepareFloat32Convolution(const KernelSetup& setup, const Convolution& c) {
+  if (IsDepthwiseFilterGradient(c)) return PrepareDepthwiseFilterGradient(setup, c);
   if (c.groups == 1 && SuitsWinograd(c)) return PrepareWinogradConvolution(setup, c);
   if (c.groups == 1 && SuitsPatches(c)) return PreparePatchConvolution(setup, c);
   return PrepareOneDnnConvolution(setup, c, DType::kF32);
@@ -45,6 +52,8 @@ KernelOrError PrepareStagedConvolution(const KernelSetup& setup, const Convoluti
   };
   if (!setup.attrs.Has(Autocast::kRounds))
     return stage({.epilogue = c.epilogue}, PrepareFloat32Convolution(setup, c));
+  if (IsDepthwiseFilterGradient(c))
+    return stage({.rounded = {0, 1}}, PrepareDepthwiseFilterGradient(setup, c));
   // Without bf16 instructions, these are fastest in float32, on operands that were rounded first.
   if (!HasBf16Instructions() && (c.groups > 1 || SuitsWinograd(c))) {
     return stage({{0, 1}, DType::kF32, /*writes_float32=*/true, c.epilogue},

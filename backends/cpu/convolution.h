@@ -37,6 +37,9 @@ KernelOrError PrepareOneDnnConvolution(const KernelSetup& setup, const Convoluti
 KernelOrError PrepareTiledConvolution(const KernelSetup& setup, const Convolution& c);
 KernelOrError PrepareTiledFilterGradient(const KernelSetup& setup, const Convolution& c);
 
+// Each channel must be a group with one filter. The two images may be float32 or bf16, but alike.
+KernelOrError PrepareDepthwiseFilterGradient(const KernelSetup& setup, const Convolution& c);
+
 // The rest take only float32.
 
 // Multiplies the matrix of patches by the filters, which keep their stored layout. `groups` must be

@@ -80,6 +80,15 @@ TEST(OneDnnTransposedConvolution, TakesGroupsOneRowAndPatches) {
                    {{2, 2, 2, 24}, 3, {16, 16}, {16, 16}}});
 }
 
+// The filters' gradient is that of a depthwise convolution. In the last case, some taps meet only
+// padding.
+TEST(OneDnnTransposedConvolution, TakesDepthwiseFiltersOfEverySize) {
+  CheckTransposed({{{2, 6, 5, 101}, 101, {7, 7}, {1, 1}, {3, 3}, {0, 0}, {1, 1}, /*groups=*/101},
+                   {{2, 3, 4, 64}, 64, {4, 3}, {2, 3}, {1, 0}, {1, 2}, {1, 2}, /*groups=*/64},
+                   {{3, 1, 40, 9}, 9, {1, 15}, {1, 1}, {0, 7}, {0, 0}, {1, 1}, /*groups=*/9},
+                   {{2, 2, 2, 3}, 3, {5, 5}, {1, 1}, {2, 2}, {0, 0}, {1, 1}, /*groups=*/3}});
+}
+
 TEST(OneDnnTransposedConvolution, TakesGapsAndWidePadding) {
   CheckTransposed({{{2, 3, 4, 3}, 4, {1, 2}, {3, 4}, {0, 0}, {2, 3}},
                    {{1, 2, 2, 20}, 4, {1, 2}, {3, 4}, {0, 0}, {2, 3}},
