@@ -81,6 +81,7 @@ absl::Status TransposedConvolutionGradient(Backward& b) {
 
 absl::StatusOr<Specs> InferZeros(const Specs& in, const Attrs& attrs) {
   LS_TRY(ExpectInputs(in, {}));
+  if (!attrs.Has("shape")) return Invalid("the attribute shape is missing");
   return Specs{F32(attrs.GetInts("shape"))};
 }
 

@@ -26,10 +26,11 @@ struct RecurrentSpecs {
 
 // `steps` is any tensor that starts with [T, N].
 absl::StatusOr<RecurrentSpecs> RecurrentSpecsFor(const Specs& in, size_t steps, size_t weight,
-                                                 Cell cell) {
+                                                 const Attrs& attrs) {
   LS_TRY(ExpectRank(in, steps, 3));
   LS_TRY(ExpectRank(in, weight, 2));
   LS_TRY(ExpectElements(in));
+  LS_TRY_ASSIGN(const Cell cell, CellOf(attrs));
   const int64_t t = in[steps].shape[0];
   const int64_t n = in[steps].shape[1];
   const int64_t h = in[weight].shape[1];
@@ -43,8 +44,7 @@ absl::StatusOr<RecurrentSpecs> RecurrentSpecsFor(const Specs& in, size_t steps, 
 }
 
 absl::StatusOr<Specs> InferRecurrent(const Specs& in, const Attrs& attrs) {
-  LS_TRY_ASSIGN(const Cell cell, CellOf(attrs));
-  LS_TRY_ASSIGN(const RecurrentSpecs s, RecurrentSpecsFor(in, 0, 1, cell));
+  LS_TRY_ASSIGN(const RecurrentSpecs s, RecurrentSpecsFor(in, 0, 1, attrs));
   LS_TRY(ExpectInputs(in, s.inputs));
   return s.outputs;
 }
@@ -53,8 +53,7 @@ absl::StatusOr<Specs> InferRecurrent(const Specs& in, const Attrs& attrs) {
 size_t GateGradients(const Attrs& attrs) { return *CellOf(attrs) == Cell::kGru ? 2 : 1; }
 
 absl::StatusOr<Specs> InferRecurrentGradient(const Specs& in, const Attrs& attrs) {
-  LS_TRY_ASSIGN(const Cell cell, CellOf(attrs));
-  LS_TRY_ASSIGN(const RecurrentSpecs s, RecurrentSpecsFor(in, 2, 0, cell));
+  LS_TRY_ASSIGN(const RecurrentSpecs s, RecurrentSpecsFor(in, 2, 0, attrs));
   LS_TRY(ExpectInputs(in, {s.inputs[1], s.outputs[0], s.outputs[2]}));
   return Join(
       {Specs(GateGradients(attrs), s.inputs[0]), Specs(s.inputs.begin() + 3, s.inputs.end())});
