@@ -14,6 +14,7 @@
 #include "core/data/formats/image/decode.h"
 #include "core/data/formats/image/resize.h"
 #include "core/data/formats/token_file.h"
+#include "core/model/graph_file.h"
 #include "core/tensor/safetensors.h"
 #include "launcher/job_file/yaml_tree.h"
 #include "tests/fuzz/writers.h"
@@ -182,6 +183,33 @@ absl::Status ParseRecord(std::string_view bytes) {
   return absl::OkStatus();
 }
 
+// The checksum is made to fit, or nothing would get past it.
+absl::Status ParseGraph(std::string_view bytes) {
+  LS_TRY_ASSIGN(const auto file, ParseGraphFile(WithGraphChecksum(bytes)));
+  for (const auto& [shape, values] : file->constants)
+    CHECK_EQ(std::ssize(values), NumElements(shape));
+  for (const GraphFile::Pass* pass : {&file->training, &file->evaluation}) {
+    int64_t next = file->first_node();
+    for (const GraphFile::Node& node : pass->nodes) {
+      for (const int64_t input : node.inputs) CHECK(input >= 0 && input < next);
+      CHECK(CheckShape(node.shape).ok() && NumElements(node.shape) > 0);
+      ++next;
+    }
+    CHECK(pass->output >= 0 && pass->output < next);
+  }
+  return absl::OkStatus();
+}
+
+constexpr const char* kGraphSample = R"({"format": "lockstep-graph", "version": 1,
+"inputs": [{"name": "x", "dtype": "float32", "shape": [4]}],
+"tensors": [{"name": "w", "dtype": "float32", "shape": [3, 4], "parameter": true,
+             "requires_grad": true, "aliases": ["v"]}],
+"constants": [{"shape": [1], "base64": "AACAPw=="}],
+"training": {"nodes": [{"op": "linear", "inputs": [0, 1], "shape": [1, 3], "module": "a",
+                        "attrs": {"b": true, "p": 0.5, "s": "t", "i": [1], "f": [0.5]}}], "output": 3},
+"evaluation": {"nodes": [], "output": 0},
+)";
+
 Pixels Ramp(int channels) {
   Pixels pixels = {9, 12, channels, std::string(9 * 12 * channels, 0)};
   std::iota(pixels.bytes.begin(), pixels.bytes.end(), 0);
@@ -209,6 +237,7 @@ std::map<std::string, FuzzTarget> FuzzTargets() {
          "y\tok\n1\tTrue\n2\tfalse\ny\tok\n3\tTRUE",
          "1,5;2;192.168.100.200\n2;;10.0.0.1\n3;4;e\u0301\n4;5;\u00e9\n9;11;Total\n",
          "Title\n2024-01-31,1,2\n2024-02-01,3,4\n", " a \t y\n\"b c\"  1 \n d 2\n"}}},
+      {"graph", {ParseGraph, {kGraphSample}}},
       {"idx", {ParseArray<ParseIdx>, {IdxFile(0x08, {2, 3, 4}, data), IdxFile(0x0D, {6}, data)}}},
       {"image",
        {ParseImage,

@@ -2,7 +2,7 @@
 # Fuzzes the parsers with libFuzzer, AddressSanitizer and UBSan. The build's GCC has no libFuzzer, so
 # the linters' Clang compiles just the parsers.
 
-FUZZ_TARGETS=(csv idx image jsonl npy record safetensors tokens yaml)
+FUZZ_TARGETS=(csv graph idx image jsonl npy record safetensors tokens yaml)
 FUZZ_SOURCES=(
   core/base/{attrs,file,params,resources,text}.cc
   core/data/{data_record,image_settings,tokenizer}.cc
@@ -10,6 +10,7 @@ FUZZ_SOURCES=(
   core/data/formats/image/{bmp,codecs,decode,exif,jpeg,lines,pixel_lease,png,resize,tiff,webp}.cc
   core/data/formats/csv/{cell_table,cells,columns,csv_table,dialect,header,json_lines}.cc
   core/data/formats/csv/{other_formats,reader,survey,table,values}.cc
+  core/model/graph_file.cc
   core/tensor/{convert,safetensors,tensor_spec}.cc
   launcher/job_file/yaml_tree.cc
   tests/fuzz/{fuzzer,targets,writers}.cc
@@ -35,7 +36,7 @@ build_fuzzer() {
   read -ra libraries < <(PKG_CONFIG_LIBDIR=$ENV/lib/pkgconfig PKG_CONFIG_PATH='' "$ENV/bin/pkg-config" \
     --libs absl_check absl_cord absl_statusor absl_str_format absl_strings yaml-cpp libhwy libjpeg libpng \
     libtiff-4 libturbojpeg libwebpdemux libwebp)
-  fuzz_clang "${objects[@]}" "${libraries[@]}" -liconv -lutf8_validity -lutf8proc -Wl,-rpath,"$ENV/lib" -o "$1/fuzzer"
+  fuzz_clang "${objects[@]}" "${libraries[@]}" -liconv -lutf8_validity -lutf8proc -lz -Wl,-rpath,"$ENV/lib" -o "$1/fuzzer"
 }
 
 # ./dev fuzz [SECONDS [TARGET...]]. Each target's corpus is kept from run to run.

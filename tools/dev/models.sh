@@ -20,6 +20,13 @@ python_with_package() {
     "$(environment_path models)/bin/python" -B "$@"
 }
 
+run_in_models() {
+  local script=$1
+  shift
+  build_program
+  python_with_package "tools/measure/$script" --lockstep "$PROGRAM" "$@"
+}
+
 run_torch_check() {
   OMP_NUM_THREADS=1 python_with_package -m unittest discover --verbose \
     --start-directory tests/pytorch --pattern '*_check.py' "$@"
