@@ -13,6 +13,7 @@
 #include "core/model/layer.h"
 #include "core/state/weights.h"
 #include "core/state/weights_file.h"
+#include "core/tensor/convert.h"
 
 namespace lockstep {
 namespace {
@@ -96,10 +97,12 @@ class ReferenceRun {
     return Invalid("the reference batch has no fitting '", name, "'; import the model again");
   }
 
-  static absl::StatusOr<std::string> BytesAs(const TensorSource& source, DType dtype) {
-    std::string all;
-    LS_TRY(ForEachPiece(Converted(source, dtype), [&](Range, std::string_view bytes) {
-      all += bytes;
+  template <typename T>
+  static absl::StatusOr<std::vector<T>> ElementsOf(const TensorSource& source) {
+    std::vector<T> all(source.spec.elements());
+    LS_TRY(ForEachPiece(source, [&](Range piece, std::string_view bytes) {
+      ReadElements({{source.spec.dtype, {piece.size()}}, std::span(bytes).data()}, 0,
+                   std::span(all).subspan(piece.begin, piece.size()));
       return absl::OkStatus();
     }));
     return all;
@@ -107,9 +110,7 @@ class ReferenceRun {
 
   absl::StatusOr<Numbers> Read(const std::string& name, int64_t elements) const {
     LS_TRY_ASSIGN(const TensorSource source, Find(name, elements));
-    LS_TRY_ASSIGN(const std::string bytes, BytesAs(source, DType::kF32));
-    const auto* values = reinterpret_cast<const float*>(bytes.data());
-    return Numbers(values, values + elements);
+    return ElementsOf<float>(source);
   }
 
   absl::StatusOr<int> AddPort(const TensorSpec& spec) {
@@ -119,9 +120,14 @@ class ReferenceRun {
 
   absl::Status Feed(Graph& graph, ValueId input, const TensorSource& source) {
     LS_TRY_ASSIGN(const int port, AddPort(graph.spec(input)));
-    LS_TRY_ASSIGN(const std::string bytes, BytesAs(source, graph.spec(input).dtype));
     graph.Bind(input, {port});
-    return Upload(stream_, regions_[port], bytes.data());
+    const auto upload = [&](const auto& elements) {
+      return elements.ok() ? Upload(stream_, regions_[port], elements->data()) : elements.status();
+    };
+    const DType dtype = graph.spec(input).dtype;
+    if (dtype == DType::kF32) return upload(ElementsOf<float>(source));
+    if (dtype == DType::kI32) return upload(ElementsOf<int32_t>(source));
+    return upload(ElementsOf<int64_t>(source));
   }
 
   absl::Status Feed(Graph& graph, ValueId input, const std::string& name) {
