@@ -6,16 +6,16 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from job_case import JobCase, make_job
 from safetensors.torch import load_file
 from torch import nn
 
 import lockstep
-from jobs import JobCase, make_job
 
 ARRAYS = {"format": "npy", "inputs": "x.npy", "targets": "y.npy"}
 LAYERS = [
     {"type": "linear", "name": "first", "out_features": 4},
-    {"type": "batch_norm", "name": "norm"},
+    {"type": "batch_norm1d", "name": "norm"},
     {"type": "linear", "name": "second", "out_features": 4, "tie_to": "first"},
     {"type": "linear", "name": "head", "out_features": 3},
 ]

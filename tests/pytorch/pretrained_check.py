@@ -11,11 +11,11 @@ import numpy as np
 import timm
 import torch
 import transformers
+from job_case import JobCase, make_job
 from PIL import Image
 from safetensors.torch import load_file
 
 import lockstep
-from jobs import JobCase, make_job
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad", "dull", "film", "book", "a"]
 TEXTS = {"format": "csv", "path": "texts.csv", "text": "text", "target": "mood"}
@@ -42,7 +42,7 @@ def make_resnet(**options):
 class Pretrained(JobCase):
     def setUp(self):
         super().setUp()
-        torch.manual_seed(0)
+        torch.manual_seed(1)  # The job draws a new head from seed 0.
         random = np.random.default_rng(0)
         self.texts = [" ".join(random.choice(WORDS[5:], 2 + n % 7)) for n in range(12)]
         with open("texts.csv", "w", newline="") as file:
