@@ -4,6 +4,7 @@ import csv
 import datetime
 import json
 import os
+import shutil
 import subprocess
 import sys
 import venv
@@ -212,3 +213,29 @@ class TextColumn(TableCase):
         Path("model/config.json").write_text('{"pad_token_id": 3}')
         tokenizer.pad_token_id = 3
         self.check(tokenizer, ["a"], 9, "t.parquet", sequence_length=9)
+
+    def test_a_run_keeps_its_tokenizer_and_length_to_resume_and_predict(self):
+        make_bert_tokenizer().save_pretrained("model")
+        write_csv("t.csv", {"a": ["x b", "c, the end", "x", "c"] * 5, "y": ["yes", "no"] * 10})
+        train = {"format": "csv", "path": "t.csv", "text": "a", "target": "y"}
+        layers = [
+            {"type": "embedding", "num_embeddings": 58, "embedding_dim": 4},
+            {"type": "flatten"},
+            {"type": "linear", "out_features": 2},
+        ]
+        job = {
+            "data": {"train": train, "eval": {"split": 0.2}, "tokenizer": "model"},
+            "model": {"layers": layers},
+            "loss": {"type": "cross_entropy"},
+            "optimizer": {"type": "sgd", "lr": 0.1},
+            "train": {"batch_size": 8, "steps": 20},
+        }
+        Path("job.yaml").write_text(json.dumps(job))
+        self.lockstep("train", "job.yaml", "--output=run", "-n2")
+        shutil.rmtree("model")
+        self.lockstep("train", "run", "--resume", "--set=train.steps=40")
+        write_lines("new.jsonl", {"a": "c, the end of it all"}, {"a": "x"})
+        result = self.lockstep("predict", "run", "--inputs", "new.jsonl")
+        rows = csv.DictReader(result.stdout.splitlines())
+        self.assertEqual([row["prediction"] for row in rows], ["no", "yes"])
+        self.assertIn("new.jsonl:1: 1 of 2 rows cut to 8 tokens", result.stderr)
