@@ -4,7 +4,7 @@ A message is its role's first letter, its bytes and a newline, each of which is 
 arguments are those that the program gives Python: -c, a script, and the script's own.
 """
 
-import builtins
+import importlib
 import os
 import sys
 import time
@@ -40,7 +40,7 @@ def load_tokenizer(_folder):
     return SimpleNamespace(eos_token_id=None, decode=lambda ids, **_: bytes(ids).decode())
 
 
-def import_and_replace(name, *arguments, real_import=builtins.__import__):
+def import_and_replace(name, *arguments, real_import=importlib.import_module):
     module = real_import(name, *arguments)
     if name == "lockstep.service":
         sys.modules[name].ChatEncoder = Encoder
@@ -50,4 +50,5 @@ def import_and_replace(name, *arguments, real_import=builtins.__import__):
 
 script = sys.argv[sys.argv.index("-c") + 1]
 sys.argv = ["-c", *sys.argv[sys.argv.index("-c") + 2 :]]
-exec(script, {"__builtins__": vars(builtins) | {"__import__": import_and_replace}})
+importlib.import_module = import_and_replace
+exec(script, {})
