@@ -192,8 +192,10 @@ Strings Resumption::Notes(const JobPlan& plan) const {
   if (!checkpoint()) return notes;
   if (auto note = DescribeLostFrozenFile(*checkpoint(), plan.job()))
     notes.push_back(*std::move(note));
-  if (auto note = DescribeEarlierStop(plan.job(), checkpoint()->progress()))
+  if (auto note = DescribeEarlierStop(plan.job(), checkpoint()->progress())) {
     notes.push_back(*std::move(note));
+    return notes;
+  }
   if (reorders)
     notes.emplace_back(
         "the order of the samples changes, so this epoch may repeat some and skip others");

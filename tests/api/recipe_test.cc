@@ -1,4 +1,4 @@
-// Parameter groups, the weights' average and early stopping, through the public API.
+// Losses, parameter groups, the weights' average and early stopping, through the public API.
 
 #include <cmath>
 
@@ -67,6 +67,45 @@ TEST_F(RecipeOnThreads, GroupsThatOverlapOrDoNothingAreRefused) {
   EXPECT_TRUE(FailsWith(Attempt(), {"min_lr is above a group's lr of 0.01"}));
   job_.model.freeze = {{"stem.*"}};
   EXPECT_TRUE(FailsWith(Attempt(), {"only frozen tensors"}));
+}
+
+TEST_F(RecipeOnThreads, ATiedTensorIsInAGroupByEitherOfItsNames) {
+  job_.model.layers = {{"linear", {{"out_features", 4}}, "stem"},
+                       {"linear", {{"out_features", 4}, {"tie_to", "stem"}}, "head"}};
+  const Arrays plain = Weights(job_);
+  job_.parameter_groups = {{{{"stem.weight"}}, 0.01}};
+  const Arrays slowed = Weights(job_);
+  EXPECT_FALSE(Close(slowed, plain, 1e-4));
+  job_.parameter_groups = {{{{"head.weight"}}, 0.01}};
+  EXPECT_TRUE(Close(Weights(job_), slowed, 0));
+  job_.parameter_groups.push_back({{{"stem.weight"}}, 0.02});
+  EXPECT_TRUE(FailsWith(Attempt(), {"groups.0", "groups.1"}));
+}
+
+// Without weights, a head of this size goes in chunks.
+TEST_F(RecipeOnThreads, AClassOfWeightZeroIsAsGoodAsIgnoredAlsoInALargeHead) {
+  job_.model.layers.back().attrs = {{"out_features", 2048}};
+  job_.loss.attrs = {{"ignore_index", 1}};
+  const Arrays expected = Weights(job_);
+  Floats weights(2048, 3);
+  weights[1] = 0;
+  job_.loss.attrs = {{"weight", weights}};
+  EXPECT_TRUE(Close(Weights(job_, 3), expected, 1e-5));
+}
+
+TEST_F(RecipeOnThreads, AModelThatSquaresItsOutputNeedsNoTargetsToTrainAsMseDoes) {
+  WriteNpy("zeros.npy", Array::Filled({24}, 0));
+  job_.data = {.train = {"npy", "train-x.npy", "zeros.npy"}};
+  job_.model.layers.back().attrs = {{"out_features", 1}};
+  job_.loss = {"mse"};
+  const Arrays expected = Weights(job_);
+  job_.data.train.targets.clear();
+  job_.data.eval = job_.data.train;
+  job_.model.layers.push_back({"mul", {}, "square", {"head", "head"}});
+  job_.loss = {"model"};
+  const TrainedModel model = Train(job_, 3);
+  EXPECT_TRUE(Close(ParseArrays(model.weights), expected, 1e-6));
+  EXPECT_FALSE(model.eval.value().accuracy || model.eval.value().mae);
 }
 
 // The oracle averages the final weights of runs of 1 to 5 steps.

@@ -46,6 +46,15 @@ TEST_F(Recipe, AResumedRunStopsWhereAnUndisturbedOneDoesAndStaysStopped) {
   EXPECT_TRUE(resumed == ReadText("run/model.safetensors"));
 }
 
+TEST_F(Recipe, TheResultIsTheBestAverageAndEvalRepeatsItsFigures) {
+  ResumeToEnd(3, Settings(2) + "--set train.early_stopping.mode=max");
+  const std::vector<Json> evals = Events("eval");
+  const Json best = std::ranges::max(evals, {}, [](const Json& eval) { return eval.at("loss"); });
+  ASSERT_NE(best.at("step"), evals.back().at("step"));
+  const Json again = Json::parse(Lockstep("eval run --json -n 2").out);
+  for (const char* key : {"loss", "f1", "auc", "confusion"}) EXPECT_EQ(again.at(key), best.at(key));
+}
+
 TEST_F(Recipe, ItsStateOutlivesRankZero) {
   const std::string settings = Settings(19) + "--drill slow:rank=1,ms=30";
   Process launcher(Resume(3, settings));

@@ -34,7 +34,7 @@ class Case:
 
     @property
     def has_labels(self) -> bool:
-        return self.targets.ndim == self.logits.ndim
+        return len(self.targets.shape) == len(self.logits.shape)
 
     @property
     def metrics(self) -> list[str]:

@@ -111,7 +111,7 @@ def make_average(settings: Settings, model: nn.Module) -> AveragedModel | None:
         n, decay = int(updates) + 1, settings["ema_decay"]
         if settings.get("ema_warmup", True):
             decay = min(decay, n / (n + 9))
-        get_ema_multi_avg_fn(decay)(averages, weights, updates)  # type: ignore[no-untyped-call]
+        get_ema_multi_avg_fn(decay)(averages, weights, updates)
 
     return AveragedModel(model, multi_avg_fn=update, use_buffers=True)
 

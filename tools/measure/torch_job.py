@@ -185,8 +185,8 @@ def make_optimizer(spec: Settings, model: nn.Module, **options: Any) -> torch.op
     for name, parameter in model.named_parameters():
         if not parameter.requires_grad:
             continue
-        own = next((g for g in spec.get("groups", []) if matches(name, g["match"])), {})
-        own = without(own, "match")
+        found = [group for group in spec.get("groups", []) if matches(name, group["match"])]
+        own = without(found[0] if found else {}, "match")
         if matches(name, spec.get("no_decay", [])):
             own["weight_decay"] = 0.0
         own["initial_lr"] = own.get("lr", spec["lr"])

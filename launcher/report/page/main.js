@@ -139,7 +139,7 @@ function main() {
   byId("title").textContent = title;
   byId("subtitle").textContent = `Lockstep report, written ${formatMoment(data.written)}`;
   fill(byId("warnings"), {}, runs.flatMap((run) => run.warnings).map((text) => html("p", {}, text)));
-  byId("summary").append(summaryTable(runs), ...columnTable(runs));
+  byId("summary").append(summaryTable(runs), ...summaryNotes(runs), ...columnTable(runs));
   byId("confusion").append(...runs.filter((run) => run.confusion).map((run) => confusionCard(run, runs.length > 1)));
   byId("job").append(...jobTable(runs));
   byId("job").open = runs.length > 1;

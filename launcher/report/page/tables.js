@@ -38,13 +38,19 @@ function summaryTable(runs) {
       (count > 0 ? html("span", { class: "fault" }, formatCount(count)) : null))],
     ["MAE", "number", lastEval("mae", formatNumber)],
     ["RMSE", "number", lastEval("rmse", formatNumber)],
-    ["Evaluated weights", "", lastEval("isOfAverage", () => "averaged")],
-    ["Stopped early", "prose", lastEval("earlyStop", String)],
     ["Samples/s", "number", (run) => ifKnown(run.meanSpeed, formatNumber)],
     ["Training time", "number", (run) => formatSeconds(run.seconds)],
     ["Faults", "number", (run) => html("span", { class: run.faults.length > 0 ? "fault" : "" }, formatCount(run.faults.length))],
     ["Steps undone", "number", (run) => (run.stepsUndone > 0 ? formatCount(run.stepsUndone) : null)],
   ], runs);
+}
+
+// What the last evaluation's figures are of, and why a run ended before its last step.
+function summaryNotes(runs) {
+  return runs.flatMap(({ name, evals }) => [
+    evals.at(-1)?.isOfAverage && `The evaluations of ${name} are of its averaged weights.`,
+    evals.at(-1)?.earlyStop && `${name} stopped early: ${evals.at(-1).earlyStop}.`,
+  ]).filter(Boolean).map((text) => html("p", { class: "faint" }, text));
 }
 
 // The errors in each target column, if there are several.
