@@ -52,15 +52,38 @@ HWY_INLINE Run LoadWhole(const T* x) {
   return run;
 }
 
+// A walk may leave a line of elements and come back later for what follows, which the processor
+// cannot foresee.
 template <typename T>
-HWY_INLINE void StoreWhole(const Run& run, T* y) {
-  for (int i = 0; i < kRealsInRun; ++i) Lanes<true>{i * kLanes, kLanes}.Store(run[i], y);
+HWY_INLINE Run LoadAndFetchNext(const T* x) {
+  for (size_t ahead = 0; ahead < kWidestRun * sizeof(T); ahead += 64)
+    __builtin_prefetch(reinterpret_cast<const char*>(x) + 512 + ahead, /*rw=*/0, /*locality=*/2);
+  return LoadWhole(x);
+}
+
+HWY_INLINE void StoreWhole(const Run& run, float* y) {
+  for (int i = 0; i < kRealsInRun; ++i) hn::StoreU(run[i], kReals, y + i * kLanes);
+}
+HWY_INLINE void StoreWhole(const Run& run, BFloat16* y) {
+  const hn::ScalableTag<uint16_t> halves;
+  for (int i = 0; i < kRealsInRun; i += 2) {
+    hn::StoreU(hn::ConcatOdd(halves, hn::BitCast(halves, RoundUpperHalves(run[i + 1])),
+                             hn::BitCast(halves, RoundUpperHalves(run[i]))),
+               halves, &y[i * kLanes].bits);
+  }
 }
 
 HWY_INLINE Run LoadRun(ConstFloatPtr x, int64_t stride, int64_t count, float padding) {
   if (HWY_LIKELY(count == kWidestRun)) {
-    if (HWY_LIKELY(stride == 1)) return x.is_bf16() ? LoadWhole(x.bf16()) : LoadWhole(x.f32());
+    if (HWY_LIKELY(stride == 1))
+      return x.is_bf16() ? LoadAndFetchNext(x.bf16()) : LoadAndFetchNext(x.f32());
     if (stride == 0) return Filled(x.Get(0));
+  } else if (stride == 1 && count % kLanes == 0) {
+    Run run = Filled(padding);
+    for (int i = 0; i + 1 < kRealsInRun; ++i) {
+      if (i * kLanes < count) run[i] = Lanes<true>{i * kLanes, kLanes}.Load(x);
+    }
+    return run;
   }
   alignas(64) std::array<float, kWidestRun> buffer;
   FillBuffer(x, stride, count, padding, buffer.data());
@@ -70,6 +93,12 @@ HWY_INLINE Run LoadRun(ConstFloatPtr x, int64_t stride, int64_t count, float pad
 HWY_INLINE void StoreRun(const Run& run, FloatPtr y, int64_t stride, int64_t count) {
   if (HWY_LIKELY(count == kWidestRun && stride == 1))
     return y.is_bf16() ? StoreWhole(run, y.bf16()) : StoreWhole(run, y.f32());
+  if (stride == 1 && count % kLanes == 0) {
+    for (int i = 0; i + 1 < kRealsInRun; ++i) {
+      if (i * kLanes < count) Lanes<true>{i * kLanes, kLanes}.Store(run[i], y);
+    }
+    return;
+  }
   alignas(64) std::array<float, kWidestRun> buffer;
   StoreWhole(run, buffer.data());
   EmptyBuffer(buffer.data(), y, stride, count);
@@ -85,7 +114,7 @@ HWY_INLINE float Across(general::Reduction reduction, Real x) {
 // Highway's functions are right only for some arguments. Any above 104 makes an exponential
 // overflow.
 HWY_INLINE Real BelowOverflow(Real x) { return hn::IfThenElse(x > Splat(104), Splat(104), x); }
-HWY_NOINLINE Real FullExp(Real x) { return Exp(BelowOverflow(x)); }
+HWY_INLINE Real FullExp(Real x) { return Exp(BelowOverflow(x)); }
 HWY_NOINLINE Real Expm1(Real x) {
   return hn::IfThenElse(hn::Abs(x) < Splat(16), hn::Expm1(kReals, x), FullExp(x) - Splat(1));
 }
