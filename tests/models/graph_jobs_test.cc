@@ -40,20 +40,24 @@ train: {batch_size: 8, steps: 4}
     WriteText(path, WithGraphChecksum(changed));
   }
 
-  // Trains on two machines, whose current folders are "a" and "b".
-  std::vector<Result> TrainOnMachines(const std::string& arguments) const {
+  // Trains on two machines, whose current folders are "a" and "b". Gives the first failure.
+  Result TrainOnMachines(const std::string& arguments) const {
     const Process coordinator(
         {"bash", "-c", "exec \"$0\" coordinator --listen 127.0.0.1:0 >&2", Command("").front()});
     WaitUntil([&] { return coordinator.ErrorsSoFar().ends_with('\n'); });
     const Strings words = absl::StrSplit(coordinator.ErrorsSoFar(), absl::ByAnyChar(" \n"));
     std::deque<Process> machines;
     for (const std::string name : {"a", "b"}) {
-      Strings command = Command(absl::StrCat("train -n 1 --nodes 2 --coordinator ", words.at(2),
-                                             " --set cluster.join_timeout=20s ", arguments));
+      Strings command =
+          Command(absl::StrCat("train -n 1 --nodes 2 --coordinator ", words.at(2), " ", arguments));
       command.insert(command.begin(), {"env", "-C", name, "LOCKSTEP_HOST_NAME=" + name});
       machines.emplace_back(command);
     }
-    return {machines[0].Wait(), machines[1].Wait()};
+    // If one is refused, the other would wait for a third.
+    WaitUntil([&] { return !IsAlive(machines[0].pid()) || !IsAlive(machines[1].pid()); });
+    const int first = IsAlive(machines[0].pid()) ? 1 : 0;
+    const Result result = machines[first].Wait();
+    return result.code == 0 ? machines[1 - first].Wait() : result;
   }
 
   std::mt19937_64 random_ = SeededRandom();
@@ -128,12 +132,12 @@ TEST_F(GraphJobs, MachinesMustHaveOneGraphAndEachKeepsIt) {
     Export("mlp", machine / "exported");
     for (const char* file : {"job.yaml", "x.npy", "y.npy"}) fs::copy(file, machine);
   }
-  for (const Result& result : TrainOnMachines("job.yaml")) EXPECT_EQ(result.code, 0) << result.err;
+  const Result result = TrainOnMachines("job.yaml");
+  EXPECT_EQ(result.code, 0) << result.err;
   for (const std::string machine : {"a", "b"})
     EXPECT_EQ(ReadText(machine + "/runs/job/graph.json"), ReadText("exported/graph.json"));
   ChangeDropout("b/exported/graph.json");
-  const std::vector<Result> results = TrainOnMachines("job.yaml --output other");
-  EXPECT_THAT(results[0].err + results[1].err, HasSubstr("the model's graph"));
+  EXPECT_THAT(TrainOnMachines("job.yaml --output other").err, HasSubstr("the model's graph"));
   EXPECT_FALSE(fs::exists("a/other/model.safetensors"));
 }
 
