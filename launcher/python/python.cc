@@ -27,8 +27,9 @@ from importlib import import_module
 import_module(sys.argv[2]).serve(int(sys.argv[1])))";
 
 constexpr std::string_view kChoosePython =
-    "set LOCKSTEP_PYTHON to a Python of version 3.10 or later, or install Lockstep's wheel with "
-    "the extra for that, lockstep[text], lockstep[parquet] or lockstep[pretrained]";
+    "set LOCKSTEP_PYTHON to a Python of version 3.10 or later, after pip install transformers "
+    "jinja2 (or pyarrow, for Parquet) in it, or install Lockstep's wheel with the extra "
+    "lockstep[text], lockstep[parquet] or lockstep[pretrained]";
 
 fs::path ProgramPath() {
   std::error_code ignored;
