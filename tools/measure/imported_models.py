@@ -141,4 +141,37 @@ CASES = {
     "qwen3": Case(from_transformers("qwen3", "CausalLM", **DECODER), padded_ids, (LENGTH,)),
 }
 
-PUBLISHED: dict[str, Case] = {}
+
+
+def shufflenet(_: float) -> Any:
+    from torchvision.models import shufflenet_v2_x0_5
+
+    return shufflenet_v2_x0_5(num_classes=CLASSES)
+
+
+def swin(p: float) -> Any:
+    from torchvision.models import SwinTransformer
+
+    sizes = {"embed_dim": 24, "depths": [2, 2], "num_heads": [2, 4], "window_size": [7, 7]}
+    return SwinTransformer([4, 4], **sizes, stochastic_depth_prob=p, num_classes=CLASSES)
+
+
+def from_timm(name: str) -> Callable[[float], nn.Module]:
+    def build(_: float) -> Any:
+        import timm
+
+        return timm.create_model(name, num_classes=CLASSES)
+
+    return build
+
+
+DEBERTA = {**TEXT, "relative_attention": True, "pos_att_type": ["p2c", "c2p"], "pooler_hidden_size": 32}
+
+# These had no part in the importer's making.
+PUBLISHED = {
+    "shufflenet": Case(shufflenet, images(size=64)),
+    "swin": Case(swin, images(size=64)),
+    "efficientnet": Case(from_timm("tf_efficientnet_b0"), images(size=64)),
+    "mobilevit": Case(from_timm("mobilevit_xxs"), images(size=64)),
+    "deberta": Case(from_transformers("deberta-v2", "SequenceClassification", **DEBERTA), padded_ids),
+}
