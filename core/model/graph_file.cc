@@ -42,7 +42,7 @@ absl::StatusOr<Ints> ReadInts(const Json& list) {
 }
 
 absl::StatusOr<Shape> ReadShape(const Json& owner) {
-  LS_TRY_ASSIGN(const Shape shape, ReadInts(owner.at("shape")));
+  LS_TRY_ASSIGN(Shape shape, ReadInts(owner.at("shape")));
   LS_TRY(CheckShape(shape));
   if (shape.size() <= kMostAxes && NumElements(shape) > 0) return shape;
   return Invalid("the shape ", FormatShape(shape), " is empty or has too many axes");
@@ -142,7 +142,7 @@ absl::Status DamagedGraph(std::string_view cause) {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<const GraphFile>> ParseGraphFile(std::string text) {
-  const auto file = std::make_shared<GraphFile>();
+  auto file = std::make_shared<GraphFile>();
   file->checksum = GraphChecksum(text);
   try {
     const auto shallow = [](int depth, Json::parse_event_t, const Json&) {

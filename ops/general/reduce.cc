@@ -207,7 +207,7 @@ PlanOrError PlanReduce(const KernelSetup& setup, int64_t width) {
     const size_t target = plan.scratch_bytes;
     const auto body = [=, fixed = stage.body](const KernelArgs& args) -> Body {
       const auto scratch = [&](size_t offset) {
-        return FloatPtr(static_cast<float*>(args.scratch) + offset / sizeof(float));
+        return FloatPtr(reinterpret_cast<float*>(static_cast<char*>(args.scratch) + offset));
       };
       ReduceBody bound = fixed;
       bound.a = source ? ConstFloatPtr(scratch(*source)) : args.floats_in(0);
