@@ -256,6 +256,9 @@ class Writer {
       AddRule(data, If(Sets("train", Chooses("format", format)),
                        Where("eval", If(inherits, Ref(form_, "data.eval." + format)))));
     }
+    const Json has_features = {{"allOf", Json::array({Sets("target"), Lacks("text")})}};
+    AddRule(data, If(Sets("train", has_features),
+                     Where("eval", Refuses("sequence_length", "This goes with text."))));
     return data;
   }
 
