@@ -5,6 +5,7 @@
 #include "core/base/hash.h"
 #include "core/base/text.h"
 #include "core/cluster/access.h"
+#include "core/model/graph_file.h"
 #include "core/train/early_stopping.h"
 #include "core/train/frozen_source.h"
 #include "core/train/learnability.h"
@@ -32,6 +33,7 @@ std::string SpellLayers(const std::vector<LayerSpec>& layers) {
 std::string FingerprintModel(const Job& job) {
   const ModelSpec& model = job.model;
   Attrs rest = {{"family", model.family}, {"freeze", model.freeze.globs}};
+  if (model.graph_file) rest.Set("graph", model.graph_file->checksum);
   if (const std::optional<LoraSpec>& lora = model.lora) {
     rest.Set("lora", Floats{static_cast<double>(lora->r), lora->scaling(), lora->lora_dropout});
     rest.Set("lora.target_modules", lora->target_modules);

@@ -25,6 +25,7 @@
 #include <cfloat>
 #include <cmath>
 
+#include "core/graph/fusion.h"
 #include "ops/op_helpers.h"
 
 namespace lockstep {
@@ -107,6 +108,7 @@ auto FlopsOf(double products) {
 // The op rounds q, k and v, and `more` inputs after them.
 auto AutocastOf(size_t more, size_t outputs) {
   return [=](const Attrs& attrs) {
+    if (attrs.Has(kKeepsFloat32)) return Autocast();
     return Autocast{(attrs.GetBool("packed") ? 1 : 3) + more, outputs, /*rounds=*/true};
   };
 }

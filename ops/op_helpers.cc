@@ -1,6 +1,7 @@
 #include "ops/op_helpers.h"
 
 #include "absl/strings/str_join.h"
+#include "core/graph/fusion.h"
 
 namespace lockstep {
 
@@ -15,7 +16,9 @@ OpDef Cheap(OpDef def) {
 }
 
 OpDef Rounding(OpDef def, size_t inputs) {
-  def.autocast = [=](const Attrs&) { return Autocast{inputs, 1, /*rounds=*/true}; };
+  def.autocast = [=](const Attrs& attrs) {
+    return attrs.Has(kKeepsFloat32) ? Autocast() : Autocast{inputs, 1, /*rounds=*/true};
+  };
   return def;
 }
 

@@ -131,7 +131,7 @@ Graph Fuse(Graph graph, std::string_view device_kind) {
                                                  [&](ValueId id) { return ProducerOf(graph, id); });
     const int first = ProducerOf(graph, *latest);
     const auto position = static_cast<size_t>(latest - node.inputs.begin());
-    if (first < 0) continue;
+    if (first < 0 || graph.nodes()[first].attrs.Has(kKeepsFloat32)) continue;
     const ValueId between = graph.value(*latest).storage;
     const auto from_first = [&](ValueId id) { return ProducerOf(graph, id) == first; };
     if (between != graph.nodes()[first].outputs.front() || reads[between] != 1 ||

@@ -59,10 +59,11 @@ void RegisterImages(Registry& registry) {
   const Param dilation = Required("dilation", kIntPair, kStep);
   const Param groups = Required("groups", kInt, kSize);
   const Param ceil_mode = Required("ceil_mode", kBool);
-  registry.Add("conv2d", FileOp{window({dilation, groups}), 2, 3, LowerConvolution});
-  registry.Add("conv_transpose2d",
-               FileOp{window({dilation, groups, Required("output_padding", kIntPair, kMargin)}), 2,
-                      2, LowerTransposedConvolution});
+  registry.Add("conv2d",
+               FileOp{window({dilation, groups, Float32Param()}), 2, 3, LowerConvolution});
+  registry.Add("conv_transpose2d", FileOp{window({dilation, groups, Float32Param(),
+                                                  Required("output_padding", kIntPair, kMargin)}),
+                                          2, 2, LowerTransposedConvolution});
   registry.Add("max_pool2d", FileOp{window({dilation, ceil_mode}), 1, 1, LowerMaxPool});
   registry.Add("avg_pool2d", FileOp{window({ceil_mode, Required("count_include_pad", kBool)}), 1, 1,
                                     LowerAveragePool});

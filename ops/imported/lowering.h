@@ -11,6 +11,7 @@
 #include <tuple>
 #include <vector>
 
+#include "core/graph/fusion.h"
 #include "core/model/imported_model.h"
 #include "ops/imported/strides.h"
 
@@ -109,6 +110,7 @@ struct FileOp {
   std::function<TensorOrError(Lowering&)> lower;
 };
 
+inline Param Float32Param() { return Optional(std::string(kKeepsFloat32), ParamType::kBool); }
 inline Param AxisParam() { return Required("axis", ParamType::kInt, kNonNegative); }
 
 void RegisterViews(Registry& registry);

@@ -34,9 +34,10 @@ TensorOrError LowerLinear(Lowering& l) {
   if (l.inputs().size() > 2) {
     LS_TRY_ASSIGN(operands.emplace_back(), l.Weight(l.input(2)));
   }
-  LS_TRY_ASSIGN(const ValueId y,
-                l.graph().Apply("matmul", operands,
-                                {{"transpose_a", false}, {"transpose_b", !lies_transposed}}));
+  LS_TRY_ASSIGN(
+      const ValueId y,
+      l.graph().Apply("matmul", operands,
+                      l.attrs().With("transpose_a", false).With("transpose_b", !lies_transposed)));
   Shape shape = x.shape();
   shape.back() = l.input(1).shape().front();
   return l.Wrap(y, shape, order, x.batched);
@@ -45,7 +46,7 @@ TensorOrError LowerLinear(Lowering& l) {
 TensorOrError LowerMatmul(Lowering& l) {
   const bool batched = AnyIsBatched(l.inputs());
   std::vector<ValueId> operands;
-  Attrs attrs;
+  Attrs attrs = l.attrs();
   for (const Tensor& given : l.inputs()) {
     LS_TRY(ExpectAxes(given, std::max<size_t>(l.shape().size(), 2), l.shape().size()));
     if (!std::equal(l.shape().begin(), l.shape().end() - 2, given.shape().begin()))
@@ -160,10 +161,10 @@ TensorOrError LowerRecurrent(Lowering& l) {
 
 void RegisterProducts(Registry& registry) {
   using enum ParamType;
-  registry.Add("linear", FileOp{{}, 2, 3, LowerLinear});
-  registry.Add("matmul", FileOp{{}, 2, 2, LowerMatmul});
+  registry.Add("linear", FileOp{{Float32Param()}, 2, 3, LowerLinear});
+  registry.Add("matmul", FileOp{{Float32Param()}, 2, 2, LowerMatmul});
   registry.Add("attention", FileOp{{Required("is_causal", kBool), Required("scale", kFloat),
-                                    Required("p", kFloat, kZeroToOne)},
+                                    Required("p", kFloat, kZeroToOne), Float32Param()},
                                    3,
                                    4,
                                    LowerAttention});

@@ -83,6 +83,15 @@ FORMULAS = {
         + x.sign() * x.floor()
         + x % 0.7
     ),
+    "more_functions": lambda x, w: (
+        x.sinh()
+        + x.cosh() * (x / 4).tan()
+        + x.exp2()
+        + (x * x + 1).log2() * (w * w + 1).log10()
+        + F.celu(x, 0.5)
+        + F.elu(x, 2)
+        + torch.distributions.Normal(x, w.exp()).rsample()
+    ),
     "choices": lambda x, w: (
         torch.where((x > 0) & ~(w < -1) | (x <= -1), x, w)
         + x.clamp(-0.5, 0.5)

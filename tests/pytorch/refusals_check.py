@@ -130,22 +130,53 @@ class RefusalsCheck(unittest.TestCase):
         lockstep.from_torch(model, torch.randn(3, 4), self.folder)
 
     def test_mixing_of_samples(self):
-        self.refusal(lambda _, x: x - x.mean(0), "mixes samples", "by mean", "x.mean(0)")
-        self.refusal(lambda _, x: x.softmax(0), "mixes samples", "by softmax")
-        self.refusal(lambda _, x: (x @ x.T) @ x, "mixes samples", "by matmul")
+        self.refusal(lambda _, x: x - x.mean(0), "mixes samples", "mean works across", "x.mean(0)")
+        self.refusal(lambda _, x: x.softmax(0), "mixes samples", "softmax works")
+        self.refusal(lambda _, x: (x @ x.T) @ x, "mixes samples", "matmul works")
         self.refusal(lambda _, x: x / x.shape[0], "mixes samples")
         self.refusal(lambda _, x: x.reshape(6, -1).T, "mixes samples")
-        self.refusal(lambda m, x: x.roll(1, 0) if m.training else x, "train mode", "by roll")
+        self.refusal(lambda m, x: x.roll(1, 0) if m.training else x, "train mode", "roll works")
         # Without batch_first, attention takes the batch for the sequence.
         encoder = nn.TransformerEncoderLayer(4, 2, 8)
         self.refusal(encoder, "mixes samples", examples=torch.randn(3, 5, 4))
+
+    def test_mixing_that_the_examples_would_hide(self):
+        def swaps(_, x):
+            return torch.where(torch.rand_like(x) < 0.15, x[torch.arange(x.shape[0]).flip(0)], x)
+
+        self.refusal(swaps, "mixes samples")
+        self.refusal(lambda _, x: x + 0 * x.abs().max(), "mixes samples", "max works")
+        encoder = nn.TransformerEncoderLayer(4, 2, 8)
+        self.refusal(encoder, "mixes samples", examples=torch.eye(4)[None])
+
+    def test_a_branch_on_the_size_of_the_batch(self):
+        self.refusal(lambda _, x: x if x.shape[0] <= 16 else x.tanh(), "a batch of 17")
+
+    def test_what_a_head_of_zeros_would_hide(self):
+        model = Between(lambda _, x: Reversal.apply(x))
+        nn.init.zeros_(model.last.weight)
+        self.refusal(model, "autograd.Function")
+
+    def test_a_generator_of_the_models_own(self):
+        model = Between(lambda module, x: x * (module.chance.random() > 1e-9))
+        model.chance = random.Random(0)
+        self.refusal(model, "attribute 'chance'")
+
+    def test_an_unknown_draw_is_named(self):
+        self.refusal(lambda _, x: F.gumbel_softmax(x), "cannot import", "exponential")
+
+    def test_a_part_in_eval_mode_needs_a_choice(self):
+        model = nn.Sequential(nn.Linear(4, 4), nn.Dropout().eval())
+        self.refusal(model, "'1' is in eval mode", "keep_modes")
+        lockstep.from_torch(model, torch.randn(2, 4), self.folder, keep_modes=True)
+        self.assertNotIn("dropout", (self.folder / "graph.json").read_text())
 
     def test_an_output_without_a_row_for_each_sample(self):
         class TwoTowers(nn.Linear):
             def forward(self, x):
                 return super().forward(x) @ F.normalize(x).T
 
-        self.refusal(TwoTowers(4, 4), "one row for each sample", "by matmul")
+        self.refusal(TwoTowers(4, 4), "mixes samples", "matmul works")
 
     def test_what_depends_on_values(self):
         self.refusal(lambda _, x: x if x.sum() > 0 else -x, "torch.export", "x.sum() > 0")
@@ -153,6 +184,8 @@ class RefusalsCheck(unittest.TestCase):
         self.refusal(lambda m, x: x + m.first.bias[m.first.bias > 0].sum(), "depends on the values")
 
     def test_bad_examples(self):
+        self.refusal(nn.LazyLinear(2), "call it once")
+        self.refusal(lambda _, x: x.sigmoid().mul_(2), "fails on the examples", "inplace")
         self.refusal(nn.Linear(5, 2), "fails on the examples", "shapes")
         self.refusal(
             nn.Bilinear(4, 4, 2), "is [3, 4]", examples=(torch.ones(3, 4), torch.ones(2, 4))

@@ -17,7 +17,7 @@ class Quirks(nn.Module):
     def __init__(self, _):
         super().__init__()
         self.shared = nn.Sequential(nn.Linear(6, 6), nn.BatchNorm1d(6))
-        self.kept = nn.BatchNorm1d(6).eval()
+        self.kept = nn.BatchNorm1d(6)
         self.frozen = nn.BatchNorm1d(6).requires_grad_(False)
         self.unread = nn.BatchNorm1d(6)
         self.unused = nn.Linear(2, 2)
@@ -25,6 +25,11 @@ class Quirks(nn.Module):
         self.first = nn.utils.parametrizations.weight_norm(nn.Linear(6, 6))
         self.register_buffer("mask", torch.full((6, 6), -torch.inf).triu(1))
         self.register_buffer("order", torch.tensor([5, 0, 3, 1, 2, 4]))
+
+    def train(self, mode=True):
+        super().train(mode)
+        self.kept.eval()
+        return self
 
     def forward(self, left, right):
         x = self.shared(left) * self.shared(self.first(right[:, self.order]))
@@ -43,6 +48,22 @@ class Noise(nn.Module):
 
     def forward(self, x):
         return self.statistic(x * self.weight).flatten(1).mean(1)
+
+
+class NeedsRange(nn.Module):
+    """Has what bf16 cannot hold, and what a careless gradient overflows on."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("frequencies", torch.randn(6, 16))
+        self.head = nn.Linear(16, CLASSES)
+        self.scale = nn.Parameter(torch.ones(6))
+
+    def forward(self, x):
+        with torch.autocast("cpu", enabled=False):
+            waves = torch.sin(torch.relu(x @ self.frequencies))
+        hidden = self.head(waves).masked_fill(x[:, :1] > 0, torch.finfo(x.dtype).min).softmax(1)
+        return self.head(waves) * 4 + hidden + nn.functional.elu(x * self.scale)[:, :CLASSES] / 1e3
 
 
 class TrainingCheck(unittest.TestCase):
@@ -69,6 +90,15 @@ class TrainingCheck(unittest.TestCase):
                 alone = train(1)
                 self.assertLess(parity.Gaps.between(train(3, recompute=True), alone).weights, 1e-5)
                 self.assertLess(parity.Gaps.between(train(2, precision="bf16"), alone).loss, 0.02)
+
+    def test_bf16_keeps_what_needs_float32(self):
+        case = Case(lambda _: NeedsRange(), lambda n: {"x": 300 * torch.randn(n, 6)})
+        model, inputs, targets = parity.draw(case)
+        job = parity.write_job(model, inputs, targets, self.folder, lr=1e-4)
+        job["train"]["precision"] = "bf16"
+        ours = parity.train_in_lockstep(model, job, 1, self.folder / "run")
+        theirs = parity.train_in_pytorch(model, inputs, targets, torch.float32, 1e-4)
+        self.assertLess(parity.Gaps.between(ours, theirs).loss, 0.01)
 
     def test_draws_have_pytorchs_distributions(self):
         drop = nn.functional.dropout

@@ -17,7 +17,17 @@ from bench_steps import measure_steps
 from bench_training import Effort
 from runs import describe_machine
 
-DEFAULT_PARTS = ["mlp", "cnn", "gpt", "resnet18", "smollm2", "lora", *IMPORTED, "all-reduce", "scaling"]
+DEFAULT_PARTS = [
+    "mlp",
+    "cnn",
+    "gpt",
+    "resnet18",
+    "smollm2",
+    "lora",
+    *IMPORTED,
+    "all-reduce",
+    "scaling",
+]
 PARTS = [*DEFAULT_PARTS, "shapes"]
 PRECISIONS = ["bf16", "fp32"]
 

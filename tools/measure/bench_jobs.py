@@ -115,7 +115,10 @@ def workloads(scratch: Path, cache: Path) -> dict[str, Job]:
 def import_workload(name: str, scratch: Path, program: str) -> Job:
     """A process of its own does the import, so that this one never holds PyTorch."""
     script = str(Path(__file__).with_name("bench_imported.py"))
-    run([sys.executable, "-B", script, name, str(scratch)], os.environ | {"LOCKSTEP_PROGRAM": program})
+    run(
+        [sys.executable, "-B", script, name, str(scratch)],
+        os.environ | {"LOCKSTEP_PROGRAM": program},
+    )
     return Job(name, scratch / name / "job.yaml", speed_targets=targets(None, 1.3, 2.0))
 
 

@@ -53,7 +53,9 @@ class Gaps:
         )
 
 
-def write_job(model: nn.Module, inputs: Inputs, targets: Tensor, folder: Path, lr: float = 0.01) -> Settings:
+def write_job(
+    model: nn.Module, inputs: Inputs, targets: Tensor, folder: Path, lr: float = 0.01
+) -> Settings:
     """Imports the model, and saves the data beside it."""
     lockstep.from_torch(model, {name: x[:3] for name, x in inputs.items()}, folder / "graph")
     for name, array in (inputs | {"targets": targets}).items():
@@ -74,8 +76,10 @@ def train_in_lockstep(model: nn.Module, job: Settings, ranks: int, output: Path)
     return Trained([e["loss"] for e in run.metrics if e["event"] == "step"], model.state_dict())
 
 
-def train_in_pytorch(model: nn.Module, inputs: Inputs, targets: Tensor, dtype: Any, lr: float) -> Trained:
-    model = copy.deepcopy(model).to(dtype)
+def train_in_pytorch(
+    model: nn.Module, inputs: Inputs, targets: Tensor, dtype: Any, lr: float
+) -> Trained:
+    model = copy.deepcopy(model).to(dtype).train()
     optimizer = torch.optim.SGD(model.parameters(), lr, **SGD)
     losses = []
     for batch in torch.arange(STEPS * BATCH).split(BATCH):
@@ -104,7 +108,9 @@ def draw(case: Case, dropout: float = 0) -> tuple[nn.Module, Inputs, Tensor]:
 def compare(case: Case, folder: Path) -> tuple[bool, str]:
     """Gives whether Lockstep agrees with PyTorch, and the figures."""
     model, inputs, targets = draw(case)
-    ours = train_in_lockstep(model, write_job(model, inputs, targets, folder, case.lr), 3, folder / "run")
+    ours = train_in_lockstep(
+        model, write_job(model, inputs, targets, folder, case.lr), 3, folder / "run"
+    )
     theirs = train_in_pytorch(model, inputs, targets, torch.float32, case.lr)
     gaps = Gaps.between(ours, theirs)
     figures = f"loss {gaps.loss:.1e}  weights {gaps.weights:.1e}"

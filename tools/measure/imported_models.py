@@ -151,7 +151,6 @@ CASES = {
 }
 
 
-
 def shufflenet(_: float) -> Any:
     from torchvision.models import shufflenet_v2_x0_5
 
@@ -174,7 +173,12 @@ def from_timm(name: str) -> Callable[[float], nn.Module]:
     return build
 
 
-DEBERTA = {**TEXT, "relative_attention": True, "pos_att_type": ["p2c", "c2p"], "pooler_hidden_size": 32}
+DEBERTA = {
+    **TEXT,
+    "relative_attention": True,
+    "pos_att_type": ["p2c", "c2p"],
+    "pooler_hidden_size": 32,
+}
 
 # Whole models of torchvision, timm and transformers, which take too long for every test run.
 PUBLISHED = {
@@ -183,5 +187,7 @@ PUBLISHED = {
     "swin": Case(swin, images(size=64)),
     "efficientnet": Case(from_timm("tf_efficientnet_b0"), images(size=64), lr=0.001),
     "mobilevit": Case(from_timm("mobilevit_xxs"), images(size=64)),
-    "deberta": Case(from_transformers("deberta-v2", "SequenceClassification", **DEBERTA), padded_ids),
+    "deberta": Case(
+        from_transformers("deberta-v2", "SequenceClassification", **DEBERTA), padded_ids
+    ),
 }

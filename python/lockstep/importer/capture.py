@@ -70,6 +70,10 @@ def _names_of_arguments(model: torch.nn.Module, count: int) -> list[str]:
 
 def copy_of(model: torch.nn.Module) -> torch.nn.Module:
     """Gives a copy in float32 on the CPU. The user's model is never run or changed."""
+    if isinstance(model, torch.jit.ScriptModule):
+        raise Error("the model is TorchScript; give the torch.nn.Module that it was made from")
+    if any(map(torch.nn.parameter.is_lazy, model.parameters())):
+        raise Error("the model has lazy parameters; call it once first")
     # deepcopy refuses the results of computations, which weight_norm keeps as attributes.
     computed = {
         id(tensor): tensor.detach().clone()
@@ -100,7 +104,8 @@ def make_batches(called: Called) -> list[Batch]:
         picked = example[samples % given]
         if not picked.is_floating_point():
             return picked
-        if not picked.isfinite().all() or torch.equal(picked, picked.round()) and picked.std() > 0:
+        are_distinct_wholes = torch.equal(picked, picked.round()) and (picked != picked[0]).any()
+        if are_distinct_wholes or not picked.isfinite().all():
             return picked.float()  # These may be masks or ids.
         # Scaling makes all samples differ, and keeps each number's sign and bounds.
         scale = 1 - torch.rand(picked.shape, generator=generator) / 2
@@ -139,19 +144,30 @@ class _NotingLines(torch.overrides.TorchFunctionMode):
         return function(*args, **kwargs or {})
 
 
-def export(called: Called, batch: Batch, training: bool) -> Capture:
+def _advice(error: Exception) -> str:
+    if "data-dependent" in str(error):
+        return (
+            "; Python must not branch on a tensor's values. PyTorch itself does for a causal mask "
+            "without is_causal=True, and for batch norm with momentum=None"
+        )
+    return "; use detach() in place of .data" if "fake tensor" in str(error) else ""
+
+
+def export(called: Called, batch: Batch, training: bool, is_dynamic: bool = True) -> Capture:
     tensors = tuple(tensor.clone() for tensor in batch.values())
-    dynamic = (tuple({0: torch.export.Dim.AUTO} for _ in tensors),)
+    dynamic = (tuple({0: torch.export.Dim.AUTO} for _ in tensors),) if is_dynamic else None
     try:
         with torch.fx.traceback.preserve_node_meta(), _NotingLines():
             program = torch.export.export(called, tensors, dynamic_shapes=dynamic, strict=False)
     except Error:
         raise
     except Exception as error:  # PyTorch raises many kinds.
-        raise Error(f"torch.export cannot follow the model: {describe(error)}") from error
+        raise Error(
+            f"torch.export cannot follow the model: {describe(error)}{_advice(error)}"
+        ) from error
     names = program.graph_signature.user_inputs
     for node in program.graph.find_nodes(op="placeholder"):
-        if node.name in names and not batch_axes(node.meta["val"]):
+        if is_dynamic and node.name in names and not batch_axes(node.meta["val"]):
             raise Error(
                 "the model works for only one batch size; look for a Python loop over the batch, "
                 "or for a size that is written as a number"

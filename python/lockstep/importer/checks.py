@@ -1,30 +1,19 @@
-"""Refuses a model that its exported program does not describe, or that mixes samples."""
+"""Refuses a model that its exported program does not describe."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy
 import torch
-from torch.fx import Node
 
 from lockstep.errors import Error
-from lockstep.importer.calls import arguments_of, batch_axes, name_of, shape_of
-from lockstep.importer.capture import Batch, Called, Capture, place_of
-from lockstep.importer.draws import call_without_draws
-from lockstep.importer.runner import Runner, differentiate
+from lockstep.importer.capture import Batch, Called, Capture, export
+from lockstep.importer.runner import Runner, differentiate, differs
 
-# The same kernels run on both sides, but a custom backward function may round in its own way.
-_TOLERANCE = 1e-4
+_BATCH_SIZES = [*range(2, 130), *(2**power + more for power in range(8, 15) for more in (0, 1))]
 # A hook that clips gradients shows only when they are large.
 _GRADIENT_SCALES = (1, 2**20, 1)
-
-
-def _differs(ours: torch.Tensor, theirs: torch.Tensor, floor: float = 0) -> bool:
-    if ours.shape != theirs.shape:
-        return True
-    gap = (ours.double() - theirs.double()).where(ours != theirs, 0).norm()
-    return not gap <= _TOLERANCE * theirs.double().nan_to_num(0, 0, 0).norm() + floor
 
 
 def check_hooks(model: torch.nn.Module) -> None:
@@ -34,17 +23,65 @@ def check_hooks(model: torch.nn.Module) -> None:
             raise Error(f"the parameter '{name}' has a gradient hook, which cannot be imported")
 
 
+def stir(model: torch.nn.Module) -> None:
+    """Moves the parameters that start as constants, since a gate at 0 hides what it follows."""
+    generator = torch.Generator().manual_seed(0)
+    for data in (parameter.detach() for parameter in model.parameters()):
+        if data.is_floating_point() and data.numel() > 0 and data.min() == data.max():
+            data += (0.5 + torch.rand(data.shape, generator=generator)) / 10
+
+
+def _state_of(value: Any) -> str | None:
+    if isinstance(value, random.Random):
+        return repr(value.getstate())
+    if isinstance(value, numpy.random.RandomState):
+        _, keys, *places = value.get_state()
+        return f"{keys.tobytes().hex()}{places}"
+    if isinstance(value, numpy.random.Generator):
+        return repr(value.bit_generator.state)
+    return repr(value) if isinstance(value, int | float) else None
+
+
 def _python_state(model: torch.nn.Module) -> dict[str, object]:
     state: dict[str, object] = {
         "the state of Python's `random`": random.getstate(),
-        "the state of `numpy.random`": repr(numpy.random.get_state()[2:])
-        + numpy.random.get_state()[1].tobytes().hex(),
+        "the state of `numpy.random`": _state_of(numpy.random.mtrand._rand),
     }
     for path, module in model.named_modules():
         for name, value in vars(module).items():
-            if isinstance(value, int | float):
-                state[f"the attribute '{f'{path}.{name}'.lstrip('.')}'"] = repr(value)
+            full_name = f"{path}.{name}".lstrip(".")
+            state[f"the attribute '{full_name}'"] = _state_of(value)
     return state
+
+
+def check_suits_any_batch(capture: Capture, fresh: Callable[[], Called], batch: Batch) -> None:
+    """torch.export notes each condition on the batch's size that Python or PyTorch has asked about.
+    Where one fails, a second export must give the same ops."""
+    example = capture.program.graph.find_nodes(op="placeholder")[-1].meta["val"]
+    conditions = {guard.expr for guard in example.shape[0].node.shape_env.guards}
+
+    def first_failure(condition: Any) -> int | None:
+        symbols = condition.free_symbols
+        return next(
+            (n for n in _BATCH_SIZES if not condition.subs(dict.fromkeys(symbols, n))), None
+        )
+
+    def ops_of(one: Capture) -> list[Any]:
+        nodes = one.program.graph.nodes
+        return [
+            n.target for n in nodes if n.op != "placeholder" and torch.is_tensor(n.meta.get("val"))
+        ]
+
+    for size in sorted(set(filter(None, map(first_failure, conditions)))):
+        other = {name: x[torch.arange(size) % len(x)] for name, x in batch.items()}
+        if ops_of(export(fresh(), other, capture.training, is_dynamic=False)) != ops_of(
+            export(fresh(), batch, capture.training, is_dynamic=False)
+        ):
+            raise Error(
+                f"in {capture.mode}, the model runs other ops for a batch of {size} than for a "
+                "small one; remove what depends on the batch's size. For batch norm in groups, set "
+                "the job's train.micro_batch_size"
+            )
 
 
 def check_matches_eager(capture: Capture, eager: Called, batches: list[Batch]) -> None:
@@ -75,7 +112,7 @@ def check_matches_eager(capture: Capture, eager: Called, batches: list[Batch]) -
                 )
         if theirs.output.isnan().any():
             raise Error(f"in {capture.mode}, the model's output for the examples holds NaN")
-        if _differs(ours.output, theirs.output):
+        if differs(ours.output, theirs.output):
             refuse("the output", "look for Python state, or for a branch on the batch's size")
         norms = [float(gradient.norm()) for gradient in theirs.gradients.values()]
         if not numpy.isfinite(norms).all():
@@ -83,72 +120,11 @@ def check_matches_eager(capture: Capture, eager: Called, batches: list[Batch]) -
         for name in reversed(parameters):
             none = torch.zeros(())
             own, expected = ours.gradients.get(name, none), theirs.gradients.get(name, none)
-            if _differs(own, expected, 1e-6 * max(norms, default=0)):
+            if differs(own, expected, 1e-6 * max(norms, default=0)):
                 refuse(
                     f"the gradient of '{name}'",
                     "look after it for a hook, or an autograd.Function with a backward of its own",
                 )
         for name, buffer in eager.model.named_buffers():
-            if name in runner.buffers and _differs(runner.buffers[name], buffer):
+            if name in runner.buffers and differs(runner.buffers[name], buffer):
                 refuse(f"the buffer '{name}'", "only batch norm may change the model's state")
-
-
-def _mixers(capture: Capture) -> Iterator[Node]:
-    """Finds the nodes that look as if they mix samples, by the shapes alone."""
-    for node in capture.program.graph.nodes:
-        if not isinstance(node.target, torch._ops.OpOverload) or not node.all_input_nodes:
-            continue
-        result = node.meta.get("val")
-        result = result[0] if isinstance(result, list | tuple) and result else result
-        axes = batch_axes(first := node.all_input_nodes[0].meta.get("val"))
-        if not axes or not torch.is_tensor(result):
-            continue
-        given = arguments_of(node.target, node.args, node.kwargs)
-        dims = given.get("dim", given.get("dims"))
-        dims = dims if isinstance(dims, list | tuple) else [dims]
-        is_along_batch = any(isinstance(dim, int) and dim % first.ndim in axes for dim in dims)
-        only_arranges = name_of(node.target) in ("permute", "unsqueeze", "unflatten", "stack")
-        if len(batch_axes(result)) != 1 or (is_along_batch and not only_arranges):
-            yield node
-
-
-def check_samples_are_apart(capture: Capture, model: torch.nn.Module, batch: Batch) -> None:
-    """Two samples must give the same outputs without the others, given batch norm's statistics."""
-    statistics: list[tuple[torch.Tensor, torch.Tensor]] = []
-
-    def call(target: Any, args: Any, kwargs: Any) -> Any:
-        if name_of(target) != "batch_norm" or not args[5]:
-            return call_without_draws(target, args, kwargs)
-        x, weight, bias, *_, eps, _ = args
-        if records:
-            statistics.append(torch.var_mean(x, [0, *range(2, x.ndim)], correction=0))
-        variance, mean = statistics[-1] if records else statistics.pop(0)
-        return torch.nn.functional.batch_norm(x, mean, variance, weight, bias, eps=eps)
-
-    output = capture.program.graph.find_nodes(op="output")[0].args[0][-1].meta["val"]
-    problem = None
-    if batch_axes(output) != [0] or shape_of(output)[0] != 1:
-        problem = "its output does not have one row for each sample"
-    else:
-        pair = torch.tensor([1, 0])
-        with torch.no_grad():
-            records = True
-            whole = Runner(capture, model)(batch, call)
-            records = False
-            try:
-                alone = Runner(capture, model)({name: x[pair] for name, x in batch.items()}, call)
-            except (RuntimeError, IndexError):
-                alone = torch.zeros(())
-        # Kernels round differently at another batch size.
-        if not whole.isnan().any() and _differs(
-            alone, whole[pair], 1e-3 * float(whole.nan_to_num(0, 0, 0).std())
-        ):
-            problem = "a sample's output depends on the other samples, or on their number"
-    if problem:
-        node = next(_mixers(capture), None)
-        where = f", first by {name_of(node.target)} {place_of(node)}" if node else ""
-        raise Error(
-            f"in {capture.mode}, the model mixes samples{where}: {problem}. Only batch norm may do "
-            "that, as any other result would change with the number of ranks. If the model "
-            "computes its own loss, return one for each sample"
-        )

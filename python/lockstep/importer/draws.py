@@ -54,7 +54,7 @@ def _draw(c: Call, *_: Any) -> Operand:
     return c.graph.map("detach", c.graph.map("mul_add", drawn, scale, shift))
 
 
-def call_without_draws(target: Any, args: Any, kwargs: Any) -> Any:
+def call_without_draws(target: Any, args: Any, kwargs: Any, stand_in: float = STAND_IN) -> Any:
     name = name_of(target)
     if name in _DROPOUTS:
         return args[0]
@@ -64,9 +64,9 @@ def call_without_draws(target: Any, args: Any, kwargs: Any) -> Any:
         return target(*args, **kwargs)
     arguments = arguments_of(target, args, kwargs)
     if name == "bernoulli":
-        value = torch.as_tensor(arguments.get("p", arguments["self"])) > STAND_IN
+        value = torch.as_tensor(arguments.get("p", arguments["self"])) > stand_in
     else:
         scale, shift = _scale_and_shift(arguments)
-        value = torch.as_tensor(STAND_IN * scale + shift)
+        value = torch.as_tensor(stand_in * scale + shift)
     value = value.detach().clone()
     return target(*args, **kwargs).detach().copy_(value)

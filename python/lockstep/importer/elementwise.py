@@ -115,6 +115,39 @@ def _softplus(c: Call, x: Operand, beta: float, threshold: float) -> Operand:
     return c.graph.map("where", c.graph.map("lt", threshold, scaled), x, smooth)
 
 
+@translates("elu", "celu", "selu")
+def _elu(c: Call, x: Operand, *_: Any) -> Operand:
+    """PyTorch's decomposition would overflow on the side that it does not take."""
+    name = name_of(c.node.target)
+    alpha = c.arguments.get("alpha", 1.6732632423543772)
+    scale = c.arguments.get("scale", 1.0507009873554805 if name == "selu" else 1)
+    inner = 1 / alpha if name == "celu" else c.arguments.get("input_scale", 1)
+    curve = c.graph.map("expm1", c.graph.map("mul", c.graph.map("clamp", x, -math.inf, 0), inner))
+    y = c.graph.map("where", c.graph.map("lt", 0, x), x, c.graph.map("mul", curve, alpha))
+    return c.graph.map("mul", y, scale)
+
+
+@translates("log2", "log10")
+def _logarithm(c: Call, x: Operand) -> Operand:
+    return divide(c, c.graph.map("log", x), math.log(int(name_of(c.node.target)[3:])))
+
+
+@translates("exp2")
+def _exp2(c: Call, x: Operand) -> Operand:
+    return c.graph.map("pow", 2, x)
+
+
+@translates("tan")
+def _tan(c: Call, x: Operand) -> Operand:
+    return c.graph.map("div", c.graph.map("sin", x), c.graph.map("cos", x))
+
+
+@translates("sinh", "cosh")
+def _hyperbolic(c: Call, x: Operand) -> Operand:
+    power, join = ("expm1", "sub") if name_of(c.node.target) == "sinh" else ("exp", "add")
+    return divide(c, c.graph.map(join, c.graph.map(power, x), c.graph.map(power, _neg(c, x))), 2)
+
+
 @translates("log_sigmoid")
 def _log_sigmoid(c: Call, x: Operand) -> Operand:
     return _neg(c, c.graph.map("softplus", _neg(c, x)))

@@ -21,6 +21,10 @@ class Unsupported(Exception):
     """An op, or this use of it, cannot be imported. The message, if any, says which use."""
 
 
+class MixesSamples(Unsupported):
+    pass
+
+
 @dataclass(frozen=True, eq=False)
 class Value:
     """An input, a tensor of the state_dict, a constant, or the result of a node."""
@@ -44,6 +48,7 @@ class Value:
 # What depends on neither inputs nor weights stays a tensor or a number until a node needs it.
 Operand: TypeAlias = Any
 
+_PRODUCTS = {"linear", "matmul", "attention", "conv2d", "conv_transpose2d"}
 _WITHOUT_GRADIENT = {"detach", "eq", "ne", "lt", "le"}
 
 
@@ -53,11 +58,14 @@ class Builder:
     def __init__(self) -> None:
         self.nodes: list[Value] = []
         self.module = ""  # New nodes come from this one.
+        self.keeps_float32 = False  # Whether the model has turned autocast off.
 
     def add(self, op: str, inputs: Sequence[Operand], shape: Sequence[int], **attrs: Any) -> Value:
         values = tuple(self.value(operand) for operand in inputs)
         if math.prod(shape) == 0:
             raise Unsupported("with an empty result")
+        if self.keeps_float32 and op in _PRODUCTS:
+            attrs["float32"] = True
         batched = any(value.batched for value in values) or attrs.get("per_sample", False)
         learns = any(v.learns for v in values) and attrs.get("function") not in _WITHOUT_GRADIENT
         self.nodes.append(Value(op, tuple(shape), values, attrs, self.module, batched, learns))
@@ -72,7 +80,9 @@ class Builder:
             raise Unsupported("with an empty or complex operand")
         if not whole.is_floating_point() and whole.double().abs().max() > LARGEST_EXACT:
             raise Unsupported("with a whole number above 2^24")
-        part = whole.float()
+        # A mask of float32's lowest number must stay finite in bf16.
+        largest = torch.finfo(torch.bfloat16).max
+        part = whole.float().where(whole.isinf(), whole.double().clamp(-largest, largest).float())
         for axis in range(part.ndim):
             if (part == part.narrow(axis, 0, 1)).all():
                 part = part.narrow(axis, 0, 1)

@@ -12,6 +12,7 @@ from lockstep.errors import Error
 from lockstep.importer.capture import Batch, Capture, place_of
 from lockstep.importer.graph import UNSUPPORTED, Value
 from lockstep.importer.leaves import Leaves
+from lockstep.importer.mixing import describe_mixer, refusal_for_mixing
 from lockstep.importer.translation import Translator
 
 _VERSION = 1
@@ -39,7 +40,10 @@ def _translate(capture: Capture, leaves: Leaves, refusals: list[Value]) -> list[
     if updates and not capture.training:
         raise Error(f"the batch norm '{updates[0].module}' changes its statistics in eval mode")
     needed = _needed_by([output, *updates, *translator.effects])
-    refusals += reversed([value for value in needed if value.op == UNSUPPORTED])
+    own = [value for value in reversed(needed) if value.op == UNSUPPORTED]
+    if mixers := [value.attrs["node"] for value in own if value.attrs.get("mixes")]:
+        raise refusal_for_mixing(capture, describe_mixer(mixers[0]))
+    refusals += own
     return [node for node in translator.graph.nodes if node in needed] + [output]
 
 

@@ -48,8 +48,8 @@ class Leaves:
 def _is_stored(name: str, tensor: Any) -> bool:
     if not torch.is_tensor(tensor):
         return False
-    if tensor.is_complex():
-        raise Error(f"'{name}' holds complex numbers, which cannot be imported")
+    if tensor.is_complex() or tensor.layout != torch.strided:
+        raise Error(f"'{name}' is complex or sparse; store it as a dense tensor of real numbers")
     if isinstance(tensor, torch.nn.Parameter) and not tensor.isfinite().all():
         raise Error(f"the parameter '{name}' holds NaN or infinity; initialize it")
     return name.endswith(_COUNTER) or fits_in_weights_file(tensor)

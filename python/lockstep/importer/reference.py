@@ -1,6 +1,7 @@
 """Computes the reference batch, as core/infer/reference_batch.cc reads it."""
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from lockstep.importer.capture import Batch, Capture
 from lockstep.importer.draws import call_without_draws
@@ -27,7 +28,8 @@ def _sketch(tensor: torch.Tensor) -> torch.Tensor:
 
 def _run(capture: Capture, model: torch.nn.Module, batch: Batch, noise: float) -> Results:
     runner = Runner(capture, model, noise)
-    with torch.set_grad_enabled(capture.training):
+    # The fused kernel gives wrong gradients for a query whose mask is all the lowest number.
+    with torch.set_grad_enabled(capture.training), sdpa_kernel(SDPBackend.MATH):
         return differentiate(runner(batch, call_without_draws), runner.parameters)
 
 

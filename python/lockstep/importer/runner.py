@@ -12,6 +12,16 @@ from lockstep.importer.capture import Batch, Capture
 # Stands in for each call of an op: (target, args, kwargs) -> result.
 Caller = Callable[[Any, Any, Any], Any]
 
+# The same kernels run on both sides, but a custom backward function may round in its own way.
+_TOLERANCE = 1e-4
+
+
+def differs(ours: torch.Tensor, theirs: torch.Tensor, floor: float = 0) -> bool:
+    if ours.shape != theirs.shape:
+        return True
+    gap = (ours.double() - theirs.double()).where(ours != theirs, 0).norm()
+    return not gap <= _TOLERANCE * theirs.double().nan_to_num(0, 0, 0).norm() + floor
+
 
 @dataclass
 class Results:

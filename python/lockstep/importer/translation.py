@@ -28,8 +28,9 @@ from lockstep.importer.calls import (
     shape_of,
 )
 from lockstep.importer.capture import Capture, module_of
-from lockstep.importer.graph import UNSUPPORTED, Builder, Operand, Unsupported, Value
+from lockstep.importer.graph import UNSUPPORTED, Builder, MixesSamples, Operand, Unsupported, Value
 from lockstep.importer.leaves import Leaves
+from lockstep.importer.mixing import mixes_samples
 
 _BLOCKS = ("wrap_with_set_grad_enabled", "wrap_with_autocast")
 
@@ -113,8 +114,12 @@ class Translator:
         block = self._read(node.args[at]).graph
         given: Any = node.args[at + 1 :]
         self._same.update(zip(block.find_nodes(op="placeholder"), given, strict=True))
+        is_autocast, outer = name_of(node.target) == "wrap_with_autocast", self.graph.keeps_float32
+        if is_autocast:
+            self.graph.keeps_float32 = not node.args[2]
         results = [self._read(output) for output in self._walk(block)]
-        if name_of(node.target) == "wrap_with_autocast" or node.args[0]:
+        self.graph.keeps_float32 = outer
+        if is_autocast or node.args[0]:
             return results
         return [self.graph.map("detach", x) if isinstance(x, Value) else x for x in results]
 
@@ -180,9 +185,10 @@ class Translator:
                 return for_one_sample(example)
             shapes = [shape_of(one) for one in tree_leaves(example) if one is not None]
             return self._shaped(self._apply(node, args, kwargs), shapes, example)
-        except Unsupported as error:
+        except (Unsupported, RuntimeError, LookupError) as error:
             operands = [leaf for leaf in tree_leaves([args, kwargs]) if isinstance(leaf, Value)]
-            refusal = self._refuse(node, str(error), operands)
+            refusal = self._refuse(node, str(error).partition("\n")[0], operands)
+            refusal.attrs["mixes"] = isinstance(error, MixesSamples)
             return self._stand_in(refusal, example)
 
     def _apply(self, node: Node, args: Any, kwargs: Any) -> Any:
@@ -197,6 +203,9 @@ class Translator:
             return target(*args, **kwargs)
         if getattr(node.meta["val"], "dtype", None) in (torch.float16, torch.bfloat16):
             raise Unsupported("in 16 bits, which the job's train.precision chooses")
+        operands = [leaf for leaf in tree_leaves([args, kwargs]) if isinstance(leaf, Value)]
+        if any(operand.batched for operand in operands) and mixes_samples(node):
+            raise MixesSamples
         if name not in TRANSLATIONS:
             return self._decompose(node, args, kwargs)
         arguments = arguments_of(target, args, kwargs)
@@ -265,4 +274,5 @@ class Translator:
             shape = shape_of(example) if isinstance(example, torch.Tensor) else ()
         except Unsupported:
             shape = (1,) * example.ndim
-        return Value(UNSUPPORTED, shape, refusal.inputs, refusal.attrs, batched=True)
+        batched = any(operand.batched for operand in refusal.inputs)
+        return Value(UNSUPPORTED, shape, refusal.inputs, refusal.attrs, batched=batched)
