@@ -93,7 +93,7 @@ struct BatchedMatmul {
   // Returns a kernel that calls multiply(operands, crew, thread of the crew) for each matrix.
   template <typename MultiplyOne>
   std::unique_ptr<Kernel> AsKernel(const KernelSetup& setup, int64_t scratch_floats,
-                                   MultiplyOne multiply) const {
+                                   const MultiplyOne& multiply) const {
     const auto body = [*this, multiply](const KernelArgs& args, Teammate own) {
       const int64_t crew = own.index / crew_size;
       const Range share = EvenShare(count, crews, crew);

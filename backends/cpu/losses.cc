@@ -191,7 +191,7 @@ HWY_EXPORT(BinaryCrossEntropyRow);
 // `score(args, row, gradient, spare)` returns the totals of one row of the predictions' last axis,
 // and writes the row's gradient unless that pointer is null. `spare` has `spare_floats` floats.
 template <typename Score>
-KernelOrError LossKernel(const KernelSetup& setup, int64_t spare_floats, Score score) {
+KernelOrError LossKernel(const KernelSetup& setup, int64_t spare_floats, const Score& score) {
   const TensorSpec& predictions = setup.inputs[0];
   const auto samples = static_cast<double>(predictions.shape.front());
   const int64_t width = predictions.shape.back();

@@ -46,7 +46,8 @@ struct OpDef {
   // Adds the nodes for the inputs' gradients. Only output 0 is differentiable; other outputs are
   // values saved for the backward pass. It is null if the op has no gradient.
   std::function<absl::Status(Backward&)> gradient;
-  // Inputs whose memory output 0 may take over, when nothing else needs them.
+  // Inputs whose memory output 0 may take over, when nothing else needs them. An index past the
+  // op's own inputs is for an input that fusion adds.
   std::vector<int> may_overwrite;
   // Counts the multiplications and additions of the op's products, as the textbook algorithm does
   // them. It is null if the op has no products.

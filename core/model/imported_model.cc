@@ -23,7 +23,7 @@ std::vector<OfferedInput> OfferedInputs(const GraphFile& file, const Shape& inpu
     return offered;
   }
   offered.front().source = data->inputs.source();
-  if (file.inputs.size() > 1 && !data->input_name.empty()) offered.front().name = data->input_name;
+  if (!TakesAnyName(file, data->input_name, data->fields)) offered.front().name = data->input_name;
   for (const Field& field : data->fields)
     offered.push_back({field.name, SampleOf(field.column->shape()), field.column->source()});
   return offered;
@@ -70,6 +70,14 @@ void AddImportedVariables(Model& model, const GraphFile& file, const Patterns& f
 }
 
 }  // namespace
+
+bool TakesAnyName(const GraphFile& file, std::string_view input_name,
+                  std::span<const Field> fields) {
+  const auto is_mask = [&](const Field& field) {
+    return field.name == kAttentionMask && field.name != file.inputs.front().name;
+  };
+  return input_name.empty() || (file.inputs.size() == 1 && std::ranges::all_of(fields, is_mask));
+}
 
 absl::Status AddImportedModel(Model& model, const GraphFile& file,
                               const LayerContext::Shared& shared, const Shape& inputs,

@@ -37,6 +37,11 @@ struct GraphLowering {
   std::function<absl::Status(Request&, Model&)> lower;
 };
 
+// Whether the data's `inputs` go to the model's first input, whatever their name. They do if they
+// have none, or if there is no other choice.
+bool TakesAnyName(const GraphFile& file, std::string_view input_name,
+                  std::span<const Field> fields);
+
 // `inputs` starts with the batch. Without `data`, the model takes its inputs in the file's order.
 absl::Status AddImportedModel(Model& model, const GraphFile& file,
                               const LayerContext::Shared& shared, const Shape& inputs,

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "core/base/parallel.h"
-#include "core/model/graph_file.h"
+#include "core/model/imported_model.h"
 
 namespace lockstep {
 namespace {
@@ -25,13 +25,13 @@ absl::StatusOr<PredictionInputs> PredictionInputs::Match(const ModelSpec& spec,
   }
   const std::vector<GraphFile::Input>& inputs = spec.graph_file->inputs;
   matched.sample_ = inputs.front().spec.shape;
-  const bool is_named = inputs.size() > 1 && !data.input_name.empty();
+  const bool is_named = !TakesAnyName(*spec.graph_file, data.input_name, data.fields);
   std::map<std::string, std::shared_ptr<const Column>> offered = {
       {is_named ? data.input_name : inputs.front().name, data.inputs}};
   for (const Field& field : data.fields) offered.emplace(field.name, field.column);
   for (const GraphFile::Input& input : inputs) {
     const auto& column = matched.columns_.emplace_back(offered[input.name]);
-    if (column == nullptr && input.name == "token_type_ids") continue;
+    if (column == nullptr && input.name == kTokenTypeIds) continue;
     if (column == nullptr) {
       return Invalid("the model takes the input '", input.name, "', which ", data.inputs->source(),
                      " does not give; give the inputs as training did");

@@ -99,6 +99,10 @@ ExitCode TrainingRun::PrintResult(const FolderState& state) const {
     return ExitCode::kDone;
   }
   std::cout << "Saved " << (folder_.name() / run_file::kModel).string() << "\n";
+  if (last_eval_ && !last_eval_->early_stop.empty() && state.best.ok()) {
+    std::cout << "The run's result is " << (folder_.name() / run_file::kBest).string()
+              << ", from its best evaluation\n";
+  }
   const absl::Status exported = ExportResult(*checked_.plan, folder_.output());
   if (!exported.ok()) return PrintError(ExitCode::kFailed, exported);
   if (!state.is_rescued) return ExitCode::kDone;

@@ -352,6 +352,7 @@ class Writer {
   Json Train() const {
     Json train = Map(form_, TrainKeys(), {{"early_stopping", Map(form_, EarlyStoppingKeys())}});
     AddRule(train, If(Sets("epochs"), Refuses("steps", "Set steps or epochs, not both.")));
+    if (form_ == Form::kWhole) AddRule(train, If(Sets("ema_warmup"), Sets("ema_decay")));
     return train;
   }
 

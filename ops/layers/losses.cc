@@ -113,27 +113,30 @@ absl::StatusOr<int64_t> RunOfPositiveWeights(int64_t count, const Shape& sample)
 }
 
 LossDef PointwiseLoss(const std::string& op, Params params, const ValueRule& rule, Task task) {
-  return {std::move(params),
-          [=](Graph& graph, Attrs attrs, Activation output, const Column& targets,
-              Mode mode) -> absl::StatusOr<LossNodes> {
-            const Shape shape = VisibleShape(graph, output);
-            const Shape sample = SampleOf(shape);
-            if (!SameSamples(sample, SampleOf(targets.shape()))) {
-              return Mismatch(sample, sample, targets,
-                              "nothing is broadcast, so change the last layer's size");
-            }
-            if (attrs.Has("pos_weight")) {
-              LS_TRY_ASSIGN(
-                  const int64_t run,
-                  RunOfPositiveWeights(std::ssize(attrs.GetFloats("pos_weight")), sample));
-              attrs.Set("pos_weight_run", run);
-            }
-            LS_TRY_ASSIGN(const ValueId prediction, ToVisibleOrder(graph, output));
-            return AddLoss(graph, op, attrs, mode,
-                           {.prediction = graph.View(prediction, {shape[0], NumElements(sample)}),
-                            .target_rule = rule,
-                            .task = task});
-          }};
+  return {
+      std::move(params),
+      [=](Graph& graph, Attrs attrs, Activation output, const Column& targets,
+          Mode mode) -> absl::StatusOr<LossNodes> {
+        const Shape shape = VisibleShape(graph, output);
+        const Shape sample = SampleOf(shape);
+        if (!SameSamples(sample, SampleOf(targets.shape()))) {
+          const bool has_class_map = sample == Batched(1, SampleOf(targets.shape()));
+          return Mismatch(sample, sample, targets,
+                          has_class_map ? "give the targets that axis too, or give the model two "
+                                          "channels and use cross_entropy"
+                                        : "nothing is broadcast, so change the last layer's size");
+        }
+        if (attrs.Has("pos_weight")) {
+          LS_TRY_ASSIGN(const int64_t run,
+                        RunOfPositiveWeights(std::ssize(attrs.GetFloats("pos_weight")), sample));
+          attrs.Set("pos_weight_run", run);
+        }
+        LS_TRY_ASSIGN(const ValueId prediction, ToVisibleOrder(graph, output));
+        return AddLoss(graph, op, attrs, mode,
+                       {.prediction = graph.View(prediction, {shape[0], NumElements(sample)}),
+                        .target_rule = rule,
+                        .task = task});
+      }};
 }
 
 absl::StatusOr<LossNodes> BuildModelsOwnLoss(Graph& graph, const Attrs& /*attrs*/,

@@ -95,6 +95,8 @@ TEST_F(Csv, WhatIsAmbiguousIsRefusedWithTheLineAndTheCause) {
       {Edited({{"-2", "N/A"}}), {"a.csv:3:", "'N/A'", "missing: mean"}},
       {Edited({{"flat", "flat\n1,Oslo,true,"}}), {"a.csv:4: column 'kind' is empty"}},
       {Edited({{"-2", "#DIV/0!"}}), {"a.csv:3:", "'#DIV/0!'", "line 2"}},
+      {"size\tkind\n\" 1\tflat\n2\thouse\n3 \"\tflat\n4\thouse\n",
+       {"a.csv:2:", "closes on line 4"}},
       {Edited({{"-2", "inf"}}), {"a.csv:3:", "'inf'"}},
       {Edited({{"1234.5", "$1"}, {"-2", "$2"}, {"0.25", "$1"}}), {"a.csv:2:", "units"}},
       {Edited({{"-2", "\"2,5\""}}), {"a.csv:3:", "'1234.5' on line 2 has a decimal point"}},

@@ -87,6 +87,7 @@ TEST_F(JsonLines, AFaultIsNamedWithItsLine) {
       {Edited({{"\"flat\"}\n", "\"flat\"}"}}), {"a.jsonl:2: this line is not JSON"}},
       {Edited({{"\"flat\"}\n", std::string_view("\"flat\"}\0", 8)}}), {"a.jsonl:2:", "not UTF-8"}},
       {Edited({{"\\u00fc", "\xFC"}}), {"a.jsonl:2:", "encoding: windows-1252"}},
+      {Edited({{"\\u00fc", "\\ud83d"}}), {"a.jsonl:2:", "half of a character"}},
       {Edited({{"-2", "1e999"}}), {"a.jsonl:2:", "too large"}},
       {Edited({{"-2", "-Infinity"}}), {"a.jsonl:2: column 'size' holds '-Infinity'", "line 1"}},
       {Edited({{"-2", "\"1,234\""}}), {"a.jsonl:2: column 'size' holds '1,234', which is text"}},

@@ -137,6 +137,29 @@ TEST_F(Imported, RanksAndRecomputationChangeNothing) {
   }
 }
 
+TEST_F(Imported, InputsGoByNameAndNotByOrder) {
+  WriteMixedJob();
+  WriteText("job.yaml",
+            absl::StrReplaceAll(ReadText("job.yaml"), {{"mask: mask.npy, image: image.npy",
+                                                        "image: image.npy, mask: mask.npy"}}));
+  Train(1);
+  WriteText("again.yaml",
+            absl::StrReplaceAll(ReadText("job.yaml"), {{"image: image.npy, mask: mask.npy",
+                                                        "mask: mask.npy, image: image.npy"},
+                                                       {"graph: mixed", "graph: run"}}));
+  const Result again = Lockstep("eval again.yaml --json --set seed=3");
+  ASSERT_EQ(again.code, 0) << again.err;
+  EXPECT_NEAR(Json::parse(again.out)["loss"].get<double>(), Field("eval", "loss").back(), 1e-6);
+
+  WriteNpy("x.npy", Array::Filled({24, 4}, 1));
+  std::filesystem::copy(Folder("mlp"), "mlp");
+  WriteText("job.yaml", absl::StrReplaceAll(ReadText("job.yaml"),
+                                            {{"image: image.npy, mask: mask.npy, ids: ids.npy",
+                                              "extra: x.npy, input: x.npy"},
+                                             {"graph: mixed", "graph: mlp"}}));
+  ExpectRefusal("check job.yaml", {"takes input but the data gives extra, input"});
+}
+
 TEST_F(Imported, DataThatTheGraphCannotTakeIsRefused) {
   WriteMixedJob();
   WriteNpy("mask.npy", Array::Filled({24, 5}, 2), DType::kI32);

@@ -67,7 +67,10 @@ void ForEachIndex(const Shape& shape, const std::function<void(const Shape&)>& v
   Shape index(shape.size());
   for (int64_t left = NumElements(shape); left > 0; --left) {
     visit(index);
-    for (size_t k = shape.size(); k-- > 0 && ++index[k] == shape[k];) index[k] = 0;
+    for (size_t k = shape.size(); k-- > 0;) {
+      if (++index[k] < shape[k]) break;
+      index[k] = 0;
+    }
   }
 }
 

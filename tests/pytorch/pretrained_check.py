@@ -85,6 +85,18 @@ class Pretrained(JobCase):
         self.assert_same(logits, model.config.id2label.values(), rows)
         return model, processor
 
+    def test_a_decoder_classifies_by_its_last_token_whatever_pads_the_rows(self):
+        sizes = {**SMALL, "vocab_size": len(WORDS), "eos_token_id": 1, "initializer_range": 0.3}
+        transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes)).save_pretrained("model")
+        tokenizer = transformers.DistilBertTokenizer({word: i for i, word in enumerate(WORDS)})
+        tokenizer.save_pretrained("model")
+        self.write_job(TEXTS)
+        self.train("--set", "model.type=imported")
+        model = self.load_export(transformers.AutoModelForSequenceClassification)
+        alone = [model(torch.tensor([tokenizer.encode(text)])).logits for text in self.texts]
+        names = model.config.id2label.values()
+        self.assert_same(torch.cat(alone), names, self.predict("run", "texts.csv"))
+
     def test_distilbert_learns_texts_and_goes_on_without_pytorch_or_its_folder(self):
         sizes = {"dim": 16, "hidden_dim": 32, "n_layers": 1, "n_heads": 2, "initializer_range": 0.3}
         config = transformers.DistilBertConfig(vocab_size=len(WORDS), **sizes)

@@ -12,7 +12,7 @@ namespace {
 
 // `score(run, gradient, parts)` launches the teams that write `count` parts.
 template <typename Score>
-KernelOrError LossKernel(const KernelSetup& setup, int64_t count, Score score) {
+KernelOrError LossKernel(const KernelSetup& setup, int64_t count, const Score& score) {
   const auto samples = static_cast<double>(setup.inputs[0].shape[0]);
   const bool has_gradient = setup.attrs.GetBool("gradient");
   Scratch scratch;

@@ -98,11 +98,14 @@ absl::StatusOr<Field> OpenColumn(const FormatContext& context, const std::string
   return Field{"", read_as, std::move(column)};
 }
 
-// Returns the source's inputs in the order of the training data's.
+// Returns the source's inputs in the order of the training data's. An earlier run's first input
+// stays the first, because its samples are known by that one.
 absl::StatusOr<std::vector<NamedArray>> ListInputs(const FormatContext& context) {
   namespace fs = std::filesystem;
   const DataSource& source = context.source;
   std::vector<NamedArray> arrays = context.spec.train.named_inputs;
+  std::ranges::stable_partition(
+      arrays, [&](const NamedArray& array) { return array.name == context.record.input_name; });
   Strings names;
   names.reserve(arrays.size());
   for (const NamedArray& array : arrays) names.push_back(array.name);

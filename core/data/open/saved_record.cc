@@ -52,7 +52,9 @@ absl::StatusOr<DataRecord> ReadSavedRecord(const DataSpec& spec, bool trains,
                       ", but the classes and statistics of the weights are for ", saved.format,
                       " (", spec.record, "); give the data in that format or, ", kRefitAdvice));
   }
-  return DataRecord{.held_out = saved.held_out, .history = std::move(saved.history)};
+  DataRecord blank = {.held_out = saved.held_out, .history = std::move(saved.history)};
+  blank.input_name = saved.input_name;  // The history knows samples by that input.
+  return blank;
 }
 
 absl::Status CheckColumnsAreKnown(const DataSource& source, const DataRecord& saved,

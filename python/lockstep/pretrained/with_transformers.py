@@ -118,6 +118,21 @@ def _load(auto: Any, folder: Path, config: Any) -> tuple[Any, set[str]]:
     return model, drawn
 
 
+def _mark_padding(model: Any) -> None:
+    """A decoder's classifier finds the last token by its config's pad id, which the data's padding
+    need not have. The padding gets that id from the mask."""
+    config = model.config.get_text_config()
+    if config.pad_token_id is None:
+        config.pad_token_id = _end_id(config)
+
+    def pad(_: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        ids, mask = kwargs["input_ids"], kwargs.get("attention_mask")
+        ids = ids if mask is None else ids.masked_fill(mask == 0, config.pad_token_id)
+        return args, kwargs | {"input_ids": ids}
+
+    model.register_forward_pre_hook(pad, with_kwargs=True)
+
+
 def load(folder: Path, task: Task, record: dict[str, Any]) -> Any:
     """Gives the model for `task`, and completes the import `record`."""
     auto, kind = KINDS[task.has_images]
@@ -145,6 +160,8 @@ def load(folder: Path, task: Task, record: dict[str, Any]) -> Any:
     config.label2id = {name: number for number, name in config.id2label.items()}
     config.problem_type = task.problem_type
     config.architectures = [type(model).__name__]
+    if hasattr(model, "score"):
+        _mark_padding(model)
     record["config"] = json.loads(config.to_json_string(use_diff=False))
     record["config"].pop("_name_or_path", None)
     record["head"] = {"had": outputs, "has": head.outputs, "is_kept": head.is_kept}

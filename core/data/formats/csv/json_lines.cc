@@ -95,12 +95,13 @@ class JsonRows : public nlohmann::json_sax<Json> {
     std::string_view cause = error.what();
     const size_t dash = cause.find(" - ");
     cause = dash == std::string_view::npos ? "a number is too large" : cause.substr(dash + 3);
-    return Stop("this line is not JSON (", cause.substr(0, cause.find("; last read")), ", near ",
-                QuoteCell(std::string_view(token).substr(std::max<size_t>(token.size(), 40) - 40)),
-                "); ",
-                absl::StrContains(cause, "UTF-8")
-                    ? "save the file as UTF-8, or name its encoding, as in encoding: windows-1252"
-                    : "each line must be one whole object");
+    return Stop(
+        "this line is not JSON (", cause.substr(0, cause.find("; last read")), ", near ",
+        QuoteCell(std::string_view(token).substr(std::max<size_t>(token.size(), 40) - 40)), "); ",
+        absl::StrContains(cause, "UTF-8")
+            ? "save the file as UTF-8, or name its encoding, as in encoding: windows-1252"
+        : absl::StrContains(cause, "surrogate") ? "remove that escape, which is half of a character"
+                                                : "each line must be one whole object");
   }
 
  private:

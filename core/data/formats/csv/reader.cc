@@ -4,6 +4,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "core/base/text.h"
 #include "core/data/data_spec.h"
@@ -13,6 +14,16 @@ namespace lockstep {
 namespace {
 
 bool EndsLine(char c) { return c == '\n' || c == '\r'; }
+
+// Files with tabs are often written with no quoting. A text that starts with a quote then swallows
+// the rows up to one that ends with a quote, and each line of the result looks like a whole row.
+bool SpansWholeRows(std::string_view text, size_t cells) {
+  const std::vector<std::string_view> lines =
+      absl::StrSplit(text, absl::ByAnyChar("\r\n"), absl::SkipEmpty());
+  return cells > 1 && lines.size() > 1 && std::ranges::all_of(lines, [&](std::string_view line) {
+           return static_cast<size_t>(std::ranges::count(line, '\t')) + 1 == cells;
+         });
+}
 
 }  // namespace
 
@@ -68,6 +79,7 @@ absl::Status CsvReader::Read(char separator, CsvRow& row) {
   row.line = line_;
   row.cells.clear();
   row.unescaped.clear();
+  const std::string_view text = rest_;
   const size_t start = rest_.size();
   if (separator == CsvOptions::kSpaces) ConsumeSeparator(separator);
   do {
@@ -88,6 +100,12 @@ absl::Status CsvReader::Read(char separator, CsvRow& row) {
                        "; save so wide a table as arrays with numpy.save, and use format: npy"));
     }
   } while (ConsumeSeparator(separator));
+  if (separator == '\t' && line_ > row.line &&
+      SpansWholeRows(text.substr(0, start - rest_.size()), row.cells.size())) {
+    return Invalid("a quote opens here and closes on line ", line_,
+                   ", which would make one row of those lines; save the table as JSON Lines, or "
+                   "with each quote doubled inside a quoted cell");
+  }
   SkipLine();
   return absl::OkStatus();
 }
