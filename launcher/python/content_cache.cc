@@ -120,7 +120,7 @@ absl::StatusOr<fs::path> CachedFolder(uint64_t key,
     if (seal.ok() && seal == SealOfFolder(key, folder)) return folder;
     fs::remove_all(folder, ignored);
     if (fs::create_directory(folder, ignored)) {
-      if (const absl::Status filled = fill(folder); !filled.ok()) {
+      if (absl::Status filled = fill(folder); !filled.ok()) {
         fs::remove_all(folder, ignored);
         return filled;
       }

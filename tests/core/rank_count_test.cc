@@ -79,7 +79,8 @@ class RankCount : public Training {
                     {}});
     job_.model.layers.push_back({"linear", {{"out_features", 3}}});
 
-    const Strings losses = Builtins().Names<LossDef>();
+    Strings losses = Builtins().Names<LossDef>();
+    std::erase(losses, "model");  // These jobs have targets.
     job_.loss = {losses[index % losses.size()]};
     Array targets = Array::Below({samples, 3}, 2, random_);
     if (job_.loss.type == "cross_entropy") {

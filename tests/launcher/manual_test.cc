@@ -121,7 +121,9 @@ class Reader : public Manual {
     const auto is_of_a_job = [&](const std::string& key) { return keys.contains(key); };
     if (std::ranges::none_of(FindAll(R"((?:^|\n)(\w+):)", text), is_of_a_job)) return;
     Shell("test -e base.yaml || lockstep init --output base.yaml");
-    WriteText("part.yaml", "extends: base.yaml\n" + text);
+    // Not every kind of data can be normalized.
+    WriteText("plain.yaml", "extends: base.yaml\ndata: {normalize: null}\n");
+    WriteText("part.yaml", "extends: plain.yaml\n" + text);
     const Result result = Lockstep("check part.yaml");
     EXPECT_TRUE(result.code == 0 || StrContains(result.err, " does not exist"))
         << text << result.err;

@@ -102,9 +102,9 @@ absl::Status CsvReader::Read(char separator, CsvRow& row) {
   } while (ConsumeSeparator(separator));
   if (separator == '\t' && line_ > row.line &&
       SpansWholeRows(text.substr(0, start - rest_.size()), row.cells.size())) {
-    return Invalid("a quote opens here and closes on line ", line_,
-                   ", which would make one row of those lines; save the table as JSON Lines, or "
-                   "with each quote doubled inside a quoted cell");
+    return Invalid(
+        "a quote opens here and closes on line ", line_,
+        ", which would make one row of those lines; save the table with commas, or as JSON Lines");
   }
   SkipLine();
   return absl::OkStatus();
