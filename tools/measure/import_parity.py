@@ -45,7 +45,8 @@ class Gaps:
         """Numbers above 1, such as running variances, are compared by their ratio."""
 
         def gap(a: Tensor, b: Tensor) -> float:
-            return float(((a.double() - b.double()).abs() / b.abs().clamp(min=1)).max())
+            gaps = (a.double() - b.double()).abs() / b.abs().clamp(min=1)
+            return float(gaps.where(a != b, 0).nan_to_num(torch.inf).max())
 
         return Gaps(
             gap(torch.tensor(ours.losses), torch.tensor(theirs.losses)),

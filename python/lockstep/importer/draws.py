@@ -58,6 +58,8 @@ def call_without_draws(target: Any, args: Any, kwargs: Any, stand_in: float = ST
     name = name_of(target)
     if name in _DROPOUTS:
         return args[0]
+    if name == "view":  # Attention may now take another kernel, whose result has other strides.
+        return args[0].reshape(args[1])
     if name in _RATES:
         return target(**arguments_of(target, args, kwargs) | {_RATES[name]: 0.0})
     if name not in _DRAWS:
