@@ -114,7 +114,7 @@ absl::StatusOr<fs::path> CachedFolder(uint64_t key,
   std::error_code ignored;
   if (const std::optional<fs::path> cache = CacheFolder();
       cache && OpenPrivateFolder(*cache).valid()) {
-    const fs::path folder = fs::absolute(*cache / FormatHash(key), ignored);
+    fs::path folder = fs::absolute(*cache / FormatHash(key), ignored);
     const Fd lock = LockEntry(folder);
     const absl::StatusOr<std::string> seal = ReadFile(folder / kFolderSeal, 1 << 10);
     if (seal.ok() && seal == SealOfFolder(key, folder)) return folder;

@@ -145,7 +145,8 @@ def maps(judges: Judges) -> Iterator[tuple[Job, Place]]:
         for name in choices(judges, changed(BASE, place, {}), (*place, "type")):
             yield holding(BASE, place, {"type": name})
     for name in choices(judges, BASE | {"model": {}}, ("model", "type")):
-        yield holding(BASE | {"model": {"type": name}}, ("model", "config"), {})
+        if name != "imported":  # That is no family, and has no config.
+            yield holding(BASE | {"model": {"type": name}}, ("model", "config"), {})
     for name in choices(judges, BASE, ("data", "train", "format")):
         job, place = holding(BASE, ("data", "train"), {"format": name})
         yield job, place
