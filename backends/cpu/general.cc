@@ -143,6 +143,7 @@ float SinOfFirst(float x, float) { return sinf(x); }
 float CosOfFirst(float x, float) { return cosf(x); }
 HWY_INLINE Real Sin(Real x) { return EachLane(SinOfFirst, x, x); }
 HWY_INLINE Real Cos(Real x) { return EachLane(CosOfFirst, x, x); }
+HWY_INLINE Real Atan2(Real a, Real b) { return EachLane(atan2f, a, b); }
 HWY_INLINE Real Pow(Real a, Real b) { return EachLane(powf, a, b); }
 HWY_INLINE Real Fmod(Real a, Real b) { return EachLane(fmodf, a, b); }
 

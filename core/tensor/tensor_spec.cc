@@ -56,6 +56,24 @@ std::string FormatShape(const Shape& shape) {
   return absl::StrCat("[", absl::StrJoin(shape, ", "), "]");
 }
 
+Shape Squeezed(Shape shape) {
+  std::erase(shape, 1);
+  return shape;
+}
+
+absl::StatusOr<Shape> BroadcastShape(Shape a, Shape b) {
+  if (a.size() < b.size()) std::swap(a, b);
+  Shape shape = a;
+  for (size_t i = 0; i < b.size(); ++i) {
+    int64_t& size = shape[a.size() - b.size() + i];
+    if (size != b[i] && size != 1 && b[i] != 1)
+      return Invalid("the shapes ", FormatShape(a), " and ", FormatShape(b), " do not broadcast");
+    if (size == 1) size = b[i];
+  }
+  LS_TRY(CheckShape(shape));
+  return shape;
+}
+
 Shape Batched(int64_t count, const Shape& sample) {
   Shape batch(sample.size() + 1, count);
   std::ranges::copy(sample, batch.begin() + 1);

@@ -44,6 +44,9 @@ absl::Status CheckShape(const Shape& shape);
 
 int64_t NumElements(const Shape& shape);
 std::string FormatShape(const Shape& shape);  // "[2, 3]"
+Shape Squeezed(Shape shape);                  // Drops the axes of size 1.
+// Gives the shape to which NumPy would broadcast the two.
+absl::StatusOr<Shape> BroadcastShape(Shape a, Shape b);
 
 // Batched adds a leading dimension of `count` to a sample's shape, and SampleOf removes it.
 Shape Batched(int64_t count, const Shape& sample);

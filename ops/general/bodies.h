@@ -20,12 +20,12 @@ enum class Function : uint8_t {
   kAbs, kSign, kExp, kExpm1, kLog, kLog1p, kSqrt, kRsqrt, kSquare, kCube, kSin, kCos, kErf, kFloor,
   kCeil, kRound, kTrunc, kSoftplus, kHardswish, kHardsigmoid, kWhole, kSame,
 
-  kAdd, kSub, kMul, kDiv, kPow, kRemainder, kMinimum, kMaximum, kLeakyRelu, kEq, kNe, kLt, kLe,
-  kAbsGrad, kExpm1Grad, kLog1pGrad, kSqrtGrad, kRsqrtGrad, kSquareGrad, kCubeGrad, kSinGrad,
+  kAdd, kSub, kMul, kDiv, kPow, kAtan2, kRemainder, kMinimum, kMaximum, kLeakyRelu, kEq, kNe, kLt,
+  kLe, kAbsGrad, kExpm1Grad, kLog1pGrad, kSqrtGrad, kRsqrtGrad, kSquareGrad, kCubeGrad, kSinGrad,
   kCosGrad, kErfGrad, kSoftplusGrad, kHardswishGrad, kHardsigmoidGrad, kSlopeGrad, kDivisorGrad,
 
   kWhere, kClamp, kHardtanh, kMulAdd, kPlaceIfEqual, kBaseGrad, kExponentGrad, kModulusGrad,
-  kLargerGrad, kLeakyReluGrad,
+  kAtan2Grad, kLargerGrad, kLeakyReluGrad,
 
   kClampGrad, kLowerBoundGrad, kUpperBoundGrad, kHardtanhGrad,
 };

@@ -6,7 +6,7 @@
 //   LoadRun, StoreRun     which take an address, a stride and the number of lanes
 //   Across                the Reduction of a Real's numbers
 //   And, Or, IsNaN        on the results of comparisons
-//   FullExp, Expm1, Log, Log1p, Sin, Cos, Pow, Fmod, Floor, Ceil, Round, Trunc
+//   FullExp, Expm1, Log, Log1p, Sin, Cos, Atan2, Pow, Fmod, Floor, Ceil, Round, Trunc
 //                         as in <cmath> for every argument; Round takes a tie to even
 
 #include "ops/general/formulas.inc"

@@ -68,7 +68,8 @@ LOCKSTEP_MATH Run Evaluate(general::Function function, const std::array<Run, kOp
       LOCKSTEP_FORMULA(kSoftplus, IfThenElse(Splat(20) < a, a, Log1p(FullExp(a))));
       LOCKSTEP_FORMULA(kHardswish, a * Relu6OfShifted(a) / Splat(6));
       LOCKSTEP_FORMULA(kHardsigmoid, Relu6OfShifted(a) / Splat(6));
-      LOCKSTEP_FORMULA(kWhole, IfThenElse(Abs(a) <= Splat(0x1p24F), a, Splat(NAN)));
+      // No whole number is -0.
+      LOCKSTEP_FORMULA(kWhole, IfThenElse(Abs(a) <= Splat(0x1p24F), a + zero, Splat(NAN)));
       LOCKSTEP_FORMULA(kSame, a);
       default:
         break;
@@ -80,6 +81,7 @@ LOCKSTEP_MATH Run Evaluate(general::Function function, const std::array<Run, kOp
       LOCKSTEP_FORMULA(kMul, a * b);
       LOCKSTEP_FORMULA(kDiv, a / b);
       LOCKSTEP_FORMULA(kPow, Pow(a, b));
+      LOCKSTEP_FORMULA(kAtan2, Atan2(a, b));
       LOCKSTEP_FORMULA(kRemainder, Remainder(a, b));
       LOCKSTEP_FORMULA(kMinimum, Minimum(a, b));
       LOCKSTEP_FORMULA(kMaximum, Maximum(a, b));
@@ -123,6 +125,8 @@ LOCKSTEP_MATH Run Evaluate(general::Function function, const std::array<Run, kOp
         LOCKSTEP_FORMULA(kExponentGrad,
                          a * IfThenElse(And(b == zero, zero <= c), zero, Pow(b, c) * Log(b)));
         LOCKSTEP_FORMULA(kModulusGrad, a * Round((Remainder(b, c) - b) / c));
+        LOCKSTEP_FORMULA(kAtan2Grad,
+                         IfThenElse(b * b + c * c == zero, zero, a * c / (b * b + c * c)));
         LOCKSTEP_FORMULA(kLargerGrad,
                          IfThenElse(b < c, zero, IfThenElse(b == c, a * Splat(0.5F), a)));
         LOCKSTEP_FORMULA(kLeakyReluGrad, IfThenElse(zero < b, a, a * c));

@@ -25,21 +25,16 @@ absl::Status ExpectFloats(const Specs& inputs, size_t count) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Shape> BroadcastShape(const Specs& specs) {
+absl::StatusOr<Shape> CommonShape(const Specs& specs) {
   if (specs.empty()) return Invalid("at least one operand must be a tensor");
   LS_TRY(ExpectFloats(specs, specs.size()));
   Shape shape = specs[0].shape;
   for (const TensorSpec& spec : specs) {
-    bool fits = spec.shape.size() == shape.size();
-    for (size_t k = 0; fits && k < shape.size(); ++k)
-      fits = spec.shape[k] == shape[k] || spec.shape[k] == 1 || shape[k] == 1;
-    if (!fits) {
+    if (spec.shape.size() != shape.size()) {
       return Invalid("the shapes ", FormatShape(shape), " and ", FormatShape(spec.shape),
                      " do not broadcast");
     }
-    for (size_t k = 0; k < shape.size(); ++k) {
-      if (shape[k] == 1) shape[k] = spec.shape[k];
-    }
+    LS_TRY_ASSIGN(shape, BroadcastShape(shape, spec.shape));
   }
   LS_TRY(CheckWalkable(shape));
   return shape;

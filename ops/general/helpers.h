@@ -38,7 +38,7 @@ absl::Status CheckAxis(const Shape& shape, int64_t axis);
 // Checks that there are `count` inputs, and that they are float32.
 absl::Status ExpectFloats(const Specs& inputs, size_t count);
 // Returns the shape to which one or more float32 tensors of one rank broadcast.
-absl::StatusOr<Shape> BroadcastShape(const Specs& specs);
+absl::StatusOr<Shape> CommonShape(const Specs& specs);
 Ints DenseStrides(const Shape& shape);
 // Returns [outer, size, inner], in which the axes before `axis` are one, as are those after it.
 Shape AroundAxis(const Shape& shape, int64_t axis);

@@ -20,7 +20,7 @@ absl::StatusOr<Specs> InferGather(const Specs& in, const Attrs& attrs) {
   LS_TRY(ExpectFloats(in, 2));
   const int64_t axis = attrs.GetInt("axis");
   LS_TRY(CheckAxis(in[0].shape, axis));
-  LS_TRY_ASSIGN(const Shape shape, BroadcastShape({F32(WithOneAt(in[0].shape, axis)), in[1]}));
+  LS_TRY_ASSIGN(const Shape shape, CommonShape({F32(WithOneAt(in[0].shape, axis)), in[1]}));
   return Specs{F32(shape)};
 }
 

@@ -55,6 +55,7 @@ constexpr auto kFunctionDefs = std::to_array<FunctionDef>({
     {"mul", kMul, 2},
     {"div", kDiv, 2},
     {"pow", kPow, 2, Narrow::kInputs},
+    {"atan2", kAtan2, 2, Narrow::kInputs},
     {"remainder", kRemainder, 2},
     {"minimum", kMinimum, 2},
     {"maximum", kMaximum, 2},
@@ -87,7 +88,7 @@ absl::StatusOr<Shape> ShapeOfResult(const Graph& graph, const OperandList& opera
   for (const Operand& operand : operands) {
     if (const ValueId* id = std::get_if<ValueId>(&operand)) specs.push_back(graph.spec(*id));
   }
-  return BroadcastShape(specs);
+  return CommonShape(specs);
 }
 
 // Adding this changes no number, not even the sign of a zero.
@@ -145,7 +146,7 @@ absl::StatusOr<ValueId> AddMapNode(Graph& graph, Function function, const Operan
 }
 
 absl::StatusOr<Specs> InferMap(const Specs& in, const Attrs&) {
-  LS_TRY_ASSIGN(const Shape shape, BroadcastShape(in));
+  LS_TRY_ASSIGN(const Shape shape, CommonShape(in));
   return Specs{F32(shape)};
 }
 
@@ -210,6 +211,10 @@ absl::StatusOr<ValueId> OperandGradient(Backward& b, const OperandList& in, size
     }
     case kPow:
       return apply(k == 0 ? kBaseGrad : kExponentGrad, {dy, in[0], in[1]});
+    case kAtan2: {
+      LS_TRY_ASSIGN(const ValueId gradient, apply(kAtan2Grad, {dy, in[k], in[1 - k]}));
+      return k == 0 ? gradient : apply(kMul, {gradient, -1.0});
+    }
     case kRemainder:
       return k == 0 ? dy : apply(kModulusGrad, {dy, in[0], in[1]});
     case kMinimum:

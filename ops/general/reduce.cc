@@ -25,7 +25,7 @@ absl::StatusOr<ValueId> AddReduceNode(Graph& graph, Reduction reduction,
 
 absl::StatusOr<ValueId> ReduceAxes(Graph& graph, Reduction reduction, std::vector<ValueId> inputs,
                                    const Ints& axes) {
-  LS_TRY_ASSIGN(const Shape whole, BroadcastShape(graph.SpecsOf(inputs)));
+  LS_TRY_ASSIGN(const Shape whole, CommonShape(graph.SpecsOf(inputs)));
   Shape shape = whole;
   std::vector<bool> is_named(shape.size());
   for (const int64_t axis : axes) {
@@ -66,7 +66,7 @@ Shape ReducedLike(Shape whole, const Shape& part) {
 }
 
 absl::StatusOr<Specs> InferReduce(const Specs& in, const Attrs& attrs) {
-  LS_TRY_ASSIGN(const Shape whole, BroadcastShape(in));
+  LS_TRY_ASSIGN(const Shape whole, CommonShape(in));
   const Shape& shape = attrs.GetInts("shape");
   if (in.size() > 2 || shape.size() != whole.size() || ReducedLike(whole, shape) != shape)
     return Invalid("cannot reduce ", FormatShape(whole), " to ", FormatShape(shape));
@@ -118,7 +118,7 @@ struct ReduceStage {
 
 // Plans the stage that reads `inputs`, on the way to a result of `shape`.
 ReduceStage PlanReduceStage(const Specs& inputs, const Shape& shape, int64_t width) {
-  const Shape whole = *BroadcastShape({F32(inputs.front().shape), F32(inputs.back().shape)});
+  const Shape whole = *CommonShape({F32(inputs.front().shape), F32(inputs.back().shape)});
   const Axes axes = Coalesce(
       AxesOf(whole, {{0, inputs.front().shape}, {1, inputs.back().shape}, {kOutput, shape}}));
   Axes kept;
@@ -186,7 +186,7 @@ absl::StatusOr<ValueId> SumTo(Graph& graph, ValueId x, Shape shape) {
 }
 
 absl::StatusOr<ValueId> ProductTo(Graph& graph, ValueId a, ValueId b, Shape shape) {
-  LS_TRY_ASSIGN(const Shape whole, BroadcastShape({graph.spec(a), graph.spec(b)}));
+  LS_TRY_ASSIGN(const Shape whole, CommonShape({graph.spec(a), graph.spec(b)}));
   const Shape sums = ReducedLike(whole, shape);
   LS_TRY_ASSIGN(const ValueId product, sums == whole
                                            ? ApplyFunction(graph, Function::kMul, {a, b})

@@ -112,7 +112,7 @@ TensorOrError LowerGroupNorm(Lowering& l) {
 
   LS_TRY_ASSIGN(const Tensor mean, MeanOfGroups(l, x));
   LS_TRY_ASSIGN(const Tensor centred, l.Map("sub", {x, mean}));
-  LS_TRY_ASSIGN(const Tensor squares, l.Map("mul", {centred, centred}));
+  LS_TRY_ASSIGN(const Tensor squares, l.Map("square", {centred}));
   LS_TRY_ASSIGN(Tensor scale, MeanOfGroups(l, squares));
   LS_TRY_ASSIGN(scale, l.Map("add", {scale, eps}));
   LS_TRY_ASSIGN(scale, l.Map("rsqrt", {scale}));

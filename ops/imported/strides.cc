@@ -90,19 +90,6 @@ StridedView Unexpanded(StridedView view) {
   return view;
 }
 
-absl::StatusOr<Shape> BroadcastShape(Shape a, Shape b) {
-  if (a.size() < b.size()) std::swap(a, b);
-  Shape shape = a;
-  for (size_t i = 0; i < b.size(); ++i) {
-    int64_t& size = shape[a.size() - b.size() + i];
-    if (size != b[i] && size != 1 && b[i] != 1)
-      return Invalid(FormatShape(a), " and ", FormatShape(b), " do not broadcast");
-    size = std::max(size, b[i]);
-  }
-  LS_TRY(CheckShape(shape));
-  return shape;
-}
-
 absl::StatusOr<StridedView> Expanded(const StridedView& view, const Shape& shape) {
   LS_TRY_ASSIGN(const Shape common, BroadcastShape(view.shape, shape));
   if (common != shape)

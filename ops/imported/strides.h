@@ -28,7 +28,6 @@ StridedView DenseView(const Shape& shape, const AxisOrder& order);
 StridedView Unexpanded(StridedView view);
 // Broadcasts as NumPy does.
 absl::StatusOr<StridedView> Expanded(const StridedView& view, const Shape& shape);
-absl::StatusOr<Shape> BroadcastShape(Shape a, Shape b);
 
 // Returns nullopt if no strides give the view's elements that shape. They do once they are dense in
 // OrderForReshape, which is as near to their present order as it can be.

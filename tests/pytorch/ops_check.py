@@ -1,5 +1,6 @@
 """Imports small formulas. from_torch has the program repeat PyTorch's outputs and gradients."""
 
+import json
 import math
 import tempfile
 import unittest
@@ -56,6 +57,24 @@ def pairs_in_one_batch(x, w):
     return first * second
 
 
+def one_row(x, w):
+    """As in a transformer's last block, with operands that are broadcast or read whole too."""
+    y = F.layer_norm(x + F.dropout(F.linear(x, w, w[0]), 0.1) * w + x[:, :, :1], [6], w[1], w[2])
+    y = F.rms_norm(y + F.linear(F.gelu(F.linear(y, w)), w), [6])
+    return y[:, :, 2] + y[:, :, 2].tanh() + (x * w[:, :1]).sigmoid()[:, :, 1::2].sum(2)
+
+
+def parts_that_need_the_whole(x, w):
+    twice = x.tanh()
+    return (
+        F.linear(x, w)[..., 1]
+        + F.layer_norm(x, [6, 6])[:, :, 0]
+        + twice[:, :, 0] * twice[:, :, 1]
+        + twice[..., 0]
+        + x.softmax(2)[:, :, 3]
+    )
+
+
 FORMULAS = {
     "activations": lambda x, w: (
         sum(
@@ -91,6 +110,12 @@ FORMULAS = {
         + F.celu(x, 0.5)
         + F.elu(x, 2)
         + torch.distributions.Normal(x, w.exp()).rsample()
+    ),
+    "angles": lambda x, w: (
+        (x * 9).atan() + (x.tanh() * 0.99).asin() * (x * w).sin().mul(0.99).acos() + x.atan2(w)
+    ),
+    "products_along_axes": lambda x, w: (
+        (x * w).relu().prod(-1, keepdim=True) + x[:, :3].prod(1, keepdim=True) * w[0].prod()
     ),
     "choices": lambda x, w: (
         torch.where((x > 0) & ~(w < -1) | (x <= -1), x, w)
@@ -204,10 +229,17 @@ FORMULAS = {
         + x * x.new_empty(x.shape[0], 1, 1, 1).bernoulli_(0.8).div_(0.8)
     ),
     "casts": lambda x, w: (x * 3).long() // 2 + (x > 0).float() * x.double().float() / math.pi,
+    "whole_numbers": lambda x, w: (
+        x * (x * 2).detach().prod(1, True, dtype=torch.int64)
+        + x.detach().sum(2, True, dtype=torch.int64) * x.detach().cumsum(3, dtype=torch.int64)
+        + torch.atan2(-x.long(), -1 - x.long().abs())
+    ),
     "assigned": assigned,
     "filled_in_steps": filled_in_steps,
     "without_gradient": without_gradient,
     "pairs_in_one_batch": pairs_in_one_batch,
+    "one_row": one_row,
+    "parts_that_need_the_whole": parts_that_need_the_whole,
 }
 
 
@@ -220,3 +252,9 @@ class OpsCheck(unittest.TestCase):
                     model = Formula(function, channels_last)
                     with tempfile.TemporaryDirectory() as folder:
                         lockstep.from_torch(model, torch.randn(3, 4, 6, 6), folder)
+
+    def test_rows_that_nothing_reads_are_not_computed(self):
+        with tempfile.TemporaryDirectory() as folder:
+            graph = lockstep.from_torch(Formula(one_row, True), torch.randn(3, 4, 6, 6), folder)
+            nodes = json.loads((graph / "graph.json").read_text())["training"]["nodes"]
+        self.assertEqual([n["shape"] for n in nodes if n["op"] == "linear"], [[1, 4, 1, 6]] * 3)

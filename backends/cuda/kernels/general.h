@@ -24,6 +24,7 @@ LOCKSTEP_MATH Real FullExp(Real x) { return expf(x); }
 LOCKSTEP_MATH Real Expm1(Real x) { return expm1f(x); }
 LOCKSTEP_MATH Real Log(Real x) { return logf(x); }
 LOCKSTEP_MATH Real Log1p(Real x) { return log1pf(x); }
+LOCKSTEP_MATH Real Atan2(Real a, Real b) { return atan2f(a, b); }
 LOCKSTEP_MATH Real Sin(Real x) { return sinf(x); }
 LOCKSTEP_MATH Real Cos(Real x) { return cosf(x); }
 LOCKSTEP_MATH Real Pow(Real a, Real b) { return powf(a, b); }

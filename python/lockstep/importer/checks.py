@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NoReturn
 
 import numpy
@@ -66,17 +67,17 @@ def check_suits_any_batch(capture: Capture, fresh: Callable[[], Called], batch: 
             (n for n in _BATCH_SIZES if not condition.subs(dict.fromkeys(symbols, n))), None
         )
 
-    def ops_of(one: Capture) -> list[Any]:
-        nodes = one.program.graph.nodes
+    @cache
+    def ops_for(size: int) -> list[Any]:
+        resized = {name: x[torch.arange(size) % len(x)] for name, x in batch.items()}
+        nodes = export(fresh(), resized, capture.training, is_dynamic=False).program.graph.nodes
         return [
             n.target for n in nodes if n.op != "placeholder" and torch.is_tensor(n.meta.get("val"))
         ]
 
+    small = len(next(iter(batch.values())))
     for size in sorted(set(filter(None, map(first_failure, conditions)))):
-        other = {name: x[torch.arange(size) % len(x)] for name, x in batch.items()}
-        if ops_of(export(fresh(), other, capture.training, is_dynamic=False)) != ops_of(
-            export(fresh(), batch, capture.training, is_dynamic=False)
-        ):
+        if ops_for(size) != ops_for(small):
             raise Error(
                 f"in {capture.mode}, the model runs other ops for a batch of {size} than for a "
                 "small one; remove what depends on the batch's size. For batch norm in groups, set "

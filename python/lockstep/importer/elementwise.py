@@ -14,7 +14,7 @@ from lockstep.importer.graph import Operand, Unsupported, Value
     *("abs", "sign", "exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "sin", "cos", "erf"),
     *("floor", "ceil", "trunc", "hardswish", "hardsigmoid", "relu", "silu", "tanh", "sigmoid"),
     *("detach", "eq", "ne", "lt", "le", "minimum", "maximum", "remainder"),
-    *("leaky_relu", "hardtanh"),
+    *("leaky_relu", "hardtanh", "atan2"),
 )
 def _same_name(c: Call, *operands: Operand) -> Operand:
     return c.graph.map(name_of(c.node.target), *operands)
@@ -53,13 +53,10 @@ def _mul(c: Call, a: Operand, b: Operand) -> Operand:
 
 @translates("neg")
 def _neg(c: Call, x: Operand) -> Operand:
-    return c.graph.map("mul", x, -1)
+    return c.exact(c.graph.map("mul", x, -1))
 
 
 def divide(c: Call, a: Operand, b: Operand) -> Value:
-    """Only for a power of two does the cheaper product give the same number."""
-    if isinstance(b, int | float) and math.frexp(b)[0] == 0.5:
-        return c.graph.map("mul", a, 1 / b)
     return c.graph.map("div", a, float(b) if isinstance(b, int) else b)
 
 
@@ -80,9 +77,6 @@ def _reciprocal(c: Call, x: Operand) -> Operand:
 
 @translates("pow", "square")
 def _pow(c: Call, x: Operand, exponent: Operand = 2) -> Operand:
-    if isinstance(exponent, int | float) and exponent in (2, 3):
-        square = c.graph.map("mul", x, x)
-        return c.exact(square if exponent == 2 else c.graph.map("mul", square, x))
     return c.exact(c.graph.map("pow", x, exponent))
 
 
@@ -140,6 +134,18 @@ def _exp2(c: Call, x: Operand) -> Operand:
 @translates("tan")
 def _tan(c: Call, x: Operand) -> Operand:
     return c.graph.map("div", c.graph.map("sin", x), c.graph.map("cos", x))
+
+
+@translates("atan")
+def _atan(c: Call, x: Operand) -> Operand:
+    return c.graph.map("atan2", x, 1)
+
+
+@translates("asin", "acos")
+def _arc(c: Call, x: Operand) -> Operand:
+    square = c.graph.map("mul", c.graph.map("sub", 1, x), c.graph.map("add", 1, x))
+    sides = [x, c.graph.map("sqrt", square)]
+    return c.graph.map("atan2", *(sides if name_of(c.node.target) == "asin" else sides[::-1]))
 
 
 @translates("sinh", "cosh")
@@ -225,7 +231,20 @@ def _axes(x: Operand, dim: int | Sequence[int] | None) -> list[int]:
 
 @translates("sum", "prims.sum")
 def _sum(c: Call, x: Operand, dim: Any = None, *_: Any) -> Operand:
-    return c.exact(c.graph.reduce("sum", x, _axes(x, dim)))
+    return c.exact(c.graph.reduce("sum", to(c, x), _axes(x, dim)))
+
+
+@translates("prod")
+def _prod(c: Call, x: Operand, *_: Any) -> Operand:
+    """Multiplies halves, so that the gradient needs no division by a factor that may be 0."""
+    x = c.graph.reshape(to(c, x), x.shape or [1])
+    for axis in _axes(x, c.arguments.get("dim")):
+        while (size := x.shape[axis]) > 1:
+            half = size // 2
+            parts = (range(half), range(half, 2 * half), range(2 * half, size))
+            first, second, rest = (c.graph.slice(x, axis, part) for part in parts)
+            x = c.graph.concat([c.graph.map("mul", first, second), rest], axis)
+    return c.exact(x)
 
 
 @translates("mean")
@@ -300,7 +319,7 @@ def _extreme_and_place(c: Call, x: Operand, *_: Any) -> Any:
 
 @translates("cumsum")
 def _cumsum(c: Call, x: Operand, dim: int) -> Operand:
-    return c.exact(c.graph.add("cumsum", [x], x.shape, axis=dim % x.ndim))
+    return c.exact(c.graph.add("cumsum", [to(c, x)], x.shape, axis=dim % x.ndim))
 
 
 @translates("softmax", "_softmax", "log_softmax", "_log_softmax")

@@ -13,6 +13,7 @@ from lockstep.importer.capture import Batch, Capture, place_of
 from lockstep.importer.graph import UNSUPPORTED, Value
 from lockstep.importer.leaves import Leaves
 from lockstep.importer.mixing import describe_mixer, refusal_for_mixing
+from lockstep.importer.narrowing import narrowed
 from lockstep.importer.translation import Translator
 
 _VERSION = 1
@@ -44,7 +45,8 @@ def _translate(capture: Capture, leaves: Leaves, refusals: list[Value]) -> list[
     if mixers := [value.attrs["node"] for value in own if value.attrs.get("mixes")]:
         raise refusal_for_mixing(capture, describe_mixer(mixers[0]))
     refusals += own
-    return [node for node in translator.graph.nodes if node in needed] + [output]
+    nodes, output = narrowed([node for node in translator.graph.nodes if node in needed], output)
+    return [*nodes, output]
 
 
 def _refuse(refusals: list[Value]) -> None:

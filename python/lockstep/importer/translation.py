@@ -50,8 +50,8 @@ def _only_changes_view(node: Node) -> bool:
     return torch.Tag.inplace_view in target.tags
 
 
-def _has_values(operands: Any) -> bool:
-    return any(isinstance(leaf, Value) for leaf in tree_leaves(operands))
+def _values_in(operands: Any) -> list[Value]:
+    return [leaf for leaf in tree_leaves(operands) if isinstance(leaf, Value)]
 
 
 class Translator:
@@ -152,11 +152,11 @@ class Translator:
     def _base_with(self, view: Node, new: Operand) -> Operand:
         """Gives what the view was taken of, with `new` in the view's place."""
         old = self._read(self._bases[view])
-        if _has_values(new) and TRANSLATIONS.get(name_of(view.target)) is indexing.permute:
+        if _values_in(new) and TRANSLATIONS.get(name_of(view.target)) is indexing.permute:
             axes = indexing.permuted_axes(view.target, old.ndim, self._read(view.args[1:]))
             return self.graph.permute(new, [axes.index(axis) for axis in range(old.ndim)])
         places = self._replay(view, torch.arange(old.numel()).reshape(old.shape))
-        if _has_values([old, new]):
+        if _values_in([old, new]):
             return self.graph.put(old, places, new)
         return old.flatten().index_put([places.flatten()], new.flatten()).reshape(old.shape)
 
@@ -186,8 +186,7 @@ class Translator:
             shapes = [shape_of(one) for one in tree_leaves(example) if one is not None]
             return self._shaped(self._apply(node, args, kwargs), shapes, example)
         except (Unsupported, RuntimeError, LookupError) as error:
-            operands = [leaf for leaf in tree_leaves([args, kwargs]) if isinstance(leaf, Value)]
-            refusal = self._refuse(node, str(error).partition("\n")[0], operands)
+            refusal = self._refuse(node, str(error).partition("\n")[0], _values_in([args, kwargs]))
             refusal.attrs["mixes"] = isinstance(error, MixesSamples)
             return self._stand_in(refusal, example)
 
@@ -197,13 +196,13 @@ class Translator:
         if not isinstance(target, torch._ops.OpOverload):
             raise Unsupported
         is_empty = "empty" in name  # PyTorch would give what the memory happens to hold.
-        if not (_has_values([args, kwargs]) or draws.is_random(target) or is_empty):
+        operands = _values_in([args, kwargs])
+        if not (operands or draws.is_random(target) or is_empty):
             if is_in_place(target):
                 args = (args[0].clone(memory_format=torch.contiguous_format), *args[1:])
             return target(*args, **kwargs)
         if getattr(node.meta["val"], "dtype", None) in (torch.float16, torch.bfloat16):
             raise Unsupported("in 16 bits, which the job's train.precision chooses")
-        operands = [leaf for leaf in tree_leaves([args, kwargs]) if isinstance(leaf, Value)]
         if any(operand.batched for operand in operands) and mixes_samples(node):
             raise MixesSamples
         if name not in TRANSLATIONS:
