@@ -91,7 +91,7 @@ WORKLOADS = {
     # The job of configs/workloads/resnet18.yaml.
     "resnet18-imported": Workload(
         lambda: ResNet({"depth": 18, "width": 64, "num_classes": CLASSES}, 3),
-        images("x", 64),
+        images("input", 64),
         32,
         {"type": "sgd", "lr": 0.01, "momentum": 0.9, "weight_decay": 1e-4},
     ),

@@ -2,10 +2,10 @@
 // the CPU seconds for each image up to a batch of bytes, which is the host's part on a GPU, and
 // then up to a batch of normalized floats on the CPU device.
 //
-//   loader FOLDER CROP_PCT CROP_PADDING
-//   loader INPUTS.npy TARGETS.npy CROP_PADDING
+//   loader FOLDER CROP_PCT CROP
+//   loader INPUTS.npy TARGETS.npy CROP
 //
-// A padding above 0 also turns flips on.
+// CROP is a padding, or `resized` for a random resized crop. Any but 0 also turns flips on.
 
 #include <cstdio>
 #include <ctime>
@@ -24,9 +24,14 @@ namespace {
 constexpr int64_t kSide = 224;
 constexpr int64_t kBatchSize = 32;
 
-DataSpec SpecFor(const std::string& path, const std::string& second, int64_t crop_padding) {
+DataSpec SpecFor(const std::string& path, const std::string& second, const std::string& crop) {
   DataSpec spec = {.normalize = Normalization{{0.485, 0.456, 0.406}, {0.229, 0.224, 0.225}},
-                   .augment = Augmentation{crop_padding > 0, crop_padding}};
+                   .augment = Augmentation{.flip = crop != "0"}};
+  if (crop == "resized") {
+    spec.augment->random_resized_crop.emplace();
+  } else {
+    spec.augment->crop_padding = std::stoll(crop);
+  }
   if (path.ends_with(".npy")) {
     spec.train = {.format = "npy", .inputs = path, .targets = second};
   } else {
@@ -88,8 +93,8 @@ absl::Status TimeLoader(const DataSpec& spec) {
 
 int main(int argc, char** argv) {
   const absl::Status status =
-      argc == 4 ? lockstep::TimeLoader(lockstep::SpecFor(argv[1], argv[2], std::stoll(argv[3])))
-                : lockstep::Invalid("usage: loader FOLDER CROP_PCT CROP_PADDING");
+      argc == 4 ? lockstep::TimeLoader(lockstep::SpecFor(argv[1], argv[2], argv[3]))
+                : lockstep::Invalid("usage: loader FOLDER CROP_PCT CROP");
   if (!status.ok()) std::fprintf(stderr, "%s\n", status.ToString().c_str());
   return status.ok() ? 0 : 1;
 }

@@ -42,16 +42,18 @@ Reader = Callable[[Path], torch.Tensor]
 class Task:
     name: str
     crop_pct: float
-    padding: int
-    transforms: dict[str, list[Any]]  # torchvision's
+    crop: int | str  # See loader.cc.
+    transforms: list[Any]  # torchvision's
 
 
 def tasks() -> list[Task]:
     flip = v2.RandomHorizontalFlip()
     padded = [v2.Resize(SIDE), v2.CenterCrop(SIDE), v2.RandomCrop(SIDE, PADDING), flip]
-    training = {"the same": padded, "RandomResizedCrop": [v2.RandomResizedCrop(SIDE), flip]}
-    evaluation = {"the same": [v2.Resize(256), v2.CenterCrop(SIDE)]}
-    return [Task("Training", 1, PADDING, training), Task("Evaluation", 0.875, 0, evaluation)]
+    return [
+        Task("Random resized crop", 1, "resized", [v2.RandomResizedCrop(SIDE), flip]),
+        Task("Padded crop", 1, PADDING, padded),
+        Task("Evaluation", 0.875, 0, [v2.Resize(256), v2.CenterCrop(SIDE)]),
+    ]
 
 
 def texture(random: np.random.Generator, height: int, width: int, falloff: float) -> Any:
@@ -110,11 +112,10 @@ def time_loader(program: str, *arguments: object) -> list[float]:
 
 def time_round(program: str, folder: Path, files: list[Path], task: Task) -> dict[str, list[float]]:
     """Gives each contestant's seconds for an image, up to bytes and up to floats."""
-    seconds = {"Lockstep": time_loader(program, folder, task.crop_pct, task.padding)}
-    for transform, steps in task.transforms.items():
-        for ending in ([], TO_FLOATS):
-            for decoder, read in readers(steps, ending).items():
-                seconds.setdefault(f"{decoder}, {transform}", []).append(time_reader(read, files))
+    seconds = {"Lockstep": time_loader(program, folder, task.crop_pct, task.crop)}
+    for ending in ([], TO_FLOATS):
+        for decoder, read in readers(task.transforms, ending).items():
+            seconds.setdefault(decoder, []).append(time_reader(read, files))
     return seconds
 
 
@@ -142,7 +143,7 @@ def time_array(program: str, folder: Path, count: int) -> None:
     np.save(folder / "y.npy", np.zeros(shape[0], np.int32))
     arguments = [folder / "x.npy", folder / "y.npy", PADDING]
     pair = rates([time_loader(program, *arguments) for _ in range(count)])
-    print_row("Training", "Lockstep, from a uint8 array", [f"{rate:,.0f}" for rate in pair])
+    print_row("Padded crop", "Lockstep, from a uint8 array", [f"{rate:,.0f}" for rate in pair])
 
 
 def main() -> None:
