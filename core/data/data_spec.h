@@ -53,6 +53,7 @@ struct CsvOptions {
   std::string id;
   bool fills_missing = false;  // Whether a missing number becomes its column's mean.
   bool drops_missing_targets = false;
+  bool has_quotes = true;           // Otherwise a quote is a character like any other.
   Totals totals = Totals::kRefuse;  // What becomes of last rows that look like totals.
 
   // What is unset among these is inferred from the file.

@@ -103,6 +103,10 @@ struct Field {
 inline constexpr std::string_view kSegmentIds = "segment_ids";
 inline constexpr std::string_view kPositionIds = "position_ids";
 
+// The fields that a column of texts has beside its ids.
+inline constexpr std::string_view kAttentionMask = "attention_mask";
+inline constexpr std::string_view kTokenTypeIds = "token_type_ids";
+
 // Returns how many threads are worth using to read `column`.
 int ThreadsFor(const Column& column);
 

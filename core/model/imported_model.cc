@@ -41,11 +41,6 @@ ValueRule RuleOfInput(const GraphFile::Input& input) {
           takes + "whole numbers of at most 2^24, as its example did"};
 }
 
-Shape WithoutUnitAxes(Shape shape) {
-  std::erase(shape, 1);
-  return shape;
-}
-
 absl::Status RefuseInputNames(const GraphFile& file, std::span<const OfferedInput> offered) {
   const auto name = [](std::string* out, const auto& input) { *out += input.name; };
   return Invalid("the model takes ", absl::StrJoin(file.inputs, ", ", name), " but the data gives ",
@@ -99,7 +94,7 @@ absl::Status AddImportedModel(Model& model, const GraphFile& file,
       takers.push_back(nullptr);
       continue;
     }
-    if (WithoutUnitAxes(input.sample) != WithoutUnitAxes(found->spec.shape)) {
+    if (Squeezed(input.sample) != Squeezed(found->spec.shape)) {
       return Invalid("the model's input '", input.name, "' is ",
                      FormatSampleShape(found->spec.shape), " but ", input.source, " is ",
                      FormatSampleShape(input.sample),

@@ -13,10 +13,6 @@
 
 namespace lockstep {
 
-// The fields that a column of texts has beside its ids.
-inline constexpr std::string_view kAttentionMask = "attention_mask";
-inline constexpr std::string_view kTokenTypeIds = "token_type_ids";
-
 // The registry has this entry under kName.
 struct GraphLowering {
   static constexpr std::string_view kKind = "lowering of graph files";

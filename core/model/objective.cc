@@ -26,7 +26,7 @@ class ObjectiveBuilder {
     model_.class_axis = loss.class_axis;
     if (loss.task != Task::kOther) {
       LS_TRY(loss.target_rule.dtype == DType::kI32 ? TallyClasses(loss)
-                                                   : TallyColumns(loss, targets.channels()));
+                                                   : TallyColumns(loss, targets));
     }
     return mode_ == Mode::kTraining ? AddGradients(loss) : absl::OkStatus();
   }
@@ -53,12 +53,16 @@ class ObjectiveBuilder {
   }
 
   // A plugin's loss gets no tallies if its outputs are not one value or logit for each target.
-  absl::Status TallyColumns(const LossNodes& loss, int64_t columns) {
+  absl::Status TallyColumns(const LossNodes& loss, const Column& targets) {
     const TensorSpec output = graph().spec(model_.output);
     if ((loss.task == Task::kClassification && !loss.takes_logits) ||
         output.elements() != graph().spec(loss.targets).elements()) {
       return absl::OkStatus();
     }
+    // Masks lack the output's one channel.
+    const bool are_masks =
+        SampleOf(VisibleShape(graph(), this->output())) == Batched(1, SampleOf(targets.shape()));
+    const int64_t columns = are_masks ? 1 : targets.channels();
     const int64_t samples = output.shape.front();
     const Shape shape = {samples, columns, output.elements() / samples / columns};
     return AddTallies(loss, &TallyOps::columns, columns, shape, shape, {});

@@ -23,8 +23,8 @@ Strings TargetColumnNames(const JobPlan& plan, size_t count) {
 }
 
 // The number of targets in each column. A plugin's loss may count them in another way.
-double TargetsPerColumn(const Dataset& data) {
-  const int64_t per_sample = data.targets->sample_elements() / data.targets->channels();
+double TargetsPerColumn(const Dataset& data, int64_t columns) {
+  const int64_t per_sample = data.targets->sample_elements() / columns;
   return static_cast<double>(data.size() * per_sample);
 }
 
@@ -68,7 +68,7 @@ void AddClassFigures(const JobPlan& plan, std::span<const Tally> tallies, EvalRe
     summary.AddChoice(tallies, class_name);
   } else {
     const Strings labels = TargetColumnNames(plan, tallies.size());
-    const double targets = TargetsPerColumn(data);
+    const double targets = TargetsPerColumn(data, std::ssize(tallies));
     for (size_t label = 0; label < tallies.size(); ++label) {
       const Tally& yes = tallies[label];
       const Tally no = {targets - yes.occurrences, targets - yes.predictions};
@@ -86,7 +86,7 @@ void AddErrorFigures(const JobPlan& plan, std::span<const Tally> tallies, EvalRe
   const Strings names = TargetColumnNames(plan, tallies.size());
   const bool lists =
       tallies.size() > 1 && (!names.empty() || tallies.size() <= kMostUnnamedColumns);
-  const double targets = TargetsPerColumn(data);
+  const double targets = TargetsPerColumn(data, std::ssize(tallies));
   double absolute = 0;
   double squared = 0;
   for (size_t i = 0; i < tallies.size(); ++i) {

@@ -27,6 +27,18 @@ absl::Status CheckNamesNoTargets(const DataSource& source, const Component& loss
                                    "give them to the model as one of its inputs"));
 }
 
+// If masks held a class beyond the named ones, the names would be shifted, and no prediction would
+// ever choose it.
+ValueRule RuleOfTargets(const Model& model, const DataRecord& record) {
+  ValueRule rule = model.target_rule;
+  const auto last = static_cast<double>(std::ssize(record.class_names) - 1);
+  if (!record.images.has_masks || last < 0 || last >= rule.max) return rule;
+  rule.max = last;
+  rule.explanation = absl::StrCat("'classes' names only the numbers up to ", last,
+                                  "; name every class, starting with the background's 0");
+  return rule;
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<JobPlan>> JobPlan::Create(const Registry& registry, Job job,
@@ -211,7 +223,7 @@ absl::Status JobPlan::CheckSchedule() const {
 absl::Status JobPlan::CheckValues() const {
   if (job_.start.steps == 0) LS_TRY(CheckTextSuitsWeights(job_, data_.record, *model_));
   LS_TRY(CheckClassAxis(job_, *data(mode())->targets, *model_, mode()));
-  LS_TRY(data_.Check(model_->input_rule, model_->target_rule));
+  LS_TRY(data_.Check(model_->input_rule, RuleOfTargets(*model_, data_.record)));
   for (const Dataset* dataset : {data(Mode::kTraining), data(Mode::kEvaluation)}) {
     for (size_t i = 0; dataset != nullptr && i < model_->fields.size(); ++i) {
       if (const auto& rule = model_->fields[i].rule)

@@ -39,10 +39,11 @@ bool HasClassScores(const Model& model) {
   return model.task == Task::kClassification && model.num_tallies > 0;
 }
 
-// In [N, A, B], the labels could be either axis, or there could be one for each pixel.
+// In [N, A, B], the labels could be either axis, unless the model's one channel shows a mask.
 bool HasUnclearLabels(const JobPlan& plan) {
   const Shape& shape = plan.data(Mode::kEvaluation)->targets->shape();
-  return !ChoosesClass(plan.model()) && shape.size() == 3 && shape[1] > 1 && shape[2] > 1;
+  return !ChoosesClass(plan.model()) && shape.size() == 3 && plan.model().num_tallies > 1 &&
+         shape[2] > 1;
 }
 
 Strings MetricsOfTask(const JobPlan& plan) {

@@ -6,14 +6,6 @@
 #include "core/model/imported_model.h"
 
 namespace lockstep {
-namespace {
-
-Shape Squeezed(Shape shape) {
-  std::erase(shape, 1);
-  return shape;
-}
-
-}  // namespace
 
 absl::StatusOr<PredictionInputs> PredictionInputs::Match(const ModelSpec& spec,
                                                          const Dataset& data) {

@@ -82,8 +82,11 @@ PredictionTable::PredictionTable(Format format, const std::string& loss, Shape o
   const int64_t named = std::ssize(record_.class_names);
   if (kind_ == Kind::kOneOfMany)
     classes_ = named > 0 ? std::min(named, outputs_each_) : outputs_each_;
-  if (kind_ != Kind::kNumber && output.size() > 1 && (classes_first || record_.images.has_masks)) {
-    map_shape_ = record_.images.has_masks ? record_.target_shape : output;
+  const bool has_masks =
+      record_.images.has_masks ||
+      (kind_ == Kind::kYesOrNo && output.size() > 2 && output == Batched(1, record_.target_shape));
+  if (kind_ != Kind::kNumber && output.size() > 1 && (classes_first || has_masks)) {
+    map_shape_ = has_masks ? record_.target_shape : output;
     if (NumElements(map_shape_) != count_) map_shape_ = output;
     columns_.emplace_back("prediction");
     return;

@@ -75,6 +75,7 @@ std::vector<Setting> SettingsOfFormat(const std::string& format, bool is_trainin
          {Optional("header", kBool), "false if no line names the columns."},
          {Optional("columns", kStrings), "Their names, if header is false; by default 0, 1, ..."},
          {Optional("separator", kString), "auto, one character, tab, or space for runs of them."},
+         {Optional("quotes", kBool), "false if a quote is a character like any other."},
          {Optional("skip_rows", kInt, kSizeOrZero), "How many lines at the top are not read."},
          {Word("decimal", {"auto", "point", "comma"}), "The decimal mark."}});
   }

@@ -75,6 +75,7 @@ absl::Status TakeLayout(const Section& section, const Attrs& attrs, CsvOptions& 
     return Invalid(section.OriginOf("columns"), ": 'columns' is for a file with no header; set ",
                    "header: false, and to replace a header also skip_rows: 1");
   }
+  if (attrs.Has("quotes")) csv.has_quotes = attrs.GetBool("quotes");
   // Each file has its own title, so data.eval does not inherit this.
   csv.skip_rows = attrs.Has("skip_rows") ? attrs.GetInt("skip_rows") : 0;
   if (attrs.Has("separator")) {

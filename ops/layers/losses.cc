@@ -119,11 +119,11 @@ LossDef PointwiseLoss(const std::string& op, Params params, const ValueRule& rul
           Mode mode) -> absl::StatusOr<LossNodes> {
         const Shape shape = VisibleShape(graph, output);
         const Shape sample = SampleOf(shape);
-        if (!SameSamples(sample, SampleOf(targets.shape()))) {
-          const bool has_class_map = sample == Batched(1, SampleOf(targets.shape()));
+        const bool lacks_channel = sample == Batched(1, SampleOf(targets.shape()));
+        const bool is_mask = lacks_channel && task == Task::kClassification;
+        if (!is_mask && !SameSamples(sample, SampleOf(targets.shape()))) {
           return Mismatch(sample, sample, targets,
-                          has_class_map ? "give the targets that axis too, or give the model two "
-                                          "channels and use cross_entropy"
+                          lacks_channel ? "give the targets that axis too"
                                         : "nothing is broadcast, so change the last layer's size");
         }
         if (attrs.Has("pos_weight")) {

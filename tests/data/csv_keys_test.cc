@@ -116,6 +116,24 @@ TEST_F(CsvKeys, ATitleIsSaidAndARowAboveTheHeaderIsRefused) {
   }
 }
 
+TEST_F(CsvKeys, AFileWithNoQuotingKeepsItsQuotesAndItsRows) {
+  for (const std::string first : {"\"Go,\" she said", "\"Never closed", "\"Closed below"}) {
+    const std::string last = first == "\"Closed below" ? "here\"" : "plain";
+    const JobData data = Follow(absl::StrCat("y\ttext\n1\t", first, "\n2\t", last, "\n3\tend\n"),
+                                "target: y, categorical: [text]", "a.csv:2:", "quotes: false");
+    EXPECT_THAT(Flat(*data.train->targets), ElementsAre(1, 2, 3));
+    EXPECT_THAT(data.record.features.at(0).categories,
+                testing::UnorderedElementsAre(first, last, "end"));
+  }
+}
+
+TEST_F(CsvKeys, QuotesInAHeaderLeadToTheRightSetting) {
+  for (const std::string name : {"\"text\" a", "\"text"})
+    Follow("y\t" + name + "\tx\n1\ta b\t2\n3\tc d\t4\n", "target: y", "a.csv:1:", "quotes: false");
+  EXPECT_TRUE(FailsWith(Read("\"x\",\"y z\"\n1,2\n", "target: w, quotes: false").status(),
+                        {"quotes: true"}));
+}
+
 TEST_F(CsvKeys, WithNoHeaderTheAdviceCoversTheWholeTitle) {
   const std::string keys = "target: 1, header: false";
   const JobData data = Follow("Sales\nin 2024\n\n1;2\n3;4\n", keys, "a.csv:1:", "skip_rows: 3");

@@ -37,5 +37,21 @@ train: {batch_size: 4, steps: 2}
   EXPECT_THAT(Succeed("predict run --inputs x.npy"), testing::StartsWith("id,prediction\n0,\"[["));
 }
 
+TEST_F(ClassMaps, OneChannelGivesEachPixelAYesOrNo) {
+  auto random = SeededRandom();
+  Array expected = Array::Normal({6, 1, 4, 5}, random);
+  WriteJob(expected, Array::Below({6, 4, 5}, 2, random), R"(
+model: {layers: [{type: conv2d, name: conv, out_channels: 1, kernel_size: 1, bias: false}]}
+loss: {type: bce_with_logits}
+optimizer: {type: sgd, lr: 0.1}
+train: {batch_size: 4, steps: 2}
+)");
+  const double weight = Train(1).at("conv.weight").values.front();
+  for (double& value : expected.values) value = weight * value > 0 ? 1 : 0;
+  Succeed("predict run --inputs x.npy --output maps.npy");
+  EXPECT_THAT(ReadText("maps.npy"), HasSubstr("'shape': (6, 4, 5)"));
+  EXPECT_EQ(ReadText("maps.npy").substr(128), expected.ToBytes(DType::kI32));
+}
+
 }  // namespace
 }  // namespace lockstep::test

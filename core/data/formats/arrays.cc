@@ -13,11 +13,6 @@
 namespace lockstep {
 namespace {
 
-Shape Squeezed(Shape shape) {
-  std::erase(shape, 1);
-  return shape;
-}
-
 absl::Status WriteAsFloat64(std::string_view extended, ByteSink write) {
   for (size_t at = 0; at < extended.size(); at += sizeof(long double)) {
     long double value = 0;

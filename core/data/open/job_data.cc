@@ -58,8 +58,8 @@ std::string CacheKeyOf(const DataSource& source) {
                  csv.fills_missing, static_cast<int>(csv.decimal), csv.encoding, list(csv.exclude),
                  csv.drops_missing_targets, static_cast<int>(csv.totals),
                  csv.header ? int{*csv.header} : -1, list(csv.columns),
-                 int{csv.separator.value_or(0)}, csv.skip_rows, list(source.image.size),
-                 source.image.channels, source.has_targets),
+                 int{csv.separator.value_or(0)}, csv.skip_rows, csv.has_quotes,
+                 list(source.image.size), source.image.channels, source.has_targets),
       "\n");
 }
 

@@ -20,9 +20,10 @@ absl::Status CsvTable::CheckWidth(const CsvRow& row) const {
                  Plural(is_short ? row.cells.size() : row.width(), "cell"),
                  dialect_.has_header ? ", but the header on line " : ", but the row on line ",
                  header_line(), " has ", names().size(), "; ",
-                 is_short
-                     ? "complete the row, or remove it"
-                     : "name every column, and put quotes around a cell that holds the separator");
+                 is_short ? "complete the row, or remove it"
+                 : source().csv.has_quotes
+                     ? "name every column, and put quotes around a cell that holds the separator"
+                     : "with quotes: false, no cell can hold the separator");
 }
 
 absl::Status CsvTable::ForEachRow(absl::FunctionRef<absl::Status(const CsvRow&)> use,
@@ -30,7 +31,8 @@ absl::Status CsvTable::ForEachRow(absl::FunctionRef<absl::Status(const CsvRow&)>
   int64_t last_line = 0;
   int64_t first_empty_line = 0;
   CsvRow row;
-  for (CsvReader reader(text_.substr(dialect_.body_offset), dialect_.body_line); !reader.done();) {
+  for (CsvReader reader(text_.substr(dialect_.body_offset), source(), dialect_.body_line);
+       !reader.done();) {
     // This is how pandas and the csv module write an empty text that is a row's only cell.
     const bool is_empty_text = names().size() == 1 && !source().csv.text.empty() &&
                                text_[text_.size() - reader.bytes_left()] == '"';

@@ -48,7 +48,7 @@ bool EndsWithSample(std::string_view text, const DataSource& source, CsvDialect 
   // If the line can also be read after an opening quote, it may be the end of a longer row.
   const std::string quoted = absl::StrCat("\"", text.substr(dialect.body_offset));
   CsvRow row;
-  return !CsvReader(quoted).Read(dialect.separator, row).ok();
+  return !source.csv.has_quotes || !CsvReader(quoted, source).Read(dialect.separator, row).ok();
 }
 
 // A footer is a row of totals with nothing but a few other summaries under it. If a word such as

@@ -110,7 +110,7 @@ class HeaderFinder {
         record_(record),
         required_(RequiredColumns(source, record)),
         loose_required_(LooseNames(required_)),
-        top_(absl::StripPrefix(text, kUtf8Mark)) {}
+        top_(absl::StripPrefix(text, kUtf8Mark), source) {}
 
   absl::StatusOr<CsvDialect> Infer() && {
     while (top_.line() <= options_.skip_rows && !top_.done()) top_.SkipLine();
@@ -186,7 +186,10 @@ class HeaderFinder {
 
   absl::Status FindHeader() {
     LS_TRY_ASSIGN(const bool has_all_names, SearchFirstLines());
-    if (!has_all_names) LS_TRY(CheckSeparator());
+    if (!has_all_names) {
+      LS_TRY(CheckFirstRowReads());
+      LS_TRY(CheckSeparator());
+    }
     const CsvTable table(text_, source_, dialect_);
     const std::vector<bool> holds_numbers = FindNumberColumns(table);
     if (!options_.header && LooksLikeSample(table, holds_numbers, has_all_names)) {
@@ -202,6 +205,19 @@ class HeaderFinder {
     }
     LS_TRY(table.FindAll(required_).status());
     return SkipTitle(holds_numbers);
+  }
+
+  // A stray quote hides a header from the search.
+  absl::Status CheckFirstRowReads() const {
+    CsvReader body = top_;
+    body.SkipLine();
+    CsvRow row;
+    for (const char separator : SeparatorsToTry(kSeparators)) {
+      const absl::Status read = CsvReader(top_).Read(separator, row);
+      if (!read.ok() && SplitFirstRows(body, separator).usual_rows > 0)
+        return Refuse(row.line, read.message());
+    }
+    return absl::OkStatus();
   }
 
   std::string AdviseNoHeader() const {

@@ -7,8 +7,8 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "core/base/text.h"
-#include "core/data/data_spec.h"
 #include "core/data/formats/csv/cells.h"
+#include "core/data/formats/csv/table.h"
 
 namespace lockstep {
 namespace {
@@ -57,7 +57,7 @@ absl::StatusOr<std::string_view> CsvReader::ReadQuoted(CsvRow& row) {
     end = ahead.find('"', end + 2);
   }
   if (end == std::string_view::npos) {
-    return Invalid("a quote opens and never closes; close it, and write a quote in a cell as \"\"");
+    return StrayQuote("a quote opens and never closes");
   }
   std::string_view cell = ahead.substr(0, end);
   rest_.remove_prefix(end + 2);
@@ -75,6 +75,11 @@ bool CsvReader::ConsumeSeparator(char separator) {
   return !rest_.empty() && !EndsLine(rest_.front());
 }
 
+absl::Status CsvReader::StrayQuote(std::string_view what) const {
+  return Invalid(what, "; write a quote in a cell as \"\". If no cell of the file is quoted, ",
+                 AdviseKey(*source_, "quotes", "false"));
+}
+
 absl::Status CsvReader::Read(char separator, CsvRow& row) {
   row.line = line_;
   row.cells.clear();
@@ -84,10 +89,10 @@ absl::Status CsvReader::Read(char separator, CsvRow& row) {
   if (separator == CsvOptions::kSpaces) ConsumeSeparator(separator);
   do {
     while (rest_.starts_with(' ')) rest_.remove_prefix(1);
-    if (rest_.starts_with('"')) {
+    if (source_->csv.has_quotes && rest_.starts_with('"')) {
       LS_TRY_ASSIGN(row.cells.emplace_back(), ReadQuoted(row));
       if (!ReadPlain(separator).empty()) {
-        return Invalid("text follows a closing quote; write a quote in a cell as \"\"");
+        return StrayQuote("text follows a closing quote");
       }
     } else {
       row.cells.push_back(ReadPlain(separator));
@@ -102,9 +107,8 @@ absl::Status CsvReader::Read(char separator, CsvRow& row) {
   } while (ConsumeSeparator(separator));
   if (separator == '\t' && line_ > row.line &&
       SpansWholeRows(text.substr(0, start - rest_.size()), row.cells.size())) {
-    return Invalid(
-        "a quote opens here and closes on line ", line_,
-        ", which would make one row of those lines; save the table with commas, or as JSON Lines");
+    return StrayQuote(absl::StrCat("a quote opens here and closes on line ", line_,
+                                   ", which would make one row of those lines"));
   }
   SkipLine();
   return absl::OkStatus();

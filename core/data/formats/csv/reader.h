@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/base/status.h"
+#include "core/data/data_spec.h"
 
 namespace lockstep {
 
@@ -26,8 +27,8 @@ struct CsvRow {
 // A position in the text. A copy reads on from there without moving the original.
 class CsvReader {
  public:
-  explicit CsvReader(std::string_view text, int64_t first_line = 1)
-      : rest_(text), line_(first_line) {}
+  CsvReader(std::string_view text, const DataSource& source, int64_t first_line = 1)
+      : source_(&source), rest_(text), line_(first_line) {}
 
   bool done() const { return rest_.empty(); }
   size_t bytes_left() const { return rest_.size(); }
@@ -44,7 +45,9 @@ class CsvReader {
   absl::StatusOr<std::string_view> ReadQuoted(CsvRow& row);
   std::string_view ReadPlain(char separator);
   bool ConsumeSeparator(char separator);
+  absl::Status StrayQuote(std::string_view what) const;
 
+  const DataSource* source_;
   std::string_view rest_;
   int64_t line_;
 };

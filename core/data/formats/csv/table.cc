@@ -10,6 +10,8 @@
 namespace lockstep {
 
 std::string AdviseKey(const DataSource& source, std::string_view key, std::string_view value) {
+  // Only a source of that format takes these keys, although any table may be read from a CSV file.
+  if (source.format != "csv") return "convert the file to " + source.format;
   if (source.has_targets) return absl::StrCat("set ", key, ": ", value);
   const char* quote = value.starts_with('[') ? "'" : "";
   return absl::StrCat("add --set ", quote, "data.train.", key, "=", value, quote);
@@ -56,6 +58,9 @@ absl::StatusOr<size_t> Table::Find(const std::string& name, bool is_read) const 
     return Invalid(places_.Locate(header_line()), ": columns ", found[0] + 1, " and ", found[1] + 1,
                    " are both called ", QuoteCell(name), "; rename one");
   }
+  if (!source_.csv.has_quotes && !names_.empty() && names_.front().starts_with('"'))
+    return Invalid(places_.Locate(header_line()), ": the names are in quotes; ",
+                   AdviseKey(source_, "quotes", "true"));
   Strings shown;
   for (size_t column = 0; column < names().size(); ++column) {
     LS_TRY(CheckText(names()[column], header_line(), column));

@@ -13,7 +13,6 @@
 namespace lockstep {
 namespace {
 
-constexpr std::string_view kTokenTypeIds = "token_type_ids";
 constexpr int64_t kRowHeadWords = sizeof(RowHead) / sizeof(uint32_t);
 
 // The rows' ids, which are stored with no padding.
@@ -211,7 +210,8 @@ absl::StatusOr<Dataset> OpenTexts(const FormatContext& context, LazyTable& lazy,
   };
   Dataset dataset = {.inputs = column(TextColumn::Kind::kIds)};
   dataset.input_name = "input_ids";
-  dataset.fields.push_back({"attention_mask", DType::kI32, column(TextColumn::Kind::kMask)});
+  dataset.fields.push_back(
+      {std::string(kAttentionMask), DType::kI32, column(TextColumn::Kind::kMask)});
   // The training data decides, so that the model gets the same inputs from every file.
   const bool has_types =
       (&context.source == &context.spec.train && rows->has_types()) ||
