@@ -1,4 +1,4 @@
-"""Times Lockstep beside PyTorch DDP and Open MPI by turns, and prints a summary in Markdown."""
+"""Times Lockstep beside PyTorch and Open MPI by turns, and prints a summary in Markdown."""
 
 import argparse
 import platform
@@ -6,6 +6,7 @@ import shutil
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from bench_all_reduce import measure_all_reduce
@@ -25,6 +26,7 @@ DEFAULT_PARTS = [
     "smollm2",
     "lora",
     *IMPORTED,
+    "shard",
     "all-reduce",
     "scaling",
 ]
@@ -64,10 +66,17 @@ def parse_arguments() -> argparse.Namespace:
         "--precision",
         choices=PRECISIONS,
         action="append",
-        help="of the jobs and the shapes (default: each in turn)",
+        help="of the jobs and the shapes (default: each in turn; shard: bf16)",
     )
     parser.add_argument(
-        "--rounds", type=count, help="runs of each contender (default: 5; scaling and shapes: 3)"
+        "--peer-precision",
+        choices=PRECISIONS,
+        help="of PyTorch (default: the job's, or fp32 on a processor without bf16 instructions)",
+    )
+    parser.add_argument(
+        "--rounds",
+        type=count,
+        help="runs of each contender (default: 5; scaling and shapes: 3; shard: 1)",
     )
     length = parser.add_mutually_exclusive_group()
     length.add_argument(
@@ -124,12 +133,14 @@ def main() -> None:
     full = Effort(arguments.rounds or 5, arguments.seconds or 2, arguments.steps)
     brief = Effort(arguments.rounds or 3, arguments.seconds or 1, arguments.steps)
     programs = {OURS: arguments.lockstep} | dict(arguments.also)
-    if {"smollm2", "lora"} & set(parts):
+    if {"smollm2", "lora", "shard"} & set(parts):
         fetch_model(arguments.cache, SMOLLM2)
     report, started = Report(), time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:
         rig = Rig(programs, arguments.compilers, arguments.cache, Path(scratch), two_cores(), [])
+        rig.peer_precision = arguments.peer_precision
         known = workloads(rig.scratch, rig.cache)
+        shard = known.pop("shard")  # It has more ranks than the others, and a section of its own.
         for name in filter(parts.__contains__, IMPORTED):
             known[name] = import_workload(name, rig.scratch, arguments.lockstep)
         jobs = [known.get(p) or Job(p, Path(p)) for p in parts if p in known or p not in PARTS]
@@ -139,6 +150,10 @@ def main() -> None:
                 if "shapes" in parts:
                     shapes = other_shapes(known)
                     measure_steps(rig, report, "Other shapes", shapes, precision, brief)
+            if "shard" in parts:
+                once = replace(full, rounds=arguments.rounds or 1)
+                for precision in dict.fromkeys(arguments.precision or ["bf16"]):
+                    measure_steps(rig, report, "Sharded steps", [shard], precision, once)
             if "all-reduce" in parts:
                 measure_all_reduce(rig, report, full.rounds)
             if "scaling" in parts:

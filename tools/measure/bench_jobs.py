@@ -10,6 +10,7 @@ from urllib.request import urlopen
 import numpy as np
 
 from bench_report import progress
+from bench_rig import RANKS
 from runs import WORKLOADS, Settings, run
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -32,6 +33,7 @@ class Job:
     settings: Settings = field(default_factory=dict)
     speed_targets: Targets = field(default_factory=dict)
     memory_target: float = 1  # A share of the least that any DDP takes.
+    ranks: int = RANKS
 
     def changed(self, settings: Settings) -> "Job":
         return replace(self, settings=self.settings | settings)
@@ -109,7 +111,8 @@ def workloads(scratch: Path, cache: Path) -> dict[str, Job]:
     lora = Job(
         "lora", WORKLOADS / "lora.yaml", known["smollm2"].settings, targets(None, 1.5, 3.0), 0.5
     )
-    return known | {lora.name: lora}
+    shard = Job("shard", WORKLOADS / "shard.yaml", known["smollm2"].settings, ranks=4)
+    return known | {job.name: job for job in (lora, shard)}
 
 
 def import_workload(name: str, scratch: Path, program: str) -> Job:

@@ -44,6 +44,7 @@ class Rig:
     scratch: Path
     cores: list[int]
     peaks: list[Peak]  # All that have been measured.
+    peer_precision: str | None = None  # PyTorch's, if the user has chosen one.
 
     def compile(self, name: str, *flags: str) -> str:
         """Builds the C program of that name in this folder, and gives its path."""
@@ -70,3 +71,9 @@ class Rig:
         [one], [two] = read_records(command[:-1]), read_records(command)
         self.peaks.append(Peak(precision, one["instructions"], one["gflops"], two["gflops"]))
         return self.peaks[-1]
+
+    def choose_peer_precision(self, precision: str) -> str:
+        """Without instructions for bf16, PyTorch is many times faster in float32."""
+        if self.peer_precision:
+            return self.peer_precision
+        return "fp32" if self.measure_peak(precision).instructions == "FMA" else precision

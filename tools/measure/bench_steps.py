@@ -1,5 +1,6 @@
-"""Times a job's steps in Lockstep and in each variant of PyTorch DDP, by turns."""
+"""Times a job's steps in Lockstep and in each variant of PyTorch, by turns."""
 
+import os
 from collections import defaultdict
 from contextlib import ExitStack, closing
 from statistics import fmean, median
@@ -10,10 +11,12 @@ from bench_rig import OURS, Peak, Rig
 from bench_training import CHECK_PERIOD, Effort, Launch, Timing, first_weights, make_plan
 from ddp_peer import DdpPeer
 from ddp_variants import variant_name, variants
+from runs import is_sharded
 from total_memory import available_mib
 
 HOPELESS = 1.2  # A variant that takes this many times as long as the fastest is not run again.
 MEMORY_MARGIN = 1.3
+UNSHARDED = f"{OURS}, unsharded"
 HEADS = ["Job", "Trainer", "Runs", "ms a step (range)", "Speed", "Of the peak"]
 HEADS += ["Total MiB", "Launch, s", "Loss, first → later"]
 SIZE_HEADS = ["Job", "GFLOP a step", "ms at the peak", "Lockstep's steps in a run"]
@@ -31,6 +34,10 @@ class Contest:
             name: make_plan(rig, program, self.job, effort)
             for name, program in rig.programs.items()
         }
+        self.programs = rig.programs | {UNSHARDED: rig.programs[OURS]}
+        if is_sharded(self.plans[OURS].resolved):
+            whole = self.job.changed({"train.shard": False})
+            self.plans[UNSHARDED] = make_plan(rig, self.programs[UNSHARDED], whole, effort)
         self.launches: dict[str, Launch] = {name: plan.launch for name, plan in self.plans.items()}
         self.timings: dict[str, list[Timing]] = defaultdict(list)
         self.peers: dict[str, DdpPeer] = {}  # Those that are still in the running.
@@ -40,10 +47,12 @@ class Contest:
     def hold(self) -> None:
         resolved = self.plans[OURS].resolved
         resolved["model"]["weights"] = str(first_weights(self.rig, self.plans[OURS]))
+        precision = resolved["train"]["precision"] = self.rig.choose_peer_precision(self.precision)
+        suffix = "" if precision == self.precision else f", in {precision}"
         with ExitStack() as stack:
             for variant in variants(resolved):
-                peer = DdpPeer(self.rig, resolved, variant)
-                self.peers[variant_name(variant)] = stack.enter_context(closing(peer))
+                peer = DdpPeer(self.rig, resolved, variant, self.job.ranks)
+                self.peers[variant_name(variant) + suffix] = stack.enter_context(closing(peer))
             for number in range(1, self.effort.rounds + 1):
                 self.peaks.append(self.rig.measure_peak(self.precision))
                 for name in [*self.plans, *self.peers]:
@@ -57,7 +66,7 @@ class Contest:
     def run(self, name: str) -> Timing:
         if name in self.plans:
             self.make_room()
-            return self.plans[name].run(self.rig, self.rig.programs[name])
+            return self.plans[name].run(self.rig, self.programs[name])
         peer = self.peers[name]
         if not peer.ranks:
             self.make_room()
@@ -99,7 +108,8 @@ class Contest:
         return self.step_ms(self.best_peer) / self.step_ms(name)
 
     def floor_ms(self) -> float:
-        return self.flops / median(peak.two_cores for peak in self.peaks) / 1e6
+        cores = min(self.job.ranks, len(os.sched_getaffinity(0)))
+        return self.flops / (cores * median(peak.two_cores for peak in self.peaks) / 2) / 1e6
 
     def row(self, name: str) -> list[str]:
         # All contenders' losses are given for the same steps.
@@ -140,6 +150,7 @@ class Contest:
 def measure_steps(
     rig: Rig, report: Report, title: str, jobs: list[Job], precision: str, effort: Effort
 ) -> None:
+    """The jobs have the same number of ranks."""
     contests: list[Contest] = []
     try:
         for job in jobs:
@@ -151,11 +162,11 @@ def measure_steps(
         if contests:
             report.add_section(
                 f"{title} in {precision}",
-                "On 2 ranks with 1 thread each. Lockstep's time includes its default checks, with"
-                f" an audit and a snapshot every {CHECK_PERIOD} steps. Speed is beside the fastest"
-                f" variant of DDP. A variant with fewer runs took over {HOPELESS} times as long as"
-                " that one, and was dropped. Memory is the peak of all of a trainer's processes"
-                " together.",
+                f"On {jobs[0].ranks} ranks with 1 thread each. Lockstep's time includes its default"
+                f" checks, with an audit and a snapshot every {CHECK_PERIOD} steps. Speed is beside"
+                " the fastest variant of PyTorch. A variant with fewer runs took over"
+                f" {HOPELESS} times as long as that one, and was dropped. Memory is the peak of all"
+                " of a trainer's processes together.",
                 table(HEADS, [c.row(name) for c in contests for name in c.timings]),
                 table(SIZE_HEADS, [contest.size_row() for contest in contests]),
             )

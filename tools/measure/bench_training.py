@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import fmean
 
 from bench_jobs import Job
-from bench_rig import OURS, RANKS, Rig
+from bench_rig import OURS, Rig
 from runs import Settings, read_events, read_job, train
 from total_memory import MemoryWatch, children
 
@@ -62,11 +62,11 @@ def checks_every(steps: int) -> Settings:
 
 
 def run_lockstep(
-    program: str, job: Job, folder: Path, steps: int, ranks: int = RANKS, threads: int = 1
+    program: str, job: Job, folder: Path, steps: int, ranks: int | None = None, threads: int = 1
 ) -> list[Settings]:
-    """Gives the steps' events."""
+    """Gives the steps' events. `ranks` replaces the job's."""
     settings = TIMING | job.settings | {"train.steps": steps, "cluster.threads": threads}
-    train(program, job.path, folder, ranks, settings)
+    train(program, job.path, folder, ranks or job.ranks, settings)
     return read_events(folder / "metrics.jsonl", "step")
 
 
@@ -86,7 +86,7 @@ class Plan:
     check_steps: int  # How many steps a check holds up.
     steps: int
 
-    def run(self, rig: Rig, program: str, ranks: int = RANKS, threads: int = 1) -> Timing:
+    def run(self, rig: Rig, program: str, ranks: int | None = None, threads: int = 1) -> Timing:
         job = self.job.changed(checks_every(self.check_period))
         events = run_lockstep(program, job, rig.scratch / "run", self.steps, ranks, threads)
         plain: list[float] = []

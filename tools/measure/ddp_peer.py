@@ -1,4 +1,4 @@
-"""Keeps PyTorch DDP's ranks waiting between rounds, so that they start and compile only once."""
+"""Keeps PyTorch's ranks waiting between rounds, so that they start and compile only once."""
 
 import json
 import os
@@ -10,19 +10,19 @@ import time
 from pathlib import Path
 from statistics import fmean
 
-from bench_rig import RANKS, Rig
+from bench_rig import Rig
 from bench_training import WARMUP_SECONDS, Effort, Launch, Timing
-from ddp_variants import Option, Variant
-from runs import TUNED_MALLOC, Settings
+from ddp_variants import MALLOCS, Variant, variant_name
+from runs import Settings
 from total_memory import MemoryWatch
 
 ANSWER_SECONDS = 1800  # The first may have to compile on a busy machine.
 
 
 class DdpPeer:
-    def __init__(self, rig: Rig, job: Settings, variant: Variant) -> None:
-        self.rig, self.job, self.variant = rig, job, variant
-        self.environment = os.environ | (TUNED_MALLOC if Option.TUNED_MALLOC in variant else {})
+    def __init__(self, rig: Rig, job: Settings, variant: Variant, world_size: int) -> None:
+        self.rig, self.job, self.variant, self.world_size = rig, job, variant, world_size
+        self.environment = os.environ | next((MALLOCS[o] for o in variant if o in MALLOCS), {})
         self.environment |= {
             "OMP_NUM_THREADS": "1",
             "GLOO_SOCKET_IFNAME": "lo",
@@ -39,7 +39,7 @@ class DdpPeer:
         started = time.time()
         self.folder = Path(tempfile.mkdtemp(dir=self.rig.scratch))
         (self.folder / "job.json").write_text(json.dumps(self.job))
-        self.ranks, self.losses = [self.start_rank(rank) for rank in range(RANKS)], []
+        self.ranks, self.losses = [self.start_rank(rank) for rank in range(self.world_size)], []
         seconds = self.train(1)[-1] - started
         with MemoryWatch(lambda: [rank.pid for rank in self.ranks]) as memory:
             self.train(2)
@@ -49,7 +49,7 @@ class DdpPeer:
         worker = [sys.executable, "-B", str(Path(__file__).with_name("ddp_worker.py"))]
         with (self.folder / f"{rank}.log").open("w") as log:
             return subprocess.Popen(
-                [*worker, str(self.folder), str(rank), str(RANKS), *self.variant],
+                [*worker, str(self.folder), str(rank), str(self.world_size), *self.variant],
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -69,7 +69,8 @@ class DdpPeer:
             ready = select.select(waiting, [], [], ANSWER_SECONDS)[0]
             if not ready or not (text := os.read(ready[0], 1 << 16)):
                 logs = "".join(log.read_text() for log in sorted(self.folder.glob("*.log")))
-                sys.exit(f"PyTorch DDP {'failed' if ready else 'gave no answer'}:\n{logs}")
+                outcome = "failed" if ready else "gave no answer"
+                sys.exit(f"PyTorch ({variant_name(self.variant)}) {outcome}:\n{logs}")
             answers[ready[0]] += text
         return [json.loads(text) for text in answers.values()]
 

@@ -1,4 +1,4 @@
-"""One rank of the benchmark's peer, PyTorch DDP over Gloo. ddp_peer.py starts it.
+"""One rank of the benchmark's peer, PyTorch over Gloo. ddp_peer.py starts it.
 
 Each line of standard input is a number of steps to take, or `flops`, and gets a line of JSON for
 an answer. Training goes on from one request to the next.
@@ -22,10 +22,11 @@ from torch import nn
 
 from ddp_imported import ImportedObjective, NamedArrays
 from ddp_model import Objective, count_flops
+from ddp_parallel import parallelize
 from ddp_variants import Option, Variant
 from runs import Settings
 from torch_families import build_model, load_weights
-from torch_job import Data, descend, make_optimizer
+from torch_job import Data, descend
 
 
 def make_objective(
@@ -57,7 +58,7 @@ def main() -> None:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
 
     job: Settings = json.loads((arguments.folder / "job.json").read_text())
-    rank, ranks = arguments.rank, arguments.ranks
+    rank, ranks, variant = arguments.rank, arguments.ranks, tuple(arguments.options)
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     torch.manual_seed(job["seed"])
@@ -66,23 +67,16 @@ def main() -> None:
     )
     data = NamedArrays(job) if "graph" in job["model"] else Data(job, "train")
     example = data.take(slice(2))[0]
-    objective, count_step = make_objective(job, example, tuple(arguments.options))
-    model = objective.model
-    ddp = nn.parallel.DistributedDataParallel(
-        objective,
-        gradient_as_bucket_view=True,
-        broadcast_buffers=False,
-        init_sync=False,
-    )
-    optimizer = make_optimizer(job["optimizer"], model, fused=True)
+    objective, count_step = make_objective(job, example, variant)
+    parallel, optimizer = parallelize(objective, job, variant)
     work = zip(cycle(range(1, job["train"]["steps"] + 1)), data.batches(job), strict=False)
 
     def train(steps: int) -> Settings:
         times, losses = [time.time()], []
         for step, batch in islice(work, steps):
-            loss = ddp(*data.take(batch.tensor_split(ranks)[rank]))
+            loss = parallel(*data.take(batch.tensor_split(ranks)[rank]))
             loss.backward()
-            descend(job, step, model, optimizer)
+            descend(job, step, objective.model, optimizer)
             losses.append(loss.item())
             times.append(time.time())
         return {"times": times, "losses": losses}

@@ -20,6 +20,8 @@ TUNED_MALLOC = {
     "GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=17179869184"
     ":glibc.malloc.hugetlb=1"
 }
+# For peers that save memory: malloc gives every large block back, so that no holes are counted.
+FRUGAL_MALLOC = {"GLIBC_TUNABLES": "glibc.malloc.mmap_threshold=131072:glibc.malloc.hugetlb=1"}
 
 
 def run(command: list[str], environment: dict[str, str] | None = None) -> None:
@@ -131,6 +133,11 @@ def has_part(job: Settings, *types: str) -> bool:
     if "graph" in job["model"]:
         return Path(job["model"]["graph"]).name in types
     return any(part["type"] in types for part in job["model"].get("layers", [job["model"]]))
+
+
+def is_sharded(job: Settings) -> bool:
+    """Whether the job asks for a sharded state in any case, which `auto` does not."""
+    return job["train"].get("shard") is True
 
 
 def describe_machine() -> str:

@@ -180,7 +180,10 @@ def mean_loss(spec: Settings, output: Tensor, targets: Tensor) -> Tensor:
     return pointwise[spec["type"]](output, targets.float().reshape(output.shape), **settings)
 
 
-def make_optimizer(spec: Settings, model: nn.Module, **options: Any) -> torch.optim.Optimizer:
+def make_optimizer(
+    spec: Settings, model: nn.Module, kind: Callable[..., Any] | None = None, **options: Any
+) -> torch.optim.Optimizer:
+    """`kind` stands in for the class that `spec` names."""
     groups: dict[tuple[float, float], Settings] = {}
     for name, parameter in model.named_parameters():
         if not parameter.requires_grad:
@@ -193,7 +196,7 @@ def make_optimizer(spec: Settings, model: nn.Module, **options: Any) -> torch.op
         key = (own["initial_lr"], own.get("weight_decay", -1))
         groups.setdefault(key, own | {"params": []})["params"].append(parameter)
     settings = without(spec, "type", "no_decay", "groups")
-    return OPTIMIZERS[spec["type"]](list(groups.values()), **settings, **options)
+    return (kind or OPTIMIZERS[spec["type"]])(list(groups.values()), **settings, **options)
 
 
 def learning_rate(job: Settings, step: int, lr: float) -> float:
