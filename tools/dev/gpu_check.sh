@@ -57,7 +57,7 @@ rehearse_gpu_check() {
   peers=$(environment_path peers)
   [[ ! -e $peers/.complete ]] || python=$peers/bin/python
   (cd "$bundle" && env -i PYTHON="$python" OUT="$2/results" \
-    ./run --device cpu checks losses speed {llama,resnet50,cnn}-pytorch sanitizers) ||
+    ./run --device cpu checks shards losses speed {llama,resnet50,cnn}-pytorch sanitizers) ||
     die "the bundle failed its rehearsal on the CPU"
 }
 

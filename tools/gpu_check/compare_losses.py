@@ -76,10 +76,8 @@ def start_lockstep(part: Part, data: Settings, precision: str) -> Training:
 
 
 def outcome_of(training: Training, start: nn.Module) -> Outcome:
-    training.wait_for(lambda: training.process.poll() == 0)
-    training.end()
     trained = copy.deepcopy(start)
-    load_weights(trained, load_file(training.folder / "model.safetensors"))
+    load_weights(trained, load_file(training.finish()))
     steps = training.events("step")
     return Outcome([s["loss"] for s in steps], steps[0]["grad_norm"], updates_of(trained, start))
 

@@ -13,6 +13,7 @@ FULL_SIZE_MIB = 64 << 10  # A GPU with less memory gets smaller micro-batches.
 LENGTH_KEYS = {"gpt2": "n_positions", "llama": "max_position_embeddings"}
 
 GPT2 = {"vocab_size": 50257, "n_positions": 1024, "n_embd": 768, "n_layer": 12, "n_head": 12}
+SMALL_GPT2 = {"vocab_size": 4099, "n_positions": 64, "n_embd": 128, "n_layer": 2, "n_head": 2}
 NO_DROPOUT = {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0}
 LLAMA_1B = {
     "vocab_size": 128256,
@@ -72,6 +73,8 @@ class Job:
     config: Settings = field(default_factory=dict)
     image: tuple[int, ...] = ()  # The shape of a sample, unless the model reads tokens.
     is_reproducible: bool = False
+    ranks: int = 1  # They share GPUs if the machine has fewer.
+    is_sharded: bool = False
     # Steps are timed in windows, so that PyTorch's host need not wait for the device at each one.
     window: int = 1
     warmup_windows: int = 2
@@ -120,6 +123,8 @@ class Job:
         """The job file. Whatever it does not name has its default, all checks included."""
         train: Settings = {"batch_size": self.batch, "precision": self.precision}
         train |= {"steps": self.steps, "reproducible": self.is_reproducible}
+        if self.ranks > 1:
+            train["shard"] = self.is_sharded
         if self.micro_batch < self.batch:
             train["micro_batch_size"] = self.micro_batch
         job: Settings = {"seed": 1, "data": {"train": data}, "train": train}
@@ -138,7 +143,8 @@ class Job:
 
     def describe(self) -> str:
         sizes = [self.batch // self.micro_batch, self.micro_batch, *(self.image or [self.length])]
-        return f"{self.precision}, " + " x ".join(map(str, sizes))
+        ranks = f" on {self.ranks} ranks" if self.ranks > 1 else ""
+        return f"{self.precision}, " + " x ".join(map(str, sizes)) + ranks
 
     def describe_speed(self, step_seconds: float) -> str:
         count, unit = (self.batch, "images") if self.image else (self.batch * self.length, "tokens")
@@ -155,6 +161,8 @@ TIMED = {
     "gpt2-tf32": short(Job("gpt2", "tf32", 32, 16, GPT2)),
     "gpt2-fp32": short(Job("gpt2", "fp32", 32, 16, GPT2)),
     "gpt2-reproducible": short(Job("gpt2", "bf16", 64, 32, GPT2, is_reproducible=True)),
+    "gpt2-sharded": short(Job("gpt2", "bf16", 256, 8, GPT2, ranks=4, is_sharded=True)),
+    "gpt2-unsharded": short(Job("gpt2", "bf16", 256, 8, GPT2, ranks=4)),
     "llama": short(Job("llama", "bf16", 16, 4, LLAMA_1B)),
     "resnet50": Job("resnet", "bf16", 256, 256, RESNET50, (3, 224, 224), window=4),
 } | {
@@ -166,4 +174,10 @@ COMPARED = {
     "gpt2": Job("gpt2", "bf16", 8, 4, GPT2 | NO_DROPOUT),
     "llama": Job("llama", "bf16", 2, 1, SMOLLM2_135M),
     "resnet50": Job("resnet", "bf16", 64, 64, RESNET50, (3, 224, 224)),
+}
+SHARDED = {
+    precision: Job(
+        "gpt2", precision, 12, 2, SMALL_GPT2, is_reproducible=True, ranks=3, is_sharded=True
+    )
+    for precision in ("fp32", "bf16")
 }

@@ -63,10 +63,10 @@ class Part:
         wait_until((self.scratch / "turn").exists)
 
     def command(self, verb: str, name: str, settings: Settings, *flags: str) -> list[str]:
-        """Writes the job file, and gives the command for one rank."""
+        """Writes the job file, and gives the command for the job's ranks."""
         file = self.scratch / f"{name}.yaml"
         file.write_text(json.dumps({"device": self.device} | settings))
-        return [str(LOCKSTEP), verb, str(file), "-n", "1", *flags]
+        return [str(LOCKSTEP), verb, str(file), "-n", str(self.job.ranks), *flags]
 
     def resolve(self, data: Settings) -> Settings:
         """Gives the job with Lockstep's defaults, from one step of its tiny form on the CPU."""
@@ -84,15 +84,15 @@ class Part:
 
 
 class Training:
-    """A job in Lockstep. Its console, rank log and metrics are kept in the row's folder `name`."""
+    """A job in Lockstep. Its console, rank logs and metrics are kept in the row's folder `name`."""
 
     def __init__(self, part: Part, name: str, settings: Settings, *flags: str) -> None:
         self.folder, self.logs = part.scratch / name, part.logs / name
-        self.logs.mkdir(parents=True)
-        settings = settings | {"cluster": {"max_restarts": 0}}
+        self.logs.mkdir(parents=True, exist_ok=True)
+        settings = {"cluster": {"max_restarts": 0}} | settings
         command = part.command("train", name, settings, "--output", str(self.folder), *flags)
         shutil.copy(part.scratch / f"{name}.yaml", self.logs / "job.yaml")
-        with (self.logs / "console.log").open("w") as console:
+        with (self.logs / "console.log").open("a") as console:
             self.process = subprocess.Popen(
                 command, stdout=console, stderr=console, env=part.environment
             )
@@ -101,8 +101,8 @@ class Training:
         return read_events(self.folder / "metrics.jsonl", kind)
 
     @property
-    def worker_pid(self) -> int:
-        return int(self.events("membership")[-1]["ranks"][0]["pid"])
+    def worker_pids(self) -> list[int]:
+        return [rank["pid"] for rank in self.events("membership")[-1]["ranks"]]
 
     def wait_for(self, condition: Callable[[], bool]) -> None:
         """Exits with the job's last words if it ends first."""
@@ -119,12 +119,18 @@ class Training:
         return not faults
 
     def end(self) -> None:
-        """Kills the worker if it still runs, because saving a large model would take long."""
+        """Kills the workers if they still run, because saving a large model would take long."""
         shutil.copytree(self.folder / "logs", self.logs, dirs_exist_ok=True)
         for file in (self.folder / "metrics.jsonl", self.folder / "trace.json"):
             if file.exists():
                 shutil.copy(file, self.logs)
-        if self.process.poll() is None:
+        for pid in self.worker_pids if self.process.poll() is None else []:
             with contextlib.suppress(ProcessLookupError):
-                os.kill(self.worker_pid, signal.SIGKILL)
+                os.kill(pid, signal.SIGKILL)
         self.process.wait()
+
+    def finish(self) -> Path:
+        """Waits for the job to succeed, and gives the file of its weights."""
+        self.wait_for(lambda: self.process.poll() == 0)
+        self.end()
+        return self.folder / "model.safetensors"

@@ -22,6 +22,7 @@ define checks precisions 90 0 1
 define checks staging 60 0
 define checks training 60 0
 define checks doctor 45 0
+for job in fp32 bf16; do define shards "$job-shards" 120 0; done
 for job in gpt2 llama resnet50; do define losses "$job-losses" 120 0; done
 define speed gpt2 90 0
 for tool in memcheck racecheck; do define sanitizers "$tool" 40 {0..7}; done
@@ -30,6 +31,7 @@ for job in gpt2-llmc llama resnet50 gpt2-{tf32,fp32,reproducible}; do
 done
 for job in gpt2 gpt2-llmc llama; do define pytorch "$job-pytorch" 150 cudnn flash; done
 for job in resnet50 gpt2-{tf32,fp32}; do define pytorch "$job-pytorch" 150 default; done
+for job in gpt2-{,un}sharded; do define speed "$job" 90 0; done
 # The host limits these jobs, so they come once nothing is being compiled.
 for job in {cnn,mlp}{,-bf16}; do
   define speed "$job" 30 0
@@ -47,7 +49,7 @@ is_timed() { [[ ${GROUP_OF[$1]} == @(speed|pytorch) ]]; }
 # Prints why the row $1 cannot run here, if it cannot.
 reason_to_skip() {
   case ${GROUP_OF[$1]} in
-    speed) [[ -n $SCRIPT_PYTHON ]] || echo "no Python 3.12 or later; PYTHON can name one" ;;
+    shards | speed) [[ -n $SCRIPT_PYTHON ]] || echo "no Python 3.12 or later; PYTHON can name one" ;;
     losses | pytorch) ((HAS_PYTORCH)) || echo "no Python with PyTorch; PYTHON can name one" ;;
     sanitizers) [[ $DEVICE == cuda && -n $SANITIZER ]] || echo "no compute-sanitizer, or no GPU" ;;
   esac
@@ -77,6 +79,8 @@ start_checks() {
     *) run_shard "$@" bin/cuda_test --gtest_filter="${FILTER_OF[$1]}" ;;
   esac
 }
+
+start_shards() { run_script compare_shards "${1%-shards}"; }
 
 start_losses() { run_script compare_losses "${1%-losses}"; }
 
@@ -133,6 +137,7 @@ describe_script() {
     [[ $result == ok ]] || tail -n1 "$log" | grep -av '^>> '
   done)
 }
+describe_shards() { describe_script "$@"; }
 describe_losses() { describe_script "$@"; }
 describe_speed() { describe_script "$@"; }
 describe_pytorch() { describe_script "$@"; }

@@ -1,4 +1,4 @@
-"""Times a job on one rank, compares its memory with the plan, and profiles it in a second run."""
+"""Times a job, compares a rank's memory with the plan, and profiles it in a second run."""
 
 import json
 import math
@@ -42,7 +42,7 @@ def time_steps(part: Part, settings: Settings) -> tuple[bool, float | None]:
     job = part.job
     training = Training(part, "timed", settings | {"train": settings["train"] | {"steps": 10**9}})
     training.wait_for(lambda: len(training.events("step")) >= job.steps)
-    memory = measure_gpu_gib(training.worker_pid) if part.device == "cuda" else None
+    memory = measure_gpu_gib(training.worker_pids[0]) if part.device == "cuda" else None
     steps = training.events("step")[: job.steps]
     windows = [fmean(step["seconds"] for step in window) for window in batched(steps, job.window)]
     seconds = median(windows[job.warmup_windows :])
