@@ -6,6 +6,7 @@
 #include "core/state/weights.h"
 #include "core/train/learnability.h"
 #include "core/train/memory_estimate.h"
+#include "core/train/memory_savers.h"
 #include "lockstep/checkpoint_folder.h"
 #include "lockstep/thread_group.h"
 
@@ -116,9 +117,13 @@ absl::StatusOr<std::unique_ptr<JobPlan>> PlanWithArrays(const Registry& registry
         registry, job, {.ranks = options.ranks.count, .device_kind = options.ranks.device}, files);
   };
   LS_TRY_ASSIGN(auto plan, create());
-  if (!job.train.recompute.has_value() && !FitsInMemory(registry, *plan, options.ranks)) {
-    job.train.recompute = true;
-    LS_TRY_ASSIGN(plan, create());
+  for (const TrainSpec& leaner : LeanerSpecs(job.train, options.ranks.count)) {
+    if (FitsInMemory(registry, *plan, options.ranks)) break;
+    job.train = leaner;
+    // A job that fits in no way goes on unsharded, as that takes fewer copies of the weights.
+    if (auto lean = create();
+        lean.ok() && (leaner.shard != true || FitsInMemory(registry, **lean, options.ranks)))
+      plan = *std::move(lean);
   }
   LS_TRY(plan->CheckValues());
   LS_TRY(CheckModelCanLearn(*plan));
@@ -139,9 +144,8 @@ class WeightsInMemory : public StateStore {
     Snapshot rest = snapshot;
     rest.order.model = false;
     if (plan_.job().train.early_stopping ? snapshot.order.best : snapshot.order.model) {
-      LS_TRY_ASSIGN(const NamedTensors tensors,
-                    NameWeights(plan_.model(), plan_.layout(), snapshot.arena));
-      LS_TRY_ASSIGN(const WeightsFile whole, plan_.WholeWeights(SourcesOf(tensors)));
+      LS_TRY_ASSIGN(const WeightsFile whole,
+                    plan_.WholeWeights(NameWeights(plan_.model(), plan_.layout(), snapshot.arena)));
       try {
         LS_TRY_ASSIGN(weights_, JoinWeightsFile(whole));
       } catch (const std::bad_alloc&) {  // Nothing catches it on the saver's thread.
@@ -150,6 +154,12 @@ class WeightsInMemory : public StateStore {
       LS_TRY(snapshot.check());
     }
     return files_ != nullptr ? files_->Write(rest) : absl::OkStatus();
+  }
+
+  // Shards' files belong to a checkpoint, and so there is a folder.
+  absl::StatusOr<WrittenFile> WriteShard(const std::string& draft, const ShardMap& map, int shard,
+                                         const ArenaSource& arena) override {
+    return files_->WriteShard(draft, map, shard, arena);
   }
 
   // A save that no folder takes ends the run, so no best weights are ever left unsaved.
@@ -215,7 +225,12 @@ absl::Status TrainRank(const JobPlan& plan, const RankContext& rank, const Train
   }
   WeightsInMemory store(plan, files ? &*files : nullptr, result.weights);
   LS_TRY_ASSIGN(const auto session, Session::Create(plan, rank.device, store, snapshot));
-  session->saver().Attach(BackgroundChannelOf(rank.rendezvous));
+  Saver::Channel channel = {BackgroundChannelOf(rank.rendezvous)};
+  if (plan.layout().is_sharded()) {
+    LS_TRY_ASSIGN(const auto* host, plan.model().graph.registry().Find<CommunicatorDef>("host"));
+    LS_TRY_ASSIGN(channel.peers, host->connect(rank.rendezvous, rank.device, /*tap=*/nullptr));
+  }
+  session->saver().Attach(std::move(channel));
   // A save that is under way holds a state from before any error, so it is worth finishing.
   const absl::Cleanup finish_save = [&] { session->saver().Wait().IgnoreError(); };
   CallbackObserver observer(is_rank_0, options, result);
@@ -244,14 +259,13 @@ absl::StatusOr<TrainedModel> TrainOnThreads(const Registry& registry, const Job&
   }
   LS_TRY_ASSIGN(const auto plan, PlanWithArrays(registry, std::move(resumed), options));
   if (folder) LS_TRY(folder->Admit(*plan));
-  LS_TRY_ASSIGN(const SnapshotMemory snapshot, SnapshotMemory::Create(plan->layout().bytes()));
+  LS_TRY_ASSIGN(const SnapshotMemory snapshot, SnapshotMemory::Create(plan->layout()));
   RankOptions ranks = options.ranks;
   ranks.precision = job.train.precision;
   ranks.deterministic = job.train.reproducible;
   TrainedModel result = {.notes = plan->model().notes};
-  if (plan->job().train.recompute != job.train.recompute)
-    result.notes.emplace_back(
-        "the job recomputes activations, as it would not fit in memory otherwise");
+  if (const std::string savings = DescribeSavings(job.train, plan->job().train); !savings.empty())
+    result.notes.push_back("the job " + savings + ", as it would not fit in memory otherwise");
   const absl::Status trained = RunOnThreads(registry, ranks, [&](const RankContext& rank) {
     return TrainRank(*plan, rank, options, snapshot, folder.get(), result);
   });

@@ -1,6 +1,7 @@
-// In an all-reduce, a rank sums its share of every rank's buffer and writes it back to them all. In
-// the other calls it only reads its peers' memory. A call begins with each rank posting a header,
-// which holds its signature and the place of its source data. That place is one of
+// In an all-reduce, a rank sums its share of every rank's buffer and writes it back to them all,
+// and in a reduce-scatter only to its twin. In the other calls it only reads its peers' memory. A
+// call begins with each rank posting a header, which holds its signature and the place of its
+// source data. That place is one of
 //
 //   the header itself, if the data is small;
 //   a segment, if it came from Allocate;
@@ -120,33 +121,14 @@ class SharedMemoryCommunicator : public Communicator {
   }
 
   absl::Status AllReduce(void* data, int64_t count, DType dtype) override {
-    char* const values = static_cast<char*>(data);
-    const size_t bytes = count * SizeOf(dtype);
-    if (PlaceOf(values, bytes) == CallHeader::kInline) {
-      offers_ = {{0, bytes}};
-    } else {
-      PlanShares(count, dtype);
-    }
-    NoteTappedTargets(values, bytes);
-    LS_TRY(Agree(Signature::AllReduce(count, dtype), values, bytes));
-    if (size() == 1) return absl::OkStatus();
-    if (AllInline()) {
-      targets_ = {values};
-      return SumSources(all_, values, {0, count}, dtype, 0).status();
-    }
-    if (AllInSegments()) return ReduceShares(values, count, dtype);
+    return Reduce(Signature::AllReduce(count, dtype), static_cast<char*>(data), {});
+  }
 
-    char* const window = UseStaging();
-    for (size_t first = 0; first < bytes; first += kWindowBytes) {
-      const size_t window_bytes = std::min(kWindowBytes, bytes - first);
-      const auto window_count = static_cast<int64_t>(window_bytes / SizeOf(dtype));
-      PlanShares(window_count, dtype);
-      Offer(values + first, 0, window_bytes, window);
-      NoteTappedTargets(window, window_bytes);
-      LS_TRY(barrier_.Sync());
-      LS_TRY(ReduceShares(values + first, window_count, dtype));
-    }
-    return absl::OkStatus();
+  absl::Status ReduceScatter(void* data, int64_t count, DType dtype,
+                             std::span<const TwinnedSlice> slices) override {
+    CHECK_EQ(std::ssize(slices), size());
+    return Reduce(Signature::ReduceScatter(count, dtype, slices), static_cast<char*>(data),
+                  algorithm_ == Algorithm::kAuto ? slices : slices.first(0));
   }
 
   absl::Status Broadcast(void* data, size_t bytes, int root) override {
@@ -170,6 +152,18 @@ class SharedMemoryCommunicator : public Communicator {
     return TakePieces(values, 0);
   }
 
+  absl::Status AllGatherSlices(void* data, std::span<const Range> slices) override {
+    CHECK_EQ(std::ssize(slices), size());
+    char* const values = static_cast<char*>(data);
+    const auto [offset, bytes] = ExtentOf(slices[rank()], DType::kU8);
+    offers_ = {{0, bytes}};
+    LS_TRY(Agree(Signature::AllGatherSlices(slices), values + offset, bytes));
+    for (int r = 0; r < size(); ++r)
+      pieces_[r] = {{0, static_cast<size_t>(slices[r].size())}, values + slices[r].begin};
+    pieces_[rank()] = {};
+    return TakePieces(values + offset, 0);
+  }
+
   absl::Status AllToAll(const void* source, std::span<const size_t> send_bytes, void* target,
                         std::span<const size_t> receive_bytes) override {
     CHECK(std::ssize(send_bytes) == size() && std::ssize(receive_bytes) == size());
@@ -190,6 +184,39 @@ class SharedMemoryCommunicator : public Communicator {
   }
 
  private:
+  // With no `slices`, or unless all ranks' data lies in segments, every rank gets all of the sum.
+  absl::Status Reduce(const Signature& call, char* values, std::span<const TwinnedSlice> slices) {
+    const DType dtype = call.dtype;
+    const size_t bytes = call.count * SizeOf(dtype);
+    slices_ = slices;
+    if (PlaceOf(values, bytes) == CallHeader::kInline) {
+      offers_ = {{0, bytes}};
+    } else {
+      PlanShares(call.count, dtype);
+    }
+    NoteTappedTargets(values, bytes);
+    LS_TRY(Agree(call, values, bytes));
+    if (size() == 1) return absl::OkStatus();
+    if (AllInline()) {
+      targets_ = {values};
+      return SumSources(all_, values, {0, call.count}, dtype, 0).status();
+    }
+    if (AllInSegments()) return ReduceShares(values, call.count, dtype);
+
+    slices_ = {};
+    char* const window = UseStaging();
+    for (size_t first = 0; first < bytes; first += kWindowBytes) {
+      const size_t window_bytes = std::min(kWindowBytes, bytes - first);
+      const auto window_count = static_cast<int64_t>(window_bytes / SizeOf(dtype));
+      PlanShares(window_count, dtype);
+      Offer(values + first, 0, window_bytes, window);
+      NoteTappedTargets(window, window_bytes);
+      LS_TRY(barrier_.Sync());
+      LS_TRY(ReduceShares(values + first, window_count, dtype));
+    }
+    return absl::OkStatus();
+  }
+
   // Headers alternate between two slots. A rank that writes a header has passed a barrier of the
   // previous call, so every peer has finished the earlier call that used the same slot.
   CallHeader& HeaderOf(int r) const {
@@ -316,8 +343,13 @@ class SharedMemoryCommunicator : public Communicator {
 
   // Returns the elements whose sum rank `r` finishes.
   Range ShareOf(int r, int64_t count) const {
+    if (!slices_.empty()) return slices_[r].elements;
     if (algorithm_ == Algorithm::kOneDevice) return {0, r == 0 ? count : 0};
     return EvenShare(count, size(), r);
+  }
+
+  bool GetsShareOf(int receiver, int r) const {
+    return slices_.empty() || slices_[r].twin == receiver;
   }
 
   int RankBefore(int hops) const { return (rank() + size() - hops) % size(); }
@@ -344,13 +376,16 @@ class SharedMemoryCommunicator : public Communicator {
       LS_TRY(SumShare(RankBefore(1 + hop), pair, values, count, dtype));
       LS_TRY(barrier_.Sync());
     }
-    targets_ = sources_;
-    targets_[rank()] = values;
+    targets_.clear();
+    for (int r = 0; r < size(); ++r) {
+      if (r == rank() || GetsShareOf(r, rank()))
+        targets_.push_back(r == rank() ? values : sources_[r]);
+    }
     LS_TRY(SumShare(rank(), is_ring ? std::span<const int>(pair) : all_, values, count, dtype));
     LS_TRY(barrier_.Sync());
     for (int r = 0; r < size(); ++r) {
       const auto [offset, bytes] = ExtentOf(ShareOf(r, count), dtype);
-      if (r == rank() || bytes == 0) continue;
+      if (r == rank() || bytes == 0 || !GetsShareOf(rank(), r)) continue;
       if (IsTapped(r)) TapWrite(r, offset, bytes);
       char* const copy = shared == values ? nullptr : values + offset;
       LS_TRY(Verify(r, r, ChecksumOf(shared + offset, bytes, copy)));
@@ -422,7 +457,8 @@ class SharedMemoryCommunicator : public Communicator {
   SharedSegment staging_;
   std::vector<SharedSegment> segments_;
   uint64_t calls_ = 0;
-  std::vector<Extent> offers_;  // Indexed as CallHeader::checksums is.
+  std::span<const TwinnedSlice> slices_;  // Of the present sum, if it is scattered.
+  std::vector<Extent> offers_;            // Indexed as CallHeader::checksums is.
   std::vector<const char*> addends_;
   std::vector<FletcherSums> read_;  // The checksums of addends_.
   std::vector<char*> targets_;

@@ -45,11 +45,16 @@ class TcpCommunicator : public Communicator {
 
   absl::Status AllReduce(void* data, int64_t count, DType dtype) override {
     LS_TRY(Announce(Signature::AllReduce(count, dtype)));
+    return Finish(SumForAll({static_cast<char*>(data), count, dtype}));
+  }
+
+  absl::Status ReduceScatter(void* data, int64_t count, DType dtype,
+                             std::span<const TwinnedSlice> slices) override {
+    CHECK_EQ(std::ssize(slices), size());
+    LS_TRY(Announce(Signature::ReduceScatter(count, dtype, slices)));
     const Summands values = {static_cast<char*>(data), count, dtype};
-    const bool has_levels = algorithm_ == Algorithm::kHierarchical ||
-                            (algorithm_ == Algorithm::kAuto && !topology_.is_one_machine() &&
-                             !IsSmall(topology_.all, values));
-    return Finish(has_levels ? SumInLevels(values) : SumAmong(topology_.all, values));
+    const bool scatters = algorithm_ == Algorithm::kAuto && !SharesNetworkLinks();
+    return Finish(scatters ? sums_.Scattered(topology_.all, values, slices) : SumForAll(values));
   }
 
   absl::Status Broadcast(void* data, size_t bytes, int root) override {
@@ -73,6 +78,27 @@ class TcpCommunicator : public Communicator {
       mesh_.Receive(peer, parts + peer * bytes, bytes);
     }
     return Finish();
+  }
+
+  // Where ranks share a machine's link, only its first rank receives from other machines.
+  absl::Status AllGatherSlices(void* data, std::span<const Range> slices) override {
+    CHECK_EQ(std::ssize(slices), size());
+    LS_TRY(Announce(Signature::AllGatherSlices(slices)));
+    char* const values = static_cast<char*>(data);
+    const auto receives = [&](int r) {
+      return !SharesNetworkLinks() || std::ranges::binary_search(topology_.leaders, r);
+    };
+    for (const int peer : peers_) {
+      if (receives(peer)) mesh_.Send(peer, values + slices[rank()].begin, slices[rank()].size());
+      if (receives(rank())) mesh_.Receive(peer, values + slices[peer].begin, slices[peer].size());
+    }
+    LS_TRY(Finish());
+    if (!SharesNetworkLinks()) return absl::OkStatus();
+    for (const Range& slice : slices) {
+      if (slice.size() > 0)
+        LS_TRY(Finish(ShareLocally({values + slice.begin, slice.size(), DType::kU8})));
+    }
+    return absl::OkStatus();
   }
 
   absl::Status AllToAll(const void* source, std::span<const size_t> send_bytes, void* target,
@@ -114,6 +140,19 @@ class TcpCommunicator : public Communicator {
     return ranks.size() * values.bytes() <= kSmallSumBytes;
   }
 
+  // Whether several ranks reach the other machines over one link. Data that each of them sent or
+  // received by itself would then cross that link several times.
+  bool SharesNetworkLinks() const {
+    return !topology_.is_one_machine() && topology_.leaders.size() < topology_.all.size();
+  }
+
+  absl::Status SumForAll(const Summands& values) {
+    const bool has_levels = algorithm_ == Algorithm::kHierarchical ||
+                            (algorithm_ == Algorithm::kAuto && !topology_.is_one_machine() &&
+                             !IsSmall(topology_.all, values));
+    return has_levels ? SumInLevels(values) : SumAmong(topology_.all, values);
+  }
+
   absl::Status SumAmong(std::span<const int> ranks, const Summands& values) {
     if (ranks.size() == 1) return absl::OkStatus();
     const bool chooses = algorithm_ == Algorithm::kAuto;
@@ -131,6 +170,11 @@ class TcpCommunicator : public Communicator {
     LS_TRY(local_ ? local_->AllReduce(values.data, values.count, values.dtype)
                   : sums_.AtFirst(topology_.local, values));
     if (rank() == topology_.local.front()) LS_TRY(SumAmong(topology_.leaders, values));
+    return ShareLocally(values);
+  }
+
+  // Copies from the first rank of this machine to the others.
+  absl::Status ShareLocally(const Summands& values) {
     return local_ ? local_->Broadcast(values.data, values.bytes(), 0)
                   : sums_.FromFirst(topology_.local, values);
   }

@@ -62,6 +62,31 @@ absl::Status TcpSums::Directly(std::span<const int> ranks, const Summands& value
   });
 }
 
+absl::Status TcpSums::Scattered(std::span<const int> ranks, const Summands& values,
+                                std::span<const TwinnedSlice> slices) {
+  const int self = mesh_.rank();
+  int64_t longest = 0;
+  for (const TwinnedSlice& slice : slices) longest = std::max(longest, slice.elements.size());
+  const auto step = static_cast<int64_t>(kSegmentBytes / SizeOf(values.dtype));
+  for (int64_t first = 0; first < longest; first += step) {
+    const auto segment = [&](int rank) {
+      return values.Part(slices[rank].elements.Window(first, step));
+    };
+    for (const int rank : ranks) {
+      if (rank != self) mesh_.Send(rank, segment(rank).data, segment(rank).bytes());
+    }
+    LS_TRY(CollectAndSum(ranks, segment(self)));
+  }
+  for (const int rank : ranks) {
+    if (rank == self) continue;
+    const Summands own = values.Part(slices[self].elements);
+    const Summands theirs = values.Part(slices[rank].elements);
+    if (slices[self].twin == rank) mesh_.Send(rank, own.data, own.bytes());
+    if (slices[rank].twin == self) mesh_.Receive(rank, theirs.data, theirs.bytes());
+  }
+  return mesh_.Flush();
+}
+
 absl::Status TcpSums::InRing(std::span<const int> ranks, const Summands& values) {
   return InChunks(values, ranks.size() * kMostSegments * kSegmentBytes,
                   [&](const Summands& block) { return CirculateBlock(ranks, block); });

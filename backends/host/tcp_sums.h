@@ -35,6 +35,11 @@ class TcpSums {
   // does, in two hops, and adds in rank order.
   absl::Status Directly(std::span<const int> ranks, const Summands& values);
 
+  // The first half of that, for shares that are given. Each sum then goes only to its twin. `ranks`
+  // must be the whole mesh.
+  absl::Status Scattered(std::span<const int> ranks, const Summands& values,
+                         std::span<const TwinnedSlice> slices);
+
   // Each share travels the ring twice, first to be summed and then to be copied. It travels in
   // segments, so a rank passes one segment on while the next arrives.
   absl::Status InRing(std::span<const int> ranks, const Summands& values);

@@ -71,11 +71,39 @@ class MpiCommunicator : public Communicator {
     } else {
       const auto block = static_cast<int64_t>(kLargestShareBytes * size() / SizeOf(dtype));
       for (int64_t first = 0; first < count; first += block) {
-        LS_TRY(SumInRing(static_cast<char*>(data) + first * SizeOf(dtype),
-                         std::min(block, count - first), dtype));
+        const auto share_of = [&](int r) {
+          return EvenShare(std::min(block, count - first), size(), r);
+        };
+        LS_TRY(SumInRing(static_cast<char*>(data) + first * SizeOf(dtype), dtype, share_of,
+                         2 * (size() - 1)));
       }
     }
     for (int peer = 0; peer < size(); ++peer) Tap(peer, static_cast<char*>(data), bytes);
+    return absl::OkStatus();
+  }
+
+  absl::Status ReduceScatter(void* data, int64_t count, DType dtype,
+                             std::span<const TwinnedSlice> slices) override {
+    CHECK_EQ(std::ssize(slices), size());
+    LS_TRY(Agree(Signature::ReduceScatter(count, dtype, slices)));
+    char* const values = static_cast<char*>(data);
+    const size_t width = SizeOf(dtype);
+    int64_t longest = 0;
+    for (const TwinnedSlice& slice : slices) longest = std::max(longest, slice.elements.size());
+    const auto step = static_cast<int64_t>(kLargestShareBytes / width);
+    for (int64_t first = 0; first < longest; first += step) {
+      const auto share_of = [&](int r) { return slices[r].elements.Window(first, step); };
+      LS_TRY(SumInRing(values, dtype, share_of, size() - 1));
+    }
+    const auto& [own, twin] = slices[rank()];
+    for (int r = 0; r < size(); ++r) {
+      const Range& theirs = slices[r].elements;
+      LS_TRY(Swap(r, values + own.begin * width, twin == r ? own.size() * width : 0,
+                  values + theirs.begin * width,
+                  slices[r].twin == rank() ? theirs.size() * width : 0));
+    }
+    LS_TRY(AwaitAll());
+    for (int peer = 0; peer < size(); ++peer) Tap(peer, values, count * width);
     return absl::OkStatus();
   }
 
@@ -102,6 +130,19 @@ class MpiCommunicator : public Communicator {
     }
     LS_TRY(AwaitAll());
     for (int peer = 0; peer < size(); ++peer) Tap(peer, parts + peer * bytes, bytes);
+    return absl::OkStatus();
+  }
+
+  absl::Status AllGatherSlices(void* data, std::span<const Range> slices) override {
+    CHECK_EQ(std::ssize(slices), size());
+    LS_TRY(Agree(Signature::AllGatherSlices(slices)));
+    char* const values = static_cast<char*>(data);
+    for (int r = 0; r < size(); ++r) {
+      LS_TRY(Swap(r, values + slices[rank()].begin, slices[rank()].size(), values + slices[r].begin,
+                  slices[r].size()));
+    }
+    LS_TRY(AwaitAll());
+    for (int r = 0; r < size(); ++r) Tap(r, values + slices[r].begin, slices[r].size());
     return absl::OkStatus();
   }
 
@@ -154,13 +195,16 @@ class MpiCommunicator : public Communicator {
 
   // Sums in a ring of non-blocking sends. Open MPI's own fast sums block, and so could not be
   // aborted. MPI_Iallreduce is several times slower than they are on large data.
-  absl::Status SumInRing(char* data, int64_t count, DType dtype) {
+  //
+  // After size() - 1 hops each rank has the sum of its own share, and after twice as many of all.
+  absl::Status SumInRing(char* data, DType dtype, absl::FunctionRef<Range(int rank)> share_of,
+                         int hops) {
     const auto width = static_cast<int64_t>(SizeOf(dtype));
     const auto share = [&](int back) {
-      return EvenShare(count, size(), (rank() + 2 * size() - back) % size());
+      return share_of((rank() + 2 * size() - 1 - back) % size());
     };
     inbox_.resize(kLargestShareBytes);
-    for (int hop = 0; hop < 2 * (size() - 1); ++hop) {
+    for (int hop = 0; hop < hops; ++hop) {
       const Range out = share(hop);
       const Range in = share(hop + 1);
       const bool is_summed = hop < size() - 1;

@@ -75,22 +75,84 @@ class NcclCommunicator : public DeviceCommunicator {
     return Run("all_to_all", longest * size(), [&](ncclComm_t comm) {
       const char* out = static_cast<const char*>(source);
       char* in = static_cast<char*>(target);
-      ncclResult_t result = ncclGroupStart();
-      const auto goes_on = [&] { return result == ncclSuccess || result == ncclInProgress; };
-      for (int peer = 0; peer < size();
-           out += send_bytes[peer], in += receive_bytes[peer], ++peer) {
-        if (goes_on() && send_bytes[peer] > 0)
-          result = ncclSend(out, send_bytes[peer], ncclUint8, peer, comm, stream());
-        if (goes_on() && receive_bytes[peer] > 0)
-          result = ncclRecv(in, receive_bytes[peer], ncclUint8, peer, comm, stream());
-      }
-      // End the NCCL group even after an error, or the thread would stay inside it.
-      const ncclResult_t ended = ncclGroupEnd();
-      return goes_on() ? ended : result;
+      return InOneGroup([&](int peer) {
+        return Swap(comm, peer, {std::exchange(out, out + send_bytes[peer]), send_bytes[peer]},
+                    {std::exchange(in, in + receive_bytes[peer]), receive_bytes[peer]});
+      });
+    });
+  }
+
+  // ncclReduceScatter takes only equal slices. NCCL runs a group of reductions as one kernel too.
+  absl::Status ReduceScatter(void* data, int64_t count, DType dtype,
+                             std::span<const TwinnedSlice> slices) override {
+    CHECK_EQ(std::ssize(slices), size());
+    LS_TRY(Agree(Signature::ReduceScatter(count, dtype, slices)));
+    const size_t bytes = count * SizeOf(dtype);
+    const auto slice_of = [&](int r) {
+      const Range& elements = slices[r].elements;
+      return std::span(static_cast<char*>(data) + elements.begin * SizeOf(dtype),
+                       elements.size() * SizeOf(dtype));
+    };
+    const std::span<char> own = slice_of(rank());
+    for (int from = 0; from < size(); ++from) LS_TRY(Expect(from, own.data(), own.size()));
+    LS_TRY(Run("reduce_scatter", bytes, [&](ncclComm_t comm) {
+      return InOneGroup([&](int r) {
+        char* const values = slice_of(r).data();
+        const size_t elements = slices[r].elements.size();
+        if (elements == 0) return ncclSuccess;
+        return ncclReduce(values, values, elements, TypeOf(dtype), ncclSum, r, comm, stream());
+      });
+    }));
+    const auto sent = [&](int from, int to) {
+      return from != to && slices[from].twin == to ? slice_of(from) : std::span<char>();
+    };
+    for (int from = 0; from < size(); ++from)
+      LS_TRY(Expect(from, sent(from, rank()).data(), sent(from, rank()).size()));
+    return Run("reduce_scatter", bytes, [&](ncclComm_t comm) {
+      return InOneGroup(
+          [&](int peer) { return Swap(comm, peer, sent(rank(), peer), sent(peer, rank())); });
+    });
+  }
+
+  absl::Status AllGatherSlices(void* data, std::span<const Range> slices) override {
+    CHECK_EQ(std::ssize(slices), size());
+    const Signature call = Signature::AllGatherSlices(slices);
+    LS_TRY(Agree(call));
+    char* const values = static_cast<char*>(data);
+    for (int from = 0; from < size(); ++from)
+      LS_TRY(Expect(from, values + slices[from].begin, slices[from].size()));
+    return Run("all_gather", call.count, [&](ncclComm_t comm) {
+      return InOneGroup([&](int r) {
+        char* const slice = values + slices[r].begin;
+        if (slices[r].size() == 0) return ncclSuccess;
+        return ncclBroadcast(slice, slice, slices[r].size(), ncclUint8, r, comm, stream());
+      });
     });
   }
 
  private:
+  static bool GoesOn(ncclResult_t result) {
+    return result == ncclSuccess || result == ncclInProgress;
+  }
+
+  // Makes the calls for each rank in turn, as one NCCL group.
+  ncclResult_t InOneGroup(absl::FunctionRef<ncclResult_t(int rank)> calls) const {
+    ncclResult_t result = ncclGroupStart();
+    for (int r = 0; r < size() && GoesOn(result); ++r) result = calls(r);
+    // End the NCCL group even after an error, or the thread would stay inside it.
+    const ncclResult_t ended = ncclGroupEnd();
+    return GoesOn(result) ? ended : result;
+  }
+
+  ncclResult_t Swap(ncclComm_t comm, int peer, std::span<const char> out,
+                    std::span<char> in) const {
+    const ncclResult_t sent =
+        out.empty() ? ncclSuccess
+                    : ncclSend(out.data(), out.size(), ncclUint8, peer, comm, stream());
+    if (!GoesOn(sent) || in.empty()) return sent;
+    return ncclRecv(in.data(), in.size(), ncclUint8, peer, comm, stream());
+  }
+
   cudaStream_t stream() const { return cuda::Native(*stream_); }
 
   absl::Status Interruption() const {

@@ -25,6 +25,16 @@ struct Range {
 
   int64_t size() const { return end - begin; }
   bool operator==(const Range&) const = default;
+
+  // The part that the two have in common. If there is none, it is empty and lies in this range.
+  Range Within(const Range& other) const {
+    const int64_t first = std::clamp(other.begin, begin, end);
+    return {first, std::clamp(other.end, first, end)};
+  }
+  // At most `count` elements, after the first `skipped`.
+  Range Window(int64_t skipped, int64_t count) const {
+    return Within({begin + skipped, begin + skipped + count});
+  }
 };
 
 // The `part`th of `parts` contiguous pieces of [0, total). Sizes differ by at most one, and the

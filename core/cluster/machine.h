@@ -66,6 +66,7 @@ struct Round {
   int number = 0;                // From 1. Poller::AskFor sets it.
   // What the launcher of a machine that joins late must know. The coordinator does not read it.
   std::string plan;
+  bool shards = false;  // Whether the state is sharded. It is if any machine asks for that.
 };
 
 struct WorkerExit {

@@ -51,6 +51,7 @@ struct Assignment {
   int rank = 0;
   int size = 0;
   bool must_stop = false;  // The group is only to save its state and leave.
+  bool must_wait = false;  // The group is only to save its state and join again.
 };
 
 // What a worker is doing, as its heartbeats tell.

@@ -195,7 +195,8 @@ absl::StatusOr<std::optional<Assignment>> Membership::AssignmentOf(const Member&
   LS_TRY(CheckKnown(member));
   const Worker& worker = workers_.at(member.id);
   if (worker.stage == Stage::kRanked && after < generation_) {
-    return Assignment{generation_, *worker.rank, size_, must_stop_};
+    return Assignment{generation_, *worker.rank, size_, must_stop_,
+                      !must_stop_ && size_ < options_.min_ranks};
   }
   if (over_) return absl::FailedPreconditionError("the job is over");
   return std::nullopt;
@@ -433,7 +434,8 @@ void Membership::Advance(Instant now) {
       fatal_ || (is_stopping_ ? waiting : possible) < options_.min_ranks || HasTooFewMachines();
   AnnounceFaults(must_stop);
   if (fatal_ && (!has_formed_ || waiting == 0)) over_ = true;  // There is nothing to save.
-  const int enough = must_stop ? 1 : options_.min_ranks;
+  const bool saves_first = options_.saves_before_waiting && has_formed_ && waiting < size_;
+  const int enough = must_stop || saves_first ? 1 : options_.min_ranks;
   if (!over_ && waiting >= (!has_formed_ && !is_stopping_ ? possible : enough))
     Form(must_stop, now);
 }

@@ -30,6 +30,8 @@ struct MembershipOptions {
   absl::Duration stall_timeout = absl::Seconds(30);   // See Watchdog.
   int min_machines = 1;
   std::string server_host;  // The job cannot go on without the host that serves its coordinator.
+  // Whether too few ranks form a group to save their state, before they wait for replacements.
+  bool saves_before_waiting = false;
 };
 
 namespace decision {

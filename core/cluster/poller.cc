@@ -96,6 +96,7 @@ bool Poller::Apply(const PollRequest& request, const PollReply& reply) {
   }
   // The launcher may have asked for the next round while the call was under way.
   if (!reply.is_in_round || request.round.number != request_.round.number) return false;
+  view_.shards = request_.round.shards = reply.round.shards;  // A later coordinator must know too.
   if (reply.took_exits) {
     request_.exits.erase(request_.exits.begin(),
                          request_.exits.begin() + std::ssize(request.exits));

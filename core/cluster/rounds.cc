@@ -54,12 +54,14 @@ void Rounds::Begin(const Round& round, MachineTable& machines, MembershipOptions
     for (const Member& worker : machine.latest.running) restarts += worker.incarnation;
   }
   options.min_ranks = round.min_ranks.value_or(options.min_ranks);
-  // A machine with less memory than the others may need more ranks.
+  // A machine with less memory than the others may need more ranks, and shards.
   for (const auto& [nonce, machine] : machines) {
     const Round& own = machine.latest.round;
-    if (machine.has_node() && own.number == round.number)
-      options.min_ranks = std::max(options.min_ranks, own.min_ranks.value_or(1));
+    if (!machine.has_node() || own.number != round.number) continue;
+    options.min_ranks = std::max(options.min_ranks, own.min_ranks.value_or(1));
+    round_.shards |= own.shards;
   }
+  options.saves_before_waiting = round_.shards;
   options.max_restarts = std::max(0, round.max_restarts - restarts);
   options.stall_timeout = round.stall_timeout;
   state_ = std::make_shared<RoundState>(options, wall_clock_, now);

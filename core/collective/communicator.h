@@ -11,6 +11,7 @@
 
 #include "core/collective/link_tap.h"
 #include "core/collective/rendezvous.h"
+#include "core/collective/signature.h"
 #include "core/device/device.h"
 #include "core/tensor/tensor_spec.h"
 
@@ -63,6 +64,24 @@ class Communicator {
   // receive_bytes[r] from each, likewise. They must not overlap.
   virtual absl::Status AllToAll(const void* source, std::span<const size_t> send_bytes,
                                 void* target, std::span<const size_t> receive_bytes) = 0;
+
+  // Sums in place like AllReduce, but each rank gets only its own slice and those whose twin it is.
+  // A slice has the same bits on both. The rest of `data` is left with sums over any of the ranks.
+  // `slices` has one for each rank, and they do not overlap. By default this is an all-reduce.
+  virtual absl::Status ReduceScatter(void* data, int64_t count, DType dtype,
+                                     std::span<const TwinnedSlice> /*slices*/) {
+    return AllReduce(data, count, dtype);
+  }
+
+  // Copies the bytes slices[r] of rank r's `data` to the same place on every rank. The slices do
+  // not overlap. By default each is broadcast.
+  virtual absl::Status AllGatherSlices(void* data, std::span<const Range> slices) {
+    for (int r = 0; r < size(); ++r) {
+      if (slices[r].size() > 0)
+        LS_TRY(Broadcast(static_cast<char*>(data) + slices[r].begin, slices[r].size(), r));
+    }
+    return absl::OkStatus();
+  }
 
   // Ends the current call and all later ones with `reason`, and makes the peers' calls fail.
   virtual void Abort(const absl::Status& reason) = 0;

@@ -3,6 +3,7 @@
 
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include "absl/time/time.h"
@@ -46,6 +47,21 @@ class Rendezvous {
 
   virtual NetworkLocation location() const = 0;
 };
+
+// Rendezvous::Exchange for a plain struct or number.
+template <typename T>
+absl::StatusOr<std::vector<T>> ExchangeValues(Rendezvous& rendezvous, std::string_view name,
+                                              const T& own,
+                                              absl::Duration timeout = kSetupTimeout) {
+  static_assert(std::is_trivially_copyable_v<T>);
+  LS_TRY_ASSIGN(
+      const std::vector<std::string> encoded,
+      rendezvous.Exchange(name, {reinterpret_cast<const char*>(&own), sizeof(T)}, timeout));
+  std::vector<T> values(encoded.size());
+  for (size_t i = 0; i < values.size(); ++i)
+    encoded[i].copy(reinterpret_cast<char*>(&values[i]), sizeof(T));
+  return values;
+}
 
 // Whether an error only says that a peer or the group is gone, so that the next group can go on.
 inline bool IsLossOfGroup(const absl::Status& error) {

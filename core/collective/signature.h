@@ -3,15 +3,31 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 
+#include "core/base/arithmetic.h"
 #include "core/tensor/tensor_spec.h"
 
 namespace lockstep {
 
+// The elements whose sum one rank gets from a reduce-scatter.
+struct TwinnedSlice {
+  Range elements;
+  int twin;  // Another rank that gets them too, or the same rank.
+};
+
 // Describes the collective that a rank is calling. Ranks compare signatures before any data moves.
 struct Signature {
-  enum class Kind : uint8_t { kAllocate, kAllReduce, kBroadcast, kAllGather, kAllToAll };
+  enum class Kind : uint8_t {
+    kAllocate,
+    kAllReduce,
+    kBroadcast,
+    kAllGather,
+    kAllToAll,
+    kReduceScatter,
+    kAllGatherSlices
+  };
 
   static Signature Allocate(size_t bytes) { return OfBytes(Kind::kAllocate, bytes); }
   static Signature AllReduce(int64_t count, DType dtype) {
@@ -22,10 +38,12 @@ struct Signature {
   }
   static Signature AllGather(size_t bytes) { return OfBytes(Kind::kAllGather, bytes); }
   static Signature AllToAll(size_t bytes) { return OfBytes(Kind::kAllToAll, bytes); }
+  static Signature ReduceScatter(int64_t count, DType dtype, std::span<const TwinnedSlice> slices);
+  static Signature AllGatherSlices(std::span<const Range> slices);
 
   Kind kind;
   DType dtype = DType::kU8;
-  uint16_t unused = 0;  // Fills the padding, so that no uninitialized bytes are sent.
+  uint16_t slices = 0;  // A hash of how the data is divided among the ranks.
   int32_t root = 0;
   int64_t count = 0;  // For all_to_all, the bytes that go from one of two ranks to the other.
 

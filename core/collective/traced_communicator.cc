@@ -48,6 +48,15 @@ class TracedCommunicator : public Communicator {
     const Call call(*this, Signature::AllToAll(bytes));
     return inner_->AllToAll(source, send_bytes, target, receive_bytes);
   }
+  absl::Status ReduceScatter(void* data, int64_t count, DType dtype,
+                             std::span<const TwinnedSlice> slices) override {
+    const Call call(*this, Signature::ReduceScatter(count, dtype, slices));
+    return inner_->ReduceScatter(data, count, dtype, slices);
+  }
+  absl::Status AllGatherSlices(void* data, std::span<const Range> slices) override {
+    const Call call(*this, Signature::AllGatherSlices(slices));
+    return inner_->AllGatherSlices(data, slices);
+  }
 
  private:
   class Call {

@@ -130,6 +130,12 @@ bool HasBf16Kernels(const Registry& registry, std::string_view device_kind) {
   return ops.ok() && registry.Find<KernelDef>(KernelName((*ops)->cast, device_kind)).ok();
 }
 
+bool RoundsInput(const Registry& registry, const Node& node, size_t input,
+                 std::string_view device_kind) {
+  const Policy policy = PolicyOf(registry, node, device_kind);
+  return policy.rounds && input < policy.inputs;
+}
+
 Graph ChooseTypes(Graph graph, std::string_view device_kind) {
   if (HasBf16Kernels(graph.registry(), device_kind)) TypeChooser(graph, device_kind).Run();
   return graph;

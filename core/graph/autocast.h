@@ -13,6 +13,11 @@ namespace lockstep {
 // Returns whether this kind of device has the kernel that casts. If not, its graphs stay float32.
 bool HasBf16Kernels(const Registry& registry, std::string_view device_kind);
 
+// Returns whether ChooseTypes has the node round that input to bf16, so that nothing changes if it
+// is rounded already.
+bool RoundsInput(const Registry& registry, const Node& node, size_t input,
+                 std::string_view device_kind);
+
 // Makes the products round their operands to bf16, and stores a value as bf16 if
 //
 //   - its producer's kernel and its readers' kernels all take that,

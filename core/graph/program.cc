@@ -146,17 +146,18 @@ absl::Status Program::RunAt(Stream& stream, void* workspace, std::span<void* con
 }
 
 absl::Status Program::Run(Stream& stream, const Buffer& workspace, std::span<Region* const> ports) {
-  return Run(
-      stream, workspace, ports, [](int) { return absl::OkStatus(); },
-      [](double*, int64_t) { return absl::OkStatus(); });
+  const auto nothing = [](int) { return absl::OkStatus(); };
+  return Run(stream, workspace, ports, nothing, nothing,
+             [](double*, int64_t) { return absl::OkStatus(); });
 }
 
 absl::Status Program::Run(Stream& stream, const Buffer& workspace, std::span<Region* const> ports,
-                          PortDone port_done, Exchange exchange) {
+                          PortHook port_needed, PortHook port_done, Exchange exchange) {
   CHECK(workspace.size() >= workspace_bytes_ && ports.size() >= port_bytes_.size());
   for (const Step& step : steps_) {
     for (const int port : step.first_uses) {
       CHECK(ports[port] != nullptr && ports[port]->size() >= port_bytes_[port]) << "port " << port;
+      LS_TRY(port_needed(port));
       LS_TRY(ports[port]->BeginUse(stream));
     }
     LS_TRY(At(step.op, RunStep(step, stream, workspace.data(),

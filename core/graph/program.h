@@ -18,9 +18,10 @@ namespace lockstep {
 // A graph with its memory planned and its kernels prepared. One thread at a time may run it.
 class Program {
  public:
-  // Run calls this for each port as soon as all the program's work on that port is queued. The
-  // callback may use the port's region, or hand it to another thread, while the program goes on.
-  using PortDone = absl::FunctionRef<absl::Status(int port)>;
+  // Run calls `port_needed` for each port before it queues any work on that port, and `port_done`
+  // as soon as all of that is queued. Before the first and from the second on, the caller or
+  // another thread may use the port's region, while the program goes on.
+  using PortHook = absl::FunctionRef<absl::Status(int port)>;
   // Run calls this at each exchange step, with this rank's values on the device. The callback
   // replaces them with their sums over all ranks, in the stream's order.
   using Exchange = absl::FunctionRef<absl::Status(double* values, int64_t count)>;
@@ -46,7 +47,7 @@ class Program {
   // that runs on one rank alone.
   absl::Status Run(Stream& stream, const Buffer& workspace, std::span<Region* const> ports);
   absl::Status Run(Stream& stream, const Buffer& workspace, std::span<Region* const> ports,
-                   PortDone port_done, Exchange exchange);
+                   PortHook port_needed, PortHook port_done, Exchange exchange);
   // For a program that runs inside a kernel, whose memory is already in use on `stream`. It must
   // have no exchange steps.
   absl::Status RunAt(Stream& stream, void* workspace, std::span<void* const> ports);

@@ -24,14 +24,16 @@ absl::StatusOr<std::unique_ptr<Reducer>> Reducer::Create(const Registry& registr
   }
   LS_TRY(reducer->AllocateSlots(rank.device, buckets, options.slots));
   if (options.slots > 1) LS_TRY(reducer->PrepareMerging(registry, rank));
-  SumCheckOptions check = {options.verifies, 1, options.share.ranks - 1};
+  SumCheckOptions check = {options.verifies, 1, options.share.ranks - 1, options.slices};
   if (reducer->tree_) {
     check.most_parts = reducer->tree_->most_parts();
     check.depth = std::bit_width<uint64_t>(
         DivideRoundingUp(*options.batch_sizes.rbegin(), options.share.micro_batch_size) - 1);
   }
   LS_TRY_ASSIGN(reducer->check_, SumCheck::Create(registry, rank, stream, buckets, tensors, check));
-  if (options.overlaps) reducer->thread_ = std::thread(&Reducer::ReduceInBackground, reducer.get());
+  reducer->slices_ = options.slices;
+  reducer->reductions_.emplace(reducer->num_buckets(), options.overlaps,
+                               [self = reducer.get()](int bucket) { return self->Reduce(bucket); });
   return reducer;
 }
 
@@ -79,14 +81,8 @@ absl::Status Reducer::PrepareMerging(const Registry& registry, const RankContext
 }
 
 Reducer::~Reducer() {
-  const absl::Status abandoned = absl::CancelledError("the step was abandoned");
-  if (in_reduction_) communicator_.Abort(abandoned);
-  {
-    const std::lock_guard lock(mutex_);
-    status_.Update(abandoned);
-  }
-  changed_.notify_all();
-  if (thread_.joinable()) thread_.join();
+  if (in_reduction_) communicator_.Abort(absl::CancelledError("the step was abandoned"));
+  reductions_.reset();
   stream_.Synchronize().IgnoreError();  // Queued work may still use the slots.
 }
 
@@ -95,9 +91,9 @@ absl::Status Reducer::Begin(int64_t batch_size) {
   in_reduction_ = true;
   batch_size_ = batch_size;
   if (plans_.at(batch_size).micro_batches() > 0) return absl::OkStatus();
-  for (Bucket& bucket : buckets_) {
-    LS_TRY(Zero(stream_, bucket.slots.front()));
-    MarkReady(bucket);
+  for (int bucket = 0; bucket < num_buckets(); ++bucket) {
+    LS_TRY(Zero(stream_, sum(bucket)));
+    reductions_->Release(bucket);
   }
   return absl::OkStatus();
 }
@@ -117,44 +113,20 @@ absl::Status Reducer::Written(int bucket, int64_t micro_batch) {
   if (micro_batch + 1 < plan.micro_batches()) return absl::OkStatus();
   for (int part = 0; part < std::ssize(plan.parts()); ++part)
     LS_TRY(check_->NoteOwn(bucket, part, written.slots[part]));
-  MarkReady(written);
+  reductions_->Release(bucket);
   return absl::OkStatus();
 }
 
 absl::StatusOr<SumVerdict> Reducer::Finish(Region* head) {
-  LS_TRY(AwaitAllReduced());
-  if (thread_.joinable()) {
-    for (int bucket = 0; bucket < num_buckets(); ++bucket)
-      LS_TRY(check_->NoteResult(bucket, sum(bucket)));
+  // Without a thread, each sum is thus projected while it is still in the cache.
+  for (int bucket = 0; bucket < num_buckets(); ++bucket) {
+    LS_TRY(reductions_->AwaitFirst(bucket + 1));
+    LS_TRY(check_->NoteResult(bucket, sum(bucket)));
   }
+  LS_TRY(reductions_->Finish());
+  in_reduction_ = false;
   if (head != nullptr) LS_TRY(Copy(stream_, *head, sum(0), head->size()));
   return check_->Judge(static_cast<int>(plans_.at(batch_size_).parts().size()));
-}
-
-absl::Status Reducer::AwaitAllReduced() {
-  std::unique_lock lock(mutex_);
-  for (const Bucket& bucket : buckets_) CHECK(bucket.ready) << "a bucket was never written";
-  if (thread_.joinable()) {
-    changed_.wait(lock, [&] { return reduced_ == num_buckets() || !status_.ok(); });
-    LS_TRY(status_);
-  } else {
-    for (int bucket = 0; bucket < num_buckets(); ++bucket) {
-      LS_TRY(Reduce(bucket));
-      LS_TRY(check_->NoteResult(bucket, sum(bucket)));  // The sum is still in the cache.
-    }
-  }
-  for (Bucket& bucket : buckets_) bucket.ready = false;
-  reduced_ = 0;
-  in_reduction_ = false;
-  return absl::OkStatus();
-}
-
-void Reducer::MarkReady(Bucket& bucket) {
-  {
-    const std::lock_guard lock(mutex_);
-    bucket.ready = true;
-  }
-  changed_.notify_all();
 }
 
 absl::Status Reducer::Reduce(int bucket) {
@@ -162,24 +134,10 @@ absl::Status Reducer::Reduce(int bucket) {
   if (communicator_.size() == 1) return absl::OkStatus();
   if (tree_) return tree_->Reduce(spec, batch_size_, buckets_[bucket].slots);
   LS_TRY(sum(bucket).AwaitIdle());
+  if (const auto found = slices_.find(bucket); found != slices_.end())
+    return communicator_.ReduceScatter(sum(bucket).data(), spec.elements(), spec.dtype,
+                                       found->second);
   return communicator_.AllReduce(sum(bucket).data(), spec.elements(), spec.dtype);
-}
-
-void Reducer::ReduceInBackground() {
-  std::unique_lock lock(mutex_);
-  while (true) {
-    changed_.wait(lock, [&] {
-      return !status_.ok() || (reduced_ < num_buckets() && buckets_[reduced_].ready);
-    });
-    if (!status_.ok()) return;
-    const int bucket = reduced_;
-    lock.unlock();
-    const absl::Status status = Reduce(bucket);
-    lock.lock();
-    status_.Update(status);
-    ++reduced_;
-    changed_.notify_all();
-  }
 }
 
 }  // namespace lockstep

@@ -1,16 +1,15 @@
 #ifndef LOCKSTEP_CORE_REDUCE_REDUCER_H_
 #define LOCKSTEP_CORE_REDUCE_REDUCER_H_
 
-#include <condition_variable>
 #include <map>
 #include <memory>
-#include <mutex>
+#include <optional>
 #include <set>
 #include <span>
-#include <thread>
 #include <vector>
 
 #include "core/graph/program.h"
+#include "core/reduce/ordered_tasks.h"
 #include "core/reduce/sum_check.h"
 #include "core/reduce/tree_exchange.h"
 
@@ -22,6 +21,7 @@ struct ReducerOptions {
   int slots = 1;                  // Room for this many partial sums of each bucket; see SumPlan.
   bool overlaps = false;          // A thread reduces each bucket while backward goes on.
   bool verifies = true;           // See SumCheck.
+  BucketSlices slices;
 };
 
 // Adds buckets up over a rank's micro-batches and then over all ranks, and checks the result. One
@@ -61,17 +61,13 @@ class Reducer {
     TensorSpec spec;
     std::vector<Region> slots;
     Program add;
-    bool ready = false;  // Guarded by mutex_.
   };
 
   Reducer(Communicator& communicator, Stream& stream)
       : communicator_(communicator), stream_(stream) {}
   absl::Status AllocateSlots(Device& device, std::span<const TensorSpec> buckets, int slots);
   absl::Status PrepareMerging(const Registry& registry, const RankContext& rank);
-  absl::Status AwaitAllReduced();
-  void MarkReady(Bucket& bucket);
   absl::Status Reduce(int bucket);
-  void ReduceInBackground();
 
   Communicator& communicator_;
   Stream& stream_;
@@ -80,14 +76,10 @@ class Reducer {
   std::map<int64_t, SumPlan> plans_;    // By batch size.
   std::unique_ptr<TreeExchange> tree_;  // Null if a plain all-reduce is used.
   std::unique_ptr<SumCheck> check_;
+  BucketSlices slices_;
   int64_t batch_size_ = 0;
   bool in_reduction_ = false;
-
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  int reduced_ = 0;
-  absl::Status status_;
-  std::thread thread_;
+  std::optional<OrderedTasks> reductions_;  // One for each bucket.
 };
 
 }  // namespace lockstep

@@ -9,7 +9,9 @@
 #ifndef LOCKSTEP_CORE_REDUCE_SUM_CHECK_H_
 #define LOCKSTEP_CORE_REDUCE_SUM_CHECK_H_
 
+#include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -20,10 +22,15 @@
 
 namespace lockstep {
 
+// The buckets whose sums are scattered, with each rank's slice. A slice consists of whole pieces.
+// All ranks get the whole sum of any other bucket.
+using BucketSlices = std::map<int, std::vector<TwinnedSlice>>;
+
 struct SumCheckOptions {
   bool verifies = true;  // If false, only the norm is computed.
   int most_parts = 1;    // The most partial sums of a bucket that one rank has.
   int depth = 1;  // The most additions that an element goes through on its way between ranks.
+  BucketSlices slices;
 };
 
 struct SumVerdict {
@@ -64,6 +71,8 @@ class SumCheck {
     std::string tensor;
     DType dtype;
     int64_t elements;
+    std::optional<size_t> row;  // Of its sum's projection, if this rank gets the sum.
+    bool is_counted;            // Whether this rank adds its norm.
   };
   // A row of the projection op's output.
   struct Sums {
@@ -78,11 +87,12 @@ class SumCheck {
   };
 
   SumCheck(Communicator& communicator, Stream& stream, SumCheckOptions options)
-      : communicator_(communicator), stream_(stream), options_(options) {}
-  absl::Status PrepareBucket(const Registry& registry, const RankContext& rank,
+      : communicator_(communicator), stream_(stream), options_(std::move(options)) {}
+  absl::Status PrepareBucket(const Registry& registry, const RankContext& rank, int index,
                              const TensorSpec& bucket, std::span<const BucketTensor> tensors);
   absl::Status AddUpExpectations(int parts, double canary, SumVerdict& verdict);
   absl::Status CheckPiece(size_t index, double canary, SumVerdict& verdict) const;
+  absl::StatusOr<double> AddUpNorms();
 
   Communicator& communicator_;
   Stream& stream_;
@@ -95,6 +105,7 @@ class SumCheck {
   Region sums_;  // The result's rows, then each part's.
   std::vector<Sums> host_sums_;
   std::vector<Expectation> expectations_;
+  std::vector<uint64_t> norms_;  // The bits of each piece's squared norm, and room for a seal.
   int64_t checks_ = 0;
 };
 

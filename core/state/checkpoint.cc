@@ -7,7 +7,9 @@
 #include "core/base/hash.h"
 #include "core/base/text.h"
 #include "core/state/frozen_file.h"
+#include "core/state/optimizer_files.h"
 #include "core/state/seal.h"
+#include "core/state/weights_file.h"
 #include "nlohmann/json.hpp"
 
 namespace lockstep {
@@ -21,39 +23,47 @@ constexpr const char* kManifestFile = "manifest.json";
 constexpr const char* kModelFile = "model.safetensors";
 constexpr const char* kOptimizerFile = "optimizer.safetensors";
 constexpr const char* kJobFile = "job.yaml";
-// If the model's file holds the weights' average, the optimizer's holds the weights themselves,
-// under their names with this ending.
-constexpr const char* kUnaveraged = ".unaveraged";
 
 template <typename... Parts>
 absl::Status Damaged(const Parts&... parts) {
   return absl::DataLossError(absl::StrCat(parts...));
 }
 
-// Calls `visit` with the name, spec and offset in the arena of each of the optimizer's tensors.
-template <typename Visit>
-absl::Status ForEachOptimizerTensor(const Model& model, const StateLayout& layout, Visit visit) {
-  const Strings& kinds = layout.optimizer_state();
-  for (int kind = 0; kind < std::ssize(kinds); ++kind) {
-    for (const int index : layout.trained()) {
-      const Variable& variable = model.variables[index];
-      LS_TRY(visit(absl::StrCat(variable.name, ".", kinds[kind]), variable.spec,
-                   layout.OptimizerState(kind, index).offset));
-    }
-  }
+absl::StatusOr<WrittenFile> WriteHashed(const fs::path& path, const WeightsFile& file) {
+  Hasher hasher;
+  uint64_t bytes = 0;
+  LS_TRY(StreamToFile(path, [&](ByteSink write) {
+    return StreamWeightsFile(file, [&](std::string_view piece) {
+      hasher.Add(piece);
+      bytes += piece.size();
+      return write(piece);
+    });
+  }));
+  return WrittenFile{bytes, hasher.hash()};
+}
+
+OrderedJson EntryOf(const WrittenFile& file) {
+  return {{"bytes", file.bytes}, {"xxh3", FormatHash(file.hash)}};
+}
+
+absl::Status WriteListed(const fs::path& path, const WeightsFile& file, OrderedJson& list) {
+  LS_TRY_ASSIGN(const WrittenFile written, WriteHashed(path, file));
+  list[path.filename().string()] = EntryOf(written);
   return absl::OkStatus();
 }
 
-absl::Status WriteListed(const fs::path& path, std::span<const std::string_view> pieces,
+// This rank fetches and writes any shard that its server has not written.
+absl::Status WriteShards(const fs::path& folder, const Model& model, const Snapshot& snapshot,
                          OrderedJson& list) {
-  Hasher hasher;
-  size_t bytes = 0;
-  for (const std::string_view piece : pieces) {
-    hasher.Add(piece);
-    bytes += piece.size();
+  const ShardMap& map = snapshot.shards->map();
+  LS_TRY_ASSIGN(auto files, snapshot.shards->HaveWritten(folder.filename()));
+  for (int shard = 0; shard < map.count(); ++shard) {
+    if (!files[shard]) {
+      LS_TRY_ASSIGN(files[shard], WriteShardFile(folder, model, map, shard, snapshot.arena));
+    }
+    list[ShardFileName(map, shard)] = EntryOf(*files[shard]);
   }
-  list[path.filename().string()] = {{"bytes", bytes}, {"xxh3", FormatHash(hasher.hash())}};
-  return WriteFileDurably(path, pieces);
+  return absl::OkStatus();
 }
 
 // A file that is there but cannot be read just now is not damaged.
@@ -86,28 +96,19 @@ absl::StatusOr<std::shared_ptr<Mapping>> MapListed(const fs::path& path, const O
 
 absl::Status WriteCheckpoint(const fs::path& folder, const Model& model, const StateLayout& layout,
                              const Metadata& metadata, const Provenance& provenance,
-                             const SavedProgress& progress, std::span<const char> arena) {
-  LS_TRY_ASSIGN(const NamedTensors weights, NameWeights(model, layout, arena));
-  NamedTensors optimizer;
-  LS_TRY(ForEachOptimizerTensor(
-      model, layout, [&](const std::string& name, const TensorSpec& spec, size_t offset) {
-        optimizer[name] = {spec, arena.data() + offset};
-        return absl::OkStatus();
-      }));
-  for (int i = 0; i < std::ssize(model.variables); ++i) {
-    if (!layout.IsAveraged(i)) continue;
-    const Variable& variable = model.variables[i];
-    optimizer[variable.name + kUnaveraged] = {variable.spec,
-                                              arena.data() + layout.Weight(i).offset};
-  }
-
+                             const SavedProgress& progress, const Snapshot& snapshot) {
+  LS_TRY_ASSIGN(const WeightsFile weights,
+                Sealed(NameWeights(model, layout, snapshot.arena), metadata));
   if (mkdir(folder.c_str(), 0777) != 0) return SystemError("cannot create ", folder.string());
   OrderedJson files;
-  LS_TRY(WriteListed(folder / kModelFile,
-                     SafetensorsFile(weights, SealWeights(weights, metadata)).pieces(), files));
-  LS_TRY(WriteListed(folder / kOptimizerFile, SafetensorsFile(optimizer).pieces(), files));
-  const std::string_view job_text = provenance.job_text;
-  LS_TRY(WriteListed(folder / kJobFile, {&job_text, 1}, files));
+  LS_TRY(WriteListed(folder / kModelFile, weights, files));
+  const WeightsFile mirrored = {MirroredOptimizerTensors(model, layout, snapshot.arena)};
+  if (snapshot.shards == nullptr || !mirrored.tensors.empty())
+    LS_TRY(WriteListed(folder / kOptimizerFile, mirrored, files));
+  if (snapshot.shards != nullptr) LS_TRY(WriteShards(folder, model, snapshot, files));
+  const std::string& job_text = provenance.job_text;
+  LS_TRY(WriteFileDurably(folder / kJobFile, job_text));
+  files[kJobFile] = EntryOf({job_text.size(), HashBytes(job_text)});
 
   const DataPosition& data = progress.position;
   const auto frozen = metadata.find(kFrozenSeal);
@@ -136,6 +137,12 @@ absl::Status WriteCheckpoint(const fs::path& folder, const Model& model, const S
   LS_TRY(WriteFileDurably(folder / kManifestFile, SealJson(text)));
   SyncFolder(folder);
   return absl::OkStatus();
+}
+
+absl::StatusOr<WrittenFile> WriteShardFile(const fs::path& folder, const Model& model,
+                                           const ShardMap& map, int shard,
+                                           const ArenaSource& arena) {
+  return WriteHashed(folder / ShardFileName(map, shard), {SlicesOfShard(model, map, shard, arena)});
 }
 
 bool Checkpoint::IsOurs(const fs::path& folder) {
@@ -179,7 +186,10 @@ absl::Status Checkpoint::ReadFiles(std::string_view manifest_text) {
   }
   const OrderedJson& files = manifest.at("files");
   LS_TRY_ASSIGN(model_, MapListed(folder_ / kModelFile, files));
-  LS_TRY_ASSIGN(optimizer_, MapListed(folder_ / kOptimizerFile, files));
+  for (const auto& [name, entry] : files.items()) {
+    if (!name.starts_with(kOptimizerFilePrefix)) continue;
+    LS_TRY_ASSIGN(optimizer_[name], MapListed(folder_ / fs::path(name).filename(), files));
+  }
   LS_TRY_ASSIGN(const auto job, MapListed(folder_ / kJobFile, files));
   provenance_ = {manifest.at("run"), std::string(job->bytes()), manifest.at("fingerprints"),
                  manifest.at("platform")};
@@ -247,28 +257,28 @@ absl::StatusOr<ArenaReader> Checkpoint::ReadArena(const Model& model, const Stat
                                            return !layout.IsFrozen(variable);
                                          }}));
   LS_TRY(CheckFrozen(model, layout, frozen, file.tensors));
-  LS_TRY_ASSIGN(const WeightsFile optimizer,
-                At((folder_ / kOptimizerFile).string(), WeightsFile::Open(InputFile(optimizer_))));
-  std::map<size_t, TensorSource> moments;  // By their offsets in the arena.
-  LS_TRY(ForEachOptimizerTensor(
-      model, layout, [&](const std::string& name, const TensorSpec& spec, size_t offset) {
-        const auto found = optimizer.tensors.find(name);
-        if (found == optimizer.tensors.end() || found->second.spec != spec) {
-          return At(
-              optimizer_origin,
-              Invalid("the optimizer needs '", name, "', which ", folder_.string(),
-                      " lacks; keep the optimizer that it was saved with, or start a new run with "
-                      "its model.safetensors as model.weights"));
-        }
-        moments[offset] = found->second;
-        return absl::OkStatus();
-      }));
-  TensorSources unaveraged = weights;
-  for (auto& [name, source] : unaveraged) {
-    const auto found = optimizer.tensors.find(name + kUnaveraged);
-    if (found != optimizer.tensors.end() && found->second.spec == source.spec)
-      source = found->second;
+  StoredOptimizer optimizer;
+  for (const auto& [name, mapping] : optimizer_) {
+    LS_TRY_ASSIGN(const WeightsFile part,
+                  At((folder_ / name).string(), WeightsFile::Open(InputFile(mapping))));
+    optimizer.Add(part.tensors);
   }
+  std::map<size_t, TensorSource> moments;  // By their offsets in the arena.
+  for (const OptimizerTensor& tensor : ListOptimizerTensors(model, layout)) {
+    if (tensor.is_weight) continue;
+    std::optional<TensorSource> found = optimizer.Find(tensor.name, tensor.spec);
+    if (!found) {
+      return At(
+          optimizer_origin,
+          Invalid("the optimizer needs '", tensor.name, "', which ", folder_.string(),
+                  " lacks; keep the optimizer that it was saved with, or start a new run with "
+                  "its model.safetensors as model.weights"));
+    }
+    moments[tensor.offset] = *std::move(found);
+  }
+  TensorSources unaveraged = weights;
+  for (auto& [name, source] : unaveraged)
+    source = optimizer.Find(name + kUnaveraged, source.spec).value_or(source);
   return [&model, &layout, weights = std::move(weights), unaveraged = std::move(unaveraged),
           moments = std::move(moments)](ArenaSink sink) {
     LS_TRY(ReadWeights(model, layout, unaveraged, kStatePort, sink));

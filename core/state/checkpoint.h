@@ -13,8 +13,8 @@
 
 #include "core/data/sampler.h"
 #include "core/state/frozen_weights.h"
-#include "core/state/state_versions.h"
-#include "core/state/weights.h"
+#include "core/state/shard_service.h"
+#include "core/state/snapshot.h"
 
 namespace lockstep {
 
@@ -44,7 +44,11 @@ struct SavedProgress {
 absl::Status WriteCheckpoint(const std::filesystem::path& folder, const Model& model,
                              const StateLayout& layout, const Metadata& metadata,
                              const Provenance& provenance, const SavedProgress& progress,
-                             std::span<const char> arena);
+                             const Snapshot& snapshot);
+// Adds one shard's file to a folder that WriteCheckpoint is making, perhaps on another rank.
+absl::StatusOr<WrittenFile> WriteShardFile(const std::filesystem::path& folder, const Model& model,
+                                           const ShardMap& map, int shard,
+                                           const ArenaSource& arena);
 
 class Checkpoint {
  public:
@@ -88,7 +92,7 @@ class Checkpoint {
   SavedProgress progress_;
   std::string frozen_seal_;
   std::shared_ptr<const Mapping> model_;
-  std::shared_ptr<const Mapping> optimizer_;
+  std::map<std::string, std::shared_ptr<const Mapping>> optimizer_;  // By the files' names.
 };
 
 }  // namespace lockstep

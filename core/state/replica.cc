@@ -27,7 +27,10 @@ absl::StatusOr<std::unique_ptr<Replica>> Replica::Create(const StateLayout& layo
                                                          FrozenWeights& frozen, Device& device) {
   LS_TRY_ASSIGN(std::unique_ptr<Stream> stream, device.NewStream("compute"));
   std::unique_ptr<Replica> replica(new Replica(layout, device, std::move(stream)));
-  LS_TRY_ASSIGN(replica->checksum_, RunningChecksum::Create(layout, device, replica->stream()));
+  LS_TRY_ASSIGN(replica->checksum_, RunningChecksum::Create(layout, MirroredArraysOf(layout),
+                                                            device, replica->stream()));
+  if (layout.is_sharded())
+    replica->shards_ = std::make_unique<ShardedState>(layout, device, replica->stream());
   LS_TRY_ASSIGN(replica->frozen_, FrozenArena::Create(frozen, device, replica->stream()));
   return replica;
 }
@@ -36,14 +39,18 @@ absl::StatusOr<std::unique_ptr<Replica>> Replica::Create(const StateLayout& layo
 Replica::~Replica() { stream_->Synchronize().IgnoreError(); }
 
 absl::Status Replica::Synchronize(
-    const RankContext& rank, absl::FunctionRef<absl::StatusOr<std::optional<StoredState>>()> load) {
+    const RankContext& rank, absl::FunctionRef<absl::StatusOr<std::optional<StoredState>>()> load,
+    const ShardOptions& options) {
   rank_ = rank.rendezvous.rank();
+  if (shards_) LS_TRY(AgreeOnShards(rank.rendezvous, options));
   LS_TRY_ASSIGN(StateVersions versions, CompareWithPeers(rank.rendezvous));
   LS_TRY(SynchronizeFrozen(rank.rendezvous));
   if (!position_) LS_TRY(variables_.Release());  // A peer's state arrives in new memory.
-  if (!versions.leader) {
+  const bool loads = !versions.leader;
+  if (loads && shards_ && !options.deals) return absl::OkStatus();
+  if (loads) {
     LS_TRY_ASSIGN(const std::optional<StoredState> state, load());
-    if (state) LS_TRY(Load(*state));
+    LS_TRY(Load(rank, state));
     LS_TRY_ASSIGN(versions, CompareWithPeers(rank.rendezvous));
   }
   bool any_lags = false;
@@ -54,7 +61,15 @@ absl::Status Replica::Synchronize(
   if (versions.Lags(rank_)) checksum_->Expect(versions.latest().checksums);
   position_ = versions.latest().position;
   restored_step_.reset();
-  return absl::OkStatus();
+  return shards_ && options.deals && !loads ? shards_->Deal(rank) : absl::OkStatus();
+}
+
+absl::Status Replica::AgreeOnShards(Rendezvous& rendezvous, const ShardOptions& options) {
+  LS_TRY_ASSIGN(const ShardedState::Found found,
+                shards_->Agree(rendezvous, position_, options.fewest));
+  if (found != ShardedState::Found::kPartOfOne || !options.on_loss) return absl::OkStatus();
+  LS_TRY(options.on_loss());
+  return shards_->Agree(rendezvous, position_, options.fewest).status();
 }
 
 // Every rank whose state depends on the arena has verified it by now, so a repair hides nothing.
@@ -71,16 +86,28 @@ absl::Status Replica::SynchronizeFrozen(Rendezvous& rendezvous) {
 }
 
 // The checksums come from the pieces as they were read, so they also cover the way to the device.
-absl::Status Replica::Load(const StoredState& state) {
+absl::Status Replica::Load(const RankContext& rank, const std::optional<StoredState>& state) {
   StateChecksums checksums;
-  LS_TRY(variables_.Clear());
-  LS_TRY(state.read([&](size_t offset, std::string_view bytes) {
+  const auto upload = [&](size_t offset, std::string_view bytes) {
     AddToChecksums(layout_, offset, bytes, checksums);
     return UploadPiece(*stream_, variables_.region(), offset, bytes);
-  }));
+  };
+  bool has_read = state.has_value();
+  if (state) LS_TRY(variables_.Clear());
+  if (shards_) {
+    LS_TRY_ASSIGN(has_read, shards_->Load(rank, state ? &state->read : nullptr, upload));
+  } else if (state) {
+    LS_TRY(state->read(upload));
+  }
+  if (!has_read) return absl::OkStatus();
   checksum_->Expect(checksums);
-  position_ = state.position;
+  position_ = state->position;
   return absl::OkStatus();
+}
+
+void Replica::Forget() {
+  position_.reset();
+  if (shards_) shards_->Forget();
 }
 
 absl::Status Replica::Restore(const RunPosition& position, std::span<const char> arena) {
@@ -92,7 +119,13 @@ absl::Status Replica::Restore(const RunPosition& position, std::span<const char>
   return absl::OkStatus();
 }
 
+absl::Status Replica::Judge() {
+  if (shards_) LS_TRY(shards_->Judge(rank_));
+  return checksum_->Judge(rank_);
+}
+
 absl::Status Replica::Verify() {
+  if (position_ && shards_) LS_TRY(shards_->Verify(rank_));
   if (position_) LS_TRY(checksum_->Verify(variables_.region(), rank_));
   if (!DependsOnFrozen()) return absl::OkStatus();
   LS_TRY_ASSIGN(const bool is_whole, frozen_->IsWhole());

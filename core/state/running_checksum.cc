@@ -24,28 +24,26 @@ struct OptimizerReport {
   uint32_t written;
 };
 
-// Leaves out arrays that are empty.
-std::vector<ArenaArray> ArraysOf(const StateLayout& layout) {
-  const size_t trained = layout.trained_bytes();
-  std::vector<ArenaArray> arrays = {{&StateChecksums::optimized, 0, trained},
-                                    {&StateChecksums::buffers, trained, layout.buffers_bytes()}};
-  if (layout.average_bytes() > 0) {
-    const size_t average = layout.weights_bytes();
-    arrays.push_back({&StateChecksums::optimized, average, trained});
-    arrays.push_back({&StateChecksums::buffers, average + trained, layout.buffers_bytes()});
+}  // namespace
+
+std::vector<ArenaArray> MirroredArraysOf(const StateLayout& layout) {
+  std::vector<ArenaArray> arrays;
+  for (int array = 0; array < layout.num_arrays(); ++array) {
+    if (!layout.is_sharded())
+      arrays.push_back(
+          {&StateChecksums::optimized, layout.ArrayOffset(array), layout.trained_bytes()});
+    if (array <= layout.result_array())
+      arrays.push_back(
+          {&StateChecksums::buffers, layout.BuffersOffset(array), layout.buffers_bytes()});
   }
-  for (size_t offset = layout.OptimizerOffset(0); offset < layout.bytes(); offset += trained)
-    arrays.push_back({&StateChecksums::optimized, offset, trained});
   std::erase_if(arrays, [](const ArenaArray& array) { return array.bytes == 0; });
   return arrays;
 }
 
-}  // namespace
-
 StateChecksums ChecksumState(const StateLayout& layout, std::span<const char> arena) {
-  CHECK_EQ(arena.size(), layout.bytes());
+  CHECK_EQ(arena.size(), layout.mirrored_bytes());
   StateChecksums checksums;
-  for (const auto& [section, offset, bytes] : ArraysOf(layout))
+  for (const auto& [section, offset, bytes] : MirroredArraysOf(layout))
     checksums.*section += static_cast<uint32_t>(Checksum(&arena[offset], bytes));
   return checksums;
 }
@@ -60,7 +58,7 @@ void AddToChecksums(const StateLayout& layout, size_t offset, std::string_view b
     std::memcpy(&word, next, sizeof(word));
     sum += word;
   }
-  for (const ArenaArray& array : ArraysOf(layout)) {
+  for (const ArenaArray& array : MirroredArraysOf(layout)) {
     if (offset < array.offset || offset >= array.offset + array.bytes) continue;
     const size_t before = (offset - array.offset) / sizeof(uint32_t);
     checksums.*array.section +=
@@ -80,14 +78,13 @@ absl::Status DamageFault(std::string_view what, int rank) {
 
 bool IsDamage(const absl::Status& status) { return status.GetPayload(kDamageMark).has_value(); }
 
-absl::StatusOr<std::unique_ptr<RunningChecksum>> RunningChecksum::Create(const StateLayout& layout,
-                                                                         Device& device,
-                                                                         Stream& stream) {
-  std::unique_ptr<RunningChecksum> checksum(new RunningChecksum(layout, stream));
-  checksum->arrays_ = ArraysOf(layout);
-  // A commit has at most one op for each trained variable, and one for their average. The reports
-  // beyond its last stay zero.
-  const size_t report_bytes = (layout.trained().size() + 1) * sizeof(OptimizerReport);
+absl::StatusOr<std::unique_ptr<RunningChecksum>> RunningChecksum::Create(
+    const StateLayout& layout, std::vector<ArenaArray> arrays, Device& device, Stream& stream) {
+  std::unique_ptr<RunningChecksum> checksum(new RunningChecksum(stream));
+  checksum->arrays_ = std::move(arrays);
+  // For each trained variable in each of two shards, a commit has at most one op, and one for the
+  // average. The reports beyond its last stay zero.
+  const size_t report_bytes = (4 * layout.trained().size() + 1) * sizeof(OptimizerReport);
   LS_TRY_ASSIGN(checksum->reports_, Region::OnDevice(device, report_bytes));
   LS_TRY(Zero(stream, checksum->reports_));
   LS_TRY_ASSIGN(checksum->host_reports_, Region::Pinned(device, report_bytes));
@@ -145,7 +142,8 @@ absl::Status RunningChecksum::Collect() {
   StateChecksums written = Total(*pending_, kAfterCommit);
   if (std::ranges::count(*pending_, &StateChecksums::optimized) == 0) {
     for (const OptimizerReport& report :
-         std::span(host_reports_.buffer().as<OptimizerReport>(), layout_.trained().size() + 1)) {
+         std::span(host_reports_.buffer().as<OptimizerReport>(),
+                   host_reports_.size() / sizeof(OptimizerReport))) {
       read.optimized += report.read;
       written.optimized += report.written;
     }
@@ -166,11 +164,22 @@ absl::Status RunningChecksum::Judge(int rank) {
   return damaged_.empty() ? absl::OkStatus() : DamageFault(damaged_, rank);
 }
 
-absl::Status RunningChecksum::Verify(Region& state, int rank) {
+absl::StatusOr<StateChecksums> RunningChecksum::Read(Region& state) {
   LS_TRY(Collect());
   LS_TRY(Queue(state, kArenaSections, kBeforeCommit));
   LS_TRY(results_.AwaitIdle());
-  Compare(Total(kArenaSections, kBeforeCommit));
+  return Total(kArenaSections, kBeforeCommit);
+}
+
+absl::Status RunningChecksum::Adopt(Region& state) {
+  LS_TRY_ASSIGN(const StateChecksums found, Read(state));
+  Expect(found);
+  return absl::OkStatus();
+}
+
+absl::Status RunningChecksum::Verify(Region& state, int rank) {
+  LS_TRY_ASSIGN(const StateChecksums found, Read(state));
+  Compare(found);
   return Judge(rank);
 }
 

@@ -35,7 +35,10 @@ struct ArenaArray {
   size_t bytes;
 };
 
-// Gives the checksums of a state in host memory.
+// Those of the arena's mirrored part.
+std::vector<ArenaArray> MirroredArraysOf(const StateLayout& layout);
+
+// Gives the checksums of a state's mirrored part in host memory.
 StateChecksums ChecksumState(const StateLayout& layout, std::span<const char> arena);
 // Adds the terms of some of a tensor's words, which lie at `offset` in the arena.
 void AddToChecksums(const StateLayout& layout, size_t offset, std::string_view bytes,
@@ -47,12 +50,15 @@ bool IsDamage(const absl::Status& status);
 
 class RunningChecksum {
  public:
-  // All three must outlive it.
+  // The layout tells how many reports a commit may give. The stream must outlive it.
   static absl::StatusOr<std::unique_ptr<RunningChecksum>> Create(const StateLayout& layout,
+                                                                 std::vector<ArenaArray> arrays,
                                                                  Device& device, Stream& stream);
 
   // Starts anew, for a state that has these checksums.
   void Expect(const StateChecksums& checksums);
+  // Starts anew, with the state as it is. The caller must then make sure that it is right.
+  absl::Status Adopt(Region& state);
 
   // Where the checksumming ops of a commit put their outputs, one after another.
   Region& reports() { return reports_; }
@@ -70,13 +76,13 @@ class RunningChecksum {
   const StateChecksums& expected() const { return expected_; }
 
  private:
-  RunningChecksum(const StateLayout& layout, Stream& stream) : layout_(layout), stream_(stream) {}
+  explicit RunningChecksum(Stream& stream) : stream_(stream) {}
+  absl::StatusOr<StateChecksums> Read(Region& state);
   absl::Status Queue(Region& state, std::span<const ArenaSection> sections, int row);
   StateChecksums Total(std::span<const ArenaSection> sections, int row) const;
   absl::Status Collect();
   void Compare(const StateChecksums& found);
 
-  const StateLayout& layout_;
   Stream& stream_;
   std::vector<ArenaArray> arrays_;
   Region reports_;

@@ -20,11 +20,20 @@ struct SnapshotOffer {
   uint64_t memory;  // Its id, or 0 if the rank does not want it replaced.
 };
 
+template <typename T>
+absl::StatusOr<std::vector<T>> GatherFrom(Communicator* peers, const T& own,
+                                          std::string_view what) {
+  return peers != nullptr ? GatherChecked(*peers, own, what) : std::vector{own};
+}
+
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Saver>> Saver::Create(SnapshotMemory memory, Device& device,
-                                                     Write write) {
-  std::unique_ptr<Saver> saver(new Saver(std::move(memory), device, std::move(write)));
+absl::StatusOr<std::unique_ptr<Saver>> Saver::Create(const StateLayout& layout,
+                                                     SnapshotMemory memory, Device& device,
+                                                     Write write,
+                                                     ShardService::WriteShard write_shard) {
+  std::unique_ptr<Saver> saver(
+      new Saver(layout, std::move(memory), device, std::move(write), std::move(write_shard)));
   LS_TRY_ASSIGN(saver->checksums_,
                 Region::Pinned(device, saver->memory_.pieces() * sizeof(uint64_t)));
   saver->thread_ = std::thread(&Saver::Serve, saver.get());
@@ -52,9 +61,12 @@ void Saver::Hold(const std::optional<Held>& held) {
 }
 
 void Saver::Inspect() {
-  const std::optional<SnapshotLabel> label = memory_.label();
+  pinned_shards_.clear();
+  std::optional<SnapshotLabel> label = memory_.label();
   if (!label || !memory_.Holds(label->whole)) return Hold(std::nullopt);
-  Hold(Held{.label = *label, .is_unsaved = label->order.has_files() && !memory_.is_saved()});
+  const bool is_unsaved = label->order.has_files() && !memory_.is_saved();
+  if (is_unsaved && layout_.is_sharded()) DropDamagedShards(memory_, layout_, label->shards);
+  Hold(Held{.label = *label, .is_unsaved = is_unsaved});
 }
 
 absl::Status Saver::RollBack(Replica& replica) {
@@ -62,9 +74,13 @@ absl::Status Saver::RollBack(Replica& replica) {
   replica.Forget();
   const std::optional<Held> snapshot = held();
   if (snapshot && snapshot->label.order.position.audited) {
-    const auto& [order, whole] = snapshot->label;
+    auto [order, whole, shards] = snapshot->label;
     pinned_slice_ = {};  // The copy spans all slices.
     LS_TRY(replica.Restore(order.position, memory_.arena()));
+    if (layout_.is_sharded()) {
+      DropDamagedShards(memory_, layout_, shards);
+      replica.shards()->Hold(shards.claim.deal, ShardsInSnapshot(memory_, layout_, shards));
+    }
     // It is the copy that is checked, since the snapshot could change after any check of its own.
     const absl::StatusOr<std::span<const uint64_t>> checksums = ChecksumPieces(replica);
     if (checksums.ok() && SnapshotSlice::Of(*checksums, whole.pieces).hash == whole.hash)
@@ -78,7 +94,7 @@ absl::Status Saver::RollBack(Replica& replica) {
   return absl::OkStatus();
 }
 
-void Saver::Attach(std::shared_ptr<Rendezvous> channel, Range writers) {
+void Saver::Attach(Channel channel, Range writers) {
   const std::lock_guard lock(mutex_);
   channel_ = std::move(channel);
   writers_ = writers;
@@ -89,6 +105,7 @@ void Saver::Attach(std::shared_ptr<Rendezvous> channel, Range writers) {
 
 absl::Status Saver::KeepFirstCopy(Replica& replica, Communicator* peers) {
   if (!replica.position().audited) return absl::OkStatus();
+  if (layout_.is_sharded()) return Save(replica, {replica.position()}, peers);
   const std::optional<Held> old = held();
   const bool is_needed = old && (old->is_unsaved || old->label.order.position.audited);
   LS_TRY_ASSIGN(const std::optional<Held> taken,
@@ -137,28 +154,45 @@ absl::StatusOr<std::span<const uint64_t>> Saver::ChecksumPieces(Replica& replica
 absl::StatusOr<std::optional<Saver::Held>> Saver::Take(Replica& replica, const SaveOrder& order,
                                                        Communicator* peers, bool replaces) {
   LS_TRY_ASSIGN(const std::span<const uint64_t> checksums, ChecksumPieces(replica));
-  LS_TRY(replica.Verify());  // It comes second, so that it vouches for the checksums too.
-  const SnapshotLabel label = {order, SnapshotSlice::Of(checksums, {0, memory_.pieces()})};
-  const SnapshotOffer own = {label.whole.hash, replaces ? memory_.id() : 0};
-  std::vector offers = {own};
-  if (peers != nullptr) {
-    LS_TRY_ASSIGN(offers, GatherChecked(*peers, own, "the hashes of the ranks' states"));
+  ShardHolding holding = {.memory = memory_.id()};
+  if (layout_.is_sharded()) {
+    LS_TRY_ASSIGN(holding.shards, ChecksumShards(*replica.shards()));
   }
+  LS_TRY(replica.Verify());  // It comes last, so that it vouches for the checksums too.
+  const int rank = peers != nullptr ? peers->rank() : 0;
+  ShardCopies copies;
+  if (layout_.is_sharded()) {
+    LS_TRY_ASSIGN(const auto holdings, GatherFrom(peers, holding, "the checksums of the shards"));
+    LS_TRY_ASSIGN(copies, PlanShardCopies(holdings, rank));
+  }
+  const SnapshotLabel label = {order, SnapshotSlice::Of(checksums, {0, memory_.pieces()}),
+                               copies.of_machine};
+  const SnapshotOffer own = {label.whole.hash, replaces ? memory_.id() : 0};
+  LS_TRY_ASSIGN(const std::vector<SnapshotOffer> offers,
+                GatherFrom(peers, own, "the hashes of the ranks' states"));
   std::vector<std::optional<uint64_t>> hashes;
   hashes.reserve(offers.size());
   for (const SnapshotOffer& offer : offers) hashes.emplace_back(offer.hash);
   LS_TRY(CheckCopiesAgree(hashes));
   if (!replaces) return std::nullopt;
 
-  const auto sharers_below = [&](size_t rank) {
-    return std::ranges::count(std::span(offers).first(rank), own.memory, &SnapshotOffer::memory);
+  const auto sharers_below = [&](size_t end) {
+    return std::ranges::count(std::span(offers).first(end), own.memory, &SnapshotOffer::memory);
   };
-  const int64_t place = sharers_below(peers != nullptr ? peers->rank() : 0);
+  const int64_t place = sharers_below(rank);
   const Range pieces = EvenShare(memory_.pieces(), sharers_below(offers.size()), place);
   Hold(std::nullopt);
   if (place == 0) memory_.SetLabel(label);
   LS_TRY(CopySlice(replica, pieces));
-  return Held{.label = label, .own = SnapshotSlice::Of(checksums, pieces)};
+  if (layout_.is_sharded()) {
+    ShardSet& set = replica.shards()->set();
+    for (int shard = 0; place == 0 && shard < set.map().count(); ++shard) {
+      if (!label.shards.claim.shards[shard]) memory_.Release(memory_.PlaceOf(set.map(), shard));
+    }
+    LS_TRY(CopyShards(set, copies.own, memory_, device_, replica.stream(), pinned_shards_));
+  }
+  return Held{
+      .label = label, .own = SnapshotSlice::Of(checksums, pieces), .own_shards = copies.own};
 }
 
 absl::Status Saver::CopySlice(Replica& replica, Range pieces) {
@@ -204,8 +238,25 @@ std::optional<int64_t> Saver::agreed_step() const {
   return snapshot->label.order.position.steps;
 }
 
+bool Saver::could_add_checkpoint() const {
+  const std::optional<Held> snapshot = held();
+  if (!snapshot) return false;
+  const auto& [order, whole, shards] = snapshot->label;
+  return order.position.audited && (snapshot->is_unsaved || !order.checkpoint) &&
+         shards.claim.is_whole();
+}
+
 absl::Status Saver::Check(const SnapshotSlice& slice, int rank) const {
   return memory_.Holds(slice) ? absl::OkStatus() : DamageFault("a snapshot", rank);
+}
+
+absl::Status Saver::CheckOwnCopies(const Held& held, int rank) const {
+  const ShardChecksums& shards = held.label.shards;
+  for (const int shard : held.own_shards) {
+    if (!memory_.Holds({layout_, static_cast<int>(shards.claim.count)}, shard, shards))
+      return DamageFault("a snapshot", rank);
+  }
+  return Check(held.own, rank);
 }
 
 void Saver::Serve() {
@@ -216,40 +267,76 @@ void Saver::Serve() {
   while (true) {
     changed_.wait(lock, [&] { return must_check_ || must_save_ || stopping_; });
     if (stopping_) return;
-    const std::shared_ptr<Rendezvous> channel = channel_;
+    const Channel channel = channel_;
     const Range writers = writers_;
     const std::optional<Held> snapshot = held_;
     const bool checks = std::exchange(must_check_, false) && snapshot;
     const bool saves = std::exchange(must_save_, false);
     busy_ = true;
     lock.unlock();
-    absl::Status status = checks ? Check(snapshot->own, channel->rank()) : absl::OkStatus();
-    if (status.ok() && saves) status = SaveWithPeers(*channel, writers, snapshot);
+    absl::Status status =
+        checks ? CheckOwnCopies(*snapshot, channel.rendezvous->rank()) : absl::OkStatus();
+    if (status.ok() && saves) status = SaveWithPeers(channel, writers, snapshot);
     lock.lock();
     busy_ = false;
     if (status.ok() && saves && snapshot && snapshot->is_unsaved) {
       memory_.MarkSaved();
       if (held_) held_->is_unsaved = false;
     }
-    if (channel == channel_) status_.Update(status);
+    if (channel.rendezvous == channel_.rendezvous) status_.Update(status);
     changed_.notify_all();
   }
 }
 
-absl::Status Saver::SaveWithPeers(Rendezvous& channel, Range writers,
+absl::Status Saver::SaveWithPeers(const Channel& channel, Range writers,
                                   const std::optional<Held>& held) {
+  Rendezvous& rendezvous = *channel.rendezvous;
+  const int rank = rendezvous.rank();
   std::optional<StateVersion> version;
   if (held && held->is_unsaved) version = {held->label.order.position, held->label.whole.hash};
   LS_TRY_ASSIGN(const StateVersions versions,
-                CompareVersions(channel, "snapshot", version, kWriteTimeout));
+                CompareVersions(rendezvous, "snapshot", version, kWriteTimeout));
   if (!versions.leader) return absl::OkStatus();
-  int writer = static_cast<int>(writers.begin);
-  while (writer < channel.size() && versions.Lags(writer)) ++writer;
-  if (writer == channel.rank() && writer < writers.end) {
-    const auto check = [&] { return Check(held->label.whole, writer); };
-    LS_TRY(write_({held->label.order, memory_.arena(), held->pause, check}));
+  std::optional<ShardService> shards;
+  if (layout_.is_sharded()) {
+    LS_TRY(OpenShardService(channel, versions.Lags(rank) ? nullptr : &held->label, shards));
+    if (!shards) return absl::OkStatus();
   }
-  return channel.Exchange("snapshot written", "", kWriteTimeout).status();
+  int writer = static_cast<int>(writers.begin);
+  while (writer < rendezvous.size() && versions.Lags(writer)) ++writer;
+  if (writer == rank && writer < writers.end) {
+    const auto check = [&] {
+      LS_TRY(Check(held->label.whole, rank));
+      return shards ? shards->Check() : absl::OkStatus();
+    };
+    LS_TRY(write_({held->label.order, shards ? shards->arena() : SourceOfArena(memory_.arena()),
+                   held->pause, check, shards ? &*shards : nullptr}));
+  }
+  if (shards) LS_TRY(shards->ServeUntilAllAreDone());
+  return rendezvous.Exchange("snapshot written", "", kWriteTimeout).status();
+}
+
+absl::Status Saver::OpenShardService(const Channel& channel, const SnapshotLabel* unsaved,
+                                     std::optional<ShardService>& service) {
+  struct Message {
+    ShardOffer offer;
+    uint64_t memory;
+  };
+  const ShardChecksums own = unsaved != nullptr ? unsaved->shards : ShardChecksums();
+  LS_TRY_ASSIGN(const std::vector<Message> messages,
+                ExchangeValues(*channel.rendezvous, "shards to save",
+                               Message{{.claims = {own.claim}}, memory_.id()}, kWriteTimeout));
+  std::vector<ShardOffer> offers;
+  std::vector<uint64_t> memories;
+  for (const Message& message : messages) {
+    offers.push_back(message.offer);
+    memories.push_back(message.memory);
+  }
+  if (const std::optional<ShardSource> source = ChooseSource(offers)) {
+    service.emplace(memory_, own, ShardMap(layout_, static_cast<int>(source->owners.size())),
+                    source->owners, std::move(memories), channel.peers.get(), write_shard_);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #include "core/state/snapshot_memory.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -28,17 +29,17 @@ uint64_t HashOfChecksums(std::span<const uint64_t> checksums) {
   return HashBytes({reinterpret_cast<const char*>(checksums.data()), checksums.size_bytes()});
 }
 
-absl::Status ReserveSnapshot(const Fd& file, size_t bytes) {
-  const std::string what = absl::StrCat("cannot reserve ", FormatBytes(bytes), " for the snapshot");
+std::string CannotReserve(size_t bytes) {
+  return absl::StrCat("cannot reserve ", FormatBytes(bytes), " for the snapshot");
+}
+
+absl::Status ResizeSnapshot(const Fd& file, size_t bytes) {
   // Going past the limit would raise SIGXFSZ, which ends a program that does not ignore it.
   if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes > limit.rlim_cur)
-    return Invalid(what, ", as shared memory counts as a file; raise `ulimit -f`");
-  if (TEMP_FAILURE_RETRY(fallocate(file.get(), 0, 0, static_cast<off_t>(bytes))) == 0)
-    return absl::OkStatus();
-  const int error = errno;
-  if (error == ENOSPC || error == ENOMEM)
-    return absl::ResourceExhaustedError("out of memory: " + what);
-  return absl::ErrnoToStatus(error, what);
+    return Invalid(CannotReserve(bytes), ", as shared memory counts as a file; raise `ulimit -f`");
+  if (ftruncate(file.get(), static_cast<off_t>(bytes)) != 0)
+    return SystemError(CannotReserve(bytes));
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -54,13 +55,16 @@ SnapshotSlice SnapshotSlice::Of(std::span<const uint64_t> checksums, Range piece
   return {pieces, HashOfChecksums(checksums.subspan(pieces.begin, pieces.size()))};
 }
 
-absl::StatusOr<SnapshotMemory> SnapshotMemory::In(const Fd& file, size_t bytes) {
+absl::StatusOr<SnapshotMemory> SnapshotMemory::In(Fd file, const StateLayout& layout) {
   static_assert(sizeof(Header) <= kPageBytes);
-  LS_TRY(ReserveSnapshot(file, kPageBytes + bytes));
+  const size_t padding = layout.is_sharded() ? (1 + kMostShards) * kPageBytes : 0;
+  LS_TRY(ResizeSnapshot(file, kPageBytes + layout.bytes() + padding));
   SnapshotMemory memory;
   LS_TRY_ASSIGN(memory.mapping_,
                 At("the snapshot", Mapping::Create(file, Mapping::Access::kReadWrite)));
-  CHECK_EQ(memory.arena().size(), bytes);
+  memory.file_ = std::make_shared<Fd>(std::move(file));
+  const size_t bytes = memory.mirrored_bytes_ = layout.mirrored_bytes();
+  LS_TRY(memory.Reserve({memory.mapping_->data(), kPageBytes + bytes}));
   // Touches the pages now, so that no save waits for them.
   const volatile char* const arena = memory.arena().data();
   for (size_t offset = 0; offset < bytes; offset += kPageBytes) std::ignore = +arena[offset];
@@ -71,9 +75,9 @@ absl::StatusOr<SnapshotMemory> SnapshotMemory::In(const Fd& file, size_t bytes) 
   return memory;
 }
 
-absl::StatusOr<SnapshotMemory> SnapshotMemory::Create(size_t bytes) {
-  LS_TRY_ASSIGN(const Fd file, CreateMemoryFile("lockstep-snapshot"));
-  return In(file, bytes);
+absl::StatusOr<SnapshotMemory> SnapshotMemory::Create(const StateLayout& layout) {
+  LS_TRY_ASSIGN(Fd file, CreateMemoryFile("lockstep-snapshot"));
+  return In(std::move(file), layout);
 }
 
 absl::Status SnapshotMemory::Discard(const Fd& file) {
@@ -90,7 +94,7 @@ SnapshotMemory::Header& SnapshotMemory::header() const {
 uint64_t SnapshotMemory::id() const { return header().id; }
 
 std::span<char> SnapshotMemory::arena() const {
-  return {mapping_->data() + kPageBytes, mapping_->bytes().size() - kPageBytes};
+  return {mapping_->data() + kPageBytes, mirrored_bytes_};
 }
 
 int64_t SnapshotMemory::pieces() const {
@@ -112,6 +116,33 @@ bool SnapshotMemory::Holds(const SnapshotSlice& slice) const {
     checksums.push_back(Checksum(arena().data() + bytes.begin, bytes.size()));
   }
   return HashOfChecksums(checksums) == slice.hash;
+}
+
+std::span<char> SnapshotMemory::PlaceOf(const ShardMap& map, int shard) const {
+  size_t offset = kPageBytes + AlignUp(mirrored_bytes_, kPageBytes);
+  for (int earlier = 0; earlier < shard; ++earlier)
+    offset += AlignUp(map.Bytes(earlier), kPageBytes);
+  return {mapping_->data() + offset, map.Bytes(shard)};
+}
+
+absl::Status SnapshotMemory::Reserve(std::span<char> place) const {
+  const off_t offset = place.data() - mapping_->data();
+  if (place.empty() ||
+      TEMP_FAILURE_RETRY(fallocate(file_->get(), 0, offset, std::ssize(place))) == 0)
+    return absl::OkStatus();
+  const int error = errno;
+  if (error == ENOSPC || error == ENOMEM)
+    return absl::ResourceExhaustedError("out of memory: " + CannotReserve(place.size()));
+  return absl::ErrnoToStatus(error, CannotReserve(place.size()));
+}
+
+void SnapshotMemory::Release(std::span<char> place) const {
+  madvise(place.data(), AlignUp(place.size(), kPageBytes), MADV_REMOVE);
+}
+
+bool SnapshotMemory::Holds(const ShardMap& map, int shard, const ShardChecksums& expected) const {
+  const std::span<char> place = PlaceOf(map, shard);
+  return Checksum(place.data(), place.size()) == expected.checksums[shard];
 }
 
 void SnapshotMemory::SetLabel(const SnapshotLabel& label) const {

@@ -26,10 +26,20 @@ std::vector<Readers> FindReaders(const Graph& graph) {
   return readers;
 }
 
+bool ComputesInBf16(const Graph& graph, std::string_view device_kind) {
+  return graph.options().precision == Precision::kBf16 &&
+         HasBf16Kernels(graph.registry(), device_kind);
+}
+
 }  // namespace
 
-StateLayout::StateLayout(const Model& model, size_t bucket_bytes, std::string_view device_kind)
-    : places_(model.variables.size()), gradients_(model.variables.size()) {
+StateLayout::StateLayout(const Model& model, size_t bucket_bytes, std::string_view device_kind,
+                         bool is_sharded)
+    : is_sharded_(is_sharded),
+      spans_(model.variables.size()),
+      is_frozen_(spans_.size()),
+      gradients_(spans_.size()),
+      gathered_(spans_.size()) {
   for (const Variable& variable : model.variables) dtypes_.push_back(variable.spec.dtype);
   const auto note = [&](Location place, const TensorSpec& spec, std::string name) {
     const auto first = static_cast<int64_t>(place.offset / SizeOf(spec.dtype));
@@ -49,9 +59,12 @@ StateLayout::StateLayout(const Model& model, size_t bucket_bytes, std::string_vi
   evaluation_bucket_ = {
       DType::kF64, {int64_t{kTalliesOffset / sizeof(double)} + model.num_tallies * Tally::kCount}};
 
-  const auto place = [&](int variable) {
-    const size_t bytes = AlignUp(model.variables[variable].spec.bytes());
-    places_[variable] = {kStatePort, std::exchange(weights_bytes_, weights_bytes_ + bytes)};
+  // Puts the variable at the end of a part that has `used` bytes so far.
+  const auto place = [&](int variable, size_t& used) {
+    const size_t bytes =
+        AlignUp(model.variables[variable].spec.elements() * SizeOf(dtypes_[variable]));
+    spans_[variable] = {static_cast<int64_t>(used), static_cast<int64_t>(used + bytes)};
+    used += bytes;
     return bytes;
   };
   const int count = static_cast<int>(model.variables.size());
@@ -61,22 +74,21 @@ StateLayout::StateLayout(const Model& model, size_t bucket_bytes, std::string_vi
       buckets_.push_back({DType::kF32, {0}});
     }
     trained_.push_back(variable);
-    gradients_[variable] = {kFirstBucketPort + static_cast<int>(buckets_.size()) - 1,
-                            buckets_.back().bytes()};
-    note(gradients_[variable], model.variables[variable].spec,
+    gradients_[variable] =
+        Location{kFirstBucketPort + static_cast<int>(buckets_.size()) - 1, buckets_.back().bytes()};
+    note(Gradient(variable), model.variables[variable].spec,
          "the gradient of " + model.variables[variable].name);
-    buckets_.back().shape[0] += place(variable) / sizeof(float);
+    buckets_.back().shape[0] += place(variable, trained_bytes_) / sizeof(float);
   }
-  trained_bytes_ = weights_bytes_;
+  if (is_sharded) PlaceGathered(model, device_kind);
   std::set<int> updated;
   for (const StateUpdate& update : model.updates)
     updated.insert(update.variables.begin(), update.variables.end());
   for (const int variable : updated) {
-    if (!model.variables[variable].gradient) buffers_bytes_ += place(variable);
+    if (!model.variables[variable].gradient) place(variable, buffers_bytes_);
   }
 
-  const bool narrows = model.graph.options().precision == Precision::kBf16 &&
-                       HasBf16Kernels(model.graph.registry(), device_kind);
+  const bool narrows = ComputesInBf16(model.graph, device_kind);
   const std::vector<Readers> readers = narrows ? FindReaders(model.graph) : std::vector<Readers>();
   for (int index = 0; index < count; ++index) {
     const Variable& variable = model.variables[index];
@@ -86,9 +98,34 @@ StateLayout::StateLayout(const Model& model, size_t bucket_bytes, std::string_vi
         (variable.frozen || !readers[variable.value].look_up)) {
       dtypes_[index] = DType::kBF16;
     }
-    places_[index] = {kFrozenPort, frozen_bytes_};
-    frozen_bytes_ += AlignUp(variable.spec.elements() * SizeOf(dtypes_[index]));
+    is_frozen_[index] = true;
+    place(index, frozen_bytes_);
   }
+}
+
+void StateLayout::PlaceGathered(const Model& model, std::string_view device_kind) {
+  const Graph& graph = model.graph;
+  std::vector<bool> is_rounded(graph.values().size(), ComputesInBf16(graph, device_kind));
+  for (const Node& node : graph.nodes()) {
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (!RoundsInput(graph.registry(), node, i, device_kind))
+        is_rounded[graph.value(node.inputs[i]).storage] = false;
+    }
+  }
+  gathered_bytes_.resize(buckets_.size());
+  for (const int index : trained_) {
+    const Variable& variable = model.variables[index];
+    const DType dtype = is_rounded[variable.value] ? DType::kBF16 : DType::kF32;
+    size_t& used = gathered_bytes_[BucketOf(index)];
+    gathered_[index] = Gathered{{GatheredPort(BucketOf(index)), used}, dtype};
+    used += AlignUp(variable.spec.elements() * SizeOf(dtype));
+  }
+}
+
+Location StateLayout::CopyOf(int variable, int copy) const {
+  const size_t offset = spans_[variable].begin;
+  if (IsFrozen(variable)) return {kFrozenPort, offset};
+  return {kStatePort, (gradients_[variable] ? ArrayOffset(copy) : BuffersOffset(copy)) + offset};
 }
 
 void StateLayout::Attach(Model& model, Mode mode) const {
@@ -115,9 +152,10 @@ void StateLayout::BindVariables(Model& model, Mode mode) const {
   std::vector<DType> dtypes;
   for (const Value& value : model.graph.values()) dtypes.push_back(value.spec.dtype);
   for (int i = 0; i < std::ssize(model.variables); ++i) {
-    model.graph.Bind(model.variables[i].value,
-                     mode == Mode::kTraining ? Weight(i) : ResultWeight(i));
-    dtypes[model.variables[i].value] = TypeOf(i);
+    const auto [place, dtype] = gathered_[i].value_or(
+        Gathered{mode == Mode::kTraining ? Weight(i) : ResultWeight(i), TypeOf(i)});
+    model.graph.Bind(model.variables[i].value, place);
+    dtypes[model.variables[i].value] = dtype;
   }
   model.graph.SetTypes(dtypes);
 }

@@ -22,6 +22,11 @@ struct Plateau {
 
 // How far a run has come. Like the weights, it is the same on every rank.
 struct RunPosition {
+  void CountStep() {
+    ++steps;
+    settled = audited = false;
+  }
+
   int64_t steps = 0;
   bool settled = true;         // The evaluation and the save that follow this step are done.
   std::optional<double> best;  // Of the metric that checkpoint.best names.

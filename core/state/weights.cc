@@ -87,6 +87,19 @@ absl::StatusOr<TensorSource> MatchTensor(const Variable& variable, TensorSource 
   });
 }
 
+ArenaSource SourceOfArena(std::span<const char> arena) {
+  return [arena](size_t offset, size_t bytes, std::string&) {
+    return std::string_view(arena.data() + offset, bytes);
+  };
+}
+
+TensorSource TensorAt(ArenaSource arena, size_t offset, const TensorSpec& spec) {
+  return {spec, [arena = std::move(arena), offset, size = SizeOf(spec.dtype)](Range elements,
+                                                                              std::string& buffer) {
+            return arena(offset + elements.begin * size, elements.size() * size, buffer);
+          }};
+}
+
 TensorSources DrawWeights(const Model& model, uint64_t seed) {
   TensorSources weights;
   for (const Variable& variable : model.variables) weights[variable.name] = Drawn(variable, seed);
@@ -141,18 +154,18 @@ absl::Status ReadAverage(const Model& model, const StateLayout& layout,
   return absl::OkStatus();
 }
 
-absl::StatusOr<NamedTensors> NameWeights(const Model& model, const StateLayout& layout,
-                                         std::span<const char> arena) {
-  NamedTensors tensors;
+TensorSources NameWeights(const Model& model, const StateLayout& layout, const ArenaSource& arena) {
+  TensorSources tensors;
   for (int i = 0; i < std::ssize(model.variables); ++i) {
     if (layout.IsFrozen(i)) continue;
     const Variable& variable = model.variables[i];
-    const char* data = arena.data() + layout.ResultWeight(i).offset;
-    if (variable.spec.dtype == DType::kF32 &&
-        !AreAllFinite({data, variable.spec.bytes()}, DType::kF32)) {
-      return NonFinite("tensor '", variable.name, "' holds NaN or infinity");
-    }
-    tensors[variable.name] = {variable.spec, data};
+    tensors[variable.name] =
+        Watched(TensorAt(arena, layout.ResultWeight(i).offset, variable.spec),
+                [&variable](Range, std::string_view bytes) {
+                  if (variable.spec.dtype != DType::kF32 || AreAllFinite(bytes, DType::kF32))
+                    return absl::OkStatus();
+                  return NonFinite("tensor '", variable.name, "' holds NaN or infinity");
+                });
   }
   return tensors;
 }

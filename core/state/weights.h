@@ -18,6 +18,14 @@ using ArenaSink = absl::FunctionRef<absl::Status(size_t offset, std::string_view
 // Gives its sink the contents of an arena, in pieces of tensors. What it leaves out is zero.
 using ArenaReader = std::function<absl::Status(ArenaSink)>;
 
+// Gives some bytes of an arena, which it may put in `buffer`.
+using ArenaSource = std::function<absl::StatusOr<std::string_view>(size_t offset, size_t bytes,
+                                                                   std::string& buffer)>;
+
+// The arena must outlive the source.
+ArenaSource SourceOfArena(std::span<const char> arena);
+TensorSource TensorAt(ArenaSource arena, size_t offset, const TensorSpec& spec);
+
 // Gives a source for each of the model's variables, by its name.
 TensorSources DrawWeights(const Model& model, uint64_t seed);
 
@@ -47,10 +55,9 @@ absl::Status ReadWeights(const Model& model, const StateLayout& layout,
 absl::Status ReadAverage(const Model& model, const StateLayout& layout,
                          const TensorSources& weights, ArenaSink sink);
 
-// The weights of a state arena, or their average if it has one, as views into it. Refuses values
-// that are not finite.
-absl::StatusOr<NamedTensors> NameWeights(const Model& model, const StateLayout& layout,
-                                         std::span<const char> arena);
+// The weights of a state arena, or their average if it has one. Reading a value that is not finite
+// is an error.
+TensorSources NameWeights(const Model& model, const StateLayout& layout, const ArenaSource& arena);
 
 }  // namespace lockstep
 

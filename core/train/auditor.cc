@@ -98,7 +98,8 @@ Auditor::Auditor(const JobPlan& plan, Replica& replica, const RankContext& rank,
 
 absl::StatusOr<std::unique_ptr<Auditor>> Auditor::Create(const JobPlan& plan, Replica& replica,
                                                          const RankContext& rank, bool are_alike,
-                                                         BatchRunner* runner) {
+                                                         BatchRunner* runner,
+                                                         GatheredWeights* weights) {
   // A group that makes no steps may be too small for its shares to fit in memory.
   const int size = rank.communicator.size();
   const int ranks = runner != nullptr ? size : std::max(size, plan.ranks());
@@ -115,6 +116,8 @@ absl::StatusOr<std::unique_ptr<Auditor>> Auditor::Create(const JobPlan& plan, Re
   LS_TRY_ASSIGN(auditor->pinned_batch_, Region::Pinned(rank.device, bytes));
   LS_TRY_ASSIGN(auditor->batch_, Region::OnDevice(rank.device, bytes));
   LS_TRY(auditor->PrepareBuckets(runner));
+  auditor->weights_ = weights;
+  if (weights != nullptr) weights->AddPorts(auditor->ports_);
   const TrainSpec& train = plan.job().train;
   auditor->are_alike_ = are_alike;
   if (!are_alike || !(train.reproducible || auditor->program_->repeats_bits())) {
@@ -283,6 +286,10 @@ std::vector<int> Auditor::FindOutvoted(std::span<const Digest> digests, double n
 }
 
 absl::Status Auditor::Run(const Buffer& workspace) {
+  if (weights_ != nullptr) {
+    LS_TRY(weights_->Begin(Mode::kTraining));
+    LS_TRY(weights_->Finish());
+  }
   std::vector<int> suspects;
   for (int attempt = 0; attempt < (tolerance_ ? kInexactAttempts : 1); ++attempt) {
     Digest own = {};
@@ -317,6 +324,7 @@ absl::Status Auditor::Run(const Buffer& workspace) {
   // A flipped bit in the weights must not be blamed on the device's arithmetic. A rank that finds
   // one never comes to the ballot.
   LS_TRY(replica_.Verify());
+  if (weights_ != nullptr) LS_TRY(weights_->Check());
   LS_TRY(Ballot(rank_.communicator).Hold({}).status());
   return AuditFault(suspects, std::ssize(suspects) < rank_.communicator.size());
 }

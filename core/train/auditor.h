@@ -29,7 +29,8 @@ class Auditor {
   // must outlive it.
   static absl::StatusOr<std::unique_ptr<Auditor>> Create(const JobPlan& plan, Replica& replica,
                                                          const RankContext& rank, bool are_alike,
-                                                         BatchRunner* runner);
+                                                         BatchRunner* runner,
+                                                         GatheredWeights* weights);
 
   size_t workspace_bytes() const;
 
@@ -66,6 +67,7 @@ class Auditor {
 
   const JobPlan& plan_;
   Replica& replica_;
+  GatheredWeights* weights_ = nullptr;  // Null unless the job is sharded.
   Stream& stream_;
   const RankContext rank_;
   const BatchLoader::Source source_;

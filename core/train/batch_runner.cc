@@ -19,8 +19,9 @@ BatchRunner::BatchRunner(const JobPlan& plan, Mode mode, const RankContext& rank
 
 absl::StatusOr<std::unique_ptr<BatchRunner>> BatchRunner::Create(const JobPlan& plan, Mode mode,
                                                                  const RankContext& rank,
-                                                                 Stream& stream, bool overlaps,
-                                                                 GradientTap tap) {
+                                                                 Stream& stream,
+                                                                 GatheredWeights* weights,
+                                                                 bool overlaps, GradientTap tap) {
   std::unique_ptr<BatchRunner> runner(new BatchRunner(plan, mode, rank, stream));
   runner->tap_ = std::move(tap);
   const Share& share = runner->source_.share;
@@ -32,17 +33,25 @@ absl::StatusOr<std::unique_ptr<BatchRunner>> BatchRunner::Create(const JobPlan& 
     exchanges = ExchangeSizes(graph);
   }
   overlaps &= exchanges.empty();
+  runner->overlaps_ = overlaps;
+  runner->weights_ = weights;
   LS_TRY_ASSIGN(runner->exchanger_, Exchanger::Create(rank, stream, std::move(exchanges)));
   const bool trains = mode == Mode::kTraining;
   const TensorSpec& evaluated = plan.layout().evaluation_bucket();
   const BucketTensor all_evaluated = {0, {0, evaluated.elements()}, "the loss"};
   const auto buckets = trains ? plan.layout().buckets() : std::span(&evaluated, 1);
-  const ReducerOptions options = {share, runner->source_.sampler.BatchSizes(), plan.SumSlots(mode),
-                                  overlaps, plan.job().checks.reduction};
+  const ReducerOptions options = {
+      share,
+      runner->source_.sampler.BatchSizes(),
+      plan.SumSlots(mode),
+      overlaps,
+      plan.job().checks.reduction,
+      trains && weights != nullptr ? weights->GradientSlices() : BucketSlices()};
   const auto tensors = trains ? plan.layout().tensors() : std::span(&all_evaluated, 1);
   LS_TRY_ASSIGN(runner->reducer_,
                 Reducer::Create(runner->registry_, rank, stream, buckets, tensors, options));
   runner->ports_.resize(kFirstBucketPort + buckets.size());
+  if (weights != nullptr) weights->AddPorts(runner->ports_);
   LS_TRY_ASSIGN(runner->totals_,
                 Region::Pinned(rank.device, trains ? sizeof(LossTotals) : evaluated.bytes()));
   if (!trains) {
@@ -128,6 +137,12 @@ absl::StatusOr<BatchSums> BatchRunner::Run(int64_t step, Replica& replica, const
   const int64_t micro_batches = source_.share.CountMicroBatches(batch_size);
   ports_[kStatePort] = &replica.variables().region();
   ports_[kFrozenPort] = &replica.frozen();
+  // The weights are gathered beside the forward pass, and the communicator is then the reducer's.
+  const auto finish_gather = [&] {
+    return weights_ != nullptr ? weights_->Finish() : absl::OkStatus();
+  };
+  if (weights_ != nullptr) LS_TRY(weights_->Begin(mode_));
+  if (!overlaps_ || micro_batches == 0) LS_TRY(finish_gather());
   LS_TRY(reducer_->Begin(batch_size));
   for (int64_t index = 0; index < micro_batches; ++index) {
     if (index > 0) LS_TRY(rendezvous_.health());  // The next collective may be far off.
@@ -137,19 +152,25 @@ absl::StatusOr<BatchSums> BatchRunner::Run(int64_t step, Replica& replica, const
       ports_[kFirstBucketPort + bucket] = &reducer_->Target(bucket, index);
       if (index == 0 && key.adds) LS_TRY(Zero(stream_, *ports_[kFirstBucketPort + bucket]));
     }
+    const auto port_needed = [&](int port) {
+      return weights_ != nullptr ? weights_->Await(port) : absl::OkStatus();
+    };
     const auto port_done = [&](int port) {
-      if (tap_ && port == kFirstBucketPort + 1) LS_TRY(tap_(stream_, *ports_[port]));
-      return port < kFirstBucketPort ? absl::OkStatus()
-                                     : reducer_->Written(port - kFirstBucketPort, index);
+      const int bucket = port - kFirstBucketPort;
+      if (bucket < 0 || bucket >= reducer_->num_buckets()) return absl::OkStatus();
+      if (tap_ && bucket == 1) LS_TRY(tap_(stream_, *ports_[port]));
+      LS_TRY(finish_gather());
+      return reducer_->Written(bucket, index);
     };
     const auto exchange = [&](double* values, int64_t count) {
       return exchanger_->Exchange(values, count);
     };
-    LS_TRY(programs_.at(key).Run(stream_, workspace, ports_, port_done, exchange));
+    LS_TRY(programs_.at(key).Run(stream_, workspace, ports_, port_needed, port_done, exchange));
     if (scorer != nullptr) LS_TRY(Score(key.size, *scorer));
   }
   if (micro_batches == 0) LS_TRY(exchanger_->ExchangeZeros());
   LS_TRY_ASSIGN(const SumVerdict verdict, reducer_->Finish(&totals_));
+  if (weights_ != nullptr) LS_TRY(weights_->Check());
 
   LS_TRY(totals_.AwaitIdle());
   static_assert(sizeof(LossTotals) == LossTotals::kCount * sizeof(double));

@@ -9,6 +9,7 @@
 #include "core/reduce/exchanger.h"
 #include "core/reduce/reducer.h"
 #include "core/train/batch_programs.h"
+#include "core/train/gathered_weights.h"
 
 namespace lockstep {
 
@@ -29,10 +30,10 @@ class BatchRunner {
  public:
   // A collective call. It prepares a program for each micro-batch size. `overlaps` has no effect
   // if the programs have exchange steps, which need the communicator during the backward pass.
-  static absl::StatusOr<std::unique_ptr<BatchRunner>> Create(const JobPlan& plan, Mode mode,
-                                                             const RankContext& rank,
-                                                             Stream& stream, bool overlaps,
-                                                             GradientTap tap = nullptr);
+  // `weights` is null unless the job is sharded, and must outlive the runner.
+  static absl::StatusOr<std::unique_ptr<BatchRunner>> Create(
+      const JobPlan& plan, Mode mode, const RankContext& rank, Stream& stream,
+      GatheredWeights* weights, bool overlaps, GradientTap tap = nullptr);
 
   size_t workspace_bytes() const;
   Strings fallbacks() const;  // Those of all the programs.
@@ -66,6 +67,8 @@ class BatchRunner {
   BatchLoader::Source source_;
   std::map<BatchProgram, Program> programs_;
   GradientTap tap_;
+  GatheredWeights* weights_ = nullptr;
+  bool overlaps_ = false;
   std::vector<Region*> ports_;
   Region totals_;                   // The start of bucket 0, pinned.
   std::span<const Tally> tallies_;  // In `totals_`.

@@ -1,5 +1,6 @@
 #include "core/train/commit.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "core/graph/kernel.h"
@@ -18,9 +19,8 @@ constexpr std::string_view kAveragingOptimizer = "sgd";
 // Neighbouring variables that one kernel can update: in one bucket and one group, and all decayed
 // or none.
 struct Segment {
-  int first_variable;
+  Range bytes;  // In each array.
   Location gradient;
-  size_t bytes = 0;
   bool decays;
   int group;  // See AssignGroups.
 };
@@ -30,7 +30,7 @@ std::vector<Segment> FindSegments(const Model& model, const StateLayout& layout,
   std::vector<Segment> segments;
   for (const int index : layout.trained()) {
     const Variable& variable = model.variables[index];
-    const Segment own = {.first_variable = index,
+    const Segment own = {.bytes = layout.InArray(index),
                          .gradient = layout.Gradient(index),
                          .decays = !Matches(no_decay, variable.name),
                          .group = groups[index]};
@@ -38,9 +38,41 @@ std::vector<Segment> FindSegments(const Model& model, const StateLayout& layout,
         segments.back().decays != own.decays || segments.back().group != own.group) {
       segments.push_back(own);
     }
-    segments.back().bytes += AlignUp(variable.spec.bytes());
+    segments.back().bytes.end = own.bytes.end;
   }
   return segments;
+}
+
+// Bytes of each array that this rank updates, and that lie together in its memory.
+struct Stretch {
+  // Gives where byte `at` of the arrays lies in this rank's memory, counted from each array's
+  // start.
+  size_t OffsetOf(int64_t at) const { return offset + (at - bytes.begin); }
+  Location PlaceOf(int array, int64_t at) const { return {port, starts[array] + OffsetOf(at)}; }
+
+  Range bytes;
+  int port;
+  std::vector<size_t> starts;  // Of the arrays, in the port.
+  size_t offset = 0;
+};
+
+std::vector<Stretch> FindStretches(const StateLayout& layout, int arrays, const ShardSet* shards) {
+  std::vector<size_t> starts(arrays);
+  if (shards == nullptr) {
+    for (int array = 0; array < arrays; ++array) starts[array] = layout.ArrayOffset(array);
+    return {{{0, static_cast<int64_t>(layout.trained_bytes())}, kStatePort, starts}};
+  }
+  std::vector<Stretch> stretches;
+  const ShardMap& map = shards->map();
+  for (const int shard : shards->shards()) {
+    for (int array = 0; array < arrays; ++array)
+      starts[array] = shards->OffsetOf(shard) + array * map.ArrayBytes(shard);
+    for (int bucket = 0; bucket < std::ssize(layout.buckets()); ++bucket) {
+      if (const Range slice = map.SliceInArray(bucket, shard); slice.size() > 0)
+        stretches.push_back({slice, kShardsPort, starts, map.OffsetInShard(bucket, shard)});
+    }
+  }
+  return stretches;
 }
 
 // Adds a node whose outputs replace the inputs `updated`. If there is a `report`, the node has one
@@ -66,14 +98,17 @@ absl::Status AddInPlace(Graph& graph, const std::string& op, const Attrs& attrs,
   return absl::OkStatus();
 }
 
+bool UpdatesTrainedVariable(const Model& model) {
+  return std::ranges::any_of(model.updates, [&](const StateUpdate& update) {
+    return std::ranges::any_of(
+        update.variables, [&](int index) { return model.variables[index].gradient.has_value(); });
+  });
+}
+
 // An optimizer's checksums would not cover what a state update then writes to a trained variable.
 bool CanReportChecksums(const OptimizerDef& def, const Model& model, std::string_view device_kind) {
-  for (const StateUpdate& update : model.updates) {
-    for (const int variable : update.variables) {
-      if (model.variables[variable].gradient) return false;
-    }
-  }
-  return model.graph.registry().Find<KernelDef>(KernelName(def.checksumming_op, device_kind)).ok();
+  return !UpdatesTrainedVariable(model) &&
+         model.graph.registry().Find<KernelDef>(KernelName(def.checksumming_op, device_kind)).ok();
 }
 
 absl::Status AddStateUpdates(Graph& graph, const Model& model, const StateLayout& layout) {
@@ -98,22 +133,38 @@ TensorSpec FlatFloats(size_t bytes) {
   return {DType::kF32, {static_cast<int64_t>(bytes / sizeof(float))}};
 }
 
+// Adds an optimizer's node for the stretch's bytes from `at` on. It moves `report` past its
+// checksums.
+absl::Status AddOptimizer(CommitGraph& commit, const OptimizerDef& def, const Attrs& attrs,
+                          const Stretch& stretch, int64_t at, std::vector<ValueId> inputs,
+                          const std::vector<ValueId>& updated, Location& report) {
+  if (!commit.reports_checksums)
+    return AddInPlace(commit.graph, def.op, attrs, std::move(inputs), updated);
+  const auto first = static_cast<int64_t>(stretch.OffsetOf(at) / sizeof(float));
+  LS_TRY(AddInPlace(commit.graph, def.checksumming_op, attrs.With("first", first),
+                    std::move(inputs), updated, report));
+  report.offset += kChecksumsSpec.bytes();
+  return absl::OkStatus();
+}
+
 // It reads the weights that the earlier nodes have left in the arena.
 absl::Status AddAveraging(CommitGraph& commit, const OptimizerDef& def, const Model& model,
-                          const StateLayout& layout, Location report) {
+                          const StateLayout& layout, std::span<const Stretch> stretches,
+                          Location report) {
   Graph& graph = commit.graph;
   LS_TRY_ASSIGN(const Attrs attrs,
                 CompleteAttrs(def.params, {{"weight_decay", 1.0}, {"maximize", true}}));
   const ValueId scalars = ScalarsInput(graph, commit.group_lrs.size() + 1);
-  const auto move = [&](int first, size_t bytes, bool reports) {
-    const ValueId average = graph.Input(FlatFloats(bytes), layout.ResultWeight(first));
-    const std::vector inputs = {average, graph.Input(FlatFloats(bytes), layout.Weight(first)),
-                                scalars};
-    return reports ? AddInPlace(graph, def.checksumming_op, attrs.With("first", int64_t{0}), inputs,
-                                {average}, report)
-                   : AddInPlace(graph, def.op, attrs, inputs, {average});
+  const auto inputs_at = [&](Location average, Location weights, size_t bytes) {
+    return std::vector{graph.Input(FlatFloats(bytes), average),
+                       graph.Input(FlatFloats(bytes), weights), scalars};
   };
-  LS_TRY(move(layout.trained().front(), layout.trained_bytes(), commit.reports_checksums));
+  for (const Stretch& stretch : stretches) {
+    const int64_t at = stretch.bytes.begin;
+    const auto inputs = inputs_at(stretch.PlaceOf(layout.result_array(), at),
+                                  stretch.PlaceOf(0, at), stretch.bytes.size());
+    LS_TRY(AddOptimizer(commit, def, attrs, stretch, at, inputs, {inputs[0]}, report));
+  }
   // Buffers lie in the order of the variables, and only counters come between them.
   std::vector<std::pair<int, size_t>> runs;
   for (int i = 0; i < std::ssize(model.variables); ++i) {
@@ -124,7 +175,10 @@ absl::Status AddAveraging(CommitGraph& commit, const OptimizerDef& def, const Mo
     }
     runs.back().second += AlignUp(model.variables[i].spec.bytes());
   }
-  for (const auto& [first, bytes] : runs) LS_TRY(move(first, bytes, /*reports=*/false));
+  for (const auto& [first, bytes] : runs) {
+    const auto inputs = inputs_at(layout.ResultWeight(first), layout.Weight(first), bytes);
+    LS_TRY(AddInPlace(graph, def.op, attrs, inputs, {inputs[0]}));
+  }
   return absl::OkStatus();
 }
 
@@ -150,7 +204,11 @@ void CommitGraph::WriteScalars(const Job& job, int64_t step, int64_t run_steps,
 
 absl::StatusOr<CommitGraph> BuildCommitGraph(const Job& job, const Model& model,
                                              const StateLayout& layout,
-                                             std::string_view device_kind) {
+                                             std::string_view device_kind, const ShardSet* shards) {
+  if (layout.is_sharded() && UpdatesTrainedVariable(model)) {
+    return At(job.train.origin, Invalid("a layer changes a trained tensor beside the optimizer, so "
+                                        "the state cannot be sharded; set train.shard: false"));
+  }
   const Registry& registry = model.graph.registry();
   const std::string& origin = job.optimizer.origin;
   LS_TRY_ASSIGN(const auto* def, At(origin, registry.Find<OptimizerDef>(job.optimizer.type)));
@@ -164,7 +222,7 @@ absl::StatusOr<CommitGraph> BuildCommitGraph(const Job& job, const Model& model,
 
   LS_TRY_ASSIGN(const std::vector<int> groups, AssignGroups(job.parameter_groups, model));
   const OptimizerDef* averaging = def;
-  if (layout.average_bytes() > 0) {
+  if (layout.has_average()) {
     LS_TRY_ASSIGN(averaging, registry.Find<OptimizerDef>(kAveragingOptimizer));
   }
 
@@ -179,28 +237,31 @@ absl::StatusOr<CommitGraph> BuildCommitGraph(const Job& job, const Model& model,
     if (group.weight_decay) own.Set("weight_decay", *group.weight_decay);
   }
   Location report = {kChecksumsPort};
+  const std::vector<Stretch> stretches =
+      FindStretches(layout, layout.OptimizerArray(static_cast<int>(state.size())), shards);
   for (const Segment& segment : FindSegments(model, layout, job.no_decay, groups)) {
-    const TensorSpec flat = FlatFloats(segment.bytes);
-    std::vector<ValueId> updated = {graph.Input(flat, layout.Weight(segment.first_variable))};
-    std::vector<ValueId> inputs = {updated[0], graph.Input(flat, segment.gradient),
-                                   ScalarsInput(graph, segment.group)};
-    for (int kind = 0; kind < std::ssize(state); ++kind) {
-      updated.push_back(graph.Input(flat, layout.OptimizerState(kind, segment.first_variable)));
-      inputs.push_back(updated.back());
-    }
     Attrs own = group_attrs[segment.group];
     if (!segment.decays) own.Set("weight_decay", 0.0);
-    if (commit.reports_checksums) {
-      const size_t first = layout.Weight(segment.first_variable).offset / sizeof(float);
-      LS_TRY(AddInPlace(graph, def->checksumming_op, own.With("first", static_cast<int64_t>(first)),
-                        inputs, updated, report));
-      report.offset += kChecksumsSpec.bytes();
-    } else {
-      LS_TRY(AddInPlace(graph, def->op, own, inputs, updated));
+    for (const Stretch& stretch : stretches) {
+      const Range bytes = segment.bytes.Within(stretch.bytes);
+      if (bytes.size() == 0) continue;
+      const TensorSpec flat = FlatFloats(bytes.size());
+      const Location gradient = {segment.gradient.port,
+                                 segment.gradient.offset + (bytes.begin - segment.bytes.begin)};
+      std::vector<ValueId> updated = {graph.Input(flat, stretch.PlaceOf(0, bytes.begin))};
+      std::vector<ValueId> inputs = {updated[0], graph.Input(flat, gradient),
+                                     ScalarsInput(graph, segment.group)};
+      for (int kind = 0; kind < std::ssize(state); ++kind) {
+        updated.push_back(
+            graph.Input(flat, stretch.PlaceOf(layout.OptimizerArray(kind), bytes.begin)));
+        inputs.push_back(updated.back());
+      }
+      LS_TRY(AddOptimizer(commit, *def, own, stretch, bytes.begin, inputs, updated, report));
     }
   }
   LS_TRY(AddStateUpdates(graph, model, layout));
-  if (layout.average_bytes() > 0) LS_TRY(AddAveraging(commit, *averaging, model, layout, report));
+  if (layout.has_average())
+    LS_TRY(AddAveraging(commit, *averaging, model, layout, stretches, report));
   return commit;
 }
 

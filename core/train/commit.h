@@ -4,7 +4,7 @@
 #define LOCKSTEP_CORE_TRAIN_COMMIT_H_
 
 #include "core/model/optimizer.h"
-#include "core/state/state_layout.h"
+#include "core/state/shard_set.h"
 #include "core/train/job.h"
 
 namespace lockstep {
@@ -26,10 +26,11 @@ struct CommitGraph {
 };
 
 // `model` must train at least one variable. The graph reports checksums if `device_kind` has a
-// kernel for that.
+// kernel for that. With `shards`, which are at kShardsPort, it updates only those of the arrays.
 absl::StatusOr<CommitGraph> BuildCommitGraph(const Job& job, const Model& model,
                                              const StateLayout& layout,
-                                             std::string_view device_kind = "");
+                                             std::string_view device_kind = "",
+                                             const ShardSet* shards = nullptr);
 
 }  // namespace lockstep
 

@@ -128,7 +128,7 @@ EvalReport SummarizeEvaluation(const JobPlan& plan, int64_t step, const LossTota
                                std::span<const Tally> tallies) {
   EvalReport report = {step, totals.WeightedMean(totals.loss),
                        static_cast<int64_t>(totals.samples)};
-  report.is_of_average = plan.layout().average_bytes() > 0;
+  report.is_of_average = plan.layout().has_average();
   if (plan.model().task == Task::kClassification) {
     report.accuracy = totals.Mean(totals.correct);
     if (!tallies.empty()) AddClassFigures(plan, tallies, report);

@@ -56,6 +56,9 @@ struct TrainSpec {
   Strings metrics;  // Those to compute beside the task's own: f1, auc or top5.
   std::optional<EarlyStopping> early_stopping;
   std::optional<AverageSpec> ema;
+  // Whether each rank holds only a part of the optimizer's state and of the float32 weights. It
+  // changes no result. By default, only a job that would not fit otherwise does.
+  std::optional<bool> shard;
 };
 
 // Which evaluation's weights to keep.

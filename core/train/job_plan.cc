@@ -133,7 +133,8 @@ absl::Status JobPlan::PlanModel() {
   model_->notes.insert(model_->notes.begin(), data_.notes.begin(), data_.notes.end());
   std::ranges::move(ModelWarnings(job_, *data(mode()), *model_), std::back_inserter(model_->notes));
   std::ranges::move(NotesOnOverrides(job_.model), std::back_inserter(model_->notes));
-  layout_.emplace(*model_, options_.bucket_bytes, options_.device_kind);
+  layout_.emplace(*model_, options_.bucket_bytes, options_.device_kind,
+                  mode() == Mode::kTraining && job_.train.shard.value_or(false));
   layout_->Attach(*model_, mode());
   if (!stored_weights_) return absl::OkStatus();
   if (auto note = stored_weights_->adapters().DescribeNewOnes(*model_))
@@ -320,7 +321,7 @@ Metadata JobPlan::LabelOfTrainedWeights() const {
   if (!frozen_->empty()) label[kFrozenSeal] = frozen_->seal();
   if (job_.model.lora) label[kLoraScaling] = FormatNumber(job_.model.lora->scaling());
   if (model_->class_axis == 1) label[kClassAxis] = "1";
-  if (layout_->average_bytes() > 0) label["ema_decay"] = FormatNumber(job_.train.ema->decay);
+  if (layout_->has_average()) label["ema_decay"] = FormatNumber(job_.train.ema->decay);
   return label;
 }
 

@@ -24,6 +24,7 @@ struct PlanOptions {
   std::optional<int> min_ranks;
   std::optional<int> max_ranks;  // The most ranks, if machines may join. Default: `ranks`.
   std::string device_kind;       // See StateLayout.
+  int fewest_shards = 1;         // See ShardedState::Agree.
 };
 
 // A job's data, model, state layout and steps. It is the same on every rank, and thread-safe. Every
@@ -45,6 +46,7 @@ class JobPlan {
   // At the start; a later group may have another number.
   int ranks() const { return options_.ranks; }
   int max_ranks() const { return options_.max_ranks.value_or(ranks()); }
+  int fewest_shards() const { return options_.fewest_shards; }
   int64_t micro_batch_size() const { return split(mode()).MicroBatchSize(ranks()); }
   int64_t total_steps() const { return total_steps_; }
   int64_t schedule_steps() const { return job_.schedule.total_steps.value_or(total_steps_); }

@@ -1,6 +1,7 @@
 #include "core/train/memory_estimate.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/base/resources.h"
 #include "core/data/batch_loader.h"
@@ -102,6 +103,11 @@ void CountScores(const JobPlan& plan, MemoryEstimate& memory) {
   memory.buffers += bytes + options->KeptBytes(share.Samples(samples).size(), samples);
 }
 
+uint64_t BytesOnEveryRank(const StateLayout& layout) {
+  const std::span<const size_t> gathered = layout.gathered_bytes();
+  return std::reduce(gathered.begin(), gathered.end(), layout.mirrored_bytes());
+}
+
 }  // namespace
 
 MemoryEstimate EstimateMemory(const JobPlan& plan, std::string_view device_kind, Device* device) {
@@ -109,6 +115,11 @@ MemoryEstimate EstimateMemory(const JobPlan& plan, std::string_view device_kind,
   MemoryEstimate memory = {.weights = layout.weights_bytes(),
                            .optimizer = layout.bytes() - layout.weights_bytes(),
                            .batches = CountBatches(plan)};
+  if (layout.is_sharded()) {
+    memory.weights = BytesOnEveryRank(layout);
+    memory.optimizer = 0;
+    memory.shards = ShardBytesOfRank(layout, plan.ranks());
+  }
   memory.buffers = memory.batches;
   CountScores(plan, memory);
   if (plan.max_ranks() > 1) {
@@ -122,6 +133,17 @@ MemoryEstimate EstimateMemory(const JobPlan& plan, std::string_view device_kind,
   memory.gradients *= plan.SumSlots(Mode::kTraining);
   memory.snapshot = layout.bytes();
   return memory;
+}
+
+uint64_t ShardBytesOfRank(const StateLayout& layout, int ranks) {
+  return ShardMap(layout, std::min(ranks, kMostShards)).MostBytesOfRank();
+}
+
+ShardingEffect EffectOfSharding(const JobPlan& plan, std::string_view device_kind) {
+  StateLayout sharded(plan.model(), PlanOptions().bucket_bytes, device_kind, /*is_sharded=*/true);
+  if (plan.layout().has_average()) sharded.AddAverage();
+  sharded.AddOptimizerState(plan.layout().optimizer_state());
+  return {BytesOnEveryRank(sharded) + ShardBytesOfRank(sharded, plan.ranks()), sharded.bytes()};
 }
 
 MemoryRoom MemoryRoom::OfThisMachine(const Inventory& inventory, int ranks) {

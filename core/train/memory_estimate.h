@@ -3,6 +3,7 @@
 #ifndef LOCKSTEP_CORE_TRAIN_MEMORY_ESTIMATE_H_
 #define LOCKSTEP_CORE_TRAIN_MEMORY_ESTIMATE_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -17,6 +18,7 @@ struct MemoryEstimate {
   uint64_t weights = 0;
   uint64_t gradients = 0;
   uint64_t optimizer = 0;
+  uint64_t shards = 0;  // Of the optimizer's state and the float32 weights, on the fullest rank.
   uint64_t activations = 0;
   uint64_t scratch = 0;
   uint64_t batches = 0;
@@ -26,16 +28,22 @@ struct MemoryEstimate {
   uint64_t buffers = 0;  // For batches on their way to the device, and for collectives.
   uint64_t process = 0;
   // A machine has these once, in host memory.
-  uint64_t snapshot = 0;
+  uint64_t snapshot = 0;  // Of the whole state.
   uint64_t launcher = 0;
   uint64_t data = 0;  // Only what the system cannot read from a disk again.
 
-  uint64_t OnDevice() const {
-    return weights + gradients + optimizer + activations + scratch + batches + frozen;
+  // While shards are dealt again, a rank holds the old and the new ones, and nothing that a step
+  // needs.
+  uint64_t ForStep() const {
+    return weights + gradients + optimizer + activations + scratch + batches;
   }
-  // These two are for a machine with `ranks` ranks.
+  uint64_t OnDevice() const { return frozen + shards + std::max(shards, ForStep()); }
+  // These three are for a machine with `ranks` ranks.
+  uint64_t SnapshotOf(int ranks) const {
+    return shards > 0 ? std::min(snapshot, ranks * shards) : snapshot;
+  }
   uint64_t BesideDevices(int ranks) const {
-    return ranks * (buffers + process) + snapshot + launcher + data;
+    return ranks * (buffers + process) + SnapshotOf(ranks) + launcher + data;
   }
   uint64_t OnCpus(int ranks) const {
     return ranks * (OnDevice() - frozen) + frozen + BesideDevices(ranks);
@@ -46,6 +54,16 @@ struct MemoryEstimate {
 // kernel there to learn `scratch`, which otherwise stays 0 too.
 MemoryEstimate EstimateMemory(const JobPlan& plan, std::string_view device_kind,
                               Device* device = nullptr);
+
+// Gives MemoryEstimate::shards for a group of `ranks` ranks.
+uint64_t ShardBytesOfRank(const StateLayout& layout, int ranks);
+
+// What the weights and the optimizer's state take of a rank's memory in either mode.
+struct ShardingEffect {
+  uint64_t sharded;
+  uint64_t unsharded;
+};
+ShardingEffect EffectOfSharding(const JobPlan& plan, std::string_view device_kind);
 
 // The memory that the ranks of one machine may take.
 struct MemoryRoom {

@@ -31,19 +31,24 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(const JobPlan& plan, De
   std::unique_ptr<Session> session(new Session(plan, store));
   LS_TRY_ASSIGN(session->replica_, Replica::Create(plan.layout(), plan.frozen(), device));
   const auto write = [&store](const Snapshot& taken) { return store.Write(taken); };
-  LS_TRY_ASSIGN(session->saver_, Saver::Create(std::move(snapshot), device, write));
+  LS_TRY_ASSIGN(session->saver_, Saver::Create(plan.layout(), std::move(snapshot), device, write,
+                                               std::bind_front(&StateStore::WriteShard, &store)));
   return session;
 }
 
 absl::StatusOr<Session::Outcome> Session::Run(const RankContext& rank, SessionObserver& observer,
-                                              bool only_saves) {
-  LS_TRY(replica_->Synchronize(rank, [&] { return store_.Load(rank.rendezvous); }));
+                                              std::optional<Outcome> at_once) {
+  LS_TRY(Synchronize(rank, observer, /*trains=*/!at_once));
+  if (!replica_->position_if_any()) {
+    LS_TRY(saver_->Wait());
+    return *at_once;
+  }
   observer.OnSynchronized();
   peers_ = &rank.communicator;
   has_audits_ = HasAudits(plan_, rank);
-  if (only_saves) {
+  if (at_once) {
     if (has_audits_ && !position().audited) LS_TRY(AuditWithoutTraining(rank));
-    return SaveAndEnd(Outcome::kStop, observer);
+    return SaveAndEnd(*at_once, observer);
   }
   const auto tap = [&](Stream& stream, Region& gradient) {
     return observer.OnGradient(stream, gradient);
@@ -59,14 +64,33 @@ absl::StatusOr<Session::Outcome> Session::Run(const RankContext& rank, SessionOb
   return outcome;
 }
 
+absl::Status Session::Synchronize(const RankContext& rank, SessionObserver& observer, bool trains) {
+  bool is_lost = false;
+  bool has_loaded = false;
+  const auto load = [&] {
+    has_loaded = true;
+    return store_.Load(rank.rendezvous);
+  };
+  const auto roll_back = [&] {
+    is_lost = true;
+    return saver_->RollBack(*replica_);
+  };
+  LS_TRY(replica_->Synchronize(rank, load, {plan_.fewest_shards(), trains, roll_back}));
+  return is_lost ? observer.OnShardLost(has_loaded) : absl::OkStatus();
+}
+
 absl::Status Session::SaveAlone(bool has_finding) {
   saver_->Wait().IgnoreError();
   saver_->Inspect();
-  if (has_finding || IsDamage(replica_->Verify())) {
+  const ShardedState* const shards = replica_->shards();
+  const bool is_partial = shards != nullptr && !shards->claim().is_whole();
+  if (is_partial && !saver_->could_add_checkpoint())
+    return absl::FailedPreconditionError("this rank holds only some of the shards");
+  if (has_finding || is_partial || IsDamage(replica_->Verify())) {
     LS_TRY(saver_->RollBack(*replica_));
     if (!replica_->position_if_any()) return absl::DataLossError("no state has passed the checks");
   }
-  saver_->Attach(std::make_shared<LoneRendezvous>());
+  saver_->Attach({std::make_shared<LoneRendezvous>()});
   if (position().steps > plan_.job().start.steps) {
     LS_TRY(saver_->Save(*replica_, {.position = position(), .checkpoint = true, .is_last = true},
                         /*peers=*/nullptr));

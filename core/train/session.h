@@ -22,6 +22,9 @@ class StateStore {
   virtual absl::StatusOr<std::optional<StoredState>> Load(Rendezvous& rendezvous) = 0;
   // Runs on the saver's thread, on one rank for each disk.
   virtual absl::Status Write(const Snapshot& snapshot) = 0;
+  // Runs on the saver's thread of any rank; see ShardService::WriteShard.
+  virtual absl::StatusOr<WrittenFile> WriteShard(const std::string& draft, const ShardMap& map,
+                                                 int shard, const ArenaSource& arena) = 0;
 
   // True, once, after best weights could not be written.
   virtual bool TakeUnsavedBest() = 0;
@@ -34,6 +37,9 @@ class SessionObserver {
  public:
   virtual ~SessionObserver() = default;
 
+  // Both owners of a shard were lost, and the group has gone back to the snapshot or has loaded a
+  // state. OnSynchronized follows.
+  virtual absl::Status OnShardLost(bool /*has_loaded*/) { return absl::OkStatus(); }
   // The replica holds the group's state.
   virtual void OnSynchronized() {}
   // Comes for each kernel that runs in place of a faster one, alike on all ranks.
@@ -84,14 +90,14 @@ class Session {
                                                          SnapshotMemory snapshot);
 
   // A collective call, which trains in one group. Attach the saver to that group first. With
-  // `only_saves`, the ranks agree on the state, save it and stop. After an error the session can
-  // run in another group.
+  // `at_once`, the ranks only agree on the state, save it, and end with that outcome. After an
+  // error the session can run in another group.
   absl::StatusOr<Outcome> Run(const RankContext& rank, SessionObserver& observer,
-                              bool only_saves = false);
+                              std::optional<Outcome> at_once = std::nullopt);
 
   // Saves a checkpoint with no group, for a rank that holds a state and is about to exit. Its last
-  // group must have ended. With `has_finding`, or if the state fails its running checksum, it saves
-  // the audited snapshot.
+  // group must have ended. With `has_finding`, if the state fails its running checksum, or if the
+  // rank lacks shards, it saves the audited snapshot.
   absl::Status SaveAlone(bool has_finding);
 
   Replica& replica() { return *replica_; }
@@ -102,6 +108,7 @@ class Session {
 
   Session(const JobPlan& plan, StateStore& store) : plan_(plan), store_(store) {}
 
+  absl::Status Synchronize(const RankContext& rank, SessionObserver& observer, bool trains);
   absl::StatusOr<Outcome> Train(Trainer& trainer, Rendezvous& rendezvous,
                                 SessionObserver& observer);
   absl::StatusOr<Votes> VoteAfter(int64_t step, SessionObserver& observer);

@@ -142,6 +142,7 @@ absl::Status StateFiles::Write(const Snapshot& snapshot) {
         LS_TRY(WriteDrafts(snapshot));
         break;
       case SaveStep::kWait:
+        if (snapshot.shards != nullptr) LS_TRY(snapshot.shards->Yield());
         absl::SleepFor(kPollPeriod);
         break;
       case SaveStep::kSaved:
@@ -152,6 +153,12 @@ absl::Status StateFiles::Write(const Snapshot& snapshot) {
         return absl::OkStatus();
     }
   }
+}
+
+absl::StatusOr<WrittenFile> StateFiles::WriteShard(const std::string& draft, const ShardMap& map,
+                                                   int shard, const ArenaSource& arena) {
+  return WriteShardFile(directory_.folder() / fs::path(draft).filename(), plan_.model(), map, shard,
+                        arena);
 }
 
 // The owner has dealt with the attempt's drafts, so a frozen one that is left is of no use.
@@ -178,13 +185,10 @@ absl::Status StateFiles::ProvideFrozenFile(const fs::path& draft) {
 
 void StateFiles::HoldBest(const Snapshot& snapshot) {
   std::string().swap(held_best_);
-  const auto tensors = NameWeights(plan_.model(), plan_.layout(), snapshot.arena);
+  const auto file = Sealed(NameWeights(plan_.model(), plan_.layout(), snapshot.arena),
+                           LabelOfBest(snapshot.order.position));
   try {
-    if (tensors.ok()) {
-      held_best_ =
-          SafetensorsFile(*tensors, SealWeights(*tensors, LabelOfBest(snapshot.order.position)))
-              .Join();
-    }
+    if (file.ok()) held_best_ = JoinWeightsFile(*file).value_or("");
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): they count as unsaved.
   }
   if (!snapshot.check().ok()) std::string().swap(held_best_);
@@ -228,7 +232,7 @@ absl::Status StateFiles::WriteAt(const fs::path& path, Draft::Kind kind, const S
                                     PlateauRuleOf(plan_.job()),
                                     position.plateau};
     return WriteCheckpoint(path, plan_.model(), plan_.layout(), plan_.LabelOfTrainedWeights(),
-                           provenance_, progress, snapshot.arena);
+                           provenance_, progress, snapshot);
   }
   const bool is_best = kind == Draft::Kind::kBest;
   WeightsFile state;
@@ -236,9 +240,8 @@ absl::Status StateFiles::WriteAt(const fs::path& path, Draft::Kind kind, const S
     LS_TRY_ASSIGN(state, WeightsFile::Parse(held_best_));
     LS_TRY(state.Verify());
   } else {
-    LS_TRY_ASSIGN(const NamedTensors tensors,
-                  NameWeights(plan_.model(), plan_.layout(), snapshot.arena));
-    state = {SourcesOf(tensors), is_best ? LabelOfBest(position) : Metadata()};
+    state = {NameWeights(plan_.model(), plan_.layout(), snapshot.arena),
+             is_best ? LabelOfBest(position) : Metadata()};
   }
   state.metadata.merge(plan_.LabelOfTrainedWeights());
   LS_TRY_ASSIGN(const WeightsFile file, is_whole ? plan_.WholeWeights(state.tensors, state.metadata)
@@ -298,13 +301,7 @@ absl::StatusOr<std::optional<double>> StateFiles::ShareBest(Rendezvous& rendezvo
     uint64_t reads = 0;
   };
   const Offer offer = {ValueOfBest(own).value_or(NAN), reads_};
-  LS_TRY_ASSIGN(
-      const Strings encoded,
-      rendezvous.Exchange("best weights", {reinterpret_cast<const char*>(&offer), sizeof(offer)},
-                          kSetupTimeout));
-  std::vector<Offer> offers(encoded.size());
-  for (size_t i = 0; i < offers.size(); ++i)
-    encoded[i].copy(reinterpret_cast<char*>(&offers[i]), sizeof(Offer));
+  LS_TRY_ASSIGN(const std::vector<Offer> offers, ExchangeValues(rendezvous, "best weights", offer));
   const double sign = plan_.job().checkpoint.best->maximize ? 1 : -1;
   const auto best = std::ranges::max_element(offers, {}, [&](const Offer& other) {
     return std::isnan(other.value) ? -HUGE_VAL : sign * other.value;

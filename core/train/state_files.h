@@ -92,6 +92,8 @@ class StateFiles : public StateStore {
   // Takes the run's newest whole checkpoint in any rank's folder, or else the initial state.
   absl::StatusOr<std::optional<StoredState>> Load(Rendezvous& rendezvous) override;
   absl::Status Write(const Snapshot& snapshot) override;
+  absl::StatusOr<WrittenFile> WriteShard(const std::string& draft, const ShardMap& map, int shard,
+                                         const ArenaSource& arena) override;
   bool TakeUnsavedBest() override { return best_is_unsaved_.exchange(false); }
   std::optional<double> ReadBestValue() const override;
 

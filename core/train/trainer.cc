@@ -45,16 +45,24 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const JobPlan& plan, Re
                                                          const TrainerOptions& options) {
   if (plan.job().train.reproducible) LS_TRY(CheckSamePlatform(rank));
   std::unique_ptr<Trainer> trainer(new Trainer(plan, replica, rank));
-  if (plan.mode() == Mode::kTraining && !options.only_audits)
-    LS_TRY(trainer->PrepareTraining(options));
+  const bool trains = plan.mode() == Mode::kTraining && !options.only_audits;
+  const bool overlaps =
+      options.overlaps.value_or(!rank.device.info().runs_inline && rank.communicator.size() > 1);
+  if (plan.layout().is_sharded()) {
+    LS_TRY_ASSIGN(trainer->weights_,
+                  GatheredWeights::Create(plan.model(), replica, rank, trains, overlaps));
+  }
+  if (trains) LS_TRY(trainer->PrepareTraining(options, overlaps));
   if (plan.mode() == Mode::kTraining && HasAudits(plan, rank)) {
     LS_TRY_ASSIGN(const bool are_alike, AreRanksAlike(rank));
     LS_TRY_ASSIGN(trainer->auditor_,
-                  Auditor::Create(plan, replica, rank, are_alike, trainer->training_.get()));
+                  Auditor::Create(plan, replica, rank, are_alike, trainer->training_.get(),
+                                  trainer->weights_.get()));
   }
   if (plan.data(Mode::kEvaluation) != nullptr && !options.only_audits) {
-    LS_TRY_ASSIGN(trainer->evaluation_, BatchRunner::Create(plan, Mode::kEvaluation, rank,
-                                                            replica.stream(), /*overlaps=*/false));
+    LS_TRY_ASSIGN(trainer->evaluation_,
+                  BatchRunner::Create(plan, Mode::kEvaluation, rank, replica.stream(),
+                                      trainer->weights_.get(), /*overlaps=*/false));
   }
   LS_TRY(trainer->AllocateWorkspace());
   return trainer;
@@ -63,33 +71,20 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const JobPlan& plan, Re
 // Queued work may still use the memory that is about to be freed.
 Trainer::~Trainer() { stream_.Synchronize().IgnoreError(); }
 
-absl::Status Trainer::PrepareTraining(const TrainerOptions& options) {
-  Device& device = rank_.device;
-  const bool overlaps =
-      options.overlaps.value_or(!device.info().runs_inline && rank_.communicator.size() > 1);
-  LS_TRY_ASSIGN(training_,
-                BatchRunner::Create(plan_, Mode::kTraining, rank_, stream_, overlaps, options.tap));
+absl::Status Trainer::PrepareTraining(const TrainerOptions& options, bool overlaps) {
+  LS_TRY_ASSIGN(training_, BatchRunner::Create(plan_, Mode::kTraining, rank_, stream_,
+                                               weights_.get(), overlaps, options.tap));
   LS_TRY(training_->Prefetch({replica_.position().steps + 1, plan_.total_steps() + 1}));
-  LS_TRY_ASSIGN(const CommitGraph commit,
-                BuildCommitGraph(plan_.job(), plan_.model(), plan_.layout(), device.info().kind));
-  LS_TRY_ASSIGN(commit_, Program::Compile(commit.graph, device, rank_.timeline));
-  commit_reports_checksums_ = commit.reports_checksums;
-  LS_TRY_ASSIGN(pinned_scalars_, Region::Pinned(device, commit.scalars_bytes()));
-  LS_TRY_ASSIGN(scalars_, Region::OnDevice(device, commit.scalars_bytes()));
-
-  commit_ports_.resize(kFirstBucketPort);
-  commit_ports_[kStatePort] = &state();
-  commit_ports_[kScalarsPort] = &scalars_;
-  commit_ports_[kChecksumsPort] = &replica_.checksum().reports();
   Reducer& reducer = training_->reducer();
-  for (int bucket = 0; bucket < reducer.num_buckets(); ++bucket) {
-    commit_ports_.push_back(&reducer.sum(bucket));
-  }
+  std::vector<Region*> sums(reducer.num_buckets());
+  for (int bucket = 0; bucket < reducer.num_buckets(); ++bucket)
+    sums[bucket] = &reducer.sum(bucket);
+  LS_TRY_ASSIGN(committer_, Committer::Create(plan_, replica_, rank_.device, sums, rank_.timeline));
   return absl::OkStatus();
 }
 
 absl::Status Trainer::AllocateWorkspace() {
-  size_t bytes = commit_.workspace_bytes();
+  size_t bytes = committer_ ? committer_->program().workspace_bytes() : 0;
   for (const BatchRunner* runner : {training_.get(), evaluation_.get()}) {
     if (runner != nullptr) bytes = std::max(bytes, runner->workspace_bytes());
   }
@@ -99,7 +94,7 @@ absl::Status Trainer::AllocateWorkspace() {
 }
 
 absl::StatusOr<std::vector<Fallback>> Trainer::FindFallbacks() {
-  Strings own = commit_.fallbacks();
+  Strings own = committer_ ? committer_->program().fallbacks() : Strings();
   for (const BatchRunner* runner : {training_.get(), evaluation_.get()}) {
     if (runner != nullptr) std::ranges::move(runner->fallbacks(), std::back_inserter(own));
   }
@@ -120,6 +115,11 @@ absl::StatusOr<StepReport> Trainer::Step(Votes* votes) {
                        .lr = job.schedule.RateAt(step, plan_.commit().lr, plan_.total_steps()),
                        .grad_norm = totals.WeightedMean(std::sqrt(sums.verdict.squared_norm)),
                        .samples = static_cast<int64_t>(totals.samples)};
+  double scale = totals.WeightedMean(1);
+  if (job.train.clip_grad_norm) {  // As torch.nn.utils.clip_grad_norm_.
+    scale *= std::min(1.0, *job.train.clip_grad_norm / (report.grad_norm + 1e-6));
+  }
+  const StepScalars scalars = {report.lr, scale, static_cast<double>(step - position.skipped)};
   Votes none;
   const absl::Status confirmed =
       Confirm(sums.verdict, votes != nullptr ? *votes : none,
@@ -129,16 +129,14 @@ absl::StatusOr<StepReport> Trainer::Step(Votes* votes) {
   if (job.checks.skips_nonfinite && FaultKindOf(confirmed) == fault::kNonFinite) {
     report.skipped = confirmed;
     ++position.skipped;
+  } else if (confirmed.ok()) {
+    LS_TRY(committer_->Run(step, scalars, workspace_));
   } else {
-    LS_TRY(confirmed);
-    double scale = totals.WeightedMean(1);
-    if (job.train.clip_grad_norm) {  // As torch.nn.utils.clip_grad_norm_.
-      scale *= std::min(1.0, *job.train.clip_grad_norm / (report.grad_norm + 1e-6));
-    }
-    LS_TRY(Commit(step, {report.lr, scale, static_cast<double>(step - position.skipped)}));
+    // A peer may have come through the ballot, and this rank's shards must then follow it.
+    if (weights_) replica_.shards()->KeepUnconfirmed(committer_->Postpone(step, scalars));
+    return confirmed;
   }
-  position.steps = step;
-  position.settled = position.audited = false;
+  position.CountStep();
   return report;
 }
 
@@ -176,16 +174,6 @@ absl::Status Trainer::ExplainNonFinite(const SumVerdict& verdict, std::string_vi
   }
   LS_TRY_ASSIGN(const Strings summed, exchange(verdict.overflowed));
   return NonFinite(std::ranges::max(summed), " is not finite", advice);
-}
-
-absl::Status Trainer::Commit(int64_t step, const StepScalars& scalars) {
-  LS_TRY(pinned_scalars_.AwaitIdle());
-  plan_.commit().WriteScalars(plan_.job(), step, plan_.total_steps(), scalars,
-                              pinned_scalars_.data());
-  LS_TRY(Copy(stream_, scalars_, pinned_scalars_, scalars_.size()));
-  return replica_.checksum().Follow(state(), commit_reports_checksums_, [&] {
-    return commit_.Run(stream_, workspace_, commit_ports_);
-  });
 }
 
 absl::Status Trainer::Audit() { return auditor_ ? auditor_->Run(workspace_) : absl::OkStatus(); }

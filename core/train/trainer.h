@@ -10,6 +10,7 @@
 #include "core/reduce/ballot.h"
 #include "core/state/replica.h"
 #include "core/train/auditor.h"
+#include "core/train/committer.h"
 #include "core/train/evaluation.h"
 #include "core/train/fallbacks.h"
 
@@ -26,8 +27,8 @@ struct StepReport {
 };
 
 struct TrainerOptions {
-  // Whether buckets are reduced while backward goes on. By default they are on devices that
-  // compute apart from the host's cores, if there are peers.
+  // Whether buckets are reduced, and weights gathered, while computing goes on. By default they are
+  // on devices that compute apart from the host's cores, if there are peers.
   std::optional<bool> overlaps;
   GradientTap tap;
   bool only_audits = false;  // For a group that neither steps nor evaluates.
@@ -67,13 +68,11 @@ class Trainer {
         stream_(replica.stream()),
         rank_(rank),
         ballot_(rank.communicator) {}
-  Region& state() { return replica_.variables().region(); }
-  absl::Status PrepareTraining(const TrainerOptions& options);
+  absl::Status PrepareTraining(const TrainerOptions& options, bool overlaps);
   absl::Status AllocateWorkspace();
   // Gives a nonfinite fault on every rank or on none.
   absl::Status Confirm(const SumVerdict& verdict, Votes& votes, std::string_view advice);
   absl::Status ExplainNonFinite(const SumVerdict& verdict, std::string_view advice);
-  absl::Status Commit(int64_t step, const StepScalars& scalars);
 
   const JobPlan& plan_;
   Replica& replica_;
@@ -81,16 +80,11 @@ class Trainer {
   const RankContext rank_;
   Ballot ballot_;
   Buffer workspace_;
+  std::unique_ptr<GatheredWeights> weights_;  // Null unless the job is sharded.
   std::unique_ptr<BatchRunner> training_;
   std::unique_ptr<BatchRunner> evaluation_;
-
   std::unique_ptr<Auditor> auditor_;
-
-  Program commit_;
-  bool commit_reports_checksums_ = false;
-  Region pinned_scalars_;
-  Region scalars_;
-  std::vector<Region*> commit_ports_;
+  std::unique_ptr<Committer> committer_;
 };
 
 }  // namespace lockstep

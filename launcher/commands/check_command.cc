@@ -6,6 +6,7 @@
 #include "launcher/commands/chat_sample.h"
 #include "launcher/commands/commands.h"
 #include "launcher/commands/graph_check.h"
+#include "launcher/job_file/memory.h"
 #include "launcher/preflight/graph_choice.h"
 #include "launcher/preflight/hub.h"
 #include "launcher/preflight/planned_gpu.h"
@@ -74,10 +75,12 @@ struct RankMemory {
               {"frozen weights", memory.frozen / (checked.room.devices.empty() ? ranks : 1)},
               {"gradients", memory.gradients},
               {"optimizer", memory.optimizer},
+              {"shards", memory.shards},
+              {"room to deal shards", memory.shards - std::min(memory.shards, memory.ForStep())},
               {"activations", memory.activations},
               {"scratch", memory.scratch},
               {"batches", memory.batches}};
-    host = {{"snapshot", memory.snapshot / ranks},
+    host = {{"snapshot", memory.SnapshotOf(ranks) / ranks},
             {"buffers", memory.buffers},
             {"data", memory.data / ranks},
             {"program", memory.process + memory.launcher / ranks}};
@@ -119,6 +122,18 @@ void PrintMemory(const CheckedJob& checked) {
   }
 }
 
+void PrintSharding(const CheckedJob& checked) {
+  const JobPlan& plan = *checked.plan;
+  const bool is_on = plan.layout().is_sharded();
+  if (!is_on && plan.ranks() <= 2) return;
+  const auto [sharded, unsharded] = EffectOfSharding(plan, checked.file.device);
+  PrintLine("Sharding:", is_on ? "on" : "off", "; a rank's weights and optimizer state take ",
+            FormatBytes(sharded), " with it, and ", FormatBytes(unsharded), " without");
+  if (!is_on) return;
+  const int fewest = FewestRanksThatFit(plan, checked.memory, checked.room);
+  if (checked.fits.ok() && fewest > 1) PrintLine("", "it fits on no fewer than ", fewest, " ranks");
+}
+
 void PrintFigures(const CheckedJob& checked) {
   const JobPlan& plan = *checked.plan;
   const RankMemory rank(checked);
@@ -128,6 +143,7 @@ void PrintFigures(const CheckedJob& checked) {
       {"trained_parameters", CountParameters(plan.model(), /*only_trained=*/true)},
       {"samples", plan.data(Mode::kTraining)->size()},
       {"fits", checked.fits.ok()},
+      {"sharded", plan.layout().is_sharded()},
       {"device_bytes", RankMemory::Sum(rank.device)},
       {"host_bytes", RankMemory::Sum(rank.host)},
       {"flops", work.flops},
@@ -161,6 +177,7 @@ void PrintSummary(const CheckedJob& checked) {
                                            FormatBytes(checked.inventory.memory_bytes.front()))
                             : checked.DescribeRanks());
   PrintMemory(checked);
+  PrintSharding(checked);
   for (const std::string& note : checked.notes) PrintLine("Note:", note);
 }
 

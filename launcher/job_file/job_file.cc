@@ -104,6 +104,7 @@ absl::Status ReadTrain(const Section& root, TrainSpec& spec) {
           .auto_micro_batch_size = OptionalInt(attrs, "auto_micro_batch_size")};
   TakeWord(keys, attrs, "precision", spec.precision);
   if (const auto* given = std::get_if<bool>(&attrs.Get("recompute"))) spec.recompute = *given;
+  if (const auto* given = std::get_if<bool>(&attrs.Get("shard"))) spec.shard = *given;
   spec.clip_grad_norm = OptionalFloat(attrs, "clip_grad_norm");
   spec.metrics = OptionalStrings(attrs, "metrics");
   if (attrs.Has("ema_decay")) spec.ema = AverageSpec{attrs.GetFloat("ema_decay")};

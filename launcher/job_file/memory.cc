@@ -18,6 +18,8 @@ std::string HowToShrinkRank(const JobPlan& plan, const MemoryEstimate& memory) {
                                   effect.empty() ? "" : ", which changes the result, as ", effect));
     }
   }
+  if (plan.ranks() > 2 && 10 * memory.optimizer > memory.OnDevice())
+    ways.emplace_back("set train.shard: true");
   return ways.empty() ? "use a smaller model" : absl::StrJoin(ways, ", or ");
 }
 
@@ -33,20 +35,24 @@ std::string EffectOfMicroBatches(const JobPlan& plan, int64_t size) {
   return plan.job().train.reproducible ? "it rounds the sums in another order" : "";
 }
 
-// Activations grow in proportion to the share. The survivors may all be on this machine.
+// Activations grow in proportion to the share, which is only an estimate, so it keeps some memory
+// spare. The survivors may all be on this machine.
 int FewestRanksThatFit(const JobPlan& plan, MemoryEstimate memory, MemoryRoom room) {
   const BatchSplit& split = plan.split(plan.mode());
-  if (!split.is_one_group()) return 1;
+  const bool is_sharded = plan.layout().is_sharded();
   const MemoryEstimate planned = memory;
   for (int left = plan.ranks() - 1; left >= 1; --left) {
-    const int64_t samples = split.MicroBatchSize(left);
-    if (samples == plan.micro_batch_size()) continue;
+    const int64_t samples =
+        split.is_one_group() ? split.MicroBatchSize(left) : plan.micro_batch_size();
+    const bool grows = samples != plan.micro_batch_size();
+    if (!grows && !is_sharded) continue;
     for (const auto part :
          {&MemoryEstimate::activations, &MemoryEstimate::scratch, &MemoryEstimate::batches}) {
       memory.*part = planned.*part / plan.micro_batch_size() * samples;
     }
+    if (is_sharded) memory.shards = ShardBytesOfRank(plan.layout(), left);
     room.ranks = std::min(room.ranks, left);
-    if (room.FindShortage(memory, /*share=*/0.9)) return left + 1;
+    if (room.FindShortage(memory, /*share=*/grows ? 0.9 : 1)) return left + 1;
   }
   return 1;
 }

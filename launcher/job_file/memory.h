@@ -15,7 +15,7 @@ int64_t SmallestMicroBatch(const JobPlan& plan);
 std::string EffectOfMicroBatches(const JobPlan& plan, int64_t size);
 
 // Returns the fewest ranks with which the job can go on after a loss. That is 1, unless the
-// survivors must each compute a larger share at once.
+// survivors must each compute a larger share at once, or hold larger shards.
 int FewestRanksThatFit(const JobPlan& plan, MemoryEstimate memory, MemoryRoom room);
 
 // Returns advice for a machine that has run out of memory.

@@ -64,6 +64,9 @@ Keys TrainKeys() {
         "bf16 keeps float32 weights. tf32 is for GPUs."},
        {{"recompute", kBool, "auto", {}, {"auto"}},
         "Saves memory by computing activations twice. auto: only if the job would not fit."},
+       {{"shard", kBool, "auto", {}, {"auto"}},
+        "Divides the optimizer's state and the float32 weights among the ranks. auto: only if the "
+        "job would not fit."},
        {Optional("micro_batch_size", kInt, kSize),
         "The most samples that a rank takes at once. Lower it to save memory. Batch norm then "
         "takes each micro-batch alone."},

@@ -11,6 +11,7 @@
 
 #include "core/base/resources.h"
 #include "core/base/text.h"
+#include "core/train/memory_savers.h"
 #include "launcher/job_file/memory.h"
 #include "launcher/preflight/planned_gpu.h"
 #include "launcher/system/process.h"
@@ -142,23 +143,26 @@ absl::StatusOr<PlannedJob> MemoryFitter::Fit() const {
   Job job = setup_.file.job;
   LS_TRY_ASSIGN(PlannedJob plain, Plan(job, setup_.ranks));
   const std::optional<MemoryRoom::Shortage> shortage = plain.room.FindShortage(plain.memory);
-  if (!shortage || job.train.recompute.has_value() || options_.mode != Mode::kTraining)
-    return plain;
-  job.train.recompute = true;
-  LS_TRY_ASSIGN(PlannedJob lean, Plan(job, setup_.ranks));
-  // A job that fits neither way is described as it was written.
-  if (lean.room.FindShortage(lean.memory)) return plain;
-  lean.note = absl::StrCat(
-      "the job would need ", FormatBytes(shortage->needed), " where ",
-      FormatBytes(shortage->available),
-      " are available, so it recomputes activations (train.recompute: auto), which takes longer "
-      "and changes no result");
-  return lean;
+  if (!shortage || options_.mode != Mode::kTraining) return plain;
+  const TrainSpec& given = setup_.file.job.train;
+  for (const TrainSpec& leaner : LeanerSpecs(given, options_.ranks)) {
+    job.train = leaner;
+    absl::StatusOr<PlannedJob> lean = Plan(job, setup_.ranks);
+    if (!lean.ok() || lean->room.FindShortage(lean->memory)) continue;
+    lean->note = absl::StrCat(
+        "the job would need ", FormatBytes(shortage->needed), " where ",
+        FormatBytes(shortage->available), " are available, so it ", DescribeSavings(given, leaner),
+        leaner.recompute != given.recompute ? ", which takes longer and" : ", which",
+        " changes no result");
+    return lean;
+  }
+  return plain;  // A job that fits in no way is described as it was written.
 }
 
 bool MemoryFitter::Fits(const Remedy& remedy, double share) const {
   Job job = setup_.file.job;
   if (remedy.recomputes) job.train.recompute = true;
+  if (remedy.shards) job.train.shard = true;
   if (remedy.takes_bf16) job.train.precision = Precision::kBf16;
   if (remedy.micro_batch_size) job.train.micro_batch_size = remedy.micro_batch_size;
   const absl::StatusOr<PlannedJob> planned = Plan(job, remedy.ranks.value_or(setup_.ranks));
@@ -184,7 +188,8 @@ std::vector<int> MemoryFitter::OtherRankCounts(const MemoryRoom::Shortage& short
 }
 
 // Tries each set of settings at their extremes, unless a part of that set is enough, and then
-// eases the numbers. The order of the sets puts those that change no result first.
+// eases the numbers. The order of the sets puts those that change no result first, but
+// for sharding.
 std::vector<MemoryFitter::Remedy> MemoryFitter::FindRemedies(const PlannedJob& planned) const {
   const JobPlan& plan = *planned.plan;
   const TrainSpec& train = setup_.file.job.train;
@@ -195,7 +200,9 @@ std::vector<MemoryFitter::Remedy> MemoryFitter::FindRemedies(const PlannedJob& p
   const unsigned ranks_bit = size_matters ? 2 : 4;
   const unsigned size_bit = size_matters ? 8 : 1;
   const unsigned bf16_bit = size_matters ? 4 : 8;
+  const unsigned shard_bit = 16;
   const unsigned usable =
+      (plan.mode() == Mode::kTraining && train.shard != true ? shard_bit : 0) |
       (plan.mode() == Mode::kTraining && train.recompute != true ? recompute_bit : 0) |
       (counts.empty() ? 0 : ranks_bit) | (sizes.empty() ? 0 : size_bit) |
       (train.precision == Precision::kBf16 ? 0 : bf16_bit);
@@ -204,7 +211,9 @@ std::vector<MemoryFitter::Remedy> MemoryFitter::FindRemedies(const PlannedJob& p
   for (unsigned set = 1; set <= usable && remedies.size() < kMostRemedies; ++set) {
     const auto is_part = [&](unsigned other) { return (other & ~set) == 0; };
     if ((set & ~usable) != 0 || std::ranges::any_of(enough, is_part)) continue;
-    Remedy remedy = {.recomputes = (set & recompute_bit) != 0, .takes_bf16 = (set & bf16_bit) != 0};
+    Remedy remedy = {.recomputes = (set & recompute_bit) != 0,
+                     .shards = (set & shard_bit) != 0,
+                     .takes_bf16 = (set & bf16_bit) != 0};
     if ((set & ranks_bit) != 0) remedy.ranks = counts.back();
     if ((set & size_bit) != 0) remedy.micro_batch_size = sizes.back();
     if (!Fits(remedy, /*share=*/1)) continue;
@@ -227,6 +236,7 @@ std::string MemoryFitter::Describe(const Remedy& remedy, const JobPlan& plan) co
   Strings settings;
   Strings effects;
   if (remedy.recomputes) settings.emplace_back("train.recompute: true");
+  if (remedy.shards) settings.emplace_back("train.shard: true");
   if (remedy.takes_bf16) {
     settings.emplace_back("train.precision: bf16");
     effects.emplace_back("bf16 rounds more");
@@ -259,7 +269,8 @@ absl::Status MemoryFitter::Judge(const PlannedJob& planned) const {
     advice.push_back(Describe(remedy, *planned.plan));
   if (advice.empty()) {
     advice = {
-        "no micro-batch size, recomputation or precision makes it fit, so use a smaller model, "
+        "no micro-batch size, recomputation, sharding or precision makes it fit, so use a smaller "
+        "model, "
         "or in a new run train fewer tensors with model.lora or model.freeze"};
   }
   return At(setup_.file.job.train.origin,

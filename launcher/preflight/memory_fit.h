@@ -18,7 +18,7 @@ class MemoryFitter {
   // Plans `job` as it stands, with `ranks` ranks on this machine.
   absl::StatusOr<PlannedJob> Plan(const Job& job, int ranks) const;
 
-  // Plans the setup's job, and settles `train.recompute: auto`.
+  // Plans the setup's job, and settles `auto` in train.recompute and train.shard.
   absl::StatusOr<PlannedJob> Fit() const;
 
   // Gives an error if the job does not fit. It names only settings that have been planned to fit.
@@ -29,6 +29,7 @@ class MemoryFitter {
   struct Remedy {
     std::optional<int> ranks;
     bool recomputes = false;
+    bool shards = false;
     bool takes_bf16 = false;
     std::optional<int64_t> micro_batch_size;
   };

@@ -246,8 +246,9 @@ Demand DemandOf(const CheckedJob& checked) {
   const JobPlan& plan = *checked.plan;
   const MemoryEstimate& memory = checked.memory;
   const int readers = ThreadsFor(*plan.data(plan.mode())->inputs) / checked.ranks;
-  // On the CPU, a rank also maps the gradients of the machine's other ranks.
-  const uint64_t on_cpu = memory.OnDevice() + (checked.ranks - 1) * memory.gradients;
+  // On the CPU, a rank also maps the gradients and gathered weights of the machine's other ranks.
+  const uint64_t shared = memory.gradients + (memory.shards > 0 ? memory.weights : 0);
+  const uint64_t on_cpu = memory.OnDevice() + (checked.ranks - 1) * shared;
   return {checked.ranks, checked.threads + readers,
           memory.buffers + memory.snapshot + (checked.inventory.devices.empty() ? on_cpu : 0),
           memory.snapshot};
@@ -293,9 +294,11 @@ WorkerSpec CheckedSetup::MakeWorkerSpec(TaskKind task) const {
 WorkerSpec CheckedJob::MakeWorkerSpec() const {
   const bool trains = plan->mode() == Mode::kTraining;
   WorkerSpec spec = CheckedSetup::MakeWorkerSpec(trains ? TaskKind::kTrain : TaskKind::kEval);
+  const int fewest = trains ? FewestRanksThatFit(*plan, memory, room) : 1;
+  spec.round.shards = plan->layout().is_sharded();
+  spec.worker.fewest_shards = fewest;
   if (outlives_ranks) {
-    spec.round.min_ranks =
-        trains ? std::max(file.min_ranks, FewestRanksThatFit(*plan, memory, room)) : 1;
+    spec.round.min_ranks = trains ? std::max(file.min_ranks, fewest) : 1;
     spec.round.max_restarts = file.max_restarts;
   }
   if (agreement.max_ranks > 1 && file.job.checks.links) spec.to_try = need_own_process;

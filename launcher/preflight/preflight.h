@@ -58,7 +58,7 @@ struct PlannedJob {
   std::unique_ptr<JobPlan> plan;
   MemoryEstimate memory;
   MemoryRoom room;
-  std::string note;  // Says so if the plan recomputes only to fit.
+  std::string note;  // Says so if the plan recomputes or shards only to fit.
 };
 
 // When the kernels are prepared, to learn their scratch memory.

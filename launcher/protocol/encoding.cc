@@ -99,6 +99,8 @@ pb::WorkerConfig ToProto(const WorkerConfig& from) {
   *to.mutable_start() = ToProto(from.start);
   to.set_profiles(from.profiles);
   to.set_recomputes(from.recomputes);
+  to.set_shards(from.shards);
+  to.set_fewest_shards(from.fewest_shards);
   to.set_snapshot_descriptor(from.snapshot_descriptor);
   to.set_groups_follow_ranks(from.groups_follow_ranks);
   return to;
@@ -133,6 +135,8 @@ WorkerConfig FromProto(const pb::WorkerConfig& from) {
                      .start = FromProto(from.start()),
                      .profiles = from.profiles(),
                      .recomputes = from.recomputes(),
+                     .shards = from.shards(),
+                     .fewest_shards = from.fewest_shards(),
                      .groups_follow_ranks = from.groups_follow_ranks(),
                      .snapshot_descriptor = from.snapshot_descriptor()};
   for (const auto& file : from.files())

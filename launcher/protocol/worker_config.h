@@ -58,7 +58,10 @@ struct WorkerConfig {
   std::map<std::string, std::string> fingerprints;
   DataPosition start;
   bool profiles = false;
-  bool recomputes = false;           // The launcher's choice, where the job's text leaves one.
+  // These two are the launchers' choices, where the job's text leaves one.
+  bool recomputes = false;
+  bool shards = false;
+  int fewest_shards = 1;             // As in PlanOptions.
   bool groups_follow_ranks = false;  // As in TrainSpec.
   int snapshot_descriptor = -1;      // See SnapshotMemory.
 };

@@ -20,8 +20,9 @@ std::string DescribeStop(const Outcome& outcome, const JobMinimum& minimum) {
   if (*left < minimum.ranks)
     return absl::StrCat(start, "fewer than cluster.min_ranks (", minimum.ranks, ")");
   if (*left < minimum.ranks_that_fit) {
-    return absl::StrCat(start, "and batch norm's whole batch fits in the memory of no fewer than ",
-                        minimum.ranks_that_fit);
+    return absl::StrCat(start,
+                        minimum.is_sharded ? "and the sharded job" : "and batch norm's whole batch",
+                        " fits in the memory of no fewer than ", minimum.ranks_that_fit);
   }
   return absl::StrCat(start, "on fewer machines than the ", minimum.machines, " of --nodes");
 }

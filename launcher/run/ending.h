@@ -47,7 +47,8 @@ struct JobMinimum {
   bool outlives_ranks = true;  // See CommunicatorDef::outlives_peers.
   int ranks = 1;
   int machines = 1;
-  int ranks_that_fit = 1;  // With fewer, a share of the batch is too large for this machine.
+  int ranks_that_fit = 1;  // With fewer, a share of the batch or of the state is too large.
+  bool is_sharded = false;
 };
 
 struct Explanation {

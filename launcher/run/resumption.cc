@@ -20,7 +20,8 @@ bool AffectsLength(const Change& change) {
 
 bool AffectsResult(const Change& change) {
   return !change.IsUnder("cluster") && !change.IsUnder("checkpoint") && !change.IsUnder("device") &&
-         !change.IsUnder("checks") && change.key != "train.recompute";
+         !change.IsUnder("checks") && change.key != "train.recompute" &&
+         change.key != "train.shard";
 }
 
 // The data's fingerprints do not cover these settings.

@@ -121,7 +121,7 @@ class Supervisor {
   absl::StatusOr<MachineLink::View> Poll() {
     MachineLink::View view = link_.Look();
     LS_TRY(view.refusal);
-    if (view.is_in_round && !has_started_) LS_TRY(StartWorkers());
+    if (view.is_in_round && !has_started_) LS_TRY(StartWorkers(view.shards));
     exits_ = workers_.Reap();
     LS_TRY_ASSIGN(const auto messages, workers_.Receive());
     for (const auto& [member, message] : messages) LS_TRY(Handle(member, message));
@@ -144,7 +144,13 @@ class Supervisor {
     return view;
   }
 
-  absl::Status StartWorkers() {
+  absl::Status StartWorkers(bool shards) {
+    if (spec_.round.shards && !shards) {
+      return Invalid(
+          "the job fits in this machine's memory only if it is sharded, but it is running ",
+          "unsharded; start it again with train.shard: true");
+    }
+    workers_.SetSharding(shards);
     has_started_ = true;
     for (int local_rank = 0; local_rank < spec_.ranks; ++local_rank) {
       LS_TRY(workers_.Start(

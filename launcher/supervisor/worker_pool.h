@@ -22,6 +22,8 @@ class WorkerPool {
 
   static absl::StatusOr<WorkerPool> Create(const WorkerSpec& spec);
 
+  // Call it before the first Start.
+  void SetSharding(bool shards) { config_.shards = shards; }
   absl::Status Start(const Member& member);
   // No more messages are received from that worker.
   void Kill(const Member& member);

@@ -26,6 +26,7 @@ template <typename Change>
 absl::Status ChangeWord(Stream& stream, std::span<const Buffer> parts, size_t at, Change change) {
   size_t bytes = 0;
   for (const Buffer& part : parts) bytes += part.size();
+  if (bytes == 0) return absl::OkStatus();
   size_t offset = at % (bytes / sizeof(uint32_t)) * sizeof(uint32_t);
   for (; offset >= parts.front().size(); parts = parts.subspan(1)) offset -= parts.front().size();
   return ChangeWords(stream, reinterpret_cast<uint32_t*>(parts.front().data() + offset), 1, change);

@@ -11,6 +11,7 @@ absl::Status ModelTask::Plan(Mode mode) {
   for (const auto& [descriptor, path] : config.files) inputs_.Adopt(path, Fd(descriptor));
   PlanOptions sizes = PlanOptionsOf(parts_.file, config.ranks, mode);
   sizes.max_ranks = config.max_ranks;
+  sizes.fewest_shards = config.fewest_shards;
   JobFile file = parts_.file;
   LS_TRY(ShareGraph(file, inputs_));
   LS_TRY_ASSIGN(plan_, JobPlan::Create(parts_.registry, file.job, sizes, inputs_));

@@ -50,15 +50,16 @@ class PeerRendezvous : public Rendezvous {
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<Rendezvous>> ConnectPeerRendezvous(const Registry& registry,
-                                                                  std::shared_ptr<Rendezvous> group,
-                                                                  Device& device) {
+absl::StatusOr<Saver::Channel> ConnectPeerChannel(const Registry& registry,
+                                                  const std::shared_ptr<Rendezvous>& group,
+                                                  Device& device) {
   LS_TRY_ASSIGN(const CommunicatorDef* tcp, registry.Find<CommunicatorDef>("tcp"));
   LS_TRY_ASSIGN(auto peers, tcp->connect(*group, device, nullptr));
-  auto rendezvous = std::make_shared<PeerRendezvous>(std::move(group), std::move(peers));
+  Communicator* const sockets = peers.get();
+  auto rendezvous = std::make_shared<PeerRendezvous>(group, std::move(peers));
   // If a link was cut at the end of a handshake, only its caller can tell, and only in a transfer.
   LS_TRY(rendezvous->Exchange("connected", "", kSetupTimeout).status());
-  return rendezvous;
+  return Saver::Channel{rendezvous, {rendezvous, sockets}};
 }
 
 }  // namespace lockstep

@@ -6,14 +6,15 @@
 #include "core/collective/rendezvous.h"
 #include "core/device/device.h"
 #include "core/plugin/registry.h"
+#include "core/state/saver.h"
 
 namespace lockstep {
 
-// A collective call. Gives a rendezvous whose exchanges go from rank to rank, over checksummed
-// sockets of their own, and so need no coordinator. Its waits end only with the group.
-absl::StatusOr<std::shared_ptr<Rendezvous>> ConnectPeerRendezvous(const Registry& registry,
-                                                                  std::shared_ptr<Rendezvous> group,
-                                                                  Device& device);
+// A collective call. Gives a channel that goes from rank to rank, over checksummed sockets of its
+// own, and so needs no coordinator. Its waits end only with the group.
+absl::StatusOr<Saver::Channel> ConnectPeerChannel(const Registry& registry,
+                                                  const std::shared_ptr<Rendezvous>& group,
+                                                  Device& device);
 
 }  // namespace lockstep
 

@@ -13,16 +13,27 @@
 
 namespace lockstep {
 
-void TrainingObserver::BeginGroup(const RankContext& rank, Profiler* profiler, bool sends_profile) {
+void TrainingObserver::BeginGroup(const RankContext& rank, Profiler* profiler, bool speaks) {
   rank_ = &rank;
   profiler_ = profiler;
-  sends_profile_ = sends_profile;
+  speaks_ = speaks;
 }
 
 void TrainingObserver::EndGroup() {
   timed_step_.reset();
   rank_ = nullptr;
   profiler_ = nullptr;
+}
+
+absl::Status TrainingObserver::OnShardLost(bool has_loaded) {
+  std::string text = "both owners of a shard of the state were lost";
+  if (replica_.position_if_any()) {
+    absl::StrAppend(&text, "; going on from step ", steps() + 1);
+    if (steps() > 0)
+      absl::StrAppend(&text, " with the last ", has_loaded ? "checkpoint" : "snapshot");
+  }
+  Log(text);
+  return speaks_ ? parts_.launcher.Notify(notice::Note{text}) : absl::OkStatus();
 }
 
 void TrainingObserver::OnSynchronized() { parts_.activity.SetStep(steps()); }
@@ -54,7 +65,7 @@ absl::Status TrainingObserver::OnBallot(const Votes& sum) {
   if (profiler_ == nullptr || !profiler_->IsDue(steps(), /*is_stopping=*/sum.stop > 0))
     return absl::OkStatus();
   LS_TRY_ASSIGN(std::vector<RankProfile> profiles, profiler_->Collect(*rank_, replica_.stream()));
-  if (profiles.empty() || !sends_profile_) return absl::OkStatus();
+  if (profiles.empty() || !speaks_) return absl::OkStatus();
   return parts_.launcher.Notify(notice::Profiles{std::move(profiles)});
 }
 
@@ -66,10 +77,12 @@ absl::Status TrainingObserver::BeforeStep(int64_t step) {
   if (profiler_ != nullptr) profiler_->TimeStep(step, timed_step_);
   if (!previous_end_) previous_end_ = start_;
   const Buffer& state = replica_.variables().region().buffer();
-  const size_t weights = plan_.layout().weights_bytes();
+  const Buffer shards =
+      replica_.shards() != nullptr ? replica_.shards()->set().region().buffer() : Buffer();
+  const size_t weights = std::min(plan_.layout().weights_bytes(), state.size());
   return parts_.fault_injector.BeforeStep(
       step, replica_.stream(),
-      std::array{state.Slice(0, weights), replica_.frozen().buffer(),
+      std::array{shards, state.Slice(0, weights), replica_.frozen().buffer(),
                  state.Slice(weights, state.size() - weights)});
 }
 

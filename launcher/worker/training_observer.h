@@ -20,11 +20,12 @@ class TrainingObserver : public SessionObserver {
   TrainingObserver(const WorkerParts& parts, const JobPlan& plan, Replica& replica)
       : parts_(parts), plan_(plan), replica_(replica) {}
 
-  // Call these around each Session::Run. `profiler` may be null. With `sends_profile`, this rank is
-  // the one that passes the group's profile on to its launcher.
-  void BeginGroup(const RankContext& rank, Profiler* profiler, bool sends_profile);
+  // Call these around each Session::Run. `profiler` may be null. With `speaks`, this rank is
+  // the one that passes the group's profile and notes on to its launcher.
+  void BeginGroup(const RankContext& rank, Profiler* profiler, bool speaks);
   void EndGroup();
 
+  absl::Status OnShardLost(bool has_loaded) override;
   void OnSynchronized() override;
   void OnFallback(const Fallback& fallback) override;
   void OnReady() override;
@@ -52,7 +53,7 @@ class TrainingObserver : public SessionObserver {
   // These belong to the present group.
   const RankContext* rank_ = nullptr;
   Profiler* profiler_ = nullptr;
-  bool sends_profile_ = false;
+  bool speaks_ = false;
   std::optional<Timeline::Scope> timed_step_;
 
   Clock::time_point start_;       // Of the present step or evaluation.

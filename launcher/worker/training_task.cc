@@ -1,5 +1,6 @@
 // A rank of `lockstep train`. Its session, and so its state, lasts from group to group.
 
+#include "core/base/text.h"
 #include "core/train/state_files.h"
 #include "launcher/system/log.h"
 #include "launcher/worker/model_task.h"
@@ -66,8 +67,8 @@ class TrainingTask : public ModelTask {
   absl::Status Prepare() {
     LS_TRY(Plan(Mode::kTraining));
     files_.emplace(parts_, *plan_, owner_);
-    LS_TRY_ASSIGN(SnapshotMemory snapshot, SnapshotMemory::In(Fd(parts_.config.snapshot_descriptor),
-                                                              plan_->layout().bytes()));
+    LS_TRY_ASSIGN(SnapshotMemory snapshot,
+                  SnapshotMemory::In(Fd(parts_.config.snapshot_descriptor), plan_->layout()));
     LS_TRY_ASSIGN(session_, Session::Create(*plan_, parts_.device, *files_, std::move(snapshot)));
     observer_.emplace(parts_, *plan_, session_->replica());
     return absl::OkStatus();
@@ -100,11 +101,12 @@ class TrainingTask : public ModelTask {
     // Best weights that only some machines hold must be on disk before the others count on them,
     // and so must a checkpoint before the ranks look for the newest.
     awaits_save_ = agreement.unsaved_best || agreement.is_state_lost;
-    std::shared_ptr<Rendezvous> channel = group.background;
-    if (parts_.config.is_in_cluster) {  // Saves must go on while the coordinator is away.
-      LS_TRY_ASSIGN(channel,
-                    ConnectPeerRendezvous(parts_.registry, group.rendezvous, parts_.device));
+    // Saves must go on while the coordinator is away, and shards are too large for it.
+    Saver::Channel channel = {group.background};
+    if (parts_.config.is_in_cluster || plan_->layout().is_sharded()) {
+      LS_TRY_ASSIGN(channel, ConnectPeerChannel(parts_.registry, group.rendezvous, parts_.device));
     }
+    must_wait_ = group.assignment.must_wait;
     saver.Attach(channel, writers);
     is_first_writer_ = writers.size() > 0 && writers.begin == group.rendezvous->rank();
     files_->SetRole(is_first_writer_, parts_.config.came_late);
@@ -131,7 +133,14 @@ class TrainingTask : public ModelTask {
   absl::StatusOr<Next> Train(const RankContext& rank, bool must_stop) {
     if (awaits_save_) LS_TRY(session_->saver().Wait());
     if (plan_->job().checkpoint.best && !must_stop) LS_TRY(ShareBest(rank.rendezvous));
-    return session_->Run(rank, *observer_, must_stop);
+    if (must_stop) return session_->Run(rank, *observer_, Next::kStop);
+    if (!must_wait_) return session_->Run(rank, *observer_);
+    if (is_first_writer_) {
+      LS_TRY(
+          owner_.OnNote(absl::StrCat("with only ", Plural(rank.rendezvous.size(), "rank"),
+                                     " left, the job saves its state and waits for replacements")));
+    }
+    return session_->Run(rank, *observer_, Next::kRegroup);
   }
 
   // Later evaluations must beat the best weights that the group has, and no others.
@@ -160,6 +169,7 @@ class TrainingTask : public ModelTask {
   std::optional<Profiler> profiler_;
   bool is_first_writer_ = false;  // Of the ranks that may write to this machine's run folder.
   bool awaits_save_ = false;      // For the one that an earlier group left unfinished.
+  bool must_wait_ = false;        // As in Assignment.
 };
 
 }  // namespace

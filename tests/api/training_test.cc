@@ -81,6 +81,16 @@ TEST_F(Library, AJobThatDoesNotFitRecomputesUnlessThatIsTurnedOff) {
   EXPECT_THAT(Must(TrainOnThreads(Builtins(), job_, options_)).notes, ElementsAre());
 }
 
+TEST_F(Library, ShardsChangeNoBitAndAreSaved) {
+  const TrainedModel whole = Must(TrainOnThreads(Builtins(), job_, options_));
+  job_.train.shard = true;
+  EXPECT_TRUE(Must(TrainOnThreads(Builtins(), job_, options_)).weights == whole.weights);
+  options_.output = "sharded";
+  EXPECT_TRUE(Must(TrainOnThreads(Builtins(), job_, options_)).weights == whole.weights);
+  EXPECT_THAT(FolderContents("sharded"),
+              testing::Contains(testing::Key(HasSubstr("optimizer-00002-of-00002"))));
+}
+
 TEST_F(Library, WrongJobsAreRefused) {
   using Change = std::function<void(Job&)>;
   for (const auto& [change, message] : std::vector<std::pair<Change, std::string>>{

@@ -237,6 +237,77 @@ TEST_P(Contract, AllToAllMovesUnequalAndEmptyParts) {
   });
 }
 
+// Slices of unequal sizes, some empty, and not in the ranks' order. A twin may be the rank itself.
+std::vector<TwinnedSlice> UnevenSlices(int64_t count, int ranks) {
+  std::mt19937_64 random(count);
+  std::vector<int64_t> cuts = {0, count};
+  while (std::ssize(cuts) <= ranks) cuts.push_back(random() % 4 == 0 ? 0 : random() % (count + 1));
+  std::ranges::sort(cuts);
+  std::vector<TwinnedSlice> slices(ranks);
+  for (int r = 0; r < ranks; ++r)
+    slices[r] = {{cuts[r], cuts[r + 1]}, static_cast<int>(random() % ranks)};
+  std::ranges::shuffle(slices, random);
+  return slices;
+}
+
+std::vector<Range> BytesOf(const std::vector<TwinnedSlice>& slices) {
+  std::vector<Range> bytes(slices.size());
+  for (size_t r = 0; r < slices.size(); ++r)
+    bytes[r] = {4 * slices[r].elements.begin, 4 * slices[r].elements.end};
+  return bytes;
+}
+
+TEST_P(Contract, ReduceScatterGivesEachSumToItsRankAndItsTwin) {
+  ForEachMemoryAndCount([](Rank& self, Memory memory, int64_t count) {
+    const std::span<float> values = self.Array(memory, count);
+    Fill(values, [&](int64_t i) { return Pattern(i, self.rank); });
+    const int n = self.size;
+    const std::vector<TwinnedSlice> slices = UnevenSlices(count, n);
+    Must(self.comm->ReduceScatter(values.data(), count, DType::kF32, slices));
+    for (int r = 0; r < n; ++r) {
+      const Range own = slices[r].elements;
+      if (r != self.rank && slices[r].twin != self.rank) continue;
+      ExpectThenSpoil(values.subspan(own.begin, own.size()), [&](int64_t i) {
+        return n * (Pattern(own.begin + i, 0) + Pattern(own.begin + i, n - 1)) / 2;
+      });
+    }
+    std::memset(values.data(), 0xff, values.size_bytes());
+  });
+}
+
+TEST_P(Contract, ReduceScatterLeavesTheSameBitsOnTwins) {
+  const uint64_t seed = SeededRandom()();
+  OnEveryRank([&](Rank& self) {
+    constexpr int64_t kEach = 3001;
+    std::mt19937_64 random(seed + self.rank);
+    const std::span<float> values = self.Array(Memory::kShared, kEach * self.size);
+    Fill(values, [&](int64_t) { return std::lognormal_distribution<float>(0, 5)(random); });
+    std::vector<TwinnedSlice> slices(self.size);
+    for (int r = 0; r < self.size; ++r)
+      slices[r] = {{r * kEach, (r + 1) * kEach}, (r + 1) % self.size};
+    Must(self.comm->ReduceScatter(values.data(), std::ssize(values), DType::kF32, slices));
+    const std::span<float> twinned =
+        values.subspan((self.rank + self.size - 1) % self.size * kEach, kEach);
+    const std::vector<float> own(twinned.begin(), twinned.end());
+    Must(self.comm->AllGatherSlices(values.data(), BytesOf(slices)));
+    ExpectThenSpoil(twinned, [&](int64_t i) { return own[i]; });
+  });
+}
+
+TEST_P(Contract, AllGatherSlicesFillsEverySlice) {
+  ForEachMemoryAndCount([](Rank& self, Memory memory, int64_t count) {
+    const std::span<float> values = self.Array(memory, count);
+    Fill(values, [&](int64_t i) { return Pattern(i, self.rank); });
+    const std::vector<TwinnedSlice> slices = UnevenSlices(count, self.size);
+    Must(self.comm->AllGatherSlices(values.data(), BytesOf(slices)));
+    for (int r = 0; r < self.size; ++r) {
+      const Range theirs = slices[r].elements;
+      ExpectThenSpoil(values.subspan(theirs.begin, theirs.size()),
+                      [&](int64_t i) { return Pattern(theirs.begin + i, r); });
+    }
+  });
+}
+
 TEST_P(Contract, ManySmallCallsNeverMix) {
   OnEveryRank([](Rank& self) {
     for (int64_t call = 0; call < 300; ++call) {
@@ -300,6 +371,17 @@ class Checksums : public Contract {
                                          std::span<float> target, int round) {
     using enum Signature::Kind;
     Fill(source, [&](int64_t i) { return Pattern(i, self.rank, round) / 7; });
+    if (trial.collective == kReduceScatter || trial.collective == kAllGatherSlices) {
+      std::vector<TwinnedSlice> slices(self.size);
+      for (int r = 0; r < self.size; ++r)
+        slices[r] = {EvenShare(trial.count, self.size, r), (r + 1) % self.size};
+      LS_TRY(trial.collective == kReduceScatter
+                 ? self.comm->ReduceScatter(source.data(), trial.count, DType::kF32, slices)
+                 : self.comm->AllGatherSlices(source.data(), BytesOf(slices)));
+      const Range twinned = slices[(self.rank + self.size - 1) % self.size].elements;
+      return std::string(reinterpret_cast<const char*>(source.data() + twinned.begin),
+                         twinned.size() * sizeof(float));
+    }
     const bool is_in_place = trial.collective == kAllReduce || trial.collective == kBroadcast;
     const std::vector<size_t> each(self.size, source.size_bytes() / self.size);
     const int root = static_cast<int>(trial.choice % self.size);
@@ -358,7 +440,8 @@ TEST_P(Checksums, AWrongTransferNamesItsLinkAndNoRankReturnsWrongData) {
   // In the header's first line, in the header, in one window, and in two.
   constexpr std::array<int64_t, 4> kSizes = {3, 61, 5003, 140'001};
   for (int round = 0; round < (IsLongRun() ? 20 : 1); ++round) {
-    for (const Signature::Kind collective : {kAllReduce, kBroadcast, kAllGather, kAllToAll}) {
+    for (const Signature::Kind collective :
+         {kAllReduce, kBroadcast, kAllGather, kAllToAll, kReduceScatter, kAllGatherSlices}) {
       for (const int64_t count : kSizes) {
         for (bool has_fired = false; !has_fired;) {
           const LinkFault::Kind kind =

@@ -376,6 +376,82 @@ class ChaosInACluster : public Chaos {
   Job job_;
 };
 
+// Three machines of two ranks share the folder "run". No fault takes more than one machine's ranks,
+// so none may cost more than a step.
+class ChaosWithShards : public Chaos {
+ protected:
+  void RunJob(int faults) {
+    Build(Network::kEither);
+    coordinator_ = StartCoordinator();
+    const auto any_host = [&] { return std::string(1, static_cast<char>('a' + Draw(3))); };
+    const FaultKinds kinds = {
+        {"killed worker", [&] { Signal(*job_[any_host()], 1, SIGKILL); }},
+        {"killed rank 0", [&] { kill(WorkerPids().front(), SIGKILL); }},
+        {"frozen worker", [&] { Signal(*job_[any_host()], 1, SIGSTOP); }},
+        {"all workers of a machine killed", [&] { Signal(*job_[any_host()], 2, SIGKILL); }},
+        {"worker killed during a recovery",
+         [&] {
+           const std::string host = any_host();
+           Signal(*job_[host], 1, SIGKILL);
+           SleepUpTo(100);
+           Signal(*job_[host], 2, SIGKILL);
+         }},
+        {"lost machine", [&] { KillWithWorkers(job_[any_host()]); }}};
+    Inflict(kinds, faults, [&] { Recover(); });
+    Stop(job_);
+    const Floats steps = Field("step", "step");
+    int repeats = 0;
+    for (size_t i = 1; i < steps.size(); ++i) {
+      ASSERT_GE(steps[i], steps[i - 1]);
+      repeats += steps[i] == steps[i - 1] ? 1 : 0;
+    }
+    std::cout << steps.back() << " steps, of which " << repeats << " were repeated\n";
+    for (const Json& fault : Events("fault"))
+      EXPECT_THAT(fault.at("kind"), testing::AnyOf("rank_lost", "stall")) << fault;
+    ResumeAloneAndExpectUnbroken(kJob);
+  }
+
+ private:
+  static constexpr const char* kJob =
+      " --set train.eval_every_steps=4 --set checkpoint.every_steps=7 --set train.ema_decay=0.9"
+      " --set cluster.max_restarts=1e6 --set cluster.heartbeat_timeout=1500ms";
+
+  void StopAll() override {
+    job_.clear();
+    coordinator_.reset();
+  }
+
+  // Starts each machine that is not running, and waits for a step of six new or living ranks.
+  void Recover() {
+    const absl::Time start = absl::Now();
+    WaitUntil([&] {
+      for (const char* host : {"a", "b", "c"}) {
+        std::unique_ptr<Process>& launcher = job_[host];
+        if (launcher && !IsAlive(launcher->pid()))
+          throw std::runtime_error("the job ended: " + launcher->Wait().err);
+        if (launcher) continue;
+        launcher = Start(
+            host,
+            absl::StrCat("train job.yaml --resume --output run -n 2 --nodes 2:3 --coordinator ",
+                         Address(), kJob, kEndless,
+                         " --set train.shard=true --drill slow:rank=0,ms=20"));
+      }
+      return HasSteppedSince(start) && Generation() > generation_ && WorkerPids().size() == 6 &&
+             std::ranges::all_of(WorkerPids(), IsAlive);
+    });
+    generation_ = Generation();
+  }
+
+  Job job_;
+  std::unique_ptr<Process> coordinator_;
+  int64_t generation_ = 0;
+};
+
+TEST_F(ChaosWithShards, TheResultIsAnUndisturbedRuns) {
+  RunSideBySide(IsLongRun() ? 2 : 1, IsLongRun() ? 150 : 6, /*first_turn=*/0,
+                [this](int faults) { RunJob(faults); });
+}
+
 TEST_F(ChaosOnOneMachine, TheResultIsAnUndisturbedRuns) {
   RunSideBySide(IsLongRun() ? 2 : 1, IsLongRun() ? 175 : 12, /*first_turn=*/0,
                 [this](int faults) { RunJob(faults); });

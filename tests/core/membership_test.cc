@@ -73,6 +73,21 @@ class Workers : public testing::Test {
   Membership job_{{.ranks = 3}, now_};
 };
 
+TEST_F(Workers, ThatAreTooFewSaveTheirShardsOnceAndThenWait) {
+  job_ = Membership({.ranks = 3, .min_ranks = 3, .max_restarts = 1, .saves_before_waiting = true},
+                    now_);
+  for (int local_rank = 0; local_rank < 3; ++local_rank) Join(Worker(local_rank));
+  Kill(Worker(1));
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    for (const int local_rank : {0, 2}) Join(Worker(local_rank));
+    EXPECT_EQ(job_.generation(), 2);
+    if (attempt == 0) EXPECT_TRUE(AssignmentOf(Worker(0)).must_wait);
+  }
+  Join(Worker(1, 1));
+  EXPECT_EQ(AssignmentOf(Worker(0)).size, 3);
+  EXPECT_FALSE(AssignmentOf(Worker(0)).must_wait);
+}
+
 TEST_F(Workers, RanksFollowHostAndLocalRankWhateverTheOrderOfJoining) {
   for (const Member& member : {Member{{"b", 0}, 1}, {{"a", 1}, 2}, {{"a", 1}, 2}}) Join(member);
   EXPECT_EQ(job_.generation(), 0);

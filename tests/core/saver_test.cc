@@ -2,6 +2,8 @@
 
 #include "core/state/saver.h"
 
+#include <unistd.h>
+
 #include "tests/core/training.h"
 
 namespace lockstep::test {
@@ -15,7 +17,7 @@ class Savers : public Training {
     Replica& replica;
     Saver& saver;
 
-    void Attach() const { saver.Attach({std::shared_ptr<Rendezvous>(), &group}); }
+    void Attach() const { saver.Attach({{std::shared_ptr<Rendezvous>(), &group}}); }
     // Ranks in real groups meet like this before they use what Inspect has found.
     void Inspect() const {
       Must(group.Exchange("left", "", kSetupTimeout));
@@ -40,8 +42,7 @@ class Savers : public Training {
         {"flatten"}, {"linear", {{"out_features", 10'000}}}, {"linear", {{"out_features", 5}}}};
     job_.optimizer = {"adam"};
     plan_ = Must(JobPlan::Create(Builtins(), job_, {3}, files_));
-    for (int i = 0; i < 2; ++i)
-      machines_.push_back(Must(SnapshotMemory::Create(plan_->layout().bytes())));
+    for (int i = 0; i < 2; ++i) machines_.push_back(Must(SnapshotMemory::Create(plan_->layout())));
     auto random = SeededRandom();
     for (std::vector<char>* state : {&first_, &second_}) {
       state->resize(plan_->layout().bytes());
@@ -60,7 +61,7 @@ class Savers : public Training {
       const auto device = OpenSim(registry, 0);
       const auto replica = Must(Replica::Create(plan_->layout(), plan_->frozen(), *device));
       const auto saver =
-          Must(Saver::Create(machines_[places[group.rank()]], *device,
+          Must(Saver::Create(plan_->layout(), machines_[places[group.rank()]], *device,
                              [&](const Snapshot& snapshot) { return write_(snapshot); }));
       body({group, *peers, *replica, *saver});
     });
@@ -148,7 +149,7 @@ TEST_F(Savers, NeverRollBackToAFlippedBitWheneverItFlips) {
 
 TEST_F(Savers, ThatAreNewFinishAnInterruptedSaveOnceUnlessItWasDiscarded) {
   const Fd file = Must(CreateMemoryFile("snapshot"));
-  machines_[0] = Must(SnapshotMemory::In(file, first_.size()));
+  machines_[0] = Must(SnapshotMemory::In(Fd(dup(file.get())), plan_->layout()));
   const auto interrupt = [&](int64_t step) {
     const Saver::Write sound =
         std::exchange(write_, [](const Snapshot&) { return absl::AbortedError("lost"); });

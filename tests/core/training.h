@@ -88,8 +88,8 @@ class Training : public InTempFolder {
     LS_TRY_ASSIGN(const auto replica, Replica::Create(plan.layout(), plan.frozen(), rank.device));
     const auto read = [&]() -> absl::StatusOr<Arrays> {
       LS_TRY_ASSIGN(const auto arena, replica->variables().ReadAgreed(rank.rendezvous));
-      const NamedTensors state = Must(NameWeights(plan.model(), plan.layout(), arena));
-      return ParseArrays(Must(JoinWeightsFile(Must(plan.WholeWeights(SourcesOf(state))))));
+      const TensorSources state = NameWeights(plan.model(), plan.layout(), SourceOfArena(arena));
+      return ParseArrays(Must(JoinWeightsFile(Must(plan.WholeWeights(state)))));
     };
     LS_TRY(replica->Synchronize(rank, [&] { return plan.InitialStateOn(rank.rendezvous.rank()); }));
     LS_TRY_ASSIGN(const auto trainer, Trainer::Create(plan, *replica, rank, options));

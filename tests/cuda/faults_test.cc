@@ -340,6 +340,16 @@ train: {batch_size: 2, steps: 3}
   EXPECT_THAT(Field("fault", "step"), Not(testing::IsEmpty()));
 }
 
+TEST_F(Gpus, ShardsGoThroughNcclAndRollBackFromPinnedMemory) {
+  Have("gpus=3");
+  const std::string shard = " --set train.shard=true --set cluster.communicator=nccl";
+  const std::string narrow = absl::StrCat(kShort, "--set train.precision=bf16");
+  EXPECT_TRUE(
+      Close(Train(3, narrow + shard + " --drill flip-weight:rank=1,step=3"), Train(1, narrow), 0));
+  const std::string plain = absl::StrCat(kShort, "--set train.reproducible=false");
+  EXPECT_TRUE(Close(Train(3, plain + shard), Train(3, plain), 0));
+}
+
 TEST_F(Gpus, ThePlannedMemoryIsWhatARankAllocates) {
   WriteWideGpt2();
   Have("count_bytes");

@@ -121,7 +121,7 @@ TEST_F(Imported, ChangedGraphsRunOrAreRefused) {
   EXPECT_GT(refused, 10);
 }
 
-TEST_F(Imported, RanksAndRecomputationChangeNothing) {
+TEST_F(Imported, RanksShardsAndRecomputationChangeNothing) {
   WriteMixedJob();
   const Arrays alone = Train(1);
   EXPECT_TRUE(Close(Train(3), alone, 1e-5));
@@ -129,6 +129,8 @@ TEST_F(Imported, RanksAndRecomputationChangeNothing) {
   EXPECT_TRUE(Close(Train(2, "--set train.precision=bf16"), alone, 0.02));
   const std::string reproducible = "--set train.reproducible=true --set train.micro_batch_size=2";
   EXPECT_TRUE(Close(Train(3, reproducible), Train(1, reproducible), 0));
+  const std::string narrow = reproducible + " --set train.precision=bf16";
+  EXPECT_TRUE(Close(Train(3, narrow + " --set train.shard=true"), Train(1, narrow), 0));
 
   const Arrays first = ParseArrays(ReadText("mixed/model.safetensors"));
   for (const auto& [name, values] : first) {

@@ -57,6 +57,14 @@ checkpoint: {every_steps: 4, best: {metric: loss}}
   Arrays base_;
 };
 
+TEST_F(LoraRun, ShardsChangeNoBit) {
+  const std::string job = "--set train.precision=bf16";
+  ResumeToEnd(3, job + " --set train.shard=true --set train.steps=5");
+  ResumeToEnd(4, job + " --set train.shard=true");
+  ASSERT_EQ(Lockstep("train job.yaml -n 1 --output alone " + job).code, 0);
+  EXPECT_TRUE(ReadText("run/model.safetensors") == ReadText("alone/model.safetensors"));
+}
+
 TEST_F(LoraRun, HoldsTheBaseOnceAndNeedsNothingElse) {
   Train(2);
   ASSERT_THAT(LargeFiles("run"), ElementsAre(HasSubstr("run/checkpoints/frozen-")));

@@ -42,6 +42,14 @@ cluster: {communicator: nccl}
 )");
   }
 
+  static void WriteLlama8BJob() {
+    WriteLargeJob();
+    WriteText("model/config.json", R"({"model_type": "llama", "intermediate_size": 14336,
+      "num_key_value_heads": 8, "vocab_size": 128256, "max_position_embeddings": 131072,
+      "rope_theta": 500000.0, "rope_scaling": {"rope_type": "llama3", "factor": 8.0,
+      "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 8192}})");
+  }
+
   Json Figures(const std::string& arguments) const {
     return Json::parse(Lockstep("check job.yaml --json " + arguments).out);
   }
@@ -113,7 +121,7 @@ TEST_F(Planning, GpusArePlannedFromAConfigAlone) {
   WriteLargeJob();
   const Json figures = Figures("-n 8 --device-memory 1T");
   constexpr int64_t kParameters = 6'738'415'616;  // As transformers counts Llama 2 7B.
-  EXPECT_EQ(figures.size(), 8);
+  EXPECT_EQ(figures.size(), 9);
   EXPECT_EQ(figures.at("parameters"), kParameters);
   EXPECT_EQ(figures.at("trained_parameters"), kParameters);
   EXPECT_EQ(figures.at("samples"), 31);
@@ -125,19 +133,17 @@ TEST_F(Planning, GpusArePlannedFromAConfigAlone) {
 
   const double gib = figures.at("device_bytes").get<double>() / (1 << 30);
   const auto check = [&](double size) {
-    return Lockstep(absl::StrCat("check job.yaml -n 8 --set train.recompute=false --device-memory ",
-                                 size, "G"));
+    return Lockstep(
+        absl::StrCat("check job.yaml -n 8 --set train.recompute=false --set train.shard=false "
+                     "--device-memory ",
+                     size, "G"));
   };
   EXPECT_EQ(check(gib + 2.01).code, 0);
   EXPECT_EQ(check(gib + 1.99).code, 2);
 }
 
 TEST_F(Planning, LoraOnLlama8BFitsOneGpuOf24GiB) {
-  WriteLargeJob();
-  WriteText("model/config.json", R"({"model_type": "llama", "intermediate_size": 14336,
-      "num_key_value_heads": 8, "vocab_size": 128256, "max_position_embeddings": 131072,
-      "rope_theta": 500000.0, "rope_scaling": {"rope_type": "llama3", "factor": 8.0,
-      "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 8192}})");
+  WriteLlama8BJob();
   const Json figures = Figures(
       "--device-memory 24G --set train.precision=bf16 --set train.batch_size=1 "
       "--set model.lora={r:\t16,target_modules:\tall-linear}");
@@ -147,6 +153,41 @@ TEST_F(Planning, LoraOnLlama8BFitsOneGpuOf24GiB) {
   EXPECT_EQ(figures.at("trained_parameters"), kAdapter);
   EXPECT_EQ(figures.at("fits"), true);
   EXPECT_GT(figures.at("device_bytes"), 2 * kBase);
+}
+
+TEST_F(Planning, AllOfLlama8BFitsEightGpusOf80GiBOnceItIsSharded) {
+  WriteLlama8BJob();
+  const std::string job =
+      "-n 8 --device-memory 80G --set train.precision=bf16 --set train.batch_size=8";
+  const Json figures = Figures(job);
+  EXPECT_EQ(figures.at("trained_parameters"), 8'030'261'248);
+  EXPECT_TRUE(figures.at("fits") && figures.at("sharded"));
+  EXPECT_TRUE(Mentions(Lockstep("check job.yaml " + job).out,
+                       {"shards its state", "Sharding:", " without", "no fewer than"}));
+  EXPECT_EQ(Figures(job + " --set train.shard=false").at("fits"), false);
+}
+
+TEST_F(Planning, AutoShardsOnlyToFitAndChangesNoBit) {
+  const std::string job =
+      " -n 6 --set model.config={vocab_size:\t256,n_embd:\t384,n_layer:\t3,n_head:\t2}"
+      " --set train.batch_size=6 --set train.precision=bf16 --set train.reproducible=true --set "
+      "train.micro_batch_size=1";
+  EXPECT_THAT(Lockstep("train job.yaml --output roomy" + job).err, Not(HasSubstr("shards")));
+  const Json figures = Figures(job + " --set train.shard=true");
+  LimitMemory(1.05 * 6 *
+              (figures.at("device_bytes").get<double>() + figures.at("host_bytes").get<double>()));
+  EXPECT_THAT(Lockstep("train job.yaml --output run" + job).err, HasSubstr("shards its state"));
+  EXPECT_TRUE(ReadText("run/model.safetensors") == ReadText("roomy/model.safetensors"));
+  EXPECT_TRUE(std::filesystem::exists(
+      "run/checkpoints/step-00000002/optimizer-00006-of-00006.safetensors"));
+  EXPECT_THAT(ReadText("run/job.yaml"), HasSubstr("shard: auto"));
+}
+
+TEST_F(Planning, ShardsChangeNoBitOfARecomputingModelWithATiedHead) {
+  const std::string job =
+      "--set train.batch_size=6 --set model.config.n_layer=2 --set train.precision=bf16 --set "
+      "train.recompute=true";
+  EXPECT_TRUE(Close(Train(3, job + " --set train.shard=true"), Train(3, job), 0));
 }
 
 TEST_F(Planning, Gpt2WithItsDefaultsKeepsToItsBudgetOfBytesOnAGpu) {
@@ -172,7 +213,8 @@ TEST_F(Planning, AdviceForGpusMayTakeSeveralSettings) {
   EXPECT_TRUE(Mentions(refused.err, {"recompute: true and train.micro_batch_size", "use -n "}));
   for (const std::string& remedy : Remedies(refused.err, "-n 2"))
     EXPECT_EQ(Lockstep(check + remedy).code, 0) << remedy;
-  EXPECT_THAT(Lockstep("check job.yaml --device-memory 80G").err, HasSubstr("model.freeze"));
+  EXPECT_THAT(Lockstep("check job.yaml --device-memory 80G").err, HasSubstr("train.shard: true"));
+  EXPECT_THAT(Lockstep("check job.yaml --device-memory 24G").err, HasSubstr("model.freeze"));
 }
 
 TEST_F(Planning, ADeviceMemoryNeedsAUnitAndRoomForTheDriver) {

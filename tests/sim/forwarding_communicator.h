@@ -7,7 +7,8 @@
 
 namespace lockstep::test {
 
-// Passes every call on, for subclasses to change a few.
+// Passes every call on, for subclasses to change a few. The calls on slices keep their defaults,
+// which use the others.
 class ForwardingCommunicator : public Communicator {
  public:
   explicit ForwardingCommunicator(std::shared_ptr<Communicator> inner) : inner_(std::move(inner)) {}

@@ -53,9 +53,17 @@ def await_full_group(metrics: Path, ranks: int, after: float) -> Settings:
 
 
 def measure_faults(
-    program: str, job: Path, folder: Path, ranks: int, fault: signal.Signals, trials: int
+    program: str,
+    job: Path,
+    folder: Path,
+    ranks: int,
+    fault: signal.Signals,
+    trials: int,
+    *,
+    shards: bool = False,
 ) -> None:
     settings = NO_EVALUATION | {
+        "train.shard": shards,
         "train.steps": 10**9,
         "cluster.max_restarts": trials,
         "cluster.heartbeat_timeout": f"{HEARTBEAT_TIMEOUT}s",
@@ -83,7 +91,8 @@ def measure_faults(
             launcher.terminate()
     steps = [event["step"] for event in read_events(metrics, "step")]
     print(
-        f"{job.name}, {ranks} ranks, {fault.name} x {trials}: next step after"
+        f"{job.name}{', sharded' if shards else ''}, {ranks} ranks, {fault.name} x {trials}:"
+        " next step after"
         f" {median(delays):.2f} s (at most {max(delays):.2f}); taking the replacement in holds a"
         f" step for at most {max(longest_steps):.2f} s; {len(steps) - len(set(steps))} steps"
         f" repeated, {max(steps) - len(set(steps))} missing",
@@ -220,6 +229,8 @@ def main() -> None:
         if "faults" in parts:
             for job, ranks in ((cnn, 2), (cnn, 4), (mlp, 2), (mlp, 4)):
                 measure_faults(program, job, folder, ranks, signal.SIGKILL, trials=12)
+            for job in (cnn, mlp):
+                measure_faults(program, job, folder, 4, signal.SIGKILL, trials=12, shards=True)
             measure_faults(program, cnn, folder, 3, signal.SIGSTOP, trials=6)
         if "saves" in parts:
             for job in (cnn, mlp):

@@ -154,6 +154,7 @@ class GrpcCoordinator final : public Coordinator {
       reply.set_rank(assignment->rank);
       reply.set_size(assignment->size);
       reply.set_must_stop(assignment->must_stop);
+      reply.set_must_wait(assignment->must_wait);
       return absl::OkStatus();
     };
   }

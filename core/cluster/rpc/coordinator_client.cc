@@ -45,7 +45,7 @@ class GrpcClient final : public CoordinatorClient {
     *request.mutable_reason() = wire::Encode(reason);
     LS_TRY_ASSIGN(const auto reply, caller_.CallWithRetry(&Stub::Join, request, timeout));
     const Assignment assignment = {reply.generation(), reply.rank(), reply.size(),
-                                   reply.must_stop()};
+                                   reply.must_stop(), reply.must_wait()};
     NetworkLocation where = {.machine = machine_,
                              .coordinator = caller_.peer(),
                              .has_remote_peers = options_.has_remote_peers,

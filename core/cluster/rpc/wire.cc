@@ -154,6 +154,7 @@ v1::Round Encode(const Round& round) {
   out.set_stall_timeout_seconds(absl::ToDoubleSeconds(round.stall_timeout));
   out.set_takes_newcomers(round.takes_newcomers);
   out.set_plan(round.plan);
+  out.set_shards(round.shards);
   return out;
 }
 
@@ -164,7 +165,8 @@ Round Decode(const v1::Round& round) {
           .stall_timeout = absl::Seconds(round.stall_timeout_seconds()),
           .takes_newcomers = round.takes_newcomers(),
           .number = round.number(),
-          .plan = round.plan()};
+          .plan = round.plan(),
+          .shards = round.shards()};
 }
 
 v1::Server Encode(const ServingMachine& server) {

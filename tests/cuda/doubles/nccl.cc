@@ -95,6 +95,12 @@ ncclResult_t ncclAllReduce(const void* sendbuff, void* recvbuff, size_t count,
   return Issue({Kind::kAllReduce, datatype, count, 0, {sendbuff}, {recvbuff}}, comm, stream);
 }
 
+ncclResult_t ncclReduce(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype,
+                        ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream) {
+  if (op != ncclSum || !CanSum(datatype)) Breach("the double lacks this reduction");
+  return Issue({Kind::kReduce, datatype, count, root, {sendbuff}, {recvbuff}}, comm, stream);
+}
+
 ncclResult_t ncclBroadcast(const void* sendbuff, void* recvbuff, size_t count,
                            ncclDataType_t datatype, int root, ncclComm_t comm,
                            cudaStream_t stream) {

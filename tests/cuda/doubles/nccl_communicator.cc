@@ -53,7 +53,9 @@ ncclResult_t Communicator::Gather(Request request, cudaStream_t stream) {
   const bool only_receives =
       request.kind == Kind::kRecv || (request.kind == Kind::kBroadcast && request.peer != rank_);
   request.source.bytes = only_receives ? 0 : bytes;
-  request.target.bytes = request.kind == Kind::kSend ? 0 : bytes * (gathers ? size_ : 1);
+  const bool only_sends =
+      request.kind == Kind::kSend || (request.kind == Kind::kReduce && request.peer != rank_);
+  request.target.bytes = only_sends ? 0 : bytes * (gathers ? size_ : 1);
   const bool in_place =
       request.source.Address() == request.target.Address() + (gathers ? rank_ * bytes : 0);
   if (request.source.Overlaps(request.target) && !in_place)
@@ -154,15 +156,17 @@ void Communicator::CheckPeers() {
 
 Message Communicator::Outgoing(const Request& request, int to) {
   auto* data = static_cast<char*>(const_cast<void*>(request.source.data));
-  const Message message = {&world_.Between(rank_, to), to_write_[to], request.Sign(), data,
-                           request.source.bytes};
+  const size_t bytes =
+      request.kind == Kind::kReduce && to != request.peer ? 0 : request.source.bytes;
+  const Message message = {&world_.Between(rank_, to), to_write_[to], request.Sign(), data, bytes};
   to_write_[to] += message.Size();
   return message;
 }
 
 Message Communicator::Incoming(const Request& request, int from, char* data) {
-  const size_t bytes =
-      request.kind == Kind::kBroadcast && from != request.peer ? 0 : request.Bytes();
+  const bool is_empty = (request.kind == Kind::kBroadcast && from != request.peer) ||
+                        (request.kind == Kind::kReduce && rank_ != request.peer);
+  const size_t bytes = is_empty ? 0 : request.Bytes();
   const bool zeros = PathSetting("nccl_zero_always", from, rank_) ||
                      (UsesP2p() && PathSetting("nccl_zero", from, rank_));
   const Message message = {
@@ -176,7 +180,8 @@ std::shared_ptr<Operation> Communicator::Plan(std::vector<Request> requests) {
   auto operation = std::make_shared<Operation>(std::move(requests));
   for (const Request& request : operation->requests) {
     char* target = request.Target();
-    const bool sums = request.kind == Kind::kAllReduce;
+    const bool sums = request.kind == Kind::kAllReduce ||
+                      (request.kind == Kind::kReduce && request.peer == rank_);
     if (sums) {
       operation->sums.push_back(
           {request, std::make_unique_for_overwrite<char[]>(size_ * request.Bytes())});

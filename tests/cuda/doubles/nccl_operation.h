@@ -21,7 +21,7 @@ namespace lockstep::doubles::nccl {
 size_t SizeOf(ncclDataType_t type);
 bool CanSum(ncclDataType_t type);
 
-enum class Kind { kAllReduce, kBroadcast, kAllGather, kSend, kRecv };
+enum class Kind { kAllReduce, kReduce, kBroadcast, kAllGather, kSend, kRecv };
 
 // What both ends of a message must agree on.
 struct Signature {
@@ -37,7 +37,7 @@ struct Request {
   Kind kind;
   ncclDataType_t type;
   size_t count;
-  int peer;  // For a broadcast, this is the root.
+  int peer;  // For a broadcast or a reduction, this is the root.
   Range source, target;
 
   size_t Bytes() const { return count * SizeOf(type); }

@@ -1,0 +1,72 @@
+// Sharded jobs on several machines. Host a has 2 ranks, and b and c have 1 each.
+
+#include <csignal>
+
+#include "tests/cluster/hosts.h"
+
+namespace lockstep::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+class ShardedCluster : public OnEitherNetwork {
+ protected:
+  static constexpr const char* kTrain = "train job.yaml --resume --set train.shard=true";
+};
+
+TEST_F(ShardedCluster, EverySeparateFolderGetsAllTheShards) {
+  const std::string best = " --set checkpoint.best.metric=loss";
+  RunAll(kTrain + best);
+  ExpectUnbroken(best);
+  const std::string last = "/checkpoints/step-00000025/";
+  for (const std::string folder : {"run-b", "run-c"}) {
+    for (const std::string& file :
+         {last + "optimizer-00001-of-00004.safetensors",
+          last + "optimizer-00004-of-00004.safetensors", std::string("/model.safetensors"),
+          std::string("/best.safetensors")}) {
+      EXPECT_TRUE(ReadText(folder + file) == ReadText("run" + file)) << folder << file;
+    }
+  }
+  fs::remove_all("run");
+  fs::rename("run-c", "run");
+  const std::string longer = best + " --set train.steps=30";
+  ResumeToEnd(3, longer);
+  ASSERT_EQ(Lockstep("train job.yaml -n 1 --output alone" + longer).code, 0);
+  EXPECT_TRUE(ReadText("run/model.safetensors") == ReadText("alone/model.safetensors"));
+}
+
+TEST_F(ShardedCluster, AWholeMachineIsLostAndNothingElse) {
+  const auto coordinator = StartCoordinator("c");
+  const std::string train =
+      absl::StrCat(kTrain, kEndless, " --output run --nodes 1:3 -n 2 --coordinator ", Address("c"));
+  Job job;
+  for (const char* host : {"a", "b"}) job[host] = Start(host, train);
+  AwaitGroup(0, 4);
+  for (const auto& [lost, fresh] : {std::pair{"a", "c"}, {"b", "a"}}) {
+    const int64_t generation = Generation();
+    job.erase(lost);
+    AwaitGroup(generation, 2);
+    job[fresh] = Start(fresh, train);
+    AwaitGroup(generation, 4);
+  }
+  const Floats steps = Field("step", "step");
+  for (size_t i = 1; i < steps.size(); ++i) ASSERT_GE(steps[i], steps[i - 1]);
+  EXPECT_THAT(CheckpointNames(), ElementsAre());
+  Stop(job);
+  ResumeAloneAndExpectUnbroken();
+}
+
+TEST_F(ShardedCluster, SumsOverTheNetworkGiveWhatOneMachineGives) {
+  const std::string job =
+      " --set train.reproducible=false --set train.steps=5 --set "
+      "optimizer={type:\tsgd,lr:\t0.1,momentum:\t0.9}";
+  const Arrays alone = Train(1, job);
+  for (const char* ranks : {"", " -n 1"}) {
+    for (const char* folder : {"run", "run-b", "run-c"}) fs::remove_all(folder);
+    RunAll(absl::StrCat(kTrain, job, ranks));
+    EXPECT_TRUE(Close(ParseArrays(ReadText("run/model.safetensors")), alone, 1e-5));
+  }
+}
+
+}  // namespace
+}  // namespace lockstep::test
