@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <tuple>
 
 namespace lockstep {
 
@@ -45,26 +46,32 @@ const ShardClaim* ShardSource::ClaimIn(const ShardOffer& offer) const {
 }
 
 // A step counts only if some rank has made it. That rank has come through the ballot, so all others
-// of its deal had entered it with the same gradient.
+// of its deal had entered it with the same gradient. Likewise, a deal is some rank's first claim
+// only once all ranks have received it. Until then the old one is safer, as it still has all its
+// copies.
 std::optional<ShardSource> ChooseSource(std::span<const ShardOffer> offers) {
+  std::set<uint64_t> confirmed;
+  std::set<uint64_t> newer;
+  for (const ShardOffer& offer : offers) {
+    confirmed.insert(offer.claims[0].deal);
+    newer.insert(offer.claims[1].deal);
+  }
+  const auto merit = [&](const ShardSource& source) {
+    return std::tuple(source.steps, confirmed.contains(source.deal), newer.contains(source.deal));
+  };
   std::optional<ShardSource> best;
-  std::pair<int64_t, size_t> best_merit;
-  std::set<std::pair<uint64_t, int64_t>> tried;
   for (const ShardOffer& witness : offers) {
     for (const ShardClaim& claim : witness.claims) {
-      if (claim.deal == 0 || !tried.emplace(claim.deal, witness.steps).second) continue;
-      ShardSource source = {claim.deal, witness.steps, witness.skipped, ShardOwners(claim.count)};
+      ShardSource source = {claim.deal, witness.steps, witness.skipped};
+      if (claim.deal == 0 || (best && merit(source) <= merit(*best))) continue;
+      source.owners.resize(claim.count);
       for (int rank = 0; rank < std::ssize(offers); ++rank) {
         const ShardClaim* theirs = source.ClaimIn(offers[rank]);
         for (int shard = 0; theirs != nullptr && shard < claim.count; ++shard) {
           if (theirs->shards[shard]) source.owners[shard].push_back(rank);
         }
       }
-      const size_t copies = std::ranges::min(source.owners, {}, std::ranges::size).size();
-      const std::pair merit = {source.steps, copies};
-      if (copies == 0 || (best && merit <= best_merit)) continue;
-      best = std::move(source);
-      best_merit = merit;
+      if (std::ranges::none_of(source.owners, std::ranges::empty)) best = std::move(source);
     }
   }
   return best;

@@ -41,7 +41,7 @@ struct ShardOffer {
   int64_t skipped = 0;
   // 1 if it entered the next step's ballot, and so can make that step without its peers.
   int64_t can_roll_forward = 0;
-  std::array<ShardClaim, 2> claims;  // There are two while a new deal is unconfirmed.
+  std::array<ShardClaim, 2> claims;  // The second is a new deal that is not confirmed.
 };
 
 // A whole state: copies of all the shards of one deal, after one step.
@@ -55,8 +55,8 @@ struct ShardSource {
   ShardOwners owners;
 };
 
-// Takes the furthest whole state, and of those the one whose rarest shard has the most copies. It
-// gives nothing if there is none.
+// Takes the furthest whole state, and of those the last deal that all ranks had received. It gives
+// nothing if no state is whole.
 std::optional<ShardSource> ChooseSource(std::span<const ShardOffer> offers);
 
 }  // namespace lockstep

@@ -156,7 +156,7 @@ TEST(Program, RandomGraphsComputeWhatSeparateArraysDo) {
   }
 }
 
-TEST(Program, ReleasesEachPortAfterItsLastUse) {
+TEST(Program, AsksForEachPortAtItsFirstUseAndReleasesItAfterItsLast) {
   Graph graph(Builtins());
   const ValueId early = Must(graph.Apply("relu", {graph.Input(kVector, Location{0})}));
   const ValueId middle = Must(graph.Apply("relu", {graph.Input(kVector, Location{1})}));
@@ -175,9 +175,16 @@ TEST(Program, ReleasesEachPortAfterItsLastUse) {
     released.push_back(port);
     return absl::OkStatus();
   };
+  std::vector<int> needed;
+  const auto need = [&](int port) {
+    needed.push_back(port);
+    EXPECT_THAT(released, Not(testing::Contains(port)));
+    return absl::OkStatus();
+  };
   const auto exchange = [](double*, int64_t) { return absl::InternalError("there is none"); };
   ASSERT_OK(Must(Program::Compile(graph, *device))
-                .Run(*Must(device->NewStream("test")), {}, ports, release, exchange));
+                .Run(*Must(device->NewStream("test")), {}, ports, need, release, exchange));
+  EXPECT_THAT(needed, testing::UnorderedElementsAre(0, 1, 2, 3, 4));
   EXPECT_THAT(released, ElementsAre(0, 1, 4, 2, 3));
 }
 

@@ -81,7 +81,9 @@ TEST_F(Workers, ThatAreTooFewSaveTheirShardsOnceAndThenWait) {
   for (int attempt = 0; attempt < 2; ++attempt) {
     for (const int local_rank : {0, 2}) Join(Worker(local_rank));
     EXPECT_EQ(job_.generation(), 2);
-    if (attempt == 0) EXPECT_TRUE(AssignmentOf(Worker(0)).must_wait);
+    if (attempt == 0) {
+      EXPECT_TRUE(AssignmentOf(Worker(0)).must_wait);
+    }
   }
   Join(Worker(1, 1));
   EXPECT_EQ(AssignmentOf(Worker(0)).size, 3);

@@ -1,6 +1,7 @@
 // The protocol of core/state/sharded_state.h among simulated ranks, with the real decisions of
 // shard_deal.h. Any barrier may end the group: before any rank is through it, or after some are.
-// Ranks and machines are lost and come new, and an old rank may come back with what it held.
+// Ranks and machines are lost and come new. A lost rank may also come back with what it held. The
+// coordinator never allows that, so it may cost steps here, but even then none may mix.
 
 #include <algorithm>
 #include <map>
@@ -93,6 +94,7 @@ class ShardSimulation : public Simulator {
       offers[r] = {*rank.steps, rank.skipped, rank.unconfirmed ? 1 : 0};
       std::ranges::transform(rank.deals, offers[r].claims.begin(), &Dealt::claim);
     }
+    Describe(offers);
     if (!Barrier("the offers")) return false;
     const std::optional<ShardSource> source = ChooseSource(offers);
     CheckNothingIsLost(source);
@@ -101,6 +103,7 @@ class ShardSimulation : public Simulator {
       if (!rank.goes_on) continue;
       if (!source || source->ClaimIn(offers[r]) == nullptr) {
         Forget(rank);
+        if (source) rank.deals = {{{source->deal, std::ssize(source->owners)}}};
         continue;
       }
       std::erase_if(rank.deals, [&](const Dealt& old) { return old.claim.deal != source->deal; });
@@ -118,14 +121,26 @@ class ShardSimulation : public Simulator {
     return Deal(source ? source->steps : 0, value);
   }
 
+  void Describe(const std::vector<ShardOffer>& offers) {
+    history_ += "\na group:";
+    for (size_t r = 0; r < offers.size(); ++r) {
+      absl::StrAppend(&history_, " [machine ", ranks_[r].machine, ", step ", offers[r].steps, "+",
+                      offers[r].can_roll_forward);
+      for (const ShardClaim& claim : offers[r].claims) {
+        if (claim.deal != 0)
+          absl::StrAppend(&history_, ", deal ", claim.deal % 1000, " ",
+                          claim.shards.to_string().substr(kMostShards - claim.count));
+      }
+      history_ += "]";
+    }
+  }
+
   void CheckNothingIsLost(const std::optional<ShardSource>& source) {
     if (!source) ++seen_[is_dealt_ ? "a state that is lost" : "a first load"];
-    if (!is_dealt_ || !MustSurvive()) return;
-    ASSERT_TRUE(source.has_value());
+    if (!is_dealt_ || has_stale_rank_ || !MustSurvive()) return;
+    ASSERT_TRUE(source.has_value()) << history_;
     EXPECT_GE(source->steps, steps_ - 1);
-    for (const Rank& rank : ranks_) {
-      if (!has_stale_rank_) EXPECT_GE(source->steps, rank.steps.value_or(0));
-    }
+    for (const Rank& rank : ranks_) EXPECT_GE(source->steps, rank.steps.value_or(0));
     if (!lost_.empty()) ++seen_[lost_.size() == 1 ? "a rank survived" : "a machine survived"];
   }
 
@@ -223,6 +238,7 @@ class ShardSimulation : public Simulator {
   Counts& seen_;
   int machines_;
   int barriers_ = 0;
+  std::string history_;
   std::vector<Rank> ranks_;
   std::vector<Rank> away_;
   // Every state that any rank has reached, with its step.
@@ -261,13 +277,17 @@ TEST(ShardDeal, TwinsAreOnDifferentMachinesUnlessTheShardsWouldBeTooLarge) {
     const ShardOwners owners = DealShards(machines, fewest);
     ASSERT_GE(std::ssize(owners), std::min(fewest, kMostShards));
     const bool has_several = std::ranges::count(machines, machines[0]) < ranks;
-    if (!has_several) ASSERT_EQ(std::ssize(owners), std::min(ranks, kMostShards));
+    if (!has_several) {
+      ASSERT_EQ(std::ssize(owners), std::min(ranks, kMostShards));
+    }
     std::set<int> firsts;
     std::set<int> twins;
     for (const std::vector<int>& pair : owners) {
       ASSERT_EQ(std::set(pair.begin(), pair.end()).size(), std::min(ranks, 2));
       ASSERT_TRUE(firsts.insert(pair.front()).second && twins.insert(pair.back()).second);
-      if (has_several && fewest == 1) ASSERT_NE(machines[pair.front()], machines[pair.back()]);
+      if (has_several && fewest == 1) {
+        ASSERT_NE(machines[pair.front()], machines[pair.back()]);
+      }
     }
     ASSERT_EQ(firsts, twins);
   }

@@ -189,7 +189,6 @@ TEST_F(Shards, ChangeNoBitOnAnyDeviceAndAStepAllocatesNothing) {
 TEST_F(Shards, OutliveTheLossOfARankAtEveryCall) {
   const Strings alone = Train(false, 1);
   Plan(true);
-  auto random = SeededRandom();
   int rolled_forward = 0;
   for (int call = 0, calls = 1; call < calls; ++call) {
     SCOPED_TRACE(absl::StrCat("call ", call));
@@ -197,11 +196,12 @@ TEST_F(Shards, OutliveTheLossOfARankAtEveryCall) {
     Add(workers, 3);
     TrainTo(1, workers);
     Add(workers, 1);
-    std::ranges::shuffle(workers, random);
-    workers[0]->fuse.blows_at = workers[1]->fuse.blows_at = call;
+    std::rotate(workers.begin(), workers.begin() + 1, workers.end());
+    const int lost = call % 4;
+    workers[lost]->fuse.blows_at = workers[(lost + 1) % 4]->fuse.blows_at = call;
     TrainTo(3, workers);
-    if (!workers[0]->status.ok()) calls = call + 2;
-    workers.erase(workers.begin());
+    if (!workers[lost]->status.ok()) calls = call + 2;
+    workers.erase(workers.begin() + lost);
     std::set<int64_t> steps;
     for (const auto& worker : workers) {
       if (const auto& position = worker->replica->position_if_any()) steps.insert(position->steps);
