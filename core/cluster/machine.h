@@ -66,7 +66,8 @@ struct Round {
   int number = 0;                // From 1. Poller::AskFor sets it.
   // What the launcher of a machine that joins late must know. The coordinator does not read it.
   std::string plan;
-  bool shards = false;  // Whether the state is sharded. It is if any machine asks for that.
+  bool is_sharded = false;  // Whether the state is sharded. It is if any machine asks for that.
+  int min_ranks_if_sharded = 1;
 };
 
 struct WorkerExit {

@@ -96,7 +96,8 @@ bool Poller::Apply(const PollRequest& request, const PollReply& reply) {
   }
   // The launcher may have asked for the next round while the call was under way.
   if (!reply.is_in_round || request.round.number != request_.round.number) return false;
-  view_.shards = request_.round.shards = reply.round.shards;  // A later coordinator must know too.
+  // A coordinator that restarts must learn this too.
+  view_.is_sharded = request_.round.is_sharded = reply.round.is_sharded;
   if (reply.took_exits) {
     request_.exits.erase(request_.exits.begin(),
                          request_.exits.begin() + std::ssize(request.exits));

@@ -27,7 +27,7 @@ class Poller {
 
     // These are about the round that this machine has asked for.
     bool is_in_round = false;
-    bool shards = false;               // As the round has it.
+    bool is_sharded = false;           // As the round has it.
     std::vector<ClusterEvent> events;  // Those since the last call of Look.
     std::optional<Ending> ending;
   };

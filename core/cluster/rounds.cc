@@ -59,9 +59,12 @@ void Rounds::Begin(const Round& round, MachineTable& machines, MembershipOptions
     const Round& own = machine.latest.round;
     if (!machine.has_node() || own.number != round.number) continue;
     options.min_ranks = std::max(options.min_ranks, own.min_ranks.value_or(1));
-    round_.shards |= own.shards;
+    round_.is_sharded |= own.is_sharded;
+    round_.min_ranks_if_sharded = std::max(round_.min_ranks_if_sharded, own.min_ranks_if_sharded);
   }
-  options.saves_before_waiting = round_.shards;
+  if (round_.is_sharded)
+    options.min_ranks = std::max(options.min_ranks, round_.min_ranks_if_sharded);
+  options.saves_before_waiting = round_.is_sharded;
   options.max_restarts = std::max(0, round.max_restarts - restarts);
   options.stall_timeout = round.stall_timeout;
   state_ = std::make_shared<RoundState>(options, wall_clock_, now);

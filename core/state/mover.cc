@@ -9,7 +9,6 @@ namespace lockstep {
 
 absl::StatusOr<Mover> Mover::Create(const RankContext& rank, Stream& stream,
                                     bool sources_are_on_host, size_t most_bytes) {
-  constexpr size_t kBoxBytes = 32 << 20;
   Mover mover(rank.communicator, rank.device, stream);
   const size_t ranks = rank.communicator.size();
   mover.sources_are_on_host_ = sources_are_on_host;

@@ -14,6 +14,8 @@ namespace lockstep {
 // end up, which thus also cover the copies to and from those buffers.
 class Mover {
  public:
+  static constexpr size_t kBoxBytes = 32 << 20;  // The size of each of its two buffers.
+
   // Targets are in device memory, and this rank's sources may be in host memory. All other work on
   // them must be on `stream`. `most_bytes` only keeps the buffers small for a small state.
   static absl::StatusOr<Mover> Create(const RankContext& rank, Stream& stream,
@@ -25,8 +27,7 @@ class Mover {
   // A collective call, which makes the moves that are planned.
   absl::Status Flush();
 
-  // Reads the sources and the targets. If all arrived as it was sent, the ranks' balances add up to
-  // 0.
+  // Reads the sources and the targets. The ranks' balances add up to 0 if all has arrived right.
   absl::StatusOr<uint64_t> Balance();
 
  private:

@@ -94,6 +94,23 @@ absl::Status Saver::RollBack(Replica& replica) {
   return absl::OkStatus();
 }
 
+void Saver::OrderCheckpoint(Range steps) {
+  std::optional<Held> snapshot = held();
+  if (!snapshot || !snapshot->label.shards.claim.is_whole()) return;
+  SaveOrder& order = snapshot->label.order;
+  const RunPosition& position = order.position;
+  if (order.checkpoint || !position.audited || position.steps < steps.begin ||
+      position.steps >= steps.end)
+    return;
+  order = {.position = position,
+           .checkpoint = true,
+           .best = order.best && snapshot->is_unsaved,
+           .is_last = true};
+  snapshot->is_unsaved = true;
+  memory_.SetLabel(snapshot->label);
+  Hold(snapshot);
+}
+
 void Saver::Attach(Channel channel, Range writers) {
   const std::lock_guard lock(mutex_);
   channel_ = std::move(channel);
@@ -129,6 +146,7 @@ absl::Status Saver::Save(Replica& replica, const SaveOrder& order, Communicator*
   held_ = taken;
   must_check_ = true;
   must_save_ = order.has_files();
+  owes_checkpoint_ &= !order.checkpoint;
   changed_.notify_all();
   return absl::OkStatus();
 }
@@ -154,16 +172,14 @@ absl::StatusOr<std::span<const uint64_t>> Saver::ChecksumPieces(Replica& replica
 absl::StatusOr<std::optional<Saver::Held>> Saver::Take(Replica& replica, const SaveOrder& order,
                                                        Communicator* peers, bool replaces) {
   LS_TRY_ASSIGN(const std::span<const uint64_t> checksums, ChecksumPieces(replica));
-  ShardHolding holding = {.memory = memory_.id()};
+  ShardChecksums own_shards;
   if (layout_.is_sharded()) {
-    LS_TRY_ASSIGN(holding.shards, ChecksumShards(*replica.shards()));
+    LS_TRY_ASSIGN(own_shards, ChecksumShards(*replica.shards()));
   }
   LS_TRY(replica.Verify());  // It comes last, so that it vouches for the checksums too.
-  const int rank = peers != nullptr ? peers->rank() : 0;
   ShardCopies copies;
   if (layout_.is_sharded()) {
-    LS_TRY_ASSIGN(const auto holdings, GatherFrom(peers, holding, "the checksums of the shards"));
-    LS_TRY_ASSIGN(copies, PlanShardCopies(holdings, rank));
+    LS_TRY_ASSIGN(copies, CompareShards(own_shards, order.position.steps, peers));
   }
   const SnapshotLabel label = {order, SnapshotSlice::Of(checksums, {0, memory_.pieces()}),
                                copies.of_machine};
@@ -179,7 +195,7 @@ absl::StatusOr<std::optional<Saver::Held>> Saver::Take(Replica& replica, const S
   const auto sharers_below = [&](size_t end) {
     return std::ranges::count(std::span(offers).first(end), own.memory, &SnapshotOffer::memory);
   };
-  const int64_t place = sharers_below(rank);
+  const int64_t place = sharers_below(peers != nullptr ? peers->rank() : 0);
   const Range pieces = EvenShare(memory_.pieces(), sharers_below(offers.size()), place);
   Hold(std::nullopt);
   if (place == 0) memory_.SetLabel(label);
@@ -193,6 +209,18 @@ absl::StatusOr<std::optional<Saver::Held>> Saver::Take(Replica& replica, const S
   }
   return Held{
       .label = label, .own = SnapshotSlice::Of(checksums, pieces), .own_shards = copies.own};
+}
+
+absl::StatusOr<ShardCopies> Saver::CompareShards(const ShardChecksums& own, int64_t step,
+                                                 Communicator* peers) const {
+  LS_TRY_ASSIGN(std::vector<ShardHolding> holdings,
+                GatherFrom(peers, ShardHolding{own, memory_.id()}, "the checksums of the shards"));
+  if (peers != nullptr) return PlanShardCopies(holdings, peers->rank());
+  const std::optional<Held> earlier = held();
+  if (earlier && earlier->label.shards.claim.deal == own.claim.deal &&
+      earlier->label.order.position.steps == step)
+    holdings.push_back({earlier->label.shards, memory_.id()});
+  return PlanShardCopies(holdings, 0);
 }
 
 absl::Status Saver::CopySlice(Replica& replica, Range pieces) {
@@ -238,12 +266,9 @@ std::optional<int64_t> Saver::agreed_step() const {
   return snapshot->label.order.position.steps;
 }
 
-bool Saver::could_add_checkpoint() const {
-  const std::optional<Held> snapshot = held();
-  if (!snapshot) return false;
-  const auto& [order, whole, shards] = snapshot->label;
-  return order.position.audited && (snapshot->is_unsaved || !order.checkpoint) &&
-         shards.claim.is_whole();
+bool Saver::owes_checkpoint() const {
+  const std::lock_guard lock(mutex_);
+  return owes_checkpoint_;
 }
 
 absl::Status Saver::Check(const SnapshotSlice& slice, int rank) const {
@@ -251,10 +276,12 @@ absl::Status Saver::Check(const SnapshotSlice& slice, int rank) const {
 }
 
 absl::Status Saver::CheckOwnCopies(const Held& held, int rank) const {
-  const ShardChecksums& shards = held.label.shards;
-  for (const int shard : held.own_shards) {
-    if (!memory_.Holds({layout_, static_cast<int>(shards.claim.count)}, shard, shards))
-      return DamageFault("a snapshot", rank);
+  if (!held.own_shards.empty()) {
+    const ShardChecksums& shards = held.label.shards;
+    const ShardMap map(layout_, static_cast<int>(shards.claim.count));
+    for (const int shard : held.own_shards) {
+      if (!memory_.Holds(map, shard, shards)) return DamageFault("a snapshot", rank);
+    }
   }
   return Check(held.own, rank);
 }
@@ -300,6 +327,8 @@ absl::Status Saver::SaveWithPeers(const Channel& channel, Range writers,
   std::optional<ShardService> shards;
   if (layout_.is_sharded()) {
     LS_TRY(OpenShardService(channel, versions.Lags(rank) ? nullptr : &held->label, shards));
+    const std::lock_guard lock(mutex_);
+    owes_checkpoint_ |= !shards;
     if (!shards) return absl::OkStatus();
   }
   int writer = static_cast<int>(writers.begin);

@@ -51,6 +51,10 @@ class Saver {
   // its state. Call it after Inspect and before Attach.
   absl::Status RollBack(Replica& replica);
 
+  // Makes a checkpoint due of a snapshot that is whole, audited, and of one of those steps, unless
+  // it has had one. Call it after Inspect and before Attach.
+  void OrderCheckpoint(Range steps);
+
   // These four are collective calls. Attach comes first in each group. `writers` are the ranks that
   // can write to this rank's disk; the first that has the snapshot does. `peers` is null for a rank
   // that has no group.
@@ -61,6 +65,8 @@ class Saver {
   // First waits for the previous save. It gives a replica_mismatch fault if the states differ. A
   // state that is neither audited nor due to be written is only compared. Once any rank gets OK,
   // all machines have their copy. After an error a machine may have none.
+  // A rank with no group adds its shards to those that others have copied at the same step, and
+  // the files are written once all are there.
   absl::Status Save(Replica& replica, const SaveOrder& order, Communicator* peers);
   absl::Status Wait();
 
@@ -71,8 +77,9 @@ class Saver {
   bool holds_unsaved_best() const;
   // Of the snapshot that RollBack would put back.
   std::optional<int64_t> agreed_step() const;
-  // Whether the snapshot is an audited and whole state, of which no checkpoint has been written.
-  bool could_add_checkpoint() const;
+  // Whether a checkpoint was given up, as the machines that are left lack some of its shards, and
+  // none has been taken since.
+  bool owes_checkpoint() const;
 
  private:
   // What this rank knows of its machine's snapshot.
@@ -96,6 +103,8 @@ class Saver {
   absl::StatusOr<std::span<const uint64_t>> ChecksumPieces(Replica& replica);
   absl::StatusOr<std::optional<Held>> Take(Replica& replica, const SaveOrder& order,
                                            Communicator* peers, bool replaces);
+  absl::StatusOr<ShardCopies> CompareShards(const ShardChecksums& own, int64_t step,
+                                            Communicator* peers) const;
   absl::Status CopySlice(Replica& replica, Range pieces);
   absl::Status Check(const SnapshotSlice& slice, int rank) const;
   absl::Status CheckOwnCopies(const Held& held, int rank) const;
@@ -124,6 +133,7 @@ class Saver {
   // ranks' threads and write what is unsaved.
   bool must_check_ = false;
   bool must_save_ = false;
+  bool owes_checkpoint_ = false;
   bool busy_ = false;
   bool stopping_ = false;
   absl::Status status_;

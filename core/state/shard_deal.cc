@@ -7,8 +7,9 @@
 
 namespace lockstep {
 
-// Ranks are taken from the machines in turn, so that none gives more than it must, and are then put
-// in the machines' order. A machine with at most half of them is then half a circle from all twins.
+// Owners are taken from the machines in turn, and are then listed machine by machine. A twin is
+// half of that list away, and so on another machine, unless one machine has more than half of the
+// list.
 ShardOwners DealShards(std::span<const uint64_t> machines, int fewest) {
   struct Place {
     int turn;   // Among its machine's ranks.
@@ -47,8 +48,7 @@ const ShardClaim* ShardSource::ClaimIn(const ShardOffer& offer) const {
 
 // A step counts only if some rank has made it. That rank has come through the ballot, so all others
 // of its deal had entered it with the same gradient. Likewise, a deal is some rank's first claim
-// only once all ranks have received it. Until then the old one is safer, as it still has all its
-// copies.
+// only once all ranks have received it. One that may have reached only some is the last resort.
 std::optional<ShardSource> ChooseSource(std::span<const ShardOffer> offers) {
   std::set<uint64_t> confirmed;
   std::set<uint64_t> newer;
@@ -57,13 +57,17 @@ std::optional<ShardSource> ChooseSource(std::span<const ShardOffer> offers) {
     newer.insert(offer.claims[1].deal);
   }
   const auto merit = [&](const ShardSource& source) {
-    return std::tuple(source.steps, confirmed.contains(source.deal), newer.contains(source.deal));
+    const bool has_all_copies =
+        std::ranges::all_of(source.owners, [](const auto& ranks) { return ranks.size() > 1; });
+    return std::tuple(source.steps, has_all_copies, confirmed.contains(source.deal),
+                      newer.contains(source.deal));
   };
   std::optional<ShardSource> best;
+  std::set<std::pair<uint64_t, int64_t>> tried;
   for (const ShardOffer& witness : offers) {
     for (const ShardClaim& claim : witness.claims) {
       ShardSource source = {claim.deal, witness.steps, witness.skipped};
-      if (claim.deal == 0 || (best && merit(source) <= merit(*best))) continue;
+      if (claim.deal == 0 || !tried.emplace(claim.deal, witness.steps).second) continue;
       source.owners.resize(claim.count);
       for (int rank = 0; rank < std::ssize(offers); ++rank) {
         const ShardClaim* theirs = source.ClaimIn(offers[rank]);
@@ -71,7 +75,8 @@ std::optional<ShardSource> ChooseSource(std::span<const ShardOffer> offers) {
           if (theirs->shards[shard]) source.owners[shard].push_back(rank);
         }
       }
-      if (std::ranges::none_of(source.owners, std::ranges::empty)) best = std::move(source);
+      if (std::ranges::any_of(source.owners, std::ranges::empty)) continue;
+      if (!best || merit(source) > merit(*best)) best = std::move(source);
     }
   }
   return best;

@@ -55,7 +55,7 @@ struct ShardSource {
   ShardOwners owners;
 };
 
-// Takes the furthest whole state, and of those the last deal that all ranks had received. It gives
+// Takes the furthest whole state, in the deal that can best survive a further loss. It gives
 // nothing if no state is whole.
 std::optional<ShardSource> ChooseSource(std::span<const ShardOffer> offers);
 

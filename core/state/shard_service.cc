@@ -110,18 +110,18 @@ absl::StatusOr<bool> ShardService::Round(const std::vector<Request>& requests) {
   std::vector<Request> asked(requests.size());
   std::vector<size_t> sent(requests.size(), sizeof(Request));
   std::vector<size_t> received = sent;
-  LS_TRY(Swap(requests.data(), sent, asked.data(), received));
+  LS_TRY(AllToAll(requests.data(), sent, asked.data(), received));
   std::string answers;
   for (const Request& request : asked) Answer(request, answers);
   std::ranges::transform(asked, sent.begin(), &Request::ReplyBytes);
   std::ranges::transform(requests, received.begin(), &Request::ReplyBytes);
   replies_.resize(std::reduce(received.begin(), received.end()));
-  LS_TRY(Swap(answers.data(), sent, replies_.data(), received));
+  LS_TRY(AllToAll(answers.data(), sent, replies_.data(), received));
   return std::ranges::count(asked, Wish::kDone, &Request::wish) < std::ssize(asked);
 }
 
-absl::Status ShardService::Swap(const void* out, std::span<const size_t> sent, void* in,
-                                std::span<const size_t> received) {
+absl::Status ShardService::AllToAll(const void* out, std::span<const size_t> sent, void* in,
+                                    std::span<const size_t> received) {
   if (peers_ != nullptr) return peers_->AllToAll(out, sent, in, received);
   std::memcpy(in, out, sent.front());
   return absl::OkStatus();

@@ -72,8 +72,8 @@ class ShardService {
   absl::StatusOr<std::vector<Reply>> AskForEachShard(Request request);
   // Leaves the replies in `replies_`, in rank order. It gives whether any rank is not done.
   absl::StatusOr<bool> Round(const std::vector<Request>& requests);
-  absl::Status Swap(const void* out, std::span<const size_t> sent, void* in,
-                    std::span<const size_t> received);
+  absl::Status AllToAll(const void* out, std::span<const size_t> sent, void* in,
+                        std::span<const size_t> received);
   void Answer(const Request& request, std::string& out);
 
   const SnapshotMemory memory_;

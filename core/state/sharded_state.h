@@ -31,8 +31,7 @@ class ShardedState {
 
   enum class Found { kWholeState, kPartOfOne, kNothing };
   // A collective call. It moves `position` on if the rank rolls forward, and clears it if the rank
-  // has no part in a whole state. `fewest` is the fewest shards of which this rank has room for
-  // two.
+  // has no part in a whole state. With fewer than `fewest` shards, two would not fit on this rank.
   absl::StatusOr<Found> Agree(Rendezvous& rendezvous, std::optional<RunPosition>& position,
                               int fewest);
 

@@ -59,7 +59,7 @@ absl::StatusOr<std::unique_ptr<GatheredWeights>> GatheredWeights::Create(
       weights->checksums_,
       Region::Pinned(rank.device, (2 * weights->own_count_ + sizes.size()) * sizeof(uint64_t)));
   std::ranges::fill(std::span(weights->checksums_.data(), weights->checksums_.size()), 0);
-  weights->hashes_.resize(rank.communicator.size() + 1);
+  weights->findings_.resize(2 * rank.communicator.size() + 1);
   weights->gathers_.emplace(
       static_cast<int>(sizes.size()), overlaps,
       [self = weights.get()](int task) { return self->Gather(self->BucketOfTask(task)); });
@@ -215,30 +215,35 @@ absl::Status GatheredWeights::Finish() {
 }
 
 // A copy that differs between the ranks spoils nothing that lasts, so the step can be made again.
-// If all have the same, and an owner had put something else there, the shard's owners differ.
+// If all have the same, and an owner had put something else there, the shard's owners differ. All
+// ranks give that fault, so that the one whose memory is damaged looks there.
 absl::Status GatheredWeights::Check() {
   LS_TRY(QueueChecksums(kAsUsed));
   LS_TRY(checksums_.AwaitIdle());
   const std::string_view all(checksums_.data(), checksums_.size());
   const size_t row_bytes = own_count_ * sizeof(uint64_t);
   const int self = communicator_.rank();
-  std::ranges::fill(hashes_, 0);
-  const uint64_t own = hashes_[self] = HashBytes(all.substr(2 * row_bytes));
-  LS_TRY(SumChecked(communicator_, hashes_, ++checks_, "the checksums of the gathered weights"));
-  const std::span<const uint64_t> hashes = std::span(hashes_).first(communicator_.size());
-  if (std::ranges::count(hashes, own) < std::ssize(hashes)) {
+  const int size = communicator_.size();
+  std::ranges::fill(findings_, 0);
+  const std::span<uint64_t> hashes = std::span(findings_).first(size);
+  const std::span<uint64_t> objections = std::span(findings_).subspan(size, size);
+  hashes[self] = HashBytes(all.substr(2 * row_bytes));
+  objections[self] = all.substr(0, row_bytes) == all.substr(row_bytes, row_bytes) ? 0 : 1;
+  LS_TRY(SumChecked(communicator_, findings_, ++checks_, "the checksums of the gathered weights"));
+  if (std::ranges::count(hashes, hashes[self]) < size) {
     const std::vector<std::optional<uint64_t>> copies(hashes.begin(), hashes.end());
     const std::vector<int> ranks = FaultRanksOf(CheckCopiesAgree(copies));
-    return AsFault(fault::kBadReduction,
-                   absl::DataLossError(
-                       absl::StrCat("the gathered weights came out wrong on ", NameRanks(ranks))),
-                   ranks);
+    return AsFault(
+        fault::kBadReduction,
+        absl::DataLossError("the gathered weights came out wrong on " + NameRanks(ranks)), ranks);
   }
-  if (all.substr(0, row_bytes) == all.substr(row_bytes, row_bytes)) return absl::OkStatus();
+  const auto objector = std::ranges::find(objections, 1);
+  if (objector == objections.end()) return absl::OkStatus();
+  const int rank = static_cast<int>(objector - objections.begin());
   return AsFault(fault::kReplicaMismatch,
                  absl::DataLossError(
-                     absl::StrCat("the gathered weights differ from the shards of rank ", self)),
-                 std::array{self});
+                     absl::StrCat("the gathered weights differ from the shards of rank ", rank)),
+                 std::array{rank});
 }
 
 }  // namespace lockstep

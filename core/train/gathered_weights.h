@@ -89,7 +89,7 @@ class GatheredWeights {
   // of each whole bucket.
   Region checksums_;
   size_t own_count_ = 0;
-  std::vector<uint64_t> hashes_;  // By rank, and room for a seal.
+  std::vector<uint64_t> findings_;  // Two for each rank, and room for a seal.
   uint64_t checks_ = 0;
   std::optional<std::pair<int, int64_t>> gathered_;  // The array, and after how many commits.
   bool is_gathering_ = false;

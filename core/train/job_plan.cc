@@ -205,6 +205,13 @@ absl::Status JobPlan::PlanTraining() {
   return absl::OkStatus();
 }
 
+StateLayout JobPlan::ShardedLayout() const {
+  StateLayout layout(*model_, options_.bucket_bytes, options_.device_kind, /*is_sharded=*/true);
+  if (layout_->has_average()) layout.AddAverage();
+  layout.AddOptimizerState(layout_->optimizer_state());
+  return layout;
+}
+
 absl::Status JobPlan::CheckSchedule() const {
   const Schedule& schedule = job_.schedule;
   if (schedule.warmup_ratio && schedule.warmup_steps > 0)

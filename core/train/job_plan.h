@@ -68,6 +68,8 @@ class JobPlan {
   // The model as built for a full micro-batch.
   const Model& model() const { return *model_; }
   const StateLayout& layout() const { return *layout_; }
+  // The layout that the job has or would have with train.shard.
+  StateLayout ShardedLayout() const;
   const CommitGraph& commit() const { return *commit_; }
 
   absl::StatusOr<Graph> BuildGraph(int64_t micro_batch_size, Mode mode, int ranks) const;

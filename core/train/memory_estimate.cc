@@ -103,11 +103,6 @@ void CountScores(const JobPlan& plan, MemoryEstimate& memory) {
   memory.buffers += bytes + options->KeptBytes(share.Samples(samples).size(), samples);
 }
 
-uint64_t BytesOnEveryRank(const StateLayout& layout) {
-  const std::span<const size_t> gathered = layout.gathered_bytes();
-  return std::reduce(gathered.begin(), gathered.end(), layout.mirrored_bytes());
-}
-
 }  // namespace
 
 MemoryEstimate EstimateMemory(const JobPlan& plan, std::string_view device_kind, Device* device) {
@@ -115,11 +110,7 @@ MemoryEstimate EstimateMemory(const JobPlan& plan, std::string_view device_kind,
   MemoryEstimate memory = {.weights = layout.weights_bytes(),
                            .optimizer = layout.bytes() - layout.weights_bytes(),
                            .batches = CountBatches(plan)};
-  if (layout.is_sharded()) {
-    memory.weights = BytesOnEveryRank(layout);
-    memory.optimizer = 0;
-    memory.shards = ShardBytesOfRank(layout, plan.ranks());
-  }
+  if (layout.is_sharded()) memory = WithShards(memory, layout, plan.ranks());
   memory.buffers = memory.batches;
   CountScores(plan, memory);
   if (plan.max_ranks() > 1) {
@@ -135,15 +126,16 @@ MemoryEstimate EstimateMemory(const JobPlan& plan, std::string_view device_kind,
   return memory;
 }
 
-uint64_t ShardBytesOfRank(const StateLayout& layout, int ranks) {
-  return ShardMap(layout, std::min(ranks, kMostShards)).MostBytesOfRank();
+uint64_t MemoryEstimate::RoomToDeal() const {
+  return shards > 0 ? shards + 2 * std::min<uint64_t>(Mover::kBoxBytes, snapshot) : 0;
 }
 
-ShardingEffect EffectOfSharding(const JobPlan& plan, std::string_view device_kind) {
-  StateLayout sharded(plan.model(), PlanOptions().bucket_bytes, device_kind, /*is_sharded=*/true);
-  if (plan.layout().has_average()) sharded.AddAverage();
-  sharded.AddOptimizerState(plan.layout().optimizer_state());
-  return {BytesOnEveryRank(sharded) + ShardBytesOfRank(sharded, plan.ranks()), sharded.bytes()};
+MemoryEstimate WithShards(MemoryEstimate memory, const StateLayout& layout, int count) {
+  const std::span<const size_t> gathered = layout.gathered_bytes();
+  memory.weights = std::reduce(gathered.begin(), gathered.end(), layout.mirrored_bytes());
+  memory.optimizer = 0;
+  memory.shards = ShardMap(layout, std::min(count, kMostShards)).MostBytesOfRank();
+  return memory;
 }
 
 MemoryRoom MemoryRoom::OfThisMachine(const Inventory& inventory, int ranks) {

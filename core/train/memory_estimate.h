@@ -34,10 +34,11 @@ struct MemoryEstimate {
 
   // While shards are dealt again, a rank holds the old and the new ones, and nothing that a step
   // needs.
+  uint64_t RoomToDeal() const;
   uint64_t ForStep() const {
     return weights + gradients + optimizer + activations + scratch + batches;
   }
-  uint64_t OnDevice() const { return frozen + shards + std::max(shards, ForStep()); }
+  uint64_t OnDevice() const { return frozen + shards + std::max(RoomToDeal(), ForStep()); }
   // These three are for a machine with `ranks` ranks.
   uint64_t SnapshotOf(int ranks) const {
     return shards > 0 ? std::min(snapshot, ranks * shards) : snapshot;
@@ -55,15 +56,8 @@ struct MemoryEstimate {
 MemoryEstimate EstimateMemory(const JobPlan& plan, std::string_view device_kind,
                               Device* device = nullptr);
 
-// Gives MemoryEstimate::shards for a group of `ranks` ranks.
-uint64_t ShardBytesOfRank(const StateLayout& layout, int ranks);
-
-// What the weights and the optimizer's state take of a rank's memory in either mode.
-struct ShardingEffect {
-  uint64_t sharded;
-  uint64_t unsharded;
-};
-ShardingEffect EffectOfSharding(const JobPlan& plan, std::string_view device_kind);
+// Changes the state's part of an estimate to what it takes if `layout` is cut into `count` shards.
+MemoryEstimate WithShards(MemoryEstimate memory, const StateLayout& layout, int count);
 
 // The memory that the ranks of one machine may take.
 struct MemoryRoom {

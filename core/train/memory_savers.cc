@@ -13,7 +13,8 @@ std::vector<TrainSpec> LeanerSpecs(const TrainSpec& train, int ranks) {
     }
   };
   if (!train.recompute.has_value()) add_each_with(&TrainSpec::recompute);
-  if (!train.shard.has_value() && ranks > 2) add_each_with(&TrainSpec::shard);  // Two own all.
+  // Each of two ranks would own every shard.
+  if (!train.shard.has_value() && ranks > 2) add_each_with(&TrainSpec::shard);
   specs.erase(specs.begin());
   return specs;
 }

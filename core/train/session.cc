@@ -57,6 +57,9 @@ absl::StatusOr<Session::Outcome> Session::Run(const RankContext& rank, SessionOb
   LS_TRY_ASSIGN(const std::vector<Fallback> fallbacks, trainer->FindFallbacks());
   for (const Fallback& fallback : fallbacks) observer.OnFallback(fallback);
   LS_TRY(saver_->KeepFirstCopy(*replica_, peers_));
+  // The snapshots that are left may lack shards, so new ones are taken after the first step.
+  if (plan_.layout().is_sharded() && !position().audited)
+    comparison_is_owed_ = audit_is_owed_ = true;
   observer.OnReady();
   absl::StatusOr<Outcome> outcome = Train(*trainer, rank.rendezvous, observer);
   if (IsChangedData(outcome.status()))
@@ -82,14 +85,13 @@ absl::Status Session::Synchronize(const RankContext& rank, SessionObserver& obse
 absl::Status Session::SaveAlone(bool has_finding) {
   saver_->Wait().IgnoreError();
   saver_->Inspect();
-  const ShardedState* const shards = replica_->shards();
-  const bool is_partial = shards != nullptr && !shards->claim().is_whole();
-  if (is_partial && !saver_->could_add_checkpoint())
-    return absl::FailedPreconditionError("this rank holds only some of the shards");
-  if (has_finding || is_partial || IsDamage(replica_->Verify())) {
+  if (has_finding || IsDamage(replica_->Verify())) {
     LS_TRY(saver_->RollBack(*replica_));
     if (!replica_->position_if_any()) return absl::DataLossError("no state has passed the checks");
   }
+  // This rank's shards replace the snapshot, and the machine's other ranks may never add the rest.
+  if (replica_->shards() != nullptr && !replica_->shards()->claim().is_whole())
+    saver_->OrderCheckpoint({plan_.job().start.steps + 1, position().steps});
   saver_->Attach({std::make_shared<LoneRendezvous>()});
   if (position().steps > plan_.job().start.steps) {
     LS_TRY(saver_->Save(*replica_, {.position = position(), .checkpoint = true, .is_last = true},
@@ -132,7 +134,8 @@ absl::StatusOr<Votes> Session::VoteAfter(int64_t step, SessionObserver& observer
   LS_TRY_ASSIGN(Votes votes, observer.Vote());
   const Job& job = plan_.job();
   const auto is_due = [&](int64_t period) { return period > 0 && step % period == 0; };
-  votes.save = absl::FromChrono(Clock::now() - last_checkpoint_) >= job.checkpoint.every;
+  votes.save = absl::FromChrono(Clock::now() - last_checkpoint_) >= job.checkpoint.every ||
+               saver_->owes_checkpoint();
   votes.compare_replicas = comparison_is_owed_ || is_due(job.checks.replicas_every_steps);
   votes.audit = has_audits_ && (audit_is_owed_ || is_due(job.checks.audit_every_steps));
   votes.still_saving = saver_->is_busy();

@@ -96,8 +96,9 @@ class Session {
                               std::optional<Outcome> at_once = std::nullopt);
 
   // Saves a checkpoint with no group, for a rank that holds a state and is about to exit. Its last
-  // group must have ended. With `has_finding`, if the state fails its running checksum, or if the
-  // rank lacks shards, it saves the audited snapshot.
+  // group must have ended. With `has_finding`, or if the state fails its running checksum, it saves
+  // the audited snapshot. A sharded state is saved by the rank that adds the last shard to the
+  // snapshot.
   absl::Status SaveAlone(bool has_finding);
 
   Replica& replica() { return *replica_; }

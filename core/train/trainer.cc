@@ -133,7 +133,8 @@ absl::StatusOr<StepReport> Trainer::Step(Votes* votes) {
     LS_TRY(committer_->Run(step, scalars, workspace_));
   } else {
     // A peer may have come through the ballot, and this rank's shards must then follow it.
-    if (weights_) replica_.shards()->KeepUnconfirmed(committer_->Postpone(step, scalars));
+    if (weights_ && !sums.verdict.is_incomplete)
+      replica_.shards()->KeepUnconfirmed(committer_->Postpone(step, scalars));
     return confirmed;
   }
   position.CountStep();

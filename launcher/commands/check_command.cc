@@ -71,15 +71,16 @@ struct RankMemory {
   explicit RankMemory(const CheckedJob& checked) {
     const MemoryEstimate& memory = checked.memory;
     const int ranks = checked.room.ranks;
-    device = {{"weights", memory.weights},
-              {"frozen weights", memory.frozen / (checked.room.devices.empty() ? ranks : 1)},
-              {"gradients", memory.gradients},
-              {"optimizer", memory.optimizer},
-              {"shards", memory.shards},
-              {"room to deal shards", memory.shards - std::min(memory.shards, memory.ForStep())},
-              {"activations", memory.activations},
-              {"scratch", memory.scratch},
-              {"batches", memory.batches}};
+    device = {
+        {"weights", memory.weights},
+        {"frozen weights", memory.frozen / (checked.room.devices.empty() ? ranks : 1)},
+        {"gradients", memory.gradients},
+        {"optimizer", memory.optimizer},
+        {"shards", memory.shards},
+        {"room to deal shards", std::max(memory.RoomToDeal(), memory.ForStep()) - memory.ForStep()},
+        {"activations", memory.activations},
+        {"scratch", memory.scratch},
+        {"batches", memory.batches}};
     host = {{"snapshot", memory.SnapshotOf(ranks) / ranks},
             {"buffers", memory.buffers},
             {"data", memory.data / ranks},
@@ -126,12 +127,13 @@ void PrintSharding(const CheckedJob& checked) {
   const JobPlan& plan = *checked.plan;
   const bool is_on = plan.layout().is_sharded();
   if (!is_on && plan.ranks() <= 2) return;
-  const auto [sharded, unsharded] = EffectOfSharding(plan, checked.file.device);
+  const MemoryEstimate sharded = WithShards(checked.memory, plan.ShardedLayout(), plan.ranks());
   PrintLine("Sharding:", is_on ? "on" : "off", "; a rank's weights and optimizer state take ",
-            FormatBytes(sharded), " with it, and ", FormatBytes(unsharded), " without");
-  if (!is_on) return;
-  const int fewest = FewestRanksThatFit(plan, checked.memory, checked.room);
-  if (checked.fits.ok() && fewest > 1) PrintLine("", "it fits on no fewer than ", fewest, " ranks");
+            FormatBytes(sharded.weights + sharded.shards), " with it, and ",
+            FormatBytes(plan.layout().bytes()), " without");
+  if (!is_on || !checked.fits.ok()) return;
+  const int fewest = FewestRanksThatFit(plan, checked.memory, checked.room, /*is_sharded=*/true);
+  if (fewest > 1) PrintLine("", "it fits on no fewer than ", fewest, " ranks");
 }
 
 void PrintFigures(const CheckedJob& checked) {

@@ -68,7 +68,7 @@ ExitCode TrainingRun::Run(Machine& machine) {
   const Explanation ending =
       ExplainEnding(outcome, last_step_, state,
                     {checked_.outlives_ranks, checked_.file.min_ranks, checked_.placement.min_nodes,
-                     spec_.round.min_ranks.value_or(1), spec_.round.shards});
+                     spec_.round.min_ranks.value_or(1), spec_.round.is_sharded});
   if (ending.failure) log_.Add(FaultEvent(*ending.failure, "stop", absl::Now(), outcome->during));
   keeper_.Close(last_step_, EndStatusOf(ending.code), is_over);
   if (ending.code != ExitCode::kDone && !state.is_kept_here) machine.LetOthersExitFirst();

@@ -37,9 +37,10 @@ std::string EffectOfMicroBatches(const JobPlan& plan, int64_t size) {
 
 // Activations grow in proportion to the share, which is only an estimate, so it keeps some memory
 // spare. The survivors may all be on this machine.
-int FewestRanksThatFit(const JobPlan& plan, MemoryEstimate memory, MemoryRoom room) {
+int FewestRanksThatFit(const JobPlan& plan, MemoryEstimate memory, MemoryRoom room,
+                       bool is_sharded) {
   const BatchSplit& split = plan.split(plan.mode());
-  const bool is_sharded = plan.layout().is_sharded();
+  const StateLayout layout = is_sharded ? plan.ShardedLayout() : plan.layout();
   const MemoryEstimate planned = memory;
   for (int left = plan.ranks() - 1; left >= 1; --left) {
     const int64_t samples =
@@ -50,9 +51,21 @@ int FewestRanksThatFit(const JobPlan& plan, MemoryEstimate memory, MemoryRoom ro
          {&MemoryEstimate::activations, &MemoryEstimate::scratch, &MemoryEstimate::batches}) {
       memory.*part = planned.*part / plan.micro_batch_size() * samples;
     }
-    if (is_sharded) memory.shards = ShardBytesOfRank(plan.layout(), left);
+    if (is_sharded) memory = WithShards(memory, layout, left);
     room.ranks = std::min(room.ranks, left);
     if (room.FindShortage(memory, /*share=*/grows ? 0.9 : 1)) return left + 1;
+  }
+  return 1;
+}
+
+// Fewer shards than ranks are dealt only to keep twins apart, and a machine then has no shard
+// twice.
+int FewestShardsThatFit(const JobPlan& plan, const MemoryEstimate& memory, const MemoryRoom& room) {
+  const StateLayout layout = plan.ShardedLayout();
+  for (int count = std::min(plan.ranks(), kMostShards) - 1; count >= 2; --count) {
+    MemoryEstimate larger = WithShards(memory, layout, count);
+    if (room.devices.empty()) larger.shards = std::min(larger.shards, layout.bytes() / room.ranks);
+    if (room.FindShortage(larger)) return count + 1;
   }
   return 1;
 }

@@ -16,7 +16,11 @@ std::string EffectOfMicroBatches(const JobPlan& plan, int64_t size);
 
 // Returns the fewest ranks with which the job can go on after a loss. That is 1, unless the
 // survivors must each compute a larger share at once, or hold larger shards.
-int FewestRanksThatFit(const JobPlan& plan, MemoryEstimate memory, MemoryRoom room);
+int FewestRanksThatFit(const JobPlan& plan, MemoryEstimate memory, MemoryRoom room,
+                       bool is_sharded);
+
+// Returns the fewest shards into which the state may be cut while this machine keeps all its ranks.
+int FewestShardsThatFit(const JobPlan& plan, const MemoryEstimate& memory, const MemoryRoom& room);
 
 // Returns advice for a machine that has run out of memory.
 std::string HowToNeedLessMemory(const JobPlan& plan, const MemoryEstimate& memory);

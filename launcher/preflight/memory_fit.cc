@@ -270,8 +270,7 @@ absl::Status MemoryFitter::Judge(const PlannedJob& planned) const {
   if (advice.empty()) {
     advice = {
         "no micro-batch size, recomputation, sharding or precision makes it fit, so use a smaller "
-        "model, "
-        "or in a new run train fewer tensors with model.lora or model.freeze"};
+        "model, or in a new run train fewer tensors with model.lora or model.freeze"};
   }
   return At(setup_.file.job.train.origin,
             Invalid("the job needs ", FormatBytes(shortage->needed), " for ",

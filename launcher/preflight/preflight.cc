@@ -294,11 +294,19 @@ WorkerSpec CheckedSetup::MakeWorkerSpec(TaskKind task) const {
 WorkerSpec CheckedJob::MakeWorkerSpec() const {
   const bool trains = plan->mode() == Mode::kTraining;
   WorkerSpec spec = CheckedSetup::MakeWorkerSpec(trains ? TaskKind::kTrain : TaskKind::kEval);
-  const int fewest = trains ? FewestRanksThatFit(*plan, memory, room) : 1;
-  spec.round.shards = plan->layout().is_sharded();
-  spec.worker.fewest_shards = fewest;
+  spec.round.is_sharded = plan->layout().is_sharded();
+  // Under `auto`, another machine may have the job sharded.
+  const bool may_shard = spec.round.is_sharded ||
+                         (trains && placement.is_cluster() && !plan->job().train.shard.has_value());
+  if (may_shard) {
+    spec.worker.fewest_shards = FewestShardsThatFit(*plan, memory, room);
+    spec.round.min_ranks_if_sharded = FewestRanksThatFit(*plan, memory, room, /*is_sharded=*/true);
+  }
   if (outlives_ranks) {
-    spec.round.min_ranks = trains ? std::max(file.min_ranks, fewest) : 1;
+    spec.round.min_ranks =
+        trains ? std::max(file.min_ranks,
+                          FewestRanksThatFit(*plan, memory, room, spec.round.is_sharded))
+               : 1;
     spec.round.max_restarts = file.max_restarts;
   }
   if (agreement.max_ranks > 1 && file.job.checks.links) spec.to_try = need_own_process;

@@ -99,7 +99,7 @@ pb::WorkerConfig ToProto(const WorkerConfig& from) {
   *to.mutable_start() = ToProto(from.start);
   to.set_profiles(from.profiles);
   to.set_recomputes(from.recomputes);
-  to.set_shards(from.shards);
+  to.set_is_sharded(from.is_sharded);
   to.set_fewest_shards(from.fewest_shards);
   to.set_snapshot_descriptor(from.snapshot_descriptor);
   to.set_groups_follow_ranks(from.groups_follow_ranks);
@@ -135,7 +135,7 @@ WorkerConfig FromProto(const pb::WorkerConfig& from) {
                      .start = FromProto(from.start()),
                      .profiles = from.profiles(),
                      .recomputes = from.recomputes(),
-                     .shards = from.shards(),
+                     .is_sharded = from.is_sharded(),
                      .fewest_shards = from.fewest_shards(),
                      .groups_follow_ranks = from.groups_follow_ranks(),
                      .snapshot_descriptor = from.snapshot_descriptor()};

@@ -60,7 +60,7 @@ struct WorkerConfig {
   bool profiles = false;
   // These two are the launchers' choices, where the job's text leaves one.
   bool recomputes = false;
-  bool shards = false;
+  bool is_sharded = false;
   int fewest_shards = 1;             // As in PlanOptions.
   bool groups_follow_ranks = false;  // As in TrainSpec.
   int snapshot_descriptor = -1;      // See SnapshotMemory.

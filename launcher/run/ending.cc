@@ -77,8 +77,14 @@ Explanation ExplainEnding(const absl::StatusOr<Outcome>& outcome, int64_t last_s
   const std::string saved = DescribeSaved(folder);
   const absl::Status& error = outcome.status();
   if (absl::IsCancelled(error)) {
+    const int64_t first_lost = folder.saved_step.value_or(0) + 1;
+    const std::string lost =
+        minimum.is_sharded && folder.is_kept_here && first_lost < last_step
+            ? absl::StrCat("; steps ", first_lost, " to ", last_step,
+                           " could not be saved, as this machine lacks some shards")
+            : "";
     return ExplainFailedStop(error.message(), folder)
-        .value_or(Explanation{ExitCode::kStopped, absl::StrCat(error.message(), saved)});
+        .value_or(Explanation{ExitCode::kStopped, absl::StrCat(error.message(), lost, saved)});
   }
   if (folder.is_in_cluster && !folder.is_kept_here && absl::IsInvalidArgument(error))
     return {ExitCode::kBadInput, std::string(error.message())};

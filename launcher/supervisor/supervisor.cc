@@ -121,7 +121,7 @@ class Supervisor {
   absl::StatusOr<MachineLink::View> Poll() {
     MachineLink::View view = link_.Look();
     LS_TRY(view.refusal);
-    if (view.is_in_round && !has_started_) LS_TRY(StartWorkers(view.shards));
+    if (view.is_in_round && !has_started_) LS_TRY(StartWorkers(view.is_sharded));
     exits_ = workers_.Reap();
     LS_TRY_ASSIGN(const auto messages, workers_.Receive());
     for (const auto& [member, message] : messages) LS_TRY(Handle(member, message));
@@ -144,13 +144,16 @@ class Supervisor {
     return view;
   }
 
-  absl::Status StartWorkers(bool shards) {
-    if (spec_.round.shards && !shards) {
+  absl::Status StartWorkers(bool is_sharded) {
+    if (spec_.round.is_sharded && !is_sharded) {
       return Invalid(
           "the job fits in this machine's memory only if it is sharded, but it is running ",
           "unsharded; start it again with train.shard: true");
     }
-    workers_.SetSharding(shards);
+    if (is_sharded && !spec_.round.is_sharded)
+      observer_.OnNote(
+          "the job shards its state (train.shard: auto), as it would not fit on another machine");
+    workers_.SetSharding(is_sharded);
     has_started_ = true;
     for (int local_rank = 0; local_rank < spec_.ranks; ++local_rank) {
       LS_TRY(workers_.Start(

@@ -18,7 +18,7 @@ class Trial : public JobObserver {
   // Gives the job's outcome if a signal or a lack of device memory ends the job during the trial.
   std::optional<Outcome> Run(WorkerSpec spec, const std::string& communicator, Machine& machine) {
     spec.round.min_ranks.reset();
-    spec.round.shards = false;
+    spec.round.is_sharded = false;
     spec.round.max_restarts = 0;
     spec.worker.task = TaskKind::kTrial;
     spec.worker.communicators = {communicator};

@@ -23,7 +23,7 @@ class WorkerPool {
   static absl::StatusOr<WorkerPool> Create(const WorkerSpec& spec);
 
   // Call it before the first Start.
-  void SetSharding(bool shards) { config_.shards = shards; }
+  void SetSharding(bool is_sharded) { config_.is_sharded = is_sharded; }
   absl::Status Start(const Member& member);
   // No more messages are received from that worker.
   void Kill(const Member& member);

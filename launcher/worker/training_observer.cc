@@ -13,10 +13,10 @@
 
 namespace lockstep {
 
-void TrainingObserver::BeginGroup(const RankContext& rank, Profiler* profiler, bool speaks) {
+void TrainingObserver::BeginGroup(const RankContext& rank, Profiler* profiler, bool is_reporter) {
   rank_ = &rank;
   profiler_ = profiler;
-  speaks_ = speaks;
+  is_reporter_ = is_reporter;
 }
 
 void TrainingObserver::EndGroup() {
@@ -33,7 +33,7 @@ absl::Status TrainingObserver::OnShardLost(bool has_loaded) {
       absl::StrAppend(&text, " with the last ", has_loaded ? "checkpoint" : "snapshot");
   }
   Log(text);
-  return speaks_ ? parts_.launcher.Notify(notice::Note{text}) : absl::OkStatus();
+  return is_reporter_ ? parts_.launcher.Notify(notice::Note{text}) : absl::OkStatus();
 }
 
 void TrainingObserver::OnSynchronized() { parts_.activity.SetStep(steps()); }
@@ -65,7 +65,7 @@ absl::Status TrainingObserver::OnBallot(const Votes& sum) {
   if (profiler_ == nullptr || !profiler_->IsDue(steps(), /*is_stopping=*/sum.stop > 0))
     return absl::OkStatus();
   LS_TRY_ASSIGN(std::vector<RankProfile> profiles, profiler_->Collect(*rank_, replica_.stream()));
-  if (profiles.empty() || !speaks_) return absl::OkStatus();
+  if (profiles.empty() || !is_reporter_) return absl::OkStatus();
   return parts_.launcher.Notify(notice::Profiles{std::move(profiles)});
 }
 

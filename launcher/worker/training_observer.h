@@ -20,9 +20,9 @@ class TrainingObserver : public SessionObserver {
   TrainingObserver(const WorkerParts& parts, const JobPlan& plan, Replica& replica)
       : parts_(parts), plan_(plan), replica_(replica) {}
 
-  // Call these around each Session::Run. `profiler` may be null. With `speaks`, this rank is
+  // Call these around each Session::Run. `profiler` may be null. With `is_reporter`, this rank is
   // the one that passes the group's profile and notes on to its launcher.
-  void BeginGroup(const RankContext& rank, Profiler* profiler, bool speaks);
+  void BeginGroup(const RankContext& rank, Profiler* profiler, bool is_reporter);
   void EndGroup();
 
   absl::Status OnShardLost(bool has_loaded) override;
@@ -53,7 +53,7 @@ class TrainingObserver : public SessionObserver {
   // These belong to the present group.
   const RankContext* rank_ = nullptr;
   Profiler* profiler_ = nullptr;
-  bool speaks_ = false;
+  bool is_reporter_ = false;
   std::optional<Timeline::Scope> timed_step_;
 
   Clock::time_point start_;       // Of the present step or evaluation.

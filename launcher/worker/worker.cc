@@ -138,7 +138,7 @@ class Worker {
     LS_TRY_ASSIGN(file_, (has_model ? ReadJobFile : ReadSetup)(registry_, std::move(tree)));
     file_.job.start = config_.start;
     file_.job.train.recompute = config_.recomputes;
-    file_.job.train.shard = config_.shards;
+    file_.job.train.shard = config_.is_sharded;
     file_.job.train.groups_follow_ranks = config_.groups_follow_ranks;
     return absl::OkStatus();
   }

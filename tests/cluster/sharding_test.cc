@@ -56,6 +56,23 @@ TEST_F(ShardedCluster, AWholeMachineIsLostAndNothingElse) {
   ResumeAloneAndExpectUnbroken();
 }
 
+// Without a coordinator no group forms. Host a has every shard, and b and c have half of them each.
+TEST_F(ShardedCluster, AMachineSavesAloneIfItHasAllTheShardsAndElseSaysSo) {
+  auto coordinator = StartCoordinator();
+  Job job = StartAll(absl::StrCat(kTrain, kEndless, " --coordinator ", Address()));
+  AwaitGroup(0, 4);
+  WaitUntil([] { return LastStep("run-b") > 3; });
+  coordinator.reset();
+  job.erase("c");
+  AwaitWords(*job["a"], "is away");
+  for (const auto& [host, launcher] : job) kill(launcher->pid(), SIGTERM);
+  EXPECT_THAT(job["b"]->Wait().err,
+              HasSubstr("could not be saved, as this machine lacks some shards"));
+  EXPECT_EQ(job["a"]->Wait().code, 75);
+  EXPECT_GE(SavedStep("run"), LastStep() - 1);
+  ResumeAloneAndExpectUnbroken();
+}
+
 TEST_F(ShardedCluster, SumsOverTheNetworkGiveWhatOneMachineGives) {
   const std::string job =
       " --set train.reproducible=false --set train.steps=5 --set "

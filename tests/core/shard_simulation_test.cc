@@ -188,6 +188,7 @@ class ShardSimulation : public Simulator {
     }
     if (!Barrier("the end of the deal")) return false;
     for (Rank& rank : Going()) rank.deals.erase(rank.deals.begin(), rank.deals.end() - 1);
+    if (!std::ranges::all_of(ranks_, &Rank::goes_on)) return false;
     is_dealt_ = true;
     has_stale_rank_ = false;
     lost_.clear();

@@ -214,7 +214,7 @@ TEST_F(Shards, OutliveTheLossOfARankAtEveryCall) {
     ASSERT_EQ(loads_, 0);
     ASSERT_TRUE(StateOf(workers) == alone);
   }
-  EXPECT_EQ(rolled_forward, 2);
+  EXPECT_EQ(rolled_forward, 2);  // At the two ballots.
 }
 
 TEST_F(Shards, ThatLoseBothOwnersAreLoadedAgainWithAllTheOthers) {

@@ -158,6 +158,33 @@ TEST_F(Sharding, AFlippedBitInAShardIsFoundAndNeverSaved) {
   }
 }
 
+// Rank 0 sends the first shard's weights, so its twin notices before its own checksum does.
+TEST_F(Sharding, MemoryThatKeepsFlippingAWeightIsNamedAndTheLastGoodStepSaved) {
+  const Result result =
+      Process(
+          Resume(
+              4,
+              absl::StrCat(
+                  kShard,
+                  " --set checks.audit_every_steps=10 --drill flip-weight:rank=0,step=15,for=9")))
+          .Wait();
+  EXPECT_EQ(result.code, 1);
+  EXPECT_TRUE(Mentions(result.err, {"memory of rank 0", "that memory is faulty"}));
+  EXPECT_THAT(CheckpointNames(), ElementsAre("step-00000010"));
+}
+
+TEST_F(Sharding, TheRanksThatWaitInAStallPutTheirShardsTogether) {
+  const auto launcher = Start(4,
+                              " --set checks.stall_timeout=1s --set checks.audit_every_steps=10 "
+                              "--drill slow:rank=3,ms=60000,step=15");
+  WaitUntil([] { return Field("step", "step").back() == 14; });
+  kill(launcher->pid(), SIGTERM);
+  WaitUntil([] { return fs::exists("run/checkpoints/step-00000014"); });
+  EXPECT_EQ(launcher->Wait().code, 75);
+  ResumeToEnd(3, kShard);
+  ExpectUnbroken("");
+}
+
 TEST_F(Sharding, ALinkThatFailsOnceCostsOneAttempt) {
   for (const char* drill : {"zero-link", "flip-link"}) {
     fs::remove_all("run");

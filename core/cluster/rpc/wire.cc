@@ -154,7 +154,8 @@ v1::Round Encode(const Round& round) {
   out.set_stall_timeout_seconds(absl::ToDoubleSeconds(round.stall_timeout));
   out.set_takes_newcomers(round.takes_newcomers);
   out.set_plan(round.plan);
-  out.set_shards(round.shards);
+  out.set_is_sharded(round.is_sharded);
+  out.set_min_ranks_if_sharded(round.min_ranks_if_sharded);
   return out;
 }
 
@@ -166,7 +167,8 @@ Round Decode(const v1::Round& round) {
           .takes_newcomers = round.takes_newcomers(),
           .number = round.number(),
           .plan = round.plan(),
-          .shards = round.shards()};
+          .is_sharded = round.is_sharded(),
+          .min_ranks_if_sharded = round.min_ranks_if_sharded()};
 }
 
 v1::Server Encode(const ServingMachine& server) {
