@@ -73,6 +73,28 @@ TEST_F(ShardedCluster, AMachineSavesAloneIfItHasAllTheShardsAndElseSaysSo) {
   ResumeAloneAndExpectUnbroken();
 }
 
+TEST_F(ShardedCluster, AllMachinesShardIfOneHasTo) {
+  auto random = SeededRandom();
+  WriteJob(Array::Normal({8, 2000}, random), Array::Below({8}, 5, random), R"(
+model: {layers: [{type: linear, out_features: 4000}, {type: linear, out_features: 5}]}
+loss: {type: cross_entropy}
+optimizer: {type: adamw}
+train: {batch_size: 8, micro_batch_size: 1, steps: 1, reproducible: true, precision: bf16}
+)");
+  const Json plain = Json::parse(Lockstep("check job.yaml -n 1 --json").out);
+  const std::string train = "train job.yaml --nodes 2 -n ";
+  Job job;
+  job["a"] = Start("a", train + "3");
+  LimitMemory(0.95 *
+              (plain.at("device_bytes").get<double>() + plain.at("host_bytes").get<double>()));
+  job["b"] = Start("b", train + "1");
+  EXPECT_THAT(ExpectAllExit(job, 0).err, HasSubstr("as it would not fit on another machine"));
+  // Two shards would keep all twins apart, but host b has no room for all of the state.
+  EXPECT_FALSE(fs::exists("run-b/checkpoints/step-00000001/optimizer-00001-of-00002.safetensors"));
+  EXPECT_FALSE(fs::exists("run-b/checkpoints/step-00000001/optimizer.safetensors"));
+  EXPECT_TRUE(ReadText("run/model.safetensors") == ReadText("run-b/model.safetensors"));
+}
+
 TEST_F(ShardedCluster, SumsOverTheNetworkGiveWhatOneMachineGives) {
   const std::string job =
       " --set train.reproducible=false --set train.steps=5 --set "

@@ -81,7 +81,7 @@ train: {batch_size: 8, micro_batch_size: 4, steps: 10, eval_every_steps: 3, repr
                 ElementsAre("step-00000003", "step-00000006", "step-00000009", "step-00000010"));
     const fs::path oracle = absl::StrCat("oracle", std::hash<std::string>()(""));
     for (const std::string& name : names) {
-      for (const char* file : {"model.safetensors", "optimizer.safetensors"}) {
+      for (const std::string& file : compared_) {
         const fs::path path = fs::path("checkpoints") / name / file;
         EXPECT_TRUE(ReadText("run" / path) == ReadText(oracle / path)) << path;
       }
@@ -89,6 +89,17 @@ train: {batch_size: 8, micro_batch_size: 4, steps: 10, eval_every_steps: 3, repr
     EXPECT_TRUE(Close(ParseArrays(ReadText("run/best.safetensors")),
                       ParseArrays(ReadText("run/checkpoints/step-00000003/model.safetensors")), 0));
     return result.err;
+  }
+
+  Strings compared_ = {"model.safetensors", "optimizer.safetensors"};  // In each checkpoint.
+};
+
+class ShardedSnapshots : public Snapshots {
+ protected:
+  ShardedSnapshots() { compared_.pop_back(); }
+
+  std::unique_ptr<Process> StartAndHold(const std::string& more_arguments = "") const {
+    return Snapshots::StartAndHold(3, "--set train.shard=true " + more_arguments);
   }
 };
 
@@ -165,6 +176,27 @@ TEST_F(Snapshots, ReplacementsNeitherRestoreNorWriteADamagedOne) {
   SpoilSnapshotOf(*launcher);
   KillAndAwait(WorkerPids());
   EXPECT_THAT(FinishAndExpectEveryFile(*launcher), HasSubstr("going on from step 1\n"));
+}
+
+TEST_F(ShardedSnapshots, FewerRanksFinishTheSaveOfAWriterThatDies) {
+  const auto launcher = StartAndHold("--set cluster.max_restarts=0");
+  KillAndAwait({WorkerPids().front()});
+  FinishAndExpectEveryFile(*launcher);
+  EXPECT_TRUE(fs::exists("run/checkpoints/step-00000003/optimizer-00003-of-00003.safetensors"));
+  EXPECT_EQ(Events("step").size(), 10);
+}
+
+TEST_F(ShardedSnapshots, ReplacementsFinishTheSaveAndGoOnFromItIfAllRanksDie) {
+  const auto launcher = StartAndHold();
+  KillAndAwait(WorkerPids());
+  EXPECT_THAT(FinishAndExpectEveryFile(*launcher),
+              HasSubstr("going on from step 4 with the last snapshot"));
+}
+
+TEST_F(ShardedSnapshots, AShardThatChangesWhileItIsWrittenIsNeverPublished) {
+  const auto launcher = StartAndHold();
+  SpoilSnapshotOf(*launcher);
+  EXPECT_THAT(FinishAndExpectEveryFile(*launcher), HasSubstr("a snapshot in the memory of rank 0"));
 }
 
 }  // namespace
