@@ -76,9 +76,10 @@ train: {batch_size: 8, micro_batch_size: 4, steps: 10, eval_every_steps: 3, repr
     const Result result = launcher.Wait();
     EXPECT_EQ(result.code, 0) << result.err;
     ExpectUnbroken("");
-    const Strings names = CheckpointNames();
-    EXPECT_THAT(names,
-                ElementsAre("step-00000003", "step-00000006", "step-00000009", "step-00000010"));
+    const Strings names = {"step-00000003", "step-00000006", "step-00000009", "step-00000010"};
+    Strings all = extra_;
+    all.insert(all.end(), names.begin(), names.end());
+    EXPECT_EQ(CheckpointNames(), all);
     const fs::path oracle = absl::StrCat("oracle", std::hash<std::string>()(""));
     for (const std::string& name : names) {
       for (const std::string& file : compared_) {
@@ -92,6 +93,7 @@ train: {batch_size: 8, micro_batch_size: 4, steps: 10, eval_every_steps: 3, repr
   }
 
   Strings compared_ = {"model.safetensors", "optimizer.safetensors"};  // In each checkpoint.
+  Strings extra_;  // Checkpoints that come before the periodic ones.
 };
 
 class ShardedSnapshots : public Snapshots {
@@ -194,6 +196,7 @@ TEST_F(ShardedSnapshots, ReplacementsFinishTheSaveAndGoOnFromItIfAllRanksDie) {
 }
 
 TEST_F(ShardedSnapshots, AShardThatChangesWhileItIsWrittenIsNeverPublished) {
+  extra_ = {"step-00000001"};  // It makes up for the one that is dropped.
   const auto launcher = StartAndHold();
   SpoilSnapshotOf(*launcher);
   EXPECT_THAT(FinishAndExpectEveryFile(*launcher), HasSubstr("a snapshot in the memory of rank 0"));
