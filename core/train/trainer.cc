@@ -121,7 +121,7 @@ absl::StatusOr<StepReport> Trainer::Step(Votes* votes) {
   }
   const StepScalars scalars = {report.lr, scale, static_cast<double>(step - position.skipped)};
   Votes none;
-  const absl::Status confirmed =
+  absl::Status confirmed =
       Confirm(sums.verdict, votes != nullptr ? *votes : none,
               job.checks.skips_nonfinite
                   ? ""

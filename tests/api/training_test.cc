@@ -88,7 +88,7 @@ TEST_F(Library, ShardsChangeNoBitAndAreSaved) {
   options_.output = "sharded";
   EXPECT_TRUE(Must(TrainOnThreads(Builtins(), job_, options_)).weights == whole.weights);
   EXPECT_THAT(FolderContents("sharded"),
-              testing::Contains(testing::Key(HasSubstr("optimizer-00002-of-00002"))));
+              testing::Contains(testing::Key(HasSubstr("optimizer-00002-of-00003"))));
 }
 
 TEST_F(Library, WrongJobsAreRefused) {

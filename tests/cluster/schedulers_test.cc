@@ -177,10 +177,10 @@ TEST_P(Schedulers, MpiKeepsTheCommunicatorsContract) {
   for (const char* name : {"XML_OUTPUT_FILE", "TEST_PREMATURE_EXIT_FILE", "TESTBRIDGE_TEST_ONLY",
                            "GTEST_TOTAL_SHARDS", "GTEST_SHARD_INDEX"})
     unsetenv(name);
-  run(1, "*Contract*:*Impossible*", 8);
-  run(2, "*Contract*:*DifferentCalls*", 8);
+  run(1, "*Contract*:*Impossible*", 11);
+  run(2, "*Contract*:*DifferentCalls*", 11);
   run(2, "*AbortFrom*", 1);
-  for (const int ranks : {3, 5}) run(ranks, "*Contract*", 7);
+  for (const int ranks : {3, 5}) run(ranks, "*Contract*", 10);
 }
 
 INSTANTIATE_TEST_SUITE_P(All, Schedulers, testing::Values(Network::kLoopback, Network::kNamespaces),

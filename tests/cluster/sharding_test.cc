@@ -1,4 +1,4 @@
-// Sharded jobs on several machines. Host a has 2 ranks, and b and c have 1 each.
+// Sharded jobs on several machines. By default host a has 2 ranks, and b and c have 1 each.
 
 #include <csignal>
 
@@ -54,6 +54,28 @@ TEST_F(ShardedCluster, AWholeMachineIsLostAndNothingElse) {
   EXPECT_THAT(CheckpointNames(), ElementsAre());
   Stop(job);
   ResumeAloneAndExpectUnbroken();
+}
+
+TEST_F(ShardedCluster, IfTwoOfThreeMachinesAreLostTheThirdGoesBackToTheCheckpoint) {
+  const std::string saves = " --set checkpoint.every_steps=50";
+  Job job;
+  const std::string train = absl::StrCat(kTrain, kEndless, saves, " -n 1 --nodes 1:3");
+  job["a"] = Start("a", train);
+  AwaitGroup(0, 1);
+  for (const char* host : {"b", "c"}) job[host] = Start(host, train);
+  AwaitGroup(0, 3);
+  const int64_t joined = LastStep();
+  WaitUntil([&] { return SavedStep("run") > joined; });
+  const int64_t generation = Generation();
+  for (const char* host : {"b", "c"}) {
+    for (const pid_t worker : ChildrenOf(job[host]->pid())) kill(worker, SIGSTOP);
+  }
+  for (const char* host : {"b", "c"}) job.erase(host);
+  AwaitGroup(generation, 1);
+  EXPECT_TRUE(
+      Mentions(job["a"]->ErrorsSoFar(), {"both owners of a shard", "with the last checkpoint"}));
+  Stop(job);
+  ResumeAloneAndExpectUnbroken(saves);
 }
 
 // Without a coordinator no group forms. Host a has every shard, and b and c have half of them each.

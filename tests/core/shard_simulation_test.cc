@@ -59,7 +59,8 @@ class ShardSimulation : public Simulator {
   // Gives whether any rank comes through. Once one has failed, no later barrier is complete.
   bool Barrier(const std::string& name) {
     if (!std::ranges::all_of(ranks_, &Rank::goes_on)) return false;
-    if (barriers_++ != first_fault_ && (barriers_ <= first_fault_ || !Fault(9))) return true;
+    const int number = barriers_++;
+    if (number < first_fault_ || (number > first_fault_ && !Fault(9))) return true;
     const bool is_complete = Draw(4) > 0;
     for (Rank& rank : ranks_) rank.goes_on = is_complete && Draw(2) == 0;
     ranks_[Draw(static_cast<int>(ranks_.size()))].goes_on = false;

@@ -12,14 +12,10 @@ namespace {
 using testing::Contains;
 
 // Flags of other programs, which the manual names on their own.
-const std::set<std::string> kOfOtherPrograms = {"--images",
-                                                "--seconds",
-                                                "--length",
-                                                "--no-python",
-                                                "--precision",
-                                                "--rounds",
-                                                "--samples_per_plugin",
-                                                "-z"};
+const std::set<std::string> kOfOtherPrograms = {
+    "--images",    "--seconds",        "--length", "--no-python",
+    "--precision", "--peer-precision", "--rounds", "--samples_per_plugin",
+    "-z"};
 
 Strings FlagsIn(const std::string& code) {
   return FindAll(R"((?:^|[\s\[(`])(--[a-z][\w-]*|-[a-z]\b))", code);
