@@ -112,7 +112,7 @@ class Shards : public Training {
       Replica& replica = *worker.replica;
       worker.status = [&] {
         LS_TRY(replica.Synchronize(rank, [&] {
-          loads_ += group.rank() == 0 ? 1 : 0;
+          if (group.rank() == 0) ++loads_;
           return plan_->InitialStateOn(group.rank());
         }));
         LS_TRY_ASSIGN(const auto trainer, Trainer::Create(*plan_, replica, rank));
