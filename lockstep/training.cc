@@ -225,7 +225,7 @@ absl::Status TrainRank(const JobPlan& plan, const RankContext& rank, const Train
   }
   WeightsInMemory store(plan, files ? &*files : nullptr, result.weights);
   LS_TRY_ASSIGN(const auto session, Session::Create(plan, rank.device, store, snapshot));
-  Saver::Channel channel = {BackgroundChannelOf(rank.rendezvous)};
+  PeerChannel channel = {BackgroundChannelOf(rank.rendezvous)};
   if (plan.layout().is_sharded()) {
     LS_TRY_ASSIGN(const auto* host, plan.model().graph.registry().Find<CommunicatorDef>("host"));
     LS_TRY_ASSIGN(channel.peers, host->connect(rank.rendezvous, rank.device, /*tap=*/nullptr));

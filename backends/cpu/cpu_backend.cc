@@ -5,42 +5,16 @@
 #include <oneapi/dnnl/dnnl.h>
 
 #include <array>
-#include <cstring>
 
 #include "absl/strings/ascii.h"
 #include "backends/cpu/general.h"
 #include "backends/cpu/kernels.h"
+#include "backends/cpu/plain/device.h"
 #include "backends/cpu/threads.h"
 #include "backends/cpu/tile_product.h"
-#include "core/device/checksum.h"
 
 namespace lockstep::cpu {
 namespace {
-
-// Work is done by the time its call returns, so there is never anything to wait for.
-class CpuEvent : public Event {
- public:
-  absl::Status Synchronize() override { return absl::OkStatus(); }
-};
-
-class CpuStream : public Stream {
- public:
-  absl::Status Copy(void* target, const void* source, size_t bytes) override {
-    if (bytes > 0) std::memcpy(target, source, bytes);
-    return absl::OkStatus();
-  }
-  absl::Status Zero(void* target, size_t bytes) override {
-    if (bytes > 0) std::memset(target, 0, bytes);
-    return absl::OkStatus();
-  }
-  absl::Status Checksum(const void* data, size_t bytes, uint64_t* result) override {
-    *result = lockstep::Checksum(data, bytes);
-    return absl::OkStatus();
-  }
-  absl::Status Record(Event&) override { return absl::OkStatus(); }
-  absl::Status Wait(Event&) override { return absl::OkStatus(); }
-  absl::Status Synchronize() override { return absl::OkStatus(); }
-};
 
 // Virtual machines give several generations of processor one name, but not one signature.
 unsigned ProcessorSignature() {
@@ -63,33 +37,9 @@ std::string DescribeProcessor() {
                       HasBf16Instructions() ? ", native bf16)" : ", emulated bf16)");
 }
 
-class CpuDevice : public Device {
- public:
-  explicit CpuDevice(int threads)
-      : info_{.kind = kDeviceKind,
-              .name = kDeviceKind,
-              .runs_inline = true,
-              .threads = threads,
-              .processor = DescribeProcessor(),
-              .has_host_memory = true} {}
-
-  const DeviceInfo& info() const override { return info_; }
-  absl::StatusOr<Buffer> Allocate(size_t bytes) override { return AllocatePages(bytes); }
-  absl::StatusOr<Buffer> AllocatePinned(size_t bytes) override { return AllocatePages(bytes); }
-  absl::StatusOr<std::unique_ptr<Stream>> NewStream(std::string_view) override {
-    return std::make_unique<CpuStream>();
-  }
-  absl::StatusOr<std::unique_ptr<Event>> NewEvent() override {
-    return std::make_unique<CpuEvent>();
-  }
-
- private:
-  DeviceInfo info_;
-};
-
 absl::StatusOr<std::unique_ptr<Device>> Open(const DeviceOptions& options) {
   LS_TRY(CheckThreadsAreGranted(options.threads));
-  return std::make_unique<CpuDevice>(options.threads);
+  return NewDevice(options.threads, DescribeProcessor());
 }
 
 }  // namespace

@@ -5,12 +5,11 @@
 
 #include <functional>
 
+#include "backends/cpu/plain/device.h"
 #include "core/base/arithmetic.h"
 #include "core/graph/kernel.h"
 
 namespace lockstep::cpu {
-
-inline constexpr const char* kDeviceKind = "cpu";
 
 void RegisterAttention(Registry& registry);
 void RegisterBatchNorm(Registry& registry);

@@ -1,10 +1,7 @@
-#include "ops/sums.h"
-
 #include <algorithm>
-#include <array>
-#include <cmath>
 
 #include "backends/cpu/kernels.h"
+#include "backends/cpu/plain/projection.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/sums.cc"
@@ -41,45 +38,6 @@ void SumRows(ConstFloatPtr matrix, int64_t rows, int64_t columns, float* sums) {
                    : SumRowsOf(matrix.f32(), rows, columns, sums);
 }
 
-// Works in float64, where the square of a float32 can neither overflow nor underflow.
-template <bool kSigns, bool kSquares>
-void ProjectAs(const float* x, int64_t count, const double* signs, double* row) {
-  const hn::ScalableTag<double> doubles;
-  const hn::Rebind<float, decltype(doubles)> floats;
-  constexpr int64_t kHalf = kLanes / 2;
-  // Each sum has two accumulators, so that an addition need not wait for the previous one.
-  auto low_sum = hn::Zero(doubles);
-  auto high_sum = low_sum;
-  auto low_size = low_sum;
-  auto high_size = low_sum;
-  const auto add = [&](auto narrow, const double* own_signs, auto& sum, auto& size) HWY_ATTR {
-    const auto wide = hn::PromoteTo(doubles, narrow);
-    if (kSigns) sum = hn::MulAdd(wide, hn::LoadU(doubles, own_signs), sum);
-    size = kSquares ? hn::MulAdd(wide, wide, size) : size + hn::Abs(wide);
-  };
-  for (int64_t first = 0; first < count; first += kSignPeriod) {
-    const float* values = x + first;
-    const int64_t end = std::min(kSignPeriod, count - first);
-    int64_t at = 0;
-    for (; at + kLanes <= end; at += kLanes) {
-      FetchAhead(values + at);
-      add(hn::LoadU(floats, values + at), signs + at, low_sum, low_size);
-      add(hn::LoadU(floats, values + at + kHalf), signs + at + kHalf, high_sum, high_size);
-    }
-    for (; at < end; at += kHalf)
-      add(hn::LoadN(floats, values + at, end - at), signs + at, low_sum, low_size);
-  }
-  row[0] = hn::ReduceSum(doubles, low_sum + high_sum);
-  row[1] = hn::ReduceSum(doubles, low_size + high_size);
-}
-
-void Project(const float* x, int64_t count, const double* signs, bool uses_signs, bool squares,
-             double* row) {
-  if (!uses_signs)
-    return (squares ? ProjectAs<false, true> : ProjectAs<false, false>)(x, count, signs, row);
-  (squares ? ProjectAs<true, true> : ProjectAs<true, false>)(x, count, signs, row);
-}
-
 }  // namespace
 }  // namespace lockstep::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -89,7 +47,6 @@ namespace lockstep::cpu {
 namespace {
 
 HWY_EXPORT(SumRows);
-HWY_EXPORT(Project);
 
 constexpr int64_t kRowsPerBlock = 256;
 
@@ -113,24 +70,6 @@ KernelOrError PrepareSumRows(const KernelSetup& setup) {
       });
 }
 
-const double* Signs() {
-  alignas(64) static constexpr std::array<double, kSignPeriod> kTable = [] {
-    std::array<double, kSignPeriod> table{};
-    for (int64_t i = 0; i < kSignPeriod; ++i) table[i] = ProjectionSign(i);
-    return table;
-  }();
-  return kTable.data();
-}
-
-// A scalar loop is enough for float64, which holds only a step's few totals.
-void ProjectWide(const double* x, int64_t count, bool uses_signs, bool squares, double* row) {
-  row[0] = row[1] = 0;
-  for (int64_t i = 0; i < count; ++i) {
-    if (uses_signs) row[0] += x[i] * Signs()[i % kSignPeriod];
-    row[1] += squares ? x[i] * x[i] : std::abs(x[i]);
-  }
-}
-
 KernelOrError PrepareProject(const KernelSetup& setup) {
   const int64_t pieces = setup.outputs[0].shape[0];
   return ParallelKernel(
@@ -141,12 +80,9 @@ KernelOrError PrepareProject(const KernelSetup& setup) {
         for (int64_t piece = range.begin; piece < range.end; ++piece) {
           const int64_t first = bounds[2 * piece];
           const int64_t count = bounds[2 * piece + 1] - first;
-          double* row = args.out<double>(0) + 2 * piece;
-          if (is_wide) {
-            ProjectWide(args.in<double>(0) + first, count, signs, squares, row);
-          } else {
-            HWY_DYNAMIC_DISPATCH(Project)(args.in(0) + first, count, Signs(), signs, squares, row);
-          }
+          args.out<Projection>(0)[piece] =
+              is_wide ? Project(args.in<double>(0) + first, count, signs, squares)
+                      : Project(args.in(0) + first, count, signs, squares);
         }
       });
 }

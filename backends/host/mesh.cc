@@ -11,6 +11,7 @@
 
 #include "backends/host/tcp_path.h"
 #include "core/base/hash.h"
+#include "core/base/text.h"
 #include "core/collective/link_tap.h"
 
 namespace lockstep::host {
@@ -202,9 +203,19 @@ absl::Status Mesh::AwaitWatched() {
        ++polls) {
     for (int peer = polls % kPollsForAllPaths; peer < size(); peer += kPollsForAllPaths)
       LS_TRY(Fail(CheckPathTo(peer)));
-    LS_TRY(Fail(rendezvous_.health()));
+    LS_TRY(Fail(NameAwaited(rendezvous_.health())));
   }
   return absl::OkStatus();
+}
+
+absl::Status Mesh::NameAwaited(const absl::Status& health) const {
+  if (!absl::IsDeadlineExceeded(health)) return health;
+  std::vector<int> silent;
+  for (int peer = 0; peer < size(); ++peer) {
+    if (watched_[peer].fd >= 0) silent.push_back(InGroup(peer));
+  }
+  return absl::DeadlineExceededError(
+      absl::StrCat(health.message(), ", with no answer from ", NameRanks(silent)));
 }
 
 absl::Status Mesh::AwaitRetry(int peer, int16_t events) {

@@ -101,6 +101,8 @@ class Mesh {
   absl::Status Read(int peer);
   absl::Status CheckArrival(int peer, const Transfer& in);
   absl::Status AwaitWatched();
+  // Adds the watched peers to the message of a timeout.
+  absl::Status NameAwaited(const absl::Status& health) const;
   // Waits until the call that just failed on `peer`'s socket can be retried, or fails the mesh.
   absl::Status AwaitRetry(int peer, int16_t events);
 

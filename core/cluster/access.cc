@@ -10,6 +10,7 @@
 
 #include "absl/log/check.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
 
 namespace lockstep {
 namespace {
@@ -35,6 +36,37 @@ std::string WrittenBy(Write write) {
   char* data = nullptr;
   const auto size = static_cast<size_t>(BIO_get_mem_data(text.get(), &data));
   return {data, size};
+}
+
+SecretBytes Sha256(std::string_view text) {
+  SecretBytes digest;
+  CHECK_EQ(EVP_Digest(text.data(), text.size(), digest.data(), nullptr, EVP_sha256(), nullptr), 1);
+  return digest;
+}
+
+// An encrypted message is a nonce, a tag and the text.
+constexpr int kNonceBytes = 12;
+constexpr int kTagBytes = 16;
+constexpr int kTextOffset = kNonceBytes + kTagBytes;
+
+// Encrypts or decrypts a message in place. Returns false if its tag is wrong.
+bool ApplyCipher(std::string_view token, std::string_view purpose, bool encrypts,
+                 std::string& message) {
+  const SecretBytes key = Sha256(absl::StrCat(token, "\n", purpose));
+  auto* const nonce = reinterpret_cast<unsigned char*>(message.data());
+  unsigned char* const text = nonce + kTextOffset;
+  const OpenSslPointer<EVP_CIPHER_CTX, EVP_CIPHER_CTX_free> cipher(EVP_CIPHER_CTX_new());
+  const auto pass_tag = [&](int direction) {
+    CHECK_EQ(EVP_CIPHER_CTX_ctrl(cipher.get(), direction, kTagBytes, nonce + kNonceBytes), 1);
+  };
+  int bytes = static_cast<int>(message.size()) - kTextOffset;
+  CHECK(cipher != nullptr &&
+        EVP_CipherInit(cipher.get(), EVP_aes_256_gcm(), key.data(), nonce, encrypts ? 1 : 0) == 1 &&
+        EVP_CipherUpdate(cipher.get(), text, &bytes, text, bytes) == 1);
+  if (!encrypts) pass_tag(EVP_CTRL_GCM_SET_TAG);
+  const bool is_whole = EVP_CipherFinal_ex(cipher.get(), text, &bytes) == 1;
+  if (encrypts) pass_tag(EVP_CTRL_GCM_GET_TAG);
+  return is_whole;
 }
 
 }  // namespace
@@ -64,8 +96,7 @@ std::string StretchToken(std::string_view token) {
 // token makes the same certificate.
 TlsIdentity IdentityOf(std::string_view token) {
   StartOpenSsl();
-  SecretBytes seed;
-  CHECK_EQ(EVP_Digest(token.data(), token.size(), seed.data(), nullptr, EVP_sha256(), nullptr), 1);
+  const SecretBytes seed = Sha256(token);
   const OpenSslPointer<EVP_PKEY, EVP_PKEY_free> key(
       EVP_PKEY_new_raw_private_key(EVP_PKEY_ED25519, nullptr, seed.data(), seed.size()));
   const OpenSslPointer<X509, X509_free> owner(X509_new());
@@ -84,6 +115,23 @@ TlsIdentity IdentityOf(std::string_view token) {
             return PEM_write_bio_PrivateKey(text, key.get(), nullptr, nullptr, 0, nullptr, nullptr);
           }),
           WrittenBy([&](BIO* text) { return PEM_write_bio_X509(text, certificate); })};
+}
+
+std::string Encrypt(std::string_view token, std::string_view purpose, std::string_view text) {
+  StartOpenSsl();
+  std::string message = absl::StrCat(std::string(kTextOffset, '\0'), text);
+  CHECK_EQ(RAND_bytes(reinterpret_cast<unsigned char*>(message.data()), kNonceBytes), 1);
+  CHECK(ApplyCipher(token, purpose, /*encrypts=*/true, message));
+  return message;
+}
+
+std::optional<std::string> Decrypt(std::string_view token, std::string_view purpose,
+                                   std::string_view message) {
+  StartOpenSsl();
+  std::string opened(message);
+  if (opened.size() < kTextOffset || !ApplyCipher(token, purpose, /*encrypts=*/false, opened))
+    return std::nullopt;
+  return opened.substr(kTextOffset);
 }
 
 }  // namespace lockstep

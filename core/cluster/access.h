@@ -7,6 +7,7 @@
 #ifndef LOCKSTEP_CORE_CLUSTER_ACCESS_H_
 #define LOCKSTEP_CORE_CLUSTER_ACCESS_H_
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -46,6 +47,12 @@ std::string StretchToken(std::string_view token);
 
 // The certificate is valid at all times, so the machines' clocks do not matter.
 TlsIdentity IdentityOf(std::string_view token);
+
+// Encrypts and signs text for the holders of a token, with AES-GCM. Decrypt gives nothing unless
+// the token and the purpose are the same, and the message is whole.
+std::string Encrypt(std::string_view token, std::string_view purpose, std::string_view text);
+std::optional<std::string> Decrypt(std::string_view token, std::string_view purpose,
+                                   std::string_view message);
 
 }  // namespace lockstep
 

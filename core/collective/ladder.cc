@@ -4,6 +4,7 @@
 
 #include "core/base/fault.h"
 #include "core/collective/host_staging.h"
+#include "core/collective/link_check.h"
 
 namespace lockstep {
 namespace {
@@ -32,6 +33,11 @@ std::vector<std::string> CommunicatorLadder(const Registry& registry,
   return names;
 }
 
+void Ladder::CatchUp(int64_t rung, Failure last_failure) {
+  rung_ = std::max(rung_, rung);
+  last_failure_ = std::max(last_failure_, last_failure);
+}
+
 absl::Status Ladder::Choose(Check check, absl::Status& rejections) {
   rejections = absl::OkStatus();
   for (int64_t rung = rung_; rung < std::ssize(names_); ++rung) {
@@ -51,10 +57,20 @@ absl::Status Ladder::Choose(Check check, absl::Status& rejections) {
   return GiveUp(rejections, "");
 }
 
-absl::Status Ladder::StepDown(const absl::Status& finding, std::string_view why) {
+absl::StatusOr<std::string> Ladder::StepDown(const absl::Status& finding, std::string_view why) {
   if (rung_ + 1 == std::ssize(names_)) return GiveUp(finding, absl::StrCat(", ", why));
   ++rung_;
-  return absl::OkStatus();
+  return absl::StrCat(why, ", so communicator ", name(), " takes over from ", names_[rung_ - 1]);
+}
+
+absl::StatusOr<std::string> Ladder::NoteFailure(const absl::Status& finding, int64_t step,
+                                                std::string_view steps) {
+  constexpr int64_t kProbation = 100;
+  const Failure previous = last_failure_;
+  last_failure_ = std::max(previous, Failure{rung_, step});
+  // Each communicator starts with a clean record.
+  if (previous.rung != rung_ || step - previous.step >= kProbation) return "";
+  return StepDown(finding, absl::StrCat("the second such fault within ", kProbation, " ", steps));
 }
 
 absl::Status Ladder::GiveUp(const absl::Status& finding, std::string_view why) const {
@@ -78,6 +94,28 @@ absl::StatusOr<std::unique_ptr<Communicator>> ConnectCommunicator(const Registry
   LS_TRY_ASSIGN(std::unique_ptr<Communicator> communicator, connect(rendezvous, device, tap));
   if (!IsStaged(*def, device)) return communicator;
   return StageThroughHost(std::move(communicator), device);
+}
+
+absl::StatusOr<std::unique_ptr<Communicator>> ConnectBest(const Registry& registry, Ladder& ladder,
+                                                          Rendezvous& rendezvous, Device& device,
+                                                          const ConnectOptions& options,
+                                                          absl::Status& rejections) {
+  std::unique_ptr<Communicator> chosen;
+  const auto check = [&](const std::string& name) -> absl::Status {
+    auto communicator = ConnectCommunicator(registry, name, rendezvous, device,
+                                            options.tap_for(name), options.algorithm);
+    absl::Status flaw = communicator.status();
+    if (options.checks_links) {
+      LS_TRY_ASSIGN(const LinkVerdict verdict, CheckLinks(communicator, rendezvous, device));
+      flaw = verdict.ToStatus();
+    }
+    if (flaw.ok()) chosen = *std::move(communicator);
+    if (FaultKindOf(flaw) == fault::kCutLink) return flaw;
+    // A lost peer is no fault of the link, so the error loses its mark.
+    return IsLossOfGroup(flaw) ? absl::Status(flaw.code(), flaw.message()) : flaw;
+  };
+  LS_TRY(ladder.Choose(check, rejections));
+  return chosen;
 }
 
 std::string DescribeCommunicator(const Registry& registry, std::string_view name,

@@ -11,6 +11,7 @@
 #include "absl/synchronization/notification.h"
 #include "core/base/fault.h"
 #include "core/base/pausable_timer.h"
+#include "core/collective/error_text.h"
 #include "core/collective/link_pattern.h"
 #include "core/device/region.h"
 
@@ -168,26 +169,6 @@ Findings Probe(const absl::StatusOr<std::unique_ptr<Communicator>>& communicator
   return {error, arrivals};
 }
 
-// An error takes four lines: its code, its fault's kind, the ranks at fault and its message.
-// Plugins each have a copy of this folder, so it cannot use protobuf's generated code.
-constexpr int kErrorLines = 4;
-
-std::string ErrorAsLines(const absl::Status& error) {
-  return absl::StrCat(error.raw_code(), "\n", FaultKindOf(error), "\n",
-                      absl::StrJoin(FaultRanksOf(error), ","), "\n", error.message());
-}
-
-absl::Status ErrorFromLines(std::span<const std::string> lines) {
-  int code = 0;
-  if (lines.size() != kErrorLines || !absl::SimpleAtoi(lines[0], &code))
-    return absl::InternalError("a peer's message cannot be read");
-  std::vector<int> ranks;
-  for (const std::string_view text : absl::StrSplit(lines[2], ',')) {
-    if (int rank = 0; absl::SimpleAtoi(text, &rank)) ranks.push_back(rank);
-  }
-  return AsFault(lines[1], {static_cast<absl::StatusCode>(code), lines[3]}, ranks);
-}
-
 // Each rank sends these lines: its device's label, what came from each rank, and its error.
 absl::StatusOr<LinkVerdict> ShareFindings(const Findings& own, Rendezvous& rendezvous,
                                           const Device& device) {
@@ -195,18 +176,18 @@ absl::StatusOr<LinkVerdict> ShareFindings(const Findings& own, Rendezvous& rende
   std::vector<std::string> arrivals(size);
   for (const auto& [from, what] : own.arrivals) arrivals.at(from) = what;
   const std::string report = absl::StrCat(
-      device.info().Label(), "\n", absl::StrJoin(arrivals, "\n"), "\n", ErrorAsLines(own.error));
+      device.info().Label(), "\n", absl::StrJoin(arrivals, "\n"), "\n", ErrorAsText(own.error));
   LS_TRY_ASSIGN(const auto reports, rendezvous.Exchange("link check", report, kSetupTimeout));
   LinkVerdict verdict;
   for (int to = 0; to < size; ++to) {
     const std::vector<std::string> lines =
-        absl::StrSplit(reports[to], absl::MaxSplits('\n', size + kErrorLines));
+        absl::StrSplit(reports[to], absl::MaxSplits('\n', size + 1));
     verdict.devices.push_back(lines.at(0));
     for (int from = 0; from < size; ++from) {
       if (!lines.at(1 + from).empty()) verdict.bad_links.push_back({from, to, lines[1 + from]});
     }
     // One rank's error makes its peers lose their connections, which is only the symptom.
-    const absl::Status error = ErrorFromLines(std::span(lines).subspan(1 + size));
+    const absl::Status error = ErrorFromText(lines.at(1 + size));
     verdict.is_complete &= error.ok() || (absl::IsDataLoss(error) && FaultKindOf(error).empty());
     if (!error.ok() && (verdict.trouble.ok() || absl::IsUnavailable(verdict.trouble)))
       verdict.trouble = error;

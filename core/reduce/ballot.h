@@ -1,18 +1,9 @@
 #ifndef LOCKSTEP_CORE_REDUCE_BALLOT_H_
 #define LOCKSTEP_CORE_REDUCE_BALLOT_H_
 
-#include <span>
-#include <string_view>
-
-#include "core/collective/communicator.h"
+#include "core/reduce/checked_communicator.h"
 
 namespace lockstep {
-
-// A collective call, which adds up whole numbers in place and checks the sum exactly. The last word
-// is room for a seal, which depends on `sequence`, so that an earlier sum cannot pass for this one.
-// A wrong sum is a bad_reduction fault that names `what`.
-absl::Status SumChecked(Communicator& communicator, std::span<uint64_t> words, uint64_t sequence,
-                        std::string_view what);
 
 // What a rank has to say between two steps. A ballot adds each up over the ranks.
 struct Votes {
@@ -35,14 +26,13 @@ struct Votes {
 // to the coordinator. A rank that has come through one also knows that every rank has reached it.
 class Ballot {
  public:
-  explicit Ballot(Communicator& communicator) : communicator_(&communicator) {}
+  explicit Ballot(Communicator& communicator) : checked_(communicator) {}
 
   // A collective call. It checks the sum exactly, and a wrong one is a bad_reduction fault.
   absl::StatusOr<Votes> Hold(const Votes& own);
 
  private:
-  Communicator* communicator_;
-  uint64_t sequence_ = 0;
+  CheckedCommunicator checked_;
 };
 
 }  // namespace lockstep

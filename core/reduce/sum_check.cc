@@ -2,12 +2,9 @@
 
 #include <array>
 #include <bit>
-#include <cfloat>
 #include <cmath>
 
-#include "core/base/fault.h"
 #include "core/graph/autodiff.h"
-#include "core/reduce/ballot.h"
 
 namespace lockstep {
 namespace {
@@ -38,7 +35,7 @@ absl::StatusOr<std::unique_ptr<SumCheck>> SumCheck::Create(const Registry& regis
   }
   LS_TRY_ASSIGN(check->workspace_, rank.device.Allocate(workspace_bytes));
   check->host_sums_.resize((1 + options.most_parts) * check->total_pieces_);
-  check->expectations_.resize(check->total_pieces_);
+  check->claims_.resize(check->total_pieces_);
   check->norms_.resize(check->total_pieces_ + 1);
   LS_TRY_ASSIGN(check->sums_,
                 Region::OnDevice(rank.device, std::span(check->host_sums_).size_bytes()));
@@ -103,15 +100,12 @@ absl::Status SumCheck::NoteResult(int bucket, Region& sums) {
 absl::StatusOr<SumVerdict> SumCheck::Judge(int parts) {
   LS_TRY(Download(stream_, host_sums_.data(), sums_));
   SumVerdict verdict;
-  const auto canary = static_cast<double>(1 + ++checks_ % 1'000'003);
-  if (options_.verifies) LS_TRY(AddUpExpectations(parts, canary, verdict));
+  if (options_.verifies) LS_TRY(AddUpClaims(parts, verdict));
   for (size_t i = 0; i < pieces_.size(); ++i) {
-    if (!pieces_[i].row) continue;
-    if (options_.verifies) {
-      LS_TRY(CheckPiece(i, canary, verdict));
-    } else if (!std::isfinite(host_sums_[*pieces_[i].row].size) && verdict.overflowed == nullptr) {
+    LS_TRY_ASSIGN(const PieceVerdict found, JudgePiece(i));
+    verdict.is_incomplete |= found == PieceVerdict::kUnchecked;
+    if (found == PieceVerdict::kOverflowed && verdict.overflowed == nullptr)
       verdict.overflowed = &pieces_[i].tensor;
-    }
   }
   LS_TRY_ASSIGN(verdict.squared_norm, AddUpNorms());
   return verdict;
@@ -123,59 +117,35 @@ absl::StatusOr<double> SumCheck::AddUpNorms() {
     const Piece& piece = pieces_[i];
     norms_[i] = piece.is_counted ? std::bit_cast<uint64_t>(host_sums_[*piece.row].size) : 0;
   }
-  if (!options_.slices.empty())
-    LS_TRY(SumChecked(communicator_, norms_, checks_, "the gradient's norms"));
+  if (!options_.slices.empty()) LS_TRY(communicator_.SumExactly(norms_, "the gradient's norms"));
   double total = 0;
   for (size_t i = 0; i < pieces_.size(); ++i) total += std::bit_cast<double>(norms_[i]);
   return total;
 }
 
-absl::Status SumCheck::AddUpExpectations(int parts, double canary, SumVerdict& verdict) {
+absl::Status SumCheck::AddUpClaims(int parts, SumVerdict& verdict) {
   for (size_t i = 0; i < pieces_.size(); ++i) {
-    Expectation& expected = expectations_[i] = {0, 0, canary};
+    Claim& claim = claims_[i] = {};
     for (int part = 0; part < parts; ++part) {
       const Sums& own = host_sums_[(1 + part) * pieces_.size() + i];
-      expected.signed_sum += own.signed_sum;
-      expected.l1_norm += own.size;
+      claim.signed_sum += own.signed_sum;
+      claim.l1_norm += own.size;
     }
-    if (!std::isfinite(expected.l1_norm) && verdict.own_nonfinite == nullptr)
+    if (!std::isfinite(claim.l1_norm) && verdict.own_nonfinite == nullptr)
       verdict.own_nonfinite = &pieces_[i].tensor;
   }
-  return communicator_.AllReduceHost(
-      expectations_.data(),
-      static_cast<int64_t>(std::span(expectations_).size_bytes() / sizeof(double)), DType::kF64);
+  return communicator_.AddUp(claims_);
 }
 
-absl::Status SumCheck::CheckPiece(size_t index, double canary, SumVerdict& verdict) const {
+absl::StatusOr<PieceVerdict> SumCheck::JudgePiece(size_t index) const {
   const Piece& piece = pieces_[index];
-  const Expectation& expected = expectations_[index];
-  const double result = host_sums_[*piece.row].signed_sum;
-  const bool is_narrow = piece.dtype == DType::kF32;
-  const auto elements = static_cast<double>(piece.elements);
-  // Each addition between ranks rounds an element once, or flushes it to zero. Then there is the
-  // rounding of the float64 sums that are being compared. The factor covers terms of higher order.
-  const double between_ranks = options_.depth * (is_narrow ? FLT_EPSILON : DBL_EPSILON) / 2;
-  const double in_sums = (elements + options_.most_parts + communicator_.size()) * DBL_EPSILON;
-  const double bound =
-      1.01 * (between_ranks + in_sums) * expected.l1_norm +
-      elements * 2 * options_.most_parts * communicator_.size() * (is_narrow ? FLT_MIN : DBL_MIN);
-
-  if (expected.canary == canary * communicator_.size()) {
-    if (!std::isfinite(expected.l1_norm)) {
-      verdict.is_incomplete = true;
-      return absl::OkStatus();
-    }
-    if (!std::isfinite(result) && expected.l1_norm + bound > (is_narrow ? FLT_MAX : DBL_MAX)) {
-      if (verdict.overflowed == nullptr) verdict.overflowed = &piece.tensor;
-      return absl::OkStatus();
-    }
-    if (std::abs(result - expected.signed_sum) <= bound) return absl::OkStatus();
-  }
-  const int rank = communicator_.rank();
-  return AsFault(fault::kBadReduction,
-                 absl::DataLossError(absl::StrCat("the sum over the ranks of ", piece.tensor,
-                                                  " came out wrong on rank ", rank)),
-                 std::array{rank});
+  if (!piece.row) return PieceVerdict::kRight;  // Other ranks judge it.
+  const Sums& result = host_sums_[*piece.row];
+  if (!options_.verifies)
+    return std::isfinite(result.size) ? PieceVerdict::kRight : PieceVerdict::kOverflowed;
+  return communicator_.Judge(claims_[index], result.signed_sum,
+                             {piece.dtype, piece.elements, options_.depth, options_.most_parts},
+                             piece.tensor);
 }
 
 }  // namespace lockstep

@@ -1,10 +1,5 @@
-// Checks each step's reduction, and takes the gradient's norm on the same pass.
-//
-// The check projects values onto a fixed vector of +1 and -1. The projection is linear, so that of
-// the result must equal the sum of the ranks' own projections, up to a rounding error that their L1
-// norms bound. This detects a lost contribution that reaches all replicas alike, which comparing
-// replicas cannot. The check works in float64 and piece by piece, because over a whole gradient the
-// bound would be large enough to hide a missing rank.
+// Checks each step's reduction, and takes the gradient's norm on the same pass. It has the device
+// project the buckets, and a CheckedCommunicator judge the projections.
 
 #ifndef LOCKSTEP_CORE_REDUCE_SUM_CHECK_H_
 #define LOCKSTEP_CORE_REDUCE_SUM_CHECK_H_
@@ -19,6 +14,7 @@
 #include "core/collective/rank_context.h"
 #include "core/graph/program.h"
 #include "core/reduce/bucket_tensor.h"
+#include "core/reduce/checked_communicator.h"
 
 namespace lockstep {
 
@@ -47,8 +43,6 @@ struct SumVerdict {
 
 class SumCheck {
  public:
-  static constexpr int64_t kPieceElements = 1 << 16;
-
   // `tensors` must be in the order of their buckets.
   static absl::StatusOr<std::unique_ptr<SumCheck>> Create(const Registry& registry,
                                                           const RankContext& rank, Stream& stream,
@@ -79,22 +73,16 @@ class SumCheck {
     double signed_sum;
     double size;  // The L1 norm of own sums, and the squared norm of a result.
   };
-  // What the result's projection should be for one piece. The ranks add these up.
-  struct Expectation {
-    double signed_sum;
-    double l1_norm;
-    double canary;  // Changes at every check, so that neither zeros nor stale data pass.
-  };
 
   SumCheck(Communicator& communicator, Stream& stream, SumCheckOptions options)
       : communicator_(communicator), stream_(stream), options_(std::move(options)) {}
   absl::Status PrepareBucket(const Registry& registry, const RankContext& rank, int index,
                              const TensorSpec& bucket, std::span<const BucketTensor> tensors);
-  absl::Status AddUpExpectations(int parts, double canary, SumVerdict& verdict);
-  absl::Status CheckPiece(size_t index, double canary, SumVerdict& verdict) const;
+  absl::Status AddUpClaims(int parts, SumVerdict& verdict);
+  absl::StatusOr<PieceVerdict> JudgePiece(size_t index) const;
   absl::StatusOr<double> AddUpNorms();
 
-  Communicator& communicator_;
+  CheckedCommunicator communicator_;
   Stream& stream_;
   SumCheckOptions options_;
   std::vector<Piece> pieces_;
@@ -104,9 +92,8 @@ class SumCheck {
   Buffer workspace_;
   Region sums_;  // The result's rows, then each part's.
   std::vector<Sums> host_sums_;
-  std::vector<Expectation> expectations_;
+  std::vector<Claim> claims_;
   std::vector<uint64_t> norms_;  // The bits of each piece's squared norm, and room for a seal.
-  int64_t checks_ = 0;
 };
 
 }  // namespace lockstep

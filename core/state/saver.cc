@@ -6,7 +6,7 @@
 #include <chrono>
 
 #include "core/reduce/ballot.h"
-#include "core/reduce/gather.h"
+#include "core/reduce/checked_communicator.h"
 
 namespace lockstep {
 namespace {
@@ -23,7 +23,7 @@ struct SnapshotOffer {
 template <typename T>
 absl::StatusOr<std::vector<T>> GatherFrom(Communicator* peers, const T& own,
                                           std::string_view what) {
-  return peers != nullptr ? GatherChecked(*peers, own, what) : std::vector{own};
+  return peers != nullptr ? CheckedCommunicator(*peers).Gather(own, what) : std::vector{own};
 }
 
 }  // namespace
@@ -111,7 +111,7 @@ void Saver::OrderCheckpoint(Range steps) {
   Hold(snapshot);
 }
 
-void Saver::Attach(Channel channel, Range writers) {
+void Saver::Attach(PeerChannel channel, Range writers) {
   const std::lock_guard lock(mutex_);
   channel_ = std::move(channel);
   writers_ = writers;
@@ -294,7 +294,7 @@ void Saver::Serve() {
   while (true) {
     changed_.wait(lock, [&] { return must_check_ || must_save_ || stopping_; });
     if (stopping_) return;
-    const Channel channel = channel_;
+    const PeerChannel channel = channel_;
     const Range writers = writers_;
     const std::optional<Held> snapshot = held_;
     const bool checks = std::exchange(must_check_, false) && snapshot;
@@ -315,7 +315,7 @@ void Saver::Serve() {
   }
 }
 
-absl::Status Saver::SaveWithPeers(const Channel& channel, Range writers,
+absl::Status Saver::SaveWithPeers(const PeerChannel& channel, Range writers,
                                   const std::optional<Held>& held) {
   Rendezvous& rendezvous = *channel.rendezvous;
   const int rank = rendezvous.rank();
@@ -345,7 +345,7 @@ absl::Status Saver::SaveWithPeers(const Channel& channel, Range writers,
   return rendezvous.Exchange("snapshot written", "", kWriteTimeout).status();
 }
 
-absl::Status Saver::OpenShardService(const Channel& channel, const SnapshotLabel* unsaved,
+absl::Status Saver::OpenShardService(const PeerChannel& channel, const SnapshotLabel* unsaved,
                                      std::optional<ShardService>& service) {
   struct Message {
     ShardOffer offer;

@@ -9,6 +9,7 @@
 #include <optional>
 #include <thread>
 
+#include "core/collective/peer_rendezvous.h"
 #include "core/state/replica.h"
 #include "core/state/shard_service.h"
 #include "core/state/shard_snapshots.h"
@@ -29,12 +30,6 @@ class Saver {
   // Runs on the saver's thread. An error from it ends the group, so it should deal itself with a
   // file that cannot be written.
   using Write = std::function<absl::Status(const Snapshot&)>;
-
-  // How the saver's thread reaches its peers in one group. Nothing else may use these.
-  struct Channel {
-    std::shared_ptr<Rendezvous> rendezvous;
-    std::shared_ptr<Communicator> peers;  // Moves host memory. Only a group with shards needs it.
-  };
 
   // `memory` is for the layout, which must outlive the saver.
   static absl::StatusOr<std::unique_ptr<Saver>> Create(
@@ -58,7 +53,7 @@ class Saver {
   // These four are collective calls. Attach comes first in each group. `writers` are the ranks that
   // can write to this rank's disk; the first that has the snapshot does. `peers` is null for a rank
   // that has no group.
-  void Attach(Channel channel, Range writers = {0, INT_MAX});
+  void Attach(PeerChannel channel, Range writers = {0, INT_MAX});
   // Takes a snapshot on each machine that has none to roll back to, if the state is audited. Shards
   // are copied on all machines, since only together can those have a whole snapshot.
   absl::Status KeepFirstCopy(Replica& replica, Communicator* peers);
@@ -109,10 +104,10 @@ class Saver {
   absl::Status Check(const SnapshotSlice& slice, int rank) const;
   absl::Status CheckOwnCopies(const Held& held, int rank) const;
   void Serve();
-  absl::Status SaveWithPeers(const Channel& channel, Range writers,
+  absl::Status SaveWithPeers(const PeerChannel& channel, Range writers,
                              const std::optional<Held>& held);
   // Leaves `service` empty unless the ranks' `unsaved` snapshots make a whole state.
-  absl::Status OpenShardService(const Channel& channel, const SnapshotLabel* unsaved,
+  absl::Status OpenShardService(const PeerChannel& channel, const SnapshotLabel* unsaved,
                                 std::optional<ShardService>& service);
 
   const StateLayout& layout_;
@@ -127,7 +122,7 @@ class Saver {
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   std::optional<Held> held_;
-  Channel channel_;
+  PeerChannel channel_;
   Range writers_;
   // What the thread has yet to begin: to check the slice of a new snapshot, and to meet the other
   // ranks' threads and write what is unsaved.

@@ -11,7 +11,7 @@ namespace lockstep {
 // about one piece.
 ShardMap::ShardMap(const StateLayout& layout, int count)
     : layout_(&layout), count_(count), array_bytes_(count) {
-  constexpr int64_t kPieceBytes = SumCheck::kPieceElements * sizeof(float);
+  constexpr int64_t kPieceBytes = kPieceElements * sizeof(float);
   std::vector<std::vector<int64_t>> borders(layout.buckets().size());
   for (const int variable : layout.trained()) {
     const Range bytes = layout.InArray(variable);

@@ -6,7 +6,7 @@
 
 #include "core/base/fault.h"
 #include "core/base/hash.h"
-#include "core/reduce/ballot.h"
+#include "core/reduce/checked_communicator.h"
 
 namespace lockstep {
 
@@ -124,11 +124,11 @@ absl::StatusOr<bool> ShardedState::Load(const RankContext& rank, const ArenaRead
   LS_TRY_ASSIGN(auto fresh, ShardSet::OnDevice(map, NextShardsOf(self), device_, stream_));
   LS_TRY_ASSIGN(Mover mover,
                 Mover::Create(rank, stream_, /*sources_are_on_host=*/true, layout_.bytes()));
-  uint64_t pieces = 0;
+  CheckedCommunicator checked(rank.communicator);
   // Gives the piece's size.
   const auto spread = [&](size_t offset, std::string_view bytes) -> absl::StatusOr<size_t> {
     std::array<uint64_t, 3> piece = {offset, bytes.size()};
-    LS_TRY(SumChecked(rank.communicator, piece, ++pieces, "a piece's place"));
+    LS_TRY(checked.SumExactly(piece, "a piece's place"));
     for (const ShardMap::Extent& part : map.Cut(piece[0], piece[1])) {
       for (const int to : next_owners_[part.shard]) {
         mover.Plan(reader, self == reader ? bytes.data() + (part.in_arena - offset) : nullptr, to,

@@ -11,7 +11,7 @@
 #include "core/base/text.h"
 #include "core/graph/autodiff.h"
 #include "core/reduce/ballot.h"
-#include "core/reduce/gather.h"
+#include "core/reduce/checked_communicator.h"
 
 namespace lockstep {
 namespace {
@@ -152,7 +152,7 @@ absl::Status Auditor::PrepareSketch() {
   LS_TRY_ASSIGN(const SumOps* ops, registry.Find<SumOps>(SumOps::kName));
   const std::span<const TensorSpec> specs = plan_.layout().buckets();
   const int64_t piece = std::min(
-      SumCheck::kPieceElements,
+      kPieceElements,
       DivideRoundingUp(static_cast<int64_t>(plan_.layout().trained_bytes() / sizeof(float)),
                        std::ssize(Digest().sketch)));
   Graph graph(registry);
@@ -239,7 +239,7 @@ absl::Status Auditor::AddSketch(const Buffer& workspace, Digest& digest) {
 
 // This uses the communicator, so that audits go on while the coordinator is away.
 absl::StatusOr<std::vector<Auditor::Digest>> Auditor::Gather(const Digest& own) {
-  return GatherChecked(rank_.communicator, own, "an audit's results");
+  return CheckedCommunicator(rank_.communicator).Gather(own, "an audit's results");
 }
 
 // Gives it as a share of the larger norm.

@@ -7,7 +7,6 @@
 #include "core/base/hash.h"
 #include "core/base/text.h"
 #include "core/graph/autodiff.h"
-#include "core/reduce/ballot.h"
 
 namespace lockstep {
 namespace {
@@ -229,7 +228,7 @@ absl::Status GatheredWeights::Check() {
   const std::span<uint64_t> objections = std::span(findings_).subspan(size, size);
   hashes[self] = HashBytes(all.substr(2 * row_bytes));
   objections[self] = all.substr(0, row_bytes) == all.substr(row_bytes, row_bytes) ? 0 : 1;
-  LS_TRY(SumChecked(communicator_, findings_, ++checks_, "the checksums of the gathered weights"));
+  LS_TRY(checked_.SumExactly(findings_, "the checksums of the gathered weights"));
   if (std::ranges::count(hashes, hashes[self]) < size) {
     const std::vector<std::optional<uint64_t>> copies(hashes.begin(), hashes.end());
     const std::vector<int> ranks = FaultRanksOf(CheckCopiesAgree(copies));

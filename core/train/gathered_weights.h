@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/graph/program.h"
+#include "core/reduce/checked_communicator.h"
 #include "core/reduce/ordered_tasks.h"
 #include "core/reduce/sum_check.h"
 #include "core/state/replica.h"
@@ -90,7 +91,7 @@ class GatheredWeights {
   Region checksums_;
   size_t own_count_ = 0;
   std::vector<uint64_t> findings_;  // Two for each rank, and room for a seal.
-  uint64_t checks_ = 0;
+  CheckedCommunicator checked_{communicator_};
   std::optional<std::pair<int, int64_t>> gathered_;  // The array, and after how many commits.
   bool is_gathering_ = false;
   std::optional<OrderedTasks> gathers_;

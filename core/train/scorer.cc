@@ -6,8 +6,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/reduce/ballot.h"
-
 namespace lockstep {
 namespace {
 
@@ -113,7 +111,7 @@ void Scorer::AddLabel(int64_t label, float logit, bool is_set) {
   if (options_.auc) (is_set ? scores_[label].positives : scores_[label].negatives).push_back(logit);
 }
 
-absl::Status Scorer::Finish(Communicator& communicator, EvalReport& report) && {
+absl::Status Scorer::Finish(CheckedCommunicator communicator, EvalReport& report) && {
   LS_TRY(SumCounts(communicator));
   if (options_.f1) report.f1 = F1();
   if (options_.top5) report.top5 = RatioOf(in_top5_, targets_);
@@ -126,14 +124,14 @@ absl::Status Scorer::Finish(Communicator& communicator, EvalReport& report) && {
   return absl::OkStatus();
 }
 
-absl::Status Scorer::Sum(Communicator& communicator, Words& words) {
+absl::Status Scorer::Sum(CheckedCommunicator& communicator, Words& words) {
   words.push_back(0);
-  LS_TRY(SumChecked(communicator, words, ++sums_, "an evaluation's counts"));
+  LS_TRY(communicator.SumExactly(words, "an evaluation's counts"));
   words.pop_back();
   return absl::OkStatus();
 }
 
-absl::Status Scorer::SumCounts(Communicator& communicator) {
+absl::Status Scorer::SumCounts(CheckedCommunicator& communicator) {
   Words words = {targets_, in_top5_};
   for (const Counts& counts : counts_)
     words.insert(words.end(), {counts.occurrences, counts.predictions, counts.hits});
@@ -158,7 +156,7 @@ double Scorer::F1() const {
   return count > 0 ? sum / static_cast<double>(count) : 0;
 }
 
-absl::StatusOr<ConfusionMatrix> Scorer::Confusion(Communicator& communicator) {
+absl::StatusOr<ConfusionMatrix> Scorer::Confusion(CheckedCommunicator& communicator) {
   const int64_t classes = std::ssize(counts_);
   Ints shown(classes);
   std::iota(shown.begin(), shown.end(), 0);
@@ -187,7 +185,7 @@ absl::StatusOr<ConfusionMatrix> Scorer::Confusion(Communicator& communicator) {
 }
 
 // Gives all ranks' positives in ascending order. `sizes` has each rank's number of them.
-absl::StatusOr<Floats> Scorer::GatherPositives(Communicator& communicator, const Scores& own,
+absl::StatusOr<Floats> Scorer::GatherPositives(CheckedCommunicator& communicator, const Scores& own,
                                                std::span<const uint64_t> sizes) {
   const uint64_t total = std::reduce(sizes.begin(), sizes.end());
   const auto before = std::reduce(sizes.begin(), sizes.begin() + communicator.rank());
@@ -206,7 +204,7 @@ absl::StatusOr<Floats> Scorer::GatherPositives(Communicator& communicator, const
 
 // A class's AUC is the share of its pairs of a positive and a negative in which the positive has
 // the higher score, where a tie counts half. Each rank counts the pairs of its own negatives.
-absl::StatusOr<std::optional<double>> Scorer::Auc(Communicator& communicator) {
+absl::StatusOr<std::optional<double>> Scorer::Auc(CheckedCommunicator& communicator) {
   const size_t ranks = communicator.size();
   Words sizes(scores_.size() * ranks);
   for (size_t c = 0; c < scores_.size(); ++c)

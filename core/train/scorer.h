@@ -10,7 +10,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "core/collective/communicator.h"
+#include "core/reduce/checked_communicator.h"
 #include "core/train/evaluation.h"
 
 namespace lockstep {
@@ -44,7 +44,7 @@ class Scorer {
 
   // A collective call, which adds the figures to the report. No score may have been NaN. The AUC
   // leaves out classes that all targets are, or none, and is absent if that leaves no class.
-  absl::Status Finish(Communicator& communicator, EvalReport& report) &&;
+  absl::Status Finish(CheckedCommunicator communicator, EvalReport& report) &&;
 
  private:
   using Words = std::vector<uint64_t>;
@@ -62,13 +62,13 @@ class Scorer {
   void AddChoice(std::span<const float> logits, int64_t target);
   void KeepScores(std::span<const float> logits, int64_t target, int64_t choice);
   void AddLabel(int64_t label, float logit, bool is_set);
-  absl::Status Sum(Communicator& communicator, Words& words);
-  absl::Status SumCounts(Communicator& communicator);
+  static absl::Status Sum(CheckedCommunicator& communicator, Words& words);
+  absl::Status SumCounts(CheckedCommunicator& communicator);
   double F1() const;
-  absl::StatusOr<ConfusionMatrix> Confusion(Communicator& communicator);
-  absl::StatusOr<Floats> GatherPositives(Communicator& communicator, const Scores& own,
+  absl::StatusOr<ConfusionMatrix> Confusion(CheckedCommunicator& communicator);
+  absl::StatusOr<Floats> GatherPositives(CheckedCommunicator& communicator, const Scores& own,
                                          std::span<const uint64_t> sizes);
-  absl::StatusOr<std::optional<double>> Auc(Communicator& communicator);
+  absl::StatusOr<std::optional<double>> Auc(CheckedCommunicator& communicator);
 
   ScorerOptions options_;
   std::vector<Counts> counts_;
@@ -76,7 +76,6 @@ class Scorer {
   uint64_t in_top5_ = 0;
   std::unordered_map<int64_t, uint64_t> mistakes_;  // By target * classes + prediction.
   std::vector<Scores> scores_;                      // Only for the AUC.
-  uint64_t sums_ = 0;
 };
 
 }  // namespace lockstep

@@ -191,7 +191,7 @@ absl::StatusOr<EvalReport> Trainer::Evaluate() {
                  " in evaluation; the weights or the evaluation inputs are too large"));
   EvalReport report =
       SummarizeEvaluation(plan_, replica_.position().steps, sums.totals, sums.tallies);
-  if (scorer) LS_TRY(std::move(*scorer).Finish(rank_.communicator, report));
+  if (scorer) LS_TRY(std::move(*scorer).Finish(CheckedCommunicator(rank_.communicator), report));
   return report;
 }
 

@@ -5,6 +5,7 @@
 
 #include "core/base/resources.h"
 #include "core/base/text.h"
+#include "core/collective/drill.h"
 #include "core/collective/ladder.h"
 #include "core/data/open/saved_record.h"
 #include "core/graph/autocast.h"
@@ -22,7 +23,6 @@
 #include "launcher/preflight/hub.h"
 #include "launcher/preflight/limits.h"
 #include "launcher/preflight/memory_fit.h"
-#include "launcher/protocol/drill.h"
 #include "launcher/python/tokenizing.h"
 #include "launcher/run/names.h"
 #include "launcher/run/result.h"

@@ -10,6 +10,7 @@
 
 #include "core/base/arithmetic.h"
 #include "core/cluster/member.h"
+#include "core/collective/ladder.h"
 #include "core/data/sampler.h"
 #include "core/train/state_files.h"
 #include "launcher/profile/rank_profile.h"
@@ -150,14 +151,6 @@ struct LauncherReply {
 
 // What a rank tells the others when a group begins, so that all agree on the repairs.
 struct Findings {
-  // When a link last failed. Later faults compare as greater.
-  struct LinkFailure {
-    int64_t rung = -1;  // -1 if none has.
-    int64_t step = 0;
-
-    auto operator<=>(const LinkFailure&) const = default;
-  };
-
   // How often the ranks have gone back to one step. Later tallies compare as greater.
   struct RollBacks {
     int64_t step = -1;
@@ -169,7 +162,7 @@ struct Findings {
   absl::Status finding;  // The fault that ended this rank's last group, if any did.
   int64_t finding_step = 0;
   int64_t rung = 0;  // An index into the job's communicators.
-  LinkFailure last_link_fault;
+  Ladder::Failure last_link_fault;
   int64_t last_roll_back = -1;         // The step that the ranks went back to, or -1.
   std::optional<int64_t> agreed_step;  // The step of the snapshot that this rank can roll back to.
   bool unsaved_best = false;

@@ -62,30 +62,11 @@ class TappedKernel : public Kernel {
 
 }  // namespace
 
-FaultInjector::FaultInjector(const std::vector<Drill>& drills, const std::string& direct_path) {
-  for (const Drill& drill : drills) {
-    Armed& armed = drills_.emplace_back(drill, LinkFault(drill.link_fault, drill.bit, drill.at));
-    if (drill.path.empty()) armed.drill.path = direct_path;
-    armed.is_on = drill.step == 0;
-  }
-}
-
-LinkTap* FaultInjector::TapFor(const std::string& communicator, int rank) {
-  communicator_ = communicator;
-  rank_ = rank;
-  first_rank_ = first_rank_.value_or(rank);
-  bool is_concerned = false;
-  for (Armed& armed : drills_) {
-    // A passing fault is over by the time that the ranks connect again.
-    if (armed.drill.lasts_steps && armed.steps_begun > 0) armed.is_on = false;
-    is_concerned |= Breaks(armed, armed.drill.from);
-  }
-  return is_concerned ? this : nullptr;
-}
+FaultInjector::FaultInjector(const std::vector<Drill>& drills, const std::string& direct_path)
+    : Drills(drills, direct_path, [](const Drill& drill) { Log("drill fired: ", drill.text); }) {}
 
 void FaultInjector::TapProducts(Registry& registry, const std::string& device_kind) {
-  const auto kind_of = [](const Armed& armed) { return armed.drill.kind; };
-  if (std::ranges::count(drills_, Drill::Kind::kWrongCompute, kind_of) == 0) return;
+  if (!Includes(Drill::Kind::kWrongCompute)) return;
   for (const std::string& name : registry.Names<KernelDef>()) {
     const auto op = registry.Find<OpDef>(name.substr(0, name.find_first_of("+/")));
     if (!name.ends_with(KernelName("", device_kind)) || !op.ok() || !(*op)->flops) continue;
@@ -103,78 +84,28 @@ void FaultInjector::TapProducts(Registry& registry, const std::string& device_ki
 }
 
 absl::Status FaultInjector::OnProduct(Stream& stream, void* values, const TensorSpec& spec) {
-  for (Armed& armed : drills_) {
-    const Drill& drill = armed.drill;
-    if (drill.kind != Drill::Kind::kWrongCompute || !armed.is_on || drill.rank != first_rank_)
-      continue;
-    Fire(armed);
-    const auto flip = spec.dtype == DType::kBF16 ? FlipInAll<uint16_t> : FlipInAll<uint32_t>;
-    LS_TRY(flip(stream, values, spec.elements(), drill.bit));
-  }
-  return absl::OkStatus();
+  const auto flip = spec.dtype == DType::kBF16 ? FlipInAll<uint16_t> : FlipInAll<uint32_t>;
+  return Fire(Drill::Kind::kWrongCompute,
+              [&](const Drill& drill) { return flip(stream, values, spec.elements(), drill.bit); });
 }
 
 absl::Status FaultInjector::BeforeStep(int64_t step, Stream& stream,
                                        std::span<const Buffer> state) {
-  for (Armed& armed : drills_) {
-    const Drill& drill = armed.drill;
-    const bool is_once =
-        drill.kind == Drill::Kind::kFlipWeight || drill.kind == Drill::Kind::kNanGradient;
-    const bool is_due = is_once ? step == drill.step : step >= drill.step || armed.steps_begun > 0;
-    if (is_due) ++armed.steps_begun;
-    armed.is_on =
-        is_due && armed.steps_begun <= drill.lasts_steps.value_or(is_once ? 1 : armed.steps_begun);
-    if (!armed.is_on || drill.rank != rank_) continue;
-    if (drill.kind == Drill::Kind::kSlow) {
-      Fire(armed);
-      absl::SleepFor(absl::Milliseconds(drill.milliseconds));
-    } else if (drill.kind == Drill::Kind::kFlipWeight && !state.empty()) {
-      Fire(armed);
-      LS_TRY(ChangeWord(stream, state, drill.at.value_or(0),
-                        [&](uint32_t word) { return word ^ 1U << drill.bit; }));
-    }
-  }
-  return absl::OkStatus();
+  BeginStep(step);
+  if (state.empty()) return absl::OkStatus();
+  return Fire(Drill::Kind::kFlipWeight, [&](const Drill& drill) {
+    return ChangeWord(stream, state, drill.at.value_or(0),
+                      [&](uint32_t word) { return word ^ 1U << drill.bit; });
+  });
 }
 
 absl::Status FaultInjector::OnGradient(Stream& stream, Region& gradient) {
-  for (Armed& armed : drills_) {
-    if (armed.drill.kind != Drill::Kind::kNanGradient || !armed.is_on || armed.drill.rank != rank_)
-      continue;
-    Fire(armed);
+  return Fire(Drill::Kind::kNanGradient, [&](const Drill&) -> absl::Status {
     LS_TRY(gradient.AwaitIdle());
-    LS_TRY(ChangeWord(stream, std::span(&gradient.buffer(), 1), 0, [](uint32_t) {
+    return ChangeWord(stream, std::span(&gradient.buffer(), 1), 0, [](uint32_t) {
       return std::bit_cast<uint32_t>(std::numeric_limits<float>::quiet_NaN());
-    }));
-  }
-  return absl::OkStatus();
-}
-
-bool FaultInjector::Breaks(const Armed& armed, int from) const {
-  const Drill& drill = armed.drill;
-  return drill.kind == Drill::Kind::kLink && drill.from == from && drill.rank == rank_ &&
-         (drill.path == "all" || drill.path == communicator_);
-}
-
-bool FaultInjector::Taps(int from) const {
-  return std::ranges::any_of(drills_, [&](const Armed& armed) { return Breaks(armed, from); });
-}
-
-void FaultInjector::Deliver(int from, const char* source, char* target, size_t bytes) {
-  for (Armed& armed : drills_) {
-    if (!Breaks(armed, from)) continue;
-    if (armed.is_on && bytes > 0 &&
-        (!armed.drill.only_transfer || ++armed.transfers == armed.drill.only_transfer)) {
-      if (armed.fault.Deliver(source, target, bytes)) Fire(armed);
-      return;
-    }
-    armed.fault.Remember(source, bytes);
-  }
-  std::copy_n(source, bytes, target);
-}
-
-void FaultInjector::Fire(Armed& armed) {
-  if (!armed.has_fired.exchange(true)) Log("drill fired: ", armed.drill.text);
+    });
+  });
 }
 
 }  // namespace lockstep

@@ -6,7 +6,6 @@
 
 #include "absl/strings/str_join.h"
 #include "core/base/fault.h"
-#include "core/collective/link_check.h"
 #include "launcher/protocol/encoding.h"
 #include "launcher/protocol/events.h"
 #include "launcher/system/log.h"
@@ -14,9 +13,6 @@
 
 namespace lockstep {
 namespace {
-
-// A link that fails twice within this many steps is given up.
-constexpr int64_t kProbationSteps = 100;
 
 // A rank's memory that is damaged this often between two snapshots ends the job.
 constexpr int64_t kMostDamages = 3;
@@ -65,7 +61,7 @@ absl::StatusOr<Repairs::Agreement> Repairs::Agree(Rendezvous& rendezvous, const 
   Findings mine = {.finding = finding_,
                    .finding_step = finding_step_,
                    .rung = ladder_.rung(),
-                   .last_link_fault = last_link_fault_,
+                   .last_link_fault = ladder_.last_failure(),
                    .last_roll_back = last_roll_back_,
                    .agreed_step = own.agreed_step,
                    .unsaved_best = own.unsaved_best,
@@ -88,8 +84,7 @@ absl::StatusOr<Repairs::Agreement> Repairs::Agree(Rendezvous& rendezvous, const 
       gravest = theirs;
     }
     step = std::max(step, theirs.finding_step);
-    ladder_.MoveTo(std::max(ladder_.rung(), theirs.rung));
-    last_link_fault_ = std::max(last_link_fault_, theirs.last_link_fault);
+    ladder_.CatchUp(theirs.rung, theirs.last_link_fault);
     last_roll_back_ = std::max(last_roll_back_, theirs.last_roll_back);
     damage_roll_backs_ = std::max(damage_roll_backs_, theirs.damage_roll_backs);
     agreed_step = std::max(agreed_step, theirs.agreed_step.value_or(-1));
@@ -128,14 +123,12 @@ absl::StatusOr<Repairs::Agreement> Repairs::Agree(Rendezvous& rendezvous, const 
 
 absl::Status Repairs::RepairLink(const absl::Status& finding, int64_t step,
                                  std::string_view from_where) {
-  const Findings::LinkFailure previous = last_link_fault_;
-  last_link_fault_ = std::max(previous, Findings::LinkFailure{ladder_.rung(), step});
-  // Each communicator starts with a clean record.
-  if (previous.rung == ladder_.rung() && step - previous.step < kProbationSteps) {
-    return StepDown(finding, step,
-                    absl::StrCat("the second such fault within ", kProbationSteps, " steps"));
+  LS_TRY_ASSIGN(const std::string change, ladder_.NoteFailure(finding, step));
+  if (change.empty()) {
+    RecordFault(finding, step, "redo", absl::StrCat("the ranks try again ", from_where));
+  } else {
+    RecordFault(finding, step, "fall_back", change);
   }
-  RecordFault(finding, step, "redo", absl::StrCat("the ranks try again ", from_where));
   return absl::OkStatus();
 }
 
@@ -149,8 +142,11 @@ absl::Status Repairs::RepairState(const Findings& gravest, int64_t step, int64_t
   const int64_t target = std::max(agreed_step, file_.job.start.steps);
   is_incurable_ = gravest.is_incurable;
   if (SeverityOf(gravest) == Severity::kReplicasDiffer && !is_incurable_) {
-    if (std::exchange(last_roll_back_, target) == target)
-      LS_TRY(StepDown(finding, step, absl::StrCat("for the second time since step ", target)));
+    if (std::exchange(last_roll_back_, target) == target) {
+      const std::string why = absl::StrCat("for the second time since step ", target);
+      LS_TRY_ASSIGN(const std::string change, ladder_.StepDown(finding, why));
+      RecordFault(finding, step, "fall_back", change);
+    }
   } else if (gravest.is_damage && !is_incurable_) {
     if (damage_roll_backs_.step < target) damage_roll_backs_ = {target};
     is_incurable_ = ++damage_roll_backs_.count >= kMostDamages;
@@ -169,14 +165,6 @@ absl::Status Repairs::RepairState(const Findings& gravest, int64_t step, int64_t
   return absl::OkStatus();
 }
 
-absl::Status Repairs::StepDown(const absl::Status& finding, int64_t step, std::string_view why) {
-  const std::string failed = ladder_.name();
-  LS_TRY(ladder_.StepDown(finding, why));
-  RecordFault(finding, step, "fall_back",
-              absl::StrCat(why, ", so communicator ", ladder_.name(), " takes over from ", failed));
-  return absl::OkStatus();
-}
-
 // A communicator such as MPI is unusable once a peer is gone, so the survivors save over tcp.
 Ladder Repairs::LadderForSaving() const {
   Strings names = file_.communicators;
@@ -184,7 +172,7 @@ Ladder Repairs::LadderForSaving() const {
     if (!(*registry_.Find<CommunicatorDef>(name))->outlives_peers) name = "tcp";
   }
   Ladder ladder(std::move(names), file_.communicator_is_named);
-  ladder.MoveTo(ladder_.rung());
+  ladder.CatchUp(ladder_.rung(), {});
   return ladder;
 }
 
@@ -192,28 +180,20 @@ absl::StatusOr<std::unique_ptr<Communicator>> Repairs::Connect(Rendezvous& rende
                                                                Device& device,
                                                                FaultInjector& fault_injector,
                                                                int64_t step, bool only_saves) {
-  std::unique_ptr<Communicator> chosen;
-  const auto check = [&](const std::string& name) -> absl::Status {
-    auto communicator =
-        ConnectCommunicator(registry_, name, rendezvous, device,
-                            fault_injector.TapFor(name, rendezvous.rank()), file_.algorithm);
-    absl::Status flaw = communicator.status();
-    if (file_.job.checks.links) {
-      const absl::Time start = absl::Now();
-      LS_TRY_ASSIGN(const LinkVerdict verdict, CheckLinks(communicator, rendezvous, device));
-      flaw = verdict.ToStatus();
-      Log("checked the links of ", name, " in ", absl::ToDoubleMilliseconds(absl::Now() - start),
-          " ms");
-    }
-    if (flaw.ok()) chosen = *std::move(communicator);
-    if (FaultKindOf(flaw) == fault::kCutLink) return flaw;
-    // A lost peer is no fault of the link, so the error loses its mark.
-    return IsLossOfGroup(flaw) ? absl::Status(flaw.code(), flaw.message()) : flaw;
+  const auto tap_for = [&](const std::string& name) {
+    return fault_injector.TapFor(name, rendezvous.rank());
   };
   Ladder ladder = only_saves ? LadderForSaving() : ladder_;
   absl::Status rejections;
-  LS_TRY(ladder.Choose(check, rejections));
-  ladder_.MoveTo(ladder.rung());
+  const absl::Time start = absl::Now();
+  LS_TRY_ASSIGN(std::unique_ptr<Communicator> chosen,
+                ConnectBest(registry_, ladder, rendezvous, device,
+                            {file_.algorithm, file_.job.checks.links, tap_for}, rejections));
+  if (file_.job.checks.links) {
+    Log("checked the links of ", ladder.name(), " in ",
+        absl::ToDoubleMilliseconds(absl::Now() - start), " ms");
+  }
+  ladder_.CatchUp(ladder.rung(), {});
   launcher_.AddRecord(Connected{ladder.name()});
   if (!rejections.ok()) {
     RecordFault(rejections, step, "fall_back",

@@ -66,7 +66,6 @@ class Repairs {
   Ladder LadderForSaving() const;
   absl::Status RepairLink(const absl::Status& finding, int64_t step, std::string_view from_where);
   absl::Status RepairState(const Findings& gravest, int64_t step, int64_t agreed_step);
-  absl::Status StepDown(const absl::Status& finding, int64_t step, std::string_view why);
 
   void RecordFault(const absl::Status& finding, int64_t step, std::string_view action,
                    std::string_view remedy);
@@ -81,9 +80,8 @@ class Repairs {
   int64_t finding_step_ = 0;
   bool is_suspect_ = false;  // An audit has named this rank.
   bool is_incurable_ = false;
-  // The ladder's rung and the three below only grow, so the ranks merge them by taking the largest.
+  // The ladder's record and the two below only grow, so the ranks merge them by taking the largest.
   Ladder ladder_;
-  Findings::LinkFailure last_link_fault_;
   int64_t last_roll_back_ = -1;  // The step that the ranks went back to, after they differed.
   Findings::RollBacks damage_roll_backs_;
 };

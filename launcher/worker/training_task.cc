@@ -4,7 +4,6 @@
 #include "core/train/state_files.h"
 #include "launcher/system/log.h"
 #include "launcher/worker/model_task.h"
-#include "launcher/worker/peer_rendezvous.h"
 #include "launcher/worker/training_observer.h"
 
 namespace lockstep {
@@ -102,7 +101,7 @@ class TrainingTask : public ModelTask {
     // and so must a checkpoint before the ranks look for the newest.
     awaits_save_ = agreement.unsaved_best || agreement.is_state_lost;
     // Saves must go on while the coordinator is away, and shards are too large for it.
-    Saver::Channel channel = {group.background};
+    PeerChannel channel = {group.background};
     if (parts_.config.is_in_cluster || plan_->layout().is_sharded()) {
       LS_TRY_ASSIGN(channel, ConnectPeerChannel(parts_.registry, group.rendezvous, parts_.device));
     }

@@ -283,7 +283,7 @@ TEST_F(Shards, AreNearlyEqualAndCoverEveryByteOnce) {
       EXPECT_EQ(ends[shard], map.Bytes(shard));
       EXPECT_NEAR(static_cast<double>(map.ArrayBytes(shard)),
                   static_cast<double>(layout.trained_bytes()) / count,
-                  SumCheck::kPieceElements * sizeof(float));
+                  kPieceElements * sizeof(float));
     }
   }
 }

@@ -13,7 +13,7 @@
 namespace lockstep::test {
 namespace {
 
-constexpr int64_t kCheckedElements = SumCheck::kPieceElements + 77;
+constexpr int64_t kCheckedElements = kPieceElements + 77;
 
 // One rank's side of a bucket that holds one tensor.
 class Checked {

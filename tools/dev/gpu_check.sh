@@ -39,6 +39,8 @@ assemble_gpu_check() {
   install -m 644 -t "$bundle" "$ROOT"/tools/gpu_check/*.sh
   install -D -m 644 -t "$bundle/tools/gpu_check" "$ROOT"/tools/gpu_check/*.py
   install -D -m 644 -t "$bundle/tools/measure" "$ROOT"/tools/measure/{runs,torch_families,torch_job}.py
+  (cd "$ROOT" && find python -name '*.py') | install_listed "$ROOT" "$bundle"
+  install -D -m 644 -t "$bundle/tests/pytorch" "$ROOT"/tests/pytorch/{carrier_check,every_collective,ranks}.py
   install -D -m 644 -t "$bundle/configs/workloads" "$ROOT"/configs/workloads/{cnn,mlp}.yaml
 }
 
@@ -48,7 +50,7 @@ rehearse_gpu_check() {
   local bundle=$2/gpu-check file resolved strays peers python=$ENV/bin/python
   mkdir "$2"
   "$ENV/bin/python" -m tarfile --filter tar --extract "$1" "$2" # This machine may have no xz.
-  for file in "$bundle"/bin/* "$bundle"/lib/lockstep/{*.so*,plugins/*.so}; do
+  for file in "$bundle"/bin/* "$bundle"/lib/lockstep/{*.so*,{comm,plugins}/*.so}; do
     resolved=$(env -i "$(command -v ldd)" "$file")
     strays=$(grep -F -e "=> $CACHE/" -e "not found" <<<"$resolved" |
       grep -vFf <(sed 's/$/ => not found/' "$bundle/nvidia-libraries.txt")) || true
@@ -57,7 +59,7 @@ rehearse_gpu_check() {
   peers=$(environment_path peers)
   [[ ! -e $peers/.complete ]] || python=$peers/bin/python
   (cd "$bundle" && env -i PYTHON="$python" OUT="$2/results" \
-    ./run --device cpu checks shards losses speed {llama,resnet50,cnn}-pytorch sanitizers) ||
+    ./run --device cpu checks shards backend losses speed {llama,resnet50,cnn}-pytorch sanitizers) ||
     die "the bundle failed its rehearsal on the CPU"
 }
 

@@ -39,11 +39,30 @@ install_plugin() {
   "$ENV/bin/patchelf" --set-rpath "\$ORIGIN/..:$folders" "$target"
 }
 
+# The library of torch.distributed's back end. PyTorch's process may hold other releases of OpenSSL
+# and of the C++ library, which the loader would take for ours. So it gets copies under new names.
+install_comm_library() {
+  local built=${PROGRAM%/*}/comm/liblockstep_comm.so folder=$1/lib/lockstep/comm library renames=()
+  rm -rf "$folder"
+  install -D -m 644 -t "$folder" "$built"
+  while read -r library; do
+    "$ENV/bin/x86_64-conda-linux-gnu-strip" --strip-unneeded -o "$folder/lockstep-${library##*/}" "$library"
+    renames+=(--replace-needed "${library##*/}" "lockstep-${library##*/}")
+  done < <(environment_libraries "$built")
+  for library in "$folder"/*; do
+    "$ENV/bin/patchelf" "${renames[@]}" "$library"
+    "$ENV/bin/patchelf" --set-soname "${library##*/}" "$library"
+    "$ENV/bin/patchelf" --force-rpath --set-rpath "\$ORIGIN" "$library"
+  done
+  forget_environment "$folder"/*
+}
+
 # The program and its plugins, in the prefix $1.
 install_runtime() {
   local name
   build_program --plugins
   install_program "$PROGRAM" "$1"
+  install_comm_library "$1"
   rm -f "$1"/lib/lockstep/plugins/{cuda,nccl}.so # An earlier build's would not fit.
   for name in ${CUDA_HOME:+cuda nccl}; do install_plugin "${PROGRAM%/*}/plugins/$name.so" "$1"; done
   # It must use the Open MPI whose mpirun starts the job, so ours stays behind.

@@ -32,6 +32,21 @@ run_torch_check() {
     --start-directory tests/pytorch --pattern '*_check.py' "$@"
 }
 
+# Each release gets a virtual environment with the wheel, which PyTorch must find by itself.
+run_backend_check() (
+  (($#)) || set -- 'torch==2.9.*' torch
+  scratch=$(mktemp -d)
+  trap 'rm -rf "$scratch"' EXIT
+  write_packages "$scratch"
+  for release; do
+    "$ENV/bin/python" -m venv --clear "$scratch/venv"
+    quietly "$scratch/venv/bin/pip" install "$WHEEL" "$release" accelerate 'transformers>=5.9,<6'
+    say "checking $("$scratch/venv/bin/pip" freeze | grep '^torch==')"
+    env -u LOCKSTEP_PROGRAM PYTHONPATH=tests/pytorch OMP_NUM_THREADS=1 \
+      "$scratch/venv/bin/python" -B -m unittest distributed_check carrier_check
+  done
+)
+
 run_loader_bench() {
   ensure_environment models
   build_quietly //tools/measure:loader

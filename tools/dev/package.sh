@@ -56,5 +56,6 @@ run_package() (
   fi
   CXX=${CXX:-$(command -v c++ || echo "$ENV/bin/g++")} PATH=$PATH:$ENV/bin \
     "$ROOT/tools/package/check.sh" "$ARCHIVE" "$CACHE"
-  "$ROOT/tools/package/check_wheel.sh" "$WHEEL" "$scratch/lockstep" "$ENV/bin/python" "$ENV/bin/mpirun"
+  PATH=$PATH:$ENV/x86_64-conda-linux-gnu/bin \
+    "$ROOT/tools/package/check_wheel.sh" "$WHEEL" "$scratch/lockstep" "$ENV/bin/python" "$ENV/bin/mpirun"
 )

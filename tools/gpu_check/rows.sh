@@ -23,6 +23,7 @@ define checks staging 60 0
 define checks training 60 0
 define checks doctor 45 0
 for job in fp32 bf16; do define shards "$job-shards" 120 0; done
+define backend torch-backend 150 0
 for job in gpt2 llama resnet50; do define losses "$job-losses" 120 0; done
 define speed gpt2 90 0
 for tool in memcheck racecheck; do define sanitizers "$tool" 40 {0..7}; done
@@ -50,7 +51,7 @@ is_timed() { [[ ${GROUP_OF[$1]} == @(speed|pytorch) ]]; }
 reason_to_skip() {
   case ${GROUP_OF[$1]} in
     shards | speed) [[ -n $SCRIPT_PYTHON ]] || echo "no Python 3.12 or later; PYTHON can name one" ;;
-    losses | pytorch) ((HAS_PYTORCH)) || echo "no Python with PyTorch; PYTHON can name one" ;;
+    backend | losses | pytorch) ((HAS_PYTORCH)) || echo "no Python with PyTorch; PYTHON can name one" ;;
     sanitizers) [[ $DEVICE == cuda && -n $SANITIZER ]] || echo "no compute-sanitizer, or no GPU" ;;
   esac
 }
@@ -81,6 +82,11 @@ start_checks() {
 }
 
 start_shards() { run_script compare_shards "${1%-shards}"; }
+
+start_backend() {
+  LOCKSTEP_PROGRAM=bin/lockstep LOCKSTEP_TEST_DEVICE=$DEVICE PYTHONPATH=$BUNDLE/python:$BUNDLE/tests/pytorch \
+    "$SCRIPT_PYTHON" -B -m unittest --verbose carrier_check
+}
 
 start_losses() { run_script compare_losses "${1%-losses}"; }
 
@@ -128,6 +134,8 @@ describe_checks() {
     describe_tests "$@"
   fi
 }
+
+describe_backend() { detail=$(grep -aE '^(Ran [0-9]|OK|FAILED|FAIL:|ERROR:)' "$1" || tail -n1 "$1"); }
 
 # A script marks the lines that are meant for the table. If it crashed, its last line says why.
 describe_script() {

@@ -1,6 +1,6 @@
 """One rank of a peer's all-reduce, timed as `lockstep bench` times its own.
 
-Usage: all_reduce_worker.py (gloo | mpi) ITERATIONS BYTES...
+Usage: all_reduce_worker.py (gloo | lockstep | mpi) ITERATIONS BYTES...
 """
 
 import json
@@ -24,15 +24,17 @@ class Library:
     summing: Callable[[Any], Callable[[], object]]
 
 
-def start_gloo() -> Library:
+def start_torch(backend: str) -> Library:
     import torch
     import torch.distributed as dist
+
+    import lockstep.distributed  # noqa: F401
 
     def summing(array: Any) -> Callable[[], object]:
         tensor = torch.from_numpy(array)
         return lambda: dist.all_reduce(tensor)
 
-    dist.init_process_group("gloo")
+    dist.init_process_group(backend)
     return Library(dist.get_rank(), dist.get_world_size(), summing)
 
 
@@ -63,7 +65,7 @@ def measure(library: Library, size: int, iterations: int) -> float:
 
 
 def main() -> None:
-    library = start_gloo() if sys.argv[1] == "gloo" else start_mpi()
+    library = start_mpi() if sys.argv[1] == "mpi" else start_torch(sys.argv[1])
     for size in map(int, sys.argv[3:]):
         seconds = measure(library, size, int(sys.argv[2]))
         if library.rank == 0:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from bench_all_reduce import measure_all_reduce
+from bench_backend import measure_backend
 from bench_jobs import IMPORTED, SMOLLM2, Job, fetch_model, import_workload, other_shapes, workloads
 from bench_report import Report, spread
 from bench_rig import OURS, Rig, two_cores
@@ -28,6 +29,7 @@ DEFAULT_PARTS = [
     *IMPORTED,
     "shard",
     "all-reduce",
+    "backend",
     "scaling",
 ]
 PARTS = [*DEFAULT_PARTS, "shapes"]
@@ -156,6 +158,8 @@ def main() -> None:
                     measure_steps(rig, report, "Sharded steps", [shard], precision, once)
             if "all-reduce" in parts:
                 measure_all_reduce(rig, report, full.rounds)
+            if "backend" in parts:
+                measure_backend(rig, report, known["mlp"], full)
             if "scaling" in parts:
                 measure_scaling(rig, report, [known["cnn"], known["gpt"]], brief)
         finally:  # A part that fails does not take the finished ones with it.

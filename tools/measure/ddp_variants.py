@@ -15,6 +15,7 @@ class Option(StrEnum):
     PLAIN_ATTENTION = "plain attention"
     ONEDNN_LINEAR = "oneDNN linear"
     COMPILED = "compiled"
+    LOCKSTEP_BACKEND = "on Lockstep's back end"
 
 
 type Variant = tuple[Option, ...]

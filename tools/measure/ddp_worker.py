@@ -1,4 +1,4 @@
-"""One rank of the benchmark's peer, PyTorch over Gloo. ddp_peer.py starts it.
+"""One rank of the benchmark's peer, which is PyTorch. ddp_peer.py starts it.
 
 Each line of standard input is a number of steps to take, or `flops`, and gets a line of JSON for
 an answer. Training goes on from one request to the next.
@@ -20,6 +20,7 @@ import torch.distributed as dist
 from safetensors.torch import load_file
 from torch import nn
 
+import lockstep.distributed
 from ddp_imported import ImportedObjective, NamedArrays
 from ddp_model import Objective, count_flops
 from ddp_parallel import parallelize
@@ -62,9 +63,9 @@ def main() -> None:
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     torch.manual_seed(job["seed"])
-    dist.init_process_group(
-        "gloo", (arguments.folder / "store").as_uri(), rank=rank, world_size=ranks
-    )
+    backend = lockstep.distributed.NAME if Option.LOCKSTEP_BACKEND in variant else "gloo"
+    store = (arguments.folder / "store").as_uri()
+    dist.init_process_group(backend, store, rank=rank, world_size=ranks)
     data = NamedArrays(job) if "graph" in job["model"] else Data(job, "train")
     example = data.take(slice(2))[0]
     objective, count_step = make_objective(job, example, variant)

@@ -54,6 +54,20 @@ check_choice_of_python() {
   pass "it runs LOCKSTEP_PYTHON or else the environment's Python, also by a link and under mpirun"
 }
 
+# PyTorch's process may already hold a library of the same name as one of ours.
+check_backend_library() {
+  local library=$VENV/lib/lockstep/comm/liblockstep_comm.so
+  quietly env -i "$VENV/bin/python" -B -c 'import ctypes, importlib.metadata, ssl, sys
+[point] = importlib.metadata.entry_points(group="torch.backends")
+assert point.value == "lockstep.distributed:register"
+assert ctypes.CDLL(sys.argv[1]).lockstep_piece_elements() > 0' "$library"
+  ! ldd "$library" | grep -vE '^\s*(lockstep-|linux-vdso|/lib64/ld-|lib(c|m|dl|rt|pthread)\.so)' ||
+    fail "the back end's library shares those with PyTorch"
+  ! ldd "$library" | grep -E 'grpc|protobuf|dnnl|gomp' || fail "the back end's library needs those"
+  ! nm --dynamic --defined-only "$library" | grep -v ' lockstep_' || fail "it shows those symbols"
+  pass "PyTorch's entry point is there, and the back end's library keeps to itself"
+}
+
 check_uninstalling() {
   pip uninstall --yes lockstep
   ! find "$VENV" -type f -path '*lockstep*' | grep . || fail "pip has left those files behind"
@@ -64,4 +78,5 @@ cd "$SCRATCH"
 check_installing
 check_training
 check_choice_of_python
+check_backend_library
 check_uninstalling

@@ -1,7 +1,7 @@
 // A fault that --drill injects underneath the checks, which know nothing of it.
 
-#ifndef LOCKSTEP_LAUNCHER_PROTOCOL_DRILL_H_
-#define LOCKSTEP_LAUNCHER_PROTOCOL_DRILL_H_
+#ifndef LOCKSTEP_CORE_COLLECTIVE_DRILL_H_
+#define LOCKSTEP_CORE_COLLECTIVE_DRILL_H_
 
 #include <optional>
 #include <string>
@@ -29,9 +29,11 @@ struct Drill {
   std::string path;  // A communicator's name or "all". Empty means the device's best.
 };
 
-// Parses text such as "zero-link:from=0,to=1,step=5", for a job with that many ranks.
-absl::StatusOr<Drill> ParseDrill(const std::string& text, int ranks);
+// Parses text such as "zero-link:from=0,to=1,step=5", for a job with that many ranks. An error
+// begins with `source` and the text.
+absl::StatusOr<Drill> ParseDrill(const std::string& text, int ranks,
+                                 std::string_view source = "--drill ");
 
 }  // namespace lockstep
 
-#endif  // LOCKSTEP_LAUNCHER_PROTOCOL_DRILL_H_
+#endif  // LOCKSTEP_CORE_COLLECTIVE_DRILL_H_

@@ -1,4 +1,4 @@
-#include "launcher/protocol/drill.h"
+#include "core/collective/drill.h"
 
 #include <map>
 
@@ -87,8 +87,8 @@ absl::StatusOr<Drill> Parse(const std::string& text, int ranks) {
 
 }  // namespace
 
-absl::StatusOr<Drill> ParseDrill(const std::string& text, int ranks) {
-  return At("--drill " + text, Parse(text, ranks));
+absl::StatusOr<Drill> ParseDrill(const std::string& text, int ranks, std::string_view source) {
+  return At(absl::StrCat(source, text), Parse(text, ranks));
 }
 
 }  // namespace lockstep
