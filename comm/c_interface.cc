@@ -77,12 +77,6 @@ absl::Status Connect(LockstepGroup& handle, const LockstepSettings& settings) {
                               return absl::UnavailableError("the store failed");
                             return absl::StrSplit(answer, ' ');
                           },
-                          .whereabouts =
-                              [whereabouts = settings.whereabouts] {
-                                const char* answer = "was interrupted";
-                                whereabouts(&answer);
-                                return std::string(answer);
-                              },
                           .report =
                               [label = std::string(settings.label)](std::string_view line) {
                                 std::fputs(absl::StrCat(label, line, "\n").c_str(), stderr);
@@ -106,7 +100,7 @@ const char* lockstep_connect(LockstepGroup* group, const LockstepSettings* setti
   return group->Answer(lockstep::comm::Connect(*group, *settings));
 }
 
-void lockstep_tend(LockstepGroup* group) { group->group->Tend(); }
+void lockstep_tend(LockstepGroup* group, const char* site) { group->group->Tend(site); }
 
 void lockstep_abort(LockstepGroup* group) { group->group->Abort(); }
 

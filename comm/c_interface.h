@@ -2,7 +2,7 @@
 // two ship together, so it has no version.
 //
 // A function that returns text returns null, or an error that lasts until the group's next call.
-// A `call` describes the collective, and must be the same on all ranks. A `dtype` is a name such as
+// A `call` is as for Group::Begin. A `dtype` is a name such as
 // "bfloat16". Except for lockstep_abort, one thread at a time may use a group.
 
 #ifndef LOCKSTEP_COMM_C_INTERFACE_H_
@@ -32,13 +32,12 @@ struct LockstepSettings {
   const char* drills;                                    // Separated by spaces.
   const char* label;                                     // Begins each line on standard error.
   void (*share)(const char* text, const char** answer);  // Joins the ranks' texts with spaces.
-  void (*whereabouts)(const char** answer);
 };
 
 // lockstep_close must follow, even if connecting fails.
 LockstepGroup* lockstep_open();
 const char* lockstep_connect(LockstepGroup* group, const LockstepSettings* settings);
-void lockstep_tend(LockstepGroup* group);
+void lockstep_tend(LockstepGroup* group, const char* site);
 void lockstep_abort(LockstepGroup* group);
 void lockstep_close(LockstepGroup* group);
 

@@ -20,6 +20,10 @@ class CallTimes {
   explicit CallTimes(int ranks) : awaited_(ranks) {}
 
   void Add(std::span<const Spent> by_rank);
+  // Whether the average rank has spent half a second in all.
+  bool is_notable() const {
+    return (total_.waiting + total_.working) / std::ssize(awaited_) >= 500'000'000;
+  }
   std::string Summarize(int64_t calls) const;
 
  private:

@@ -84,8 +84,8 @@ Carrier::Carrier(Group& group, const std::string& name, Run run)
         group.options().report("drill fired: " + drill.text);
       }) {}
 
-absl::StatusOr<bool> Carrier::Begin(std::string_view description) {
-  group_.Begin(description);
+absl::StatusOr<bool> Carrier::Begin(std::string_view call) {
+  group_.Begin(call);
   drills_.BeginStep(group_.calls());
   LS_TRY(group_.Barrier());
   if (!is_checked_) LS_TRY(Check());

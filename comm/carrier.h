@@ -30,7 +30,7 @@ class Carrier {
 
   // Starts the group's next call, and returns once all ranks have made it. The first also checks
   // the links. It gives false if the carrier has been given up.
-  absl::StatusOr<bool> Begin(std::string_view description);
+  absl::StatusOr<bool> Begin(std::string_view call);
   // A collective call, which gives whether the result is right on all ranks.
   absl::StatusOr<bool> Judge(const Evidence& evidence);
 

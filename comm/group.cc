@@ -76,8 +76,7 @@ absl::Status Group::Health() {
   };
   if (waited > patience_) return absl::DeadlineExceededError(say(patience_));
   if (waited > kNotableWait && !std::exchange(has_noted_wait_, true))
-    options_.report(
-        absl::StrCat(say(kNotableWait), " for other ranks, and ", options_.whereabouts()));
+    options_.report(absl::StrCat(say(kNotableWait), " for other ranks, and ", whereabouts_));
   return absl::OkStatus();
 }
 
@@ -92,7 +91,10 @@ absl::Status Group::Reconnect() {
   return absl::OkStatus();
 }
 
-void Group::Begin(std::string_view description) {
+void Group::Begin(std::string_view call) {
+  const auto [description, site] =
+      std::pair<std::string_view, std::string_view>(absl::StrSplit(call, absl::MaxSplits('\n', 1)));
+  whereabouts_ = absl::StrCat("is in ", description, site);
   drills_.BeginStep(++calls_);
   unannounced_ = HashBytes(description);
   timed_until_ = Clock::now();
@@ -100,6 +102,11 @@ void Group::Begin(std::string_view description) {
 
 absl::Status Group::Transact(Attempt attempt) {
   for (bool is_done = false; !is_done;) {
+    // Such an error may be older than this call, and could not say where any rank is.
+    if (FaultKindOf(error_) == fault::kRankLost) {
+      return {error_.code(),
+              absl::StrCat(error_.message(), "; rank ", options_.rank, " ", whereabouts_)};
+    }
     LS_TRY(error_);
     SetDeadline(options_.timeout);
     absl::Status failure = is_aborted_ ? Health() : Announce();
@@ -138,8 +145,9 @@ absl::Status Group::HoldBallot() {
   return absl::OkStatus();
 }
 
-void Group::Tend() {
+void Group::Tend(std::string_view site) {
   if (!error_.ok()) return;
+  whereabouts_ = absl::StrCat("is in no collective of this group, but", site);
   SetDeadline(options_.timeout);
   const absl::Status failure = connection_->communicator->ProbePeers();
   if (!failure.ok()) error_ = Recover(failure).status();
@@ -153,11 +161,10 @@ absl::StatusOr<bool> Group::Recover(const absl::Status& failure) {
   if (!testimonies.ok()) {
     const absl::Status& cause = testimonies.status();
     const bool is_news = is_lost && !absl::IsCancelled(failure) && failure != cause;
-    return absl::Status(
-        cause.code(), absl::StrCat(is_news ? absl::StrCat(failure.message(), "; asking why, ") : "",
-                                   cause.message(),
-                                   absl::IsUnavailable(cause) ? ", which has ended or failed" : "",
-                                   "; rank ", options_.rank, " ", options_.whereabouts()));
+    const std::string text = absl::StrCat(
+        is_news ? absl::StrCat(failure.message(), "; asking why, ") : "", cause.message(),
+        absl::IsUnavailable(cause) ? ", which has ended or failed" : "");
+    return AsFault(fault::kRankLost, {cause.code(), text});
   }
   const absl::Status& finding =
       std::ranges::max_element(*testimonies, {}, [](const Testimony& testimony) {
@@ -172,9 +179,8 @@ absl::StatusOr<bool> Group::Recover(const absl::Status& failure) {
 }
 
 absl::StatusOr<std::vector<Group::Testimony>> Group::Meet(const absl::Status& failure) {
-  const std::string own =
-      absl::StrJoin(std::tuple(transactions_, calls_, options_.whereabouts(), ErrorAsText(failure)),
-                    std::string(1, '\0'));
+  const std::string own = absl::StrJoin(
+      std::tuple(transactions_, calls_, whereabouts_, ErrorAsText(failure)), std::string(1, '\0'));
   LS_TRY_ASSIGN(const auto texts, channel_.rendezvous->Exchange("testimonies", own, kSetupTimeout));
   std::vector<Testimony> testimonies;
   for (const std::string& text : texts) {
@@ -211,7 +217,7 @@ void Group::ReportFault(const absl::Status& finding, std::string_view remedy) co
 }
 
 void Group::Summarize() const {
-  if (options_.rank == 0 && options_.size > 1 && transactions_ > 0)
+  if (options_.rank == 0 && options_.size > 1 && times_.is_notable())
     options_.report(times_.Summarize(calls_));
 }
 

@@ -30,8 +30,6 @@ struct GroupOptions {
   absl::Duration timeout = absl::Minutes(30);  // For one transaction, or for repairing one.
   std::vector<Drill> drills;                   // Their steps are the group's calls.
   StoreRendezvous::Share share;
-  // Says what this rank is doing, in words that follow its name: "is in barrier at train.py:7".
-  std::function<std::string()> whereabouts;
   std::function<void(std::string_view line)> report;
 };
 
@@ -53,8 +51,9 @@ class Group {
   // This is a collective call, and the first.
   absl::Status Connect();
 
-  // Starts a collective. Ranks whose descriptions differ get a collective_mismatch fault.
-  void Begin(std::string_view description);
+  // Starts a collective. `call` has a line that describes it, and may have another such as " at
+  // train.py:7". Ranks whose first lines differ get a collective_mismatch fault.
+  void Begin(std::string_view call);
   // Calls `attempt` until it has given all ranks a right result. It must leave its inputs alone.
   absl::Status Transact(Attempt attempt);
   // A transaction that moves nothing.
@@ -64,9 +63,9 @@ class Group {
 
   // Call this now and then between collectives. It joins the peers if they are repairing a fault,
   // or asking what keeps this rank. An error is kept for the next call.
-  void Tend();
+  void Tend(std::string_view site);
   void Abort() { is_aborted_ = true; }
-  // Reports where the time went, on rank 0.
+  // Reports where the time went, on rank 0, unless it was little.
   void Summarize() const;
 
   // Counts a fault against a ladder's present rung, and reports what follows from it.
@@ -102,6 +101,7 @@ class Group {
   absl::Status error_;
   std::atomic<bool> is_aborted_ = false;
 
+  std::string whereabouts_ = "is joining the group";  // It follows the rank's name.
   int64_t calls_ = 0;
   int64_t transactions_ = 0;             // Those that have ended well.
   std::optional<uint64_t> unannounced_;  // The hash of a call, until its first transaction ends.

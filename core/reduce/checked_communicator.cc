@@ -48,10 +48,15 @@ absl::StatusOr<PieceVerdict> CheckedCommunicator::Judge(const Claim& total, doub
                        elements * 2 * how.parts * size() * (is_narrow ? FLT_MIN : DBL_MIN);
 
   if (total.canary == canary_ * size()) {
-    if (!std::isfinite(total.l1_norm)) return PieceVerdict::kUnchecked;
-    if (!std::isfinite(signed_sum) && total.l1_norm + bound > (is_narrow ? FLT_MAX : DBL_MAX))
+    // Only in float64 can finite values have an infinite norm, and so a finite sum.
+    if (!std::isfinite(total.l1_norm)) {
+      if (!is_narrow || !std::isfinite(signed_sum)) return PieceVerdict::kUnchecked;
+    } else if (!std::isfinite(signed_sum) &&
+               total.l1_norm + bound > (is_narrow ? FLT_MAX : DBL_MAX)) {
       return PieceVerdict::kOverflowed;
-    if (std::abs(signed_sum - total.signed_sum) <= bound) return PieceVerdict::kRight;
+    } else if (std::abs(signed_sum - total.signed_sum) <= bound) {
+      return PieceVerdict::kRight;
+    }
   }
   return Wrong(absl::StrCat("the sum over the ranks of ", what, " came out wrong"));
 }

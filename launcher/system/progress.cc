@@ -16,7 +16,9 @@ namespace {
 
 constexpr double kSecondsBetweenRedraws = 0.1;
 constexpr double kSecondsBetweenLines = 5;
-constexpr double kKeptPerStep = 0.97;
+// The averages cover about this many steps, or fewer while the loss still falls quickly.
+constexpr int64_t kMostAveragedSteps = 33;
+constexpr int64_t kStepsPerAveragedStep = 10;
 
 std::string FormatClock(double seconds) {
   const int64_t s = std::llround(seconds);
@@ -35,10 +37,13 @@ void Progress::AddStep(const StepReport& report, double seconds) {
   // A step that was skipped may have no loss.
   const double loss =
       std::isfinite(report.loss) ? report.loss : recent_loss_ / std::max(recent_steps_, 1.0);
-  recent_steps_ = recent_steps_ * kKeptPerStep + 1;
-  recent_loss_ = recent_loss_ * kKeptPerStep + loss;
-  recent_samples_ = recent_samples_ * kKeptPerStep + static_cast<double>(report.samples);
-  recent_seconds_ = recent_seconds_ * kKeptPerStep + std::max(seconds, 1e-9);
+  const int64_t window =
+      std::clamp<int64_t>(report.step / kStepsPerAveragedStep, 1, kMostAveragedSteps);
+  const double kept = 1 - 1 / static_cast<double>(window);
+  recent_steps_ = recent_steps_ * kept + 1;
+  recent_loss_ = recent_loss_ * kept + loss;
+  recent_samples_ = recent_samples_ * kept + static_cast<double>(report.samples);
+  recent_seconds_ = recent_seconds_ * kept + std::max(seconds, 1e-9);
   seconds_since_shown_ += seconds;
 
   const bool on_terminal = columns_() > 0;

@@ -76,7 +76,6 @@ class CommGroup : public testing::Test {
                                         [&](const std::string& text) {
                                           return ranks.Exchange("", text, kSetupTimeout);
                                         },
-                                    .whereabouts = [] { return "is here"; },
                                     .report =
                                         [&](std::string_view line) {
                                           if (ranks.rank() == 0)
@@ -141,7 +140,7 @@ TEST_F(CommGroup, IdleRanksHelpOneWhoseBallotFailed) {
   const std::string reported = RunGroup({}, [&](comm::Group& group) {
     SumInPlace(group);
     if (group.options().rank == 1) is_done = true;
-    for (; !is_done; absl::SleepFor(absl::Milliseconds(1))) group.Tend();
+    for (; !is_done; absl::SleepFor(absl::Milliseconds(1))) group.Tend(" here");
     SumInPlace(group);
   });
   EXPECT_TRUE(Mentions(reported, {"a ballot arrived wrong on rank 1"}));
@@ -154,7 +153,7 @@ TEST_F(CommGroup, KeepsARightResultIfThePeersHaveEnded) {
     SumInPlace(group);
     if (group.options().rank != 1) return;
     group.Begin("barrier");
-    EXPECT_TRUE(FailsWith(group.Barrier(), {"has ended", "rank 1 is here"}));
+    EXPECT_TRUE(FailsWith(group.Barrier(), {"has ended", "rank 1 is in barrier"}));
   });
 }
 

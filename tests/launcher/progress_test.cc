@@ -30,6 +30,14 @@ TEST(Progress, PrintsAPlainLineEveryFewSecondsOffATerminal) {
             "step 100/100  epoch 1  loss 0.5000  512 samples/s  0:00 left\n");
 }
 
+TEST(Progress, SoonForgetsTheFirstLossesOfAShortRun) {
+  std::ostringstream out;
+  Progress progress(out, [] { return 0; }, 40);
+  for (int64_t step = 1; step <= 40; ++step)
+    progress.AddStep({.step = step, .epoch = 1, .loss = step < 10 ? 3 : 0.005, .samples = 1}, 1);
+  EXPECT_TRUE(Mentions(out.str(), {"step 31/40  epoch 1  loss 0.0050"}));
+}
+
 TEST(Progress, RedrawsOneBarOnATerminal) {
   const std::string shown = Show([] { return 79; });
   EXPECT_EQ(std::ranges::count(shown, '\n'), 2);

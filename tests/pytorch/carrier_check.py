@@ -13,11 +13,11 @@ DEVICE = os.environ.get("LOCKSTEP_TEST_DEVICE", "cpu")
 
 
 class Gloo:
-    """It can spoil rank 1's results at the given ones of its calls, which count from 1."""
+    """It can spoil the results at the given ones of its calls, which count from 1."""
 
     def __init__(self, store, rank, size, spoil, calls):
         self.inner = dist.ProcessGroupGloo(store, rank, size, timedelta(seconds=5))
-        self.spoil, self.bad_calls, self.calls = spoil, calls if rank == 1 else (), 0
+        self.spoil, self.bad_calls, self.calls = spoil, calls, 0
 
     def __getattr__(self, name):
         method = getattr(self.inner, name)
@@ -49,11 +49,12 @@ def fail(result):
     raise RuntimeError("the cable\nfell out")
 
 
-def join(spoil=None, calls=(), with_nccl=False):
+def join(spoil=None, calls=(), with_nccl=False, victims=(1,)):
     from lockstep.distributed import carrier
 
     if DEVICE == "cuda":
         torch.cuda.set_device(int(os.environ["RANK"]) % torch.cuda.device_count())
+    calls = calls if int(os.environ["RANK"]) in victims else ()
     if not with_nccl:
         carrier.BACKENDS[DEVICE] = "gloo", lambda *given: Gloo(*given[:3], spoil, calls)
     ranks.join()
@@ -86,6 +87,39 @@ def call_one(name, spoil, calls):
             dist.all_to_all_single(got, own)
             wanted = torch.stack([each[checker.rank] for each in given])
         checker.expect(got, wanted)
+
+
+def swap_blocks(result):
+    result[:8192] = result[:8192].roll(4096)
+
+
+def flip_sign(result):
+    result[7] ^= 128
+
+
+def zero(result):
+    result.zero_()
+
+
+def call_with_trap(name, spoil):
+    """Each is a fault that a simpler check, or a second attempt from a spoiled input, lets pass."""
+    join(spoil, [LINK_CHECK_CALLS + 1], victims=(0, 1, 2) if name == "root" else (1, 2))
+    checker = Checker(DEVICE)
+    given = checker.draw((4096,), torch.float64)
+    if name == "round":
+        given = [torch.full((4,), 2.0, dtype=torch.float64, device=DEVICE)] * 3
+    data, wanted = given[checker.rank].clone(), given[0]
+    if name == "infinite":
+        given[0][5] = torch.inf
+        data, wanted = given[checker.rank].float(), sum(given).float()
+        dist.all_reduce(data)
+    elif name == "in place":
+        wanted = torch.stack(given)
+        data = wanted * (torch.arange(3, device=DEVICE) == checker.rank)[:, None]
+        dist.all_gather_into_tensor(data.view(-1), data[checker.rank])
+    else:
+        dist.broadcast(data, 0)
+    checker.expect(data, wanted)
 
 
 def train(with_nccl):
@@ -125,6 +159,12 @@ class CarrierCheck(unittest.TestCase):
                 cause = "came out wrong on rank 1" if "reduce" in name else "match its checksum"
                 self.assertIn(f"{cause}; the ranks check their links and try again", printed)
                 self.assertIn("host (staged through host memory) takes over from gloo", printed)
+
+    def test_subtle_faults_are_found_too(self):
+        cases = [("plain", swap_blocks), ("plain", flip_sign)]
+        for name, spoil in cases + [(n, zero) for n in ("round", "infinite", "in place", "root")]:
+            with self.subTest(name=name, spoil=spoil.__name__):
+                self.assertIn("try again", ranks.run(3, call_with_trap, name, spoil)[0].printed)
 
     def test_an_error_of_the_back_end_is_outlived(self):
         printed = ranks.run(2, call_one, "all_reduce", fail, [LINK_CHECK_CALLS + 2])[0].printed

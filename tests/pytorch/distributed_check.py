@@ -4,12 +4,15 @@ import functools
 import os
 import re
 import signal
+import subprocess
+import sys
 import time
 import unittest
 
 import ranks
 import torch
 import torch.distributed as dist
+import torch.distributed._functional_collectives as functional
 from every_collective import Checker
 
 
@@ -35,6 +38,39 @@ def call_out_of_order():
     works = [dist.all_reduce(tensors[i], group=groups[i], async_op=True) for i in order]
     assert [work.get_future().wait()[0].sum() for work in works] == [6 + 12 * i for i in order]
     assert all(work.is_completed() for work in works)
+
+
+def call_in_other_ways():
+    rank, _ = ranks.join()
+    group, data = dist.group.WORLD, torch.tensor([rank + 1.0])
+    group.broadcast(data, 1).wait()
+    assert data == 2
+    group.allreduce(data := torch.tensor(rank), op=dist.ReduceOp.MAX).wait()
+    assert data == 1
+    group.allgather(parts := [torch.zeros(2), torch.zeros(2)], torch.full((2,), rank + 0.0)).wait()
+    assert torch.cat(parts).tolist() == [0, 0, 1, 1]
+    group.barrier().wait()
+
+    dist.all_reduce(data := functional.all_reduce(torch.ones(3), "sum", group))
+    assert data.tolist() == [4, 4, 4]
+    with torch.autocast("cpu", torch.bfloat16):
+        dist.all_reduce(data := torch.tensor([rank], dtype=torch.float16), dist.ReduceOp.MAX)
+    assert data == 1
+
+    time.sleep(0.2 * rank)  # Rank 0's callback is thus in place before its work ends.
+    first, second = (dist.all_reduce(data, async_op=True) for _ in range(2))
+    first.get_future().then(lambda _: second.wait()).wait()
+    assert data == 4
+
+
+def interrupt_a_repair():
+    rank, _ = ranks.join()
+    if rank == 0:
+        signal.signal(signal.SIGALRM, lambda *_: 1 / 0)
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+    time.sleep(0.5 * rank)
+    dist.barrier()
+    time.sleep(1)
 
 
 def join_twice():
@@ -83,7 +119,7 @@ def call_unlike(use):
 
 
 def lose_rank_1(how):
-    rank, _ = ranks.join(seconds=2 if how == signal.SIGSTOP else 60)
+    rank, _ = ranks.join(seconds=6 if how == signal.SIGSTOP else 60)
     pids = [None] * 3
     dist.all_gather_object(pids, os.getpid())
     if rank == 1:
@@ -92,7 +128,7 @@ def lose_rank_1(how):
         dist.barrier()
     finally:
         if how == signal.SIGSTOP and rank == 0:
-            time.sleep(1)
+            time.sleep(3)  # The other rank may have come later.
             os.kill(pids[1], signal.SIGKILL)
 
 
@@ -134,6 +170,14 @@ class CollectivesCheck(unittest.TestCase):
 
     def test_work_is_asynchronous(self):
         ranks.run(2, call_out_of_order)
+
+    def test_it_can_be_called_in_all_of_pytorchs_ways(self):
+        ranks.run(2, call_in_other_ways)
+
+    def test_it_can_be_imported_before_pytorch(self):
+        code = "import lockstep.distributed, torch.distributed as d; print(d.Backend.backend_list)"
+        names = subprocess.check_output([sys.executable, "-B", "-c", code], text=True)
+        self.assertEqual(names.count("lockstep"), 1)
 
     def test_a_store_can_serve_again(self):
         ranks.run(2, join_twice)
@@ -219,7 +263,7 @@ class TroublesCheck(unittest.TestCase):
 
     def test_a_rank_that_never_calls_is_named_with_its_line(self):
         for outcome in ranks.attempt(3, ranks.script, "troubles.py", "stuck"):
-            self.assertRegex(outcome.error, "has waited 3 s")
+            self.assertRegex(outcome.error, "has waited 6 s")
             self.assertRegex(
                 outcome.error, f"ranks 0, 2 is in all_reduce.* at {place_of('Of the step')}"
             )
@@ -235,6 +279,11 @@ class TroublesCheck(unittest.TestCase):
             with self.subTest(use):
                 for outcome in ranks.attempt(2, call_unlike, use):
                     self.assertRegex(outcome.error, r"(?s)rank 0 .*\(MIN\).*rank 1 .*\(MAX\)")
+
+    def test_a_signals_exception_outlives_a_repair(self):
+        drill = "zero-link:from=1,to=0,step=1"
+        outcome = ranks.attempt(2, interrupt_a_repair, LOCKSTEP_DRILL=drill)[0]
+        self.assertIn("ZeroDivisionError", outcome.error)
 
     def test_the_summary_tells_waiting_from_transfers(self):
         printed = ranks.run(2, ranks.script, "troubles.py", "late")[0].printed

@@ -59,7 +59,7 @@ check_backend_library() {
   local library=$VENV/lib/lockstep/comm/liblockstep_comm.so
   quietly env -i "$VENV/bin/python" -B -c 'import ctypes, importlib.metadata, ssl, sys
 [point] = importlib.metadata.entry_points(group="torch.backends")
-assert point.value == "lockstep.distributed:register"
+assert callable(point.load()) and "lockstep" not in sys.modules
 assert ctypes.CDLL(sys.argv[1]).lockstep_piece_elements() > 0' "$library"
   ! ldd "$library" | grep -vE '^\s*(lockstep-|linux-vdso|/lib64/ld-|lib(c|m|dl|rt|pthread)\.so)' ||
     fail "the back end's library shares those with PyTorch"

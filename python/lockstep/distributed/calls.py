@@ -13,6 +13,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from lockstep.distributed.calling import untraced
 from lockstep.distributed.library import Handle
 
 _TENDING_SECONDS = 0.25
@@ -28,6 +29,7 @@ def _site_of(frame: FrameType | None) -> str:
     return "" if frame is None else f" at {frame.f_code.co_filename}:{frame.f_lineno}"
 
 
+@untraced
 class Work(dist.Work):
     """A collective and its outcome.
 
@@ -37,16 +39,18 @@ class Work(dist.Work):
 
     def __init__(self, call: str, action: Callable[[], None], outputs: list[Tensor]) -> None:
         super().__init__()
-        self.whereabouts = f"is in {call}{_site_of(sys._getframe())}"
+        self._call, self._site = call, _site_of(sys._getframe())
+        self.text = os.fsencode(f"{call}\n{self._site}")  # As the library takes a call.
         self.action = action
         self.error: Exception | None = None
         self.is_error_seen = False
         self._outputs = outputs
-        self._ended: threading.Event | None = None  # These two are only for work that is queued.
+        self._ended: threading.Event | None = None  # These are only for work that is queued.
         self._future: Any = None
+        self._hurry: Callable[[threading.Event], None] | None = None
 
-    def defer(self) -> None:
-        self._ended, self._future = threading.Event(), self._new_future()
+    def defer(self, hurry: Callable[[threading.Event], None]) -> None:
+        self._ended, self._future, self._hurry = threading.Event(), self._new_future(), hurry
 
     def finish(self) -> None:
         """Ends the waits, and runs the future's callbacks."""
@@ -58,8 +62,12 @@ class Work(dist.Work):
         return torch.futures.Future(devices=list({t.device for t in self._outputs if t.is_cuda}))
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        if self._ended and not self._ended.wait(timeout.total_seconds() if timeout else None):
-            raise dist.DistBackendError(f"lockstep: after {timeout}, this rank {self.whereabouts}")
+        if self._ended and self._hurry:
+            self._hurry(self._ended)
+            if not self._ended.wait(timeout.total_seconds() if timeout else None):
+                raise dist.DistBackendError(
+                    f"lockstep: {self._call}{self._site} has not ended after {timeout}"
+                )
         if self.error is not None:
             self.is_error_seen = True
             raise self.error
@@ -94,26 +102,19 @@ class Calls:
         self._turn = threading.Lock()  # For using the handle.
         self._queue: queue.Queue[Work | None] = queue.Queue()
         self._thread = threading.Thread(target=self._serve, name="lockstep", daemon=True)
-        self._present: Work | None = None
         self._failed: Work | None = None
         self._is_closed = False
 
     def start(self) -> None:
         self._thread.start()
 
-    def whereabouts(self) -> str:
-        if self._present is not None:
-            return self._present.whereabouts
-        frame = sys._current_frames().get(threading.main_thread().ident or 0)
-        return f"is in no collective of this group, but{_site_of(frame) or ' in PyTorch'}"
-
-    def submit(self, work: Work, is_async: bool) -> Work:
+    def submit(self, work: Work, is_async: bool, needs_thread: bool = False) -> Work:
         """A future's callback may wait for a collective of its own, which therefore goes first."""
         if self._is_closed:
             raise dist.DistBackendError("lockstep: this process group has been destroyed")
-        is_queued = is_async or self._queue.unfinished_tasks > 0
+        is_queued = is_async or needs_thread or self._queue.unfinished_tasks > 0
         if is_queued and threading.current_thread() is not self._thread:
-            work.defer()
+            work.defer(self._hurry)
             self._queue.put(work)
         else:
             self._run(work)
@@ -123,7 +124,6 @@ class Calls:
 
     def _run(self, work: Work) -> None:
         with self._turn:
-            self._present = work
             try:
                 if self._failed is not None:
                     raise dist.DistBackendError(str(self._failed.error))
@@ -133,23 +133,32 @@ class Calls:
                 self._handle.library.lockstep_abort(self._handle.address)
                 work.error, self._failed = error, self._failed or work
             finally:
-                self._present = None
                 del work.action
 
     def _serve(self) -> None:
-        while True:
+        while self._queue.unfinished_tasks or not self._is_closed:
             try:
-                work = self._queue.get(timeout=_TENDING_SECONDS)
+                self._do(self._queue.get(timeout=_TENDING_SECONDS))
             except queue.Empty:
-                with self._turn:
-                    self._handle.library.lockstep_tend(self._handle.address)
-                continue
-            if work is None:
-                return
+                self._tend()
+
+    def _do(self, work: Work | None) -> None:
+        """None only wakes the thread."""
+        if work is not None:
             self._run(work)
             work.finish()
-            del work  # Its tensors must not stay until the next one comes.
-            self._queue.task_done()
+        self._queue.task_done()
+
+    def _hurry(self, ended: threading.Event) -> None:
+        """A future's callback that waits for later work has to do that work itself."""
+        while threading.current_thread() is self._thread and not ended.is_set():
+            self._do(self._queue.get())
+
+    def _tend(self) -> None:
+        with self._turn:
+            frame = sys._current_frames().get(threading.main_thread().ident or 0)
+            site = os.fsencode(_site_of(frame) or " in PyTorch")
+            self._handle.library.lockstep_tend(self._handle.address, site)
 
     def abort(self) -> None:
         if not self._is_closed:

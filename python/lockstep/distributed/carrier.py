@@ -19,7 +19,13 @@ _POLL_SECONDS = 50e-6
 
 
 def _open_nccl(store: Any, rank: int, size: int, options: Any) -> Any:
-    return dist.ProcessGroupNCCL(store, rank, size, options or dist.ProcessGroupNCCL.Options())
+    """After an error, PyTorch is to end only the communicator, and not the process."""
+    name = "TORCH_NCCL_ASYNC_ERROR_HANDLING"
+    os.putenv(name, "2")  # os.environ keeps the script's own value.
+    try:
+        return dist.ProcessGroupNCCL(store, rank, size, options or dist.ProcessGroupNCCL.Options())
+    finally:
+        os.putenv(name, os.environ[name]) if name in os.environ else os.unsetenv(name)
 
 
 # By the type of device: a name for messages, and what opens the back end.
@@ -147,9 +153,8 @@ class Carrier:
             self._detour.sum(call, source, target, divisor)
 
     def broadcast(self, call: bytes, data: Tensor, root: int) -> None:
-        flat = _bytes_of(data)
-
         def attempt() -> Evidence:
+            flat = _bytes_of(data.clone() if self._rank == root else data)
             sent = checksum(flat, root) * self._size if self._rank == root else 0
             self._backend.broadcast(flat, root)
             return Evidence(balance=int(sent - checksum(flat, root)))
@@ -158,6 +163,7 @@ class Carrier:
             self._detour.broadcast(call, data, root)
 
     def all_gather(self, call: bytes, source: Tensor, target: Tensor) -> None:
+        source = source.clone()  # It may lie in the target, which a failed attempt can spoil.
         own, whole = _bytes_of(source), _bytes_of(target)
 
         def attempt() -> Evidence:

@@ -21,7 +21,8 @@ COMBINATIONS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 
 def _joined(tensors: Sequence[Tensor]) -> Tensor:
-    return torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
+    with torch.autocast("cpu", enabled=False):
+        return torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
 
 
 def _deal(values: Tensor, targets: Sequence[Tensor]) -> None:

@@ -8,8 +8,7 @@ from torch import Tensor
 
 from lockstep.distributed import library
 
-_ROWS_AT_ONCE = 256  # This bounds the memory of a projection.
-_CHECKSUM_ROW = 4093  # An odd number of equal words never adds up to 0.
+_ROWS_AT_ONCE = 256  # This bounds the memory for the widened values.
 
 
 def _nothing() -> Tensor:
@@ -34,16 +33,16 @@ def _rows(values: Tensor, length: int) -> list[Tensor]:
 
 
 @functools.cache
-def _signs(device: torch.device) -> Tensor:
-    """They come from a generator of their own, so the script's draws stay as they were."""
+def _draws(device: torch.device) -> tuple[Tensor, Tensor]:
+    """Gives a sign and an odd weight for each place in a piece, from a generator of its own."""
     count, source = library.load().lockstep_piece_elements(), torch.Generator().manual_seed(0)
-    bits = torch.randint(2, (count,), generator=source, dtype=torch.float64, device="cpu")
-    return (2 * bits - 1).to(device)
+    numbers = torch.randint(2**62, (count,), generator=source, device="cpu").to(device)
+    return (numbers % 2 * 2 - 1).double(), numbers | 1
 
 
 def project(values: Tensor) -> Tensor:
     """Gives each piece's signed sum and L1 norm, as a row."""
-    signs, rows = _signs(values.device), []
+    signs, rows = _draws(values.device)[0], []
     for pieces in _rows(values, len(signs)):
         wide = pieces.to(torch.float64, copy=True)
         rows.append(torch.stack([wide @ signs[: wide.shape[1]], wide.abs_().sum(1)], 1))
@@ -51,9 +50,14 @@ def project(values: Tensor) -> Tensor:
 
 
 def checksum(data: Tensor, sender: int) -> Tensor:
-    """Gives a number that changes with any one of the bytes, and with the sender. Its sums wrap."""
-    if data.numel() % 8 or data.storage_offset() % 8:
-        data = torch.cat([data, data.new_zeros(-data.numel() % 8)])
-    sums = torch.cat([rows.sum(1) for rows in _rows(data.view(torch.int64), _CHECKSUM_ROW)])
-    weights = torch.arange(1, 2 * len(sums) + 1, 2, device=sums.device)
-    return (sums * weights).sum() * (2 * sender + 1)
+    """Gives a number that changes with the bytes, their places and the sender. Its sums wrap.
+
+    The words have 32 bits, so that no change to one is lost by wrapping, even at many receivers.
+    """
+    if data.numel() % 4 or data.storage_offset() % 4:
+        data = torch.cat([data, data.new_zeros(-data.numel() % 4)])
+    weights = _draws(data.device)[1]
+    matrices = _rows(data.view(torch.int32), len(weights))
+    sums = torch.cat([(rows * weights[: rows.shape[1]]).sum(1) for rows in matrices])
+    odd_numbers = torch.arange(1, 2 * len(sums) + 1, 2, device=sums.device)
+    return (sums * odd_numbers).sum() * (2 * sender + 1)

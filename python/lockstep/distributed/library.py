@@ -23,7 +23,6 @@ from lockstep.program import find_program
 _FILE = "comm/liblockstep_comm.so"
 _ANSWER = POINTER(c_char_p)
 Share = CFUNCTYPE(None, c_char_p, _ANSWER)
-Whereabouts = CFUNCTYPE(None, _ANSWER)
 CarrierRun = CFUNCTYPE(None, c_char_p, c_void_p, c_void_p, c_size_t, _ANSWER)
 
 
@@ -42,7 +41,6 @@ class Settings(ctypes.Structure):
         ("drills", c_char_p),
         ("label", c_char_p),
         ("share", Share),
-        ("whereabouts", Whereabouts),
     ]
 
 
@@ -50,7 +48,7 @@ _CALL = [c_void_p, c_char_p]
 _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "open": (c_void_p, []),
     "connect": (c_char_p, [c_void_p, POINTER(Settings)]),
-    "tend": (None, [c_void_p]),
+    "tend": (None, _CALL),
     "abort": (None, [c_void_p]),
     "close": (None, [c_void_p]),
     "barrier": (c_char_p, _CALL),

@@ -5,7 +5,6 @@ import os
 import secrets
 import socket
 import time
-from collections.abc import Callable
 from ctypes import c_int
 from datetime import timedelta
 from pathlib import Path
@@ -89,8 +88,8 @@ def _route_to(store: Any, first_machine: str) -> tuple[str, str]:
         raise dist.DistBackendError(f"lockstep: cannot find a route to {host}: {error}") from None
 
 
-def connect(handle: library.Handle, settings: Any, whereabouts: Callable[[], str]) -> object:
-    """A collective call. The result holds the callbacks, and must live as long as the handle."""
+def connect(handle: library.Handle, settings: Any) -> None:
+    """This is a collective call."""
     board, machine = _Board(settings), _this_machine()
     machines = board.share(machine)
     is_spread = len(set(machines)) > 1
@@ -116,10 +115,8 @@ def connect(handle: library.Handle, settings: Any, whereabouts: Callable[[], str
         os.environb.get(b"LOCKSTEP_DRILL", b""),
         handle.label.encode(),
         library.Share(share),
-        library.Whereabouts(lambda answer: handle.answer(answer, whereabouts())),
     )
     error = handle.library.lockstep_connect(handle.address, given)
     if failures:
         raise failures[0]
     handle.check(error)
-    return given

@@ -11,6 +11,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from lockstep.distributed import NAME, carrier, meeting
+from lockstep.distributed.calling import takes_short_forms, untraced
 from lockstep.distributed.calls import Calls, Work
 from lockstep.distributed.collectives import COMBINATIONS, Collectives
 from lockstep.distributed.library import Handle
@@ -35,9 +36,8 @@ def _lacking(what: str) -> Callable[..., NoReturn]:
 
 
 def _op_of(options: Any, tensors: Tensors) -> str:
-    """`options` may be a ReduceOp itself, or None for a sum."""
-    op = getattr(options, "reduceOp", options)
-    name: str = "SUM" if op is None else getattr(op, "op", op).name
+    """Without options, it is a sum."""
+    name: str = "SUM" if options is None else options.reduceOp.op.name
     if name not in COMBINATIONS and (name != "AVG" or tensors[0].dtype not in SUMMED_TYPES):
         _refuse(f"ReduceOp.{name} of {tensors[0].dtype}")
     return name
@@ -59,10 +59,13 @@ def _require_like(call: str, given: Tensors, count: int, model: Tensor, elements
     if [(tensor.numel(), tensor.dtype) for tensor in given] != wanted:
         raise ValueError(
             f"{NAME}: {call} needs {count} of its tensors to have {elements:,} elements of "
-            f"{model.dtype}, but was given {', '.join(map(_describe, given)) or 'none'}"
+            f"{model.dtype}, but was given {', '.join(map(_describe, given)) or 'none'}; "
+            "pad parts of unequal sizes, which this back end does not take"
         )
 
 
+@untraced
+@takes_short_forms
 class ProcessGroup(dist.ProcessGroup):
     # PyTorch asks a group's back end for these.
     supports_splitting = supports_coalescing = False
@@ -86,7 +89,7 @@ class ProcessGroup(dist.ProcessGroup):
         self._streams: dict[torch.device, Any] = {}
         self._process = os.getpid()
         try:
-            self._callbacks = meeting.connect(self._handle, settings, self._calls.whereabouts)
+            meeting.connect(self._handle, settings)
         except BaseException:
             self._calls.close()
             raise
@@ -120,12 +123,13 @@ class ProcessGroup(dist.ProcessGroup):
                 raise ValueError(f"{NAME}: {call} has tensors on {device} and {tensor.device}")
 
         def run() -> None:
-            action(Collectives(self._mover_for(device), call.encode(), self._rank, self._size))
+            action(Collectives(self._mover_for(device), work.text, self._rank, self._size))
 
-        work = Work(
-            call, self._on_own_stream(device, run) if device.type == "cuda" else run, [*outputs]
-        )
-        return self._calls.submit(work, getattr(options, "asyncOp", True))
+        on_stream = self._on_own_stream(device, run) if device.type == "cuda" else run
+        work: Work = Work(call, on_stream, [*outputs])
+        # On the main thread, a signal's exception could be lost in a carrier's callback.
+        needs_thread = device.type != "cpu" or device.type in carrier.BACKENDS
+        return self._calls.submit(work, getattr(options, "asyncOp", True), needs_thread)
 
     def _on_own_stream(self, device: torch.device, run: Callable[[], None]) -> Callable[[], None]:
         """The result follows the caller's queued work, and is complete when it returns."""
@@ -134,8 +138,11 @@ class ProcessGroup(dist.ProcessGroup):
         stream, ready = self._streams[device], torch.cuda.current_stream(device).record_event()
 
         def run_on_stream() -> None:
+            torch.cuda.set_device(
+                device
+            )  # Of the group's thread, where futures' callbacks run too.
             ready.synchronize()  # The time until then is neither waiting for peers, nor a hang.
-            with torch.cuda.device(device), torch.cuda.stream(stream):
+            with torch.cuda.stream(stream):
                 run()
             stream.synchronize()
 
@@ -173,8 +180,8 @@ class ProcessGroup(dist.ProcessGroup):
     def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
         return self.reduce_scatter_single_coalesced([output], [input], opts)
 
-    def broadcast(self, tensors: Tensors, opts: Any = None) -> Work:
-        data, root = _only(tensors), getattr(opts, "rootRank", 0)
+    def broadcast(self, tensors: Tensors, opts: Any) -> Work:
+        data, root = _only(tensors), opts.rootRank
         call = f"broadcast of {_describe(data)} from rank {root}"
         return self._submit(call, opts, (), tensors, lambda c: c.broadcast(data, root))
 
@@ -258,7 +265,7 @@ class ProcessGroup(dist.ProcessGroup):
     def barrier(self, opts: Any = None) -> Work:
         if torch.cuda.is_initialized():
             torch.cuda.current_stream().synchronize()  # Scripts rely on NCCL's barrier for this.
-        work = Work("barrier", lambda: self._host.barrier(b"barrier"), [])
+        work: Work = Work("barrier", lambda: self._host.barrier(work.text), [])
         return self._calls.submit(work, getattr(opts, "asyncOp", True))
 
     allreduce_coalesced = allreduce
@@ -272,6 +279,7 @@ class ProcessGroup(dist.ProcessGroup):
     send = _lacking("send")
     recv = recv_anysource = recvAnysource = _lacking("recv")
     allgather_coalesced = _lacking("all_gather_coalesced")
+    _start_coalescing = _lacking("coalescing by device")
     set_timeout = _lacking("timeout but the one that its group is made with")
 
     def abort(self) -> None:
@@ -296,6 +304,16 @@ class ProcessGroup(dist.ProcessGroup):
 
     def _get_backend(self, device: torch.device) -> "ProcessGroup":
         return self
+
+    @property
+    def _device_types(self) -> list[torch.device]:
+        """Until the group is registered, any would make PyTorch attach a recorder that crashes."""
+        if self not in dist.distributed_c10d._world.pg_map:
+            return []
+        return [torch.device(kind) for kind in ["cpu", "cuda"][: 1 + torch.cuda.is_available()]]
+
+    def get_group_store(self) -> Any:
+        return self._settings.store
 
     def getBackendName(self) -> str:
         return NAME

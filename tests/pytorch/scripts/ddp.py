@@ -30,7 +30,9 @@ class Net(nn.Module):
         return self.heads[0](y) + self.heads[1](y) if head is None else self.heads[head](y)
 
 
-def train(steps=4, dtype=torch.float32, skips=False, hook=None, zero=False, **options):
+def train(
+    steps=4, dtype=torch.float32, skips=False, hook=None, zero=False, compiles=False, **options
+):
     torch.manual_seed(rank)  # DDP must copy rank 0's weights.
     net = Net().to(dtype, memory_format=torch.channels_last)
     model = DistributedDataParallel(net, find_unused_parameters=skips, **options)
@@ -40,9 +42,10 @@ def train(steps=4, dtype=torch.float32, skips=False, hook=None, zero=False, **op
     optimizer = torch.optim.SGD(model.parameters(), **settings)
     if zero:
         optimizer = ZeroRedundancyOptimizer(model.parameters(), torch.optim.SGD, **settings)
+    forward = torch.compile(model, backend="aot_eager") if compiles else model
     with model.join(enable=callable(steps)):
         for step in range(steps(rank) if callable(steps) else steps):
-            outputs = model(
+            outputs = forward(
                 torch.randn(8, 2, 8, 8, dtype=dtype), (step + rank) % 2 if skips else None
             )
             nn.functional.cross_entropy(outputs, torch.randint(4, (8,))).backward()
@@ -62,6 +65,7 @@ weights = {
     "bf16": train(dtype=torch.bfloat16),
     "float16 hook": train(hook=(None, default_hooks.fp16_compress_hook)),
     "PowerSGD": train(hook=(low_rank, powerSGD_hook.powerSGD_hook)),
+    "compiled": train(compiles=True),
     "ZeRO": train(zero=True),
 }
 dist.destroy_process_group()

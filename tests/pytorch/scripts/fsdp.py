@@ -7,6 +7,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from torch import nn
+from torch.distributed.checkpoint.state_dict import StateDictOptions, set_model_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
@@ -36,10 +37,13 @@ def train(dtype):
         optimizer.step()
         optimizer.zero_grad()
     folder = f"{os.environ['SHARED_FOLDER']}/{dtype}"
-    dcp.save(model.state_dict(), checkpoint_id=folder)
+    dcp.async_save(model.state_dict(), checkpoint_id=folder).result()
     loaded = build(7, dtype).state_dict()
     dcp.load(loaded, checkpoint_id=folder)
-    return {name: tensor.full_tensor() for name, tensor in loaded.items()}
+    whole = {name: tensor.full_tensor() for name, tensor in loaded.items()}
+    options = StateDictOptions(full_state_dict=True, broadcast_from_rank0=True)
+    set_model_state_dict(copy := build(8, dtype), {} if dist.get_rank() else whole, options=options)
+    return {name: tensor.full_tensor() for name, tensor in copy.state_dict().items()}
 
 
 weights = {"plain": train(torch.float32), "bf16": train(torch.bfloat16)}

@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch import nn
 
 trouble = sys.argv[1]
-dist.init_process_group("lockstep", timeout=timedelta(seconds=3 if trouble == "stuck" else 60))
+dist.init_process_group("lockstep", timeout=timedelta(seconds=6 if trouble == "stuck" else 60))
 rank = dist.get_rank()
 torch.manual_seed(rank)
 model = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Linear(500, 600), nn.Linear(600, 1)))
@@ -25,7 +25,7 @@ for step in range(8):
     if rank == 1 and trouble == "late":
         time.sleep(0.25)
     if rank == 1 and trouble == "stuck" and step == 3:
-        time.sleep(6)  # Stuck.
+        time.sleep(12)  # Stuck.
     model(torch.randn(4, 500)).square().mean().backward()  # Of the step.
     optimizer.step()
     optimizer.zero_grad()
