@@ -49,7 +49,7 @@ class Spoiling : public Communicator {
 class CommGroup : public testing::Test {
  protected:
   static constexpr int kRanks = 3;
-  static constexpr int64_t kCount = 200'001;  // Two windows.
+  static constexpr int64_t kCount = 400'001;  // Two windows.
 
   void SpoilHost(const Spoiling::Pick& spoils) {
     CommunicatorDef def = *Must(Builtins().Find<CommunicatorDef>("host"));

@@ -13,6 +13,7 @@ race:lockstep::v1::
 race:libcares
 race:libdnnl
 race:libgomp
+race:ossl_ht_get
 END
 # gRPC's threads also hand OpenSSL's objects to each other, and those stacks end inside OpenSSL. The
 # back ends' tests use it through our own links, so it stays checked there.
