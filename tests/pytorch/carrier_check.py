@@ -16,7 +16,8 @@ class Gloo:
     """It can spoil the results at the given ones of its calls, which count from 1."""
 
     def __init__(self, store, rank, size, spoil, calls):
-        self.inner = dist.ProcessGroupGloo(store, rank, size, timedelta(seconds=5))
+        self.inner = dist.ProcessGroupGloo(store, rank, size, timedelta(seconds=30))
+        ranks.KEPT_GROUPS.append(self.inner)
         self.spoil, self.bad_calls, self.calls = spoil, calls, 0
 
     def __getattr__(self, name):

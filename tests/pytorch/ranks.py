@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import faulthandler
 import multiprocessing
 import os
 import pickle
@@ -16,12 +17,15 @@ import unittest
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
+from unittest import mock
 
 import torch
 import torch.distributed as dist
 
 SECONDS = 240
 SCRIPTS = Path(__file__).with_name("scripts")
+# Gloo's destructor can deadlock with its own threads, so its groups stay until the process ends.
+KEPT_GROUPS = []
 
 if "LOCKSTEP_PROGRAM" in os.environ:  # Otherwise the wheel's entry point must do this.
     import lockstep.distributed  # noqa: F401
@@ -41,6 +45,7 @@ def _be_rank(function, arguments, variables, namespace, file):
     os.environ.update(variables)
     os.dup2(os.open(f"{file}.log", os.O_WRONLY | os.O_CREAT), 2)
     os.dup2(2, 1)
+    faulthandler.dump_traceback_later(SECONDS - 20, file=2)
     if namespace:
         assert ctypes.CDLL(None).setns(os.open(f"/run/netns/{namespace}", os.O_RDONLY), 0) == 0
     torch.set_num_threads(1)
@@ -103,7 +108,14 @@ def join(seconds=60):
 def script(name, *arguments):
     """Runs one of SCRIPTS, and gives its `weights`."""
     sys.argv = [str(SCRIPTS / name), *arguments]
-    return runpy.run_path(sys.argv[0], run_name="__main__").get("weights")
+    destroy = dist.destroy_process_group
+
+    def keep_and_destroy():
+        KEPT_GROUPS.append(dist.group.WORLD)
+        destroy()
+
+    with mock.patch.object(dist, "destroy_process_group", keep_and_destroy):
+        return runpy.run_path(sys.argv[0], run_name="__main__").get("weights")
 
 
 @contextlib.contextmanager
